@@ -1,0 +1,215 @@
+// Package credits is LNet's flow control as pure arithmetic: the o2ib credit
+// window with the scheduler that picks the next message, and the budgets of
+// interfaces and peers. It has no clocks, locks or I/O; callers serialise access.
+package credits
+
+import (
+	"errors"
+
+	"github.com/lnetd/lnetd/internal/fifo"
+)
+
+// Kind is a message's role in flow control.
+type Kind uint8
+
+const (
+	// Noop only carries credits, and costs nothing.
+	Noop Kind = iota
+	// Immediate costs a credit.
+	Immediate
+	// Request (PUT_REQ, GET_REQ) costs a credit, and reserves a local buffer for its answer.
+	Request
+	// Answer (PUT_ACK, PUT_NAK, GET_DONE) lands in the buffer that its request reserved.
+	Answer
+	// Finish (PUT_DONE) lands in the buffer of its PUT_REQ, whose credit was held back for it.
+	Finish
+)
+
+// maxNoops is how many receive buffers a peer keeps for NOOPs.
+const maxNoops = 2
+
+// ReceiveBuffers returns how many receives a connection of the given depth posts.
+func ReceiveBuffers(depth int) int { return 2*depth + maxNoops }
+
+// The ways in which a peer can break flow control. Each ends the connection.
+var (
+	errSurplus    = errors.New("the peer returned more credits than it was given")
+	errNoCredit   = errors.New("the peer sent a message without a credit")
+	errNoReserve  = errors.New("the peer has more requests open than the queue depth")
+	errUnasked    = errors.New("the peer sent an answer that nothing is waiting for")
+	errNoTransfer = errors.New("the peer finished a transfer that was not open")
+)
+
+// Window is a snapshot of a connection's flow control.
+type Window struct {
+	Depth   int // the agreed queue depth
+	Credits int // messages that this side may still start
+	Owed    int // credits to hand back with the next message
+	Reserve int // buffers free for answers
+	Sends   int // messages posted and not completed
+}
+
+// Send is a message that may go on the wire now.
+type Send[T comparable] struct {
+	Item    T // zero for a Noop
+	Kind    Kind
+	Credits int // to hand back in its header
+}
+
+// Scheduler is one side of an o2ib connection's flow control. It queues items
+// of type T and says which to send next.
+type Scheduler[T comparable] struct {
+	window              Window
+	highWater, maxSends int
+	noops               int
+	keepalive           bool
+
+	// What the peer may do, so that a violation is caught before it costs memory.
+	peerCredits, peerRequests, awaitedAnswers, heldCredits int
+
+	free      fifo.Queue[Send[T]] // answers and finishes, which never wait for credits
+	needy     fifo.Queue[Send[T]] // waiting for a credit
+	reserving fifo.Queue[T]       // requests waiting for a reserve
+}
+
+// NewScheduler returns the scheduler of a new connection. At most maxSends
+// messages are posted at once. The high-water mark is half the depth, so it
+// always follows the depth that was agreed, not the one that was configured.
+func NewScheduler[T comparable](depth, maxSends int) *Scheduler[T] {
+	return &Scheduler[T]{
+		window:      Window{Depth: depth, Credits: depth, Reserve: depth},
+		highWater:   (depth + 1) / 2,
+		maxSends:    maxSends,
+		peerCredits: depth,
+	}
+}
+
+// Window returns the current counters.
+func (s *Scheduler[T]) Window() Window { return s.window }
+
+// Queued returns how many items are waiting.
+func (s *Scheduler[T]) Queued() int { return s.free.Len() + s.needy.Len() + s.reserving.Len() }
+
+// Enqueue adds an item of any kind but [Noop].
+func (s *Scheduler[T]) Enqueue(kind Kind, item T) {
+	switch kind {
+	case Immediate:
+		s.needy.Push(Send[T]{Item: item, Kind: kind})
+	case Request:
+		s.reserving.Push(item)
+		s.grantReserves()
+	case Answer, Finish:
+		s.free.Push(Send[T]{Item: item, Kind: kind})
+	case Noop:
+		panic("credits: the scheduler makes its own NOOPs")
+	}
+}
+
+func (s *Scheduler[T]) grantReserves() {
+	for s.window.Reserve > 0 && s.reserving.Len() > 0 {
+		item, _ := s.reserving.Pop()
+		s.window.Reserve--
+		s.needy.Push(Send[T]{Item: item, Kind: Request})
+	}
+}
+
+// Withdraw takes back an [Immediate] or [Request] that is still queued.
+func (s *Scheduler[T]) Withdraw(item T) bool {
+	if s.needy.Remove(Send[T]{Item: item, Kind: Request}) {
+		s.window.Reserve++
+		s.grantReserves()
+		return true
+	}
+	return s.needy.Remove(Send[T]{Item: item, Kind: Immediate}) || s.reserving.Remove(item)
+}
+
+// KeepAlive makes a NOOP due, unless another message goes first.
+func (s *Scheduler[T]) KeepAlive() { s.keepalive = true }
+
+// Next returns the message to post now, if there is one. Call it until it says
+// no after every other call.
+func (s *Scheduler[T]) Next() (send Send[T], ok bool) {
+	w := &s.window
+	switch {
+	case w.Sends >= s.maxSends:
+		return send, false
+	case s.free.Len() > 0:
+		send, _ = s.free.Pop()
+		if send.Kind == Answer {
+			s.peerRequests--
+		}
+	case s.needy.Len() > 0 && w.Credits > 0:
+		send, _ = s.needy.Pop()
+		w.Credits--
+		if send.Kind == Request {
+			s.awaitedAnswers++
+		}
+	case (w.Owed >= s.highWater || s.keepalive) && s.noops < maxNoops:
+		s.noops++
+	default:
+		return send, false
+	}
+	send.Credits, w.Owed = w.Owed, 0
+	s.peerCredits += send.Credits
+	s.keepalive = false
+	w.Sends++
+	return send, true
+}
+
+// Completed records that the send of a message from [Scheduler.Next] has completed.
+func (s *Scheduler[T]) Completed(kind Kind) {
+	s.window.Sends--
+	if kind == Noop {
+		s.noops--
+	}
+}
+
+// Received records an arriving message and the credits in its header. An error
+// means that the peer broke the rules.
+func (s *Scheduler[T]) Received(kind Kind, credits int) error {
+	if s.window.Credits+credits > s.window.Depth {
+		return errSurplus
+	}
+	switch kind {
+	case Noop:
+	case Immediate, Request:
+		if s.peerCredits == 0 {
+			return errNoCredit
+		}
+		if kind == Request {
+			if s.peerRequests == s.window.Depth {
+				return errNoReserve
+			}
+			s.peerRequests++
+		}
+		s.peerCredits--
+	case Answer:
+		if s.awaitedAnswers == 0 {
+			return errUnasked
+		}
+		s.awaitedAnswers--
+	case Finish:
+		if s.heldCredits == 0 {
+			return errNoTransfer
+		}
+		s.heldCredits--
+	}
+	s.window.Credits += credits
+	return nil
+}
+
+// Hold keeps back the credit of a received request until its [Finish] arrives.
+// Call it for a PUT_REQ that is accepted, in place of [Scheduler.Reposted].
+func (s *Scheduler[T]) Hold() { s.heldCredits++ }
+
+// Reposted records that the buffer of a received message is posted again.
+func (s *Scheduler[T]) Reposted(kind Kind) {
+	switch kind {
+	case Noop:
+	case Immediate, Request, Finish:
+		s.window.Owed++
+	case Answer:
+		s.window.Reserve++
+		s.grantReserves()
+	}
+}

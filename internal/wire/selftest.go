@@ -1,0 +1,338 @@
+package wire
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+
+	"github.com/lnetd/lnetd/nid"
+)
+
+// The constants of the lnet_selftest protocol.
+const (
+	SelftestSize    = 160
+	SelftestVersion = 1
+	// FeatureBulkBytes says that brw lengths count bytes, not pages. It is the only feature.
+	FeatureBulkBytes = 1
+	// PingMagic marks the body of a selftest ping.
+	PingMagic = 0xbabeface
+
+	TestPortal    = 50
+	ControlPortal = 51
+	BulkPortal    = 52
+
+	selftestMagic = 0xeeb0f00d
+)
+
+// Service is a selftest service. Its value is the match bits of its requests.
+type Service uint32
+
+// The services.
+const (
+	ServiceDebug         Service = 0
+	ServiceMakeSession   Service = 1
+	ServiceRemoveSession Service = 2
+	ServiceBatch         Service = 3
+	ServiceAddTest       Service = 4
+	ServiceStat          Service = 5
+	ServiceBRW           Service = 11
+	ServicePing          Service = 12
+)
+
+// servicesByType lists the services by message type; each has a request type and the next for its reply.
+var servicesByType = [...]Service{
+	ServiceMakeSession, ServiceRemoveSession, ServiceBatch, ServiceStat,
+	ServiceAddTest, ServiceDebug, ServiceBRW, ServicePing,
+}
+
+// Portal returns the portal of the service's requests.
+func (s Service) Portal() uint32 {
+	if s >= ServiceBRW {
+		return TestPortal
+	}
+	return ControlPortal
+}
+
+// Direction is the way that a brw test moves data, in the client's view.
+type Direction uint32
+
+// The directions.
+const (
+	Read  Direction = 1
+	Write Direction = 2
+)
+
+// Check is how much of a brw payload holds the pattern.
+type Check uint32
+
+// The checks.
+const (
+	CheckNone    Check = 1
+	CheckSimple  Check = 2
+	CheckFull    Check = 3
+	CheckDiscard Check = 4 // from releases after 2.17; means none
+)
+
+// The operations of a batch request.
+const (
+	BatchRun   = 1
+	BatchStop  = 2
+	BatchQuery = 3
+)
+
+// SessionID names a session by its console's NID and a stamp.
+type SessionID struct{ NID, Stamp uint64 }
+
+// NoSession is the id that a node without a session reports.
+func NoSession() SessionID { return SessionID{math.MaxUint64, math.MaxUint64} }
+
+// IsNone reports whether s names no session.
+func (s SessionID) IsNone() bool { return s.NID == math.MaxUint64 }
+
+// Console returns the NID of the session's console.
+func (s SessionID) Console() nid.NID { return nid.FromShort(s.NID) }
+
+// Name is a session's name, ended by a NUL.
+type Name [32]byte
+
+// NewName returns s, cut to fit.
+func NewName(s string) (n Name) {
+	copy(n[:len(n)-1], s)
+	return n
+}
+
+func (n Name) String() string {
+	text, _, _ := bytes.Cut(n[:], []byte{0})
+	return string(text)
+}
+
+// BRW describes a bulk transfer.
+type BRW struct {
+	Direction Direction
+	Check     Check
+	Length    uint32 // in an add-test request without FeatureBulkBytes, pages
+	Offset    uint32 // add test only
+}
+
+// Test is the body of an add-test request.
+type Test struct {
+	Service      Service
+	Loop         uint32 // signed: negative is endless
+	Concurrency  uint32
+	Client       bool
+	StopOnError  bool
+	Destinations uint32
+}
+
+// SelftestStats is the body of a stat reply.
+type SelftestStats struct {
+	Millis, ActiveBatches, Zombies, BRWErrors, PingErrors       uint32
+	RPCErrors, RPCsSent, RPCsReceived, RPCsDropped, RPCsExpired uint32
+	BulkGet, BulkPut                                            uint64
+	Messages, MaxMessages, Errors                               uint32
+	SendCount, RecvCount, RouteCount, DropCount                 uint32
+	SendLength, RecvLength, RouteLength, DropLength             uint64
+}
+
+// Selftest is a request or reply. Its service says which of the later fields count.
+type Selftest struct {
+	Order    Order // set by Parse
+	Version  uint32
+	Service  Service
+	IsReply  bool
+	Features uint32
+
+	ReplyID, BulkID uint64 // requests
+	Status          uint32 // replies: 0 or an errno
+	Session         SessionID
+	Name            Name
+	Force, Timeout  uint32
+
+	Batch                              uint64
+	Operation, Index, Argument, Active uint32
+
+	Test Test
+	BRW  BRW
+
+	Magic, Sequence      uint32
+	Seconds, Nanoseconds uint64
+
+	Stats SelftestStats
+}
+
+// Put encodes m.
+func (m *Selftest) Put(b *[SelftestSize]byte) {
+	clear(b[:])
+	le.PutUint32(b[:], selftestMagic)
+	for i, s := range servicesByType {
+		if s == m.Service {
+			b[8] = byte(2 * i)
+		}
+	}
+	if m.IsReply {
+		b[8]++
+	}
+	m.visit(fields{b: b, write: true})
+}
+
+// Parse decodes b.
+func (m *Selftest) Parse(b *[SelftestSize]byte) error {
+	o, ok := orderOf(b[:], selftestMagic)
+	if !ok {
+		return ErrMagic
+	}
+	kind := o.u32(b[8:])
+	if kind/2 >= uint32(len(servicesByType)) {
+		return fmt.Errorf("unknown selftest message type %d", kind)
+	}
+	*m = Selftest{Order: o, Service: servicesByType[kind/2], IsReply: kind%2 == 1}
+	m.visit(fields{b: b, order: o})
+	return nil
+}
+
+// visit states each layout once, for both directions.
+func (m *Selftest) visit(f fields) {
+	f.u32(4, &m.Version)
+	f.u32(20, &m.Features)
+	if m.IsReply {
+		m.visitReply(f)
+		return
+	}
+	f.u64(24, &m.ReplyID)
+	switch m.Service {
+	case ServiceDebug, ServiceRemoveSession, ServiceStat:
+		f.session(32, &m.Session)
+	case ServiceMakeSession:
+		f.session(32, &m.Session)
+		f.u32(48, &m.Force)
+		f.name(52, &m.Name)
+	case ServiceBatch:
+		f.session(32, &m.Session)
+		f.u64(48, &m.Batch)
+		f.u32(56, &m.Operation, &m.Index, &m.Argument)
+	case ServiceAddTest:
+		m.visitAddTest(f)
+	case ServiceBRW:
+		f.u64(32, &m.BulkID)
+		f.u32(40, (*uint32)(&m.BRW.Direction), &m.BRW.Length, (*uint32)(&m.BRW.Check))
+	case ServicePing:
+		f.u32(32, &m.Magic, &m.Sequence)
+		f.u64(40, &m.Seconds, &m.Nanoseconds)
+	}
+}
+
+func (m *Selftest) visitAddTest(f fields) {
+	t, brw := &m.Test, &m.BRW
+	f.u64(32, &m.BulkID)
+	f.session(40, &m.Session)
+	f.u64(56, &m.Batch)
+	f.u32(64, (*uint32)(&t.Service), &t.Loop, &t.Concurrency)
+	f.flag(76, &t.Client)
+	f.flag(77, &t.StopOnError)
+	f.u32(78, &t.Destinations)
+	switch {
+	case t.Service != ServiceBRW:
+	case m.Features&FeatureBulkBytes != 0:
+		f.u16(82, (*uint32)(&brw.Direction))
+		f.u16(84, (*uint32)(&brw.Check))
+		f.u32(86, &brw.Length, &brw.Offset)
+	default:
+		f.u32(82, (*uint32)(&brw.Direction), &brw.Length, (*uint32)(&brw.Check))
+	}
+}
+
+func (m *Selftest) visitReply(f fields) {
+	f.u32(24, &m.Status)
+	if m.Service.Portal() == ControlPortal {
+		f.session(28, &m.Session)
+	}
+	switch m.Service {
+	case ServiceRemoveSession, ServiceAddTest, ServiceBRW:
+	case ServiceMakeSession:
+		f.u32(44, &m.Timeout)
+		f.name(48, &m.Name)
+	case ServiceDebug:
+		f.u32(44, &m.Timeout)
+		f.name(52, &m.Name)
+	case ServiceBatch:
+		f.u32(44, &m.Active)
+	case ServicePing:
+		f.u32(28, &m.Magic, &m.Sequence)
+	case ServiceStat:
+		s := &m.Stats
+		f.u32(44, &s.Millis, &s.ActiveBatches, &s.Zombies, &s.BRWErrors, &s.PingErrors,
+			&s.RPCErrors, &s.RPCsSent, &s.RPCsReceived, &s.RPCsDropped, &s.RPCsExpired)
+		f.u64(84, &s.BulkGet, &s.BulkPut)
+		f.u32(100, &s.Messages, &s.MaxMessages, &s.Errors, &s.SendCount, &s.RecvCount, &s.RouteCount, &s.DropCount)
+		f.u64(128, &s.SendLength, &s.RecvLength, &s.RouteLength, &s.DropLength)
+	}
+}
+
+// fields moves values into or out of a message.
+type fields struct {
+	b     *[SelftestSize]byte
+	order Order
+	write bool
+}
+
+func (f fields) flag(at int, v *bool) {
+	if !f.write {
+		*v = f.b[at] != 0
+	} else if *v {
+		f.b[at] = 1
+	}
+}
+
+func (f fields) u16(at int, v *uint32) {
+	if f.write {
+		le.PutUint16(f.b[at:], uint16(*v))
+	} else {
+		*v = uint32(f.order.u16(f.b[at:]))
+	}
+}
+
+func (f fields) u32(at int, values ...*uint32) {
+	for i, v := range values {
+		if f.write {
+			le.PutUint32(f.b[at+4*i:], *v)
+		} else {
+			*v = f.order.u32(f.b[at+4*i:])
+		}
+	}
+}
+
+func (f fields) u64(at int, values ...*uint64) {
+	for i, v := range values {
+		if f.write {
+			le.PutUint64(f.b[at+8*i:], *v)
+		} else {
+			*v = f.order.u64(f.b[at+8*i:])
+		}
+	}
+}
+
+func (f fields) session(at int, s *SessionID) { f.u64(at, &s.NID, &s.Stamp) }
+
+func (f fields) name(at int, n *Name) {
+	if f.write {
+		copy(f.b[at:], n[:])
+	} else {
+		*n = NewName(Name(f.b[at:]).String())
+	}
+}
+
+const destinationSize = 12
+
+// AppendDestination appends an entry of a test's destination list.
+func AppendDestination(b []byte, n nid.NID, pid uint32) []byte {
+	return le.AppendUint32(le.AppendUint64(b, n.Short()), pid)
+}
+
+// DestinationsSize returns the length of a list of count destinations.
+func DestinationsSize(count int) int { return count * destinationSize }
+
+// Destination reads entry i of a test's destination list.
+func (o Order) Destination(list []byte, i int) (nid.NID, uint32) {
+	entry := list[i*destinationSize:]
+	return nid.FromShort(o.u64(entry)), o.u32(entry[8:])
+}

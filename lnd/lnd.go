@@ -1,0 +1,53 @@
+// Package lnd is the contract between an LNet node and its network drivers.
+package lnd
+
+// Driver moves messages for one local interface. It is safe for concurrent use.
+type Driver interface {
+	// Send queues m, connecting if need be. It never blocks and never calls
+	// m's owner itself. After an error m has not been taken.
+	Send(m *Message) error
+	// Recall takes m back if none of it has gone out; its owner is then not
+	// called. If m was waiting for a connection, stalled says where that stands.
+	Recall(m *Message) (ok bool, stalled error)
+	// Reset closes the connections to a peer. It is the only way to end a
+	// transfer that has begun.
+	Reset(peer Process, cause error)
+	// Connections describes the open connections and attempts.
+	Connections() []Connection
+	// Close fails all messages and returns when the driver has stopped.
+	Close() error
+}
+
+// Host is the node as a driver sees it. Its methods never block. They may call
+// [Driver.Send], so the driver holds none of its locks.
+type Host interface {
+	// Receive offers an incoming header. The driver stores the first len(Data)
+	// bytes of the payload in the returned message and discards the rest; nil
+	// discards all. An error is the peer's fault and ends the connection.
+	Receive(from Process, h *Header) (*Message, error)
+	// ServeGet is Receive for a GET that the driver answers directly, from the
+	// returned message's Data. Nil means that nothing matched.
+	ServeGet(from Process, h *Header) (*Message, error)
+	// Connected reports a new connection. The incarnation changes when the peer restarts.
+	Connected(peer Process, incarnation uint64)
+	// Disconnected reports that the last connection to a peer is gone, or that connecting failed.
+	Disconnected(peer Process, cause error)
+	// LinkChanged reports why the interface is unusable, or nil once it works again.
+	LinkChanged(down error)
+}
+
+// Connection describes one connection. Fields that a transport lacks are zero.
+type Connection struct {
+	Peer       Process
+	State      string
+	Type       string // tcp: control, bulk-in, bulk-out or any
+	Active     bool   // this side dialed
+	Depth      int    // the agreed queue depth
+	Credits    int    // messages that this side may start
+	Owed       int    // credits to hand back
+	Reserve    int    // buffers free for answers
+	Queued     int    // messages waiting to go out
+	InFlight   int    // transfers that have begun
+	References int
+	Keys       string // o2ib: how sinks are exposed
+}
