@@ -1,0 +1,154 @@
+// Package conn runs the life of RDMA connections. It knows nothing of what they carry.
+//
+// One goroutine steps each connection through a table of state by event. A
+// failure, from any goroutine, only records its cause; that goroutine then stops
+// the queue pair and drops the CM's reference. Whoever drops the last reference
+// queues the connection for the reaper, which alone destroys queue pairs and ids.
+package conn
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"github.com/lnetd/lnetd/rdma"
+)
+
+var (
+	// ErrClosed is the cause of failures that follow from [Manager.Close].
+	ErrClosed = errors.New("the connection manager is closed")
+	// ErrDeviceRemoved is the cause of failures that follow from a device's removal.
+	ErrDeviceRemoved = errors.New("the RDMA device was removed")
+	// ErrTimeout says that the peer did not finish the handshake in time.
+	ErrTimeout = errors.New("no answer in time")
+)
+
+// Handler is the user of one connection. Its first three methods run on the
+// manager's goroutine, which they must not block; Destroyed runs on the reaper's.
+type Handler interface {
+	// Prepare is called once the device is known. It calls [Conn.NewQP], posts
+	// receives, and returns the private data of the connect or the accept.
+	Prepare(c *Conn) (privateData []byte, err error)
+	// Established is called when the connection can send. On the active side it
+	// gets the private data of the accept.
+	Established(c *Conn, privateData []byte)
+	// Closed is called exactly once, when the queue pair has been told to stop.
+	Closed(c *Conn, failure *Failure)
+	// Destroyed is called exactly once, last. The device no longer touches memory
+	// on the connection's behalf, and is still open.
+	Destroyed(c *Conn)
+}
+
+// Failure is the first thing that went wrong with a connection.
+type Failure struct {
+	State State // at the time
+	Err   error
+}
+
+func (f *Failure) Error() string { return fmt.Sprintf("%v: %v", f.State, f.Err) }
+
+// Unwrap returns the cause.
+func (f *Failure) Unwrap() error { return f.Err }
+
+// Conn is one connection, or an attempt at one.
+//
+// The CM holds a reference from creation until the state is [Closed]. Users hold
+// others to keep the queue pair and the id alive. Zero queues the final destroy.
+type Conn struct {
+	manager *Manager
+	token   uint64 // all that the kernel knows of us; never reused
+	remote  netip.AddrPort
+	active  bool
+
+	state   atomic.Uint32
+	failure atomic.Pointer[Failure]
+	refs    atomic.Int32
+
+	// Set by the manager's goroutine, before any other can need them.
+	handler Handler
+	id      rdma.ID
+	qp      rdma.QP
+	device  *Device
+	timer   *time.Timer
+}
+
+// State returns the current state, which may be stale at once.
+func (c *Conn) State() State { return State(c.state.Load()) }
+
+// Remote returns the peer's address.
+func (c *Conn) Remote() netip.AddrPort { return c.remote }
+
+// Active reports whether this side dialed.
+func (c *Conn) Active() bool { return c.active }
+
+// Device returns the connection's device. It is known from [Handler.Prepare] on.
+func (c *Conn) Device() *Device { return c.device }
+
+// NewQP creates the connection's queue pair, ready for receives. The reaper destroys it.
+func (c *Conn) NewQP(cq rdma.CQ, sends, receives int) (rdma.QP, error) {
+	qp, err := c.device.NewQP(cq, sends, receives)
+	if err != nil {
+		return nil, err
+	}
+	c.qp = qp
+	return qp, c.id.Init(qp)
+}
+
+// Fail records err as the cause, unless there is one already, and has the
+// connection torn down elsewhere. It never blocks, and is safe under any lock,
+// in any state, and without a reference.
+func (c *Conn) Fail(err error) {
+	if c.record(err) {
+		c.manager.loop.Post(func() { c.step(aborted, rdma.Event{}) })
+	}
+}
+
+func (c *Conn) record(err error) bool {
+	return c.failure.CompareAndSwap(nil, &Failure{c.State(), err})
+}
+
+// DataArrived tells the CM of a message that came before [Handler.Established],
+// which proves that the peer has finished the handshake. The caller holds a reference.
+func (c *Conn) DataArrived() {
+	if c.State() == Accepting {
+		_ = c.id.Notify() // it fails if the handshake has just ended, either way
+	}
+}
+
+// Ref takes a reference. The caller must hold one, or be inside one of the handler's first three methods.
+func (c *Conn) Ref() {
+	if c.refs.Add(1) <= 1 {
+		panic("conn: Ref after the last reference was dropped")
+	}
+}
+
+// Unref drops a reference. It never destroys anything itself.
+func (c *Conn) Unref() {
+	switch left := c.refs.Add(-1); {
+	case left == 0:
+		c.manager.reaper.Post(c.destroy)
+	case left < 0:
+		panic("conn: Unref without a reference")
+	}
+}
+
+// References returns the current count, for display.
+func (c *Conn) References() int { return int(c.refs.Load()) }
+
+// destroy runs on the reaper.
+func (c *Conn) destroy() {
+	m := c.manager
+	if c.qp != nil {
+		m.report(c.qp.Destroy())
+	}
+	if c.id != nil {
+		m.report(c.id.Destroy())
+	}
+	if c.handler != nil {
+		c.handler.Destroyed(c)
+	}
+	m.release(c.device)
+	m.live.Done()
+}

@@ -1,0 +1,88 @@
+package conn
+
+import (
+	"fmt"
+	"syscall"
+
+	"github.com/lnetd/lnetd/rdma"
+)
+
+// Device is an open device. It stays open exactly as long as an id is bound to
+// it: the kernel cannot finish a removal before it closes, and tells only ids.
+type Device struct {
+	rdma.Device
+	key rdma.DeviceKey
+
+	// Guarded by the manager's mutex.
+	users   int
+	removed bool
+
+	cleanups []func() error // appended to by users, read after the last has gone
+}
+
+// OnClose has cleanup called before the device closes, to free what the user
+// keeps on it. Call it from [Handler.Prepare].
+func (d *Device) OnClose(cleanup func() error) { d.cleanups = append(d.cleanups, cleanup) }
+
+// acquire runs on the loop, so only one goroutine ever opens devices.
+func (m *Manager) acquire(key rdma.DeviceKey) (*Device, error) {
+	if !key.Present {
+		return nil, fmt.Errorf("no RDMA device has this address: %w", syscall.ENODEV)
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	d := m.devices[key]
+	if d == nil {
+		opened, err := m.fabric.OpenDevice(key)
+		if err != nil {
+			return nil, err
+		}
+		d = &Device{Device: opened, key: key}
+		m.devices[key] = d
+	}
+	if d.removed {
+		return nil, ErrDeviceRemoved
+	}
+	d.users++
+	return d, nil
+}
+
+// release runs on the reaper.
+func (m *Manager) release(d *Device) {
+	if d == nil {
+		return
+	}
+	m.mu.Lock()
+	d.users--
+	last := d.users == 0
+	if last {
+		delete(m.devices, d.key)
+	}
+	m.mu.Unlock()
+	if last {
+		for _, cleanup := range d.cleanups {
+			m.report(cleanup())
+		}
+		m.report(d.Close())
+	}
+}
+
+// remove drains a device on the first news of its removal, without waiting for each id's own event.
+func (m *Manager) remove(d *Device) {
+	if d == nil || d.removed {
+		return
+	}
+	m.mu.Lock()
+	d.removed = true
+	m.mu.Unlock()
+	for _, l := range m.listeners {
+		if l.device == d {
+			l.end(ErrDeviceRemoved)
+		}
+	}
+	for _, c := range m.conns {
+		if c.device == d {
+			c.step(removed, rdma.Event{})
+		}
+	}
+}

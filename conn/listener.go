@@ -1,0 +1,122 @@
+package conn
+
+import (
+	"errors"
+	"net/netip"
+
+	"github.com/lnetd/lnetd/rdma"
+)
+
+const backlog = 1024
+
+// Acceptor is the user of a listener. Its methods run on the manager's goroutine.
+type Acceptor interface {
+	// Accept decides on a request. It returns a handler, or nil and the private data of the reject.
+	Accept(c *Conn, privateData []byte) (h Handler, reject []byte)
+	// Refusal returns the private data with which to reject a request that could not be prepared.
+	Refusal(cause error) []byte
+	// Stopped says that the listener has ended: the manager closed, or its device was removed.
+	Stopped(cause error)
+}
+
+// listener takes requests on one address until the manager closes or its device goes.
+type listener struct {
+	manager  *Manager
+	token    uint64
+	id       rdma.ID
+	device   *Device // nil on a wildcard address
+	acceptor Acceptor
+}
+
+// Listen starts a listener. On a wildcard address it serves all devices,
+// including those that appear later. Handlers must not call it.
+func (m *Manager) Listen(addr netip.AddrPort, acceptor Acceptor) error {
+	l := &listener{manager: m, token: m.lastToken.Add(1), acceptor: acceptor}
+	result := make(chan error, 1)
+	if !m.admit(func() {
+		err := l.start(addr)
+		if err != nil {
+			// Answering after the destroy frees the port for a caller that retries.
+			m.reaper.Post(func() { l.destroy(); result <- err })
+			return
+		}
+		m.listeners[l.token] = l
+		result <- nil
+	}) {
+		return ErrClosed
+	}
+	return <-result
+}
+
+func (l *listener) start(addr netip.AddrPort) (err error) {
+	if l.id, err = l.manager.fabric.NewID(l.token); err != nil {
+		return err
+	}
+	if err := l.id.Bind(addr, false); err != nil {
+		return err
+	}
+	if !addr.Addr().IsUnspecified() {
+		route, err := l.id.Route()
+		if err != nil {
+			return err
+		}
+		if l.device, err = l.manager.acquire(route.Device); err != nil {
+			return err
+		}
+	}
+	return l.id.Listen(backlog)
+}
+
+func (l *listener) end(cause error) {
+	if m := l.manager; m.listeners[l.token] != nil {
+		delete(m.listeners, l.token)
+		m.reaper.Post(l.destroy)
+		l.acceptor.Stopped(cause)
+	}
+}
+
+// destroy runs on the reaper.
+func (l *listener) destroy() {
+	if l.id != nil {
+		l.manager.report(l.id.Destroy())
+	}
+	l.manager.release(l.device)
+	l.manager.live.Done()
+}
+
+var errRefused = errors.New("refused")
+
+func (m *Manager) handleRequest(l *listener, e rdma.Event) {
+	if l == nil {
+		m.reaper.Post(func() { _ = e.Request.Destroy() }) // it may have gone with its listener
+		return
+	}
+	m.live.Add(1) // safe against Close: the listener still counts
+	c := m.newConn()
+	c.id = e.Request
+	m.conns[c.token] = c
+	c.enter(Accepting, m.config.HandshakeTimeout)
+	if reject, err := c.accept(l.acceptor, e.PrivateData); err != nil {
+		_ = c.id.Reject(reject) // the requester may have given up already
+		c.abandon(err)
+	}
+}
+
+func (c *Conn) accept(acceptor Acceptor, request []byte) (reject []byte, err error) {
+	route, err := c.bindDevice()
+	if err != nil {
+		return acceptor.Refusal(err), err
+	}
+	c.remote = route.Remote
+	if c.handler, reject = acceptor.Accept(c, request); c.handler == nil {
+		return reject, errRefused
+	}
+	answer, err := c.prepare()
+	if err == nil {
+		err = c.id.Accept(c.token, c.qp, answer)
+	}
+	if err != nil {
+		return acceptor.Refusal(err), err
+	}
+	return nil, nil
+}

@@ -1,0 +1,183 @@
+package conn
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/lnetd/lnetd/internal/worker"
+	"github.com/lnetd/lnetd/rdma"
+)
+
+// Config holds a manager's settings. Zero values take the defaults.
+type Config struct {
+	// ResolveTimeout bounds finding the address, and again the route. The default is 5 s.
+	ResolveTimeout time.Duration
+	// HandshakeTimeout bounds a connect or an accept. The default is 12 s.
+	HandshakeTimeout time.Duration
+	// OnError is told of failures to release a resource, which have no caller.
+	OnError func(error)
+}
+
+// Manager owns the connections, listeners and devices of one fabric.
+type Manager struct {
+	fabric       rdma.Fabric
+	config       Config
+	loop, reaper *worker.Queue
+	reader       sync.WaitGroup
+	live         sync.WaitGroup // connections and listeners not yet destroyed
+	lastToken    atomic.Uint64
+
+	// Only the loop touches these.
+	conns     map[uint64]*Conn
+	listeners map[uint64]*listener
+
+	mu      sync.Mutex
+	closed  bool
+	devices map[rdma.DeviceKey]*Device
+}
+
+// NewManager takes over fabric, and closes it in the end.
+func NewManager(fabric rdma.Fabric, config Config) *Manager {
+	config.ResolveTimeout = cmp.Or(config.ResolveTimeout, 5*time.Second)
+	config.HandshakeTimeout = cmp.Or(config.HandshakeTimeout, 12*time.Second)
+	m := &Manager{
+		fabric: fabric, config: config, loop: worker.Start(), reaper: worker.Start(),
+		conns: map[uint64]*Conn{}, listeners: map[uint64]*listener{}, devices: map[rdma.DeviceKey]*Device{},
+	}
+	m.reader.Go(m.readEvents)
+	return m
+}
+
+// resolveLimit leaves the kernel time to give its own, more exact, error.
+func (m *Manager) resolveLimit() time.Duration { return m.config.ResolveTimeout + time.Second }
+
+func (m *Manager) report(err error) {
+	if err != nil && m.config.OnError != nil {
+		m.config.OnError(err)
+	}
+}
+
+// readEvents waits for each event to be handled, so that a flood of requests
+// queues in the kernel, under the listener's backlog.
+func (m *Manager) readEvents() {
+	for {
+		e, err := m.fabric.NextEvent()
+		if err != nil {
+			m.loop.Post(func() { m.failAll(err) })
+			return
+		}
+		m.loop.Do(func() { m.dispatch(e) })
+	}
+}
+
+func (m *Manager) dispatch(e rdma.Event) {
+	c, l := m.conns[e.Token], m.listeners[e.Token]
+	switch {
+	case e.Request != nil:
+		m.handleRequest(l, e)
+	case l != nil && e.Type == rdma.DeviceRemoval:
+		m.remove(l.device)
+		l.end(ErrDeviceRemoved)
+	case c != nil:
+		if e.Type == rdma.DeviceRemoval {
+			m.remove(c.device)
+		}
+		c.step(classify(e), e)
+	}
+}
+
+// admit counts a new connection or listener and queues its first step, unless the manager is closed.
+func (m *Manager) admit(start func()) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.closed {
+		m.live.Add(1)
+		m.loop.Post(start)
+	}
+	return !m.closed
+}
+
+func (m *Manager) newConn() *Conn {
+	c := &Conn{manager: m, token: m.lastToken.Add(1)}
+	c.refs.Store(1)
+	return c
+}
+
+// Dial describes an outgoing connection.
+type Dial struct {
+	Local  netip.Addr // optional, unless Privileged
+	Remote netip.AddrPort
+	// Privileged takes a source port below 1024, if the process may.
+	Privileged bool
+}
+
+// Dial starts connecting and returns at once, giving the caller no reference.
+// It fails only with [ErrClosed]; other failures go to the handler.
+func (m *Manager) Dial(d Dial, handler Handler) (*Conn, error) {
+	c := m.newConn()
+	c.remote, c.active, c.handler = d.Remote, true, handler
+	if !m.admit(func() {
+		m.conns[c.token] = c
+		if err := c.dial(d); err != nil {
+			c.abandon(err)
+		}
+	}) {
+		return nil, ErrClosed
+	}
+	return c, nil
+}
+
+func (c *Conn) dial(d Dial) (err error) {
+	if c.id, err = c.manager.fabric.NewID(c.token); err != nil {
+		return err
+	}
+	for port := uint16(1023); d.Privileged && port >= 512; port-- {
+		err := c.id.Bind(netip.AddrPortFrom(d.Local, port), true)
+		if err == nil || errors.Is(err, syscall.EACCES) {
+			break
+		}
+		// The kernel reports a taken port in either way.
+		if !errors.Is(err, syscall.EADDRINUSE) && !errors.Is(err, syscall.EADDRNOTAVAIL) {
+			return err
+		}
+	}
+	c.enter(ResolvingAddr, c.manager.resolveLimit())
+	return c.id.ResolveAddr(d.Local, d.Remote, c.manager.config.ResolveTimeout)
+}
+
+func (m *Manager) failAll(cause error) {
+	for _, l := range m.listeners {
+		l.end(cause)
+	}
+	for _, c := range m.conns {
+		c.Fail(cause)
+	}
+}
+
+// Close fails every connection and waits until all are destroyed, so users must
+// drop their references when told [Handler.Closed]. Handlers must not call it.
+func (m *Manager) Close() error {
+	m.mu.Lock()
+	again := m.closed
+	m.closed = true
+	m.mu.Unlock()
+	if again {
+		return nil
+	}
+	m.loop.Do(func() { m.failAll(ErrClosed) })
+	m.live.Wait()
+	err := m.fabric.Close()
+	m.reader.Wait()
+	m.loop.Close()
+	m.reaper.Close()
+	if err != nil {
+		return fmt.Errorf("close the connection manager: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,233 @@
+package conn
+
+import (
+	"errors"
+	"time"
+
+	"github.com/lnetd/lnetd/rdma"
+)
+
+// State is where a connection is in its life.
+//
+//	ResolvingAddr → ResolvingRoute → Connecting ─┐
+//	                                             ├→ Established → Closing → Closed
+//	                                  Accepting ─┘
+//
+// An attempt that fails goes straight to Closed.
+type State uint32
+
+// The states.
+const (
+	ResolvingAddr State = iota
+	ResolvingRoute
+	Connecting
+	Accepting
+	Established
+	Closing // waiting for the peer to confirm the disconnect
+	Closed
+	stateCount
+)
+
+func (s State) String() string {
+	return [...]string{"resolving address", "resolving route", "connecting", "accepting", "established", "closing", "closed"}[s]
+}
+
+// linger is how long a disconnect waits for the peer's confirmation. Exposed
+// buffers wait too, so it is short.
+const linger = 250 * time.Millisecond
+
+// input is a CM event, or one of our own, reduced to what the table tells apart.
+type input uint8
+
+const (
+	ignored input = iota
+	addrResolved
+	routeResolved
+	responded
+	established
+	failed // any error event
+	disconnected
+	removed
+	aborted // Fail was called
+	expired // the state's own deadline
+	inputCount
+)
+
+// classify goes by the event's type: an error event with status 0 is still an
+// error, and so is a step forward with any other status.
+func classify(e rdma.Event) input {
+	var forward input
+	switch e.Type {
+	case rdma.AddrResolved:
+		forward = addrResolved
+	case rdma.RouteResolved:
+		forward = routeResolved
+	case rdma.ConnectResponse:
+		forward = responded
+	case rdma.Established:
+		forward = established
+	case rdma.AddrError, rdma.RouteError, rdma.ConnectError, rdma.Unreachable, rdma.Rejected:
+		return failed
+	case rdma.Disconnected:
+		return disconnected
+	case rdma.DeviceRemoval:
+		return removed
+	case rdma.ConnectRequest, rdma.AddrChange, rdma.TimewaitExit:
+	}
+	if forward != ignored && e.Status != 0 {
+		return failed
+	}
+	return forward
+}
+
+type action uint8
+
+const (
+	nothing action = iota
+	resolveRoute
+	connect
+	confirm    // finish the handshake, then open
+	open       // hand the connection to its user
+	disconnect // stop the queue pair and wait for the peer
+	drop       // stop the queue pair and end at once
+	finish     // the wait for the peer is over
+)
+
+// table gives the action for every input in every state; the rest do nothing.
+//
+// An abort while Accepting waits for the outcome: destroying the id sends a
+// reject, and one that reaches an established Lustre 2.15 peer crashes it.
+var table = [stateCount][inputCount]action{
+	ResolvingAddr:  {addrResolved: resolveRoute, failed: drop, disconnected: drop, removed: drop, aborted: drop, expired: drop},
+	ResolvingRoute: {routeResolved: connect, failed: drop, disconnected: drop, removed: drop, aborted: drop, expired: drop},
+	Connecting:     {responded: confirm, established: open, failed: drop, disconnected: drop, removed: drop, aborted: drop, expired: drop},
+	Accepting:      {established: open, failed: drop, disconnected: drop, removed: drop, expired: drop},
+	Established:    {failed: disconnect, disconnected: drop, removed: drop, aborted: disconnect},
+	Closing:        {disconnected: finish, removed: finish, expired: finish},
+}
+
+// step runs on the manager's goroutine, as does everything below.
+func (c *Conn) step(in input, e rdma.Event) {
+	var err error
+	switch act := table[c.State()][in]; act {
+	case nothing:
+	case resolveRoute:
+		err = c.resolveRoute()
+	case connect:
+		err = c.connect()
+	case confirm:
+		if err = c.id.Establish(c.qp); err == nil {
+			c.open(e.PrivateData)
+		}
+	case open:
+		c.open(e.PrivateData)
+	case disconnect, drop:
+		c.record(causeOf(in, e))
+		c.stop(act == disconnect, act == disconnect || in == disconnected)
+	case finish:
+		c.finish()
+	}
+	if err != nil {
+		c.abandon(err)
+	}
+}
+
+func causeOf(in input, e rdma.Event) error {
+	if in == removed {
+		return ErrDeviceRemoved
+	}
+	if in == expired {
+		return ErrTimeout
+	}
+	return e.Err()
+}
+
+// enter sets the state, and its deadline if it has one.
+func (c *Conn) enter(state State, limit time.Duration) {
+	c.state.Store(uint32(state))
+	if c.timer != nil {
+		c.timer.Stop()
+		c.timer = nil
+	}
+	if limit > 0 {
+		c.timer = time.AfterFunc(limit, func() {
+			c.manager.loop.Post(func() {
+				if c.State() == state { // no state is entered twice
+					c.step(expired, rdma.Event{})
+				}
+			})
+		})
+	}
+}
+
+func (c *Conn) resolveRoute() error {
+	if _, err := c.bindDevice(); err != nil {
+		return err
+	}
+	c.enter(ResolvingRoute, c.manager.resolveLimit())
+	return c.id.ResolveRoute(c.manager.config.ResolveTimeout)
+}
+
+func (c *Conn) bindDevice() (rdma.Route, error) {
+	route, err := c.id.Route()
+	if err == nil {
+		c.device, err = c.manager.acquire(route.Device)
+	}
+	return route, err
+}
+
+func (c *Conn) prepare() ([]byte, error) {
+	privateData, err := c.handler.Prepare(c)
+	if err == nil && c.qp == nil {
+		err = errors.New("the handler made no queue pair")
+	}
+	return privateData, err
+}
+
+func (c *Conn) connect() error {
+	privateData, err := c.prepare()
+	if err != nil {
+		return err
+	}
+	c.enter(Connecting, c.manager.config.HandshakeTimeout)
+	return c.id.Connect(c.qp, privateData)
+}
+
+func (c *Conn) open(privateData []byte) {
+	c.enter(Established, 0)
+	if c.failure.Load() != nil {
+		c.stop(true, true)
+		return
+	}
+	c.handler.Established(c, privateData)
+}
+
+// abandon ends an attempt whose own step failed.
+func (c *Conn) abandon(err error) {
+	c.record(err)
+	c.stop(false, false)
+}
+
+// stop begins teardown. Its calls fail if the peer or the device has gone
+// first; the reaper's destroy is what makes memory safe.
+func (c *Conn) stop(wait, tellPeer bool) {
+	if tellPeer && c.id.Disconnect() != nil {
+		wait = false
+	}
+	if c.qp != nil {
+		_ = c.qp.Stop()
+	}
+	c.enter(Closing, linger)
+	if c.handler != nil {
+		c.handler.Closed(c, c.failure.Load())
+	}
+	if !wait {
+		c.finish()
+	}
+}
+
+func (c *Conn) finish() {
+	c.enter(Closed, 0)
+	delete(c.manager.conns, c.token)
+	c.Unref()
+}

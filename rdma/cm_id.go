@@ -1,0 +1,171 @@
+package rdma
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+)
+
+// Transport retries, as Lustre sets them.
+const (
+	transportRetries = 5
+	notReadyRetries  = 6
+)
+
+type kernelID struct {
+	fabric *kernelFabric
+	number uint32
+}
+
+// kernelQP is a queue pair that the kernel's CM can connect.
+type kernelQP interface {
+	number() uint32
+	modify(qpState, *qpAttributes) error
+}
+
+var errForeignQP = errors.New("the queue pair belongs to another fabric")
+
+func (id *kernelID) call(what string, cmd command, in []byte) error {
+	return describe(what, id.fabric.call(cmd, in, nil, nil))
+}
+
+func (id *kernelID) query(what string, cmd command, value uint32, out []byte) error {
+	in := queryCommand{id: id.number, value: value}
+	return describe(what, id.fabric.call(cmd, bytesOf(&in), &in.response, out))
+}
+
+func describe(what string, err error) error {
+	if err != nil {
+		return fmt.Errorf("%s: %w", what, err)
+	}
+	return nil
+}
+
+func (id *kernelID) Bind(local netip.AddrPort, shared bool) error {
+	if shared {
+		on := int32(1)
+		in := optionCommand{id: id.number, name: optionReuseAddr, length: 4}
+		if err := id.fabric.call(cmdSetOption, bytesOf(&in), &in.value, bytesOf(&on)); err != nil {
+			return describe("share the port", err)
+		}
+	}
+	return id.call("bind "+local.String(), cmdBind, bytesOf(&bindCommand{addr: newSockaddr(local), id: id.number}))
+}
+
+func (id *kernelID) Listen(backlog int) error {
+	return id.call("listen", cmdListen, bytesOf(&valueCommand{id.number, uint32(backlog)}))
+}
+
+func (id *kernelID) ResolveAddr(local netip.Addr, remote netip.AddrPort, timeout time.Duration) error {
+	in := resolveAddrCommand{newSockaddr(netip.AddrPortFrom(local, 0)), newSockaddr(remote), id.number, uint32(timeout.Milliseconds())}
+	return id.call("resolve address", cmdResolveAddr, bytesOf(&in))
+}
+
+func (id *kernelID) ResolveRoute(timeout time.Duration) error {
+	return id.call("resolve route", cmdResolveRoute, bytesOf(&valueCommand{id.number, uint32(timeout.Milliseconds())}))
+}
+
+func (id *kernelID) Route() (Route, error) {
+	out := routeResponse{deviceIndex: noDeviceIndex} // old kernels leave it alone
+	if err := id.query("query route", cmdQueryRoute, 0, bytesOf(&out)); err != nil {
+		return Route{}, err
+	}
+	route := Route{Local: out.src.addrPort(), Remote: out.dst.addrPort()}
+	if out.port != 0 {
+		route.Device = DeviceKey{true, out.deviceIndex, out.guid}
+	}
+	return route, nil
+}
+
+// advance takes qp through states, with the attributes that the CM has learnt so far.
+func (id *kernelID) advance(qp QP, states ...qpState) (kernelQP, error) {
+	kernel, ok := qp.(kernelQP)
+	if !ok {
+		return nil, errForeignQP
+	}
+	for _, state := range states {
+		var attributes qpAttributes
+		if err := id.query("query queue pair attributes", cmdInitQPAttr, uint32(state), bytesOf(&attributes)); err != nil {
+			return nil, err
+		}
+		if err := kernel.modify(state, &attributes); err != nil {
+			return nil, err
+		}
+	}
+	return kernel, nil
+}
+
+func (id *kernelID) Init(qp QP) error {
+	_, err := id.advance(qp, qpInit)
+	return err
+}
+
+func (id *kernelID) offer(qp kernelQP, privateData []byte) (connectCommand, error) {
+	in := connectCommand{id: id.number, param: connParam{
+		qpNumber: qp.number(), flowControl: 1, retries: transportRetries, rnrRetries: notReadyRetries, valid: 1,
+	}}
+	var err error
+	in.param.privateDataLen, err = putPrivateData(&in.param.privateData, privateData)
+	return in, err
+}
+
+func putPrivateData(to *[maxPrivateData + 1]byte, data []byte) (uint8, error) {
+	if len(data) > maxPrivateData {
+		return 0, fmt.Errorf("%d bytes of private data, above %d", len(data), maxPrivateData)
+	}
+	return uint8(copy(to[:], data)), nil
+}
+
+func (id *kernelID) Connect(qp QP, privateData []byte) error {
+	kernel, err := id.advance(qp)
+	if err != nil {
+		return err
+	}
+	in, err := id.offer(kernel, privateData)
+	if err != nil {
+		return err
+	}
+	return id.call("connect", cmdConnect, bytesOf(&in))
+}
+
+func (id *kernelID) Establish(qp QP) error {
+	// INIT again: the first one, made before the connect, granted no remote access.
+	if _, err := id.advance(qp, qpInit, qpReadyToReceive, qpReadyToSend); err != nil {
+		return err
+	}
+	return id.call("establish", cmdAccept, bytesOf(&acceptCommand{connectCommand: connectCommand{id: id.number}}))
+}
+
+func (id *kernelID) Accept(token uint64, qp QP, privateData []byte) error {
+	kernel, err := id.advance(qp, qpInit, qpReadyToReceive, qpReadyToSend)
+	if err != nil {
+		return err
+	}
+	in, err := id.offer(kernel, privateData)
+	if err != nil {
+		return err
+	}
+	return id.call("accept", cmdAccept, bytesOf(&acceptCommand{token, in}))
+}
+
+func (id *kernelID) Reject(privateData []byte) (err error) {
+	in := rejectCommand{id: id.number}
+	if in.privateDataLen, err = putPrivateData(&in.privateData, privateData); err != nil {
+		return err
+	}
+	return id.call("reject", cmdReject, bytesOf(&in))
+}
+
+func (id *kernelID) Notify() error {
+	return id.call("notify", cmdNotify, bytesOf(&valueCommand{id.number, eventCommEst}))
+}
+
+func (id *kernelID) Disconnect() error {
+	return id.call("disconnect", cmdDisconnect, bytesOf(&id.number))
+}
+
+func (id *kernelID) Destroy() error {
+	var eventsReported uint32
+	return id.query("destroy CM id", cmdDestroyID, 0, bytesOf(&eventsReported))
+}

@@ -1,0 +1,133 @@
+package rdma
+
+import (
+	"fmt"
+	"syscall"
+)
+
+// EventType is the kind of a CM event.
+type EventType uint32
+
+// The CM events, with the kernel's numbers.
+const (
+	AddrResolved EventType = iota
+	AddrError
+	RouteResolved
+	RouteError
+	ConnectRequest
+	ConnectResponse
+	ConnectError
+	Unreachable
+	Rejected
+	Established
+	Disconnected
+	DeviceRemoval
+	AddrChange   EventType = 14
+	TimewaitExit EventType = 15
+)
+
+func (t EventType) String() string {
+	names := [...]string{
+		"ADDR_RESOLVED", "ADDR_ERROR", "ROUTE_RESOLVED", "ROUTE_ERROR", "CONNECT_REQUEST",
+		"CONNECT_RESPONSE", "CONNECT_ERROR", "UNREACHABLE", "REJECTED", "ESTABLISHED", "DISCONNECTED",
+		"DEVICE_REMOVAL", "MULTICAST_JOIN", "MULTICAST_ERROR", "ADDR_CHANGE", "TIMEWAIT_EXIT",
+	}
+	if uint64(t) >= uint64(len(names)) {
+		return fmt.Sprintf("EVENT_%d", uint32(t))
+	}
+	return names[t]
+}
+
+// Event is a CM event.
+type Event struct {
+	Token       uint64 // of the id, or of the listener for a ConnectRequest
+	Type        EventType
+	Status      int
+	PrivateData []byte
+	Request     ID // the new id of a ConnectRequest, which the reader must destroy
+}
+
+// Err returns the event as the cause of a failure: a [*RejectError] or an [*EventError].
+func (e Event) Err() error {
+	if e.Type == Rejected {
+		return &RejectError{Reason: e.Status, PrivateData: e.PrivateData}
+	}
+	return &EventError{Type: e.Type, Status: e.Status}
+}
+
+// EventError is a CM event that ended a connection or an attempt.
+type EventError struct {
+	Type   EventType
+	Status int // a negative errno, or 0
+}
+
+func (e *EventError) Error() string {
+	switch {
+	case e.Status < 0:
+		return fmt.Sprintf("%v (%v)", e.Type, e.Unwrap())
+	case e.Status > 0:
+		return fmt.Sprintf("%v (status %d)", e.Type, e.Status)
+	}
+	return e.Type.String()
+}
+
+// Unwrap returns the status as an errno, if it is one.
+func (e *EventError) Unwrap() error {
+	if e.Status >= 0 {
+		return nil
+	}
+	return syscall.Errno(-e.Status)
+}
+
+// The InfiniBand reject reasons that callers act on.
+const (
+	RejectTimeout     = 4
+	RejectNoListener  = 8
+	RejectStale       = 10
+	RejectApplication = 28
+)
+
+// RejectError is a refused connection.
+type RejectError struct {
+	// Reason is a positive InfiniBand code, or a negative errno on iWARP.
+	Reason int
+	// PrivateData may be absent, short, or padded with zeros.
+	PrivateData []byte
+}
+
+// ByApplication reports whether the program behind the listener refused, and
+// not its kernel. On iWARP only private data tells the two apart.
+func (e *RejectError) ByApplication() bool {
+	return e.Reason == RejectApplication || e.Reason < 0 && len(e.PrivateData) > 0
+}
+
+// NoListener reports whether nothing listens on the port.
+func (e *RejectError) NoListener() bool {
+	return e.Reason == RejectNoListener || e.Reason < 0 && len(e.PrivateData) == 0
+}
+
+// Text returns the reason in words.
+func (e *RejectError) Text() string {
+	texts := [...]string{
+		1: "no queue pair free", "no end-to-end context free", "out of resources", "timed out or gave up",
+		"request not supported", "bad communication ID", "bad communication instance", "no listener",
+		"bad transport type", "stale connection", "no such datagram channel", "bad GID", "bad LID",
+		"bad service level", "bad traffic class", "bad hop limit", "bad packet rate", "bad alternate GID",
+		"bad alternate LID", "bad alternate service level", "bad alternate traffic class",
+		"bad alternate hop limit", "bad alternate packet rate", "use another port and CM", "use another port",
+		"bad path MTU", "too few responder resources", "refused by the application", "bad RNR retry count",
+		"duplicate communication ID", "bad class version", "bad flow label", "bad alternate flow label",
+		35: "vendor option not supported",
+	}
+	switch {
+	case e.Reason < 0:
+		return syscall.Errno(-e.Reason).Error()
+	case e.Reason < len(texts) && texts[e.Reason] != "":
+		return texts[e.Reason]
+	}
+	return "unknown reason"
+}
+
+func (e *RejectError) Error() string {
+	return fmt.Sprintf("rejected: %s (CM reason %d)", e.Text(), e.Reason)
+}

@@ -1,0 +1,167 @@
+// Package rdma is a small interface to the RDMA connection manager and verbs,
+// for InfiniBand, RoCE and iWARP devices. It knows nothing of LNet.
+//
+// [Open] returns the real implementation. It drives the connection manager
+// through the kernel's device and loads libibverbs at run time.
+package rdma
+
+import (
+	"net/netip"
+	"time"
+	"unsafe"
+)
+
+// Fabric is one channel to the connection manager (CM).
+type Fabric interface {
+	// NewID creates an id whose events carry token, which must not be 0.
+	NewID(token uint64) (ID, error)
+	// NextEvent waits for an event. After Close it returns an error.
+	NextEvent() (Event, error)
+	// OpenDevice opens the device that an id is bound to.
+	OpenDevice(DeviceKey) (Device, error)
+	Close() error
+}
+
+// ID is one end of a connection, or a listener. It must not be used after Destroy.
+type ID interface {
+	// Bind takes a local address. With shared, other outgoing ids may take the same port.
+	Bind(local netip.AddrPort, shared bool) error
+	Listen(backlog int) error
+	ResolveAddr(local netip.Addr, remote netip.AddrPort, timeout time.Duration) error
+	ResolveRoute(timeout time.Duration) error
+	Route() (Route, error)
+	// Init readies a new queue pair to take receives.
+	Init(QP) error
+	Connect(qp QP, privateData []byte) error
+	// Establish completes a connect after [ConnectResponse].
+	Establish(QP) error
+	// Accept answers a [ConnectRequest]. Later events carry token.
+	Accept(token uint64, qp QP, privateData []byte) error
+	Reject(privateData []byte) error
+	// Notify tells the CM that data has arrived, in case the handshake's last packet was lost.
+	Notify() error
+	Disconnect() error
+	Destroy() error
+}
+
+// DeviceKey names a device. The zero value names none.
+type DeviceKey struct {
+	Present bool
+	Index   uint32
+	GUID    uint64
+}
+
+// Route is what an id is bound to.
+type Route struct {
+	Device        DeviceKey
+	Local, Remote netip.AddrPort
+}
+
+// Device is an open device with one protection domain. Close it last.
+type Device interface {
+	Info() DeviceInfo
+	// Register pins b, which the caller keeps alive until Deregister.
+	Register(b []byte, access Access) (MR, error)
+	Deregister(MR) error
+	// NewWindow makes a type 2 memory window, if [DeviceInfo.Windows].
+	NewWindow() (Window, error)
+	FreeWindow(Window) error
+	NewCQ(entries int) (CQ, error)
+	NewQP(cq CQ, sends, receives int) (QP, error)
+	Close() error
+}
+
+// DeviceInfo holds what was probed when a device was opened.
+type DeviceInfo struct {
+	Name         string
+	Windows      bool // has type 2 memory windows
+	SoftRoCE     bool
+	MaxCQEntries int
+	MaxQPEntries int
+}
+
+// Access is a set of rights to registered memory. Local reads are always allowed; remote reads never.
+type Access uint32
+
+// The rights. The last two need the first.
+const (
+	LocalWrite  Access = 1 << 0
+	RemoteWrite Access = 1 << 1
+	WindowBind  Access = 1 << 4
+)
+
+// MR is registered memory.
+type MR struct {
+	Handle     uintptr
+	LKey, RKey uint32
+}
+
+// Window gives one queue pair's peer access to part of an [MR].
+type Window struct {
+	Handle uintptr
+	Key    uint32
+}
+
+// Next returns w with the key for its next bind. Keys repeat after 256 binds.
+func (w Window) Next() Window { return Window{w.Handle, w.Key&^0xFF | (w.Key+1)&0xFF} }
+
+// Addr returns the address of b's first byte, as work requests need it.
+func Addr(b []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b)))) }
+
+// CQ is a completion queue.
+type CQ interface {
+	// Poll fills into with waiting completions and returns their number.
+	Poll(into []Completion) (int, error)
+	// Watch calls drain whenever there may be completions, and after Wake, until
+	// drain returns false. Drain polls until it finds fewer than it has room for.
+	Watch(drain func() bool) error
+	Wake()
+	// Destroy must follow the end of Watch and of all its queue pairs.
+	Destroy() error
+}
+
+// QP is a reliable-connected queue pair. Posts to it must not overlap.
+type QP interface {
+	PostSend([]SendWR) error
+	PostRecv([]RecvWR) error
+	// Stop puts it in the error state, which flushes its work requests.
+	Stop() error
+	// Destroy returns once the device can no longer touch memory on its behalf.
+	Destroy() error
+}
+
+// Opcode is what a [SendWR] does.
+type Opcode uint8
+
+// The opcodes, with the values that verbs gives them.
+const (
+	OpWrite      Opcode = 0
+	OpSend       Opcode = 2
+	OpInvalidate Opcode = 7 // ends the bind whose key is RKey
+	OpBind       Opcode = 8 // opens Addr and Length of MR for remote write, through Window under RKey
+)
+
+// SendWR is a work request for the send queue.
+type SendWR struct {
+	ID         uint64
+	Addr       uint64
+	RemoteAddr uint64
+	Window, MR uintptr
+	Length     uint32
+	LKey, RKey uint32
+	Op         Opcode
+	Signal     bool // report success too
+}
+
+// RecvWR is a receive buffer.
+type RecvWR struct {
+	ID, Addr     uint64
+	Length, LKey uint32
+}
+
+// Completion is the outcome of a work request.
+type Completion struct {
+	ID     uint64
+	Status Status // 0 is success
+	Length uint32 // bytes received
+}

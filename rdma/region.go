@@ -1,0 +1,137 @@
+package rdma
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sort"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+)
+
+// Regions is a set of [Region] that can be searched by address, so that users of
+// zero-copy memory pass plain slices. The zero value is empty and ready.
+type Regions struct {
+	mu     sync.Mutex                // held to replace sorted
+	sorted atomic.Pointer[[]*Region] // by address; never changed in place
+}
+
+// Region is memory outside the Go heap, registered with a device when first used there.
+type Region struct {
+	set   *Regions
+	bytes []byte
+
+	mu            sync.Mutex
+	freed         bool
+	registrations []registration
+}
+
+type registration struct {
+	device Device
+	access Access
+	mr     MR
+}
+
+func (s *Regions) list() []*Region {
+	if list := s.sorted.Load(); list != nil {
+		return *list
+	}
+	return nil
+}
+
+// after returns the index of the first region that starts above addr.
+func after(list []*Region, addr uint64) int {
+	return sort.Search(len(list), func(i int) bool { return Addr(list[i].bytes) > addr })
+}
+
+// NewRegion maps size zeroed bytes that belong to no set.
+func NewRegion(size int) (*Region, error) {
+	b, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		return nil, fmt.Errorf("map %d bytes: %w", size, err)
+	}
+	return &Region{bytes: b}, nil
+}
+
+// Alloc adds a new region to the set.
+func (s *Regions) Alloc(size int) (*Region, error) {
+	r, err := NewRegion(size)
+	if err != nil {
+		return nil, err
+	}
+	r.set = s
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	list := slices.Insert(slices.Clone(s.list()), after(s.list(), Addr(r.bytes)), r)
+	s.sorted.Store(&list)
+	return r, nil
+}
+
+// Find returns the region that holds all of b, or nil.
+func (s *Regions) Find(b []byte) *Region {
+	list := s.list()
+	i := after(list, Addr(b))
+	if i == 0 || Addr(b)+uint64(len(b)) > Addr(list[i-1].bytes)+uint64(len(list[i-1].bytes)) {
+		return nil
+	}
+	return list[i-1]
+}
+
+// Forget ends all registrations with a device that is about to close.
+func (s *Regions) Forget(device Device) (err error) {
+	// The lock keeps a region that is being freed in the list until it has left the device.
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, r := range s.list() {
+		r.mu.Lock()
+		r.registrations = slices.DeleteFunc(r.registrations, func(reg registration) bool {
+			if reg.device == device {
+				err = errors.Join(err, device.Deregister(reg.mr))
+			}
+			return reg.device == device
+		})
+		r.mu.Unlock()
+	}
+	return err
+}
+
+// Bytes returns the memory, which is gone after [Region.Free].
+func (r *Region) Bytes() []byte { return r.bytes }
+
+// Register returns the region's registration with a device, making it the first time.
+func (r *Region) Register(device Device, access Access) (MR, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, reg := range r.registrations {
+		if reg.device == device && reg.access == access {
+			return reg.mr, nil
+		}
+	}
+	mr, err := device.Register(r.bytes, access)
+	if err == nil {
+		r.registrations = append(r.registrations, registration{device, access, mr})
+	}
+	return mr, err
+}
+
+// Free deregisters and unmaps the region. No transfer may be using it. A second call does nothing.
+func (r *Region) Free() (err error) {
+	if s := r.set; s != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		list := slices.DeleteFunc(slices.Clone(s.list()), func(other *Region) bool { return other == r })
+		s.sorted.Store(&list)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.freed {
+		return nil
+	}
+	for _, reg := range r.registrations {
+		err = errors.Join(err, reg.device.Deregister(reg.mr))
+	}
+	r.freed, r.registrations = true, nil
+	return errors.Join(err, unix.Munmap(r.bytes))
+}

@@ -1,0 +1,209 @@
+//go:build cgo
+
+package rdma
+
+/*
+#cgo LDFLAGS: -ldl
+#cgo noescape v_post_send
+#cgo noescape v_post_recv
+#cgo noescape v_poll
+#cgo nocallback v_post_send
+#cgo nocallback v_post_recv
+#cgo nocallback v_poll
+#include <stdlib.h>
+#include "verbs_calls.h"
+*/
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// The data path passes these types to C as they are.
+var (
+	_ [unsafe.Sizeof(SendWR{})]byte     = [C.sizeof_struct_send]byte{}
+	_ [unsafe.Sizeof(RecvWR{})]byte     = [C.sizeof_struct_recv]byte{}
+	_ [unsafe.Sizeof(Completion{})]byte = [C.sizeof_struct_completion]byte{}
+)
+
+// inlineSize fits a header and a small RPC, which then need no DMA read.
+const inlineSize = 320
+
+var loadVerbs = sync.OnceValue(func() error {
+	if why := C.v_load(); why != nil {
+		defer C.free(unsafe.Pointer(why))
+		return fmt.Errorf("%w: %s; install rdma-core (Debian: libibverbs1 and ibverbs-providers), or use a tcp network", ErrUnavailable, C.GoString(why))
+	}
+	raiseLockedMemory()
+	return nil
+})
+
+// check turns a C result into an error. Some providers negate their errnos.
+func check(what string, code C.int) error {
+	if code == 0 {
+		return nil
+	}
+	return describe(what, unix.Errno(max(code, -code)))
+}
+
+type verbsDevice struct {
+	info        DeviceInfo
+	context, pd C.handle
+}
+
+func openDevice(key DeviceKey) (Device, error) {
+	var name [64]C.char
+	context := C.v_open(C.int(key.Index), C.uint64_t(key.GUID), &name[0], C.size_t(len(name)))
+	if err := check("open the verbs device", context.err); err != nil {
+		return nil, fmt.Errorf("%w: %w; install its provider (Debian: ibverbs-providers) and allow access to /dev/infiniband", ErrUnavailable, err)
+	}
+	var attr C.struct_v_device_attr
+	if err := check("query device", C.v_query(context.h, &attr)); err != nil {
+		return nil, errors.Join(err, check("close device", C.v_close(context.h)))
+	}
+	pd := C.v_new_pd(context.h)
+	if err := check("create protection domain", pd.err); err != nil {
+		return nil, errors.Join(err, check("close device", C.v_close(context.h)))
+	}
+	d := &verbsDevice{context: context.h, pd: pd.h, info: DeviceInfo{
+		Name:         C.GoString(&name[0]),
+		Windows:      attr.device_cap_flags&C.V_DEVICE_MW_TYPE_2 != 0,
+		MaxCQEntries: int(attr.max_cqe),
+		MaxQPEntries: int(attr.max_qp_wr),
+	}}
+	// The name is the administrator's choice; the description is the driver's.
+	description, _ := os.ReadFile("/sys/class/infiniband/" + d.info.Name + "/node_desc")
+	d.info.SoftRoCE = strings.HasPrefix(string(description), "rxe") || attr.vendor_id == 0xFFFFFF
+	return d, nil
+}
+
+func (d *verbsDevice) Info() DeviceInfo { return d.info }
+
+func (d *verbsDevice) Close() error {
+	return errors.Join(check("free protection domain", C.v_free_pd(d.pd)), check("close device", C.v_close(d.context)))
+}
+
+func (d *verbsDevice) Register(b []byte, access Access) (MR, error) {
+	mr := C.v_register(d.pd, C.uintptr_t(Addr(b)), C.size_t(len(b)), C.int(access))
+	if err := check("register memory", mr.err); err != nil {
+		return MR{}, explainPinning(err, len(b))
+	}
+	return MR{uintptr(mr.h), uint32(mr.a), uint32(mr.b)}, nil
+}
+
+func (d *verbsDevice) Deregister(mr MR) error {
+	return check("deregister memory", C.v_deregister(C.handle(mr.Handle)))
+}
+
+func (d *verbsDevice) NewWindow() (Window, error) {
+	w := C.v_new_window(d.pd)
+	return Window{uintptr(w.h), uint32(w.a)}, check("create memory window", w.err)
+}
+
+func (d *verbsDevice) FreeWindow(w Window) error {
+	return check("free memory window", C.v_free_window(C.handle(w.Handle)))
+}
+
+type verbsCQ struct {
+	*watcher
+	cq, channel C.handle
+}
+
+func (d *verbsDevice) NewCQ(entries int) (CQ, error) {
+	channel := C.v_new_channel(d.context)
+	if err := check("create completion channel", channel.err); err != nil {
+		return nil, err
+	}
+	cq := C.v_new_cq(d.context, channel.h, C.int(entries))
+	if err := check("create completion queue", cq.err); err != nil {
+		return nil, errors.Join(explainPinning(err, entries*64), check("free completion channel", C.v_free_channel(channel.h)))
+	}
+	q := &verbsCQ{cq: cq.h, channel: channel.h}
+	var err error
+	if q.watcher, err = newWatcher(int(channel.a), q); err != nil {
+		return nil, errors.Join(err, q.free())
+	}
+	return q, nil
+}
+
+func (q *verbsCQ) arm() error { return check("arm completion queue", C.v_arm(q.cq)) }
+
+func (q *verbsCQ) takeEvent() (bool, error) {
+	code := C.v_take_event(q.channel)
+	if code == C.EAGAIN {
+		return false, nil
+	}
+	return true, check("read completion event", code)
+}
+
+func (q *verbsCQ) Poll(into []Completion) (int, error) {
+	for total := 0; ; {
+		room := min(len(into)-total, C.BATCH)
+		n := int(C.v_poll(q.cq, (*C.struct_completion)(unsafe.Pointer(unsafe.SliceData(into[total:]))), C.int(room)))
+		if n < 0 {
+			return total, describe("poll completion queue", unix.EIO)
+		}
+		if total += n; n < room || total == len(into) {
+			return total, nil
+		}
+	}
+}
+
+func (q *verbsCQ) free() error {
+	return errors.Join(check("destroy completion queue", C.v_free_cq(q.cq)), check("free completion channel", C.v_free_channel(q.channel)))
+}
+
+func (q *verbsCQ) Destroy() error { return errors.Join(q.file.Close(), q.free()) }
+
+type verbsQP struct {
+	qp          C.handle
+	num, inline C.uint32_t
+}
+
+func (d *verbsDevice) NewQP(cq CQ, sends, receives int) (QP, error) {
+	q, ok := cq.(*verbsCQ)
+	if !ok {
+		return nil, errors.New("the completion queue belongs to another fabric")
+	}
+	var qp C.struct_made
+	// No query tells how much a device can inline.
+	for _, inline := range []C.uint32_t{inlineSize, 64, 0} {
+		if qp = C.v_new_qp(d.pd, q.cq, C.uint32_t(sends), C.uint32_t(receives), inline); qp.err == 0 {
+			return &verbsQP{qp.h, qp.a, qp.b}, nil
+		}
+	}
+	return nil, explainPinning(check("create queue pair", qp.err), (sends+receives)*64)
+}
+
+func (q *verbsQP) number() uint32 { return uint32(q.num) }
+
+func (q *verbsQP) modify(state qpState, attributes *qpAttributes) error {
+	return check("modify queue pair", C.v_modify_qp(q.qp, C.uint32_t(state), unsafe.Pointer(attributes)))
+}
+
+func (q *verbsQP) PostSend(wrs []SendWR) (err error) {
+	for n := 0; len(wrs) > 0 && err == nil; wrs = wrs[n:] {
+		n = min(len(wrs), C.BATCH)
+		err = check("post send", C.v_post_send(q.qp, (*C.struct_send)(unsafe.Pointer(&wrs[0])), C.int(n), q.inline))
+	}
+	return err
+}
+
+func (q *verbsQP) PostRecv(wrs []RecvWR) (err error) {
+	for n := 0; len(wrs) > 0 && err == nil; wrs = wrs[n:] {
+		n = min(len(wrs), C.BATCH)
+		err = check("post receive", C.v_post_recv(q.qp, (*C.struct_recv)(unsafe.Pointer(&wrs[0])), C.int(n)))
+	}
+	return err
+}
+
+func (q *verbsQP) Stop() error { return check("stop queue pair", C.v_stop_qp(q.qp)) }
+
+func (q *verbsQP) Destroy() error { return check("destroy queue pair", C.v_free_qp(q.qp)) }

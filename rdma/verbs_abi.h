@@ -1,0 +1,75 @@
+// The parts of libibverbs' binary interface that we use, declared here so that
+// building needs no RDMA headers. A test compares them with the installed ones.
+// Structures that the library allocates stop at the last field that we read.
+#include <stddef.h>
+#include <stdint.h>
+
+struct v_sge { uint64_t addr; uint32_t length, lkey; };
+
+struct v_mr { void *context, *pd, *addr; size_t length; uint32_t handle, lkey, rkey; };
+
+struct v_mw { void *context, *pd; uint32_t rkey; };
+
+struct v_send_wr {
+	uint64_t wr_id;
+	struct v_send_wr *next;
+	struct v_sge *sg_list;
+	int num_sge, opcode;
+	unsigned send_flags;
+	uint32_t invalidate_rkey;
+	uint64_t remote_addr;
+	uint32_t rkey, unused[7];
+	struct v_mw *mw;
+	uint32_t mw_rkey;
+	struct v_mr *mw_mr;
+	uint64_t mw_addr, mw_length;
+	unsigned mw_access;
+};
+
+struct v_recv_wr { uint64_t wr_id; struct v_recv_wr *next; struct v_sge *sg_list; int num_sge; };
+
+struct v_wc { uint64_t wr_id; uint32_t status, opcode, vendor_err, byte_len, unused[6]; };
+
+struct v_context {
+	void *device, *unused0[7];
+	struct v_mw *(*alloc_mw)(void *pd, int type);
+	void *unused1;
+	int (*dealloc_mw)(struct v_mw *);
+	void *unused2;
+	int (*poll_cq)(void *cq, int n, struct v_wc *);
+	int (*req_notify_cq)(void *cq, int solicited_only);
+	void *unused3[12];
+	int (*post_send)(void *qp, struct v_send_wr *, struct v_send_wr **bad);
+	int (*post_recv)(void *qp, struct v_recv_wr *, struct v_recv_wr **bad);
+};
+
+// Protection domains, completion queues and windows all begin like this.
+struct v_object { struct v_context *context; };
+
+struct v_channel { struct v_context *context; int fd; };
+
+struct v_qp { struct v_context *context; void *unused[5]; uint32_t handle, qp_num; };
+
+struct v_qp_init_attr {
+	void *qp_context, *send_cq, *recv_cq, *srq;
+	uint32_t max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data;
+	int qp_type, sq_sig_all;
+};
+
+struct v_qp_attr { uint32_t qp_state, unused0; uint64_t unused1[17]; };
+
+struct v_device_attr {
+	uint64_t unused0[12];
+	uint32_t vendor_id, vendor_part_id, hw_ver;
+	int max_qp, max_qp_wr;
+	unsigned device_cap_flags;
+	int max_sge, max_sge_rd, max_cq, max_cqe, unused1[24];
+};
+
+enum {
+	V_WR_SEND = 2, V_WR_BIND_MW = 8, V_WR_LOCAL_INV = 7,
+	V_SEND_SIGNALED = 2, V_SEND_INLINE = 8,
+	V_ACCESS_REMOTE_WRITE = 2,
+	V_QPT_RC = 2, V_QPS_ERR = 6, V_QP_STATE = 1,
+	V_MW_TYPE_2 = 2, V_DEVICE_MW_TYPE_2 = 3 << 23,
+};
