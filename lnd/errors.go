@@ -10,6 +10,10 @@ import (
 var (
 	// ErrClosed is the cause of everything that ends because the node or driver was closed.
 	ErrClosed = errors.New("the node is closed")
+	// ErrAddressInUse says that another node listens on an interface's address and port.
+	ErrAddressInUse = errors.New("another LNet node has this address")
+	// ErrProtocol is wrapped by the cause of a connection that ended because the peer broke the rules.
+	ErrProtocol = errors.New("the peer broke the protocol")
 	// ErrNoMatch says that the target has no buffer for a GET. LNet reports that
 	// only for GETs that a driver fetches directly; others time out.
 	ErrNoMatch = errors.New("the target has no buffer that matches")

@@ -1,14 +1,21 @@
 // Package lnd is the contract between an LNet node and its network drivers.
 package lnd
 
+import (
+	"net/netip"
+
+	"github.com/lnetd/lnetd/nid"
+)
+
 // Driver moves messages for one local interface. It is safe for concurrent use.
+// No method but Close calls the host or an owner, so the node may hold its own lock.
 type Driver interface {
-	// Send queues m, connecting if need be. It never blocks and never calls
-	// m's owner itself. After an error m has not been taken.
+	// Send queues m, connecting if need be. It never blocks. After an error m has not been taken.
 	Send(m *Message) error
-	// Recall takes m back if none of it has gone out; its owner is then not
-	// called. If m was waiting for a connection, stalled says where that stands.
-	Recall(m *Message) (ok bool, stalled error)
+	// Recall takes m back if none of it has gone out; its owner is then not called.
+	Recall(m *Message) bool
+	// Pending says where the attempt to connect to a peer stands. It is nil if there is none.
+	Pending(peer Process) *ConnError
 	// Reset closes the connections to a peer. It is the only way to end a
 	// transfer that has begun.
 	Reset(peer Process, cause error)
@@ -34,20 +41,22 @@ type Host interface {
 	Disconnected(peer Process, cause error)
 	// LinkChanged reports why the interface is unusable, or nil once it works again.
 	LinkChanged(down error)
+	// Allow reports whether a peer that claims a NID may connect from an address.
+	Allow(claimed nid.NID, from netip.Addr) bool
 }
 
 // Connection describes one connection. Fields that a transport lacks are zero.
 type Connection struct {
-	Peer       Process
-	State      string
-	Type       string // tcp: control, bulk-in, bulk-out or any
-	Active     bool   // this side dialed
-	Depth      int    // the agreed queue depth
-	Credits    int    // messages that this side may start
-	Owed       int    // credits to hand back
-	Reserve    int    // buffers free for answers
-	Queued     int    // messages waiting to go out
-	InFlight   int    // transfers that have begun
-	References int
-	Keys       string // o2ib: how sinks are exposed
+	Peer       Process `json:"peer"`
+	State      string  `json:"state"`
+	Type       string  `json:"type,omitempty"` // tcp: control, bulk-in, bulk-out or any
+	Active     bool    `json:"active"`         // this side dialed
+	Depth      int     `json:"depth"`          // the agreed queue depth
+	Credits    int     `json:"credits"`        // messages that this side may start
+	Owed       int     `json:"owed"`           // credits to hand back
+	Reserve    int     `json:"reserve"`        // buffers free for answers
+	Queued     int     `json:"queued"`         // messages waiting to go out
+	InFlight   int     `json:"in_flight"`      // transfers that have begun
+	References int     `json:"references"`
+	Keys       string  `json:"keys,omitempty"` // o2ib: how sinks are exposed
 }

@@ -17,8 +17,8 @@ const (
 
 // Process is one end of a message.
 type Process struct {
-	NID nid.NID
-	PID uint32
+	NID nid.NID `json:"nid"`
+	PID uint32  `json:"pid"`
 }
 
 // IsUser reports whether the PID carries the [UserPID] flag.

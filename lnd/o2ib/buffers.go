@@ -1,0 +1,69 @@
+package o2ib
+
+import (
+	"errors"
+	"sync"
+
+	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/rdma"
+)
+
+const buffersPerChunk = 16
+
+// sendBuffer is registered memory for one outgoing message.
+type sendBuffer struct {
+	bytes *[wire.IBMessageSize]byte
+	lkey  uint32
+}
+
+// bufferPool lends send buffers to a shard's connections, so that an idle one
+// holds none. Their windows bound its size. Only bytes just written are sent.
+type bufferPool struct {
+	device rdma.Device
+
+	mu     sync.Mutex
+	free   []sendBuffer
+	chunks []*rdma.Region
+}
+
+func (p *bufferPool) get() (sendBuffer, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.free) == 0 {
+		if err := p.growLocked(); err != nil {
+			return sendBuffer{}, err
+		}
+	}
+	b := p.free[len(p.free)-1]
+	p.free = p.free[:len(p.free)-1]
+	return b, nil
+}
+
+func (p *bufferPool) growLocked() error {
+	chunk, err := rdma.NewRegion(buffersPerChunk * wire.IBMessageSize)
+	if err != nil {
+		return err
+	}
+	mr, err := chunk.Register(p.device, rdma.LocalWrite)
+	if err != nil {
+		return errors.Join(err, chunk.Free())
+	}
+	p.chunks = append(p.chunks, chunk)
+	for b := chunk.Bytes(); len(b) > 0; b = b[wire.IBMessageSize:] {
+		p.free = append(p.free, sendBuffer{(*[wire.IBMessageSize]byte)(b), mr.LKey})
+	}
+	return nil
+}
+
+func (p *bufferPool) put(b sendBuffer) {
+	p.mu.Lock()
+	p.free = append(p.free, b)
+	p.mu.Unlock()
+}
+
+func (p *bufferPool) close() (err error) {
+	for _, chunk := range p.chunks {
+		err = errors.Join(err, chunk.Free())
+	}
+	return err
+}

@@ -1,0 +1,186 @@
+package o2ib
+
+import (
+	"fmt"
+	"sync"
+
+	"github.com/lnetd/lnetd/conn"
+	"github.com/lnetd/lnetd/credits"
+	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/rdma"
+)
+
+// connection is the driver's side of one [conn.Conn]. Its shard holds a
+// reference from Prepare until it has handled the last completions. Everyone
+// else touches the queue pair only under mu, and only while isOpen.
+type connection struct {
+	driver *Driver
+	peer   *peer
+	link   *conn.Conn
+
+	// Fixed once the connection is established.
+	remote  wire.IBEnd
+	limits  wire.IBLimits
+	device  *device
+	shard   *shard
+	tag     workID // what all its work request ids begin with
+	room    int    // entries reserved in the shard's completion queue
+	qp      rdma.QP
+	buffers *rdma.Region
+	lkey    uint32
+	wasOpen bool
+
+	receiver receiver // only the shard touches it
+
+	mu        sync.Mutex
+	isOpen    bool
+	failure   *lnd.ConnError // why it closed
+	batching  bool           // the shard will flush, so senders need not
+	sent      bool           // since the last keepalive check
+	scheduler *credits.Scheduler[*transfer]
+	transfers transferTable
+	queue     sendQueue
+	keys      keyring
+}
+
+// Prepare implements [conn.Handler].
+func (c *connection) Prepare(link *conn.Conn) (_ []byte, err error) {
+	d := c.driver
+	// This also waits until the dialer, who holds the lock, has stored c.link.
+	if c.device, err = d.deviceOf(link.Device()); err != nil {
+		return nil, err
+	}
+	depth := int(c.limits.Depth)
+	receives := credits.ReceiveBuffers(depth)
+	c.queue.size = min(4*depth, c.device.info.MaxQPEntries)
+	if c.buffers, err = rdma.NewRegion(receives * wire.IBMessageSize); err != nil {
+		return nil, err
+	}
+	mr, err := c.buffers.Register(c.device.Device, rdma.LocalWrite)
+	if err != nil {
+		return nil, err
+	}
+	c.lkey, c.room = mr.LKey, receives+c.queue.size
+	if err = c.device.admit(c); err != nil {
+		return nil, err
+	}
+	link.Ref()
+	if c.qp, err = link.NewQP(c.shard.cq, c.queue.size, receives); err != nil {
+		return nil, err
+	}
+	wrs := make([]rdma.RecvWR, receives)
+	for i := range wrs {
+		wrs[i] = c.receiveRequest(i)
+	}
+	// The destination stamp of a request is always 0, so a peer that restarted costs no extra round.
+	hello := wire.IBMessage{Version: wire.IBVersion, Type: wire.ConnAck, Src: d.self, Dst: c.remote, Limits: c.limits}
+	if link.Active() {
+		hello.Type = wire.ConnReq
+	}
+	return hello.Bytes(), c.qp.PostRecv(wrs)
+}
+
+// Established implements [conn.Handler].
+func (c *connection) Established(link *conn.Conn, privateData []byte) {
+	if link.Active() {
+		var ack wire.IBMessage
+		if err := checkAck(&ack, privateData, c.driver.self, c.remote, c.limits); err != nil {
+			link.Fail(handshakeError{err})
+			return
+		}
+		c.remote.Stamp, c.limits = ack.Src.Stamp, ack.Limits
+	}
+	depth := int(c.limits.Depth)
+	c.mu.Lock()
+	c.scheduler = credits.NewScheduler[*transfer](depth, 2*depth)
+	c.isOpen, c.wasOpen = true, true
+	c.mu.Unlock()
+	c.driver.opened(c)
+	c.shard.post(c.startReceiving)
+}
+
+// Closed implements [conn.Handler].
+func (c *connection) Closed(link *conn.Conn, f *conn.Failure) {
+	d := c.driver
+	if c.wasOpen {
+		d.left(c)
+	}
+	failure := explain(c.peer.nid, d.config.Port, f)
+	c.mu.Lock()
+	c.isOpen, c.failure = false, failure
+	c.mu.Unlock()
+	if c.shard != nil {
+		// The shard first delivers what arrived before the end.
+		c.shard.post(func() {
+			c.shard.retire(c)
+			if c.wasOpen {
+				d.reportIfLast(c.peer.nid, failure)
+			}
+			link.Unref()
+		})
+	}
+}
+
+// Destroyed implements [conn.Handler]. It is the fence: only now can no late
+// WRITE land, so only now do unfinished transfers go back to their owners.
+func (c *connection) Destroyed(*conn.Conn) {
+	d := c.driver
+	var failed []*lnd.Message
+	c.mu.Lock()
+	if c.wasOpen {
+		c.queue.abandon(c.shard)
+		d.report(c.keys.freeWindows(c.device))
+		for _, t := range c.transfers.all {
+			if t.message != nil {
+				d.report(c.releaseLocked(&t.memory))
+				failed = append(failed, t.message)
+			}
+		}
+		d.report(c.keys.landing.free())
+		c.transfers = transferTable{}
+	}
+	c.mu.Unlock()
+	if c.buffers != nil {
+		d.report(c.buffers.Free())
+	}
+	if c.shard != nil {
+		c.shard.giveBack(c.room)
+	}
+	failAll(failed, c.failure)
+	if !c.wasOpen {
+		d.attemptFailed(c, c.failure)
+	}
+}
+
+// violated ends the connection because the peer broke the protocol.
+func (c *connection) violated(err error) {
+	c.receiver.broken = true
+	c.link.Fail(fmt.Errorf("%w: %w", lnd.ErrProtocol, err))
+}
+
+func (c *connection) keepAlive() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.isOpen && !c.sent {
+		c.scheduler.KeepAlive()
+		c.kickLocked()
+	}
+	c.sent = false
+}
+
+func (c *connection) describe() lnd.Connection {
+	info := lnd.Connection{
+		Peer: process(c.peer.nid), State: c.link.State().String(), Active: c.link.Active(), References: c.link.References(),
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.isOpen {
+		w := c.scheduler.Window()
+		info.Depth, info.Credits, info.Owed, info.Reserve = w.Depth, w.Credits, w.Owed, w.Reserve
+		info.Queued = c.scheduler.Queued()
+		info.InFlight = c.transfers.inUse() - info.Queued
+		info.Keys = c.device.keys.String()
+	}
+	return info
+}

@@ -1,0 +1,76 @@
+package o2ib
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+
+	"github.com/lnetd/lnetd/conn"
+	"github.com/lnetd/lnetd/rdma"
+)
+
+const (
+	maxBusyShards  = 8 // beyond this, shards are added only for room
+	firstCQEntries = 1024
+	lastCQEntries  = 16384
+)
+
+// device is what the driver keeps on one open device. Only the manager's goroutine changes it.
+type device struct {
+	rdma.Device
+	info   rdma.DeviceInfo
+	keys   KeyMode // never KeysAuto
+	lands  bool    // small sinks go through a connection's landing
+	shards []*shard
+}
+
+func (d *Driver) deviceOf(opened *conn.Device) (*device, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if dev := d.devices[opened]; dev != nil {
+		return dev, nil
+	}
+	dev := &device{Device: opened.Device, info: opened.Info(), keys: d.config.Keys}
+	switch {
+	case dev.keys == KeysAuto:
+		dev.keys, dev.lands = KeysWindow, dev.info.Windows
+		if !dev.info.Windows || dev.info.SoftRoCE {
+			dev.keys = KeysRegister
+		}
+	case dev.keys == KeysWindow && !dev.info.Windows:
+		return nil, fmt.Errorf("%s has no memory windows: choose the key mode auto or register", dev.info.Name)
+	}
+	d.devices[opened] = dev
+	opened.OnClose(func() error {
+		d.mu.Lock()
+		delete(d.devices, opened)
+		d.mu.Unlock()
+		err := d.config.Regions.Forget(dev.Device)
+		for _, s := range dev.shards {
+			err = errors.Join(err, s.close())
+		}
+		return err
+	})
+	return dev, nil
+}
+
+// admit gives c a shard with room for all its completions. It spreads
+// connections over the cores first, and then fills the least loaded shard.
+func (dev *device) admit(c *connection) error {
+	var best *shard
+	least := 0
+	for _, s := range dev.shards {
+		if load, fits := s.load(c.room); fits && (best == nil || load < least) {
+			best, least = s, load
+		}
+	}
+	if best == nil || least > 0 && len(dev.shards) < min(runtime.GOMAXPROCS(0), maxBusyShards) {
+		entries := max(min(firstCQEntries<<min(len(dev.shards), 4), lastCQEntries), 2*c.room)
+		s, err := newShard(dev.Device, min(entries, dev.info.MaxCQEntries))
+		if err != nil {
+			return err
+		}
+		dev.shards, best = append(dev.shards, s), s
+	}
+	return best.admit(c)
+}

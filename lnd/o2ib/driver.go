@@ -1,0 +1,235 @@
+// Package o2ib is LNet's RDMA driver. It speaks version 2 of the protocol of Lustre's ko2iblnd.
+package o2ib
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync"
+	"syscall"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/lnetd/lnetd/conn"
+	"github.com/lnetd/lnetd/internal/fifo"
+	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
+	"github.com/lnetd/lnetd/rdma"
+)
+
+const (
+	// DefaultPort is the service that Lustre listens on and dials.
+	DefaultPort = 987
+
+	minDepth, maxDepth = 8, 255
+	keepAlivePeriod    = 50 * time.Second // a whole period without a send makes a NOOP due
+	relistenPeriod     = 250 * time.Millisecond
+)
+
+// Config holds a driver's settings. Zero values take Lustre's defaults.
+type Config struct {
+	NID          nid.NID
+	Port         uint16
+	Depth        int // peer_credits, kept within 8 and 255
+	ConnsPerPeer int
+	Keys         KeyMode
+	// ListenOptional lets a process that may not bind Port go on without a listener.
+	ListenOptional bool
+	// Regions is the zero-copy memory. Other memory is registered for each transfer.
+	Regions *rdma.Regions
+	Logger  *zap.Logger
+}
+
+// Driver is an [lnd.Driver] for one interface.
+type Driver struct {
+	config  Config
+	host    lnd.Host
+	manager *conn.Manager
+	self    wire.IBEnd
+	lost    chan error // the listener has ended
+	stop    chan struct{}
+	running sync.WaitGroup
+
+	mu        sync.RWMutex // taken before any connection's
+	closed    bool
+	peers     map[nid.NID]*peer
+	devices   map[*conn.Device]*device
+	dialing   int
+	accepting int
+	dialQueue fifo.Queue[*peer] // waiting for dialing to fall
+}
+
+func (c Config) withDefaults() Config {
+	c.Port = cmp.Or(c.Port, DefaultPort)
+	c.Depth = min(max(c.Depth, minDepth), maxDepth)
+	c.ConnsPerPeer = max(c.ConnsPerPeer, 1)
+	c.Regions = cmp.Or(c.Regions, new(rdma.Regions))
+	c.Logger = cmp.Or(c.Logger, zap.NewNop())
+	return c
+}
+
+// New starts a driver. It takes over fabric, and closes it on an error too.
+func New(fabric rdma.Fabric, host lnd.Host, config Config) (*Driver, error) {
+	config = config.withDefaults()
+	d := &Driver{
+		config: config, host: host,
+		self: wire.IBEnd{NID: config.NID, Stamp: newStamp()},
+		lost: make(chan error, 1), stop: make(chan struct{}),
+		peers: map[nid.NID]*peer{}, devices: map[*conn.Device]*device{},
+	}
+	d.manager = conn.NewManager(fabric, conn.Config{OnError: d.report})
+	if err := d.listen(); err != nil && (!config.ListenOptional || !errors.Is(err, syscall.EACCES)) {
+		return nil, errors.Join(d.explainListen(err), d.manager.Close())
+	}
+	d.running.Go(d.maintain)
+	return d, nil
+}
+
+func (d *Driver) report(err error) {
+	if err != nil {
+		d.config.Logger.Warn("cannot release an RDMA resource", zap.Error(err))
+	}
+}
+
+func (c Config) address(n nid.NID) netip.AddrPort { return netip.AddrPortFrom(n.Addr(), c.Port) }
+
+func (d *Driver) listen() error { return d.manager.Listen(d.config.address(d.self.NID), acceptor{d}) }
+
+// maintain sends keepalives, and listens again once a removed device is back.
+func (d *Driver) maintain() {
+	keepAlive := time.NewTicker(keepAlivePeriod)
+	defer keepAlive.Stop()
+	var retry <-chan time.Time
+	for {
+		select {
+		case <-d.stop:
+			return
+		case <-keepAlive.C:
+			for _, c := range d.connections() {
+				c.keepAlive()
+			}
+		case cause := <-d.lost:
+			d.host.LinkChanged(cause)
+			retry = time.After(relistenPeriod)
+		case <-retry:
+			if d.listen() == nil {
+				d.host.LinkChanged(nil)
+			} else {
+				retry = time.After(relistenPeriod)
+			}
+		}
+	}
+}
+
+func (d *Driver) connections() (all []*connection) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	for _, p := range d.peers {
+		all = append(append(all, p.open...), p.attempts...)
+	}
+	return all
+}
+
+// Send implements [lnd.Driver].
+func (d *Driver) Send(m *lnd.Message) error {
+	if m.Hop.NID.IsLarge() || m.Header.Dst.NID.IsLarge() || m.Header.Src.NID.IsLarge() {
+		return fmt.Errorf("o2ib cannot carry IPv6 NIDs (%v to %v): use a tcp network", m.Header.Src.NID, m.Header.Dst.NID)
+	}
+	for {
+		d.mu.RLock()
+		c := d.peers[m.Hop.NID].pick()
+		d.mu.RUnlock()
+		if c == nil {
+			var err error
+			if c, err = d.await(m); c == nil {
+				return err
+			}
+		}
+		// A connection leaves its peer before it closes, so the next pick is another.
+		if taken, err := c.send(m); taken || err != nil {
+			return err
+		}
+	}
+}
+
+// Recall implements [lnd.Driver].
+func (d *Driver) Recall(m *lnd.Message) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	p := d.peers[m.Hop.NID]
+	if p == nil {
+		return false
+	}
+	for _, c := range p.open {
+		if c.recall(m) {
+			return true
+		}
+	}
+	return p.waiting.Remove(m)
+}
+
+// Pending implements [lnd.Driver].
+func (d *Driver) Pending(to lnd.Process) *lnd.ConnError {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	p := d.peers[to.NID]
+	switch {
+	case p == nil || len(p.open) > 0:
+		return nil
+	case p.lastFailure != nil:
+		return p.lastFailure
+	case len(p.attempts) > 0:
+		return explain(to.NID, d.config.Port, &conn.Failure{State: p.attempts[0].link.State(), Err: conn.ErrTimeout})
+	}
+	return nil
+}
+
+// Reset implements [lnd.Driver].
+func (d *Driver) Reset(to lnd.Process, cause error) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	if p := d.peers[to.NID]; p != nil {
+		for _, c := range p.open {
+			c.link.Fail(cause)
+		}
+	}
+}
+
+// Connections implements [lnd.Driver].
+func (d *Driver) Connections() (list []lnd.Connection) {
+	for _, c := range d.connections() {
+		list = append(list, c.describe())
+	}
+	return list
+}
+
+// Close implements [lnd.Driver].
+func (d *Driver) Close() error {
+	d.mu.Lock()
+	if d.closed {
+		d.mu.Unlock()
+		return nil
+	}
+	d.closed = true
+	var waiting []*lnd.Message
+	for _, p := range d.peers {
+		waiting = append(waiting, p.waiting.Drain()...)
+		p.cancelRetry()
+	}
+	d.mu.Unlock()
+	close(d.stop)
+	d.running.Wait()
+	failAll(waiting, lnd.ErrClosed)
+	return d.manager.Close()
+}
+
+func failAll(messages []*lnd.Message, cause error) {
+	for _, m := range messages {
+		m.Owner.Done(lnd.Result{Err: cause})
+	}
+}
+
+func process(n nid.NID) lnd.Process { return lnd.Process{NID: n, PID: lnd.DefaultPID} }

@@ -1,0 +1,148 @@
+package o2ib
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+
+	"go.uber.org/zap"
+
+	"github.com/lnetd/lnetd/conn"
+	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/rdma"
+)
+
+// leastDepth is the smallest depth that we agree to. Below it, a kernel's
+// high-water mark can round to 0, and it then sends NOOPs without end.
+const leastDepth = 4
+
+// newStamp names one life of an interface. Peers test only equality, so it is
+// random: a clock can repeat, in a restored guest or in two quick restarts.
+func newStamp() uint64 { return rand.Uint64()>>1 | 1 }
+
+func ownLimits(depth int) wire.IBLimits {
+	return wire.IBLimits{Depth: uint16(depth), Fragments: wire.IBMaxFragments, MessageSize: wire.IBMessageSize}
+}
+
+// judge decides on a connection request. It returns no error to accept.
+//
+// It never answers RACE: releases rank NIDs differently, and a second connection
+// is harmless. Nor STALE for a restarted requester, whose old connections simply close.
+func judge(request *wire.IBMessage, privateData []byte, self wire.IBEnd, own wire.IBLimits) (wire.RejectReason, error) {
+	if err := request.Parse(privateData); err != nil {
+		return wire.RejectFatal, err
+	}
+	asked := request.Limits
+	switch {
+	case request.Dst.NID != self.NID:
+		return wire.RejectFatal, fmt.Errorf("it asks for %v", request.Dst.NID)
+	case request.Dst.Stamp != 0 && request.Dst.Stamp != self.Stamp:
+		return wire.RejectStale, errors.New("it knows an earlier life of this node")
+	case request.Type != wire.ConnReq:
+		return wire.RejectFatal, fmt.Errorf("message type %#x", request.Type)
+	case request.Src.NID.Net() != self.NID.Net():
+		return wire.RejectFatal, fmt.Errorf("%v is on another net", request.Src.NID)
+	case request.Version != wire.IBVersion:
+		return wire.RejectIncompatible, fmt.Errorf("protocol version %#x", request.Version)
+	case asked.Depth > own.Depth:
+		return wire.RejectDepth, fmt.Errorf("queue depth %d, above %d", asked.Depth, own.Depth)
+	case asked.Fragments > own.Fragments:
+		return wire.RejectFragments, fmt.Errorf("%d fragments", asked.Fragments)
+	case asked.Depth < leastDepth || asked.Fragments == 0 || asked.MessageSize > own.MessageSize:
+		return wire.RejectFatal, fmt.Errorf("unusable limits %+v", asked)
+	}
+	return 0, nil
+}
+
+// checkAck validates the answer to a request for the given limits.
+func checkAck(ack *wire.IBMessage, privateData []byte, self, remote wire.IBEnd, asked wire.IBLimits) error {
+	if err := ack.Parse(privateData); err != nil {
+		return err
+	}
+	switch got := ack.Limits; {
+	case ack.Type != wire.ConnAck || ack.Version != wire.IBVersion:
+		return fmt.Errorf("the answer has type %#x and version %#x", ack.Type, ack.Version)
+	case ack.Dst != self || ack.Src.NID != remote.NID:
+		return fmt.Errorf("the answer is from %v and meant for another node", ack.Src.NID)
+	case got.Depth > asked.Depth || got.Depth == 0 || got.Fragments > asked.Fragments || got.MessageSize > asked.MessageSize:
+		return fmt.Errorf("the answer's limits %+v do not fit the request's %+v", got, asked)
+	}
+	return nil
+}
+
+// rejectOf finds LNet's reason in a failure. Its magic decides, since iWARP has no CM reason.
+func rejectOf(err error) (wire.Reject, bool) {
+	if rejected, ok := errors.AsType[*rdma.RejectError](err); ok {
+		return wire.ParseReject(rejected.PrivateData)
+	}
+	return wire.Reject{}, false
+}
+
+// retryAfter says whether a failed request is worth repeating, and with which limits.
+func retryAfter(err error, asked wire.IBLimits) (wire.IBLimits, bool) {
+	reject, ok := rejectOf(err)
+	if !ok {
+		rejected, ok := errors.AsType[*rdma.RejectError](err)
+		return asked, ok && rejected.Reason == rdma.RejectStale
+	}
+	next := asked
+	switch reject.Reason {
+	case wire.RejectRace, wire.RejectStale, wire.RejectEarly:
+		return asked, true
+	case wire.RejectNoResources:
+		return asked, reject.Stamp == busyStamp
+	case wire.RejectDepth:
+		next.Depth = reject.Limits.Depth
+		return next, next.Depth >= leastDepth && next.Depth < asked.Depth
+	case wire.RejectFragments:
+		next.Fragments = reject.Limits.Fragments
+		return next, next.Fragments > 0 && next.Fragments < asked.Fragments
+	case wire.RejectFatal, wire.RejectIncompatible, wire.RejectInvalidService:
+	}
+	return asked, false
+}
+
+// busyStamp, which newStamp never gives, marks a NO_RESOURCES that only means
+// too many handshakes at once. Kernels do not read the stamp of that reject.
+const busyStamp = 2
+
+// acceptor is the driver as its listener's user.
+type acceptor struct{ *Driver }
+
+func (d acceptor) reject(reason wire.RejectReason, stamp uint64) []byte {
+	return wire.Reject{Version: wire.IBVersion, Reason: reason, Stamp: stamp, Limits: ownLimits(d.config.Depth)}.Bytes()
+}
+
+func (d acceptor) Accept(link *conn.Conn, privateData []byte) (conn.Handler, []byte) {
+	var request wire.IBMessage
+	reason, err := judge(&request, privateData, d.self, ownLimits(d.config.Depth))
+	if request.Src.NID.IsValid() && !d.host.Allow(request.Src.NID, link.Remote().Addr()) {
+		reason, err = wire.RejectFatal, fmt.Errorf("%v is not allowed from there", request.Src.NID)
+	}
+	if err != nil {
+		d.config.Logger.Info("rejected a connection", zap.Stringer("from", link.Remote()), zap.Stringer("reason", reason), zap.Error(err))
+		return nil, d.reject(reason, d.self.Stamp)
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.accepting >= maxAccepting {
+		return nil, d.reject(wire.RejectNoResources, busyStamp)
+	}
+	c := &connection{driver: d.Driver, link: link, peer: d.peerLocked(request.Src.NID), remote: request.Src, limits: request.Limits}
+	c.limits.MessageSize = wire.IBMessageSize
+	c.peer.attempts = append(c.peer.attempts, c)
+	d.accepting++
+	return c, nil
+}
+
+func (d acceptor) Refusal(cause error) []byte {
+	d.config.Logger.Warn("cannot accept a connection", zap.Error(cause))
+	return d.reject(wire.RejectNoResources, d.self.Stamp)
+}
+
+func (d acceptor) Stopped(cause error) {
+	select {
+	case d.lost <- cause:
+	default:
+	}
+}

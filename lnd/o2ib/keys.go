@@ -1,0 +1,146 @@
+package o2ib
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/lnetd/lnetd/internal/fifo"
+	"github.com/lnetd/lnetd/rdma"
+)
+
+// KeyMode is how a peer is given write access to a sink. No mode grants remote reads.
+type KeyMode uint8
+
+const (
+	// KeysAuto is KeysWindow, or KeysRegister on devices without windows and on
+	// Soft-RoCE, where they fail under packet loss. Small sinks are filled by a copy.
+	KeysAuto KeyMode = iota
+	// KeysWindow binds a memory window for each transfer.
+	KeysWindow
+	// KeysRegister registers the sink for each transfer.
+	KeysRegister
+	// KeysLasting gives out a key to the whole region that stays valid, for every
+	// peer. It is the fastest, and only for fabrics on which all nodes are trusted.
+	KeysLasting
+)
+
+var keyModeNames = [...]string{"auto", "window", "register", "lasting"}
+
+func (k KeyMode) String() string {
+	if int(k) >= len(keyModeNames) {
+		return fmt.Sprintf("KeyMode(%d)", uint8(k))
+	}
+	return keyModeNames[k]
+}
+
+// MarshalText implements [encoding.TextMarshaler].
+func (k KeyMode) MarshalText() ([]byte, error) { return []byte(k.String()), nil }
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (k *KeyMode) UnmarshalText(text []byte) error {
+	i := slices.Index(keyModeNames[:], string(text))
+	if i < 0 {
+		return fmt.Errorf("unknown key mode %q: choose auto, window, register or lasting", text)
+	}
+	*k = KeyMode(i)
+	return nil
+}
+
+// regionAccess is the one set of rights with which regions are registered, as source and as sink.
+func (k KeyMode) regionAccess() rdma.Access {
+	switch k {
+	case KeysWindow:
+		return rdma.LocalWrite | rdma.WindowBind
+	case KeysLasting:
+		return rdma.LocalWrite | rdma.RemoteWrite
+	case KeysAuto, KeysRegister:
+	}
+	return rdma.LocalWrite
+}
+
+// memory is a transfer's data as the device sees it.
+type memory struct {
+	mr     rdma.MR
+	owned  bool        // mr ends with the transfer
+	window rdma.Window // if the sink is exposed through one
+	slot   []byte      // if it is filled through the landing
+	addr   uint64
+	rkey   uint32
+}
+
+// keyring holds a connection's means of exposing sinks.
+type keyring struct {
+	idle    fifo.Queue[rdma.Window] // taken in turn, so that a key repeats as late as can be
+	windows []rdma.Window
+	landing landing
+}
+
+func (k *keyring) takeWindow(dev *device) (rdma.Window, error) {
+	if w, ok := k.idle.Pop(); ok {
+		return w.Next(), nil
+	}
+	w, err := dev.NewWindow()
+	if err != nil {
+		return rdma.Window{}, err
+	}
+	k.windows = append(k.windows, w)
+	return w.Next(), nil
+}
+
+func (k *keyring) freeWindows(dev *device) (err error) {
+	for _, w := range k.windows {
+		err = errors.Join(err, dev.FreeWindow(w))
+	}
+	return err
+}
+
+// sourceLocked makes data readable by the device.
+func (c *connection) sourceLocked(data []byte) (m memory, err error) {
+	if region := c.driver.config.Regions.Find(data); region != nil {
+		m.mr, err = region.Register(c.device.Device, c.device.keys.regionAccess())
+		return m, err
+	}
+	m.mr, err = c.device.Register(data, 0)
+	m.owned = err == nil
+	return m, err
+}
+
+// exposeLocked makes sink writable by the peer.
+func (c *connection) exposeLocked(sink []byte) (m memory, err error) {
+	dev := c.device
+	if dev.lands && len(sink) <= landingSlotSize {
+		if m.slot = c.keys.takeSlot(dev, int(c.limits.Depth)); m.slot != nil {
+			m.addr, m.rkey = rdma.Addr(m.slot), c.keys.landing.window.Key
+			return m, nil
+		}
+	}
+	m.addr = rdma.Addr(sink)
+	region := c.driver.config.Regions.Find(sink)
+	if region == nil || dev.keys == KeysRegister {
+		m.mr, err = dev.Register(sink, rdma.LocalWrite|rdma.RemoteWrite)
+		m.owned, m.rkey = err == nil, m.mr.RKey
+		return m, err
+	}
+	m.mr, err = region.Register(dev.Device, dev.keys.regionAccess())
+	m.rkey = m.mr.RKey
+	if err == nil && dev.keys == KeysWindow {
+		m.window, err = c.keys.takeWindow(dev)
+		m.rkey = m.window.Key
+	}
+	return m, err
+}
+
+// releaseLocked ends a transfer's hold on its memory. A window is not bound by now.
+func (c *connection) releaseLocked(m *memory) (err error) {
+	switch {
+	case m.owned:
+		err = c.device.Deregister(m.mr)
+	case m.window != rdma.Window{}:
+		c.keys.idle.Push(m.window)
+	case m.slot != nil:
+		c.keys.landing.slots = append(c.keys.landing.slots, m.slot)
+	}
+	*m = memory{}
+	return err
+}

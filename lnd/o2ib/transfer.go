@@ -1,0 +1,140 @@
+package o2ib
+
+import (
+	"github.com/lnetd/lnetd/credits"
+	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/lnd"
+)
+
+// transfer is this side's part in one exchange. Its connection's mutex guards it.
+type transfer struct {
+	cookie  uint64       // its index in the table, and a generation above that
+	message *lnd.Message // nil for a refusal
+	result  lnd.Result
+	memory  memory
+
+	// holds counts what must still happen: a message to send, work requests to
+	// complete, an answer to arrive. At zero the message goes back to its owner.
+	holds    int
+	next     wire.IBType // the message to send
+	awaiting wire.IBType // the answer; PUT_ACK stands for PUT_NAK too
+
+	peerCookie uint64
+	status     int32           // for a NAK or DONE
+	sink       []wire.Fragment // where to WRITE before the DONE
+	sinkKey    uint32
+}
+
+const cookieIndexBits = 20
+
+// transferTable finds transfers by cookie, and recycles them.
+type transferTable struct {
+	all  []*transfer
+	free []*transfer
+}
+
+func (tt *transferTable) inUse() int { return len(tt.all) - len(tt.free) }
+
+func (tt *transferTable) get(m *lnd.Message) (t *transfer) {
+	if n := len(tt.free); n > 0 {
+		t, tt.free = tt.free[n-1], tt.free[:n-1]
+	} else {
+		t = &transfer{cookie: uint64(len(tt.all))}
+		tt.all = append(tt.all, t)
+	}
+	t.cookie += 1 << cookieIndexBits
+	t.message = m
+	return t
+}
+
+func (tt *transferTable) put(t *transfer) {
+	*t = transfer{cookie: t.cookie, sink: t.sink[:0]}
+	tt.free = append(tt.free, t)
+}
+
+// awaiting returns the transfer that cookie names, if it waits for that answer.
+func (tt *transferTable) awaiting(cookie uint64, answer wire.IBType) *transfer {
+	if i := cookie & (1<<cookieIndexBits - 1); i < uint64(len(tt.all)) && tt.all[i].cookie == cookie && tt.all[i].awaiting == answer {
+		return tt.all[i]
+	}
+	return nil
+}
+
+func kindOf(t wire.IBType) credits.Kind {
+	switch t {
+	case wire.Immediate:
+		return credits.Immediate
+	case wire.PutReq, wire.GetReq:
+		return credits.Request
+	case wire.PutAck, wire.PutNak, wire.GetDone:
+		return credits.Answer
+	case wire.PutDone:
+		return credits.Finish
+	case wire.Noop, wire.ConnReq, wire.ConnAck:
+	}
+	return credits.Noop
+}
+
+func (c *connection) enqueueLocked(t *transfer, next wire.IBType) {
+	t.next = next
+	t.holds++
+	c.scheduler.Enqueue(kindOf(next), t)
+}
+
+// unholdLocked runs on the shard, which returns a finished message after unlocking.
+func (c *connection) unholdLocked(t *transfer) {
+	if t.holds--; t.holds > 0 {
+		return
+	}
+	if err := c.releaseLocked(&t.memory); err != nil {
+		// The key may still work, so the buffer stays here until the queue pair is gone.
+		c.link.Fail(err)
+		return
+	}
+	if t.message != nil {
+		c.shard.outcomes = append(c.shard.outcomes, outcome{t.message.Owner, t.result})
+	}
+	c.transfers.put(t)
+}
+
+// send queues a message. If it is not taken and there is no error, the connection has closed.
+func (c *connection) send(m *lnd.Message) (taken bool, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.isOpen {
+		return false, nil
+	}
+	form := wire.Immediate
+	var mem memory
+	switch {
+	case len(m.Data) <= wire.IBMaxImmediate:
+	case m.Header.Type != lnd.Get:
+		form = wire.PutReq
+		mem, err = c.sourceLocked(m.Data)
+	case m.Header.Dst.NID == m.Hop.NID: // a router must not be sent a GET_REQ
+		form = wire.GetReq
+		mem, err = c.exposeLocked(m.Data)
+	}
+	if err != nil {
+		return false, err
+	}
+	t := c.transfers.get(m)
+	t.memory = mem
+	c.enqueueLocked(t, form)
+	c.kickLocked()
+	return true, nil
+}
+
+func (c *connection) recall(m *lnd.Message) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, t := range c.transfers.all {
+		if t.message == m && c.scheduler.Withdraw(t) {
+			c.driver.report(c.releaseLocked(&t.memory)) // its key was never told to anyone
+			c.transfers.put(t)
+			c.kickLocked()
+			return true
+		}
+	}
+	return false
+}

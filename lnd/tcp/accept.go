@@ -1,0 +1,196 @@
+package tcp
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"syscall"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
+)
+
+const (
+	greetingTimeout = 5 * time.Second
+	maxGreeting     = 1024 // beyond it the oldest is closed, so silent connections lock nobody out
+)
+
+// AcceptPolicy says who may connect.
+type AcceptPolicy uint8
+
+const (
+	// AcceptSecure admits connections from ports below 1024.
+	AcceptSecure AcceptPolicy = iota
+	// AcceptAll also admits others, each as a user process named by its address and port.
+	AcceptAll
+	// AcceptNone does not listen.
+	AcceptNone
+)
+
+var acceptNames = [...]string{"secure", "all", "none"}
+
+func (a AcceptPolicy) String() string {
+	if int(a) >= len(acceptNames) {
+		return fmt.Sprintf("AcceptPolicy(%d)", uint8(a))
+	}
+	return acceptNames[a]
+}
+
+// MarshalText implements [encoding.TextMarshaler].
+func (a AcceptPolicy) MarshalText() ([]byte, error) { return []byte(a.String()), nil }
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (a *AcceptPolicy) UnmarshalText(text []byte) error {
+	i := slices.Index(acceptNames[:], string(text))
+	if i < 0 {
+		return fmt.Errorf("unknown accept policy %q: choose secure, all or none", text)
+	}
+	*a = AcceptPolicy(i)
+	return nil
+}
+
+func (d *Driver) listen() (err error) {
+	if d.config.Accept == AcceptNone {
+		return nil
+	}
+	addr := netip.AddrPortFrom(d.config.NID.Addr(), d.config.Port)
+	switch d.listener, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(addr)); {
+	case errors.Is(err, syscall.EACCES) && d.config.ListenOptional:
+		return nil
+	case errors.Is(err, syscall.EACCES):
+		return fmt.Errorf("%w; a port below 1024 needs root or 'setcap cap_net_bind_service=ep' on the program, or choose another accept port", err)
+	case errors.Is(err, syscall.EADDRINUSE):
+		return fmt.Errorf("%w: TCP port %v is in use; stop that node, or give this one another address", lnd.ErrAddressInUse, addr)
+	case errors.Is(err, syscall.EADDRNOTAVAIL):
+		return fmt.Errorf("%w; no interface of this host has that address: see 'ip address'", err)
+	}
+	return err
+}
+
+func (d *Driver) acceptLoop() {
+	for d.ctx.Err() == nil {
+		socket, err := d.listener.AcceptTCP()
+		if err != nil {
+			if d.ctx.Err() == nil { // out of descriptors, most likely
+				d.config.Logger.Warn("cannot accept a connection", zap.Error(err))
+				time.Sleep(100 * time.Millisecond)
+			}
+			continue
+		}
+		d.mu.Lock()
+		if d.greeting.Len() >= maxGreeting {
+			oldest, _ := d.greeting.Pop()
+			_ = oldest.Close()
+		}
+		d.greeting.Push(socket)
+		d.mu.Unlock()
+		d.running.Go(func() {
+			if err := d.greet(socket); err != nil {
+				d.config.Logger.Info("rejected a connection", zap.Stringer("from", socket.RemoteAddr()), zap.Error(err))
+				_ = socket.Close()
+			}
+		})
+	}
+}
+
+func (d *Driver) hello(version uint32, to lnd.Process, kind wire.ConnType) wire.Hello {
+	return wire.Hello{
+		Version: version, Src: lnd.Process{NID: d.config.NID, PID: d.config.PID}, Dst: to,
+		SrcIncarnation: d.incarnation, Type: kind,
+	}
+}
+
+func (d *Driver) ownVersion() uint32 {
+	if d.config.NID.IsLarge() {
+		return wire.HelloLarge
+	}
+	return wire.HelloShort
+}
+
+// readGreeting reads a dialer's request and HELLO, and names the process behind them.
+func (d *Driver) readGreeting(socket *net.TCPConn) (wire.Hello, error) {
+	tcpAddr, _ := socket.RemoteAddr().(*net.TCPAddr)
+	from := tcpAddr.AddrPort()
+	user := from.Port() > lastPrivilegedPort
+	if user && d.config.Accept != AcceptAll {
+		return wire.Hello{}, errors.New("the source port is not privileged")
+	}
+	if err := socket.SetDeadline(time.Now().Add(greetingTimeout)); err != nil {
+		return wire.Hello{}, err
+	}
+	// The two writes below only tell a dialer that is about to be dropped which version we speak.
+	switch target, err := wire.ReadRequest(socket); {
+	case errors.Is(err, wire.ErrVersion):
+		_, _ = socket.Write(wire.AppendRequest(nil, nid.NID{}))
+		return wire.Hello{}, err
+	case err != nil:
+		return wire.Hello{}, err
+	case target != d.config.NID:
+		return wire.Hello{}, fmt.Errorf("it asks for %v", target)
+	}
+	hello, err := wire.ReadHello(socket)
+	if errors.Is(err, wire.ErrVersion) || err == nil && hello.Version < d.ownVersion() {
+		refusal := d.hello(d.ownVersion(), lnd.Process{}, wire.ConnNone)
+		_, _ = socket.Write(refusal.Append(nil))
+		return hello, fmt.Errorf("HELLO version %d", hello.Version)
+	}
+	if user {
+		hello.Src = lnd.Process{NID: nid.FromAddr(from.Addr(), d.config.NID.Net()), PID: lnd.UserPID | uint32(from.Port())}
+	}
+	switch {
+	case err != nil:
+	case hello.Type.Inverse() == wire.ConnNone:
+		err = fmt.Errorf("unknown connection type %d", uint32(hello.Type))
+	case hello.Src.NID.Net() != d.config.NID.Net():
+		err = fmt.Errorf("%v is on another net", hello.Src.NID)
+	case !d.host.Allow(hello.Src.NID, from.Addr().Unmap()):
+		err = fmt.Errorf("%v is not allowed from there", hello.Src.NID)
+	}
+	return hello, err
+}
+
+func (d *Driver) greet(socket *net.TCPConn) error {
+	hello, err := d.readGreeting(socket)
+	d.mu.Lock()
+	d.greeting.Remove(socket)
+	d.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	c, err := d.newConnection(socket, &hello, false)
+	if err != nil {
+		return err
+	}
+	d.host.Connected(hello.Src, hello.SrcIncarnation)
+	p := d.lock(hello.Src)
+	if p == nil {
+		return lnd.ErrClosed
+	}
+	defer d.forgetIfIdle(p)
+	defer p.mu.Unlock()
+	answer := d.hello(hello.Version, hello.Src, c.kind)
+	answer.DstIncarnation = hello.SrcIncarnation
+	var refusal error
+	switch {
+	case p.dial != nil && d.privileged && hello.Src.NID.Compare(d.config.NID) < 0:
+		answer.Type, refusal = wire.ConnNone, errors.New("both sides dialed at once, and ours wins")
+	case len(p.conns) >= maxConnsPerPeer && p.incarnation == hello.SrcIncarnation:
+		answer.Type, refusal = wire.ConnNone, fmt.Errorf("it has %d connections already", len(p.conns))
+	}
+	// The first write to a socket cannot block, so the answer and its effect are one step.
+	if _, err := socket.Write(answer.Append(nil)); err != nil || refusal != nil {
+		return errors.Join(refusal, err)
+	}
+	if err := socket.SetDeadline(time.Time{}); err != nil {
+		return err
+	}
+	c.peer = p
+	p.attachLocked(c, hello.SrcIncarnation)
+	return nil
+}

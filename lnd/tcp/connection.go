@@ -1,0 +1,136 @@
+package tcp
+
+import (
+	"net"
+	"sync/atomic"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lnetd/lnetd/internal/fifo"
+	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/lnd"
+)
+
+// connection is one socket past its HELLOs, with a reader and a writer goroutine.
+// The writer closes the socket, after the reader has ended.
+type connection struct {
+	peer   *peer
+	socket *net.TCPConn
+	raw    syscall.RawConn
+	kind   wire.ConnType // in our view
+	form   wire.Form
+	order  wire.Order
+	active bool
+	used   atomic.Bool // a message has crossed it
+
+	wake       chan struct{}
+	readerDone chan struct{}
+	in         input  // the reader's
+	out        output // belongs to whoever set writing
+
+	// Guarded by the peer's mutex.
+	queue       fifo.Queue[*lnd.Message]
+	queuedBytes int
+	acks        []uint64 // zero-copy cookies to acknowledge
+	writing     bool     // a goroutine is in pump, or the writer is about to be
+	handedOver  bool     // it is the writer
+	failure     error
+}
+
+func (d *Driver) newConnection(socket *net.TCPConn, hello *wire.Hello, active bool) (*connection, error) {
+	c := &connection{
+		socket: socket, kind: hello.Type.Inverse(), form: hello.Form(), order: hello.Order, active: active,
+		wake: make(chan struct{}, 1), readerDone: make(chan struct{}),
+	}
+	err := socket.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: 30 * time.Second, Interval: 5 * time.Second, Count: 5})
+	if err == nil {
+		c.raw, err = socket.SyscallConn()
+	}
+	if err == nil {
+		err = setOption(c.raw, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(d.config.Timeout.Milliseconds()))
+	}
+	c.in.call.init(unix.SYS_READV)
+	c.out.call.init(unix.SYS_SENDMSG)
+	return c, err
+}
+
+func setOption(raw syscall.RawConn, level, name, value int) (err error) {
+	if closed := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), level, name, value) }); closed != nil {
+		return closed
+	}
+	return err
+}
+
+func signal(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}
+
+// closeLocked gives the reader and the writer that much longer to finish.
+func (c *connection) closeLocked(cause error, readTime, writeTime time.Duration) {
+	c.failure = cause
+	c.peer.draining++
+	now := time.Now()
+	// The socket stays open until both have ended, so these cannot fail.
+	_ = c.socket.SetReadDeadline(now.Add(readTime))
+	_ = c.socket.SetWriteDeadline(now.Add(writeTime))
+	signal(c.wake)
+}
+
+// vectorCall is a readv or a sendmsg of two buffers that allocates nothing. It
+// never blocks in the kernel, so it need not go through the scheduler.
+type vectorCall struct {
+	trap    uintptr
+	vectors [2]unix.Iovec
+	header  unix.Msghdr
+	wait    bool
+	n       int
+	errno   syscall.Errno
+	attempt func(fd uintptr) bool
+}
+
+func (v *vectorCall) init(trap uintptr) {
+	v.trap, v.attempt = trap, v.try
+	v.header.Iov, v.header.Iovlen = &v.vectors[0], 2
+}
+
+func (v *vectorCall) try(fd uintptr) bool {
+	var n uintptr
+	for v.errno = unix.EINTR; v.errno == unix.EINTR; {
+		if v.trap == unix.SYS_READV {
+			n, _, v.errno = unix.RawSyscall(v.trap, fd, uintptr(unsafe.Pointer(&v.vectors)), 2)
+		} else {
+			n, _, v.errno = unix.RawSyscall(v.trap, fd, uintptr(unsafe.Pointer(&v.header)), unix.MSG_NOSIGNAL)
+		}
+	}
+	v.n = int(n)
+	return v.errno != unix.EAGAIN || !v.wait
+}
+
+// run returns EAGAIN only without wait.
+func (v *vectorCall) run(raw syscall.RawConn, first, second []byte, wait bool) (int, error) {
+	for i, b := range [2][]byte{first, second} {
+		v.vectors[i].Base = unsafe.SliceData(b)
+		v.vectors[i].SetLen(len(b))
+	}
+	v.wait = wait
+	var err error
+	if v.trap == unix.SYS_READV {
+		err = raw.Read(v.attempt)
+	} else {
+		err = raw.Write(v.attempt)
+	}
+	v.vectors = [2]unix.Iovec{}
+	switch {
+	case err != nil:
+		return 0, err
+	case v.errno != 0:
+		return 0, v.errno
+	}
+	return v.n, nil
+}

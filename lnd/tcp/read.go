@@ -1,0 +1,177 @@
+package tcp
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/lnd"
+)
+
+const (
+	firstBufferSize = 2 << 10
+	lastBufferSize  = 64 << 10
+	// peekSize is what is read beyond a large payload. The next is likely large too, and should not be copied.
+	peekSize = 1 << 10
+)
+
+// input is a connection's read side.
+type input struct {
+	call       vectorCall
+	buffer     []byte
+	start, end int
+	afterLarge bool
+	corked     bool
+	header     lnd.Header
+}
+
+func (in *input) buffered() []byte { return in.buffer[in.start:in.end] }
+
+func (c *connection) runReader() {
+	c.in.buffer = make([]byte, firstBufferSize)
+	var err error
+	for err == nil {
+		err = c.readFrame()
+	}
+	c.uncork()
+	c.peer.failed(c, err)
+	close(c.readerDone)
+	c.peer.readerEnded(c)
+}
+
+func (c *connection) uncork() {
+	if c.in.corked {
+		c.in.corked = false
+		c.peer.uncork()
+	}
+}
+
+// read waits for bytes. They fill sink first, and then at most room of the buffer.
+func (c *connection) read(sink []byte, room int) (intoSink int, err error) {
+	in := &c.in
+	c.uncork()
+	n, err := in.call.run(c.raw, sink, in.buffer[in.end:][:room], true)
+	if err == nil && n == 0 {
+		err = io.EOF
+	}
+	intoSink = min(n, len(sink))
+	in.end += n - intoSink
+	return intoSink, err
+}
+
+// need waits until size bytes are buffered. The buffer grows with the traffic.
+func (c *connection) need(size int) error {
+	for in := &c.in; in.end-in.start < size; {
+		held := in.buffered()
+		if size > len(in.buffer) || in.end == len(in.buffer) && in.end < lastBufferSize {
+			in.buffer = make([]byte, min(max(4*len(in.buffer), size), lastBufferSize))
+		}
+		in.start, in.end = 0, copy(in.buffer, held)
+		room := len(in.buffer) - in.end
+		if in.afterLarge {
+			room = min(room, max(peekSize, size-in.end))
+		}
+		if _, err := c.read(nil, room); err != nil {
+			return err
+		}
+		in.afterLarge = false
+	}
+	return nil
+}
+
+func (c *connection) readFrame() error {
+	in := &c.in
+	if err := c.need(wire.FrameSize); err != nil {
+		return err
+	}
+	frame, err := c.order.ParseFrame(in.buffered())
+	if err != nil {
+		return fmt.Errorf("%w: %w", lnd.ErrProtocol, err)
+	}
+	if !frame.Message { // a keepalive; we never ask for acks
+		in.start += wire.FrameSize
+		return nil
+	}
+	headers := wire.FrameSize + c.form.HeaderSize()
+	if err := c.need(headers); err != nil {
+		return err
+	}
+	if err := c.form.ParseHeader(in.buffered()[wire.FrameSize:], &in.header); err != nil {
+		return fmt.Errorf("%w: %w", lnd.ErrProtocol, err)
+	}
+	in.start += headers
+	length := int(in.header.Length)
+	// A small message is matched only once it is whole, so a stalled peer cannot pin a shared buffer.
+	if length <= copyLimit {
+		if err := c.need(length); err != nil {
+			return err
+		}
+	}
+	return c.deliver(length, frame.A)
+}
+
+func (c *connection) cork() {
+	if !c.in.corked {
+		c.in.corked = true
+		c.peer.corks.Add(1)
+		c.used.Store(true)
+	}
+}
+
+func (c *connection) deliver(length int, cookie uint64) error {
+	c.cork()
+	m, err := c.peer.driver.host.Receive(c.peer.id, &c.in.header)
+	if err != nil {
+		return fmt.Errorf("%w: %w", lnd.ErrProtocol, err)
+	}
+	var sink []byte
+	if m != nil && c.in.header.Type != lnd.Get {
+		sink = m.Data
+	}
+	if err = c.readPayload(sink); err == nil {
+		err = c.discard(length - len(sink))
+	}
+	c.in.afterLarge = length > lastBufferSize
+	c.cork()
+	if err == nil && cookie != 0 {
+		err = c.acknowledge(cookie)
+	}
+	if m == nil {
+		return err
+	}
+	var result lnd.Result
+	if err != nil {
+		c.peer.failed(c, err)
+		c.peer.mu.Lock()
+		result.Err = c.failure
+		c.peer.mu.Unlock()
+	}
+	m.Owner.Done(result)
+	return err
+}
+
+// readPayload reads straight into the matched buffer.
+func (c *connection) readPayload(sink []byte) error {
+	in := &c.in
+	n := copy(sink, in.buffered())
+	in.start += n
+	for sink = sink[n:]; len(sink) > 0; sink = sink[n:] {
+		in.start, in.end = 0, 0
+		var err error
+		if n, err = c.read(sink, peekSize); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *connection) discard(size int) error {
+	for in := &c.in; size > 0; {
+		if err := c.need(1); err != nil {
+			return err
+		}
+		n := min(size, in.end-in.start)
+		in.start, size = in.start+n, size-n
+	}
+	return nil
+}
