@@ -22,6 +22,8 @@ const (
 	BulkPortal    = 52
 
 	selftestMagic = 0xeeb0f00d
+	// positionalMark fills bytes that stock nodes neither read nor set to anything like it.
+	positionalMark = 0x3176_6474_656e_6cff
 )
 
 // Service is a selftest service. Its value is the match bits of its requests.
@@ -158,6 +160,11 @@ type Selftest struct {
 	Seconds, Nanoseconds uint64
 
 	Stats SelftestStats
+
+	// Positional is lnetd's extension. A make-session reply offers it; a brw
+	// request asks for the pattern that depends on position and on Seed.
+	Positional bool
+	Seed       uint64
 }
 
 // Put encodes m.
@@ -215,6 +222,9 @@ func (m *Selftest) visit(f fields) {
 	case ServiceBRW:
 		f.u64(32, &m.BulkID)
 		f.u32(40, (*uint32)(&m.BRW.Direction), &m.BRW.Length, (*uint32)(&m.BRW.Check))
+		if f.mark(144, positionalMark, &m.Positional); m.Positional {
+			f.u64(152, &m.Seed)
+		}
 	case ServicePing:
 		f.u32(32, &m.Magic, &m.Sequence)
 		f.u64(40, &m.Seconds, &m.Nanoseconds)
@@ -251,6 +261,7 @@ func (m *Selftest) visitReply(f fields) {
 	case ServiceMakeSession:
 		f.u32(44, &m.Timeout)
 		f.name(48, &m.Name)
+		f.mark(144, positionalMark, &m.Positional)
 	case ServiceDebug:
 		f.u32(44, &m.Timeout)
 		f.name(52, &m.Name)
@@ -280,6 +291,14 @@ func (f fields) flag(at int, v *bool) {
 		*v = f.b[at] != 0
 	} else if *v {
 		f.b[at] = 1
+	}
+}
+
+func (f fields) mark(at int, mark uint64, v *bool) {
+	if !f.write {
+		*v = f.order.u64(f.b[at:]) == mark
+	} else if *v {
+		le.PutUint64(f.b[at:], mark)
 	}
 }
 

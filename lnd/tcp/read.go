@@ -125,7 +125,7 @@ func (c *connection) deliver(length int, cookie uint64) error {
 		return fmt.Errorf("%w: %w", lnd.ErrProtocol, err)
 	}
 	var sink []byte
-	if m != nil && c.in.header.Type != lnd.Get {
+	if m != nil {
 		sink = m.Data
 	}
 	if err = c.readPayload(sink); err == nil {

@@ -1,0 +1,110 @@
+package lnet
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"regexp"
+	"strings"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/lnetd/lnetd/lnd/o2ib"
+	"github.com/lnetd/lnetd/lnd/tcp"
+	"github.com/lnetd/lnetd/nid"
+	"github.com/lnetd/lnetd/rdma"
+)
+
+// Config describes a node. Zero values take Lustre's defaults.
+type Config struct {
+	// Interfaces are the node's NIs; the first gives its primary NID. With none, it has only 0@lo.
+	Interfaces []Interface
+	// AcceptPort is the TCP port to listen on and to dial: 988.
+	AcceptPort uint16
+	// Accept says which TCP source ports may connect.
+	Accept tcp.AcceptPolicy
+	// Service is the RDMA port to listen on and to dial: 987.
+	Service uint16
+	// Timeout bounds every message, and the wait for its response: 50 s.
+	Timeout time.Duration
+	// Allow, if set, lists who may connect. Both a peer's NID and its source address must be in it.
+	Allow []nid.Range
+	// Transient suits a node that lives for one job. It listens only if it has
+	// the privilege, and tells peers not to keep it up to date.
+	Transient bool
+}
+
+// Interface describes one NI. Name, Addr or both pick the host's interface;
+// with neither, it is the first that is up.
+type Interface struct {
+	Net  nid.Net
+	Name string
+	Addr netip.Addr
+	// Credits bounds the messages in flight on the interface: 256.
+	Credits int
+	// PeerCredits bounds those to one peer, and is o2ib's queue depth: 8.
+	PeerCredits int
+	// ConnsPerPeer is how many connections to open; on tcp, how many bulk ones in each direction: 1.
+	ConnsPerPeer int
+	// Keys is how o2ib exposes sinks.
+	Keys o2ib.KeyMode
+}
+
+func (i Interface) withDefaults() (Interface, error) {
+	if i.Net.Type != nid.TCP && i.Net.Type != nid.O2IB {
+		return i, fmt.Errorf("lnetd has no driver for the network %v: use tcp or o2ib", i.Net)
+	}
+	if i.Credits < 0 || i.PeerCredits < 0 || i.ConnsPerPeer < 0 {
+		return i, fmt.Errorf("%v: credits and connection counts cannot be negative", i.Net)
+	}
+	i.Credits, i.PeerCredits, i.ConnsPerPeer = cmp.Or(i.Credits, 256), cmp.Or(i.PeerCredits, 8), cmp.Or(i.ConnsPerPeer, 1)
+	if i.Net.Type == nid.O2IB {
+		i.PeerCredits = min(max(i.PeerCredits, 8), 255)
+	}
+	return i, nil
+}
+
+var (
+	cpuPartitions = regexp.MustCompile(`\[[0-9,/\s-]*\]`)
+	networkEntry  = regexp.MustCompile(`^\s*([^\s(),]+)\s*(?:\(([^()]*)\))?\s*(?:,|$)`)
+)
+
+// ParseNetworks reads the value of Lustre's networks option, such as
+// "o2ib(ib0),tcp1(eth0,eth1)". CPU partition lists are accepted and ignored.
+func ParseNetworks(s string) ([]Interface, error) {
+	var interfaces []Interface
+	for rest := cpuPartitions.ReplaceAllString(s, ""); ; {
+		entry := networkEntry.FindStringSubmatch(rest)
+		if entry == nil {
+			return nil, fmt.Errorf("bad networks %q at %q: write them like o2ib(ib0),tcp1(eth0,eth1)", s, rest)
+		}
+		net, err := nid.ParseNet(entry[1])
+		if err != nil {
+			return nil, err
+		}
+		for name := range strings.SplitSeq(entry[2], ",") {
+			if name = strings.TrimSpace(name); name == "" && strings.Contains(entry[0], "(") {
+				return nil, fmt.Errorf("bad networks %q: %v has an empty interface name", s, net)
+			}
+			if net.Type != nid.Lo {
+				interfaces = append(interfaces, Interface{Net: net, Name: name})
+			}
+		}
+		if rest = rest[len(entry[0]):]; rest == "" {
+			return interfaces, nil
+		}
+	}
+}
+
+// Option changes how a node is built.
+type Option func(*Node)
+
+// WithLogger has state changes logged, at a limited rate. The data path never logs.
+func WithLogger(log *zap.Logger) Option { return func(n *Node) { n.log = log } }
+
+// WithFabric replaces [rdma.Open] for each o2ib interface, to run on a simulated
+// fabric. Such an interface needs only its Addr, which the host need not have.
+func WithFabric(open func() (rdma.Fabric, error)) Option {
+	return func(n *Node) { n.openFabric = open }
+}

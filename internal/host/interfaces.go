@@ -1,0 +1,116 @@
+// Package host reads this machine's interfaces, and who else uses them for LNet.
+package host
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// ErrMissing is wrapped by errors about an interface or address that may yet appear.
+var ErrMissing = errors.New("no such interface")
+
+// Address is one address of a network interface.
+type Address struct {
+	Interface string
+	Prefix    netip.Prefix // the address itself, with its subnet's length
+	Up        bool
+	loopback  bool
+}
+
+// Addresses lists the host's addresses that can be NIDs, IPv4 first within each interface.
+func Addresses() ([]Address, error) {
+	interfaces, err := net.Interfaces()
+	if err != nil {
+		return nil, err
+	}
+	var all []Address
+	for _, ifc := range interfaces {
+		addrs, err := ifc.Addrs()
+		if err != nil {
+			return nil, err
+		}
+		const working = net.FlagUp | net.FlagRunning
+		for _, addr := range addrs {
+			if prefix, err := netip.ParsePrefix(addr.String()); err == nil && (prefix.Addr().Is4() || !prefix.Addr().IsLinkLocalUnicast()) {
+				all = append(all, Address{ifc.Name, prefix, ifc.Flags&working == working, ifc.Flags&net.FlagLoopback != 0})
+			}
+		}
+	}
+	return all, nil
+}
+
+// Has reports whether a is the given address. A loopback interface has its whole subnet.
+func (a Address) Has(addr netip.Addr) bool {
+	return a.Prefix.Addr() == addr || a.loopback && a.Prefix.Contains(addr)
+}
+
+// Find returns the address with the given interface name and IP address, either
+// of which may be unset. With neither it takes the first interface that is up.
+func Find(name string, addr netip.Addr) (Address, error) {
+	all, err := Addresses()
+	if err != nil {
+		return Address{}, err
+	}
+	var names []string
+	for _, a := range all {
+		if (name == "" || a.Interface == name) && (a.Has(addr) || !addr.IsValid() && (name != "" || a.Up && !a.loopback)) {
+			if addr.IsValid() {
+				a.Prefix = netip.PrefixFrom(addr, a.Prefix.Bits())
+			}
+			return a, nil
+		}
+		names = append(names, a.Interface)
+	}
+	choices := strings.Join(slices.Compact(names), ", ")
+	switch _, err := net.InterfaceByName(name); {
+	case addr.IsValid():
+		return Address{}, fmt.Errorf("%w: none has the address %v; use one that 'ip address' shows", ErrMissing, addr)
+	case name == "":
+		return Address{}, fmt.Errorf("%w: only loopback is up; bring one up, or name it, as in tcp(lo)", ErrMissing)
+	case err == nil:
+		return Address{}, fmt.Errorf("%w: %s has no IP address; give it one with 'ip address add', or use one of: %s", ErrMissing, name, choices)
+	}
+	return Address{}, fmt.Errorf("%w: %s; use one of: %s", ErrMissing, name, choices)
+}
+
+// SourceFor returns the address from which the kernel would reach to. Nothing is sent.
+func SourceFor(to netip.Addr) (netip.Addr, error) {
+	const discardPort = 9
+	socket, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(to, discardPort)))
+	if err != nil {
+		return netip.Addr{}, fmt.Errorf("this host has no route to %v: see 'ip route get %[1]v'", to)
+	}
+	local, _ := socket.LocalAddr().(*net.UDPAddr)
+	return local.AddrPort().Addr().Unmap(), socket.Close()
+}
+
+// Watch calls changed after each change to a link or an address, until stop is called.
+func Watch(changed func()) (stop func() error, err error) {
+	socket, err := netlink.Dial(unix.NETLINK_ROUTE, &netlink.Config{Groups: unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR})
+	if err != nil {
+		return nil, fmt.Errorf("watch links: %w", err)
+	}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		for {
+			// An overrun only means many changes.
+			if _, err := socket.Receive(); err != nil && !errors.Is(err, unix.ENOBUFS) {
+				return
+			}
+			changed()
+		}
+	}()
+	return func() error {
+		err := socket.Close()
+		<-done
+		return err
+	}, nil
+}

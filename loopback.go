@@ -1,0 +1,76 @@
+package lnet
+
+import (
+	"sync"
+
+	"github.com/lnetd/lnetd/internal/fifo"
+	"github.com/lnetd/lnetd/lnd"
+)
+
+// loopback is the driver of 0@lo, which also carries what a node sends to its own NIDs.
+type loopback struct {
+	host    lnd.Host
+	running sync.WaitGroup
+
+	mu     sync.Mutex
+	work   sync.Cond
+	queue  fifo.Queue[*lnd.Message]
+	closed bool
+}
+
+func newLoopback(host lnd.Host) *loopback {
+	l := &loopback{host: host}
+	l.work.L = &l.mu
+	l.running.Go(l.run)
+	return l
+}
+
+func (l *loopback) run() {
+	for {
+		l.mu.Lock()
+		for l.queue.Len() == 0 && !l.closed {
+			l.work.Wait()
+		}
+		m, ok := l.queue.Pop()
+		l.mu.Unlock()
+		if !ok {
+			return
+		}
+		sink, err := l.host.Receive(m.Header.Src, &m.Header)
+		if sink != nil {
+			copy(sink.Data, m.Data)
+			sink.Owner.Done(lnd.Result{})
+		}
+		m.Owner.Done(lnd.Result{Err: err})
+	}
+}
+
+func (l *loopback) Send(m *lnd.Message) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.closed {
+		return ErrClosed
+	}
+	l.queue.Push(m)
+	l.work.Signal()
+	return nil
+}
+
+func (l *loopback) Recall(m *lnd.Message) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.queue.Remove(m)
+}
+
+func (l *loopback) Pending(Process) *ConnError    { return nil }
+func (l *loopback) Reset(Process, error)          {}
+func (l *loopback) Connections() []lnd.Connection { return nil }
+
+func (l *loopback) Close() error {
+	l.mu.Lock()
+	l.closed = true
+	l.work.Signal()
+	l.mu.Unlock()
+	l.running.Wait()
+	return nil
+}
