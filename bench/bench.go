@@ -1,0 +1,188 @@
+// Package bench measures LNet bandwidth, rate and latency over the lnet_selftest
+// protocol, against stock Lustre nodes or lnetd's own [Serve].
+package bench
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/selftest"
+	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/nid"
+)
+
+// Op is what each RPC does, in the client's view.
+type Op string
+
+// The operations.
+const (
+	Write Op = "write"
+	Read  Op = "read"
+	Ping  Op = "ping"
+)
+
+// Check is how much of the data the receiver verifies.
+type Check string
+
+// The checks. Between lnetd nodes, CheckFull also catches swapped, repeated and misplaced pages.
+const (
+	CheckNone   Check = "none"
+	CheckSimple Check = "simple" // the first and last word
+	CheckFull   Check = "full"
+)
+
+// Case is one measurement.
+type Case struct {
+	Op          Op    `json:"op"`
+	Size        int   `json:"size"`        // of the bulk payload; 0 for Ping
+	Concurrency int   `json:"concurrency"` // RPCs in flight from each client to each server
+	Check       Check `json:"check"`
+}
+
+// Validate reports whether every selftest server can run the case.
+func (c Case) Validate() error {
+	_, err := c.work()
+	return err
+}
+
+func (c Case) work() (selftest.Work, error) {
+	work := selftest.Work{Service: wire.ServiceBRW, Features: wire.FeatureBulkBytes, Concurrency: c.Concurrency}
+	work.BRW.Check = map[Check]wire.Check{CheckNone: wire.CheckNone, CheckSimple: wire.CheckSimple, CheckFull: wire.CheckFull}[c.Check]
+	work.BRW.Direction = map[Op]wire.Direction{Read: wire.Read, Write: wire.Write}[c.Op]
+	switch {
+	case work.BRW.Check == 0:
+		return work, fmt.Errorf("unknown check %q: choose none, simple or full", c.Check)
+	case c.Concurrency < 1 || c.Concurrency > selftest.MaxConcurrency:
+		return work, fmt.Errorf("concurrency %d: choose 1 to %d", c.Concurrency, selftest.MaxConcurrency)
+	case c.Op == Ping:
+		work.Service, work.BRW = wire.ServicePing, wire.BRW{}
+	case work.BRW.Direction == 0:
+		return work, fmt.Errorf("unknown op %q: choose write, read or ping", c.Op)
+	case c.Size < 8 || c.Size > lnet.MTU || c.Size%8 != 0:
+		return work, fmt.Errorf("size %d: choose a multiple of 8 from 8 bytes to 1 MiB, since others crash a Lustre server", c.Size)
+	default:
+		work.BRW.Length = uint32(c.Size)
+	}
+	return work, nil
+}
+
+// Plan is a list of cases, and where to run them.
+type Plan struct {
+	Cases []Case `json:"cases"`
+	// To lists the test servers.
+	To []nid.NID `json:"to"`
+	// From lists the test clients. With none, this node is the client, and latency is measured too.
+	From []nid.NID `json:"from"`
+	// Distribute gives each run of Clients clients the next Servers servers, as lst does. Zero is 1:1.
+	Distribute Distribution `json:"distribute"`
+	// Source, if set, is the local NID to send from.
+	Source   nid.NID       `json:"source"`
+	Duration time.Duration `json:"duration_ns"` // of each case
+	Warmup   time.Duration `json:"warmup_ns"`   // before each case, not measured
+	// Timeout bounds each request to a node, and how long a server may stay silent: 10 s.
+	Timeout time.Duration `json:"timeout_ns"`
+	// Force takes nodes away from another console's session.
+	Force bool `json:"force"`
+}
+
+// Distribution is the a:b of [Plan.Distribute].
+type Distribution struct {
+	Clients int `json:"clients"`
+	Servers int `json:"servers"`
+}
+
+// Validate reports what is wrong with the plan, if anything.
+func (p *Plan) Validate() error {
+	d := p.Distribute
+	switch {
+	case len(p.To) == 0 || len(p.Cases) == 0:
+		return errors.New("the plan has no server or no case")
+	case p.Duration <= 0 || p.Warmup < 0 || p.Timeout < 0:
+		return errors.New("the duration must be above 0, and the warm-up and timeout cannot be negative")
+	case d.Clients < 0 || d.Servers < 0 || d.Servers > min(len(p.To), wire.MaxDestinations):
+		return fmt.Errorf("cannot distribute %d:%d: a client can have 1 to %d servers here", d.Clients, d.Servers, min(len(p.To), wire.MaxDestinations))
+	}
+	for _, c := range p.Cases {
+		if err := c.Validate(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Observer is told how a run goes. Its calls do not overlap. Nil fields are skipped.
+type Observer struct {
+	Progress func(Result) // a few times a second, with the figures so far
+	Result   func(Result) // once for each case
+}
+
+func (o Observer) withDefaults() Observer {
+	for _, f := range []*func(Result){&o.Progress, &o.Result} {
+		if *f == nil {
+			*f = func(Result) {}
+		}
+	}
+	return o
+}
+
+// Run measures each case in turn, and leaves no selftest session behind. It
+// fails if a node cannot be used or is lost; failed RPCs only count in [Result.Errors].
+func Run(ctx context.Context, node *lnet.Node, plan Plan, observer Observer) error {
+	plan.To, plan.From = distinct(plan.To), distinct(plan.From)
+	if err := plan.Validate(); err != nil {
+		return err
+	}
+	plan.Timeout = cmp.Or(plan.Timeout, 10*time.Second)
+	plan.Distribute = Distribution{max(plan.Distribute.Clients, 1), max(plan.Distribute.Servers, 1)}
+	r := &runner{node: node, caller: selftest.NewCaller(node, plan.Source), plan: plan, observer: observer.withDefaults()}
+	for _, c := range plan.Cases {
+		// A session for each case, because stock nodes free a test's buffers only with its session.
+		session := r.caller.NewSession(plan.Timeout, plan.Force)
+		run := r.measure
+		if len(plan.From) > 0 {
+			run = r.conduct
+		}
+		err := run(ctx, session, c)
+		if ended := session.End(ctx); err == nil {
+			err = ended
+		}
+		if err != nil {
+			return cmp.Or(context.Cause(ctx), err)
+		}
+	}
+	return nil
+}
+
+type runner struct {
+	node     *lnet.Node
+	caller   *selftest.Caller
+	plan     Plan
+	observer Observer
+}
+
+func distinct(nids []nid.NID) []nid.NID {
+	seen := map[nid.NID]bool{}
+	return slices.DeleteFunc(slices.Clone(nids), func(n nid.NID) bool {
+		again := seen[n]
+		seen[n] = true
+		return again
+	})
+}
+
+// Serve makes node a selftest server, and a test client for any console that asks, until the result is closed.
+// LNet has no authentication: see [lnet.Config.Allow].
+func Serve(node *lnet.Node, log *zap.Logger) (io.Closer, error) {
+	server, err := selftest.Serve(node, cmp.Or(log, zap.NewNop()))
+	if err != nil {
+		return nil, err
+	}
+	return server, nil
+}

@@ -1,0 +1,207 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/control"
+	"github.com/lnetd/lnetd/nid"
+)
+
+// maxPings is how many targets are contacted at once.
+const maxPings = 256
+
+// pingResult is a line of ping's and discover's JSON.
+type pingResult struct {
+	NID     string  `json:"nid"`
+	OK      bool    `json:"ok"`
+	Primary nid.NID `json:"primary_nid,omitzero"`
+	*lnet.PingReply
+	Seconds float64 `json:"seconds"` // with connecting, if that was needed
+	Note    string  `json:"note,omitempty"`
+	Error   string  `json:"error,omitempty"`
+}
+
+// pinger contacts one target. A nil reply without an error means that only the note is known.
+type pinger func(context.Context, control.PingRequest) (reply *lnet.PingReply, note string, err error)
+
+func (a *app) pingCommand() *cobra.Command {
+	return a.contactCommand("ping", "Ask nodes for their NIDs", control.Ping)
+}
+
+func (a *app) discoverCommand() *cobra.Command {
+	return a.contactCommand("discover", "Ping nodes, record their NIDs as peers, and tell them ours", control.Discover)
+}
+
+func (a *app) contactCommand(name, short string, route control.Route[control.PingRequest, lnet.PingReply]) *cobra.Command {
+	var flags clientFlags
+	cmd := &cobra.Command{
+		Use: name + " TARGET...", Short: short, Args: cobra.MinimumNArgs(1),
+		Long: short + ", through the daemon if one is running.\n\n" + targetHelp,
+	}
+	flags.register(cmd.Flags())
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx := cmd.Context()
+		targets, err := a.parseTargets(ctx, args)
+		if err = errors.Join(err, flags.check()); err != nil {
+			return err
+		}
+		daemon, err := a.daemon(ctx)
+		if err != nil {
+			return err
+		}
+		own := &ownNodes{flags: &flags, nodes: map[nid.NID]*lnet.Node{}}
+		ping := own.ping
+		if daemon != nil {
+			ping = func(ctx context.Context, request control.PingRequest) (*lnet.PingReply, string, error) {
+				ctx, cancel := context.WithTimeout(ctx, request.Timeout+time.Second)
+				defer cancel()
+				reply, err := route.Call(ctx, daemon, request)
+				return &reply, "", err
+			}
+		}
+		return errors.Join(a.pingAll(ctx, name, targets, flags.source, ping), own.close(ctx))
+	}
+	return cmd
+}
+
+// pingAll prints the results in the order of the targets, each as soon as it can.
+func (a *app) pingAll(ctx context.Context, heading string, targets []target, source nid.NID, ping pinger) (failure error) {
+	results := make(chan chan pingResult, maxPings-1)
+	go func() {
+		defer close(results)
+		for _, t := range targets {
+			done := make(chan pingResult, 1)
+			results <- done
+			go func() { done <- a.pingOne(ctx, t, source, ping) }()
+		}
+	}()
+	headed := false
+	for done := range results {
+		r := <-done
+		if !r.OK {
+			failure = errReported
+			a.complain(errors.New(r.Error))
+		}
+		switch {
+		case a.json:
+			printJSON(a, r)
+		case r.OK:
+			if !headed {
+				a.printf("%s:\n", heading)
+			}
+			headed = true
+			a.printPing(&r)
+		}
+	}
+	return failure
+}
+
+func (a *app) pingOne(ctx context.Context, t target, source nid.NID, ping pinger) pingResult {
+	r, began, err := pingResult{NID: t.name}, time.Now(), t.err
+	if err == nil {
+		r.PingReply, r.Note, err = ping(ctx, control.PingRequest{To: t.nid, Source: source, Timeout: a.timeout})
+	}
+	r.Seconds = time.Since(began).Seconds()
+	if err != nil {
+		r.PingReply, r.Error = nil, err.Error()
+		return r
+	}
+	if r.OK, r.Primary = true, t.nid; r.PingReply != nil && len(r.NIs) > 0 {
+		r.Primary = r.NIs[0].NID
+	}
+	return r
+}
+
+func (a *app) printPing(r *pingResult) {
+	if r.Note != "" {
+		a.notef("%s: %s", r.NID, r.Note)
+	}
+	if r.PingReply == nil {
+		a.printf("- nid: %s\n  listening: true\n", r.NID)
+		return
+	}
+	a.printf("- primary nid: %v\n  Multi-Rail: %v\n  peer_ni:\n", r.Primary, r.MultiRail)
+	for _, ni := range r.NIs {
+		a.printf("  - nid: %v\n", ni.NID)
+		if !ni.Up {
+			a.printf("    status: down\n")
+		}
+	}
+}
+
+// ownNodes are the nodes that a command starts for itself, one for each source.
+type ownNodes struct {
+	flags *clientFlags
+
+	mu    sync.Mutex
+	nodes map[nid.NID]*lnet.Node
+}
+
+func (o *ownNodes) node(source nid.NID) (node *lnet.Node, err error) {
+	if node = o.nodes[source]; node == nil {
+		if node, err = lnet.New(o.flags.transientConfig(source)); err == nil {
+			o.nodes[source] = node
+		}
+	}
+	return node, err
+}
+
+func (o *ownNodes) nodeFor(to nid.NID) (*lnet.Node, nid.NID, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	source, err := o.flags.sourceFor(to)
+	if err != nil {
+		return nil, source, err
+	}
+	for existing := range o.nodes { // sourceFor passes over loopback addresses that are taken, ours too
+		if existing.Net() == to.Net() && existing != to && existing.Addr().IsLoopback() && source.Addr().IsLoopback() && existing.IsLarge() == to.IsLarge() {
+			source = existing
+		}
+	}
+	if source == to && to != nid.Loopback() { // a node of ours would answer itself
+		return nil, source, lnet.ErrAddressInUse
+	}
+	node, err := o.node(source)
+	return node, source, err
+}
+
+func (o *ownNodes) ping(ctx context.Context, request control.PingRequest) (*lnet.PingReply, string, error) {
+	node, source, err := o.nodeFor(request.To)
+	if errors.Is(err, lnet.ErrAddressInUse) {
+		return o.probe(ctx, source, request)
+	}
+	if err != nil {
+		return nil, "", err
+	}
+	reply, err := control.Contact(node.Ping).Do(ctx, request)
+	return &reply, "", err
+}
+
+func (o *ownNodes) probe(ctx context.Context, source nid.NID, request control.PingRequest) (reply *lnet.PingReply, note string, err error) {
+	_, err = control.Contact(func(ctx context.Context, to nid.NID, _ lnet.PingOptions) (_ lnet.PingReply, err error) {
+		reply, err = lnet.Probe(ctx, o.flags.transientConfig(source), to)
+		return lnet.PingReply{}, err
+	}).Do(ctx, request)
+	note = "pinged as a user process, which proves the path and the peer's LNet"
+	if reply == nil {
+		note = "sent a request that is always rejected, which proves the address, route, listener and NID but moves no data"
+	}
+	if err != nil {
+		return nil, "", err
+	}
+	return reply, fmt.Sprintf("another node on this host has %v, so lnetd %s", source, note), nil
+}
+
+func (o *ownNodes) close(ctx context.Context) (err error) {
+	for _, node := range o.nodes {
+		err = errors.Join(err, node.Close(ctx))
+	}
+	return err
+}

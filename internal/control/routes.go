@@ -1,0 +1,44 @@
+// Package control is the daemon's interface to the commands: HTTP and JSON on a Unix socket.
+package control
+
+import (
+	"time"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/bench"
+	"github.com/lnetd/lnetd/nid"
+)
+
+// Route is a path that takes an In by POST and answers with lines of JSON: any number of Out, or an error last.
+type Route[In, Out any] string
+
+// The routes.
+const (
+	Ping        Route[PingRequest, lnet.PingReply]     = "/v1/ping"
+	Discover    Route[PingRequest, lnet.PingReply]     = "/v1/discover"
+	Interfaces  Route[struct{}, []lnet.InterfaceInfo]  = "/v1/interfaces"
+	Peers       Route[struct{}, []lnet.PeerInfo]       = "/v1/peers"
+	AddPeer     Route[lnet.PeerConfig, struct{}]       = "/v1/peers/add"
+	DeletePeer  Route[lnet.PeerConfig, struct{}]       = "/v1/peers/delete"
+	Connections Route[struct{}, []lnet.ConnectionInfo] = "/v1/connections"
+	Stats       Route[struct{}, lnet.Stats]            = "/v1/stats"
+	Bench       Route[bench.Plan, BenchUpdate]         = "/v1/bench"
+)
+
+// PingRequest asks for a ping or a discovery.
+type PingRequest struct {
+	To      nid.NID       `json:"to"`
+	Source  nid.NID       `json:"source"`
+	Timeout time.Duration `json:"timeout_ns"`
+}
+
+// BenchUpdate is a case's figures so far, or in the end.
+type BenchUpdate struct {
+	Final  bool         `json:"final"`
+	Result bench.Result `json:"result"`
+}
+
+type line[Out any] struct {
+	Value *Out   `json:"value,omitempty"`
+	Error string `json:"error,omitempty"`
+}

@@ -1,0 +1,154 @@
+package selftest
+
+import (
+	"errors"
+	"syscall"
+	"time"
+
+	"go.uber.org/zap"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/wire"
+)
+
+// MaxConcurrency is the most streams that a test may have to one destination.
+const MaxConcurrency = 1024
+
+// The limits of what one session may ask of this node as a test client. Beyond them it gets ENOMEM.
+const (
+	maxTests        = 4096
+	maxClientMemory = 2 << 30
+)
+
+// batch is the tests that start and stop together. A server-role test, which needs nothing, is nil.
+type batch struct{ tests []*Load }
+
+func (b *batch) running() (tests int) {
+	for _, load := range b.tests {
+		if load != nil && load.Active() > 0 {
+			tests++
+		}
+	}
+	return tests
+}
+
+func (s *session) close() (err error) {
+	for _, b := range s.batches {
+		for _, load := range b.tests {
+			if load != nil {
+				err = errors.Join(err, load.Close())
+			}
+		}
+	}
+	return err
+}
+
+// brwOf returns a test's transfer with its length in bytes.
+func brwOf(request *wire.Selftest) wire.BRW {
+	brw := request.BRW
+	if request.Features&wire.FeatureBulkBytes == 0 {
+		brw.Length = min(brw.Length, lnet.MTU/wire.PageSize+1) * wire.PageSize // too long stays too long
+	}
+	if brw.Check == wire.CheckDiscard {
+		brw.Check = wire.CheckNone
+	}
+	return brw
+}
+
+func (ss *sessions) testRefusalLocked(request *wire.Selftest) syscall.Errno {
+	s, t := ss.current, &request.Test
+	switch {
+	case t.Loop == 0, t.Concurrency == 0, t.Concurrency > MaxConcurrency, t.Service != wire.ServiceBRW && t.Service != wire.ServicePing,
+		t.Client && (t.Destinations == 0 || t.Destinations > wire.MaxDestinations),
+		t.Client && t.Service == wire.ServiceBRW && brwOf(request).Validate() != nil:
+		return syscall.EINVAL
+	case s == nil || s.id != request.Session:
+		return syscall.ENOENT
+	case s.batches[request.Batch] != nil && s.batches[request.Batch].running() > 0:
+		return syscall.EBUSY
+	case s.tests >= maxTests:
+		return syscall.ENOMEM
+	}
+	return 0
+}
+
+// fetchDestinations reads a client test's list from the console.
+func (x *exchange) fetchDestinations() ([]Destination, syscall.Errno) {
+	s, count := x.server, int(x.request.Test.Destinations)
+	list := make([]byte, wire.DestinationsSize(count))
+	x.peer.MatchBits = x.request.BulkID
+	if n, err := s.node.Get(s.ctx, x.peer, list, lnet.GetOptions{}); err != nil || n != len(list) {
+		return nil, syscall.EIO
+	}
+	to := make([]Destination, count)
+	for i := range to {
+		if to[i].NID, to[i].PID = x.request.Order.Destination(list, i); !s.node.Allows(to[i].NID) {
+			s.log.Warn("refused a selftest to a NID that is not allowed", zap.Stringer("console", x.peer.NID), zap.Stringer("to", to[i].NID))
+			return nil, syscall.EPERM
+		}
+	}
+	return to, 0
+}
+
+func (ss *sessions) addTestLocked(request *wire.Selftest, to []Destination) syscall.Errno {
+	s, t := ss.current, &request.Test
+	var load *Load
+	if t.Client {
+		failures := &s.pingErrors
+		if t.Service == wire.ServiceBRW {
+			failures = &s.brwErrors
+		}
+		work := Work{
+			To: to, Service: t.Service, BRW: brwOf(request), Features: s.features,
+			Concurrency: int(t.Concurrency), Loop: max(int(int32(t.Loop)), 0), StopOnError: t.StopOnError,
+			Observe: func(i int, _ time.Duration, err error) {
+				if err != nil {
+					failures.Add(1)
+					ss.server.log.Warn("a selftest RPC failed", zap.Stringer("to", to[i].NID), zap.Error(err))
+				}
+			},
+		}
+		if s.memory+work.memory() > maxClientMemory {
+			return syscall.ENOMEM
+		}
+		var err error
+		if load, err = ss.server.caller.NewLoad(work); err != nil {
+			return syscall.ENOMEM
+		}
+		s.memory += work.memory()
+	}
+	if s.batches[request.Batch] == nil {
+		s.batches[request.Batch] = new(batch)
+	}
+	b := s.batches[request.Batch]
+	b.tests = append(b.tests, load)
+	s.tests++
+	return 0
+}
+
+func (s *session) controlBatch(request, reply *wire.Selftest) (status syscall.Errno, answered bool) {
+	b := s.batches[request.Batch]
+	switch operation := request.Operation; {
+	case operation < wire.BatchRun || operation > wire.BatchQuery:
+		return 0, false
+	case b == nil || operation == wire.BatchQuery && uint64(request.Index) > uint64(len(b.tests)):
+		return syscall.ENOENT, true
+	case operation == wire.BatchQuery && request.Index == 0:
+		reply.Active = uint32(b.running())
+	case operation == wire.BatchQuery:
+		if load := b.tests[request.Index-1]; load != nil {
+			reply.Active = uint32(load.Active())
+		}
+	case operation == wire.BatchStop || b.running() == 0:
+		for _, load := range b.tests {
+			switch {
+			case load == nil:
+			case operation == wire.BatchStop:
+				load.Stop(request.Argument != 0)
+			default:
+				load.Start()
+			}
+		}
+	}
+	return 0, true
+}
