@@ -115,6 +115,9 @@ func (c *connection) Closed(link *conn.Conn, f *conn.Failure) {
 		c.shard.post(func() {
 			c.shard.retire(c)
 			if c.wasOpen {
+				c.mu.Lock()
+				d.report(c.keys.freeWindows(c.device)) // a bound one would make the queue pair's destroy fail
+				c.mu.Unlock()
 				d.reportIfLast(c.peer.nid, failure)
 			}
 			link.Unref()
@@ -130,7 +133,6 @@ func (c *connection) Destroyed(*conn.Conn) {
 	c.mu.Lock()
 	if c.wasOpen {
 		c.queue.abandon(c.shard)
-		d.report(c.keys.freeWindows(c.device))
 		for _, t := range c.transfers.all {
 			if t.message != nil {
 				d.report(c.releaseLocked(&t.memory))

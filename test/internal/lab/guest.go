@@ -1,0 +1,140 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+	"net/rpc"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/lnetd/lnetd/test/internal/lab/remote"
+)
+
+// Status is a command's output, and its exit code once it has ended.
+type Status = remote.Status
+
+// Guest is one running machine.
+type Guest struct {
+	Number  int
+	qemu    *exec.Cmd
+	exited  chan struct{}
+	console string
+	agent   *rpc.Client
+}
+
+// NID returns the guest's NID on "o2ib", which is on the first rail, or on "tcp", which is on the second.
+func (g *Guest) NID(net string) string {
+	if net == "o2ib" {
+		return fmt.Sprintf("192.0.2.%d@%s", g.Number, net)
+	}
+	return fmt.Sprintf("198.51.100.%d@%s", g.Number, net)
+}
+
+func (g *Guest) close() {
+	_ = g.qemu.Process.Kill() // it may have crashed
+	<-g.exited
+	if g.agent != nil {
+		_ = g.agent.Close()
+	}
+}
+
+// Console returns what the guest has printed on its console.
+func (g *Guest) Console() string {
+	text, _ := os.ReadFile(g.console)
+	return string(text)
+}
+
+func call[In, Out int | string | remote.Signal | Status](ctx context.Context, g *Guest, method string, in In) (Out, error) {
+	var none Out
+	out := new(Out)
+	select {
+	case c := <-g.agent.Go("Agent."+method, in, out, nil).Done:
+		if c.Error != nil {
+			return none, fmt.Errorf("guest %d: %w; its console:\n%s", g.Number, c.Error, g.Console())
+		}
+		return *out, nil
+	case <-ctx.Done():
+		return none, fmt.Errorf("guest %d: %w; its console:\n%s", g.Number, ctx.Err(), g.Console())
+	}
+}
+
+// Process is a command in a guest.
+type Process struct {
+	PID   int
+	guest *Guest
+	line  string
+}
+
+// Start begins a shell command line.
+func (g *Guest) Start(ctx context.Context, line string) (*Process, error) {
+	pid, err := call[string, int](ctx, g, "Start", line)
+	return &Process{pid, g, line}, err
+}
+
+// Wait returns once the command has ended. If ctx ends first, it kills the command and reports its output.
+func (p *Process) Wait(ctx context.Context) (Status, error) {
+	status, err := call[int, Status](ctx, p.guest, "Wait", p.PID)
+	if err != nil {
+		status, _ = p.Signal(syscall.SIGKILL)
+		err = fmt.Errorf("%s: %w\nits output:\n%s%s", p.line, err, status.Stdout, status.Stderr)
+	}
+	return status, err
+}
+
+// Signal signals the command, unless it has ended, and returns its output so far.
+func (p *Process) Signal(signal syscall.Signal) (Status, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+	defer cancel()
+	return call[remote.Signal, Status](ctx, p.guest, "Kill", remote.Signal{PID: p.PID, Signal: signal})
+}
+
+// Await waits until the command has printed text.
+func (p *Process) Await(ctx context.Context, text string) error {
+	for ; ; time.Sleep(100 * time.Millisecond) {
+		status, err := call[int, Status](ctx, p.guest, "Peek", p.PID)
+		switch output := status.Stdout + status.Stderr; {
+		case err != nil || strings.Contains(output, text):
+			return err
+		case status.Ended:
+			return fmt.Errorf("%s ended without printing %q:\n%s", p.line, text, output)
+		}
+	}
+}
+
+// Stop sends SIGTERM and waits.
+func (p *Process) Stop(ctx context.Context) (Status, error) {
+	if status, err := p.Signal(syscall.SIGTERM); err != nil {
+		return status, err
+	}
+	return p.Wait(ctx)
+}
+
+// Run runs a command line to its end, whatever its exit code.
+func (g *Guest) Run(ctx context.Context, line string) (Status, error) {
+	p, err := g.Start(ctx, line)
+	if err != nil {
+		return Status{}, err
+	}
+	return p.Wait(ctx)
+}
+
+// Output runs a command line that must succeed, and returns its standard output.
+func (g *Guest) Output(ctx context.Context, line string) (string, error) {
+	status, err := g.Run(ctx, line)
+	if err == nil && status.Code != 0 {
+		err = fmt.Errorf("guest %d: %s: exit code %d:\n%s%s", g.Number, line, status.Code, status.Stdout, status.Stderr)
+	}
+	return status.Stdout, err
+}
+
+// Serve starts "lnetd serve" with the given flags, and waits until it is ready.
+func (g *Guest) Serve(ctx context.Context, flags string) (*Process, error) {
+	p, err := g.Start(ctx, "exec lnetd serve "+flags)
+	if err == nil {
+		err = p.Await(ctx, "\tready\t")
+	}
+	return p, err
+}

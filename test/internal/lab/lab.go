@@ -1,0 +1,173 @@
+// Package lab runs two QEMU guests joined by two rails, each with a Soft-RoCE
+// device. They run the host's programs, and have no other network.
+//
+// Guest N has 192.0.2.N on eth0 (rxe0), and 198.51.100.N and 2001:db8::N on eth1 (rxe1).
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/rpc"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+)
+
+const (
+	module      = "github.com/lnetd/lnetd/"
+	bootTimeout = 3 * time.Minute
+)
+
+// Lab is a work folder with the guests' programs, from which guests can be booted again and again.
+type Lab struct {
+	// Accelerator is kvm, or tcg for emulation.
+	Accelerator string
+	dir         string
+	kernel      kernel
+}
+
+// Program is something to build for the guests, which find it on their path.
+type Program struct {
+	Name    string
+	Package string // within the module
+	Test    bool   // its test binary
+	NoCgo   bool
+}
+
+// New fetches the kernel if need be, and builds the programs.
+func New(ctx context.Context, programs ...Program) (_ *Lab, err error) {
+	if err := checkHost(); err != nil {
+		return nil, err
+	}
+	l := new(Lab)
+	if l.kernel, err = fetchKernel(ctx); err != nil {
+		return nil, err
+	}
+	l.Accelerator = l.kernel.accelerator(ctx)
+	if l.dir, err = os.MkdirTemp("", "lnetd-lab"); err != nil {
+		return nil, err
+	}
+	// Some tests run as an ordinary user in the guest.
+	err = errors.Join(os.Chmod(l.dir, 0o755), os.Mkdir(l.Out(""), 0o755), l.kernel.writeInitramfs(ctx, l.dir))
+	for _, p := range append(programs, Program{Name: "agent", Package: "test/internal/lab/agent", NoCgo: true}) {
+		if err == nil {
+			err = l.build(ctx, p)
+		}
+	}
+	if err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	return l, nil
+}
+
+func (l *Lab) build(ctx context.Context, p Program) error {
+	args := []string{"env", "CGO_ENABLED=1", "go", "build"}
+	if p.NoCgo {
+		args[1] = "CGO_ENABLED=0"
+	}
+	if p.Test {
+		args = append(args[:3], "test", "-c", "-vet=off")
+	}
+	_, err := command(ctx, "", append(args, "-o", filepath.Join(l.dir, "bin", p.Name), strings.TrimSuffix(module+p.Package, "/"))...)
+	return err
+}
+
+// Out returns a path in the one folder that guests can write and the host can read.
+func (l *Lab) Out(name string) string { return filepath.Join(l.dir, "out", name) }
+
+// Kernel returns the version of the guests' kernel.
+func (l *Lab) Kernel() string { return l.kernel.version }
+
+// Close removes the work folder.
+func (l *Lab) Close() error { return os.RemoveAll(l.dir) }
+
+// Pair is two running guests.
+type Pair struct{ A, B *Guest }
+
+// Boot starts both guests, with memory MiB each, and waits until they are ready.
+func (l *Lab) Boot(ctx context.Context, memory int) (*Pair, error) {
+	ctx, cancel := context.WithTimeout(ctx, bootTimeout)
+	defer cancel()
+	sockets, err := os.MkdirTemp(l.dir, "")
+	if err != nil {
+		return nil, err
+	}
+	p := new(Pair)
+	if p.A, err = l.launch(ctx, 1, memory, sockets); err == nil {
+		p.B, err = l.launch(ctx, 2, memory, sockets)
+	}
+	for _, g := range []*Guest{p.A, p.B} {
+		if err == nil {
+			_, err = g.Output(ctx, "true")
+		}
+	}
+	if err != nil {
+		p.Close()
+		return nil, err
+	}
+	return p, nil
+}
+
+// Close ends the guests.
+func (p *Pair) Close() {
+	for _, g := range []*Guest{p.A, p.B} {
+		if g != nil {
+			g.close()
+		}
+	}
+}
+
+func (l *Lab) arguments(number, memory int, sockets, console, control string) []string {
+	// tsc=reliable: otherwise an emulated guest falls back to a clock that costs a trap to read.
+	boot := fmt.Sprintf("console=ttyS0 loglevel=4 panic=-1 net.ifnames=0 tsc=reliable clocksource=tsc no_timer_check guest=%d work=%s modules=%s", number, l.dir, l.kernel.modules())
+	args := []string{
+		"-accel", l.Accelerator, "-cpu", "max", "-m", strconv.Itoa(memory), "-nodefaults", "-display", "none", "-no-reboot",
+		"-kernel", l.kernel.image(), "-initrd", filepath.Join(l.dir, "initramfs"), "-append", boot, "-serial", "file:" + console,
+		"-virtfs", "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap",
+		"-virtfs", "local,path=" + l.Out("") + ",mount_tag=out,security_model=none",
+		"-device", "virtio-serial-pci", "-device", "virtserialport,chardev=agent",
+		"-chardev", "socket,id=agent,server=on,wait=off,path=" + control,
+	}
+	for rail := range 2 {
+		args = append(args,
+			"-netdev", fmt.Sprintf("stream,id=rail%d,server=%s,addr.type=unix,addr.path=%s/rail%[1]d", rail, map[int]string{1: "on", 2: "off"}[number], sockets),
+			"-device", fmt.Sprintf("virtio-net-pci,netdev=rail%d,mac=52:54:00:00:0%[1]d:0%d,romfile=", rail, number))
+	}
+	return args
+}
+
+func (l *Lab) launch(ctx context.Context, number, memory int, sockets string) (*Guest, error) {
+	g := &Guest{Number: number, console: filepath.Join(sockets, fmt.Sprint("console", number)), exited: make(chan struct{})}
+	control := filepath.Join(sockets, fmt.Sprint("control", number))
+	g.qemu = exec.Command("qemu-system-x86_64", l.arguments(number, memory, sockets, g.console, control)...)
+	g.qemu.Stderr, g.qemu.SysProcAttr = os.Stderr, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if err := g.qemu.Start(); err != nil {
+		return nil, err
+	}
+	go func() {
+		_ = g.qemu.Wait() // it is killed in the end
+		close(g.exited)
+	}()
+	for {
+		if _, err := os.Stat(filepath.Join(sockets, "rail1")); err == nil {
+			if socket, err := net.Dial("unix", control); err == nil {
+				g.agent = rpc.NewClient(socket)
+				return g, nil
+			}
+		}
+		select {
+		case <-time.After(20 * time.Millisecond):
+			continue
+		case <-g.exited:
+		case <-ctx.Done():
+		}
+		g.close()
+		return nil, fmt.Errorf("QEMU did not start guest %d; it needs version 7.2 or later", number)
+	}
+}

@@ -1,0 +1,88 @@
+package lab
+
+import (
+	"context"
+	"debug/elf"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+var (
+	lustreModules = []string{"libcfs.ko", "lnet.ko", "ksocklnd.ko", "ko2iblnd.ko", "lnet_selftest.ko"}
+	lustreTools   = []string{"lnetctl", "lst"}
+)
+
+// Lustre is a folder of stock modules and tools, built for the guests' kernel.
+type Lustre struct {
+	Name      string
+	files     map[string]string
+	libraries []string
+}
+
+// FindLustres reads $LNETD_LUSTRE_DIR, a list of folders separated by colons. The files may be at any depth.
+func FindLustres() (found []*Lustre, err error) {
+	for _, dir := range filepath.SplitList(os.Getenv("LNETD_LUSTRE_DIR")) {
+		if dir, err = filepath.Abs(dir); err != nil {
+			return nil, err
+		}
+		l := &Lustre{Name: filepath.Base(dir), files: map[string]string{}}
+		wanted := slices.Concat(lustreModules, lustreTools)
+		if err := filepath.WalkDir(dir+"/", func(path string, entry fs.DirEntry, err error) error {
+			switch {
+			case err != nil:
+			case strings.HasPrefix(entry.Name(), "liblnetconfig.so"):
+				l.libraries = append(l.libraries, filepath.Dir(path))
+			case slices.Contains(wanted, entry.Name()) && isELF(path): // and not a wrapper script
+				l.files[entry.Name()] = path
+			}
+			return err
+		}); err != nil {
+			return nil, fmt.Errorf("LNETD_LUSTRE_DIR: %w", err)
+		}
+		for _, name := range wanted {
+			if l.files[name] == "" {
+				return nil, fmt.Errorf("LNETD_LUSTRE_DIR: %s has no %s", dir, name)
+			}
+		}
+		found = append(found, l)
+	}
+	return found, nil
+}
+
+func isELF(path string) bool {
+	file, err := elf.Open(path)
+	return err == nil && file.Close() == nil
+}
+
+// Load starts the kernel's LNet with no network, and puts lnetctl and lst on the
+// guest's path. Options holds module parameters by module name, such as "ko2iblnd".
+func (l *Lustre) Load(ctx context.Context, g *Guest, options map[string]string) error {
+	script := []string{"set -e", "modprobe -a sunrpc rdma_cm"}
+	for _, tool := range lustreTools {
+		script = append(script, fmt.Sprintf(`printf '#!/bin/sh\nLD_LIBRARY_PATH=%s exec %s "$@"\n' >/usr/sbin/%s; chmod +x /usr/sbin/%[3]s`,
+			strings.Join(slices.Compact(l.libraries), ":"), l.files[tool], tool))
+	}
+	for _, module := range lustreModules[:4] {
+		script = append(script, "insmod "+l.files[module]+" "+options[strings.TrimSuffix(module, ".ko")])
+	}
+	_, err := g.Output(ctx, strings.Join(append(script, "lnetctl lnet configure"), "\n"))
+	return err
+}
+
+// LoadSelftest adds the selftest module.
+func (l *Lustre) LoadSelftest(ctx context.Context, g *Guest) error {
+	_, err := g.Output(ctx, "insmod "+l.files["lnet_selftest.ko"])
+	return err
+}
+
+// Unload removes the modules that are loaded.
+func (l *Lustre) Unload(ctx context.Context, g *Guest) error {
+	_, err := g.Output(ctx, `set -e; [ -d /sys/module/lnet ] || exit 0
+		[ ! -d /sys/module/lnet_selftest ] || rmmod lnet_selftest
+		lnetctl lnet unconfigure; rmmod ko2iblnd ksocklnd lnet libcfs`)
+	return err
+}
