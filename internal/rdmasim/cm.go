@@ -1,0 +1,329 @@
+package rdmasim
+
+import (
+	"errors"
+	"net/netip"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/lnetd/lnetd/internal/fifo"
+	"github.com/lnetd/lnetd/rdma"
+)
+
+// The room for private data on InfiniBand. A receiver always sees it all, padded with zeros.
+const connectRoom, acceptRoom, rejectRoom = 56, 196, 148
+
+type fabric struct {
+	object
+	events fifo.Queue[*rdma.Event]
+	wake   chan struct{}
+}
+
+// Open returns a new channel to the network's connection manager.
+func (n *Network) Open() (rdma.Fabric, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return &fabric{object: n.newObject("fabric"), wake: make(chan struct{}, 1)}, nil
+}
+
+func (f *fabric) NextEvent() (rdma.Event, error) {
+	for {
+		f.net.mu.Lock()
+		e, ok := f.events.Pop()
+		closed := f.destroyed
+		f.net.mu.Unlock()
+		switch {
+		case ok:
+			return *e, nil
+		case closed:
+			return rdma.Event{}, os.ErrClosed
+		}
+		<-f.wake
+	}
+}
+
+func (f *fabric) Close() error {
+	f.net.mu.Lock()
+	defer f.net.mu.Unlock()
+	for _, e := range f.events.Drain() {
+		if request, ok := e.Request.(*id); ok {
+			request.end()
+		}
+	}
+	signal(f.wake)
+	return f.destroy()
+}
+
+type idState uint8
+
+const (
+	fresh idState = iota
+	listening
+	resolved
+	routed
+	requesting // the active side, from Connect until Establish
+	requested  // the passive side, before Accept
+	accepted
+	connected
+	ended
+)
+
+type id struct {
+	object
+	fabric        *fabric
+	token         uint64
+	state         idState
+	adapter       *adapter
+	local, remote netip.AddrPort
+	peer          *id
+	qp            *qp
+	lastEvent     time.Time
+}
+
+func (f *fabric) NewID(token uint64) (rdma.ID, error) {
+	f.net.mu.Lock()
+	defer f.net.mu.Unlock()
+	if err := f.usable(); err != nil {
+		return nil, err
+	}
+	return &id{object: f.net.newObject("id"), fabric: f, token: token}, nil
+}
+
+// deliver queues an event. One may still arrive after its id is destroyed, as when it has been read just before.
+func (i *id) deliver(e rdma.Event, delay time.Duration) {
+	if i.destroyed || i.token == 0 {
+		return
+	}
+	e.Token = i.token
+	i.net.after(delay, func() {
+		if request, ok := e.Request.(*id); ok && i.fabric.destroyed {
+			request.end()
+		} else if !i.fabric.destroyed {
+			i.fabric.events.Push(&e)
+			signal(i.fabric.wake)
+		}
+	})
+}
+
+// raise delivers an event in order, unless a fault strikes.
+func (i *id) raise(e rdma.Event) {
+	n := i.net
+	delay := n.delay()
+	if delay > 0 {
+		delay += max(time.Until(i.lastEvent), 0)
+		i.lastEvent = time.Now().Add(delay)
+	}
+	if n.chance(n.faults.ReorderEvent) {
+		delay += 20 * n.delay()
+	}
+	if e.Request != nil || !n.chance(n.faults.DropEvent) {
+		i.deliver(e, delay)
+	}
+	if e.Request == nil && n.chance(n.faults.RepeatEvent) {
+		i.deliver(e, delay+5*n.delay())
+	}
+	if stray := rdma.EventType(n.random.IntN(20)); n.chance(n.faults.StrayEvent) && stray != rdma.DeviceRemoval {
+		i.deliver(rdma.Event{Type: stray, Status: n.random.IntN(3) - 1}, delay+20*n.delay())
+	}
+}
+
+func padded(data []byte, room int) []byte {
+	return append(slices.Clone(data), make([]byte, room-len(data))...)
+}
+
+// do runs a call on an id that must be in one of the given states.
+func (i *id) do(call func() error, states ...idState) error {
+	i.net.mu.Lock()
+	defer i.net.mu.Unlock()
+	switch err := i.usable(); {
+	case err != nil:
+		return err
+	case i.adapter != nil && i.adapter.removed, len(states) > 0 && !slices.Contains(states, i.state):
+		return syscall.EINVAL
+	}
+	return call()
+}
+
+func (i *id) attach(addr netip.Addr) error {
+	if i.adapter == nil {
+		if i.adapter = i.net.adapters[addr]; i.adapter == nil {
+			return syscall.ENODEV
+		}
+		i.adapter.ids = append(i.adapter.ids, i)
+	}
+	return nil
+}
+
+func (i *id) Bind(local netip.AddrPort, _ bool) error {
+	return i.do(func() error {
+		if other := i.net.ports[local]; other != nil && (other.adapter == nil || !other.adapter.removed) {
+			return syscall.EADDRINUSE
+		}
+		if i.local = local; local.Addr().IsUnspecified() {
+			return nil
+		}
+		return i.attach(local.Addr())
+	}, fresh)
+}
+
+func (i *id) Listen(int) error {
+	return i.do(func() error {
+		i.state, i.net.ports[i.local] = listening, i
+		return nil
+	}, fresh)
+}
+
+func (i *id) ResolveAddr(local netip.Addr, remote netip.AddrPort, timeout time.Duration) error {
+	return i.do(func() error {
+		if err := i.attach(local); err != nil {
+			return err
+		}
+		i.local, i.remote = netip.AddrPortFrom(local, i.local.Port()), remote
+		if i.net.adapters[remote.Addr()] == nil {
+			i.deliver(rdma.Event{Type: rdma.AddrError, Status: -int(syscall.ETIMEDOUT)}, timeout)
+		} else {
+			i.state = resolved
+			i.raise(rdma.Event{Type: rdma.AddrResolved})
+		}
+		return nil
+	}, fresh)
+}
+
+func (i *id) ResolveRoute(time.Duration) error {
+	return i.do(func() error {
+		i.state = routed
+		i.raise(rdma.Event{Type: rdma.RouteResolved})
+		return nil
+	}, resolved)
+}
+
+func (i *id) Route() (route rdma.Route, err error) {
+	err = i.do(func() error {
+		if route.Local, route.Remote = i.local, i.remote; i.adapter != nil {
+			route.Device = i.adapter.key
+		}
+		return nil
+	})
+	return route, err
+}
+
+func (i *id) Init(pair rdma.QP) error {
+	return i.do(func() error {
+		if i.qp, _ = pair.(*qp); i.qp == nil || i.qp.device.adapter != i.adapter {
+			return i.net.violate("a queue pair of another device")
+		}
+		return nil
+	}, routed, requested)
+}
+
+func (i *id) Connect(_ rdma.QP, data []byte) error {
+	return i.do(func() error {
+		if len(data) > connectRoom {
+			return syscall.EINVAL
+		}
+		n := i.net
+		i.state = requesting
+		listener := n.ports[i.remote]
+		if listener == nil {
+			listener = n.ports[netip.AddrPortFrom(netip.IPv4Unspecified(), i.remote.Port())]
+		}
+		switch {
+		case n.adapters[i.remote.Addr()] == nil: // nobody answers
+		case listener == nil || listener.adapter != nil && listener.adapter.removed:
+			i.raise(rdma.Event{Type: rdma.Rejected, Status: rdma.RejectNoListener, PrivateData: padded(nil, rejectRoom)})
+		default:
+			i.peer = &id{object: n.newObject("id"), fabric: listener.fabric, state: requested, local: i.remote, remote: i.local, peer: i}
+			listener.raise(rdma.Event{Type: rdma.ConnectRequest, PrivateData: padded(data, connectRoom), Request: i.peer})
+			return i.peer.attach(i.remote.Addr())
+		}
+		return nil
+	}, routed)
+}
+
+func (i *id) Accept(token uint64, _ rdma.QP, data []byte) error {
+	return i.do(func() error {
+		i.token, i.state, i.qp.peer = token, accepted, i.peer.qp
+		i.peer.raise(rdma.Event{Type: rdma.ConnectResponse, PrivateData: padded(data, acceptRoom)})
+		return nil
+	}, requested)
+}
+
+func (i *id) Establish(rdma.QP) error {
+	return i.do(func() error {
+		if i.peer == nil || i.peer.state != accepted {
+			return syscall.EINVAL
+		}
+		i.state, i.peer.state, i.qp.peer = connected, connected, i.peer.qp
+		i.peer.raise(rdma.Event{Type: rdma.Established})
+		return nil
+	}, requesting)
+}
+
+func (i *id) Notify() error {
+	return i.do(func() error {
+		i.raise(rdma.Event{Type: rdma.Established}) // in case the first was dropped
+		return nil
+	}, connected)
+}
+
+// refuse ends both sides of a handshake.
+func (i *id) refuse(reason int, data []byte) {
+	i.state = ended
+	if i.peer != nil && i.peer.state != ended {
+		i.peer.state = ended
+		i.peer.raise(rdma.Event{Type: rdma.Rejected, Status: reason, PrivateData: padded(data, rejectRoom)})
+	}
+}
+
+func (i *id) Reject(data []byte) error {
+	return i.do(func() error {
+		i.refuse(rdma.RejectApplication, data)
+		return nil
+	}, requested)
+}
+
+// hangUp tells the peer, which confirms only when its own program hangs up too.
+func (i *id) hangUp() {
+	i.state = ended
+	i.peer.raise(rdma.Event{Type: rdma.Disconnected})
+}
+
+func (i *id) Disconnect() error {
+	return i.do(func() error {
+		i.hangUp()
+		return nil
+	}, connected)
+}
+
+func (i *id) end() {
+	switch i.state {
+	case listening:
+		if i.net.ports[i.local] == i {
+			delete(i.net.ports, i.local)
+		}
+	case requesting:
+		i.refuse(rdma.RejectTimeout, nil)
+	case requested, accepted:
+		i.refuse(rdma.RejectApplication, nil)
+	case connected:
+		i.hangUp()
+	case fresh, resolved, routed, ended:
+	}
+	if i.state = ended; i.adapter != nil {
+		i.adapter.ids = slices.DeleteFunc(i.adapter.ids, func(other *id) bool { return other == i })
+	}
+	_ = i.destroy() // a second one is recorded
+}
+
+func (i *id) Destroy() (err error) {
+	i.net.mu.Lock()
+	defer i.net.mu.Unlock()
+	if i.qp != nil && !i.qp.destroyed {
+		err = i.net.violate("an id destroyed before its queue pair")
+	}
+	err = errors.Join(err, i.exists())
+	i.end()
+	return err
+}

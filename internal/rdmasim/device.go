@@ -1,0 +1,187 @@
+package rdmasim
+
+import (
+	"errors"
+	"syscall"
+
+	"github.com/lnetd/lnetd/internal/fifo"
+	"github.com/lnetd/lnetd/rdma"
+)
+
+// keyShift leaves a key's low byte to the binds of a window.
+const keyShift = 8
+
+type device struct {
+	object
+	adapter  *adapter
+	children int
+	memory   []memory // by key; the slots are recycled at once, as a device's are
+	free     []uint32
+}
+
+// memory is a registration or a window.
+type memory struct {
+	live, window bool
+	key          uint32
+	bytes        []byte
+	access       rdma.Access
+	boundTo      *qp    // of a window
+	parent       uint32 // its registration
+	binds        int    // of a registration
+}
+
+func (f *fabric) OpenDevice(key rdma.DeviceKey) (rdma.Device, error) {
+	f.net.mu.Lock()
+	defer f.net.mu.Unlock()
+	if err := f.usable(); err != nil {
+		return nil, err
+	}
+	if a := f.net.byKey[key]; a != nil && !a.removed {
+		a.opened++
+		return &device{object: f.net.newObject("device"), adapter: a, memory: make([]memory, 1)}, nil
+	}
+	return nil, syscall.ENODEV
+}
+
+func (d *device) Info() rdma.DeviceInfo { return d.adapter.info }
+
+func (d *device) Close() (err error) {
+	d.net.mu.Lock()
+	defer d.net.mu.Unlock()
+	if d.children > 0 {
+		err = d.net.violate("a device closed before its objects")
+	}
+	d.adapter.opened--
+	return errors.Join(err, d.destroy())
+}
+
+func (d *device) add(kind string, m memory) (slot, key uint32, err error) {
+	d.net.mu.Lock()
+	defer d.net.mu.Unlock()
+	if err := d.usable(); err != nil {
+		return 0, 0, err
+	}
+	if n := len(d.free); n > 0 {
+		slot, d.free = d.free[n-1], d.free[:n-1]
+	} else {
+		slot, d.memory = uint32(len(d.memory)), append(d.memory, memory{})
+	}
+	m.live, m.key = true, slot<<keyShift|(d.memory[slot].key+1)&0xFF
+	d.memory[slot] = m
+	d.children++
+	d.net.live[kind]++
+	return slot, m.key, nil
+}
+
+func (d *device) remove(kind string, slot uintptr) error {
+	d.net.mu.Lock()
+	defer d.net.mu.Unlock()
+	m := &d.memory[slot]
+	switch {
+	case !m.live || d.destroyed:
+		return d.net.violate("use of a destroyed " + kind)
+	case m.binds > 0:
+		return d.net.violate("memory deregistered under a bound window")
+	}
+	d.unbind(m)
+	*m = memory{key: m.key}
+	d.free = append(d.free, uint32(slot))
+	d.children--
+	d.net.live[kind]--
+	return nil
+}
+
+func (d *device) unbind(window *memory) {
+	if window.boundTo != nil {
+		window.boundTo.binds--
+		d.memory[window.parent].binds--
+		window.boundTo, window.bytes = nil, nil
+	}
+}
+
+func (d *device) Register(b []byte, access rdma.Access) (rdma.MR, error) {
+	slot, key, err := d.add("registration", memory{bytes: b, access: access})
+	return rdma.MR{Handle: uintptr(slot), LKey: key, RKey: key}, err
+}
+
+func (d *device) Deregister(mr rdma.MR) error { return d.remove("registration", mr.Handle) }
+
+func (d *device) NewWindow() (rdma.Window, error) {
+	slot, key, err := d.add("window", memory{window: true, access: rdma.RemoteWrite})
+	return rdma.Window{Handle: uintptr(slot), Key: key}, err
+}
+
+func (d *device) FreeWindow(w rdma.Window) error { return d.remove("window", w.Handle) }
+
+// reach returns the bytes that a key opens to q, or nil.
+func (d *device) reach(q *qp, key uint32, addr uint64, length uint32, access rdma.Access) []byte {
+	if int(key>>keyShift) >= len(d.memory) {
+		return nil
+	}
+	m := &d.memory[key>>keyShift]
+	offset := addr - rdma.Addr(m.bytes)
+	if !m.live || m.key != key || m.access&access != access || m.window && m.boundTo != q ||
+		offset > uint64(len(m.bytes)) || uint64(length) > uint64(len(m.bytes))-offset {
+		return nil
+	}
+	return m.bytes[offset:][:length]
+}
+
+type cq struct {
+	object
+	device  *device
+	size    int
+	pairs   int
+	entries fifo.Queue[rdma.Completion]
+	wake    chan struct{}
+}
+
+func (d *device) NewCQ(entries int) (rdma.CQ, error) {
+	d.net.mu.Lock()
+	defer d.net.mu.Unlock()
+	if err := d.usable(); err != nil {
+		return nil, err
+	}
+	d.children++
+	return &cq{object: d.net.newObject("completion queue"), device: d, size: entries, wake: make(chan struct{}, 1)}, nil
+}
+
+func (c *cq) add(wc rdma.Completion) {
+	if c.entries.Len() >= c.size {
+		_ = c.net.violate("a completion queue overran")
+	}
+	c.entries.Push(wc)
+	signal(c.wake)
+}
+
+func (c *cq) Poll(into []rdma.Completion) (n int, err error) {
+	c.net.mu.Lock()
+	defer c.net.mu.Unlock()
+	c.net.calls++
+	if err := c.exists(); err != nil || c.net.chance(c.net.faults.FailCall/16) { // there are many polls
+		return 0, errors.Join(err, syscall.EIO)
+	}
+	for ; n < len(into) && c.entries.Len() > 0; n++ {
+		into[n], _ = c.entries.Pop()
+	}
+	return n, nil
+}
+
+func (c *cq) Watch(drain func() bool) error {
+	for drain() {
+		<-c.wake
+	}
+	return nil
+}
+
+func (c *cq) Wake() { signal(c.wake) }
+
+func (c *cq) Destroy() (err error) {
+	c.net.mu.Lock()
+	defer c.net.mu.Unlock()
+	if c.pairs > 0 {
+		err = c.net.violate("a completion queue destroyed before its queue pairs")
+	}
+	c.device.children--
+	return errors.Join(err, c.destroy())
+}

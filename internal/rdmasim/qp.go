@@ -1,0 +1,238 @@
+package rdmasim
+
+import (
+	"errors"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/lnetd/lnetd/internal/fifo"
+	"github.com/lnetd/lnetd/rdma"
+)
+
+const (
+	retryTime          = 2 * time.Second // until a silent peer is given up
+	notReadyTime       = time.Millisecond
+	statusLength       = 1
+	statusProtection   = 4
+	statusBind         = 6
+	statusInvalidAtFar = 9
+)
+
+type qp struct {
+	object
+	device               *device
+	cq                   *cq
+	peer                 *qp
+	maxSends, maxReceive int
+	sends                fifo.Queue[rdma.SendWR]
+	receives             fifo.Queue[rdma.RecvWR]
+	unreported           int // done, but holding their slots until a later one is signalled
+	binds                int
+	waits                int // of the first send, for its peer
+	running, stopped     bool
+	step                 func()
+}
+
+func (d *device) NewQP(queue rdma.CQ, sends, receives int) (rdma.QP, error) {
+	d.net.mu.Lock()
+	defer d.net.mu.Unlock()
+	c, _ := queue.(*cq)
+	if err := errors.Join(d.usable(), c.exists()); err != nil {
+		return nil, err
+	}
+	d.children++
+	c.pairs++
+	q := &qp{object: d.net.newObject("queue pair"), device: d, cq: c, maxSends: sends, maxReceive: receives}
+	q.step = q.run
+	return q, nil
+}
+
+func (q *qp) PostRecv(wrs []rdma.RecvWR) error {
+	q.net.mu.Lock()
+	defer q.net.mu.Unlock()
+	q.net.calls++
+	if err := q.usable(); err != nil {
+		return err
+	}
+	if q.receives.Len()+len(wrs) > q.maxReceive {
+		return q.net.violate("a receive queue overran")
+	}
+	for _, wr := range wrs {
+		q.receives.Push(wr)
+	}
+	if q.stopped {
+		q.stop()
+	}
+	return nil
+}
+
+func (q *qp) PostSend(wrs []rdma.SendWR) error {
+	q.net.mu.Lock()
+	defer q.net.mu.Unlock()
+	q.net.calls++
+	switch err := q.usable(); {
+	case err != nil:
+		return err
+	case q.peer == nil:
+		return syscall.EINVAL
+	case q.unreported+q.sends.Len()+len(wrs) > q.maxSends:
+		return q.net.violate("a send queue overran")
+	}
+	for _, wr := range wrs {
+		q.sends.Push(wr)
+	}
+	switch {
+	case q.stopped:
+		q.stop()
+	case !q.running:
+		q.running = true
+		q.net.after(q.net.delay(), q.step)
+	}
+	return nil
+}
+
+// run carries out the sends in order, until one has to wait.
+func (q *qp) run() {
+	for q.sends.Len() > 0 && !q.stopped {
+		wr := q.sends.At(0)
+		status, wait := q.execute(&wr)
+		if wait > 0 {
+			q.waits++
+			q.net.after(wait, q.step)
+			return
+		}
+		q.sends.Pop()
+		q.waits = 0
+		if q.unreported++; wr.Signal || status != 0 {
+			q.unreported = 0
+			q.cq.add(rdma.Completion{ID: wr.ID, Status: status})
+		}
+		if status != 0 {
+			q.stop()
+		} else if delay := q.net.delay(); delay > 0 && q.sends.Len() > 0 {
+			q.net.after(delay, q.step)
+			return
+		}
+	}
+	q.running = false
+}
+
+func (q *qp) execute(wr *rdma.SendWR) (status rdma.Status, wait time.Duration) {
+	n, d, peer := q.net, q.device, q.peer
+	if wr.Op == rdma.OpBind || wr.Op == rdma.OpInvalidate {
+		return q.changeWindow(wr), 0
+	}
+	data := d.reach(q, wr.LKey, wr.Addr, wr.Length, 0)
+	switch silent := peer.stopped || peer.peer != q || peer.device.adapter.removed || d.adapter.removed; {
+	case data == nil:
+		_ = n.violate("a work request on memory that is not registered")
+		return statusProtection, 0
+	case silent && q.waits > 0:
+		return rdma.StatusRetryExceeded, 0
+	case silent:
+		return 0, retryTime
+	case n.chance(n.faults.FailRequest):
+		return rdma.StatusNotReady, 0
+	case wr.Op == rdma.OpWrite:
+		return peer.land(wr, data), 0
+	case peer.receives.Len() == 0 && q.waits < 6:
+		return 0, notReadyTime << q.waits
+	case peer.receives.Len() == 0:
+		return rdma.StatusNotReady, 0
+	}
+	recv, _ := peer.receives.Pop()
+	sink := peer.device.reach(peer, recv.LKey, recv.Addr, recv.Length, rdma.LocalWrite)
+	if sink == nil {
+		_ = n.violate("a receive into memory that is not registered")
+	}
+	if len(data) > len(sink) {
+		peer.cq.add(rdma.Completion{ID: recv.ID, Status: statusLength})
+		peer.stop()
+		return statusInvalidAtFar, 0
+	}
+	peer.cq.add(rdma.Completion{ID: recv.ID, Length: uint32(copy(sink, data))})
+	return 0, 0
+}
+
+func (q *qp) land(wr *rdma.SendWR, data []byte) rdma.Status {
+	sink := q.device.reach(q, wr.RKey, wr.RemoteAddr, wr.Length, rdma.RemoteWrite)
+	if sink == nil {
+		q.stop()
+		return rdma.StatusRemoteAccess
+	}
+	copy(sink, data)
+	if corrupt := q.net.faults.Corrupt; corrupt != nil {
+		corrupt(sink)
+	}
+	return 0
+}
+
+func (q *qp) changeWindow(wr *rdma.SendWR) rdma.Status {
+	d := q.device
+	window := &d.memory[wr.RKey>>keyShift]
+	if wr.Op == rdma.OpInvalidate && window.boundTo == q && window.key == wr.RKey {
+		d.unbind(window)
+		return 0
+	}
+	bytes := d.reach(q, d.memory[wr.MR].key, wr.Addr, wr.Length, rdma.WindowBind)
+	if wr.Op != rdma.OpBind || bytes == nil || !window.window || window.boundTo != nil {
+		_ = q.net.violate("a bad bind or invalidation")
+		return statusBind
+	}
+	window.key, window.bytes, window.boundTo, window.parent = wr.RKey, bytes, q, uint32(wr.MR)
+	d.memory[wr.MR].binds++
+	q.binds++
+	return 0
+}
+
+// stop flushes the queues. A WRITE that was on its way, to or from q, still
+// lands late: only the destroy of the target's queue pair is a fence.
+func (q *qp) stop() {
+	if !q.stopped && q.peer != nil {
+		q.strand()
+		q.peer.strand()
+	}
+	q.stopped = true
+	for _, wr := range q.sends.Drain() {
+		q.cq.add(rdma.Completion{ID: wr.ID, Status: rdma.StatusFlushed})
+	}
+	for _, wr := range q.receives.Drain() {
+		q.cq.add(rdma.Completion{ID: wr.ID, Status: rdma.StatusFlushed})
+	}
+}
+
+func (q *qp) strand() {
+	if q.sends.Len() == 0 || q.sends.At(0).Op != rdma.OpWrite || q.net.faults.Delay == 0 {
+		return
+	}
+	wr, target := q.sends.At(0), q.peer
+	data := slices.Clone(q.device.reach(q, wr.LKey, wr.Addr, wr.Length, 0))
+	q.net.after(4*q.net.delay(), func() {
+		if !target.destroyed {
+			copy(target.device.reach(target, wr.RKey, wr.RemoteAddr, wr.Length, rdma.RemoteWrite), data)
+		}
+	})
+}
+
+func (q *qp) Stop() error {
+	q.net.mu.Lock()
+	defer q.net.mu.Unlock()
+	if err := q.exists(); err != nil {
+		return err
+	}
+	q.stop()
+	return nil
+}
+
+func (q *qp) Destroy() (err error) {
+	q.net.mu.Lock()
+	defer q.net.mu.Unlock()
+	if q.binds > 0 {
+		err = q.net.violate("a queue pair destroyed under a bound window")
+	}
+	q.stopped, q.sends = true, fifo.Queue[rdma.SendWR]{}
+	q.device.children--
+	q.cq.pairs--
+	return errors.Join(err, q.destroy())
+}

@@ -1,0 +1,219 @@
+package lnet_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/rdmasim"
+	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/lnd"
+)
+
+var (
+	schedules = flag.Int("schedules", 300, "how many simulated schedules to run")
+	firstSeed = flag.Uint64("seed", 1, "the seed of the first schedule")
+)
+
+// TestSchedules drives two nodes through random work and faults, in virtual time.
+func TestSchedules(t *testing.T) {
+	var total tally
+	for i := range *schedules {
+		seed := *firstSeed + uint64(i)
+		if !t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) { runSchedule(t, seed, &total) })
+		}) {
+			t.Fatalf("repeat it with: go test -run TestSchedules . -args -schedules 1 -seed %d", seed)
+		}
+	}
+	t.Logf("%d operations succeeded and %d failed", total.succeeded, total.failed)
+	if *schedules >= 100 && (total.failed < total.succeeded/20 || total.succeeded < total.failed/2) {
+		t.Error("the schedules no longer mix success and failure")
+	}
+}
+
+type tally struct{ succeeded, failed int }
+
+// loan is a buffer lent to a node. When it comes back it is overwritten, and must stay so.
+type loan struct {
+	buffer  []byte
+	returns int
+}
+
+const (
+	latency   = 200 * time.Microsecond
+	returned  = 0xA5
+	loanSize  = 9000
+	loansEach = 64
+)
+
+type schedule struct {
+	t       *testing.T
+	random  *rand.Rand
+	network *testnet.Network
+	depths  [2]int
+	nodes   [2]*lnet.Node
+	memory  [2][]byte
+	handles []func()
+	calm    bool // no fault was ever injected
+
+	mu    sync.Mutex
+	loans []*loan
+	total *tally
+}
+
+func runSchedule(t *testing.T, seed uint64, total *tally) {
+	s := &schedule{t: t, random: rand.New(rand.NewPCG(seed, 1)), network: testnet.Simulated(t, seed, 2), total: total, calm: seed%8 == 0}
+	s.network.Keys = allKeyModes[s.random.IntN(len(allKeyModes))]
+	for i := range s.nodes {
+		s.depths[i] = 8 << s.random.IntN(2)
+		s.start(i)
+	}
+	faults := s.pickFaults()
+	for message := range loansEach / 2 {
+		s.network.Sim.SetFaults(faults)
+		s.transfer(message+1, s.random.IntN(2))
+		if s.random.IntN(3) == 0 {
+			time.Sleep(time.Duration(s.random.Int64N(int64(4 * time.Millisecond))))
+		}
+		synctest.Wait()
+		if !s.calm && s.random.IntN(12) == 0 {
+			s.disturb()
+		}
+	}
+	if s.calm || s.random.IntN(2) == 0 {
+		s.recover()
+	}
+	for _, node := range s.nodes {
+		must(t, node.Close(context.Background()))
+	}
+	time.Sleep(time.Minute) // for anything that is still on its way
+	for i, l := range s.loans {
+		if l.returns != 1 {
+			t.Errorf("buffer %d came back %d times", i, l.returns)
+		} else if bytes.Count(l.buffer, []byte{returned}) != len(l.buffer) {
+			t.Errorf("buffer %d was written after it came back", i)
+		}
+	}
+}
+
+func (s *schedule) pickFaults() rdmasim.Faults {
+	rate := func(most float64) float64 {
+		if s.calm || s.random.IntN(2) == 0 {
+			return 0
+		}
+		return most * s.random.Float64()
+	}
+	return rdmasim.Faults{
+		Delay: latency, DropEvent: rate(0.1), RepeatEvent: rate(0.4), ReorderEvent: rate(0.3), StrayEvent: rate(0.2),
+		FailCall: rate(0.03), FailRequest: rate(0.03),
+	}
+}
+
+func (s *schedule) start(i int) {
+	s.network.Sim.SetFaults(rdmasim.Faults{Delay: latency})
+	s.nodes[i] = s.network.Start(s.t, i, testnet.Depth(s.depths[i]), func(c *lnet.Config) { c.Timeout = 3 * time.Second })
+	s.memory[i] = testnet.Alloc(s.t, s.nodes[i], loansEach*loanSize)
+}
+
+func (s *schedule) disturb() {
+	switch i := s.random.IntN(2); s.random.IntN(4) {
+	case 0:
+		ctx, cancel := context.WithCancel(context.Background())
+		cancel() // so that it does not wait for what is on its way
+		must(s.t, s.nodes[i].Close(ctx))
+		s.start(i)
+	case 1:
+		released := s.network.Sim.RemoveDevice(s.network.Addr(i))
+		if time.Sleep(time.Second); !released() {
+			s.t.Error("a removed device is still open after a second")
+		}
+		s.network.Sim.AddDevice(s.network.Addr(i))
+		time.Sleep(time.Duration(s.random.IntN(500)) * time.Millisecond)
+	default:
+		s.handles[len(s.handles)-1-s.random.IntN(min(len(s.handles), 6))]()
+	}
+}
+
+// lend returns a buffer, and the handler that takes it back. If it is a sink, a success must have filled it.
+func (s *schedule) lend(node, size, message int, isSource bool) ([]byte, lnet.Handler) {
+	l := &loan{buffer: make([]byte, size)}
+	if s.random.IntN(4) > 0 {
+		l.buffer, s.memory[node] = s.memory[node][:size], s.memory[node][loanSize:]
+	}
+	if isSource {
+		testnet.Fill(l.buffer, message)
+	}
+	s.loans = append(s.loans, l)
+	return l.buffer, func(e lnet.Event) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		switch {
+		case errors.Is(e.Err, lnd.ErrProtocol), e.Err != nil && s.calm, !e.Last:
+			s.t.Errorf("message %d: last %v, error %v", message, e.Last, e.Err)
+		case e.Err != nil:
+			s.total.failed++
+		case !bytes.Equal(e.Data, testnet.Pattern(size, message)):
+			s.t.Errorf("message %d succeeded with wrong bytes", message)
+		default:
+			s.total.succeeded++
+		}
+		l.returns++
+		for i := range l.buffer {
+			l.buffer[i] = returned
+		}
+	}
+}
+
+func (s *schedule) transfer(message, from int) {
+	size, put, option := []int{0, 200, 4096, loanSize}[s.random.IntN(4)], s.random.IntN(2) == 0, s.random.IntN(3) > 0
+	initiator, responder, to := s.nodes[from], s.nodes[1-from], target(s.network.NID(1-from), uint64(message))
+	remote, remoteDone := s.lend(1-from, size, message, !put)
+	attached, err := responder.Attach(portal, lnet.Match{Bits: to.MatchBits}, lnet.MD{Buffer: remote, Put: put, Get: !put, Threshold: 1}, remoteDone)
+	must(s.t, err)
+	local, localDone := s.lend(from, size, message, put)
+	var started lnet.Handle
+	if put {
+		started, err = initiator.StartPut(to, local, lnet.PutOptions{Ack: option}, localDone)
+	} else {
+		started, err = initiator.StartGet(to, local, lnet.GetOptions{Exact: option}, localDone)
+	}
+	if err != nil {
+		localDone(lnet.Event{Last: true, Err: err})
+	}
+	s.handles = append(s.handles, func() { responder.Cancel(attached) }, func() { initiator.Cancel(started) })
+}
+
+// recover checks that, once the faults end, all messages do and traffic works again unaided.
+func (s *schedule) recover() {
+	s.network.Sim.SetFaults(rdmasim.Faults{Delay: latency})
+	time.Sleep(20 * time.Second)
+	for i, node := range s.nodes {
+		if open := node.Stats().Messages; open > 0 {
+			s.t.Errorf("node %d still has %d messages", i, open)
+		}
+	}
+	for i, node := range s.nodes {
+		var err error
+		for range 4 { // each try can find one connection whose peer's goodbye was lost
+			if _, err = node.Ping(context.Background(), s.network.NID(1-i), lnet.PingOptions{}); err == nil {
+				break
+			}
+		}
+		must(s.t, err)
+		time.Sleep(time.Second)
+		for _, ni := range node.Interfaces()[1:] {
+			if ni.Credits.Available != ni.Credits.Max {
+				s.t.Errorf("node %d has leaked credits: %+v", i, ni.Credits)
+			}
+		}
+	}
+}
