@@ -20,6 +20,8 @@ type eventSource interface {
 type watcher struct {
 	file   *os.File // a duplicate, since libibverbs closes the original
 	source eventSource
+	// The queue is armed again only once its event is taken, so at most one is ever waiting.
+	armed bool
 }
 
 func newWatcher(fd int, source eventSource) (*watcher, error) {
@@ -30,7 +32,7 @@ func newWatcher(fd int, source eventSource) (*watcher, error) {
 	if err != nil {
 		return nil, describe("duplicate completion channel", err)
 	}
-	return &watcher{os.NewFile(uintptr(duplicate), "completion channel"), source}, nil
+	return &watcher{file: os.NewFile(uintptr(duplicate), "completion channel"), source: source}, nil
 }
 
 // Wake interrupts the wait with a deadline in the past.
@@ -41,19 +43,17 @@ func (w *watcher) Watch(drain func() bool) error {
 	if err != nil {
 		return err
 	}
-	// The queue is armed again only once its event is taken, so at most one is ever waiting.
-	armed := false
 	wake := func(uintptr) (stop bool) {
 		if !drain() {
 			return true
 		}
-		if armed {
+		if w.armed {
 			var fired bool
 			if fired, err = w.source.takeEvent(); !fired || err != nil {
 				return err != nil
 			}
 		}
-		armed, err = true, w.source.arm()
+		w.armed, err = true, w.source.arm()
 		return err != nil || !drain() // for what came before the arming
 	}
 	for {

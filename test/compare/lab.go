@@ -1,0 +1,184 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/lnetd/lnetd/bench"
+	"github.com/lnetd/lnetd/test/internal/lab"
+)
+
+// bed is the lab with every server running. lnetd has addresses of its own,
+// N+10, so that it can take turns with the kernel's LNet.
+type bed struct {
+	*lab.Pair
+	lustre *lab.Lustre
+}
+
+func (b *bed) lnetd(target string) contender {
+	return contender{"lnetd", func(ctx context.Context, c bench.Case, timed timer) error {
+		return timed(func() (float64, error) {
+			return benchRate(b.A.Output(ctx, "lnetd bench "+target+" --warmup 1s "+benchFlags(c)))
+		})
+	}}
+}
+
+func (b *bed) kernel(net string) []contender {
+	if b.lustre == nil {
+		return nil
+	}
+	return []contender{{"kernel lst", func(ctx context.Context, c bench.Case, timed timer) error {
+		session, err := lab.NewLST(ctx, b.A, b.A.NID(net), b.B.NID(net))
+		if err == nil {
+			err = session.Start(ctx, -1, c)
+		}
+		if err != nil {
+			return err
+		}
+		time.Sleep(time.Second)
+		return errors.Join(timed(func() (float64, error) { return session.Rate(ctx, "c", c, *duration) }), session.Stop(ctx), session.End(ctx))
+	}}}
+}
+
+func (b *bed) writeLoop(ctx context.Context, c bench.Case, timed timer) error {
+	// The side that has the data does the WRITEs, in LNet too.
+	from, to := b.A, b.B
+	if c.Op == bench.Read {
+		from, to = to, from
+	}
+	return timed(func() (float64, error) {
+		out, err := from.Output(ctx, fmt.Sprintf("writeloop 192.0.2.%d:9000 %d %v", to.Number, c.Size, *duration))
+		if err != nil {
+			return 0, err
+		}
+		return strconv.ParseFloat(strings.TrimSpace(out), 64)
+	})
+}
+
+func (b *bed) perftest(ctx context.Context, c bench.Case, timed timer) error {
+	const roughRate = 15
+	tool := fmt.Sprintf("ib_write_bw -d rxe0 -x 1 -F -s %d -t %d -n %d", c.Size, c.Concurrency, int(duration.Seconds()*roughRate))
+	server, err := b.B.Start(ctx, "exec stdbuf -oL "+tool)
+	if err == nil {
+		err = server.Await(ctx, "Waiting for client")
+	}
+	if err != nil {
+		return err
+	}
+	err = timed(func() (float64, error) {
+		out, err := b.A.Output(ctx, tool+" 192.0.2.2")
+		if err != nil {
+			return 0, err
+		}
+		return lastFigure(out, 1)
+	})
+	_, stopErr := server.Stop(ctx)
+	return errors.Join(err, stopErr)
+}
+
+func (b *bed) rdmaRows() []row {
+	const where = "lab, o2ib"
+	lnetd, kernel := b.lnetd("192.0.2.12@o2ib"), b.kernel("o2ib")
+	bulk, atLeast := append([]contender{{"bare WRITE loop", b.writeLoop}}, kernel...), 0.95
+	if kernel == nil {
+		bulk, atLeast = append(bulk, contender{"ib_write_bw", b.perftest}), 0.9
+	}
+	return []row{
+		{where, work(bench.Write, 1<<20, 8), atLeast, lnetd, bulk},
+		{where, work(bench.Read, 1<<20, 8), atLeast, lnetd, bulk},
+		{where, work(bench.Write, 4<<10, 8), 1, lnetd, kernel},
+		{where, work(bench.Ping, 0, 8), 1.2, lnetd, kernel},
+		{where, work(bench.Ping, 0, 1), 0.9, lnetd, kernel},
+	}
+}
+
+func (b *bed) tcpRows() []row {
+	const where = "lab, tcp"
+	lnetd, kernel := b.lnetd("198.51.100.12@tcp"), b.kernel("tcp")
+	return []row{
+		{where, work(bench.Write, 1<<20, 8), 1, lnetd, kernel},
+		{where, work(bench.Write, 4<<10, 8), 1.3, lnetd, kernel},
+		{where, work(bench.Ping, 0, 8), 1.5, lnetd, kernel},
+	}
+}
+
+func (b *bed) setUp(ctx context.Context, g *lab.Guest) error {
+	if _, err := g.Output(ctx, fmt.Sprintf("ip address add 192.0.2.1%d/24 dev eth0 && ip address add 198.51.100.1%[1]d/24 dev eth1", g.Number)); err != nil {
+		return err
+	}
+	if _, err := g.Serve(ctx, fmt.Sprintf("--selftest --accept-port 989 --nid 192.0.2.1%d@o2ib --nid 198.51.100.1%[1]d@tcp %s", g.Number, *flags)); err != nil {
+		return err
+	}
+	loop, err := g.Start(ctx, fmt.Sprintf("exec writeloop 192.0.2.%d:9000", g.Number))
+	if err != nil {
+		return err
+	}
+	return loop.Await(ctx, "listening")
+}
+
+// kernelOn gives the kernel one network, since with two it would use both.
+func (b *bed) kernelOn(ctx context.Context, net, device string) error {
+	for _, g := range []*lab.Guest{b.A, b.B} {
+		if b.lustre == nil {
+			break
+		}
+		if err := errors.Join(b.lustre.Unload(ctx, g), b.lustre.Load(ctx, g, nil)); err != nil {
+			return err
+		}
+		if _, err := g.Output(ctx, "lnetctl net add --net "+net+" --if "+device); err != nil {
+			return err
+		}
+		if err := b.lustre.LoadSelftest(ctx, g); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func compareInLab(ctx context.Context, t *table) (err error) {
+	b := new(bed)
+	if !anyWanted(b.rdmaRows()) && !anyWanted(b.tcpRows()) {
+		return nil
+	}
+	switch lustres, err := lab.FindLustres(); {
+	case err != nil:
+		return err
+	case len(lustres) > 0 && !*noKernel:
+		b.lustre = lustres[0]
+	case !*noKernel:
+		log.Print("kernel LNet is not measured: LNETD_LUSTRE_DIR is not set")
+	}
+	l, err := lab.New(ctx, lab.Program{Name: "lnetd", Package: "cmd/lnetd"}, lab.Program{Name: "writeloop", Package: "test/writeloop"})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, l.Close()) }()
+	if b.Pair, err = l.Boot(ctx, 3072); err != nil {
+		return err
+	}
+	defer b.Close()
+	log.Printf("the lab: Soft-RoCE on Linux %s, QEMU accelerator %s", l.Kernel(), l.Accelerator)
+	if err := errors.Join(b.setUp(ctx, b.A), b.setUp(ctx, b.B)); err != nil {
+		return err
+	}
+	for _, group := range []struct {
+		net, device string
+		rows        []row
+	}{{"o2ib", "eth0", b.rdmaRows()}, {"tcp", "eth1", b.tcpRows()}} {
+		if !anyWanted(group.rows) {
+			continue
+		}
+		if err := b.kernelOn(ctx, group.net, group.device); err != nil {
+			return err
+		}
+		if err := t.add(ctx, group.rows); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,122 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/lnetd/lnetd/bench"
+)
+
+func shell(ctx context.Context, line string) (string, error) {
+	out, err := exec.CommandContext(ctx, "sh", "-c", line).CombinedOutput()
+	if err != nil {
+		err = fmt.Errorf("%s: %w: %s", line, err, out)
+	}
+	return string(out), err
+}
+
+func benchFlags(c bench.Case) string {
+	return fmt.Sprintf("--json --op %s --size %d --concurrency %d --check %s --duration %v", c.Op, max(c.Size, 8), c.Concurrency, c.Check, *duration)
+}
+
+func benchRate(out string, err error) (float64, error) {
+	var result bench.Result
+	if err == nil {
+		err = json.Unmarshal([]byte(out), &result)
+	}
+	return result.OpsPerS, err
+}
+
+// lastFigure returns the number that is fromEnd fields before the end of a tool's last line of figures.
+func lastFigure(out string, fromEnd int) (float64, error) {
+	figure, err := 0.0, fmt.Errorf("no figures in: %s", out)
+	for line := range strings.Lines(out) {
+		if fields := strings.Fields(line); len(fields) >= 5 {
+			if v, notNumber := strconv.ParseFloat(fields[len(fields)-1-fromEnd], 64); notNumber == nil {
+				figure, err = v, nil
+			}
+		}
+	}
+	return figure, err
+}
+
+// pair measures a client against a server that ends after one test. Both lines take the port.
+func pair(ctx context.Context, server, client string, timed timer, parse func(string) (float64, error)) error {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return err
+	}
+	_, port, _ := net.SplitHostPort(listener.Addr().String())
+	if err := listener.Close(); err != nil {
+		return err
+	}
+	serving := exec.CommandContext(ctx, "sh", "-c", "exec "+server+" -p "+port)
+	if err := serving.Start(); err != nil {
+		return err
+	}
+	time.Sleep(500 * time.Millisecond)
+	if err = timed(func() (float64, error) {
+		out, err := shell(ctx, client+" -p "+port)
+		if err != nil {
+			return 0, err
+		}
+		return parse(out)
+	}); err != nil {
+		_ = serving.Process.Kill()
+	}
+	return errors.Join(err, serving.Wait())
+}
+
+func iperf(ctx context.Context, _ bench.Case, timed timer) error {
+	client := fmt.Sprintf("iperf3 -c 127.0.0.1 -l 1M -J -t %d", int(duration.Seconds()))
+	return pair(ctx, "iperf3 -s -1 -B 127.0.0.1", client, timed, func(out string) (float64, error) {
+		var report struct {
+			End struct {
+				Received struct {
+					BitsPerSecond float64 `json:"bits_per_second"`
+				} `json:"sum_received"`
+			}
+		}
+		err := json.Unmarshal([]byte(out), &report)
+		return report.End.Received.BitsPerSecond / 8 / (1 << 20), err
+	})
+}
+
+func ucx(ctx context.Context, _ bench.Case, timed timer) error {
+	const tool, roughRate = "env UCX_TLS=tcp UCX_NET_DEVICES=lo ucx_perftest", 200_000
+	client := fmt.Sprintf("%s 127.0.0.1 -t tag_bw -s 160 -f -n %d", tool, int(duration.Seconds()*roughRate))
+	return pair(ctx, tool, client, timed, func(out string) (float64, error) { return lastFigure(out, 0) })
+}
+
+func compareOnLoopback(ctx context.Context, t *table) (err error) {
+	var program string
+	lnetd := contender{"lnetd", func(ctx context.Context, c bench.Case, timed timer) error {
+		return timed(func() (float64, error) { return benchRate(shell(ctx, program+" bench "+benchFlags(c))) })
+	}}
+	rows := []row{
+		{"loopback tcp", work(bench.Write, 1<<20, 8), 0.9, lnetd, []contender{{"iperf3 -l 1M", iperf}}},
+		{"loopback tcp", work(bench.Ping, 0, 64), 1, lnetd, []contender{{"ucx_perftest tag_bw, one way", ucx}}},
+	}
+	if !anyWanted(rows) {
+		return nil
+	}
+	dir, err := os.MkdirTemp("", "lnetd-compare")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	program = filepath.Join(dir, "lnetd")
+	if _, err := shell(ctx, "go build -o "+program+" github.com/lnetd/lnetd/cmd/lnetd"); err != nil {
+		return err
+	}
+	return t.add(ctx, rows)
+}

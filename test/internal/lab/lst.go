@@ -1,0 +1,96 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/lnetd/lnetd/bench"
+)
+
+const (
+	lstEnv      = "export LST_SESSION=1; set -e; "
+	requestSize = 160
+)
+
+// LST is a session of the stock console in a guest, with one client group, c, and one server group, s.
+type LST struct {
+	console *Guest
+	batches int
+}
+
+// NewLST begins a session.
+func NewLST(ctx context.Context, console *Guest, client, server string) (*LST, error) {
+	_, err := console.Output(ctx, fmt.Sprintf(lstEnv+"lst new_session --force lab; lst add_group c %s; lst add_group s %s", client, server))
+	return &LST{console: console}, err
+}
+
+// Start runs a batch of the given cases. With a loop of -1 it is endless.
+func (l *LST) Start(ctx context.Context, loop int, cases ...bench.Case) error {
+	l.batches++
+	script := fmt.Sprintf(lstEnv+"lst add_batch b%d; ", l.batches)
+	for _, c := range cases {
+		test := "ping"
+		if c.Op != bench.Ping {
+			test = strings.TrimSuffix(fmt.Sprintf("brw %s size=%d check=%s", c.Op, c.Size, c.Check), " check=none")
+		}
+		script += fmt.Sprintf("lst add_test --batch b%d --loop %d --concurrency %d --from c --to s %s; ", l.batches, loop, c.Concurrency, test)
+	}
+	_, err := l.console.Output(ctx, script+fmt.Sprintf("lst run b%d", l.batches))
+	return err
+}
+
+// Finish waits until the batch has run to its end.
+func (l *LST) Finish(ctx context.Context) error {
+	for {
+		out, err := l.console.Output(ctx, fmt.Sprintf(lstEnv+"lst query --timeout 20 --delay 1 b%d", l.batches))
+		if err != nil || strings.Contains(out, "is stopped") {
+			return err
+		}
+		if !strings.Contains(out, "is running") {
+			return fmt.Errorf("lst query: %s", out)
+		}
+	}
+}
+
+// Stop ends the batch.
+func (l *LST) Stop(ctx context.Context) error {
+	_, err := l.console.Output(ctx, fmt.Sprintf(lstEnv+"lst stop b%d", l.batches))
+	return err
+}
+
+var lstAverage = regexp.MustCompile(`\[[RW]\] Avg: *([0-9.]+)`)
+
+// Rate samples a group's counters with "lst stat" while c runs, and returns RPCs
+// per second. lst itself counts LNet messages, and the requests' bytes too.
+func (l *LST) Rate(ctx context.Context, group string, c bench.Case, period time.Duration) (float64, error) {
+	out, err := l.console.Output(ctx, fmt.Sprintf(lstEnv+"lst stat --delay %d --timeout %[1]d --count 1 %s", max(int(period.Seconds()), 1), group))
+	found := lstAverage.FindAllStringSubmatch(out, -1) // messages received and sent, then MiB received and sent
+	if len(found) != 4 {
+		return 0, errors.Join(err, fmt.Errorf("lst stat: %s", out))
+	}
+	column, perRPC := 0, 2.0
+	switch {
+	case c.Op == bench.Ping, c.Size < 64<<10 && c.Op == bench.Read && group == "s":
+		perRPC = 1
+	case c.Size >= 64<<10: // the message rate is rounded to whole numbers
+		if column, perRPC = 2, float64(c.Size+requestSize)/(1<<20); (c.Op == bench.Write) == (group == "c") {
+			column = 3
+		}
+	}
+	figure, err := strconv.ParseFloat(found[column][1], 64)
+	return figure / perRPC, err
+}
+
+// End fails if a node reports errors, and ends the session.
+func (l *LST) End(ctx context.Context) error {
+	out, err := l.console.Output(ctx, lstEnv+"lst show_error --session c s; lst end_session")
+	if err == nil && strings.Count(out, "Total 0 error nodes") != 2 {
+		err = fmt.Errorf("lst show_error: %s", out)
+	}
+	return err
+}

@@ -1,0 +1,158 @@
+// Command writeloop measures bare RDMA WRITEs, with no protocol around them: the
+// ceiling for any event-driven program on a link. It uses only rdma and conn.
+//
+//	writeloop ADDR:PORT                 serves
+//	writeloop ADDR:PORT SIZE DURATION   prints the WRITEs per second
+package main
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"log"
+	"net/netip"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/lnetd/lnetd/conn"
+	"github.com/lnetd/lnetd/rdma"
+)
+
+const (
+	inFlight = 8
+	slotSize = 1 << 20
+	warmup   = 500 * time.Millisecond
+)
+
+// end is either side of a connection.
+type end struct {
+	access rdma.Access
+	region *rdma.Region
+	mr     rdma.MR
+	cq     rdma.CQ
+	qp     rdma.QP
+	opened chan []byte // the peer's address and key; closed on a failure
+	err    error
+}
+
+func (e *end) Prepare(c *conn.Conn) (_ []byte, err error) {
+	if e.region, err = rdma.NewRegion(inFlight * slotSize); err != nil {
+		return nil, err
+	}
+	if e.mr, err = e.region.Register(c.Device().Device, e.access); err != nil {
+		return nil, err
+	}
+	if e.cq, err = c.Device().NewCQ(2 * inFlight); err != nil {
+		return nil, err
+	}
+	e.qp, err = c.NewQP(e.cq, inFlight, 1)
+	return binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(nil, rdma.Addr(e.region.Bytes())), e.mr.RKey), err
+}
+
+func (e *end) Established(c *conn.Conn, privateData []byte) {
+	if c.Active() {
+		c.Ref() // for the loop, which main ends
+	}
+	e.opened <- privateData
+}
+
+func (e *end) Closed(_ *conn.Conn, f *conn.Failure) {
+	e.err = f
+	close(e.opened)
+}
+
+func (e *end) Destroyed(*conn.Conn) {
+	if e.cq != nil {
+		check(e.cq.Destroy())
+	}
+	if e.region != nil {
+		check(e.region.Free())
+	}
+}
+
+type server struct{}
+
+func (server) Accept(*conn.Conn, []byte) (conn.Handler, []byte) {
+	return &end{access: rdma.LocalWrite | rdma.RemoteWrite, opened: make(chan []byte, 1)}, nil
+}
+
+func (server) Refusal(error) []byte { return nil }
+
+func (server) Stopped(cause error) { log.Fatal(cause) }
+
+// run keeps WRITEs in flight for the duration, from idle to idle, and returns their rate.
+func (e *end) run(sink []byte, size int, duration time.Duration) (rate float64, err error) {
+	var (
+		completions [inFlight]rdma.Completion
+		wrs         []rdma.SendWR
+		done, open  int
+	)
+	write := func(slot uint64) {
+		wrs = append(wrs, rdma.SendWR{
+			ID: slot, Op: rdma.OpWrite, Signal: true, Addr: rdma.Addr(e.region.Bytes()) + slot*slotSize, Length: uint32(size), LKey: e.mr.LKey,
+			RemoteAddr: binary.BigEndian.Uint64(sink) + slot*slotSize, RKey: binary.BigEndian.Uint32(sink[8:]),
+		})
+	}
+	for slot := range uint64(inFlight) {
+		write(slot)
+	}
+	began := time.Now()
+	watchErr := e.cq.Watch(func() bool {
+		for n := 1; n > 0 && err == nil; {
+			if err = e.qp.PostSend(wrs); err == nil {
+				open, wrs = open+len(wrs), wrs[:0]
+				n, err = e.cq.Poll(completions[:])
+			}
+			for i := 0; i < n && err == nil; i++ {
+				if done, open = done+1, open-1; completions[i].Status != 0 {
+					err = completions[i].Status
+				} else if time.Since(began) < duration {
+					write(completions[i].ID)
+				}
+			}
+		}
+		return err == nil && open > 0
+	})
+	return float64(done) / time.Since(began).Seconds(), errors.Join(err, watchErr)
+}
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func main() {
+	if len(os.Args) != 2 && len(os.Args) != 4 {
+		log.Fatal("usage: writeloop ADDR:PORT [SIZE DURATION]")
+	}
+	addr, err := netip.ParseAddrPort(os.Args[1])
+	check(err)
+	fabric, err := rdma.Open()
+	check(err)
+	manager := conn.NewManager(fabric, conn.Config{})
+	if len(os.Args) == 2 {
+		check(manager.Listen(addr, server{}))
+		log.Print("listening")
+		select {}
+	}
+	size, err := strconv.Atoi(os.Args[2])
+	check(err)
+	duration, err := time.ParseDuration(os.Args[3])
+	check(err)
+	client := &end{opened: make(chan []byte, 1)}
+	link, err := manager.Dial(conn.Dial{Remote: addr}, client)
+	check(err)
+	sink, ok := <-client.opened
+	if !ok {
+		log.Fatal(client.err)
+	}
+	_, err = client.run(sink, min(size, slotSize), warmup)
+	check(err)
+	rate, err := client.run(sink, min(size, slotSize), duration)
+	check(err)
+	fmt.Println(rate)
+	link.Unref()
+	check(manager.Close())
+}
