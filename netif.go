@@ -221,8 +221,14 @@ func (ni *netIf) Connected(to Process, incarnation uint64) {
 func (ni *netIf) Disconnected(from Process, cause error) {
 	n := ni.node
 	n.mu.Lock()
+	if errors.Is(cause, lnd.ErrProtocol) {
+		n.stats.ProtocolErrors++
+	}
 	if peer := n.peers.Find(from.NID); peer != nil {
-		peer.State.connected, peer.State.lastFailure = false, cause
+		peer.State.connected = false
+		if !from.IsUser() { // those come and go, and are not the node at that NID
+			peer.State.lastFailure = cause
+		}
 		for _, d := range slices.Clone(peer.State.waiters) {
 			if d.busy == 0 && (d.from.PID == 0 || d.from.PID == from.PID) && (d.ni == nil || d.ni == ni) {
 				n.abortLocked(d, cause)

@@ -50,12 +50,13 @@ type Stats struct {
 	Messages         uint64 `json:"messages"` // in progress now
 	MaxMessages      uint64 `json:"max_messages"`
 	ResponseTimeouts uint64 `json:"response_timeouts"`
+	// ProtocolErrors counts the times that a peer was cut off for breaking the rules.
+	ProtocolErrors uint64 `json:"protocol_errors"`
 	// Messages that failed, by cause.
-	Timeouts       uint64 `json:"timeouts"`
-	Aborted        uint64 `json:"aborted"`         // canceled, or the node closed
-	Unreachable    uint64 `json:"unreachable"`     // no connection could be made
-	ProtocolErrors uint64 `json:"protocol_errors"` // the peer broke the rules
-	RemoteErrors   uint64 `json:"remote_errors"`   // the connection or the transfer failed otherwise
+	Timeouts     uint64 `json:"timeouts"`
+	Aborted      uint64 `json:"aborted"`       // canceled, or the node closed
+	Unreachable  uint64 `json:"unreachable"`   // no connection could be made
+	RemoteErrors uint64 `json:"remote_errors"` // the connection or the transfer failed otherwise
 }
 
 // Stats returns the node's counters.
@@ -112,8 +113,6 @@ func (s *Stats) countFailure(err error) {
 		s.Aborted++
 	case errors.Is(err, ErrTimeout):
 		s.Timeouts++
-	case errors.Is(err, lnd.ErrProtocol):
-		s.ProtocolErrors++
 	case isConnError && failure.Stage != lnd.StageEstablished:
 		s.Unreachable++
 	default:

@@ -22,20 +22,25 @@ const targetHelp = `A TARGET is a NID (192.0.2.1@o2ib), a NID range (192.0.2.[1-
 with or without @net, or a mount string (a@o2ib,b@o2ib:c@o2ib:/fs).`
 
 var (
-	// A word ends at a comma or space outside brackets, or at a colon that is not in an IPv6 address.
-	targetWord = regexp.MustCompile(`[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*(?:/\d+)?(?:@\w*|$)|(?:\[[^\]]*\]?|[^\s,:\[])+`)
+	fileSystem = regexp.MustCompile(`:/(?:\D|\d+[^\d@]|$).*`) // but not the length of an IPv6 prefix
+	listItem   = regexp.MustCompile(`(?:\[[^\]]*\]?|[^\s,@\[])+(?:@[^\s,:]*)?|@[^\s,:]*`)
 	hostName   = regexp.MustCompile(`^(?:[\w-]+\.)*[\w-]*[A-Za-z][\w-]*\.?$`)
 )
 
+// splitTarget cuts at commas and spaces outside brackets, and at colons outside IPv6 addresses.
 func splitTarget(text string) (words []string) {
-	text, _, _ = strings.Cut(text, ":/")
-	for _, word := range targetWord.FindAllString(text, -1) {
-		address, _, _ := strings.Cut(word, "@")
-		address, _, _ = strings.Cut(address, "/")
-		if _, err := netip.ParseAddr(address); err != nil && !strings.Contains(address, "::") {
-			words = append(words, strings.Split(word, ":")...) // host names that look like hex
+	if end := fileSystem.FindStringIndex(text); end != nil {
+		text = text[:end[0]]
+	}
+	for _, at := range listItem.FindAllStringIndex(text, -1) {
+		item := text[at[0]:at[1]]
+		if at[0] > 0 && !strings.ContainsAny(text[at[0]-1:at[0]], ", \t\n") {
+			item = strings.TrimPrefix(item, ":") // it follows a net
+		}
+		if strings.Contains(item, "::") || strings.Count(item, ":") == 7 {
+			words = append(words, item)
 		} else {
-			words = append(words, word)
+			words = append(words, strings.FieldsFunc(item, func(r rune) bool { return r == ':' })...)
 		}
 	}
 	return words

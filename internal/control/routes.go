@@ -21,7 +21,7 @@ const (
 	AddPeer     Route[lnet.PeerConfig, struct{}]       = "/v1/peers/add"
 	DeletePeer  Route[lnet.PeerConfig, struct{}]       = "/v1/peers/delete"
 	Connections Route[struct{}, []lnet.ConnectionInfo] = "/v1/connections"
-	Stats       Route[struct{}, lnet.Stats]            = "/v1/stats"
+	Stats       Route[struct{}, Counters]              = "/v1/stats"
 	Bench       Route[bench.Plan, BenchUpdate]         = "/v1/bench"
 )
 
@@ -30,6 +30,12 @@ type PingRequest struct {
 	To      nid.NID       `json:"to"`
 	Source  nid.NID       `json:"source"`
 	Timeout time.Duration `json:"timeout_ns"`
+}
+
+// Counters holds the node's counters, and the daemon's own size.
+type Counters struct {
+	lnet.Stats
+	Goroutines int `json:"goroutines"`
 }
 
 // BenchUpdate is a case's figures so far, or in the end.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"runtime"
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
@@ -74,7 +75,7 @@ func NewHandler(node *lnet.Node) http.Handler {
 	snapshot(mux, Interfaces, node.Interfaces)
 	snapshot(mux, Peers, node.Peers)
 	snapshot(mux, Connections, node.Connections)
-	snapshot(mux, Stats, node.Stats)
+	snapshot(mux, Stats, func() Counters { return Counters{node.Stats(), runtime.NumGoroutine()} })
 	AddPeer.handle(mux, func(_ context.Context, p lnet.PeerConfig) (struct{}, error) { return struct{}{}, node.AddPeer(p) })
 	DeletePeer.handle(mux, func(_ context.Context, p lnet.PeerConfig) (struct{}, error) {
 		return struct{}{}, node.DeletePeer(p.Primary, p.Others...)

@@ -110,6 +110,10 @@ func (i *id) deliver(e rdma.Event, delay time.Duration) {
 // raise delivers an event in order, unless a fault strikes.
 func (i *id) raise(e rdma.Event) {
 	n := i.net
+	if n.dropNext != nil && *n.dropNext == e.Type {
+		n.dropNext = nil
+		return
+	}
 	delay := n.delay()
 	if delay > 0 {
 		delay += max(time.Until(i.lastEvent), 0)

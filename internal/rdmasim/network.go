@@ -43,6 +43,7 @@ type Network struct {
 	violations []error
 	lastNumber uint32
 	calls      uint64
+	dropNext   *rdma.EventType
 }
 
 // adapter is one life of a device.
@@ -104,6 +105,13 @@ func (n *Network) Inject(addr netip.Addr, e rdma.Event) {
 			i.deliver(e, 0)
 		}
 	}
+}
+
+// DropNext loses the next event of a type.
+func (n *Network) DropNext(kind rdma.EventType) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.dropNext = &kind
 }
 
 // Calls returns how many posts and polls have been made.

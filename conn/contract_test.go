@@ -1,0 +1,189 @@
+package conn_test
+
+import (
+	"bytes"
+	"errors"
+	"flag"
+	"fmt"
+	"net/netip"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/rdma"
+)
+
+// These tests run on the simulator and, in the lab, on Soft-RoCE. That keeps the simulator honest.
+
+var aborts = flag.Int("aborts", 50, "how many connects TestContractAbortedConnects aborts")
+
+// end is one side of an open connection, with registered memory.
+type end struct {
+	*user
+	t      *testing.T
+	device rdma.Device
+	memory []byte
+	mr     rdma.MR
+}
+
+func (b *bed) connect() (active, passive *end) {
+	b.acceptor.prepare = func(u *user) { u.hold = true }
+	u := newUser()
+	u.hold = true
+	b.dial(u)
+	open := func(u *user) *end {
+		<-u.established
+		region, err := rdma.NewRegion(8192)
+		must(b.t, err)
+		e := &end{user: u, t: b.t, device: u.link.Device().Device, memory: region.Bytes()}
+		e.mr, err = region.Register(e.device, rdma.LocalWrite|rdma.WindowBind)
+		must(b.t, err)
+		b.t.Cleanup(func() {
+			u.link.Fail(errAbort)
+			<-u.closed
+			must(b.t, region.Free())
+			u.link.Unref()
+		})
+		return e
+	}
+	return open(u), open(<-b.acceptor.accepted)
+}
+
+func (e *end) next() rdma.Completion {
+	var wcs [1]rdma.Completion
+	must(e.t, e.cq.Watch(func() bool {
+		n, err := e.cq.Poll(wcs[:])
+		return n == 0 && err == nil
+	}))
+	return wcs[0]
+}
+
+func (e *end) do(wr rdma.SendWR) rdma.Status {
+	if wr.Signal = true; wr.Op == rdma.OpSend || wr.Op == rdma.OpWrite {
+		wr.Addr, wr.LKey = rdma.Addr(e.memory), e.mr.LKey
+	}
+	must(e.t, e.qp.PostSend([]rdma.SendWR{wr}))
+	return e.next().Status
+}
+
+func TestContractHandshake(t *testing.T) {
+	b, u := newBed(t, testnet.RDMA(t)), newUser()
+	u.data = []byte("hello")
+	c := b.dial(u)
+	passive := <-b.acceptor.accepted
+	if answer := <-u.established; len(passive.data) != 56 || len(answer) != 196 || string(bytes.TrimRight(answer, "\x00")) != "hello" {
+		t.Errorf("the request has %d bytes, and the answer is %q", len(passive.data), answer)
+	}
+	if <-passive.established; passive.link.Remote().Addr() != b.Addr(0) {
+		t.Errorf("the request came from %v", passive.link.Remote())
+	}
+	c.Fail(errAbort)
+	<-passive.destroyed
+	if event, ok := errors.AsType[*rdma.EventError](passive.failure); !ok || event.Type != rdma.Disconnected {
+		t.Errorf("the peer saw %v", passive.failure)
+	}
+	if err := b.client.Listen(netip.AddrPortFrom(b.Addr(1), port), b.acceptor); !errors.Is(err, syscall.EADDRINUSE) && !errors.Is(err, syscall.EADDRNOTAVAIL) {
+		t.Errorf("a second listener gave %v", err)
+	}
+}
+
+func TestContractRejects(t *testing.T) {
+	b := newBed(t, testnet.RDMA(t))
+	for to, want := range map[uint16]string{port: "28 true because", port + 1: "8 false "} {
+		u := newUser()
+		u.data = []byte("no")
+		b.dialTo(netip.AddrPortFrom(b.Addr(1), to), u)
+		<-u.destroyed
+		rejected, ok := errors.AsType[*rdma.RejectError](u.failure)
+		if !ok || len(rejected.PrivateData) != 148 || fmt.Sprint(rejected.Reason, rejected.ByApplication(), " ", string(bytes.TrimRight(rejected.PrivateData, "\x00"))) != want {
+			t.Errorf("port %d gave %v", to, u.failure)
+		}
+	}
+}
+
+func TestContractSendsAndFlushes(t *testing.T) {
+	a, b := newBed(t, testnet.RDMA(t)).connect()
+	must(t, b.qp.PostRecv([]rdma.RecvWR{
+		{ID: 1, Addr: rdma.Addr(b.memory), Length: 4096, LKey: b.mr.LKey},
+		{ID: 2, Addr: rdma.Addr(b.memory[4096:]), Length: 4096, LKey: b.mr.LKey},
+	}))
+	testnet.Fill(a.memory, 1)
+	if status, got := a.do(rdma.SendWR{Op: rdma.OpSend, Length: 1000}), b.next(); status != 0 || got != (rdma.Completion{ID: 1, Length: 1000}) || !bytes.Equal(a.memory[:1000], b.memory[:1000]) {
+		t.Errorf("sent with %v, received %+v", status, got)
+	}
+	b.link.Fail(errAbort)
+	if got := b.next(); got.ID != 2 || got.Status != rdma.StatusFlushed {
+		t.Errorf("the stop gave %+v", got)
+	}
+}
+
+func TestContractAKeyStopsWorkingWhenItsTransferEnds(t *testing.T) {
+	for name, expose := range map[string]func(*end, []byte) (key uint32, revoke func()){
+		"registration": func(e *end, sink []byte) (uint32, func()) {
+			mr, err := e.device.Register(sink, rdma.LocalWrite|rdma.RemoteWrite)
+			must(e.t, err)
+			return mr.RKey, func() { must(e.t, e.device.Deregister(mr)) }
+		},
+		"window": func(e *end, sink []byte) (uint32, func()) {
+			w, err := e.device.NewWindow()
+			must(e.t, err)
+			e.t.Cleanup(func() { must(e.t, e.device.FreeWindow(w)) })
+			key := w.Next().Key
+			bound := e.do(rdma.SendWR{Op: rdma.OpBind, Window: w.Handle, RKey: key, MR: e.mr.Handle, Addr: rdma.Addr(sink), Length: uint32(len(sink))})
+			return key, func() {
+				if invalidated := e.do(rdma.SendWR{Op: rdma.OpInvalidate, RKey: key}); bound != 0 || invalidated != 0 {
+					e.t.Errorf("bind %v, invalidate %v", bound, invalidated)
+				}
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			a, b := newBed(t, testnet.RDMA(t)).connect()
+			sink := b.memory[100:5100]
+			key, revoke := expose(b, sink)
+			write := rdma.SendWR{Op: rdma.OpWrite, Length: uint32(len(sink)), RemoteAddr: rdma.Addr(sink), RKey: key}
+			testnet.Fill(a.memory, 1)
+			if status := a.do(write); status != 0 || !bytes.Equal(sink, a.memory[:len(sink)]) {
+				t.Fatalf("the write gave %v", status)
+			}
+			revoke()
+			testnet.Fill(a.memory, 2)
+			if status := a.do(write); status != rdma.StatusRemoteAccess || !bytes.Equal(sink, testnet.Pattern(len(sink), 1)) {
+				t.Errorf("the late write gave %v", status)
+			}
+		})
+	}
+}
+
+func TestContractAbortedConnects(t *testing.T) {
+	b := newBed(t, testnet.RDMA(t))
+	began, first := time.Now(), newUser()
+	b.dial(first)
+	<-first.established
+	handshake := min(time.Since(began), 60*time.Millisecond)
+	for i := range *aborts {
+		u := newUser()
+		u.data = fmt.Append(nil, i)
+		c := b.dial(u)
+		time.Sleep(handshake * time.Duration(i%25) / 20)
+		c.Fail(errAbort)
+		if <-u.destroyed; !errors.Is(u.failure, errAbort) {
+			t.Fatal(u.failure)
+		}
+		if len(u.established) > 0 && string(bytes.TrimRight(<-u.established, "\x00")) != string(u.data) {
+			t.Fatal("it got another requester's answer")
+		}
+	}
+	last := newUser()
+	last.data = []byte("last")
+	b.dial(last)
+	<-last.established
+	<-b.acceptor.accepted
+	for passive := <-b.acceptor.accepted; !bytes.HasPrefix(passive.data, last.data); passive = <-b.acceptor.accepted {
+		<-passive.destroyed // unaided
+	}
+	if isClosed(first.closed) {
+		t.Errorf("a bystander failed: %v", first.failure)
+	}
+}

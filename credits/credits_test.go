@@ -1,0 +1,206 @@
+package credits_test
+
+import (
+	"slices"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/lnetd/lnetd/credits"
+)
+
+// The items of the model say what a message is, since a Request's fate decides its answer.
+const (
+	immediate = iota + 1
+	get
+	acceptedPut
+	putAck
+	last // an answer or a finish that nothing follows
+)
+
+// side is one end of a modelled connection.
+type side struct {
+	*credits.Scheduler[int]
+	peer       *side
+	wire       []credits.Send[int] // on their way to this side
+	unreposted []credits.Kind
+	posted     []credits.Kind // its sends that have arrived and not completed
+	held       int            // credits kept for a PUT_DONE
+	started    int
+	delivered  int // of the peer's
+}
+
+func (s *side) flush() {
+	for send, ok := s.Next(); ok; send, ok = s.Next() {
+		s.peer.wire = append(s.peer.wire, send)
+	}
+}
+
+func (s *side) receive(t *rapid.T) {
+	m := s.wire[0]
+	s.wire, s.peer.posted = s.wire[1:], append(s.peer.posted, m.Kind)
+	if err := s.Received(m.Kind, m.Credits); err != nil {
+		t.Fatalf("an honest peer was refused: %v", err)
+	}
+	kind := m.Kind
+	switch m.Item {
+	case get:
+		s.Enqueue(credits.Answer, last)
+	case acceptedPut:
+		s.Hold()
+		s.Enqueue(credits.Answer, putAck)
+		s.held, kind = s.held+1, credits.Noop
+	case putAck:
+		s.Enqueue(credits.Finish, last)
+	}
+	if m.Kind == credits.Finish {
+		s.held--
+	}
+	if m.Kind == credits.Immediate || m.Kind == credits.Request {
+		s.delivered++
+	}
+	s.unreposted = append(s.unreposted, kind)
+}
+
+// step does one thing that is due, chosen by which, and reports whether there was any.
+func (s *side) step(t *rapid.T, which int) bool {
+	switch {
+	case which == 0 && len(s.wire) > 0:
+		s.receive(t)
+	case which == 1 && len(s.unreposted) > 0:
+		s.Reposted(s.unreposted[0])
+		s.unreposted = s.unreposted[1:]
+	case which == 2 && len(s.posted) > 0:
+		s.Completed(s.posted[0])
+		s.posted = s.posted[1:]
+	default:
+		return false
+	}
+	s.flush()
+	return true
+}
+
+func (s *side) checkInvariants(t *rapid.T) {
+	w, peer := s.Window(), s.peer
+	if slices.Min([]int{w.Credits, w.Owed, w.Reserve}) < 0 || max(w.Credits, w.Owed, w.Reserve) > w.Depth {
+		t.Fatalf("a counter is out of range: %+v", w)
+	}
+	accounted, buffers := w.Credits+peer.Window().Owed+peer.held, 0
+	for _, m := range s.wire {
+		accounted += m.Credits
+	}
+	for _, m := range peer.wire {
+		if m.Kind == credits.Immediate || m.Kind == credits.Request {
+			accounted++
+		}
+		if m.Kind != credits.Noop {
+			buffers++
+		}
+	}
+	for _, kind := range peer.unreposted {
+		if kind != credits.Noop {
+			buffers++
+		}
+		if kind != credits.Noop && kind != credits.Answer {
+			accounted++
+		}
+	}
+	if accounted != w.Depth || buffers > 2*w.Depth {
+		t.Fatalf("%d credits of %d are accounted for, and %d buffers are needed", accounted, w.Depth, buffers)
+	}
+}
+
+func TestCreditsAreConservedAndEveryMessageIsSent(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		depth := rapid.SampledFrom([]int{2, 4, 5, 8, 32}).Draw(t, "depth")
+		sends := rapid.IntRange(1, 2*depth).Draw(t, "sends")
+		sides := [2]*side{{Scheduler: credits.NewScheduler[int](depth, sends)}, {Scheduler: credits.NewScheduler[int](depth, sends)}}
+		sides[0].peer, sides[1].peer = sides[1], sides[0]
+		for _, action := range rapid.SliceOfN(rapid.IntRange(0, 15), 100, 1000).Draw(t, "actions") {
+			switch s, what := sides[action%2], action/2; what {
+			case 0, 1, 2:
+				s.step(t, what)
+			case 3, 4, 5:
+				item := []int{immediate, get, acceptedPut}[what-3]
+				s.Enqueue(min(credits.Kind(item), credits.Request), item)
+				s.started++
+				s.flush()
+			case 6:
+				s.KeepAlive()
+				s.flush()
+			case 7:
+				if s.Withdraw(get) {
+					s.started--
+				}
+				s.flush()
+			}
+			sides[0].checkInvariants(t)
+			sides[1].checkInvariants(t)
+		}
+		for rounds, busy := 0, true; busy; rounds++ {
+			if busy = false; rounds > 100_000 {
+				t.Fatal("NOOPs beget NOOPs")
+			}
+			for action := range 6 {
+				busy = sides[action%2].step(t, action/2) || busy
+			}
+		}
+		for _, s := range sides {
+			if w := s.Window(); s.Queued() > 0 || s.peer.delivered != s.started || w.Reserve != depth || w.Owed >= (depth+1)/2 {
+				t.Fatalf("stalled with %d of %d delivered: %+v", s.peer.delivered, s.started, w)
+			}
+		}
+	})
+}
+
+func TestViolationsAreCaught(t *testing.T) {
+	const depth = 4
+	for name, c := range map[string]struct {
+		kind           credits.Kind
+		credits, legal int
+	}{
+		"surplus credits":     {credits.Noop, 1, 0},
+		"no credit":           {credits.Immediate, 0, depth},
+		"too many requests":   {credits.Request, 0, depth},
+		"an unasked answer":   {credits.Answer, 0, 0},
+		"a finish of nothing": {credits.Finish, 0, 0},
+	} {
+		s := credits.NewScheduler[int](depth, depth)
+		for i := range c.legal + 1 {
+			if err := s.Received(c.kind, c.credits); (err != nil) != (i == c.legal) {
+				t.Errorf("%s: message %d gave %v", name, i, err)
+			}
+		}
+	}
+}
+
+func TestBudgetServesInOrder(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		size := rapid.IntRange(1, 5).Draw(t, "size")
+		b := credits.NewBudget[int](size)
+		var waiting []int
+		holders, lowest := 0, size
+		for item, action := range rapid.SliceOf(rapid.IntRange(0, 3)).Draw(t, "actions") {
+			switch {
+			case action <= 1 && b.Take(item):
+				holders++
+			case action <= 1:
+				waiting = append(waiting, item)
+			case action == 2 && holders > 0:
+				if next, ok := b.Return(); !ok {
+					holders--
+				} else if next != waiting[0] {
+					t.Fatalf("%d overtook %d", next, waiting[0])
+				} else {
+					waiting = waiting[1:]
+				}
+			case action == 3 && len(waiting) > 0 && b.Withdraw(waiting[len(waiting)/2]):
+				waiting = slices.Delete(waiting, len(waiting)/2, len(waiting)/2+1)
+			}
+			lowest = min(lowest, size-holders-len(waiting))
+			if want := (credits.Level{Max: size, Available: size - holders - len(waiting), Min: lowest}); b.Level() != want || holders > size || len(waiting) > 0 && holders < size {
+				t.Fatalf("%+v with %d holders and %d waiting", b.Level(), holders, len(waiting))
+			}
+		}
+	})
+}

@@ -1,0 +1,88 @@
+package peers_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/lnetd/lnetd/nid"
+	"github.com/lnetd/lnetd/peers"
+)
+
+func n(i int) nid.NID { return nid.MustParse(fmt.Sprint(i, "@gni")) }
+
+func list(numbers ...int) (nids []nid.NID) {
+	for _, i := range numbers {
+		nids = append(nids, n(i))
+	}
+	return nids
+}
+
+func newTable() *peers.Table[int] { return peers.NewTable(func(nid.NID) int { return 0 }) }
+
+func expect(t *testing.T, table *peers.Table[int], want string) {
+	t.Helper()
+	var all []string
+	for p := range table.All() {
+		text := ""
+		for _, ni := range p.NIs {
+			if text += strings.TrimSuffix(ni.NID.String(), "@gni"); table.Find(ni.NID) != ni || ni.Peer() != p {
+				t.Errorf("%v is not indexed", ni.NID)
+			}
+		}
+		all = append(all, text)
+	}
+	if slices.Sort(all); strings.Join(all, " ") != want {
+		t.Errorf("the peers are %q, want %q", all, want)
+	}
+}
+
+func TestDiscoveryMergesAndSplits(t *testing.T) {
+	table := newTable()
+	second, _ := table.Get(n(2))
+	second.State = 42
+	table.Learn(n(3), list(3), true)
+	table.Learn(n(2), list(1, 2, 3), true)
+	expect(t, table, "123")
+	if table.Find(n(2)).State != 42 || !table.Same(n(1), n(3)) || table.Same(n(1), n(4)) {
+		t.Error("the merge lost state or identity")
+	}
+	table.Learn(n(2), list(4, 2), true) // it restarted with other NIDs
+	expect(t, table, "42")
+	table.Learn(n(2), list(4, 2), false) // and then with discovery off
+	expect(t, table, "2")
+	table.Learn(n(5), list(2, 6), true) // one that does not list itself claims nothing
+	expect(t, table, "2 5")
+}
+
+func TestConfiguredPeersChangeOnlyByHand(t *testing.T) {
+	table := newTable()
+	if err := table.Add(n(1), list(2, 3), true); err != nil {
+		t.Fatal(err)
+	}
+	table.Learn(n(1), list(1, 9), true)
+	table.Learn(n(5), list(5, 2), true)
+	for name, err := range map[string]error{
+		"another's NID":    table.Add(n(6), list(7, 2), true),
+		"loopback":         table.Add(n(6), []nid.NID{nid.Loopback()}, true),
+		"two without MR":   table.Add(n(6), list(7), false),
+		"unknown peer":     table.Delete(n(8), nil),
+		"not the primary":  table.Delete(n(2), nil),
+		"a foreign NID":    table.Delete(n(1), list(2, 5)),
+		"only the primary": table.Delete(n(1), list(1)),
+	} {
+		if err == nil {
+			t.Errorf("%s was accepted", name)
+		}
+	}
+	expect(t, table, "123 5")
+	if err := table.Delete(n(1), list(2)); err != nil {
+		t.Fatal(err)
+	}
+	expect(t, table, "13 5")
+	if err := table.Delete(n(1), nil); err != nil {
+		t.Fatal(err)
+	}
+	expect(t, table, "5")
+}

@@ -1,0 +1,62 @@
+package rdma_test
+
+import (
+	"errors"
+	"syscall"
+	"testing"
+
+	"github.com/lnetd/lnetd/rdma"
+)
+
+func TestRejects(t *testing.T) {
+	seen := map[string]int{}
+	for reason := 1; reason <= 35; reason++ {
+		text := (&rdma.RejectError{Reason: reason}).Text()
+		if seen[text] != 0 || (text == "unknown reason") != (reason == 34) {
+			t.Errorf("reason %d reads %q", reason, text)
+		}
+		seen[text] = reason
+	}
+	for _, c := range []struct {
+		err                     rdma.RejectError
+		text                    string
+		application, noListener bool
+	}{
+		{rdma.RejectError{Reason: 8, PrivateData: make([]byte, 148)}, "no listener", false, true},
+		{rdma.RejectError{Reason: 28}, "refused by the application", true, false},
+		{rdma.RejectError{Reason: 10}, "stale connection", false, false},
+		{rdma.RejectError{Reason: 9999}, "unknown reason", false, false},
+		{rdma.RejectError{Reason: -111}, "connection refused", false, true},
+		{rdma.RejectError{Reason: -104, PrivateData: []byte{1}}, "connection reset by peer", true, false},
+	} {
+		if e := &c.err; e.Text() != c.text || e.ByApplication() != c.application || e.NoListener() != c.noListener {
+			t.Errorf("%v: application %v, no listener %v", e, e.ByApplication(), e.NoListener())
+		}
+	}
+	if err := (rdma.Event{Type: rdma.AddrError, Status: -110}).Err(); !errors.Is(err, syscall.ETIMEDOUT) {
+		t.Errorf("%v is no timeout", err)
+	}
+}
+
+func TestRegionsAreFoundByAnyOfTheirSlices(t *testing.T) {
+	var (
+		set     rdma.Regions
+		regions []*rdma.Region
+	)
+	for range 5 {
+		r, err := set.Alloc(8192)
+		if err != nil {
+			t.Fatal(err)
+		}
+		regions = append(regions, r)
+	}
+	for _, r := range regions {
+		b := r.Bytes()
+		if set.Find(b) != r || set.Find(b[8191:]) != r || set.Find(make([]byte, 1<<16)) != nil {
+			t.Error("the wrong region was found")
+		}
+		if err := errors.Join(r.Free(), r.Free()); err != nil || set.Find(b) != nil {
+			t.Errorf("a freed region is still found: %v", err)
+		}
+	}
+}

@@ -1,0 +1,139 @@
+package test
+
+import (
+	"flag"
+	"fmt"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/lnetd/lnetd/bench"
+	"github.com/lnetd/lnetd/test/internal/lab"
+)
+
+var soak = flag.Duration("soak", 0, "repeat the faults for this long")
+
+// faultBed is a daemon in each guest, on the guest's only RDMA device. A's runs the load against B's.
+type faultBed struct {
+	a, b           guest
+	client, server *lab.Process
+}
+
+const faultFlags = "--selftest --networks 'o2ib(eth0)'"
+
+func (f *faultBed) signalServer(signal syscall.Signal) {
+	_, err := f.server.Signal(signal)
+	must(f.b.t, err)
+}
+
+func replug(g guest) {
+	began := time.Now()
+	g.sh("rdma link delete rxe0")
+	g.t.Logf("guest %d: rdma link delete took %v", g.Number, time.Since(began).Round(time.Millisecond))
+	g.await("lnetd net show | grep 'status: down'")
+	g.sh("rdma link add rxe0 type rxe netdev eth0")
+}
+
+func (f *faultBed) faults() []func() {
+	return []func(){
+		func() { replug(f.b) },
+		func() { replug(f.a) },
+		func() {
+			f.b.sh("ip link set eth0 down")
+			f.b.await("lnetd net show | grep 'status: down'")
+			f.b.sh("ip link set eth0 up")
+		},
+		func() {
+			f.signalServer(syscall.SIGSTOP)
+			time.Sleep(3 * time.Second)
+			f.signalServer(syscall.SIGCONT)
+		},
+	}
+}
+
+// footprint describes what a daemon holds, apart from its memory.
+func footprint(g guest, daemon *lab.Process) string {
+	g.t.Helper()
+	out := g.sh(fmt.Sprintf("rdma resource show | cut -d: -f2-; ls /proc/%d/fd | wc -l", daemon.PID))
+	return fmt.Sprint(strings.Fields(out), g.counters().Goroutines, " goroutines")
+}
+
+func residentMiB(g guest, daemon *lab.Process) int {
+	g.t.Helper()
+	kib, err := strconv.Atoi(strings.Fields(g.sh(fmt.Sprintf("grep RssAnon /proc/%d/status", daemon.PID)))[1])
+	must(g.t, err)
+	return kib >> 10
+}
+
+// settled replugs the devices, which ends all connections, and returns both daemons' footprints.
+func (f *faultBed) settled() string {
+	for _, g := range []guest{f.a, f.b} {
+		replug(g)
+		g.await("! lnetd net show | grep 'status: down'")
+	}
+	return footprint(f.a, f.client) + "; " + footprint(f.b, f.server)
+}
+
+func (f *faultBed) underLoad(faults ...func()) {
+	t := f.a.t
+	load := f.a.start("lnetd bench --json --op write --size 128k --check full --duration 1h --timeout 120 " + f.b.NID("o2ib"))
+	f.b.awaitTraffic()
+	for _, fault := range faults {
+		fault()
+		f.b.awaitTraffic()
+	}
+	f.a.end(load, syscall.SIGINT)
+	if status, _ := f.server.Signal(0); strings.Contains(status.Stderr, "bad data") {
+		t.Errorf("the server saw corrupt data:\n%s", status.Stderr)
+	}
+}
+
+func TestFaults(t *testing.T) {
+	pair := boot(t, 1024)
+	step(t, pair, "traffic resumes and nothing leaks", func(t *testing.T, a, b guest) {
+		a.sh("rdma link delete rxe1")
+		b.sh("rdma link delete rxe1")
+		f := &faultBed{a, b, a.serve(faultFlags), b.serve(faultFlags)}
+		f.underLoad(func() {
+			b.end(f.server, syscall.SIGKILL)
+			f.server = b.serve(faultFlags)
+		})
+		before, memory := f.settled(), residentMiB(a, f.client)+residentMiB(b, f.server)
+		for end := time.Now().Add(*soak); !t.Failed(); {
+			if f.underLoad(f.faults()...); !time.Now().Before(end) {
+				break
+			}
+			underLoss(a, b, "")
+			b.sh("LNETD_TEST_RDMA='192.0.2.2 192.0.2.2' conn.test -test.run AbortedConnects -aborts 200")
+		}
+		after := f.settled()
+		for tries := 0; after != before && tries < 10; tries++ { // a command's own socket may still be open
+			after = footprint(a, f.client) + "; " + footprint(b, f.server)
+		}
+		grown := residentMiB(a, f.client) + residentMiB(b, f.server) - memory
+		if t.Logf("%s; memory grew by %d MiB", after, grown); after != before || grown > 24 {
+			t.Errorf("they began with %s", before)
+		}
+		a.stop(f.client)
+		b.stop(f.server)
+	})
+	// Windows for each transfer are left out: Soft-RoCE itself fails with them under loss.
+	for _, keys := range []string{"auto", "register", "lasting"} {
+		step(t, pair, "1% loss with keys "+keys, func(t *testing.T, a, b guest) {
+			b.serve(faultFlags + " --keys " + keys)
+			for _, r := range underLoss(a, b, "--keys "+keys) {
+				t.Logf("%s %d: %d RPCs", r.Op, r.Size, r.Ops)
+			}
+		})
+	}
+}
+
+func underLoss(a, b guest, flags string) []bench.Result {
+	for _, g := range []guest{a, b} {
+		g.sh("tc qdisc add dev eth0 root netem loss 1% limit 100000")
+		defer g.sh("tc qdisc del dev eth0 root")
+	}
+	return a.bench(b.NID("o2ib") + " --op write,read --size 4k,16k --duration 1s " + flags)
+}

@@ -1,0 +1,284 @@
+package test
+
+import (
+	"flag"
+	"fmt"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/lnetd/lnetd/bench"
+	"github.com/lnetd/lnetd/test/internal/lab"
+)
+
+var races = flag.Int("races", 200, "how many simultaneous connects the interop suite makes")
+
+const allSizes = " --size 8,4k,68k,1M --concurrency 2"
+
+// stock is one release of Lustre on one network. The kernel runs in guest A, and lnetd in B.
+type stock struct {
+	*lab.Lustre
+	net string
+}
+
+// load starts the kernel's LNet afresh, with zero copy on, which a virtual machine otherwise never uses.
+func (s stock) load(g guest, options map[string]string, netFlags string) {
+	g.t.Helper()
+	must(g.t, s.Unload(g.ctx(), g.Guest))
+	must(g.t, s.Load(g.ctx(), g.Guest, options))
+	g.sh(fmt.Sprintf("echo 4096 >/sys/module/ksocklnd/parameters/zc_min_payload && lnetctl net add --net %s --if %s %s", s.net, devices[s.net], netFlags))
+	must(g.t, s.LoadSelftest(g.ctx(), g.Guest))
+}
+
+func (s stock) serve(b guest, flags string) *lab.Process {
+	b.t.Helper()
+	return b.serve("--selftest --nid " + b.NID(s.net) + " " + flags)
+}
+
+func newLST(console guest, client, server string) *lab.LST {
+	console.t.Helper()
+	session, err := lab.NewLST(console.ctx(), console.Guest, client, server)
+	must(console.t, err)
+	return session
+}
+
+// runLST has the stock console run every kind of test, which must end without an error.
+func runLST(console guest, client, server string, sizes ...int) {
+	console.t.Helper()
+	cases := []bench.Case{{Op: bench.Ping, Concurrency: 2}}
+	for _, size := range sizes {
+		cases = append(cases, bench.Case{Op: bench.Read, Size: size, Concurrency: 2, Check: bench.CheckFull}, bench.Case{Op: bench.Write, Size: size, Concurrency: 2, Check: bench.CheckFull})
+	}
+	session := newLST(console, client, server)
+	must(console.t, session.Start(console.ctx(), 4, cases...))
+	must(console.t, session.Finish(console.ctx()))
+	must(console.t, session.End(console.ctx()))
+}
+
+func TestInterop(t *testing.T) {
+	releases, err := lab.FindLustres()
+	if must(t, err); len(releases) == 0 {
+		t.Skip("not run: LNETD_LUSTRE_DIR does not name a folder of Lustre modules and tools")
+	}
+	for _, release := range releases {
+		t.Run(release.Name, func(t *testing.T) {
+			pair := boot(t, 3072)
+			guest{pair.B, t}.addAddresses()
+			for _, net := range nets {
+				t.Run(net, func(t *testing.T) {
+					s := stock{release, net}
+					s.load(guest{pair.A, t}, nil, "")
+					step(t, pair, "one-shot commands", s.testOneShot)
+					step(t, pair, "first contact", s.testFirstContact)
+					step(t, pair, "pairings", s.testPairings)
+					step(t, pair, "counters", s.testCounters)
+					step(t, pair, "races", s.testRaces)
+					step(t, pair, "restarts", s.testRestarts)
+					step(t, pair, "unequal limits", s.testUnequalLimits)
+					step(t, pair, "other settings", s.testOtherSettings)
+					step(t, pair, "beside a kernel client", s.testBesideAKernel)
+				})
+			}
+			step(t, pair, "two rails", stock{release, "o2ib"}.testTwoRails)
+			step(t, pair, "IPv6", stock{release, "tcp"}.testIPv6)
+			for _, g := range []guest{{pair.A, t}, {pair.B, t}} {
+				if fault := regexp.MustCompile(`.*(ASSERTION|LBUG|Oops|BUG:|general protection).*`).FindString(g.sh("dmesg")); fault != "" {
+					t.Errorf("guest %d: %s", g.Number, fault)
+				}
+			}
+		})
+	}
+}
+
+func (s stock) testOneShot(t *testing.T, a, b guest) {
+	b.prints("lnetd ping "+a.NID(s.net), "primary nid: "+a.NID(s.net)) // its buffer is longer than the reply
+	b.bench(a.NID(s.net) + allSizes)
+	interrupted := b.start("lnetd bench --duration 1h --size 64k " + a.NID(s.net))
+	time.Sleep(5 * time.Second)
+	b.end(interrupted, syscall.SIGINT)
+	b.bench(a.NID(s.net) + " --op ping --source " + b.alias(1, s.net)) // another console: the session is gone
+	sent := "lnetctl stats show | grep -E ' (send_count|remote_dropped_count)'"
+	before := a.sh(sent)
+	time.Sleep(5 * time.Second)
+	if recovering := a.sh("lnetctl debug recovery -p"); strings.Contains(recovering, "@") || a.sh(sent) != before {
+		t.Errorf("the kernel keeps trying us:\n%s", recovering)
+	}
+}
+
+func (s stock) testFirstContact(_ *testing.T, a, b guest) {
+	theirs := func() {
+		a.prints("lnetctl ping "+b.NID(s.net)+" && lnetctl discover "+b.NID(s.net), "nid: "+b.NID(s.net), "discover:")
+	}
+	ours := func() {
+		b.prints("lnetd ping "+a.NID(s.net)+" && lnetd discover "+a.NID(s.net), "Multi-Rail: true", "discover:")
+	}
+	for _, order := range [][]func(){{theirs, ours}, {ours, theirs}} {
+		daemon := s.serve(b, "")
+		order[0]()
+		order[1]()
+		b.stop(daemon)
+	}
+}
+
+func (s stock) testPairings(_ *testing.T, a, b guest) {
+	kernel, first, second := a.NID(s.net), b.NID(s.net), b.alias(1, s.net)
+	s.serve(b, "")
+	b.serve("--selftest --socket /run/second --nid " + second)
+	for _, p := range [][2]string{{kernel, first}, {first, kernel}, {first, second}} {
+		runLST(a, p[0], p[1], 8, 4<<10, 68<<10, 1<<20)
+		b.bench(fmt.Sprintf("--socket /run/second --from %s --to %s --duration 1%s", p[0], p[1], allSizes))
+	}
+	b.bench(kernel + allSizes)
+	session := newLST(a, kernel, first)
+	b.refuses("lnetd bench "+kernel, `session "lab" of `+kernel, "--force")
+	must(a.t, session.End(a.ctx()))
+}
+
+// testCounters has lst read our counters and the kernel's while lnetd bench measures the same run.
+func (s stock) testCounters(t *testing.T, a, b guest) {
+	s.serve(b, "")
+	for _, c := range []bench.Case{{Op: bench.Write, Size: 4096}, {Op: bench.Read, Size: 68 << 10}} {
+		// lst can watch only nodes of its own session, and a server needs none to go on answering.
+		load := b.start(fmt.Sprintf("lnetd bench --json --op %s --size %d --warmup 6 --duration 20 %s", c.Op, c.Size, a.NID(s.net)))
+		began := time.Now()
+		time.Sleep(2 * time.Second)
+		session := newLST(a, b.NID(s.net), a.NID(s.net))
+		must(t, session.Start(a.ctx(), 1, bench.Case{Op: bench.Read, Size: 8, Concurrency: 1, Check: bench.CheckNone}))
+		time.Sleep(time.Until(began.Add(6500 * time.Millisecond)))
+		rates := make(chan float64, 2)
+		for _, group := range []string{"c", "s"} {
+			go func() {
+				rate, err := session.Rate(t.Context(), group, c, 19*time.Second)
+				if rates <- rate; err != nil {
+					t.Error(err)
+				}
+			}()
+		}
+		status, err := load.Wait(b.ctx())
+		must(t, err)
+		ours := parseLines[bench.Result](t, status.Stdout)[0].OpsPerS
+		for range 2 {
+			theirs := <-rates
+			if t.Logf("%s %d: lnetd bench %.1f RPC/s, lst stat %.1f", c.Op, c.Size, ours, theirs); math.Abs(theirs/ours-1) > 0.05 {
+				t.Error("they differ by more than 5%")
+			}
+		}
+		must(t, session.End(a.ctx()))
+	}
+}
+
+func (s stock) testRaces(t *testing.T, a, b guest) {
+	out := b.sh(fmt.Sprintf("stress -n %d race %s %s %s", *races, b.NID(s.net), b.alias(1, s.net), a.NID(s.net)))
+	if t.Log(strings.Split(out, "\n")[0]); !strings.Contains(out, " 0 errors") {
+		t.Error(out)
+	}
+}
+
+func (s stock) testRestarts(t *testing.T, a, b guest) {
+	daemon := s.serve(b, "")
+	session := newLST(a, a.NID(s.net), b.NID(s.net))
+	must(t, session.Start(a.ctx(), -1, bench.Case{Op: bench.Write, Size: 1 << 20, Concurrency: 8, Check: bench.CheckFull}))
+	b.awaitTraffic()
+	b.end(daemon, syscall.SIGKILL)
+	s.serve(b, "")
+	a.await("lnetctl ping " + b.NID(s.net))
+	runLST(a, a.NID(s.net), b.NID(s.net), 1<<20) // its streams stop at their first error, so a new run is needed
+
+	b.start("lnetd bench --op read --size 1M --check full --duration 1h --timeout 200 " + a.NID(s.net))
+	b.awaitTraffic()
+	s.load(a, nil, "")
+	b.awaitTraffic()
+}
+
+func (s stock) testUnequalLimits(t *testing.T, a, b guest) {
+	for _, limits := range [][4]int{{128, 4, 8, 1}, {8, 1, 128, 4}} { // the kernel's credits and connections, then ours
+		s.load(a, map[string]string{
+			"ko2iblnd": fmt.Sprintf("peer_credits=%d conns_per_peer=%d", limits[0], limits[1]),
+			"ksocklnd": fmt.Sprintf("peer_credits=%d conns_per_peer=%d", limits[0], limits[1]),
+		}, "")
+		settled := map[string]string{"o2ib": `established, depth 8, failure ""`, "tcp": `established, depth 0, failure ""`}[s.net]
+		b.prints(fmt.Sprintf("stress send %s %d %s", b.NID(s.net), limits[2], a.NID(s.net)), settled)
+		a.await("lnetctl stats show | grep 'drop_count: 10000$'")
+
+		sink := b.start(fmt.Sprintf("stress swallow %s %d", b.NID(s.net), limits[2]))
+		must(t, sink.Await(b.ctx(), "ready"))
+		session := newLST(a, a.NID(s.net), b.NID(s.net))
+		must(t, session.Start(a.ctx(), 1, slices.Repeat([]bench.Case{{Op: bench.Ping, Concurrency: 1000}}, 10)...))
+		must(t, sink.Await(b.ctx(), "done"))
+		a.sh("LST_SESSION=1 lst end_session")
+		if status, err := sink.Stop(b.ctx()); err != nil || !strings.Contains(status.Stdout, settled) {
+			t.Error(status.Stdout, err)
+		}
+
+		daemon := s.serve(b, fmt.Sprintf("--peer-credits %d --conns-per-peer %d", limits[2], limits[3]))
+		b.bench(a.NID(s.net) + " --size 68k --concurrency 32")
+		b.stop(daemon)
+	}
+}
+
+func (s stock) testOtherSettings(_ *testing.T, a, b guest) {
+	s.load(a, map[string]string{"lnet": "accept_port=7988 lnet_peer_discovery_disabled=1", "ko2iblnd": "service=7987 require_privileged_port=1"}, "")
+	b.refuses("lnetd ping "+a.NID(s.net), "(connect)", "check that its")
+	s.serve(b, "--accept-port 7988 --service 7987")
+	b.prints("lnetd discover "+a.NID(s.net)+" && lnetd peer show", "Multi-Rail: false")
+	runLST(a, a.NID(s.net), b.NID(s.net), 68<<10)
+}
+
+func (s stock) testBesideAKernel(t *testing.T, a, b guest) {
+	s.load(a, nil, "")
+	s.load(b, nil, "")
+	defer func() { must(t, s.Unload(b.ctx(), b.Guest)) }()
+	server := a.NID(s.net)
+	b.sh("lnetctl discover " + server)
+	time.Sleep(3 * time.Second) // for the rest of its connections
+	const connections = "rdma resource show cm_id | grep CONNECT | grep ko2iblnd | sort; ss -Htn state established | awk '{print $3, $4}' | sort"
+	before := b.sh(connections)
+	proof := map[string]string{"o2ib": "always rejected", "tcp": "primary nid: " + server}[s.net]
+	b.prints("lnetd ping "+server+" && lnetd discover "+server, "another node on this host has "+b.NID(s.net), proof)
+	b.refuses("lnetd bench "+server, "the kernel's LNet has it", "another address")
+	b.refuses("lnetd serve --nid "+b.NID(s.net), "the kernel's LNet has it", "another address")
+	b.refuses("chmod 666 /dev/infiniband/*; "+asNobody+"lnetd bench "+server, "listens on", "another address")
+	b.bench(server + " --op write --source " + b.alias(1, s.net))
+	if after := b.sh(connections); after != before || before == "" {
+		t.Errorf("the kernel's connections were\n%sand are\n%s", before, after)
+	}
+	b.bench(fmt.Sprintf("--source %s --from %s --to %s --duration 1%s", b.alias(1, s.net), a.NID(s.net), b.NID(s.net), allSizes))
+}
+
+func (s stock) testTwoRails(_ *testing.T, a, b guest) {
+	s.load(a, nil, "")
+	a.sh("lnetctl net add --net tcp --if eth1")
+	daemon := s.serve(b, "--nid "+b.NID("tcp"))
+	a.prints("lnetctl discover "+b.NID("tcp"), "primary nid: "+b.NID("o2ib"))
+	b.prints("lnetd peer show", "primary nid: "+a.NID("o2ib"), "nid: "+a.NID("tcp"))
+	runLST(a, a.NID("o2ib"), b.NID("o2ib"), 4<<10, 1<<20) // which the kernel spreads over both
+	runLST(a, b.NID("o2ib"), a.NID("o2ib"), 4<<10, 1<<20)
+	a.sh("lnetctl net del --net tcp")
+	b.await("! lnetd peer show | grep @tcp") // the kernel has pushed
+	a.sh("lnetctl net add --net tcp --if eth1")
+	b.stop(daemon)
+	s.serve(b, "--nid "+b.alias(1, "tcp"))
+	b.sh("lnetd discover " + a.NID("o2ib"))
+	a.await(fmt.Sprintf("lnetctl peer show >/tmp/peers && grep %s /tmp/peers && ! grep %s /tmp/peers", b.alias(1, "tcp"), b.NID("tcp")))
+}
+
+func (s stock) testIPv6(t *testing.T, a, b guest) {
+	must(t, s.Unload(a.ctx(), a.Guest))
+	must(t, s.Load(a.ctx(), a.Guest, nil))
+	if status, err := a.Run(a.ctx(), "lnetctl net add --nid 2001:db8::1@tcp"); err == nil && strings.Contains(status.Stdout+status.Stderr, "unrecognized option") {
+		t.Skip("this release has no IPv6")
+	}
+	for _, first := range []string{"theirs", "ours"} {
+		daemon := b.serve("--nid 2001:db8::2@tcp")
+		if first == "ours" {
+			b.prints("lnetd discover 2001:db8::1@tcp", "primary nid: 2001:db8::1@tcp")
+		}
+		a.prints("lnetctl ping 2001:db8::2@tcp && lnetctl discover 2001:db8::2@tcp", "primary nid: 2001:db8::2@tcp")
+		b.prints("lnetd ping 2001:db8::1@tcp", "primary nid: 2001:db8::1@tcp")
+		b.stop(daemon)
+	}
+}

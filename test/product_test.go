@@ -1,0 +1,117 @@
+package test
+
+import (
+	"fmt"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/lnetd/lnetd/test/internal/lab"
+)
+
+const asNobody = "setpriv --reuid 65534 --regid 65534 --clear-groups "
+
+func TestProduct(t *testing.T) {
+	pair := boot(t, 1024)
+	step(t, pair, "two nodes move verified data", testMainJob)
+	step(t, pair, "tshark decodes our traffic", testTshark)
+	step(t, pair, "failures give the remedy", testFailures)
+	step(t, pair, "an ordinary user", testOrdinaryUser)
+	step(t, pair, "the library's suites on Soft-RoCE", testSuites)
+}
+
+func testMainJob(t *testing.T, a, b guest) {
+	before := b.sh("rdma resource show")
+	daemon := b.serve("--selftest --networks 'o2ib(eth0),tcp(eth1)' --nid 2001:db8::2@tcp1")
+	for target, transport := range map[string]string{b.NID("o2ib"): "o2ib", b.NID("tcp"): "tcp", "2001:db8::2@tcp1": "tcp"} {
+		a.prints("lnetd ping "+target, "primary nid: 192.0.2.2@o2ib", "nid: 2001:db8::2@tcp1")
+		if results := a.bench(target); len(results) != 5 || results[0].Transport != transport {
+			t.Errorf("%+v", results)
+		}
+	}
+	a.bench(b.NID("o2ib") + " --peer-credits 128 --conns-per-peer 2 --concurrency 200 --size 4k")
+	if b.stop(daemon); b.sh("rdma resource show") != before {
+		t.Errorf("the daemon left RDMA resources:\n%s", b.sh("rdma resource show"))
+	}
+}
+
+func testTshark(t *testing.T, a, b guest) {
+	b.serve("--selftest --networks 'o2ib(eth0),tcp(eth1)'")
+	for _, net := range nets {
+		file := built.Out(net + ".pcap")
+		capture := a.start(fmt.Sprintf("tcpdump -Z root -U --immediate-mode -B 16384 -c 400 -i %s -w %s", devices[net], file))
+		must(t, capture.Await(a.ctx(), "listening on"))
+		a.sh("lnetd ping " + b.NID(net))
+		a.bench(b.NID(net) + " --op read --size 8k --concurrency 1")
+		_, err := capture.Stop(a.ctx())
+		must(t, err)
+		out, err := exec.Command("tshark", "-r", file, "-Y", "lnet").Output()
+		must(t, err)
+		for _, want := range []string{"LNET_GET", "LNET_REPLY", "LNET_PUT"} {
+			if !strings.Contains(string(out), want) || strings.Contains(string(out), "Malformed") {
+				t.Fatalf("%s: want %s and nothing malformed in:\n%s", net, want, out)
+			}
+		}
+	}
+}
+
+func testFailures(t *testing.T, a, b guest) {
+	const hide = "unshare -m sh -c 'mount %s && exec lnetd serve --networks \"o2ib(eth0)\"'"
+	a.refuses(fmt.Sprintf(hide, "-t tmpfs none /dev/infiniband"), "no RDMA device", "modprobe rdma_ucm")
+	a.refuses(fmt.Sprintf(hide, "--bind /dev/null /usr/lib/x86_64-linux-gnu/libibverbs.so.1"), "libibverbs", "install rdma-core")
+	a.refuses("lnetd serve --networks 'o2ib(lo)'", "no RDMA device has the address", "rdma link add")
+	a.refuses("lnetd-tcp ping 192.0.2.2@o2ib", "tcp only", "CGO_ENABLED=1")
+	a.refuses("lnetd serve --timeout 1 --networks 'o2ib(ib0)'", "no such interface: ib0", "eth0")
+	daemon := b.serve("--selftest --networks 'o2ib(eth0),tcp(eth1)'")
+	for _, net := range nets {
+		nobodyThere := strings.Replace(b.NID(net), ".2@", ".99@", 1)
+		b.refuses("lnetd serve --socket /run/other --nid "+b.NID(net), "another LNet node has this address", "ip address add")
+		b.refuses("lnetd ping "+a.NID(net), "(connect)", "start LNet on the peer")
+		a.refuses("lnetd ping "+nobodyThere, "(address)", "check that the host is up")
+		a.refuses("lnetd ping "+b.NID(net)+"5", "(handshake)", "check that", "net is "+net+"5")
+	}
+	_, err := daemon.Signal(syscall.SIGSTOP)
+	must(t, err)
+	a.refuses("lnetd ping --timeout 5 "+b.NID("o2ib"), "no answer in time")
+	_, err = daemon.Signal(syscall.SIGCONT)
+	must(t, err)
+	waiting := a.start("lnetd serve --timeout 120 --networks 'tcp(late0)'")
+	must(t, waiting.Await(a.ctx(), "waiting for an interface"))
+	a.sh("ip link add late0 type dummy && ip address add 203.0.113.1/24 dev late0 && ip link set late0 up")
+	must(t, waiting.Await(a.ctx(), "203.0.113.1@tcp"))
+}
+
+func testOrdinaryUser(_ *testing.T, a, b guest) {
+	a.prints(asNobody+"lnetd-tcp bench --timeout 60 --duration 200ms --op write --size 1M", "MiB/s", "full")
+	b.serve("--selftest --networks 'o2ib(eth0),tcp(eth1)'")
+	a.sh("chmod 666 /dev/infiniband/*") // as rdma-core's udev rules do
+	a.prints(asNobody+"lnetd ping "+b.NID("o2ib"), "primary nid")
+	a.refuses(asNobody+"lnetd ping "+b.NID("tcp"), "source port above 1023", "setcap")
+	a.refuses(asNobody+"lnetd serve --networks 'o2ib(eth0)'", "a port below 1024", "setcap")
+	for _, limit := range []string{"64", "2048"} { // too little for a connection, and for the transfers
+		a.refuses("ulimit -l "+limit+"; "+asNobody+"lnetd bench --op read --size 1M --duration 1 "+b.NID("o2ib"), "too little locked memory", "ulimit -l")
+	}
+	// Without privilege, binding cannot tell that the daemon beside it has the NID.
+	b.refuses("chmod 666 /dev/infiniband/*; "+asNobody+"lnetd bench "+a.NID("o2ib"), "another program listens on RDMA port")
+}
+
+func testSuites(t *testing.T, a, b guest) {
+	var running []*lab.Process
+	for g, lines := range map[guest][]string{
+		a: {
+			"lnet.test -test.v -test.run '(Payloads|SteadyState|GetOf|Truncated)/^o2ib'",
+			"lnet.test -test.v -test.run '(LostPeer|Simultaneous|Allow|ASecondNode)/^o2ib'",
+		},
+		b: {"conn.test -test.v -test.run Contract -aborts 1000", "lnet.test -test.v -test.run 'BothDirections/.*/^o2ib'"},
+	} {
+		g.addAddresses()
+		running = append(running, g.start(fmt.Sprintf(`env LNETD_TEST_RDMA='192.0.2.%d 192.0.2.1%[1]d 192.0.2.2%[1]d' sh -ec "%s"`, g.Number, strings.Join(lines, "; "))))
+	}
+	for _, p := range running {
+		status, err := p.Wait(a.ctx())
+		if must(t, err); status.Code != 0 || strings.Contains(status.Stdout, "SKIP") || !strings.Contains(status.Stdout, "/o2ib-window (") {
+			t.Errorf("exit %d:\n%s%s", status.Code, status.Stdout, status.Stderr)
+		}
+	}
+}
