@@ -87,19 +87,19 @@ func (n *Node) countLocked(m *message, result lnd.Result) {
 	}
 	var ledgers [3]*Traffic
 	for _, t := range m.ledgers(&ledgers) {
-		switch {
-		case m.role == holding: // it counts when a buffer takes it
-		case m.role == sending:
+		switch m.role {
+		case holding, idle: // a held PUT counts when a buffer takes it
+		case sending:
 			t.Sent.add(m.Header.Type)
 			t.SentBytes += uint64(m.Header.Length)
 			if result.Fetched {
 				t.Received.Reply++
 				t.ReceivedBytes += uint64(result.Length)
 			}
-		case m.role == serving:
+		case serving:
 			t.Received.Get++
 			t.SentBytes += uint64(len(m.Data))
-		default:
+		case receiving, learning:
 			t.Received.add(m.Header.Type)
 			t.ReceivedBytes += min(uint64(m.Header.Length), uint64(len(m.Data)))
 		}

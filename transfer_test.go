@@ -2,6 +2,7 @@ package lnet_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -50,6 +51,33 @@ func guarded(memory []byte, offset, size int) (buffer []byte, intact func() bool
 	}
 }
 
+// move carries one message between local, a buffer of a, and remote, a buffer of b.
+func move(t *testing.T, a, b *lnet.Node, op string, local, remote []byte, message int) error {
+	t.Helper()
+	source, sink := remote, local
+	if op == "put" {
+		source, sink = local, remote
+	}
+	testnet.Fill(source, message)
+	_, events := attach(t, b, uint64(message), lnet.MD{Buffer: remote, Put: true, Get: true, Threshold: 1})
+	to, length, err := target(b.NIDs()[0], uint64(message)), len(local), error(nil)
+	if op == "put" {
+		err = a.Put(t.Context(), to, local, lnet.PutOptions{Ack: true})
+	} else {
+		length, err = a.Get(t.Context(), to, local, lnet.GetOptions{Exact: op == "exact get"})
+	}
+	if err != nil {
+		return err
+	}
+	if e := <-events; e.Err != nil || !e.Last || len(e.Data) != len(local) || length != len(local) {
+		return fmt.Errorf("%d bytes here, %d there, last %v: %w", length, len(e.Data), e.Last, e.Err)
+	}
+	if !bytes.Equal(sink, source) || len(sink) > 1 && bytes.Count(sink, []byte{0}) == len(sink) {
+		return errors.New("wrong bytes")
+	}
+	return nil
+}
+
 func TestPayloadsArriveIntact(t *testing.T) {
 	const room = lnet.MTU + 3*4096
 	testnet.Each(t, func(t *testing.T, network *testnet.Network) {
@@ -57,35 +85,13 @@ func TestPayloadsArriveIntact(t *testing.T) {
 		zeroCopy, plain := [2][]byte{testnet.Alloc(t, a, room), testnet.Alloc(t, b, room)}, [2][]byte{make([]byte, room), make([]byte, room)}
 		message := 0
 		for _, size := range []int{0, 1, 3976, 3977, 4096, 8193, lnet.MTU - 1, lnet.MTU} {
-			for _, place := range []struct {
-				memory [2][]byte
-				offset int
-			}{{zeroCopy, 0}, {zeroCopy, 4093}, {plain, 1}} {
+			for offset, memory := range map[int][2][]byte{0: zeroCopy, 4093: zeroCopy, 1: plain} {
 				for _, op := range []string{"put", "get", "exact get"} {
 					message++
-					local, localIntact := guarded(place.memory[0], place.offset, size)
-					remote, remoteIntact := guarded(place.memory[1], place.offset, size)
-					source, sink := remote, local
-					if op == "put" {
-						source, sink = local, remote
-					}
-					testnet.Fill(source, message)
-					_, events := attach(t, b, uint64(message), lnet.MD{Buffer: remote, Put: true, Get: true, Threshold: 1})
-					to, length, err := target(network.NID(1), uint64(message)), size, error(nil)
-					if op == "put" {
-						err = a.Put(t.Context(), to, local, lnet.PutOptions{Ack: true})
-					} else {
-						length, err = a.Get(t.Context(), to, local, lnet.GetOptions{Exact: op == "exact get"})
-					}
-					what := fmt.Sprintf("%s of %d bytes at offset %d", op, size, place.offset)
-					if err != nil {
-						t.Fatalf("%s: %v", what, err)
-					}
-					if e := <-events; e.Err != nil || !e.Last || len(e.Data) != size || length != size {
-						t.Fatalf("%s: %d bytes here, %d there, last %v, error %v", what, length, len(e.Data), e.Last, e.Err)
-					}
-					if !bytes.Equal(sink, source) || size > 1 && bytes.Count(sink, []byte{0}) == size || !localIntact() || !remoteIntact() {
-						t.Fatalf("%s: wrong bytes", what)
+					local, localIntact := guarded(memory[0], offset, size)
+					remote, remoteIntact := guarded(memory[1], offset, size)
+					if err := move(t, a, b, op, local, remote, message); err != nil || !localIntact() || !remoteIntact() {
+						t.Fatalf("%s of %d bytes at offset %d: %v, or it wrote outside", op, size, offset, err)
 					}
 				}
 			}
@@ -123,42 +129,45 @@ func flood(t *testing.T, from *lnet.Node, to nid.NID, streams, rounds int) {
 	group.Wait()
 }
 
+func saturate(t *testing.T, network *testnet.Network, depths [2]int) {
+	t.Helper()
+	const streams, rounds = 300, 6
+	var (
+		nodes [2]*lnet.Node
+		puts  [2]atomic.Int64
+		group sync.WaitGroup
+	)
+	for i := range nodes {
+		nodes[i] = network.Start(t, i, testnet.Depth(depths[i]))
+		_, err := nodes[i].Attach(portal, lnet.Match{Bits: 1}, lnet.MD{Buffer: testnet.Pattern(9000, 1), Get: true, RemoteOffset: true}, ignore)
+		must(t, err)
+		_, err = nodes[i].Attach(portal, lnet.Match{Bits: 2}, lnet.MD{Buffer: testnet.Alloc(t, nodes[i], streams*rounds*9000), Put: true}, func(e lnet.Event) {
+			if e.Kind == lnet.EventPut && e.Err == nil {
+				puts[i].Add(1)
+			}
+		})
+		must(t, err)
+	}
+	for i, node := range nodes {
+		group.Go(func() { flood(t, node, network.NID(1-i), streams, rounds) })
+	}
+	group.Wait()
+	testnet.Eventually(t, "all PUTs have arrived", func() bool {
+		return t.Failed() || puts[0].Load() == streams*rounds/2 && puts[1].Load() == streams*rounds/2
+	})
+	for i, node := range nodes {
+		for _, c := range node.Connections() {
+			if c.Depth != 0 && c.Depth != min(depths[0], depths[1]) || c.LastFailure != "" {
+				t.Errorf("node %d has the connection %+v", i, c)
+			}
+		}
+	}
+}
+
 func TestBothDirectionsSaturatedNeverStall(t *testing.T) {
 	for _, depths := range [][2]int{{8, 8}, {128, 128}, {128, 8}} {
 		t.Run(fmt.Sprint(depths), func(t *testing.T) {
-			testnet.Each(t, func(t *testing.T, network *testnet.Network) {
-				const streams, rounds = 300, 6
-				var (
-					nodes [2]*lnet.Node
-					puts  [2]atomic.Int64
-					group sync.WaitGroup
-				)
-				for i := range nodes {
-					nodes[i] = network.Start(t, i, testnet.Depth(depths[i]))
-					_, err := nodes[i].Attach(portal, lnet.Match{Bits: 1}, lnet.MD{Buffer: testnet.Pattern(9000, 1), Get: true, RemoteOffset: true}, ignore)
-					must(t, err)
-					_, err = nodes[i].Attach(portal, lnet.Match{Bits: 2}, lnet.MD{Buffer: testnet.Alloc(t, nodes[i], streams*rounds*9000), Put: true}, func(e lnet.Event) {
-						if e.Kind == lnet.EventPut && e.Err == nil {
-							puts[i].Add(1)
-						}
-					})
-					must(t, err)
-				}
-				for i, node := range nodes {
-					group.Go(func() { flood(t, node, network.NID(1-i), streams, rounds) })
-				}
-				group.Wait()
-				testnet.Eventually(t, "all PUTs have arrived", func() bool {
-					return t.Failed() || puts[0].Load() == streams*rounds/2 && puts[1].Load() == streams*rounds/2
-				})
-				for i, node := range nodes {
-					for _, c := range node.Connections() {
-						if c.Depth != 0 && c.Depth != min(depths[0], depths[1]) || c.LastFailure != "" {
-							t.Errorf("node %d has the connection %+v", i, c)
-						}
-					}
-				}
-			}, o2ib.KeysAuto, o2ib.KeysWindow)
+			testnet.Each(t, func(t *testing.T, network *testnet.Network) { saturate(t, network, depths) }, o2ib.KeysAuto, o2ib.KeysWindow)
 		})
 	}
 }

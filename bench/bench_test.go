@@ -24,9 +24,9 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 var must = testnet.Must
 
 // serve starts a selftest server on node i, and returns what stops it.
-func serve(tb testing.TB, network *testnet.Network, i int, changes ...func(*lnet.Config)) (node *lnet.Node, stop func()) {
+func serve(tb testing.TB, network *testnet.Network, i int) (node *lnet.Node, stop func()) {
 	tb.Helper()
-	node = network.Start(tb, i, changes...)
+	node = network.Start(tb, i)
 	server, err := bench.Serve(node, nil)
 	must(tb, err)
 	stop = func() { must(tb, errors.Join(node.Close(context.Background()), server.Close())) }

@@ -33,6 +33,7 @@ const (
 const (
 	portSpaceTCP    = 0x0106
 	qpTypeRC        = 2
+	optionLevelID   = 0
 	optionReuseAddr = 1
 	eventCommEst    = 4
 	noDeviceIndex   = 0xFFFFFFFF

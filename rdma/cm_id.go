@@ -45,7 +45,7 @@ func describe(what string, err error) error {
 func (id *kernelID) Bind(local netip.AddrPort, shared bool) error {
 	if shared {
 		on := int32(1)
-		in := optionCommand{id: id.number, name: optionReuseAddr, length: 4}
+		in := optionCommand{id: id.number, level: optionLevelID, name: optionReuseAddr, length: 4}
 		if err := id.fabric.call(cmdSetOption, bytesOf(&in), &in.value, bytesOf(&on)); err != nil {
 			return describe("share the port", err)
 		}

@@ -26,11 +26,11 @@ type stock struct {
 }
 
 // load starts the kernel's LNet afresh, with zero copy on, which a virtual machine otherwise never uses.
-func (s stock) load(g guest, options map[string]string, netFlags string) {
+func (s stock) load(g guest, options map[string]string) {
 	g.t.Helper()
 	must(g.t, s.Unload(g.ctx(), g.Guest))
 	must(g.t, s.Load(g.ctx(), g.Guest, options))
-	g.sh(fmt.Sprintf("echo 4096 >/sys/module/ksocklnd/parameters/zc_min_payload && lnetctl net add --net %s --if %s %s", s.net, devices[s.net], netFlags))
+	g.sh(fmt.Sprintf("echo 4096 >/sys/module/ksocklnd/parameters/zc_min_payload && lnetctl net add --net %s --if %s", s.net, devices[s.net]))
 	must(g.t, s.LoadSelftest(g.ctx(), g.Guest))
 }
 
@@ -71,7 +71,7 @@ func TestInterop(t *testing.T) {
 			for _, net := range nets {
 				t.Run(net, func(t *testing.T) {
 					s := stock{release, net}
-					s.load(guest{pair.A, t}, nil, "")
+					s.load(guest{pair.A, t}, nil)
 					step(t, pair, "one-shot commands", s.testOneShot)
 					step(t, pair, "first contact", s.testFirstContact)
 					step(t, pair, "pairings", s.testPairings)
@@ -100,7 +100,7 @@ func (s stock) testOneShot(t *testing.T, a, b guest) {
 	interrupted := b.start("lnetd bench --duration 1h --size 64k " + a.NID(s.net))
 	time.Sleep(5 * time.Second)
 	b.end(interrupted, syscall.SIGINT)
-	b.bench(a.NID(s.net) + " --op ping --source " + b.alias(1, s.net)) // another console: the session is gone
+	b.bench(a.NID(s.net) + " --op ping --source " + b.alias(s.net)) // another console: the session is gone
 	sent := "lnetctl stats show | grep -E ' (send_count|remote_dropped_count)'"
 	before := a.sh(sent)
 	time.Sleep(5 * time.Second)
@@ -125,7 +125,7 @@ func (s stock) testFirstContact(_ *testing.T, a, b guest) {
 }
 
 func (s stock) testPairings(_ *testing.T, a, b guest) {
-	kernel, first, second := a.NID(s.net), b.NID(s.net), b.alias(1, s.net)
+	kernel, first, second := a.NID(s.net), b.NID(s.net), b.alias(s.net)
 	s.serve(b, "")
 	b.serve("--selftest --socket /run/second --nid " + second)
 	for _, p := range [][2]string{{kernel, first}, {first, kernel}, {first, second}} {
@@ -172,7 +172,7 @@ func (s stock) testCounters(t *testing.T, a, b guest) {
 }
 
 func (s stock) testRaces(t *testing.T, a, b guest) {
-	out := b.sh(fmt.Sprintf("stress -n %d race %s %s %s", *races, b.NID(s.net), b.alias(1, s.net), a.NID(s.net)))
+	out := b.sh(fmt.Sprintf("stress -n %d race %s %s %s", *races, b.NID(s.net), b.alias(s.net), a.NID(s.net)))
 	if t.Log(strings.Split(out, "\n")[0]); !strings.Contains(out, " 0 errors") {
 		t.Error(out)
 	}
@@ -190,7 +190,7 @@ func (s stock) testRestarts(t *testing.T, a, b guest) {
 
 	b.start("lnetd bench --op read --size 1M --check full --duration 1h --timeout 200 " + a.NID(s.net))
 	b.awaitTraffic()
-	s.load(a, nil, "")
+	s.load(a, nil)
 	b.awaitTraffic()
 }
 
@@ -199,7 +199,7 @@ func (s stock) testUnequalLimits(t *testing.T, a, b guest) {
 		s.load(a, map[string]string{
 			"ko2iblnd": fmt.Sprintf("peer_credits=%d conns_per_peer=%d", limits[0], limits[1]),
 			"ksocklnd": fmt.Sprintf("peer_credits=%d conns_per_peer=%d", limits[0], limits[1]),
-		}, "")
+		})
 		settled := map[string]string{"o2ib": `established, depth 8, failure ""`, "tcp": `established, depth 0, failure ""`}[s.net]
 		b.prints(fmt.Sprintf("stress send %s %d %s", b.NID(s.net), limits[2], a.NID(s.net)), settled)
 		a.await("lnetctl stats show | grep 'drop_count: 10000$'")
@@ -221,7 +221,7 @@ func (s stock) testUnequalLimits(t *testing.T, a, b guest) {
 }
 
 func (s stock) testOtherSettings(_ *testing.T, a, b guest) {
-	s.load(a, map[string]string{"lnet": "accept_port=7988 lnet_peer_discovery_disabled=1", "ko2iblnd": "service=7987 require_privileged_port=1"}, "")
+	s.load(a, map[string]string{"lnet": "accept_port=7988 lnet_peer_discovery_disabled=1", "ko2iblnd": "service=7987 require_privileged_port=1"})
 	b.refuses("lnetd ping "+a.NID(s.net), "(connect)", "check that its")
 	s.serve(b, "--accept-port 7988 --service 7987")
 	b.prints("lnetd discover "+a.NID(s.net)+" && lnetd peer show", "Multi-Rail: false")
@@ -229,8 +229,8 @@ func (s stock) testOtherSettings(_ *testing.T, a, b guest) {
 }
 
 func (s stock) testBesideAKernel(t *testing.T, a, b guest) {
-	s.load(a, nil, "")
-	s.load(b, nil, "")
+	s.load(a, nil)
+	s.load(b, nil)
 	defer func() { must(t, s.Unload(b.ctx(), b.Guest)) }()
 	server := a.NID(s.net)
 	b.sh("lnetctl discover " + server)
@@ -242,15 +242,15 @@ func (s stock) testBesideAKernel(t *testing.T, a, b guest) {
 	b.refuses("lnetd bench "+server, "the kernel's LNet has it", "another address")
 	b.refuses("lnetd serve --nid "+b.NID(s.net), "the kernel's LNet has it", "another address")
 	b.refuses("chmod 666 /dev/infiniband/*; "+asNobody+"lnetd bench "+server, "listens on", "another address")
-	b.bench(server + " --op write --source " + b.alias(1, s.net))
+	b.bench(server + " --op write --source " + b.alias(s.net))
 	if after := b.sh(connections); after != before || before == "" {
 		t.Errorf("the kernel's connections were\n%sand are\n%s", before, after)
 	}
-	b.bench(fmt.Sprintf("--source %s --from %s --to %s --duration 1%s", b.alias(1, s.net), a.NID(s.net), b.NID(s.net), allSizes))
+	b.bench(fmt.Sprintf("--source %s --from %s --to %s --duration 1%s", b.alias(s.net), a.NID(s.net), b.NID(s.net), allSizes))
 }
 
 func (s stock) testTwoRails(_ *testing.T, a, b guest) {
-	s.load(a, nil, "")
+	s.load(a, nil)
 	a.sh("lnetctl net add --net tcp --if eth1")
 	daemon := s.serve(b, "--nid "+b.NID("tcp"))
 	a.prints("lnetctl discover "+b.NID("tcp"), "primary nid: "+b.NID("o2ib"))
@@ -261,9 +261,9 @@ func (s stock) testTwoRails(_ *testing.T, a, b guest) {
 	b.await("! lnetd peer show | grep @tcp") // the kernel has pushed
 	a.sh("lnetctl net add --net tcp --if eth1")
 	b.stop(daemon)
-	s.serve(b, "--nid "+b.alias(1, "tcp"))
+	s.serve(b, "--nid "+b.alias("tcp"))
 	b.sh("lnetd discover " + a.NID("o2ib"))
-	a.await(fmt.Sprintf("lnetctl peer show >/tmp/peers && grep %s /tmp/peers && ! grep %s /tmp/peers", b.alias(1, "tcp"), b.NID("tcp")))
+	a.await(fmt.Sprintf("lnetctl peer show >/tmp/peers && grep %s /tmp/peers && ! grep %s /tmp/peers", b.alias("tcp"), b.NID("tcp")))
 }
 
 func (s stock) testIPv6(t *testing.T, a, b guest) {

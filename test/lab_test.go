@@ -201,7 +201,7 @@ func (g guest) addAddresses() {
 	g.sh(fmt.Sprintf("set -e; for n in 1%d 2%[1]d; do ip address add 192.0.2.$n/24 dev eth0; ip address add 198.51.100.$n/24 dev eth1; done", g.Number))
 }
 
-// alias returns the guest's NID at one of those addresses, 1 or 2.
-func (g guest) alias(which int, net string) string {
-	return strings.Replace(g.NID(net), fmt.Sprintf(".%d@", g.Number), fmt.Sprintf(".%d%d@", which, g.Number), 1)
+// alias returns the guest's NID at the first of those addresses.
+func (g guest) alias(net string) string {
+	return strings.Replace(g.NID(net), fmt.Sprintf(".%d@", g.Number), fmt.Sprintf(".1%d@", g.Number), 1)
 }

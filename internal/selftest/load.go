@@ -68,7 +68,7 @@ type stream struct {
 func (c *Caller) NewLoad(work Work) (*Load, error) {
 	l := &Load{work: work, epoch: time.Now(), idle: make(chan struct{})}
 	close(l.idle)
-	var constant []byte // the stock pattern never changes, so all streams send from one buffer
+	var constant []byte // one buffer serves all streams that send the stock pattern, or do not check what they read
 	for i, to := range work.To {
 		for range work.Concurrency {
 			s := &stream{load: l, destination: i}
@@ -80,7 +80,7 @@ func (c *Caller) NewLoad(work Work) (*Load, error) {
 			}
 			s.rpc.request.Positional = to.Positional && work.BRW.Check == wire.CheckFull
 			s.rpc.bulkIsSink = work.BRW.Direction == wire.Read
-			shares := !s.rpc.bulkIsSink && !s.rpc.request.Positional
+			shares := !s.rpc.bulkIsSink && !s.rpc.request.Positional || work.BRW.Check == wire.CheckNone
 			if s.rpc.bulk = constant; shares && constant != nil {
 				continue
 			}

@@ -26,6 +26,7 @@ type exchangePool struct {
 	buffers   [classCount][]*lnet.Region // free ones; the last is the warmest
 	mapped    int
 	constant  *lnet.Region // the stock pattern
+	discard   *lnet.Region // the one sink of all writes that nobody checks
 	waiting   fifo.Queue[*exchange]
 }
 
@@ -92,14 +93,11 @@ func (p *exchangePool) lendBuffer(x *exchange) {
 // memoryLocked returns nil and no error if x has to wait. A buffer that is sent
 // from is always filled first, so it never shows one peer's bytes to another.
 func (p *exchangePool) memoryLocked(x *exchange) (_ []byte, err error) {
-	if x.request.BRW.Direction == wire.Read && !patternOf(&x.request).positional {
-		if p.constant == nil {
-			if p.constant, err = p.server.node.Alloc(lnet.MTU); err != nil {
-				return nil, err
-			}
-			fillStock(p.constant.Bytes())
-		}
-		return p.constant.Bytes(), nil
+	switch brw := x.request.BRW; {
+	case brw.Direction == wire.Read && !patternOf(&x.request).positional:
+		return p.sharedLocked(&p.constant)
+	case brw.Direction == wire.Write && brw.Check == wire.CheckNone:
+		return p.sharedLocked(&p.discard)
 	}
 	class := classOf(int(x.request.BRW.Length))
 	if free := p.buffers[class]; len(free) > 0 {
@@ -116,6 +114,16 @@ func (p *exchangePool) memoryLocked(x *exchange) (_ []byte, err error) {
 	}
 	p.mapped += 1 << class
 	return x.buffer.Bytes(), nil
+}
+
+func (p *exchangePool) sharedLocked(region **lnet.Region) (_ []byte, err error) {
+	if *region == nil {
+		if *region, err = p.server.node.Alloc(lnet.MTU); err != nil {
+			return nil, err
+		}
+		fillStock((*region).Bytes())
+	}
+	return (*region).Bytes(), nil
 }
 
 // trim frees the buffers that are not in use.
@@ -148,8 +156,11 @@ func (p *exchangePool) cancelAll() {
 }
 
 func (p *exchangePool) close() error {
-	if p.constant == nil {
-		return p.trim()
+	err := p.trim()
+	for _, region := range []*lnet.Region{p.constant, p.discard} {
+		if region != nil {
+			err = errors.Join(err, region.Free())
+		}
 	}
-	return errors.Join(p.trim(), p.constant.Free())
+	return err
 }

@@ -184,7 +184,7 @@ func TestTransfersBeyondTheBufferLimitWait(t *testing.T) {
 		results := make(chan error, 300)
 		load, err := c.caller.NewLoad(Work{
 			To: []Destination{{Process: lnet.Process{NID: c.NID(1), PID: lnd.DefaultPID}}}, Service: wire.ServiceBRW, Features: wire.FeatureBulkBytes,
-			BRW: wire.BRW{Direction: wire.Write, Check: wire.CheckNone, Length: lnd.MTU/2 + 8}, Concurrency: cap(results), Loop: 1,
+			BRW: wire.BRW{Direction: wire.Write, Check: wire.CheckSimple, Length: lnd.MTU/2 + 8}, Concurrency: cap(results), Loop: 1,
 			Observe: func(_ int, _ time.Duration, err error) { results <- err },
 		})
 		must(t, err)

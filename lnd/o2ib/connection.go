@@ -171,6 +171,17 @@ func (c *connection) keepAlive() {
 	c.sent = false
 }
 
+// isDrained reports whether all that was posted has arrived. It asks for a completion if none is coming.
+func (c *connection) isDrained() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.isOpen && c.queue.silent > 0 {
+		c.scheduler.KeepAlive()
+		c.kickLocked()
+	}
+	return !c.isOpen || c.queue.work.Len() == 0
+}
+
 func (c *connection) describe() lnd.Connection {
 	info := lnd.Connection{
 		Peer: process(c.peer.nid), State: c.link.State().String(), Active: c.link.Active(), References: c.link.References(),
@@ -180,7 +191,7 @@ func (c *connection) describe() lnd.Connection {
 	if c.isOpen {
 		w := c.scheduler.Window()
 		info.Depth, info.Credits, info.Owed, info.Reserve = w.Depth, w.Credits, w.Owed, w.Reserve
-		info.Queued = c.scheduler.Queued()
+		info.Queued = c.scheduler.Queued() + c.queue.bulk.Len()
 		info.InFlight = c.transfers.inUse() - info.Queued
 		info.Keys = c.device.keys.String()
 	}

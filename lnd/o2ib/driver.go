@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -26,6 +27,7 @@ const (
 
 	minDepth, maxDepth = 8, 255
 	keepAlivePeriod    = 50 * time.Second // a whole period without a send makes a NOOP due
+	drainTime          = 250 * time.Millisecond
 	relistenPeriod     = 250 * time.Millisecond
 )
 
@@ -206,7 +208,7 @@ func (d *Driver) Connections() (list []lnd.Connection) {
 	return list
 }
 
-// Close implements [lnd.Driver].
+// Close implements [lnd.Driver]. Messages already reported as sent get a moment to leave.
 func (d *Driver) Close() error {
 	d.mu.Lock()
 	if d.closed {
@@ -223,6 +225,11 @@ func (d *Driver) Close() error {
 	close(d.stop)
 	d.running.Wait()
 	failAll(waiting, lnd.ErrClosed)
+	for deadline, busy := time.Now().Add(drainTime), d.connections(); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		if busy = slices.DeleteFunc(busy, (*connection).isDrained); len(busy) == 0 {
+			break
+		}
+	}
 	return d.manager.Close()
 }
 

@@ -167,7 +167,7 @@ func (c *connection) serveGet(m *wire.IBMessage) error {
 			t.status = -int32(syscall.ENOMEM)
 		}
 	}
-	c.enqueueLocked(t, wire.GetDone)
+	c.finishLocked(t, wire.GetDone)
 	return nil
 }
 
@@ -192,7 +192,7 @@ func (c *connection) answeredLocked(m *wire.IBMessage) error {
 		} else {
 			t.status, t.result.Err = -int32(syscall.EPROTO), fmt.Errorf("%w: it asks for %d bytes of a PUT of %d", lnd.ErrProtocol, wanted, size)
 		}
-		c.enqueueLocked(t, wire.PutDone)
+		c.finishLocked(t, wire.PutDone)
 	} else {
 		t.result = resultOf(m, int(size))
 		c.closeSinkLocked(t)

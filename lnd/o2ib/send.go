@@ -8,14 +8,21 @@ import (
 	"github.com/lnetd/lnetd/rdma"
 )
 
-// promptBytes is the size of WRITE whose end is reported at once, not with the rest of its batch.
-const promptBytes = 64 << 10
+const (
+	// bulkBytes is the size of WRITE whose end is reported at once, not with the rest of its batch.
+	bulkBytes = 64 << 10
+	// maxBulkPosted keeps the link busy, and lets small messages overtake the
+	// bulk behind it. Otherwise the requests that refill the pipeline wait for it to run dry.
+	maxBulkPosted = 3 << 20
+	maxSilent     = 16 // posted requests that no completion is coming for
+)
 
 // work is what the completion of one work request releases.
 type work struct {
 	transfer *transfer
 	buffer   sendBuffer // of a SEND
 	kind     credits.Kind
+	bulk     int  // bytes of the WRITEs before it
 	landing  bool // it binds the landing's window
 }
 
@@ -23,11 +30,17 @@ type work struct {
 // in the backlog. Few are signalled: a completion's id says how many it covers.
 type sendQueue struct {
 	size, posted int
+	silent       int  // posted since the last that was signalled
+	awaited      bool // something waits for a completion of the backlog
 	backlog      []rdma.SendWR
 	work         fifo.Queue[work] // of the posted requests, then of the backlog
+
+	bulkPosted int
+	bulk       fifo.Queue[*transfer] // waiting for bulkPosted to fall
 }
 
 func (q *sendQueue) add(wr rdma.SendWR, w work) {
+	q.awaited = q.awaited || w.transfer != nil || w.kind == credits.Noop && w.buffer.bytes != nil
 	q.backlog = append(q.backlog, wr)
 	q.work.Push(w)
 }
@@ -37,13 +50,16 @@ func (q *sendQueue) post(qp rdma.QP, tag workID) error {
 	if len(batch) == 0 {
 		return nil
 	}
-	batch[len(batch)-1].Signal = true
-	var covered workID
+	// A completion that nothing needs would cost a wake-up.
+	if q.awaited || q.silent+len(batch) >= min(q.size/4, maxSilent) || len(batch) < len(q.backlog) {
+		batch[len(batch)-1].Signal = true
+	}
+	q.awaited = q.awaited && len(batch) < len(q.backlog)
 	for i := range batch {
 		batch[i].ID = uint64(tag | workSend)
-		if covered++; batch[i].Signal {
-			batch[i].ID |= uint64(covered)
-			covered = 0
+		if q.silent++; batch[i].Signal {
+			batch[i].ID |= uint64(q.silent)
+			q.silent = 0
 		}
 	}
 	err := qp.PostSend(batch)
@@ -64,17 +80,19 @@ func (q *sendQueue) abandon(s *shard) {
 // kickLocked posts what can go now, unless the shard is about to.
 func (c *connection) kickLocked() {
 	if c.isOpen && !c.batching {
-		c.flushLocked()
+		c.flushLocked(false)
 	}
 }
 
-func (c *connection) flushLocked() {
+// flushLocked posts what can go now. The shard can give a message back at once
+// if it was copied; for anyone else that takes a completion.
+func (c *connection) flushLocked(onShard bool) {
 	// On an empty queue the bind completes at once, so Soft-RoCE never replays it after a loss.
-	if l := &c.keys.landing; l.state == landingUnbound && c.queue.work.Len() == 0 {
-		l.state = landingBinding
-		wr := bindRequest(l.window, l.mr, l.region.Bytes())
-		wr.Signal = true
-		c.queue.add(wr, work{landing: true})
+	if l := &c.keys.landing; l.state == landingUnbound {
+		if c.queue.awaited = true; c.queue.work.Len() == 0 {
+			l.state = landingBinding
+			c.queue.add(bindRequest(l.window, l.mr, l.region.Bytes()), work{landing: true})
+		}
 	}
 	for send, ok := c.scheduler.Next(); ok; send, ok = c.scheduler.Next() {
 		buffer, err := c.shard.buffers.get()
@@ -82,7 +100,7 @@ func (c *connection) flushLocked() {
 			c.link.Fail(err)
 			return
 		}
-		c.buildLocked(send, buffer)
+		c.buildLocked(send, buffer, onShard)
 		c.sent = true
 	}
 	if err := c.queue.post(c.qp, c.tag); err != nil {
@@ -90,14 +108,11 @@ func (c *connection) flushLocked() {
 	}
 }
 
-// buildLocked adds the work requests of one message. The SEND inherits the hold that the queued message had.
-func (c *connection) buildLocked(send credits.Send[*transfer], buffer sendBuffer) {
+// buildLocked adds the work requests of one message.
+func (c *connection) buildLocked(send credits.Send[*transfer], buffer sendBuffer, onShard bool) {
 	m := wire.IBMessage{Version: wire.IBVersion, Type: wire.Noop, Credits: uint8(send.Credits), Src: c.driver.self, Dst: c.remote}
-	var (
-		sink   [1]wire.Fragment
-		prompt bool
-	)
-	t := send.Item
+	var sink [1]wire.Fragment
+	t, w := send.Item, work{buffer: buffer, kind: send.Kind}
 	if t != nil {
 		m.Type = t.next
 	}
@@ -108,30 +123,60 @@ func (c *connection) buildLocked(send credits.Send[*transfer], buffer sendBuffer
 		}
 	case wire.PutReq:
 		m.Header, m.Cookie = t.message.Header, t.cookie
-		t.expect(wire.PutAck)
+		t.awaiting = wire.PutAck
 	case wire.GetReq:
 		m.Header, m.Cookie = t.message.Header, t.cookie
 		m.Key, sink[0], m.Fragments = t.memory.rkey, c.offerLocked(t), sink[:]
-		t.expect(wire.GetDone)
+		t.awaiting = wire.GetDone
 	case wire.PutAck:
 		m.Cookie, m.SinkCookie = t.peerCookie, t.cookie
 		m.Key, sink[0], m.Fragments = t.memory.rkey, c.offerLocked(t), sink[:]
-		t.expect(wire.PutDone)
+		t.awaiting = wire.PutDone
 	case wire.PutNak, wire.PutDone, wire.GetDone:
 		m.Cookie, m.Status = t.peerCookie, t.status
 		c.writeLocked(t)
-		prompt = t.status >= promptBytes
+		w.bulk = t.bulk()
 	case wire.Noop, wire.ConnReq, wire.ConnAck:
 	}
 	length := m.Put(buffer.bytes[:])
-	c.queue.add(
-		rdma.SendWR{Op: rdma.OpSend, Addr: rdma.Addr(buffer.bytes[:]), Length: uint32(length), LKey: buffer.lkey, Signal: prompt},
-		work{transfer: t, buffer: buffer, kind: send.Kind})
+	// The hold that the queued message had passes to its answer, or else to its SEND.
+	switch {
+	case t == nil || t.awaiting != 0:
+	case m.Type == wire.Immediate && onShard:
+		c.unholdLocked(t)
+	default:
+		w.transfer = t
+	}
+	c.queue.add(rdma.SendWR{Op: rdma.OpSend, Addr: rdma.Addr(buffer.bytes[:]), Length: uint32(length), LKey: buffer.lkey, Signal: w.bulk > 0}, w)
 }
 
-func (t *transfer) expect(answer wire.IBType) {
-	t.awaiting = answer
+// bulk returns the bytes that t is about to write, if they are many.
+func (t *transfer) bulk() int {
+	if t.status < bulkBytes {
+		return 0
+	}
+	return int(t.status)
+}
+
+// finishLocked queues t's DONE, with the WRITEs before it.
+func (c *connection) finishLocked(t *transfer, done wire.IBType) {
+	if t.bulk() == 0 {
+		c.enqueueLocked(t, done)
+		return
+	}
+	t.next = done
 	t.holds++
+	c.queue.bulk.Push(t)
+	c.releaseBulkLocked(0)
+}
+
+func (c *connection) releaseBulkLocked(completed int) {
+	q := &c.queue
+	for q.bulkPosted -= completed; q.bulk.Len() > 0 && q.bulkPosted < maxBulkPosted; {
+		t, _ := q.bulk.Pop()
+		q.bulkPosted += t.bulk()
+		c.scheduler.Enqueue(kindOf(t.next), t)
+	}
 }
 
 // offerLocked describes t's sink, and binds its window ahead of the message that names it.
@@ -169,6 +214,9 @@ func (c *connection) sendsCompleted(count int) {
 		if w.buffer.bytes != nil {
 			s.buffers.put(w.buffer)
 			c.scheduler.Completed(w.kind)
+		}
+		if w.bulk > 0 {
+			c.releaseBulkLocked(w.bulk)
 		}
 		if w.landing {
 			c.keys.landing.state = landingReady

@@ -215,11 +215,18 @@ func (s *shard) leave(c *connection) {
 func (s *shard) flush() {
 	for _, c := range s.touched {
 		c.mu.Lock()
-		c.batching = false
 		if c.isOpen {
 			c.repostLocked()
-			c.flushLocked()
+			c.flushLocked(true)
 		}
+		// The owners of what has gone may send more, and no completion will come to flush that.
+		for len(s.outcomes) > 0 {
+			s.leave(c)
+			if c.mu.Lock(); c.isOpen {
+				c.flushLocked(true)
+			}
+		}
+		c.batching = false
 		c.mu.Unlock()
 	}
 	clear(s.touched)

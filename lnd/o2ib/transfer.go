@@ -121,7 +121,11 @@ func (c *connection) send(m *lnd.Message) (taken bool, err error) {
 	t := c.transfers.get(m)
 	t.memory = mem
 	c.enqueueLocked(t, form)
-	c.kickLocked()
+	if mem.owned { // beside a registration, batching saves nothing and only delays
+		c.flushLocked(false)
+	} else {
+		c.kickLocked()
+	}
 	return true, nil
 }
 

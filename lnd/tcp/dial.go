@@ -44,7 +44,7 @@ func (dl *dial) nudge() { signal(dl.nudged) }
 
 func (dl *dial) run() {
 	p, d := dl.peer, dl.peer.driver
-	var failure error = lnd.ErrClosed
+	failure := lnd.ErrClosed
 	select {
 	case d.dialSlots <- struct{}{}:
 		failure = dl.openAll()

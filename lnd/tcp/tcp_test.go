@@ -94,18 +94,18 @@ func (p *peer) read(size int) []byte {
 	return b
 }
 
-func (p *peer) next() (wire.Frame, lnd.Header, []byte) {
+func (p *peer) next() (wire.Frame, []byte) {
 	var h lnd.Header
 	frame, err := wire.LittleEndian.ParseFrame(p.read(wire.FrameSize))
 	if must(p.t, err); frame.Message {
 		must(p.t, wire.Short.ParseHeader(p.read(wire.Short.HeaderSize()), &h))
 	}
-	return frame, h, p.read(int(h.Length))
+	return frame, p.read(int(h.Length))
 }
 
 func (p *peer) ping(size uint32) []byte {
 	p.send(p.frame(lnd.Header{Type: lnd.Get, MatchBits: wire.PingMatchBits, Count: size}, 0, nil))
-	_, _, payload := p.next()
+	_, payload := p.next()
 	return payload
 }
 
@@ -123,7 +123,7 @@ func TestEveryZeroCopyRequestIsAcknowledgedOnce(t *testing.T) {
 	p.greet(wire.ConnBulkOut, 1)
 	for cookie, portal := range []uint32{1, 1, 9} { // stored, truncated and unmatched
 		p.send(p.frame(lnd.Header{Type: lnd.Put, Portal: portal, Handle: lnd.NoAck(), Length: 70_000}, uint64(cookie+2), make([]byte, 70_000)))
-		if frame, _, _ := p.next(); frame != (wire.Frame{B: uint64(cookie + 2)}) {
+		if frame, _ := p.next(); frame != (wire.Frame{B: uint64(cookie + 2)}) {
 			t.Fatalf("cookie %d was answered with %+v", cookie+2, frame)
 		}
 	}
@@ -267,7 +267,7 @@ func TestDialRetriesAfterNoneAndSettlesForFewerConnections(t *testing.T) {
 			control = p
 		}
 	}
-	if _, _, payload := control.next(); !bytes.Equal(payload, []byte("hi")) || strings.Join(kinds, " ") != "control control bulk-in bulk-out bulk-in" {
+	if _, payload := control.next(); !bytes.Equal(payload, []byte("hi")) || strings.Join(kinds, " ") != "control control bulk-in bulk-out bulk-in" {
 		t.Errorf("%q after %q", payload, kinds)
 	}
 }
@@ -283,7 +283,7 @@ func TestTheHigherNIDWinsARace(t *testing.T) {
 			t.Fatalf("the peer at %d got %v", at, got)
 		}
 		if ours.send(ours.hello(wire.ConnNone, 1)); want != wire.ConnNone {
-			if _, _, payload := theirs.next(); string(payload) != "hi" {
+			if _, payload := theirs.next(); string(payload) != "hi" {
 				t.Errorf("the winner's connection carried %q", payload)
 			}
 		}
