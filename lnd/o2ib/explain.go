@@ -1,6 +1,7 @@
 package o2ib
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"syscall"
@@ -68,7 +69,8 @@ func explainReject(e *lnd.ConnError, rejected *rdma.RejectError, port uint16) {
 	switch {
 	case fromLNet:
 		e.Stage, e.Err, e.Advice = lnd.StageHandshake, fmt.Errorf("%v, %w", reject.Reason, rejected), rejectAdvice(e.Peer, reject)
-	case rejected.NoListener():
+	// Linux also says "application" itself, with no data, if the port has a listener only on other addresses.
+	case rejected.NoListener(), rejected.ByApplication() && len(bytes.TrimRight(rejected.PrivateData, "\x00")) == 0:
 		e.Stage, e.Advice = lnd.StageConnect, fmt.Sprintf("start LNet on the peer with %v on that address, and check that its service is %d", e.Peer.Net(), port)
 	case rejected.ByApplication():
 		e.Stage, e.Advice = lnd.StageHandshake, fmt.Sprintf("check that it is LNet that listens on RDMA port %d", port)

@@ -52,13 +52,14 @@ func TestRejectsThatWeGet(t *testing.T) {
 		requests int
 		failure  string
 	}{
-		"stale, race and depth are retried": {[][]byte{reject(wire.RejectStale, 8), reject(wire.RejectRace, 8), reject(wire.RejectDepth, 4)}, 4, ""},
-		"a kernel gives way after 20 races": {slices.Repeat([][]byte{reject(wire.RejectRace, 8)}, 20), 21, ""},
-		"retries are bounded":               {slices.Repeat([][]byte{reject(wire.RejectStale, 8)}, 99), 31, "no other node uses this NID"},
-		"fatal":                             {[][]byte{reject(wire.RejectFatal, 8)}, 1, "request refused (LNet reason 3), rejected: refused by the application (CM reason 28); check that the peer's net is o2ib"},
-		"short":                             {[][]byte{reject(wire.RejectNoResources, 8)[:7]}, 1, "short of memory"},
-		"a depth that is no lower":          {[][]byte{reject(wire.RejectDepth, 8)}, 1, "peer_credits is 8"},
-		"not LNet":                          {[][]byte{nil}, 1, "it is LNet that listens"},
+		"stale, race and depth are retried":  {[][]byte{reject(wire.RejectStale, 8), reject(wire.RejectRace, 8), reject(wire.RejectDepth, 4)}, 4, ""},
+		"a kernel gives way after 20 races":  {slices.Repeat([][]byte{reject(wire.RejectRace, 8)}, 20), 21, ""},
+		"retries are bounded":                {slices.Repeat([][]byte{reject(wire.RejectStale, 8)}, 99), 31, "no other node uses this NID"},
+		"fatal":                              {[][]byte{reject(wire.RejectFatal, 8)}, 1, "request refused (LNet reason 3), rejected: refused by the application (CM reason 28); check that the peer's net is o2ib"},
+		"short":                              {[][]byte{reject(wire.RejectNoResources, 8)[:7]}, 1, "short of memory"},
+		"a depth that is no lower":           {[][]byte{reject(wire.RejectDepth, 8)}, 1, "peer_credits is 8"},
+		"not LNet":                           {[][]byte{[]byte("go away")}, 1, "it is LNet that listens"},
+		"a listener on another address only": {[][]byte{nil}, 1, "start LNet on the peer"},
 	} {
 		run(t, name, func(t *testing.T, b *bed) {
 			b.rejects = c.rejects
