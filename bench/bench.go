@@ -83,6 +83,8 @@ type Plan struct {
 	From []nid.NID `json:"from"`
 	// Distribute gives each run of Clients clients the next Servers servers, as lst does. Zero is 1:1.
 	Distribute Distribution `json:"distribute"`
+	// Matrix measures every ordered pair of the nodes in To, one pair at a time. See [Matrices].
+	Matrix bool `json:"matrix"`
 	// Source, if set, is the local NID to send from.
 	Source   nid.NID       `json:"source"`
 	Duration time.Duration `json:"duration_ns"` // of each case
@@ -105,6 +107,8 @@ func (p *Plan) Validate() error {
 	switch {
 	case len(p.To) == 0 || len(p.Cases) == 0:
 		return errors.New("the plan has no server or no case")
+	case p.Matrix && (len(distinct(p.To)) < 2 || len(p.From) > 0):
+		return errors.New("a matrix needs one list of two or more nodes, and no separate clients")
 	case p.Duration <= 0 || p.Warmup < 0 || p.Timeout < 0:
 		return errors.New("the duration must be above 0, and the warm-up and timeout cannot be negative")
 	case d.Clients < 0 || d.Servers < 0 || d.Servers > min(len(p.To), wire.MaxDestinations):
@@ -139,6 +143,9 @@ func Run(ctx context.Context, node *lnet.Node, plan Plan, observer Observer) err
 	plan.To, plan.From = distinct(plan.To), distinct(plan.From)
 	if err := plan.Validate(); err != nil {
 		return err
+	}
+	if plan.Matrix {
+		return runMatrix(ctx, node, plan, observer.withDefaults())
 	}
 	plan.Timeout = cmp.Or(plan.Timeout, 10*time.Second)
 	plan.Distribute = Distribution{max(plan.Distribute.Clients, 1), max(plan.Distribute.Servers, 1)}

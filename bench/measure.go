@@ -167,7 +167,7 @@ func (m *measurement) phase(ctx context.Context, duration time.Duration, progres
 			update()
 			progress(m.result)
 			if err := m.checkServers(now.Sub(looked)); err != nil {
-				m.result.Errors = max(m.result.Errors, uint64(m.work.Concurrency))
+				m.result.Errors, m.result.FirstError = max(m.result.Errors, 1), cmp.Or(m.result.FirstError, err.Error())
 				return err
 			}
 			looked = now

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/lnetd/lnetd/nid"
 )
 
 // Result is the outcome of one case, summed over all clients and servers.
@@ -21,6 +23,9 @@ type Result struct {
 	CPUSeconds float64  `json:"cpu_seconds"` // of this process
 	Errors     uint64   `json:"errors"`      // RPCs that failed, in the warm-up too
 	FirstError string   `json:"first_error,omitempty"`
+	// From and To are the client and the server, in a matrix.
+	From nid.NID `json:"from,omitzero"`
+	To   nid.NID `json:"to,omitzero"`
 	// Keys is how this node exposed its sinks on o2ib: window, register or lasting.
 	Keys string `json:"keys,omitempty"`
 }

@@ -198,7 +198,7 @@ func (g guest) await(line string) {
 // addAddresses gives guest N the addresses 1N and 2N on both rails.
 func (g guest) addAddresses() {
 	g.t.Helper()
-	g.sh(fmt.Sprintf("set -e; for n in 1%d 2%[1]d; do ip address add 192.0.2.$n/24 dev eth0; ip address add 198.51.100.$n/24 dev eth1; done", g.Number))
+	g.sh(fmt.Sprintf("set -e; for n in 1%d 2%[1]d; do ip address replace 192.0.2.$n/24 dev eth0; ip address replace 198.51.100.$n/24 dev eth1; done", g.Number))
 }
 
 // alias returns the guest's NID at the first of those addresses.

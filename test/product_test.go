@@ -18,6 +18,7 @@ func TestProduct(t *testing.T) {
 	step(t, pair, "tshark decodes our traffic", testTshark)
 	step(t, pair, "failures give the remedy", testFailures)
 	step(t, pair, "an ordinary user", testOrdinaryUser)
+	step(t, pair, "a matrix finds a slowed link", testMatrix)
 	step(t, pair, "the library's suites on Soft-RoCE", testSuites)
 }
 
@@ -94,6 +95,17 @@ func testOrdinaryUser(_ *testing.T, a, b guest) {
 	}
 	// Without privilege, binding cannot tell that the daemon beside it has the NID.
 	b.refuses("chmod 666 /dev/infiniband/*; "+asNobody+"lnetd bench "+a.NID("o2ib"), "another program listens on RDMA port")
+}
+
+func testMatrix(_ *testing.T, a, b guest) {
+	b.addAddresses()
+	for _, n := range []string{"2", "12", "22"} {
+		b.serve(fmt.Sprintf("--selftest --socket /run/%s --nid 198.51.100.%[1]s@tcp", n))
+	}
+	b.sh(`set -e; tc qdisc add dev lo root handle 1: prio; tc qdisc add dev lo parent 1:3 netem delay 100ms
+		tc filter add dev lo parent 1: protocol ip u32 match ip src 198.51.100.12 match ip dst 198.51.100.22 flowid 1:3`)
+	defer b.sh("tc qdisc del dev lo root")
+	a.prints("lnetd bench --matrix '198.51.100.[2,12,22]' --op ping --duration 1 --timeout 60", "the link from client 198.51.100.12@tcp to server 198.51.100.22@tcp is slow")
 }
 
 func testSuites(t *testing.T, a, b guest) {

@@ -23,6 +23,7 @@ type benchFlags struct {
 	concurrencies        []int
 	check, distribute    string
 	plan                 bench.Plan
+	report               reportFlags
 }
 
 func (a *app) benchCommand() *cobra.Command {
@@ -37,11 +38,14 @@ second a case and with --check full.
 ` + targetHelp,
 		Example: `  lnetd bench
   lnetd bench 192.0.2.2@o2ib --op write --size 4k,1M --concurrency 1,8,32
-  lnetd bench --from '192.0.2.[1-4]@o2ib' --to '192.0.2.[8-9]@o2ib' --distribute 4:2`,
-		RunE: func(cmd *cobra.Command, args []string) error { return a.bench(cmd, f, args) },
+  lnetd bench --from '192.0.2.[1-4]@o2ib' --to '192.0.2.[8-9]@o2ib' --distribute 4:2
+  lnetd bench --matrix '192.0.2.[1-8]@o2ib' --html matrix.html`,
+		RunE: func(cmd *cobra.Command, args []string) error { return a.bench(cmd, f, f.report.takeFiles(args)) },
 	}
 	flags := cmd.Flags()
 	f.register(flags)
+	f.report.register(flags)
+	flags.BoolVar(&f.plan.Matrix, "matrix", false, "measure every pair of the targets, draw a heat map, and name a slow node or link")
 	flags.StringSliceVar(&f.ops, "op", []string{"write", "read", "ping"}, "a list of write, read and ping")
 	flags.StringSliceVar(&f.sizes, "size", []string{"4k", "1M"}, "a list of sizes, each a multiple of 8 up to 1M")
 	flags.IntSliceVar(&f.concurrencies, "concurrency", []int{8}, "a list of how many RPCs are in flight to each server")
@@ -94,6 +98,12 @@ func (a *app) benchPlan(cmd *cobra.Command, f *benchFlags, args []string) (plan 
 	if len(targets) == 0 && !changed("check") {
 		f.check = string(bench.CheckFull)
 	}
+	if f.plan.Matrix && !changed("op") {
+		f.ops = []string{string(bench.Write)}
+	}
+	if f.plan.Matrix && !changed("size") {
+		f.sizes = []string{"1M"}
+	}
 	plan = f.plan
 	if len(targets) == 0 && !changed("duration") {
 		plan.Duration = time.Second
@@ -128,10 +138,13 @@ func (a *app) benchPlan(cmd *cobra.Command, f *benchFlags, args []string) (plan 
 func (a *app) bench(cmd *cobra.Command, f *benchFlags, args []string) error {
 	ctx := cmd.Context()
 	plan, err := a.benchPlan(cmd, f, args)
+	if err == nil {
+		err = f.report.check(a.json, &plan)
+	}
 	if err != nil {
 		return err
 	}
-	report := a.newBenchReport()
+	report := &benchReport{app: a, reportFlags: f.report, live: isTerminal(a.log)}
 	observer := bench.Observer{Progress: report.progress, Result: report.result}
 	if len(args)+len(f.to) == 0 {
 		err = a.benchSelf(ctx, f, plan, observer)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/csv"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lnetd/lnetd/bench"
 	"github.com/lnetd/lnetd/internal/control"
 	"github.com/lnetd/lnetd/internal/testnet"
 )
@@ -102,6 +104,29 @@ func TestBenchWithNoTarget(t *testing.T) {
 	}
 	if table := s.ok("bench --duration 30ms --op write --size 1M"); !strings.Contains(table, "MiB/s") || !strings.Contains(table, "write       1M") {
 		t.Error(table)
+	}
+}
+
+func TestBenchReportsAndThresholds(t *testing.T) {
+	s, dir := newShell(t, 0), t.TempDir()
+	const quick = "bench --duration 20ms --warmup 0 --op write --size 4k "
+	s.ok(quick + "--min-bandwidth 0.0001 --max-p99 1m")
+	s.fails(quick+"--max-p99 1ns", exitFailure, "above --max-p99")
+	s.fails(quick+"--html="+dir+"/missing/out", exitFailure, "cannot write the results")
+	s.fails(quick+"--json --csv", exitUsage, "name a file")
+	records, err := csv.NewReader(strings.NewReader(s.fails(quick+"--csv --html "+dir+"/out.html --min-bandwidth 1e9", exitFailure, "below --min-bandwidth"))).ReadAll()
+	page, readErr := os.ReadFile(dir + "/out.html")
+	if must(t, errors.Join(err, readErr)); len(records) != 2 || records[1][2] != "4096" || !strings.Contains(string(page), `style="width: 85%"`) {
+		t.Errorf("%q\n%s", records, page)
+	}
+}
+
+func TestTextFromPeersStaysText(t *testing.T) {
+	var page, sheet strings.Builder
+	results := []bench.Result{{Errors: 1, FirstError: `=cmd("<script>")`}}
+	if must(t, errors.Join(writeHTML(&page, results), writeCSV(&sheet, results))); strings.Contains(page.String(), "<script") ||
+		!strings.Contains(page.String(), "&lt;script&gt;") || !strings.Contains(sheet.String(), `,"'=cmd(""<script>"")"`) {
+		t.Errorf("%s\n%s", &page, &sheet)
 	}
 }
 

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -159,9 +157,8 @@ func (a *app) connCommand() *cobra.Command {
 }
 
 func (a *app) printConnections(conns []lnet.ConnectionInfo) {
-	var table strings.Builder
-	w := tabwriter.NewWriter(&table, 0, 0, 2, ' ', 0)
-	row := func(cells ...string) { _, _ = w.Write([]byte(strings.Join(cells, "\t") + "\n")) } // to memory
+	var rows [][]string
+	row := func(cells ...string) { rows = append(rows, cells) }
 	row("PEER", "LOCAL", "STATE", "TYPE", "DIALED", "DEPTH", "CREDITS", "OWED", "RESERVE", "QUEUED", "IN FLIGHT", "REFS", "LAST FAILURE")
 	for _, c := range conns {
 		peer, local, dialed := c.Peer.NID.String(), "-", "-"
@@ -180,6 +177,5 @@ func (a *app) printConnections(conns []lnet.ConnectionInfo) {
 		row(peer, local, c.State, cmp.Or(c.Type, c.Keys, "-"), dialed, onRDMA(c.Depth), onRDMA(c.Credits), onRDMA(c.Owed), onRDMA(c.Reserve),
 			strconv.Itoa(c.Queued), onRDMA(c.InFlight), onRDMA(c.References), cmp.Or(c.LastFailure, "-"))
 	}
-	_ = w.Flush()
-	a.printf("%s", table.String())
+	a.printf("%s", table(rows))
 }
