@@ -10,12 +10,15 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/bench"
 	"github.com/lnetd/lnetd/internal/rdmasim"
 	"github.com/lnetd/lnetd/internal/selftest"
 	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -118,6 +121,27 @@ func TestSessionsAreLeftAndTakenCorrectly(t *testing.T) {
 		})
 		_, err := run(ctx, client, plan)
 		must(t, errors.Join(err, hold(other)))
+	})
+}
+
+// A stock client deadlocks if its session ends under a running batch.
+func TestAClientsBatchIsStoppedBeforeItsSessionEnds(t *testing.T) {
+	simulate(t, func(t *testing.T, network *testnet.Network, console *lnet.Node, plan bench.Plan) {
+		serve(t, network, 1)
+		core, logs := observer.New(zap.InfoLevel)
+		client, err := bench.Serve(network.Start(t, 2), zap.New(core))
+		must(t, err)
+		ctx, other := t.Context(), selftest.NewCaller(network.Start(t, 3), nid.NID{}).NewSession(time.Second, false)
+		work := selftest.Work{Service: wire.ServicePing, Concurrency: 2, To: []selftest.Destination{other.Destination(network.NID(1))}}
+		must(t, errors.Join(other.Join(ctx, network.NID(2)), other.AddClient(ctx, network.NID(2), &work), other.Run(ctx, network.NID(2))))
+		interrupted, cancel := context.WithTimeout(ctx, 3*time.Second)
+		defer cancel()
+		plan.From, plan.Force, plan.Duration = []nid.NID{network.NID(2)}, true, time.Hour
+		_, err = run(interrupted, console, plan)
+		if clean := logs.FilterField(zap.Uint32("running_batches", 0)).Len(); clean != 2 || !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("%v: %v", err, logs.All())
+		}
+		must(t, client.Close())
 	})
 }
 

@@ -1,6 +1,7 @@
 package test
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"math"
@@ -134,41 +135,48 @@ func (s stock) testPairings(_ *testing.T, a, b guest) {
 	}
 	b.bench(kernel + allSizes)
 	session := newLST(a, kernel, first)
+	must(a.t, session.Start(a.ctx(), -1, bench.Case{Op: bench.Ping, Concurrency: 2}))
 	b.refuses("lnetd bench "+kernel, `session "lab" of `+kernel, "--force")
-	must(a.t, session.End(a.ctx()))
+	// The kernel's running batch is taken over, then one of ours is killed, and one interrupted.
+	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGINT} {
+		console := b.start(fmt.Sprintf("lnetd bench --force --socket /run/none --source %s --from %s --to %s --op write --size 64k --duration 1h",
+			strings.Replace(second, ".12@", ".22@", 1), kernel, first))
+		b.awaitTraffic()
+		b.end(console, signal)
+	}
+	b.bench(kernel + " --op ping")
+	a.sh("LST_SESSION=1 lst end_session; ! ps -e -o wchan:30 | grep flush_work")
 }
 
-// testCounters has lst read our counters and the kernel's while lnetd bench measures the same run.
+// testCounters has lst watch a node of ours while lnetd bench measures the same
+// run. It cannot watch the kernel too: taking its session would abort the RPCs.
 func (s stock) testCounters(t *testing.T, a, b guest) {
 	s.serve(b, "")
-	for _, c := range []bench.Case{{Op: bench.Write, Size: 4096}, {Op: bench.Read, Size: 68 << 10}} {
-		// lst can watch only nodes of its own session, and a server needs none to go on answering.
-		load := b.start(fmt.Sprintf("lnetd bench --json --op %s --size %d --warmup 6 --duration 20 %s", c.Op, c.Size, a.NID(s.net)))
-		began := time.Now()
-		time.Sleep(2 * time.Second)
-		session := newLST(a, b.NID(s.net), a.NID(s.net))
-		must(t, session.Start(a.ctx(), 1, bench.Case{Op: bench.Read, Size: 8, Concurrency: 1, Check: bench.CheckNone}))
-		time.Sleep(time.Until(began.Add(6500 * time.Millisecond)))
-		rates := make(chan float64, 2)
-		for _, group := range []string{"c", "s"} {
-			go func() {
-				rate, err := session.Rate(t.Context(), group, c, 19*time.Second)
-				if rates <- rate; err != nil {
-					t.Error(err)
-				}
-			}()
+	agree := func(what string, ours, theirs float64) {
+		if t.Logf("%s: lnetd bench %.1f, stock %.1f", what, ours, theirs); math.Abs(theirs/ours-1) > 0.05 {
+			t.Error("they differ by more than 5%")
 		}
-		status, err := load.Wait(b.ctx())
-		must(t, err)
-		ours := parseLines[bench.Result](t, status.Stdout)[0].OpsPerS
-		for range 2 {
-			theirs := <-rates
-			if t.Logf("%s %d: lnetd bench %.1f RPC/s, lst stat %.1f", c.Op, c.Size, ours, theirs); math.Abs(theirs/ours-1) > 0.05 {
-				t.Error("they differ by more than 5%")
-			}
-		}
-		must(t, session.End(a.ctx()))
 	}
+	session := newLST(a, b.NID(s.net), b.NID(s.net))
+	for _, c := range []bench.Case{{Op: bench.Write, Size: 4096}, {Op: bench.Read, Size: 68 << 10}} {
+		flags := fmt.Sprintf("--op %s --size %d %s", c.Op, c.Size, a.NID(s.net))
+		load := b.start("lnetd bench --json --warmup 2 --duration 15 " + flags)
+		time.Sleep(2 * time.Second)
+		rate, err := session.Rate(a.ctx(), "c", c, 15*time.Second)
+		status, waitErr := load.Wait(b.ctx())
+		must(t, errors.Join(err, waitErr))
+		agree(flags+", RPC/s by lst stat", parseLines[bench.Result](t, status.Stdout)[0].OpsPerS, rate)
+
+		moved := func() (bytes float64) {
+			_, err := fmt.Sscan(a.sh(`lnetctl stats show | awk '/ (send|recv)_length/ { sum += $2 } END { printf "%.0f", sum }'`), &bytes)
+			must(t, err)
+			return bytes
+		}
+		before := moved()
+		ops := b.bench("--duration 2 " + flags)[0].Ops
+		agree(flags+", RPCs by the kernel's bytes", float64(ops), (moved()-before)/float64(c.Size+320))
+	}
+	must(t, session.End(a.ctx()))
 }
 
 func (s stock) testRaces(t *testing.T, a, b guest) {
@@ -186,6 +194,7 @@ func (s stock) testRestarts(t *testing.T, a, b guest) {
 	b.end(daemon, syscall.SIGKILL)
 	s.serve(b, "")
 	a.await("lnetctl ping " + b.NID(s.net))
+	must(t, session.Stop(a.ctx(), true))
 	runLST(a, a.NID(s.net), b.NID(s.net), 1<<20) // its streams stop at their first error, so a new run is needed
 
 	b.start("lnetd bench --op read --size 1M --check full --duration 1h --timeout 200 " + a.NID(s.net))
@@ -209,6 +218,7 @@ func (s stock) testUnequalLimits(t *testing.T, a, b guest) {
 		session := newLST(a, a.NID(s.net), b.NID(s.net))
 		must(t, session.Start(a.ctx(), 1, slices.Repeat([]bench.Case{{Op: bench.Ping, Concurrency: 1000}}, 10)...))
 		must(t, sink.Await(b.ctx(), "done"))
+		must(t, session.Stop(a.ctx(), true))
 		a.sh("LST_SESSION=1 lst end_session")
 		if status, err := sink.Stop(b.ctx()); err != nil || !strings.Contains(status.Stdout, settled) {
 			t.Error(status.Stdout, err)

@@ -22,9 +22,11 @@ import (
 const (
 	sessionName  = "lnetd-bench"
 	maxParallel  = 256
-	leaveTimeout = 2 * time.Second
+	leaveTimeout = 3500 * time.Millisecond
 	// A session has one batch of each role, so a node can be client and server.
 	serverBatch, clientBatch = 1, 2
+	// otherBatches is how many batch ids are tried in another console's session. lst numbers them from 1.
+	otherBatches = 256
 )
 
 // Session is a console's session on a set of nodes.
@@ -40,6 +42,7 @@ type Session struct {
 
 type member struct {
 	joined, positional bool
+	client             bool          // its batch may be running
 	timeout            time.Duration // after which the node ends a silent session; 0 is never
 }
 
@@ -73,7 +76,9 @@ func Each(nodes []nid.NID, f func(i int, node nid.NID) error) error {
 func (s *Session) ask(ctx context.Context, to nid.NID, what string, request wire.Selftest, bulk []byte) (*wire.Selftest, error) {
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
-	request.Session, request.Features = s.id, wire.FeatureBulkBytes
+	if request.Session == (wire.SessionID{}) {
+		request.Session, request.Features = s.id, wire.FeatureBulkBytes
+	}
 	reply, err := s.caller.do(ctx, to, &request, bulk)
 	switch _, explained := errors.AsType[*lnet.ConnError](err); {
 	case err == nil || explained:
@@ -110,12 +115,40 @@ func (s *Session) Join(ctx context.Context, node nid.NID) error {
 			return fmt.Errorf("%v is busy with the selftest session %q of %v; wait for it, end it there with 'lst end_session', or take it over with --force",
 				node, reply.Name, reply.Session.Console())
 		}
+		if err := s.quiesce(ctx, node, wire.Selftest{Session: reply.Session, Features: reply.Features}); err != nil {
+			return err
+		}
 		request.Force = 1
 		reply, err = s.ask(ctx, node, "take over its session", request, nil)
 	}
 	// A request that was interrupted may have arrived.
-	s.record(node, member{err == nil, reply.Positional, time.Duration(reply.Timeout) * time.Second}, err == nil || ctx.Err() != nil)
+	s.record(node, member{joined: err == nil, positional: reply.Positional, timeout: time.Duration(reply.Timeout) * time.Second}, err == nil || ctx.Err() != nil)
 	return err
+}
+
+// quiesce stops the batches of a session, ours or the one named in base, and waits for them. It
+// must come before the session's end: a stock client whose session ends under a running batch deadlocks.
+func (s *Session) quiesce(ctx context.Context, node nid.NID, base wire.Selftest) error {
+	stat, stop := base, base
+	stat.Service = wire.ServiceStat
+	stop.Service, stop.Operation, stop.Argument = wire.ServiceBatch, wire.BatchStop, 1
+	for deadline := time.Now().Add(s.timeout); time.Now().Before(deadline); {
+		reply, err := s.ask(ctx, node, "read counters", stat, nil)
+		if errors.Is(err, syscall.ESRCH) {
+			return nil
+		}
+		if err != nil || reply.Stats.ActiveBatches == 0 {
+			return err
+		}
+		for range 4 {
+			stop.Batch = stop.Batch%otherBatches + 1
+			if _, err := s.ask(ctx, node, "stop a batch", stop, nil); err != nil && !errors.Is(err, syscall.ENOENT) {
+				return err
+			}
+		}
+		time.Sleep(5 * time.Millisecond)
+	}
+	return fmt.Errorf("%v is still running a selftest batch, and ending its session now could hang it; stop the batch from its console", node)
 }
 
 // Destination describes a member as a test server.
@@ -177,6 +210,9 @@ func (s *Session) AddClient(ctx context.Context, node nid.NID, work *Work) error
 
 // Run starts a client's work.
 func (s *Session) Run(ctx context.Context, node nid.NID) error {
+	m := s.member(node)
+	m.client = true
+	s.record(node, m, true)
 	_, err := s.ask(ctx, node, "run the batch", wire.Selftest{Service: wire.ServiceBatch, Batch: clientBatch, Operation: wire.BatchRun}, nil)
 	return err
 }
@@ -220,6 +256,11 @@ func (s *Session) End(ctx context.Context) error {
 		nodes = append(nodes, node)
 	}
 	return Each(nodes, func(_ int, node nid.NID) error {
+		if members[node].client {
+			if err := s.quiesce(ctx, node, wire.Selftest{}); err != nil {
+				return err
+			}
+		}
 		_, err := s.ask(ctx, node, "remove the session", wire.Selftest{Service: wire.ServiceRemoveSession}, nil)
 		if !members[node].joined || errors.Is(err, syscall.ESRCH) || errors.Is(err, syscall.EBUSY) {
 			return nil // it is not there

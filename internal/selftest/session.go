@@ -144,7 +144,7 @@ func (ss *sessions) endLocked(why string) {
 	}
 	ss.current = nil
 	s.expiry.Stop()
-	server.log.Info("selftest session ended", zap.Stringer("console", s.id.Console()), zap.String("because", why))
+	server.log.Info("selftest session ended", zap.Stringer("console", s.id.Console()), zap.String("because", why), zap.Uint32("running_batches", s.activeBatches()))
 	ss.zombies.Add(1)
 	server.running.Go(func() {
 		defer ss.zombies.Add(-1)
@@ -164,7 +164,7 @@ func (ss *sessions) statsLocked() wire.SelftestStats {
 	s, server := ss.current, ss.server
 	node := server.node.Stats()
 	stats := wire.SelftestStats{
-		Millis: uint32(time.Since(s.began).Milliseconds()), Zombies: uint32(ss.zombies.Load()),
+		Millis: uint32(time.Since(s.began).Milliseconds()), ActiveBatches: s.activeBatches(), Zombies: uint32(ss.zombies.Load()),
 		BRWErrors: s.brwErrors.Load(), PingErrors: s.pingErrors.Load(), RPCErrors: server.failed.Load(),
 		RPCsSent: server.caller.sent.Load(), RPCsReceived: server.received.Load(),
 		RPCsDropped: server.dropped.Load(), RPCsExpired: server.caller.expired.Load(),
@@ -173,10 +173,14 @@ func (ss *sessions) statsLocked() wire.SelftestStats {
 		SendCount: uint32(node.Sent.Total()), RecvCount: uint32(node.Received.Total()), DropCount: uint32(node.Dropped.Total()),
 		SendLength: node.SentBytes, RecvLength: node.ReceivedBytes, DropLength: node.DroppedBytes,
 	}
+	return stats
+}
+
+func (s *session) activeBatches() (n uint32) {
 	for _, b := range s.batches {
 		if b.running() > 0 {
-			stats.ActiveBatches++
+			n++
 		}
 	}
-	return stats
+	return n
 }

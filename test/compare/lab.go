@@ -41,7 +41,7 @@ func (b *bed) kernel(net string) []contender {
 			return err
 		}
 		time.Sleep(time.Second)
-		return errors.Join(timed(func() (float64, error) { return session.Rate(ctx, "c", c, *duration) }), session.Stop(ctx), session.End(ctx))
+		return errors.Join(timed(func() (float64, error) { return session.Rate(ctx, "c", c, *duration) }), session.Stop(ctx, false), session.End(ctx))
 	}}}
 }
 

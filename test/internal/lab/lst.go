@@ -57,9 +57,9 @@ func (l *LST) Finish(ctx context.Context) error {
 	}
 }
 
-// Stop ends the batch.
-func (l *LST) Stop(ctx context.Context) error {
-	_, err := l.console.Output(ctx, fmt.Sprintf(lstEnv+"lst stop b%d", l.batches))
+// Stop ends the batch, with force aborting its RPCs. A stock client deadlocks if its session ends first.
+func (l *LST) Stop(ctx context.Context, force bool) error {
+	_, err := l.console.Output(ctx, fmt.Sprintf(lstEnv+"lst stop %s b%d", map[bool]string{true: "--force"}[force], l.batches))
 	return err
 }
 
