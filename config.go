@@ -49,6 +49,8 @@ type Interface struct {
 	ConnsPerPeer int
 	// Keys is how o2ib exposes sinks.
 	Keys o2ib.KeyMode
+	// SharedReceives has o2ib's connections share their receive buffers, for nodes with thousands of peers.
+	SharedReceives bool
 }
 
 func (i Interface) withDefaults() (Interface, error) {

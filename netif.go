@@ -109,7 +109,7 @@ func (ni *netIf) start() error {
 		return err
 	}
 	config := o2ib.Config{
-		NID: ni.nid, Port: cmp.Or(n.config.Service, o2ib.DefaultPort), Depth: ni.config.PeerCredits, Keys: ni.config.Keys,
+		NID: ni.nid, Port: cmp.Or(n.config.Service, o2ib.DefaultPort), Depth: ni.config.PeerCredits, Keys: ni.config.Keys, SharedReceives: ni.config.SharedReceives,
 		ConnsPerPeer: ni.config.ConnsPerPeer, ListenOptional: n.config.Transient, Regions: &n.regions, Logger: log,
 	}
 	if _, err := ni.claim(config.Port); err != nil {

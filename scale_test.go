@@ -106,12 +106,30 @@ func ownMemory(b *testing.B) float64 {
 
 func BenchmarkPeers(b *testing.B) {
 	for _, peers := range []int{100, 1000, 10_000} {
-		network, hub := star(b, peers, 8)
-		drive(b, network, hub, peers, peers, peers, nil) // all connect at once
-		b.Run(fmt.Sprint(peers), func(b *testing.B) { measure(b, network, hub, peers, make([]byte, 160)) })
-		connected := ownMemory(b)
-		must(b, hub.Close(b.Context()))
-		testnet.Eventually(b, "the connections have gone", func() bool { return network.Sim.Live("queue pair") == 0 })
-		b.Logf("%d peers: each end of an idle connection holds %.0f KiB", peers, (connected-ownMemory(b))/float64(2*peers)/1024)
+		b.Run(fmt.Sprint(peers), func(b *testing.B) {
+			network, hub := star(b, peers, 8)
+			drive(b, network, hub, peers, peers, peers, nil) // all connect at once
+			measure(b, network, hub, peers, make([]byte, 160))
+		})
+	}
+}
+
+// BenchmarkIdleConnections opens them between two nodes, so that nothing else grows.
+func BenchmarkIdleConnections(b *testing.B) {
+	for _, shared := range []bool{false, true} {
+		for _, count := range []int{1000, 10_000} {
+			b.Run(fmt.Sprintf("shared=%v/%d", shared, count), func(b *testing.B) {
+				network := testnet.Simulated(b, 1, 2)
+				network.Shared = shared
+				hub, _ := network.Start(b, 0, transient, func(c *lnet.Config) { c.Interfaces[0].ConnsPerPeer = count }), network.Start(b, 1)
+				before := ownMemory(b)
+				for range count { // each is used once
+					_, err := hub.Ping(b.Context(), network.NID(1), lnet.PingOptions{})
+					must(b, err)
+				}
+				testnet.Eventually(b, "all are open", func() bool { return network.Sim.Live("queue pair") == 2*count })
+				b.ReportMetric((ownMemory(b)-before)/float64(2*count)/1024, "KiB/connection")
+			})
+		}
 	}
 }

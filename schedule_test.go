@@ -73,6 +73,7 @@ type schedule struct {
 func runSchedule(t *testing.T, seed uint64, total *tally) {
 	s := &schedule{t: t, random: rand.New(rand.NewPCG(seed, 1)), network: testnet.Simulated(t, seed, 2), total: total, calm: seed%8 == 0}
 	s.network.Keys = allKeyModes[s.random.IntN(len(allKeyModes))]
+	s.network.Shared = s.random.IntN(4) == 0
 	for i := range s.nodes {
 		s.depths[i] = 8 << s.random.IntN(2)
 		s.start(i)

@@ -87,8 +87,8 @@ func (c *Conn) Active() bool { return c.active }
 func (c *Conn) Device() *Device { return c.device }
 
 // NewQP creates the connection's queue pair, ready for receives. The reaper destroys it.
-func (c *Conn) NewQP(cq rdma.CQ, sends, receives int) (rdma.QP, error) {
-	qp, err := c.device.NewQP(cq, sends, receives)
+func (c *Conn) NewQP(config rdma.QPConfig) (rdma.QP, error) {
+	qp, err := c.device.NewQP(config)
 	if err != nil {
 		return nil, err
 	}

@@ -55,7 +55,7 @@ func (u *user) Prepare(c *conn.Conn) (_ []byte, err error) {
 	if u.cq, err = c.Device().NewCQ(16); err != nil {
 		return nil, err
 	}
-	u.qp, err = c.NewQP(u.cq, 4, 4)
+	u.qp, err = c.NewQP(rdma.QPConfig{CQ: u.cq, Sends: 4, Receives: 4})
 	return u.data, err
 }
 

@@ -109,7 +109,7 @@ func TestContractSendsAndFlushes(t *testing.T) {
 		{ID: 2, Addr: rdma.Addr(b.memory[4096:]), Length: 4096, LKey: b.mr.LKey},
 	}))
 	testnet.Fill(a.memory, 1)
-	if status, got := a.do(rdma.SendWR{Op: rdma.OpSend, Length: 1000}), b.next(); status != 0 || got != (rdma.Completion{ID: 1, Length: 1000}) || !bytes.Equal(a.memory[:1000], b.memory[:1000]) {
+	if status, got := a.do(rdma.SendWR{Op: rdma.OpSend, Length: 1000}), b.next(); status != 0 || got != (rdma.Completion{ID: 1, Length: 1000, QP: b.qp.Number()}) || !bytes.Equal(a.memory[:1000], b.memory[:1000]) {
 		t.Errorf("sent with %v, received %+v", status, got)
 	}
 	b.link.Fail(errAbort)

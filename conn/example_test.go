@@ -35,7 +35,7 @@ func (e *echo) Prepare(c *conn.Conn) (_ []byte, err error) {
 		return nil, err
 	}
 	c.Device().OnClose(e.cq.Destroy)
-	if e.qp, err = c.NewQP(e.cq, 1, 1); err != nil {
+	if e.qp, err = c.NewQP(rdma.QPConfig{CQ: e.cq, Sends: 1, Receives: 1}); err != nil {
 		return nil, err
 	}
 	return nil, e.qp.PostRecv([]rdma.RecvWR{{Addr: rdma.Addr(e.region.Bytes()), Length: 4096, LKey: e.mr.LKey}})

@@ -23,12 +23,12 @@ func TestLayoutsMatchTheInstalledHeaders(t *testing.T) {
 		"*v_send_wr ibv_send_wr": "wr_id next sg_list num_sge opcode send_flags invalidate_rkey remote_addr=wr.rdma.remote_addr rkey=wr.rdma.rkey " +
 			"mw=bind_mw.mw mw_rkey=bind_mw.rkey mw_mr=bind_mw.bind_info.mr mw_addr=bind_mw.bind_info.addr " +
 			"mw_length=bind_mw.bind_info.length mw_access=bind_mw.bind_info.mw_access_flags",
-		"*v_recv_wr ibv_recv_wr": "wr_id next sg_list num_sge", "*v_wc ibv_wc": "wr_id status byte_len",
-		"v_context ibv_context": "alloc_mw=ops.alloc_mw dealloc_mw=ops.dealloc_mw poll_cq=ops.poll_cq req_notify_cq=ops.req_notify_cq post_send=ops.post_send post_recv=ops.post_recv",
+		"*v_recv_wr ibv_recv_wr": "wr_id next sg_list num_sge", "*v_wc ibv_wc": "wr_id status byte_len qp_num",
+		"v_context ibv_context": "alloc_mw=ops.alloc_mw dealloc_mw=ops.dealloc_mw poll_cq=ops.poll_cq req_notify_cq=ops.req_notify_cq post_send=ops.post_send post_recv=ops.post_recv post_srq_recv=ops.post_srq_recv",
 		"v_object ibv_pd":       "context", "v_object ibv_cq": "context", "v_channel ibv_comp_channel": "fd", "v_qp ibv_qp": "context qp_num",
-		"*v_qp_init_attr ibv_qp_init_attr": "send_cq recv_cq qp_type max_send_wr=cap.max_send_wr max_recv_wr=cap.max_recv_wr " +
+		"*v_qp_init_attr ibv_qp_init_attr": "send_cq recv_cq srq qp_type max_send_wr=cap.max_send_wr max_recv_wr=cap.max_recv_wr " +
 			"max_send_sge=cap.max_send_sge max_recv_sge=cap.max_recv_sge max_inline_data=cap.max_inline_data",
-		"*v_qp_attr ibv_qp_attr": "qp_state", "*v_device_attr ibv_device_attr": "vendor_id max_qp_wr device_cap_flags max_cqe",
+		"*v_qp_attr ibv_qp_attr": "qp_state min_rnr_timer", "v_object ibv_srq": "context", "*v_srq_init_attr ibv_srq_init_attr": "max_wr=attr.max_wr max_sge=attr.max_sge", "*v_device_attr ibv_device_attr": "vendor_id max_qp_wr device_cap_flags max_cqe",
 	} {
 		names, whole := strings.CutPrefix(pair, "*")
 		ours, theirs, _ := strings.Cut(names, " ")

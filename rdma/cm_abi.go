@@ -99,7 +99,8 @@ type connParam struct {
 	_              uint32
 	privateData    [maxPrivateData + 1]byte
 	privateDataLen uint8
-	_              [3]uint8 // shared receive queue and RDMA READ resources: none
+	shared         uint8
+	_              [2]uint8 // RDMA READ resources: none
 	flowControl    uint8
 	retries        uint8
 	rnrRetries     uint8

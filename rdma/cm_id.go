@@ -11,6 +11,7 @@ import (
 const (
 	transportRetries = 5
 	notReadyRetries  = 6
+	retryForever     = 7
 )
 
 type kernelID struct {
@@ -20,7 +21,8 @@ type kernelID struct {
 
 // kernelQP is a queue pair that the kernel's CM can connect.
 type kernelQP interface {
-	number() uint32
+	Number() uint32
+	sharesReceives() bool
 	modify(qpState, *qpAttributes) error
 }
 
@@ -103,8 +105,11 @@ func (id *kernelID) Init(qp QP) error {
 
 func (id *kernelID) offer(qp kernelQP, privateData []byte) (connectCommand, error) {
 	in := connectCommand{id: id.number, param: connParam{
-		qpNumber: qp.number(), flowControl: 1, retries: transportRetries, rnrRetries: notReadyRetries, valid: 1,
+		qpNumber: qp.Number(), flowControl: 1, retries: transportRetries, rnrRetries: notReadyRetries, valid: 1,
 	}}
+	if qp.sharesReceives() {
+		in.param.shared, in.param.rnrRetries = 1, retryForever // the credits promise more buffers than there are
+	}
 	var err error
 	in.param.privateDataLen, err = putPrivateData(&in.param.privateData, privateData)
 	return in, err

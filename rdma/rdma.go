@@ -67,7 +67,8 @@ type Device interface {
 	NewWindow() (Window, error)
 	FreeWindow(Window) error
 	NewCQ(entries int) (CQ, error)
-	NewQP(cq CQ, sends, receives int) (QP, error)
+	NewSRQ(entries int) (SRQ, error)
+	NewQP(QPConfig) (QP, error)
 	Close() error
 }
 
@@ -120,8 +121,24 @@ type CQ interface {
 	Destroy() error
 }
 
+// SRQ is a receive queue that many queue pairs share. While it is empty, their peers wait and retry.
+type SRQ interface {
+	PostRecv([]RecvWR) error
+	// Destroy must follow the end of all its queue pairs.
+	Destroy() error
+}
+
+// QPConfig describes a queue pair.
+type QPConfig struct {
+	CQ              CQ
+	Sends, Receives int
+	SRQ             SRQ // if set, it takes the place of the queue pair's own receives
+}
+
 // QP is a reliable-connected queue pair. Posts to it must not overlap.
 type QP interface {
+	// Number names it in completions, until it is destroyed.
+	Number() uint32
 	PostSend([]SendWR) error
 	PostRecv([]RecvWR) error
 	// Stop puts it in the error state, which flushes its work requests.
@@ -164,4 +181,5 @@ type Completion struct {
 	ID     uint64
 	Status Status // 0 is success
 	Length uint32 // bytes received
+	QP     uint32
 }

@@ -162,30 +162,54 @@ func (q *verbsCQ) free() error {
 
 func (q *verbsCQ) Destroy() error { return errors.Join(q.file.Close(), q.free()) }
 
+type verbsSRQ C.handle
+
+func (d *verbsDevice) NewSRQ(entries int) (SRQ, error) {
+	srq := C.v_new_srq(d.pd, C.uint32_t(entries))
+	if err := check("create shared receive queue", srq.err); err != nil {
+		return nil, explainPinning(err, entries*64)
+	}
+	return verbsSRQ(srq.h), nil
+}
+
+func (s verbsSRQ) PostRecv(wrs []RecvWR) error { return postRecv(C.handle(s), 1, wrs) }
+
+func (s verbsSRQ) Destroy() error {
+	return check("destroy shared receive queue", C.v_free_srq(C.handle(s)))
+}
+
 type verbsQP struct {
 	qp          C.handle
 	num, inline C.uint32_t
+	shared      bool
 }
 
-func (d *verbsDevice) NewQP(cq CQ, sends, receives int) (QP, error) {
-	q, ok := cq.(*verbsCQ)
-	if !ok {
-		return nil, errors.New("the completion queue belongs to another fabric")
+func (d *verbsDevice) NewQP(config QPConfig) (QP, error) {
+	q, ok := config.CQ.(*verbsCQ)
+	srq, shared := config.SRQ.(verbsSRQ)
+	if !ok || config.SRQ != nil && !shared {
+		return nil, errors.New("the queue pair's queues belong to another fabric")
 	}
 	var qp C.struct_made
 	// No query tells how much a device can inline.
 	for _, inline := range []C.uint32_t{inlineSize, 64, 0} {
-		if qp = C.v_new_qp(d.pd, q.cq, C.uint32_t(sends), C.uint32_t(receives), inline); qp.err == 0 {
-			return &verbsQP{qp.h, qp.a, qp.b}, nil
+		if qp = C.v_new_qp(d.pd, q.cq, C.handle(srq), C.uint32_t(config.Sends), C.uint32_t(config.Receives), inline); qp.err == 0 {
+			return &verbsQP{qp.h, qp.a, qp.b, shared}, nil
 		}
 	}
-	return nil, explainPinning(check("create queue pair", qp.err), (sends+receives)*64)
+	return nil, explainPinning(check("create queue pair", qp.err), (config.Sends+config.Receives)*64)
 }
 
-func (q *verbsQP) number() uint32 { return uint32(q.num) }
+func (q *verbsQP) Number() uint32 { return uint32(q.num) }
+
+func (q *verbsQP) sharesReceives() bool { return q.shared }
 
 func (q *verbsQP) modify(state qpState, attributes *qpAttributes) error {
-	return check("modify queue pair", C.v_modify_qp(q.qp, C.uint32_t(state), unsafe.Pointer(attributes)))
+	var notReadyWait C.uint8_t // 0 is the longest, 655 ms, which the CM asks for too
+	if q.shared {
+		notReadyWait = 14 // 1.28 ms: a shared queue is refilled at once
+	}
+	return check("modify queue pair", C.v_modify_qp(q.qp, C.uint32_t(state), unsafe.Pointer(attributes), notReadyWait))
 }
 
 func (q *verbsQP) PostSend(wrs []SendWR) (err error) {
@@ -196,10 +220,12 @@ func (q *verbsQP) PostSend(wrs []SendWR) (err error) {
 	return err
 }
 
-func (q *verbsQP) PostRecv(wrs []RecvWR) (err error) {
+func (q *verbsQP) PostRecv(wrs []RecvWR) error { return postRecv(q.qp, 0, wrs) }
+
+func postRecv(queue C.handle, shared C.int, wrs []RecvWR) (err error) {
 	for n := 0; len(wrs) > 0 && err == nil; wrs = wrs[n:] {
 		n = min(len(wrs), C.BATCH)
-		err = check("post receive", C.v_post_recv(q.qp, (*C.struct_recv)(unsafe.Pointer(&wrs[0])), C.int(n)))
+		err = check("post receive", C.v_post_recv(queue, shared, (*C.struct_recv)(unsafe.Pointer(&wrs[0])), C.int(n)))
 	}
 	return err
 }

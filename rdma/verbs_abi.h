@@ -28,7 +28,7 @@ struct v_send_wr {
 
 struct v_recv_wr { uint64_t wr_id; struct v_recv_wr *next; struct v_sge *sg_list; int num_sge; };
 
-struct v_wc { uint64_t wr_id; uint32_t status, opcode, vendor_err, byte_len, unused[6]; };
+struct v_wc { uint64_t wr_id; uint32_t status, opcode, vendor_err, byte_len, unused0, qp_num, unused1[4]; };
 
 struct v_context {
 	void *device, *unused0[7];
@@ -38,12 +38,14 @@ struct v_context {
 	void *unused2;
 	int (*poll_cq)(void *cq, int n, struct v_wc *);
 	int (*req_notify_cq)(void *cq, int solicited_only);
-	void *unused3[12];
+	void *unused3[7];
+	int (*post_srq_recv)(void *srq, struct v_recv_wr *, struct v_recv_wr **bad);
+	void *unused4[4];
 	int (*post_send)(void *qp, struct v_send_wr *, struct v_send_wr **bad);
 	int (*post_recv)(void *qp, struct v_recv_wr *, struct v_recv_wr **bad);
 };
 
-// Protection domains, completion queues and windows all begin like this.
+// Protection domains, queues and windows all begin like this.
 struct v_object { struct v_context *context; };
 
 struct v_channel { struct v_context *context; int fd; };
@@ -56,7 +58,9 @@ struct v_qp_init_attr {
 	int qp_type, sq_sig_all;
 };
 
-struct v_qp_attr { uint32_t qp_state, unused0; uint64_t unused1[17]; };
+struct v_srq_init_attr { void *srq_context; uint32_t max_wr, max_sge, srq_limit; };
+
+struct v_qp_attr { uint32_t qp_state, unused0; uint64_t unused1[15]; uint8_t min_rnr_timer, unused3[15]; };
 
 struct v_device_attr {
 	uint64_t unused0[12];

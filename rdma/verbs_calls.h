@@ -26,6 +26,8 @@ static struct {
 	int (*destroy_cq)(handle);
 	int (*get_cq_event)(handle, void **, void **);
 	void (*ack_cq_events)(void *, unsigned);
+	handle (*create_srq)(handle, struct v_srq_init_attr *);
+	int (*destroy_srq)(handle);
 	struct v_qp *(*create_qp)(handle, struct v_qp_init_attr *);
 	int (*modify_qp)(handle, struct v_qp_attr *, int);
 	int (*destroy_qp)(handle);
@@ -42,7 +44,7 @@ static char *v_load(void) {
 	NEED(open_device); NEED(close_device); NEED(query_device); NEED(alloc_pd); NEED(dealloc_pd);
 	NEED(reg_mr); NEED(dereg_mr); NEED(create_comp_channel); NEED(destroy_comp_channel);
 	NEED(create_cq); NEED(destroy_cq); NEED(get_cq_event); NEED(ack_cq_events);
-	NEED(create_qp); NEED(modify_qp); NEED(destroy_qp); NEED(copy_qp_attr_from_kern);
+	NEED(create_srq); NEED(destroy_srq); NEED(create_qp); NEED(modify_qp); NEED(destroy_qp); NEED(copy_qp_attr_from_kern);
 	return NULL;
 }
 
@@ -76,6 +78,7 @@ static int v_deregister(handle mr) { return ibv.dereg_mr(mr); }
 static int v_free_window(handle mw) { return context_of(mw)->dealloc_mw((struct v_mw *)mw); }
 static int v_free_channel(handle channel) { return ibv.destroy_comp_channel(channel); }
 static int v_free_cq(handle cq) { return ibv.destroy_cq(cq); }
+static int v_free_srq(handle srq) { return ibv.destroy_srq(srq); }
 static int v_free_qp(handle qp) { return ibv.destroy_qp(qp); }
 static int v_arm(handle cq) { return context_of(cq)->req_notify_cq((void *)cq, 0); }
 
@@ -112,9 +115,14 @@ static int v_take_event(handle channel) {
 	return 0;
 }
 
-static struct made v_new_qp(handle pd, handle cq, uint32_t sends, uint32_t receives, uint32_t inline_size) {
+static struct made v_new_srq(handle pd, uint32_t entries) {
+	handle srq = ibv.create_srq(pd, &(struct v_srq_init_attr){.max_wr = entries, .max_sge = 1});
+	return srq ? (struct made){srq} : failed();
+}
+
+static struct made v_new_qp(handle pd, handle cq, handle srq, uint32_t sends, uint32_t receives, uint32_t inline_size) {
 	struct v_qp_init_attr attr = {
-		.send_cq = (void *)cq, .recv_cq = (void *)cq, .qp_type = V_QPT_RC, .max_inline_data = inline_size,
+		.send_cq = (void *)cq, .recv_cq = (void *)cq, .srq = (void *)srq, .qp_type = V_QPT_RC, .max_inline_data = inline_size,
 		.max_send_wr = sends, .max_recv_wr = receives, .max_send_sge = 1, .max_recv_sge = 1,
 	};
 	struct v_qp *qp = ibv.create_qp(pd, &attr);
@@ -122,10 +130,11 @@ static struct made v_new_qp(handle pd, handle cq, uint32_t sends, uint32_t recei
 }
 
 // The kernel's attributes begin with their mask, and leave out the state.
-static int v_modify_qp(handle qp, uint32_t state, void *from_kernel) {
+static int v_modify_qp(handle qp, uint32_t state, void *from_kernel, uint8_t rnr_timer) {
 	struct v_qp_attr attr = {0};
 	ibv.copy_qp_attr_from_kern(&attr, from_kernel);
 	attr.qp_state = state;
+	attr.min_rnr_timer = rnr_timer;
 	return ibv.modify_qp(qp, &attr, *(uint32_t *)from_kernel);
 }
 
@@ -137,7 +146,7 @@ static int v_stop_qp(handle qp) {
 // The data path. These three mirror the Go types SendWR, RecvWR and Completion.
 struct send { uint64_t id, addr, remote_addr; handle window, mr; uint32_t length, lkey, rkey; uint8_t op, signal; };
 struct recv { uint64_t id, addr; uint32_t length, lkey; };
-struct completion { uint64_t id; uint32_t status, length; };
+struct completion { uint64_t id; uint32_t status, length, qp; };
 
 enum { BATCH = 128 };
 
@@ -176,20 +185,20 @@ static int v_post_send(handle qp, const struct send *list, int n, uint32_t inlin
 	return err;
 }
 
-static int v_post_recv(handle qp, const struct recv *list, int n) {
+static int v_post_recv(handle queue, int shared, const struct recv *list, int n) {
 	struct v_recv_wr wrs[BATCH], *bad;
 	struct v_sge sges[BATCH];
 	for (int i = 0; i < n; i++) {
 		sges[i] = (struct v_sge){list[i].addr, list[i].length, list[i].lkey};
 		wrs[i] = (struct v_recv_wr){list[i].id, i + 1 < n ? &wrs[i + 1] : NULL, &sges[i], 1};
 	}
-	return context_of(qp)->post_recv((void *)qp, wrs, &bad);
+	return (shared ? context_of(queue)->post_srq_recv : context_of(queue)->post_recv)((void *)queue, wrs, &bad);
 }
 
 // v_poll returns the number of completions, or a negative number.
 static int v_poll(handle cq, struct completion *into, int room) {
 	struct v_wc wcs[BATCH];
 	int n = context_of(cq)->poll_cq((void *)cq, room, wcs);
-	for (int i = 0; i < n; i++) into[i] = (struct completion){wcs[i].wr_id, wcs[i].status, wcs[i].byte_len};
+	for (int i = 0; i < n; i++) into[i] = (struct completion){wcs[i].wr_id, wcs[i].status, wcs[i].byte_len, wcs[i].qp_num};
 	return n;
 }

@@ -72,6 +72,7 @@ func (f *nodeFlags) register(flags *pflag.FlagSet) {
 	flags.IntVar(&f.template.Credits, "credits", 256, "messages in flight on each interface")
 	flags.IntVar(&f.template.PeerCredits, "peer-credits", 8, "messages in flight to each peer; o2ib's queue depth")
 	flags.IntVar(&f.template.ConnsPerPeer, "conns-per-peer", 1, "connections to open to each peer (tcp: bulk ones, each way)")
+	flags.BoolVar(&f.template.SharedReceives, "shared-receives", false, "let o2ib connections share receive buffers, for thousands of peers")
 	flags.TextVar(&f.template.Keys, "keys", o2ib.KeysAuto, "how o2ib exposes memory: `auto`, window, register, or lasting (trusted fabrics only)")
 }
 

@@ -21,29 +21,89 @@ const (
 
 type qp struct {
 	object
-	device               *device
-	cq                   *cq
-	peer                 *qp
-	maxSends, maxReceive int
-	sends                fifo.Queue[rdma.SendWR]
-	receives             fifo.Queue[rdma.RecvWR]
-	unreported           int // done, but holding their slots until a later one is signalled
-	binds                int
-	waits                int // of the first send, for its peer
-	running, stopped     bool
-	step                 func()
+	device           *device
+	cq               *cq
+	peer             *qp
+	number           uint32
+	maxSends         int
+	sends            fifo.Queue[rdma.SendWR]
+	receives         *receiveQueue
+	unreported       int // done, but holding their slots until a later one is signalled
+	binds            int
+	waits            int // of the first send, for its peer
+	running, stopped bool
+	step             func()
 }
 
-func (d *device) NewQP(queue rdma.CQ, sends, receives int) (rdma.QP, error) {
+// receiveQueue is a queue pair's own, or a shared one.
+type receiveQueue struct {
+	fifo.Queue[rdma.RecvWR]
+	object
+	device      *device
+	size, pairs int
+	shared      bool
+}
+
+func (d *device) NewSRQ(entries int) (rdma.SRQ, error) {
 	d.net.mu.Lock()
 	defer d.net.mu.Unlock()
-	c, _ := queue.(*cq)
+	if err := d.usable(); err != nil {
+		return nil, err
+	}
+	d.children++
+	return &receiveQueue{object: d.net.newObject("shared receive queue"), device: d, size: entries, shared: true}, nil
+}
+
+func (r *receiveQueue) PostRecv(wrs []rdma.RecvWR) error {
+	r.net.mu.Lock()
+	defer r.net.mu.Unlock()
+	return r.post(&r.object, wrs)
+}
+
+func (r *receiveQueue) post(owner *object, wrs []rdma.RecvWR) error {
+	owner.net.calls++
+	if err := owner.usable(); err != nil {
+		return err
+	}
+	if r.Len()+len(wrs) > r.size {
+		return owner.net.violate("a receive queue overran")
+	}
+	for _, wr := range wrs {
+		r.Push(wr)
+	}
+	return nil
+}
+
+func (r *receiveQueue) Destroy() (err error) {
+	r.net.mu.Lock()
+	defer r.net.mu.Unlock()
+	if r.pairs > 0 {
+		err = r.net.violate("a shared receive queue destroyed before its queue pairs")
+	}
+	r.device.children--
+	return errors.Join(err, r.destroy())
+}
+
+func (q *qp) Number() uint32 { return q.number }
+
+func (q *qp) complete(id uint64, status rdma.Status, length int) {
+	q.cq.add(rdma.Completion{ID: id, Status: status, Length: uint32(length), QP: q.number})
+}
+
+func (d *device) NewQP(config rdma.QPConfig) (rdma.QP, error) {
+	d.net.mu.Lock()
+	defer d.net.mu.Unlock()
+	c, _ := config.CQ.(*cq)
 	if err := errors.Join(d.usable(), c.exists()); err != nil {
 		return nil, err
 	}
 	d.children++
 	c.pairs++
-	q := &qp{object: d.net.newObject("queue pair"), device: d, cq: c, maxSends: sends, maxReceive: receives}
+	q := &qp{object: d.net.newObject("queue pair"), device: d, cq: c, number: d.net.number(), maxSends: config.Sends}
+	if q.receives, _ = config.SRQ.(*receiveQueue); q.receives == nil {
+		q.receives = &receiveQueue{size: config.Receives}
+	}
+	q.receives.pairs++
 	q.step = q.run
 	return q, nil
 }
@@ -51,20 +111,11 @@ func (d *device) NewQP(queue rdma.CQ, sends, receives int) (rdma.QP, error) {
 func (q *qp) PostRecv(wrs []rdma.RecvWR) error {
 	q.net.mu.Lock()
 	defer q.net.mu.Unlock()
-	q.net.calls++
-	if err := q.usable(); err != nil {
-		return err
-	}
-	if q.receives.Len()+len(wrs) > q.maxReceive {
-		return q.net.violate("a receive queue overran")
-	}
-	for _, wr := range wrs {
-		q.receives.Push(wr)
-	}
+	err := q.receives.post(&q.object, wrs)
 	if q.stopped {
 		q.stop()
 	}
-	return nil
+	return err
 }
 
 func (q *qp) PostSend(wrs []rdma.SendWR) error {
@@ -106,7 +157,7 @@ func (q *qp) run() {
 		q.waits = 0
 		if q.unreported++; wr.Signal || status != 0 {
 			q.unreported = 0
-			q.cq.add(rdma.Completion{ID: wr.ID, Status: status})
+			q.complete(wr.ID, status, 0)
 		}
 		if status != 0 {
 			q.stop()
@@ -136,6 +187,8 @@ func (q *qp) execute(wr *rdma.SendWR) (status rdma.Status, wait time.Duration) {
 		return rdma.StatusNotReady, 0
 	case wr.Op == rdma.OpWrite:
 		return peer.land(wr, data), 0
+	case peer.receives.Len() == 0 && peer.receives.shared:
+		return 0, notReadyTime
 	case peer.receives.Len() == 0 && q.waits < 6:
 		return 0, notReadyTime << q.waits
 	case peer.receives.Len() == 0:
@@ -147,11 +200,11 @@ func (q *qp) execute(wr *rdma.SendWR) (status rdma.Status, wait time.Duration) {
 		_ = n.violate("a receive into memory that is not registered")
 	}
 	if len(data) > len(sink) {
-		peer.cq.add(rdma.Completion{ID: recv.ID, Status: statusLength})
+		peer.complete(recv.ID, statusLength, 0)
 		peer.stop()
 		return statusInvalidAtFar, 0
 	}
-	peer.cq.add(rdma.Completion{ID: recv.ID, Length: uint32(copy(sink, data))})
+	peer.complete(recv.ID, 0, copy(sink, data))
 	return 0, 0
 }
 
@@ -195,10 +248,11 @@ func (q *qp) stop() {
 	}
 	q.stopped = true
 	for _, wr := range q.sends.Drain() {
-		q.cq.add(rdma.Completion{ID: wr.ID, Status: rdma.StatusFlushed})
+		q.complete(wr.ID, rdma.StatusFlushed, 0)
 	}
-	for _, wr := range q.receives.Drain() {
-		q.cq.add(rdma.Completion{ID: wr.ID, Status: rdma.StatusFlushed})
+	for !q.receives.shared && q.receives.Len() > 0 {
+		wr, _ := q.receives.Pop()
+		q.complete(wr.ID, rdma.StatusFlushed, 0)
 	}
 }
 
@@ -234,5 +288,6 @@ func (q *qp) Destroy() (err error) {
 	q.stopped, q.sends = true, fifo.Queue[rdma.SendWR]{}
 	q.device.children--
 	q.cq.pairs--
+	q.receives.pairs--
 	return errors.Join(err, q.destroy())
 }

@@ -20,12 +20,13 @@ import (
 
 // Network is a place to start nodes.
 type Network struct {
-	Net   nid.Net
-	Keys  o2ib.KeyMode
-	Sim   *rdmasim.Network            // if it is simulated
-	Open  func() (rdma.Fabric, error) // if it is RDMA
-	Port  uint16                      // if it is TCP
-	addrs []netip.Addr
+	Net    nid.Net
+	Keys   o2ib.KeyMode
+	Shared bool                        // receive buffers
+	Sim    *rdmasim.Network            // if it is simulated
+	Open   func() (rdma.Fabric, error) // if it is RDMA
+	Port   uint16                      // if it is TCP
+	addrs  []netip.Addr
 }
 
 // RealAddrs returns the addresses in $LNETD_TEST_RDMA, which the lab sets: three
@@ -94,13 +95,18 @@ func RDMA(tb testing.TB) *Network {
 	return Simulated(tb, 1, 3)
 }
 
-// Each runs test on tcp, and on o2ib with each of the given key modes, or else the default one.
+// Each runs test on tcp, and on o2ib with shared receives, and on o2ib with each of the given key modes, or else the default one.
 func Each(t *testing.T, test func(*testing.T, *Network), modes ...o2ib.KeyMode) {
 	t.Helper()
 	t.Run("tcp", func(t *testing.T) { test(t, TCP(t)) })
 	if len(modes) == 0 {
 		modes = []o2ib.KeyMode{o2ib.KeysAuto}
 	}
+	t.Run("o2ib-shared", func(t *testing.T) {
+		n := RDMA(t)
+		n.Shared = true
+		test(t, n)
+	})
 	for _, mode := range modes {
 		t.Run("o2ib-"+mode.String(), func(t *testing.T) {
 			n := RDMA(t)
@@ -118,7 +124,7 @@ func (n *Network) NID(i int) nid.NID { return nid.FromAddr(n.addrs[i], n.Net) }
 
 // Config returns the configuration of node i.
 func (n *Network) Config(i int) lnet.Config {
-	return lnet.Config{Interfaces: []lnet.Interface{{Net: n.Net, Addr: n.addrs[i], Keys: n.Keys}}, AcceptPort: n.Port, Accept: tcp.AcceptAll}
+	return lnet.Config{Interfaces: []lnet.Interface{{Net: n.Net, Addr: n.addrs[i], Keys: n.Keys, SharedReceives: n.Shared}}, AcceptPort: n.Port, Accept: tcp.AcceptAll}
 }
 
 // Options returns what a node on this network must be built with.

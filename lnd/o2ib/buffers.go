@@ -10,6 +10,45 @@ import (
 
 const buffersPerChunk = 16
 
+// receiveBuffers is the memory of a receive queue.
+type receiveBuffers struct {
+	region *rdma.Region
+	lkey   uint32
+	tag    workID
+}
+
+func (r *receiveBuffers) init(device rdma.Device, count int, tag workID) (err error) {
+	if r.region, err = rdma.NewRegion(count * wire.IBMessageSize); err != nil {
+		return err
+	}
+	mr, err := r.region.Register(device, rdma.LocalWrite)
+	r.lkey, r.tag = mr.LKey, tag
+	return err
+}
+
+func (r *receiveBuffers) bytes(i int) []byte {
+	return r.region.Bytes()[i*wire.IBMessageSize:][:wire.IBMessageSize]
+}
+
+func (r *receiveBuffers) request(i int) rdma.RecvWR {
+	return rdma.RecvWR{ID: uint64(r.tag) | uint64(i), Addr: rdma.Addr(r.bytes(i)), Length: wire.IBMessageSize, LKey: r.lkey}
+}
+
+func (r *receiveBuffers) all() []rdma.RecvWR {
+	wrs := make([]rdma.RecvWR, len(r.region.Bytes())/wire.IBMessageSize)
+	for i := range wrs {
+		wrs[i] = r.request(i)
+	}
+	return wrs
+}
+
+func (r *receiveBuffers) free() error {
+	if r.region == nil {
+		return nil
+	}
+	return r.region.Free()
+}
+
 // sendBuffer is registered memory for one outgoing message.
 type sendBuffer struct {
 	bytes *[wire.IBMessageSize]byte

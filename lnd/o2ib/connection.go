@@ -27,8 +27,7 @@ type connection struct {
 	tag     workID // what all its work request ids begin with
 	room    int    // entries reserved in the shard's completion queue
 	qp      rdma.QP
-	buffers *rdma.Region
-	lkey    uint32
+	buffers receiveBuffers // unless its shard has shared ones
 	wasOpen bool
 
 	receiver receiver // only the shard touches it
@@ -51,34 +50,43 @@ func (c *connection) Prepare(link *conn.Conn) (_ []byte, err error) {
 	if c.device, err = d.deviceOf(link.Device()); err != nil {
 		return nil, err
 	}
-	depth := int(c.limits.Depth)
-	receives := credits.ReceiveBuffers(depth)
-	c.queue.size = min(4*depth, c.device.info.MaxQPEntries)
-	if c.buffers, err = rdma.NewRegion(receives * wire.IBMessageSize); err != nil {
+	if err := c.makeQueues(link); err != nil {
 		return nil, err
-	}
-	mr, err := c.buffers.Register(c.device.Device, rdma.LocalWrite)
-	if err != nil {
-		return nil, err
-	}
-	c.lkey, c.room = mr.LKey, receives+c.queue.size
-	if err = c.device.admit(c); err != nil {
-		return nil, err
-	}
-	link.Ref()
-	if c.qp, err = link.NewQP(c.shard.cq, c.queue.size, receives); err != nil {
-		return nil, err
-	}
-	wrs := make([]rdma.RecvWR, receives)
-	for i := range wrs {
-		wrs[i] = c.receiveRequest(i)
 	}
 	// The destination stamp of a request is always 0, so a peer that restarted costs no extra round.
 	hello := wire.IBMessage{Version: wire.IBVersion, Type: wire.ConnAck, Src: d.self, Dst: c.remote, Limits: c.limits}
 	if link.Active() {
 		hello.Type = wire.ConnReq
 	}
-	return hello.Bytes(), c.qp.PostRecv(wrs)
+	return hello.Bytes(), nil
+}
+
+func (c *connection) makeQueues(link *conn.Conn) (err error) {
+	depth := int(c.limits.Depth)
+	config := rdma.QPConfig{Sends: min(4*depth, c.device.info.MaxQPEntries)}
+	if c.device.shared == 0 {
+		config.Receives = credits.ReceiveBuffers(depth)
+	}
+	c.queue.size, c.room = config.Sends, config.Sends+config.Receives
+	if err := c.device.admit(c); err != nil {
+		return err
+	}
+	link.Ref()
+	shared := c.shard.shared
+	if config.CQ = c.shard.cq; shared != nil {
+		config.SRQ = shared.queue
+	}
+	if c.qp, err = link.NewQP(config); err != nil {
+		return err
+	}
+	if shared != nil {
+		shared.add(c)
+		return nil
+	}
+	if err := c.buffers.init(c.device.Device, config.Receives, c.tag); err != nil {
+		return err
+	}
+	return c.qp.PostRecv(c.buffers.all())
 }
 
 // Established implements [conn.Handler].
@@ -143,9 +151,7 @@ func (c *connection) Destroyed(*conn.Conn) {
 		c.transfers = transferTable{}
 	}
 	c.mu.Unlock()
-	if c.buffers != nil {
-		d.report(c.buffers.Free())
-	}
+	d.report(c.buffers.free())
 	if c.shard != nil {
 		c.shard.giveBack(c.room)
 	}

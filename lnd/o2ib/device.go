@@ -6,6 +6,7 @@ import (
 	"runtime"
 
 	"github.com/lnetd/lnetd/conn"
+	"github.com/lnetd/lnetd/credits"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -21,6 +22,7 @@ type device struct {
 	info   rdma.DeviceInfo
 	keys   KeyMode // never KeysAuto
 	lands  bool    // small sinks go through a connection's landing
+	shared int     // the size of each shard's shared receive queue, if it has one
 	shards []*shard
 }
 
@@ -31,6 +33,9 @@ func (d *Driver) deviceOf(opened *conn.Device) (*device, error) {
 		return dev, nil
 	}
 	dev := &device{Device: opened.Device, info: opened.Info(), keys: d.config.Keys}
+	if d.config.SharedReceives {
+		dev.shared = max(sharedBuffers, credits.ReceiveBuffers(d.config.Depth))
+	}
 	switch {
 	case dev.keys == KeysAuto:
 		dev.keys, dev.lands = KeysWindow, dev.info.Windows
@@ -65,8 +70,8 @@ func (dev *device) admit(c *connection) error {
 		}
 	}
 	if best == nil || least > 0 && len(dev.shards) < min(runtime.GOMAXPROCS(0), maxBusyShards) {
-		entries := max(min(firstCQEntries<<min(len(dev.shards), 4), lastCQEntries), 2*c.room)
-		s, err := newShard(dev.Device, min(entries, dev.info.MaxCQEntries))
+		entries := max(min(firstCQEntries<<min(len(dev.shards), 4), lastCQEntries), 2*(c.room+dev.shared))
+		s, err := newShard(dev.Device, min(entries, dev.info.MaxCQEntries), dev.shared)
 		if err != nil {
 			return err
 		}

@@ -38,6 +38,8 @@ type Config struct {
 	Depth        int // peer_credits, kept within 8 and 255
 	ConnsPerPeer int
 	Keys         KeyMode
+	// SharedReceives has each shard's connections share one receive queue, for nodes with thousands of peers.
+	SharedReceives bool
 	// ListenOptional lets a process that may not bind Port go on without a listener.
 	ListenOptional bool
 	// Regions is the zero-copy memory. Other memory is registered for each transfer.

@@ -66,7 +66,7 @@ func (p *peer) Prepare(c *conn.Conn) (_ []byte, err error) {
 	p.mr, _ = device.Register(p.memory, rdma.LocalWrite|rdma.RemoteWrite)
 	p.cq, _ = device.NewCQ(1024)
 	device.OnClose(func() error { return errors.Join(p.cq.Destroy(), device.Deregister(p.mr)) })
-	p.qp, err = c.NewQP(p.cq, 256, peerBuffers)
+	p.qp, err = c.NewQP(rdma.QPConfig{CQ: p.cq, Sends: 256, Receives: peerBuffers})
 	for i := 0; i < peerBuffers && err == nil; i++ {
 		err = p.qp.PostRecv([]rdma.RecvWR{{ID: uint64(i), Addr: rdma.Addr(p.buffer(i)), Length: wire.IBMessageSize, LKey: p.mr.LKey}})
 	}

@@ -45,7 +45,7 @@ func (p *probe) Prepare(link *conn.Conn) ([]byte, error) {
 		return nil, err
 	}
 	link.Device().OnClose(cq.Destroy)
-	_, err = link.NewQP(cq, 1, 1)
+	_, err = link.NewQP(rdma.QPConfig{CQ: cq, Sends: 1, Receives: 1})
 	return p.request.Bytes(), err
 }
 

@@ -3,6 +3,7 @@ package o2ib
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 
 	"github.com/lnetd/lnetd/credits"
@@ -19,7 +20,14 @@ type receiver struct {
 	spent   []spentBuffer
 }
 
-type arrival struct{ buffer, length int }
+// arrival is a message that waits for ESTABLISHED.
+type arrival struct {
+	buffer int
+	bytes  []byte
+}
+
+// noBuffer stands for one of the shard's, which the shard posts again itself.
+const noBuffer = -1
 
 // spentBuffer waits to be posted again, which frees what kind stands for.
 type spentBuffer struct {
@@ -27,20 +35,12 @@ type spentBuffer struct {
 	kind   credits.Kind
 }
 
-func (c *connection) buffer(i int) []byte {
-	return c.buffers.Bytes()[i*wire.IBMessageSize:][:wire.IBMessageSize]
-}
-
-func (c *connection) receiveRequest(i int) rdma.RecvWR {
-	return rdma.RecvWR{ID: uint64(c.tag) | uint64(i), Addr: rdma.Addr(c.buffer(i)), Length: wire.IBMessageSize, LKey: c.lkey}
-}
-
 func (c *connection) startReceiving() {
 	r := &c.receiver
 	r.started = true
 	for _, a := range r.early {
 		if !r.broken {
-			c.received(a.buffer, a.length)
+			c.received(a.buffer, a.bytes)
 		}
 	}
 	r.early = nil
@@ -49,28 +49,30 @@ func (c *connection) startReceiving() {
 // repostLocked comes before the flush, since a credit is owed only once its buffer is posted.
 func (c *connection) repostLocked() {
 	s, r := c.shard, &c.receiver
-	if len(r.spent) == 0 {
-		return
-	}
 	s.reposts = s.reposts[:0]
 	for _, spent := range r.spent {
-		s.reposts = append(s.reposts, c.receiveRequest(spent.buffer))
-		c.scheduler.Reposted(spent.kind)
+		if c.scheduler.Reposted(spent.kind); spent.buffer != noBuffer {
+			s.reposts = append(s.reposts, c.buffers.request(spent.buffer))
+		}
 	}
-	r.spent = r.spent[:0]
+	if r.spent = r.spent[:0]; len(s.reposts) == 0 {
+		return
+	}
 	if err := c.qp.PostRecv(s.reposts); err != nil {
 		c.link.Fail(err)
 	}
 }
 
-func (c *connection) received(buffer, length int) {
+func (c *connection) received(buffer int, b []byte) {
 	r := &c.receiver
 	if !r.started {
-		r.early = append(r.early, arrival{buffer, length})
+		if r.early = append(r.early, arrival{buffer, slices.Clone(b)}); len(r.early) > credits.ReceiveBuffers(maxDepth) {
+			c.violated(errors.New("more messages than credits before the handshake ended"))
+		}
 		c.link.DataArrived()
 		return
 	}
-	kind, err := c.handleMessage(c.buffer(buffer)[:length])
+	kind, err := c.handleMessage(b)
 	if err != nil {
 		c.violated(err)
 		return

@@ -43,7 +43,8 @@ type shard struct {
 	cq      rdma.CQ
 	slots   []atomic.Pointer[connection]
 	buffers bufferPool
-	hasWork atomic.Bool // tasks is not empty
+	shared  *sharedReceives // or nil
+	hasWork atomic.Bool     // tasks is not empty
 	wake    chan struct{}
 	done    chan struct{}
 
@@ -62,15 +63,20 @@ type shard struct {
 	generation uint32
 }
 
-func newShard(device rdma.Device, entries int) (*shard, error) {
+func newShard(device rdma.Device, entries, shared int) (*shard, error) {
 	cq, err := device.NewCQ(entries)
 	if err != nil {
 		return nil, err
 	}
 	s := &shard{
 		cq: cq, slots: make([]atomic.Pointer[connection], entries/leastRoom),
-		size:    entries - entries/8, // the rest is for flushes of connections that have left
+		size:    entries - entries/8 - shared, // the rest is for flushes of connections that have left
 		buffers: bufferPool{device: device}, wake: make(chan struct{}, 1), done: make(chan struct{}),
+	}
+	if shared > 0 {
+		if s.shared, err = newSharedReceives(device, shared); err != nil {
+			return nil, errors.Join(err, cq.Destroy())
+		}
 	}
 	go s.run()
 	return s, nil
@@ -98,7 +104,12 @@ func (s *shard) admit(c *connection) error {
 }
 
 // retire makes the shard forget c; its later completions are ignored.
-func (s *shard) retire(c *connection) { s.slots[c.tag.slot()].Store(nil) }
+func (s *shard) retire(c *connection) {
+	s.slots[c.tag.slot()].Store(nil)
+	if s.shared != nil && c.qp != nil {
+		s.shared.remove(c)
+	}
+}
 
 func (s *shard) giveBack(room int) {
 	s.mu.Lock()
@@ -164,6 +175,9 @@ func (s *shard) drain() bool {
 		for _, wc := range s.completions[:n] {
 			s.handle(wc)
 		}
+		if s.shared != nil && s.pollErr == nil {
+			s.pollErr = s.shared.repost()
+		}
 		s.flush()
 		s.runTasks(tasks)
 		if s.stopping || s.pollErr != nil {
@@ -177,19 +191,23 @@ func (s *shard) drain() bool {
 
 func (s *shard) handle(wc rdma.Completion) {
 	id := workID(wc.ID)
-	if id.slot() >= len(s.slots) {
+	var c *connection
+	if id.tag() == sharedTag {
+		c = s.shared.spend(id.value(), wc.QP)
+	} else if c = s.slots[id.slot()].Load(); c != nil && c.tag != id.tag() {
 		return
 	}
-	c := s.slots[id.slot()].Load()
 	switch {
-	case c == nil || c.tag != id.tag() || c.receiver.broken:
+	case c == nil || c.receiver.broken:
 	case wc.Status != 0:
 		c.receiver.broken = true
 		c.link.Fail(wc.Status)
 	case id&workSend != 0:
 		c.sendsCompleted(id.value())
+	case s.shared != nil:
+		c.received(noBuffer, s.shared.buffers.bytes(id.value())[:wc.Length])
 	default:
-		c.received(id.value(), int(wc.Length))
+		c.received(id.value(), c.buffers.bytes(id.value())[:wc.Length])
 	}
 }
 
@@ -236,5 +254,5 @@ func (s *shard) flush() {
 func (s *shard) close() error {
 	s.post(func() { s.stopping = true })
 	<-s.done
-	return errors.Join(s.cq.Destroy(), s.buffers.close())
+	return errors.Join(s.shared.close(), s.cq.Destroy(), s.buffers.close())
 }

@@ -46,7 +46,7 @@ func (e *end) Prepare(c *conn.Conn) (_ []byte, err error) {
 	if e.cq, err = c.Device().NewCQ(2 * inFlight); err != nil {
 		return nil, err
 	}
-	e.qp, err = c.NewQP(e.cq, inFlight, 1)
+	e.qp, err = c.NewQP(rdma.QPConfig{CQ: e.cq, Sends: inFlight, Receives: 1})
 	return binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(nil, rdma.Addr(e.region.Bytes())), e.mr.RKey), err
 }
 

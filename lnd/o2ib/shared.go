@@ -1,0 +1,74 @@
+package o2ib
+
+import (
+	"errors"
+	"sync"
+
+	"github.com/lnetd/lnetd/rdma"
+)
+
+const (
+	sharedBuffers = 256
+	// sharedTag is the tag of a slot that no shard has.
+	sharedTag workID = 0xFFFF << workSlotShift
+)
+
+// sharedReceives is one receive queue for all of a shard's connections. Their credits
+// then promise more buffers than there are: a peer that finds none retries until there is one.
+type sharedReceives struct {
+	queue   rdma.SRQ
+	buffers receiveBuffers
+	spent   []rdma.RecvWR // only the shard touches it
+
+	mu          sync.Mutex
+	connections map[uint32]*connection // by queue pair
+}
+
+func newSharedReceives(device rdma.Device, count int) (*sharedReceives, error) {
+	queue, err := device.NewSRQ(count)
+	if err != nil {
+		return nil, err
+	}
+	s := &sharedReceives{queue: queue, connections: map[uint32]*connection{}}
+	if err = s.buffers.init(device, count, sharedTag); err == nil {
+		err = queue.PostRecv(s.buffers.all())
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.close())
+	}
+	return s, nil
+}
+
+func (s *sharedReceives) add(c *connection) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.connections[c.qp.Number()] = c
+}
+
+func (s *sharedReceives) remove(c *connection) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.connections, c.qp.Number())
+}
+
+// spend has a buffer posted again after this batch, and returns the connection that filled it, unless that has left.
+func (s *sharedReceives) spend(buffer int, qp uint32) *connection {
+	s.spent = append(s.spent, s.buffers.request(buffer))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.connections[qp]
+}
+
+func (s *sharedReceives) repost() (err error) {
+	if len(s.spent) > 0 {
+		err, s.spent = s.queue.PostRecv(s.spent), s.spent[:0]
+	}
+	return err
+}
+
+func (s *sharedReceives) close() error {
+	if s == nil {
+		return nil
+	}
+	return errors.Join(s.queue.Destroy(), s.buffers.free())
+}
