@@ -169,8 +169,10 @@ func TestARestartedServerIsUsedAgain(t *testing.T) {
 		time.Sleep(time.Second)
 		stop()
 		time.Sleep(2 * time.Second)
-		again, _ := serve(t, network, 1)
-		if must(t, <-done); again.Stats().ReceivedBytes < 1<<20 {
+		again := network.Start(t, 1)
+		time.Sleep(time.Second) // as a kernel has its LNet before its selftest, and drops the requests
+		server, err := bench.Serve(again, nil)
+		if must(t, errors.Join(err, <-done, server.Close())); again.Stats().ReceivedBytes < 1<<20 {
 			t.Errorf("the new server has %+v", again.Stats())
 		}
 	})

@@ -19,6 +19,8 @@ import (
 const (
 	progressPeriod = 250 * time.Millisecond
 	longestLatency = 2 * time.Minute
+	// refreshPatience is short because a server that is starting drops requests until its selftest is loaded.
+	refreshPatience = 2 * time.Second
 	// abortTime is kept out of the timeout, for transfers to be cut off and the session removed.
 	abortTime = 1500 * time.Millisecond
 )
@@ -96,12 +98,7 @@ func (r *runner) measure(ctx context.Context, session *selftest.Session, c Case)
 	if m.work, err = c.work(); err != nil {
 		return err
 	}
-	if err := selftest.Each(r.plan.To, func(_ int, server nid.NID) error {
-		if err := session.Join(ctx, server); err != nil {
-			return err
-		}
-		return session.AddServer(ctx, server, &m.work, 1)
-	}); err != nil {
+	if err := selftest.Each(r.plan.To, func(_ int, server nid.NID) error { return m.enlist(ctx, server) }); err != nil {
 		return err
 	}
 	for _, server := range r.plan.To {
@@ -193,19 +190,30 @@ func (m *measurement) checkServers(elapsed time.Duration) (err error) {
 // keepSession keeps the session alive, which test traffic does not, and sets up a server again that has restarted.
 func (m *measurement) keepSession(ctx context.Context) {
 	for {
+		patience := m.plan.Timeout
 		select {
 		case <-ctx.Done():
 			return
 		case <-m.refresh:
+			patience = min(patience, refreshPatience)
 		case <-time.After(m.session.KeepAlivePeriod()):
 		}
 		// A server that cannot be reached shows in the test's own RPCs.
-		_ = selftest.Each(m.plan.To, func(_ int, server nid.NID) error {
-			rejoined, err := m.session.Refresh(ctx, server)
-			if err == nil && rejoined {
-				err = m.session.AddServer(ctx, server, &m.work, 1)
+		_ = selftest.Each(m.plan.To, func(i int, server nid.NID) error {
+			asking, cancel := context.WithTimeout(ctx, patience)
+			defer cancel()
+			if lost, err := m.session.Refresh(asking, server); !lost {
+				return err
 			}
-			return err
+			defer m.load.Retry(i)
+			return m.enlist(ctx, server)
 		})
 	}
+}
+
+func (m *measurement) enlist(ctx context.Context, server nid.NID) error {
+	if err := m.session.Join(ctx, server); err != nil {
+		return err
+	}
+	return m.session.AddServer(ctx, server, &m.work, 1)
 }

@@ -169,13 +169,13 @@ func (s *Session) KeepAlivePeriod() time.Duration {
 	return period
 }
 
-// Refresh keeps the session alive on a node. If the node has none, as after a restart, it is made again.
-func (s *Session) Refresh(ctx context.Context, node nid.NID) (rejoined bool, err error) {
+// Refresh keeps the session alive on a node. It reports whether the node has lost it, as by a restart, and must join again.
+func (s *Session) Refresh(ctx context.Context, node nid.NID) (lost bool, err error) {
 	if _, err = s.ask(ctx, node, "keep the session", wire.Selftest{Service: wire.ServiceDebug}, nil); !errors.Is(err, syscall.ESRCH) {
 		return false, err
 	}
 	s.record(node, member{}, false)
-	return true, s.Join(ctx, node)
+	return true, nil
 }
 
 func testRequest(batch uint64, work *Work) wire.Selftest {

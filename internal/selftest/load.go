@@ -121,6 +121,15 @@ func (l *Load) Stop(force bool) {
 	}
 }
 
+// Retry fails the RPCs that are out to a destination, which has lost them, so that their streams go on.
+func (l *Load) Retry(destination int) {
+	for _, s := range l.streams {
+		if s.destination == destination {
+			s.rpc.abort()
+		}
+	}
+}
+
 // Active returns the number of streams that have not ended.
 func (l *Load) Active() int { return int(l.active.Load()) }
 
