@@ -52,7 +52,7 @@ func (t *tally) observe(server int, latency time.Duration, err error) {
 	_ = t.latencies.RecordValue(int64(min(latency, longestLatency))) // it is in range
 }
 
-// look returns the servers that have been silent for limit, with why, and whether any is failing.
+// look returns the servers that have been silent for limit, with why, and whether any needs a look.
 func (t *tally) look(elapsed, limit time.Duration) (lost map[int]error, failing bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -65,7 +65,7 @@ func (t *tally) look(elapsed, limit time.Duration) (lost map[int]error, failing 
 		if s.silent >= limit {
 			lost[i] = cmp.Or(s.lastError, fmt.Errorf("%w: check the peer and the link, or raise --timeout", lnet.ErrTimeout))
 		}
-		failing = failing || s.lastError != nil
+		failing = failing || s.lastError != nil || s.silent > refreshPatience
 	}
 	return lost, failing
 }

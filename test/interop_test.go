@@ -87,7 +87,7 @@ func TestInterop(t *testing.T) {
 			step(t, pair, "two rails", stock{release, "o2ib"}.testTwoRails)
 			step(t, pair, "IPv6", stock{release, "tcp"}.testIPv6)
 			for _, g := range []guest{{pair.A, t}, {pair.B, t}} {
-				if fault := regexp.MustCompile(`.*(ASSERTION|LBUG|Oops|BUG:|general protection).*`).FindString(g.sh("dmesg")); fault != "" {
+				if fault := regexp.MustCompile(`.*(ASSERTION|LBUG|Oops|BUG:|general protection|blocked for more).*`).FindString(g.Console() + g.sh("dmesg")); fault != "" {
 					t.Errorf("guest %d: %s", g.Number, fault)
 				}
 			}
@@ -199,12 +199,13 @@ func (s stock) testRestarts(t *testing.T, a, b guest) {
 
 	b.start("lnetd bench --op read --size 1M --check full --duration 1h --timeout 200 " + a.NID(s.net))
 	b.awaitTraffic()
+	must(t, a.Crash(a.ctx())) // and not an unload: stock's selftest module hangs if it is removed under load
 	s.load(a, nil)
 	b.awaitTraffic()
 }
 
 func (s stock) testUnequalLimits(t *testing.T, a, b guest) {
-	for _, limits := range [][4]int{{128, 4, 8, 1}, {8, 1, 128, 4}} { // the kernel's credits and connections, then ours
+	for _, limits := range [][4]int{{128, 4, 8, 1}, {120, 4, 8, 1}, {8, 1, 128, 4}} { // the kernel's credits and connections, then ours
 		s.load(a, map[string]string{
 			"ko2iblnd": fmt.Sprintf("peer_credits=%d conns_per_peer=%d", limits[0], limits[1]),
 			"ksocklnd": fmt.Sprintf("peer_credits=%d conns_per_peer=%d", limits[0], limits[1]),
@@ -212,6 +213,9 @@ func (s stock) testUnequalLimits(t *testing.T, a, b guest) {
 		settled := map[string]string{"o2ib": `established, depth 8, failure ""`, "tcp": `established, depth 0, failure ""`}[s.net]
 		b.prints(fmt.Sprintf("stress send %s %d %s", b.NID(s.net), limits[2], a.NID(s.net)), settled)
 		a.await("lnetctl stats show | grep 'drop_count: 10000$'")
+		if limits[0] == 128 && s.net == "o2ib" {
+			continue // the kernel cannot dial with it: its completion queue would be too large for Soft-RoCE
+		}
 
 		sink := b.start(fmt.Sprintf("stress swallow %s %d", b.NID(s.net), limits[2]))
 		must(t, sink.Await(b.ctx(), "ready"))

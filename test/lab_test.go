@@ -20,7 +20,7 @@ import (
 )
 
 // patience bounds every step. It is generous, since the guests may be emulated on a busy machine.
-const patience = 5 * time.Minute
+const patience = 4 * time.Minute
 
 var (
 	must    = testnet.Must

@@ -3,6 +3,7 @@ package lab
 import (
 	"context"
 	"fmt"
+	"net"
 	"net/rpc"
 	"os"
 	"os/exec"
@@ -13,16 +14,19 @@ import (
 	"github.com/lnetd/lnetd/test/internal/lab/remote"
 )
 
+// bootMark is what init.sh prints first.
+const bootMark = "lab guest booting"
+
 // Status is a command's output, and its exit code once it has ended.
 type Status = remote.Status
 
 // Guest is one running machine.
 type Guest struct {
-	Number  int
-	qemu    *exec.Cmd
-	exited  chan struct{}
-	console string
-	agent   *rpc.Client
+	Number           int
+	qemu             *exec.Cmd
+	exited           chan struct{}
+	console, control string
+	agent            *rpc.Client
 }
 
 // NID returns the guest's NID on "o2ib", which is on the first rail, or on "tcp", which is on the second.
@@ -39,6 +43,33 @@ func (g *Guest) close() {
 	if g.agent != nil {
 		_ = g.agent.Close()
 	}
+}
+
+func (g *Guest) dial() error {
+	socket, err := net.Dial("unix", g.control)
+	if err == nil {
+		g.agent = rpc.NewClient(socket)
+	}
+	return err
+}
+
+// Crash resets the machine without a word to its peers, and waits until it is ready again.
+func (g *Guest) Crash(ctx context.Context) error {
+	boots := strings.Count(g.Console(), bootMark)
+	if _, err := g.Start(ctx, "sleep 0.3; echo b >/proc/sysrq-trigger"); err != nil {
+		return err
+	}
+	if err := g.agent.Close(); err != nil {
+		return err
+	}
+	for strings.Count(g.Console(), bootMark) == boots && ctx.Err() == nil {
+		time.Sleep(100 * time.Millisecond)
+	}
+	if err := g.dial(); err != nil {
+		return err
+	}
+	_, err := g.Output(ctx, "true")
+	return err
 }
 
 // Console returns what the guest has printed on its console.

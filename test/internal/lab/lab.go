@@ -8,8 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/rpc"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -125,9 +123,9 @@ func (p *Pair) Close() {
 
 func (l *Lab) arguments(number, memory int, sockets, console, control string) []string {
 	// tsc=reliable: otherwise an emulated guest falls back to a clock that costs a trap to read.
-	boot := fmt.Sprintf("console=ttyS0 loglevel=4 panic=-1 net.ifnames=0 tsc=reliable clocksource=tsc no_timer_check guest=%d work=%s modules=%s", number, l.dir, l.kernel.modules())
+	boot := fmt.Sprintf("console=ttyS0 loglevel=4 net.ifnames=0 tsc=reliable clocksource=tsc no_timer_check guest=%d work=%s modules=%s", number, l.dir, l.kernel.modules())
 	args := []string{
-		"-accel", l.Accelerator, "-cpu", "max", "-m", strconv.Itoa(memory), "-nodefaults", "-display", "none", "-no-reboot",
+		"-accel", l.Accelerator, "-cpu", "max", "-m", strconv.Itoa(memory), "-nodefaults", "-display", "none",
 		"-kernel", l.kernel.image(), "-initrd", filepath.Join(l.dir, "initramfs"), "-append", boot, "-serial", "file:" + console,
 		"-virtfs", "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap",
 		"-virtfs", "local,path=" + l.Out("") + ",mount_tag=out,security_model=none",
@@ -144,8 +142,8 @@ func (l *Lab) arguments(number, memory int, sockets, console, control string) []
 
 func (l *Lab) launch(ctx context.Context, number, memory int, sockets string) (*Guest, error) {
 	g := &Guest{Number: number, console: filepath.Join(sockets, fmt.Sprint("console", number)), exited: make(chan struct{})}
-	control := filepath.Join(sockets, fmt.Sprint("control", number))
-	g.qemu = exec.Command("qemu-system-x86_64", l.arguments(number, memory, sockets, g.console, control)...)
+	g.control = filepath.Join(sockets, fmt.Sprint("control", number))
+	g.qemu = exec.Command("qemu-system-x86_64", l.arguments(number, memory, sockets, g.console, g.control)...)
 	g.qemu.Stderr, g.qemu.SysProcAttr = os.Stderr, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if err := g.qemu.Start(); err != nil {
 		return nil, err
@@ -155,11 +153,8 @@ func (l *Lab) launch(ctx context.Context, number, memory int, sockets string) (*
 		close(g.exited)
 	}()
 	for {
-		if _, err := os.Stat(filepath.Join(sockets, "rail1")); err == nil {
-			if socket, err := net.Dial("unix", control); err == nil {
-				g.agent = rpc.NewClient(socket)
-				return g, nil
-			}
+		if _, err := os.Stat(filepath.Join(sockets, "rail1")); err == nil && g.dial() == nil {
+			return g, nil
 		}
 		select {
 		case <-time.After(20 * time.Millisecond):
