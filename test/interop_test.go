@@ -283,9 +283,10 @@ func (s stock) testTwoRails(_ *testing.T, a, b guest) {
 func (s stock) testIPv6(t *testing.T, a, b guest) {
 	must(t, s.Unload(a.ctx(), a.Guest))
 	must(t, s.Load(a.ctx(), a.Guest, nil))
-	if status, err := a.Run(a.ctx(), "lnetctl net add --nid 2001:db8::1@tcp"); err == nil && strings.Contains(status.Stdout+status.Stderr, "unrecognized option") {
+	if status, err := a.Run(a.ctx(), "lnetctl ping 2001:db8::2@tcp"); err == nil && strings.Contains(status.Stdout+status.Stderr, "cannot parse NID") {
 		t.Skip("this release has no IPv6")
 	}
+	a.sh("lnetctl net add --nid 2001:db8::1@tcp")
 	for _, first := range []string{"theirs", "ours"} {
 		daemon := b.serve("--nid 2001:db8::2@tcp")
 		if first == "ours" {

@@ -61,7 +61,7 @@ func isELF(path string) bool {
 // Load starts the kernel's LNet with no network, and puts lnetctl and lst on the
 // guest's path. Options holds module parameters by module name, such as "ko2iblnd".
 func (l *Lustre) Load(ctx context.Context, g *Guest, options map[string]string) error {
-	script := []string{"set -e", "modprobe -a sunrpc rdma_cm"}
+	script := []string{"set -e", "modprobe -a sunrpc rdma_cm", "ln -sf /bin/true /usr/sbin/ksocklnd-config"} // 2.15 runs it, to set up IP routing
 	for _, tool := range lustreTools {
 		script = append(script, fmt.Sprintf(`printf '#!/bin/sh\nLD_LIBRARY_PATH=%s exec %s "$@"\n' >/usr/sbin/%s; chmod +x /usr/sbin/%[3]s`,
 			strings.Join(slices.Compact(l.libraries), ":"), l.files[tool], tool))
