@@ -4,12 +4,8 @@ package rdma
 
 /*
 #cgo LDFLAGS: -ldl
-#cgo noescape v_post_send
-#cgo noescape v_post_recv
-#cgo noescape v_poll
-#cgo nocallback v_post_send
-#cgo nocallback v_post_recv
-#cgo nocallback v_poll
+#cgo noescape v_call
+#cgo nocallback v_call
 #include <stdlib.h>
 #include "verbs_calls.h"
 */
@@ -31,7 +27,23 @@ var (
 	_ [unsafe.Sizeof(SendWR{})]byte     = [C.sizeof_struct_send]byte{}
 	_ [unsafe.Sizeof(RecvWR{})]byte     = [C.sizeof_struct_recv]byte{}
 	_ [unsafe.Sizeof(Completion{})]byte = [C.sizeof_struct_completion]byte{}
+	_ [unsafe.Sizeof(quickArgs{})]byte  = [C.sizeof_struct_args]byte{}
 )
+
+type quickArgs struct {
+	object C.handle
+	list   unsafe.Pointer
+	n      C.int
+	option C.uint32_t
+}
+
+// quick calls a function of the data path.
+func quick(function unsafe.Pointer, a quickArgs) C.int {
+	if hasDirectCalls {
+		return C.int(directCall(function, unsafe.Pointer(&a)))
+	}
+	return C.v_call(function, a.object, a.list, a.n, a.option)
+}
 
 // inlineSize fits a header and a small RPC, which then need no DMA read.
 const inlineSize = 320
@@ -133,10 +145,12 @@ func (d *verbsDevice) NewCQ(entries int) (CQ, error) {
 	return q, nil
 }
 
-func (q *verbsCQ) arm() error { return check("arm completion queue", C.v_arm(q.cq)) }
+func (q *verbsCQ) arm() error {
+	return check("arm completion queue", quick(C.lnetd_arm, quickArgs{object: q.cq}))
+}
 
 func (q *verbsCQ) takeEvent() (bool, error) {
-	code := C.v_take_event(q.channel)
+	code := quick(C.lnetd_take_event, quickArgs{object: q.channel})
 	if code == C.EAGAIN {
 		return false, nil
 	}
@@ -146,7 +160,7 @@ func (q *verbsCQ) takeEvent() (bool, error) {
 func (q *verbsCQ) Poll(into []Completion) (int, error) {
 	for total := 0; ; {
 		room := min(len(into)-total, C.BATCH)
-		n := int(C.v_poll(q.cq, (*C.struct_completion)(unsafe.Pointer(unsafe.SliceData(into[total:]))), C.int(room)))
+		n := int(quick(C.lnetd_poll, quickArgs{q.cq, unsafe.Pointer(unsafe.SliceData(into[total:])), C.int(room), 0}))
 		if n < 0 {
 			return total, describe("poll completion queue", unix.EIO)
 		}
@@ -215,17 +229,17 @@ func (q *verbsQP) modify(state qpState, attributes *qpAttributes) error {
 func (q *verbsQP) PostSend(wrs []SendWR) (err error) {
 	for n := 0; len(wrs) > 0 && err == nil; wrs = wrs[n:] {
 		n = min(len(wrs), C.BATCH)
-		err = check("post send", C.v_post_send(q.qp, (*C.struct_send)(unsafe.Pointer(&wrs[0])), C.int(n), q.inline))
+		err = check("post send", quick(C.lnetd_post_send, quickArgs{q.qp, unsafe.Pointer(&wrs[0]), C.int(n), q.inline}))
 	}
 	return err
 }
 
 func (q *verbsQP) PostRecv(wrs []RecvWR) error { return postRecv(q.qp, 0, wrs) }
 
-func postRecv(queue C.handle, shared C.int, wrs []RecvWR) (err error) {
+func postRecv(queue C.handle, shared C.uint32_t, wrs []RecvWR) (err error) {
 	for n := 0; len(wrs) > 0 && err == nil; wrs = wrs[n:] {
 		n = min(len(wrs), C.BATCH)
-		err = check("post receive", C.v_post_recv(queue, shared, (*C.struct_recv)(unsafe.Pointer(&wrs[0])), C.int(n)))
+		err = check("post receive", quick(C.lnetd_post_recv, quickArgs{queue, unsafe.Pointer(&wrs[0]), C.int(n), shared}))
 	}
 	return err
 }

@@ -80,7 +80,6 @@ static int v_free_channel(handle channel) { return ibv.destroy_comp_channel(chan
 static int v_free_cq(handle cq) { return ibv.destroy_cq(cq); }
 static int v_free_srq(handle srq) { return ibv.destroy_srq(srq); }
 static int v_free_qp(handle qp) { return ibv.destroy_qp(qp); }
-static int v_arm(handle cq) { return context_of(cq)->req_notify_cq((void *)cq, 0); }
 
 static struct made v_new_pd(handle context) {
 	handle pd = ibv.alloc_pd(context);
@@ -106,13 +105,6 @@ static struct made v_new_channel(handle context) {
 static struct made v_new_cq(handle context, handle channel, int entries) {
 	handle cq = ibv.create_cq(context, entries, NULL, channel, 0);
 	return cq ? (struct made){cq} : failed();
-}
-
-static int v_take_event(handle channel) {
-	void *cq, *cq_context;
-	if (ibv.get_cq_event(channel, &cq, &cq_context)) return errno;
-	ibv.ack_cq_events(cq, 1);
-	return 0;
 }
 
 static struct made v_new_srq(handle pd, uint32_t entries) {
@@ -150,7 +142,26 @@ struct completion { uint64_t id; uint32_t status, length, qp; };
 
 enum { BATCH = 128 };
 
-static int v_post_send(handle qp, const struct send *list, int n, uint32_t inline_size) {
+// No call of the data path sleeps, and all take the Go type quickArgs.
+struct args { handle object; void *list; int n; uint32_t option; };
+
+static int v_call(void *function, handle object, void *list, int n, uint32_t option) {
+	return ((int (*)(struct args *))function)(&(struct args){object, list, n, option});
+}
+
+int lnetd_arm(struct args *a) { return context_of(a->object)->req_notify_cq((void *)a->object, 0); }
+
+int lnetd_take_event(struct args *a) {
+	void *cq, *cq_context;
+	if (ibv.get_cq_event(a->object, &cq, &cq_context)) return errno;
+	ibv.ack_cq_events(cq, 1);
+	return 0;
+}
+
+// The option is the largest message to send inline.
+int lnetd_post_send(struct args *a) {
+	const struct send *list = a->list;
+	int n = a->n;
 	struct v_send_wr wrs[BATCH], *bad;
 	struct v_sge sges[BATCH];
 	for (int i = 0; i < n; i++) {
@@ -175,30 +186,35 @@ static int v_post_send(handle qp, const struct send *list, int n, uint32_t inlin
 			wr->num_sge = 1;
 			wr->remote_addr = s->remote_addr;
 			wr->rkey = s->rkey;
-			if (s->op == V_WR_SEND && s->length <= inline_size) wr->send_flags |= V_SEND_INLINE;
+			if (s->op == V_WR_SEND && s->length <= a->option) wr->send_flags |= V_SEND_INLINE;
 		}
 	}
-	int err = context_of(qp)->post_send((void *)qp, wrs, &bad);
+	int err = context_of(a->object)->post_send((void *)a->object, wrs, &bad);
 	// The next bind names the window by its current key, and providers leave the update to us.
 	for (int i = 0; i < n; i++)
 		if (list[i].op == V_WR_BIND_MW) wrs[i].mw->rkey = list[i].rkey;
 	return err;
 }
 
-static int v_post_recv(handle queue, int shared, const struct recv *list, int n) {
+// The option says that the queue is a shared one.
+int lnetd_post_recv(struct args *a) {
+	const struct recv *list = a->list;
+	int n = a->n;
 	struct v_recv_wr wrs[BATCH], *bad;
 	struct v_sge sges[BATCH];
 	for (int i = 0; i < n; i++) {
 		sges[i] = (struct v_sge){list[i].addr, list[i].length, list[i].lkey};
 		wrs[i] = (struct v_recv_wr){list[i].id, i + 1 < n ? &wrs[i + 1] : NULL, &sges[i], 1};
 	}
-	return (shared ? context_of(queue)->post_srq_recv : context_of(queue)->post_recv)((void *)queue, wrs, &bad);
+	struct v_context *context = context_of(a->object);
+	return (a->option ? context->post_srq_recv : context->post_recv)((void *)a->object, wrs, &bad);
 }
 
-// v_poll returns the number of completions, or a negative number.
-static int v_poll(handle cq, struct completion *into, int room) {
+// lnetd_poll returns the number of completions, or a negative number.
+int lnetd_poll(struct args *a) {
+	struct completion *into = a->list;
 	struct v_wc wcs[BATCH];
-	int n = context_of(cq)->poll_cq((void *)cq, room, wcs);
+	int n = context_of(a->object)->poll_cq((void *)a->object, a->n, wcs);
 	for (int i = 0; i < n; i++) into[i] = (struct completion){wcs[i].wr_id, wcs[i].status, wcs[i].byte_len, wcs[i].qp_num};
 	return n;
 }
