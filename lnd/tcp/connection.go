@@ -14,6 +14,9 @@ import (
 	"github.com/lnetd/lnetd/lnd"
 )
 
+// loopbackBuffer keeps queued bytes in the cache. A real link needs the kernel's own sizing, to cover its delay.
+const loopbackBuffer = 512 << 10
+
 // connection is one socket past its HELLOs, with a reader and a writer goroutine.
 // The writer closes the socket, after the reader has ended.
 type connection struct {
@@ -51,6 +54,9 @@ func (d *Driver) newConnection(socket *net.TCPConn, hello *wire.Hello, active bo
 	}
 	if err == nil {
 		err = setOption(c.raw, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(d.config.Timeout.Milliseconds()))
+	}
+	if err == nil && d.config.NID.Addr().IsLoopback() {
+		err = socket.SetWriteBuffer(loopbackBuffer)
 	}
 	c.in.call.init(unix.SYS_READV)
 	c.out.call.init(unix.SYS_SENDMSG)
