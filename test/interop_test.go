@@ -157,24 +157,23 @@ func (s stock) testCounters(t *testing.T, a, b guest) {
 			t.Error("they differ by more than 5%")
 		}
 	}
+	moved := func() (bytes float64) {
+		_, err := fmt.Sscan(a.sh(`lnetctl stats show | awk '/ (send|recv)_length/ { sum += $2 } END { printf "%.0f", sum }'`), &bytes)
+		must(t, err)
+		return bytes
+	}
 	session := newLST(a, b.NID(s.net), b.NID(s.net))
 	for _, c := range []bench.Case{{Op: bench.Write, Size: 4096}, {Op: bench.Read, Size: 68 << 10}} {
-		flags := fmt.Sprintf("--op %s --size %d %s", c.Op, c.Size, a.NID(s.net))
-		load := b.start("lnetd bench --json --warmup 2 --duration 15 " + flags)
-		time.Sleep(2 * time.Second)
-		rate, err := session.Rate(a.ctx(), "c", c, 15*time.Second)
+		// lst's sample spans the whole run, so that both count the same RPCs.
+		const period = 10 * time.Second
+		before, flags := moved(), fmt.Sprintf("--op %s --size %d %s", c.Op, c.Size, a.NID(s.net))
+		load := b.start(`sh -c "sleep 2; lnetd bench --json --warmup 0 --duration 4 ` + flags + `"`)
+		rate, err := session.Rate(a.ctx(), "c", c, period)
 		status, waitErr := load.Wait(b.ctx())
 		must(t, errors.Join(err, waitErr))
-		agree(flags+", RPC/s by lst stat", parseLines[bench.Result](t, status.Stdout)[0].OpsPerS, rate)
-
-		moved := func() (bytes float64) {
-			_, err := fmt.Sscan(a.sh(`lnetctl stats show | awk '/ (send|recv)_length/ { sum += $2 } END { printf "%.0f", sum }'`), &bytes)
-			must(t, err)
-			return bytes
-		}
-		before := moved()
-		ops := b.bench("--duration 2 " + flags)[0].Ops
-		agree(flags+", RPCs by the kernel's bytes", float64(ops), (moved()-before)/float64(c.Size+320))
+		ops := float64(parseLines[bench.Result](t, status.Stdout)[0].Ops)
+		agree(flags+", RPCs by lst stat", ops, rate*period.Seconds())
+		agree(flags+", RPCs by the kernel's bytes", ops, (moved()-before)/float64(c.Size+320))
 	}
 	must(t, session.End(a.ctx()))
 }

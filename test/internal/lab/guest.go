@@ -14,19 +14,17 @@ import (
 	"github.com/lnetd/lnetd/test/internal/lab/remote"
 )
 
-// bootMark is what init.sh prints first.
-const bootMark = "lab guest booting"
-
 // Status is a command's output, and its exit code once it has ended.
 type Status = remote.Status
 
 // Guest is one running machine.
 type Guest struct {
-	Number           int
-	qemu             *exec.Cmd
-	exited           chan struct{}
-	console, control string
-	agent            *rpc.Client
+	Number                     int
+	qemu                       *exec.Cmd
+	exited                     chan struct{}
+	console, control, lastRail string
+	arguments                  []string
+	agent                      *rpc.Client
 }
 
 // NID returns the guest's NID on "o2ib", which is on the first rail, or on "tcp", which is on the second.
@@ -38,34 +36,49 @@ func (g *Guest) NID(net string) string {
 }
 
 func (g *Guest) close() {
-	_ = g.qemu.Process.Kill() // it may have crashed
-	<-g.exited
+	if g.qemu != nil {
+		_ = g.qemu.Process.Kill() // it may have crashed
+		<-g.exited
+	}
 	if g.agent != nil {
 		_ = g.agent.Close()
 	}
 }
 
-func (g *Guest) dial() error {
-	socket, err := net.Dial("unix", g.control)
-	if err == nil {
-		g.agent = rpc.NewClient(socket)
+// launch starts the machine, and returns once QEMU has opened its sockets.
+func (g *Guest) launch(ctx context.Context) error {
+	qemu, exited := exec.Command("qemu-system-x86_64", g.arguments...), make(chan struct{})
+	qemu.Stderr, qemu.SysProcAttr = os.Stderr, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if err := qemu.Start(); err != nil {
+		return err
 	}
-	return err
+	g.qemu, g.exited = qemu, exited
+	go func() {
+		_ = qemu.Wait() // it is killed in the end
+		close(exited)
+	}()
+	for {
+		if _, err := os.Stat(g.lastRail); err == nil {
+			if socket, err := net.Dial("unix", g.control); err == nil {
+				g.agent = rpc.NewClient(socket)
+				return nil
+			}
+		}
+		select {
+		case <-time.After(20 * time.Millisecond):
+			continue
+		case <-exited:
+		case <-ctx.Done():
+		}
+		return fmt.Errorf("QEMU did not start guest %d; it needs version 7.2 or later", g.Number)
+	}
 }
 
-// Crash resets the machine without a word to its peers, and waits until it is ready again.
+// Crash cuts the power of guest A, which is the one that plugs into the rails, and waits until it is ready again.
 func (g *Guest) Crash(ctx context.Context) error {
-	boots := strings.Count(g.Console(), bootMark)
-	if _, err := g.Start(ctx, "sleep 0.3; echo b >/proc/sysrq-trigger"); err != nil {
-		return err
-	}
-	if err := g.agent.Close(); err != nil {
-		return err
-	}
-	for strings.Count(g.Console(), bootMark) == boots && ctx.Err() == nil {
-		time.Sleep(100 * time.Millisecond)
-	}
-	if err := g.dial(); err != nil {
+	g.close()
+	time.Sleep(time.Second) // for the other's QEMU to listen again
+	if err := g.launch(ctx); err != nil {
 		return err
 	}
 	_, err := g.Output(ctx, "true")

@@ -2,7 +2,6 @@
 # The first process of a lab guest. Its root is the host's, read-only, under a
 # tmpfs overlay. The kernel passes $guest, $work and $modules from its command line.
 set -e
-echo lab guest booting
 /bin/busybox --install -s /bin
 mkdir -p /host /scratch /new
 while read -r module; do insmod "/modules/$module"; done </modules/order
@@ -35,4 +34,4 @@ exec switch_root /new /bin/sh -ec '
 	END
 	rdma link add rxe0 type rxe netdev eth0
 	rdma link add rxe1 type rxe netdev eth1
-	while :; do agent /dev/vport*; sleep 0.2; done'
+	agent /dev/vport*'

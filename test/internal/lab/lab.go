@@ -9,11 +9,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 )
 
@@ -96,9 +94,9 @@ func (l *Lab) Boot(ctx context.Context, memory int) (*Pair, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := new(Pair)
-	if p.A, err = l.launch(ctx, 1, memory, sockets); err == nil {
-		p.B, err = l.launch(ctx, 2, memory, sockets)
+	p := &Pair{l.newGuest(1, memory, sockets), l.newGuest(2, memory, sockets)}
+	if err = p.B.launch(ctx); err == nil {
+		err = p.A.launch(ctx)
 	}
 	for _, g := range []*Guest{p.A, p.B} {
 		if err == nil {
@@ -114,19 +112,17 @@ func (l *Lab) Boot(ctx context.Context, memory int) (*Pair, error) {
 
 // Close ends the guests.
 func (p *Pair) Close() {
-	for _, g := range []*Guest{p.A, p.B} {
-		if g != nil {
-			g.close()
-		}
-	}
+	p.A.close()
+	p.B.close()
 }
 
 func (l *Lab) arguments(number, memory int, sockets, console, control string) []string {
 	// tsc=reliable: otherwise an emulated guest falls back to a clock that costs a trap to read.
-	boot := fmt.Sprintf("console=ttyS0 loglevel=4 net.ifnames=0 tsc=reliable clocksource=tsc no_timer_check guest=%d work=%s modules=%s", number, l.dir, l.kernel.modules())
+	boot := fmt.Sprintf("console=ttyS0 loglevel=4 panic=-1 net.ifnames=0 tsc=reliable clocksource=tsc no_timer_check guest=%d work=%s modules=%s", number, l.dir, l.kernel.modules())
 	args := []string{
-		"-accel", l.Accelerator, "-cpu", "max", "-m", strconv.Itoa(memory), "-nodefaults", "-display", "none",
-		"-kernel", l.kernel.image(), "-initrd", filepath.Join(l.dir, "initramfs"), "-append", boot, "-serial", "file:" + console,
+		"-accel", l.Accelerator, "-cpu", "max", "-m", strconv.Itoa(memory), "-nodefaults", "-display", "none", "-no-reboot",
+		"-kernel", l.kernel.image(), "-initrd", filepath.Join(l.dir, "initramfs"), "-append", boot,
+		"-chardev", "file,id=console,append=on,path=" + console, "-serial", "chardev:console",
 		"-virtfs", "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap",
 		"-virtfs", "local,path=" + l.Out("") + ",mount_tag=out,security_model=none",
 		"-device", "virtio-serial-pci", "-device", "virtserialport,chardev=agent",
@@ -134,35 +130,17 @@ func (l *Lab) arguments(number, memory int, sockets, console, control string) []
 	}
 	for rail := range 2 {
 		args = append(args,
-			"-netdev", fmt.Sprintf("stream,id=rail%d,server=%s,addr.type=unix,addr.path=%s/rail%[1]d", rail, map[int]string{1: "on", 2: "off"}[number], sockets),
+			"-netdev", fmt.Sprintf("stream,id=rail%d,server=%s,addr.type=unix,addr.path=%s/rail%[1]d", rail, map[int]string{1: "off", 2: "on"}[number], sockets),
 			"-device", fmt.Sprintf("virtio-net-pci,netdev=rail%d,mac=52:54:00:00:0%[1]d:0%d,romfile=", rail, number))
 	}
 	return args
 }
 
-func (l *Lab) launch(ctx context.Context, number, memory int, sockets string) (*Guest, error) {
-	g := &Guest{Number: number, console: filepath.Join(sockets, fmt.Sprint("console", number)), exited: make(chan struct{})}
-	g.control = filepath.Join(sockets, fmt.Sprint("control", number))
-	g.qemu = exec.Command("qemu-system-x86_64", l.arguments(number, memory, sockets, g.console, g.control)...)
-	g.qemu.Stderr, g.qemu.SysProcAttr = os.Stderr, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	if err := g.qemu.Start(); err != nil {
-		return nil, err
+func (l *Lab) newGuest(number, memory int, sockets string) *Guest {
+	g := &Guest{
+		Number: number, lastRail: filepath.Join(sockets, "rail1"),
+		console: filepath.Join(sockets, fmt.Sprint("console", number)), control: filepath.Join(sockets, fmt.Sprint("control", number)),
 	}
-	go func() {
-		_ = g.qemu.Wait() // it is killed in the end
-		close(g.exited)
-	}()
-	for {
-		if _, err := os.Stat(filepath.Join(sockets, "rail1")); err == nil && g.dial() == nil {
-			return g, nil
-		}
-		select {
-		case <-time.After(20 * time.Millisecond):
-			continue
-		case <-g.exited:
-		case <-ctx.Done():
-		}
-		g.close()
-		return nil, fmt.Errorf("QEMU did not start guest %d; it needs version 7.2 or later", number)
-	}
+	g.arguments = l.arguments(number, memory, sockets, g.console, g.control)
+	return g
 }
