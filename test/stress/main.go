@@ -40,7 +40,11 @@ func start(self string, depth int, options ...lnet.Option) *lnet.Node {
 	return node
 }
 
-func send(node *lnet.Node, to nid.NID) {
+func send(ctx context.Context, node *lnet.Node, to nid.NID) {
+	// Otherwise discovery would queue behind the PUTs, and our exit would leave the peer's half of it waiting.
+	_, err := node.Discover(ctx, to, lnet.PingOptions{})
+	check(err)
+	time.Sleep(time.Second)
 	var sent sync.WaitGroup
 	sent.Add(*count)
 	for range *count {
@@ -120,7 +124,7 @@ func main() {
 	switch flag.Arg(0) {
 	case "send":
 		node = start(flag.Arg(1), depth)
-		send(node, nid.MustParse(flag.Arg(3)))
+		send(ctx, node, nid.MustParse(flag.Arg(3)))
 	case "swallow":
 		node = start(flag.Arg(1), depth)
 		swallow(node)
