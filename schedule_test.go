@@ -72,6 +72,8 @@ type schedule struct {
 
 func runSchedule(t *testing.T, seed uint64, total *tally) {
 	s := &schedule{t: t, random: rand.New(rand.NewPCG(seed, 1)), network: testnet.Simulated(t, seed, 2), total: total, calm: seed%8 == 0}
+	// A message that never ends makes Close wait for ever, while virtual time runs on.
+	defer time.AfterFunc(time.Hour, func() { panic(fmt.Sprintf("seed %d: a message never ended", seed)) }).Stop()
 	s.network.Keys = allKeyModes[s.random.IntN(len(allKeyModes))]
 	s.network.Shared = s.random.IntN(4) == 0
 	for i := range s.nodes {

@@ -35,7 +35,10 @@ type tally struct {
 }
 
 type serverTally struct {
-	answered  bool // since the last look
+	answered bool // since the last look
+	// doubted holds its streams back until it is known to have its test. A stock server
+	// without one leaves a request unread, which on tcp blocks the add-test behind it.
+	doubted   bool
 	silent    time.Duration
 	lastError error
 }
@@ -46,10 +49,30 @@ func (t *tally) observe(server int, latency time.Duration, err error) {
 	s := &t.servers[server]
 	s.lastError, s.answered = err, s.answered || err == nil || errors.Is(err, selftest.ErrCorrupt)
 	if err != nil {
+		s.doubted = s.doubted || !errors.Is(err, selftest.ErrCorrupt) && !errors.Is(err, lnet.ErrCanceled)
 		t.errors, t.firstError = t.errors+1, cmp.Or(t.firstError, err)
 		return
 	}
 	_ = t.latencies.RecordValue(int64(min(latency, longestLatency))) // it is in range
+}
+
+func (t *tally) isTrusted(server int) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return !t.servers[server].doubted
+}
+
+// blame records a newer reason for a server's silence.
+func (t *tally) blame(server int, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.servers[server].lastError = err
+}
+
+func (t *tally) trust(server int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.servers[server].doubted = false
 }
 
 // look returns the servers that have been silent for limit, with why, and whether any needs a look.
@@ -65,7 +88,7 @@ func (t *tally) look(elapsed, limit time.Duration) (lost map[int]error, failing 
 		if s.silent >= limit {
 			lost[i] = cmp.Or(s.lastError, fmt.Errorf("%w: check the peer and the link, or raise --timeout", lnet.ErrTimeout))
 		}
-		failing = failing || s.lastError != nil || s.silent > refreshPatience
+		failing = failing || s.doubted || s.silent > refreshPatience
 	}
 	return lost, failing
 }
@@ -110,7 +133,7 @@ func (r *runner) measure(ctx context.Context, session *selftest.Session, c Case)
 		}
 	}
 	m.tally.latencies, m.tally.servers = hdrhistogram.New(1, int64(longestLatency), 3), make([]serverTally, len(r.plan.To))
-	m.work.Observe = m.tally.observe
+	m.work.Observe, m.work.Ready = m.tally.observe, m.tally.isTrusted
 	if m.load, err = r.caller.NewLoad(m.work); err != nil {
 		return err
 	}
@@ -202,11 +225,17 @@ func (m *measurement) keepSession(ctx context.Context) {
 		_ = selftest.Each(m.plan.To, func(i int, server nid.NID) error {
 			asking, cancel := context.WithTimeout(ctx, patience)
 			defer cancel()
-			if lost, err := m.session.Refresh(asking, server); !lost {
-				return err
+			lost, err := m.session.Refresh(asking, server)
+			if lost {
+				err = m.enlist(ctx, server)
+				m.load.Retry(i)
 			}
-			defer m.load.Retry(i)
-			return m.enlist(ctx, server)
+			if err == nil {
+				m.tally.trust(i)
+			} else if _, explains := errors.AsType[*lnet.ConnError](err); explains {
+				m.tally.blame(i, err)
+			}
+			return err
 		})
 	}
 }

@@ -31,6 +31,8 @@ type Work struct {
 	Concurrency int // streams to each destination
 	Loop        int // RPCs for each stream; 0 is endless
 	StopOnError bool
+	// Ready, if set, holds back a stream that has failed until it returns true.
+	Ready func(destination int) bool
 	// Observe is told of each RPC that was not aborted. It must not block.
 	Observe func(destination int, latency time.Duration, err error)
 }
@@ -186,6 +188,14 @@ func (s *stream) next(now time.Duration) {
 	}
 }
 
+func (s *stream) resume() {
+	if l := s.load; l.work.Ready != nil && !l.work.Ready(s.destination) && !l.stopping.Load() {
+		time.AfterFunc(errorPause, s.resume)
+	} else {
+		s.next(time.Since(l.epoch))
+	}
+}
+
 func (s *stream) verify() error {
 	request, reply := &s.rpc.request, &s.rpc.reply
 	switch {
@@ -214,7 +224,7 @@ func (s *stream) finished(err error) {
 	case s.left == 0, err != nil && (l.work.StopOnError || errors.Is(err, lnet.ErrClosed)):
 		s.end()
 	case err != nil:
-		time.AfterFunc(errorPause, func() { s.next(time.Since(l.epoch)) })
+		time.AfterFunc(errorPause, s.resume)
 	default:
 		s.next(now)
 	}
