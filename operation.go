@@ -26,7 +26,8 @@ type Target struct {
 
 // PutOptions holds the optional parts of a PUT.
 type PutOptions struct {
-	// Ack waits until the target has stored the data. Without it, success means only that the data has left.
+	// Ack waits until the target has stored the data. Without it, success means only that
+	// the transport has taken the data: a peer drops what it has not read when a connection closes.
 	Ack        bool
 	HeaderData uint64
 	Timeout    time.Duration // 0 is the node's

@@ -55,6 +55,8 @@ func send(ctx context.Context, node *lnet.Node, to nid.NID) {
 		check(err)
 	}
 	sent.Wait()
+	_, err = node.Ping(ctx, to, lnet.PingOptions{}) // it follows them, so they have been read before we close
+	check(err)
 }
 
 func swallow(node *lnet.Node) {
