@@ -1,6 +1,7 @@
 package test
 
 import (
+	"context"
 	"errors"
 	"flag"
 	"fmt"
@@ -26,10 +27,21 @@ type stock struct {
 	net string
 }
 
+// unload removes the modules. Stock's own removal hangs now and then, and the machine is then restarted.
+func (s stock) unload(g guest) {
+	g.t.Helper()
+	ctx, cancel := context.WithTimeout(g.ctx(), 15*time.Second)
+	defer cancel()
+	if err := s.Unload(ctx, g.Guest); err != nil {
+		g.t.Logf("guest %d cannot unload Lustre:\n%s", g.Number, g.sh(`for p in $(ps -eo pid,stat | awk '$2 ~ /D/ { print $1 }'); do cat /proc/$p/comm; head -5 /proc/$p/stack; done; dmesg | tail -5`))
+		must(g.t, g.Crash(g.ctx()))
+	}
+}
+
 // load starts the kernel's LNet afresh, with zero copy on, which a virtual machine otherwise never uses.
 func (s stock) load(g guest, options map[string]string) {
 	g.t.Helper()
-	must(g.t, s.Unload(g.ctx(), g.Guest))
+	s.unload(g)
 	must(g.t, s.Load(g.ctx(), g.Guest, options))
 	g.sh(fmt.Sprintf("echo 4096 >/sys/module/ksocklnd/parameters/zc_min_payload && lnetctl net add --net %s --if %s", s.net, devices[s.net]))
 	must(g.t, s.LoadSelftest(g.ctx(), g.Guest))
@@ -280,7 +292,7 @@ func (s stock) testTwoRails(_ *testing.T, a, b guest) {
 }
 
 func (s stock) testIPv6(t *testing.T, a, b guest) {
-	must(t, s.Unload(a.ctx(), a.Guest))
+	s.unload(a)
 	must(t, s.Load(a.ctx(), a.Guest, nil))
 	if status, err := a.Run(a.ctx(), "lnetctl ping 2001:db8::2@tcp"); err == nil && strings.Contains(status.Stdout+status.Stderr, "cannot parse NID") {
 		t.Skip("this release has no IPv6")
