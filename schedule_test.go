@@ -99,6 +99,7 @@ func runSchedule(t *testing.T, seed uint64, total *tally) {
 		must(t, node.Close(context.Background()))
 	}
 	time.Sleep(time.Minute) // for anything that is still on its way
+	synctest.Wait()
 	for i, l := range s.loans {
 		if l.returns != 1 {
 			t.Errorf("buffer %d came back %d times", i, l.returns)

@@ -149,6 +149,12 @@ func simulate(t *testing.T, name string, test func(*testing.T, *bed)) {
 	})
 }
 
+// pass lets virtual time go by, and makes what happened meanwhile safe to read.
+func pass(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
+}
+
 // reach returns a connection in the given state, its user, and the address of its device.
 func (b *bed) reach(state conn.State) (*conn.Conn, *user, netip.Addr) {
 	u := newUser()
@@ -210,7 +216,7 @@ func TestEventStatusDestroyWaitsForTheLastReference(t *testing.T) {
 		c.Fail(errAbort) // while the handler is still running
 		c.Fail(errors.New("a second cause"))
 		close(u.gate)
-		if time.Sleep(time.Minute); !errors.Is(u.failure, errAbort) || isClosed(u.destroyed) || b.Sim.Live("queue pair") != 1 {
+		if pass(time.Minute); !errors.Is(u.failure, errAbort) || isClosed(u.destroyed) || b.Sim.Live("queue pair") != 1 {
 			t.Fatalf("cause %v, destroyed %v", u.failure, isClosed(u.destroyed))
 		}
 		c.Unref()
@@ -227,7 +233,7 @@ func TestIDLifetime(t *testing.T) {
 			b.dial(refused)
 			<-refused.destroyed
 			b.dial(u)
-			if time.Sleep(time.Second); isClosed(u.closed) {
+			if pass(time.Second); isClosed(u.closed) {
 				t.Fatal(u.failure)
 			}
 		}
@@ -255,7 +261,7 @@ func TestHotPlug(t *testing.T) {
 		time.Sleep(time.Second)
 		released := b.Sim.RemoveDevice(b.Addr(1))
 		passive := <-b.acceptor.accepted
-		if time.Sleep(time.Second); !released() || !errors.Is(passive.failure, conn.ErrDeviceRemoved) || !errors.Is(*b.acceptor.stopped.Load(), conn.ErrDeviceRemoved) {
+		if pass(time.Second); !released() || !errors.Is(passive.failure, conn.ErrDeviceRemoved) || !errors.Is(*b.acceptor.stopped.Load(), conn.ErrDeviceRemoved) {
 			t.Errorf("released %v, cause %v", released(), passive.failure)
 		}
 		b.Sim.AddDevice(b.Addr(1))
@@ -268,7 +274,7 @@ func TestHotPlug(t *testing.T) {
 		simulate(t, fmt.Sprint("nothing is handed out after a removal while ", state), func(t *testing.T, b *bed) {
 			_, u, addr := b.reach(state)
 			released := b.Sim.RemoveDevice(addr)
-			if time.Sleep(time.Second); len(u.established) > 0 || !released() || !errors.Is(u.failure, conn.ErrDeviceRemoved) {
+			if pass(time.Second); len(u.established) > 0 || !released() || !errors.Is(u.failure, conn.ErrDeviceRemoved) {
 				t.Errorf("released %v, cause %v", released(), u.failure)
 			}
 		})
@@ -280,7 +286,7 @@ func TestAbortingAConnect(t *testing.T) {
 		simulate(t, state.String(), func(t *testing.T, b *bed) {
 			c, u, _ := b.reach(state)
 			c.Fail(errAbort)
-			if time.Sleep(time.Second); !errors.Is(u.failure, errAbort) || b.Sim.Live("id") != 1 {
+			if pass(time.Second); !errors.Is(u.failure, errAbort) || b.Sim.Live("id") != 1 {
 				t.Errorf("cause %v, with %d ids left", u.failure, b.Sim.Live("id"))
 			}
 		})

@@ -98,7 +98,8 @@ func TestAViolationCostsOnlyItsConnection(t *testing.T) {
 			_, err := good.Ping(t.Context(), b.NID(1), lnet.PingOptions{})
 			must(t, errors.Join(err, bad.failure))
 			violate(bad)
-			if time.Sleep(time.Second); bad.failure == nil || good.Connections()[0].LastFailure != "" || b.node.Stats().ProtocolErrors != 1 {
+			time.Sleep(time.Second)
+			if synctest.Wait(); bad.failure == nil || good.Connections()[0].LastFailure != "" || b.node.Stats().ProtocolErrors != 1 {
 				t.Errorf("it ended with %v; the other is %+v", bad.failure, good.Connections())
 			}
 		})
@@ -194,7 +195,8 @@ func TestAMessageThatOvertakesEstablishedIsKept(t *testing.T) {
 func TestARestartedPeerReplacesItsOldConnection(t *testing.T) {
 	run(t, "new stamp", func(t *testing.T, b *bed) {
 		old, renewed := b.dial(), b.dial(func(m *wire.IBMessage) { m.Src.Stamp++ })
-		if time.Sleep(time.Second); old.failure == nil || renewed.failure != nil {
+		time.Sleep(time.Second)
+		if synctest.Wait(); old.failure == nil || renewed.failure != nil {
 			t.Errorf("the connections ended with %v and %v", old.failure, renewed.failure)
 		}
 	})

@@ -18,6 +18,7 @@ import (
 
 const (
 	greetingTimeout = 5 * time.Second
+	raceWait        = 2 * time.Second
 	maxGreeting     = 1024 // beyond it the oldest is closed, so silent connections lock nobody out
 )
 
@@ -155,6 +156,31 @@ func (d *Driver) readGreeting(socket *net.TCPConn) (wire.Hello, error) {
 	return hello, err
 }
 
+// wins reports whether our dial, and not the peer's, stands if both dial at once.
+func (d *Driver) wins(other lnd.Process) bool {
+	return d.privileged && other.NID.Compare(d.config.NID) < 0
+}
+
+// outwaitRace holds back the answer to a dialer that loses a race, until our connections
+// are there. A 2.17 kernel that is refused while it has none can fail the messages that wait.
+func (d *Driver) outwaitRace(from lnd.Process) (raced bool) {
+	p := d.find(from)
+	if p == nil || !d.wins(from) {
+		return false
+	}
+	p.mu.Lock()
+	ours := p.dial
+	p.mu.Unlock()
+	if ours == nil {
+		return false
+	}
+	select {
+	case <-ours.ended:
+	case <-time.After(raceWait):
+	}
+	return true
+}
+
 func (d *Driver) greet(socket *net.TCPConn) error {
 	hello, err := d.readGreeting(socket)
 	d.mu.Lock()
@@ -168,6 +194,7 @@ func (d *Driver) greet(socket *net.TCPConn) error {
 		return err
 	}
 	d.host.Connected(hello.Src, hello.SrcIncarnation)
+	raced := d.outwaitRace(hello.Src)
 	p := d.lock(hello.Src)
 	if p == nil {
 		return lnd.ErrClosed
@@ -178,7 +205,7 @@ func (d *Driver) greet(socket *net.TCPConn) error {
 	answer.DstIncarnation = hello.SrcIncarnation
 	var refusal error
 	switch {
-	case p.dial != nil && d.privileged && hello.Src.NID.Compare(d.config.NID) < 0:
+	case d.wins(hello.Src) && (p.dial != nil || raced && len(p.conns) > 0 && p.incarnation == hello.SrcIncarnation):
 		answer.Type, refusal = wire.ConnNone, errors.New("both sides dialed at once, and ours wins")
 	case len(p.conns) >= maxConnsPerPeer && p.incarnation == hello.SrcIncarnation:
 		answer.Type, refusal = wire.ConnNone, fmt.Errorf("it has %d connections already", len(p.conns))

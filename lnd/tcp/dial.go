@@ -36,9 +36,12 @@ type dial struct {
 	peer    *peer
 	stalled atomic.Pointer[lnd.ConnError] // what a timeout would mean now
 	nudged  chan struct{}                 // a connection has been attached
+	ended   chan struct{}
 }
 
-func newDial(p *peer) *dial { return &dial{peer: p, nudged: make(chan struct{}, 1)} }
+func newDial(p *peer) *dial {
+	return &dial{peer: p, nudged: make(chan struct{}, 1), ended: make(chan struct{})}
+}
 
 func (dl *dial) nudge() { signal(dl.nudged) }
 
@@ -57,6 +60,7 @@ func (dl *dial) run() {
 		failed = p.waiting.Drain()
 	}
 	p.dial = nil
+	close(dl.ended)
 	p.advanceLocked()
 	p.mu.Unlock()
 	d.forgetIfIdle(p)

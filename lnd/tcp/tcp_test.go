@@ -291,6 +291,18 @@ func TestTheHigherNIDWinsARace(t *testing.T) {
 	}
 }
 
+func TestALoserIsNotRefusedWhileItHasNoConnection(t *testing.T) {
+	network := testnet.TCP(t)
+	node, accept := network.Start(t, 1, transient), listen(t, network, 0)
+	startPut(t, node, network.NID(0))
+	ours, _ := accept()
+	theirs := dial(t, network, 0, true)
+	time.AfterFunc(50*time.Millisecond, func() { _ = ours.Close() }) // our dial comes to nothing
+	if got := theirs.greet(wire.ConnControl, 1); got != wire.ConnControl {
+		t.Errorf("the peer got %v", got)
+	}
+}
+
 func TestASilentListenerIsNamedAsTheCause(t *testing.T) {
 	network := testnet.TCP(t)
 	node, accept := network.Start(t, 1, transient), listen(t, network, 0)
