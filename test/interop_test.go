@@ -246,7 +246,7 @@ func (s stock) testUnequalLimits(t *testing.T, a, b guest) {
 }
 
 func (s stock) testOtherSettings(_ *testing.T, a, b guest) {
-	s.load(a, map[string]string{"lnet": "accept_port=7988 lnet_peer_discovery_disabled=1", "ko2iblnd": "service=7987 require_privileged_port=1"})
+	s.load(a, map[string]string{"lnet": "accept_port=7988 accept_port_bulk=7988 lnet_peer_discovery_disabled=1", "ko2iblnd": "service=7987 require_privileged_port=1"})
 	b.refuses("lnetd ping "+a.NID(s.net), "(connect)", "check that its")
 	s.serve(b, "--accept-port 7988 --service 7987")
 	b.prints("lnetd discover "+a.NID(s.net)+" && lnetd peer show", "Multi-Rail: false")
@@ -255,6 +255,7 @@ func (s stock) testOtherSettings(_ *testing.T, a, b guest) {
 
 func (s stock) testBesideAKernel(t *testing.T, a, b guest) {
 	s.load(a, nil)
+	b.await(`[ -z "$(ss -Hta sport = :988)" ]`) // 2.17 cannot listen while an earlier test's sockets linger
 	s.load(b, nil)
 	defer func() { must(t, s.Unload(b.ctx(), b.Guest)) }()
 	server := a.NID(s.net)
