@@ -255,7 +255,7 @@ func (s stock) testOtherSettings(_ *testing.T, a, b guest) {
 
 func (s stock) testBesideAKernel(t *testing.T, a, b guest) {
 	s.load(a, nil)
-	b.await(`[ -z "$(ss -Hta sport = :988)" ]`) // 2.17 cannot listen while an earlier test's sockets linger
+	b.await(`[ -z "$(ss -Hta sport = :988)" ]`) // a kernel cannot listen while an earlier test's sockets linger
 	s.load(b, nil)
 	defer func() { must(t, s.Unload(b.ctx(), b.Guest)) }()
 	server := a.NID(s.net)
