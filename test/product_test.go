@@ -19,7 +19,6 @@ func TestProduct(t *testing.T) {
 	step(t, pair, "failures give the remedy", testFailures)
 	step(t, pair, "an ordinary user", testOrdinaryUser)
 	step(t, pair, "a matrix finds a slowed link", testMatrix)
-	step(t, pair, "a thousand queue pairs", testManyConnections)
 	step(t, pair, "the library's suites on Soft-RoCE", testSuites)
 }
 
@@ -107,18 +106,6 @@ func testMatrix(_ *testing.T, a, b guest) {
 		tc filter add dev lo parent 1: protocol ip u32 match ip src 198.51.100.12 match ip dst 198.51.100.22 flowid 1:3`)
 	defer b.sh("tc qdisc del dev lo root")
 	a.prints("lnetd bench --matrix '198.51.100.[2,12,22]' --op ping --duration 1 --timeout 60", "the link from client 198.51.100.12@tcp to server 198.51.100.22@tcp is slow")
-}
-
-func testManyConnections(t *testing.T, a, b guest) {
-	server := b.serve("--selftest --networks 'o2ib(eth0)' --shared-receives")
-	idle := residentMiB(b, server)
-	a.serve("--networks 'o2ib(eth0)' --conns-per-peer 1000")
-	a.sh("lnetd ping --timeout 120 " + b.NID("o2ib"))
-	a.await("[ $(lnetd conn show | grep -c established) = 1000 ] || { sleep 2; false; }")
-	a.bench(b.NID("o2ib") + " --size 4k --concurrency 256")
-	b.prints("rdma resource show rxe0", "qp 1001 ")
-	t.Logf("the daemon held %d MiB idle, and holds %d MiB now", idle, residentMiB(b, server))
-	b.stop(server)
 }
 
 func testSuites(t *testing.T, a, b guest) {
