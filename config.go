@@ -20,6 +20,18 @@ import (
 type Config struct {
 	// Interfaces are the node's NIs; the first gives its primary NID. With none, it has only 0@lo.
 	Interfaces []Interface
+	// Peers are the peers configured by hand. Others are learned.
+	Peers []PeerConfig
+	// Routes lead to nets on which the node has no interface.
+	Routes []Route
+	// Rules steer the choice among paths. Where two set the same thing, the earlier wins.
+	Rules []Rule
+	// Routing has the node forward messages between its nets.
+	Routing bool
+	// Buffers limits the memory of a node that does.
+	Buffers Buffers
+	// Tunables, if nil, are [DefaultTunables].
+	Tunables *Tunables
 	// AcceptPort is the TCP port to listen on and to dial: 988.
 	AcceptPort uint16
 	// Accept says which TCP source ports may connect.
@@ -45,12 +57,51 @@ type Interface struct {
 	Credits int
 	// PeerCredits bounds those to one peer, and is o2ib's queue depth: 8.
 	PeerCredits int
+	// PeerBufferCredits bounds the router buffers that one peer may hold: PeerCredits.
+	PeerBufferCredits int
+	// HighWater is how many credits o2ib owes before it sends a message just to return them: half the depth.
+	HighWater int
+	// ConcurrentSends bounds o2ib's sends in progress on a connection: the depth.
+	ConcurrentSends int
 	// ConnsPerPeer is how many connections to open; on tcp, how many bulk ones in each direction: 1.
 	ConnsPerPeer int
 	// Keys is how o2ib exposes sinks.
 	Keys o2ib.KeyMode
 	// SharedReceives has o2ib's connections share their receive buffers, for nodes with thousands of peers.
 	SharedReceives bool
+}
+
+// Route leads to a remote net through a gateway on a local one.
+type Route struct {
+	Net     nid.Net `json:"net"`
+	Gateway nid.NID `json:"gateway"`
+	// Hops is 1 to 255, or 0 for unset, which counts as 1. Of routes of one priority, the shortest is used.
+	Hops int `json:"hop"`
+	// Priority ranks the routes to a net: the lowest that is up is used.
+	Priority uint32 `json:"priority"`
+}
+
+// Rule is a selection policy (UDSP). It has one of four forms:
+//
+//	Source, Priority        the priority of local nets or NIDs
+//	Destination, Priority   the priority of peers' nets or NIDs
+//	Source, Destination     those peer NIDs prefer those local NIDs
+//	Destination, Gateway    those peer NIDs prefer those gateways
+//
+// The lowest priority is best, and none is worst. Health ranks above any.
+type Rule struct {
+	Source      nid.Pattern `json:"src,omitzero"`
+	Destination nid.Pattern `json:"dst,omitzero"`
+	Gateway     nid.Pattern `json:"rte,omitzero"`
+	Priority    uint32      `json:"priority"`
+}
+
+// Buffers is the most messages that a router holds, by the size of their payload.
+// Memory is taken as it is needed.
+type Buffers struct {
+	Tiny  int `json:"tiny"`  // no payload: 2048
+	Small int `json:"small"` // up to 4 KiB: 16384
+	Large int `json:"large"` // up to 1 MiB: 1024
 }
 
 func (i Interface) withDefaults() (Interface, error) {

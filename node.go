@@ -97,6 +97,9 @@ func newNode(config Config, pid uint32, options []Option) (*Node, error) {
 	if config.Timeout < 0 {
 		return nil, fmt.Errorf("the timeout %v is negative", config.Timeout)
 	}
+	if err := cmp.Or(config.Tunables, DefaultTunables()).check(); err != nil {
+		return nil, err
+	}
 	config.Timeout = cmp.Or(config.Timeout, 50*time.Second)
 	n := &Node{config: config, pid: pid, instance: rand.Uint64() >> 1, log: zap.NewNop(), later: worker.Start()}
 	for _, option := range options {

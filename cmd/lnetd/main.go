@@ -72,6 +72,8 @@ func (a *app) rootCommand() *cobra.Command {
 	root := group("lnetd", "A Lustre LNet node in userspace",
 		a.serveCommand(), a.pingCommand(), a.discoverCommand(), a.benchCommand(),
 		a.netCommand(), a.peerCommand(), a.connCommand(), a.statsCommand())
+	root.AddCommand(a.diagnosisCommands()...)
+	root.AddCommand(a.distributionCommands()...)
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		if a.began = true; a.timeout <= 0 {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -30,6 +31,7 @@ type serveFlags struct {
 	accept      tcp.AcceptPolicy
 	selftest    bool
 	level       zapcore.Level
+	parts       []daemonPart
 }
 
 func (a *app) serveCommand() *cobra.Command {
@@ -42,6 +44,10 @@ func (a *app) serveCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	f.register(flags)
+	f.parts = slices.Concat(a.diagnosisParts(), a.metricsParts())
+	for _, part := range f.parts {
+		part.register(flags)
+	}
 	flags.StringVar(&f.networks, "networks", "", "networks and their interfaces, as in 'o2ib(ib0),tcp(eth0)'")
 	flags.StringArrayVar(&f.nids, "nid", nil, "a `NID` to take, whose address the host has; may be repeated")
 	flags.StringArrayVar(&f.allow, "allow", nil, "a `RANGE` of NIDs that may connect and be tested against; may be repeated (default: all)")
@@ -85,10 +91,10 @@ func (a *app) newLogger(level zapcore.Level) *zap.Logger {
 }
 
 // startNode waits up to the timeout for an interface that is missing, as one may be at boot.
-func (a *app) startNode(ctx context.Context, config lnet.Config, log *zap.Logger) (*lnet.Node, error) {
+func (a *app) startNode(ctx context.Context, config lnet.Config, log *zap.Logger, options ...lnet.Option) (*lnet.Node, error) {
 	giveUp := time.After(a.timeout - 2*interfacePoll)
 	for first := true; ; first = false {
-		node, err := lnet.New(config, lnet.WithLogger(log))
+		node, err := lnet.New(config, append(options, lnet.WithLogger(log))...)
 		if !errors.Is(err, lnet.ErrNoInterface) {
 			return node, err
 		}
@@ -111,7 +117,11 @@ func (a *app) serve(ctx context.Context, f *serveFlags) (err error) {
 		return usageError{err}
 	}
 	log := a.newLogger(f.level)
-	node, err := a.startNode(ctx, config, log)
+	var options []lnet.Option
+	for _, part := range f.parts {
+		options = append(options, part.options()...)
+	}
+	node, err := a.startNode(ctx, config, log, options...)
 	if err != nil {
 		return err
 	}
@@ -128,6 +138,14 @@ func (a *app) serve(ctx context.Context, f *serveFlags) (err error) {
 			}
 		}()
 	}
+	d := &daemon{node: node, log: log, routes: control.NewHandler(node)}
+	for _, part := range f.parts {
+		stop, startErr := part.start(ctx, d)
+		if startErr != nil {
+			return startErr
+		}
+		defer func() { err = errors.Join(err, stop()) }()
+	}
 	// The socket comes last, so a daemon that answers on it is ready.
 	listener, err := control.Listen(a.socket)
 	if err != nil {
@@ -135,7 +153,7 @@ func (a *app) serve(ctx context.Context, f *serveFlags) (err error) {
 	}
 	requests, endRequests := context.WithCancelCause(afterwards)
 	defer endRequests(nil)
-	server := &http.Server{Handler: control.NewHandler(node), ReadHeaderTimeout: a.timeout, BaseContext: func(net.Listener) context.Context { return requests }}
+	server := &http.Server{Handler: d.routes, ReadHeaderTimeout: a.timeout, BaseContext: func(net.Listener) context.Context { return requests }}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	log.Info("ready", zap.Stringers("nids", node.NIDs()), zap.Bool("selftest", f.selftest), zap.String("socket", a.socket))

@@ -67,8 +67,8 @@ func (contact Contact) Do(ctx context.Context, r PingRequest) (lnet.PingReply, e
 	return contact(ctx, r.To, lnet.PingOptions{Source: r.Source})
 }
 
-// NewHandler serves the routes for node.
-func NewHandler(node *lnet.Node) http.Handler {
+// NewHandler serves the routes for node. The daemon's optional parts add theirs.
+func NewHandler(node *lnet.Node) *http.ServeMux {
 	mux := http.NewServeMux()
 	Ping.handle(mux, Contact(node.Ping).Do)
 	Discover.handle(mux, Contact(node.Discover).Do)

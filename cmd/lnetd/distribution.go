@@ -1,0 +1,5 @@
+package main
+
+import "github.com/spf13/cobra"
+
+func (a *app) distributionCommands() []*cobra.Command { return nil }

@@ -1,0 +1,3 @@
+package main
+
+func (a *app) metricsParts() []daemonPart { return nil }
