@@ -3,9 +3,13 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
+	"os"
+	"os/signal"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -116,6 +120,9 @@ func (a *app) serve(ctx context.Context, f *serveFlags) (err error) {
 	if err != nil {
 		return usageError{err}
 	}
+	hangups := make(chan os.Signal, 1) // from the start, since one that is not caught ends the process
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
 	log := a.newLogger(f.level)
 	var options []lnet.Option
 	for _, part := range f.parts {
@@ -157,11 +164,7 @@ func (a *app) serve(ctx context.Context, f *serveFlags) (err error) {
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	log.Info("ready", zap.Stringers("nids", node.NIDs()), zap.Bool("selftest", f.selftest), zap.String("socket", a.socket))
-	select {
-	case err = <-failed:
-	case <-ctx.Done():
-		log.Info("stopping")
-	}
+	err = d.run(ctx, hangups, failed)
 	endRequests(errors.New("the daemon is stopping"))
 	stopping, cancel := context.WithTimeout(afterwards, stopTimeout)
 	defer cancel()
@@ -169,4 +172,22 @@ func (a *app) serve(ctx context.Context, f *serveFlags) (err error) {
 		err = errors.Join(err, server.Close())
 	}
 	return err
+}
+
+// run keeps the service manager informed until it is time to stop.
+func (d *daemon) run(ctx context.Context, hangups <-chan os.Signal, failed <-chan error) error {
+	defer d.notifyStopping()
+	for {
+		d.notifyReady(fmt.Sprint("serving ", d.node.NIDs()))
+		select {
+		case <-hangups:
+			d.notifyReloading()
+			d.log.Info("nothing to reload: the daemon has no configuration file")
+		case err := <-failed:
+			return err
+		case <-ctx.Done():
+			d.log.Info("stopping")
+			return nil
+		}
+	}
 }
