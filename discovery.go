@@ -4,14 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 
 	"go.uber.org/zap"
 
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/lnd/o2ib"
-	"github.com/lnetd/lnetd/lnd/tcp"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -149,9 +147,7 @@ func Probe(ctx context.Context, config Config, to nid.NID, options ...Option) (*
 	if to.Net().Type == nid.O2IB {
 		return nil, probeRDMA(ctx, config, to, options)
 	}
-	config.Accept, config.Transient = tcp.AcceptNone, true
-	const abovePorts = 1 << 16 // lower numbers name connections from unprivileged ports
-	n, err := newNode(config, lnd.UserPID|(abovePorts+rand.Uint32N(1<<24)), options)
+	n, err := NewUserProcess(config, options...)
 	if err != nil {
 		return nil, err
 	}

@@ -67,6 +67,7 @@ type Conn struct {
 	refs    atomic.Int32
 
 	// Set by the manager's goroutine, before any other can need them.
+	local   netip.AddrPort
 	handler Handler
 	id      rdma.ID
 	qp      rdma.QP
@@ -76,6 +77,9 @@ type Conn struct {
 
 // State returns the current state, which may be stale at once.
 func (c *Conn) State() State { return State(c.state.Load()) }
+
+// Local returns this side's address. It is known from [Handler.Prepare] on.
+func (c *Conn) Local() netip.AddrPort { return c.local }
 
 // Remote returns the peer's address.
 func (c *Conn) Remote() netip.AddrPort { return c.remote }

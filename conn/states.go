@@ -171,6 +171,7 @@ func (c *Conn) resolveRoute() error {
 func (c *Conn) bindDevice() (rdma.Route, error) {
 	route, err := c.id.Route()
 	if err == nil {
+		c.local = route.Local
 		c.device, err = c.manager.acquire(route.Device)
 	}
 	return route, err

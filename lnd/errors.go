@@ -32,11 +32,34 @@ const (
 	StageEstablished Stage = "established" // the connection worked, then failed
 )
 
+// Fault names a kind of failure, for programs. It is empty where none fits.
+type Fault string
+
+// The faults, in the order in which they can strike.
+const (
+	FaultUnresolved   Fault = "unresolved"    // the name has no address
+	FaultNoInterface  Fault = "no-interface"  // this host has no working interface or RDMA device for the net
+	FaultLockedMemory Fault = "locked-memory" // this process may not pin enough
+	FaultUnreachable  Fault = "unreachable"   // no host answers for the address
+	FaultNoRoute      Fault = "no-route"
+	FaultNoAnswer     Fault = "no-answer" // nothing came back, and nothing shows whether the host is up
+	FaultFiltered     Fault = "filtered"  // the host is up, and the request does not get through
+	FaultNoListener   Fault = "no-listener"
+	FaultSilent       Fault = "silent" // a listener has the request, and does not answer
+	FaultNotLNet      Fault = "not-lnet"
+	FaultUnprivileged Fault = "unprivileged" // refused, and our source port is above 1023
+	FaultWrongNID     Fault = "wrong-nid"    // LNet refused, as it does a NID or net number that it does not have
+	FaultRejected     Fault = "rejected"     // for a reason that the peer gave
+	FaultBulk         Fault = "bulk"         // small messages pass, and large ones do not
+	FaultNotTested    Fault = "not-tested"   // a test that was asked for could not be made
+)
+
 // ConnError says why a connection could not be made or was lost. On o2ib it
 // may wrap an *rdma.RejectError.
 type ConnError struct {
 	Peer   nid.NID
 	Stage  Stage
+	Fault  Fault
 	Err    error
 	Advice string // what to try
 }

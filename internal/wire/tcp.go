@@ -34,6 +34,9 @@ func AppendRequest(b []byte, target nid.NID) []byte {
 	return le.AppendUint64(le.AppendUint32(b, 1), target.Short())
 }
 
+// AppendVersionQuery appends a request in a version that does not exist. LNet answers it with a request, whatever its NIDs.
+func AppendVersionQuery(b []byte) []byte { return le.AppendUint32(le.AppendUint32(b, protoMagic), 0) }
+
 // ReadRequest reads a connection request, and no more, and returns its target.
 func ReadRequest(r io.Reader) (nid.NID, error) {
 	var b [nid.LargeSize]byte

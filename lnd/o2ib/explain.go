@@ -38,11 +38,14 @@ func explain(peer nid.NID, port uint16, f *conn.Failure) *lnd.ConnError {
 	event, isEvent := errors.AsType[*rdma.EventError](f.Err)
 	rejected, isReject := errors.AsType[*rdma.RejectError](f.Err)
 	_, badAnswer := errors.AsType[handshakeError](f.Err)
+	_, unpinned := errors.AsType[*rdma.LockedMemoryError](f.Err)
 	switch {
 	case errors.Is(f.Err, conn.ErrClosed):
 		e.Stage, e.Err = lnd.StageLocal, lnd.ErrClosed
+	case unpinned && f.State < conn.Established:
+		e.Stage, e.Fault = lnd.StageLocal, lnd.FaultLockedMemory
 	case badAnswer:
-		e.Stage, e.Advice = lnd.StageHandshake, fmt.Sprintf("check that it is LNet that listens on RDMA port %d", port)
+		e.Stage, e.Fault, e.Advice = lnd.StageHandshake, lnd.FaultNotLNet, fmt.Sprintf("check that it is LNet that listens on RDMA port %d", port)
 	case f.State >= conn.Established:
 		e.Stage = lnd.StageEstablished
 		if isEvent && event.Type == rdma.Disconnected {
@@ -51,15 +54,15 @@ func explain(peer nid.NID, port uint16, f *conn.Failure) *lnd.ConnError {
 	case isReject:
 		explainReject(e, rejected, port)
 	case errors.Is(f.Err, syscall.ENODEV), errors.Is(f.Err, conn.ErrDeviceRemoved):
-		e.Stage, e.Advice = lnd.StageLocal, noDeviceAdvice
+		e.Stage, e.Fault, e.Advice = lnd.StageLocal, lnd.FaultNoInterface, noDeviceAdvice
 	case !isEvent && !errors.Is(f.Err, conn.ErrTimeout):
 		e.Stage = lnd.StageLocal
 	case f.State == conn.ResolvingAddr:
-		e.Stage, e.Advice = lnd.StageAddress, fmt.Sprintf("check that the host is up and on this network: 'ping %v'", peer.Addr())
+		e.Stage, e.Fault, e.Advice = lnd.StageAddress, lnd.FaultUnreachable, fmt.Sprintf("check that the host is up and on this network: 'ping %v'", peer.Addr())
 	case f.State == conn.ResolvingRoute:
-		e.Stage, e.Advice = lnd.StageRoute, "check the subnet manager and that both ports are in one partition"
+		e.Stage, e.Fault, e.Advice = lnd.StageRoute, lnd.FaultNoRoute, "check the subnet manager and that both ports are in one partition"
 	default:
-		e.Stage, e.Advice = lnd.StageConnect, "check that the peer is up and has an RDMA device on that address, and that the fabric passes RDMA (RoCE: UDP 4791)"
+		e.Stage, e.Fault, e.Advice = lnd.StageConnect, lnd.FaultNoAnswer, "check that the peer is up and has an RDMA device on that address, and that the fabric passes RDMA (RoCE: UDP 4791)"
 	}
 	return e
 }
@@ -69,13 +72,16 @@ func explainReject(e *lnd.ConnError, rejected *rdma.RejectError, port uint16) {
 	switch {
 	case fromLNet:
 		e.Stage, e.Err, e.Advice = lnd.StageHandshake, fmt.Errorf("%v, %w", reject.Reason, rejected), rejectAdvice(e.Peer, reject)
+		if e.Fault = lnd.FaultRejected; reject.Reason == wire.RejectFatal {
+			e.Fault = lnd.FaultWrongNID
+		}
 	// Linux also says "application" itself, with no data, if the port has a listener only on other addresses.
 	case rejected.NoListener(), rejected.ByApplication() && len(bytes.TrimRight(rejected.PrivateData, "\x00")) == 0:
-		e.Stage, e.Advice = lnd.StageConnect, fmt.Sprintf("start LNet on the peer with %v on that address, and check that its service is %d", e.Peer.Net(), port)
+		e.Stage, e.Fault, e.Advice = lnd.StageConnect, lnd.FaultNoListener, fmt.Sprintf("start LNet on the peer with %v on that address, and check that its service is %d", e.Peer.Net(), port)
 	case rejected.ByApplication():
-		e.Stage, e.Advice = lnd.StageHandshake, fmt.Sprintf("check that it is LNet that listens on RDMA port %d", port)
+		e.Stage, e.Fault, e.Advice = lnd.StageHandshake, lnd.FaultNotLNet, fmt.Sprintf("check that it is LNet that listens on RDMA port %d", port)
 	default:
-		e.Stage, e.Advice = lnd.StageConnect, "compare the two ports' settings, such as MTU, RoCE version and partition"
+		e.Stage, e.Fault, e.Advice = lnd.StageConnect, lnd.FaultRejected, "compare the two ports' settings, such as MTU, RoCE version and partition"
 	}
 }
 

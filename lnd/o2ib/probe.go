@@ -3,49 +3,143 @@ package o2ib
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net/netip"
+	"sync"
+	"time"
 
 	"github.com/lnetd/lnetd/conn"
 	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/rdma"
 )
 
-// Probe proves a peer's address, route, listener and NID without connecting. It
-// asks for a life of the peer that never was, which is rejected before the peer
+const (
+	neverUsedStamp = 4 // a kernel's stamp is a time, and ours are odd
+	// closedPort is where a probe asks whether the peer's kernel hears us: discard, which has no RDMA form.
+	closedPort = 9
+	// secondLook is how long a probe waits before it does so.
+	secondLook = 500 * time.Millisecond
+)
+
+// Prober proves peers' addresses, routes, listeners and NIDs without connecting.
+// It asks for a life of the peer that never was, which is rejected before the peer
 // looks at who is asking. So it is harmless even from the NID of another node,
-// whose connections a real request would end. It closes fabric.
-func Probe(ctx context.Context, fabric rdma.Fabric, config Config, to nid.NID) error {
+// whose connections a real request would end. It is safe for concurrent use.
+type Prober struct {
+	manager *conn.Manager
+
+	mu     sync.Mutex
+	queues map[*conn.Device]rdma.CQ // nothing ever completes, so one serves all
+}
+
+// NewProber takes over fabric.
+func NewProber(fabric rdma.Fabric) *Prober {
+	return &Prober{manager: conn.NewManager(fabric, conn.Config{}), queues: map[*conn.Device]rdma.CQ{}}
+}
+
+// Close ends the probes that are under way, and closes the fabric.
+func (p *Prober) Close() error { return p.manager.Close() }
+
+// Probe contacts a peer from the NID and at the port in config, and returns the peer's queue depth.
+func (p *Prober) Probe(ctx context.Context, config Config, to nid.NID) (depth int, err error) {
 	config = config.withDefaults()
-	const neverUsed = 4 // a kernel's stamp is a time, and ours are odd
-	p := &probe{ended: make(chan *conn.Failure, 1), request: wire.IBMessage{
+	request := wire.IBMessage{
 		Version: wire.IBVersion, Type: wire.ConnReq, Limits: ownLimits(minDepth),
-		Src: wire.IBEnd{NID: config.NID, Stamp: newStamp()}, Dst: wire.IBEnd{NID: to, Stamp: neverUsed},
-	}}
-	manager := conn.NewManager(fabric, conn.Config{})
-	link, err := manager.Dial(conn.Dial{Local: config.NID.Addr(), Remote: config.address(to), Privileged: true}, p)
+		Src: wire.IBEnd{NID: config.NID, Stamp: newStamp()}, Dst: wire.IBEnd{NID: to, Stamp: neverUsedStamp},
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	first, err := p.start(ctx, request, config.address(to))
 	if err != nil {
-		return err
+		return 0, err
 	}
-	defer context.AfterFunc(ctx, func() { link.Fail(conn.ErrTimeout) })()
-	failure := <-p.ended
-	if reject, ok := rejectOf(failure); !ok || reject.Reason != wire.RejectStale {
-		err = explain(to, config.Port, failure)
+	var second *probe
+	var failure *conn.Failure
+	for look := time.Tick(secondLook); failure == nil; {
+		select {
+		case failure = <-first.ended:
+		case <-look:
+			if second == nil && first.link.State() == conn.Connecting {
+				second, _ = p.start(ctx, request, netip.AddrPortFrom(to.Addr(), closedPort)) // if it is closed, the first ends too
+			}
+		}
 	}
-	return errors.Join(err, manager.Close())
+	if reject, ok := rejectOf(failure); ok && reject.Reason == wire.RejectStale {
+		return int(reject.Limits.Depth), nil
+	}
+	e := explain(to, config.Port, failure)
+	switch {
+	case e.Fault == lnd.FaultWrongNID && first.link.Local().Port() > 1023:
+		e.Fault, e.Advice = lnd.FaultUnprivileged, "run as root, or 'setcap cap_net_bind_service=ep' on the program; if that does not help, "+e.Advice
+	case e.Fault == lnd.FaultNoAnswer && second.wasRejected():
+		e.Stage, e.Fault = lnd.StageHandshake, lnd.FaultSilent
+		e.Err = fmt.Errorf("%w, though the peer's kernel rejects a request to a closed port", e.Err)
+		e.Advice = fmt.Sprintf("check that it is LNet that listens on RDMA port %d, and that it is not stopped or hung", config.Port)
+	case e.Fault == lnd.FaultNoAnswer && second != nil:
+		e.Err = fmt.Errorf("%w, not even from the peer's kernel for a closed port", e.Err)
+	}
+	return 0, e
 }
 
-type probe struct {
-	request wire.IBMessage
-	ended   chan *conn.Failure
+// Probe is one [Prober.Probe]. It closes fabric.
+func Probe(ctx context.Context, fabric rdma.Fabric, config Config, to nid.NID) error {
+	p := NewProber(fabric)
+	_, err := p.Probe(ctx, config, to)
+	return errors.Join(err, p.Close())
 }
 
-func (p *probe) Prepare(link *conn.Conn) ([]byte, error) {
-	cq, err := link.Device().NewCQ(2)
+func (p *Prober) start(ctx context.Context, request wire.IBMessage, remote netip.AddrPort) (_ *probe, err error) {
+	attempt := &probe{prober: p, request: request, ended: make(chan *conn.Failure, 1)}
+	if attempt.link, err = p.manager.Dial(conn.Dial{Local: request.Src.NID.Addr(), Remote: remote, Privileged: true}, attempt); err != nil {
+		return nil, err
+	}
+	context.AfterFunc(ctx, func() { attempt.link.Fail(conn.ErrTimeout) })
+	return attempt, nil
+}
+
+func (p *Prober) queueOn(device *conn.Device) (rdma.CQ, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if cq := p.queues[device]; cq != nil {
+		return cq, nil
+	}
+	cq, err := device.NewCQ(2)
 	if err != nil {
 		return nil, err
 	}
-	link.Device().OnClose(cq.Destroy)
-	_, err = link.NewQP(rdma.QPConfig{CQ: cq, Sends: 1, Receives: 1})
+	p.queues[device] = cq
+	device.OnClose(func() error {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		delete(p.queues, device)
+		return cq.Destroy()
+	})
+	return cq, nil
+}
+
+// probe is one request.
+type probe struct {
+	prober  *Prober
+	request wire.IBMessage
+	link    *conn.Conn
+	ended   chan *conn.Failure
+}
+
+func (p *probe) wasRejected() bool {
+	if p == nil || len(p.ended) == 0 {
+		return false
+	}
+	_, rejected := errors.AsType[*rdma.RejectError](<-p.ended)
+	return rejected
+}
+
+func (p *probe) Prepare(link *conn.Conn) ([]byte, error) {
+	cq, err := p.prober.queueOn(link.Device())
+	if err == nil {
+		_, err = link.NewQP(rdma.QPConfig{CQ: cq, Sends: 1, Receives: 1})
+	}
 	return p.request.Bytes(), err
 }
 

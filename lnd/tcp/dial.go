@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
-	"os"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
 )
 
 const (
@@ -27,8 +27,9 @@ const (
 )
 
 var (
-	errTryAgain = errors.New("the peer keeps answering \"try again\"")
-	errNoAnswer = errors.New("no answer in time")
+	errTryAgain  = errors.New("the peer keeps answering \"try again\"")
+	errNoAnswer  = errors.New("no answer in time")
+	errOtherName = errors.New("the peer calls itself")
 )
 
 // dial opens a peer's set of connections, one after another, as a kernel does.
@@ -133,49 +134,63 @@ func (dl *dial) accepted() bool {
 
 func (dl *dial) open(ctx context.Context, kind wire.ConnType) error {
 	p, d := dl.peer, dl.peer.driver
-	switch remote := p.id.NID.Addr(); {
-	case remote.Is6() != d.config.NID.IsLarge():
-		return dl.explain(lnd.StageLocal, fmt.Errorf("%v is of another address family", d.config.NID))
-	case remote.Is6() && !remote.IsLoopback() && !d.privileged:
-		return dl.explain(lnd.StageLocal, errors.New("dialing IPv6 from an unprivileged port can crash a Lustre node"))
+	if failure := d.mayDial(p.id.NID); failure != nil {
+		return failure
 	}
-	dl.stalled.Store(dl.explain(lnd.StageConnect, errNoAnswer))
+	dl.stalled.Store(d.explain(p.id.NID, lnd.StageConnect, errNoAnswer))
 	socket, err := d.connect(ctx, netip.AddrPortFrom(p.id.NID.Addr(), d.config.Port))
 	if err != nil {
-		return dl.explain(lnd.StageConnect, err)
+		return d.explain(p.id.NID, lnd.StageConnect, err)
 	}
-	dl.stalled.Store(dl.explain(lnd.StageHandshake, errNoAnswer))
+	dl.stalled.Store(d.explain(p.id.NID, lnd.StageHandshake, errNoAnswer))
 	if err := dl.handshake(ctx, socket, kind); err != nil {
 		_ = socket.Close()
-		failure := dl.explain(lnd.StageHandshake, err)
+		failure := d.explain(p.id.NID, lnd.StageHandshake, err)
 		dl.stalled.Store(failure)
 		return failure
 	}
 	return nil
 }
 
-func (dl *dial) handshake(ctx context.Context, socket *net.TCPConn, kind wire.ConnType) error {
-	p, d := dl.peer, dl.peer.driver
+// mayDial says why this interface must not dial a NID, if it must not.
+func (d *Driver) mayDial(to nid.NID) *lnd.ConnError {
+	switch remote := to.Addr(); {
+	case remote.Is6() != d.config.NID.IsLarge():
+		return d.explain(to, lnd.StageLocal, fmt.Errorf("%v is of another address family", d.config.NID))
+	case remote.Is6() && !remote.IsLoopback() && !d.privileged:
+		return d.explain(to, lnd.StageLocal, errors.New("dialing IPv6 from an unprivileged port can crash a Lustre node"))
+	}
+	return nil
+}
+
+// exchangeHellos is the dialer's side of the handshake.
+func (d *Driver) exchangeHellos(ctx context.Context, socket *net.TCPConn, to lnd.Process, kind wire.ConnType) (answer wire.Hello, err error) {
 	stop := context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Now()) })
-	hello := d.hello(d.ownVersion(), lnd.Process{NID: p.id.NID}, kind)
-	_, err := socket.Write(hello.Append(wire.AppendRequest(nil, p.id.NID)))
-	var answer wire.Hello
-	if err == nil {
+	hello := d.hello(d.ownVersion(), lnd.Process{NID: to.NID}, kind)
+	if _, err = socket.Write(hello.Append(wire.AppendRequest(nil, to.NID))); err == nil {
 		answer, err = wire.ReadHello(socket)
 	}
 	switch {
 	case !stop():
-		return errNoAnswer
+		err = errNoAnswer
 	case err != nil:
-		return err
 	case answer.Version != hello.Version:
-		return fmt.Errorf("%w %d", wire.ErrVersion, answer.Version)
-	case answer.Src != p.id:
-		return fmt.Errorf("the peer calls itself %v", answer.Src)
+		err = fmt.Errorf("%w %d", wire.ErrVersion, answer.Version)
+	case answer.Src != to:
+		err = fmt.Errorf("%w %v", errOtherName, answer.Src)
 	case answer.Type == wire.ConnNone:
-		return errTryAgain
+		err = errTryAgain
 	case answer.Type.Inverse() != kind:
-		return fmt.Errorf("%w: it answers a %v connection with type %d", lnd.ErrProtocol, kind, uint32(answer.Type))
+		err = fmt.Errorf("%w: it answers a %v connection with type %d", lnd.ErrProtocol, kind, uint32(answer.Type))
+	}
+	return answer, err
+}
+
+func (dl *dial) handshake(ctx context.Context, socket *net.TCPConn, kind wire.ConnType) error {
+	p, d := dl.peer, dl.peer.driver
+	answer, err := d.exchangeHellos(ctx, socket, p.id, kind)
+	if err != nil {
+		return err
 	}
 	c, err := d.newConnection(socket, &answer, true)
 	if err != nil {
@@ -220,47 +235,4 @@ func (d *Driver) connect(ctx context.Context, to netip.AddrPort) (socket *net.TC
 		}
 	}
 	return socket, err
-}
-
-// explain names the stage of a failure and what to try.
-func (dl *dial) explain(stage lnd.Stage, err error) *lnd.ConnError {
-	const needPrivilege = "run as root, or 'setcap cap_net_bind_service=ep' on the program"
-	d, to := dl.peer.driver, dl.peer.id.NID
-	e := &lnd.ConnError{Peer: to, Stage: stage, Err: err}
-	errno, isErrno := errors.AsType[syscall.Errno](err)
-	switch {
-	case isErrno:
-		e.Err = errno
-	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, os.ErrDeadlineExceeded):
-		e.Err = errNoAnswer
-	}
-	hungUp := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errno == syscall.ECONNRESET || errno == syscall.EPIPE
-	switch {
-	case d.ctx.Err() != nil:
-		e.Stage, e.Err = lnd.StageLocal, lnd.ErrClosed
-	case stage == lnd.StageLocal && to.IsLarge() && d.config.NID.IsLarge():
-		e.Advice = needPrivilege
-	case stage == lnd.StageLocal:
-		e.Advice = "add an interface with an address of the peer's family"
-	case errno == syscall.ECONNREFUSED:
-		e.Advice = fmt.Sprintf("start LNet on the peer with %v on that address, and check that its accept port is %d", to.Net(), d.config.Port)
-	case errno == syscall.ENETUNREACH, errno == syscall.EINVAL:
-		e.Stage, e.Advice = lnd.StageRoute, fmt.Sprintf("see 'ip route get %v from %v'", to.Addr(), d.config.NID.Addr())
-	case errno == syscall.EHOSTUNREACH:
-		e.Stage, e.Advice = lnd.StageAddress, fmt.Sprintf("check that the host is up and on this network: 'ping %v'", to.Addr())
-	case errno == syscall.EADDRINUSE, errno == syscall.EADDRNOTAVAIL:
-		e.Stage, e.Advice = lnd.StageLocal, fmt.Sprintf("check that this host still has the address %v, and a free port below 1024", d.config.NID.Addr())
-	case hungUp && !d.privileged:
-		e.Err, e.Advice = errors.New("the peer hung up on a source port above 1023"), needPrivilege+", or let the peer accept all ports"
-	case hungUp:
-		e.Err = errors.New("the peer hung up without an answer")
-		e.Advice = fmt.Sprintf("check that its net is %v ('lnetctl net show' there), that it allows this node, and that no NAT changes the source port", to.Net())
-	case stage == lnd.StageConnect:
-		e.Advice = fmt.Sprintf("check that the host is up, and that no firewall drops TCP port %d", d.config.Port)
-	case errors.Is(err, errTryAgain):
-		e.Advice = "check that no other node uses this NID"
-	default:
-		e.Advice = fmt.Sprintf("check that it is LNet that listens on TCP port %d, and that the peer is not hung", d.config.Port)
-	}
-	return e
 }
