@@ -162,6 +162,7 @@ func (c *Caller) do(ctx context.Context, to nid.NID, request *wire.Selftest, bul
 	done := make(chan error, 1)
 	rpc := c.newCall(lnet.Process{NID: to, PID: lnd.DefaultPID}, func(err error) { done <- err })
 	rpc.request, rpc.bulk = *request, bulk
+	rpc.bulkIsSink = request.Service == wire.ServiceBRW && request.BRW.Direction == wire.Read
 	if err := rpc.start(); err != nil {
 		return &rpc.reply, err
 	}

@@ -32,6 +32,7 @@ const (
 // Session is a console's session on a set of nodes.
 type Session struct {
 	caller  *Caller
+	name    string
 	id      wire.SessionID
 	force   bool
 	timeout time.Duration // of each request
@@ -56,7 +57,7 @@ func (c *Caller) NewSession(timeout time.Duration, force bool) *Session {
 	if console.IsLarge() { // nodes only compare it, so a digest will do
 		id.NID = id.NID>>32<<32 | uint64(crc32.ChecksumIEEE(console.Addr().AsSlice()))
 	}
-	return &Session{caller: c, id: id, force: force, timeout: timeout, members: map[nid.NID]member{}}
+	return &Session{caller: c, name: sessionName, id: id, force: force, timeout: timeout, members: map[nid.NID]member{}}
 }
 
 // Each calls f for all nodes in parallel, and joins the errors.
@@ -108,7 +109,7 @@ func (s *Session) Join(ctx context.Context, node nid.NID) error {
 	if s.member(node).joined {
 		return nil
 	}
-	request := wire.Selftest{Service: wire.ServiceMakeSession, Name: wire.NewName(sessionName)}
+	request := wire.Selftest{Service: wire.ServiceMakeSession, Name: wire.NewName(s.name)}
 	reply, err := s.ask(ctx, node, "make a session", request, nil)
 	if errors.Is(err, syscall.EBUSY) {
 		if leftover := reply.Session.NID == s.id.NID && reply.Name == request.Name; !leftover && !s.force {

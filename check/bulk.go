@@ -1,0 +1,95 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"syscall"
+	"time"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/selftest"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
+)
+
+// bulkSize is above any link's MTU, and small enough to test many peers at once.
+const bulkSize = 128 << 10
+
+var errBorrowed = &lnd.ConnError{
+	Fault: lnd.FaultNotTested, Err: errors.New("another node on this host has the source NID"),
+	Advice: "give this host another address, and name it with --source",
+}
+
+// server is a peer's selftest service. It takes one session, which all its NIDs share.
+type server struct {
+	session *selftest.Session
+	joining sync.Once
+	err     error
+}
+
+func (r *run) join(ctx context.Context, caller *selftest.Caller, to nid.NID, peer lnet.PingReply) error {
+	primary := to
+	if len(peer.NIs) > 0 {
+		primary = peer.NIs[0].NID
+	}
+	deadline, _ := r.ctx.Deadline()
+	r.mu.Lock()
+	s := r.servers[primary]
+	if s == nil {
+		s = &server{session: caller.NewTrial(deadline.Sub(r.began))}
+		r.servers[primary] = s
+	}
+	r.mu.Unlock()
+	s.joining.Do(func() {
+		if s.err = s.session.Join(ctx, to); s.err == nil {
+			s.err = s.session.Expect(ctx, to, bulkSize, max(len(peer.NIs), 1))
+		} else if errors.Is(s.err, lnet.ErrTimeout) {
+			s.session.Abandon(to)
+			s.err = &lnd.ConnError{
+				Fault: lnd.FaultNotTested, Err: errors.New("the peer answers a ping, but no selftest request"),
+				Advice: "run 'modprobe lnet_selftest' or 'lnetd serve --selftest' there",
+			}
+		}
+	})
+	if _, explained := errors.AsType[*lnd.ConnError](s.err); s.err != nil && !explained {
+		return &lnd.ConnError{Fault: lnd.FaultNotTested, Err: s.err, Advice: "try again when its selftest is free"}
+	}
+	return s.err
+}
+
+func (r *run) bulk(node *lnet.Node, from, to nid.NID, peer lnet.PingReply) error {
+	// The rest of the time is for a connection that is stuck to be cut, and the session removed.
+	deadline, _ := r.ctx.Deadline()
+	ctx, cancel := context.WithTimeout(r.ctx, time.Until(deadline)*2/3)
+	defer cancel()
+	caller := selftest.NewCaller(node, from)
+	if err := r.join(ctx, caller, to, peer); err != nil {
+		return err
+	}
+	for _, way := range []string{"to", "from"} {
+		if err := caller.Transfer(ctx, to, bulkSize, way == "to"); err != nil {
+			return explainTransfer(err, way, to)
+		}
+	}
+	return nil
+}
+
+func explainTransfer(err error, way string, to nid.NID) error {
+	if failure, ok := errors.AsType[*lnd.ConnError](err); ok {
+		err = failure.Err
+	} else if errors.Is(err, context.DeadlineExceeded) {
+		err = errNoAnswer
+	}
+	e := &lnd.ConnError{Err: fmt.Errorf("small messages pass, but %d KiB %s the peer did not: %w", bulkSize>>10, way, err)}
+	switch {
+	case errors.Is(err, selftest.ErrCorrupt):
+		e.Advice = "check the adapters' error counters, firmware and checksum offloads"
+	case errors.Is(err, syscall.ENOMEM):
+		e.Advice = "raise the peer's limit on locked memory"
+	default:
+		e.Fault, e.Advice = lnd.FaultBulk, fmt.Sprintf("give both ends and every switch between them one MTU; 'ping -M do -s SIZE %v' finds the largest packet that passes", to.Addr())
+	}
+	return e
+}

@@ -1,0 +1,123 @@
+package check
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/lnetd/lnetd/internal/host"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
+	"github.com/lnetd/lnetd/rdma"
+)
+
+var errNoAnswer = errors.New("no answer in time")
+
+// fail records what was seen. An error without a stage belongs to the stage in progress.
+func (r *Result) fail(err error) {
+	if failure, ok := errors.AsType[*lnd.ConnError](err); ok {
+		if failure.Stage != lnd.StageEstablished {
+			r.Stage = cmp.Or(Stage(failure.Stage), r.Stage)
+		}
+		r.Fault, r.Advice, err = failure.Fault, failure.Advice, failure.Err
+	}
+	_, isUnusable := errors.AsType[unusableError](err)
+	pinning, isPinning := errors.AsType[*rdma.LockedMemoryError](err)
+	switch {
+	case isUnusable:
+		r.Skipped = r.AdvertisedBy.IsValid()
+	case isPinning:
+		r.Stage, r.Fault, r.Advice = StageLocal, lnd.FaultLockedMemory, "raise it with 'ulimit -l unlimited', or LimitMEMLOCK=infinity in the systemd unit"
+		err = fmt.Errorf("at least %d bytes must be pinned, and the limit is %d", pinning.Needed, pinning.Limit)
+	case errors.Is(err, rdma.ErrUnavailable), errors.Is(err, host.ErrMissing):
+		r.Stage, r.Fault = StageLocal, lnd.FaultNoInterface
+	case r.Fault == "" && errors.Is(err, context.DeadlineExceeded):
+		err = errNoAnswer
+		r.Fault = map[Stage]lnd.Fault{StageResolve: lnd.FaultUnresolved, StageConnect: lnd.FaultNoAnswer, StagePing: lnd.FaultSilent}[r.Stage]
+		r.Advice = "check that the peer is up and not hung, or raise --timeout"
+	}
+	r.Evidence = err.Error()
+}
+
+// diagnose weighs the evidence, and gives the cause.
+func (r *Result) diagnose(to nid.NID, neighbours func() map[netip.Addr]host.Presence) {
+	onTCP := to.Net().Type == nid.TCP
+	if r.Fault == lnd.FaultNoAnswer || r.Fault == lnd.FaultUnreachable && onTCP {
+		const ruleAdvice = "let %s through the firewalls on the way, the peer's too"
+		switch presence := neighbours()[to.Addr()]; {
+		case presence == host.Absent:
+			r.Stage, r.Fault, r.Evidence = StageAddress, lnd.FaultUnreachable, r.Evidence+", and no host answers ARP for the address"
+			r.Advice = fmt.Sprintf("check that the host is up and on this network: 'ping %v'", to.Addr())
+		case presence == host.Present && onTCP:
+			r.Stage, r.Fault, r.Evidence = StageConnect, lnd.FaultFiltered, r.Evidence+", though the host answers ARP"
+			r.Advice = fmt.Sprintf(ruleAdvice, "LNet's TCP port")
+		case presence == host.Present:
+			r.Fault, r.Evidence = lnd.FaultFiltered, r.Evidence+", though the host answers ARP"
+			r.Advice = fmt.Sprintf(ruleAdvice, "RDMA (RoCE: UDP 4791)") + ", and check 'rdma link' there"
+		case r.Fault == lnd.FaultUnreachable:
+			r.Candidates = []string{"the host is down, says a router", "a firewall rejects the port with an ICMP error"}
+		}
+	}
+	cause, candidates := causeOf(r.Fault, to)
+	if r.Stage == StageLocal && r.Fault == lnd.FaultUnprivileged {
+		cause, candidates = "this process may not take a source port below 1024", nil
+	}
+	r.Cause, r.Candidates = cmp.Or(cause, r.Evidence), append(r.Candidates, candidates...)
+	r.Advice = cmp.Or(r.Advice, "see 'lnetd doctor' and 'lnetd trace', here and on the peer")
+}
+
+// causeOf gives candidates where the protocol does not tell the causes apart.
+func causeOf(fault lnd.Fault, to nid.NID) (cause string, candidates []string) {
+	net := to.Net()
+	onTCP, otherNet := net.Type == nid.TCP, fmt.Sprintf("the peer has that address on another net than %v", net)
+	const notAllowed = "the peer does not allow this host's NID"
+	switch fault {
+	case lnd.FaultUnresolved:
+		return "the name could not be resolved", nil
+	case lnd.FaultNoInterface:
+		return fmt.Sprintf("this host has no working interface or device for %v", net), nil
+	case lnd.FaultLockedMemory:
+		return "too little locked memory on this host; the peer has refused nothing", nil
+	case lnd.FaultUnreachable:
+		return "the address is unreachable", nil
+	case lnd.FaultNoRoute:
+		return "there is no route to the address", nil
+	case lnd.FaultNoAnswer:
+		return "nothing answers, and nothing shows why", []string{"the host is down", "a firewall drops the request", "the answer has no route back"}
+	case lnd.FaultFiltered:
+		if onTCP {
+			candidates = []string{"a firewall blocks the port", "the peer drops the request or misroutes its answer (see 'lnetd doctor' there)"}
+		} else {
+			candidates = []string{"a firewall or switch drops RDMA packets", "the peer has no RDMA device on that address", "the two ends use different RoCE versions"}
+		}
+		return "the port is filtered, most likely", candidates
+	case lnd.FaultNoListener:
+		if onTCP {
+			candidates = []string{"LNet is not running there, or not on that address", "it has another accept port", "a firewall rejects the port"}
+		}
+		return "the port is closed: no listener", candidates
+	case lnd.FaultSilent:
+		return "a listener is there, but stays silent", []string{"the peer's LNet is stopped, hung or overloaded", "another program has the port"}
+	case lnd.FaultNotLNet:
+		if onTCP {
+			candidates = []string{"another program has the port", "a NAT or proxy on the way changes the connection"}
+		}
+		return "the listener is not LNet, most likely", candidates
+	case lnd.FaultUnprivileged:
+		if candidates = []string{"the peer requires a source port below 1024", "another program has the port"}; !onTCP {
+			candidates = []string{candidates[0], otherNet, notAllowed}
+			return "refused without a reason: an unprivileged source port, or a wrong net number", candidates
+		}
+		return "an unprivileged source port, most likely", candidates
+	case lnd.FaultWrongNID:
+		return "a wrong net number, most likely; LNet gives no reason", []string{otherNet, "the peer's LNet does not have that address", notAllowed}
+	case lnd.FaultBulk:
+		return "an MTU mismatch, most likely", []string{"one end, or a switch on the way, has a smaller MTU", "the path loses packets under load", "the peer is too slow for the timeout"}
+	case lnd.FaultNotTested:
+		return "bulk was not tested", nil
+	case lnd.FaultRejected: // the evidence is the peer's own reason
+	}
+	return "", nil
+}

@@ -1,0 +1,107 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lnetd/lnetd/check"
+	"github.com/lnetd/lnetd/internal/control"
+	targets "github.com/lnetd/lnetd/internal/target"
+)
+
+// daemonSlack is how much longer than its timeout a check may take in the daemon.
+const daemonSlack = 450 * time.Millisecond
+
+func (a *app) checkCommand() *cobra.Command {
+	var flags clientFlags
+	var bulk bool
+	cmd := &cobra.Command{
+		Use: "check TARGET...", Short: "Test whether peers can be reached, and say why not", Args: cobra.MinimumNArgs(1),
+		Long: `Test every NID of every target, and each further NID that a peer advertises, in
+parallel and within --timeout. A failure names its stage, the evidence, the likely
+cause and the remedy. It is harmless beside a kernel client.
+
+` + targetHelp,
+		Example: "  lnetd check mgs1@o2ib,mgs1@tcp:mgs2@o2ib:/scratch\n  lnetd check --bulk '192.0.2.[1-64]@o2ib'",
+	}
+	flags.register(cmd.Flags())
+	cmd.Flags().BoolVar(&bulk, "bulk", false, "also move data each way, which finds an MTU mismatch; the peer must serve selftest")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if _, err := targets.Parse(args...); err != nil {
+			return usageError{err}
+		}
+		if err := flags.check(); err != nil {
+			return err
+		}
+		results, err := a.check(cmd.Context(), &flags, control.CheckRequest{Targets: args, Source: flags.source, Bulk: bulk, Timeout: a.timeout})
+		switch {
+		case err != nil:
+			return err
+		case a.json:
+			printJSON(a, results...)
+		default:
+			a.printChecks(results)
+		}
+		if slices.ContainsFunc(results, check.Result.Failed) {
+			return errReported
+		}
+		return nil
+	}
+	return cmd
+}
+
+func (a *app) check(ctx context.Context, f *clientFlags, r control.CheckRequest) ([]check.Result, error) {
+	daemon, err := a.daemon(ctx)
+	if err != nil {
+		return nil, errors.Join(err, errors.New("to check without the daemon, name a socket that does not exist: --socket /none"))
+	}
+	if daemon == nil {
+		return check.Run(ctx, r.Targets, check.Options{
+			Timeout: r.Timeout, Bulk: r.Bulk, Source: r.Source, AcceptPort: f.acceptPort, Service: f.service, Interface: f.template,
+		})
+	}
+	ctx, cancel := context.WithTimeout(ctx, r.Timeout+daemonSlack)
+	defer cancel()
+	return control.Check.Call(ctx, daemon, r)
+}
+
+func (a *app) printChecks(results []check.Result) {
+	counts := map[string]int{}
+	for _, r := range results {
+		verdict, how := "ok", "up to"
+		if !r.OK {
+			verdict, how = map[bool]string{true: "skipped", false: "FAILED"}[r.Skipped], "at"
+		}
+		counts[verdict]++
+		a.printf("%s: %s %s %s, %v", r.NID, verdict, how, r.Stage, time.Duration(r.Seconds*float64(time.Second)).Round(100*time.Microsecond))
+		if r.Source.IsValid() {
+			a.printf(", from %v", r.Source)
+		}
+		if r.AdvertisedBy.IsValid() {
+			a.printf(" (advertised by %v)", r.AdvertisedBy)
+		}
+		a.printf("\n")
+		a.printDetail("evidence", r.Evidence)
+		if r.Cause != r.Evidence {
+			a.printDetail("cause", r.Cause)
+		}
+		a.printDetail("could be", r.Candidates...)
+		a.printDetail("remedy", r.Advice)
+		a.printDetail("note", r.Notes...)
+	}
+	if len(results) > 1 {
+		a.printf("%d NIDs: %d ok, %d failed, %d skipped\n", len(results), counts["ok"], counts["FAILED"], counts["skipped"])
+	}
+}
+
+// printDetail prints lines under a finding, the first with a label.
+func (a *app) printDetail(label string, lines ...string) {
+	if text := strings.Join(lines, "\n"); text != "" {
+		a.printf("    %-9s %s\n", label+":", strings.ReplaceAll(text, "\n", "\n"+strings.Repeat(" ", 14)))
+	}
+}

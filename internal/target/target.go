@@ -1,0 +1,115 @@
+// Package target reads the ways in which a peer can be named: NIDs, ranges, host names and mount strings.
+package target
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/lnetd/lnetd/nid"
+)
+
+var (
+	fileSystem = regexp.MustCompile(`:/(?:\D|\d+[^\d@]|$).*`) // but not the length of an IPv6 prefix
+	listItem   = regexp.MustCompile(`(?:\[[^\]]*\]?|[^\s,@\[])+(?:@[^\s,:]*)?|@[^\s,:]*`)
+	hostName   = regexp.MustCompile(`^(?:[\w-]+\.)*[\w-]*[A-Za-z][\w-]*\.?$`)
+)
+
+// split cuts at commas and spaces outside brackets, and at colons outside IPv6 addresses.
+func split(text string) (words []string) {
+	if end := fileSystem.FindStringIndex(text); end != nil {
+		text = text[:end[0]]
+	}
+	for _, at := range listItem.FindAllStringIndex(text, -1) {
+		item := text[at[0]:at[1]]
+		if at[0] > 0 && !strings.ContainsAny(text[at[0]-1:at[0]], ", \t\n") {
+			item = strings.TrimPrefix(item, ":") // it follows a net
+		}
+		if strings.Contains(item, "::") || strings.Count(item, ":") == 7 {
+			words = append(words, item)
+		} else {
+			words = append(words, strings.FieldsFunc(item, func(r rune) bool { return r == ':' })...)
+		}
+	}
+	return words
+}
+
+// Target is a NID, or else a host name on a net.
+type Target struct {
+	NID  nid.NID
+	Host string
+	Net  nid.Net
+}
+
+// Parse lists the targets in texts. It does no I/O.
+func Parse(texts ...string) (targets []Target, err error) {
+	for _, text := range texts {
+		words := split(text)
+		if len(words) == 0 {
+			return nil, fmt.Errorf("bad NID %q: write one like 192.0.2.1@tcp", text)
+		}
+		for _, word := range words {
+			if targets, err = appendWord(targets, word); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return targets, nil
+}
+
+func appendWord(targets []Target, word string) ([]Target, error) {
+	ranges, err := nid.ParseRanges(word)
+	if err != nil {
+		name, netName, hasNet := strings.Cut(word, "@")
+		if !hasNet {
+			netName = "tcp"
+		}
+		network, netErr := nid.ParseNet(netName)
+		if netErr != nil || !hostName.MatchString(name) {
+			return nil, err
+		}
+		return append(targets, Target{Host: name, Net: network}), nil
+	}
+	for _, r := range ranges {
+		nids, err := r.Expand()
+		if err != nil {
+			return nil, err
+		}
+		for _, n := range nids {
+			targets = append(targets, Target{NID: n, Net: n.Net()})
+		}
+		if len(targets) > nid.MaxExpansion {
+			return nil, fmt.Errorf("more than %d targets: narrow the ranges", nid.MaxExpansion)
+		}
+	}
+	return targets, nil
+}
+
+func (t Target) String() string {
+	if t.Host != "" {
+		return t.Host + "@" + t.Net.String()
+	}
+	return t.NID.String()
+}
+
+// Resolve returns the target's NID. Like Lustre, it prefers a host's IPv4 address.
+func (t Target) Resolve(ctx context.Context) (nid.NID, error) {
+	if t.Host == "" {
+		return t.NID, nil
+	}
+	family := "ip4"
+	if t.Net.Type == nid.TCP {
+		family = "ip"
+	}
+	addrs, err := net.DefaultResolver.LookupNetIP(ctx, family, t.Host)
+	if err != nil || len(addrs) == 0 {
+		return nid.NID{}, cmp.Or(err, fmt.Errorf("%s has no address", t.Host))
+	}
+	shortest := slices.MinFunc(addrs, func(a, b netip.Addr) int { return cmp.Compare(a.Unmap().BitLen(), b.Unmap().BitLen()) })
+	return nid.FromAddr(shortest, t.Net), nil
+}
