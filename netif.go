@@ -96,7 +96,7 @@ func (ni *netIf) start() error {
 	if ni.config.Net.Type == nid.TCP {
 		config := tcp.Config{
 			NID: ni.nid, PID: n.pid, Port: cmp.Or(n.config.AcceptPort, tcp.DefaultPort), Accept: n.config.Accept,
-			ConnsPerPeer: ni.config.ConnsPerPeer, ListenOptional: n.config.Transient, Timeout: n.config.Timeout, Logger: log,
+			ConnsPerPeer: ni.config.ConnsPerPeer, ListenOptional: n.config.Transient, Timeout: n.config.Timeout, Logger: log, Observe: n.observe,
 		}
 		use, err := ni.claim(config.Port)
 		if err != nil {
@@ -110,7 +110,7 @@ func (ni *netIf) start() error {
 	}
 	config := o2ib.Config{
 		NID: ni.nid, Port: cmp.Or(n.config.Service, o2ib.DefaultPort), Depth: ni.config.PeerCredits, Keys: ni.config.Keys, SharedReceives: ni.config.SharedReceives,
-		ConnsPerPeer: ni.config.ConnsPerPeer, ListenOptional: n.config.Transient, Regions: &n.regions, Logger: log,
+		ConnsPerPeer: ni.config.ConnsPerPeer, ListenOptional: n.config.Transient, Regions: &n.regions, Logger: log, Observe: n.observe,
 	}
 	if _, err := ni.claim(config.Port); err != nil {
 		return err

@@ -64,6 +64,7 @@ type Node struct {
 	instance   uint64 // tells our wire handles from those of an earlier life
 	log        *zap.Logger
 	openFabric func() (rdma.Fabric, error)
+	observe    lnd.Observer
 	regions    rdma.Regions
 	loopback   *netIf
 	nis        []*netIf      // without loopback

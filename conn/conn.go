@@ -132,6 +132,7 @@ func (c *Conn) Ref() {
 func (c *Conn) Unref() {
 	switch left := c.refs.Add(-1); {
 	case left == 0:
+		c.trace(Trace{Step: Released})
 		c.manager.reaper.Post(c.destroy)
 	case left < 0:
 		panic("conn: Unref without a reference")
@@ -150,6 +151,7 @@ func (c *Conn) destroy() {
 	if c.id != nil {
 		m.report(c.id.Destroy())
 	}
+	c.trace(Trace{Step: Destroyed})
 	if c.handler != nil {
 		c.handler.Destroyed(c)
 	}

@@ -23,6 +23,7 @@ type Acceptor interface {
 type listener struct {
 	manager  *Manager
 	token    uint64
+	addr     netip.AddrPort
 	id       rdma.ID
 	device   *Device // nil on a wildcard address
 	acceptor Acceptor
@@ -31,7 +32,7 @@ type listener struct {
 // Listen starts a listener. On a wildcard address it serves all devices,
 // including those that appear later. Handlers must not call it.
 func (m *Manager) Listen(addr netip.AddrPort, acceptor Acceptor) error {
-	l := &listener{manager: m, token: m.lastToken.Add(1), acceptor: acceptor}
+	l := &listener{manager: m, token: m.lastToken.Add(1), addr: addr, acceptor: acceptor}
 	result := make(chan error, 1)
 	if !m.admit(func() {
 		err := l.start(addr)
@@ -96,19 +97,20 @@ func (m *Manager) handleRequest(l *listener, e rdma.Event) {
 	c.id = e.Request
 	m.conns[c.token] = c
 	c.enter(Accepting, m.config.HandshakeTimeout)
-	if reject, err := c.accept(l.acceptor, e.PrivateData); err != nil {
+	if reject, err := c.accept(l.acceptor, e); err != nil {
+		c.trace(Trace{Step: Refused, Event: rdma.Event{Type: rdma.Rejected, Status: rdma.RejectApplication, PrivateData: reject}})
 		_ = c.id.Reject(reject) // the requester may have given up already
 		c.abandon(err)
 	}
 }
 
-func (c *Conn) accept(acceptor Acceptor, request []byte) (reject []byte, err error) {
+func (c *Conn) accept(acceptor Acceptor, request rdma.Event) (reject []byte, err error) {
 	route, err := c.bindDevice()
-	if err != nil {
+	c.remote = route.Remote
+	if c.trace(Trace{Step: Received, Event: request}); err != nil {
 		return acceptor.Refusal(err), err
 	}
-	c.remote = route.Remote
-	if c.handler, reject = acceptor.Accept(c, request); c.handler == nil {
+	if c.handler, reject = acceptor.Accept(c, request.PrivateData); c.handler == nil {
 		return reject, errRefused
 	}
 	answer, err := c.prepare()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net/netip"
 	"sync"
 	"sync/atomic"
@@ -22,6 +23,8 @@ type Config struct {
 	HandshakeTimeout time.Duration
 	// OnError is told of failures to release a resource, which have no caller.
 	OnError func(error)
+	// Observe is told of each step of each connection, from any goroutine. It must not block.
+	Observe func(Trace)
 }
 
 // Manager owns the connections, listeners and devices of one fabric.
@@ -32,6 +35,7 @@ type Manager struct {
 	reader       sync.WaitGroup
 	live         sync.WaitGroup // connections and listeners not yet destroyed
 	lastToken    atomic.Uint64
+	traceBase    uint64 // keeps our connections apart from other managers' in a trace
 
 	// Only the loop touches these.
 	conns     map[uint64]*Conn
@@ -47,7 +51,7 @@ func NewManager(fabric rdma.Fabric, config Config) *Manager {
 	config.ResolveTimeout = cmp.Or(config.ResolveTimeout, 5*time.Second)
 	config.HandshakeTimeout = cmp.Or(config.HandshakeTimeout, 12*time.Second)
 	m := &Manager{
-		fabric: fabric, config: config, loop: worker.Start(), reaper: worker.Start(),
+		fabric: fabric, config: config, loop: worker.Start(), reaper: worker.Start(), traceBase: rand.Uint64(),
 		conns: map[uint64]*Conn{}, listeners: map[uint64]*listener{}, devices: map[rdma.DeviceKey]*Device{},
 	}
 	m.reader.Go(m.readEvents)
@@ -82,9 +86,11 @@ func (m *Manager) dispatch(e rdma.Event) {
 	case e.Request != nil:
 		m.handleRequest(l, e)
 	case l != nil && e.Type == rdma.DeviceRemoval:
+		m.trace(l.token, Trace{Local: l.addr, Step: Received, Event: e})
 		m.remove(l.device)
 		l.end(ErrDeviceRemoved)
 	case c != nil:
+		c.trace(Trace{Step: Received, Event: e})
 		if e.Type == rdma.DeviceRemoval {
 			m.remove(c.device)
 		}
@@ -124,7 +130,9 @@ func (m *Manager) Dial(d Dial, handler Handler) (*Conn, error) {
 	c.remote, c.active, c.handler = d.Remote, true, handler
 	if !m.admit(func() {
 		m.conns[c.token] = c
-		if err := c.dial(d); err != nil {
+		began := time.Now()
+		err := c.dial(d)
+		if c.traceDial(began); err != nil {
 			c.abandon(err)
 		}
 	}) {
@@ -137,7 +145,9 @@ func (c *Conn) dial(d Dial) (err error) {
 	if c.id, err = c.manager.fabric.NewID(c.token); err != nil {
 		return err
 	}
-	for port := uint16(1023); d.Privileged && port >= 512; port-- {
+	// Connections may share a port, but a trace is easier to follow if those to one peer do not.
+	const spread = 32 // all above LNet's own ports
+	for port := uint16(1023 - c.token%spread); d.Privileged && port >= 512; port-- {
 		err := c.id.Bind(netip.AddrPortFrom(d.Local, port), true)
 		if err == nil || errors.Is(err, syscall.EACCES) {
 			break

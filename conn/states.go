@@ -200,6 +200,7 @@ func (c *Conn) open(privateData []byte) {
 		c.stop(true, true)
 		return
 	}
+	c.trace(Trace{Step: Opened})
 	c.handler.Established(c, privateData)
 }
 
@@ -212,6 +213,7 @@ func (c *Conn) abandon(err error) {
 // stop begins teardown. Its calls fail if the peer or the device has gone
 // first; the reaper's destroy is what makes memory safe.
 func (c *Conn) stop(wait, tellPeer bool) {
+	c.trace(Trace{Step: Stopping, Failure: c.failure.Load()})
 	if tellPeer && c.id.Disconnect() != nil {
 		wait = false
 	}

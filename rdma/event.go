@@ -1,8 +1,12 @@
 package rdma
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // EventType is the kind of a CM event.
@@ -53,6 +57,25 @@ func (e Event) Err() error {
 		return &RejectError{Reason: e.Status, PrivateData: e.PrivateData}
 	}
 	return &EventError{Type: e.Type, Status: e.Status}
+}
+
+// IsFailure reports whether the event says that something went wrong. A disconnect does not.
+func (e Event) IsFailure() bool {
+	return e.Status != 0 || slices.Contains([]EventType{AddrError, RouteError, ConnectError, Unreachable, Rejected, DeviceRemoval}, e.Type)
+}
+
+// Reason returns the status in words, or nothing if it says nothing.
+func (e Event) Reason() string {
+	switch {
+	case e.Status < 0:
+		errno := syscall.Errno(-e.Status)
+		return fmt.Sprintf("%v (%s)", errno, cmp.Or(unix.ErrnoName(errno), "no name"))
+	case e.Type == Rejected:
+		return fmt.Sprintf("%s (CM reason %d)", (&RejectError{Reason: e.Status}).Text(), e.Status)
+	case e.Status > 0:
+		return fmt.Sprintf("status %d", e.Status)
+	}
+	return ""
 }
 
 // EventError is a CM event that ended a connection or an attempt.

@@ -45,6 +45,7 @@ type Config struct {
 	// Regions is the zero-copy memory. Other memory is registered for each transfer.
 	Regions *rdma.Regions
 	Logger  *zap.Logger
+	Observe lnd.Observer
 }
 
 // Driver is an [lnd.Driver] for one interface.
@@ -84,7 +85,7 @@ func New(fabric rdma.Fabric, host lnd.Host, config Config) (*Driver, error) {
 		lost: make(chan error, 1), stop: make(chan struct{}),
 		peers: map[nid.NID]*peer{}, devices: map[*conn.Device]*device{},
 	}
-	d.manager = conn.NewManager(fabric, conn.Config{OnError: d.report})
+	d.manager = conn.NewManager(fabric, conn.Config{OnError: d.report, Observe: config.observer()})
 	if err := d.listen(); err != nil && (!config.ListenOptional || !errors.Is(err, syscall.EACCES)) {
 		return nil, errors.Join(d.explainListen(err), d.manager.Close())
 	}

@@ -94,6 +94,7 @@ func (d *Driver) acceptLoop() {
 		d.running.Go(func() {
 			if err := d.greet(socket); err != nil {
 				d.config.Logger.Info("rejected a connection", zap.Stringer("from", socket.RemoteAddr()), zap.Error(err))
+				d.observeSocket(lnd.EventRefused, socket, err)
 				_ = socket.Close()
 			}
 		})

@@ -80,6 +80,7 @@ func signal(wake chan<- struct{}) {
 // closeLocked gives the reader and the writer that much longer to finish.
 func (c *connection) closeLocked(cause error, readTime, writeTime time.Duration) {
 	c.failure = cause
+	c.peer.driver.observeSocket(lnd.EventFailure, c.socket, cause)
 	c.peer.draining++
 	now := time.Now()
 	// The socket stays open until both have ended, so these cannot fail.

@@ -140,12 +140,17 @@ func (dl *dial) open(ctx context.Context, kind wire.ConnType) error {
 	dl.stalled.Store(d.explain(p.id.NID, lnd.StageConnect, errNoAnswer))
 	socket, err := d.connect(ctx, netip.AddrPortFrom(p.id.NID.Addr(), d.config.Port))
 	if err != nil {
-		return d.explain(p.id.NID, lnd.StageConnect, err)
+		failure := d.explain(p.id.NID, lnd.StageConnect, err)
+		if attempt, ok := errors.AsType[*net.OpError](err); ok {
+			d.observe(lnd.EventFailure, attempt.Source, attempt.Addr, failure)
+		}
+		return failure
 	}
 	dl.stalled.Store(d.explain(p.id.NID, lnd.StageHandshake, errNoAnswer))
 	if err := dl.handshake(ctx, socket, kind); err != nil {
-		_ = socket.Close()
 		failure := d.explain(p.id.NID, lnd.StageHandshake, err)
+		d.observeSocket(lnd.EventFailure, socket, failure)
+		_ = socket.Close()
 		dl.stalled.Store(failure)
 		return failure
 	}

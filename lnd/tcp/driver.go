@@ -35,6 +35,7 @@ type Config struct {
 	// Timeout ends a connection whose data makes no progress. The default is 50 s.
 	Timeout time.Duration
 	Logger  *zap.Logger
+	Observe lnd.Observer
 }
 
 // Driver is an [lnd.Driver] for one interface.

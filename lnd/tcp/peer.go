@@ -109,6 +109,7 @@ func (p *peer) attachLocked(c *connection, incarnation uint64) {
 	}
 	p.incarnation = incarnation
 	p.conns = append(p.conns, c)
+	p.driver.observeSocket(lnd.EventEstablished, c.socket, nil)
 	p.driver.running.Go(c.runReader)
 	p.driver.running.Go(c.runWriter)
 	if p.dial != nil {
