@@ -213,7 +213,7 @@ func TestAMatrixGoesOnPastADeadNode(t *testing.T) {
 		serve(t, network, 2)
 		plan.Matrix, plan.To = true, []nid.NID{network.NID(1), network.NID(3), network.NID(2)}
 		results, err := run(t.Context(), console, plan)
-		if suspects := bench.Matrices(results)[0].Suspects(); err == nil || len(results) != 6 || !slices.Equal(suspects, []string{"the node 10.0.0.4@o2ib is slow with every peer"}) {
+		if suspects := bench.Matrices(results)[0].Suspects(); err == nil || len(results) != 6 || !slices.Equal(suspects, []string{"the node 10.0.0.4@o2ib was lost, and 4 of its pairs with it"}) {
 			t.Errorf("%q, %v", suspects, err)
 		}
 	})

@@ -11,8 +11,12 @@ import (
 	"github.com/lnetd/lnetd/nid"
 )
 
-// samplePeriod also keeps the session alive.
-const samplePeriod = time.Second
+const (
+	// samplePeriod also keeps the session alive.
+	samplePeriod = time.Second
+	// overtimePeriod is between the samples of a case whose time is up before it has a figure.
+	overtimePeriod = 20 * time.Millisecond
+)
 
 // serversOf returns the servers of client i.
 func (d Distribution) serversOf(i int, servers []nid.NID) (own []nid.NID) {
@@ -39,8 +43,13 @@ func (r *runner) conduct(ctx context.Context, session *selftest.Session, c Case)
 	meter := meter{runner: r, session: session}
 	end := time.Now().Add(r.plan.Duration)
 	err = meter.sample(ctx, &result)
-	for err == nil && (time.Now().Before(end) || meter.samples < 2) {
-		if err = sleep(ctx, min(samplePeriod, time.Until(end))); err == nil {
+	// A very short case goes on until an RPC has ended, so that a slow pair is not taken for a dead one.
+	for err == nil && (time.Now().Before(end) || result.OpsPerS == 0 && result.Errors == 0 && time.Since(end) < r.plan.Timeout) {
+		pause := min(samplePeriod, time.Until(end))
+		if pause <= 0 {
+			pause = overtimePeriod
+		}
+		if err = sleep(ctx, pause); err == nil {
 			err = meter.sample(ctx, &result)
 		}
 		result.CPUSeconds = (cpuTime() - cpu).Seconds()
@@ -98,7 +107,6 @@ func sleep(ctx context.Context, d time.Duration) error {
 type meter struct {
 	*runner
 	session *selftest.Session
-	samples int
 	last    []wire.SelftestStats
 	ops     uint64
 	millis  uint64 // summed over the clients
@@ -122,13 +130,13 @@ func (m *meter) sample(ctx context.Context, result *Result) error {
 			result.Errors += uint64(failed)
 			result.FirstError = fmt.Sprintf("RPCs of the client %v failed: read its log", client)
 		}
-		if m.samples > 0 {
+		if m.last != nil {
 			// Each stream has one request out, so the requests sent are the RPCs finished.
 			m.ops += uint64(now[i].RPCsSent - m.last[i].RPCsSent)
 			m.millis += uint64(now[i].Millis - m.last[i].Millis)
 		}
 	}
-	m.last, m.samples = now, m.samples+1
+	m.last = now
 	result.setTotals(m.ops, time.Duration(m.millis)*time.Millisecond/time.Duration(len(clients)))
 	return nil
 }

@@ -1,49 +1,28 @@
 package bench
 
 import (
-	"context"
-	"errors"
+	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
-	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/nid"
 )
 
-// slowShare is the part of the typical rate below which a pair is slow.
-const slowShare = 0.5
-
-// runMatrix measures one ordered pair at a time, so that a slow one slows no other. One that fails has a rate of 0.
-func runMatrix(ctx context.Context, node *lnet.Node, plan Plan, observer Observer) (failures error) {
-	for _, c := range plan.Cases {
-		for _, from := range plan.To {
-			for _, to := range plan.To {
-				if from == to {
-					continue
-				}
-				pair := plan
-				pair.Matrix, pair.Cases, pair.From, pair.To = false, []Case{c}, []nid.NID{from}, []nid.NID{to}
-				result := (&runner{plan: pair}).newResult(c)
-				err := Run(ctx, node, pair, Observer{Progress: observer.Progress, Result: func(r Result) { result = r }})
-				if ctx.Err() != nil {
-					return err
-				}
-				if result.From, result.To = from, to; err != nil {
-					result.Errors, result.FirstError = max(result.Errors, 1), err.Error()
-					failures = errors.Join(failures, fmt.Errorf("%v to %v: %w", from, to, err))
-				}
-				observer.Result(result)
-			}
-		}
-	}
-	return failures
-}
+const (
+	// slowShare is the part of the typical rate below which a pair is slow.
+	slowShare = 0.5
+	// nodeShare is the part of a node's pairs that must be slow for the node to be blamed, and not its links.
+	nodeShare = 0.75
+)
 
 // Matrix is one case's results for every ordered pair of nodes.
 type Matrix struct {
-	Case  Case
+	// Case is what each pair ran.
+	Case Case
+	// Nodes is sorted.
 	Nodes []nid.NID
-	pairs map[[2]nid.NID]Result
+	pairs map[pair]Result
 }
 
 // Matrices groups the results of a [Plan.Matrix] run by case.
@@ -54,53 +33,116 @@ func Matrices(results []Result) (matrices []*Matrix) {
 		}
 		i := slices.IndexFunc(matrices, func(m *Matrix) bool { return m.Case == r.Case })
 		if i < 0 {
-			i, matrices = len(matrices), append(matrices, &Matrix{Case: r.Case, pairs: map[[2]nid.NID]Result{}})
+			i, matrices = len(matrices), append(matrices, &Matrix{Case: r.Case, pairs: map[pair]Result{}})
 		}
 		m := matrices[i]
-		m.Nodes, m.pairs[[2]nid.NID{r.From, r.To}] = distinct(append(m.Nodes, r.From, r.To)), r
+		m.Nodes, m.pairs[pair{r.From, r.To}] = append(m.Nodes, r.From, r.To), r
+	}
+	for _, m := range matrices {
+		m.Nodes = slices.SortedFunc(slices.Values(distinct(m.Nodes)), nid.NID.Compare)
 	}
 	return matrices
 }
 
-// Pair returns the result with from as the client and to as the server, if that was measured.
+// Pair returns the result with from as the client and to as the server, if the run came to that pair.
 func (m *Matrix) Pair(from, to nid.NID) (Result, bool) {
-	r, ok := m.pairs[[2]nid.NID{from, to}]
+	r, ok := m.pairs[pair{from, to}]
 	return r, ok
 }
 
-// Typical returns the RPC rate of a healthy pair. It is the upper quartile,
-// since among few nodes one slow node is in most of the pairs.
+// Typical returns the RPC rate of a healthy pair, or 0 if none moved anything. It is
+// the upper quartile, since among few nodes one slow node is in most of the pairs.
 func (m *Matrix) Typical() float64 {
 	var rates []float64
 	for _, r := range m.pairs {
-		rates = append(rates, r.OpsPerS)
+		if r.Ops > 0 {
+			rates = append(rates, r.OpsPerS)
+		}
+	}
+	if len(rates) == 0 {
+		return 0
 	}
 	slices.Sort(rates)
 	return rates[len(rates)*3/4]
 }
 
-// Suspects names each node whose pairs are all slow, as client or as server, and then each other slow link.
+// Suspects names each node that was lost, then each that is slow in most of its
+// pairs as client or as server, and then each other slow link, the slowest first.
 func (m *Matrix) Suspects() (suspects []string) {
 	typical := m.Typical()
-	isSlow := func(from, to nid.NID) bool {
-		r, ok := m.Pair(from, to)
-		return ok && (r.OpsPerS < slowShare*typical || r.Ops == 0)
-	}
-	asClient, asServer := map[nid.NID]bool{}, map[nid.NID]bool{}
-	for _, n := range m.Nodes {
-		others := slices.DeleteFunc(slices.Clone(m.Nodes), func(other nid.NID) bool { return other == n })
-		asClient[n] = len(others) > 1 && !slices.ContainsFunc(others, func(to nid.NID) bool { return !isSlow(n, to) })
-		asServer[n] = len(others) > 1 && !slices.ContainsFunc(others, func(from nid.NID) bool { return !isSlow(from, n) })
-		if role := map[[2]bool]string{{true, true}: "with every peer", {true, false}: "as a client of every peer", {false, true}: "as a server to every peer"}[[2]bool{asClient[n], asServer[n]}]; role != "" {
-			suspects = append(suspects, fmt.Sprintf("the node %v is slow %s", n, role))
+	asClient, asServer, lost := map[nid.NID]pairCount{}, map[nid.NID]pairCount{}, map[nid.NID]int{}
+	var slow []Result
+	for _, r := range m.pairs {
+		if n, ok := lostNode(&r); ok {
+			lost[n]++
+			continue
+		}
+		isSlow := r.OpsPerS < slowShare*typical || r.Ops == 0
+		if asClient[r.From], asServer[r.To] = asClient[r.From].with(isSlow), asServer[r.To].with(isSlow); isSlow {
+			slow = append(slow, r)
 		}
 	}
-	for _, from := range m.Nodes {
-		for _, to := range m.Nodes {
-			if r, _ := m.Pair(from, to); isSlow(from, to) && !asClient[from] && !asServer[to] {
-				suspects = append(suspects, fmt.Sprintf("the link from client %v to server %v is slow: %.0f%% of the typical rate", from, to, 100*r.OpsPerS/max(typical, 1e-9)))
-			}
+	for _, n := range m.Nodes {
+		if lost[n] > 0 {
+			suspects = append(suspects, fmt.Sprintf("the node %v was lost, and %d of its pairs with it", n, lost[n]))
+		}
+	}
+	for _, n := range m.Nodes {
+		if how := howSlow(asClient[n], asServer[n]); how != "" {
+			suspects = append(suspects, fmt.Sprintf("the node %v is slow %s", n, how))
+		}
+	}
+	slices.SortFunc(slow, func(a, b Result) int {
+		return cmp.Or(cmp.Compare(a.OpsPerS, b.OpsPerS), a.From.Compare(b.From), a.To.Compare(b.To))
+	})
+	for _, r := range slow {
+		switch link := fmt.Sprintf("the link from client %v to server %v", r.From, r.To); {
+		case asClient[r.From].blamesNode() || asServer[r.To].blamesNode():
+		case r.Ops == 0:
+			suspects = append(suspects, link+" moved nothing")
+		default:
+			suspects = append(suspects, fmt.Sprintf("%s is slow: %.0f%% of the typical rate", link, 100*r.OpsPerS/typical))
 		}
 	}
 	return suspects
+}
+
+// lostNode returns the node whose loss made a pair fail.
+func lostNode(r *Result) (nid.NID, bool) {
+	for _, n := range []nid.NID{r.From, r.To} {
+		if r.Errors > 0 && strings.HasPrefix(r.FirstError, lossPrefix(n)) {
+			return n, true
+		}
+	}
+	return nid.NID{}, false
+}
+
+// pairCount counts a node's pairs in one role.
+type pairCount struct{ all, slow int }
+
+func (c pairCount) with(isSlow bool) pairCount {
+	if c.all++; isSlow {
+		c.slow++
+	}
+	return c
+}
+
+func (c pairCount) blamesNode() bool { return c.all > 1 && float64(c.slow) >= nodeShare*float64(c.all) }
+
+func howSlow(asClient, asServer pairCount) string {
+	peers := func(counts ...pairCount) string {
+		if slices.ContainsFunc(counts, func(c pairCount) bool { return c.slow < c.all }) {
+			return "most peers"
+		}
+		return "every peer"
+	}
+	switch {
+	case asClient.blamesNode() && asServer.blamesNode():
+		return "with " + peers(asClient, asServer)
+	case asClient.blamesNode():
+		return "as a client of " + peers(asClient)
+	case asServer.blamesNode():
+		return "as a server to " + peers(asServer)
+	}
+	return ""
 }

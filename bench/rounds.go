@@ -1,0 +1,196 @@
+package bench
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"sync"
+	"time"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/selftest"
+	"github.com/lnetd/lnetd/nid"
+)
+
+type pair struct{ from, to nid.NID }
+
+// tournament yields every ordered pair once, in the fewest rounds that have no node twice.
+// It is the circle method: the first seat is fixed, the others turn, and opposite seats meet.
+func tournament(nodes []nid.NID) iter.Seq[[]pair] {
+	return func(yield func([]pair) bool) {
+		seats := slices.Clone(nodes)
+		if len(seats)%2 == 1 {
+			seats = append(seats, nid.NID{}) // its partner rests
+		}
+		last := len(seats) - 1
+		for range last {
+			var there, back []pair
+			for i := range len(seats) / 2 {
+				if a, b := seats[i], seats[last-i]; a.IsValid() && b.IsValid() {
+					there, back = append(there, pair{a, b}), append(back, pair{b, a})
+				}
+			}
+			if !yield(there) || !yield(back) {
+				return
+			}
+			seats = slices.Concat(seats[:1], seats[last:], seats[1:last])
+		}
+	}
+}
+
+// pairsAtOnce is the bound on a matrix's round. Each pair has one client.
+func (p *Plan) pairsAtOnce() int { return cmp.Or(p.Distribute.Clients, len(p.To)) }
+
+// matrixRun is a [Plan.Matrix] in progress.
+type matrixRun struct {
+	node     *lnet.Node
+	plan     Plan
+	observer Observer
+	primary  map[nid.NID]nid.NID // two of the NIDs may be one node
+	lost     map[nid.NID]error
+
+	progressMu sync.Mutex // the observer's calls must not overlap
+}
+
+// runMatrix measures in rounds, in which no node is in two pairs. A pair that fails has a rate
+// of 0. Once a node is lost its pairs are not tried, since each could cost a timeout.
+func runMatrix(ctx context.Context, node *lnet.Node, plan Plan, observer Observer) error {
+	plan.Timeout = cmp.Or(plan.Timeout, 10*time.Second)
+	m := &matrixRun{node: node, plan: plan, observer: observer, primary: map[nid.NID]nid.NID{}, lost: map[nid.NID]error{}}
+	m.identify(ctx)
+	m.callRoll(ctx, plan.To)
+	if len(m.lost) == 0 && !slices.ContainsFunc(plan.To, func(n nid.NID) bool { return m.primary[n] != m.primary[plan.To[0]] }) {
+		return fmt.Errorf("a matrix needs two or more nodes, and these NIDs all belong to %v", m.primary[plan.To[0]])
+	}
+	var failed []Result
+	for _, c := range plan.Cases {
+		for round := range m.rounds() {
+			results := m.runRound(ctx, c, round)
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
+			for _, r := range results {
+				if observer.Result(r); r.Errors > 0 && m.lossOf(r.From, r.To) == nil {
+					failed = append(failed, r)
+				}
+			}
+		}
+	}
+	var failures error
+	for _, n := range plan.To {
+		failures = errors.Join(failures, m.lost[n])
+	}
+	if len(failed) > 0 {
+		r := failed[0]
+		failures = errors.Join(failures, fmt.Errorf("%d pairs failed, the first from %v to %v with: %s", len(failed), r.From, r.To, r.FirstError))
+	}
+	return failures
+}
+
+func (m *matrixRun) identify(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, m.plan.Timeout)
+	defer cancel()
+	primaries := slices.Clone(m.plan.To)
+	// A node that does not answer counts as one of its own, and the roll call says why.
+	_ = selftest.Each(m.plan.To, func(i int, n nid.NID) error {
+		reply, err := m.node.Ping(ctx, n, lnet.PingOptions{Source: m.plan.Source})
+		if err == nil && len(reply.NIs) > 0 {
+			primaries[i] = reply.NIs[0].NID
+		}
+		return err
+	})
+	for i, n := range m.plan.To {
+		m.primary[n] = primaries[i]
+	}
+}
+
+// callRoll marks those of nodes as lost whose selftest does not answer. It changes nothing on them.
+func (m *matrixRun) callRoll(ctx context.Context, nodes []nid.NID) {
+	session := selftest.NewCaller(m.node, m.plan.Source).NewSession(m.plan.Timeout, false)
+	silences := make([]error, len(nodes))
+	_ = selftest.Each(nodes, func(i int, n nid.NID) error {
+		_, silences[i] = session.Refresh(ctx, n)
+		return nil
+	})
+	for i, n := range nodes {
+		if silences[i] != nil {
+			m.lost[n] = fmt.Errorf("%s%w", lossPrefix(n), silences[i])
+		}
+	}
+}
+
+// lossPrefix begins the [Result.FirstError] of each pair that failed because n was lost.
+func lossPrefix(n nid.NID) string { return fmt.Sprintf("the node %v was lost: ", n) }
+
+func (m *matrixRun) lossOf(from, to nid.NID) error { return cmp.Or(m.lost[from], m.lost[to]) }
+
+// rounds splits a round of the tournament where it is too large, or has two NIDs of one node.
+func (m *matrixRun) rounds() iter.Seq[[]pair] {
+	return func(yield func([]pair) bool) {
+		for waiting := range tournament(m.plan.To) {
+			waiting = slices.DeleteFunc(waiting, func(p pair) bool { return m.primary[p.from] == m.primary[p.to] })
+			for len(waiting) > 0 {
+				var now, later []pair
+				busy := map[nid.NID]bool{}
+				for _, p := range waiting {
+					if from, to := m.primary[p.from], m.primary[p.to]; busy[from] || busy[to] || len(now) == m.plan.pairsAtOnce() {
+						later = append(later, p)
+					} else {
+						now, busy[from], busy[to] = append(now, p), true, true
+					}
+				}
+				if waiting = later; !yield(now) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (m *matrixRun) runRound(ctx context.Context, c Case, round []pair) []Result {
+	results := make([]Result, len(round))
+	var running sync.WaitGroup
+	for i, p := range round {
+		running.Go(func() { results[i] = m.runPair(ctx, c, p) })
+	}
+	running.Wait()
+	var doubted []nid.NID
+	for _, r := range results {
+		if r.Errors > 0 && m.lossOf(r.From, r.To) == nil {
+			doubted = append(doubted, r.From, r.To)
+		}
+	}
+	m.callRoll(ctx, doubted)
+	for i, r := range results {
+		if loss := m.lossOf(r.From, r.To); loss != nil {
+			results[i].FirstError = loss.Error()
+		}
+	}
+	return results
+}
+
+func (m *matrixRun) runPair(ctx context.Context, c Case, p pair) Result {
+	plan := m.plan
+	plan.Matrix, plan.Distribute = false, Distribution{}
+	plan.Cases, plan.From, plan.To = []Case{c}, []nid.NID{p.from}, []nid.NID{p.to}
+	result := (&runner{plan: plan}).newResult(c)
+	err := m.lossOf(p.from, p.to)
+	if err == nil {
+		err = Run(ctx, m.node, plan, Observer{
+			Result: func(r Result) { result = r },
+			Progress: func(r Result) {
+				m.progressMu.Lock()
+				defer m.progressMu.Unlock()
+				r.From, r.To = p.from, p.to
+				m.observer.Progress(r)
+			},
+		})
+	}
+	if result.From, result.To = p.from, p.to; err != nil {
+		result.Errors, result.FirstError = max(result.Errors, 1), err.Error()
+	}
+	return result
+}
