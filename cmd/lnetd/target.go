@@ -7,23 +7,30 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
+	"golang.org/x/sync/errgroup"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/host"
+	"github.com/lnetd/lnetd/internal/hostlist"
 	"github.com/lnetd/lnetd/nid"
 )
 
-const targetHelp = `A TARGET is a NID (192.0.2.1@o2ib), a NID range (192.0.2.[1-8]@tcp), a host name
-with or without @net, or a mount string (a@o2ib,b@o2ib:c@o2ib:/fs).`
+const targetHelp = `A TARGET is a NID (192.0.2.1@o2ib), a NID range (192.0.2.[1-8]@tcp), a host name or
+host list with or without @net (node[001-128],-node007@o2ib), a file of targets
+(^FILE, with or without @net), or a mount string (a@o2ib,b@o2ib:c@o2ib:/fs).`
+
+const parallelLookups = 32
 
 var (
 	fileSystem = regexp.MustCompile(`:/(?:\D|\d+[^\d@]|$).*`) // but not the length of an IPv6 prefix
 	listItem   = regexp.MustCompile(`(?:\[[^\]]*\]?|[^\s,@\[])+(?:@[^\s,:]*)?|@[^\s,:]*`)
+	brackets   = regexp.MustCompile(`\[[^\]]*\]?|\]`)
 	hostName   = regexp.MustCompile(`^(?:[\w-]+\.)*[\w-]*[A-Za-z][\w-]*\.?$`)
 )
 
@@ -49,40 +56,132 @@ func splitTarget(text string) (words []string) {
 // target is a NID to contact, or a name that could not be made one.
 type target struct {
 	name string
-	nid  nid.NID
+	net  nid.Net
+	nid  nid.NID // of a host name, only once it is resolved
 	err  error
 }
 
-// parseTargets fails only on bad syntax. A name that does not resolve is one failed target among the others.
-func (a *app) parseTargets(ctx context.Context, args []string) (targets []target, err error) {
+// targetList gathers what the arguments name, before any host is looked up.
+type targetList struct{ named, excluded []target }
+
+func listTargets(args []string) ([]target, error) {
+	var list targetList
 	for _, arg := range args {
-		words := splitTarget(arg)
-		if len(words) == 0 {
-			return nil, usagef("bad NID %q: write one like 192.0.2.1@tcp", arg)
+		var err error
+		if strings.HasPrefix(arg, "^") || strings.HasPrefix(arg, "/") || strings.HasPrefix(arg, "./") || strings.HasPrefix(arg, "../") {
+			err = list.addFile(strings.TrimPrefix(arg, "^")) // pdsh's way, and Slurm's
+		} else {
+			err = list.add(arg, "tcp")
 		}
-		for _, word := range words {
-			nids, err := expandRanges(word)
-			name, netName, hasNet := strings.Cut(word, "@")
-			if !hasNet {
-				netName = "tcp"
-			}
-			network, netErr := nid.ParseNet(netName)
-			if err != nil && netErr == nil && hostName.MatchString(name) {
-				targets = append(targets, a.resolve(ctx, name, network))
-				continue
-			}
-			if err != nil {
-				return nil, err
-			}
-			for _, n := range nids {
-				targets = append(targets, target{name: n.String(), nid: n})
-			}
-			if len(targets) > nid.MaxExpansion {
-				return nil, usagef("more than %d targets: narrow the ranges", nid.MaxExpansion)
-			}
+		if err != nil {
+			return nil, usageError{err}
 		}
 	}
+	excluded := map[string]bool{}
+	for _, t := range list.excluded {
+		excluded[t.name] = true
+	}
+	targets := slices.DeleteFunc(list.named, func(t target) bool { return excluded[t.name] })
+	if len(targets) == 0 && len(args) > 0 {
+		return nil, usagef("no target is left once those after a '-' are taken out")
+	}
 	return targets, nil
+}
+
+// addFile reads lines of targets, with comments after a '#'. A net after the path is for hosts that have none.
+func (l *targetList) addFile(path string) error {
+	netName := "tcp"
+	if at := strings.LastIndex(path, "@"); at >= 0 {
+		if _, err := nid.ParseNet(path[at+1:]); err == nil {
+			path, netName = path[:at], path[at+1:]
+		}
+	}
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return fmt.Errorf("cannot read the list of targets: %w", err)
+	}
+	empty := true
+	for i, line := range strings.Split(string(text), "\n") {
+		if line, _, _ = strings.Cut(line, "#"); strings.TrimSpace(line) == "" {
+			continue
+		}
+		if err := l.add(strings.TrimSpace(line), netName); err != nil {
+			return fmt.Errorf("%s:%d: %w", path, i+1, err)
+		}
+		empty = false
+	}
+	if empty {
+		return fmt.Errorf("the file %s names no target", path)
+	}
+	return nil
+}
+
+func (l *targetList) add(text, hostNet string) error {
+	words := splitTarget(text)
+	if len(words) == 0 {
+		return fmt.Errorf("bad NID %q: write one like 192.0.2.1@tcp", text)
+	}
+	// In "$SLURM_JOB_NODELIST@o2ib" the net is for every host. In a mount string each has its own.
+	if _, last, found := strings.Cut(words[len(words)-1], "@"); found && strings.Count(text, "@") == 1 && !strings.Contains(text, ":") {
+		hostNet = last
+	}
+	for _, word := range words {
+		into := &l.named
+		if rest, isExcluded := strings.CutPrefix(word, "-"); isExcluded {
+			word, into = rest, &l.excluded
+		}
+		targets, err := expandWord(word, hostNet)
+		if err != nil {
+			return err
+		}
+		if *into = append(*into, targets...); len(*into) > nid.MaxExpansion {
+			return fmt.Errorf("more than %d targets: narrow the ranges", nid.MaxExpansion)
+		}
+	}
+	return nil
+}
+
+// expandWord reads a NID range, or else a host list.
+func expandWord(word, hostNet string) (targets []target, err error) {
+	nids, nidErr := expandRanges(word)
+	for _, n := range nids {
+		targets = append(targets, target{name: n.String(), net: n.Net(), nid: n})
+	}
+	pattern, netName, hasNet := strings.Cut(word, "@")
+	if nidErr == nil || !hostName.MatchString(brackets.ReplaceAllString(pattern, "0")) {
+		return targets, nidErr
+	}
+	if !hasNet {
+		netName = hostNet
+	}
+	network, err := nid.ParseNet(netName)
+	if err != nil {
+		return nil, fmt.Errorf("bad target %q: %w", word, err)
+	}
+	names, err := hostlist.Expand(pattern, nid.MaxExpansion)
+	for _, name := range names {
+		targets = append(targets, target{name: name, net: network})
+	}
+	return targets, err
+}
+
+// parseTargets fails only on bad syntax. A name that does not resolve is one failed target among the others.
+func (a *app) parseTargets(ctx context.Context, args []string) ([]target, error) {
+	targets, err := listTargets(args)
+	if err != nil {
+		return nil, err
+	}
+	var lookups errgroup.Group
+	lookups.SetLimit(parallelLookups)
+	for i, t := range targets {
+		if !t.nid.IsValid() {
+			lookups.Go(func() error {
+				targets[i] = a.resolve(ctx, t.name, t.net)
+				return nil
+			})
+		}
+	}
+	return targets, lookups.Wait()
 }
 
 func (a *app) resolve(ctx context.Context, name string, network nid.Net) target {
@@ -94,11 +193,11 @@ func (a *app) resolve(ctx context.Context, name string, network nid.Net) target 
 	}
 	addrs, err := net.DefaultResolver.LookupNetIP(ctx, family, name)
 	if err != nil || len(addrs) == 0 {
-		return target{name: name, err: fmt.Errorf("%q is neither a NID nor a host that can be resolved; write a NID like 192.0.2.1@%v", name, network)}
+		return target{name: name, net: network, err: fmt.Errorf("%q is neither a NID nor a host that can be resolved; write a NID like 192.0.2.1@%v", name, network)}
 	}
 	// Lustre prefers IPv4 too.
 	n := nid.FromAddr(slices.MinFunc(addrs, func(a, b netip.Addr) int { return cmp.Compare(a.Unmap().BitLen(), b.Unmap().BitLen()) }), network)
-	return target{name: n.String(), nid: n}
+	return target{name: n.String(), net: network, nid: n}
 }
 
 // nidsOf is parseTargets for a command that needs all of them.

@@ -1,0 +1,73 @@
+// Package hostlist expands host names in the syntax of Slurm and pdsh, such as node[001-128] or rack[1-2]n[1,4-6]-ib.
+package hostlist
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// Expand lists the names of one pattern in the order written. It refuses more than limit.
+func Expand(pattern string, limit int) ([]string, error) {
+	names, err := expand(pattern, limit)
+	if err != nil {
+		return nil, fmt.Errorf("bad host list %q: %w", pattern, err)
+	}
+	return names, nil
+}
+
+func expand(rest string, limit int) ([]string, error) {
+	names := []string{""}
+	for rest != "" {
+		text, after, opened := strings.Cut(rest, "[")
+		list, after, closed := strings.Cut(after, "]")
+		if opened != closed || strings.Contains(text, "]") {
+			return nil, errors.New("its brackets do not match; write one like node[001-128]")
+		}
+		numbers := []string{""}
+		if opened {
+			var err error
+			if numbers, err = expandNumbers(list, limit); err != nil {
+				return nil, err
+			}
+		}
+		if len(numbers) > limit/len(names) {
+			return nil, tooMany(limit)
+		}
+		var longer []string
+		for _, name := range names {
+			for _, number := range numbers {
+				longer = append(longer, name+text+number)
+			}
+		}
+		names, rest = longer, after
+	}
+	return names, nil
+}
+
+func tooMany(limit int) error { return fmt.Errorf("it holds more than %d hosts; narrow it", limit) }
+
+// expandNumbers reads what is between brackets. A range is as wide as its first number, so 08-10 is 08, 09 and 10.
+func expandNumbers(list string, limit int) (numbers []string, err error) {
+	for item := range strings.SplitSeq(list, ",") {
+		first, last, isRange := strings.Cut(item, "-")
+		if !isRange {
+			last = first
+		}
+		low, lowErr := strconv.ParseUint(first, 10, 63)
+		high, highErr := strconv.ParseUint(last, 10, 63)
+		switch {
+		case lowErr != nil || highErr != nil:
+			return nil, fmt.Errorf("%q is neither a number nor a range like 1-8", item)
+		case low > high:
+			return nil, fmt.Errorf("the range %s runs backwards", item)
+		case high-low >= uint64(limit-len(numbers)):
+			return nil, tooMany(limit)
+		}
+		for n := low; n <= high; n++ {
+			numbers = append(numbers, fmt.Sprintf("%0*d", len(first), n))
+		}
+	}
+	return numbers, nil
+}

@@ -1,0 +1,46 @@
+package hostlist_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/lnetd/lnetd/internal/hostlist"
+)
+
+const limit = 100
+
+func TestExpand(t *testing.T) {
+	for pattern, want := range map[string]string{
+		"mds":              "mds",
+		"node[001-003]":    "node001 node002 node003",
+		"node[8-11]":       "node8 node9 node10 node11",
+		"node[08-10,3,07]": "node08 node09 node10 node3 node07",
+		"n[1-2]-ib.site":   "n1-ib.site n2-ib.site",
+		"r[1-2]n[01,05]":   "r1n01 r1n05 r2n01 r2n05",
+	} {
+		if names, err := hostlist.Expand(pattern, limit); err != nil || strings.Join(names, " ") != want {
+			t.Errorf("%s gave %q, %v", pattern, names, err)
+		}
+	}
+}
+
+func TestMistakesAreNamed(t *testing.T) {
+	for pattern, want := range map[string]string{
+		"node[1-3": "brackets", "node1]": "brackets", "node[[1]]": "neither", "node[]": "neither", "node[a-c]": "neither", "node[1-]": "neither",
+		"node[3-1]": "backwards", "node[0-100]": "more than 100", "r[1-11]n[1-10]": "more than 100", "n[0-9223372036854775807]": "more than 100",
+	} {
+		if _, err := hostlist.Expand(pattern, limit); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), pattern) {
+			t.Errorf("%s gave %v", pattern, err)
+		}
+	}
+}
+
+func FuzzExpand(f *testing.F) {
+	f.Add("r[1-2]n[01,05]-ib")
+	f.Fuzz(func(t *testing.T, pattern string) {
+		names, err := hostlist.Expand(pattern, limit)
+		if err == nil && (len(names) == 0 || len(names) > limit || strings.ContainsAny(strings.Join(names, ""), "[]")) {
+			t.Errorf("%q gave %q", pattern, names)
+		}
+	})
+}
