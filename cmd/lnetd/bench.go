@@ -22,6 +22,7 @@ type benchFlags struct {
 	ops, sizes, from, to []string
 	concurrencies        []int
 	check, distribute    string
+	parallel             int
 	plan                 bench.Plan
 	report               reportFlags
 }
@@ -39,13 +40,14 @@ second a case and with --check full.
 		Example: `  lnetd bench
   lnetd bench 192.0.2.2@o2ib --op write --size 4k,1M --concurrency 1,8,32
   lnetd bench --from '192.0.2.[1-4]@o2ib' --to '192.0.2.[8-9]@o2ib' --distribute 4:2
-  lnetd bench --matrix '192.0.2.[1-8]@o2ib' --html matrix.html`,
+  lnetd bench --matrix 'node[001-128]-ib@o2ib' --html matrix.html`,
 		RunE: func(cmd *cobra.Command, args []string) error { return a.bench(cmd, f, f.report.takeFiles(args)) },
 	}
 	flags := cmd.Flags()
 	f.register(flags)
 	f.report.register(flags)
-	flags.BoolVar(&f.plan.Matrix, "matrix", false, "measure every pair of the targets, draw a heat map, and name a slow node or link")
+	flags.BoolVar(&f.plan.Matrix, "matrix", false, "measure every pair of the targets in rounds, draw a heat map, and name a slow node or link")
+	flags.IntVar(&f.parallel, "parallel", 0, "with --matrix, the most `pairs` in a round (default: half the nodes)")
 	flags.StringSliceVar(&f.ops, "op", []string{"write", "read", "ping"}, "a list of write, read and ping")
 	flags.StringSliceVar(&f.sizes, "size", []string{"4k", "1M"}, "a list of sizes, each a multiple of 8 up to 1M")
 	flags.IntSliceVar(&f.concurrencies, "concurrency", []int{8}, "a list of how many RPCs are in flight to each server")
@@ -112,9 +114,14 @@ func (a *app) benchPlan(cmd *cobra.Command, f *benchFlags, args []string) (plan 
 	if plan.Cases, err = f.cases(); err == nil {
 		plan.Distribute, err = parseDistribution(f.distribute)
 	}
+	if plan.Matrix {
+		plan.Distribute = bench.Distribution{Clients: f.parallel}
+	}
 	switch err = errors.Join(err, f.nodeFlags.check()); {
 	case err != nil:
 		return plan, usageError{err}
+	case changed("parallel") && (!plan.Matrix || f.parallel < 1):
+		return plan, usagef("--parallel needs --matrix, and 1 or more pairs")
 	case len(targets) == 0 && (len(f.from) > 0 || f.source.IsValid()):
 		return plan, usagef("--from and --source need servers: name them with --to")
 	case len(f.from) == 0 && changed("distribute"):
@@ -144,7 +151,7 @@ func (a *app) bench(cmd *cobra.Command, f *benchFlags, args []string) error {
 	if err != nil {
 		return err
 	}
-	report := &benchReport{app: a, reportFlags: f.report, live: isTerminal(a.log)}
+	report := &benchReport{app: a, reportFlags: f.report, plan: &plan, live: isTerminal(a.log)}
 	observer := bench.Observer{Progress: report.progress, Result: report.result}
 	if len(args)+len(f.to) == 0 {
 		err = a.benchSelf(ctx, f, plan, observer)

@@ -22,6 +22,8 @@ import (
 const (
 	benchRow = "%-9s  %-5s  %7s  %4s  %-6s  %9s  %9s  %9s  %9s  %9s  %9s  %5s  %6s\n"
 	toStdout = "-"
+	// mostListed bounds a list of failures or suspects, of which a matrix can have thousands.
+	mostListed = 20
 )
 
 // reportFlags say what to do with the results.
@@ -87,8 +89,9 @@ type benchReport struct {
 	*app
 	reportFlags
 	live, drawn bool
+	plan        *bench.Plan
 	results     []bench.Result
-	failure     error
+	failures    []string
 }
 
 func isTerminal(w io.Writer) bool {
@@ -117,6 +120,10 @@ func resultName(r *bench.Result) string {
 }
 
 func (b *benchReport) progress(r bench.Result) {
+	if nodes := len(b.plan.To); b.plan.Matrix {
+		b.draw(fmt.Sprintf("%s: %d of %d pairs done", caseName(r.Case), len(b.results), nodes*(nodes-1)*len(b.plan.Cases)))
+		return
+	}
 	b.draw(fmt.Sprintf("%s: %.1f s, %s MiB/s, %s RPC/s", caseName(r.Case), r.Seconds, figure(r.MiBPerS), figure(r.OpsPerS)))
 }
 
@@ -136,7 +143,7 @@ func figure(v float64) string {
 func latencyOf(r *bench.Result) bench.Latency { return *cmp.Or(r.Latency, &bench.Latency{}) }
 
 func (b *benchReport) judge(r *bench.Result) {
-	fail := func(why string) { b.failure = errors.Join(b.failure, fmt.Errorf("%s: %s", resultName(r), why)) }
+	fail := func(why string) { b.failures = append(b.failures, resultName(r)+": "+why) }
 	if r.Errors > 0 {
 		fail(fmt.Sprintf("%d RPCs failed, the first with: %s", r.Errors, r.FirstError))
 	}
@@ -166,42 +173,6 @@ func (b *benchReport) result(r bench.Result) {
 		figure(l.P50), figure(l.P99), figure(l.P999), figure(l.Max), figure(r.CPUSeconds), strconv.FormatUint(r.Errors, 10))
 }
 
-// heatMap is a matrix ready to draw.
-type heatMap struct {
-	Title    string
-	Rows     []heatRow
-	Suspects []string
-}
-
-type heatRow struct {
-	Node  string
-	Cells []heatCell
-}
-
-type heatCell struct {
-	Text  string
-	Level int // 1 to 4, in quarters of the typical rate; 0 was not measured
-}
-
-func newHeatMap(m *bench.Matrix) heatMap {
-	unit, typical := map[bool]string{true: "RPC/s", false: "MiB/s"}[m.Case.Op == bench.Ping], m.Typical()
-	h := heatMap{Title: fmt.Sprintf("%s in %s; each row is a client, each column a server", caseName(m.Case), unit), Suspects: m.Suspects()}
-	for _, from := range m.Nodes {
-		row := heatRow{Node: from.String()}
-		for _, to := range m.Nodes {
-			var cell heatCell
-			if r, ok := m.Pair(from, to); ok && r.Ops == 0 {
-				cell = heatCell{"failed", 1}
-			} else if ok {
-				cell = heatCell{figure(cmp.Or(r.MiBPerS, r.OpsPerS)), min(1+int(4*r.OpsPerS/max(typical, r.OpsPerS)), 4)}
-			}
-			row.Cells = append(row.Cells, cell)
-		}
-		h.Rows = append(h.Rows, row)
-	}
-	return h
-}
-
 // table aligns rows of cells.
 func table(rows [][]string) string {
 	var text strings.Builder
@@ -211,18 +182,6 @@ func table(rows [][]string) string {
 	}
 	_ = w.Flush()
 	return text.String()
-}
-
-func (b *benchReport) printHeatMap(h heatMap) {
-	rows := [][]string{{""}}
-	for i, row := range h.Rows {
-		cells := []string{fmt.Sprintf("%d %s", i+1, row.Node)}
-		for _, cell := range row.Cells {
-			cells = append(cells, []string{"", "░░ ", "▒▒ ", "▓▓ ", "██ "}[cell.Level]+cell.Text)
-		}
-		rows[0], rows = append(rows[0], strconv.Itoa(i+1)), append(rows, cells)
-	}
-	b.printf("%s\n%s%s\n\n", h.Title, table(rows), cmp.Or(strings.Join(h.Suspects, "\n"), "no node or link stands out"))
 }
 
 // asText keeps a spreadsheet from running a cell as a formula.
@@ -264,17 +223,27 @@ func (b *benchReport) save(path string, write func(io.Writer, []bench.Result) er
 	return os.WriteFile(path, text.Bytes(), 0o666)
 }
 
+func abridge(lines []string) []string {
+	if len(lines) <= mostListed {
+		return lines
+	}
+	return append(lines[:mostListed:mostListed], fmt.Sprintf("and %d more", len(lines)-mostListed))
+}
+
 // finish writes what has been measured, also after a failure. It returns what stopped the run, or else what failed in it.
 func (b *benchReport) finish(err error) error {
 	b.draw("")
 	for _, m := range bench.Matrices(b.results) {
 		if h := newHeatMap(m); b.printsText() {
-			b.printHeatMap(h)
+			b.printf("%s\n", h.text())
 		} else {
 			for _, suspect := range h.Suspects {
 				b.notef("%s: %s", caseName(m.Case), suspect)
 			}
 		}
 	}
-	return errors.Join(cmp.Or(err, b.failure), b.save(b.csv, writeCSV), b.save(b.html, writeHTML))
+	if err == nil && len(b.failures) > 0 {
+		err = errors.New(strings.Join(abridge(b.failures), "\n"))
+	}
+	return errors.Join(err, b.save(b.csv, writeCSV), b.save(b.html, writeHTML))
 }
