@@ -64,6 +64,9 @@ func newHeatMap(m *bench.Matrix) heatMap {
 		unit, perRPC = "RPC/s", 1
 	}
 	h := heatMap{Case: caseName(m.Case), Unit: unit, Typical: m.Typical() * perRPC, Suspects: abridge(m.Suspects()), Rows: make([]heatRow, len(m.Nodes))}
+	if len(h.Suspects) > mostListed {
+		h.Suspects[mostListed] += "; if the pairs share a link or a host, measure fewer at once with --parallel"
+	}
 	asClient, asServer := make([][]float64, len(m.Nodes)), make([][]float64, len(m.Nodes))
 	for i, from := range m.Nodes {
 		h.Rows[i].Node, h.Rows[i].Cells = from.String(), make([]heatCell, len(m.Nodes))

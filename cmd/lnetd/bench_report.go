@@ -23,7 +23,7 @@ const (
 	benchRow = "%-9s  %-5s  %7s  %4s  %-6s  %9s  %9s  %9s  %9s  %9s  %9s  %5s  %6s\n"
 	toStdout = "-"
 	// mostListed bounds a list of failures or suspects, of which a matrix can have thousands.
-	mostListed = 20
+	mostListed = 10
 )
 
 // reportFlags say what to do with the results.
