@@ -1,10 +1,23 @@
 LINTER_VERSION := v2.15.0
 LINTER := bin/golangci-lint-$(LINTER_VERSION)
+NFPM_VERSION := v2.45.2
+NFPM := bin/nfpm-$(NFPM_VERSION)
+APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
+APIDIFF := bin/apidiff-$(APIDIFF_VERSION)
+API_BASELINE := test/testdata/api.baseline
 
-.PHONY: build test packages lint unit lab interop lab-bench compare soak
+.PHONY: build dist dist-tools test packages lint api api-baseline unit lab sites interop lab-bench compare soak
 
 build:
 	go build -o bin/lnetd ./cmd/lnetd
+
+# ARCHES, VERSION and MAINTAINER may be set: see docs/install.md.
+dist: $(NFPM)
+	@packaging/dist.sh $(NFPM)
+
+# After this, 'make dist' needs no network.
+dist-tools: $(NFPM)
+	go list -deps -tags manual ./cmd/lnetd >/dev/null
 
 # Everything that CI runs. The steps are in order: the lab wants a quiet machine.
 test: packages
@@ -17,11 +30,27 @@ $(LINTER):
 	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
 	mv bin/golangci-lint $@
 
+$(NFPM):
+	GOBIN=$(CURDIR)/bin go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
+	mv bin/nfpm $@
+
+$(APIDIFF):
+	GOBIN=$(CURDIR)/bin go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
+	mv bin/apidiff $@
+
 lint: $(LINTER)
 	$(LINTER) run ./...
 	go vet ./...
 	CGO_ENABLED=0 go vet ./...
 	go vet -tags plaincgo ./rdma
+	go vet -tags manual ./cmd/lnetd
+
+api: $(APIDIFF)
+	@test/apidiff.sh $(APIDIFF) $(API_BASELINE)
+
+api-baseline: $(APIDIFF)
+	mkdir -p $(dir $(API_BASELINE))
+	GOFLAGS=-trimpath $(APIDIFF) -m -w $(API_BASELINE) $$(go list -m)
 
 unit:
 	go test -race -short ./...
@@ -31,6 +60,11 @@ unit:
 # The interop suite is part of it, and says that it did not run unless LNETD_LUSTRE_DIR is set.
 lab: packages
 	go test -count 1 -timeout 60m -v ./test
+
+# The unit under systemd, the batch script under Slurm, and a matrix of 64 processes. It needs root.
+sites:
+	@test/packages.sh systemd slurmctld slurmd slurm-client munge
+	go test -count 1 -timeout 60m -v -run TestSite ./test -args -sites
 
 interop: packages
 	go test -count 1 -timeout 60m -v -run TestInterop ./test

@@ -2,4 +2,6 @@ package main
 
 import "github.com/spf13/cobra"
 
-func (a *app) distributionCommands() []*cobra.Command { return nil }
+func (a *app) distributionCommands() []*cobra.Command {
+	return append(manualCommands(), a.versionCommand())
+}

@@ -1,0 +1,153 @@
+package test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/lnetd/lnetd/test/internal/lab"
+)
+
+const (
+	// clonePath is the same in every sandbox, so that Go's cache serves them all.
+	clonePath = "/usr/src/lnetd"
+	inClone   = "cd " + clonePath + " && export GOPROXY=off GOFLAGS=-buildvcs=auto GOBIN=/usr/local/bin && "
+)
+
+// sandbox is a throwaway copy of this machine, in which a test may install things.
+type sandbox struct {
+	guest
+	box *lab.Sandbox
+}
+
+func newSandbox(t *testing.T, hostname string, shared ...string) sandbox {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("nothing is installed with -short")
+	}
+	box, err := lab.NewSandbox(hostname, shared...)
+	if errors.Is(err, lab.ErrUnavailable) && os.Getenv("CI") == "" {
+		t.Skip(err)
+	}
+	must(t, err)
+	t.Cleanup(func() { must(t, box.Close()) })
+	return sandbox{guest{box.Guest, t}, box}
+}
+
+func onHost(t *testing.T, args ...string) string {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)
+	var stderr strings.Builder
+	cmd.Dir, cmd.Stderr = "..", &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%q: %v\n%s", args, err, &stderr)
+	}
+	return strings.TrimSpace(string(out))
+}
+
+// newBuilder returns a sandbox with a clone, from a git URL, of the working tree as it is now.
+// The working tree itself is hidden there.
+func newBuilder(t *testing.T, shared ...string) sandbox {
+	t.Helper()
+	checkout, err := filepath.Abs("..")
+	must(t, err)
+	s := newSandbox(t, "builder", append(strings.Split(onHost(t, "go", "env", "GOROOT", "GOMODCACHE", "GOCACHE"), "\n"), append(shared, checkout)...)...)
+	onHost(t, "make", "dist-tools")
+	s.sh(fmt.Sprintf(`set -e; git init -q --bare /tmp/lnetd.git
+		git --git-dir /tmp/lnetd.git --work-tree '%s' add --all
+		git --git-dir /tmp/lnetd.git --work-tree '%[1]s' -c user.name=test -c user.email=test@localhost -c commit.gpgsign=false commit -qm snapshot
+		git clone -q file:///tmp/lnetd.git %[2]s
+		mkdir %[2]s/bin; cp '%[1]s'/bin/nfpm-* %[2]s/bin
+		mount -t tmpfs hidden '%[1]s'`, checkout, clonePath))
+	return s
+}
+
+// publicDir returns a folder that any user of a guest can use.
+func publicDir(t *testing.T) string {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "lnetd-shared")
+	must(t, err)
+	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
+	must(t, os.Chmod(dir, 0o777))
+	return dir
+}
+
+// compile runs a line in the clone. With cold caches on a busy machine it may need more than the usual patience.
+func (s sandbox) compile(line string) {
+	s.t.Helper()
+	_, err := s.Output(s.t.Context(), inClone+line)
+	must(s.t, err)
+}
+
+// buildPackages returns a public folder with what 'make dist' writes for this machine.
+func buildPackages(t *testing.T) (dist string) {
+	t.Helper()
+	dist = publicDir(t)
+	newBuilder(t, dist).compile(fmt.Sprintf("make dist ARCHES=%s && cp dist/* %s", runtime.GOARCH, dist))
+	return dist
+}
+
+// worksAsInstalled checks the lnetd on the path, as an ordinary user.
+func (s sandbox) worksAsInstalled(path, commit string) {
+	s.t.Helper()
+	s.prints("command -v lnetd", path)
+	s.prints(asNobody+"lnetd version", "version: v0.0.0-", "commit:  "+commit+"\n", "rdma:    built in and loadable")
+	s.prints(asNobody+"lnetd bench --duration 50ms --warmup 0 --timeout 60", "MiB/s", "write       1M", "read        4K", "ping")
+}
+
+func (s sandbox) hasManualAndCompletion(prefix string) {
+	s.t.Helper()
+	s.prints("MANWIDTH=200 man lnetd-bench", "--concurrency", "(node[001-128],-node007@o2ib)")
+	s.sh(`set -e; for c in $(lnetd __complete '' 2>/dev/null | cut -f1 | grep -v -e ^: -e '^help$'); do man -w lnetd-$c; done`)
+	s.prints("bash -c '. "+prefix+"/share/bash-completion/completions/lnetd; complete -p lnetd'", "__start_lnetd")
+	s.prints("cat "+prefix+"/lib/systemd/system/lnetd.service", "Type=notify")
+}
+
+func TestInstall(t *testing.T) {
+	s := newBuilder(t)
+	commit := strings.TrimSpace(s.sh(inClone + "git rev-parse HEAD"))
+	s.compile("make dist ARCHES=" + runtime.GOARCH + " && mv dist /tmp/dist && GOBIN=/tmp/gobin go install ./cmd/lnetd")
+	s.sh("rm -r " + clonePath + " /tmp/lnetd.git && cd /tmp/dist && sha256sum --check SHA256SUMS")
+	way := func(name string, test func(sandbox)) {
+		t.Run(name, func(t *testing.T) { test(sandbox{guest{s.Guest, t}, s.box}) })
+	}
+	way("go install", func(s sandbox) {
+		s.sh("mv /tmp/gobin/lnetd /usr/local/bin")
+		defer s.sh("rm /usr/local/bin/lnetd")
+		s.worksAsInstalled("/usr/local/bin/lnetd", commit)
+		s.prints(`unshare --mount sh -c 'mount --bind /dev/null $(realpath /usr/lib/*/libibverbs.so.1) && lnetd version --json'`, `"built_in":true,"loadable":false`)
+	})
+	way("deb", func(s sandbox) {
+		s.sh("dpkg --install /tmp/dist/*.deb")
+		s.worksAsInstalled("/usr/bin/lnetd", commit)
+		s.hasManualAndCompletion("/usr")
+		s.prints("echo '# mine' >>/etc/lnetd/lnetd.conf && dpkg --install /tmp/dist/*.deb && cat /etc/lnetd/lnetd.conf", "# mine")
+		s.sh("dpkg --purge lnetd && ! command -v lnetd && ! test -e /etc/lnetd")
+	})
+	way("rpm", func(s sandbox) {
+		s.sh("rpm --install --nodeps --force-debian /tmp/dist/*.rpm && rpm --verify --nodeps lnetd")
+		s.worksAsInstalled("/usr/bin/lnetd", commit)
+		s.hasManualAndCompletion("/usr")
+		s.sh("rpm --erase --force-debian lnetd && ! command -v lnetd")
+	})
+	way("tarball", func(s sandbox) {
+		s.sh("tar -C /usr/local --strip-components 1 --no-overwrite-dir -xzf /tmp/dist/*.tar.gz")
+		s.worksAsInstalled("/usr/local/bin/lnetd", commit)
+		s.hasManualAndCompletion("/usr/local")
+	})
+	// Lustre has lnetctl, lnet.service, lnet.conf and so on, and no file or folder with our name.
+	way("no file is one of Lustre's", func(s sandbox) {
+		files := s.sh(`dpkg-deb --fsys-tarfile /tmp/dist/*.deb | tar -t | grep -v '/$' && rpm -qlp /tmp/dist/*.rpm`)
+		for file := range strings.Lines(files) {
+			if !strings.Contains(file, "lnetd") {
+				s.t.Errorf("a package owns %s", file)
+			}
+		}
+	})
+}
