@@ -13,7 +13,7 @@ const (
 	EventEstablished = "ESTABLISHED"
 	EventRefused     = "REFUSED" // this node turned a peer away
 	EventFailure     = "FAILURE_RECORDED"
-	EventClosing     = "CLOSING" // in good order
+	EventClosing     = "CLOSE_RECORDED" // in good order
 	EventReleased    = "LAST_REF_DROPPED"
 	EventDestroyed   = "ID_DESTROYED"
 )
