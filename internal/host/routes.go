@@ -10,16 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ask makes one netlink request.
-func ask(family int, request netlink.HeaderType, flags netlink.HeaderFlags, data []byte) ([]netlink.Message, error) {
-	socket, err := netlink.Dial(family, nil)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = socket.Close() }()
-	return socket.Execute(netlink.Message{Header: netlink.Header{Type: request, Flags: netlink.Request | flags}, Data: data})
-}
-
 // Presence is what ARP, or IPv6's neighbour discovery, says of an address.
 type Presence uint8
 

@@ -1,0 +1,85 @@
+// Package doctor says whether this host is ready for LNet. It only reads.
+package doctor
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/lnetd/lnetd/internal/host"
+)
+
+// Level says how much a finding matters.
+type Level string
+
+// The levels.
+const (
+	OK      Level = "ok"
+	Warning Level = "warning" // some uses will not work
+	Problem Level = "problem" // something that the host has does not work
+)
+
+// Finding is one fact about the host. All but those that are [OK] have a remedy.
+type Finding struct {
+	Topic  string `json:"topic"`
+	Level  Level  `json:"level"`
+	Text   string `json:"finding"`
+	Remedy string `json:"remedy"`
+}
+
+// Ports are LNet's.
+type Ports struct{ TCP, RDMA uint16 }
+
+// exam collects findings.
+type exam struct {
+	root      fs.FS // for /proc and /sys
+	addresses []host.Address
+	topic     string
+	findings  []Finding
+}
+
+// Examine looks at the host, as this process sees it.
+func Examine(ports Ports) []Finding {
+	e := &exam{root: os.DirFS("/"), topic: "interfaces"}
+	var err error
+	if e.addresses, err = host.Addresses(); err != nil {
+		e.report(Problem, "see 'ip address'", "they cannot be listed: %v", err)
+	}
+	devices := e.devices()
+	e.libraries(devices)
+	e.lockedMemory(len(devices) > 0, lockedMemoryLimit())
+	e.capabilities(ports)
+	e.tracing()
+	kernelLNet := e.kernelLNet()
+	e.listeners("RDMA", ports.RDMA, host.RDMAListeners(), kernelLNet)
+	e.listeners("TCP", ports.TCP, host.TCPListeners(), kernelLNet)
+	e.rails(egress)
+	return e.findings
+}
+
+func (e *exam) report(level Level, remedy, format string, args ...any) {
+	e.findings = append(e.findings, Finding{e.topic, level, fmt.Sprintf(format, args...), remedy})
+}
+
+func (e *exam) ok(format string, args ...any) { e.report(OK, "", format, args...) }
+
+// read returns nothing for a file that cannot be read.
+func (e *exam) read(path ...string) string {
+	text, _ := fs.ReadFile(e.root, strings.Join(path, "/"))
+	return strings.TrimSpace(string(text))
+}
+
+func (e *exam) number(path ...string) int {
+	n, _ := strconv.Atoi(e.read(path...))
+	return n
+}
+
+func (e *exam) list(path ...string) (names []string) {
+	entries, _ := fs.ReadDir(e.root, strings.Join(path, "/"))
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names
+}

@@ -1,0 +1,119 @@
+package doctor
+
+import (
+	"encoding/binary"
+	"encoding/hex"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/lnetd/lnetd/rdma"
+)
+
+const deviceDir = "sys/class/infiniband"
+
+// devices reports each port of each RDMA device, and returns the devices' names.
+func (e *exam) devices() []string {
+	e.topic = "devices"
+	names := e.list(deviceDir)
+	if len(names) == 0 {
+		e.report(Warning, "for o2ib, load the adapter's driver; for Soft-RoCE run 'rdma link add rxe0 type rxe netdev INTERFACE'", "no RDMA device, so only tcp networks work")
+	}
+	var down []int
+	ports := 0
+	for _, name := range names {
+		for _, port := range e.list(deviceDir, name, "ports") {
+			if ports++; !e.port(name, port) {
+				down = append(down, len(e.findings)-1)
+			}
+		}
+	}
+	if len(down) == ports { // otherwise they may be spare
+		for _, i := range down {
+			e.findings[i].Level = Problem
+		}
+	}
+	return names
+}
+
+// port reports whether o2ib could use a port.
+func (e *exam) port(device, port string) bool {
+	dir := strings.Join([]string{deviceDir, device, "ports", port}, "/")
+	_, state, _ := strings.Cut(e.read(dir, "state"), ": ")
+	_, physical, _ := strings.Cut(e.read(dir, "phys_state"), ": ")
+	text := fmt.Sprintf("%s port %s: %s, %s, %s", device, port, state, e.read(dir, "link_layer"), e.read(dir, "rate"))
+	interfaces, usable := e.interfacesOf(device, port, dir), false
+	for _, name := range interfaces {
+		text += fmt.Sprintf("; %s (MTU %d)", name, e.number("sys/class/net", name, "mtu"))
+		for _, a := range e.addresses {
+			if a.Interface == name && a.Prefix.Addr().Is4() {
+				text, usable = text+" "+a.Prefix.String(), true
+			}
+		}
+	}
+	switch {
+	case state == "INIT" || state == "ARMED":
+		e.report(Warning, "start a subnet manager, such as opensm, on the fabric", "%s", text)
+	case state != "ACTIVE":
+		e.report(Warning, "check the cable and the switch port, and that the interface is up ('ip link')", "%s; the link is %s", text, physical)
+	case len(interfaces) == 0:
+		e.report(Warning, "on InfiniBand, 'modprobe ib_ipoib' and give the interface an address", "%s; no network interface", text)
+	case !usable:
+		e.report(Warning, "'ip address add ADDRESS/LENGTH dev "+interfaces[0]+"'", "%s; no IPv4 address, which o2ib needs", text)
+	default:
+		e.ok("%s", text)
+		return true
+	}
+	return false
+}
+
+// interfacesOf finds a RoCE port's interfaces in its GID table, and an InfiniBand port's on its adapter.
+func (e *exam) interfacesOf(device, port, dir string) (names []string) {
+	for _, index := range e.list(dir, "gid_attrs/ndevs") {
+		if name := e.read(dir, "gid_attrs/ndevs", index); name != "" && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	for _, name := range e.list(deviceDir, device, "device/net") {
+		if fmt.Sprint(e.number("sys/class/net", name, "dev_port")+1) == port && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	if parent := e.read(deviceDir, device, "parent"); len(names) == 0 && parent != "" { // a software device's
+		names = append(names, parent)
+	}
+	return names
+}
+
+// libraries opens each device as a node would, since only that proves its provider.
+func (e *exam) libraries(devices []string) {
+	e.topic = "libraries"
+	failed := func(err error, format string, args ...any) {
+		what, remedy, _ := strings.Cut(strings.TrimPrefix(err.Error(), rdma.ErrUnavailable.Error()+": "), "; ")
+		if remedy == "" {
+			remedy = "read the kernel's log, and see whether 'ibv_devinfo' works"
+		}
+		e.report(map[bool]Level{true: Problem, false: Warning}[len(devices) > 0], remedy, "%s%s", fmt.Sprintf(format, args...), what)
+	}
+	fabric, err := rdma.Open()
+	if err != nil {
+		failed(err, "")
+		return
+	}
+	defer func() { _ = fabric.Close() }()
+	e.ok("libibverbs loads, and the connection manager opens")
+	for _, name := range devices {
+		key := rdma.DeviceKey{Present: true, Index: math.MaxUint32} // it goes by the GUID, as on old kernels
+		if guid, _ := hex.DecodeString(strings.ReplaceAll(e.read(deviceDir, name, "node_guid"), ":", "")); len(guid) == 8 {
+			key.GUID = binary.NativeEndian.Uint64(guid)
+		}
+		device, err := fabric.OpenDevice(key)
+		if err != nil {
+			failed(err, "%s: ", name)
+			continue
+		}
+		e.ok("%s opens, %s memory windows", name, map[bool]string{true: "with", false: "without"}[device.Info().Windows])
+		_ = device.Close()
+	}
+}
