@@ -2,26 +2,57 @@ package main
 
 import (
 	"cmp"
+	"net/netip"
+	"slices"
 	"strconv"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/control"
+	"github.com/lnetd/lnetd/internal/trace"
 )
 
+// connectionLine is a line of conn show's JSON.
+type connectionLine struct {
+	lnet.ConnectionInfo
+	History []trace.Timeline `json:"history,omitempty"` // of the latest connections to that address that failed
+}
+
 func (a *app) connCommand() *cobra.Command {
-	return group("conn", "Connections to peers", showCommand("List connections, with their credits and last failure", func(cmd *cobra.Command, _ int) error {
+	show := showCommand("List connections, with their credits and last failure", func(cmd *cobra.Command, level int) error {
 		conns, err := ask(cmd.Context(), a, control.Connections, struct{}{})
-		switch {
-		case err != nil:
-		case a.json:
-			printJSON(a, conns...)
-		default:
+		if err != nil {
+			return err
+		}
+		history, err := ask(cmd.Context(), a, control.History, struct{}{})
+		if !a.json {
 			a.printConnections(conns)
+			a.printHistory(history, level > 0)
+			return err
+		}
+		for _, c := range conns {
+			peer := trace.Timeline{Transport: c.Peer.NID.Net().Type.String(), Dst: netip.AddrPortFrom(c.Peer.NID.Addr(), 0)}
+			printJSON(a, connectionLine{c, slices.DeleteFunc(slices.Clone(history), func(t trace.Timeline) bool { return !t.SamePeer(peer) })})
 		}
 		return err
-	}))
+	})
+	show.Long = show.Short + ".\nA daemon that runs with --trace adds the timeline of each peer's last failed connection."
+	show.Flags().Lookup("verbose").Usage = "show all the failed connections that are kept, not only each peer's last"
+	return group("conn", "Connections to peers", show)
+}
+
+func (a *app) printHistory(history []trace.Timeline, all bool) {
+	for i, t := range history {
+		if !all && slices.ContainsFunc(history[i+1:], t.SamePeer) {
+			continue
+		}
+		a.printf("\nfailed at %s: %s %s\n", t.Events[0].Time.Local().Format(time.DateTime), t.Transport, endsOf(t.Src, t.Dst))
+		for _, e := range t.Events {
+			a.printf("    %10s  %-6s  %s\n", "+"+formatStep(e.Time.Sub(t.Events[0].Time)), e.View, e.Text())
+		}
+	}
 }
 
 func (a *app) printConnections(conns []lnet.ConnectionInfo) {

@@ -7,11 +7,23 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/check"
+	"github.com/lnetd/lnetd/internal/trace"
 	"github.com/lnetd/lnetd/nid"
 )
 
-// Check tests targets from the daemon's node.
-const Check Route[CheckRequest, []check.Result] = "/v1/check"
+// The routes of check and trace.
+const (
+	Check Route[CheckRequest, []check.Result] = "/v1/check"
+	Trace Route[struct{}, TraceUpdate]        = "/v1/trace"
+	// History is empty unless the daemon runs with --trace.
+	History Route[struct{}, []trace.Timeline] = "/v1/trace/history"
+)
+
+// TraceUpdate is news of the daemon's connections. The first has only the ports.
+type TraceUpdate struct {
+	trace.Batch
+	Ports []uint16 `json:"ports,omitempty"`
+}
 
 // CheckRequest asks for a [check.Run].
 type CheckRequest struct {
@@ -21,8 +33,25 @@ type CheckRequest struct {
 	Timeout time.Duration `json:"timeout_ns"`
 }
 
-// HandleCheck serves [Check].
-func HandleCheck(mux *http.ServeMux, node *lnet.Node) {
+// HandleDiagnosis serves the routes of check and trace.
+func HandleDiagnosis(mux *http.ServeMux, node *lnet.Node, feed *trace.Feed, history func() []trace.Timeline) {
+	snapshot(mux, History, history)
+	Trace.stream(mux, func(ctx context.Context, _ struct{}, send func(TraceUpdate)) error {
+		inbox, cancel := feed.Subscribe()
+		defer cancel()
+		acceptPort, service := node.Ports()
+		send(TraceUpdate{Ports: []uint16{service, acceptPort}})
+		for tick := time.Tick(trace.Period); ctx.Err() == nil; {
+			select {
+			case <-tick:
+			case <-ctx.Done():
+			}
+			if batch := inbox.Take(); len(batch.Events) > 0 {
+				send(TraceUpdate{Batch: batch})
+			}
+		}
+		return context.Cause(ctx)
+	})
 	Check.handle(mux, func(ctx context.Context, r CheckRequest) ([]check.Result, error) {
 		return check.Run(ctx, r.Targets, check.Options{Node: node, Source: r.Source, Bulk: r.Bulk, Timeout: r.Timeout})
 	})

@@ -55,6 +55,8 @@ func explain(peer nid.NID, port uint16, f *conn.Failure) *lnd.ConnError {
 		explainReject(e, rejected, port)
 	case errors.Is(f.Err, syscall.ENODEV), errors.Is(f.Err, conn.ErrDeviceRemoved):
 		e.Stage, e.Fault, e.Advice = lnd.StageLocal, lnd.FaultNoInterface, noDeviceAdvice
+	case !isEvent && errors.Is(f.Err, syscall.EADDRNOTAVAIL):
+		e.Stage, e.Fault, e.Advice = lnd.StageLocal, lnd.FaultNoInterface, "check that this host has the source address: 'ip address'"
 	case !isEvent && !errors.Is(f.Err, conn.ErrTimeout):
 		e.Stage = lnd.StageLocal
 	case f.State == conn.ResolvingAddr:

@@ -54,7 +54,7 @@ func (d *Driver) explainConnect(e *lnd.ConnError, errno syscall.Errno) {
 	case syscall.EHOSTUNREACH:
 		e.Stage, e.Fault, e.Advice = lnd.StageAddress, lnd.FaultUnreachable, fmt.Sprintf("check that the host is up and on this network: 'ping %v'", remote)
 	case syscall.EADDRINUSE, syscall.EADDRNOTAVAIL:
-		e.Stage, e.Advice = lnd.StageLocal, fmt.Sprintf("check that this host still has the address %v, and a free port below 1024", local)
+		e.Stage, e.Fault, e.Advice = lnd.StageLocal, lnd.FaultNoInterface, fmt.Sprintf("check that this host has the address %v, and a free port below 1024", local)
 	case syscall.EMFILE, syscall.ENFILE, syscall.ENOBUFS:
 		e.Stage, e.Advice = lnd.StageLocal, "raise 'ulimit -n' and net.ipv4.neigh.default.gc_thresh3, or contact fewer peers at once"
 	case syscall.EACCES, syscall.EPERM:
