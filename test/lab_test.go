@@ -47,18 +47,28 @@ func TestMain(m *testing.M) {
 // boot returns two new guests, which end with the test.
 func boot(t *testing.T, memory int) *lab.Pair {
 	t.Helper()
+	return bootKernel(t, memory, "")
+}
+
+// bootKernel is boot with a series of Debian's kernels other than the default.
+func bootKernel(t *testing.T, memory int, series string) *lab.Pair {
+	t.Helper()
 	if testing.Short() {
 		t.Skip("the lab does not run with -short")
 	}
 	err := build()
+	chosen := built
+	if err == nil && series != "" {
+		chosen, err = built.WithKernel(t.Context(), series)
+	}
 	if errors.Is(err, lab.ErrUnavailable) && os.Getenv("CI") == "" {
 		t.Skip(err)
 	}
 	must(t, err)
-	pair, err := built.Boot(t.Context(), memory)
+	pair, err := chosen.Boot(t.Context(), memory)
 	must(t, err)
 	t.Cleanup(pair.Close)
-	t.Logf("Linux %s under %s", built.Kernel(), built.Accelerator)
+	t.Logf("Linux %s under %s", chosen.Kernel(), chosen.Accelerator)
 	return pair
 }
 

@@ -59,12 +59,13 @@ type kernel struct{ root, version string }
 func (k kernel) image() string   { return filepath.Join(k.root, "boot", "vmlinuz-"+k.version) }
 func (k kernel) modules() string { return filepath.Join(k.root, "lib", "modules") }
 
-func fetchKernel(ctx context.Context) (k kernel, err error) {
-	if k.version = os.Getenv("LNETD_LAB_KERNEL"); k.version == "" {
-		depends, err := command(ctx, "", "apt-cache", "depends", "linux-image-amd64")
+// fetchKernel gets a version, or else the one that a meta-package depends on.
+func fetchKernel(ctx context.Context, version, metaPackage string) (k kernel, err error) {
+	if k.version = version; k.version == "" {
+		depends, err := command(ctx, "", "apt-cache", "depends", metaPackage)
 		name := regexp.MustCompile(`Depends: linux-image-(\S+)`).FindStringSubmatch(depends)
 		if name == nil {
-			return k, errors.Join(fmt.Errorf("%w: apt does not know linux-image-amd64; it needs Debian, after 'apt-get update'", ErrUnavailable), err)
+			return k, errors.Join(fmt.Errorf("%w: apt does not know %s; it needs Debian 12, after 'apt-get update'", ErrUnavailable, metaPackage), err)
 		}
 		k.version = name[1]
 	}
@@ -126,18 +127,20 @@ func (k kernel) bootOrder() (files []string, err error) {
 	return files, err
 }
 
+func (k kernel) initramfs(dir string) string { return filepath.Join(dir, "initramfs-"+k.version) }
+
 func (k kernel) writeInitramfs(ctx context.Context, dir string) error {
 	files, err := k.bootOrder()
 	if err != nil {
 		return err
 	}
-	tree := filepath.Join(dir, "initramfs.d")
+	tree := k.initramfs(dir) + ".d"
 	if err := errors.Join(os.Mkdir(tree, 0o755), os.WriteFile(filepath.Join(tree, "init"), initScript, 0o755)); err != nil {
 		return err
 	}
 	const pack = `mkdir bin modules && cp "$(command -v busybox)" bin && from=$1 && shift &&
 		for file; do cp "$from/$file" modules && basename "$file" >>modules/order; done &&
-		find . | cpio --quiet -o -H newc >../initramfs`
+		find . | cpio --quiet -o -H newc >"${PWD%.d}"`
 	_, err = command(ctx, tree, append([]string{"sh", "-ec", pack, "sh", filepath.Join(k.modules(), k.version)}, files...)...)
 	return err
 }

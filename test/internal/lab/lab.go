@@ -42,7 +42,7 @@ func New(ctx context.Context, programs ...Program) (_ *Lab, err error) {
 		return nil, err
 	}
 	l := new(Lab)
-	if l.kernel, err = fetchKernel(ctx); err != nil {
+	if l.kernel, err = fetchKernel(ctx, os.Getenv("LNETD_LAB_KERNEL"), "linux-image-amd64"); err != nil {
 		return nil, err
 	}
 	l.Accelerator = l.kernel.accelerator(ctx)
@@ -60,6 +60,21 @@ func New(ctx context.Context, programs ...Program) (_ *Lab, err error) {
 		return nil, errors.Join(err, l.Close())
 	}
 	return l, nil
+}
+
+// WithKernel returns a lab that has the same programs, and the newest kernel of a series such as 6.12. It closes with l.
+func (l *Lab) WithKernel(ctx context.Context, series string) (_ *Lab, err error) {
+	other := *l
+	if strings.HasPrefix(l.kernel.version, series+".") {
+		return l, nil
+	}
+	if other.kernel, err = fetchKernel(ctx, "", "linux-image-"+series+"-amd64"); err != nil {
+		return nil, err
+	}
+	if _, err := os.Stat(other.kernel.initramfs(l.dir)); err == nil {
+		return &other, nil
+	}
+	return &other, other.kernel.writeInitramfs(ctx, l.dir)
 }
 
 func (l *Lab) build(ctx context.Context, p Program) error {
@@ -121,7 +136,7 @@ func (l *Lab) arguments(number, memory int, sockets, console, control string) []
 	boot := fmt.Sprintf("console=ttyS0 loglevel=4 panic=-1 net.ifnames=0 tsc=reliable clocksource=tsc no_timer_check guest=%d work=%s modules=%s", number, l.dir, l.kernel.modules())
 	args := []string{
 		"-accel", l.Accelerator, "-cpu", "max", "-m", strconv.Itoa(memory), "-nodefaults", "-display", "none", "-no-reboot",
-		"-kernel", l.kernel.image(), "-initrd", filepath.Join(l.dir, "initramfs"), "-append", boot,
+		"-kernel", l.kernel.image(), "-initrd", l.kernel.initramfs(l.dir), "-append", boot,
 		"-chardev", "file,id=console,append=on,path=" + console, "-serial", "chardev:console",
 		"-virtfs", "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap",
 		"-virtfs", "local,path=" + l.Out("") + ",mount_tag=out,security_model=none",

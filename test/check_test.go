@@ -1,0 +1,138 @@
+package test
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/lnetd/lnetd/check"
+	"github.com/lnetd/lnetd/internal/doctor"
+)
+
+// TestDiagnosis makes real faults, which check, doctor and trace must name.
+func TestDiagnosis(t *testing.T) {
+	pair := boot(t, 1024)
+	step(t, pair, "check", testCheck)
+	step(t, pair, "trace", testTrace)
+	step(t, pair, "trace without privilege", testTraceWithoutPrivilege)
+	step(t, pair, "doctor", testDoctor)
+}
+
+// checks runs a line that ends in "lnetd check". Each want is a NID with its stage and its fault, or "ok".
+func (g guest) checks(line string, wants ...string) []check.Result {
+	g.t.Helper()
+	status, err := g.Run(g.ctx(), line+" --json")
+	must(g.t, err)
+	results := parseLines[check.Result](g.t, status.Stdout)
+	var got []string
+	for _, r := range results {
+		got = append(got, fmt.Sprint(r.NID, " ", r.Stage, " ", map[bool]string{true: "ok", false: string(r.Fault)}[r.OK]))
+	}
+	if !slices.Equal(got, wants) || (status.Code == 1) != slices.ContainsFunc(results, check.Result.Failed) {
+		g.t.Fatalf("%s: exit %d, want %q in:\n%s%s", line, status.Code, wants, status.Stdout, status.Stderr)
+	}
+	return results
+}
+
+// filter has the guest drop what matches the last of some u32 rules on both rails, until the result is called.
+func (g guest) filter(rules ...string) (remove func()) {
+	g.t.Helper()
+	var lines []string
+	for _, device := range devices {
+		lines = append(lines, "qdisc add dev "+device+" ingress")
+		for i, rule := range rules {
+			lines = append(lines, fmt.Sprintf("filter add dev %s ingress protocol ip prio %d u32 %s action %s", device, i+1, rule, map[bool]string{true: "drop", false: "pass"}[i == len(rules)-1]))
+		}
+	}
+	g.sh("tc -batch - <<END\n" + strings.Join(lines, "\n") + "\nEND")
+	return func() { g.sh("tc qdisc del dev eth0 ingress; tc qdisc del dev eth1 ingress") }
+}
+
+// freeze starts a daemon and stops it in its tracks, so that its kernel takes requests and nobody answers them.
+func (g guest) freeze(flags string) {
+	g.t.Helper()
+	frozen := g.serve("--socket /run/frozen " + flags)
+	_, err := frozen.Signal(syscall.SIGSTOP)
+	must(g.t, err)
+	g.t.Cleanup(func() { g.end(frozen, syscall.SIGKILL) })
+}
+
+func testCheck(t *testing.T, a, b guest) {
+	const patient = "lnetd check --timeout 100 "
+	b.addAddresses()
+	b.sh("ip address add 192.0.2.32/24 dev eth0; ip address add 192.0.2.42/24 dev eth0")
+	b.serve("--selftest --peer-credits 16 --nid 192.0.2.2@o2ib --nid 198.51.100.2@tcp")
+	b.freeze("--nid 192.0.2.12@o2ib --nid 198.51.100.12@tcp")
+	b.start("rping -s -P -a 192.0.2.32 -p 987")
+	b.await("rdma resource show cm_id | grep 192.0.2.32:987")
+
+	good := a.checks(patient+"--bulk 192.0.2.2@o2ib", "192.0.2.2@o2ib bulk ok", "198.51.100.2@tcp bulk ok")
+	if notes := strings.Join(good[0].Notes, "\n"); !strings.Contains(notes, "8 here and 16 there") {
+		t.Errorf("no note on the queue depth: %q", notes)
+	}
+	a.checks(patient+"192.0.2.2@o2ib5 198.51.100.2@tcp5 192.0.2.32@o2ib 192.0.2.42@o2ib 198.51.100.22@tcp 203.0.113.1@tcp",
+		"192.0.2.2@o2ib5 handshake wrong-nid", "198.51.100.2@tcp5 handshake wrong-nid", "192.0.2.32@o2ib handshake not-lnet",
+		"192.0.2.42@o2ib connect no-listener", "198.51.100.22@tcp connect no-listener", "203.0.113.1@tcp route no-route")
+	a.checks("chmod 666 /dev/infiniband/*; ulimit -l 64; "+asNobody+patient+"192.0.2.2@o2ib 198.51.100.2@tcp",
+		"192.0.2.2@o2ib local locked-memory", "198.51.100.2@tcp handshake unprivileged")
+	a.sh("ip link add plain0 up type dummy && ip address add 203.0.113.1/24 dev plain0")
+	a.checks(patient+"203.0.113.2@o2ib", "203.0.113.2@o2ib local no-interface")
+
+	unfilter := b.filter("match u32 22 0xff at 16") // to the addresses that end in 22
+	a.checks("ip neigh flush all; lnetd check --timeout 10 '192.0.2.[12,22,99]@o2ib' '198.51.100.[12,22,99]@tcp'",
+		"192.0.2.12@o2ib handshake silent", "192.0.2.22@o2ib connect filtered", "192.0.2.99@o2ib address unreachable",
+		"198.51.100.12@tcp handshake silent", "198.51.100.22@tcp connect filtered", "198.51.100.99@tcp address unreachable")
+	unfilter()
+
+	b.sh("ip link set eth1 down")
+	a.checks("ip neigh flush all; "+patient+"192.0.2.2@o2ib", "192.0.2.2@o2ib ping ok", "198.51.100.2@tcp address unreachable")
+	b.sh("ip link set eth1 up")
+
+	// A switch with a small MTU: packets of 2 KiB and more vanish.
+	defer b.filter("match u16 0 0xf800 at 2", "match u32 0 0")()
+	a.checks("ip neigh flush all; "+patient+"192.0.2.2@o2ib", "192.0.2.2@o2ib ping ok", "198.51.100.2@tcp ping ok")
+	a.checks("lnetd check --timeout 12 --bulk 192.0.2.2@o2ib", "192.0.2.2@o2ib bulk bulk", "198.51.100.2@tcp bulk bulk")
+}
+
+func (g guest) doctor(prefix string) (findings []doctor.Finding, code int) {
+	g.t.Helper()
+	status, err := g.Run(g.ctx(), prefix+"lnetd doctor --json")
+	must(g.t, err)
+	return parseLines[doctor.Finding](g.t, status.Stdout), status.Code
+}
+
+func expectFindings(t *testing.T, findings []doctor.Finding, wants ...string) {
+	t.Helper()
+	for _, want := range wants {
+		if !slices.ContainsFunc(findings, func(f doctor.Finding) bool {
+			return regexp.MustCompile(want).MatchString(fmt.Sprint(f.Level, " ", f.Text)) && (f.Level == doctor.OK) == (f.Remedy == "")
+		}) {
+			t.Errorf("want %q in %q", want, findings)
+		}
+	}
+}
+
+func testDoctor(t *testing.T, _, b guest) {
+	b.serve("--networks 'o2ib(eth0),tcp(eth1)'")
+	findings, _ := b.doctor("chmod 666 /dev/infiniband/*; ulimit -l 64; " + asNobody)
+	expectFindings(t, findings, "problem locked memory is limited to 64 KiB", "warning no CAP_NET_BIND_SERVICE", "warning no CAP_BPF")
+
+	findings, code := b.doctor("ip address add 192.0.2.202/24 dev eth1; ")
+	expectFindings(t, findings, `ok rxe0 port 1: ACTIVE.*eth0 \(MTU 4200\) 192.0.2.2/24`, "ok rxe1 opens", "ok RDMA 192.0.2.2:987 is held by lnetd", "ok TCP .*:988 is held by lnetd",
+		"problem eth0 .*arp_ignore is 0", "problem eth1 .*from 192.0.2.202 leave through eth0")
+	var remedies []string
+	for _, f := range findings {
+		for _, command := range regexp.MustCompile(`'([^']*)'`).FindAllStringSubmatch(f.Remedy, -1) {
+			if f.Topic == "rails" && !slices.Contains(remedies, command[1]) {
+				remedies = append(remedies, command[1])
+			}
+		}
+	}
+	cured, codeAfter := b.doctor(strings.Join(remedies, " >&2; ") + " >&2; ")
+	if code != 1 || codeAfter != 0 || slices.ContainsFunc(cured, func(f doctor.Finding) bool { return f.Level != doctor.OK }) {
+		t.Errorf("exit %d, and %d after %q: %q", code, codeAfter, remedies, cured)
+	}
+}

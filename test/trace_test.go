@@ -1,0 +1,173 @@
+package test
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lnetd/lnetd/internal/trace"
+	"github.com/lnetd/lnetd/test/internal/lab"
+)
+
+func TestTraceOnLinux612(t *testing.T) { step(t, bootKernel(t, 1024, "6.12"), "trace", testTrace) }
+
+func (g guest) startTrace(line, views string) *lab.Process {
+	g.t.Helper()
+	p := g.start(line)
+	must(g.t, p.Await(g.ctx(), "lnetd: tracing"))
+	if status, err := p.Signal(0); err != nil || !strings.Contains(status.Stderr, views) {
+		g.t.Fatalf("want a trace with %q: %v\n%s", views, err, status.Stderr)
+	}
+	return p
+}
+
+// timelines ends a trace in JSON. It returns a line for each connection: the peer, and one view's events.
+func (g guest) timelines(p *lab.Process) map[trace.View]string {
+	g.t.Helper()
+	time.Sleep(time.Second) // for the daemon's last news
+	status, err := p.Stop(g.ctx())
+	if must(g.t, err); status.Code != 0 {
+		g.t.Fatalf("exit %d: %s", status.Code, status.Stderr)
+	}
+	lines := map[trace.View]map[int]string{trace.Kernel: {}, trace.Daemon: {}, "": {}}
+	for i, e := range parseLines[trace.Event](g.t, status.Stdout) {
+		if e.Conn == 0 {
+			e.Conn = -i
+		}
+		if lines[e.View][e.Conn] == "" {
+			lines[e.View][e.Conn] = fmt.Sprintf("#%d %v", e.Conn, e.Dst.Addr())
+		}
+		lines[e.View][e.Conn] += " | " + e.Text()
+	}
+	joined := map[trace.View]string{}
+	for view, byConn := range lines {
+		for _, line := range byConn {
+			joined[view] += line + "\n"
+		}
+	}
+	return joined
+}
+
+// expectTimelines wants count lines that match, and returns the number of the first one's connection.
+func expectTimelines(t *testing.T, lines string, count int, want string) string {
+	t.Helper()
+	found := regexp.MustCompile(`(?m)^(#\S+) `+strings.ReplaceAll(want, " | ", `[^|\n]* \| `)+`[^|\n]*$`).FindAllStringSubmatch(lines, -1)
+	if len(found) != count {
+		t.Errorf("want %d times %q in:\n%s", count, want, lines)
+		return ""
+	}
+	return found[0][1]
+}
+
+func testTrace(t *testing.T, a, b guest) {
+	const (
+		all       = "16 kernel tracepoints"
+		requested = " | ADDR_RESOLVED | ROUTE_RESOLVED | REQ_SENT | "
+		connected = requested + "CONNECT_RESPONSE | RTU_SENT | "
+		released  = " | LAST_REF_DROPPED | ID_DESTROYED"
+	)
+	b.addAddresses()
+	b.sh("ip address replace 192.0.2.32/24 dev eth0; ip address replace 192.0.2.42/24 dev eth0")
+	a.serve("--trace --nid 192.0.2.1@o2ib --nid 198.51.100.1@tcp")
+	ours, theirs := a.startTrace("lnetd trace --json", all+" and the daemon's view"), b.startTrace("lnetd trace --json", all)
+	pings := func(targets string) { a.sh("lnetd ping --timeout 100 " + targets + " || true") }
+
+	pings("192.0.2.42@o2ib 198.51.100.22@tcp")
+	b.freeze("--nid 192.0.2.22@o2ib")
+	// rping names no source, so its ids are bound to no device, and are all 0.
+	slow := a.start(`sh -c 'for i in 1 2; do rping -c -a 192.0.2.98 -p 987 & done; lnetd ping --timeout 100 "192.0.2.[22,99]@o2ib"; wait'`)
+	b.serve("--nid 192.0.2.32@o2ib --nid 192.0.2.12@o2ib5")
+	leaving := b.serve("--socket /run/leaving --nid 192.0.2.2@o2ib --nid 198.51.100.2@tcp")
+	pings("'192.0.2.[2,12,32]@o2ib' 198.51.100.2@tcp")
+	b.stop(leaving)
+	_, err := slow.Wait(a.ctx())
+	must(t, err)
+	a.sh("rdma link delete rxe0 && rdma link add rxe0 type rxe netdev eth0")
+	a.prints("lnetd conn show", "kernel  ADDR_ERROR", "daemon  FAILURE_RECORDED: request refused (LNet reason 3)", "kernel  RESET_RECEIVED")
+
+	seen := a.timelines(ours)
+	for _, want := range []struct{ peer, kernel, daemon string }{
+		{"192.0.2.2", connected + "DISCONNECTED | DISCONNECTING | ID_DESTROYED", " | DIAL | ESTABLISHED | CLOSE_RECORDED" + released},
+		{"192.0.2.42", requested + "REJECTED: no listener | ID_DESTROYED", " | DIAL | FAILURE_RECORDED" + released},
+		{"192.0.2.12", requested + "REJECTED: refused by the application | ID_DESTROYED", " | DIAL | FAILURE_RECORDED: request refused .LNet reason 3" + released},
+		{"192.0.2.99", " | ADDR_ERROR: .*ETIMEDOUT | ID_DESTROYED", " | DIAL | FAILURE_RECORDED: ADDR_ERROR" + released},
+		{"192.0.2.22", requested + "ID_DESTROYED | REJ_SENT: .*after an MRA", " | DIAL | FAILURE_RECORDED: no answer" + released},
+		{"192.0.2.32", connected + ".*ID_DESTROYED", " | DIAL | ESTABLISHED | FAILURE_RECORDED: the RDMA device was removed" + released},
+		{"198.51.100.22", " | SYN_SENT.* | RESET_RECEIVED | CLOSE", " | FAILURE_RECORDED: connection refused"},
+	} {
+		peer := regexp.QuoteMeta(want.peer) + `\b`
+		if kernel, daemon := expectTimelines(t, seen[trace.Kernel], 1, peer+want.kernel), expectTimelines(t, seen[trace.Daemon], 1, peer+want.daemon); kernel != daemon {
+			t.Errorf("%s: the kernel's view is connection %s, and the daemon's %s", want.peer, kernel, daemon)
+		}
+	}
+	// The listener hears first, and the daemon may end the connection before its own event.
+	expectTimelines(t, seen[trace.Kernel], 1, "0.0.0.0 | DEVICE_REMOVAL")
+	expectTimelines(t, seen[trace.Kernel], 2, "192.0.2.98 | ADDR_ERROR | ID_DESTROYED")
+	expectTimelines(t, seen[trace.Kernel], 3, "198.51.100.2 | SYN_SENT.* | ESTABLISHED.* | CLOSE")
+	expectTimelines(t, seen[""], 1, `192.0.2.12 | SUMMARY: request refused`)
+
+	passive := b.timelines(theirs)[trace.Kernel]
+	expectTimelines(t, passive, 1, "192.0.2.1 | CONNECT_REQUEST | REJ_SENT: refused by the application | ID_DESTROYED")
+	if !strings.Contains(passive, "MRA_SENT") || !strings.Contains(passive, "REJ_SENT: no listener") {
+		t.Errorf("want an MRA and the kernel's own reject in:\n%s", passive)
+	}
+}
+
+func testTraceWithoutPrivilege(t *testing.T, a, _ guest) {
+	const user = asNobody + "lnetd --socket /tmp/nobody/socket "
+	a.refuses(user+"trace", "nothing to trace with", "run as root", "no daemon is running")
+	must(t, a.start(user+"serve --service 7987 --nid 192.0.2.1@o2ib").Await(a.ctx(), "\tready\t"))
+	alone := a.startTrace(user+"trace --json --failures --peer 192.0.2.2", "the daemon's view alone")
+	a.sh(user + "ping --timeout 100 192.0.2.2@o2ib 192.0.2.12@o2ib || true")
+	if seen := a.timelines(alone)[trace.Daemon]; strings.Count(seen, "\n") != 1 {
+		t.Errorf("want one peer in:\n%s", seen)
+	} else {
+		expectTimelines(t, seen, 1, "192.0.2.2 | REJECTED: no listener | FAILURE_RECORDED")
+	}
+}
+
+// TestInteropDiagnosis has a stock server in guest A, and a stock client in B.
+func TestInteropDiagnosis(t *testing.T) {
+	releases, err := lab.FindLustres()
+	if must(t, err); len(releases) == 0 {
+		t.Skip("not run: LNETD_LUSTRE_DIR does not name a folder of Lustre modules and tools")
+	}
+	for _, release := range releases {
+		step(t, boot(t, 3072), release.Name, func(t *testing.T, a, b guest) {
+			const patient = "lnetd check --timeout 100 "
+			s := stock{release, "o2ib"}
+			s.load(a, map[string]string{"ko2iblnd": "peer_credits=16 require_privileged_port=1"})
+			a.sh("lnetctl net add --net tcp --if eth1")
+			good := b.checks(patient+"--bulk 192.0.2.1@o2ib", "192.0.2.1@o2ib bulk ok", "198.51.100.1@tcp bulk ok")
+			if notes := strings.Join(good[0].Notes, "\n"); !strings.Contains(notes, "8 here and 16 there") {
+				t.Errorf("no note on the queue depth: %q", notes)
+			}
+			b.checks(patient+"192.0.2.1@o2ib5 198.51.100.1@tcp5", "192.0.2.1@o2ib5 handshake wrong-nid", "198.51.100.1@tcp5 handshake wrong-nid")
+			b.checks("chmod 666 /dev/infiniband/*; "+asNobody+patient+"192.0.2.1@o2ib 198.51.100.1@tcp", "192.0.2.1@o2ib handshake unprivileged", "198.51.100.1@tcp handshake unprivileged")
+
+			b.await(`[ -z "$(ss -Hta sport = :988)" ]`)
+			s.load(b, nil)
+			tracing := b.startTrace("lnetd trace --json", "16 kernel tracepoints")
+			a.addAddresses()
+			b.sh("lnetctl net add --net tcp --if eth1; lnetctl ping 192.0.2.11@o2ib 2>&1; lnetctl ping 192.0.2.1@o2ib; lnetctl ping 198.51.100.1@tcp")
+			if seen := b.timelines(tracing)[trace.Kernel]; !regexp.MustCompile(`192.0.2.11 \| ADDR_RESOLVED .* REJECTED: .* ID_DESTROYED`).MatchString(seen) ||
+				!regexp.MustCompile(`192.0.2.1 \| ADDR_RESOLVED .* ESTABLISHED`).MatchString(seen) {
+				t.Errorf("the kernel client's connections:\n%s", seen)
+			}
+
+			time.Sleep(3 * time.Second) // for the rest of its connections
+			const connections = "rdma resource show cm_id | grep CONNECT | grep ko2iblnd | sort; ss -Htn state established | awk '{print $3, $4}' | sort"
+			before := b.sh(connections)
+			b.checks(patient+"192.0.2.1@o2ib", "192.0.2.1@o2ib handshake ok")
+			b.checks(patient+"198.51.100.1@tcp", "198.51.100.1@tcp ping ok", "192.0.2.1@o2ib handshake ok")
+			b.checks(patient+"--bulk 198.51.100.1@tcp", "198.51.100.1@tcp bulk not-tested", "192.0.2.1@o2ib bulk not-tested")
+			if after := b.sh(connections); after != before || before == "" {
+				t.Errorf("the kernel's connections were\n%sand are\n%s", before, after)
+			}
+			findings, _ := b.doctor("")
+			expectFindings(t, findings, "warning loaded .lnet, ko2iblnd, ksocklnd.*; it has 192.0.2.2@o2ib, 198.51.100.2@tcp", "ok RDMA .* the kernel's ko2iblnd", "ok TCP .* the kernel's LNet")
+		})
+	}
+}
