@@ -9,7 +9,7 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/internal/target"
+	"github.com/lnetd/lnetd/internal/naming"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -89,7 +89,7 @@ const (
 // within half a second of the timeout or of ctx's deadline; a connection that is slow to close
 // then does so in the background.
 func Run(ctx context.Context, targets []string, o Options) ([]Result, error) {
-	parsed, err := target.Parse(targets...)
+	parsed, err := naming.Parse(targets...)
 	if err != nil {
 		return nil, err
 	}

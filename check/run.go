@@ -10,7 +10,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/host"
-	"github.com/lnetd/lnetd/internal/target"
+	"github.com/lnetd/lnetd/internal/naming"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -42,10 +42,10 @@ func newRun(ctx context.Context, o Options) *run {
 	return &run{ctx: ctx, options: o, began: time.Now(), local: newLocal(o), byNID: map[nid.NID]*test{}, servers: map[nid.NID]*server{}}
 }
 
-func (r *run) start(targets []target.Target) {
+func (r *run) start(targets []naming.Target) {
 	r.mu.Lock() // no peer can advertise a NID before the targets have claimed theirs
 	defer r.mu.Unlock()
-	seen := map[target.Target]bool{}
+	seen := map[naming.Target]bool{}
 	for _, to := range targets {
 		if seen[to] {
 			continue
@@ -64,7 +64,7 @@ func (r *run) start(targets []target.Target) {
 }
 
 // resolve reports whether there is a new NID to test.
-func (r *run) resolve(t *test, name target.Target) bool {
+func (r *run) resolve(t *test, name naming.Target) bool {
 	to, err := name.Resolve(r.ctx)
 	if err != nil {
 		r.end(t, &lnd.ConnError{Fault: lnd.FaultUnresolved, Err: err, Advice: fmt.Sprintf("see 'getent hosts %s', or write a NID like 192.0.2.1@%v", name.Host, name.Net)})

@@ -11,7 +11,6 @@ import (
 
 	"github.com/lnetd/lnetd/check"
 	"github.com/lnetd/lnetd/internal/control"
-	targets "github.com/lnetd/lnetd/internal/target"
 )
 
 // daemonSlack is how much longer than its timeout a check may take in the daemon.
@@ -32,13 +31,18 @@ cause and the remedy. It is harmless beside a kernel client.
 	flags.register(cmd.Flags())
 	cmd.Flags().BoolVar(&bulk, "bulk", false, "also move data each way, which finds an MTU mismatch; the peer must serve selftest")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if _, err := targets.Parse(args...); err != nil {
-			return usageError{err}
-		}
-		if err := flags.check(); err != nil {
+		targets, err := listTargets(args)
+		if err = errors.Join(err, flags.check()); err != nil {
 			return err
 		}
-		results, err := a.check(cmd.Context(), &flags, control.CheckRequest{Targets: args, Source: flags.source, Bulk: bulk, Timeout: a.timeout})
+		request := control.CheckRequest{Source: flags.source, Bulk: bulk, Timeout: a.timeout}
+		for _, t := range targets {
+			if !t.nid.IsValid() { // looking it up is a stage of the check
+				t.name += "@" + t.net.String()
+			}
+			request.Targets = append(request.Targets, t.name)
+		}
+		results, err := a.check(cmd.Context(), &flags, request)
 		switch {
 		case err != nil:
 			return err

@@ -53,6 +53,10 @@ func TestCheckCommand(t *testing.T) {
 			t.Errorf("exit %d:\n%s", code, out)
 		}
 	}
+	_, out, _ := client.runWith(t.Context(), "check --json "+strings.Repeat("x", 64)+"[1-2]@o2ib") // too long for DNS, so no server is asked
+	if strings.Count(out, `"stage":"resolve"`) != 2 {
+		t.Errorf("want two names that do not resolve in:\n%s", out)
+	}
 	client.fails("check 1.2.3.4@bogus", exitUsage, "bogus")
 }
 

@@ -1,5 +1,5 @@
-// Package target reads the ways in which a peer can be named: NIDs, ranges, host names and mount strings.
-package target
+// Package naming reads the ways in which a peer can be named: NIDs, ranges, host names and mount strings.
+package naming
 
 import (
 	"cmp"
@@ -20,8 +20,8 @@ var (
 	hostName   = regexp.MustCompile(`^(?:[\w-]+\.)*[\w-]*[A-Za-z][\w-]*\.?$`)
 )
 
-// split cuts at commas and spaces outside brackets, and at colons outside IPv6 addresses.
-func split(text string) (words []string) {
+// Split cuts at commas and spaces outside brackets, and at colons outside IPv6 addresses.
+func Split(text string) (words []string) {
 	if end := fileSystem.FindStringIndex(text); end != nil {
 		text = text[:end[0]]
 	}
@@ -49,7 +49,7 @@ type Target struct {
 // Parse lists the targets in texts. It does no I/O.
 func Parse(texts ...string) (targets []Target, err error) {
 	for _, text := range texts {
-		words := split(text)
+		words := Split(text)
 		if len(words) == 0 {
 			return nil, fmt.Errorf("bad NID %q: write one like 192.0.2.1@tcp", text)
 		}
