@@ -34,8 +34,6 @@ type MD struct {
 	NoAck bool
 	// Timeout, if set, detaches the buffer with [ErrTimeout] after that long.
 	Timeout time.Duration
-	// FailWithPeer detaches it with a [*ConnError] when the connection to [Match.From] is lost.
-	FailWithPeer bool
 }
 
 type portal struct {
@@ -51,7 +49,7 @@ func checkPortal(portal uint32) error {
 	return nil
 }
 
-func (md *MD) check(match Match, handler Handler) error {
+func (md *MD) check(handler Handler) error {
 	switch {
 	case handler == nil:
 		return errors.New("an attached buffer needs a handler, to learn when it is free again")
@@ -59,8 +57,6 @@ func (md *MD) check(match Match, handler Handler) error {
 		return errors.New("the buffer allows neither PUT nor GET")
 	case md.Threshold < 0 || md.MaxSize < 0 || md.MaxSize > len(md.Buffer) || md.Timeout < 0:
 		return errors.New("the buffer's Threshold, MaxSize or Timeout is out of range")
-	case md.FailWithPeer && !match.From.IsValid():
-		return errors.New("FailWithPeer needs Match.From")
 	}
 	return nil
 }
@@ -68,7 +64,7 @@ func (md *MD) check(match Match, handler Handler) error {
 // Attach offers a buffer to peers on a portal, from 1 to 63. It belongs to the
 // node until the event marked Last. Buffers with ignore bits are tried first, and otherwise the oldest.
 func (n *Node) Attach(portal uint32, match Match, md MD, handler Handler) (Handle, error) {
-	if err := errors.Join(checkPortal(portal), md.check(match, handler)); err != nil {
+	if err := errors.Join(checkPortal(portal), md.check(handler)); err != nil {
 		return Handle{}, err
 	}
 	n.mu.Lock()
@@ -76,14 +72,6 @@ func (n *Node) Attach(portal uint32, match Match, md MD, handler Handler) (Handl
 	d, err := n.newDescriptorLocked(EventDetached, md.Buffer, handler, md.Timeout)
 	if err != nil {
 		return Handle{}, err
-	}
-	if md.FailWithPeer && !n.isLocal(match.From) {
-		peer, err := n.peers.Get(match.From)
-		if err != nil {
-			n.freeDescriptorLocked(d)
-			return Handle{}, err
-		}
-		d.follow(peer)
 	}
 	d.open, d.from, d.portal = true, Process{NID: match.From, PID: match.PID}, &n.portals[portal]
 	d.puts, d.gets, d.noAck = md.Put, md.Get, md.NoAck
@@ -109,8 +97,11 @@ func (n *Node) findBufferLocked(h *lnd.Header) *descriptor {
 	return d
 }
 
-// placeLocked lends m the part of d's buffer that its request names, if it fits.
-func (m *message) placeLocked(d *descriptor) bool {
+// placeLocked lends m the part of d's buffer that its request names, or says why not.
+func (m *message) placeLocked(d *descriptor) DropCause {
+	if d == nil {
+		return DropNoMatch
+	}
 	h := &m.Header
 	kind, requested, wanted := EventPut, h.Length, h.Length
 	if h.Type == lnd.Get {
@@ -118,7 +109,7 @@ func (m *message) placeLocked(d *descriptor) bool {
 	}
 	offset, length, ok := d.space.Take(h.Offset, wanted)
 	if !ok {
-		return false
+		return DropNoRoom
 	}
 	if d.space.Exhausted() {
 		d.shut()
@@ -129,5 +120,5 @@ func (m *message) placeLocked(d *descriptor) bool {
 		Kind: kind, Handle: Handle{d.object}, Data: m.Data, From: h.Src, To: h.Dst,
 		Portal: h.Portal, MatchBits: h.MatchBits, HeaderData: h.HeaderData, Offset: offset, Requested: int(requested),
 	}
-	return true
+	return ""
 }

@@ -16,6 +16,11 @@ import (
 	"github.com/lnetd/lnetd/rdma"
 )
 
+const (
+	defaultAcceptPort = tcp.DefaultPort
+	defaultService    = o2ib.DefaultPort
+)
+
 // Config describes a node. Zero values take Lustre's defaults.
 type Config struct {
 	// Interfaces are the node's NIs; the first gives its primary NID. With none, it has only 0@lo.
@@ -61,7 +66,7 @@ type Interface struct {
 	PeerBufferCredits int
 	// HighWater is how many credits o2ib owes before it sends a message just to return them: half the depth.
 	HighWater int
-	// ConcurrentSends bounds o2ib's sends in progress on a connection: the depth.
+	// ConcurrentSends bounds o2ib's sends in progress on a connection: the depth, which is also the most that counts.
 	ConcurrentSends int
 	// ConnsPerPeer is how many connections to open; on tcp, how many bulk ones in each direction: 1.
 	ConnsPerPeer int
@@ -108,14 +113,31 @@ func (i Interface) withDefaults() (Interface, error) {
 	if i.Net.Type != nid.TCP && i.Net.Type != nid.O2IB {
 		return i, fmt.Errorf("lnetd has no driver for the network %v: use tcp or o2ib", i.Net)
 	}
-	if i.Credits < 0 || i.PeerCredits < 0 || i.ConnsPerPeer < 0 {
+	if min(i.Credits, i.PeerCredits, i.PeerBufferCredits, i.HighWater, i.ConcurrentSends, i.ConnsPerPeer) < 0 {
 		return i, fmt.Errorf("%v: credits and connection counts cannot be negative", i.Net)
 	}
 	i.Credits, i.PeerCredits, i.ConnsPerPeer = cmp.Or(i.Credits, 256), cmp.Or(i.PeerCredits, 8), cmp.Or(i.ConnsPerPeer, 1)
 	if i.Net.Type == nid.O2IB {
 		i.PeerCredits = min(max(i.PeerCredits, 8), 255)
+		i.HighWater, i.ConcurrentSends = cmp.Or(i.HighWater, i.PeerCredits/2), cmp.Or(i.ConcurrentSends, i.PeerCredits)
 	}
 	return i, nil
+}
+
+// driverSettings are those that a driver takes only when it starts.
+type driverSettings struct {
+	Interface
+	port      uint16
+	accept    tcp.AcceptPolicy
+	transient bool
+}
+
+func (i Interface) fixed(c *Config) driverSettings {
+	if i.Net.Type == nid.TCP {
+		return driverSettings{Interface{Name: i.Name}, c.AcceptPort, c.Accept, c.Transient}
+	}
+	i.Credits, i.PeerBufferCredits, i.ConnsPerPeer = 0, 0, 0
+	return driverSettings{Interface: i, port: c.Service, transient: c.Transient}
 }
 
 var (

@@ -1,10 +1,12 @@
 package lnet
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/lnetd/lnetd/internal/portals"
+	"github.com/lnetd/lnetd/internal/wire"
 )
 
 const (
@@ -71,13 +73,17 @@ type use struct {
 	deadline ticks // 0 for none; after an abort, when its transfers are cut off
 
 	from      Process // whose messages it takes; zero fields match any
-	peer      *peerNI // whose loss ends it
-	peerIndex int
+	link      *link   // over which its answer is to come
+	linkIndex int
+	hop       uint32 // the PID at the link's other end
 
 	// An operation.
-	ni      *netIf
-	request *message
-	length  int
+	op       operation
+	request  *message
+	resends  int
+	departed bool // a request may have reached the target
+	began    time.Duration
+	length   int
 
 	// An attached buffer.
 	entry             portals.Entry[*descriptor]
@@ -119,10 +125,19 @@ func (n *Node) findLocked(object uint64) *descriptor {
 	return nil
 }
 
-// follow has d end when the connection to peer is lost.
-func (d *descriptor) follow(peer *peerNI) {
-	d.peer, d.peerIndex = peer, len(peer.State.waiters)
-	peer.State.waiters = append(peer.State.waiters, d)
+// follow has d told when a link is lost.
+func (d *descriptor) follow(l *link, hop uint32) {
+	d.unfollow()
+	d.link, d.hop, d.linkIndex = l, hop, len(l.waiters)
+	l.waiters = append(l.waiters, d)
+}
+
+func (d *descriptor) unfollow() {
+	if l := d.link; l != nil {
+		last := l.waiters[len(l.waiters)-1]
+		l.waiters[d.linkIndex], last.linkIndex = last, d.linkIndex
+		l.waiters, d.link = l.waiters[:len(l.waiters)-1], nil
+	}
 }
 
 // shut stops further messages from finding d.
@@ -131,12 +146,7 @@ func (d *descriptor) shut() {
 	if d.portal != nil {
 		d.portal.entries.Remove(&d.entry)
 	}
-	if d.peer != nil {
-		waiters := d.peer.State.waiters
-		last := waiters[len(waiters)-1]
-		waiters[d.peerIndex], last.peerIndex = last, d.peerIndex
-		d.peer.State.waiters, d.peer = waiters[:len(waiters)-1], nil
-	}
+	d.unfollow()
 }
 
 // endLocked marks e as the last event if nothing holds d any more, and then
@@ -149,6 +159,11 @@ func (n *Node) endLocked(d *descriptor, e *Event) Handler {
 		*e = Event{Kind: d.kind, Err: d.err}
 		if d.err == nil {
 			e.Data = d.buffer[:d.length]
+		} else if d.departed && d.op.to.Portal != wire.PingPortal && !errors.Is(d.err, ErrNoMatch) {
+			e.Err = fmt.Errorf("%w (%w)", d.err, ErrUncertain)
+		}
+		if d.kind != EventDetached {
+			n.finishedLocked(d)
 		}
 	}
 	e.Handle, e.Last, d.ended = Handle{d.object}, true, true

@@ -14,7 +14,7 @@ type backlogSize struct{ messages, bytes int }
 // unread, and so block everything behind it on the connection.
 type heldPut struct {
 	ni     *netIf
-	peer   *peerNI
+	link   *link
 	hop    Process
 	header lnd.Header
 	data   []byte
@@ -46,7 +46,7 @@ func (b *backlogSize) release(length uint32) { b.messages, b.bytes = b.messages-
 // holdLocked keeps a PUT whose payload has arrived.
 func (n *Node) holdLocked(m *message) {
 	p := &n.portals[m.Header.Portal]
-	p.backlog = append(p.backlog, &heldPut{m.ni, m.peer, m.Hop, m.Header, m.Data})
+	p.backlog = append(p.backlog, &heldPut{m.ni, m.link, m.Hop, m.Header, m.Data})
 	if !p.lazy || n.findBufferLocked(&m.Header) != nil { // changed while it was arriving
 		n.replayLater(p)
 	}
@@ -69,12 +69,11 @@ func (n *Node) replayLater(p *portal) {
 				continue
 			}
 			n.backlog.release(put.header.Length)
-			m := n.newMessageLocked(put.ni, put.hop, &put.header, receiving)
-			m.peer = put.peer
-			if d != nil && m.placeLocked(d) {
+			m := n.newMessageLocked(put.ni, put.link, put.hop, &put.header, receiving)
+			if cause := m.placeLocked(d); cause == "" {
 				deliveries = append(deliveries, delivery{m, put.data})
 			} else {
-				n.dropLocked(m)
+				n.dropLocked(m, cause)
 			}
 		}
 		n.mu.Unlock()

@@ -64,6 +64,8 @@ func (l *loopback) Recall(m *lnd.Message) bool {
 
 func (l *loopback) Pending(Process) *ConnError    { return nil }
 func (l *loopback) Reset(Process, error)          {}
+func (l *loopback) Resume(Process)                {}
+func (l *loopback) SetConnsPerPeer(int)           {}
 func (l *loopback) Connections() []lnd.Connection { return nil }
 
 func (l *loopback) Close() error {

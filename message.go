@@ -1,7 +1,6 @@
 package lnet
 
 import (
-	"cmp"
 	"fmt"
 
 	"github.com/lnetd/lnetd/lnd"
@@ -25,7 +24,8 @@ const (
 type progress uint8
 
 const (
-	wantsPeerCredit progress = iota
+	delayed progress = iota // by a fault rule
+	wantsPeerCredit
 	wantsNICredit
 	inDriver
 )
@@ -41,43 +41,83 @@ type message struct {
 type passage struct {
 	role       role
 	progress   progress
-	withdrawn  bool // its Done is on the way
-	cutOff     bool // its connection has been reset for it
+	withdrawn  bool   // its Done is on the way
+	cutOff     bool   // its connection has been reset for it
+	unmetered  bool   // it takes no credits
+	parks      uint8  // reasons for Parked
+	losses     uint32 // of its link, when it was given that
 	ni         *netIf
-	peer       *peerNI // nil on loopback
+	link       *link // nil on loopback
 	descriptor *descriptor
 	deadline   ticks
+	notBefore  ticks // if a fault rule holds it
 	event      Event // for an attached buffer
+	transit    transit
 }
 
-func (n *Node) newMessageLocked(ni *netIf, hop Process, h *lnd.Header, role role) *message {
+func (n *Node) newMessageLocked(ni *netIf, l *link, hop Process, h *lnd.Header, role role) *message {
 	m, fresh := n.messages.get()
 	if fresh {
 		m.node, m.Owner = n, m
 	}
-	m.ni, m.Hop, m.Header, m.role, m.deadline = ni, hop, *h, role, n.clock.after(n.config.Timeout)
+	m.setLink(ni, l)
+	m.Hop, m.Header, m.role, m.deadline = hop, *h, role, n.clock.after(n.config.Timeout)
 	n.stats.MaxMessages = max(n.stats.MaxMessages, uint64(n.messages.inUse()))
 	return m
 }
 
+func (m *message) setLink(ni *netIf, l *link) {
+	if m.ni, m.link = ni, l; l != nil {
+		m.losses = l.losses
+	}
+}
+
+// parkLocked has the driver hold an incoming message back, until as many calls of unparkLocked.
+func (m *message) parkLocked() {
+	m.parks++
+	m.deadline = 0
+	m.Parked.Store(true)
+}
+
+func (m *message) unparkLocked() {
+	if m.parks--; m.parks == 0 {
+		m.deadline = m.node.clock.after(m.node.config.Timeout)
+		m.Parked.Store(false)
+		m.ni.driver.Resume(m.Hop)
+	}
+}
+
 func (n *Node) freeMessageLocked(m *message) {
-	m.passage, m.Data = passage{}, nil
+	if m.parks > 0 {
+		m.Parked.Store(false)
+	}
+	m.passage, m.Data, m.Stale = passage{}, nil, false
 	n.messages.put(m)
 	if n.closed {
 		n.quiet.Broadcast()
 	}
 }
 
-func checkQueueLocked(peer *peerNI) error {
-	if peer != nil && peer.State.budget.Level().Available <= -maxQueuedPerPeer {
-		return fmt.Errorf("%w: %d messages wait for %v", ErrOverloaded, maxQueuedPerPeer, peer.NID)
+func checkQueueLocked(l *link) error {
+	if l != nil && l.peer.State.budget.Level().Available <= -maxQueuedPerPeer {
+		return fmt.Errorf("%w: %d messages wait for %v", ErrOverloaded, maxQueuedPerPeer, l.peer.NID)
 	}
 	return nil
 }
 
 // takeCreditsLocked returns m if it can go to its driver now, and nil if it has to wait.
 func (m *message) takeCreditsLocked() *message {
-	if m.peer != nil && !m.peer.State.budget.Take(m) {
+	if len(m.node.faults) > 0 && m.node.spoilLocked(m) {
+		return nil
+	}
+	return m.queueLocked()
+}
+
+func (m *message) takesCredits() bool { return m.link != nil && !m.unmetered }
+
+func (m *message) queueLocked() *message {
+	m.progress = wantsPeerCredit
+	if m.takesCredits() && !m.link.peer.State.budget.Take(m) {
 		return nil
 	}
 	return m.takeNICreditLocked()
@@ -85,29 +125,35 @@ func (m *message) takeCreditsLocked() *message {
 
 func (m *message) takeNICreditLocked() *message {
 	m.progress = wantsNICredit
-	if m.peer != nil && !m.ni.budget.Take(m) {
+	if m.takesCredits() && !m.ni.budget.Take(m) {
 		return nil
 	}
-	m.progress = inDriver
+	return m.clearedLocked()
+}
+
+func (m *message) clearedLocked() *message {
+	if m.progress = inDriver; m.inTransit() {
+		m.deadline = m.node.clock.after(m.node.config.Timeout)
+	}
 	return m
 }
 
 // returnCreditsLocked returns the messages, if any, that can go in m's place.
-func (m *message) returnCreditsLocked() (ready [2]*message) {
-	if m.peer == nil {
-		return ready
+func (m *message) returnCreditsLocked() (first, second *message) {
+	if !m.takesCredits() {
+		return nil, nil
 	}
 	if m.progress == inDriver {
 		if next, ok := m.ni.budget.Return(); ok {
-			next.progress, ready[0] = inDriver, next
+			first = next.clearedLocked()
 		}
 	}
 	if m.progress >= wantsNICredit {
-		if next, ok := m.peer.State.budget.Return(); ok {
-			ready[1] = next.takeNICreditLocked()
+		if next, ok := m.link.peer.State.budget.Return(); ok {
+			second = next.takeNICreditLocked()
 		}
 	}
-	return ready
+	return first, second
 }
 
 // submit hands a message, if there is one, to its driver. The node's mutex is not held.
@@ -116,11 +162,11 @@ func (m *message) submit() {
 		return
 	}
 	if err := m.ni.driver.Send(&m.Message); err != nil {
-		m.failLater(err)
+		m.finishLater(lnd.Result{Err: err, Unsent: true})
 	}
 }
 
-func (m *message) failLater(err error) { m.node.later.Post(func() { m.Done(lnd.Result{Err: err}) }) }
+func (m *message) finishLater(result lnd.Result) { m.node.later.Post(func() { m.Done(result) }) }
 
 // withdrawLocked fails an outgoing message if none of it has left.
 func (n *Node) withdrawLocked(m *message, cause error) bool {
@@ -128,31 +174,25 @@ func (n *Node) withdrawLocked(m *message, cause error) bool {
 		return m.withdrawn
 	}
 	switch m.progress {
+	case delayed:
+		m.withdrawn = true
 	case wantsPeerCredit:
-		m.withdrawn = m.peer.State.budget.Withdraw(m)
+		m.withdrawn = m.link.peer.State.budget.Withdraw(m)
 	case wantsNICredit:
 		m.withdrawn = m.ni.budget.Withdraw(m)
 	case inDriver:
 		m.withdrawn = m.ni.driver.Recall(&m.Message)
 	}
 	if m.withdrawn {
-		m.failLater(cause)
+		m.finishLater(lnd.Result{Err: cause, Unsent: true})
 	}
 	return m.withdrawn
 }
 
-// stalledError is a timeout or cancellation of a message that never got its connection.
-type stalledError struct {
-	*ConnError
-	cause error
-}
-
-func (e stalledError) Unwrap() []error { return []error{e.ConnError, e.cause} }
-
 // explain adds to cause where the attempt to connect stands, if that is what m waits for.
 func (m *message) explain(cause error) error {
 	if pending := m.ni.driver.Pending(m.Hop); pending != nil && cause != ErrClosed { //nolint:errorlint // it is passed bare
-		return stalledError{pending, cause}
+		return markedError{pending, cause}
 	}
 	return cause
 }
@@ -161,36 +201,45 @@ func (m *message) explain(cause error) error {
 func (m *message) Done(result lnd.Result) {
 	n, d := m.node, m.descriptor
 	var (
-		ready   [2]*message
+		ready   [3]*message
 		handler Handler
+		goesOn  bool // to its next hop
 		more    bool // the event is not the descriptor's last
 	)
 	n.mu.Lock()
-	n.countLocked(m, result)
-	if m.role == sending {
-		ready = m.returnCreditsLocked()
+	if result.Err == nil {
+		n.countLocked(m, result)
 	} else {
+		result.Err = n.failedLocked(m, result)
+	}
+	if m.role == sending {
+		ready[0], ready[1] = m.returnCreditsLocked()
+	}
+	if m.inTransit() {
+		ready[2], goesOn = n.passOnLocked(m, result)
+	} else if m.role != sending {
 		ready[0] = n.arrivedLocked(m, result.Err)
 	}
 	e := m.event
 	if d != nil {
-		d.busy--
 		if e.Kind == 0 {
-			d.progressLocked(m, result)
+			ready[2] = n.progressLocked(d, m, result)
 		} else if e.Err = result.Err; e.Err != nil {
 			e.Data = nil
 		}
+		d.busy--
 		if handler = n.endLocked(d, &e); handler == nil && d.kind == EventDetached {
 			handler, more = d.handler, true
 			d.handling++
 		}
 	}
-	if !more {
+	if !more && !goesOn {
 		n.freeMessageLocked(m)
 	}
 	n.mu.Unlock()
-	ready[0].submit()
-	ready[1].submit()
+	for _, next := range ready {
+		next.submit()
+	}
 	if handler != nil {
 		handler(e)
 	}
@@ -210,18 +259,5 @@ func (m *message) handled(d *descriptor) {
 	n.mu.Unlock()
 	if handler != nil {
 		handler(e)
-	}
-}
-
-// progressLocked records the end of an operation's request, or of its REPLY.
-func (d *descriptor) progressLocked(m *message, result lnd.Result) {
-	if m == d.request {
-		d.request = nil
-	}
-	if result.Fetched {
-		d.length = result.Length
-	}
-	if d.err = cmp.Or(d.err, result.Err); d.err != nil || result.Fetched {
-		d.shut()
 	}
 }

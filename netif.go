@@ -2,7 +2,6 @@ package lnet
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -15,7 +14,6 @@ import (
 	"github.com/lnetd/lnetd/lnd/o2ib"
 	"github.com/lnetd/lnetd/lnd/tcp"
 	"github.com/lnetd/lnetd/nid"
-	"github.com/lnetd/lnetd/peers"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -23,36 +21,25 @@ import (
 type netIf struct {
 	node   *Node
 	nid    nid.NID
-	config Interface
-	subnet netip.Prefix // unset on a simulated fabric
+	ready  chan struct{} // closed when the node has taken it on, or given up
+	subnet netip.Prefix  // unset on a simulated fabric
 	driver lnd.Driver
 
 	// Guarded by the node's mutex.
+	config               Interface
+	removed              bool
+	health               health
+	priorities           Priorities
 	budget               credits.Budget[*message]
 	linkDown, driverDown error
 	traffic              Traffic
 }
 
-func (ni *netIf) downLocked() error { return cmp.Or(ni.linkDown, ni.driverDown) }
-
-func (n *Node) startInterfacesLocked() error {
-	if len(n.config.Interfaces) >= peers.MaxNIDsPerPeer {
-		return fmt.Errorf("%d interfaces: LNet allows %d", len(n.config.Interfaces), peers.MaxNIDsPerPeer-1)
+func (ni *netIf) downLocked() error {
+	if ni.removed {
+		return errRemoved
 	}
-	for _, config := range n.config.Interfaces {
-		ni, err := n.resolve(config)
-		if err != nil {
-			return fmt.Errorf("%v: %w", config.Net, err)
-		}
-		if n.local(ni.nid) != nil {
-			return fmt.Errorf("%v is configured twice: name each interface once", ni.nid)
-		}
-		if err := ni.start(); err != nil {
-			return fmt.Errorf("cannot start %v: %w", ni.nid, err)
-		}
-		n.nis = append(n.nis, ni)
-	}
-	return nil
+	return cmp.Or(ni.linkDown, ni.driverDown)
 }
 
 func (n *Node) resolve(config Interface) (*netIf, error) {
@@ -60,7 +47,7 @@ func (n *Node) resolve(config Interface) (*netIf, error) {
 	if err != nil {
 		return nil, err
 	}
-	ni := &netIf{node: n, budget: credits.NewBudget[*message](config.Credits)}
+	ni := &netIf{node: n}
 	if simulated := n.openFabric != nil && config.Net.Type == nid.O2IB; !simulated {
 		found, err := host.Find(config.Name, config.Addr)
 		if err != nil {
@@ -76,7 +63,7 @@ func (n *Node) resolve(config Interface) (*netIf, error) {
 }
 
 // claim refuses a NID that another node has. A user-flagged PID is a peer of its own, and harms nobody.
-func (ni *netIf) claim(port uint16) (host.Use, error) {
+func (ni *netIf) claim(port uint16, node *Config) (host.Use, error) {
 	if !ni.subnet.IsValid() || ni.node.pid != lnd.DefaultPID {
 		return host.Free, nil
 	}
@@ -85,39 +72,48 @@ func (ni *netIf) claim(port uint16) (host.Use, error) {
 	case use == host.Held:
 		return use, fmt.Errorf("%w (%s), and a second one would make servers drop its connections; stop it, or use another address: 'ip address add' one to %s",
 			ErrAddressInUse, seen, ni.config.Name)
-	case use == host.PortTaken && !ni.node.config.Transient && ni.node.config.Accept != tcp.AcceptNone:
+	case use == host.PortTaken && !node.Transient && node.Accept != tcp.AcceptNone:
 		return use, fmt.Errorf("the port is in use on every address (%s); use a network namespace, or accept no connections", seen)
 	}
 	return use, nil
 }
 
-func (ni *netIf) start() error {
+func (ni *netIf) start(node *Config) error {
+	ni.ready = make(chan struct{})
 	n, log := ni.node, ni.node.log.With(zap.Stringer("ni", ni.nid))
 	if ni.config.Net.Type == nid.TCP {
 		config := tcp.Config{
-			NID: ni.nid, PID: n.pid, Port: cmp.Or(n.config.AcceptPort, tcp.DefaultPort), Accept: n.config.Accept,
-			ConnsPerPeer: ni.config.ConnsPerPeer, ListenOptional: n.config.Transient, Timeout: n.config.Timeout, Logger: log, Observe: n.observe,
+			NID: ni.nid, PID: n.pid, Port: node.AcceptPort, Accept: node.Accept,
+			ConnsPerPeer: ni.config.ConnsPerPeer, ListenOptional: node.Transient, Timeout: node.Timeout, Logger: log, Observe: n.observe,
 		}
-		use, err := ni.claim(config.Port)
+		use, err := ni.claim(config.Port, node)
 		if err != nil {
 			return err
 		}
 		if use == host.PortTaken {
 			config.Accept = tcp.AcceptNone
 		}
-		ni.driver, err = tcp.New(ni, config)
+		driver, err := tcp.New(ni, config)
+		if err == nil {
+			ni.driver = driver
+		}
 		return err
 	}
 	config := o2ib.Config{
-		NID: ni.nid, Port: cmp.Or(n.config.Service, o2ib.DefaultPort), Depth: ni.config.PeerCredits, Keys: ni.config.Keys, SharedReceives: ni.config.SharedReceives,
-		ConnsPerPeer: ni.config.ConnsPerPeer, ListenOptional: n.config.Transient, Regions: &n.regions, Logger: log, Observe: n.observe,
+		NID: ni.nid, Port: node.Service, Depth: ni.config.PeerCredits, Keys: ni.config.Keys, SharedReceives: ni.config.SharedReceives,
+		HighWater: ni.config.HighWater, ConcurrentSends: ni.config.ConcurrentSends,
+		ConnsPerPeer: ni.config.ConnsPerPeer, ListenOptional: node.Transient, Regions: &n.regions, Logger: log, Observe: n.observe,
 	}
-	if _, err := ni.claim(config.Port); err != nil {
+	if _, err := ni.claim(config.Port, node); err != nil {
 		return err
 	}
 	fabric, err := n.fabric()
+	if err != nil {
+		return err
+	}
+	driver, err := o2ib.New(fabric, ni, config)
 	if err == nil {
-		ni.driver, err = o2ib.New(fabric, ni, config)
+		ni.driver = driver
 	}
 	return err
 }
@@ -129,8 +125,8 @@ func (n *Node) fabric() (rdma.Fabric, error) {
 	return rdma.Open()
 }
 
-func (n *Node) local(id nid.NID) *netIf {
-	for _, ni := range n.nis {
+func withNID(nis []*netIf, id nid.NID) *netIf {
+	for _, ni := range nis {
 		if ni.nid == id {
 			return ni
 		}
@@ -138,14 +134,22 @@ func (n *Node) local(id nid.NID) *netIf {
 	return nil
 }
 
+func (n *Node) localLocked(id nid.NID) *netIf { return withNID(n.nis, id) }
+
+func (n *Node) hasNetLocked(net nid.Net) bool {
+	return slices.ContainsFunc(n.nis, func(ni *netIf) bool { return ni.nid.Net() == net })
+}
+
+// watchLinks needs n.changing.
 func (n *Node) watchLinks() {
 	if !slices.ContainsFunc(n.nis, func(ni *netIf) bool { return ni.subnet.IsValid() }) {
 		return
 	}
-	var err error
-	if n.stopWatch, err = host.Watch(func() { n.later.Post(n.checkLinks) }); err != nil {
-		n.log.Warn("link changes will go unnoticed", zap.Error(err))
-		return
+	if n.stopWatch == nil {
+		var err error
+		if n.stopWatch, err = host.Watch(func() { n.later.Post(n.checkLinks) }); err != nil {
+			n.log.Warn("link changes will go unnoticed", zap.Error(err))
+		}
 	}
 	n.later.Do(n.checkLinks)
 }
@@ -155,6 +159,8 @@ func (n *Node) checkLinks() {
 	if err != nil {
 		return // the next change brings another look
 	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
 	for _, ni := range n.nis {
 		var down error
 		switch i := slices.IndexFunc(addresses, func(a host.Address) bool { return a.Has(ni.config.Addr) }); {
@@ -164,79 +170,61 @@ func (n *Node) checkLinks() {
 		case !addresses[i].Up:
 			down = fmt.Errorf("the link of %s is down", addresses[i].Interface)
 		}
-		ni.setDown(&ni.linkDown, down)
+		ni.setDownLocked(&ni.linkDown, down)
 	}
 }
 
-func (ni *netIf) setDown(which *error, down error) {
-	n := ni.node
-	n.mu.Lock()
-	was := ni.downLocked()
+// setDownLocked moves traffic off an interface that has failed, or lets it return, and tells the peers.
+func (ni *netIf) setDownLocked(which *error, down error) {
+	n, was := ni.node, ni.downLocked()
 	*which = down
 	now := ni.downLocked()
-	n.describeSelfLocked()
-	n.mu.Unlock()
-	switch {
-	case was == nil && now != nil:
-		n.log.Warn("interface down", zap.Stringer("ni", ni.nid), zap.Error(now))
-	case was != nil && now == nil:
-		n.log.Info("interface up", zap.Stringer("ni", ni.nid))
+	if (was == nil) == (now == nil) || !slices.Contains(n.nis, ni) {
+		return
 	}
+	n.later.Post(func() {
+		if now != nil {
+			n.log.Warn("interface down", zap.Stringer("ni", ni.nid), zap.Error(now))
+		} else {
+			n.log.Info("interface up", zap.Stringer("ni", ni.nid))
+		}
+	})
+	for l := range n.everyLinkLocked() {
+		switch {
+		case l.ni != ni:
+		case now != nil && l.failure == nil:
+			n.abandonLocked(l, now)
+		case now == nil:
+			n.reviveLocked(l)
+		}
+	}
+	n.describeSelfLocked()
 }
 
 // LinkChanged implements [lnd.Host].
-func (ni *netIf) LinkChanged(down error) { ni.setDown(&ni.driverDown, down) }
+func (ni *netIf) LinkChanged(down error) {
+	ni.node.mu.Lock()
+	defer ni.node.mu.Unlock()
+	ni.setDownLocked(&ni.driverDown, down)
+}
 
-// Allow implements [lnd.Host].
+// Allow implements [lnd.Host]. A peer that is quick to connect waits here until the node knows the interface.
 func (ni *netIf) Allow(claimed nid.NID, from netip.Addr) bool {
-	return ni.node.Allows(claimed) && ni.node.Allows(nid.FromAddr(from, ni.nid.Net()))
+	<-ni.ready
+	n := ni.node
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return slices.Contains(n.nis, ni) && n.allowsLocked(claimed) && n.allowsLocked(nid.FromAddr(from, ni.nid.Net()))
 }
 
 // Allows reports whether [Config.Allow] admits a NID. Services that act for a
 // peer use it to limit where they can be made to send.
 func (n *Node) Allows(id nid.NID) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.allowsLocked(id)
+}
+
+func (n *Node) allowsLocked(id nid.NID) bool {
 	return len(n.config.Allow) == 0 || slices.ContainsFunc(n.config.Allow, func(r nid.Range) bool { return r.Contains(id) })
-}
-
-// Connected implements [lnd.Host].
-func (ni *netIf) Connected(to Process, incarnation uint64) {
-	n := ni.node
-	n.mu.Lock()
-	news := false
-	if peer, err := n.peers.Get(to.NID); err == nil {
-		state := &peer.State
-		if state.incarnation != 0 && state.incarnation != incarnation && !to.IsUser() {
-			state.discovered = false // it may have come back with other NIDs
-		}
-		news = !state.connected || state.incarnation != incarnation
-		state.incarnation, state.connected = incarnation, true
-	}
-	n.mu.Unlock()
-	if news {
-		n.log.Info("connected", zap.Stringer("ni", ni.nid), zap.Stringer("peer", to))
-	}
-}
-
-// Disconnected implements [lnd.Host]. No answer can come over a lost connection, so those who wait for one fail now.
-func (ni *netIf) Disconnected(from Process, cause error) {
-	n := ni.node
-	n.mu.Lock()
-	if errors.Is(cause, lnd.ErrProtocol) {
-		n.stats.ProtocolErrors++
-	}
-	if peer := n.peers.Find(from.NID); peer != nil {
-		peer.State.connected = false
-		if !from.IsUser() { // those come and go, and are not the node at that NID
-			peer.State.lastFailure = cause
-		}
-		for _, d := range slices.Clone(peer.State.waiters) {
-			if d.busy == 0 && (d.from.PID == 0 || d.from.PID == from.PID) && (d.ni == nil || d.ni == ni) {
-				n.abortLocked(d, cause)
-			}
-		}
-	}
-	n.mu.Unlock()
-	if !errors.Is(cause, ErrClosed) {
-		n.log.Info("disconnected", zap.Stringer("ni", ni.nid), zap.Stringer("peer", from), zap.Error(cause))
-	}
 }

@@ -4,13 +4,19 @@
 // and one that the target has attached to a portal. [Node.Put] and [Node.Get]
 // block; [Node.StartPut] and [Node.StartGet] report to a [Handler]. Any slice
 // works as a buffer, and one from [Node.Alloc] is the fastest.
+//
+// # Paths and failures
+//
+// Traffic to a Multi-Rail peer spreads over all its rails, and goes through
+// gateways to other nets. When a path fails, a message that surely was not
+// delivered is resent on another. One that may have been is resent only if its
+// sender has marked it Repeatable, and otherwise fails with [ErrUncertain]:
+// LNet cannot detect duplicates. Messages may overtake each other.
 package lnet
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -52,6 +58,11 @@ var (
 	ErrCanceled = errors.New("canceled")
 	// ErrOverloaded says that a limit on queued messages or attached buffers was reached.
 	ErrOverloaded = errors.New("too much is queued")
+	// ErrUncertain is part of the error of a PUT or GET that may have reached its target.
+	// One that fails without it surely has not, and has had no effect there.
+	ErrUncertain = errors.New("the message may have been delivered")
+	// ErrPathLost is part of a [*ConnError] while another path to the peer works, so that trying again is worthwhile.
+	ErrPathLost = errors.New("a path was lost")
 )
 
 // flushTime is how long Close waits for messages that are on their way.
@@ -59,33 +70,48 @@ const flushTime = time.Second
 
 // Node is an LNet node. It is safe for concurrent use.
 type Node struct {
-	config     Config
 	pid        uint32
-	instance   uint64 // tells our wire handles from those of an earlier life
+	instance   uint64    // tells our wire handles from those of an earlier life
+	epoch      time.Time // set if operations are timed
 	log        *zap.Logger
 	openFabric func() (rdma.Fabric, error)
 	observe    lnd.Observer
 	regions    rdma.Regions
 	loopback   *netIf
-	nis        []*netIf      // without loopback
-	later      *worker.Queue // runs the handlers of events that no driver brings
-	stopWatch  func() error
+	later      *worker.Queue   // runs the handlers of events that no driver brings
+	life       context.Context // ends when Close begins
+	endLife    context.CancelCauseFunc
 	background sync.WaitGroup
-	closeOnce  sync.Once
-	closeErr   error
+
+	// changing is held through a change of the configuration, or Close. It is taken before mu.
+	changing  sync.Mutex
+	stopWatch func() error
+	closeErr  error
 
 	// mu is taken before any driver's locks. Nothing under it calls a handler, or sends.
-	mu          sync.Mutex
-	closed      bool
-	quiet       sync.Cond // a message has ended, and the node is closed
-	peers       *peers.Table[peerState]
-	portals     [portals.Count]portal
-	backlog     backlogSize
-	messages    pool[message]
-	descriptors pool[descriptor]
-	clock       clock
-	stats       Stats
-	pingBuffer  []byte // replaced, never changed: replies may be reading it
+	mu                         sync.Mutex
+	config                     Config
+	nis                        []*netIf // without loopback; replaced, never changed
+	layout                     uint32   // grows when interfaces or rules may have changed
+	closed                     bool
+	quiet                      sync.Cond // a message has ended, and the node is closed
+	peers                      *peers.Table[peerState]
+	gateways                   map[nid.NID]*gateway
+	routes                     map[nid.Net][]*route
+	routeList                  []*route
+	pools                      [poolCount]bufferPool
+	faults                     []*fault
+	turns                      uint64 // counts choices of a link
+	rehoming                   bool
+	portals                    [portals.Count]portal
+	backlog                    backlogSize
+	messages                   pool[message]
+	descriptors                pool[descriptor]
+	clock                      clock
+	stats                      Stats
+	putLatencies, getLatencies Latencies
+	self                       wire.Ping
+	pingBuffer                 []byte // replaced, never changed: replies may be reading it
 }
 
 // New starts a node. It refuses, with [ErrAddressInUse], a NID that the kernel's
@@ -95,44 +121,47 @@ func New(config Config, options ...Option) (*Node, error) {
 }
 
 func newNode(config Config, pid uint32, options []Option) (*Node, error) {
-	if config.Timeout < 0 {
-		return nil, fmt.Errorf("the timeout %v is negative", config.Timeout)
-	}
-	if err := cmp.Or(config.Tunables, DefaultTunables()).check(); err != nil {
-		return nil, err
-	}
-	config.Timeout = cmp.Or(config.Timeout, 50*time.Second)
-	n := &Node{config: config, pid: pid, instance: rand.Uint64() >> 1, log: zap.NewNop(), later: worker.Start()}
+	n := &Node{pid: pid, instance: rand.Uint64() >> 1, log: zap.NewNop(), later: worker.Start()}
+	n.life, n.endLife = context.WithCancelCause(context.Background())
 	for _, option := range options {
 		option(n)
 	}
 	n.log = n.log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
 		return zapcore.NewSamplerWithOptions(core, time.Second, 10, 0)
 	}))
-	n.quiet.L, n.peers = &n.mu, peers.NewTable(n.newPeerState)
+	n.quiet.L, n.peers = &n.mu, peers.NewTable(setUpPeer)
 	n.clock.init(n.sweep)
-	n.loopback = &netIf{node: n, nid: nid.Loopback()}
+	n.loopback = &netIf{node: n, nid: nid.Loopback(), priorities: Priorities{-1, -1}}
 	n.loopback.driver = newLoopback(n.loopback)
-	// Peers that are quick to connect wait here until all interfaces are known.
-	n.mu.Lock()
-	err := n.startInterfacesLocked()
-	n.closed = err != nil
-	n.describeSelfLocked()
-	n.mu.Unlock()
+	n.changing.Lock()
+	err := n.apply(config)
+	n.changing.Unlock()
 	if err != nil {
 		return nil, errors.Join(err, n.Close(context.Background()))
 	}
-	n.watchLinks()
 	return n, nil
 }
 
 // NIDs returns the node's NIDs, the primary first, without 0@lo.
 func (n *Node) NIDs() []nid.NID {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.nidsLocked()
+}
+
+func (n *Node) nidsLocked() []nid.NID {
 	nids := make([]nid.NID, len(n.nis))
 	for i, ni := range n.nis {
 		nids[i] = ni.nid
 	}
 	return nids
+}
+
+// reportLater logs an error that nobody waits for, if there is one, clear of the caller's locks.
+func (n *Node) reportLater(what string, err error) {
+	if err != nil {
+		n.later.Post(func() { n.log.Warn(what, zap.Error(err)) })
+	}
 }
 
 // Region is zero-copy memory. Any slice of its Bytes may be used as a buffer.
@@ -146,27 +175,37 @@ func (n *Node) Alloc(size int) (*Region, error) { return n.regions.Alloc(size) }
 // handlers have run. Responses that are on their way get up to a second, or until
 // ctx ends. Handlers must not call it.
 func (n *Node) Close(ctx context.Context) error {
-	n.closeOnce.Do(func() {
-		n.mu.Lock()
-		n.closed = true
-		for _, d := range n.descriptors.all {
-			n.abortLocked(d, ErrClosed)
-		}
-		n.mu.Unlock()
-		ctx, cancel := context.WithTimeout(ctx, flushTime)
-		defer cancel()
-		n.awaitMessages(ctx)
-		if n.stopWatch != nil {
-			n.closeErr = n.stopWatch()
-		}
-		for _, ni := range append([]*netIf{n.loopback}, n.nis...) {
-			n.closeErr = errors.Join(n.closeErr, ni.driver.Close())
-		}
-		n.awaitMessages(context.WithoutCancel(ctx))
-		n.background.Wait()
-		n.clock.timer.Stop()
-		n.later.Close()
-	})
+	n.changing.Lock()
+	defer n.changing.Unlock()
+	if n.life.Err() != nil {
+		return n.closeErr
+	}
+	n.mu.Lock()
+	n.closed = true
+	n.endLife(ErrClosed)
+	for _, d := range n.descriptors.all {
+		n.abortLocked(d, ErrClosed)
+	}
+	for l := range n.everyLinkLocked() {
+		l.standby.stop()
+	}
+	n.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, flushTime)
+	defer cancel()
+	n.awaitMessages(ctx)
+	if n.stopWatch != nil {
+		n.closeErr = n.stopWatch()
+	}
+	for _, ni := range append([]*netIf{n.loopback}, n.nis...) {
+		n.closeErr = errors.Join(n.closeErr, ni.driver.Close())
+	}
+	n.awaitMessages(context.WithoutCancel(ctx))
+	n.background.Wait()
+	n.clock.timer.Stop()
+	n.later.Close()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.closeErr = errors.Join(n.closeErr, n.trimPoolsLocked())
 	return n.closeErr
 }
 
@@ -181,17 +220,6 @@ func (n *Node) awaitMessages(ctx context.Context) {
 	for n.messages.inUse() > 0 && ctx.Err() == nil {
 		n.quiet.Wait()
 	}
-}
-
-func (n *Node) describeSelfLocked() {
-	self := wire.Ping{Features: wire.FeatureNIStatus | wire.FeatureNoRouting, PID: n.pid, Sequence: 1}
-	if !n.config.Transient {
-		self.Features |= wire.FeatureMultiRail | wire.FeatureDiscovery
-	}
-	for _, ni := range n.nis {
-		self.NIs = append(self.NIs, wire.PingNI{NID: ni.nid, Up: ni.downLocked() == nil})
-	}
-	n.pingBuffer = self.Bytes()
 }
 
 // pool recycles objects, and lists them all for the sweep.

@@ -170,28 +170,16 @@ func TestATimeoutSaysWhereConnectingStands(t *testing.T) {
 	})
 }
 
-func TestDiscoveryMergesAPeerAndItsSecondRailTakesOver(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		network, second := testnet.Simulated(t, 1, 4), nid.Net{Type: nid.O2IB, Num: 1}
-		rail := func(i int) func(*lnet.Config) {
-			return func(c *lnet.Config) {
-				c.Interfaces = append(c.Interfaces, lnet.Interface{Net: second, Addr: network.Addr(i)})
+func TestDiscoveryMergesAPeerOnBothSides(t *testing.T) {
+	twoRails(t, func(t *testing.T, p *pair) {
+		for primary, node := range map[nid.NID]*lnet.Node{railsA[0]: p.b, railsB[0]: p.a} {
+			if peers := node.Peers(); len(peers) != 1 || peers[0].Primary != primary || len(peers[0].NIs) != 2 || !peers[0].MultiRail {
+				t.Errorf("%v is known as %+v", primary, peers)
 			}
 		}
-		a, b := network.Start(t, 0, rail(2)), network.Start(t, 1, rail(3))
-		_, err := b.Attach(portal, lnet.Match{From: network.NID(0)}, lnet.MD{Put: true}, ignore)
-		must(t, err)
-		must(t, a.Put(t.Context(), target(network.NID(1), 0), nil, lnet.PutOptions{Ack: true}))
-		synctest.Wait()
-		for i, node := range []*lnet.Node{b, a} {
-			if peers := node.Peers(); len(peers) != 1 || peers[0].Primary != network.NID(i) || len(peers[0].NIs) != 2 || !peers[0].MultiRail {
-				t.Errorf("node %d is known as %+v", i, peers)
-			}
-		}
-		network.Sim.RemoveDevice(network.Addr(0))
-		synctest.Wait()
-		must(t, a.Put(t.Context(), target(network.NID(1), 0), nil, lnet.PutOptions{Ack: true}))
-		if reply, err := b.Ping(t.Context(), nid.FromAddr(network.Addr(2), second), lnet.PingOptions{}); err != nil || reply.NIs[0].Up || !reply.NIs[1].Up {
+		p.site.Sim.RemoveDevice(railsA[0].Addr())
+		time.Sleep(time.Second)
+		if reply, err := p.b.Ping(t.Context(), railsA[1], lnet.PingOptions{}); err != nil || reply.NIs[0].Up || !reply.NIs[1].Up {
 			t.Errorf("%+v, %v", reply, err)
 		}
 	})

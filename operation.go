@@ -20,7 +20,8 @@ type Target struct {
 	MatchBits uint64
 	// Offset counts if the target's buffer takes remote offsets. Kernels do not check it against the buffer's length.
 	Offset uint32
-	// Source, if set, is the local NID to send from. NID is then used as it is, too.
+	// Source, if set, is the local NID to send from. NID is then used as it is, too,
+	// and not as the name of a Multi-Rail peer, so the message does not change rails.
 	Source nid.NID
 }
 
@@ -28,7 +29,12 @@ type Target struct {
 type PutOptions struct {
 	// Ack waits until the target has stored the data. Without it, success means only that
 	// the transport has taken the data: a peer drops what it has not read when a connection closes.
-	Ack        bool
+	Ack bool
+	// Repeatable allows a resend on another path when the PUT may have been delivered, so it may arrive twice.
+	Repeatable bool
+	// Answers lists attached buffers that the target is to write or read in answer. If the path that
+	// has carried the PUT is lost, they detach with a [*ConnError]. The slice is the node's until the PUT ends.
+	Answers    []Handle
 	HeaderData uint64
 	Timeout    time.Duration // 0 is the node's
 }
@@ -37,11 +43,13 @@ type PutOptions struct {
 type GetOptions struct {
 	// Exact promises that the reply fills the buffer. o2ib then saves a round trip,
 	// and treats a shorter reply as an error, because kernels lose its data.
-	Exact   bool
-	Timeout time.Duration // 0 is the node's
+	Exact bool
+	// Repeatable allows a resend on another path when the GET may have been delivered, so the target may serve it twice.
+	Repeatable bool
+	Timeout    time.Duration // 0 is the node's
 }
 
-// operation is a PUT or GET about to start.
+// operation is a PUT or GET as it was asked for.
 type operation struct {
 	to         Target
 	kind       lnd.Type
@@ -49,16 +57,26 @@ type operation struct {
 	headerData uint64
 	answered   bool // a response follows
 	exact      bool
+	repeatable bool
+	unmetered  bool
+	anyRail    bool // although it is on portal 0
+	awaits     []Handle
 	timeout    time.Duration
 }
 
+// wish keeps a ping to the NID that it names, and lets it come from any of ours.
+func (op *operation) wish() wish {
+	to, ping := &op.to, op.to.Portal == wire.PingPortal
+	return wish{to: to.NID, source: to.Source, quiet: ping, exact: ping && !op.anyRail || to.Source.IsValid() || to.PID&lnd.UserPID != 0, anySource: ping}
+}
+
 func putOperation(to Target, data []byte, o PutOptions) (operation, error) {
-	op := operation{to: to, kind: lnd.Put, buffer: data, headerData: o.HeaderData, answered: o.Ack, timeout: o.Timeout}
+	op := operation{to: to, kind: lnd.Put, buffer: data, headerData: o.HeaderData, answered: o.Ack, repeatable: o.Repeatable, awaits: o.Answers, timeout: o.Timeout}
 	return op, cmp.Or(checkPortal(to.Portal), wire.ScreenSelftest(to.Portal, data))
 }
 
 func getOperation(from Target, into []byte, o GetOptions) (operation, error) {
-	return operation{to: from, kind: lnd.Get, buffer: into, answered: true, exact: o.Exact, timeout: o.Timeout}, checkPortal(from.Portal)
+	return operation{to: from, kind: lnd.Get, buffer: into, answered: true, exact: o.Exact, repeatable: o.Repeatable, timeout: o.Timeout}, checkPortal(from.Portal)
 }
 
 // Put sends data. The buffer is the caller's again on return, even if ctx ended.
@@ -138,38 +156,47 @@ func (n *Node) start(op *operation, handler Handler) (*descriptor, Handle, error
 		return nil, Handle{}, fmt.Errorf("the timeout %v is negative", op.timeout)
 	}
 	n.mu.Lock()
-	d, err := n.requestLocked(op, handler)
+	d, ready, err := n.requestLocked(op, handler)
 	if err != nil {
 		n.mu.Unlock()
 		return nil, Handle{}, err
 	}
-	h, ready := Handle{d.object}, d.request.takeCreditsLocked()
+	h := Handle{d.object}
 	n.mu.Unlock()
 	ready.submit()
 	return d, h, nil
 }
 
-func (n *Node) requestLocked(op *operation, handler Handler) (*descriptor, error) {
+// requestLocked returns the request too, if that can go at once.
+func (n *Node) requestLocked(op *operation, handler Handler) (d *descriptor, ready *message, err error) {
 	if n.closed {
-		return nil, ErrClosed
+		return nil, nil, ErrClosed
 	}
-	path, err := n.routeLocked(op.to.NID, op.to.Source)
+	p, err := n.chooseLocked(op.wish())
 	if err == nil {
-		err = checkQueueLocked(path.peer)
+		err = checkQueueLocked(p.link)
 	}
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	kind := EventSent
 	if op.kind == lnd.Get {
 		kind = EventFetched
 	}
-	d, err := n.newDescriptorLocked(kind, op.buffer, handler, cmp.Or(op.timeout, n.config.Timeout))
-	if err != nil {
-		return nil, err
+	if d, err = n.newDescriptorLocked(kind, op.buffer, handler, cmp.Or(op.timeout, n.config.Timeout)); err != nil {
+		return nil, nil, err
 	}
+	if d.op = *op; !n.epoch.IsZero() {
+		d.began = time.Since(n.epoch)
+	}
+	return d, n.dispatchLocked(d, &p), nil
+}
+
+// dispatchLocked makes an operation's request for a path, and returns it if it can go at once.
+func (n *Node) dispatchLocked(d *descriptor, p *path) *message {
+	op := &d.op
 	h := lnd.Header{
-		Dst: Process{NID: path.to, PID: cmp.Or(op.to.PID, lnd.DefaultPID)}, Src: Process{NID: path.from, PID: n.pid},
+		Dst: Process{NID: p.to, PID: cmp.Or(op.to.PID, lnd.DefaultPID)}, Src: Process{NID: p.from, PID: n.pid},
 		Type: op.kind, Handle: lnd.NoAck(), MatchBits: op.to.MatchBits, HeaderData: op.headerData, Portal: op.to.Portal, Offset: op.to.Offset,
 	}
 	data := op.buffer
@@ -178,17 +205,18 @@ func (n *Node) requestLocked(op *operation, handler Handler) (*descriptor, error
 	} else if h.Count = uint32(len(data)); !op.exact {
 		data = nil
 	}
-	if op.answered {
+	if d.open = op.answered; d.open {
 		h.Handle = lnd.Handle{Instance: n.instance, Object: d.object}
-		if d.open = true; path.peer != nil {
-			d.follow(path.peer)
+	}
+	m := n.newMessageLocked(p.ni, p.link, p.hop(h.Dst.PID), &h, sending)
+	m.descriptor, m.Data, m.unmetered, m.deadline = d, data, op.unmetered, 0 // the descriptor's deadline rules
+	d.request, d.from = m, h.Dst
+	d.busy++
+	if p.link != nil && h.Portal != wire.PingPortal && !h.Dst.IsUser() {
+		if !op.to.Source.IsValid() || p.link.peer != p.peer {
+			n.takeTurnLocked(p.link)
 		}
+		n.discoverSoonLocked(p)
 	}
-	m := n.newMessageLocked(path.ni, h.Dst, &h, sending)
-	m.peer, m.descriptor, m.Data, m.deadline = path.peer, d, data, 0 // the descriptor's deadline rules
-	d.request, d.busy, d.ni, d.from = m, 1, path.ni, h.Dst
-	if h.Portal != wire.PingPortal && !h.Dst.IsUser() {
-		n.discoverSoonLocked(path.peer)
-	}
-	return d, nil
+	return m.takeCreditsLocked()
 }

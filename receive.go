@@ -8,63 +8,92 @@ import (
 	"github.com/lnetd/lnetd/lnd"
 )
 
-// admitLocked makes the message for an incoming header. It is nil if that is not for this node.
-func (ni *netIf) admitLocked(from Process, h *lnd.Header) (*message, error) {
+// admitLocked makes the message for an incoming header, and says why to drop it if that is clear already.
+func (ni *netIf) admitLocked(from Process, h *lnd.Header) (m *message, foreign bool, cause DropCause, err error) {
 	n := ni.node
 	if from.IsUser() {
 		h.Src = from
 	}
-	foreign := ni != n.loopback && h.Dst.NID != ni.nid
-	if foreign && (h.Dst.NID.Net() == ni.nid.Net() || n.isLocal(h.Dst.NID)) {
-		return nil, fmt.Errorf("a message for %v arrived at %v", h.Dst.NID, ni.nid)
+	foreign = ni != n.loopback && h.Dst.NID != ni.nid
+	if foreign && (h.Dst.NID.Net() == ni.nid.Net() || n.isLocalLocked(h.Dst.NID)) {
+		return nil, foreign, "", lnd.Misaddressed.Because(fmt.Errorf("a message for %v arrived at %v", h.Dst.NID, ni.nid))
 	}
-	m := n.newMessageLocked(ni, from, h, receiving)
-	var full error
+	m = n.newMessageLocked(ni, nil, from, h, receiving)
 	if ni != n.loopback {
-		m.peer, full = n.peers.Get(from.NID)
+		peer, full := n.peers.Get(from.NID)
+		if full != nil {
+			return m, foreign, DropOverloaded, nil
+		}
+		m.setLink(ni, ni.linkLocked(peer))
+		if !from.IsUser() {
+			m.link.hear(n.clock.now)
+		}
 	}
-	if foreign || full != nil || n.closed || !h.Src.NID.IsValid() {
-		n.dropLocked(m)
-		return nil, nil
+	switch relayed := m.link != nil && h.Src.NID != from.NID; {
+	case n.closed:
+		cause = DropClosed
+	case !h.Src.NID.IsValid() || relayed && !n.allowsLocked(h.Src.NID):
+		cause = DropNotAllowed
+	case relayed && n.config.Tunables.DropAsymmetricRoute && !n.hasNetLocked(h.Src.NID.Net()) && !n.isRouteBackLocked(h.Src.NID.Net(), m.link.peer):
+		cause = DropAsymmetric
+	case len(n.faults) > 0:
+		if f := n.faultLocked(m); f != nil && f.Delay > 0 {
+			m.notBefore = n.clock.after(f.Delay)
+			m.parkLocked()
+		} else if f != nil {
+			cause = DropFault
+		}
 	}
-	return m, nil
+	return m, foreign, cause, nil
 }
 
 // Receive implements [lnd.Host].
 func (ni *netIf) Receive(from Process, h *lnd.Header) (*lnd.Message, error) {
 	n := ni.node
 	n.mu.Lock()
-	m, err := ni.admitLocked(from, h)
-	if m == nil {
+	m, foreign, cause, err := ni.admitLocked(from, h)
+	switch {
+	case err != nil:
 		n.mu.Unlock()
 		return nil, err
+	case cause != "":
+	case foreign:
+		cause = n.acceptTransitLocked(m)
+	case h.Type == lnd.Put:
+		cause = n.acceptPutLocked(m)
+	case h.Type != lnd.Get:
+		cause = n.acceptResponseLocked(m)
+	case checkQueueLocked(m.link) != nil:
+		cause = DropOverloaded
+	default:
+		cause = n.acceptGetLocked(m)
 	}
-	var taken bool
-	switch h.Type {
-	case lnd.Put:
-		taken = n.acceptPutLocked(m)
-	case lnd.Get:
-		taken = checkQueueLocked(m.peer) == nil && n.acceptGetLocked(m)
-	case lnd.Ack, lnd.Reply:
-		taken = n.acceptResponseLocked(m)
-	}
-	if !taken {
-		n.dropLocked(m)
+	if cause != "" {
+		n.dropLocked(m, cause)
 		n.mu.Unlock()
 		return nil, nil
 	}
-	if h.Type != lnd.Get {
+	if foreign || h.Type != lnd.Get {
 		n.mu.Unlock()
 		return &m.Message, nil
 	}
-	// The GET's own message carries the REPLY.
-	n.countLocked(m, lnd.Result{})
-	m.role, m.Header = sending, n.responseTo(h, lnd.Reply)
-	m.Header.Length = uint32(len(m.Data))
-	ready := m.takeCreditsLocked()
+	ready := n.replyLocked(m)
 	n.mu.Unlock()
 	ready.submit()
 	return nil, nil
+}
+
+// replyLocked turns a GET's own message into its REPLY.
+func (n *Node) replyLocked(m *message) *message {
+	n.countLocked(m, lnd.Result{})
+	m.role, m.Header = sending, n.responseTo(&m.Header, lnd.Reply)
+	m.Header.Length = uint32(len(m.Data))
+	if m.notBefore == 0 {
+		return m.takeCreditsLocked()
+	}
+	m.parks, m.progress, m.deadline = 0, delayed, m.notBefore+n.clock.after(n.config.Timeout)-n.clock.now
+	m.Parked.Store(false)
+	return nil
 }
 
 // ServeGet implements [lnd.Host].
@@ -72,12 +101,18 @@ func (ni *netIf) ServeGet(from Process, h *lnd.Header) (*lnd.Message, error) {
 	n := ni.node
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	m, err := ni.admitLocked(from, h)
-	if m == nil {
+	m, foreign, cause, err := ni.admitLocked(from, h)
+	switch {
+	case err != nil:
 		return nil, err
+	case cause != "":
+	case foreign: // its sink is of no use beyond this connection
+		cause = DropNoRoute
+	default:
+		cause = n.acceptGetLocked(m)
 	}
-	if !n.acceptGetLocked(m) {
-		n.dropLocked(m)
+	if cause != "" {
+		n.dropLocked(m, cause)
 		return nil, nil
 	}
 	m.role = serving
@@ -92,48 +127,51 @@ func isPing(h *lnd.Header) bool {
 	return h.Portal == wire.PingPortal && h.MatchBits == wire.PingMatchBits
 }
 
-func (n *Node) acceptPutLocked(m *message) bool {
+func (n *Node) acceptPutLocked(m *message) DropCause {
 	h := &m.Header
 	if isPing(h) {
 		m.role, m.Data = learning, make([]byte, min(h.Length, wire.MaxPingSize))
-		return true
+		return ""
 	}
-	if d := n.findBufferLocked(h); d != nil {
+	d := n.findBufferLocked(h)
+	switch {
+	case d != nil || h.Portal >= portals.Count || !n.portals[h.Portal].lazy:
 		return m.placeLocked(d)
+	case !n.backlog.reserve(h.Length):
+		return DropOverloaded
 	}
-	if h.Portal < portals.Count && n.portals[h.Portal].lazy && n.backlog.reserve(h.Length) {
-		m.role, m.Data = holding, make([]byte, h.Length)
-		return true
-	}
-	return false
+	m.role, m.Data = holding, make([]byte, h.Length)
+	return ""
 }
 
-func (n *Node) acceptGetLocked(m *message) bool {
+func (n *Node) acceptGetLocked(m *message) DropCause {
 	h := &m.Header
 	if isPing(h) {
 		rest := n.pingBuffer[min(h.Offset, uint32(len(n.pingBuffer))):]
 		m.Data = rest[:min(h.Count, uint32(len(rest)))]
-		return true
+		return ""
 	}
-	d := n.findBufferLocked(h)
-	return d != nil && m.placeLocked(d)
+	return m.placeLocked(n.findBufferLocked(h))
 }
 
 // acceptResponseLocked finds the operation by its handle alone, as LNet does.
-func (n *Node) acceptResponseLocked(m *message) bool {
+func (n *Node) acceptResponseLocked(m *message) DropCause {
 	h := &m.Header
 	kind, length := EventFetched, h.Length
 	if h.Type == lnd.Ack {
 		kind, length = EventSent, h.Count
 	}
 	d := n.findLocked(h.Handle.Object)
-	if d == nil || h.Handle.Instance != n.instance || d.kind != kind || !d.open || uint64(length) > uint64(len(d.buffer)) {
-		return false
+	if d == nil || h.Handle.Instance != n.instance || d.kind != kind || !d.open {
+		return DropStale
+	}
+	if uint64(length) > uint64(len(d.buffer)) {
+		return DropNoRoom
 	}
 	d.shut()
 	d.busy++
 	d.length, m.descriptor, m.Data = int(length), d, d.buffer[:h.Length]
-	return true
+	return ""
 }
 
 // arrivedLocked acts on an incoming message that has ended. It returns an ACK, if one can go now.
@@ -146,14 +184,12 @@ func (n *Node) arrivedLocked(m *message, err error) *message {
 	case m.role == holding:
 		n.backlog.release(h.Length)
 	case m.role == learning && err == nil:
-		n.pushedLocked(h.Src, m.Data)
+		n.pushedLocked(m)
 	}
-	if err != nil || h.Type != lnd.Put || h.Handle == lnd.NoAck() || m.descriptor != nil && m.descriptor.noAck || checkQueueLocked(m.peer) != nil {
+	if err != nil || h.Type != lnd.Put || h.Handle == lnd.NoAck() || m.descriptor != nil && m.descriptor.noAck || checkQueueLocked(m.link) != nil {
 		return nil
 	}
 	header := n.responseTo(h, lnd.Ack)
 	header.MatchBits, header.Count = h.MatchBits, uint32(len(m.Data))
-	ack := n.newMessageLocked(m.ni, m.Hop, &header, sending)
-	ack.peer = m.peer
-	return ack.takeCreditsLocked()
+	return n.newMessageLocked(m.ni, m.link, m.Hop, &header, sending).takeCreditsLocked()
 }

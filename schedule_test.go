@@ -7,15 +7,19 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/credits"
 	"github.com/lnetd/lnetd/internal/rdmasim"
 	"github.com/lnetd/lnetd/internal/testnet"
 	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/lnd/o2ib"
+	"github.com/lnetd/lnetd/nid"
 )
 
 var (
@@ -23,7 +27,7 @@ var (
 	firstSeed = flag.Uint64("seed", 1, "the seed of the first schedule")
 )
 
-// TestSchedules drives two nodes through random work and faults, in virtual time.
+// TestSchedules drives two nodes through random work and faults, in virtual time: on one rail, on two, and through routers.
 func TestSchedules(t *testing.T) {
 	var total tally
 	for i := range *schedules {
@@ -55,12 +59,20 @@ const (
 	loansEach = 64
 )
 
+var layouts = [][][]nid.NID{
+	{railsA[:1], railsB[:1]}, {railsA[:1], railsB[:1]}, {railsA[:1], railsB[:1]},
+	{railsA, railsB}, {railsA, railsB},
+	{{nearEnd}, {farEnd}, routerNIDs[0]}, {{nearEnd}, {farEnd}, routerNIDs[0], routerNIDs[1]},
+}
+
 type schedule struct {
 	t       *testing.T
 	random  *rand.Rand
-	network *testnet.Network
-	depths  [2]int
-	nodes   [2]*lnet.Node
+	site    *testnet.Site
+	keys    o2ib.KeyMode
+	shared  bool
+	nids    [][]nid.NID // of the two ends, and then of any routers
+	nodes   []*lnet.Node
 	memory  [2][]byte
 	handles []func()
 	calm    bool // no fault was ever injected
@@ -71,18 +83,18 @@ type schedule struct {
 }
 
 func runSchedule(t *testing.T, seed uint64, total *tally) {
-	s := &schedule{t: t, random: rand.New(rand.NewPCG(seed, 1)), network: testnet.Simulated(t, seed, 2), total: total, calm: seed%8 == 0}
+	s := &schedule{t: t, random: rand.New(rand.NewPCG(seed, 1)), site: testnet.NewSite(t, seed), total: total, calm: seed%8 == 0}
 	// A message that never ends makes Close wait for ever, while virtual time runs on.
 	defer time.AfterFunc(time.Hour, func() { panic(fmt.Sprintf("seed %d: a message never ended", seed)) }).Stop()
-	s.network.Keys = allKeyModes[s.random.IntN(len(allKeyModes))]
-	s.network.Shared = s.random.IntN(4) == 0
-	for i := range s.nodes {
-		s.depths[i] = 8 << s.random.IntN(2)
+	s.keys, s.shared = allKeyModes[s.random.IntN(len(allKeyModes))], s.random.IntN(4) == 0
+	s.nids = layouts[s.random.IntN(len(layouts))]
+	s.nodes = make([]*lnet.Node, len(s.nids))
+	for i := range slices.Backward(s.nodes) {
 		s.start(i)
 	}
 	faults := s.pickFaults()
 	for message := range loansEach / 2 {
-		s.network.Sim.SetFaults(faults)
+		s.site.Sim.SetFaults(faults)
 		s.transfer(message+1, s.random.IntN(2))
 		if s.random.IntN(3) == 0 {
 			time.Sleep(time.Duration(s.random.Int64N(int64(4 * time.Millisecond))))
@@ -123,25 +135,51 @@ func (s *schedule) pickFaults() rdmasim.Faults {
 }
 
 func (s *schedule) start(i int) {
-	s.network.Sim.SetFaults(rdmasim.Faults{Delay: latency})
-	s.nodes[i] = s.network.Start(s.t, i, testnet.Depth(s.depths[i]), func(c *lnet.Config) { c.Timeout = 3 * time.Second })
-	s.memory[i] = testnet.Alloc(s.t, s.nodes[i], loansEach*loanSize)
+	s.site.Sim.SetFaults(rdmasim.Faults{Delay: latency})
+	depth, buffers := 8<<s.random.IntN(2), 1+s.random.IntN(8)
+	s.nodes[i] = s.site.Start(s.t, s.nids[i], func(c *lnet.Config) {
+		c.Timeout, c.Tunables.PathTimeout, c.Tunables.MaxRecoveryInterval = 3*time.Second, time.Second, 4*time.Second
+		c.Tunables.RouterCheckInterval, c.Routing, c.Buffers = 5*time.Second, i >= 2, lnet.Buffers{Tiny: buffers, Small: buffers, Large: buffers}
+		for j := range c.Interfaces {
+			c.Interfaces[j].PeerCredits, c.Interfaces[j].Keys, c.Interfaces[j].SharedReceives = depth, s.keys, s.shared
+		}
+		for _, router := range s.nids[2:] {
+			if i < 2 {
+				testnet.Via(s.nids[1-i][0].Net(), router[i])(c)
+			}
+		}
+	})
+	if i < 2 {
+		s.memory[i] = testnet.Alloc(s.t, s.nodes[i], loansEach*loanSize)
+	}
+}
+
+// sound ends all silence.
+func (s *schedule) sound() {
+	for _, id := range slices.Concat(s.nids...) {
+		s.site.Sim.SetSilent(id.Addr(), false)
+	}
 }
 
 func (s *schedule) disturb() {
-	switch i := s.random.IntN(2); s.random.IntN(4) {
+	i := s.random.IntN(len(s.nodes))
+	switch addr := s.nids[i][s.random.IntN(len(s.nids[i]))].Addr(); s.random.IntN(5) {
 	case 0:
 		ctx, cancel := context.WithCancel(context.Background())
 		cancel() // so that it does not wait for what is on its way
 		must(s.t, s.nodes[i].Close(ctx))
 		s.start(i)
 	case 1:
-		released := s.network.Sim.RemoveDevice(s.network.Addr(i))
+		released := s.site.Sim.RemoveDevice(addr)
 		if time.Sleep(time.Second); !released() {
 			s.t.Error("a removed device is still open after a second")
 		}
-		s.network.Sim.AddDevice(s.network.Addr(i))
+		s.site.Sim.AddDevice(addr)
 		time.Sleep(time.Duration(s.random.IntN(500)) * time.Millisecond)
+	case 2:
+		s.sound()
+		s.site.Sim.SetSilent(addr, true)
+		time.Sleep(time.Duration(s.random.IntN(3)) * time.Second)
 	default:
 		s.handles[len(s.handles)-1-s.random.IntN(min(len(s.handles), 6))]()
 	}
@@ -179,16 +217,17 @@ func (s *schedule) lend(node, size, message int, isSource bool) ([]byte, lnet.Ha
 
 func (s *schedule) transfer(message, from int) {
 	size, put, option := []int{0, 200, 4096, loanSize}[s.random.IntN(4)], s.random.IntN(2) == 0, s.random.IntN(3) > 0
-	initiator, responder, to := s.nodes[from], s.nodes[1-from], target(s.network.NID(1-from), uint64(message))
+	initiator, responder, to := s.nodes[from], s.nodes[1-from], target(s.nids[1-from][0], uint64(message))
 	remote, remoteDone := s.lend(1-from, size, message, !put)
 	attached, err := responder.Attach(portal, lnet.Match{Bits: to.MatchBits}, lnet.MD{Buffer: remote, Put: put, Get: !put, Threshold: 1}, remoteDone)
 	must(s.t, err)
 	local, localDone := s.lend(from, size, message, put)
 	var started lnet.Handle
+	repeatable := s.random.IntN(2) == 0
 	if put {
-		started, err = initiator.StartPut(to, local, lnet.PutOptions{Ack: option}, localDone)
+		started, err = initiator.StartPut(to, local, lnet.PutOptions{Ack: option, Repeatable: repeatable}, localDone)
 	} else {
-		started, err = initiator.StartGet(to, local, lnet.GetOptions{Exact: option}, localDone)
+		started, err = initiator.StartGet(to, local, lnet.GetOptions{Exact: option, Repeatable: repeatable}, localDone)
 	}
 	if err != nil {
 		localDone(lnet.Event{Last: true, Err: err})
@@ -198,26 +237,45 @@ func (s *schedule) transfer(message, from int) {
 
 // recover checks that, once the faults end, all messages do and traffic works again unaided.
 func (s *schedule) recover() {
-	s.network.Sim.SetFaults(rdmasim.Faults{Delay: latency})
+	s.site.Sim.SetFaults(rdmasim.Faults{Delay: latency})
+	s.sound()
 	time.Sleep(20 * time.Second)
-	for i, node := range s.nodes {
-		if open := node.Stats().Messages; open > 0 {
-			s.t.Errorf("node %d still has %d messages", i, open)
-		}
-	}
-	for i, node := range s.nodes {
+	for i, node := range s.nodes[:2] {
 		var err error
-		for range 4 { // each try can find one connection whose peer's goodbye was lost
-			if _, err = node.Ping(context.Background(), s.network.NID(1-i), lnet.PingOptions{}); err == nil {
+		for range 4 * len(s.nodes) { // each try can find one connection whose peer's goodbye was lost
+			if _, err = node.Ping(context.Background(), s.nids[1-i][0], lnet.PingOptions{}); err == nil {
 				break
 			}
+			time.Sleep(2 * time.Second)
 		}
 		must(s.t, err)
-		time.Sleep(time.Second)
-		for _, ni := range node.Interfaces()[1:] {
-			if ni.Credits.Available != ni.Credits.Max {
-				s.t.Errorf("node %d has leaked credits: %+v", i, ni.Credits)
-			}
+	}
+	// The nodes' own pings come and go, but a leak stays.
+	for try := 0; s.held() != ""; try++ {
+		if time.Sleep(time.Second); try == 30 {
+			s.t.Fatal(s.held())
 		}
 	}
+}
+
+// held names a message, a credit or a router buffer that is in use, if any is.
+func (s *schedule) held() string {
+	for i, node := range s.nodes {
+		var levels []credits.Level
+		for _, ni := range node.Interfaces() {
+			levels = append(levels, ni.Credits)
+		}
+		for _, pool := range node.RouterBuffers() {
+			levels = append(levels, pool.Credits)
+		}
+		for _, peer := range node.Peers() {
+			for _, ni := range peer.NIs {
+				levels = append(levels, ni.Credits, ni.RouterCredits)
+			}
+		}
+		if open := node.Stats().Messages; open > 0 || slices.ContainsFunc(levels, func(l credits.Level) bool { return l.Available != l.Max }) {
+			return fmt.Sprintf("node %d holds %d messages, and has the credits %+v", i, open, levels)
+		}
+	}
+	return ""
 }

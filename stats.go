@@ -1,13 +1,9 @@
 package lnet
 
 import (
-	"cmp"
-	"errors"
-	"slices"
+	"maps"
 
-	"github.com/lnetd/lnetd/credits"
 	"github.com/lnetd/lnetd/lnd"
-	"github.com/lnetd/lnetd/nid"
 )
 
 // Counts is a number of messages by type.
@@ -44,49 +40,121 @@ type Traffic struct {
 	DroppedBytes  uint64 `json:"dropped_bytes"`
 }
 
-// Stats holds a node's counters.
+// DropCause says why an incoming message was discarded.
+type DropCause string
+
+// The causes.
+const (
+	DropNoMatch    DropCause = "no_match"   // no buffer takes it
+	DropNoRoom     DropCause = "no_room"    // its offset or length lies outside the buffer
+	DropStale      DropCause = "stale"      // a response that nothing waits for
+	DropNotRouter  DropCause = "not_router" // it is for another node
+	DropNoRoute    DropCause = "no_route"
+	DropInTransit  DropCause = "in_transit" // one of its two legs through this router failed
+	DropAsymmetric DropCause = "asymmetric_route"
+	DropNotAllowed DropCause = "not_allowed"
+	DropOverloaded DropCause = "overloaded"
+	DropFault      DropCause = "fault_rule"
+	DropClosed     DropCause = "closed"
+)
+
+// Stats holds a node's counters. Its Traffic leaves out what the node forwards.
 type Stats struct {
 	Traffic
+	Routed           uint64 `json:"routed"`
+	RoutedBytes      uint64 `json:"routed_bytes"`
 	Messages         uint64 `json:"messages"` // in progress now
 	MaxMessages      uint64 `json:"max_messages"`
+	Awaiting         uint64 `json:"awaiting"` // operations that wait for a response now
 	ResponseTimeouts uint64 `json:"response_timeouts"`
-	// ProtocolErrors counts the times that a peer was cut off for breaking the rules.
-	ProtocolErrors uint64 `json:"protocol_errors"`
-	// Messages that failed, by cause.
-	Timeouts     uint64 `json:"timeouts"`
-	Aborted      uint64 `json:"aborted"`       // canceled, or the node closed
-	Unreachable  uint64 `json:"unreachable"`   // no connection could be made
-	RemoteErrors uint64 `json:"remote_errors"` // the connection or the transfer failed otherwise
+	// Resends counts each try on another path, and the next two the operations that had any.
+	Resends           uint64 `json:"resends"`
+	SuccessfulResends uint64 `json:"successful_resends"`
+	FailedResends     uint64 `json:"failed_resends"`
+	// Failovers counts the times that traffic moved off a path, and Failbacks that it returned.
+	Failovers uint64               `json:"failovers"`
+	Failbacks uint64               `json:"failbacks"`
+	Failures  map[Failure]uint64   `json:"failures,omitempty"`
+	Drops     map[DropCause]uint64 `json:"drops,omitempty"`
+	// Violations counts the times that a peer was cut off for breaking the rules.
+	Violations map[lnd.Violation]uint64 `json:"violations,omitempty"`
+}
+
+// ProtocolErrors returns the sum of the violations.
+func (s Stats) ProtocolErrors() (total uint64) {
+	for _, count := range s.Violations {
+		total += count
+	}
+	return total
+}
+
+func increment[K comparable](counts *map[K]uint64, key K) {
+	if *counts == nil {
+		*counts = map[K]uint64{}
+	}
+	(*counts)[key]++
 }
 
 // Stats returns the node's counters.
 func (n *Node) Stats() Stats {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	stats := n.stats
-	stats.Messages = uint64(n.messages.inUse())
-	return stats
+	s := n.stats
+	s.Failures, s.Drops, s.Violations = maps.Clone(s.Failures), maps.Clone(s.Drops), maps.Clone(s.Violations)
+	s.Messages = uint64(n.messages.inUse())
+	for _, d := range n.descriptors.all {
+		if d.open && d.kind != EventDetached {
+			s.Awaiting++
+		}
+	}
+	return s
 }
 
-// ledgers lists where a message is counted.
-func (m *message) ledgers(into *[3]*Traffic) []*Traffic {
-	into[0], into[1] = &m.node.stats.Traffic, &m.ni.traffic
-	if m.peer == nil {
-		return into[:2]
+// ResetStats zeroes the counters of the node, its interfaces and its peers, and forgets past queueing.
+func (n *Node) ResetStats() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.stats, n.loopback.traffic = Stats{}, Traffic{}
+	for _, ni := range n.nis {
+		ni.traffic, ni.health = Traffic{}, health{lost: ni.health.lost}
+		ni.budget.ResetMin()
 	}
-	into[2] = &m.peer.State.traffic
+	for class := range n.pools {
+		n.pools[class].budget.ResetMin()
+	}
+	for p := range n.peers.All() {
+		for _, rail := range p.NIs {
+			s := &rail.State
+			s.traffic, s.health = Traffic{}, health{lost: s.health.lost}
+			if s.budget.ResetMin(); s.transit != nil {
+				s.transit.from.ResetMin()
+			}
+		}
+	}
+}
+
+// ledgers lists where a message is counted, the node last.
+func (m *message) ledgers(into *[3]*Traffic) []*Traffic {
+	into[1], into[2] = &m.ni.traffic, &m.node.stats.Traffic
+	if m.link == nil {
+		return into[1:]
+	}
+	into[0] = &m.link.peer.State.traffic
 	return into[:]
 }
 
-// countLocked books a GET that a driver answers directly as a kernel does, so
-// that lst reads our counters rightly: its bytes count, but no sent REPLY.
+// progressBytes is the payload above which a finished send shows that the peer is taking data.
+const progressBytes = 8 << 10
+
+// countLocked books a message that has succeeded. A GET that a driver answers directly is
+// booked as a kernel does, so that lst reads our counters rightly: its bytes count, but no sent REPLY.
 func (n *Node) countLocked(m *message, result lnd.Result) {
-	if result.Err != nil {
-		n.stats.countFailure(result.Err)
-		return
+	var room [3]*Traffic
+	ledgers := m.ledgers(&room)
+	if m.inTransit() {
+		ledgers = ledgers[:2]
 	}
-	var ledgers [3]*Traffic
-	for _, t := range m.ledgers(&ledgers) {
+	for _, t := range ledgers {
 		switch m.role {
 		case holding, idle: // a held PUT counts when a buffer takes it
 		case sending:
@@ -104,90 +172,24 @@ func (n *Node) countLocked(m *message, result lnd.Result) {
 			t.ReceivedBytes += min(uint64(m.Header.Length), uint64(len(m.Data)))
 		}
 	}
-}
-
-func (s *Stats) countFailure(err error) {
-	failure, isConnError := errors.AsType[*ConnError](err)
-	switch {
-	case errors.Is(err, ErrCanceled), errors.Is(err, ErrClosed):
-		s.Aborted++
-	case errors.Is(err, ErrTimeout):
-		s.Timeouts++
-	case isConnError && failure.Stage != lnd.StageEstablished:
-		s.Unreachable++
-	default:
-		s.RemoteErrors++
+	if l := m.link; l != nil && !m.Hop.IsUser() {
+		if n.succeededLocked(l, m.role != sending || result.Fetched); len(m.Data) > progressBytes || result.Fetched {
+			l.hear(n.clock.now)
+		}
 	}
 }
 
-// dropLocked counts and frees an incoming message that nothing takes.
-func (n *Node) dropLocked(m *message) {
+func (n *Node) countDropLocked(m *message, cause DropCause) {
+	increment(&n.stats.Drops, cause)
 	var ledgers [3]*Traffic
 	for _, t := range m.ledgers(&ledgers) {
 		t.Dropped.add(m.Header.Type)
 		t.DroppedBytes += uint64(m.Header.Length)
 	}
+}
+
+// dropLocked counts and frees an incoming message that nothing takes.
+func (n *Node) dropLocked(m *message, cause DropCause) {
+	n.countDropLocked(m, cause)
 	n.freeMessageLocked(m)
-}
-
-// InterfaceInfo is a snapshot of a local interface.
-type InterfaceInfo struct {
-	NID          nid.NID       `json:"nid"`
-	Name         string        `json:"name,omitempty"`
-	Up           bool          `json:"up"`
-	DownBecause  string        `json:"down_because,omitempty"`
-	Credits      credits.Level `json:"credits"`
-	PeerCredits  int           `json:"peer_credits"`
-	ConnsPerPeer int           `json:"conns_per_peer"`
-	Traffic      Traffic       `json:"traffic"`
-}
-
-// Interfaces describes the local interfaces, 0@lo first.
-func (n *Node) Interfaces() (list []InterfaceInfo) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	for _, ni := range append([]*netIf{n.loopback}, n.nis...) {
-		list = append(list, InterfaceInfo{
-			NID: ni.nid, Name: ni.config.Name, Up: ni.downLocked() == nil, DownBecause: errorText(ni.downLocked()),
-			Credits: ni.budget.Level(), PeerCredits: ni.config.PeerCredits, ConnsPerPeer: ni.config.ConnsPerPeer, Traffic: ni.traffic,
-		})
-	}
-	return list
-}
-
-// ConnectionInfo is a snapshot of a connection or an attempt.
-type ConnectionInfo struct {
-	Local nid.NID `json:"local"`
-	lnd.Connection
-	LastFailure string `json:"last_failure,omitempty"` // of any connection to that NID
-}
-
-// Connections describes all connections, ordered by peer. A peer NID that has
-// lost its last, or could not be reached, is listed in the state "closed".
-func (n *Node) Connections() (list []ConnectionInfo) {
-	for _, ni := range n.nis {
-		for _, c := range ni.driver.Connections() {
-			list = append(list, ConnectionInfo{Local: ni.nid, Connection: c})
-		}
-	}
-	listed := map[nid.NID]bool{}
-	n.mu.Lock()
-	for i, c := range list {
-		if peer := n.peers.Find(c.Peer.NID); peer != nil {
-			list[i].LastFailure, listed[peer.NID] = errorText(peer.State.lastFailure), true
-		}
-	}
-	for p := range n.peers.All() {
-		for _, ni := range p.NIs {
-			if err := ni.State.lastFailure; err != nil && !listed[ni.NID] {
-				closed := lnd.Connection{Peer: Process{NID: ni.NID, PID: lnd.DefaultPID}, State: "closed"}
-				list = append(list, ConnectionInfo{Connection: closed, LastFailure: err.Error()})
-			}
-		}
-	}
-	n.mu.Unlock()
-	slices.SortStableFunc(list, func(a, b ConnectionInfo) int {
-		return cmp.Or(a.Peer.NID.Compare(b.Peer.NID), cmp.Compare(a.Peer.PID, b.Peer.PID))
-	})
-	return list
 }

@@ -3,6 +3,8 @@ package lnet
 import (
 	"fmt"
 	"time"
+
+	"github.com/lnetd/lnetd/lnd"
 )
 
 const (
@@ -43,14 +45,17 @@ func (n *Node) sweep() {
 	n.clock.now++
 	again := n.messages.inUse() > 0
 	for _, d := range n.descriptors.all {
-		again = again || d.deadline != 0
+		again = again || d.deadline != 0 || d.link != nil
+		if d.link != nil && d.hop == lnd.DefaultPID {
+			n.listenLocked(d.link)
+		}
 		if n.clock.passed(d.deadline) && d.err == nil && !d.ended {
 			n.expireLocked(d)
 		}
 	}
 	for _, m := range n.messages.all {
 		if m.role != idle && !m.cutOff {
-			n.checkDeadlineLocked(m)
+			n.sweepMessageLocked(m)
 		}
 	}
 	if n.clock.running = again; again {
@@ -58,13 +63,34 @@ func (n *Node) sweep() {
 	}
 }
 
+func (n *Node) sweepMessageLocked(m *message) {
+	if d := m.descriptor; m.notBefore != 0 && (n.clock.passed(m.notBefore) || n.closed || d != nil && d.err != nil && m.role != sending) {
+		n.endDelayLocked(m)
+	}
+	if m.link != nil && m.parks == 0 && !m.Hop.IsUser() && (m.role != sending || m.progress == inDriver) {
+		n.listenLocked(m.link)
+	}
+	n.rehomeLocked(m)
+	n.checkDeadlineLocked(m)
+}
+
+// responseMissedLocked blames the target for an answer that did not come. A gateway is not to blame for what lies beyond it.
+func (n *Node) responseMissedLocked(d *descriptor, cause error) {
+	n.stats.ResponseTimeouts++
+	kind := map[EventKind]int{EventFetched: 1, EventSent: 2}[d.kind]
+	if l := d.link; l != nil && l.peer.NID == d.from.NID && !d.from.IsUser() && n.config.Tunables.ResponseTracking&kind != 0 {
+		l.record(RemoteTimeout)
+		n.chargeLocked(l, RemoteTimeout, cause)
+	}
+}
+
 func (n *Node) expireLocked(d *descriptor) {
 	cause := ErrTimeout
 	if d.kind != EventDetached {
-		if d.request == nil {
-			n.stats.ResponseTimeouts++
-		}
 		cause = fmt.Errorf("%w waiting for %v: it is down or stalled, or has no buffer that matches", ErrTimeout, d.from.NID)
+		if d.request == nil {
+			n.responseMissedLocked(d, cause)
+		}
 	}
 	n.abortLocked(d, cause)
 }

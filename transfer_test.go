@@ -22,6 +22,7 @@ const portal = 7
 
 var (
 	must        = testnet.Must
+	transferOps = []string{"put", "get", "exact get"}
 	allKeyModes = []o2ib.KeyMode{o2ib.KeysAuto, o2ib.KeysWindow, o2ib.KeysRegister, o2ib.KeysLasting}
 )
 
@@ -86,7 +87,7 @@ func TestPayloadsArriveIntact(t *testing.T) {
 		message := 0
 		for _, size := range []int{0, 1, 3976, 3977, 4096, 8193, lnet.MTU - 1, lnet.MTU} {
 			for offset, memory := range map[int][2][]byte{0: zeroCopy, 4093: zeroCopy, 1: plain} {
-				for _, op := range []string{"put", "get", "exact get"} {
+				for _, op := range transferOps {
 					message++
 					local, localIntact := guarded(memory[0], offset, size)
 					remote, remoteIntact := guarded(memory[1], offset, size)

@@ -13,6 +13,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/selftest"
+	"github.com/lnetd/lnetd/internal/worker"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -162,7 +163,7 @@ func (m *measurement) phase(ctx context.Context, duration time.Duration, progres
 	m.tally.latencies.Reset()
 	began, cpu := time.Now(), cpuTime()
 	update := func() {
-		m.result.CPUSeconds = (cpuTime() - cpu).Seconds()
+		m.result.CPUSeconds, m.result.Retries = (cpuTime() - cpu).Seconds(), m.load.Retries()
 		m.tally.fill(&m.result, time.Since(began))
 	}
 	m.load.Start()
@@ -202,10 +203,7 @@ func (m *measurement) checkServers(elapsed time.Duration) (err error) {
 		err = errors.Join(err, fmt.Errorf("%v has stopped answering: %w", m.plan.To[i], cause))
 	}
 	if failing {
-		select {
-		case m.refresh <- struct{}{}:
-		default:
-		}
+		worker.Signal(m.refresh)
 	}
 	return err
 }

@@ -22,7 +22,9 @@ type Result struct {
 	Latency    *Latency `json:"latency_us"`
 	CPUSeconds float64  `json:"cpu_seconds"` // of this process
 	Errors     uint64   `json:"errors"`      // RPCs that failed, in the warm-up too
-	FirstError string   `json:"first_error,omitempty"`
+	// Retries counts the RPCs that were made again because their path was lost while another worked.
+	Retries    uint64 `json:"retries"`
+	FirstError string `json:"first_error,omitempty"`
 	// From and To are the client and the server, in a matrix.
 	From nid.NID `json:"from,omitzero"`
 	To   nid.NID `json:"to,omitzero"`

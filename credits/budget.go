@@ -36,9 +36,19 @@ func (b *Budget[T]) Take(item T) bool {
 
 // Return gives a credit back. If an item was waiting, it now holds that credit.
 func (b *Budget[T]) Return() (next T, ok bool) {
-	b.available++
+	if b.available++; b.available+b.waiting.Len() <= 0 { // it has shrunk, and too many are still out
+		return next, false
+	}
 	return b.waiting.Pop()
 }
+
+// Resize changes the number of credits. Those that are out stay so, and those who wait go on as they come back.
+func (b *Budget[T]) Resize(size int) {
+	b.available, b.lowest, b.size = b.available+size-b.size, b.lowest+size-b.size, size
+}
+
+// ResetMin forgets past queueing.
+func (b *Budget[T]) ResetMin() { b.lowest = b.available }
 
 // Withdraw takes a waiting item out of the queue.
 func (b *Budget[T]) Withdraw(item T) bool {

@@ -114,7 +114,7 @@ func TestCreditsAreConservedAndEveryMessageIsSent(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		depth := rapid.SampledFrom([]int{2, 4, 5, 8, 32}).Draw(t, "depth")
 		sends := rapid.IntRange(1, 2*depth).Draw(t, "sends")
-		sides := [2]*side{{Scheduler: credits.NewScheduler[int](depth, sends)}, {Scheduler: credits.NewScheduler[int](depth, sends)}}
+		sides := [2]*side{{Scheduler: credits.NewScheduler[int](depth, sends, 0)}, {Scheduler: credits.NewScheduler[int](depth, sends, 0)}}
 		sides[0].peer, sides[1].peer = sides[1], sides[0]
 		for _, action := range rapid.SliceOfN(rapid.IntRange(0, 15), 100, 1000).Draw(t, "actions") {
 			switch s, what := sides[action%2], action/2; what {
@@ -165,7 +165,7 @@ func TestViolationsAreCaught(t *testing.T) {
 		"an unasked answer":   {credits.Answer, 0, 0},
 		"a finish of nothing": {credits.Finish, 0, 0},
 	} {
-		s := credits.NewScheduler[int](depth, depth)
+		s := credits.NewScheduler[int](depth, depth, 0)
 		for i := range c.legal + 1 {
 			if err := s.Received(c.kind, c.credits); (err != nil) != (i == c.legal) {
 				t.Errorf("%s: message %d gave %v", name, i, err)

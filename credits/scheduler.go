@@ -73,12 +73,12 @@ type Scheduler[T comparable] struct {
 }
 
 // NewScheduler returns the scheduler of a new connection. At most maxSends
-// messages are posted at once. The high-water mark is half the depth, so it
-// always follows the depth that was agreed, not the one that was configured.
-func NewScheduler[T comparable](depth, maxSends int) *Scheduler[T] {
+// messages are posted at once. highWater is kept within half the depth and one
+// less than it, so it always fits the depth that was agreed, whatever was configured.
+func NewScheduler[T comparable](depth, maxSends, highWater int) *Scheduler[T] {
 	return &Scheduler[T]{
 		window:      Window{Depth: depth, Credits: depth, Reserve: depth},
-		highWater:   (depth + 1) / 2,
+		highWater:   max(min(highWater, depth-1), (depth+1)/2),
 		maxSends:    maxSends,
 		peerCredits: depth,
 	}

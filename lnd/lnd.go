@@ -19,6 +19,10 @@ type Driver interface {
 	// Reset closes the connections to a peer. It is the only way to end a
 	// transfer that has begun.
 	Reset(peer Process, cause error)
+	// Resume has the driver look again at the [Message.Parked] messages from a peer.
+	Resume(from Process)
+	// SetConnsPerPeer changes how many connections a peer gets when it is next dialed.
+	SetConnsPerPeer(count int)
 	// Connections describes the open connections and attempts.
 	Connections() []Connection
 	// Close fails all messages and returns when the driver has stopped.
@@ -30,7 +34,7 @@ type Driver interface {
 type Host interface {
 	// Receive offers an incoming header. The driver stores the first len(Data)
 	// bytes of the payload in the returned message and discards the rest; nil
-	// discards all. An error is the peer's fault and ends the connection.
+	// discards all. An error is a [*ProtocolError], and ends the connection.
 	Receive(from Process, h *Header) (*Message, error)
 	// ServeGet is Receive for a GET that the driver answers directly, from the
 	// returned message's Data. Nil means that nothing matched.

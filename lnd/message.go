@@ -2,6 +2,7 @@ package lnd
 
 import (
 	"fmt"
+	"sync/atomic"
 
 	"github.com/lnetd/lnetd/nid"
 )
@@ -73,6 +74,12 @@ type Message struct {
 	// nil unless the reply is known to fill it; a driver may then fetch it directly.
 	Data  []byte
 	Owner Owner
+	// Parked, on an incoming message, says that the host is not ready. The driver holds the
+	// peer back and leaves Data alone until it is clear, which [Driver.Resume] announces.
+	Parked atomic.Bool
+	// Stale says that a sink holds another peer's bytes. A driver that cannot tell
+	// whether the peer has written all of it clears it first.
+	Stale bool
 }
 
 // Owner takes a [Message] back.
@@ -83,7 +90,16 @@ type Owner interface {
 // Result is the outcome of a [Message].
 type Result struct {
 	Err error
+	// Unsent says that none of a failed message has left this node.
+	Unsent bool
 	// Fetched says that a GET was answered directly into Data, with Length bytes. No REPLY follows.
 	Fetched bool
 	Length  int
+}
+
+// Finish gives messages back to their owners, all with one result.
+func Finish(messages []*Message, result Result) {
+	for _, m := range messages {
+		m.Owner.Done(result)
+	}
 }

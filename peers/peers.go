@@ -46,13 +46,13 @@ func (p *Peer[S]) Primary() nid.NID { return p.NIs[0].NID }
 
 // Table finds peers by any of their NIDs.
 type Table[S any] struct {
-	nis      map[nid.NID]*NI[S]
-	newState func(nid.NID) S
+	nis   map[nid.NID]*NI[S]
+	setUp func(*NI[S])
 }
 
-// NewTable returns an empty table. newState gives each new NID its state.
-func NewTable[S any](newState func(nid.NID) S) *Table[S] {
-	return &Table[S]{map[nid.NID]*NI[S]{}, newState}
+// NewTable returns an empty table. setUp gives each new NID its state.
+func NewTable[S any](setUp func(*NI[S])) *Table[S] {
+	return &Table[S]{map[nid.NID]*NI[S]{}, setUp}
 }
 
 // Find returns the entry of a NID, or nil.
@@ -101,7 +101,8 @@ func (ni *NI[S]) detach() {
 func (t *Table[S]) attach(p *Peer[S], n nid.NID) *NI[S] {
 	ni := t.nis[n]
 	if ni == nil {
-		ni = &NI[S]{NID: n, State: t.newState(n)}
+		ni = &NI[S]{NID: n}
+		t.setUp(ni)
 		t.nis[n] = ni
 	}
 	if ni.peer != p {
@@ -139,7 +140,7 @@ func (t *Table[S]) Add(primary nid.NID, others []nid.NID, multiRail bool) error 
 	case total > MaxNIDsPerPeer:
 		return fmt.Errorf("a peer has at most %d NIDs, and %v would have %d", MaxNIDsPerPeer, primary, total)
 	case total > 1 && !multiRail:
-		return errors.New("a peer that is not Multi-Rail has only one NID")
+		return errOneNID
 	case len(t.nis)+len(added) > MaxNIDs:
 		return ErrFull
 	}

@@ -19,7 +19,7 @@ func list(numbers ...int) (nids []nid.NID) {
 	return nids
 }
 
-func newTable() *peers.Table[int] { return peers.NewTable(func(nid.NID) int { return 0 }) }
+func newTable() *peers.Table[int] { return peers.NewTable(func(*peers.NI[int]) {}) }
 
 func expect(t *testing.T, table *peers.Table[int], want string) {
 	t.Helper()

@@ -130,10 +130,10 @@ func (a *app) statsCommand() *cobra.Command {
 		default:
 			a.printf("statistics:\n")
 			a.printFields(4,
-				count("msgs_alloc", s.Messages), count("msgs_max", s.MaxMessages), count("errors", s.ProtocolErrors),
+				count("msgs_alloc", s.Messages), count("msgs_max", s.MaxMessages), count("errors", s.ProtocolErrors()),
 				count("send_count", s.Sent.Total()), count("response_timeout_count", s.ResponseTimeouts),
-				count("local_aborted_count", s.Aborted), count("remote_dropped_count", s.Unreachable),
-				count("remote_error_count", s.RemoteErrors), count("network_timeout_count", s.Timeouts),
+				count("local_aborted_count", s.Failures[lnet.LocalAborted]), count("remote_dropped_count", s.Failures[lnet.RemoteDropped]),
+				count("remote_error_count", s.Failures[lnet.RemoteError]), count("network_timeout_count", s.Failures[lnet.NetworkTimeout]),
 				count("recv_count", s.Received.Total()), count("drop_count", s.Dropped.Total()),
 				count("send_length", s.SentBytes), count("recv_length", s.ReceivedBytes), count("drop_length", s.DroppedBytes))
 		}

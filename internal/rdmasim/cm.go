@@ -114,6 +114,9 @@ func (i *id) raise(e rdma.Event) {
 		n.dropNext = nil
 		return
 	}
+	if i.peer != nil && i.peer.adapter != nil && i.adapter != nil && (i.adapter.silent || i.peer.adapter.silent) {
+		return
+	}
 	delay := n.delay()
 	if delay > 0 {
 		delay += max(time.Until(i.lastEvent), 0)
@@ -234,7 +237,7 @@ func (i *id) Connect(_ rdma.QP, data []byte) error {
 			listener = n.ports[netip.AddrPortFrom(netip.IPv4Unspecified(), i.remote.Port())]
 		}
 		switch {
-		case n.adapters[i.remote.Addr()] == nil: // nobody answers
+		case n.adapters[i.remote.Addr()] == nil || n.adapters[i.remote.Addr()].silent || i.adapter.silent: // nobody answers
 		case listener == nil || listener.adapter != nil && listener.adapter.removed:
 			i.raise(rdma.Event{Type: rdma.Rejected, Status: rdma.RejectNoListener, PrivateData: padded(nil, rejectRoom)})
 		default:

@@ -29,6 +29,7 @@ type Faults struct {
 	FailCall     float64           // any call that is not a destroy
 	FailRequest  float64           // a work request ends in an error, such as no receive buffer
 	Corrupt      func(data []byte) // changes what an RDMA WRITE has landed
+	LoseWrite    func() bool       // says that an RDMA WRITE succeeds without landing, as if a hostile peer had left it out
 }
 
 // Network is a fabric with one device for each address.
@@ -53,6 +54,7 @@ type adapter struct {
 	ids     []*id
 	opened  int
 	removed bool
+	silent  bool
 }
 
 // New returns a network without devices.
@@ -94,6 +96,13 @@ func (n *Network) RemoveDevice(addr netip.Addr) (released func() bool) {
 		defer n.mu.Unlock()
 		return a.opened == 0
 	}
+}
+
+// SetSilent has a device lose every packet, in and out, without a word to anyone.
+func (n *Network) SetSilent(addr netip.Addr, silent bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.adapters[addr].silent = silent
 }
 
 // Inject delivers an event to every id on a device that is not a listener.

@@ -12,6 +12,7 @@ import (
 
 const (
 	retryTime          = 2 * time.Second // until a silent peer is given up
+	maxRetransmits     = 15              // on a link that loses everything
 	notReadyTime       = time.Millisecond
 	statusLength       = 1
 	statusProtection   = 4
@@ -179,7 +180,9 @@ func (q *qp) execute(wr *rdma.SendWR) (status rdma.Status, wait time.Duration) {
 	case data == nil:
 		_ = n.violate("a work request on memory that is not registered")
 		return statusProtection, 0
-	case silent && q.waits > 0:
+	case (d.adapter.silent || peer.device.adapter.silent) && q.waits < maxRetransmits:
+		return 0, retryTime
+	case silent && q.waits > 0, d.adapter.silent, peer.device.adapter.silent:
 		return rdma.StatusRetryExceeded, 0
 	case silent:
 		return 0, retryTime
@@ -214,7 +217,9 @@ func (q *qp) land(wr *rdma.SendWR, data []byte) rdma.Status {
 		q.stop()
 		return rdma.StatusRemoteAccess
 	}
-	copy(sink, data)
+	if lose := q.net.faults.LoseWrite; lose == nil || !lose() {
+		copy(sink, data)
+	}
 	if corrupt := q.net.faults.Corrupt; corrupt != nil {
 		corrupt(sink)
 	}

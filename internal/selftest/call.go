@@ -18,8 +18,10 @@ import (
 	"github.com/lnetd/lnetd/nid"
 )
 
-// rpcTimeout is stock's.
-const rpcTimeout = 64 * time.Second
+const (
+	rpcTimeout = 64 * time.Second // stock's
+	maxRetries = 3                // of an RPC whose path was lost while another works
+)
 
 // Caller makes RPCs from a node.
 type Caller struct {
@@ -74,7 +76,7 @@ func (c *call) start() error {
 	c.request.Version, c.request.ReplyID, c.request.BulkID = wire.SelftestVersion, id, id+1
 	c.request.Put(&c.requestBytes)
 	match := lnet.Match{From: c.to.NID, PID: c.to.PID, Bits: id}
-	md := lnet.MD{Buffer: c.replyBytes[:], Put: true, Threshold: 1, Timeout: rpcTimeout, FailWithPeer: true}
+	md := lnet.MD{Buffer: c.replyBytes[:], Put: true, Threshold: 1, Timeout: rpcTimeout}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -92,7 +94,7 @@ func (c *call) start() error {
 	}
 	if err == nil {
 		target := lnet.Target{NID: c.to.NID, PID: c.to.PID, Source: c.caller.source, Portal: c.request.Service.Portal(), MatchBits: uint64(c.request.Service)}
-		if c.handles[2], err = node.StartPut(target, c.requestBytes[:], lnet.PutOptions{}, c.handler); err == nil {
+		if c.handles[2], err = node.StartPut(target, c.requestBytes[:], lnet.PutOptions{Answers: c.handles[:2]}, c.handler); err == nil {
 			c.pending++
 			c.caller.sent.Add(1)
 		}
@@ -168,6 +170,13 @@ func (c *Caller) do(ctx context.Context, to nid.NID, request *wire.Selftest, bul
 	}
 	defer context.AfterFunc(ctx, rpc.abort)()
 	err := <-done
+	// Only a question can safely be asked twice.
+	asks := request.Service == wire.ServiceStat || request.Service == wire.ServiceDebug
+	for try := 0; asks && try < maxRetries && errors.Is(err, lnet.ErrPathLost) && ctx.Err() == nil; try++ {
+		if err = rpc.start(); err == nil {
+			err = <-done
+		}
+	}
 	if _, explained := errors.AsType[*lnet.ConnError](err); !explained && errors.Is(err, lnet.ErrCanceled) {
 		err = ctx.Err()
 	}

@@ -52,6 +52,7 @@ type Load struct {
 	streams  []*stream
 	regions  []*lnet.Region
 	stopping atomic.Bool
+	retries  atomic.Uint64
 	active   atomic.Int32
 
 	mu   sync.Mutex
@@ -63,6 +64,7 @@ type stream struct {
 	destination int
 	rpc         *call
 	left        int
+	retries     int // of the RPC in flight
 	began       time.Duration
 }
 
@@ -132,6 +134,9 @@ func (l *Load) Retry(destination int) {
 	}
 }
 
+// Retries returns how many RPCs have been made again because their path was lost.
+func (l *Load) Retries() uint64 { return l.retries.Load() }
+
 // Active returns the number of streams that have not ended.
 func (l *Load) Active() int { return int(l.active.Load()) }
 
@@ -173,7 +178,11 @@ func (s *stream) next(now time.Duration) {
 		s.end()
 		return
 	}
-	s.began = now
+	s.began, s.retries = now, 0
+	s.send()
+}
+
+func (s *stream) send() {
 	request := &s.rpc.request
 	request.Sequence++
 	request.Seed++
@@ -213,6 +222,12 @@ func (s *stream) finished(err error) {
 	switch {
 	case err == nil:
 		err = s.verify()
+	case errors.Is(err, lnet.ErrPathLost) && s.retries < maxRetries:
+		// Its latency runs on, so the longest shows the stall.
+		s.retries++
+		l.retries.Add(1)
+		s.send()
+		return
 	case errors.Is(err, syscall.EBADMSG):
 		err = fmt.Errorf("%w, says the server", ErrCorrupt)
 	case errors.Is(err, lnet.ErrCanceled) && l.stopping.Load():

@@ -57,9 +57,9 @@ func Must(tb testing.TB, err error) {
 }
 
 func consecutive(first string, count int) []netip.Addr {
-	addrs := []netip.Addr{netip.MustParseAddr(first)}
-	for len(addrs) < count {
-		addrs = append(addrs, addrs[len(addrs)-1].Next())
+	var addrs []netip.Addr
+	for next := netip.MustParseAddr(first); len(addrs) < count; next = next.Next() {
+		addrs = append(addrs, next)
 	}
 	return addrs
 }
@@ -138,14 +138,7 @@ func (n *Network) Options() []lnet.Option {
 // Start starts node i, after any changes to its configuration. It closes with the test.
 func (n *Network) Start(tb testing.TB, i int, changes ...func(*lnet.Config)) *lnet.Node {
 	tb.Helper()
-	config := n.Config(i)
-	for _, change := range changes {
-		change(&config)
-	}
-	node, err := lnet.New(config, n.Options()...)
-	Must(tb, err)
-	tb.Cleanup(func() { Must(tb, node.Close(context.Background())) })
-	return node
+	return start(tb, n.Config(i), changes, n.Options()...)
 }
 
 // Depth is a change that sets peer_credits.

@@ -41,9 +41,10 @@ func (q *Queue) run() {
 	}
 }
 
-func (q *Queue) signal() {
+// Signal wakes whoever waits on a channel of capacity one. It never blocks, and wake-ups coalesce.
+func Signal(wake chan<- struct{}) {
 	select {
-	case q.wake <- struct{}{}:
+	case wake <- struct{}{}:
 	default:
 	}
 }
@@ -54,7 +55,7 @@ func (q *Queue) Post(f func()) bool {
 	defer q.mu.Unlock()
 	if !q.ended {
 		q.pending = append(q.pending, f)
-		q.signal()
+		Signal(q.wake)
 	}
 	return !q.ended
 }
@@ -71,7 +72,7 @@ func (q *Queue) Do(f func()) {
 func (q *Queue) Close() {
 	q.mu.Lock()
 	q.closing = true
-	q.signal()
+	Signal(q.wake)
 	q.mu.Unlock()
 	<-q.done
 }

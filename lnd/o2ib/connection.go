@@ -1,7 +1,6 @@
 package o2ib
 
 import (
-	"fmt"
 	"sync"
 
 	"github.com/lnetd/lnetd/conn"
@@ -31,6 +30,7 @@ type connection struct {
 	wasOpen bool
 
 	receiver receiver // only the shard touches it
+	resume   func()   // resumeParked, bound once
 
 	mu        sync.Mutex
 	isOpen    bool
@@ -99,9 +99,11 @@ func (c *connection) Established(link *conn.Conn, privateData []byte) {
 		}
 		c.remote.Stamp, c.limits = ack.Src.Stamp, ack.Limits
 	}
-	depth := int(c.limits.Depth)
+	depth, config := int(c.limits.Depth), &c.driver.config
+	c.resume = c.resumeParked
 	c.mu.Lock()
-	c.scheduler = credits.NewScheduler[*transfer](depth, 2*depth)
+	// Twice the setting, since most sends that have ended are reported only with a later one.
+	c.scheduler = credits.NewScheduler[*transfer](depth, max(2*min(config.ConcurrentSends, depth), depth), config.HighWater*depth/config.Depth)
 	c.isOpen, c.wasOpen = true, true
 	c.mu.Unlock()
 	c.driver.opened(c)
@@ -137,14 +139,18 @@ func (c *connection) Closed(link *conn.Conn, f *conn.Failure) {
 // WRITE land, so only now do unfinished transfers go back to their owners.
 func (c *connection) Destroyed(*conn.Conn) {
 	d := c.driver
-	var failed []*lnd.Message
+	var failed, unsent []*lnd.Message
 	c.mu.Lock()
 	if c.wasOpen {
 		c.queue.abandon(c.shard)
 		for _, t := range c.transfers.all {
-			if t.message != nil {
-				d.report(c.releaseLocked(&t.memory))
+			if t.message == nil {
+				continue
+			}
+			if d.report(c.releaseLocked(&t.memory)); t.begun {
 				failed = append(failed, t.message)
+			} else {
+				unsent = append(unsent, t.message)
 			}
 		}
 		d.report(c.keys.landing.free())
@@ -155,7 +161,8 @@ func (c *connection) Destroyed(*conn.Conn) {
 	if c.shard != nil {
 		c.shard.giveBack(c.room)
 	}
-	failAll(failed, c.failure)
+	lnd.Finish(failed, lnd.Result{Err: c.failure})
+	lnd.Finish(unsent, lnd.Result{Err: c.failure, Unsent: true})
 	if !c.wasOpen {
 		d.attemptFailed(c, c.failure)
 	}
@@ -164,7 +171,7 @@ func (c *connection) Destroyed(*conn.Conn) {
 // violated ends the connection because the peer broke the protocol.
 func (c *connection) violated(err error) {
 	c.receiver.broken = true
-	c.link.Fail(fmt.Errorf("%w: %w", lnd.ErrProtocol, err))
+	c.link.Fail(err)
 }
 
 func (c *connection) keepAlive() {

@@ -33,11 +33,15 @@ const (
 
 // Config holds a driver's settings. Zero values take Lustre's defaults.
 type Config struct {
-	NID          nid.NID
-	Port         uint16
-	Depth        int // peer_credits, kept within 8 and 255
-	ConnsPerPeer int
-	Keys         KeyMode
+	NID   nid.NID
+	Port  uint16
+	Depth int // peer_credits, kept within 8 and 255
+	// HighWater is peercredits_hiw, kept within half the agreed depth and one less than it.
+	HighWater int
+	// ConcurrentSends is concurrent_sends, kept within half the agreed depth and all of it.
+	ConcurrentSends int
+	ConnsPerPeer    int
+	Keys            KeyMode
 	// SharedReceives has each shard's connections share one receive queue, for nodes with thousands of peers.
 	SharedReceives bool
 	// ListenOptional lets a process that may not bind Port go on without a listener.
@@ -58,19 +62,20 @@ type Driver struct {
 	stop    chan struct{}
 	running sync.WaitGroup
 
-	mu        sync.RWMutex // taken before any connection's
-	closed    bool
-	peers     map[nid.NID]*peer
-	devices   map[*conn.Device]*device
-	dialing   int
-	accepting int
-	dialQueue fifo.Queue[*peer] // waiting for dialing to fall
+	mu           sync.RWMutex // taken before any connection's
+	closed       bool
+	connsPerPeer int
+	peers        map[nid.NID]*peer
+	devices      map[*conn.Device]*device
+	dialing      int
+	accepting    int
+	dialQueue    fifo.Queue[*peer] // waiting for dialing to fall
 }
 
 func (c Config) withDefaults() Config {
 	c.Port = cmp.Or(c.Port, DefaultPort)
 	c.Depth = min(max(c.Depth, minDepth), maxDepth)
-	c.ConnsPerPeer = max(c.ConnsPerPeer, 1)
+	c.ConcurrentSends = cmp.Or(c.ConcurrentSends, c.Depth)
 	c.Regions = cmp.Or(c.Regions, new(rdma.Regions))
 	c.Logger = cmp.Or(c.Logger, zap.NewNop())
 	return c
@@ -80,7 +85,7 @@ func (c Config) withDefaults() Config {
 func New(fabric rdma.Fabric, host lnd.Host, config Config) (*Driver, error) {
 	config = config.withDefaults()
 	d := &Driver{
-		config: config, host: host,
+		config: config, host: host, connsPerPeer: max(config.ConnsPerPeer, 1),
 		self: wire.IBEnd{NID: config.NID, Stamp: newStamp()},
 		lost: make(chan error, 1), stop: make(chan struct{}),
 		peers: map[nid.NID]*peer{}, devices: map[*conn.Device]*device{},
@@ -203,6 +208,13 @@ func (d *Driver) Reset(to lnd.Process, cause error) {
 	}
 }
 
+// SetConnsPerPeer implements [lnd.Driver].
+func (d *Driver) SetConnsPerPeer(count int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.connsPerPeer = max(count, 1)
+}
+
 // Connections implements [lnd.Driver].
 func (d *Driver) Connections() (list []lnd.Connection) {
 	for _, c := range d.connections() {
@@ -227,19 +239,13 @@ func (d *Driver) Close() error {
 	d.mu.Unlock()
 	close(d.stop)
 	d.running.Wait()
-	failAll(waiting, lnd.ErrClosed)
+	lnd.Finish(waiting, lnd.Result{Err: lnd.ErrClosed, Unsent: true})
 	for deadline, busy := time.Now().Add(drainTime), d.connections(); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		if busy = slices.DeleteFunc(busy, (*connection).isDrained); len(busy) == 0 {
 			break
 		}
 	}
 	return d.manager.Close()
-}
-
-func failAll(messages []*lnd.Message, cause error) {
-	for _, m := range messages {
-		m.Owner.Done(lnd.Result{Err: cause})
-	}
 }
 
 func process(n nid.NID) lnd.Process { return lnd.Process{NID: n, PID: lnd.DefaultPID} }

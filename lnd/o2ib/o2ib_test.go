@@ -99,7 +99,7 @@ func TestAViolationCostsOnlyItsConnection(t *testing.T) {
 			must(t, errors.Join(err, bad.failure))
 			violate(bad)
 			time.Sleep(time.Second)
-			if synctest.Wait(); bad.failure == nil || good.Connections()[0].LastFailure != "" || b.node.Stats().ProtocolErrors != 1 {
+			if synctest.Wait(); bad.failure == nil || good.Connections()[0].LastFailure != "" || b.node.Stats().ProtocolErrors() != 1 {
 				t.Errorf("it ended with %v; the other is %+v", bad.failure, good.Connections())
 			}
 		})

@@ -14,10 +14,11 @@ import (
 )
 
 const (
-	maxDialing   = 256  // further peers queue
-	maxAccepting = 1024 // further requests are rejected
-	maxRetries   = 30   // a kernel gives way after 20 races
-	maxBackoff   = 500 * time.Millisecond
+	maxDialing     = 256  // further peers queue
+	maxDialingPeer = 8    // at once, of one peer's connections
+	maxAccepting   = 1024 // further requests are rejected
+	maxRetries     = 30   // a kernel gives way after 20 races
+	maxBackoff     = 500 * time.Millisecond
 )
 
 // peer is all that is known of one remote NID. It lasts while it has a
@@ -30,6 +31,7 @@ type peer struct {
 	turn     atomic.Uint32
 
 	limits      wire.IBLimits // to ask for; rejects lower them
+	due         int           // connections still to dial
 	retries     int
 	retry       *time.Timer
 	queued      bool // in the driver's dialQueue
@@ -90,23 +92,28 @@ func (d *Driver) await(m *lnd.Message) (*connection, error) {
 	return nil, nil
 }
 
-// connectLocked dials p if a message needs that and nothing else will bring a connection.
+// connectLocked dials p if a message needs that and nothing else will bring a
+// connection, and goes on with its further connections, as far as the bounds allow.
 func (d *Driver) connectLocked(p *peer) {
 	switch {
-	case d.closed || p.connecting() || len(p.open) > 0 || p.waiting.Len() == 0:
-		d.forgetIfIdleLocked(p)
-	case d.dialing >= maxDialing:
-		p.queued = true
-		d.dialQueue.Push(p)
-	default:
-		for range d.config.ConnsPerPeer {
-			c := &connection{driver: d, peer: p, limits: p.limits, remote: wire.IBEnd{NID: p.nid}}
-			// Dial fails only once the manager is closed, which follows d.closed.
-			c.link, _ = d.manager.Dial(conn.Dial{Local: d.self.NID.Addr(), Remote: d.config.address(p.nid), Privileged: true}, c)
-			p.attempts = append(p.attempts, c)
-			d.dialing++
-		}
+	case d.closed || len(p.open) == 0 && p.waiting.Len() == 0:
+		p.due = 0
+	case len(p.open) == 0 && !p.connecting():
+		p.due = d.connsPerPeer
 	}
+	p.due = min(p.due, d.connsPerPeer-len(p.open))
+	for ; p.due > 0 && !p.queued && len(p.attempts) < maxDialingPeer; p.due-- {
+		if p.queued = d.dialing >= maxDialing; p.queued {
+			d.dialQueue.Push(p)
+			break
+		}
+		c := &connection{driver: d, peer: p, limits: p.limits, remote: wire.IBEnd{NID: p.nid}}
+		// Dial fails only once the manager is closed, which follows d.closed.
+		c.link, _ = d.manager.Dial(conn.Dial{Local: d.self.NID.Addr(), Remote: d.config.address(p.nid), Privileged: true}, c)
+		p.attempts = append(p.attempts, c)
+		d.dialing++
+	}
+	d.forgetIfIdleLocked(p)
 }
 
 func (d *Driver) endAttemptLocked(c *connection) {
@@ -148,9 +155,10 @@ func (d *Driver) opened(c *connection) {
 			refused = append(refused, refusal{m, err})
 		}
 	}
+	d.connectLocked(p)
 	d.mu.Unlock()
 	for _, r := range refused {
-		r.m.Owner.Done(lnd.Result{Err: r.err})
+		r.m.Owner.Done(lnd.Result{Err: r.err, Unsent: true})
 	}
 }
 
@@ -179,7 +187,7 @@ func (d *Driver) attemptFailed(c *connection, failure *lnd.ConnError) {
 	d.endAttemptLocked(c)
 	var failed []*lnd.Message
 	if c.link.Active() {
-		p.lastFailure = failure
+		p.lastFailure, p.due = failure, 0
 		next, again := retryAfter(failure, c.limits)
 		switch {
 		case d.closed || len(p.open) > 0:
@@ -194,7 +202,7 @@ func (d *Driver) attemptFailed(c *connection, failure *lnd.ConnError) {
 	d.mu.Unlock()
 	if len(failed) > 0 {
 		d.host.Disconnected(process(p.nid), failure)
-		failAll(failed, failure)
+		lnd.Finish(failed, lnd.Result{Err: failure, Unsent: true})
 	}
 }
 

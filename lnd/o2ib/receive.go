@@ -18,9 +18,10 @@ type receiver struct {
 	broken  bool      // the connection is failing: ignore the rest
 	early   []arrival // came before ESTABLISHED
 	spent   []spentBuffer
+	parked  []parked
 }
 
-// arrival is a message that waits for ESTABLISHED.
+// arrival is a received buffer that has to wait.
 type arrival struct {
 	buffer int
 	bytes  []byte
@@ -63,83 +64,92 @@ func (c *connection) repostLocked() {
 	}
 }
 
+func (r *receiver) spend(buffer int, kind credits.Kind) {
+	r.spent = append(r.spent, spentBuffer{buffer, kind})
+}
+
 func (c *connection) received(buffer int, b []byte) {
 	r := &c.receiver
 	if !r.started {
 		if r.early = append(r.early, arrival{buffer, slices.Clone(b)}); len(r.early) > credits.ReceiveBuffers(maxDepth) {
-			c.violated(errors.New("more messages than credits before the handshake ended"))
+			c.violated(lnd.Overdrawn.Because(errors.New("more messages than credits before the handshake ended")))
 		}
 		c.link.DataArrived()
 		return
 	}
-	kind, err := c.handleMessage(b)
-	if err != nil {
+	if err := c.handleMessage(buffer, b); err != nil {
 		c.violated(err)
-		return
 	}
-	r.spent = append(r.spent, spentBuffer{buffer, kind})
 }
 
-// handleMessage returns the kind as which the buffer counts when it is posted again.
-func (c *connection) handleMessage(b []byte) (credits.Kind, error) {
+func (c *connection) handleMessage(buffer int, b []byte) error {
 	s := c.shard
 	m := &s.parsed
 	if err := m.Parse(b); err != nil {
-		return 0, err
+		return lnd.Malformed.Because(err)
 	}
 	switch {
 	case m.Src != c.remote || m.Dst != c.driver.self:
-		return 0, fmt.Errorf("a message from %v to %v has the wrong NIDs or stamps for its connection", m.Src.NID, m.Dst.NID)
+		return lnd.Misaddressed.Because(fmt.Errorf("a message from %v to %v has the wrong NIDs or stamps for its connection", m.Src.NID, m.Dst.NID))
 	case m.Version != wire.IBVersion || m.Type == wire.ConnReq || m.Type == wire.ConnAck:
-		return 0, fmt.Errorf("message of type %#x and version %#x on an open connection", m.Type, m.Version)
+		return lnd.Malformed.Because(fmt.Errorf("message of type %#x and version %#x on an open connection", m.Type, m.Version))
 	}
 	kind := kindOf(m.Type)
 	s.enter(c)
-	err := c.scheduler.Received(kind, int(m.Credits))
+	err := lnd.Overdrawn.Because(c.scheduler.Received(kind, int(m.Credits)))
 	if err == nil && (kind == credits.Answer || kind == credits.Finish) {
-		err = c.answeredLocked(m)
+		err = lnd.BadAnswer.Because(c.answeredLocked(m))
 	}
 	s.leave(c)
 	switch {
 	case err != nil:
-	case m.Type == wire.Immediate:
-		err = c.deliver(m)
-	case m.Type == wire.GetReq:
-		err = c.serveGet(m)
-	case m.Type == wire.PutReq:
-		return c.acceptPut(m)
+		return err
+	case kind == credits.Immediate || kind == credits.Request:
+		return c.deliver(m, buffer)
 	}
-	return kind, err
+	c.receiver.spend(buffer, kind)
+	return nil
 }
 
-func (c *connection) deliver(m *wire.IBMessage) error {
-	sink, err := c.driver.host.Receive(process(c.remote.NID), &m.Header)
-	if sink != nil {
-		copy(sink.Data, m.Payload)
-		sink.Owner.Done(lnd.Result{})
+// deliver offers an LNet message to the host.
+func (c *connection) deliver(m *wire.IBMessage, buffer int) (err error) {
+	var message *lnd.Message
+	if host, from := c.driver.host, process(c.remote.NID); m.Type == wire.GetReq {
+		// A status above what the requester exposed would crash a kernel.
+		m.Header.Count = uint32(min(int64(m.Header.Count), capacity(m.Fragments)))
+		message, err = host.ServeGet(from, &m.Header)
+	} else {
+		message, err = host.Receive(from, &m.Header)
+	}
+	switch {
+	case err != nil:
+	case m.Type != wire.Immediate || message != nil && message.Parked.Load():
+		c.admit(m, buffer, message)
+	default:
+		if message != nil {
+			copy(message.Data, m.Payload)
+			message.Owner.Done(lnd.Result{})
+		}
+		c.receiver.spend(buffer, credits.Immediate)
 	}
 	return err
 }
 
-func (c *connection) acceptPut(m *wire.IBMessage) (credits.Kind, error) {
-	sink, err := c.driver.host.Receive(process(c.remote.NID), &m.Header)
-	if err != nil {
-		return 0, err
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	t := c.transfers.get(sink)
-	t.peerCookie = m.Cookie
-	if sink != nil && len(sink.Data) > 0 {
+// answerPutLocked reports whether the payload is wanted.
+func (c *connection) answerPutLocked(t *transfer) bool {
+	if sink := t.message; sink != nil && len(sink.Data) > 0 {
+		if sink.Stale {
+			clear(sink.Data) // a DONE does not prove that anything was written
+		}
 		if t.memory, t.result.Err = c.exposeLocked(sink.Data); t.result.Err == nil {
 			c.scheduler.Hold()
 			c.enqueueLocked(t, wire.PutAck)
-			return credits.Noop, nil // its credit is owed after the PUT_DONE
+			return true
 		}
 		t.status = -int32(syscall.ENOMEM)
 	}
 	c.enqueueLocked(t, wire.PutNak) // with status 0, the sender has succeeded
-	return credits.Request, nil
+	return false
 }
 
 func capacity(fragments []wire.Fragment) (total int64) {
@@ -149,28 +159,17 @@ func capacity(fragments []wire.Fragment) (total int64) {
 	return total
 }
 
-func (c *connection) serveGet(m *wire.IBMessage) error {
-	// A status above what the requester exposed would crash a kernel.
-	m.Header.Count = uint32(min(int64(m.Header.Count), capacity(m.Fragments)))
-	source, err := c.driver.host.ServeGet(process(c.remote.NID), &m.Header)
-	if err != nil {
-		return err
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	t := c.transfers.get(source)
-	t.peerCookie = m.Cookie
-	switch {
+func (c *connection) answerGetLocked(t *transfer) {
+	switch source := t.message; {
 	case source == nil:
 		t.status = -int32(syscall.ENODATA)
 	case len(source.Data) > 0:
-		t.status, t.sink, t.sinkKey = int32(len(source.Data)), append(t.sink, m.Fragments...), m.Key
+		t.status = int32(len(source.Data))
 		if t.memory, t.result.Err = c.sourceLocked(source.Data); t.result.Err != nil {
 			t.status = -int32(syscall.ENOMEM)
 		}
 	}
-	c.finishLocked(t, wire.GetDone)
-	return nil
+	c.enqueueLocked(t, wire.GetDone)
 }
 
 func (c *connection) answeredLocked(m *wire.IBMessage) error {
@@ -192,9 +191,9 @@ func (c *connection) answeredLocked(m *wire.IBMessage) error {
 		if wanted := capacity(m.Fragments); wanted <= size {
 			t.status = int32(wanted)
 		} else {
-			t.status, t.result.Err = -int32(syscall.EPROTO), fmt.Errorf("%w: it asks for %d bytes of a PUT of %d", lnd.ErrProtocol, wanted, size)
+			t.status, t.result.Err = -int32(syscall.EPROTO), lnd.BadAnswer.Because(fmt.Errorf("it asks for %d bytes of a PUT of %d", wanted, size))
 		}
-		c.finishLocked(t, wire.PutDone)
+		c.enqueueLocked(t, wire.PutDone)
 	} else {
 		t.result = resultOf(m, int(size))
 		c.closeSinkLocked(t)

@@ -114,7 +114,7 @@ func (c *connection) buildLocked(send credits.Send[*transfer], buffer sendBuffer
 	var sink [1]wire.Fragment
 	t, w := send.Item, work{buffer: buffer, kind: send.Kind}
 	if t != nil {
-		m.Type = t.next
+		m.Type, t.begun = t.next, true
 	}
 	switch m.Type {
 	case wire.Immediate:
@@ -156,18 +156,6 @@ func (t *transfer) bulk() int {
 		return 0
 	}
 	return int(t.status)
-}
-
-// finishLocked queues t's DONE, with the WRITEs before it.
-func (c *connection) finishLocked(t *transfer, done wire.IBType) {
-	if t.bulk() == 0 {
-		c.enqueueLocked(t, done)
-		return
-	}
-	t.next = done
-	t.holds++
-	c.queue.bulk.Push(t)
-	c.releaseBulkLocked(0)
 }
 
 func (c *connection) releaseBulkLocked(completed int) {

@@ -12,6 +12,7 @@ type transfer struct {
 	message *lnd.Message // nil for a refusal
 	result  lnd.Result
 	memory  memory
+	begun   bool // the peer may know of it
 
 	// holds counts what must still happen: a message to send, work requests to
 	// complete, an answer to arrive. At zero the message goes back to its owner.
@@ -78,7 +79,12 @@ func kindOf(t wire.IBType) credits.Kind {
 func (c *connection) enqueueLocked(t *transfer, next wire.IBType) {
 	t.next = next
 	t.holds++
-	c.scheduler.Enqueue(kindOf(next), t)
+	if t.bulk() == 0 {
+		c.scheduler.Enqueue(kindOf(next), t)
+	} else { // a DONE, with the WRITEs before it
+		c.queue.bulk.Push(t)
+		c.releaseBulkLocked(0)
+	}
 }
 
 // unholdLocked runs on the shard, which returns a finished message after unlocking.

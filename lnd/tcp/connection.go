@@ -30,6 +30,7 @@ type connection struct {
 	used   atomic.Bool // a message has crossed it
 
 	wake       chan struct{}
+	resume     chan struct{} // for a reader whose message is parked
 	readerDone chan struct{}
 	in         input  // the reader's
 	out        output // belongs to whoever set writing
@@ -46,7 +47,7 @@ type connection struct {
 func (d *Driver) newConnection(socket *net.TCPConn, hello *wire.Hello, active bool) (*connection, error) {
 	c := &connection{
 		socket: socket, kind: hello.Type.Inverse(), form: hello.Form(), order: hello.Order, active: active,
-		wake: make(chan struct{}, 1), readerDone: make(chan struct{}),
+		wake: make(chan struct{}, 1), resume: make(chan struct{}, 1), readerDone: make(chan struct{}),
 	}
 	err := socket.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: 30 * time.Second, Interval: 5 * time.Second, Count: 5})
 	if err == nil {
@@ -87,6 +88,7 @@ func (c *connection) closeLocked(cause error, readTime, writeTime time.Duration)
 	_ = c.socket.SetReadDeadline(now.Add(readTime))
 	_ = c.socket.SetWriteDeadline(now.Add(writeTime))
 	signal(c.wake)
+	signal(c.resume)
 }
 
 // vectorCall is a readv or a sendmsg of two buffers that allocates nothing. It

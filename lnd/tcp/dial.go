@@ -67,14 +67,14 @@ func (dl *dial) run() {
 	d.forgetIfIdle(p)
 	if len(failed) > 0 {
 		d.host.Disconnected(p.id, failure)
-		finishAll(failed, failure)
+		lnd.Finish(failed, lnd.Result{Err: failure, Unsent: true})
 	}
 }
 
 // kinds lists the connections to open. From an unprivileged port each would be a separate peer, so there is one.
 func (d *Driver) kinds() []wire.ConnType {
 	kinds := []wire.ConnType{wire.ConnControl}
-	for i := 0; d.privileged && i < d.config.ConnsPerPeer; i++ {
+	for i := 0; d.privileged && i < int(d.bulkConns.Load()); i++ {
 		kinds = append(kinds, wire.ConnBulkIn, wire.ConnBulkOut)
 	}
 	return kinds

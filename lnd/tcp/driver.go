@@ -45,6 +45,7 @@ type Driver struct {
 	incarnation uint64
 	privileged  bool // source ports below 1024 can be had
 	nextPort    atomic.Uint32
+	bulkConns   atomic.Int32 // to dial in each direction
 	listener    *net.TCPListener
 	dialSlots   chan struct{}
 	ctx         context.Context // ends with Close
@@ -60,13 +61,13 @@ type Driver struct {
 func New(host lnd.Host, config Config) (*Driver, error) {
 	config.PID = cmp.Or(config.PID, lnd.DefaultPID)
 	config.Port = cmp.Or(config.Port, DefaultPort)
-	config.ConnsPerPeer = min(max(config.ConnsPerPeer, 1), maxConnsPerPeer/2)
 	config.Timeout = cmp.Or(config.Timeout, 50*time.Second)
 	config.Logger = cmp.Or(config.Logger, zap.NewNop())
 	d := &Driver{
 		config: config, host: host, peers: map[lnd.Process]*peer{}, dialSlots: make(chan struct{}, maxDialing),
 		incarnation: rand.Uint64() | 1, privileged: mayBindPrivileged(config.NID.Addr()),
 	}
+	d.SetConnsPerPeer(config.ConnsPerPeer)
 	d.nextPort.Store(rand.Uint32()) // so that one-shot commands rarely meet each other's TIME_WAIT
 	if err := d.listen(); err != nil {
 		return nil, err
@@ -174,6 +175,22 @@ func (d *Driver) Reset(to lnd.Process, cause error) {
 	}
 }
 
+// Resume implements [lnd.Driver].
+func (d *Driver) Resume(from lnd.Process) {
+	if p := d.find(from); p != nil {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		for _, c := range p.conns {
+			signal(c.resume)
+		}
+	}
+}
+
+// SetConnsPerPeer implements [lnd.Driver].
+func (d *Driver) SetConnsPerPeer(count int) {
+	d.bulkConns.Store(int32(min(max(count, 1), maxConnsPerPeer/2)))
+}
+
 // Connections implements [lnd.Driver].
 func (d *Driver) Connections() (list []lnd.Connection) {
 	d.mu.RLock()
@@ -212,15 +229,9 @@ func (d *Driver) Close() (err error) {
 		p.mu.Unlock()
 	}
 	d.mu.Unlock()
-	finishAll(waiting, lnd.ErrClosed)
+	lnd.Finish(waiting, lnd.Result{Err: lnd.ErrClosed, Unsent: true})
 	d.running.Wait()
 	return err
-}
-
-func finishAll(messages []*lnd.Message, cause error) {
-	for _, m := range messages {
-		m.Owner.Done(lnd.Result{Err: cause})
-	}
 }
 
 // payload leaves out a GET's sink: on tcp a REPLY always follows.

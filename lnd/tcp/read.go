@@ -1,7 +1,6 @@
 package tcp
 
 import (
-	"fmt"
 	"io"
 
 	"github.com/lnetd/lnetd/internal/wire"
@@ -86,7 +85,7 @@ func (c *connection) readFrame() error {
 	}
 	frame, err := c.order.ParseFrame(in.buffered())
 	if err != nil {
-		return fmt.Errorf("%w: %w", lnd.ErrProtocol, err)
+		return lnd.Malformed.Because(err)
 	}
 	if !frame.Message { // a keepalive; we never ask for acks
 		in.start += wire.FrameSize
@@ -97,7 +96,7 @@ func (c *connection) readFrame() error {
 		return err
 	}
 	if err := c.form.ParseHeader(in.buffered()[wire.FrameSize:], &in.header); err != nil {
-		return fmt.Errorf("%w: %w", lnd.ErrProtocol, err)
+		return lnd.Malformed.Because(err)
 	}
 	in.start += headers
 	length := int(in.header.Length)
@@ -122,13 +121,16 @@ func (c *connection) deliver(length int, cookie uint64) error {
 	c.cork()
 	m, err := c.peer.driver.host.Receive(c.peer.id, &c.in.header)
 	if err != nil {
-		return fmt.Errorf("%w: %w", lnd.ErrProtocol, err)
+		return err
 	}
 	var sink []byte
 	if m != nil {
-		sink = m.Data
+		if err = c.awaitHost(m); err == nil {
+			sink = m.Data
+			err = c.readPayload(sink)
+		}
 	}
-	if err = c.readPayload(sink); err == nil {
+	if err == nil {
 		err = c.discard(length - len(sink))
 	}
 	c.in.afterLarge = length > lastBufferSize
@@ -148,6 +150,21 @@ func (c *connection) deliver(length int, cookie uint64) error {
 	}
 	m.Owner.Done(result)
 	return err
+}
+
+// awaitHost leaves the socket unread while m is parked, which holds the peer back.
+func (c *connection) awaitHost(m *lnd.Message) error {
+	for m.Parked.Load() {
+		c.uncork()
+		c.peer.mu.Lock()
+		failure := c.failure
+		c.peer.mu.Unlock()
+		if failure != nil {
+			return failure
+		}
+		<-c.resume
+	}
+	return nil
 }
 
 // readPayload reads straight into the matched buffer.

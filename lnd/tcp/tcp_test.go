@@ -160,7 +160,7 @@ func TestBadInputCostsOnlyItsConnection(t *testing.T) {
 			t.Errorf("input %d: %x", i, bad)
 		}
 	}
-	testnet.Eventually(t, "the violations are counted", func() bool { return node.Stats().ProtocolErrors == uint64(len(frames)) })
+	testnet.Eventually(t, "the violations are counted", func() bool { return node.Stats().ProtocolErrors() == uint64(len(frames)) })
 }
 
 func TestUnknownVersionsAreToldOurs(t *testing.T) {

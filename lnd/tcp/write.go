@@ -2,7 +2,6 @@ package tcp
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"syscall"
 
@@ -46,7 +45,7 @@ func (c *connection) acknowledge(cookie uint64) error {
 	c.peer.mu.Lock()
 	defer c.peer.mu.Unlock()
 	if len(c.acks) >= maxAcks {
-		return fmt.Errorf("%w: it does not read the acks that it asks for", lnd.ErrProtocol)
+		return lnd.Overdrawn.Because(errors.New("it does not read the acks that it asks for"))
 	}
 	c.acks = append(c.acks, cookie)
 	return nil
@@ -81,7 +80,8 @@ func (c *connection) runWriter() {
 		}
 	}
 	// A closed connection is in no list, so nobody else touches its queue.
-	finishAll(append(c.out.messages, c.queue.Drain()...), c.failure)
+	lnd.Finish(c.out.messages, lnd.Result{Err: c.failure})
+	lnd.Finish(c.queue.Drain(), lnd.Result{Err: c.failure, Unsent: true})
 	<-c.readerDone
 	_ = c.socket.Close() // the connection has a cause already
 }
@@ -125,7 +125,7 @@ func (c *connection) write(wait bool) error {
 }
 
 func (out *output) giveBack() {
-	finishAll(out.messages, nil)
+	lnd.Finish(out.messages, lnd.Result{})
 	clear(out.messages)
 	out.messages = out.messages[:0]
 }

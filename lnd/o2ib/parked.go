@@ -1,0 +1,83 @@
+package o2ib
+
+import (
+	"slices"
+
+	"github.com/lnetd/lnetd/credits"
+	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/lnd"
+)
+
+// parked is an arrival that the host is not ready for. Its buffer is not posted
+// again, so the peer lacks that credit: this is how back-pressure reaches it.
+// The transfer table holds its message, so a closing connection fails that.
+type parked struct {
+	transfer *transfer
+	form     wire.IBType
+	arrival  // bytes is the payload of an IMMEDIATE
+}
+
+// Resume implements [lnd.Driver].
+func (d *Driver) Resume(from lnd.Process) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	if p := d.peers[from.NID]; p != nil {
+		for _, c := range p.open {
+			c.shard.post(c.resume)
+		}
+	}
+}
+
+func (c *connection) resumeParked() {
+	r := &c.receiver
+	c.shard.enter(c)
+	defer c.shard.leave(c)
+	if !c.isOpen {
+		return
+	}
+	r.parked = slices.DeleteFunc(r.parked, func(p parked) bool {
+		if p.transfer.message.Parked.Load() {
+			return false
+		}
+		c.takeLocked(p)
+		return true
+	})
+}
+
+// takeLocked goes on with an arrival whose message is ready.
+func (c *connection) takeLocked(p parked) {
+	t, kind := p.transfer, kindOf(p.form)
+	switch {
+	case p.form == wire.GetReq:
+		c.answerGetLocked(t)
+	case p.form == wire.Immediate:
+		copy(t.message.Data, p.bytes)
+		t.holds++
+		c.unholdLocked(t)
+	case c.answerPutLocked(t):
+		kind = credits.Noop // its credit is owed after the PUT_DONE
+	}
+	c.receiver.spend(p.buffer, kind)
+}
+
+// admit makes the transfer for an arrival, and takes or parks it.
+func (c *connection) admit(m *wire.IBMessage, buffer int, message *lnd.Message) {
+	c.shard.enter(c)
+	defer c.shard.leave(c)
+	t := c.transfers.get(message)
+	t.peerCookie, t.begun = m.Cookie, true
+	p := parked{t, m.Type, arrival{buffer: buffer}}
+	if m.Type == wire.GetReq {
+		t.sink, t.sinkKey = append(t.sink, m.Fragments...), m.Key
+	} else if m.Type == wire.Immediate {
+		p.bytes = m.Payload
+	}
+	if message == nil || !message.Parked.Load() {
+		c.takeLocked(p)
+		return
+	}
+	if buffer == noBuffer {
+		p.bytes = slices.Clone(p.bytes)
+	}
+	c.receiver.parked = append(c.receiver.parked, p)
+}
