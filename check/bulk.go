@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"syscall"
 	"time"
 
@@ -25,7 +24,7 @@ var errBorrowed = &lnd.ConnError{
 // server is a peer's selftest service. It takes one session, which all its NIDs share.
 type server struct {
 	session *selftest.Session
-	joining sync.Once
+	joined  chan struct{}
 	err     error
 }
 
@@ -37,12 +36,13 @@ func (r *run) join(ctx context.Context, caller *selftest.Caller, to nid.NID, pee
 	deadline, _ := r.ctx.Deadline()
 	r.mu.Lock()
 	s := r.servers[primary]
-	if s == nil {
-		s = &server{session: caller.NewTrial(deadline.Sub(r.began))}
+	first := s == nil
+	if first {
+		s = &server{session: caller.NewTrial(deadline.Sub(r.began)), joined: make(chan struct{})}
 		r.servers[primary] = s
 	}
 	r.mu.Unlock()
-	s.joining.Do(func() {
+	if first {
 		if s.err = s.session.Join(ctx, to); s.err == nil {
 			s.err = s.session.Expect(ctx, to, bulkSize, max(len(peer.NIs), 1))
 		} else if errors.Is(s.err, lnet.ErrTimeout) {
@@ -52,7 +52,9 @@ func (r *run) join(ctx context.Context, caller *selftest.Caller, to nid.NID, pee
 				Advice: "run 'modprobe lnet_selftest' or 'lnetd serve --selftest' there",
 			}
 		}
-	})
+		close(s.joined)
+	}
+	<-s.joined
 	if _, explained := errors.AsType[*lnd.ConnError](s.err); s.err != nil && !explained {
 		return &lnd.ConnError{Fault: lnd.FaultNotTested, Err: s.err, Advice: "try again when its selftest is free"}
 	}
