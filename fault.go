@@ -98,6 +98,17 @@ func (n *Node) DeleteFaults(match func(Fault) bool) int {
 	return before - len(n.faults)
 }
 
+// ResetFaults zeroes the counters of the rules that match accepts. match must not call the node.
+func (n *Node) ResetFaults(match func(Fault) bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, f := range n.faults {
+		if match(f.Fault) {
+			*f = fault{FaultInfo: FaultInfo{Fault: f.Fault}}
+		}
+	}
+}
+
 // Faults describes the fault rules.
 func (n *Node) Faults() (list []FaultInfo) {
 	n.mu.Lock()

@@ -73,6 +73,7 @@ type PeerInfo struct {
 	Primary    nid.NID      `json:"primary"`
 	MultiRail  bool         `json:"multi_rail"`
 	Configured bool         `json:"configured"`
+	Discovered bool         `json:"discovered"` // or being discovered
 	NIs        []PeerNIInfo `json:"nis"`
 }
 
@@ -137,6 +138,7 @@ func (n *Node) Peers() (list []PeerInfo) {
 	for p := range n.peers.All() {
 		info := PeerInfo{Primary: p.Primary(), MultiRail: p.MultiRail, Configured: p.Configured}
 		for _, ni := range p.NIs {
+			info.Discovered = info.Discovered || ni.State.discovered
 			info.NIs = append(info.NIs, n.describePeerLocked(ni, queued[ni]))
 		}
 		list = append(list, info)

@@ -70,6 +70,15 @@ func (c Config) withDefaults() Config {
 	return c
 }
 
+// Effective returns a copy with the defaults filled in, as a node would run it. It does not look at the host.
+func (c Config) Effective() Config {
+	c = c.withDefaults()
+	for i := range c.Interfaces {
+		c.Interfaces[i], _ = c.Interfaces[i].withDefaults() // one that Check refuses stays as it is
+	}
+	return c
+}
+
 // Config returns the running configuration, with the defaults and each interface's
 // name and address filled in, and the peers ordered by primary NID.
 func (n *Node) Config() Config {

@@ -58,6 +58,11 @@ func Find(name string, addr netip.Addr) (Address, error) {
 	if err != nil {
 		return Address{}, err
 	}
+	return Choose(all, name, addr)
+}
+
+// Choose is [Find] among the given addresses.
+func Choose(all []Address, name string, addr netip.Addr) (Address, error) {
 	var names []string
 	for _, a := range all {
 		if (name == "" || a.Interface == name) && (a.Has(addr) || !addr.IsValid() && (name != "" || a.Up && !a.loopback)) {
