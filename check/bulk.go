@@ -35,30 +35,36 @@ func (r *run) join(ctx context.Context, caller *selftest.Caller, to nid.NID, pee
 	}
 	deadline, _ := r.ctx.Deadline()
 	r.mu.Lock()
-	s := r.servers[primary]
-	first := s == nil
-	if first {
+	s, known := r.servers[primary]
+	if !known {
 		s = &server{session: caller.NewTrial(deadline.Sub(r.began)), joined: make(chan struct{})}
 		r.servers[primary] = s
 	}
 	r.mu.Unlock()
-	if first {
-		if s.err = s.session.Join(ctx, to); s.err == nil {
-			s.err = s.session.Expect(ctx, to, bulkSize, max(len(peer.NIs), 1))
-		} else if errors.Is(s.err, lnet.ErrTimeout) {
-			s.session.Abandon(to)
-			s.err = &lnd.ConnError{
-				Fault: lnd.FaultNotTested, Err: errors.New("the peer answers a ping, but no selftest request"),
-				Advice: "run 'modprobe lnet_selftest' or 'lnetd serve --selftest' there",
-			}
-		}
+	if !known {
+		s.err = s.join(ctx, to, max(len(peer.NIs), 1))
 		close(s.joined)
 	}
 	<-s.joined
-	if _, explained := errors.AsType[*lnd.ConnError](s.err); s.err != nil && !explained {
-		return &lnd.ConnError{Fault: lnd.FaultNotTested, Err: s.err, Advice: "try again when its selftest is free"}
-	}
 	return s.err
+}
+
+func (s *server) join(ctx context.Context, to nid.NID, rails int) error {
+	err := s.session.Join(ctx, to)
+	if errors.Is(err, lnet.ErrTimeout) {
+		s.session.Abandon(to)
+		return &lnd.ConnError{
+			Fault: lnd.FaultNotTested, Err: errors.New("the peer answers a ping, but no selftest request"),
+			Advice: "run 'modprobe lnet_selftest' or 'lnetd serve --selftest' there",
+		}
+	}
+	if err == nil {
+		err = s.session.Expect(ctx, to, bulkSize, rails)
+	}
+	if err != nil {
+		return &lnd.ConnError{Fault: lnd.FaultNotTested, Err: err, Advice: "try again when its selftest is free"}
+	}
+	return nil
 }
 
 func (r *run) bulk(node *lnet.Node, from, to nid.NID, peer lnet.PingReply) error {
@@ -79,10 +85,10 @@ func (r *run) bulk(node *lnet.Node, from, to nid.NID, peer lnet.PingReply) error
 }
 
 func explainTransfer(err error, way string, to nid.NID) error {
-	if failure, ok := errors.AsType[*lnd.ConnError](err); ok {
-		err = failure.Err
-	} else if errors.Is(err, context.DeadlineExceeded) {
+	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, lnet.ErrCanceled) {
 		err = errNoAnswer
+	} else if failure, ok := errors.AsType[*lnd.ConnError](err); ok {
+		err = failure.Err
 	}
 	e := &lnd.ConnError{Err: fmt.Errorf("small messages pass, but %d KiB %s the peer did not: %w", bulkSize>>10, way, err)}
 	switch {

@@ -111,7 +111,7 @@ func Run(ctx context.Context, targets []string, o Options) ([]Result, error) {
 	case <-tested:
 	case <-limited.Done():
 	}
-	if ctx.Err() == context.Canceled { //nolint:errorlint // a context returns it bare
+	if ctx.Err() == context.Canceled {
 		return nil, context.Cause(ctx)
 	}
 	await(tested, reportTime)

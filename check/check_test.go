@@ -211,8 +211,12 @@ func TestNetsThatThisHostLacks(t *testing.T) {
 		c.Interfaces = append(c.Interfaces, lnet.Interface{Net: other.Net(), Addr: other.Addr()})
 	})
 	o := check.Options{Node: n.Start(t, 0), Timeout: time.Minute}
-	expect(t, run(t, o, n.NID(1).String()), "ping ok", "local skipped")
-	expect(t, run(t, o, other.String()), "local no-interface")
+	for range 2 { // the second time, the node would take the peer's other NID
+		expect(t, run(t, o, n.NID(1).String()), "ping ok", "local skipped")
+		expect(t, run(t, o, other.String()), "local no-interface")
+		_, err := o.Node.Discover(t.Context(), n.NID(1), lnet.PingOptions{})
+		must(t, err)
+	}
 	noRDMA := lnet.WithFabric(func() (rdma.Fabric, error) { return nil, rdma.ErrUnavailable })
 	expect(t, run(t, check.Options{NodeOptions: []lnet.Option{noRDMA}}, "127.0.7.2@o2ib", "5@gni"), "local no-interface", "local no-interface")
 }

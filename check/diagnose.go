@@ -94,8 +94,8 @@ func causeOf(fault lnd.Fault, to nid.NID) (cause string, candidates []string) {
 		}
 		return "the port is filtered, most likely", candidates
 	case lnd.FaultNoListener:
-		if onTCP {
-			candidates = []string{"LNet is not running there, or not on that address", "it has another accept port", "a firewall rejects the port"}
+		if candidates = []string{"LNet is not running there, or not on that address", "it listens on another port"}; onTCP {
+			candidates = append(candidates, "a firewall rejects the port")
 		}
 		return "the port is closed: no listener", candidates
 	case lnd.FaultSilent:

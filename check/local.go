@@ -110,14 +110,20 @@ func (l *local) interfaceFor(to nid.NID) (source, error) {
 	case len(onNet) > 0:
 	case l.Source.IsValid():
 		return source{}, unusable(fmt.Errorf("the source %v is not this node's NID on %v", l.Source, to.Net()), fmt.Sprintf("choose among %v", l.Node.NIDs()))
+	case chosen.IsValid(): // there may be a router; the ping will tell
+		return source{nid: chosen, indirect: true}, nil
 	default:
-		return source{}, unusable(fmt.Errorf("this node has no interface for it on %v, only %v", to.Net(), l.Node.NIDs()), "add that network to the node")
+		return source{}, l.noWayTo(to)
 	}
 	best := slices.MinFunc(onNet, func(a, b lnet.InterfaceInfo) int { return cmp.Compare(rank(a), rank(b)) })
 	if !best.Up {
 		return source{}, &lnd.ConnError{Stage: lnd.StageLocal, Fault: lnd.FaultNoInterface, Err: fmt.Errorf("%v is down: %s", best.NID, best.DownBecause), Advice: "see 'ip link' and 'rdma link'"}
 	}
 	return source{nid: best.NID, depth: best.PeerCredits}, nil
+}
+
+func (l *local) noWayTo(to nid.NID) error {
+	return unusable(fmt.Errorf("this node has no interface or route for it on %v, only %v", to.Net(), l.Node.NIDs()), "add that network to the node, or a route to it")
 }
 
 // nodeFor fails with [lnet.ErrAddressInUse] if nothing more than a probe is harmless.

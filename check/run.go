@@ -129,6 +129,12 @@ func (r *run) walk(t *test) error {
 	}
 	r.enter(t, StagePing)
 	reply, err := node.Ping(r.ctx, t.to, lnet.PingOptions{Source: from.nid})
+	if failure, ok := errors.AsType[*lnd.ConnError](err); ok && from.nid.Net() != t.to.Net() {
+		if failure.Stage == lnd.StageLocal && failure.Peer == t.to {
+			return r.local.noWayTo(t.to)
+		}
+		r.note(t, "it is behind a router, and the failure is on the way to %v", failure.Peer)
+	}
 	if err != nil {
 		return err
 	}

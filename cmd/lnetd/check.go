@@ -62,7 +62,7 @@ cause and the remedy. It is harmless beside a kernel client.
 func (a *app) check(ctx context.Context, f *clientFlags, r control.CheckRequest) ([]check.Result, error) {
 	daemon, err := a.daemon(ctx)
 	if err != nil {
-		return nil, errors.Join(err, errors.New("to check without the daemon, name a socket that does not exist: --socket /none"))
+		a.notef("checking without the daemon: %v", err) // which is harmless beside it
 	}
 	if daemon == nil {
 		return check.Run(ctx, r.Targets, check.Options{

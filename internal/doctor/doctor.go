@@ -53,7 +53,11 @@ func Examine(ports Ports) []Finding {
 	e.capabilities(ports)
 	e.tracing()
 	kernelLNet := e.kernelLNet()
-	e.listeners("RDMA", ports.RDMA, host.RDMAListeners(), kernelLNet)
+	var onRDMA []host.Listener
+	if len(devices) > 0 { // otherwise asking would load a module
+		onRDMA = host.RDMAListeners()
+	}
+	e.listeners("RDMA", ports.RDMA, onRDMA, kernelLNet)
 	e.listeners("TCP", ports.TCP, host.TCPListeners(), kernelLNet)
 	e.rails(egress)
 	return e.findings

@@ -39,8 +39,8 @@ func ib(ibID uint32, name string, r role) sighting {
 	return s
 }
 
-func socket(id uint64, port uint16, name string, r role) sighting {
-	s := kernel(id, name, r)
+func socket(port uint16, name string, r role) sighting {
+	s := kernel(1, name, r) // always at one place in memory
 	s.Transport, s.Src, s.Failure = "tcp", netip.AddrPortFrom(here.Addr(), port), r&reset != 0
 	return s
 }
@@ -92,8 +92,8 @@ func TestJoin(t *testing.T) {
 		},
 		"a socket gets its port late, and is reused": {
 			[]sighting{
-				socket(1, 0, "SYN_SENT", opens), socket(1, 600, "ESTABLISHED", establishes), socket(1, 600, "CLOSE", ends), socket(1, 600, "RESET_SENT", reset),
-				socket(1, 0, "SYN_SENT", opens), socket(1, 601, "ESTABLISHED", establishes), socket(1, 601, "FIN_WAIT1", finishing), socket(1, 601, "RESET_RECEIVED", reset), socket(1, 601, "CLOSE", ends),
+				socket(0, "SYN_SENT", opens), socket(600, "ESTABLISHED", establishes), socket(600, "CLOSE", ends), socket(600, "RESET_SENT", reset),
+				socket(0, "SYN_SENT", opens), socket(601, "ESTABLISHED", establishes), socket(601, "FIN_WAIT1", finishing), socket(601, "RESET_RECEIVED", reset), socket(601, "CLOSE", ends),
 			},
 			[]string{"SYN_SENT ESTABLISHED CLOSE RESET_SENT = RESET_SENT", "SYN_SENT ESTABLISHED FIN_WAIT1 RESET_RECEIVED CLOSE = closed"},
 		},

@@ -80,6 +80,9 @@ func explainReject(e *lnd.ConnError, rejected *rdma.RejectError, port uint16) {
 	// Linux also says "application" itself, with no data, if the port has a listener only on other addresses.
 	case rejected.NoListener(), rejected.ByApplication() && len(bytes.TrimRight(rejected.PrivateData, "\x00")) == 0:
 		e.Stage, e.Fault, e.Advice = lnd.StageConnect, lnd.FaultNoListener, fmt.Sprintf("start LNet on the peer with %v on that address, and check that its service is %d", e.Peer.Net(), port)
+		if !rejected.NoListener() {
+			e.Err = fmt.Errorf("%w, without data, as when the port is open only on other addresses", rejected)
+		}
 	case rejected.ByApplication():
 		e.Stage, e.Fault, e.Advice = lnd.StageHandshake, lnd.FaultNotLNet, fmt.Sprintf("check that it is LNet that listens on RDMA port %d", port)
 	default:
