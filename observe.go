@@ -13,5 +13,7 @@ func WithObserver(observe lnd.Observer) Option { return func(n *Node) { n.observ
 
 // Ports returns the TCP and RDMA ports that the node listens on and dials.
 func (n *Node) Ports() (acceptPort, service uint16) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
 	return cmp.Or(n.config.AcceptPort, tcp.DefaultPort), cmp.Or(n.config.Service, o2ib.DefaultPort)
 }

@@ -36,7 +36,9 @@ func NewProber(config Config, options ...Option) *Prober {
 
 // NewProber returns a prober for the node's ports.
 func (n *Node) NewProber() *Prober {
-	return &Prober{acceptPort: n.config.AcceptPort, service: n.config.Service, openFabric: n.fabric}
+	p := &Prober{openFabric: n.fabric}
+	p.acceptPort, p.service = n.Ports()
+	return p
 }
 
 // Probe contacts a peer from a NID whose address this host has. On o2ib it returns the peer's

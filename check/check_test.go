@@ -221,6 +221,22 @@ func TestNetsThatThisHostLacks(t *testing.T) {
 	expect(t, run(t, check.Options{NodeOptions: []lnet.Option{noRDMA}}, "127.0.7.2@o2ib", "5@gni"), "local no-interface", "local no-interface")
 }
 
+func TestBehindARouter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		site, gateway := testnet.NewSite(t, 1), testnet.NIDs("10.0.0.9@o2ib", "10.0.1.9@o2ib1")
+		defer time.Sleep(time.Minute)
+		router := site.Start(t, gateway, testnet.Routing)
+		site.Start(t, testnet.NIDs("10.0.1.2@o2ib1"), testnet.Via(gateway[0].Net(), gateway[1]))
+		o := check.Options{Node: site.Start(t, testnet.NIDs("10.0.0.1@o2ib"), testnet.Via(gateway[1].Net(), gateway[0]))}
+		expect(t, run(t, o, "10.0.1.[2-3]@o2ib1", "10.0.2.2@o2ib2"), "ping ok", "ping no-answer", "local no-interface")
+		must(t, router.Close(t.Context()))
+		time.Sleep(time.Second)
+		if r := run(t, o, "10.0.1.2@o2ib1")[0]; !r.Failed() || !strings.Contains(fmt.Sprint(r.Evidence, r.Notes), gateway[0].String()) {
+			t.Errorf("want the gateway blamed: %+v", r)
+		}
+	})
+}
+
 func TestHarmlessBesideAnotherNode(t *testing.T) {
 	each(t, func(t *testing.T, n *testnet.Network) {
 		n.Start(t, 1)

@@ -44,7 +44,7 @@ func (r *Result) fail(err error) {
 // diagnose weighs the evidence, and gives the cause.
 func (r *Result) diagnose(to nid.NID, neighbours func() map[netip.Addr]host.Presence) {
 	onTCP := to.Net().Type == nid.TCP
-	if r.Fault == lnd.FaultNoAnswer || r.Fault == lnd.FaultUnreachable && onTCP {
+	if r.Fault == lnd.FaultNoAnswer && r.Stage == StageConnect || r.Fault == lnd.FaultUnreachable && onTCP {
 		const ruleAdvice = "let %s through the firewalls on the way, the peer's too"
 		switch presence := neighbours()[to.Addr()]; {
 		case presence == host.Absent:
@@ -61,6 +61,9 @@ func (r *Result) diagnose(to nid.NID, neighbours func() map[netip.Addr]host.Pres
 		}
 	}
 	cause, candidates := causeOf(r.Fault, to)
+	if r.Stage == StageRoute && r.Fault == "" {
+		r.Fault = lnd.FaultNoRoute // through a gateway, and the evidence says which
+	}
 	if r.Stage == StageLocal && r.Fault == lnd.FaultUnprivileged {
 		cause, candidates = "this process may not take a source port below 1024", nil
 	}

@@ -3,6 +3,7 @@ package check
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -99,7 +100,7 @@ func (l *local) interfaceFor(to nid.NID) (source, error) {
 		return source{nid: to, indirect: true}, nil
 	}
 	routed, _ := host.SourceFor(to.Addr())
-	chosen, _ := l.Node.Source(to)
+	chosen, noPath := l.Node.Source(to)
 	rank := func(i lnet.InterfaceInfo) int {
 		return slices.Index([]bool{i.Up && i.NID.Addr() == routed, i.Up && i.NID == chosen, i.Up, true}, true)
 	}
@@ -108,12 +109,10 @@ func (l *local) interfaceFor(to nid.NID) (source, error) {
 	})
 	switch {
 	case len(onNet) > 0:
-	case l.Source.IsValid():
-		return source{}, unusable(fmt.Errorf("the source %v is not this node's NID on %v", l.Source, to.Net()), fmt.Sprintf("choose among %v", l.Node.NIDs()))
-	case chosen.IsValid(): // there may be a router; the ping will tell
-		return source{nid: chosen, indirect: true}, nil
-	default:
-		return source{}, l.noWayTo(to)
+	case noPath != nil:
+		return source{}, markUnusable(noPath)
+	default: // there may be a router, and the ping will tell
+		return source{nid: cmp.Or(l.Source, chosen), indirect: true}, nil
 	}
 	best := slices.MinFunc(onNet, func(a, b lnet.InterfaceInfo) int { return cmp.Compare(rank(a), rank(b)) })
 	if !best.Up {
@@ -122,8 +121,12 @@ func (l *local) interfaceFor(to nid.NID) (source, error) {
 	return source{nid: best.NID, depth: best.PeerCredits}, nil
 }
 
-func (l *local) noWayTo(to nid.NID) error {
-	return unusable(fmt.Errorf("this node has no interface or route for it on %v, only %v", to.Net(), l.Node.NIDs()), "add that network to the node, or a route to it")
+// markUnusable takes a node's error for a NID on whose net it has no interface. A route that is down is a real failure.
+func markUnusable(err error) error {
+	if failure, ok := errors.AsType[*lnd.ConnError](err); ok && failure.Stage == lnd.StageLocal {
+		return unusable(failure.Err, failure.Advice)
+	}
+	return err
 }
 
 // nodeFor fails with [lnet.ErrAddressInUse] if nothing more than a probe is harmless.

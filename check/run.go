@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,6 +34,7 @@ type run struct {
 type test struct {
 	result     Result
 	to         nid.NID
+	gateway    nid.NID // if the failure is that one's
 	ended      bool
 	repeated   bool // another test has its NID
 	advertised []*test
@@ -129,11 +131,8 @@ func (r *run) walk(t *test) error {
 	}
 	r.enter(t, StagePing)
 	reply, err := node.Ping(r.ctx, t.to, lnet.PingOptions{Source: from.nid})
-	if failure, ok := errors.AsType[*lnd.ConnError](err); ok && from.nid.Net() != t.to.Net() {
-		if failure.Stage == lnd.StageLocal && failure.Peer == t.to {
-			return r.local.noWayTo(t.to)
-		}
-		r.note(t, "it is behind a router, and the failure is on the way to %v", failure.Peer)
+	if err != nil && from.nid.Net() != t.to.Net() {
+		return r.explainRouted(t, err)
 	}
 	if err != nil {
 		return err
@@ -158,6 +157,20 @@ func (r *run) handshake(t *test, from source) (err error) {
 	if depth != 0 && depth != from.depth {
 		r.note(t, "the queue depth (peer_credits) is %d here and %d there; connections use %d", from.depth, depth, min(from.depth, depth))
 	}
+	return err
+}
+
+// explainRouted takes the error of a ping to another net. Only the way to the gateway can be seen from here.
+func (r *run) explainRouted(t *test, err error) error {
+	failure, ok := errors.AsType[*lnd.ConnError](err)
+	switch {
+	case !ok:
+		return &lnd.ConnError{Fault: lnd.FaultNoAnswer, Err: errors.New("the gateway took the ping, and no answer came back"), Advice: "check the peer from the gateway, and the peer's route to this net"}
+	case failure.Peer == t.to:
+		return markUnusable(err)
+	}
+	r.note(t, "it is the gateway %v that fails", failure.Peer)
+	r.update(t, func(*Result) { t.gateway = failure.Peer })
 	return err
 }
 
@@ -206,7 +219,7 @@ func (r *run) results() (results []Result) {
 				result.fail(context.DeadlineExceeded)
 			}
 			if !result.OK {
-				result.diagnose(t.to, neighbours)
+				result.diagnose(cmp.Or(t.gateway, t.to), neighbours)
 			}
 			results = append(results, result)
 		}
