@@ -239,7 +239,7 @@ func (n *Node) loseLocked(l *link, cause error) {
 // abandonLocked gives up a link that the driver still believes in, if there is another.
 // Without one the connection is kept, since it may outlast the fault.
 func (n *Node) abandonLocked(l *link, cause error) {
-	if n.alternativeLocked(l) == nil {
+	if l.offSubnet && !l.connected || n.alternativeLocked(l) == nil {
 		return
 	}
 	n.loseLocked(l, &ConnError{Peer: l.peer.NID, Stage: lnd.StageEstablished, Err: cause})

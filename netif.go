@@ -104,6 +104,9 @@ func (ni *netIf) start(node *Config) error {
 		HighWater: ni.config.HighWater, ConcurrentSends: ni.config.ConcurrentSends,
 		ConnsPerPeer: ni.config.ConnsPerPeer, ListenOptional: node.Transient, Regions: &n.regions, Logger: log, Observe: n.observe,
 	}
+	if name := ni.config.Name; ni.subnet.IsValid() {
+		config.LinkDown = func() bool { return host.IsDown(name) }
+	}
 	if _, err := ni.claim(config.Port, node); err != nil {
 		return err
 	}

@@ -73,6 +73,7 @@ type Conn struct {
 	qp      rdma.QP
 	device  *Device
 	timer   *time.Timer
+	held    bool // its id outlives its queue pair: see hold
 }
 
 // State returns the current state, which may be stale at once.
@@ -148,13 +149,27 @@ func (c *Conn) destroy() {
 	if c.qp != nil {
 		m.report(c.qp.Destroy())
 	}
-	if c.id != nil {
-		m.report(c.id.Destroy())
+	if !c.held {
+		c.destroyID()
 	}
-	c.trace(Trace{Step: Destroyed})
 	if c.handler != nil {
 		c.handler.Destroyed(c)
 	}
-	m.release(c.device)
-	m.live.Done()
+	if c.held {
+		m.hold(c)
+	} else {
+		c.release()
+	}
+}
+
+func (c *Conn) destroyID() {
+	if c.id != nil {
+		c.manager.report(c.id.Destroy())
+	}
+	c.trace(Trace{Step: Destroyed})
+}
+
+func (c *Conn) release() {
+	c.manager.release(c.device)
+	c.manager.live.Done()
 }

@@ -281,6 +281,33 @@ func TestHotPlug(t *testing.T) {
 	}
 }
 
+func TestHotPlugKeepsAGoodbyeUntilTheLinkIsBack(t *testing.T) {
+	for name, end := range map[string]func(*bed, *atomic.Bool){
+		"the link returns":      func(_ *bed, down *atomic.Bool) { down.Store(false) },
+		"the device is removed": func(b *bed, _ *atomic.Bool) { b.Sim.RemoveDevice(b.Addr(0)) },
+		"the manager closes":    func(b *bed, _ *atomic.Bool) { must(b.t, b.client.Close()) },
+	} {
+		simulate(t, name, func(t *testing.T, b *bed) {
+			var down atomic.Bool
+			fabric, err := b.Open()
+			must(t, err)
+			b.client = conn.NewManager(fabric, conn.Config{LinkDown: down.Load})
+			defer func() { must(t, b.client.Close()) }()
+			c, u, _ := b.reach(conn.Established)
+			passive := <-b.acceptor.accepted
+			down.Store(true)
+			c.Fail(errAbort)
+			if pass(time.Minute); !isClosed(u.destroyed) || isClosed(passive.closed) {
+				t.Errorf("destroyed %v, and the peer saw %v", isClosed(u.destroyed), passive.failure)
+			}
+			end(b, &down)
+			if pass(time.Second); !isClosed(passive.closed) || b.Sim.Live("id") != 1 {
+				t.Errorf("%d ids are left", b.Sim.Live("id"))
+			}
+		})
+	}
+}
+
 func TestAbortingAConnect(t *testing.T) {
 	for state := range conn.Closing {
 		simulate(t, state.String(), func(t *testing.T, b *bed) {

@@ -23,6 +23,9 @@ type Config struct {
 	HandshakeTimeout time.Duration
 	// OnError is told of failures to release a resource, which have no caller.
 	OnError func(error)
+	// LinkDown, if set, says whether the link is down at this moment. A connection that ends
+	// then gives its memory back at once, and says goodbye to its peer when the link returns.
+	LinkDown func() bool
 	// Observe is told of each step of each connection, from any goroutine. It must not block.
 	Observe func(Trace)
 }
@@ -40,6 +43,8 @@ type Manager struct {
 	// Only the loop touches these.
 	conns     map[uint64]*Conn
 	listeners map[uint64]*listener
+
+	held []*Conn // only the reaper touches it
 
 	mu      sync.Mutex
 	closed  bool

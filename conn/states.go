@@ -214,7 +214,7 @@ func (c *Conn) abandon(err error) {
 // first; the reaper's destroy is what makes memory safe.
 func (c *Conn) stop(wait, tellPeer bool) {
 	c.trace(Trace{Step: Stopping, Failure: c.failure.Load()})
-	if tellPeer && c.id.Disconnect() != nil {
+	if c.held = tellPeer && c.manager.linkIsDown(); c.held || tellPeer && c.id.Disconnect() != nil {
 		wait = false
 	}
 	if c.qp != nil {
@@ -231,6 +231,8 @@ func (c *Conn) stop(wait, tellPeer bool) {
 
 func (c *Conn) finish() {
 	c.enter(Closed, 0)
-	delete(c.manager.conns, c.token)
+	if !c.held { // or it must still hear of its device's removal
+		delete(c.manager.conns, c.token)
+	}
 	c.Unref()
 }

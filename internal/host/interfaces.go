@@ -96,6 +96,17 @@ func SourceFor(to netip.Addr) (netip.Addr, error) {
 	return local.AddrPort().Addr().Unmap(), socket.Close()
 }
 
+// IsDown reports whether an interface is known to have no link at this moment, which [Watch] tells only later.
+func IsDown(name string) bool {
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = unix.Close(socket) }() // nothing was written
+	request, err := unix.NewIfreq(name)
+	return err == nil && unix.IoctlIfreq(socket, unix.SIOCGIFFLAGS, request) == nil && request.Uint16()&unix.IFF_RUNNING == 0
+}
+
 // Watch calls changed after each change to a link or an address, until stop is called.
 func Watch(changed func()) (stop func() error, err error) {
 	socket, err := netlink.Dial(unix.NETLINK_ROUTE, &netlink.Config{Groups: unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR})

@@ -46,6 +46,8 @@ type Config struct {
 	SharedReceives bool
 	// ListenOptional lets a process that may not bind Port go on without a listener.
 	ListenOptional bool
+	// LinkDown is [conn.Config.LinkDown].
+	LinkDown func() bool
 	// Regions is the zero-copy memory. Other memory is registered for each transfer.
 	Regions *rdma.Regions
 	Logger  *zap.Logger
@@ -90,7 +92,7 @@ func New(fabric rdma.Fabric, host lnd.Host, config Config) (*Driver, error) {
 		lost: make(chan error, 1), stop: make(chan struct{}),
 		peers: map[nid.NID]*peer{}, devices: map[*conn.Device]*device{},
 	}
-	d.manager = conn.NewManager(fabric, conn.Config{OnError: d.report, Observe: config.observer()})
+	d.manager = conn.NewManager(fabric, conn.Config{OnError: d.report, LinkDown: config.LinkDown, Observe: config.observer()})
 	if err := d.listen(); err != nil && (!config.ListenOptional || !errors.Is(err, syscall.EACCES)) {
 		return nil, errors.Join(d.explainListen(err), d.manager.Close())
 	}
