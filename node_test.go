@@ -55,7 +55,7 @@ func TestMatchingRules(t *testing.T) {
 				t.Errorf("%s gave %v", name, err)
 			}
 		}
-		if s := node.Stats(); s.Dropped.Put != 6 || s.ResponseTimeouts != 7 || s.Sent != (lnet.Counts{Put: 10, Ack: 3}) || s.ReceivedBytes != 8 || s.Messages != 0 {
+		if s := node.Stats(); s.Drops[lnet.DropNoMatch] != 4 || s.Drops[lnet.DropNoRoom] != 2 || s.Dropped.Put != 6 || s.ResponseTimeouts != 7 || s.Sent != (lnet.Counts{Put: 10, Ack: 3}) || s.ReceivedBytes != 8 || s.Messages != 0 {
 			t.Errorf("%+v", s)
 		}
 	})

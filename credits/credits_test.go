@@ -114,7 +114,8 @@ func TestCreditsAreConservedAndEveryMessageIsSent(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		depth := rapid.SampledFrom([]int{2, 4, 5, 8, 32}).Draw(t, "depth")
 		sends := rapid.IntRange(1, 2*depth).Draw(t, "sends")
-		sides := [2]*side{{Scheduler: credits.NewScheduler[int](depth, sends, 0)}, {Scheduler: credits.NewScheduler[int](depth, sends, 0)}}
+		highWater := rapid.IntRange(0, 2*depth).Draw(t, "highWater")
+		sides := [2]*side{{Scheduler: credits.NewScheduler[int](depth, sends, highWater)}, {Scheduler: credits.NewScheduler[int](depth, sends, highWater)}}
 		sides[0].peer, sides[1].peer = sides[1], sides[0]
 		for _, action := range rapid.SliceOfN(rapid.IntRange(0, 15), 100, 1000).Draw(t, "actions") {
 			switch s, what := sides[action%2], action/2; what {
@@ -146,7 +147,7 @@ func TestCreditsAreConservedAndEveryMessageIsSent(t *testing.T) {
 			}
 		}
 		for _, s := range sides {
-			if w := s.Window(); s.Queued() > 0 || s.peer.delivered != s.started || w.Reserve != depth || w.Owed >= (depth+1)/2 {
+			if w := s.Window(); s.Queued() > 0 || s.peer.delivered != s.started || w.Reserve != depth || w.Owed >= max(min(highWater, depth-1), (depth+1)/2) {
 				t.Fatalf("stalled with %d of %d delivered: %+v", s.peer.delivered, s.started, w)
 			}
 		}
@@ -203,4 +204,18 @@ func TestBudgetServesInOrder(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestABudgetThatShrinksLetsNoneInUntilEnoughAreBack(t *testing.T) {
+	b := credits.NewBudget[int](3)
+	for item := range 4 {
+		b.Take(item)
+	}
+	b.Resize(2)
+	if _, ok := b.Return(); ok {
+		t.Error("three are out of two")
+	}
+	if next, ok := b.Return(); !ok || next != 3 || b.Level() != (credits.Level{Max: 2, Available: 0, Min: -2}) {
+		t.Errorf("%d, %+v", next, b.Level())
+	}
 }

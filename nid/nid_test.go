@@ -87,3 +87,15 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestPatterns(t *testing.T) {
+	for text, want := range map[string]bool{"o2ib1": true, "o2ib": false, "10.0.0.[1-4]@o2ib1": true, "10.0.0.5@o2ib1 *@tcp": false, "": false} {
+		var p nid.Pattern
+		if err := p.UnmarshalText([]byte(text)); err != nil || p.Contains(nid.MustParse("10.0.0.2@o2ib1")) != want || p.String() != text {
+			t.Errorf("%q: %v, %v", text, p, err)
+		}
+	}
+	if _, err := nid.ParsePattern("o2bi"); err == nil {
+		t.Error("a misspelt net was taken")
+	}
+}

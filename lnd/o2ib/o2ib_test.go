@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"net/netip"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -44,26 +44,22 @@ func TestRejectsThatWeSend(t *testing.T) {
 }
 
 func TestRejectsThatWeGet(t *testing.T) {
-	reject := func(reason wire.RejectReason, depth uint16) []byte {
-		return wire.Reject{Version: wire.IBVersion, Reason: reason, Stamp: 9, Limits: wire.IBLimits{Depth: depth}}.Bytes()
-	}
 	for name, c := range map[string]struct {
 		rejects  [][]byte
 		requests int
 		failure  string
 	}{
-		"stale, race and depth are retried":  {[][]byte{reject(wire.RejectStale, 8), reject(wire.RejectRace, 8), reject(wire.RejectDepth, 4)}, 4, ""},
-		"a kernel gives way after 20 races":  {slices.Repeat([][]byte{reject(wire.RejectRace, 8)}, 20), 21, ""},
-		"retries are bounded":                {slices.Repeat([][]byte{reject(wire.RejectStale, 8)}, 99), 31, "no other node uses this NID"},
-		"fatal":                              {[][]byte{reject(wire.RejectFatal, 8)}, 1, "request refused (LNet reason 3), rejected: refused by the application (CM reason 28); check that the peer's net is o2ib"},
-		"short":                              {[][]byte{reject(wire.RejectNoResources, 8)[:7]}, 1, "short of memory"},
-		"a depth that is no lower":           {[][]byte{reject(wire.RejectDepth, 8)}, 1, "peer_credits is 8"},
+		"stale, race and depth are retried":  {[][]byte{rejection(wire.RejectStale, 8), rejection(wire.RejectRace, 8), rejection(wire.RejectDepth, 4)}, 4, ""},
+		"a kernel gives way after 20 races":  {slices.Repeat([][]byte{rejection(wire.RejectRace, 8)}, 20), 21, ""},
+		"retries are bounded":                {slices.Repeat([][]byte{rejection(wire.RejectStale, 8)}, 99), 31, "no other node uses this NID"},
+		"fatal":                              {[][]byte{rejection(wire.RejectFatal, 8)}, 1, "request refused (LNet reason 3), rejected: refused by the application (CM reason 28); check that the peer's net is o2ib"},
+		"short":                              {[][]byte{rejection(wire.RejectNoResources, 8)[:7]}, 1, "short of memory"},
+		"a depth that is no lower":           {[][]byte{rejection(wire.RejectDepth, 8)}, 1, "peer_credits is 8"},
 		"not LNet":                           {[][]byte{[]byte("go away")}, 1, "it is LNet that listens"},
 		"a listener on another address only": {[][]byte{nil}, 1, "start LNet on the peer"},
 	} {
 		run(t, name, func(t *testing.T, b *bed) {
-			b.rejects = c.rejects
-			must(t, b.manager.Listen(netip.AddrPortFrom(b.Addr(0), o2ib.DefaultPort), b))
+			b.listen(c.rejects...)
 			err := b.node.Put(t.Context(), lnet.Target{NID: b.NID(0), Portal: 1}, nil, lnet.PutOptions{})
 			if b.requests != c.requests || (err == nil) != (c.failure == "") || !strings.Contains(fmt.Sprint(err), c.failure) {
 				t.Errorf("after %d requests: %v", b.requests, err)
@@ -80,6 +76,11 @@ func ping(size uint32) lnd.Header {
 }
 
 func TestAViolationCostsOnlyItsConnection(t *testing.T) {
+	causes := map[string]lnd.Violation{
+		"unknown type": lnd.Malformed, "length": lnd.Malformed, "handshake": lnd.Malformed, "stamp": lnd.Misaddressed,
+		"surplus credits": lnd.Overdrawn, "unasked answer": lnd.Overdrawn,
+		"unknown cookie": lnd.BadAnswer, "wrong answer": lnd.BadAnswer, "too many bytes": lnd.BadAnswer,
+	}
 	for name, violate := range map[string]func(*peer){
 		"unknown type":    func(p *peer) { p.send(wire.IBMessage{Type: wire.Noop}, func(b []byte) { b[6] = 0x99 }) },
 		"length":          func(p *peer) { p.send(wire.IBMessage{Type: wire.Noop}, func(b []byte) { b[9] = 1 }) },
@@ -99,7 +100,7 @@ func TestAViolationCostsOnlyItsConnection(t *testing.T) {
 			must(t, errors.Join(err, bad.failure))
 			violate(bad)
 			time.Sleep(time.Second)
-			if synctest.Wait(); bad.failure == nil || good.Connections()[0].LastFailure != "" || b.node.Stats().ProtocolErrors() != 1 {
+			if synctest.Wait(); bad.failure == nil || good.Connections()[0].LastFailure != "" || !maps.Equal(b.node.Stats().Violations, map[lnd.Violation]uint64{causes[name]: 1}) {
 				t.Errorf("it ended with %v; the other is %+v", bad.failure, good.Connections())
 			}
 		})

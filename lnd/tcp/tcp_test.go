@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"net"
 	"net/netip"
 	"os"
@@ -160,7 +161,9 @@ func TestBadInputCostsOnlyItsConnection(t *testing.T) {
 			t.Errorf("input %d: %x", i, bad)
 		}
 	}
-	testnet.Eventually(t, "the violations are counted", func() bool { return node.Stats().ProtocolErrors() == uint64(len(frames)) })
+	testnet.Eventually(t, "the violations are counted", func() bool {
+		return maps.Equal(node.Stats().Violations, map[lnd.Violation]uint64{lnd.Malformed: 4, lnd.Misaddressed: 1})
+	})
 }
 
 func TestUnknownVersionsAreToldOurs(t *testing.T) {

@@ -1,0 +1,172 @@
+package o2ib_test
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/rdmasim"
+	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/lnd/o2ib"
+	"github.com/lnetd/lnetd/rdma"
+)
+
+func rejection(reason wire.RejectReason, depth uint16) []byte {
+	return wire.Reject{Version: wire.IBVersion, Reason: reason, Stamp: 9, Limits: wire.IBLimits{Depth: depth}}.Bytes()
+}
+
+func (b *bed) listen(rejects ...[]byte) {
+	b.rejects = rejects
+	must(b.t, b.manager.Listen(netip.AddrPortFrom(b.Addr(0), o2ib.DefaultPort), b))
+}
+
+// put starts count PUTs to the scripted kernel, and returns their results.
+func (b *bed) put(count int, timeout time.Duration) <-chan error {
+	results := make(chan error, count)
+	for range count {
+		_, err := b.node.StartPut(lnet.Target{NID: b.NID(0), Portal: 1}, nil, lnet.PutOptions{Timeout: timeout}, func(e lnet.Event) { results <- e.Err })
+		must(b.t, err)
+	}
+	return results
+}
+
+func connsPerPeer(count int) func(*lnet.Config) {
+	return func(c *lnet.Config) { c.Interfaces[0].ConnsPerPeer = count }
+}
+
+func TestARaceLoserBacksOff(t *testing.T) {
+	run(t, "one attempt at a time", func(t *testing.T, b *bed) {
+		b.listen(slices.Repeat([][]byte{rejection(wire.RejectRace, 8)}, 20)...)
+		result := b.put(1, 0)
+		if time.Sleep(100 * time.Millisecond); len(b.node.Connections()) > 1 {
+			t.Errorf("%+v", b.node.Connections())
+		}
+		began := time.Now()
+		if must(t, <-result); time.Since(began) < time.Second {
+			t.Errorf("20 tries took only %v", time.Since(began))
+		}
+	})
+}
+
+func TestAHungAttemptOfOursRefusesNobody(t *testing.T) {
+	run(t, "the peer's own request carries the messages", func(t *testing.T, b *bed) {
+		b.Sim.DropNext(rdma.AddrResolved)
+		result := b.put(1, 0)
+		synctest.Wait()
+		if p := b.dial(); p.failure != nil || p.next().Type != wire.Immediate || <-result != nil {
+			t.Error(p.failure)
+		}
+	})
+}
+
+func TestConnectingToADeadNodeEndsInTimeAndLosesNoMessage(t *testing.T) {
+	run(t, "by its own timer", func(t *testing.T, b *bed) {
+		b.Sim.SetSilent(b.Addr(0), true)
+		began, results := time.Now(), b.put(8, 0)
+		for range 8 {
+			if err, ok := errors.AsType[*lnet.ConnError](<-results); !ok || err.Stage != lnd.StageConnect || time.Since(began) > 13*time.Second {
+				t.Errorf("%v after %v", err, time.Since(began))
+			}
+		}
+	})
+	run(t, "by Close", func(t *testing.T, b *bed) {
+		b.Sim.SetSilent(b.Addr(0), true)
+		began, results := time.Now(), b.put(100, 0)
+		if must(t, b.node.Close(context.Background())); len(results) != 100 || time.Since(began) > time.Second {
+			t.Errorf("%d had ended after %v", len(results), time.Since(began))
+		}
+	})
+}
+
+func TestEachWaitingMessageHasItsOwnDeadline(t *testing.T) {
+	run(t, "through many rejects", func(t *testing.T, b *bed) {
+		b.listen(slices.Repeat([][]byte{rejection(wire.RejectRace, 8)}, 20)...)
+		early := b.put(1, time.Second)
+		time.Sleep(900 * time.Millisecond)
+		if late, err := b.put(1, time.Minute), <-early; !errors.Is(err, lnet.ErrTimeout) || errors.Is(err, lnet.ErrUncertain) || <-late != nil {
+			t.Error(err)
+		}
+	})
+}
+
+func TestParallelConnectionsAllRenegotiate(t *testing.T) {
+	run(t, "and keep the limit that they learned", func(t *testing.T, b *bed) {
+		b.listen(slices.Repeat([][]byte{rejection(wire.RejectDepth, 4)}, 4)...)
+		must(t, <-b.put(1, 0))
+		time.Sleep(time.Second)
+		list := b.node.Connections()
+		if len(list) != 4 || slices.ContainsFunc(list, func(c lnet.ConnectionInfo) bool { return c.Depth != 4 }) {
+			t.Errorf("%+v", list)
+		}
+	}, connsPerPeer(4))
+}
+
+func TestTheHighWaterMarkFollowsTheAgreedDepth(t *testing.T) {
+	for name, depth := range map[string]uint16{"as configured": 16, "negotiated down": 4} {
+		run(t, name, func(t *testing.T, b *bed) {
+			p, want := b.dial(func(m *wire.IBMessage) { m.Limits.Depth = depth }), uint8(depth*3/4)
+			for range want {
+				p.send(wire.IBMessage{Type: wire.Immediate, Header: lnd.Header{Type: lnd.Put, Portal: 9}})
+			}
+			began := time.Now()
+			if m := p.next(); m.Type != wire.Noop || m.Credits != want || time.Since(began) > 0 {
+				t.Errorf("%+v after %v", m, time.Since(began))
+			}
+		}, func(c *lnet.Config) { c.Interfaces[0].PeerCredits, c.Interfaces[0].HighWater = 16, 12 })
+	}
+}
+
+func TestHandshakesAreBounded(t *testing.T) {
+	// mostAtOnce watches the node's attempts until it has want connections.
+	mostAtOnce := func(node *lnet.Node, want int) (most int) {
+		for open := 0; open < want; time.Sleep(2 * time.Millisecond) {
+			list := slices.DeleteFunc(node.Connections(), func(c lnet.ConnectionInfo) bool { return c.State == "closed" })
+			attempts := len(slices.DeleteFunc(slices.Clone(list), func(c lnet.ConnectionInfo) bool { return c.State == "established" }))
+			most, open = max(most, attempts), len(list)-attempts
+		}
+		return most
+	}
+	run(t, "to one peer", func(t *testing.T, b *bed) {
+		b.Sim.SetFaults(rdmasim.Faults{Delay: time.Millisecond})
+		b.listen()
+		b.put(1, 0)
+		if most := mostAtOnce(b.node, 100); most != 8 {
+			t.Errorf("%d at once", most)
+		}
+	}, connsPerPeer(100))
+	t.Run("to all peers, when all must connect again", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			const peers = 400
+			network, transient := testnet.Simulated(t, 1, peers+1), func(c *lnet.Config) { c.Transient = true }
+			hub := network.Start(t, 0, transient)
+			for i := range peers {
+				network.Start(t, i+1, transient)
+			}
+			network.Sim.SetFaults(rdmasim.Faults{Delay: 10 * time.Millisecond})
+			for range 2 {
+				results := make(chan error, peers)
+				for i := range peers {
+					_, err := hub.StartPut(lnet.Target{NID: network.NID(i + 1), Portal: 1}, nil, lnet.PutOptions{}, func(e lnet.Event) { results <- e.Err })
+					must(t, err)
+				}
+				if most := mostAtOnce(hub, peers); most != 256 {
+					t.Errorf("%d at once", most)
+				}
+				for range peers {
+					must(t, <-results)
+				}
+				network.Sim.RemoveDevice(network.Addr(0))
+				time.Sleep(time.Second)
+				network.Sim.AddDevice(network.Addr(0))
+				time.Sleep(time.Second)
+			}
+		})
+	})
+}

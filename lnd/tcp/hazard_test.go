@@ -1,0 +1,81 @@
+package tcp_test
+
+import (
+	"bytes"
+	"errors"
+	"net"
+	"testing"
+	"time"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/lnd"
+)
+
+func TestLargePayloadsAndCookiesOnVersion4(t *testing.T) {
+	network := testnet.TCP(t)
+	node, got := network.Start(t, 1), make([]byte, lnet.MTU)
+	done := make(chan lnet.Event, 1)
+	_, err := node.Attach(1, lnet.Match{}, lnet.MD{Buffer: got, Put: true, Threshold: 1}, func(e lnet.Event) { done <- e })
+	must(t, err)
+	p := dial(t, network, 0, false)
+	p.send((&wire.Hello{Version: wire.HelloLarge, Src: p.self, Dst: p.to, SrcIncarnation: 1, Type: wire.ConnBulkOut}).Append(wire.AppendRequest(nil, p.to.NID)))
+	if answer, err := wire.ReadHello(p); err != nil || answer.Version != wire.HelloLarge {
+		t.Fatalf("%+v, %v", answer, err)
+	}
+	headers, payload := make([]byte, wire.FrameSize+wire.Large.HeaderSize()), testnet.Pattern(lnet.MTU, 1)
+	wire.Frame{Message: true, A: 77}.Put(headers)
+	wire.Large.PutHeader(headers[wire.FrameSize:], &lnd.Header{Src: p.self, Dst: p.to, Type: lnd.Put, Portal: 1, Handle: lnd.NoAck(), Length: lnet.MTU})
+	p.send(append(headers, payload...))
+	if frame, _ := p.next(); frame != (wire.Frame{B: 77}) || (<-done).Err != nil || !bytes.Equal(got, payload) {
+		t.Errorf("the answer is %+v", frame)
+	}
+}
+
+func TestTrafficLeavesFromTheChosenInterface(t *testing.T) {
+	network := testnet.TCP(t)
+	node := network.Start(t, 1, transient, func(c *lnet.Config) {
+		c.Interfaces = append(c.Interfaces, lnet.Interface{Net: network.Net, Addr: network.Addr(2)})
+	})
+	accept := listen(t, network, 0)
+	for _, i := range []int{2, 1} {
+		_, err := node.StartPut(lnet.Target{NID: network.NID(0), Source: network.NID(i), Portal: 1}, nil, lnet.PutOptions{}, func(lnet.Event) {})
+		must(t, err)
+		p, hello := accept()
+		if from, _ := p.RemoteAddr().(*net.TCPAddr); from.AddrPort().Addr().Unmap() != network.Addr(i) || hello.Src.NID != network.NID(i) {
+			t.Errorf("%v dialed from %v", hello.Src, from)
+		}
+	}
+}
+
+func TestAStrayPutToPortalZeroBlocksNothing(t *testing.T) {
+	network := testnet.TCP(t)
+	node, p := network.Start(t, 1), dial(t, network, 0, false)
+	p.greet(wire.ConnControl, 1)
+	p.send(p.frame(lnd.Header{Type: lnd.Put, MatchBits: 5, Length: 70_000}, 0, make([]byte, 70_000)))
+	if len(p.ping(272)) != 48 || node.Stats().Drops[lnet.DropNoMatch] != 1 {
+		t.Errorf("%+v", node.Stats())
+	}
+	if err := node.Put(t.Context(), lnet.Target{NID: network.NID(0)}, nil, lnet.PutOptions{}); err == nil {
+		t.Error("the node would send one")
+	}
+}
+
+func TestAcksWaitForNoCreditAndNoOtherConnection(t *testing.T) {
+	network := testnet.TCP(t)
+	node := network.Start(t, 1, transient)
+	stuck, in := dial(t, network, 0, true), dial(t, network, 0, true)
+	stuck.greet(wire.ConnBulkIn, 1)
+	in.greet(wire.ConnBulkOut, 1)
+	results, data := make(chan error, 64), make([]byte, lnet.MTU)
+	for range cap(results) { // nobody reads these, so they use up the credits
+		_, err := node.StartPut(lnet.Target{NID: network.NID(0), Portal: 1}, data, lnet.PutOptions{Timeout: time.Minute}, func(e lnet.Event) { results <- e.Err })
+		must(t, err)
+	}
+	in.send(in.frame(lnd.Header{Type: lnd.Put, Portal: 9, Length: 70_000}, 5, make([]byte, 70_000)))
+	if frame, _ := in.next(); frame != (wire.Frame{B: 5}) || node.Peers()[0].NIs[0].Credits.Available >= 0 {
+		t.Errorf("%+v, with %+v", frame, node.Peers())
+	}
+	must(t, errors.Join(stuck.Close(), in.Close()))
+}
