@@ -76,6 +76,9 @@ type Interface struct {
 	SharedReceives bool
 }
 
+// InterfaceOf describes the interface that has a NID, with the default settings.
+func InterfaceOf(id nid.NID) Interface { return Interface{Net: id.Net(), Addr: id.Addr()} }
+
 // Route leads to a remote net through a gateway on a local one.
 type Route struct {
 	Net     nid.Net `json:"net"`

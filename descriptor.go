@@ -47,6 +47,11 @@ type Event struct {
 	Requested             int // more than len(Data) if it was truncated
 }
 
+// ReplyTo addresses the peer whose operation this was, over the rail that it came by.
+func (e *Event) ReplyTo(portal uint32, matchBits uint64) Target {
+	return Target{NID: e.From.NID, PID: e.From.PID, Source: e.To.NID, Portal: portal, MatchBits: matchBits}
+}
+
 // Handler takes events. It runs on one of the node's goroutines, never inside
 // the call that started the operation, and must not block; it may start other
 // operations. Events of one attached buffer may be handled concurrently, but the

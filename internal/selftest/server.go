@@ -112,7 +112,7 @@ func (s *Server) dispatch(e *lnet.Event) bool {
 		x.release()
 		return false
 	}
-	x.peer = lnet.Target{NID: e.From.NID, PID: e.From.PID, Source: e.To.NID, Portal: wire.BulkPortal}
+	x.peer = e.ReplyTo(wire.BulkPortal, 0)
 	x.reply = wire.Selftest{Version: wire.SelftestVersion, Service: request.Service, IsReply: true, Features: request.Features & wire.FeatureBulkBytes}
 	if e.Portal == wire.TestPortal {
 		x.serveTest()

@@ -33,7 +33,7 @@ func (s *Site) Interface(tb testing.TB, id nid.NID) lnet.Interface {
 		s.Sim.AddDevice(id.Addr())
 		s.plugged[id] = true
 	}
-	return lnet.Interface{Net: id.Net(), Addr: id.Addr()}
+	return lnet.InterfaceOf(id)
 }
 
 // Start starts a node with some NIDs, after any changes to its configuration. It closes with the test.
