@@ -23,7 +23,7 @@ type Result struct {
 	CPUSeconds float64  `json:"cpu_seconds"` // of this process
 	Errors     uint64   `json:"errors"`      // RPCs that failed, in the warm-up too
 	// Retries counts the RPCs that were made again because their path was lost while another worked.
-	Retries    uint64 `json:"retries"`
+	Retries    uint64 `json:"retries,omitempty"`
 	FirstError string `json:"first_error,omitempty"`
 	// From and To are the client and the server, in a matrix.
 	From nid.NID `json:"from,omitzero"`

@@ -90,12 +90,26 @@ func (f *faultBed) underLoad(faults ...func()) {
 	}
 }
 
+// describeIfFailed shows whether a guest's kernel is stuck, and whether rping, which has nothing of ours, still connects.
+func describeIfFailed(guests ...guest) {
+	for _, g := range guests {
+		if g.t.Failed() {
+			status, err := g.Run(g.ctx(), fmt.Sprintf(`exec 2>&1; dmesg | tail -20
+				for task in $(grep -l '^State:.D' /proc/[0-9]*/task/*/status); do cat ${task%%status}comm ${task%%status}stack; done
+				timeout -s KILL 20 rping -s -C 1 -a 192.0.2.%d >/dev/null 2>&1 & sleep 3; timeout -s KILL 15 rping -c -v -C 1 -a 192.0.2.%[1]d >/run/rping 2>&1 &
+				sleep 16; echo "rping says: $(cat /run/rping)"`, g.Number))
+			g.t.Logf("guest %d: %v\n%s", g.Number, err, status.Stdout)
+		}
+	}
+}
+
 func TestFaults(t *testing.T) {
 	pair := boot(t, 1024)
 	step(t, pair, "traffic resumes and nothing leaks", func(t *testing.T, a, b guest) {
 		a.sh("rdma link delete rxe1")
 		b.sh("rdma link delete rxe1")
 		f := &faultBed{a, b, a.serve(faultFlags), b.serve(faultFlags)}
+		defer describeIfFailed(a, b)
 		f.underLoad(func() {
 			b.end(f.server, syscall.SIGKILL)
 			f.server = b.serve(faultFlags)

@@ -17,7 +17,10 @@ import (
 	"github.com/lnetd/lnetd/test/internal/lab"
 )
 
-var races = flag.Int("races", 200, "how many simultaneous connects the interop suite makes")
+var (
+	races          = flag.Int("races", 200, "how many simultaneous connects the interop suite makes")
+	kernelFailover = flag.Bool("kernel-failover", false, "also report how two kernels fare when a rail is cut")
+)
 
 const allSizes = " --size 8,4k,68k,1M --concurrency 2"
 
@@ -97,11 +100,17 @@ func TestInterop(t *testing.T) {
 				})
 			}
 			step(t, pair, "two rails", stock{release, "o2ib"}.testTwoRails)
+			step(t, pair, "shared rails", stock{release, "o2ib"}.testSharedRails)
+			step(t, pair, "through our router", stock{release, "o2ib"}.testThroughOurRouter)
+			step(t, pair, "through their router", stock{release, "o2ib"}.testThroughTheirRouter)
 			step(t, pair, "IPv6", stock{release, "tcp"}.testIPv6)
 			for _, g := range []guest{{pair.A, t}, {pair.B, t}} {
 				if fault := regexp.MustCompile(`.*(ASSERTION|LBUG|Oops|BUG:|general protection|blocked for more).*`).FindString(g.Console() + g.sh("dmesg")); fault != "" {
 					t.Errorf("guest %d: %s", g.Number, fault)
 				}
+			}
+			if *kernelFailover {
+				step(t, pair, "kernel failover", stock{release, "o2ib"}.testKernelFailover)
 			}
 		})
 	}

@@ -20,6 +20,7 @@ func TestProduct(t *testing.T) {
 	step(t, pair, "an ordinary user", testOrdinaryUser)
 	step(t, pair, "a matrix finds a slowed link", testMatrix)
 	step(t, pair, "the library's suites on Soft-RoCE", testSuites)
+	step(t, pair, "a thousand queue pairs", testManyQueuePairs)
 }
 
 func testMainJob(t *testing.T, a, b guest) {

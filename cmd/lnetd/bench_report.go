@@ -161,6 +161,8 @@ func (b *benchReport) result(r bench.Result) {
 	b.results = append(b.results, r)
 	if b.json {
 		printJSON(b.app, r)
+	} else if r.Retries > 0 {
+		defer b.notef("%s: %d RPCs were made again because their path was lost", resultName(&r), r.Retries)
 	}
 	if !b.printsText() || r.From.IsValid() {
 		return
@@ -193,7 +195,7 @@ func asText(cell string) string {
 }
 
 func writeCSV(w io.Writer, results []bench.Result) error {
-	records := [][]string{strings.Fields("transport op size concurrency check seconds ops bytes mib_per_s ops_per_s p50_us p99_us p999_us max_us cpu_seconds errors keys from to first_error")}
+	records := [][]string{strings.Fields("transport op size concurrency check seconds ops bytes mib_per_s ops_per_s p50_us p99_us p999_us max_us cpu_seconds errors keys from to first_error retries")}
 	decimal := func(v float64) string { return strconv.FormatFloat(v, 'f', 3, 64) }
 	for _, r := range results {
 		latencies := make([]string, 4)
@@ -206,7 +208,7 @@ func writeCSV(w io.Writer, results []bench.Result) error {
 			r.Transport, string(r.Op), fmt.Sprint(r.Size), fmt.Sprint(r.Concurrency), string(r.Check), decimal(r.Seconds),
 			fmt.Sprint(r.Ops), fmt.Sprint(r.Bytes), decimal(r.MiBPerS), decimal(r.OpsPerS),
 		}, latencies...)
-		records = append(records, append(record, decimal(r.CPUSeconds), fmt.Sprint(r.Errors), r.Keys, string(from), string(to), asText(r.FirstError)))
+		records = append(records, append(record, decimal(r.CPUSeconds), fmt.Sprint(r.Errors), r.Keys, string(from), string(to), asText(r.FirstError), fmt.Sprint(r.Retries)))
 	}
 	return csv.NewWriter(w).WriteAll(records)
 }

@@ -58,14 +58,14 @@ func (a *app) printHistory(history []trace.Timeline, all bool) {
 func (a *app) printConnections(conns []lnet.ConnectionInfo) {
 	var rows [][]string
 	row := func(cells ...string) { rows = append(rows, cells) }
-	row("PEER", "LOCAL", "STATE", "TYPE", "DIALED", "DEPTH", "CREDITS", "OWED", "RESERVE", "QUEUED", "IN FLIGHT", "REFS", "LAST FAILURE")
+	row("PEER", "LOCAL", "STATE", "PATH", "TYPE", "DIALED", "DEPTH", "CREDITS", "OWED", "RESERVE", "QUEUED", "IN FLIGHT", "REFS", "LAST FAILURE")
 	for _, c := range conns {
-		peer, local, dialed := c.Peer.NID.String(), "-", "-"
+		peer, dialed := c.Peer.NID.String(), "-"
 		if c.Peer.IsUser() {
 			peer = c.Peer.String()
 		}
-		if c.Local.IsValid() {
-			local, dialed = c.Local.String(), map[bool]string{true: "out", false: "in"}[c.Active]
+		if c.State != "closed" {
+			dialed = map[bool]string{true: "out", false: "in"}[c.Active]
 		}
 		onRDMA := func(n int) string {
 			if c.References == 0 {
@@ -73,7 +73,7 @@ func (a *app) printConnections(conns []lnet.ConnectionInfo) {
 			}
 			return strconv.Itoa(n)
 		}
-		row(peer, local, c.State, cmp.Or(c.Type, c.Keys, "-"), dialed, onRDMA(c.Depth), onRDMA(c.Credits), onRDMA(c.Owed), onRDMA(c.Reserve),
+		row(peer, c.Local.String(), c.State, cmp.Or(string(c.Path), "-"), cmp.Or(c.Type, c.Keys, "-"), dialed, onRDMA(c.Depth), onRDMA(c.Credits), onRDMA(c.Owed), onRDMA(c.Reserve),
 			strconv.Itoa(c.Queued), onRDMA(c.InFlight), onRDMA(c.References), cmp.Or(c.LastFailure, "-"))
 	}
 	a.printf("%s", table(rows))

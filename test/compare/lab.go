@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -108,7 +109,7 @@ func (b *bed) tcpRows() []row {
 }
 
 func (b *bed) setUp(ctx context.Context, g *lab.Guest) error {
-	if _, err := g.Output(ctx, fmt.Sprintf("ip address add 192.0.2.1%d/24 dev eth0 && ip address add 198.51.100.1%[1]d/24 dev eth1", g.Number)); err != nil {
+	if _, err := g.Output(ctx, fmt.Sprintf("set -e; for n in 1%d 2%[1]d; do ip address add 192.0.2.$n/24 dev eth0; ip address add 198.51.100.$n/24 dev eth1; done", g.Number)); err != nil {
 		return err
 	}
 	if _, err := g.Serve(ctx, fmt.Sprintf("--selftest --accept-port 989 --nid 192.0.2.1%d@o2ib --nid 198.51.100.1%[1]d@tcp %s", g.Number, *flags)); err != nil {
@@ -142,7 +143,7 @@ func (b *bed) kernelOn(ctx context.Context, net, device string) error {
 
 func compareInLab(ctx context.Context, t *table) (err error) {
 	b := new(bed)
-	if !anyWanted(b.rdmaRows()) && !anyWanted(b.tcpRows()) {
+	if !anyWanted(slices.Concat(b.rdmaRows(), b.tcpRows(), b.railRows(), b.routerRows())) {
 		return nil
 	}
 	switch lustres, err := lab.FindLustres(); {
@@ -180,5 +181,11 @@ func compareInLab(ctx context.Context, t *table) (err error) {
 			return err
 		}
 	}
-	return nil
+	if anyWanted(b.railRows()) {
+		err = b.measureRails(ctx, t)
+	}
+	if err == nil && anyWanted(b.routerRows()) {
+		err = b.measureRouters(ctx, t)
+	}
+	return err
 }

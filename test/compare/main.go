@@ -48,7 +48,7 @@ func work(op bench.Op, size, concurrency int) bench.Case {
 }
 
 func (r *row) name() string {
-	size := map[int]string{4 << 10: "4 KiB ", 1 << 20: "1 MiB "}[r.work.Size]
+	size := map[int]string{4 << 10: "4 KiB ", 64 << 10: "64 KiB ", 1 << 20: "1 MiB "}[r.work.Size]
 	return fmt.Sprintf("%s | %s%s, %d in flight", r.where, size, r.work.Op, r.work.Concurrency)
 }
 

@@ -1,0 +1,88 @@
+package test
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lnetd/lnetd/bench"
+)
+
+var railLoad = bench.Case{Op: bench.Write, Size: 128 << 10, Concurrency: 8, Check: bench.CheckFull}
+
+// loadOnTwoRails gives each rail a net of its own: on one net a kernel also pairs NIDs of different rails.
+func (s stock) loadOnTwoRails(g guest) {
+	g.t.Helper()
+	s.load(g, nil)
+	g.sh("lnetctl net add --net o2ib1 --if eth1")
+}
+
+func (s stock) testSharedRails(t *testing.T, a, b guest) {
+	s.loadOnTwoRails(a)
+	b.serve("--selftest --networks 'o2ib(eth0),o2ib1(eth1)'")
+	kernel := a.NID("o2ib")
+	b.await("lnetd bench --op ping --warmup 0 --duration 200ms " + kernel + " && " + bothActive)
+	b.wantEvenRails("lnetd to the kernel", func() { b.bench(kernel + " --op write,read --size 128k --duration 2") })
+	session := newLST(a, kernel, b.NID("o2ib"))
+	b.wantEvenRails("the kernel to lnetd", func() {
+		must(t, session.Start(a.ctx(), 40, railLoad))
+		must(t, session.Finish(a.ctx()))
+	})
+	must(t, session.End(a.ctx()))
+	cutRails(b, kernel, b)
+}
+
+// testKernelFailover reports how two kernels fare under the faults that lnetd is put through.
+func (s stock) testKernelFailover(t *testing.T, a, b guest) {
+	const watch = 80 * time.Second // past selftest's RPC timeout
+	defer s.unload(b)
+	s.loadOnTwoRails(b)
+	for _, fault := range railFaults {
+		must(t, a.Crash(a.ctx())) // a kernel never lets go of a removed device
+		s.loadOnTwoRails(a)
+		a.sh("lnetctl discover " + b.NID("o2ib"))
+		session := newLST(a, a.NID("o2ib"), b.NID("o2ib"))
+		must(t, session.Start(a.ctx(), -1, railLoad))
+		a.awaitRail(0)
+		a.awaitRail(1)
+		a.sh("{ " + fault.cut + "; touch /run/cut; } >/dev/null 2>&1 &")
+		var stall time.Duration
+		for began, moved, bytes := time.Now(), time.Now(), b.railBytes()[1]; time.Since(began) < watch; time.Sleep(250 * time.Millisecond) {
+			if now := b.railBytes()[1]; now > bytes+float64(railLoad.Size) {
+				moved, bytes = time.Now(), now
+			}
+			stall = max(stall, time.Since(moved))
+		}
+		report, err := a.Run(a.ctx(), "LST_SESSION=1 lst show_error --session c; ls /run/cut")
+		must(t, err)
+		t.Logf("%s: the other rail stood still for %.1f of %.0f s; %s; the command returned: %v", fault.name, stall.Seconds(), watch.Seconds(),
+			regexp.MustCompile(`\[Session.*|Total \d+ error nodes|RPC failure.*`).FindString(report.Stdout), strings.Contains(report.Stdout, "/run/cut"))
+	}
+	must(t, a.Crash(a.ctx()))
+}
+
+// testThroughOurRouter has the kernel reach a node of ours on tcp.
+func (s stock) testThroughOurRouter(_ *testing.T, a, b guest) {
+	s.load(a, nil)
+	b.router("1")
+	b.routedDaemon("", "tcp", "o2ib", "198.51.100.12@tcp")
+	kernel, far := a.NID("o2ib"), b.NID("tcp")
+	a.sh("lnetctl route add --net tcp --gateway 192.0.2.12@o2ib --hop 1")
+	a.await("lnetctl ping " + far)
+	a.prints("lnetctl route show -v", "state: up")
+	runLST(a, kernel, far, 4<<10, 1<<20)
+	b.bench(kernel + " --op ping,write,read --size 4k,1M --concurrency 4")
+}
+
+func (s stock) testThroughTheirRouter(t *testing.T, a, b guest) {
+	s.unload(a)
+	a.await(`[ -z "$(ss -Hta sport = :988)" ]`)
+	must(t, s.Load(a.ctx(), a.Guest, map[string]string{"lnet": "forwarding=enabled large_router_buffers=256"}))
+	a.sh(fmt.Sprintf("lnetctl net add --net o2ib --if %s && lnetctl net add --net tcp --if %s", devices["o2ib"], devices["tcp"]))
+	crossRouter(b, b.beyond(a.NID("o2ib"), a.NID("tcp")))
+	if routed := a.sh("lnetctl stats show | grep route_count"); strings.HasSuffix(routed, ": 0\n") {
+		t.Error(routed)
+	}
+}

@@ -1,0 +1,180 @@
+package test
+
+import (
+	"fmt"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/lnetd/lnetd/bench"
+	"github.com/lnetd/lnetd/test/internal/lab"
+)
+
+// railFault cuts the first rail at one guest, and mends it.
+type railFault struct{ name, cut, mend string }
+
+var railFaults = []railFault{
+	{"link down", "ip link set eth0 down", "ip link set eth0 up"},
+	{"silent loss", "tc qdisc add dev eth0 root netem loss 100%", "tc qdisc del dev eth0 root"},
+	{"device removal", "rdma link delete rxe0", "rdma link add rxe0 type rxe netdev eth0"},
+}
+
+// railBytes asks the guest's kernel what each rail has carried.
+func (g guest) railBytes() (bytes [2]float64) {
+	g.t.Helper()
+	var counts [4]float64
+	_, err := fmt.Sscan(g.sh("cat /sys/class/net/eth[01]/statistics/[rt]x_bytes"), &counts[0], &counts[1], &counts[2], &counts[3])
+	must(g.t, err)
+	return [2]float64{counts[0] + counts[1], counts[2] + counts[3]}
+}
+
+func (g guest) wantEvenRails(what string, work func()) {
+	g.t.Helper()
+	before := g.railBytes()
+	work()
+	after := g.railBytes()
+	first, second := after[0]-before[0], after[1]-before[1]
+	share := first / (first + second)
+	if g.t.Logf("%s: the first rail carried %.0f%% of %.0f MiB", what, 100*share, (first+second)/(1<<20)); share < 0.4 || share > 0.6 {
+		g.t.Error("that is not 40 to 60%")
+	}
+}
+
+// awaitRail returns once a rail has carried a megabyte more.
+func (g guest) awaitRail(rail int) {
+	g.t.Helper()
+	for from, deadline := g.railBytes()[rail], time.Now().Add(patience/2); g.railBytes()[rail] < from+1<<20; time.Sleep(200 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			g.t.Fatalf("rail %d carries nothing:\n%s", rail, g.sh("lnetd conn show"))
+		}
+	}
+}
+
+const bothActive = `[ "$(lnetd conn show --json | grep '"path":"active"' | grep -o '"local":"[^"]*"' | sort -u | wc -l)" = 2 ]`
+
+// rideThrough runs a checked bench until disturb has returned and the run has ended, which must see no failed RPC.
+func (g guest) rideThrough(what, target string, duration time.Duration, disturb func()) {
+	g.t.Helper()
+	load := g.start(fmt.Sprintf("lnetd bench --json --op write --size 128k --check full --warmup 0 --timeout 120 --duration %v %s", duration, target))
+	disturb()
+	status, err := load.Wait(g.ctx())
+	if must(g.t, err); status.Code != 0 {
+		g.t.Fatalf("%s: exit %d:\n%s%s%s", what, status.Code, status.Stdout, status.Stderr, g.sh("lnetd conn show"))
+	}
+	r := parseLines[bench.Result](g.t, status.Stdout)[0]
+	g.t.Logf("%s: %d RPCs, %d failed, %d retried, the longest %.2f s", what, r.Ops, r.Errors, r.Retries, r.Latency.Max/1e6)
+}
+
+// cutRails puts a's bench through each fault at each of the given guests. The rail must be used again afterwards.
+func cutRails(a guest, target string, ends ...guest) {
+	for _, fault := range railFaults {
+		for _, end := range ends {
+			a.await("lnetd bench --op ping --warmup 0 --duration 200ms " + target + " && " + bothActive)
+			before := a.counters()
+			a.rideThrough(fmt.Sprintf("%s at guest %d", fault.name, end.Number), target, 6*time.Second, func() {
+				a.awaitRail(0)
+				end.sh(fault.cut)
+			})
+			a.await("lnetd conn show | grep failed")
+			end.sh(fault.mend)
+			a.await("lnetd bench --op ping --warmup 0 --duration 200ms " + target + " && " + bothActive)
+			if after := a.counters(); after.Failovers == before.Failovers {
+				a.t.Errorf("%s was not counted: %+v", fault.name, after)
+			}
+		}
+	}
+	a.wantEvenRails("after the repairs", func() { a.bench(target + " --op write --size 128k --duration 2") })
+}
+
+func TestRails(t *testing.T) {
+	pair := boot(t, 1024)
+	step(t, pair, "two rails share the load and lose nothing", func(_ *testing.T, a, b guest) {
+		const flags = "--selftest --networks 'o2ib(eth0,eth1)'"
+		daemon, target := a.serve(flags), b.NID("o2ib")
+		b.serve(flags)
+		a.await("lnetd bench --op ping --warmup 0 --duration 200ms " + target + " && " + bothActive)
+		a.wantEvenRails("reads and writes", func() { a.bench(target + " --op write,read --size 128k --duration 2") })
+		cutRails(a, target, a, b)
+		if status, _ := daemon.Signal(0); !strings.Contains(status.Stderr, "traffic moved off a path") || !strings.Contains(status.Stderr, "traffic returned") {
+			a.t.Errorf("the moves were not logged:\n%s", status.Stderr)
+		}
+	})
+	step(t, pair, "o2ib falls back to tcp", func(_ *testing.T, a, b guest) {
+		const flags = "--selftest --networks 'o2ib(eth0),tcp(eth1)'"
+		a.serve(flags)
+		b.serve(flags)
+		a.await("lnetd bench --op ping --warmup 0 --duration 200ms " + b.NID("o2ib") + " && lnetd conn show | grep '@tcp.* standby'")
+		a.rideThrough("link down", b.NID("o2ib"), 10*time.Second, func() {
+			a.awaitRail(0)
+			b.sh("ip link set eth0 down")
+			a.await("lnetd conn show | grep '@tcp.* active'")
+			b.sh("ip link set eth0 up")
+		})
+		a.await("lnetd conn show | grep '@o2ib.* active'")
+	})
+	step(t, pair, "the example's file copy survives a cut rail", testFileCopy)
+	step(t, pair, "traffic crosses routers, and moves when one dies", func(_ *testing.T, a, b guest) {
+		b.addAddresses()
+		routers := []*lab.Process{b.router("1"), b.router("2")}
+		server := a.beyond("192.0.2.12@o2ib 192.0.2.22@o2ib", "198.51.100.12@tcp 198.51.100.22@tcp")
+		crossRouter(a, server)
+		a.rideThrough("a router is killed", server, 6*time.Second, func() {
+			a.awaitRail(1)
+			b.end(routers[0], syscall.SIGKILL)
+		})
+		a.await("lnetd route show -v | grep 'state: down'")
+		a.bench(server + " --op read --size 1M")
+	})
+}
+
+func testFileCopy(t *testing.T, a, b guest) {
+	program := built.Out("lnetcp")
+	if out, err := exec.Command("go", "build", "-C", "../examples/lnetcp", "-o", program, ".").CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	b.sh("for i in $(seq 13); do cat " + program + "; done | head -c 67108001 >/run/original")
+	must(t, b.start(program+" serve 'o2ib(eth0,eth1)' /run/original").Await(b.ctx(), "serving"))
+	// The rails are slowed, so that the copy cannot end before the cut.
+	b.sh("for dev in eth0 eth1; do tc qdisc add dev $dev root netem rate 100mbit limit 100000; done")
+	defer b.sh("tc qdisc del dev eth0 root; tc qdisc del dev eth1 root")
+	copying := a.start(program + " fetch 'o2ib(eth0,eth1)' " + b.NID("o2ib") + " /run/copy")
+	b.sh("f=/sys/class/net/eth1/statistics/tx_bytes; from=$(cat $f); while [ $(cat $f) -lt $((from + 2000000)) ]; do sleep 0.05; done; ip link set eth0 down")
+	defer b.sh("ip link set eth0 up")
+	status, err := copying.Wait(a.ctx())
+	if must(t, err); status.Code != 0 || !strings.Contains(status.Stderr, "with 1 failovers") || a.sh("cksum </run/copy") != b.sh("cksum </run/original") {
+		t.Errorf("exit %d: %s", status.Code, status.Stderr)
+	}
+	t.Log(status.Stderr)
+}
+
+// router starts a router between o2ib and tcp on guest B's addresses that end in digit and 2.
+func (g guest) router(digit string) *lab.Process {
+	g.t.Helper()
+	p := g.serve(fmt.Sprintf("--socket /run/router%s --nid 192.0.2.%[1]s2@o2ib --nid 198.51.100.%[1]s2@tcp", digit))
+	g.sh(fmt.Sprintf("lnetd --socket /run/router%s set routing 1", digit))
+	return p
+}
+
+// routedDaemon starts a daemon on one net, with routes to the other.
+func (g guest) routedDaemon(socket, net, remote, gateways string) {
+	g.t.Helper()
+	g.serve(fmt.Sprintf("--selftest %s --nid %s", socket, g.NID(net)))
+	g.sh(fmt.Sprintf("set -e; for g in %s; do lnetd %s route add --net %s --gateway $g; done", gateways, socket, remote))
+}
+
+// beyond starts the guest's daemon on o2ib and a second on tcp, which reach each other through gateways. It returns the second's NID.
+func (g guest) beyond(onO2IB, onTCP string) string {
+	g.t.Helper()
+	g.routedDaemon("", "o2ib", "tcp", onO2IB)
+	g.routedDaemon("--socket /run/far", "tcp", "o2ib", onTCP)
+	return g.NID("tcp")
+}
+
+func crossRouter(a guest, server string) {
+	a.t.Helper()
+	a.await("lnetd ping " + server)
+	a.bench(server + " --op ping,write,read --size 4k,1M --concurrency 4")
+	a.bench("--socket /run/far " + a.NID("o2ib") + " --op write,read --size 1M --concurrency 4")
+}

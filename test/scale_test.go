@@ -1,0 +1,44 @@
+package test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+)
+
+// usage returns a process's resident memory, and the CPU time that it has used in hundredths of a second.
+func (g guest) usage(pid int) (residentKiB, cpu int) {
+	g.t.Helper()
+	_, err := fmt.Sscan(g.sh(fmt.Sprintf(`awk '/VmRSS/ { print $2 }' /proc/%d/status; awk '{ print $14 + $15 }' /proc/%[1]d/stat`, pid)), &residentKiB, &cpu)
+	must(g.t, err)
+	return residentKiB, cpu
+}
+
+func testManyQueuePairs(t *testing.T, a, b guest) {
+	const pairs = 1000
+	server := b.serve("--selftest --shared-receives --networks 'o2ib(eth0)'")
+	client := a.serve(fmt.Sprintf("--conns-per-peer %d --networks 'o2ib(eth0)'", pairs))
+	clientBefore, _ := a.usage(client.PID)
+	serverBefore, _ := b.usage(server.PID)
+	began := time.Now()
+	a.sh("lnetd ping --timeout 60 " + b.NID("o2ib"))
+	a.sh(fmt.Sprintf(`until [ "$(rdma resource show | awk '/rxe0/ { print $8 }')" -gt %d ] && [ "$(lnetd conn show | grep -c established)" = %[1]d ]; do sleep 2; done`, pairs))
+	t.Logf("%d queue pairs connected in %v", pairs, time.Since(began).Round(time.Second))
+	for r := a.bench(b.NID("o2ib") + " --op ping --concurrency 32"); ; r = a.bench(b.NID("o2ib") + " --op ping --concurrency 32 --duration 2") {
+		if r[0].Ops >= pairs || a.counters().Sent.Put > 2*pairs { // they are used in turn
+			break
+		}
+	}
+	a.bench(b.NID("o2ib") + " --op write --size 64k")
+	clientAfter, _ := a.usage(client.PID)
+	serverAfter, cpu := b.usage(server.PID)
+	time.Sleep(3 * time.Second)
+	_, idle := b.usage(server.PID)
+	t.Logf("resident: %d KiB at first, then %d KiB a connection, or %d with shared receives, the provider's queues included; %d ms of CPU in 3 idle seconds",
+		serverBefore, (clientAfter-clientBefore)/pairs, (serverAfter-serverBefore)/pairs, 10*(idle-cpu))
+	if s := a.counters(); len(s.Failures) > 0 {
+		t.Errorf("%+v", s)
+	}
+	a.stop(client)
+	b.stop(server)
+}
