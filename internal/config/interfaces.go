@@ -1,0 +1,201 @@
+package config
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/host"
+	"github.com/lnetd/lnetd/nid"
+	"github.com/lnetd/lnetd/peers"
+)
+
+func nidOf(i lnet.Interface) nid.NID { return nid.FromAddr(i.Addr, i.Net) }
+
+func (e *editor) interfaceIndex(id nid.NID) int {
+	return slices.IndexFunc(e.Node.Interfaces, func(i lnet.Interface) bool { return nidOf(i) == id })
+}
+
+func (e *editor) isLocal(net nid.Net) bool {
+	return slices.ContainsFunc(e.Node.Interfaces, func(i lnet.Interface) bool { return i.Net == net })
+}
+
+// named returns the document's interfaces, with those that its rules give this host.
+func (e *editor) named() []Interface {
+	var matched []Interface
+	taken := map[nid.Net]Position{}
+	for _, rule := range e.Document.NetRules {
+		list := e.host.match(rule)
+		for _, i := range list {
+			if earlier, masked := taken[i.Net]; masked && rule.Selects {
+				e.notef(rule.At, "the rule is masked: the one on line %d already gives %v", earlier.Line, i.Net)
+			} else {
+				matched = append(matched, i)
+			}
+		}
+		for _, i := range list {
+			taken[i.Net] = cmp.Or(taken[i.Net], rule.At)
+		}
+	}
+	if rules := e.Document.NetRules; len(rules) > 0 && len(matched) == 0 {
+		var addresses []netip.Addr
+		for _, a := range e.host.Addresses {
+			addresses = append(addresses, a.Prefix.Addr())
+		}
+		e.errorf(rules[0].At, "%w: no rule of ip2nets matches this host, which has %v; add one that does", host.ErrMissing, addresses)
+	}
+	return append(matched, e.Document.Interfaces...)
+}
+
+// resolve finds an interface on the host. Its name outranks its address, as in Lustre.
+func (e *editor) resolve(i Interface) (name string, addr netip.Addr, ok bool) {
+	if !e.check(i.At, lnet.Config{Interfaces: []lnet.Interface{{Net: i.Net}}}.Check()) {
+		return "", addr, false
+	}
+	bare := i.Name == "" && !i.Addr.IsValid()
+	if bare {
+		i.Name = e.host.defaultName(i.Net, e.Document.DefaultIB)
+	}
+	found, err := e.host.find(i.Name, i.Addr)
+	if err != nil && i.Name != "" && i.Addr.IsValid() && !e.Strict {
+		onSibling := slices.ContainsFunc(i.Siblings, func(name string) bool {
+			_, err := e.host.find(name, i.Addr)
+			return err == nil
+		})
+		if found, err = e.host.find(i.Name, netip.Addr{}); err == nil && !onSibling {
+			e.warnf(i.AddrAt, "nid %v is not on %s; using %v", i.Addr, i.Name, found.Prefix.Addr())
+		}
+	}
+	if running := e.matching(i); err != nil && !bare && len(running) > 0 { // it may be gone from the host for now
+		return running[0].Name, running[0].Addr, true
+	}
+	if !e.check(i.At, err) {
+		return "", addr, false
+	}
+	if name, addr = found.Interface, found.Prefix.Addr(); i.Net.Type == nid.O2IB && !addr.Is4() {
+		e.errorf(i.At, "%w: %s has no IPv4 address, and o2ib needs one", host.ErrMissing, name)
+		return "", addr, false
+	}
+	if bare {
+		e.notef(i.At, "%v names no interface; using %s (%v)", i.Net, name, addr)
+	}
+	return name, addr, true
+}
+
+func (e *editor) matching(i Interface) []lnet.Interface {
+	return slices.DeleteFunc(slices.Clone(e.Node.Interfaces), func(have lnet.Interface) bool {
+		return cmp.Or(i.Net, have.Net) != have.Net || cmp.Or(i.Name, have.Name) != have.Name || cmp.Or(i.Addr, have.Addr) != have.Addr
+	})
+}
+
+func (e *editor) addInterfaces() {
+	list := e.named()
+	if e.Fresh && e.Document.DefaultNet && !e.Document.NamesNets() {
+		list = []Interface{{Net: nid.Net{Type: nid.TCP}}}
+	}
+	seen := map[nid.NID]map[string]Setting{}
+	for _, i := range list {
+		name, addr, ok := e.resolve(i)
+		if !ok {
+			continue
+		}
+		id := nid.FromAddr(addr, i.Net)
+		kept := e.Kept.interfaces[id]
+		switch exists := e.interfaceIndex(id) >= 0; {
+		case exists && (e.Strict || seen[id] != nil && i.At.File == ""):
+			e.errorf(i.At, "%v is configured twice: it is on %s already; to change it, use 'net set' or import a file", id, name)
+			continue
+		case len(e.Node.Interfaces) >= peers.MaxNIDsPerPeer:
+			return // which the check of the whole reports
+		case !exists:
+			e.Node.Interfaces = append(e.Node.Interfaces, lnet.Interface{Net: i.Net, Name: name, Addr: addr})
+			kept = keptInterface{values: e.Kept.drivers[i.Net.Type]}
+		case seen[id] == nil:
+			kept.values = assign(e, interfaceKnobs(i.Net.Type), kept.values, map[string]Setting{}, e.driverSettings(i.Net.Type)...)
+		}
+		if seen[id] == nil {
+			seen[id] = map[string]Setting{}
+		}
+		e.tune(id, kept, i, seen[id])
+	}
+}
+
+// tune builds an interface anew from its settings, so that the defaults follow those that they depend on.
+func (e *editor) tune(id nid.NID, kept keptInterface, i Interface, seen map[string]Setting) {
+	knobs, have := interfaceKnobs(id.Net().Type), &e.Node.Interfaces[e.interfaceIndex(id)]
+	kept = keptInterface{assign(e, knobs, kept.values, seen, i.Settings...), cmp.Or(i.CPT, kept.cpt)}
+	if e.Strict && i.CPT != "" {
+		e.notef(i.At, "no effect in lnetd: CPT")
+	}
+	built := e.Kept.Template
+	built.Net, built.Name, built.Addr = have.Net, have.Name, have.Addr
+	knobs.store(&built, kept.values)
+	*have, e.Kept.interfaces[id] = built, kept
+	if id.Net().Type != nid.O2IB {
+		return
+	}
+	depth := lnet.Config{Interfaces: []lnet.Interface{built}}.Effective().Interfaces[0].PeerCredits
+	if built.PeerCredits != 0 && built.PeerCredits != depth {
+		e.warnf(cmp.Or(seen["peer_credits"].At, i.At), "o2ib cannot have %d peer_credits, and takes %d", built.PeerCredits, depth)
+	}
+	if built.HighWater >= depth {
+		have.HighWater = depth - 1
+		e.warnf(cmp.Or(seen["peercredits_hiw"].At, i.At), "peercredits_hiw must be below peer_credits, so %d becomes %d", built.HighWater, depth-1)
+	}
+}
+
+func (e *editor) existing(i Interface) []lnet.Interface {
+	found := e.matching(i)
+	if len(found) == 0 && i.Name != "" && !e.Strict { // the name outranks the address
+		found = e.matching(Interface{Net: i.Net, Name: i.Name})
+		if _, err := e.host.find(i.Name, i.Addr); err == nil {
+			found = nil
+		}
+	}
+	if len(found) == 0 {
+		switch {
+		case i.Net.Type == nid.Lo:
+			e.objectf(i.At, "0@lo is always there, and has no settings")
+		case i.Addr.IsValid():
+			e.objectf(i.At, "the node has no interface %v: see 'lnetd net show'", nid.FromAddr(i.Addr, i.Net))
+		case i.Name != "":
+			e.objectf(i.At, "the node has no interface %s on %v: see 'lnetd net show'", i.Name, i.Net)
+		case i.Net != nid.Net{}:
+			e.objectf(i.At, "the node has no network %v: see 'lnetd net show'", i.Net)
+		}
+	}
+	return found
+}
+
+func (e *editor) tuneInterfaces() {
+	for _, i := range e.Document.Interfaces {
+		for _, have := range e.existing(i) {
+			e.tune(nidOf(have), e.Kept.interfaces[nidOf(have)], i, map[string]Setting{})
+		}
+	}
+}
+
+func (e *editor) deleteInterfaces() {
+	for _, i := range e.named() {
+		found := e.existing(i)
+		// A file leaves out only the address that is its interface's first.
+		if first, err := e.host.find(i.Name, i.Addr); err == nil && i.Name != "" && !e.Strict {
+			if exact := e.matching(Interface{Net: i.Net, Addr: first.Prefix.Addr()}); len(exact) > 0 {
+				found = exact
+			}
+		}
+		for _, have := range found {
+			delete(e.Kept.interfaces, nidOf(have))
+		}
+		e.Node.Interfaces = slices.DeleteFunc(e.Node.Interfaces, func(have lnet.Interface) bool { return slices.Contains(found, have) })
+	}
+	e.Node.Routes = slices.DeleteFunc(e.Node.Routes, func(r lnet.Route) bool {
+		stranded := !e.isLocal(r.Gateway.Net())
+		if stranded {
+			e.warnf(Position{}, "the route to %v via %v is deleted with its gateway's net", r.Net, r.Gateway)
+			delete(e.Kept.routes, keyOf(r))
+		}
+		return stranded
+	})
+}

@@ -1,0 +1,247 @@
+package config
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"github.com/lnetd/lnetd/nid"
+)
+
+const (
+	// MaxFileSize is the size of the largest file that is read.
+	MaxFileSize = 16 << 20
+	// maxItems bounds the NIDs, routes and interfaces in one reading, which ranges can multiply.
+	maxItems = 1 << 19
+)
+
+// File is a configuration file's content.
+type File struct {
+	Name    string `json:"name"`
+	Content []byte `json:"content"`
+}
+
+// Load reads a file from r, unless it is too large.
+func Load(name string, r io.Reader) (File, error) {
+	content, err := io.ReadAll(io.LimitReader(r, MaxFileSize+1))
+	if len(content) > MaxFileSize {
+		return File{}, fmt.Errorf("%s is larger than 16 MiB: split it, or export with --backup, which leaves out the counters", name)
+	}
+	return File{name, content}, err
+}
+
+// Open reads the file at path.
+func Open(path string) (File, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return File{}, err
+	}
+	defer func() { _ = f.Close() }() // it was only read
+	return Load(path, f)
+}
+
+// reader adds files to a document.
+type reader struct {
+	Document
+	Report
+	file  string
+	items int
+	// idle lists the file's settings that have no effect, from idleAt on.
+	idle   []string
+	idleAt Position
+	// networks and ip2nets are module options, of which only the last value counts.
+	options map[string]Word
+}
+
+// Read reads lnet.conf, modprobe.d and lnet_routes.conf files, which it tells apart by content.
+// The document is complete only if the report has no errors.
+func Read(files ...File) (*Document, Report) {
+	r := &reader{options: map[string]Word{}}
+	for _, f := range files {
+		r.file, r.idle = f.Name, nil
+		r.readFile(f.Content)
+		if len(r.idle) > 0 {
+			r.notef(r.idleAt, "no effect in lnetd: %s", strings.Join(r.idle, ", "))
+		}
+	}
+	r.readTextOptions()
+	if d := &r.Document; len(files) > 0 && len(r.Errors) == 0 && !d.NamesNets() && !d.DefaultNet && len(d.Routes)+len(d.Peers)+len(d.Rules)+len(d.Settings) == 0 {
+		r.notef(r.at(0), "nothing was configured")
+	}
+	r.Merge(Report{})
+	return &r.Document, r.Report
+}
+
+var (
+	modprobeStart = regexp.MustCompile(`(?i)^(options?|alias|install|remove|blacklist|softdep|weakdep)\s+[^\s:]`)
+	routesStart   = regexp.MustCompile(`(?i)^([a-z0-9]+)\s*:\s*\{`)
+)
+
+func (r *reader) readFile(content []byte) {
+	text, ok := r.decode(content)
+	if !ok {
+		return
+	}
+	first := ""
+	for line := range strings.Lines(text) {
+		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
+			first = line
+			break
+		}
+	}
+	switch {
+	case modprobeStart.MatchString(first):
+		r.readModprobe(text)
+	case isRoutesLine(first):
+		r.readRoutesFile(text)
+	default:
+		r.readYAML(text)
+		return
+	}
+	r.DefaultNet = true
+	if bytes.HasPrefix(content, []byte("\ufeff")) || bytes.ContainsRune(content, '\r') {
+		r.warnf(r.at(1), "stock tools take this file's byte order mark or carriage returns for text: convert it with dos2unix")
+	}
+}
+
+func isRoutesLine(line string) bool {
+	start := routesStart.FindStringSubmatch(line)
+	if start == nil {
+		return false
+	}
+	_, isSection := spelling(start[1], sectionKeys.known)
+	return !isSection && strings.Contains(strings.ToLower(line), "gateway")
+}
+
+// pasted undoes what word processors and web pages do to text.
+var pasted = strings.NewReplacer("\u00a0", " ", "\u202f", " ", "\u200b", "", "\ufeff", "", "“", `"`, "”", `"`, "‘", "'", "’", "'")
+
+// decode returns plain text whose lines end in a line feed.
+func (r *reader) decode(content []byte) (text string, ok bool) {
+	text = string(content)
+	for mark, order := range map[string]binary.ByteOrder{"\xff\xfe": binary.LittleEndian, "\xfe\xff": binary.BigEndian} {
+		if rest, found := bytes.CutPrefix(content, []byte(mark)); found {
+			units := make([]uint16, len(rest)/2)
+			for i := range units {
+				units[i] = order.Uint16(rest[2*i:])
+			}
+			text = string(utf16.Decode(units))
+			r.warnf(r.at(1), "the file is in UTF-16, which stock tools may refuse: save it as UTF-8")
+		}
+	}
+	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(text, "\ufeff"))
+	if i := strings.IndexByte(text, 0); i >= 0 {
+		r.errorf(r.at(1+strings.Count(text[:i], "\n")), "this is not text, or it is UTF-16 with no byte order mark: save it as UTF-8")
+		return "", false
+	}
+	var clean strings.Builder
+	number := 0
+	for line := range strings.Lines(strings.ToValidUTF8(text, string(utf8.RuneError))) { // other encodings occur in comments
+		number++
+		plain := pasted.Replace(line)
+		if code, _, _ := strings.Cut(line, "#"); plain != line && pasted.Replace(code) != code {
+			r.warnf(r.at(number), "stock tools misread typographic quotes and spaces: type plain ones")
+		}
+		clean.WriteString(plain)
+	}
+	return clean.String(), true
+}
+
+func (r *reader) at(line int) Position { return Position{r.file, line} }
+
+func (r *reader) noEffect(at Position, name string) {
+	if len(r.idle) == 0 {
+		r.idleAt = at
+	}
+	if !slices.Contains(r.idle, name) {
+		r.idle = append(r.idle, name)
+	}
+}
+
+// spend reports whether there is room for n more items.
+func (r *reader) spend(at Position, n int) bool {
+	had := r.items <= maxItems
+	if r.items += n; had && r.items > maxItems {
+		r.errorf(at, "the configuration has more than %d NIDs, routes and interfaces: narrow the ranges", maxItems)
+	}
+	return r.items <= maxItems
+}
+
+// lowered returns a net or NID in the letter case that Lustre reads.
+func (r *reader) lowered(w Word) string {
+	text := strings.TrimSpace(w.Text)
+	if net := text[strings.LastIndex(text, "@")+1:]; net != strings.ToLower(net) {
+		r.warnf(w.At, "write %q: stock Lustre knows nets only in lower case", strings.ToLower(text))
+	}
+	return strings.ToLower(text)
+}
+
+func (r *reader) net(w Word) (nid.Net, bool) {
+	net, err := nid.ParseNet(r.lowered(w))
+	return net, r.check(w.At, err)
+}
+
+// nids expands a list of NIDs and ranges.
+func (r *reader) nids(w Word) (all []nid.NID) {
+	ranges, err := nid.ParseRanges(r.lowered(w))
+	r.check(w.At, err)
+	for _, each := range ranges {
+		if !r.spend(w.At, 0) {
+			return nil
+		}
+		if !strings.Contains(each.String(), "@") {
+			r.warnf(w.At, "%s names no net, so it is on tcp: write %[1]s@tcp, since lnetctl 2.17 refuses this", each)
+		}
+		more, err := each.Expand()
+		if !r.check(w.At, err) {
+			r.items += nid.MaxExpansion // failing took as long as that
+		}
+		if r.spend(w.At, len(more)) {
+			all = append(all, more...)
+		}
+	}
+	return all
+}
+
+// readSetting parses a value for one of the knobs.
+func readSetting[T any](r *reader, knobs table[T], name string, w Word) (Setting, bool) {
+	value, err := ParseValue(name, w.Text)
+	s := Setting{w.At, name, value}
+	if knobs.isKept(name) {
+		r.noEffect(w.At, name)
+	}
+	return s, r.check(w.At, err) && r.check(w.At, knobs.check(s))
+}
+
+// logicalLines joins the lines that end in a backslash, and leaves out comments and blank lines.
+func (r *reader) logicalLines(text string) (lines []Word) {
+	var joined strings.Builder
+	number, start := 0, 0
+	for line := range strings.Lines(text + "\n\n") {
+		if number++; joined.Len() == 0 {
+			start = number
+		}
+		body, continues := strings.CutSuffix(strings.TrimRight(line, " \t\n"), `\`)
+		if continues && !strings.HasSuffix(line, "\\\n") {
+			r.warnf(r.at(number), "a blank follows the backslash, so stock tools do not join the next line: remove it")
+		}
+		if joined.WriteString(body); continues {
+			continue
+		}
+		switch whole := strings.TrimSpace(joined.String()); {
+		case strings.HasPrefix(whole, "#") && start < number && modprobeStart.MatchString(strings.TrimSpace(body)):
+			r.warnf(r.at(number), "the comment above ends in a backslash, which hides this line: remove the backslash")
+		case whole != "" && whole[0] != '#':
+			lines = append(lines, Word{r.at(start), whole})
+		}
+		joined.Reset()
+	}
+	return lines
+}

@@ -1,0 +1,236 @@
+package config
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/lnetd/lnetd/nid"
+)
+
+// belongUnder adds the names of knobs to a map of misplaced keys.
+func belongUnder(misplaced map[string]string, home string, names []string) map[string]string {
+	for _, name := range names {
+		misplaced[fold(name)] = "`" + home + "`"
+	}
+	if slices.Contains(names, "peercredits_hiw") {
+		misplaced["peercreditshiw"] += ", where it is spelt `peercredits_hiw`"
+	}
+	return misplaced
+}
+
+var (
+	interfaceKeys = keys{
+		what:  "an interface",
+		known: []string{"nid", "interfaces", "tunables", "lnd tunables", "CPT"},
+		saved: []string{
+			"status", "statistics", "sent_stats", "received_stats", "dropped_stats", "health stats", "udsp info", "dev cpt", "tcp bonding",
+			"seq_no", "detail", "down because",
+		},
+		former:    map[string]string{"smp": "CPT", "interface": "interfaces"},
+		misplaced: belongUnder(belongUnder(map[string]string{}, "tunables", commonKnobs.names()), "lnd tunables", o2ibKnobs.names()),
+	}
+	// Old files have no list of interfaces: their keys stand in the net's entry.
+	netKeys = keys{
+		what: "a net", known: append([]string{"net type", "local NI(s)"}, interfaceKeys.known...), saved: interfaceKeys.saved,
+		former:    map[string]string{"net": "net type", "localni": "local NI(s)", "smp": "CPT", "interface": "interfaces"},
+		misplaced: interfaceKeys.misplaced, lists: []string{"local NI(s)"},
+	}
+	netRuleKeys = keys{
+		what: "a rule of ip2nets", known: []string{"net-spec", "ip-range", "interfaces", "tunables", "lnd tunables", "CPT"},
+		saved: []string{"seq_no"}, former: interfaceKeys.former, misplaced: interfaceKeys.misplaced,
+	}
+	tunableKeys = keys{
+		what: "`tunables`", known: append(commonKnobs.names(), "CPT"), former: map[string]string{"smp": "CPT"},
+		misplaced: belongUnder(map[string]string{}, "lnd tunables", o2ibKnobs.names()),
+	}
+	cptSyntax = regexp.MustCompile(`^(\d{1,4})(?:-(\d{1,4})(?:/\d{1,4})?)?$`)
+)
+
+func driverKeys(t nid.Type) keys {
+	misplaced := belongUnder(map[string]string{}, "tunables", commonKnobs.names())
+	for _, name := range o2ibKnobs.names() {
+		misplaced[fold(name)] = "an o2ib net"
+	}
+	return keys{what: "`lnd tunables`", known: driverKnobs(t).names(), misplaced: misplaced}
+}
+
+func (r *reader) readNet(entry *yaml.Node) {
+	f := r.fields(entry, netKeys)
+	var net nid.Net
+	if name, given := r.scalarIn(f, "net type"); given {
+		var ok bool
+		if net, ok = r.net(name); !ok {
+			return
+		}
+	}
+	if len(f) > 0 && f[0].key.Text != "net type" {
+		r.warnf(r.at(entry.Line), "begin the entry with `net type`: Lustre 2.17 refuses it otherwise")
+	}
+	var listed []*yaml.Node
+	for _, p := range f {
+		if p.key.Text == "local NI(s)" {
+			listed = append(listed, items(p.value)...)
+		}
+	}
+	if len(listed) == 0 {
+		r.Interfaces = append(r.Interfaces, r.readInterfaces(r.at(entry.Line), net, f)...)
+		return
+	}
+	shared := slices.DeleteFunc(f, func(p pair) bool { return !slices.Contains(interfaceKeys.known, p.key.Text) })
+	for _, p := range shared {
+		if p.key.Text == "nid" || p.key.Text == "interfaces" {
+			r.errorf(p.key.At, "`%s` stands beside `local NI(s)`: indent it under one of its entries", p.key.Text)
+		}
+	}
+	for _, item := range listed {
+		own := r.fields(item, interfaceKeys)
+		r.Interfaces = append(r.Interfaces, r.readInterfaces(r.at(item.Line), net, slices.Concat(shared, own))...)
+	}
+}
+
+// readInterfaces reads an entry, which may name several. With a zero net, the NID gives it.
+func (r *reader) readInterfaces(at Position, net nid.Net, f fields) (list []Interface) {
+	i := Interface{At: at, Net: net}
+	if w, given := r.scalarIn(f, "nid"); given {
+		r.readLocalNID(&i, w, f)
+	}
+	switch i.Net.Type {
+	case nid.Lo:
+		return nil
+	case 0:
+		r.errorf(at, "the entry names no net: add `net type: tcp`, or another net")
+		return nil
+	case nid.TCP, nid.O2IB:
+		r.readTunables(&i, f)
+	default: // whose tunables are unknown; applying says that there is no driver
+	}
+	named, _ := f.find("interfaces")
+	for _, w := range r.words(named) {
+		if brackets.MatchString(w.Text) {
+			r.noEffect(w.At, "CPT")
+		}
+		for _, name := range strings.FieldsFunc(brackets.ReplaceAllString(w.Text, ""), func(c rune) bool { return c == ',' || c == ' ' }) {
+			i.At, i.Name = w.At, name
+			list = append(list, i)
+		}
+	}
+	if len(list) == 0 {
+		list = append(list, i)
+	}
+	if !r.spend(at, len(list)*len(list)) {
+		return nil
+	}
+	for k := range list {
+		for _, other := range list {
+			if i.Addr.IsValid() && other.Name != list[k].Name {
+				list[k].Siblings = append(list[k].Siblings, other.Name)
+			}
+		}
+	}
+	return list
+}
+
+func (r *reader) readLocalNID(i *Interface, w Word, f fields) {
+	text := r.lowered(w)
+	address, netName, hasNet := strings.Cut(text, "@")
+	if net, err := nid.ParseNet(netName); err == nil && i.Net.Type == 0 {
+		i.Net = net
+	} else if hasNet && net != i.Net && i.Net.Type != 0 {
+		r.warnf(w.At, "nid %s is not on %v, which `net type` names; using %[2]v", w.Text, i.Net)
+	}
+	if i.Net.Type != nid.TCP && i.Net.Type != nid.O2IB {
+		return
+	}
+	id, err := nid.Parse(address + "@" + i.Net.String())
+	named, _ := f.find("interfaces")
+	switch names := r.words(named); {
+	case err == nil:
+		i.Addr, i.AddrAt = id.Addr(), w.At
+	case len(names) > 0:
+		r.warnf(w.At, "nid %s is not an address; using %s's", w.Text, names[0].Text)
+	default:
+		r.errorf(w.At, "%w, or name the interface under `interfaces`", err)
+	}
+}
+
+func (r *reader) readTunables(i *Interface, f fields) {
+	for _, p := range f {
+		switch p.key.Text {
+		case "CPT":
+			i.CPT = r.readCPT(p)
+		case "tunables":
+			inner := r.fields(p.value, tunableKeys)
+			i.Settings = append(i.Settings, readSettings(r, inner, commonKnobs)...)
+			if cpt, given := inner.find("CPT"); given {
+				i.CPT = r.readCPT(cpt)
+			}
+		case "lnd tunables":
+			inner := r.fields(p.value, driverKeys(i.Net.Type))
+			i.Settings = append(i.Settings, readSettings(r, inner, driverKnobs(i.Net.Type))...)
+			if mod, given := r.scalarIn(inner, "map_on_demand"); given && strings.Trim(mod.Text, "0123456789") != "" {
+				r.warnf(mod.At, "write map_on_demand as 1 or 0: lnetctl 2.17.0 exports `%s` but refuses to import it", mod.Text)
+			}
+		}
+	}
+}
+
+func (r *reader) readCPT(p pair) string {
+	var parts []string
+	for _, w := range r.words(p) {
+		parts = append(parts, w.Text)
+	}
+	if len(parts) == 0 {
+		return ""
+	}
+	r.noEffect(p.key.At, "CPT")
+	cpt, err := ParseCPT(strings.Join(parts, ","))
+	r.check(p.key.At, err)
+	return cpt
+}
+
+// ParseCPT reads a list of CPU partitions, and returns it as lnetctl shows it.
+func ParseCPT(text string) (string, error) {
+	var all []int
+	for item := range strings.SplitSeq(strings.Trim(strings.Join(strings.Fields(text), ""), "[]"), ",") {
+		numbers, err := expandList(item)
+		if err != nil || !cptSyntax.MatchString(item) || len(all) > 1<<14 {
+			return "", fmt.Errorf("%q is not a list of CPU partitions: write one like [0,1] or [0-3]", text)
+		}
+		for _, number := range numbers {
+			n, _ := strconv.Atoi(number) // it matched
+			all = append(all, n)
+		}
+	}
+	slices.Sort(all)
+	return strings.ReplaceAll(fmt.Sprint(slices.Compact(all)), " ", ","), nil
+}
+
+func (r *reader) readNetRule(entry *yaml.Node) {
+	f, at := r.fields(entry, netRuleKeys), r.at(entry.Line)
+	spec, given := r.scalarIn(f, "net-spec")
+	if !given {
+		r.errorf(at, "the rule names no net: add `net-spec: tcp`, or another net")
+		return
+	}
+	var patterns []string
+	ranges, _ := f.find("ip-range")
+	for _, w := range r.words(ranges) {
+		patterns = append(patterns, splitWords(w.Text)...)
+	}
+	rule := NetRule{At: at, Selects: true, Ranges: r.addressRanges(ranges.key.At, patterns)}
+	for _, inSpec := range r.readNetworks(spec) {
+		for _, i := range r.readInterfaces(at, inSpec.Net, f) {
+			if inSpec.Name != "" && i.Name != "" {
+				r.errorf(spec.At, "both `net-spec` and `interfaces` name interfaces: keep one")
+			}
+			i.Name += inSpec.Name
+			rule.Interfaces = append(rule.Interfaces, i)
+		}
+	}
+	r.NetRules = append(r.NetRules, rule)
+}
