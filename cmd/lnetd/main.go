@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"time"
@@ -33,26 +34,34 @@ var errReported = errors.New("failed")
 
 // app holds what all commands share.
 type app struct {
-	out, log io.Writer
-	socket   string
-	json     bool
-	timeout  time.Duration
-	began    bool  // flags and arguments were accepted
-	outErr   error // the first failure to write a result
+	name        string
+	in          io.Reader
+	out, log    io.Writer
+	socket      string
+	socketNamed bool // by the user
+	layout      layout
+	json        bool
+	timeout     time.Duration
+	began       bool  // flags and arguments were accepted
+	outErr      error // the first failure to write a result
 }
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
+	a := &app{name: "lnetd", in: os.Stdin, out: os.Stdout, log: os.Stderr}
+	if filepath.Base(os.Args[0]) == lnetctlName {
+		a.name = lnetctlName
+	}
+	os.Exit(a.run(ctx, os.Args[1:]))
 }
 
-func run(ctx context.Context, args []string, out, log io.Writer) int {
-	a := &app{out: out, log: log, timeout: 10 * time.Second}
+func (a *app) run(ctx context.Context, args []string) int {
+	a.timeout, a.layout = 10*time.Second, layout217
 	root := a.rootCommand()
-	root.SetArgs(args)
-	root.SetOut(out)
-	root.SetErr(log)
+	root.SetArgs(spellOut(root, args))
+	root.SetOut(a.out)
+	root.SetErr(a.log)
 	cmd, err := root.ExecuteContextC(ctx)
 	err = errors.Join(err, a.outErr)
 	_, misused := errors.AsType[usageError](err)
@@ -69,15 +78,22 @@ func run(ctx context.Context, args []string, out, log io.Writer) int {
 }
 
 func (a *app) rootCommand() *cobra.Command {
-	root := group("lnetd", "A Lustre LNet node in userspace",
-		a.serveCommand(), a.pingCommand(), a.discoverCommand(), a.benchCommand(),
-		a.netCommand(), a.peerCommand(), a.connCommand(), a.statsCommand())
-	root.AddCommand(a.diagnosisCommands()...)
-	root.AddCommand(a.distributionCommands()...)
+	root := group(a.name, "A Lustre LNet node in userspace", a.lnetctlCommands()...)
+	if a.name != lnetctlName {
+		root.AddCommand(a.serveCommand(), a.benchCommand(), a.connCommand(), a.configCommand())
+		root.AddCommand(a.diagnosisCommands()...)
+		root.AddCommand(a.distributionCommands()...)
+	}
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		if a.began = true; a.timeout <= 0 {
 			return usagef("--timeout must be above 0")
+		}
+		a.socketNamed = cmd.Flags().Changed("socket") || os.Getenv("LNETD_SOCKET") != ""
+		if release := os.Getenv("LNETD_LAYOUT"); release != "" && !cmd.Flags().Changed("layout") {
+			if err := a.layout.Set(release); err != nil {
+				return usagef("$LNETD_LAYOUT is %q: %w", release, err)
+			}
 		}
 		if err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
 			return usageError{err}
@@ -87,6 +103,7 @@ func (a *app) rootCommand() *cobra.Command {
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.socket, "socket", control.DefaultSocket(), "the daemon's control socket ($LNETD_SOCKET)")
 	flags.BoolVar(&a.json, "json", false, "print one JSON object a line")
+	flags.Var(&a.layout, "layout", "print YAML as lnetctl 2.17 or 2.15 does ($LNETD_LAYOUT)")
 	flags.Var((*durationFlag)(&a.timeout), "timeout", "how long to wait for a peer, an interface or the daemon")
 	return root
 }
@@ -99,6 +116,9 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 			cmd.PrintErr(cmd.UsageString())
 			return usagef("a command is needed")
 		}
+		if args[0] == "help" {
+			return cmd.Help()
+		}
 		if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
 			return usagef("unknown command %q: did you mean %q?", args[0], near[0])
 		}
@@ -109,7 +129,7 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 }
 
 func (a *app) notef(format string, args ...any) {
-	_, _ = fmt.Fprintf(a.log, "lnetd: "+format+"\n", args...) // there is nowhere else to say it
+	_, _ = fmt.Fprintf(a.log, a.name+": "+format+"\n", args...) // there is nowhere else to say it
 }
 
 func (a *app) complain(err error) {
@@ -137,6 +157,11 @@ func ask[In, Out any](ctx context.Context, a *app, route control.Route[In, Out],
 	ctx, cancel := context.WithTimeout(ctx, a.timeout)
 	defer cancel()
 	client, err := control.Dial(ctx, a.socket)
+	if errors.Is(err, control.ErrNoDaemon) && !a.socketNamed { // a user with no daemon of their own may read the host's
+		if system, systemErr := control.Dial(ctx, control.SystemSocket); systemErr == nil {
+			client, err = system, nil
+		}
+	}
 	if err != nil {
 		return out, err
 	}

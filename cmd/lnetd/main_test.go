@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"net"
 	"os"
@@ -28,6 +29,10 @@ func TestMain(m *testing.M) {
 }
 
 var must = testnet.Must
+
+func run(ctx context.Context, args []string, out, log io.Writer) int {
+	return (&app{name: "lnetd", in: strings.NewReader(""), out: out, log: log}).run(ctx, args)
+}
 
 // shell runs commands with one control socket and one accept port.
 type shell struct {

@@ -15,7 +15,7 @@ func (d *daemon) notify(states ...string) {
 }
 
 func (d *daemon) notifyReady(status string) {
-	d.notify(systemd.SdNotifyReady, "STATUS="+strings.ReplaceAll(status, "\n", "; "))
+	d.notify(systemd.SdNotifyReady, "STATUS="+status)
 }
 
 // notifyReloading adds the time, by which Type=notify-reload ties the message to its signal.

@@ -1,46 +1,53 @@
 package main
 
 import (
-	"fmt"
+	"context"
 	"slices"
 
 	"github.com/spf13/cobra"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/config"
 	"github.com/lnetd/lnetd/internal/control"
 	"github.com/lnetd/lnetd/nid"
 )
 
 func (a *app) peerCommand() *cobra.Command {
 	return group("peer", "The peer table",
-		a.peerEditCommand("add", "Configure a peer, or add NIDs to one", control.AddPeer),
-		a.peerEditCommand("del", "Delete a peer, or only the NIDs named with --nid", control.DeletePeer),
-		a.peerShowCommand(), a.peerListCommand())
+		a.peerEditCommand("add", "Configure a peer, or add NIDs to one", config.Add),
+		a.peerEditCommand("del", "Delete a peer, or only the NIDs named with --nid", config.Delete),
+		a.peerShowCommand(), a.peerListCommand(), a.peerSetCommand())
 }
 
-func (a *app) peerEditCommand(name, short string, route control.Route[lnet.PeerConfig, struct{}]) *cobra.Command {
+func (a *app) peerEditCommand(name, short string, verb config.Verb) *cobra.Command {
 	var (
-		peer lnet.PeerConfig
-		nids []string
+		peer       config.Peer
+		nids       []string
+		singleRail bool
 	)
-	cmd := &cobra.Command{Use: name + " --prim_nid NID [--nid NIDS]", Short: short, Args: cobra.NoArgs}
-	cmd.Flags().TextVar(&peer.Primary, "prim_nid", nid.NID{}, "the peer's primary `NID`")
-	cmd.Flags().StringArrayVar(&nids, "nid", nil, "its other `NIDS`: a list of NIDs and ranges")
-	if route == control.AddPeer {
-		cmd.Flags().BoolVar(&peer.NonMultiRail, "non_mr", false, "the peer is not Multi-Rail")
-	}
-	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if peer.Others, err = expandRanges(nids...); err != nil {
+	cmd := action(name+" --prim_nid NID [--nid NIDS]", short, func(ctx context.Context) (err error) {
+		if peer.NIDs, err = expandRanges(nids...); err != nil {
 			return err
 		}
 		if !peer.Primary.IsValid() {
-			if route != control.AddPeer || len(peer.Others) == 0 {
+			if verb != config.Add || len(peer.NIDs) == 0 {
 				return usagef("name the peer with --prim_nid")
 			}
-			peer.Primary = peer.Others[0]
+			peer.Primary = peer.NIDs[0]
 		}
-		_, err = ask(cmd.Context(), a, route, peer)
-		return err
+		if singleRail {
+			peer.MultiRail = new(false)
+		}
+		return a.change(ctx, verb, &config.Document{Peers: []config.Peer{peer}})
+	})
+	flags := cmd.Flags()
+	flags.TextVarP(&peer.Primary, "prim_nid", "k", nid.NID{}, "the peer's primary `NID`")
+	flags.StringArrayVarP(&nids, "nid", "n", nil, "its other `NIDS`: a list of NIDs and ranges")
+	if verb == config.Add {
+		flags.BoolVarP(&singleRail, "non_mr", "m", false, "the peer is not Multi-Rail")
+		flags.BoolP("lock_prim", "l", false, "accepted: a configured peer always keeps its primary NID")
+	} else {
+		flags.BoolP("force", "f", false, "accepted: no peer needs force")
 	}
 	return cmd
 }
@@ -49,58 +56,76 @@ func (a *app) peerListCommand() *cobra.Command {
 	type line struct {
 		NID nid.NID `json:"nid"`
 	}
-	return &cobra.Command{Use: "list", Short: "List the peers' primary NIDs", Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
-		peers, err := ask(cmd.Context(), a, control.Peers, struct{}{})
-		if err == nil && !a.json {
-			a.printf("peer list:\n")
-		}
+	return action("list", "List the peers' primary NIDs", func(ctx context.Context) error {
+		peers, err := ask(ctx, a, control.Peers, struct{}{})
+		var lines []line
+		section := listing("peer list")
 		for _, p := range peers {
-			if a.json {
-				printJSON(a, line{p.Primary})
-			} else {
-				a.printf("-     nid: %v\n", p.Primary)
-			}
+			lines, section.items = append(lines, line{p.Primary}), append(section.items, []entry{scalar("nid", p.Primary)})
 		}
+		present(a, a.layout.or(wide).render(section), lines...)
 		return err
-	}}
+	})
 }
 
-func (a *app) peerShowCommand() *cobra.Command {
-	var only nid.NID
-	cmd := showCommand("Describe the peers", func(cmd *cobra.Command, level int) error {
-		peers, err := ask(cmd.Context(), a, control.Peers, struct{}{})
+func (a *app) peerSetCommand() *cobra.Command {
+	var health healthFlags
+	cmd := action("set --nid NIDS|--all --health VALUE", "Set the health of peers' NIDs", func(ctx context.Context) error {
+		peers, err := ask(ctx, a, control.Peers, struct{}{})
 		if err != nil {
 			return err
 		}
-		if only.IsValid() {
-			peers = slices.DeleteFunc(peers, func(p lnet.PeerInfo) bool {
-				return !slices.ContainsFunc(p.NIs, func(ni lnet.PeerNIInfo) bool { return ni.NID == only })
-			})
-			if len(peers) == 0 {
-				return fmt.Errorf("no peer has the NID %v: see 'lnetd peer list'", only)
+		var known []nid.NID
+		for _, p := range peers {
+			for _, ni := range p.NIs {
+				known = append(known, ni.NID)
 			}
 		}
-		if a.json {
-			printJSON(a, peers...)
-		} else {
-			a.printPeers(peers, level)
+		nids, err := health.pick(known, "peer")
+		if err != nil {
+			return err
 		}
-		return nil
+		return a.setHealth(ctx, nids, health.value)
 	})
-	cmd.Flags().TextVar(&only, "nid", nid.NID{}, "show only the peer with this `NID`")
+	health.register(cmd)
+	unsupported(cmd, "state", "s", true, "it sets a kernel's private flags")
+	cmd.MarkFlagsOneRequired("nid", "all")
+	cmd.MarkFlagsOneRequired("health")
 	return cmd
 }
 
-func (a *app) printPeers(peers []lnet.PeerInfo, level int) {
-	a.printf("peer:\n")
-	for _, p := range peers {
-		a.printf("-     primary nid: %v\n      Multi-Rail: %v\n      peer ni:\n", p.Primary, p.MultiRail)
-		for _, ni := range p.NIs {
-			a.printf("      -     nid: %v\n            state: NA\n", ni.NID) // as lnetctl, on a node that is no router
-			if c := ni.Credits; level > 0 {
-				a.printFields(12, number("max_ni_tx_credits", c.Max), number("available_tx_credits", c.Available), number("min_tx_credits", c.Min))
-				a.printTraffic(ni.Traffic, level)
-			}
+func (a *app) peerShowCommand() *cobra.Command {
+	var texts []string
+	cmd := showCommand("Describe the peers", func(cmd *cobra.Command, level int) error {
+		only, err := expandRanges(texts...)
+		if err != nil {
+			return err
 		}
+		return a.showPeers(cmd.Context(), level, only)
+	})
+	cmd.Flags().StringArrayVarP(&texts, "nid", "n", nil, "show only the peers with these `NIDS`")
+	return cmd
+}
+
+func (a *app) showPeers(ctx context.Context, level int, only []nid.NID) error {
+	d, err := a.describe(ctx)
+	if err != nil {
+		return err
 	}
+	peers, err := ask(ctx, a, control.Peers, struct{}{})
+	if err != nil {
+		return err
+	}
+	wanted := map[nid.NID]bool{}
+	for _, id := range only {
+		wanted[id] = true
+	}
+	peers = slices.DeleteFunc(peers, func(p lnet.PeerInfo) bool {
+		return len(only) > 0 && !slices.ContainsFunc(p.NIs, func(ni lnet.PeerNIInfo) bool { return wanted[ni.NID] })
+	})
+	if len(peers) == 0 && len(only) > 0 {
+		return notFound("peer", only[0])
+	}
+	present(a, peerLayout{a.layout, &d.Config, level, level >= levelState}.render(peers), peers...)
+	return nil
 }

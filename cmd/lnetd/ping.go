@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/control"
@@ -45,7 +47,14 @@ func (a *app) contactCommand(name, short string, route control.Route[control.Pin
 		Use: name + " TARGET...", Short: short, Args: cobra.MinimumNArgs(1),
 		Long: short + ", through the daemon if one is running.\n\n" + targetHelp,
 	}
-	flags.register(cmd.Flags())
+	options := pflag.NewFlagSet(name, pflag.ContinueOnError)
+	flags.register(options)
+	options.Lookup("source").Shorthand = "s"
+	options.VarP((*durationFlag)(&a.timeout), "timeout", "t", "how long to wait for each target")
+	if route == control.Discover {
+		options.BoolP("force", "f", false, "accepted: a discovery always asks anew")
+	}
+	cmd.Flags().AddFlagSet(options)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
 		targets, err := a.parseTargets(ctx, args)
@@ -93,11 +102,12 @@ func (a *app) pingAll(ctx context.Context, heading string, targets []target, sou
 		case a.json:
 			printJSON(a, r)
 		case r.OK:
-			if !headed {
-				a.printf("%s:\n", heading)
+			text := a.layout.or(compact).render(listing(heading, a.pingItem(&r)))
+			if headed {
+				_, text, _ = strings.Cut(text, "\n")
 			}
 			headed = true
-			a.printPing(&r)
+			a.printf("%s", text)
 		}
 	}
 	return failure
@@ -119,21 +129,24 @@ func (a *app) pingOne(ctx context.Context, t target, source nid.NID, ping pinger
 	return r
 }
 
-func (a *app) printPing(r *pingResult) {
+// pingItem notes on standard error what lnetctl's layout has no line for.
+func (a *app) pingItem(r *pingResult) []entry {
 	if r.Note != "" {
 		a.notef("%s: %s", r.NID, r.Note)
 	}
 	if r.PingReply == nil {
-		a.printf("- nid: %s\n  listening: true\n", r.NID)
-		return
+		return []entry{scalar("nid", r.NID), a.layout.boolean("listening", true)}
 	}
-	a.printf("- primary nid: %v\n  Multi-Rail: %v\n  peer_ni:\n", r.Primary, r.MultiRail)
+	rails := listing("peer_ni")
+	if a.layout == layout215 {
+		rails.key = "peer ni"
+	}
 	for _, ni := range r.NIs {
-		a.printf("  - nid: %v\n", ni.NID)
-		if !ni.Up {
-			a.printf("    status: down\n")
+		if rails.items = append(rails.items, []entry{scalar("nid", ni.NID)}); !ni.Up {
+			a.notef("%s reports that %v is down", r.NID, ni.NID)
 		}
 	}
+	return []entry{scalar("primary nid", r.Primary), a.layout.boolean("Multi-Rail", r.MultiRail), rails}
 }
 
 // ownNodes are the nodes that a command starts for itself, one for each source.

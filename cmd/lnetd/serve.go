@@ -4,11 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/http"
 	"os"
 	"os/signal"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -18,9 +17,9 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/bench"
+	"github.com/lnetd/lnetd/internal/config"
 	"github.com/lnetd/lnetd/internal/control"
 	"github.com/lnetd/lnetd/lnd/tcp"
-	"github.com/lnetd/lnetd/nid"
 )
 
 const (
@@ -32,6 +31,7 @@ type serveFlags struct {
 	nodeFlags
 	networks    string
 	nids, allow []string
+	files       []string
 	accept      tcp.AcceptPolicy
 	selftest    bool
 	level       zapcore.Level
@@ -42,9 +42,15 @@ func (a *app) serveCommand() *cobra.Command {
 	var f serveFlags
 	cmd := &cobra.Command{
 		Use: "serve", Short: "Run a node", Args: cobra.NoArgs,
-		Long:    "Run a node until SIGTERM or SIGINT. With no network named, it is tcp on the first interface that is up.",
+		Long:    "Run a node until SIGTERM or SIGINT. With no network named, it is tcp on the first interface that is up.\nSIGHUP reads the files of --config again.",
 		Example: "  lnetd serve --selftest --networks 'o2ib(ib0),tcp(eth0)'",
-		RunE:    func(cmd *cobra.Command, _ []string) error { return a.serve(cmd.Context(), &f) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			start, err := f.startup(a, cmd.Flags())
+			if err != nil {
+				return usageError{err}
+			}
+			return a.serve(cmd.Context(), &f, start)
+		},
 	}
 	flags := cmd.Flags()
 	f.register(flags)
@@ -53,34 +59,13 @@ func (a *app) serveCommand() *cobra.Command {
 		part.register(flags)
 	}
 	flags.StringVar(&f.networks, "networks", "", "networks and their interfaces, as in 'o2ib(ib0),tcp(eth0)'")
+	flags.StringArrayVar(&f.files, "config", nil, "an lnet.conf, modprobe.d or lnet_routes.conf `FILE`; may be repeated")
 	flags.StringArrayVar(&f.nids, "nid", nil, "a `NID` to take, whose address the host has; may be repeated")
 	flags.StringArrayVar(&f.allow, "allow", nil, "a `RANGE` of NIDs that may connect and be tested against; may be repeated (default: all)")
 	flags.TextVar(&f.accept, "accept", tcp.AcceptSecure, "which TCP source ports may connect: `secure` (below 1024), all or none")
 	flags.BoolVar(&f.selftest, "selftest", false, "serve lnet_selftest, for 'lnetd bench' and 'lst'")
 	flags.TextVar(&f.level, "log-level", zapcore.InfoLevel, "the least `level` to log: debug, info, warn or error")
 	return cmd
-}
-
-func (f *serveFlags) nodeConfig() (config lnet.Config, err error) {
-	var interfaces []lnet.Interface
-	if f.networks != "" {
-		if interfaces, err = lnet.ParseNetworks(f.networks); err != nil {
-			return config, err
-		}
-	} else if len(f.nids) == 0 {
-		interfaces = []lnet.Interface{{Net: nid.Net{Type: nid.TCP}}}
-	}
-	nids, err := expandRanges(f.nids...)
-	for _, n := range nids {
-		interfaces = append(interfaces, interfaceOf(n))
-	}
-	config = f.config(interfaces...)
-	config.Accept = f.accept
-	for _, text := range f.allow {
-		ranges, rangeErr := nid.ParseRanges(text)
-		config.Allow, err = append(config.Allow, ranges...), errors.Join(err, rangeErr)
-	}
-	return config, errors.Join(err, f.check())
 }
 
 func (a *app) newLogger(level zapcore.Level) *zap.Logger {
@@ -95,12 +80,17 @@ func (a *app) newLogger(level zapcore.Level) *zap.Logger {
 }
 
 // startNode waits up to the timeout for an interface that is missing, as one may be at boot.
-func (a *app) startNode(ctx context.Context, config lnet.Config, log *zap.Logger, options ...lnet.Option) (*lnet.Node, error) {
+func (a *app) startNode(ctx context.Context, start *startup, log *zap.Logger, options ...lnet.Option) (node *lnet.Node, kept config.Kept, err error) {
 	giveUp := time.After(a.timeout - 2*interfacePoll)
+	document, report := start.read()
+	start.namesNets = document.NamesNets()
 	for first := true; ; first = false {
-		node, err := lnet.New(config, append(options, lnet.WithLogger(log))...)
+		state, err := start.state(document, report, log)
+		if err == nil {
+			node, err = lnet.New(state.Node, append(options, lnet.WithLogger(log))...)
+		}
 		if !errors.Is(err, lnet.ErrNoInterface) {
-			return node, err
+			return node, state.Kept, err
 		}
 		if first {
 			log.Info("waiting for an interface", zap.Stringer("timeout", a.timeout))
@@ -108,18 +98,14 @@ func (a *app) startNode(ctx context.Context, config lnet.Config, log *zap.Logger
 		select {
 		case <-time.After(interfacePoll):
 		case <-giveUp:
-			return nil, err
+			return nil, kept, err
 		case <-ctx.Done():
-			return nil, err
+			return nil, kept, err
 		}
 	}
 }
 
-func (a *app) serve(ctx context.Context, f *serveFlags) (err error) {
-	config, err := f.nodeConfig()
-	if err != nil {
-		return usageError{err}
-	}
+func (a *app) serve(ctx context.Context, f *serveFlags, start *startup) (err error) {
 	hangups := make(chan os.Signal, 1) // from the start, since one that is not caught ends the process
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)
@@ -128,7 +114,7 @@ func (a *app) serve(ctx context.Context, f *serveFlags) (err error) {
 	for _, part := range f.parts {
 		options = append(options, part.options()...)
 	}
-	node, err := a.startNode(ctx, config, log, options...)
+	node, kept, err := a.startNode(ctx, start, log, options...)
 	if err != nil {
 		return err
 	}
@@ -146,6 +132,7 @@ func (a *app) serve(ctx context.Context, f *serveFlags) (err error) {
 		}()
 	}
 	d := &daemon{node: node, log: log, routes: control.NewHandler(node)}
+	admin := control.NewAdmin(d.routes, node, kept, start.read)
 	for _, part := range f.parts {
 		stop, startErr := part.start(ctx, d)
 		if startErr != nil {
@@ -160,11 +147,11 @@ func (a *app) serve(ctx context.Context, f *serveFlags) (err error) {
 	}
 	requests, endRequests := context.WithCancelCause(afterwards)
 	defer endRequests(nil)
-	server := &http.Server{Handler: d.routes, ReadHeaderTimeout: a.timeout, BaseContext: func(net.Listener) context.Context { return requests }}
+	server := control.NewServer(requests, d.routes, a.timeout)
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	log.Info("ready", zap.Stringers("nids", node.NIDs()), zap.Bool("selftest", f.selftest), zap.String("socket", a.socket))
-	err = d.run(ctx, hangups, failed)
+	err = d.run(ctx, hangups, failed, func() error { return start.reload(admin, log) })
 	endRequests(errors.New("the daemon is stopping"))
 	stopping, cancel := context.WithTimeout(afterwards, stopTimeout)
 	defer cancel()
@@ -175,14 +162,19 @@ func (a *app) serve(ctx context.Context, f *serveFlags) (err error) {
 }
 
 // run keeps the service manager informed until it is time to stop.
-func (d *daemon) run(ctx context.Context, hangups <-chan os.Signal, failed <-chan error) error {
+func (d *daemon) run(ctx context.Context, hangups <-chan os.Signal, failed <-chan error, reload func() error) error {
 	defer d.notifyStopping()
-	for {
-		d.notifyReady(fmt.Sprint("serving ", d.node.NIDs()))
+	for trouble := ""; ; {
+		d.notifyReady(fmt.Sprint("serving ", d.node.NIDs(), trouble))
 		select {
 		case <-hangups:
 			d.notifyReloading()
-			d.log.Info("nothing to reload: the daemon has no configuration file")
+			trouble = ""
+			if err := reload(); err != nil {
+				d.log.Error("cannot reload, so the running configuration stays", zap.Error(err))
+				first, _, _ := strings.Cut(err.Error(), "\n")
+				trouble = "; the last reload failed: " + first
+			}
 		case err := <-failed:
 			return err
 		case <-ctx.Done():

@@ -10,7 +10,6 @@ import (
 	"io/fs"
 	"net"
 	"net/http"
-	"os"
 	"syscall"
 )
 
@@ -33,9 +32,10 @@ func Dial(ctx context.Context, path string) (*Client, error) {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
 		return nil, fmt.Errorf("%w at %s: start one with 'lnetd serve', or name its socket with --socket", ErrNoDaemon, path)
 	case err != nil:
-		return nil, fmt.Errorf("cannot reach the daemon: %w; run as root or as the daemon's user, and check --socket", err)
+		return nil, fmt.Errorf("cannot reach the daemon: %w; check --socket, and the permissions of its folder", err)
 	}
-	trusted := os.Geteuid() == 0 || isTrusted(probe)
+	peer, err := peerOf(probe)
+	trusted := path != temporarySocket() || err == nil && peer.isRootOrSelf() // anyone could have made that folder
 	if err := probe.Close(); err != nil || !trusted {
 		return nil, errors.Join(err, fmt.Errorf("the socket %s belongs to another user: name yours with --socket", path))
 	}

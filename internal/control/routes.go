@@ -18,8 +18,6 @@ const (
 	Discover    Route[PingRequest, lnet.PingReply]     = "/v1/discover"
 	Interfaces  Route[struct{}, []lnet.InterfaceInfo]  = "/v1/interfaces"
 	Peers       Route[struct{}, []lnet.PeerInfo]       = "/v1/peers"
-	AddPeer     Route[lnet.PeerConfig, struct{}]       = "/v1/peers/add"
-	DeletePeer  Route[lnet.PeerConfig, struct{}]       = "/v1/peers/delete"
 	Connections Route[struct{}, []lnet.ConnectionInfo] = "/v1/connections"
 	Stats       Route[struct{}, Counters]              = "/v1/stats"
 	Bench       Route[bench.Plan, BenchUpdate]         = "/v1/bench"

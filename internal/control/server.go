@@ -12,12 +12,36 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/bench"
+	"github.com/lnetd/lnetd/internal/config"
 	"github.com/lnetd/lnetd/nid"
 )
 
-const maxRequestSize = 16 << 20
+const (
+	maxRequestSize     = 2 * config.MaxFileSize // a file grows by a third in JSON
+	maxOpenRequestSize = 1 << 10
+)
 
+// stream serves a route to the callers who may change the node.
 func (r Route[In, Out]) stream(mux *http.ServeMux, serve func(context.Context, In, func(Out)) error) {
+	r.serve(mux, false, serve)
+}
+
+// open serves a route that only reads to every local user.
+func (r Route[In, Out]) open(mux *http.ServeMux, read func() (Out, error)) {
+	r.serve(mux, true, func(_ context.Context, _ In, send func(Out)) error {
+		out, err := read()
+		if err == nil {
+			send(out)
+		}
+		return err
+	})
+}
+
+func (r Route[In, Out]) serve(mux *http.ServeMux, open bool, serve func(context.Context, In, func(Out)) error) {
+	limit := int64(maxRequestSize)
+	if open {
+		limit = maxOpenRequestSize
+	}
 	mux.HandleFunc("POST "+string(r), func(w http.ResponseWriter, request *http.Request) {
 		w.Header().Set("Content-Type", "application/x-ndjson")
 		// A write fails only if the command has gone, and that ends the context too.
@@ -26,8 +50,14 @@ func (r Route[In, Out]) stream(mux *http.ServeMux, serve func(context.Context, I
 				_ = http.NewResponseController(w).Flush()
 			}
 		}
+		if !open && !isTrusted(request.Context()) {
+			_, _ = io.CopyN(io.Discard, request.Body, limit) // or the caller sees a broken pipe, and not the reason
+			w.WriteHeader(http.StatusForbidden)
+			send(line[Out]{Error: errDenied.Error()})
+			return
+		}
 		var in In
-		body, err := io.ReadAll(http.MaxBytesReader(w, request.Body, maxRequestSize))
+		body, err := io.ReadAll(http.MaxBytesReader(w, request.Body, limit))
 		if err == nil {
 			err = json.Unmarshal(body, &in)
 		}
@@ -53,7 +83,12 @@ func (r Route[In, Out]) handle(mux *http.ServeMux, serve func(context.Context, I
 }
 
 func snapshot[Out any](mux *http.ServeMux, r Route[struct{}, Out], read func() Out) {
-	r.handle(mux, func(context.Context, struct{}) (Out, error) { return read(), nil })
+	r.open(mux, func() (Out, error) { return read(), nil })
+}
+
+// command serves a route that has no answer.
+func command[In any](mux *http.ServeMux, r Route[In, struct{}], do func(In) error) {
+	r.handle(mux, func(_ context.Context, in In) (struct{}, error) { return struct{}{}, do(in) })
 }
 
 // Contact is [lnet.Node.Ping] or [lnet.Node.Discover].
@@ -76,10 +111,6 @@ func NewHandler(node *lnet.Node) *http.ServeMux {
 	snapshot(mux, Peers, node.Peers)
 	snapshot(mux, Connections, node.Connections)
 	snapshot(mux, Stats, func() Counters { return Counters{node.Stats(), runtime.NumGoroutine()} })
-	AddPeer.handle(mux, func(_ context.Context, p lnet.PeerConfig) (struct{}, error) { return struct{}{}, node.AddPeer(p) })
-	DeletePeer.handle(mux, func(_ context.Context, p lnet.PeerConfig) (struct{}, error) {
-		return struct{}{}, node.DeletePeer(p.Primary, p.Others...)
-	})
 	turn := make(chan struct{}, 1)
 	Bench.stream(mux, func(ctx context.Context, plan bench.Plan, send func(BenchUpdate)) error {
 		// One that was interrupted needs a moment to remove its sessions.

@@ -8,11 +8,13 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 )
 
-const maxSocketPath = 107
+const (
+	maxSocketPath = 107
+	// SystemSocket is where the host's daemon listens.
+	SystemSocket = "/run/lnetd/lnetd.sock"
+)
 
 // DefaultSocket returns where this user's daemon listens.
 func DefaultSocket() string {
@@ -20,10 +22,14 @@ func DefaultSocket() string {
 	case os.Getenv("LNETD_SOCKET") != "":
 		return os.Getenv("LNETD_SOCKET")
 	case os.Geteuid() == 0:
-		return "/run/lnetd/lnetd.sock"
+		return SystemSocket
 	case runtimeDir != "":
 		return filepath.Join(runtimeDir, "lnetd", "lnetd.sock")
 	}
+	return temporarySocket()
+}
+
+func temporarySocket() string {
 	return filepath.Join(os.TempDir(), fmt.Sprintf("lnetd-%d", os.Geteuid()), "lnetd.sock")
 }
 
@@ -53,33 +59,9 @@ func Listen(path string) (net.Listener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the control socket: %w; choose another path with --socket", err)
 	}
-	if err := os.Chmod(path, 0o600); err != nil {
+	// Anyone may connect: each route asks who it is.
+	if err := os.Chmod(path, 0o666); err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
-	return trustedListener{listener}, nil
-}
-
-// trustedListener admits only root and the daemon's own user, whatever the socket's mode.
-type trustedListener struct{ net.Listener }
-
-func (l trustedListener) Accept() (net.Conn, error) {
-	for {
-		c, err := l.Listener.Accept()
-		if err != nil || isTrusted(c) {
-			return c, err
-		}
-		_ = c.Close()
-	}
-}
-
-func isTrusted(c net.Conn) (trusted bool) {
-	socket, ok := c.(*net.UnixConn)
-	if !ok {
-		return false
-	}
-	raw, err := socket.SyscallConn()
-	return err == nil && raw.Control(func(fd uintptr) {
-		peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
-		trusted = err == nil && (peer.Uid == 0 || int(peer.Uid) == os.Geteuid())
-	}) == nil && trusted
+	return listener, nil
 }

@@ -1,0 +1,112 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/config"
+	"github.com/lnetd/lnetd/internal/control"
+)
+
+func (a *app) exportCommand() *cobra.Command {
+	var backup bool
+	cmd := &cobra.Command{Use: "export [--backup] [FILE]", Short: "Print the configuration in a form that import reads", Args: cobra.MaximumNArgs(1)}
+	cmd.Flags().BoolVarP(&backup, "backup", "b", false, "leave out counters and state")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		d, err := a.describe(cmd.Context())
+		if err != nil {
+			return err
+		}
+		peers, err := ask(cmd.Context(), a, control.Peers, struct{}{})
+		if err != nil {
+			return err
+		}
+		// A user process on this host is a peer at the node's own NID, which no import takes.
+		peers = slices.DeleteFunc(peers, func(p lnet.PeerInfo) bool {
+			return slices.ContainsFunc(d.Interfaces, func(i lnet.InterfaceInfo) bool { return i.NID == p.Primary })
+		})
+		text, err := a.exportText(&d, peers, backup)
+		if err != nil {
+			return err
+		}
+		if len(args) > 0 && args[0] != "-" {
+			return replaceFile(args[0], text)
+		}
+		a.printf("%s", text)
+		return nil
+	}
+	return cmd
+}
+
+func (a *app) exportText(d *control.Description, peers []lnet.PeerInfo, backup bool) (string, error) {
+	if a.json {
+		line, err := json.Marshal(struct {
+			config.Summary
+			Peers []lnet.PeerInfo `json:"peers"`
+		}{d.Config, peers})
+		return string(line) + "\n", err
+	}
+	if lost := d.Config.Unexported(); len(lost) > 0 {
+		a.notef("warning: the export lacks %s, since lnetctl refuses a file with such keys", strings.Join(lost, ", "))
+	}
+	level := levelState
+	if backup {
+		level = levelBackup
+	}
+	return a.layout.export(d, interfaceViews(&d.Config, d.Interfaces), peers, level), nil
+}
+
+func (l layout) export(d *control.Description, views []interfaceView, peers []lnet.PeerInfo, level int) string {
+	for i := range views {
+		views[i].exported = true
+	}
+	s, routing := &d.Config, ""
+	defaults := new(config.State).Summary(config.Host{})
+	switch {
+	case s.Settings["routing"] != 0 && level != levelBackup:
+		routing = routerPools(d) + bufferCounts(s)
+	case s.Settings["routing"] != 0:
+		routing = classic.render(mapping("routing", scalar("enable", 1))) + bufferCounts(s)
+	case bufferCounts(s) != bufferCounts(&defaults):
+		routing = bufferCounts(s)
+	}
+	middle := []string{peerLayout{l, s, level, level != levelBackup && l == layout217}.render(peers), routing}
+	if l == layout215 {
+		slices.Reverse(middle)
+	}
+	return l.nets(views, level) + l.routes(s.Routes, d.Routes, level) + middle[0] + middle[1] + l.global(s.Settings) + l.rules(ruleLines(s.Rules))
+}
+
+// replaceFile leaves the old content in place unless all of the new is written.
+func replaceFile(path, text string) error {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	mode := fs.FileMode(0o644)
+	if info, err := os.Stat(path); err == nil {
+		if mode = info.Mode(); !mode.IsRegular() { // such as a pipe
+			return os.WriteFile(path, []byte(text), mode)
+		}
+	}
+	file, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path))
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
+	}
+	_, err = file.WriteString(text)
+	if err = errors.Join(err, file.Chmod(mode), file.Sync(), file.Close()); err == nil {
+		err = os.Rename(file.Name(), path)
+	}
+	if err != nil {
+		return errors.Join(fmt.Errorf("cannot write %s: %w", path, err), os.Remove(file.Name()))
+	}
+	return nil
+}
