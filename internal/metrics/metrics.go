@@ -1,0 +1,113 @@
+// Package metrics serves a node's Prometheus metrics, its health, and probes of its peers, over HTTP.
+package metrics
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"go.uber.org/zap"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/nid"
+)
+
+// maxScrapes bounds those in progress, and so the memory that they take.
+const maxScrapes = 4
+
+// Options says what is served.
+type Options struct {
+	// PerPeer adds series for each peer NID.
+	PerPeer bool
+	// LustreNames adds the names of the Lustre exporters.
+	LustreNames bool
+	// Collectors are served with the node's metrics.
+	Collectors []prometheus.Collector
+	Probes     ProbeOptions
+}
+
+// NewHandler serves /metrics, /healthz, /readyz and /probe. The node needs [lnet.WithLatencies]
+// for its histograms. Probes in progress end with ctx.
+func NewHandler(ctx context.Context, node *lnet.Node, log *zap.Logger, o Options) (http.Handler, error) {
+	registry := prometheus.NewRegistry()
+	err := errors.Join(
+		registry.Register(nodeCollector(node, o)),
+		registry.Register(collector(collectLockedMemory)),
+		registry.Register(prometheus.NewGoCollector()),                                       //nolint:staticcheck // its successor's package would add database/sql to the build
+		registry.Register(prometheus.NewProcessCollector(prometheus.ProcessCollectorOpts{})), //nolint:staticcheck // likewise
+	)
+	for _, c := range o.Collectors {
+		err = errors.Join(err, registry.Register(c))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot register the metrics: %w", err)
+	}
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{
+		ErrorLog: zap.NewStdLog(log), ErrorHandling: promhttp.ContinueOnError, Registry: registry, MaxRequestsInFlight: maxScrapes,
+	}))
+	mux.Handle("GET /probe", newProber(ctx, node, o.Probes))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
+		answer(w, fmt.Sprint("ok: ", node.NIDs())) // it takes the node's lock, so a node that hangs does not answer
+	})
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if err := readiness(node.Interfaces()); err != nil {
+			http.Error(w, "not ready: "+err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		answer(w, "ready")
+	})
+	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) {
+		answer(w, "lnetd serves /metrics, /healthz, /readyz and /probe?target=NID")
+	})
+	return mux, nil
+}
+
+func answer(w io.Writer, line string) {
+	_, _ = fmt.Fprintln(w, line) // the client may have gone
+}
+
+// readiness returns why no peer could be reached, or nil.
+func readiness(interfaces []lnet.InterfaceInfo) error {
+	var reasons []string
+	for _, i := range interfaces {
+		switch {
+		case i.NID == nid.Loopback():
+		case i.Up:
+			return nil
+		default:
+			reasons = append(reasons, fmt.Sprintf("%v is down: %s", i.NID, i.DownBecause))
+		}
+	}
+	if len(reasons) == 0 {
+		return errors.New("no network is configured")
+	}
+	return errors.New(strings.Join(reasons, "; "))
+}
+
+func nodeCollector(node *lnet.Node, o Options) collector {
+	var census census
+	return func(out samples) {
+		stats, interfaces := node.Stats(), node.Interfaces()
+		puts, gets := node.Latencies()
+		peers, connections := census.take(node)
+		collectStats(out, stats)
+		collectLatencies(out, "put", puts)
+		collectLatencies(out, "get", gets)
+		collectInterfaces(out, interfaces)
+		collectConnections(out, node.NIDs(), connections)
+		collectRouting(out, stats, node.Routes(), node.RouterBuffers())
+		collectPeerSums(out, peers)
+		if o.PerPeer {
+			collectEachPeer(out, peers)
+		}
+		if o.LustreNames {
+			collectLustreNames(out, stats.Traffic, interfaces)
+		}
+	}
+}

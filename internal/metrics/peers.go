@@ -1,0 +1,71 @@
+package metrics
+
+import lnet "github.com/lnetd/lnetd"
+
+// Sums over the peers are all gauges: a sum of counters would fall when a peer is forgotten.
+var (
+	knownPeers       = gauge("lnetd_peers", "Known peers.")
+	peersNIDs        = gauge("lnetd_peers_nids", "NIDs of known peers.", "state")
+	peersDegraded    = gauge("lnetd_peers_degraded_nids", "Peer NIDs below full health.")
+	peersWorstHealth = gauge("lnetd_peers_lowest_health", "The lowest health of any peer NID, from 0 to 1000.")
+	peersWaiting     = gauge("lnetd_peers_waiting_messages", "Messages that wait for a peer's send credit or router credit.", "credit")
+	peersQueuedBytes = gauge("lnetd_peers_queued_bytes", "Payload of the unfinished messages to all peers.")
+
+	peerInfo          = gauge("lnetd_peer_info", "The primary NID of the peer that has a NID.", "peer", "primary")
+	peerUp            = gauge("lnetd_peer_up", "0 if a peer NID is known to be down.", "peer")
+	peerConnected     = gauge("lnetd_peer_connected", "Whether a peer NID has a connection.", "peer")
+	peerQueuedBytes   = gauge("lnetd_peer_queued_bytes", "Payload of the unfinished messages to a peer NID.", "peer")
+	peerTraffic       = newTrafficFamilies("lnetd_peer", "a peer NID", "peer")
+	peerHealth        = newHealthFamilies("lnetd_peer", "a peer NID", "peer")
+	peerCredits       = newLevelFamilies("lnetd_peer_credits", "send credits for a peer NID", "peer")
+	peerRouterCredits = newLevelFamilies("lnetd_peer_router_credits", "router buffers that a peer NID may hold", "peer")
+)
+
+func collectPeerSums(out samples, peers []lnet.PeerInfo) {
+	var down, connected, idle, degraded, awaitSend, awaitRouter int
+	var queuedBytes uint64
+	worstHealth := lnet.MaxHealth
+	for _, p := range peers {
+		for i := range p.NIs {
+			ni := &p.NIs[i]
+			switch {
+			case ni.Down:
+				down++
+			case ni.Connected:
+				connected++
+			default:
+				idle++
+			}
+			degraded += oneIf(ni.Health.Value < lnet.MaxHealth)
+			worstHealth = min(worstHealth, ni.Health.Value)
+			awaitSend += max(-ni.Credits.Available, 0)
+			awaitRouter += max(-ni.RouterCredits.Available, 0)
+			queuedBytes += ni.QueuedBytes
+		}
+	}
+	emit(out, knownPeers, len(peers))
+	emit(out, peersNIDs, down, "down")
+	emit(out, peersNIDs, connected, "connected")
+	emit(out, peersNIDs, idle, "idle")
+	emit(out, peersDegraded, degraded)
+	emit(out, peersWorstHealth, worstHealth)
+	emit(out, peersWaiting, awaitSend, "send")
+	emit(out, peersWaiting, awaitRouter, "router")
+	emit(out, peersQueuedBytes, queuedBytes)
+}
+
+func collectEachPeer(out samples, peers []lnet.PeerInfo) {
+	for _, p := range peers {
+		for _, ni := range p.NIs {
+			id := ni.NID.String()
+			emit(out, peerInfo, 1, id, p.Primary.String())
+			emit(out, peerUp, oneIf(!ni.Down), id)
+			emit(out, peerConnected, oneIf(ni.Connected), id)
+			emit(out, peerQueuedBytes, ni.QueuedBytes, id)
+			peerTraffic.emit(out, ni.Traffic, id)
+			peerHealth.emit(out, ni.Health, id)
+			peerCredits.emit(out, ni.Credits, id)
+			peerRouterCredits.emit(out, ni.RouterCredits, id)
+		}
+	}
+}
