@@ -58,6 +58,16 @@ func TestServeMetrics(t *testing.T) {
 	if text := fetch(t, plainURL+"/metrics", http.StatusOK); strings.Contains(text, "lustre_") || strings.Contains(text, "peer=") {
 		t.Errorf("optional series in:\n%s", text)
 	}
+
+	const noPings = `lustre_send_count_total{nid="0@lo"} 0`
+	if full.ok("ping 0@lo"); strings.Contains(fetch(t, fullURL+"/metrics", http.StatusOK), noPings) {
+		t.Error("the ping was not counted")
+	}
+	full.ok("stats reset")
+	expectAll(t, fetch(t, fullURL+"/metrics", http.StatusOK), noPings)
+	plain.ok("lnet unconfigure")
+	expectAll(t, fetch(t, plainURL+"/readyz", http.StatusServiceUnavailable), "no network is configured")
+	fetch(t, plainURL+"/healthz", http.StatusOK)
 }
 
 func TestBadMetricsFlags(t *testing.T) {
