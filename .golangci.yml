@@ -18,6 +18,11 @@ linters:
           files: ["!**/cmd/**", "!**/test/**"]
           deny:
             - { pkg: github.com/spf13, desc: the library stays free of the command line }
+        public:
+          files: ["!**/cmd/**", "!**/test/**", "!**/internal/trace/*", "!**/internal/metrics/*", "!**/internal/control/*"]
+          deny:
+            - { pkg: github.com/cilium/ebpf, desc: the library stays free of eBPF }
+            - { pkg: github.com/prometheus, desc: the library stays free of Prometheus }
         pure:
           list-mode: strict
           files: ["**/nid/*", "**/credits/*", "**/peers/*", "**/internal/portals/*", "**/internal/fifo/*", "!$test"]
@@ -41,6 +46,7 @@ linters:
             - github.com/lnetd/lnetd/credits
             - github.com/lnetd/lnetd/internal/fifo
             - github.com/lnetd/lnetd/internal/wire
+            - github.com/lnetd/lnetd/internal/worker
             - github.com/lnetd/lnetd/lnd$
             - github.com/lnetd/lnetd/nid
             - github.com/lnetd/lnetd/rdma

@@ -54,7 +54,8 @@ func (e *Event) ReplyTo(portal uint32, matchBits uint64) Target {
 
 // Handler takes events. It runs on one of the node's goroutines, never inside
 // the call that started the operation, and must not block; it may start other
-// operations. Events of one attached buffer may be handled concurrently, but the
+// operations, but not close the node or change its configuration or peers.
+// Events of one attached buffer may be handled concurrently, but the
 // one marked Last comes after all others have returned.
 type Handler func(Event)
 

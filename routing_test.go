@@ -307,14 +307,14 @@ func TestARouterShowsNoPeerAnothersBytes(t *testing.T) {
 func TestFaultRulesDropAndDelay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newPair(t, railsA[:1], railsB[:1], transient)
-		clear := func(node *lnet.Node) { node.DeleteFaults(func(lnet.Fault) bool { return true }) }
+		dropRules := func(node *lnet.Node) { node.DeleteFaults(func(lnet.Fault) bool { return true }) }
 		must(t, p.b.AddFault(lnet.Fault{Source: pattern("10.9.9.9@o2ib"), Rate: 1}))
 		must(t, p.b.AddFault(lnet.Fault{Source: pattern("o2ib"), Types: []lnd.Type{lnd.Put}, Rate: 10}))
 		failed, _ := p.burst(100, lnet.PutOptions{}, func() {})
 		if f := p.b.Faults(); len(failed) != 10 || f[0].Matched != 0 || f[1].Matched != 100 || f[1].Hits.Put != 10 || p.b.Stats().Drops[lnet.DropFault] != 10 {
 			t.Errorf("%d failed: %+v", len(failed), f)
 		}
-		clear(p.b)
+		dropRules(p.b)
 		must(t, p.b.AddFault(lnet.Fault{Interval: 10 * time.Second}))
 		for range 1000 {
 			must(t, p.a.Put(t.Context(), target(p.to, 0), nil, lnet.PutOptions{}))
@@ -323,7 +323,7 @@ func TestFaultRulesDropAndDelay(t *testing.T) {
 		if hits := p.b.Faults()[0].Hits.Put; hits < 8 || hits > 10 {
 			t.Errorf("%d hits in ten intervals", hits)
 		}
-		clear(p.b)
+		dropRules(p.b)
 		for _, node := range []*lnet.Node{p.a, p.b} {
 			must(t, node.AddFault(lnet.Fault{Portals: []uint32{portal}, Rate: 1, Delay: 2 * time.Second}))
 			for i, op := range transferOps {
@@ -335,7 +335,7 @@ func TestFaultRulesDropAndDelay(t *testing.T) {
 					}
 				}
 			}
-			clear(node)
+			dropRules(node)
 		}
 		for _, bad := range []lnet.Fault{{}, {Rate: 1, Interval: 1}, {Rate: 1, Portals: []uint32{64}}, {Rate: 1, Failures: []lnet.Failure{"x"}}, {Rate: 1, Delay: -1}} {
 			if p.a.AddFault(bad) == nil {

@@ -235,3 +235,34 @@ func TestConsoleDistributesClientsOverServers(t *testing.T) {
 		}
 	})
 }
+
+func TestARunRidesThroughACutRail(t *testing.T) {
+	clients, servers := testnet.NIDs("10.0.0.1@o2ib", "10.0.1.1@o2ib1"), testnet.NIDs("10.0.0.2@o2ib", "10.0.1.2@o2ib1")
+	for name, c := range map[string]struct {
+		cut   func(*rdmasim.Network)
+		stall time.Duration
+	}{
+		"the client's device": {func(sim *rdmasim.Network) { sim.RemoveDevice(clients[0].Addr()) }, time.Second},
+		"the server's device": {func(sim *rdmasim.Network) { sim.RemoveDevice(servers[0].Addr()) }, time.Second},
+		"silence":             {func(sim *rdmasim.Network) { sim.SetSilent(servers[0].Addr(), true) }, 6 * time.Second},
+	} {
+		for _, op := range []bench.Op{bench.Write, bench.Read} {
+			t.Run(name+"/"+string(op), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					site := testnet.NewSite(t, 1)
+					site.Sim.SetFaults(slow)
+					client := site.Start(t, clients)
+					server, err := bench.Serve(site.Start(t, servers), nil)
+					must(t, err)
+					time.AfterFunc(time.Second, func() { c.cut(site.Sim) })
+					work := bench.Case{Op: op, Size: 16 << 10, Concurrency: 8, Check: bench.CheckFull}
+					results, err := run(t.Context(), client, bench.Plan{To: servers[:1], Cases: []bench.Case{work}, Duration: 8 * time.Second})
+					must(t, errors.Join(err, server.Close()))
+					if r := results[0]; r.Errors > 0 || r.Retries == 0 || r.Latency.Max > float64(c.stall.Microseconds()) {
+						t.Errorf("%+v, %+v", r, r.Latency)
+					}
+				})
+			})
+		}
+	}
+}

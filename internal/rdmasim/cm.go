@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/internal/fifo"
+	"github.com/lnetd/lnetd/internal/worker"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -52,7 +53,7 @@ func (f *fabric) Close() error {
 			request.end()
 		}
 	}
-	signal(f.wake)
+	worker.Signal(f.wake)
 	return f.destroy()
 }
 
@@ -102,7 +103,7 @@ func (i *id) deliver(e rdma.Event, delay time.Duration) {
 			request.end()
 		} else if !i.fabric.destroyed {
 			i.fabric.events.Push(&e)
-			signal(i.fabric.wake)
+			worker.Signal(i.fabric.wake)
 		}
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"syscall"
 
 	"github.com/lnetd/lnetd/internal/fifo"
+	"github.com/lnetd/lnetd/internal/worker"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -151,7 +152,7 @@ func (c *cq) add(wc rdma.Completion) {
 		_ = c.net.violate("a completion queue overran")
 	}
 	c.entries.Push(wc)
-	signal(c.wake)
+	worker.Signal(c.wake)
 }
 
 func (c *cq) Poll(into []rdma.Completion) (n int, err error) {
@@ -174,7 +175,7 @@ func (c *cq) Watch(drain func() bool) error {
 	return nil
 }
 
-func (c *cq) Wake() { signal(c.wake) }
+func (c *cq) Wake() { worker.Signal(c.wake) }
 
 func (c *cq) Destroy() (err error) {
 	c.net.mu.Lock()

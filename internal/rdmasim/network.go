@@ -221,10 +221,3 @@ func (n *Network) after(d time.Duration, f func()) {
 		f()
 	})
 }
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}

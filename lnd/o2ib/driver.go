@@ -219,8 +219,16 @@ func (d *Driver) SetConnsPerPeer(count int) {
 
 // Connections implements [lnd.Driver].
 func (d *Driver) Connections() (list []lnd.Connection) {
-	for _, c := range d.connections() {
-		list = append(list, c.describe())
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	for _, p := range d.peers {
+		first := len(list)
+		for _, c := range slices.Concat(p.open, p.attempts) {
+			list = append(list, c.describe())
+		}
+		if first < len(list) {
+			list[first].Queued += p.waiting.Len()
+		}
 	}
 	return list
 }

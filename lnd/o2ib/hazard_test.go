@@ -70,6 +70,9 @@ func TestConnectingToADeadNodeEndsInTimeAndLosesNoMessage(t *testing.T) {
 	run(t, "by its own timer", func(t *testing.T, b *bed) {
 		b.Sim.SetSilent(b.Addr(0), true)
 		began, results := time.Now(), b.put(8, 0)
+		if list := b.node.Connections(); len(list) != 1 || list[0].Queued != 8 {
+			t.Errorf("%+v", list)
+		}
 		for range 8 {
 			if err, ok := errors.AsType[*lnet.ConnError](<-results); !ok || err.Stage != lnd.StageConnect || time.Since(began) > 13*time.Second {
 				t.Errorf("%v after %v", err, time.Since(began))

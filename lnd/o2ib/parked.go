@@ -66,10 +66,11 @@ func (c *connection) admit(m *wire.IBMessage, buffer int, message *lnd.Message) 
 	defer c.shard.leave(c)
 	t := c.transfers.get(message)
 	t.peerCookie, t.begun = m.Cookie, true
-	p := parked{t, m.Type, arrival{buffer: buffer}}
 	if m.Type == wire.GetReq {
 		t.sink, t.sinkKey = append(t.sink, m.Fragments...), m.Key
-	} else if m.Type == wire.Immediate {
+	}
+	p := parked{t, m.Type, arrival{buffer: buffer}}
+	if m.Type == wire.Immediate {
 		p.bytes = m.Payload
 	}
 	if message == nil || !message.Parked.Load() {

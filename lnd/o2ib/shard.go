@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/internal/worker"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/rdma"
 )
@@ -124,10 +125,7 @@ func (s *shard) post(task func()) {
 	s.tasks = append(s.tasks, task)
 	s.hasWork.Store(true)
 	s.cq.Wake() // under the lock, so that the shard cannot end and the queue go first
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
+	worker.Signal(s.wake)
 }
 
 func (s *shard) takeTasks() (tasks []func()) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/lnetd/lnetd/internal/fifo"
 	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/internal/worker"
 	"github.com/lnetd/lnetd/lnd"
 )
 
@@ -71,13 +72,6 @@ func setOption(raw syscall.RawConn, level, name, value int) (err error) {
 	return err
 }
 
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
-}
-
 // closeLocked gives the reader and the writer that much longer to finish.
 func (c *connection) closeLocked(cause error, readTime, writeTime time.Duration) {
 	c.failure = cause
@@ -87,8 +81,8 @@ func (c *connection) closeLocked(cause error, readTime, writeTime time.Duration)
 	// The socket stays open until both have ended, so these cannot fail.
 	_ = c.socket.SetReadDeadline(now.Add(readTime))
 	_ = c.socket.SetWriteDeadline(now.Add(writeTime))
-	signal(c.wake)
-	signal(c.resume)
+	worker.Signal(c.wake)
+	worker.Signal(c.resume)
 }
 
 // vectorCall is a readv or a sendmsg of two buffers that allocates nothing. It

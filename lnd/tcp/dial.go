@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/internal/worker"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -44,7 +45,7 @@ func newDial(p *peer) *dial {
 	return &dial{peer: p, nudged: make(chan struct{}, 1), ended: make(chan struct{})}
 }
 
-func (dl *dial) nudge() { signal(dl.nudged) }
+func (dl *dial) nudge() { worker.Signal(dl.nudged) }
 
 func (dl *dial) run() {
 	p, d := dl.peer, dl.peer.driver

@@ -16,6 +16,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/lnetd/lnetd/internal/fifo"
+	"github.com/lnetd/lnetd/internal/worker"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -181,7 +182,7 @@ func (d *Driver) Resume(from lnd.Process) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		for _, c := range p.conns {
-			signal(c.resume)
+			worker.Signal(c.resume)
 		}
 	}
 }

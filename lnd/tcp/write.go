@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/internal/worker"
 	"github.com/lnetd/lnetd/lnd"
 )
 
@@ -62,7 +63,7 @@ func (c *connection) claimLocked() bool {
 
 func (c *connection) handOverLocked() {
 	c.handedOver = true
-	signal(c.wake)
+	worker.Signal(c.wake)
 }
 
 func (c *connection) runWriter() {
@@ -105,7 +106,7 @@ func (c *connection) pump(wait bool) {
 		}
 		p.mu.Lock()
 		c.writing, c.handedOver = full, full
-		signal(c.wake)
+		worker.Signal(c.wake)
 		p.mu.Unlock()
 		return
 	}
@@ -140,7 +141,7 @@ func (c *connection) gather() bool {
 		}
 		if len(out.frames) == 0 && len(out.messages) == 0 {
 			if c.writing = false; c.failure != nil {
-				signal(c.wake)
+				worker.Signal(c.wake)
 			}
 			p.mu.Unlock()
 			return false
