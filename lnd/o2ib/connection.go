@@ -17,6 +17,7 @@ type connection struct {
 	driver *Driver
 	peer   *peer
 	link   *conn.Conn
+	self   wire.IBEnd
 
 	// Fixed once the connection is established.
 	remote  wire.IBEnd
@@ -54,7 +55,7 @@ func (c *connection) Prepare(link *conn.Conn) (_ []byte, err error) {
 		return nil, err
 	}
 	// The destination stamp of a request is always 0, so a peer that restarted costs no extra round.
-	hello := wire.IBMessage{Version: wire.IBVersion, Type: wire.ConnAck, Src: d.self, Dst: c.remote, Limits: c.limits}
+	hello := wire.IBMessage{Version: wire.IBVersion, Type: wire.ConnAck, Src: c.self, Dst: c.remote, Limits: c.limits}
 	if link.Active() {
 		hello.Type = wire.ConnReq
 	}
@@ -93,7 +94,7 @@ func (c *connection) makeQueues(link *conn.Conn) (err error) {
 func (c *connection) Established(link *conn.Conn, privateData []byte) {
 	if link.Active() {
 		var ack wire.IBMessage
-		if err := checkAck(&ack, privateData, c.driver.self, c.remote, c.limits); err != nil {
+		if err := checkAck(&ack, privateData, c.self, c.remote, c.limits); err != nil {
 			link.Fail(handshakeError{err})
 			return
 		}

@@ -15,7 +15,6 @@ import (
 
 	"github.com/lnetd/lnetd/conn"
 	"github.com/lnetd/lnetd/internal/fifo"
-	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/rdma"
@@ -59,12 +58,12 @@ type Driver struct {
 	config  Config
 	host    lnd.Host
 	manager *conn.Manager
-	self    wire.IBEnd
 	lost    chan error // the listener has ended
 	stop    chan struct{}
 	running sync.WaitGroup
 
 	mu           sync.RWMutex // taken before any connection's
+	stamp        uint64       // for peers that have no connection
 	closed       bool
 	connsPerPeer int
 	peers        map[nid.NID]*peer
@@ -88,8 +87,8 @@ func New(fabric rdma.Fabric, host lnd.Host, config Config) (*Driver, error) {
 	config = config.withDefaults()
 	d := &Driver{
 		config: config, host: host, connsPerPeer: max(config.ConnsPerPeer, 1),
-		self: wire.IBEnd{NID: config.NID, Stamp: newStamp()},
-		lost: make(chan error, 1), stop: make(chan struct{}),
+		stamp: newStamp(),
+		lost:  make(chan error, 1), stop: make(chan struct{}),
 		peers: map[nid.NID]*peer{}, devices: map[*conn.Device]*device{},
 	}
 	d.manager = conn.NewManager(fabric, conn.Config{OnError: d.report, LinkDown: config.LinkDown, Observe: config.observer()})
@@ -108,7 +107,7 @@ func (d *Driver) report(err error) {
 
 func (c Config) address(n nid.NID) netip.AddrPort { return netip.AddrPortFrom(n.Addr(), c.Port) }
 
-func (d *Driver) listen() error { return d.manager.Listen(d.config.address(d.self.NID), acceptor{d}) }
+func (d *Driver) listen() error { return d.manager.Listen(d.config.address(d.config.NID), acceptor{d}) }
 
 // maintain sends keepalives, and listens again once a removed device is back.
 func (d *Driver) maintain() {

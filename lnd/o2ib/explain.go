@@ -23,9 +23,9 @@ type handshakeError struct{ error }
 func (d *Driver) explainListen(err error) error {
 	switch {
 	case errors.Is(err, syscall.ENODEV):
-		return fmt.Errorf("%w: no RDMA device has the address %v; %s", rdma.ErrUnavailable, d.self.NID.Addr(), noDeviceAdvice)
+		return fmt.Errorf("%w: no RDMA device has the address %v; %s", rdma.ErrUnavailable, d.config.NID.Addr(), noDeviceAdvice)
 	case errors.Is(err, syscall.EADDRINUSE), errors.Is(err, syscall.EADDRNOTAVAIL):
-		return fmt.Errorf("%w: RDMA port %v is in use; stop that node, or give this one another address", lnd.ErrAddressInUse, d.config.address(d.self.NID))
+		return fmt.Errorf("%w: RDMA port %v is in use; stop that node, or give this one another address", lnd.ErrAddressInUse, d.config.address(d.config.NID))
 	case errors.Is(err, syscall.EACCES):
 		return fmt.Errorf("%w; a port below 1024 needs root or 'setcap cap_net_bind_service=ep' on the program", err)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lnetd/lnetd/conn"
 	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -16,7 +17,7 @@ import (
 // high-water mark can round to 0, and it then sends NOOPs without end.
 const leastDepth = 4
 
-// newStamp names one life of an interface. Peers test only equality, so it is
+// newStamp names one life of an interface, as a peer sees it. Peers test only equality, so it is
 // random: a clock can repeat, in a restored guest or in two quick restarts.
 func newStamp() uint64 { return rand.Uint64()>>1 | 1 }
 
@@ -28,10 +29,7 @@ func ownLimits(depth int) wire.IBLimits {
 //
 // It never answers RACE: releases rank NIDs differently, and a second connection
 // is harmless. Nor STALE for a restarted requester, whose old connections simply close.
-func judge(request *wire.IBMessage, privateData []byte, self wire.IBEnd, own wire.IBLimits) (wire.RejectReason, error) {
-	if err := request.Parse(privateData); err != nil {
-		return wire.RejectFatal, err
-	}
+func judge(request *wire.IBMessage, self wire.IBEnd, own wire.IBLimits) (wire.RejectReason, error) {
 	asked := request.Limits
 	switch {
 	case request.Dst.NID != self.NID:
@@ -113,15 +111,25 @@ func (d acceptor) reject(reason wire.RejectReason, stamp uint64) []byte {
 	return wire.Reject{Version: wire.IBVersion, Reason: reason, Stamp: stamp, Limits: ownLimits(d.config.Depth)}.Bytes()
 }
 
+func (d acceptor) selfFor(peer nid.NID) wire.IBEnd {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return d.selfLocked(d.peers[peer])
+}
+
 func (d acceptor) Accept(link *conn.Conn, privateData []byte) (conn.Handler, []byte) {
 	var request wire.IBMessage
-	reason, err := judge(&request, privateData, d.self, ownLimits(d.config.Depth))
+	reason, err := wire.RejectFatal, request.Parse(privateData)
+	self := d.selfFor(request.Src.NID)
+	if err == nil {
+		reason, err = judge(&request, self, ownLimits(d.config.Depth))
+	}
 	if request.Src.NID.IsValid() && !d.host.Allow(request.Src.NID, link.Remote().Addr()) {
 		reason, err = wire.RejectFatal, fmt.Errorf("%v is not allowed from there", request.Src.NID)
 	}
 	if err != nil {
 		d.config.Logger.Info("rejected a connection", zap.Stringer("from", link.Remote()), zap.Stringer("reason", reason), zap.Error(err))
-		return nil, d.reject(reason, d.self.Stamp)
+		return nil, d.reject(reason, self.Stamp)
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -129,7 +137,7 @@ func (d acceptor) Accept(link *conn.Conn, privateData []byte) (conn.Handler, []b
 		return nil, d.reject(wire.RejectNoResources, busyStamp)
 	}
 	c := &connection{driver: d.Driver, link: link, peer: d.peerLocked(request.Src.NID), remote: request.Src, limits: request.Limits}
-	c.limits.MessageSize = wire.IBMessageSize
+	c.self, c.limits.MessageSize = d.selfLocked(c.peer), wire.IBMessageSize
 	c.peer.attempts = append(c.peer.attempts, c)
 	d.accepting++
 	return c, nil
@@ -137,7 +145,7 @@ func (d acceptor) Accept(link *conn.Conn, privateData []byte) (conn.Handler, []b
 
 func (d acceptor) Refusal(cause error) []byte {
 	d.config.Logger.Warn("cannot accept a connection", zap.Error(cause))
-	return d.reject(wire.RejectNoResources, d.self.Stamp)
+	return d.reject(wire.RejectNoResources, d.selfFor(nid.NID{}).Stamp)
 }
 
 func (d acceptor) Stopped(cause error) {

@@ -173,3 +173,27 @@ func TestHandshakesAreBounded(t *testing.T) {
 		})
 	})
 }
+
+func TestAPeerThatMissedOurGoodbyeDropsItsEnd(t *testing.T) {
+	run(t, "the next connection has a new stamp, and the others keep theirs", func(t *testing.T, b *bed) {
+		bystander, other := b.dial(), b.Start(t, 2, func(c *lnet.Config) { c.Transient = true })
+		ping := func(from *lnet.Node, to int) {
+			_, err := from.Ping(t.Context(), b.NID(to), lnet.PingOptions{})
+			must(t, err)
+		}
+		ping(b.node, 2)
+		b.Sim.SetSilent(b.Addr(2), true)
+		if err := b.node.Put(t.Context(), lnet.Target{NID: b.NID(2), Portal: 1}, make([]byte, 9000), lnet.PutOptions{Timeout: time.Second}); err == nil {
+			t.Fatal("it crossed a silent link")
+		}
+		b.Sim.SetSilent(b.Addr(2), false)
+		ping(b.node, 2)
+		began := time.Now()
+		for range 4 {
+			ping(other, 1)
+		}
+		if second := b.dial(); time.Since(began) > 0 || second.hello.Dst != bystander.hello.Dst || bystander.failure != nil {
+			t.Errorf("after %v the bystander sees %+v and %+v", time.Since(began), bystander.hello.Dst, second.hello.Dst)
+		}
+	})
+}

@@ -70,6 +70,17 @@ func (d *Driver) peerLocked(n nid.NID) *peer {
 	return p
 }
 
+// selfLocked returns this node as a peer is to see it: with the stamp of the connections that it has, or else the current one.
+func (d *Driver) selfLocked(p *peer) wire.IBEnd {
+	switch {
+	case p != nil && len(p.open) > 0:
+		return p.open[0].self
+	case p != nil && len(p.attempts) > 0:
+		return p.attempts[0].self
+	}
+	return wire.IBEnd{NID: d.config.NID, Stamp: d.stamp}
+}
+
 func (d *Driver) forgetIfIdleLocked(p *peer) {
 	if len(p.open) == 0 && !p.connecting() && p.waiting.Len() == 0 && d.peers[p.nid] == p {
 		delete(d.peers, p.nid)
@@ -107,9 +118,9 @@ func (d *Driver) connectLocked(p *peer) {
 			d.dialQueue.Push(p)
 			break
 		}
-		c := &connection{driver: d, peer: p, limits: p.limits, remote: wire.IBEnd{NID: p.nid}}
+		c := &connection{driver: d, peer: p, self: d.selfLocked(p), limits: p.limits, remote: wire.IBEnd{NID: p.nid}}
 		// Dial fails only once the manager is closed, which follows d.closed.
-		c.link, _ = d.manager.Dial(conn.Dial{Local: d.self.NID.Addr(), Remote: d.config.address(p.nid), Privileged: true}, c)
+		c.link, _ = d.manager.Dial(conn.Dial{Local: d.config.NID.Addr(), Remote: d.config.address(p.nid), Privileged: true}, c)
 		p.attempts = append(p.attempts, c)
 		d.dialing++
 	}
@@ -162,11 +173,14 @@ func (d *Driver) opened(c *connection) {
 	}
 }
 
-// left takes a connection that was open away from its peer.
+// left takes a connection that was open away from its peer. If it was the last, the next has a new stamp, so that a
+// peer that has missed the goodbye drops its end. Otherwise it would go on sending its turn of messages there.
 func (d *Driver) left(c *connection) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	c.peer.open = without(c.peer.open, c)
+	if c.peer.open = without(c.peer.open, c); len(c.peer.open) == 0 {
+		d.stamp = newStamp()
+	}
 	d.forgetIfIdleLocked(c.peer)
 }
 

@@ -89,7 +89,7 @@ func (c *connection) handleMessage(buffer int, b []byte) error {
 		return lnd.Malformed.Because(err)
 	}
 	switch {
-	case m.Src != c.remote || m.Dst != c.driver.self:
+	case m.Src != c.remote || m.Dst != c.self:
 		return lnd.Misaddressed.Because(fmt.Errorf("a message from %v to %v has the wrong NIDs or stamps for its connection", m.Src.NID, m.Dst.NID))
 	case m.Version != wire.IBVersion || m.Type == wire.ConnReq || m.Type == wire.ConnAck:
 		return lnd.Malformed.Because(fmt.Errorf("message of type %#x and version %#x on an open connection", m.Type, m.Version))

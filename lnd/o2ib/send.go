@@ -110,7 +110,7 @@ func (c *connection) flushLocked(onShard bool) {
 
 // buildLocked adds the work requests of one message.
 func (c *connection) buildLocked(send credits.Send[*transfer], buffer sendBuffer, onShard bool) {
-	m := wire.IBMessage{Version: wire.IBVersion, Type: wire.Noop, Credits: uint8(send.Credits), Src: c.driver.self, Dst: c.remote}
+	m := wire.IBMessage{Version: wire.IBVersion, Type: wire.Noop, Credits: uint8(send.Credits), Src: c.self, Dst: c.remote}
 	var sink [1]wire.Fragment
 	t, w := send.Item, work{buffer: buffer, kind: send.Kind}
 	if t != nil {
