@@ -127,6 +127,10 @@ func TestInstall(t *testing.T) {
 		s.sh("dpkg --install /tmp/dist/*.deb")
 		s.worksAsInstalled("/usr/bin/lnetd", commit)
 		s.hasManualAndCompletion("/usr")
+		s.sh("lnetd config check /etc/lnetd/lnetd.conf")
+		s.prints(`sed -E 's/^#([^ ]|  )/\1/' /etc/lnetd/lnetd.conf >/tmp/uncommented.conf &&
+			lnetd config check --json --interfaces ib0=192.0.2.1/24,eth0=198.51.100.1/24 /tmp/uncommented.conf`,
+			`"nids":["192.0.2.1@o2ib","198.51.100.1@tcp"]`, `"gateway":"192.0.2.254@o2ib"`, `"warnings":[]`)
 		s.prints("echo '# mine' >>/etc/lnetd/lnetd.conf && dpkg --install /tmp/dist/*.deb && cat /etc/lnetd/lnetd.conf", "# mine")
 		s.sh("dpkg --purge lnetd && ! command -v lnetd && ! test -e /etc/lnetd")
 	})
