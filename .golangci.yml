@@ -51,7 +51,7 @@ linters:
             - github.com/lnetd/lnetd/nid
             - github.com/lnetd/lnetd/rdma
         services:
-          files: ["**/bench/*", "**/internal/selftest/*", "**/internal/control/*", "!$test"]
+          files: ["**/bench/*", "**/internal/selftest/*", "**/internal/control/*", "**/internal/metrics/*", "!$test"]
           deny:
             - { pkg: github.com/lnetd/lnetd/lnd/, desc: services sit on the node's API }
             - { pkg: github.com/lnetd/lnetd/conn, desc: services sit on the node's API }

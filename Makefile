@@ -21,7 +21,7 @@ dist-tools: $(NFPM)
 
 # Everything that CI runs. The steps are in order: the lab wants a quiet machine.
 test: packages
-	$(MAKE) -j1 lint unit lab
+	$(MAKE) -j1 lint api unit lab
 
 packages:
 	@test/packages.sh
@@ -40,6 +40,7 @@ $(APIDIFF):
 
 lint: $(LINTER)
 	$(LINTER) run ./...
+	cd examples/lnetcp && ../../$(LINTER) run ./...
 	go vet ./...
 	CGO_ENABLED=0 go vet ./...
 	go vet -tags plaincgo ./rdma

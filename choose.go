@@ -229,7 +229,7 @@ func (n *Node) noPathLocked(w *wish, refusal error) error {
 	e := &ConnError{Peer: w.to, Stage: lnd.StageLocal}
 	switch net := w.to.Net(); {
 	case refusal != nil:
-		e.Stage, e.Err, e.Advice = lnd.StageRoute, fmt.Errorf("no route to %v is up: %w", net, refusal), "see 'lnetd route show -v'"
+		e.Stage, e.Err, e.Advice = lnd.StageRoute, fmt.Errorf("no route to %v is up: %w", net, refusal), "see 'lnetd route show --json'"
 	case w.source.IsValid():
 		e.Err, e.Advice = fmt.Errorf("the source %v is not this node's NID on %v", w.source, net), fmt.Sprintf("choose among %v", n.nidsLocked())
 	default:

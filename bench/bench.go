@@ -83,8 +83,10 @@ type Plan struct {
 	From []nid.NID `json:"from"`
 	// Distribute gives each run of Clients clients the next Servers servers, as lst does. Zero is 1:1.
 	Distribute Distribution `json:"distribute"`
-	// Matrix measures every ordered pair of the nodes in To, one pair at a time. See [Matrices].
+	// Matrix measures every ordered pair of the nodes in To, in rounds in which no node is in two pairs. See [Matrices].
 	Matrix bool `json:"matrix"`
+	// Parallel, if set, is the most pairs in a round.
+	Parallel int `json:"parallel"`
 	// Source, if set, is the local NID to send from.
 	Source   nid.NID       `json:"source"`
 	Duration time.Duration `json:"duration_ns"` // of each case
@@ -111,6 +113,8 @@ func (p *Plan) Validate() error {
 		return errors.New("a matrix needs one list of two or more nodes, and no separate clients")
 	case p.Duration <= 0 || p.Warmup < 0 || p.Timeout < 0:
 		return errors.New("the duration must be above 0, and the warm-up and timeout cannot be negative")
+	case p.Parallel < 0 || p.Parallel > 0 && !p.Matrix:
+		return errors.New("only a matrix has a number of pairs at once, and that cannot be negative")
 	case d.Clients < 0 || d.Servers < 0 || d.Servers > min(len(p.To), wire.MaxDestinations):
 		return fmt.Errorf("cannot distribute %d:%d: a client can have 1 to %d servers here", d.Clients, d.Servers, min(len(p.To), wire.MaxDestinations))
 	}

@@ -42,7 +42,7 @@ func tournament(nodes []nid.NID) iter.Seq[[]pair] {
 }
 
 // pairsAtOnce is the bound on a matrix's round. Each pair has one client.
-func (p *Plan) pairsAtOnce() int { return cmp.Or(p.Distribute.Clients, len(p.To)) }
+func (p *Plan) pairsAtOnce() int { return cmp.Or(p.Parallel, len(p.To)) }
 
 // matrixRun is a [Plan.Matrix] in progress.
 type matrixRun struct {
@@ -174,7 +174,7 @@ func (m *matrixRun) runRound(ctx context.Context, c Case, round []pair) []Result
 
 func (m *matrixRun) runPair(ctx context.Context, c Case, p pair) Result {
 	plan := m.plan
-	plan.Matrix, plan.Distribute = false, Distribution{}
+	plan.Matrix, plan.Parallel, plan.Distribute = false, 0, Distribution{}
 	plan.Cases, plan.From, plan.To = []Case{c}, []nid.NID{p.from}, []nid.NID{p.to}
 	result := (&runner{plan: plan}).newResult(c)
 	err := m.lossOf(p.from, p.to)

@@ -84,7 +84,7 @@ func TestAMatrixRunsEachPairOnceInRounds(t *testing.T) {
 				for range want.nodes {
 					c.add(1)
 				}
-				c.plan.Distribute.Clients = want.limit
+				c.plan.Parallel = want.limit
 				began := time.Now()
 				results, err := run(t.Context(), c.console, c.plan)
 				must(t, err)

@@ -52,6 +52,7 @@ install -D -m 644 -t "$STAGE/lib/systemd/system" packaging/lnetd.service
 install -D -m 644 -t "$STAGE/share/doc/lnetd" LICENSE README.md
 install -D -m 644 -t "$STAGE/share/doc/lnetd/docs" docs/*.md
 install -D -m 644 -t "$STAGE/share/lnetd" packaging/lnetd.conf packaging/lnetd.env deploy/slurm/lnetd-matrix.sbatch
+install -D -m 644 -t "$STAGE/share/lnetd/prometheus" packaging/prometheus/*.yml
 
 mkdir -p dist
 rm -f dist/lnetd[-_]*

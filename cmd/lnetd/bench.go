@@ -110,12 +110,9 @@ func (a *app) benchPlan(cmd *cobra.Command, f *benchFlags, args []string) (plan 
 	if len(targets) == 0 && !changed("duration") {
 		plan.Duration = time.Second
 	}
-	plan.Source, plan.Timeout = f.source, a.timeout
+	plan.Source, plan.Timeout, plan.Parallel = f.source, a.timeout, f.parallel
 	if plan.Cases, err = f.cases(); err == nil {
 		plan.Distribute, err = parseDistribution(f.distribute)
-	}
-	if plan.Matrix {
-		plan.Distribute = bench.Distribution{Clients: f.parallel}
 	}
 	switch err = errors.Join(err, f.nodeFlags.check()); {
 	case err != nil:

@@ -212,10 +212,10 @@ func (d *Driver) Connections() (list []lnd.Connection) {
 // Close implements [lnd.Driver]. Messages already reported as sent get a second to leave.
 func (d *Driver) Close() (err error) {
 	d.mu.Lock()
-	if d.ctx.Err() == nil && d.listener != nil {
+	listens := d.ctx.Err() == nil && d.listener != nil
+	if d.cancel(); listens { // in this order, so that the acceptor knows why it fails
 		err = d.listener.Close()
 	}
-	d.cancel()
 	peers := slices.Collect(maps.Values(d.peers))
 	clear(d.peers)
 	for _, socket := range d.greeting.Drain() {
