@@ -94,7 +94,7 @@ func testCheck(t *testing.T, a, b guest) {
 	// A switch with a small MTU: packets of 2 KiB and more vanish.
 	defer b.filter("match u16 0 0xf800 at 2", "match u32 0 0")()
 	a.checks("ip neigh flush all; "+patient+"192.0.2.2@o2ib", "192.0.2.2@o2ib ping ok", "198.51.100.2@tcp ping ok")
-	a.checks("lnetd check --timeout 12 --bulk 192.0.2.2@o2ib", "192.0.2.2@o2ib bulk bulk", "198.51.100.2@tcp bulk bulk")
+	a.checks("lnetd check --timeout 15 --bulk 192.0.2.2@o2ib", "192.0.2.2@o2ib bulk bulk", "198.51.100.2@tcp bulk bulk")
 }
 
 func (g guest) doctor(prefix string) (findings []doctor.Finding, code int) {

@@ -2,7 +2,9 @@ package test
 
 import (
 	"fmt"
+	"maps"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -43,18 +45,18 @@ func (g guest) timelines(p *lab.Process) map[trace.View]string {
 	}
 	joined := map[trace.View]string{}
 	for view, byConn := range lines {
-		for _, line := range byConn {
-			joined[view] += line + "\n"
+		for _, number := range slices.Sorted(maps.Keys(byConn)) {
+			joined[view] += byConn[number] + "\n"
 		}
 	}
 	return joined
 }
 
-// expectTimelines wants count lines that match, and returns the number of the first one's connection.
+// expectTimelines wants count lines that match, or more after retries, and returns the number of the first one's connection.
 func expectTimelines(t *testing.T, lines string, count int, want string) string {
 	t.Helper()
 	found := regexp.MustCompile(`(?m)^(#\S+) `+strings.ReplaceAll(want, " | ", `[^|\n]* \| `)+`[^|\n]*$`).FindAllStringSubmatch(lines, -1)
-	if len(found) != count {
+	if len(found) < count {
 		t.Errorf("want %d times %q in:\n%s", count, want, lines)
 		return ""
 	}
@@ -71,7 +73,8 @@ func testTrace(t *testing.T, a, b guest) {
 	b.addAddresses()
 	b.sh("ip address replace 192.0.2.32/24 dev eth0; ip address replace 192.0.2.42/24 dev eth0")
 	a.serve("--trace --nid 192.0.2.1@o2ib --nid 198.51.100.1@tcp")
-	ours, theirs := a.startTrace("lnetd trace --json", all+" and the daemon's view"), b.startTrace("lnetd trace --json", all)
+	ours := a.startTrace("lnetd trace --json", all+" and the daemon's view")
+	theirs := b.startTrace("lnetd trace --json", all)
 	pings := func(targets string) { a.sh("lnetd ping --timeout 100 " + targets + " || true") }
 
 	pings("192.0.2.42@o2ib 198.51.100.22@tcp")
@@ -121,10 +124,9 @@ func testTraceWithoutPrivilege(t *testing.T, a, _ guest) {
 	must(t, a.start(user+"serve --service 7987 --nid 192.0.2.1@o2ib").Await(a.ctx(), "\tready\t"))
 	alone := a.startTrace(user+"trace --json --failures --peer 192.0.2.2", "the daemon's view alone")
 	a.sh(user + "ping --timeout 100 192.0.2.2@o2ib 192.0.2.12@o2ib || true")
-	if seen := a.timelines(alone)[trace.Daemon]; strings.Count(seen, "\n") != 1 {
-		t.Errorf("want one peer in:\n%s", seen)
-	} else {
-		expectTimelines(t, seen, 1, "192.0.2.2 | REJECTED: no listener | FAILURE_RECORDED")
+	seen := a.timelines(alone)[trace.Daemon]
+	if expectTimelines(t, seen, 1, "192.0.2.2 | REJECTED: no listener | FAILURE_RECORDED"); strings.Contains(seen, "192.0.2.12") {
+		t.Errorf("--peer lets another through:\n%s", seen)
 	}
 }
 

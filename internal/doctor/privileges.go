@@ -73,6 +73,8 @@ func (e *exam) tracing() {
 	switch {
 	case !e.may(unix.CAP_SYS_ADMIN) && (!e.may(unix.CAP_BPF) || !e.may(unix.CAP_PERFMON)):
 		e.report(Warning, "run it as root, or with those capabilities", "no CAP_BPF and CAP_PERFMON, %s", alone)
+	case !e.may(unix.CAP_SYS_ADMIN) && e.number("proc/sys/kernel/perf_event_paranoid") > 2: // Debian's and Ubuntu's own levels
+		e.report(Warning, "run it as root, or 'sysctl -w kernel.perf_event_paranoid=2'", "perf events are for root only, %s", alone)
 	case err != nil:
 		what, remedy, _ := strings.Cut(err.Error(), ": ")
 		e.report(Warning, remedy, "%s, %s", what, alone)

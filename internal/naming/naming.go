@@ -20,6 +20,9 @@ var (
 	hostName   = regexp.MustCompile(`^(?:[\w-]+\.)*[\w-]*[A-Za-z][\w-]*\.?$`)
 )
 
+// IsHostName reports whether text could be a host's name, and not an address.
+func IsHostName(text string) bool { return hostName.MatchString(text) }
+
 // Split cuts at commas and spaces outside brackets, and at colons outside IPv6 addresses.
 func Split(text string) (words []string) {
 	if end := fileSystem.FindStringIndex(text); end != nil {
@@ -70,7 +73,7 @@ func appendWord(targets []Target, word string) ([]Target, error) {
 			netName = "tcp"
 		}
 		network, netErr := nid.ParseNet(netName)
-		if netErr != nil || !hostName.MatchString(name) {
+		if netErr != nil || !IsHostName(name) {
 			return nil, err
 		}
 		return append(targets, Target{Host: name, Net: network}), nil

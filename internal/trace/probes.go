@@ -123,6 +123,9 @@ func (p *Probes) attach(dir string, t tracepoint, ports []uint16) error {
 		return err
 	}
 	if a.link, err = link.Tracepoint(t.group, t.name, a.program, nil); err != nil {
+		if errors.Is(err, fs.ErrPermission) { // the program has loaded, so it is not CAP_BPF that is missing
+			err = errors.New("this process may not open perf events: run as root, or with CAP_PERFMON and kernel.perf_event_paranoid at 2 or less")
+		}
 		return errors.Join(err, a.program.Close())
 	}
 	p.attached = append(p.attached, a)
