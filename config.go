@@ -10,6 +10,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/lnd/o2ib"
 	"github.com/lnetd/lnetd/lnd/tcp"
 	"github.com/lnetd/lnetd/nid"
@@ -180,6 +181,9 @@ type Option func(*Node)
 
 // WithLogger has state changes logged, at a limited rate. The data path never logs.
 func WithLogger(log *zap.Logger) Option { return func(n *Node) { n.log = log } }
+
+// WithObserver reports each step in the life of the node's connections.
+func WithObserver(observe lnd.Observer) Option { return func(n *Node) { n.observe = observe } }
 
 // WithFabric replaces [rdma.Open] for each o2ib interface, to run on a simulated
 // fabric. Such an interface needs only its Addr, which the host need not have.

@@ -10,7 +10,6 @@ import (
 
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
-	"github.com/lnetd/lnetd/lnd/o2ib"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -198,43 +197,4 @@ func (n *Node) pushedLocked(m *message) {
 		peer.State.discovered = false
 		n.discoverSoonLocked(&path{ni: m.ni, peer: peer, from: m.ni.nid, to: from.NID})
 	}
-}
-
-// Probe contacts a node from the one interface in config, in a form that is
-// harmless even if another node on this host has the same NID.
-//
-// On tcp it is a full ping, made as a user process. On o2ib it proves the peer's
-// address, route, listener and NID but moves no data, and the reply is nil.
-func Probe(ctx context.Context, config Config, to nid.NID, options ...Option) (*PingReply, error) {
-	if len(config.Interfaces) != 1 || config.Interfaces[0].Net != to.Net() {
-		return nil, fmt.Errorf("a probe of %v needs exactly one interface, on %v", to, to.Net())
-	}
-	if to.Net().Type == nid.O2IB {
-		return nil, probeRDMA(ctx, config, to, options)
-	}
-	n, err := NewUserProcess(config, options...)
-	if err != nil {
-		return nil, err
-	}
-	reply, err := n.Ping(ctx, to, PingOptions{})
-	if err = errors.Join(err, n.Close(ctx)); err != nil {
-		return nil, err
-	}
-	return &reply, nil
-}
-
-func probeRDMA(ctx context.Context, config Config, to nid.NID, options []Option) error {
-	n := new(Node)
-	for _, option := range options {
-		option(n)
-	}
-	ni, err := n.resolve(config.Interfaces[0])
-	if err != nil {
-		return err
-	}
-	fabric, err := n.fabric()
-	if err != nil {
-		return err
-	}
-	return o2ib.Probe(ctx, fabric, o2ib.Config{NID: ni.nid, Port: config.Service}, to)
 }

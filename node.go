@@ -46,7 +46,7 @@ type ConnError = lnd.ConnError
 var (
 	// ErrClosed is the cause of everything that ends because the node was closed.
 	ErrClosed = lnd.ErrClosed
-	// ErrAddressInUse says that another node on this host has a NID. [Probe] still works from it.
+	// ErrAddressInUse says that another node on this host has a NID. A [Prober] and [NewUserProcess] still work from it.
 	ErrAddressInUse = lnd.ErrAddressInUse
 	// ErrNoMatch says that the target has no buffer for an exact GET. Other unmatched operations time out.
 	ErrNoMatch = lnd.ErrNoMatch

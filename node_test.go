@@ -208,15 +208,20 @@ func TestASecondNodeIsRefusedAndAProbeHarmsNothing(t *testing.T) {
 			t.Errorf("a second node gave %v", err)
 		}
 		before := len(first.Connections())
-		reply, err := lnet.Probe(t.Context(), network.Config(0), network.NID(1), network.Options()...)
-		if err != nil || (reply == nil) != (network.Net.Type == nid.O2IB) {
-			t.Errorf("the probe gave %v, %v", reply, err)
+		prober := lnet.NewProber(network.Config(0), network.Options()...)
+		defer func() { must(t, prober.Close()) }()
+		_, err = prober.Probe(t.Context(), network.NID(0), network.NID(1))
+		if must(t, err); network.Net.Type == nid.TCP {
+			user, err := lnet.NewUserProcess(network.Config(0))
+			must(t, err)
+			_, err = user.Ping(t.Context(), network.NID(1), lnet.PingOptions{})
+			must(t, errors.Join(err, user.Close(t.Context())))
 		}
 		testnet.Eventually(t, "the server has only the first node's connections", func() bool { return len(server.Connections()) == before })
 		if _, err = first.Ping(t.Context(), network.NID(1), lnet.PingOptions{}); err != nil || first.Connections()[0].LastFailure != "" {
 			t.Errorf("the first node has %+v, %v", first.Connections(), err)
 		}
-		if _, err := lnet.Probe(t.Context(), network.Config(0), network.NID(2), network.Options()...); err == nil {
+		if _, err := prober.Probe(t.Context(), network.NID(0), network.NID(2)); err == nil {
 			t.Error("a probe of nobody succeeded")
 		}
 	})

@@ -27,7 +27,7 @@ type Prober struct {
 
 // NewProber returns a prober for the ports in config.
 func NewProber(config Config, options ...Option) *Prober {
-	n := &Node{config: config}
+	n := &Node{config: config.withDefaults()}
 	for _, option := range options {
 		option(n)
 	}
@@ -36,9 +36,9 @@ func NewProber(config Config, options ...Option) *Prober {
 
 // NewProber returns a prober for the node's ports.
 func (n *Node) NewProber() *Prober {
-	p := &Prober{openFabric: n.fabric}
-	p.acceptPort, p.service = n.Ports()
-	return p
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return &Prober{acceptPort: n.config.AcceptPort, service: n.config.Service, openFabric: n.fabric}
 }
 
 // Probe contacts a peer from a NID whose address this host has. On o2ib it returns the peer's

@@ -77,8 +77,8 @@ func (p *diagnosisPart) startTracing(ctx context.Context, d *daemon) (list func(
 	lost.WithLabelValues(string(trace.Daemon))
 	d.collectors = append(d.collectors, events, lost, attached)
 
-	acceptPort, service := d.node.Ports()
-	probes, missing := trace.Attach([]uint16{service, acceptPort})
+	ports := d.node.Config()
+	probes, missing := trace.Attach([]uint16{ports.Service, ports.AcceptPort})
 	if attached.Set(float64(probes.Count())); missing != nil {
 		d.log.Warn("the trace is incomplete", zap.Int("tracepoints", probes.Count()), zap.Error(missing))
 	}

@@ -120,7 +120,7 @@ func (a *app) pingOne(ctx context.Context, t target, source nid.NID, ping pinger
 	}
 	r.Seconds = time.Since(began).Seconds()
 	if err != nil {
-		r.PingReply, r.Error = nil, err.Error()
+		r.PingReply, r.Note, r.Error = nil, "", err.Error()
 		return r
 	}
 	if r.OK, r.Primary = true, t.nid; r.PingReply != nil && len(r.NIs) > 0 {
@@ -197,19 +197,22 @@ func (o *ownNodes) ping(ctx context.Context, request control.PingRequest) (*lnet
 	return &reply, "", err
 }
 
-func (o *ownNodes) probe(ctx context.Context, source nid.NID, request control.PingRequest) (reply *lnet.PingReply, note string, err error) {
-	_, err = control.Contact(func(ctx context.Context, to nid.NID, _ lnet.PingOptions) (_ lnet.PingReply, err error) {
-		reply, err = lnet.Probe(ctx, o.flags.transientConfig(source), to)
-		return lnet.PingReply{}, err
-	}).Do(ctx, request)
-	note = "pinged as a user process, which proves the path and the peer's LNet"
-	if reply == nil {
-		note = "sent a request that is always rejected, which proves the address, route, listener and NID but moves no data"
+// probe contacts a peer in a form that is harmless to the node that has the source NID.
+func (o *ownNodes) probe(ctx context.Context, source nid.NID, request control.PingRequest) (*lnet.PingReply, string, error) {
+	config, note := o.flags.transientConfig(source), fmt.Sprintf("another node on this host has %v, so lnetd ", source)
+	if request.To.Net().Type == nid.TCP {
+		node, err := lnet.NewUserProcess(config)
+		if err != nil {
+			return nil, "", err
+		}
+		reply, err := control.Contact(node.Ping).Do(ctx, request)
+		return &reply, note + "pinged as a user process, which proves the path and the peer's LNet", errors.Join(err, node.Close(ctx))
 	}
-	if err != nil {
-		return nil, "", err
-	}
-	return reply, fmt.Sprintf("another node on this host has %v, so lnetd %s", source, note), nil
+	ctx, cancel := context.WithTimeout(ctx, request.Timeout)
+	defer cancel()
+	prober := lnet.NewProber(config)
+	_, err := prober.Probe(ctx, source, request.To)
+	return nil, note + "sent a request that is always rejected, which proves the address, route, listener and NID but moves no data", errors.Join(err, prober.Close())
 }
 
 func (o *ownNodes) close(ctx context.Context) (err error) {

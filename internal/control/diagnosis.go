@@ -39,8 +39,8 @@ func HandleDiagnosis(mux *http.ServeMux, node *lnet.Node, feed *trace.Feed, hist
 	Trace.stream(mux, func(ctx context.Context, _ struct{}, send func(TraceUpdate)) error {
 		inbox, cancel := feed.Subscribe()
 		defer cancel()
-		acceptPort, service := node.Ports()
-		send(TraceUpdate{Ports: []uint16{service, acceptPort}})
+		config := node.Config()
+		send(TraceUpdate{Ports: []uint16{config.Service, config.AcceptPort}})
 		for tick := time.Tick(trace.Period); ctx.Err() == nil; {
 			select {
 			case <-tick:

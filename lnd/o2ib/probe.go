@@ -83,13 +83,6 @@ func (p *Prober) Probe(ctx context.Context, config Config, to nid.NID) (depth in
 	return 0, e
 }
 
-// Probe is one [Prober.Probe]. It closes fabric.
-func Probe(ctx context.Context, fabric rdma.Fabric, config Config, to nid.NID) error {
-	p := NewProber(fabric)
-	_, err := p.Probe(ctx, config, to)
-	return errors.Join(err, p.Close())
-}
-
 func (p *Prober) start(ctx context.Context, request wire.IBMessage, remote netip.AddrPort) (_ *probe, err error) {
 	attempt := &probe{prober: p, request: request, ended: make(chan *conn.Failure, 1)}
 	if attempt.link, err = p.manager.Dial(conn.Dial{Local: request.Src.NID.Addr(), Remote: remote, Privileged: true}, attempt); err != nil {
