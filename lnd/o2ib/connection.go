@@ -2,6 +2,7 @@ package o2ib
 
 import (
 	"sync"
+	"time"
 
 	"github.com/lnetd/lnetd/conn"
 	"github.com/lnetd/lnetd/credits"
@@ -38,6 +39,7 @@ type connection struct {
 	failure   *lnd.ConnError // why it closed
 	batching  bool           // the shard will flush, so senders need not
 	sent      bool           // since the last keepalive check
+	doubted   time.Time
 	scheduler *credits.Scheduler[*transfer]
 	transfers transferTable
 	queue     sendQueue
@@ -183,6 +185,15 @@ func (c *connection) keepAlive() {
 		c.kickLocked()
 	}
 	c.sent = false
+}
+
+// doubtLocked follows a message that gave up waiting for a credit. If the peer has
+// vanished with them all, only a NOOP can still be sent, and so find that out.
+func (c *connection) doubtLocked() {
+	if c.scheduler.Window().Credits == 0 && time.Since(c.doubted) >= time.Second {
+		c.doubted = time.Now()
+		c.scheduler.KeepAlive()
+	}
 }
 
 // isDrained reports whether all that was posted has arrived. It asks for a completion if none is coming.

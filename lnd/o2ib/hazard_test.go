@@ -197,3 +197,19 @@ func TestAPeerThatMissedOurGoodbyeDropsItsEnd(t *testing.T) {
 		}
 	})
 }
+
+func TestAPeerThatVanishedWithAllCreditsIsFoundOut(t *testing.T) {
+	run(t, "by the first message that times out", func(t *testing.T, b *bed) {
+		p := b.dial()
+		for results, i := b.put(8, 0), 0; i < 8; i++ {
+			must(t, <-results)
+		}
+		must(t, p.qp.Stop())
+		if err := <-b.put(1, time.Second); !errors.Is(err, lnet.ErrTimeout) {
+			t.Error(err)
+		}
+		if time.Sleep(5 * time.Second); b.node.Connections()[0].State != "closed" {
+			t.Errorf("%+v", b.node.Connections())
+		}
+	})
+}

@@ -142,6 +142,7 @@ func (c *connection) recall(m *lnd.Message) bool {
 		if t.message == m && c.scheduler.Withdraw(t) {
 			c.driver.report(c.releaseLocked(&t.memory)) // its key was never told to anyone
 			c.transfers.put(t)
+			c.doubtLocked()
 			c.kickLocked()
 			return true
 		}
