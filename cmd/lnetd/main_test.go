@@ -20,9 +20,9 @@ import (
 	"github.com/lnetd/lnetd/internal/testnet"
 )
 
-// TestMain lets the test binary be the second process of a bench with no target.
+// TestMain lets the test binary be a daemon, as for a bench with no target, and lnetctl.
 func TestMain(m *testing.M) {
-	if len(os.Args) > 1 && os.Args[1] == "serve" {
+	if len(os.Args) > 1 && os.Args[1] == "serve" || filepath.Base(os.Args[0]) == lnetctlName {
 		main()
 	}
 	os.Exit(m.Run())

@@ -81,7 +81,7 @@ func Read(files ...File) (*Document, Report) {
 
 var (
 	modprobeStart = regexp.MustCompile(`(?i)^(options?|alias|install|remove|blacklist|softdep|weakdep)\s+[^\s:]`)
-	routesStart   = regexp.MustCompile(`(?i)^([a-z0-9]+)\s*:\s*\{`)
+	routesStart   = regexp.MustCompile(`(?i)^([a-z0-9]+)\s*:\s*["']?\{`)
 )
 
 func (r *reader) readFile(content []byte) {
@@ -97,6 +97,9 @@ func (r *reader) readFile(content []byte) {
 		}
 	}
 	switch {
+	case strings.HasPrefix(first, "```"):
+		r.errorf(r.at(1+strings.Count(text[:strings.Index(text, first)], "\n")), "this is the fence of a Markdown code block: remove both of them")
+		return
 	case modprobeStart.MatchString(first):
 		r.readModprobe(text)
 	case isRoutesLine(first):

@@ -101,6 +101,7 @@ func (r *reader) readInterfaces(at Position, net nid.Net, f fields) (list []Inte
 	}
 	switch i.Net.Type {
 	case nid.Lo:
+		r.notef(at, "lo is skipped; lnetctl 2.17 refuses a file that has it, so give that an export made with --backup")
 		return nil
 	case 0:
 		r.errorf(at, "the entry names no net: add `net type: tcp`, or another net")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -44,19 +45,24 @@ func (r *reader) readYAML(text string) {
 	}
 }
 
-// readTabbed takes a file whose meaning does not depend on the width of a tab.
+// readTabbed takes a file that has one meaning at all the widths of a tab at which it reads best.
 func (r *reader) readTabbed(text string, first Position) {
 	var widths []int
-	meanings := map[string]bool{}
+	meanings, fewest := map[string]bool{}, math.MaxInt
 	for _, width := range []int{8, 4, 2} {
 		if width == 2 && len(widths) > 0 { // so rare that it makes no doubt
 			break
 		}
 		trial := &reader{file: r.file}
 		trial.readDocuments(expandTabs(text, width))
-		if meaning, err := json.Marshal(trial.Document); err == nil && len(trial.Errors) == 0 {
-			widths, meanings[string(meaning)] = append(widths, width), true
+		meaning, err := json.Marshal(trial.Document)
+		if err != nil || len(trial.Errors) > 0 || len(trial.Warnings) > fewest {
+			continue
 		}
+		if len(trial.Warnings) < fewest {
+			widths, meanings, fewest = nil, map[string]bool{}, len(trial.Warnings)
+		}
+		widths, meanings[string(meaning)] = append(widths, width), true
 	}
 	doubt, mixed := lineInDoubt(text)
 	switch {

@@ -60,6 +60,9 @@ func (s FaultSelector) Picks(f lnet.Fault) bool {
 
 // Admin changes a node's configuration, and keeps the part that the node does not.
 type Admin struct {
+	// Host looks at the machine. It may be replaced before the first request.
+	Host func() (config.Host, error)
+
 	node *lnet.Node
 	// startup reads anew what the daemon was started with.
 	startup func() (*config.Document, config.Report)
@@ -70,7 +73,7 @@ type Admin struct {
 
 // NewAdmin serves lnetctl's routes for a node that was made from a state with kept.
 func NewAdmin(mux *http.ServeMux, node *lnet.Node, kept config.Kept, startup func() (*config.Document, config.Report)) *Admin {
-	a := &Admin{node: node, kept: kept, startup: startup}
+	a := &Admin{Host: config.ThisHost, node: node, kept: kept, startup: startup}
 	Describe.open(mux, a.describe)
 	Change.handle(mux, func(_ context.Context, c config.Change) (config.Report, error) { return a.apply(c, config.Report{}) })
 	Import.handle(mux, func(_ context.Context, r ImportRequest) (config.Report, error) {
@@ -96,7 +99,7 @@ func NewAdmin(mux *http.ServeMux, node *lnet.Node, kept config.Kept, startup fun
 }
 
 func (a *Admin) describe() (Description, error) {
-	host, err := config.ThisHost()
+	host, err := a.Host()
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	state := config.State{Node: a.node.Config(), Kept: a.kept}
@@ -105,7 +108,7 @@ func (a *Admin) describe() (Description, error) {
 
 // apply adds to the report of the document's reading.
 func (a *Admin) apply(change config.Change, report config.Report) (config.Report, error) {
-	host, err := config.ThisHost()
+	host, err := a.Host()
 	if err != nil || len(report.Errors) > 0 {
 		return report, err
 	}
