@@ -79,6 +79,9 @@ func (l layout) export(d *control.Description, views []interfaceView, peers []ln
 	case bufferCounts(s) != bufferCounts(&defaults):
 		routing = bufferCounts(s)
 	}
+	// lnetctl 2.17.0 silently stops importing peers at one that a route has made, so those go last.
+	onlyGateway := func(p lnet.PeerInfo) bool { return len(p.NIs) == 1 && p.NIs[0].Gateway }
+	peers = append(slices.DeleteFunc(slices.Clone(peers), onlyGateway), slices.DeleteFunc(slices.Clone(peers), func(p lnet.PeerInfo) bool { return !onlyGateway(p) })...)
 	middle := []string{peerLayout{l, s, level, level != levelBackup && l == layout217}.render(peers), routing}
 	if l == layout215 {
 		slices.Reverse(middle)

@@ -75,7 +75,7 @@ func splitWords(text string) []string {
 
 // ReadIP2Nets reads rules like those of the ip2nets option.
 func ReadIP2Nets(text string) ([]NetRule, Report) {
-	r := new(reader)
+	r := newReader()
 	r.readIP2Nets(Word{Text: text})
 	return r.NetRules, r.Report
 }

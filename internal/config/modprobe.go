@@ -75,6 +75,9 @@ var modprobeLine = regexp.MustCompile(`^(\S+)\s+(\S+)\s*(.*)$`)
 
 func (r *reader) readModprobe(text string) {
 	for _, line := range r.logicalLines(text) {
+		if r.givesUp() {
+			return
+		}
 		parts := modprobeLine.FindStringSubmatch(line.Text)
 		if parts == nil {
 			parts = []string{"", "", "", ""}
@@ -110,9 +113,13 @@ func (r *reader) readOptions(moduleName string, text Word) {
 		}
 		return
 	}
+	options := m.options()
 	for _, o := range r.splitOptions(text) {
-		name, known := spelling(o.name, m.options())
+		name, known := spelling(o.name, options)
 		if !known {
+			if !r.tolerates(text.At) {
+				return
+			}
 			r.unknownOption(text.At, moduleName, o.name)
 			continue
 		}
@@ -191,6 +198,10 @@ var optionSyntax = regexp.MustCompile(`^(?:'([\w-]+)=([^']*)'|"([\w-]+)=([^"]*)"
 
 func (r *reader) splitOptions(text Word) (options []option) {
 	for rest := text.Text; rest != ""; {
+		if len(options) > maxFindings {
+			r.errorf(text.At, "the line has more than %d options, and no module has so many", maxFindings)
+			return nil
+		}
 		if rest[0] == '#' {
 			if strings.Contains(rest, "=") {
 				r.warnf(text.At, "modprobe has no comments at the end of a line, so the kernel would take the options in this one: move it to its own line")

@@ -19,7 +19,8 @@ const (
 	// MaxFileSize is the size of the largest file that is read.
 	MaxFileSize = 16 << 20
 	// maxItems bounds the NIDs, routes and interfaces in one reading, which ranges can multiply.
-	maxItems = 1 << 19
+	maxItems   = 1 << 19
+	maxUnknown = 1 << 14
 )
 
 // File is a configuration file's content.
@@ -51,19 +52,24 @@ func Open(path string) (File, error) {
 type reader struct {
 	Document
 	Report
-	file  string
-	items int
+	file    string
+	items   int
+	unknown int
 	// idle lists the file's settings that have no effect, from idleAt on.
 	idle   []string
 	idleAt Position
-	// networks and ip2nets are module options, of which only the last value counts.
+	// gateways are those of the YAML routes so far.
+	gateways map[nid.NID]bool
+	// options are the module options that hold text, of which only the last value counts.
 	options map[string]Word
 }
+
+func newReader() *reader { return &reader{gateways: map[nid.NID]bool{}, options: map[string]Word{}} }
 
 // Read reads lnet.conf, modprobe.d and lnet_routes.conf files, which it tells apart by content.
 // The document is complete only if the report has no errors.
 func Read(files ...File) (*Document, Report) {
-	r := &reader{options: map[string]Word{}}
+	r := newReader()
 	for _, f := range files {
 		r.file, r.idle = f.Name, nil
 		r.readFile(f.Content)
@@ -89,8 +95,9 @@ func (r *reader) readFile(content []byte) {
 	if !ok {
 		return
 	}
-	first := ""
+	first, number := "", 0
 	for line := range strings.Lines(text) {
+		number++
 		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
 			first = line
 			break
@@ -98,7 +105,7 @@ func (r *reader) readFile(content []byte) {
 	}
 	switch {
 	case strings.HasPrefix(first, "```"):
-		r.errorf(r.at(1+strings.Count(text[:strings.Index(text, first)], "\n")), "this is the fence of a Markdown code block: remove both of them")
+		r.errorf(r.at(number), "this is the fence of a Markdown code block: remove both of them")
 		return
 	case modprobeStart.MatchString(first):
 		r.readModprobe(text)
@@ -176,6 +183,16 @@ func (r *reader) spend(at Position, n int) bool {
 	}
 	return r.items <= maxItems
 }
+
+// tolerates counts an unknown name. Each costs a search for what was meant.
+func (r *reader) tolerates(at Position) bool {
+	if r.unknown++; r.unknown == maxUnknown+1 {
+		r.errorf(at, "more than %d names are unknown: check that this is an LNet configuration", maxUnknown)
+	}
+	return r.unknown <= maxUnknown
+}
+
+func (r *reader) givesUp() bool { return r.unknown > maxUnknown || len(r.Errors) > maxFindings }
 
 // lowered returns a net or NID in the letter case that Lustre reads.
 func (r *reader) lowered(w Word) string {

@@ -41,7 +41,7 @@ func (f Finding) Error() string {
 	if f.File == "" {
 		return f.Message
 	}
-	return f.Position.String() + ": " + f.Message
+	return fmt.Sprintf("%v: %s", f.Position, f.Message)
 }
 
 func (f Finding) Unwrap() error { return f.cause }

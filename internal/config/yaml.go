@@ -146,7 +146,7 @@ func (r *reader) readRoute(entry *yaml.Node) {
 	}
 	for _, w := range gateways {
 		for _, route.Gateway = range r.nids(w) {
-			r.Routes = append(r.Routes, route)
+			r.Routes, r.gateways[route.Gateway] = append(r.Routes, route), true
 		}
 	}
 }
@@ -188,6 +188,9 @@ func (r *reader) readPeer(entry *yaml.Node) {
 	if !peer.Primary.IsValid() && len(peer.NIDs) > 0 {
 		peer.Primary = peer.NIDs[0]
 	}
+	if len(peer.NIDs) > 1 && slices.ContainsFunc(peer.NIDs, func(id nid.NID) bool { return r.gateways[id] }) {
+		r.notef(peer.At, "stock lnetctl does not configure a peer that is already a gateway, and 2.17.0 skips those after it: for stock, put `peer` before `route`")
+	}
 	r.Peers = append(r.Peers, peer)
 }
 
@@ -224,6 +227,13 @@ func (r *reader) readRule(entry *yaml.Node) {
 	action, _ := f.find("action")
 	f = append(r.fields(action.value, keys{what: "`action`", known: []string{"priority"}}), f...)
 	priority, given := r.numberIn(f, "priority", math.MaxUint32)
+	if given && !rule.Destination.IsZero() && !IsRanking(rule.Rule) { // lnetctl 2.17.0 exports one after an import
+		r.warnf(rule.At, "a rule that pairs two patterns takes no priority, so it is ignored")
+		priority, given = 0, false
+	}
 	rule.Priority, rule.HasPriority = uint32(priority), given
+	if n := len(r.Rules); n > 0 && r.Rules[n-1].HasPriority && !given && !rule.Source.IsZero() {
+		r.notef(rule.At, "lnetctl 2.17.0 gives this rule the priority of the one before it")
+	}
 	r.Rules = append(r.Rules, rule)
 }

@@ -97,19 +97,24 @@ func (r *reader) pairs(n *yaml.Node, what string) (list []pair) {
 
 // fields reads a map, and reports every key that it does not return.
 func (r *reader) fields(n *yaml.Node, k keys) (found fields) {
+	var single fields // no more of these than there are known keys
 	for _, p := range r.pairs(n, k.what) {
+		if r.givesUp() {
+			break
+		}
 		name, known := r.keyName(p, k)
 		if !known {
 			continue
 		}
 		p.key.Text = name
 		if !slices.Contains(k.lists, name) {
-			if earlier, repeated := found.find(name); repeated {
+			if earlier, repeated := single.find(name); repeated {
 				if p.value.Kind != yaml.ScalarNode || earlier.value.Kind != yaml.ScalarNode || p.value.Value != earlier.value.Value {
 					r.errorf(p.key.At, "%s already has `%s`, on line %d: remove one, or begin a new entry with `- `", k.what, name, earlier.key.At.Line)
 				}
 				continue
 			}
+			single = append(single, p)
 		}
 		found = append(found, p)
 	}
@@ -131,7 +136,7 @@ func (r *reader) keyName(p pair, k keys) (name string, known bool) {
 		r.warnf(at, "write `%s`; `%s` is not a key of Lustre 2.17, which refuses or ignores it", name, written)
 		return name, true
 	}
-	if _, saved := spelling(written, k.saved); saved || len(r.Warnings) > maxFindings && len(r.Errors) > maxFindings {
+	if _, saved := spelling(written, k.saved); saved || !r.tolerates(at) {
 		return "", false
 	}
 	if home := k.misplaced[fold(written)]; home != "" {
