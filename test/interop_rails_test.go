@@ -1,7 +1,6 @@
 package test
 
 import (
-	"fmt"
 	"regexp"
 	"strings"
 	"testing"
@@ -79,8 +78,7 @@ func (s stock) testThroughOurRouter(_ *testing.T, a, b guest) {
 func (s stock) testThroughTheirRouter(t *testing.T, a, b guest) {
 	s.unload(a)
 	a.await(`[ -z "$(ss -Hta sport = :988)" ]`)
-	must(t, s.Load(a.ctx(), a.Guest, map[string]string{"lnet": "forwarding=enabled large_router_buffers=256"}))
-	a.sh(fmt.Sprintf("lnetctl net add --net o2ib --if %s && lnetctl net add --net tcp --if %s", devices["o2ib"], devices["tcp"]))
+	must(t, s.LoadRouter(a.ctx(), a.Guest))
 	crossRouter(b, b.beyond(a.NID("o2ib"), a.NID("tcp")))
 	if routed := a.sh("lnetctl stats show | grep route_count"); strings.HasSuffix(routed, ": 0\n") {
 		t.Error(routed)

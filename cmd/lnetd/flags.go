@@ -93,8 +93,6 @@ func (f *nodeFlags) config(interfaces ...lnet.Interface) lnet.Config {
 	return config
 }
 
-func interfaceOf(n nid.NID) lnet.Interface { return lnet.Interface{Net: n.Net(), Addr: n.Addr()} }
-
 // expandRanges lists the NIDs of each range in texts.
 func expandRanges(texts ...string) (nids []nid.NID, err error) {
 	for _, text := range texts {

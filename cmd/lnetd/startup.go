@@ -34,7 +34,7 @@ func (f *serveFlags) startup(a *app, given *pflag.FlagSet) (s *startup, err erro
 	}
 	nids, err := expandRanges(f.nids...)
 	for _, n := range nids {
-		interfaces = append(interfaces, interfaceOf(n))
+		interfaces = append(interfaces, lnet.InterfaceOf(n))
 	}
 	for _, i := range interfaces {
 		s.flags.Interfaces = append(s.flags.Interfaces, config.Interface{Net: i.Net, Name: i.Name, Addr: i.Addr})

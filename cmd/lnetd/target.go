@@ -254,7 +254,7 @@ func (f *clientFlags) sourceFor(to nid.NID) (nid.NID, error) {
 func (f *clientFlags) transientConfig(sources ...nid.NID) lnet.Config {
 	var interfaces []lnet.Interface
 	for _, source := range sources {
-		if i := interfaceOf(source); source != nid.Loopback() && !slices.Contains(interfaces, i) {
+		if i := lnet.InterfaceOf(source); source != nid.Loopback() && !slices.Contains(interfaces, i) {
 			interfaces = append(interfaces, i)
 		}
 	}

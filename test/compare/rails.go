@@ -95,14 +95,10 @@ func (b *bed) measureRouters(ctx context.Context, t *table) (err error) {
 			started.start(ctx, b.A, "far"+digit, fill("--selftest --nid 198.51.100.D1@tcp ")+flags, fill("route add --net o2ib --gateway 198.51.100.D2@tcp")))
 	}
 	if b.lustre != nil {
-		forwarding := map[string]string{"lnet": "forwarding=enabled large_router_buffers=256"}
 		if err := errors.Join(b.lustre.Unload(ctx, b.A), b.lustre.Unload(ctx, b.B)); err != nil {
 			return err
 		}
-		if err := b.lustre.Load(ctx, b.B, forwarding); err != nil {
-			return err
-		}
-		if _, err := b.B.Output(ctx, "lnetctl net add --net o2ib --if eth0 && lnetctl net add --net tcp --if eth1"); err != nil {
+		if err := b.lustre.LoadRouter(ctx, b.B); err != nil {
 			return err
 		}
 		if err := ends("", ""); err != nil {
@@ -115,6 +111,12 @@ func (b *bed) measureRouters(ctx context.Context, t *table) (err error) {
 	}
 	if err := ends("2", ownPort); err != nil {
 		return err
+	}
+	// A kernel router reports a side as down until it has been pinged from there.
+	if b.lustre != nil {
+		if _, err := b.A.Output(ctx, "timeout 60 sh -c 'until lnetd --socket /run/near ping --timeout 2 198.51.100.1@tcp; do sleep 1; done'"); err != nil {
+			return err
+		}
 	}
 	return t.add(ctx, b.routerRows())
 }

@@ -73,6 +73,19 @@ func (l *Lustre) Load(ctx context.Context, g *Guest, options map[string]string) 
 	return err
 }
 
+// LoadRouter starts the kernel's LNet as a router between o2ib on the first rail and tcp on the second.
+func (l *Lustre) LoadRouter(ctx context.Context, g *Guest) error {
+	if err := l.Load(ctx, g, map[string]string{"lnet": "large_router_buffers=256"}); err != nil {
+		return err
+	}
+	// 2.17 waits out a router check before it says that it routes, so that is made short for a moment.
+	_, err := g.Output(ctx, `set -e; lnetctl net add --net o2ib --if eth0; lnetctl net add --net tcp --if eth1
+		cd /sys/module/lnet/parameters; echo 1 >alive_router_check_interval; echo 1 >router_ping_timeout
+		lnetctl set routing 1; until lnetctl routing show | grep 'enable: 1'; do sleep 0.5; done
+		echo 60 >alive_router_check_interval; echo 50 >router_ping_timeout`)
+	return err
+}
+
 // LoadSelftest adds the selftest module.
 func (l *Lustre) LoadSelftest(ctx context.Context, g *Guest) error {
 	_, err := g.Output(ctx, "insmod "+l.files["lnet_selftest.ko"])
