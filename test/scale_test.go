@@ -15,21 +15,21 @@ func (g guest) usage(pid int) (residentKiB, cpu int) {
 }
 
 func testManyQueuePairs(t *testing.T, a, b guest) {
-	const pairs = 1000
-	server := b.serve("--selftest --shared-receives --networks 'o2ib(eth0)'")
-	client := a.serve(fmt.Sprintf("--conns-per-peer %d --networks 'o2ib(eth0)'", pairs))
+	const pairs, rails, target = 1000, 8, "192.0.2.101@o2ib"
+	b.sh("set -e; for n in $(seq 101 108); do ip address add 192.0.2.$n/24 dev eth0; done")
+	server := b.serve("--selftest --shared-receives --nid '192.0.2.[101-108]@o2ib'")
+	client := a.serve(fmt.Sprintf("--conns-per-peer %d --nid %s", pairs/rails, a.NID("o2ib")))
 	clientBefore, _ := a.usage(client.PID)
 	serverBefore, _ := b.usage(server.PID)
 	began := time.Now()
-	a.sh("lnetd ping --timeout 60 " + b.NID("o2ib"))
+	a.sh("lnetd discover --timeout 60 " + target)
+	a.bench(target + " --op ping --concurrency 1") // which has the other rails connected
 	a.sh(fmt.Sprintf(`until [ "$(rdma resource show | awk '/rxe0/ { print $8 }')" -gt %d ] && [ "$(lnetd conn show | grep -c established)" = %[1]d ]; do sleep 2; done`, pairs))
 	t.Logf("%d queue pairs connected in %v", pairs, time.Since(began).Round(time.Second))
-	for r := a.bench(b.NID("o2ib") + " --op ping --concurrency 32"); ; r = a.bench(b.NID("o2ib") + " --op ping --concurrency 32 --duration 2") {
-		if r[0].Ops >= pairs || a.counters().Sent.Put > 2*pairs { // they are used in turn
-			break
-		}
+	for rpcs := uint64(0); rpcs < 2*pairs; { // they are used in turn
+		rpcs += a.bench(target + " --op ping --concurrency 32 --duration 2")[0].Ops
 	}
-	a.bench(b.NID("o2ib") + " --op write --size 64k")
+	a.bench(target + " --op write --size 64k")
 	clientAfter, _ := a.usage(client.PID)
 	serverAfter, cpu := b.usage(server.PID)
 	time.Sleep(3 * time.Second)
