@@ -66,6 +66,7 @@ func expectTimelines(t *testing.T, lines string, count int, want string) string 
 func testTrace(t *testing.T, a, b guest) {
 	const (
 		all       = "16 kernel tracepoints"
+		enough    = "+bpf,+perfmon,+dac_read_search"
 		requested = " | ADDR_RESOLVED | ROUTE_RESOLVED | REQ_SENT | "
 		connected = requested + "CONNECT_RESPONSE | RTU_SENT | "
 		released  = " | LAST_REF_DROPPED | ID_DESTROYED"
@@ -74,7 +75,8 @@ func testTrace(t *testing.T, a, b guest) {
 	b.sh("ip address replace 192.0.2.32/24 dev eth0; ip address replace 192.0.2.42/24 dev eth0")
 	a.serve("--trace --nid 192.0.2.1@o2ib --nid 198.51.100.1@tcp")
 	ours := a.startTrace("lnetd trace --json", all+" and the daemon's view")
-	theirs := b.startTrace("lnetd trace --json", all)
+	b.sh("sysctl -w kernel.perf_event_paranoid=2") // at Debian's 3, only root may
+	theirs := b.startTrace(asNobody+"--inh-caps "+enough+" --ambient-caps "+enough+" lnetd trace --json", all)
 	pings := func(targets string) { a.sh("lnetd ping --timeout 100 " + targets + " || true") }
 
 	pings("192.0.2.42@o2ib 198.51.100.22@tcp")

@@ -17,6 +17,7 @@ import (
 
 	"github.com/lnetd/lnetd/bench"
 	"github.com/lnetd/lnetd/internal/control"
+	"github.com/lnetd/lnetd/internal/naming"
 	"github.com/lnetd/lnetd/internal/testnet"
 )
 
@@ -207,7 +208,7 @@ func TestTargetsAreSplitIntoNIDsAndHosts(t *testing.T) {
 		"db1:db2:db3:/fs":                          "db1 db2 db3",
 		"2001:db8::1,2001:db8::2":                  "2001:db8::1 2001:db8::2",
 	} {
-		if got := strings.Join(splitTarget(text), " "); got != want {
+		if got := strings.Join(naming.Split(text), " "); got != want {
 			t.Errorf("%s gave %q", text, got)
 		}
 	}
@@ -217,7 +218,7 @@ func FuzzArguments(f *testing.F) {
 	f.Add("a@o2ib,10.0.[1,2].3@tcp:/fs")
 	f.Add("4KiB")
 	f.Fuzz(func(t *testing.T, text string) {
-		for _, word := range splitTarget(text) {
+		for _, word := range naming.Split(text) {
 			if word == "" || !strings.Contains(text, word) {
 				t.Errorf("%q gave the word %q", text, word)
 			}

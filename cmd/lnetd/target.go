@@ -1,12 +1,9 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
 	"os"
 	"regexp"
 	"slices"
@@ -18,6 +15,7 @@ import (
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/internal/hostlist"
+	"github.com/lnetd/lnetd/internal/naming"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -27,31 +25,7 @@ host list with or without @net (node[001-128],-node007@o2ib), a file of targets
 
 const parallelLookups = 32
 
-var (
-	fileSystem = regexp.MustCompile(`:/(?:\D|\d+[^\d@]|$).*`) // but not the length of an IPv6 prefix
-	listItem   = regexp.MustCompile(`(?:\[[^\]]*\]?|[^\s,@\[])+(?:@[^\s,:]*)?|@[^\s,:]*`)
-	brackets   = regexp.MustCompile(`\[[^\]]*\]?|\]`)
-	hostName   = regexp.MustCompile(`^(?:[\w-]+\.)*[\w-]*[A-Za-z][\w-]*\.?$`)
-)
-
-// splitTarget cuts at commas and spaces outside brackets, and at colons outside IPv6 addresses.
-func splitTarget(text string) (words []string) {
-	if end := fileSystem.FindStringIndex(text); end != nil {
-		text = text[:end[0]]
-	}
-	for _, at := range listItem.FindAllStringIndex(text, -1) {
-		item := text[at[0]:at[1]]
-		if at[0] > 0 && !strings.ContainsAny(text[at[0]-1:at[0]], ", \t\n") {
-			item = strings.TrimPrefix(item, ":") // it follows a net
-		}
-		if strings.Contains(item, "::") || strings.Count(item, ":") == 7 {
-			words = append(words, item)
-		} else {
-			words = append(words, strings.FieldsFunc(item, func(r rune) bool { return r == ':' })...)
-		}
-	}
-	return words
-}
+var brackets = regexp.MustCompile(`\[[^\]]*\]?|\]`)
 
 // target is a NID to contact, or a name that could not be made one.
 type target struct {
@@ -117,7 +91,7 @@ func (l *targetList) addFile(path string) error {
 }
 
 func (l *targetList) add(text, hostNet string) error {
-	words := splitTarget(text)
+	words := naming.Split(text)
 	if len(words) == 0 {
 		return fmt.Errorf("bad NID %q: write one like 192.0.2.1@tcp", text)
 	}
@@ -148,7 +122,7 @@ func expandWord(word, hostNet string) (targets []target, err error) {
 		targets = append(targets, target{name: n.String(), net: n.Net(), nid: n})
 	}
 	pattern, netName, hasNet := strings.Cut(word, "@")
-	if nidErr == nil || !hostName.MatchString(brackets.ReplaceAllString(pattern, "0")) {
+	if nidErr == nil || !naming.IsHostName(brackets.ReplaceAllString(pattern, "0")) {
 		return targets, nidErr
 	}
 	if !hasNet {
@@ -187,16 +161,10 @@ func (a *app) parseTargets(ctx context.Context, args []string) ([]target, error)
 func (a *app) resolve(ctx context.Context, name string, network nid.Net) target {
 	ctx, cancel := context.WithTimeout(ctx, a.timeout)
 	defer cancel()
-	family := "ip4"
-	if network.Type == nid.TCP {
-		family = "ip"
-	}
-	addrs, err := net.DefaultResolver.LookupNetIP(ctx, family, name)
-	if err != nil || len(addrs) == 0 {
+	n, err := naming.Target{Host: name, Net: network}.Resolve(ctx)
+	if err != nil {
 		return target{name: name, net: network, err: fmt.Errorf("%q is neither a NID nor a host that can be resolved; write a NID like 192.0.2.1@%v", name, network)}
 	}
-	// Lustre prefers IPv4 too.
-	n := nid.FromAddr(slices.MinFunc(addrs, func(a, b netip.Addr) int { return cmp.Compare(a.Unmap().BitLen(), b.Unmap().BitLen()) }), network)
 	return target{name: n.String(), net: network, nid: n}
 }
 
