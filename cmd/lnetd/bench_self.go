@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,25 +16,17 @@ import (
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/bench"
 	"github.com/lnetd/lnetd/internal/control"
+	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/lnd/tcp"
 	"github.com/lnetd/lnetd/nid"
 )
 
 const selfClient, selfServer = "127.0.0.1@tcp", "127.0.0.2@tcp"
 
-func freePort() (uint16, error) {
-	listener, err := net.Listen("tcp", net.JoinHostPort(nid.MustParse(selfServer).Addr().String(), "0"))
-	if err != nil {
-		return 0, fmt.Errorf("loopback is not usable: %w; bring it up with 'ip link set lo up'", err)
-	}
-	addr, _ := listener.Addr().(*net.TCPAddr)
-	return addr.AddrPort().Port(), listener.Close()
-}
-
 // benchSelf measures against a second process of this program.
 func (a *app) benchSelf(ctx context.Context, f *benchFlags, plan bench.Plan, observer bench.Observer) (err error) {
-	if f.acceptPort, err = freePort(); err != nil {
-		return err
+	if f.acceptPort, err = host.FreePort(nid.MustParse(selfServer).Addr()); err != nil {
+		return fmt.Errorf("loopback is not usable: %w; bring it up with 'ip link set lo up'", err)
 	}
 	dir, err := os.MkdirTemp("", "lnetd")
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -107,4 +108,14 @@ func RDMAListeners() (listeners []Listener) {
 		}
 	}
 	return listeners
+}
+
+// FreePort returns a TCP port of addr on which nothing listens now.
+func FreePort(addr netip.Addr) (uint16, error) {
+	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(addr, 0)))
+	if err != nil {
+		return 0, err
+	}
+	bound, _ := listener.Addr().(*net.TCPAddr)
+	return bound.AddrPort().Port(), listener.Close()
 }

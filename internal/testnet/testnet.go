@@ -3,7 +3,6 @@ package testnet
 
 import (
 	"context"
-	"net"
 	"net/netip"
 	"os"
 	"strings"
@@ -11,6 +10,7 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/internal/rdmasim"
 	"github.com/lnetd/lnetd/lnd/o2ib"
 	"github.com/lnetd/lnetd/lnd/tcp"
@@ -41,11 +41,9 @@ func RealAddrs() (addrs []netip.Addr) {
 // FreePort returns a TCP port on which nothing listens now.
 func FreePort(tb testing.TB) uint16 {
 	tb.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	port, err := host.FreePort(netip.MustParseAddr("127.0.0.1"))
 	Must(tb, err)
-	addr, _ := listener.Addr().(*net.TCPAddr)
-	Must(tb, listener.Close())
-	return addr.AddrPort().Port()
+	return port
 }
 
 // Must ends the test on an error.

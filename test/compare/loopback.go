@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/bench"
+	"github.com/lnetd/lnetd/internal/host"
 )
 
 func shell(ctx context.Context, line string) (string, error) {
@@ -51,14 +52,11 @@ func lastFigure(out string, fromEnd int) (float64, error) {
 
 // pair measures a client against a server that ends after one test. Both lines take the port.
 func pair(ctx context.Context, server, client string, timed timer, parse func(string) (float64, error)) error {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	free, err := host.FreePort(netip.MustParseAddr("127.0.0.1"))
 	if err != nil {
 		return err
 	}
-	_, port, _ := net.SplitHostPort(listener.Addr().String())
-	if err := listener.Close(); err != nil {
-		return err
-	}
+	port := strconv.Itoa(int(free))
 	serving := exec.CommandContext(ctx, "sh", "-c", "exec "+server+" -p "+port)
 	if err := serving.Start(); err != nil {
 		return err
