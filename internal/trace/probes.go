@@ -39,7 +39,7 @@ type Probes struct {
 	reader     *ringbuf.Reader
 	attached   []probe
 	lostSoFar  uint64
-	boot       time.Time // by the wall clock, when the kernel's was 0
+	clock      clock
 }
 
 // Attach attaches to each tracepoint that it can, for connections with one of the ports at
@@ -140,27 +140,9 @@ func (p *Probes) Count() int {
 	return len(p.attached)
 }
 
-// setClock follows a step of the wall clock, and nothing smaller, which would reorder events.
-func (p *Probes) setClock() {
-	const precision, step = 200 * time.Microsecond, 5 * time.Millisecond
-	for range 100 {
-		var uptime unix.Timespec
-		before := time.Now()
-		_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &uptime) // it fails only on bad arguments
-		after := time.Now()
-		boot, spread := after.Round(0).Add(-time.Duration(uptime.Nano())), after.Sub(before)
-		if p.boot.IsZero() || spread < precision && boot.Sub(p.boot).Abs() > step {
-			p.boot = boot.Add(-spread / 2)
-		}
-		if spread < precision {
-			return
-		}
-	}
-}
-
 // drain appends what has happened since the last call, and returns how many events were lost meanwhile.
 func (p *Probes) drain(into []sighting) (_ []sighting, lost int, err error) {
-	p.setClock()
+	p.clock.set(uptime)
 	p.reader.SetDeadline(time.Now())
 	var sample ringbuf.Record
 	for i := 0; i < maxDrain && err == nil; i++ {
@@ -192,7 +174,7 @@ func (p *Probes) drain(into []sighting) (_ []sighting, lost int, err error) {
 func (p *Probes) decode(sample []byte) sighting {
 	order := binary.NativeEndian
 	a := &p.attached[order.Uint32(sample[indexAt:])]
-	s := sighting{thread: order.Uint32(sample[threadAt:]), Event: Event{View: Kernel, Time: p.boot.Add(time.Duration(order.Uint64(sample[timeAt:])))}}
+	s := sighting{thread: order.Uint32(sample[threadAt:]), Event: Event{View: Kernel, Time: p.clock.boot.Add(time.Duration(order.Uint64(sample[timeAt:])))}}
 	a.decode(record{a.format, sample[recordAt:]}, &s)
 	return s
 }

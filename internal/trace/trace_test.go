@@ -217,3 +217,23 @@ func TestBothFormsOfAddress(t *testing.T) {
 		}
 	}
 }
+
+func TestTheClockIgnoresSlowReadingsAndFollowsSteps(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var c clock
+		first := time.Now().Add(-time.Hour)
+		for _, step := range []struct{ moved, want time.Duration }{{0, 0}, {time.Millisecond, 0}, {time.Minute, time.Minute}} {
+			readings := 0
+			c.set(func() time.Duration {
+				up := time.Since(first) - step.moved
+				if readings++; readings%3 == 1 {
+					time.Sleep(4 * time.Millisecond)
+				}
+				return up
+			})
+			if got := c.boot.Sub(first); got != step.want {
+				t.Errorf("after a step of %v the clock has moved by %v, want %v", step.moved, got, step.want)
+			}
+		}
+	})
+}
