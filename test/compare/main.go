@@ -11,8 +11,6 @@ import (
 	"os/signal"
 	"regexp"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/lnetd/lnetd/bench"
@@ -54,47 +52,6 @@ func (r *row) name() string {
 
 func (r *row) wanted() bool { return regexp.MustCompile(*only).MatchString(r.name()) }
 
-// busyTime returns the CPU time that the whole machine has used, so that kernels, guests and both ends all count.
-func busyTime() (seconds float64, err error) {
-	stat, err := os.ReadFile("/proc/stat")
-	if err != nil {
-		return 0, err
-	}
-	for i, field := range strings.Fields(string(stat))[1:8] {
-		if ticks, err := strconv.ParseFloat(field, 64); err == nil && i != 3 && i != 4 { // idle and iowait
-			seconds += ticks / 100
-		}
-	}
-	return seconds, nil
-}
-
-type samples struct{ rates, cpu []float64 }
-
-func (s *samples) time(measure func() (float64, error)) error {
-	before, beforeErr := busyTime()
-	began := time.Now()
-	rate, err := measure()
-	after, afterErr := busyTime()
-	s.rates, s.cpu = append(s.rates, rate), append(s.cpu, (after-before)/time.Since(began).Seconds()/rate*1e6)
-	return errors.Join(err, beforeErr, afterErr)
-}
-
-func median(values []float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
-}
-
-func (s *samples) format(work bench.Case) string {
-	unit, digits := "/s", 0
-	if work.Size == 1<<20 {
-		unit = " MiB/s"
-	}
-	if median(s.rates) < 100 {
-		digits = 1
-	}
-	return fmt.Sprintf("%.[1]*[2]f%[3]s (%.[1]*[4]f to %.[1]*[5]f) | %.1[6]f", digits, median(s.rates), unit, slices.Min(s.rates), slices.Max(s.rates), median(s.cpu))
-}
-
 // measure prints a line for each contender, and reports whether lnetd met the target.
 func (r *row) measure(ctx context.Context) (met bool, err error) {
 	all := append([]contender{r.lnetd}, r.others...)
@@ -102,9 +59,14 @@ func (r *row) measure(ctx context.Context) (met bool, err error) {
 	for round := range *rounds {
 		for turn := range all {
 			i := (turn + round) % len(all) // so that nobody always follows the same one
-			if err := all[i].run(ctx, r.work, results[i].time); err != nil {
+			if err := results[i].take(ctx, all[i], r.work); err != nil {
 				return false, fmt.Errorf("%s, %s: %w", r.name(), all[i].name, err)
 			}
+		}
+	}
+	for i, s := range results {
+		if s.repeated+s.disturbed > 0 {
+			log.Printf("%s, %s: a hypervisor took the CPUs in %d runs that were repeated, and %d that were kept", r.name(), all[i].name, s.repeated, s.disturbed)
 		}
 	}
 	best, verdict := 0.0, " | "

@@ -1,0 +1,97 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/lnetd/lnetd/bench"
+)
+
+// A run measures the machine's neighbours, and not the contender, if a hypervisor took more than maxStolen of the CPUs.
+const (
+	maxStolen = 0.03
+	maxTries  = 5
+)
+
+// cpuTime is in seconds, for the whole machine, so that kernels, guests and both ends all count.
+type cpuTime struct{ busy, stolen float64 }
+
+func readCPUTime() (t cpuTime, err error) {
+	const idle, iowait, steal = 3, 4, 7
+	stat, err := os.ReadFile("/proc/stat")
+	if err != nil {
+		return t, err
+	}
+	for i, field := range strings.Fields(string(stat))[1:9] {
+		switch ticks, err := strconv.ParseFloat(field, 64); {
+		case err != nil:
+			return t, err
+		case i == steal:
+			t.stolen = ticks / 100
+		case i != idle && i != iowait:
+			t.busy += ticks / 100
+		}
+	}
+	return t, nil
+}
+
+type sample struct{ rate, cpu, stolen float64 }
+
+func (s *sample) time(measure func() (float64, error)) error {
+	before, beforeErr := readCPUTime()
+	began := time.Now()
+	rate, err := measure()
+	after, afterErr := readCPUTime()
+	seconds := time.Since(began).Seconds()
+	*s = sample{rate, (after.busy - before.busy) / seconds / rate * 1e6, (after.stolen - before.stolen) / seconds / float64(runtime.NumCPU())}
+	return errors.Join(err, beforeErr, afterErr)
+}
+
+// samples are one contender's runs in a row of the table.
+type samples struct {
+	rates, cpu          []float64
+	repeated, disturbed int
+}
+
+// take adds the first run that is undisturbed, or else the least disturbed. Its rate has no say in that.
+func (s *samples) take(ctx context.Context, c contender, work bench.Case) error {
+	var kept sample
+	for try := 0; try == 0 || try < maxTries && kept.stolen > maxStolen; try++ {
+		var next sample
+		if err := c.run(ctx, work, next.time); err != nil {
+			return err
+		}
+		if try == 0 || next.stolen < kept.stolen {
+			kept = next
+		}
+		s.repeated += min(try, 1)
+	}
+	if kept.stolen > maxStolen {
+		s.disturbed++
+	}
+	s.rates, s.cpu = append(s.rates, kept.rate), append(s.cpu, kept.cpu)
+	return nil
+}
+
+func median(values []float64) float64 {
+	sorted := slices.Sorted(slices.Values(values))
+	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
+}
+
+func (s *samples) format(work bench.Case) string {
+	unit, digits := "/s", 0
+	if work.Size == 1<<20 {
+		unit = " MiB/s"
+	}
+	if median(s.rates) < 100 {
+		digits = 1
+	}
+	return fmt.Sprintf("%.[1]*[2]f%[3]s (%.[1]*[4]f to %.[1]*[5]f) | %.1[6]f", digits, median(s.rates), unit, slices.Min(s.rates), slices.Max(s.rates), median(s.cpu))
+}
