@@ -5,9 +5,11 @@ import (
 	"os"
 	"runtime"
 	"runtime/metrics"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testnet"
@@ -16,19 +18,6 @@ import (
 // These benchmarks run on a fabric that costs next to nothing, to show what Soft-RoCE hides.
 
 func transient(c *lnet.Config) { c.Transient = true } // so that no discovery runs beside the benchmark
-
-// star connects node 0 to each of its peers, which take any PUT.
-func star(b *testing.B, peers, depth int) (*testnet.Network, *lnet.Node) {
-	b.Helper()
-	network := testnet.Simulated(b, 1, peers+1)
-	hub := network.Start(b, 0, testnet.Depth(depth), transient)
-	for i := 1; i <= peers; i++ {
-		node := network.Start(b, i, testnet.Depth(depth), transient)
-		_, err := node.Attach(portal, lnet.Match{}, lnet.MD{Buffer: testnet.Alloc(b, node, 16<<10), Put: true, RemoteOffset: true}, ignore)
-		must(b, err)
-	}
-	return network, hub
-}
 
 // drive makes count acknowledged PUTs, inFlight at a time, to the peers in turn.
 func drive(b *testing.B, network *testnet.Network, hub *lnet.Node, peers, inFlight, count int, data []byte) {
@@ -68,7 +57,6 @@ func lockWait() float64 {
 // measure reports costs for each LNet message, of which a PUT and its ACK are two. Both ends' work counts.
 func measure(b *testing.B, network *testnet.Network, hub *lnet.Node, peers int, data []byte) {
 	b.Helper()
-	drive(b, network, hub, peers, 64, 20*peers+1000, data)
 	calls, waited := network.Sim.Calls(), lockWait()
 	b.ReportAllocs()
 	b.ResetTimer()
@@ -83,8 +71,13 @@ func measure(b *testing.B, network *testnet.Network, hub *lnet.Node, peers int, 
 func BenchmarkMessage(b *testing.B) {
 	for _, size := range []int{160, 16 << 10} {
 		b.Run(fmt.Sprint(size, "B"), func(b *testing.B) {
-			network, hub := star(b, 1, 128)
-			measure(b, network, hub, 1, testnet.Alloc(b, hub, size))
+			network := testnet.Simulated(b, 1, 2)
+			hub, peer := network.Start(b, 0, testnet.Depth(128), transient), network.Start(b, 1, testnet.Depth(128), transient)
+			_, err := peer.Attach(portal, lnet.Match{}, lnet.MD{Buffer: testnet.Alloc(b, peer, size), Put: true, RemoteOffset: true}, ignore)
+			must(b, err)
+			data := testnet.Alloc(b, hub, size)
+			drive(b, network, hub, 1, 64, 1000, data)
+			measure(b, network, hub, 1, data)
 		})
 	}
 }
@@ -104,17 +97,28 @@ func ownMemory(b *testing.B) float64 {
 	return float64(stats.HeapAlloc+stats.StackInuse) + float64(dataKiB<<10) - float64(stats.Sys)
 }
 
+// BenchmarkPeers has a node send to some or all of its connected peers in turn.
 func BenchmarkPeers(b *testing.B) {
-	for _, peers := range []int{100, 1000, 10_000} {
-		b.Run(fmt.Sprint(peers), func(b *testing.B) {
-			network, hub := star(b, peers, 8)
-			drive(b, network, hub, peers, peers, peers, nil) // all connect at once
-			measure(b, network, hub, peers, make([]byte, 160))
-		})
+	for _, shared := range []bool{false, true} {
+		for _, peers := range []int{100, 1000, 10_000} {
+			b.Run(fmt.Sprintf("shared=%v/connected=%d", shared, peers), func(b *testing.B) {
+				network := testnet.Simulated(b, 1, peers+1)
+				network.Shared = shared
+				newCrowd(b, network, peers)
+				hub, data := network.Start(b, 0, transient), make([]byte, 160)
+				began := time.Now()
+				drive(b, network, hub, peers, peers, peers, data)
+				b.Logf("all connected at once, in %v", time.Since(began).Round(time.Millisecond))
+				drive(b, network, hub, peers, 64, 20*peers, data) // which touches every receive buffer
+				for _, busy := range slices.Compact([]int{100, peers}) {
+					b.Run(fmt.Sprint("busy=", busy), func(b *testing.B) { measure(b, network, hub, busy, data) })
+				}
+			})
+		}
 	}
 }
 
-// BenchmarkIdleConnections opens them between two nodes, so that nothing else grows.
+// BenchmarkIdleConnections opens them to one NID, so that nothing else grows. The simulator's queues are included.
 func BenchmarkIdleConnections(b *testing.B) {
 	for _, shared := range []bool{false, true} {
 		for _, count := range []int{1000, 10_000} {
@@ -122,13 +126,21 @@ func BenchmarkIdleConnections(b *testing.B) {
 				network := testnet.Simulated(b, 1, 2)
 				network.Shared = shared
 				hub, _ := network.Start(b, 0, transient, func(c *lnet.Config) { c.Interfaces[0].ConnsPerPeer = count }), network.Start(b, 1)
-				before := ownMemory(b)
-				for range count { // each is used once
+				ping := func() {
 					_, err := hub.Ping(b.Context(), network.NID(1), lnet.PingOptions{})
 					must(b, err)
 				}
+				before := ownMemory(b)
+				ping()
 				testnet.Eventually(b, "all are open", func() bool { return network.Sim.Live("queue pair") == 2*count })
-				b.ReportMetric((ownMemory(b)-before)/float64(2*count)/1024, "KiB/connection")
+				for range count { // they are used in turn
+					ping()
+				}
+				size := (ownMemory(b) - before) / float64(2*count)
+				for b.Loop() {
+					ping()
+				}
+				b.ReportMetric(size/1024, "KiB/connection")
 			})
 		}
 	}

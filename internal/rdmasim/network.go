@@ -81,6 +81,13 @@ func (n *Network) AddDevice(addr netip.Addr) {
 	n.byKey[key] = n.adapters[addr]
 }
 
+// MoveAddress puts addr on the device that has another.
+func (n *Network) MoveAddress(addr, beside netip.Addr) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.adapters[addr] = n.adapters[beside]
+}
+
 // RemoveDevice unplugs a device. The result reports whether its last user has closed it, which a kernel waits for.
 func (n *Network) RemoveDevice(addr netip.Addr) (released func() bool) {
 	n.mu.Lock()
