@@ -4,12 +4,10 @@ import (
 	"fmt"
 	"os/exec"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/lnetd/lnetd/bench"
-	"github.com/lnetd/lnetd/test/internal/lab"
 )
 
 // railFault cuts the first rail at one guest, and mends it.
@@ -115,18 +113,8 @@ func TestRails(t *testing.T) {
 		a.await("lnetd conn show | grep '@o2ib.* active'")
 	})
 	step(t, pair, "the example's file copy survives a cut rail", testFileCopy)
-	step(t, pair, "traffic crosses routers, and moves when one dies", func(_ *testing.T, a, b guest) {
-		b.addAddresses()
-		routers := []*lab.Process{b.router("1"), b.router("2")}
-		server := a.beyond("192.0.2.12@o2ib 192.0.2.22@o2ib", "198.51.100.12@tcp 198.51.100.22@tcp")
-		crossRouter(a, server)
-		a.rideThrough("a router is killed", server, 6*time.Second, func() {
-			a.awaitRail(1)
-			b.end(routers[0], syscall.SIGKILL)
-		})
-		a.await("lnetd route show -v | grep 'state: down'")
-		a.bench(server + " --op read --size 1M")
-	})
+	step(t, pair, "traffic crosses routers, and moves when one dies", testTwoRouters)
+	step(t, pair, "a slow receiver neither fills a router nor starves others", testSlowReceiver)
 }
 
 func testFileCopy(t *testing.T, a, b guest) {
@@ -147,34 +135,4 @@ func testFileCopy(t *testing.T, a, b guest) {
 		t.Errorf("exit %d: %s", status.Code, status.Stderr)
 	}
 	t.Log(status.Stderr)
-}
-
-// router starts a router between o2ib and tcp on guest B's addresses that end in digit and 2.
-func (g guest) router(digit string) *lab.Process {
-	g.t.Helper()
-	p := g.serve(fmt.Sprintf("--socket /run/router%s --nid 192.0.2.%[1]s2@o2ib --nid 198.51.100.%[1]s2@tcp", digit))
-	g.sh(fmt.Sprintf("lnetd --socket /run/router%s set routing 1", digit))
-	return p
-}
-
-// routedDaemon starts a daemon on one net, with routes to the other.
-func (g guest) routedDaemon(socket, net, remote, gateways string) {
-	g.t.Helper()
-	g.serve(fmt.Sprintf("--selftest %s --nid %s", socket, g.NID(net)))
-	g.sh(fmt.Sprintf("set -e; for g in %s; do lnetd %s route add --net %s --gateway $g; done", gateways, socket, remote))
-}
-
-// beyond starts the guest's daemon on o2ib and a second on tcp, which reach each other through gateways. It returns the second's NID.
-func (g guest) beyond(onO2IB, onTCP string) string {
-	g.t.Helper()
-	g.routedDaemon("", "o2ib", "tcp", onO2IB)
-	g.routedDaemon("--socket /run/far", "tcp", "o2ib", onTCP)
-	return g.NID("tcp")
-}
-
-func crossRouter(a guest, server string) {
-	a.t.Helper()
-	a.await("lnetd ping " + server)
-	a.bench(server + " --op ping,write,read --size 4k,1M --concurrency 4")
-	a.bench("--socket /run/far " + a.NID("o2ib") + " --op write,read --size 1M --concurrency 4")
 }
