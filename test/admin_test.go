@@ -65,7 +65,7 @@ func (s stock) testAdministration(t *testing.T, a, b guest) {
 	}
 	restart()
 	layout := "2.17"
-	if !strings.Contains(a.sh("lnetctl global show"), "max_recovery_ping_interval") {
+	if a.runs215() {
 		layout = "2.15"
 	}
 	theirs := func(line string) string { return comparableYAML(a.sh(line)) }

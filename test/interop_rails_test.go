@@ -1,12 +1,12 @@
 package test
 
 import (
-	"regexp"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/lnetd/lnetd/bench"
+	"github.com/lnetd/lnetd/test/internal/lab"
 )
 
 var railLoad = bench.Case{Op: bench.Write, Size: 128 << 10, Concurrency: 8, Check: bench.CheckFull}
@@ -33,33 +33,38 @@ func (s stock) testSharedRails(t *testing.T, a, b guest) {
 	cutRails(b, kernel, b)
 }
 
-// testKernelFailover reports how two kernels fare under the faults that lnetd is put through.
-func (s stock) testKernelFailover(t *testing.T, a, b guest) {
-	const watch = 80 * time.Second // past selftest's RPC timeout
-	defer s.unload(b)
-	s.loadOnTwoRails(b)
-	for _, fault := range railFaults {
-		must(t, a.Crash(a.ctx())) // a kernel never lets go of a removed device
-		s.loadOnTwoRails(a)
-		a.sh("lnetctl discover " + b.NID("o2ib"))
-		session := newLST(a, a.NID("o2ib"), b.NID("o2ib"))
-		must(t, session.Start(a.ctx(), -1, railLoad))
-		a.awaitRail(0)
-		a.awaitRail(1)
-		a.sh("{ " + fault.cut + "; touch /run/cut; } >/dev/null 2>&1 &")
-		var stall time.Duration
-		for began, moved, bytes := time.Now(), time.Now(), b.railBytes()[1]; time.Since(began) < watch; time.Sleep(250 * time.Millisecond) {
-			if now := b.railBytes()[1]; now > bytes+float64(railLoad.Size) {
-				moved, bytes = time.Now(), now
-			}
-			stall = max(stall, time.Since(moved))
-		}
-		report, err := a.Run(a.ctx(), "LST_SESSION=1 lst show_error --session c; ls /run/cut")
-		must(t, err)
-		t.Logf("%s: the other rail stood still for %.1f of %.0f s; %s; the command returned: %v", fault.name, stall.Seconds(), watch.Seconds(),
-			regexp.MustCompile(`\[Session.*|Total \d+ error nodes|RPC failure.*`).FindString(report.Stdout), strings.Contains(report.Stdout, "/run/cut"))
+// TestKernelFailover reports how two kernels fare under the faults that lnetd is put through.
+func TestKernelFailover(t *testing.T) {
+	releases, err := lab.FindLustres()
+	if must(t, err); len(releases) == 0 || !*kernelFailover {
+		t.Skip("not run: it needs LNETD_LUSTRE_DIR and -kernel-failover")
 	}
-	must(t, a.Crash(a.ctx()))
+	for _, fault := range railFaults {
+		t.Run(fault.name, func(t *testing.T) {
+			pair := boot(t, 3072) // a kernel remembers a failed rail, and never lets go of a removed device
+			stock{releases[0], "o2ib"}.reportFailover(guest{pair.A, t}, guest{pair.B, t}, fault)
+		})
+	}
+}
+
+func (s stock) reportFailover(a, b guest, fault railFault) {
+	const watch = 80 * time.Second // past selftest's RPC timeout
+	s.loadOnTwoRails(a)
+	s.loadOnTwoRails(b)
+	a.sh("lnetctl discover " + b.NID("o2ib"))
+	must(a.t, newLST(a, a.NID("o2ib"), b.NID("o2ib")).Start(a.ctx(), -1, railLoad))
+	a.awaitRail(0)
+	a.awaitRail(1)
+	a.sh("{ " + fault.cut + "; touch /run/cut; } >/dev/null 2>&1 &")
+	var stall time.Duration
+	for began, moved, bytes := time.Now(), time.Now(), b.railBytes()[1]; time.Since(began) < watch; time.Sleep(250 * time.Millisecond) {
+		if now := b.railBytes()[1]; now > bytes+float64(railLoad.Size) {
+			moved, bytes = time.Now(), now
+		}
+		stall = max(stall, time.Since(moved))
+	}
+	a.t.Logf("the other rail stood still for %.1f of %.0f s\n%s", stall.Seconds(), watch.Seconds(),
+		a.sh("[ -e /run/cut ] || echo the command has not returned; LST_SESSION=1 lst show_error --session c 2>&1 || true"))
 }
 
 // testThroughOurRouter has the kernel reach a node of ours on tcp.

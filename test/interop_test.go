@@ -19,7 +19,7 @@ import (
 
 var (
 	races          = flag.Int("races", 200, "how many simultaneous connects the interop suite makes")
-	kernelFailover = flag.Bool("kernel-failover", false, "also report how two kernels fare when a rail is cut")
+	kernelFailover = flag.Bool("kernel-failover", false, "report how two kernels fare when a rail is cut")
 )
 
 const allSizes = " --size 8,4k,68k,1M --concurrency 2"
@@ -30,9 +30,20 @@ type stock struct {
 	net string
 }
 
-// unload removes the modules. Stock's own removal hangs now and then, and the machine is then restarted.
+// runs215 knows the loaded release by a parameter that came later: the modules' own version never changes.
+func (g guest) runs215() bool {
+	g.t.Helper()
+	parameters := g.sh("ls /sys/module/lnet/parameters || true")
+	return parameters != "" && !strings.Contains(parameters, "max_recovery_ping_interval")
+}
+
+// unload removes the modules. Where stock's own removal hangs, or might panic, the machine is restarted.
 func (s stock) unload(g guest) {
 	g.t.Helper()
+	// 2.15 asserts if its shutdown overtakes the destroy of a connection, and its console makes some to itself.
+	if g.Number == 1 && g.runs215() && g.sh("sleep 1; rdma resource show cm_id | grep 'CONNECT.*ko2iblnd' || true") != "" {
+		must(g.t, g.Crash(g.ctx()))
+	}
 	ctx, cancel := context.WithTimeout(g.ctx(), 15*time.Second)
 	defer cancel()
 	if err := s.Unload(ctx, g.Guest); err != nil {
@@ -108,9 +119,6 @@ func TestInterop(t *testing.T) {
 				if fault := regexp.MustCompile(`.*(ASSERTION|LBUG|Oops|BUG:|general protection|blocked for more).*`).FindString(g.Console() + g.sh("dmesg")); fault != "" {
 					t.Errorf("guest %d: %s", g.Number, fault)
 				}
-			}
-			if *kernelFailover {
-				step(t, pair, "kernel failover", stock{release, "o2ib"}.testKernelFailover)
 			}
 		})
 	}

@@ -45,7 +45,7 @@ func (g guest) awaitRail(rail int) {
 	g.t.Helper()
 	for from, deadline := g.railBytes()[rail], time.Now().Add(patience/2); g.railBytes()[rail] < from+1<<20; time.Sleep(200 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			g.t.Fatalf("rail %d carries nothing:\n%s", rail, g.sh("lnetd conn show"))
+			g.t.Fatalf("rail %d carries nothing:\n%s", rail, g.sh("lnetd conn show || true"))
 		}
 	}
 }

@@ -92,12 +92,10 @@ func (l *Lustre) LoadSelftest(ctx context.Context, g *Guest) error {
 	return err
 }
 
-// Unload removes the modules that are loaded. It first gives RDMA connections
-// some time to go, since 2.15 panics if its shutdown overtakes the destroy of one.
+// Unload removes the modules that are loaded.
 func (l *Lustre) Unload(ctx context.Context, g *Guest) error {
 	_, err := g.Output(ctx, `set -e; [ -d /sys/module/lnet ] || exit 0
 		[ ! -d /sys/module/lnet_selftest ] || rmmod lnet_selftest
-		for i in 1 2 3 4 5; do rdma resource show cm_id | grep ko2iblnd | grep -qv LISTEN || break; sleep 0.5; done
 		lnetctl lnet unconfigure; rmmod ko2iblnd ksocklnd lnet libcfs`)
 	return err
 }
