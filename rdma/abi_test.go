@@ -43,7 +43,7 @@ func TestLayoutsMatchTheInstalledHeaders(t *testing.T) {
 			equal(fmt.Sprintf("offsetof(struct %s, %s)", ours, own), fmt.Sprintf("offsetof(struct %s, %s)", theirs, other))
 		}
 	}
-	for _, name := range strings.Fields("WR_SEND WR_BIND_MW WR_LOCAL_INV SEND_SIGNALED SEND_INLINE ACCESS_REMOTE_WRITE QPT_RC QPS_ERR QP_STATE MW_TYPE_2") {
+	for _, name := range strings.Fields("WR_SEND WR_BIND_MW WR_LOCAL_INV SEND_SIGNALED SEND_INLINE ACCESS_REMOTE_WRITE QPT_RC QPS_RESET QPS_ERR QP_STATE MW_TYPE_2") {
 		equal("V_"+name, "IBV_"+name)
 	}
 	equal("V_DEVICE_MW_TYPE_2", "IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B")

@@ -68,6 +68,7 @@ func check(what string, code C.int) error {
 type verbsDevice struct {
 	info        DeviceInfo
 	context, pd C.handle
+	undertaker  *undertaker
 }
 
 func openDevice(key DeviceKey) (Device, error) {
@@ -93,13 +94,16 @@ func openDevice(key DeviceKey) (Device, error) {
 	// The name is the administrator's choice; the description is the driver's.
 	description, _ := os.ReadFile("/sys/class/infiniband/" + d.info.Name + "/node_desc")
 	d.info.SoftRoCE = strings.HasPrefix(string(description), "rxe") || attr.vendor_id == 0xFFFFFF
+	if d.info.SoftRoCE {
+		d.undertaker = newUndertaker()
+	}
 	return d, nil
 }
 
 func (d *verbsDevice) Info() DeviceInfo { return d.info }
 
 func (d *verbsDevice) Close() error {
-	return errors.Join(check("free protection domain", C.v_free_pd(d.pd)), check("close device", C.v_close(d.context)))
+	return errors.Join(d.undertaker.close(), check("free protection domain", C.v_free_pd(d.pd)), check("close device", C.v_close(d.context)))
 }
 
 func (d *verbsDevice) Register(b []byte, access Access) (MR, error) {
@@ -126,6 +130,7 @@ func (d *verbsDevice) FreeWindow(w Window) error {
 type verbsCQ struct {
 	*watcher
 	cq, channel C.handle
+	undertaker  *undertaker
 }
 
 func (d *verbsDevice) NewCQ(entries int) (CQ, error) {
@@ -137,7 +142,7 @@ func (d *verbsDevice) NewCQ(entries int) (CQ, error) {
 	if err := check("create completion queue", cq.err); err != nil {
 		return nil, errors.Join(explainPinning(err, entries*64), check("free completion channel", C.v_free_channel(channel.h)))
 	}
-	q := &verbsCQ{cq: cq.h, channel: channel.h}
+	q := &verbsCQ{cq: cq.h, channel: channel.h, undertaker: d.undertaker}
 	var err error
 	if q.watcher, err = newWatcher(int(channel.a), q); err != nil {
 		return nil, errors.Join(err, q.free())
@@ -174,28 +179,36 @@ func (q *verbsCQ) free() error {
 	return errors.Join(check("destroy completion queue", C.v_free_cq(q.cq)), check("free completion channel", C.v_free_channel(q.channel)))
 }
 
-func (q *verbsCQ) Destroy() error { return errors.Join(q.file.Close(), q.free()) }
+func (q *verbsCQ) Destroy() error {
+	q.undertaker.wait()
+	return errors.Join(q.file.Close(), q.free())
+}
 
-type verbsSRQ C.handle
+type verbsSRQ struct {
+	srq        C.handle
+	undertaker *undertaker
+}
 
 func (d *verbsDevice) NewSRQ(entries int) (SRQ, error) {
 	srq := C.v_new_srq(d.pd, C.uint32_t(entries))
 	if err := check("create shared receive queue", srq.err); err != nil {
 		return nil, explainPinning(err, entries*64)
 	}
-	return verbsSRQ(srq.h), nil
+	return verbsSRQ{srq.h, d.undertaker}, nil
 }
 
-func (s verbsSRQ) PostRecv(wrs []RecvWR) error { return postRecv(C.handle(s), 1, wrs) }
+func (s verbsSRQ) PostRecv(wrs []RecvWR) error { return postRecv(s.srq, 1, wrs) }
 
 func (s verbsSRQ) Destroy() error {
-	return check("destroy shared receive queue", C.v_free_srq(C.handle(s)))
+	s.undertaker.wait()
+	return check("destroy shared receive queue", C.v_free_srq(s.srq))
 }
 
 type verbsQP struct {
 	qp          C.handle
 	num, inline C.uint32_t
 	shared      bool
+	undertaker  *undertaker
 }
 
 func (d *verbsDevice) NewQP(config QPConfig) (QP, error) {
@@ -207,8 +220,8 @@ func (d *verbsDevice) NewQP(config QPConfig) (QP, error) {
 	var qp C.struct_made
 	// No query tells how much a device can inline.
 	for _, inline := range []C.uint32_t{inlineSize, 64, 0} {
-		if qp = C.v_new_qp(d.pd, q.cq, C.handle(srq), C.uint32_t(config.Sends), C.uint32_t(config.Receives), inline); qp.err == 0 {
-			return &verbsQP{qp.h, qp.a, qp.b, shared}, nil
+		if qp = C.v_new_qp(d.pd, q.cq, srq.srq, C.uint32_t(config.Sends), C.uint32_t(config.Receives), inline); qp.err == 0 {
+			return &verbsQP{qp.h, qp.a, qp.b, shared, d.undertaker}, nil
 		}
 	}
 	return nil, explainPinning(check("create queue pair", qp.err), (config.Sends+config.Receives)*64)
@@ -244,6 +257,14 @@ func postRecv(queue C.handle, shared C.uint32_t, wrs []RecvWR) (err error) {
 	return err
 }
 
-func (q *verbsQP) Stop() error { return check("stop queue pair", C.v_stop_qp(q.qp)) }
+func (q *verbsQP) Stop() error { return check("stop queue pair", C.v_halt_qp(q.qp, C.V_QPS_ERR)) }
 
-func (q *verbsQP) Destroy() error { return check("destroy queue pair", C.v_free_qp(q.qp)) }
+func (q *verbsQP) free() error { return check("destroy queue pair", C.v_free_qp(q.qp)) }
+
+func (q *verbsQP) Destroy() error {
+	if q.undertaker == nil || C.v_halt_qp(q.qp, C.V_QPS_RESET) != 0 {
+		return q.free()
+	}
+	q.undertaker.take(q.free)
+	return nil
+}

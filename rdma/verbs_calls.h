@@ -130,8 +130,8 @@ static int v_modify_qp(handle qp, uint32_t state, void *from_kernel, uint8_t rnr
 	return ibv.modify_qp(qp, &attr, *(uint32_t *)from_kernel);
 }
 
-static int v_stop_qp(handle qp) {
-	struct v_qp_attr attr = {.qp_state = V_QPS_ERR};
+static int v_halt_qp(handle qp, uint32_t state) {
+	struct v_qp_attr attr = {.qp_state = state};
 	return ibv.modify_qp(qp, &attr, V_QP_STATE);
 }
 

@@ -22,7 +22,7 @@ func (s stock) testSharedRails(t *testing.T, a, b guest) {
 	s.loadOnTwoRails(a)
 	b.serve("--selftest --networks 'o2ib(eth0),o2ib1(eth1)'")
 	kernel := a.NID("o2ib")
-	b.await("lnetd bench --op ping --warmup 0 --duration 200ms " + kernel + " && " + bothActive)
+	b.awaitBothRails(kernel)
 	b.wantEvenRails("lnetd to the kernel", func() { b.bench(kernel + " --op write,read --size 128k --duration 2") })
 	session := newLST(a, kernel, b.NID("o2ib"))
 	b.wantEvenRails("the kernel to lnetd", func() {

@@ -19,6 +19,9 @@ var railFaults = []railFault{
 	{"device removal", "rdma link delete rxe0", "rdma link add rxe0 type rxe netdev eth0"},
 }
 
+// pausedLink keeps its packets, as a link that goes down does now and then with the last few.
+var pausedLink = railFault{"a paused link", "tc qdisc add dev eth0 root tbf rate 8bit burst 10kb limit 10mb", "tc qdisc del dev eth0 root"}
+
 // railBytes asks the guest's kernel what each rail has carried.
 func (g guest) railBytes() (bytes [2]float64) {
 	g.t.Helper()
@@ -63,24 +66,39 @@ func (g guest) rideThrough(what, target string, duration time.Duration, disturb 
 	}
 	r := parseLines[bench.Result](g.t, status.Stdout)[0]
 	g.t.Logf("%s: %d RPCs, %d failed, %d retried, the longest %.2f s", what, r.Ops, r.Errors, r.Retries, r.Latency.Max/1e6)
+	if r.Latency.Max/1e6 > 40 {
+		g.t.Errorf("%s: an RPC waited out a timeout of 50 s", what)
+	}
 }
 
-// cutRails puts a's bench through each fault at each of the given guests. The rail must be used again afterwards.
+func (g guest) awaitBothRails(target string) {
+	g.t.Helper()
+	g.await("lnetd bench --op ping --warmup 0 --duration 200ms " + target + " && " + bothActive)
+}
+
+// cutRail puts a's bench through a fault at one end. The rail must be used again afterwards.
+func cutRail(a guest, target string, end guest, fault railFault) {
+	a.awaitBothRails(target)
+	before := a.counters()
+	func() {
+		defer end.sh(fault.mend) // after a failure too, or every later step would wait for the rail
+		a.rideThrough(fmt.Sprintf("%s at guest %d", fault.name, end.Number), target, 6*time.Second, func() {
+			a.awaitRail(0)
+			end.sh(fault.cut)
+		})
+		a.await("lnetd conn show | grep failed")
+	}()
+	a.awaitBothRails(target)
+	if after := a.counters(); after.Failovers == before.Failovers {
+		a.t.Errorf("%s was not counted: %+v", fault.name, after)
+	}
+}
+
+// cutRails tries each fault at each of the given guests.
 func cutRails(a guest, target string, ends ...guest) {
 	for _, fault := range railFaults {
 		for _, end := range ends {
-			a.await("lnetd bench --op ping --warmup 0 --duration 200ms " + target + " && " + bothActive)
-			before := a.counters()
-			a.rideThrough(fmt.Sprintf("%s at guest %d", fault.name, end.Number), target, 6*time.Second, func() {
-				a.awaitRail(0)
-				end.sh(fault.cut)
-			})
-			a.await("lnetd conn show | grep failed")
-			end.sh(fault.mend)
-			a.await("lnetd bench --op ping --warmup 0 --duration 200ms " + target + " && " + bothActive)
-			if after := a.counters(); after.Failovers == before.Failovers {
-				a.t.Errorf("%s was not counted: %+v", fault.name, after)
-			}
+			cutRail(a, target, end, fault)
 		}
 	}
 	a.wantEvenRails("after the repairs", func() { a.bench(target + " --op write --size 128k --duration 2") })
@@ -92,12 +110,18 @@ func TestRails(t *testing.T) {
 		const flags = "--selftest --networks 'o2ib(eth0,eth1)'"
 		daemon, target := a.serve(flags), b.NID("o2ib")
 		b.serve(flags)
-		a.await("lnetd bench --op ping --warmup 0 --duration 200ms " + target + " && " + bothActive)
+		a.awaitBothRails(target)
 		a.wantEvenRails("reads and writes", func() { a.bench(target + " --op write,read --size 128k --duration 2") })
 		cutRails(a, target, a, b)
 		if status, _ := daemon.Signal(0); !strings.Contains(status.Stderr, "traffic moved off a path") || !strings.Contains(status.Stderr, "traffic returned") {
 			a.t.Errorf("the moves were not logged:\n%s", status.Stderr)
 		}
+	})
+	step(t, pair, "packets stuck on a rail keep no buffer", func(_ *testing.T, a, b guest) {
+		const flags = "--selftest --networks 'o2ib(eth0,eth1)'"
+		a.serve(flags)
+		b.serve(flags)
+		cutRail(a, b.NID("o2ib"), a, pausedLink)
 	})
 	step(t, pair, "o2ib falls back to tcp", func(_ *testing.T, a, b guest) {
 		const flags = "--selftest --networks 'o2ib(eth0),tcp(eth1)'"
