@@ -1,4 +1,4 @@
-LINTER_VERSION := v2.15.0
+LINTER_VERSION := v2.12.2
 LINTER := bin/golangci-lint-$(LINTER_VERSION)
 NFPM_VERSION := v2.45.2
 NFPM := bin/nfpm-$(NFPM_VERSION)
@@ -20,14 +20,20 @@ dist-tools: $(NFPM)
 	go list -deps -tags manual ./cmd/lnetd >/dev/null
 
 # Everything that CI runs. The steps are in order: the lab wants a quiet machine.
+# With the flag of 'make dist', all builds in all clones share one cache.
+test: export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 test: packages
 	$(MAKE) -j1 lint api unit lab
 
 packages:
 	@test/packages.sh
 
+# Compiling it takes two minutes, so conda-forge's build of the same version comes first.
 $(LINTER):
-	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
+	command -v micromamba >/dev/null && \
+		micromamba create -qy -p $(CURDIR)/bin/conda --override-channels -c conda-forge golangci-lint==$(LINTER_VERSION:v%=%) && \
+		cp bin/conda/bin/golangci-lint bin && rm -r bin/conda || \
+		GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
 	mv bin/golangci-lint $@
 
 $(NFPM):

@@ -7,8 +7,10 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -29,22 +31,32 @@ var (
 
 // TestSchedules drives two nodes through random work and faults, in virtual time: on one rail, on two, and through routers.
 func TestSchedules(t *testing.T) {
-	var total tally
-	for i := range *schedules {
-		seed := *firstSeed + uint64(i)
-		if !t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) { runSchedule(t, seed, &total) })
-		}) {
-			t.Fatalf("repeat it with: go test -run TestSchedules . -args -schedules 1 -seed %d", seed)
-		}
+	var (
+		total   tally
+		taken   atomic.Int64
+		runners sync.WaitGroup
+	)
+	for range runtime.GOMAXPROCS(0) {
+		runners.Go(func() {
+			for i := taken.Add(1); i <= int64(*schedules) && !t.Failed(); i = taken.Add(1) {
+				seed := *firstSeed + uint64(i-1)
+				if !t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+					synctest.Test(t, func(t *testing.T) { runSchedule(t, seed, &total) })
+				}) {
+					t.Errorf("repeat it with: go test -run TestSchedules . -args -schedules 1 -seed %d", seed)
+				}
+			}
+		})
 	}
-	t.Logf("%d operations succeeded and %d failed", total.succeeded, total.failed)
-	if *schedules >= 100 && (total.failed < total.succeeded/20 || total.succeeded < total.failed/2) {
+	runners.Wait()
+	succeeded, failed := total.succeeded.Load(), total.failed.Load()
+	t.Logf("%d operations succeeded and %d failed", succeeded, failed)
+	if *schedules >= 100 && !t.Failed() && (failed < succeeded/20 || succeeded < failed/2) {
 		t.Error("the schedules no longer mix success and failure")
 	}
 }
 
-type tally struct{ succeeded, failed int }
+type tally struct{ succeeded, failed atomic.Int64 }
 
 // loan is a buffer lent to a node. When it comes back it is overwritten, and must stay so.
 type loan struct {
@@ -202,11 +214,11 @@ func (s *schedule) lend(node, size, message int, isSource bool) ([]byte, lnet.Ha
 		case errors.Is(e.Err, lnd.ErrProtocol), e.Err != nil && s.calm, !e.Last:
 			s.t.Errorf("message %d: last %v, error %v", message, e.Last, e.Err)
 		case e.Err != nil:
-			s.total.failed++
+			s.total.failed.Add(1)
 		case !bytes.Equal(e.Data, testnet.Pattern(size, message)):
 			s.t.Errorf("message %d succeeded with wrong bytes", message)
 		default:
-			s.total.succeeded++
+			s.total.succeeded.Add(1)
 		}
 		l.returns++
 		for i := range l.buffer {

@@ -13,11 +13,10 @@ import (
 	"github.com/lnetd/lnetd/test/internal/lab"
 )
 
-const (
-	// clonePath is the same in every sandbox, so that Go's cache serves them all.
-	clonePath = "/usr/src/lnetd"
-	inClone   = "cd " + clonePath + " && export GOPROXY=off GOFLAGS=-buildvcs=auto GOBIN=/usr/local/bin && "
-)
+// clonePath is the same in every sandbox, and the flags are the host's, so that Go's cache serves them all.
+const clonePath = "/usr/src/lnetd"
+
+var inClone = fmt.Sprintf("cd %s && export GOPROXY=off GOFLAGS='%s -buildvcs=auto' GOBIN=/usr/local/bin && ", clonePath, os.Getenv("GOFLAGS"))
 
 // sandbox is a throwaway copy of this machine, in which a test may install things.
 type sandbox struct {
