@@ -30,7 +30,7 @@ linters:
         rdma:
           list-mode: strict
           files: ["**/rdma/*", "**/conn/*", "**/internal/rdmasim/*", "!$test"]
-          allow: [$gostd, golang.org/x/sys, github.com/lnetd/lnetd/rdma, github.com/lnetd/lnetd/internal/fifo, github.com/lnetd/lnetd/internal/worker]
+          allow: [$gostd, golang.org/x/sys, github.com/lnetd/lnetd/rdma, github.com/lnetd/lnetd/internal/fifo, github.com/lnetd/lnetd/internal/prefetch, github.com/lnetd/lnetd/internal/worker]
         contract:
           list-mode: strict
           files: ["**/lnd/*.go", "**/internal/wire/*", "!$test"]
@@ -45,6 +45,7 @@ linters:
             - github.com/lnetd/lnetd/conn
             - github.com/lnetd/lnetd/credits
             - github.com/lnetd/lnetd/internal/fifo
+            - github.com/lnetd/lnetd/internal/prefetch
             - github.com/lnetd/lnetd/internal/wire
             - github.com/lnetd/lnetd/internal/worker
             - github.com/lnetd/lnetd/lnd$

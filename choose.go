@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/lnetd/lnetd/internal/prefetch"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -135,6 +136,7 @@ func (n *Node) chooseLocked(w wish) (p path, err error) {
 			return p, err
 		}
 	}
+	prefetch.Object(p.peer)
 	sticks := p.peer != nil && !w.anySource && !w.source.IsValid() && !isMultiRail(p.peer)
 	if p.to = w.to; p.peer != nil {
 		if n.linksLocked(p.peer); sticks && p.peer.State.source != nil {
@@ -151,6 +153,9 @@ func (n *Node) chooseLocked(w wish) (p path, err error) {
 	}
 	if p.ni, p.from = p.link.ni, p.link.ni.nid; p.ni.downLocked() != nil {
 		return p, &ConnError{Peer: w.to, Stage: lnd.StageLocal, Err: p.ni.downLocked(), Advice: "see 'ip link' and 'rdma link'"}
+	}
+	if way := p.link.shortcut.Load(); way != nil {
+		way.Prefetch()
 	}
 	if sticks {
 		p.peer.State.source = p.ni

@@ -27,7 +27,7 @@ type crowd struct {
 	srq    rdma.SRQ
 
 	mu          sync.Mutex
-	pairs       map[uint32]rdma.QP
+	pairs       []rdma.QP // by number
 	completions [64]rdma.Completion
 	send        [1]rdma.SendWR
 	repost      [1]rdma.RecvWR
@@ -42,7 +42,7 @@ func newCrowd(tb testing.TB, network *testnet.Network, peers int) {
 	fabric, err := network.Open()
 	must(tb, err)
 	manager := conn.NewManager(fabric, conn.Config{})
-	must(tb, manager.Listen(netip.AddrPortFrom(netip.IPv4Unspecified(), o2ib.DefaultPort), &crowd{tb: tb, pairs: map[uint32]rdma.QP{}}))
+	must(tb, manager.Listen(netip.AddrPortFrom(netip.IPv4Unspecified(), o2ib.DefaultPort), &crowd{tb: tb}))
 	tb.Cleanup(func() { must(tb, manager.Close()) })
 }
 
@@ -131,6 +131,7 @@ func (m *member) Prepare(c *conn.Conn) (_ []byte, err error) {
 		}
 	}
 	if m.qp, err = c.NewQP(rdma.QPConfig{CQ: m.cq, SRQ: m.srq, Sends: 1}); err == nil {
+		m.pairs = append(m.pairs, make([]rdma.QP, max(int(m.qp.Number())+1-len(m.pairs), 0))...)
 		m.pairs[m.qp.Number()] = m.qp
 	}
 	return m.hello, err
@@ -140,7 +141,7 @@ func (m *member) Closed(*conn.Conn, *conn.Failure) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.qp != nil {
-		delete(m.pairs, m.qp.Number())
+		m.pairs[m.qp.Number()] = nil
 	}
 }
 

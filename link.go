@@ -21,17 +21,30 @@ type link struct {
 	offSubnet bool // another local interface is on the peer's subnet, and this one is not
 	preferred bool // by a rule
 
-	connected bool
-	failure   error  // why it was lost, until it works again
-	losses    uint32 // tells a message whether that happened in its time
-	lostAt    time.Time
-	waiters   []*descriptor // for an answer over it
+	connected   bool
+	failure     error  // why it was lost, until it works again
+	losses      uint32 // tells a message whether that happened in its time
+	lostAt      time.Time
+	waiters     []*descriptor  // for an answer over it
+	firstWaiter [1]*descriptor // their room, until they outgrow that
+
+	shortcut lnd.Shortcut
 
 	turn      uint64 // when it was last chosen
 	displaced bool   // traffic has moved off it
 
 	standby standby
 	silence silence
+}
+
+// newLink makes a peer NID's first link inside its state, so that the two come into the cache together.
+func newLink(ni *netIf, p *peerNI) *link {
+	l := &p.State.firstLink
+	if l.ni != nil {
+		l = new(link)
+	}
+	l.ni, l.peer, l.waiters = ni, p, l.firstWaiter[:0]
+	return l
 }
 
 func (l *link) works() bool { return l.connected && l.ni.downLocked() == nil }
@@ -46,8 +59,11 @@ func (n *Node) linksLocked(p *peerNI) []*link {
 	s.links = slices.DeleteFunc(slices.Clone(s.links), func(l *link) bool { return l.ni.removed })
 	for _, ni := range n.nis {
 		if ni.nid.Net() == p.NID.Net() && ni.nid.IsLarge() == p.NID.IsLarge() && linkOn(s.links, ni) == nil {
-			s.links = append(s.links, &link{ni: ni, peer: p})
+			s.links = append(s.links, newLink(ni, p))
 		}
+	}
+	if len(s.links) == 1 && s.links[0] == &s.firstLink {
+		s.links = s.onlyFirst[:]
 	}
 	onSubnet := func(l *link) bool { return l.ni.subnet.Contains(p.NID.Addr()) }
 	for _, l := range s.links {
@@ -80,7 +96,7 @@ func linkOn(links []*link, ni *netIf) *link {
 func (ni *netIf) linkLocked(p *peerNI) *link {
 	l := linkOn(ni.node.linksLocked(p), ni)
 	if l == nil { // an interface on its way out, or a peer of the other address family
-		l = &link{ni: ni, peer: p}
+		l = newLink(ni, p)
 		if p.State.budget.Resize(ni.config.PeerCredits); !ni.removed {
 			p.State.links = append(p.State.links, l)
 		}

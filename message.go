@@ -67,8 +67,8 @@ func (n *Node) newMessageLocked(ni *netIf, l *link, hop Process, h *lnd.Header, 
 }
 
 func (m *message) setLink(ni *netIf, l *link) {
-	if m.ni, m.link = ni, l; l != nil {
-		m.losses = l.losses
+	if m.ni, m.link, m.Shortcut = ni, l, nil; l != nil {
+		m.losses, m.Shortcut = l.losses, &l.shortcut
 	}
 }
 

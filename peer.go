@@ -16,7 +16,9 @@ type peerNI = peers.NI[peerState]
 type peerState struct {
 	alone        [1]*peerNI // itself, as a list of rails
 	links        []*link
-	layout       uint32 // the node's, when links and priorities were made
+	firstLink    link
+	onlyFirst    [1]*link // it, as a list
+	layout       uint32   // the node's, when links and priorities were made
 	priorities   Priorities
 	budget       credits.Budget[*message]
 	transit      *transitBudgets // on a router
@@ -32,7 +34,7 @@ type peerState struct {
 	lastFailure  error
 }
 
-func setUpPeer(p *peerNI) { p.State.alone[0] = p }
+func setUpPeer(p *peerNI) { p.State.alone[0], p.State.onlyFirst[0] = p, &p.State.firstLink }
 
 // PeerConfig describes a peer by hand. Discovery then leaves its NIDs alone.
 type PeerConfig = peers.Spec

@@ -97,19 +97,53 @@ func ownMemory(b *testing.B) float64 {
 	return float64(stats.HeapAlloc+stats.StackInuse) + float64(dataKiB<<10) - float64(stats.Sys)
 }
 
+// newHub returns a node that is connected to a crowd of peers.
+func newHub(b *testing.B, peers int, shared bool, data []byte) (*testnet.Network, *lnet.Node) {
+	b.Helper()
+	network := testnet.Simulated(b, 1, peers+1)
+	network.Shared = shared
+	newCrowd(b, network, peers)
+	hub := network.Start(b, 0, transient)
+	began := time.Now()
+	drive(b, network, hub, peers, peers, peers, data)
+	b.Logf("%d connected at once, in %v", peers, time.Since(began).Round(time.Millisecond))
+	drive(b, network, hub, peers, 64, 20*peers, data) // which touches every receive buffer
+	return network, hub
+}
+
+// BenchmarkGrowth compares a message's cost with 10,000 busy peers and with 100.
+// The two take short turns, so that a drift in the machine's speed falls on both.
+func BenchmarkGrowth(b *testing.B) {
+	const few, many, turn = 100, 10_000, 50_000
+	for _, shared := range []bool{false, true} {
+		b.Run(fmt.Sprint("shared=", shared), func(b *testing.B) {
+			data := make([]byte, 160)
+			timerOf := func(peers int) func() time.Duration {
+				network, hub := newHub(b, peers, shared, data)
+				return func() time.Duration {
+					began := time.Now()
+					drive(b, network, hub, peers, 64, turn, data)
+					return time.Since(began)
+				}
+			}
+			timeFew, timeMany := timerOf(few), timerOf(many)
+			var withFew, withMany time.Duration
+			for b.Loop() {
+				withFew += timeFew()
+				withMany += timeMany()
+			}
+			b.ReportMetric(float64(withMany)/float64(withFew), "growth")
+		})
+	}
+}
+
 // BenchmarkPeers has a node send to some or all of its connected peers in turn.
 func BenchmarkPeers(b *testing.B) {
 	for _, shared := range []bool{false, true} {
 		for _, peers := range []int{100, 1000, 10_000} {
 			b.Run(fmt.Sprintf("shared=%v/connected=%d", shared, peers), func(b *testing.B) {
-				network := testnet.Simulated(b, 1, peers+1)
-				network.Shared = shared
-				newCrowd(b, network, peers)
-				hub, data := network.Start(b, 0, transient), make([]byte, 160)
-				began := time.Now()
-				drive(b, network, hub, peers, peers, peers, data)
-				b.Logf("all connected at once, in %v", time.Since(began).Round(time.Millisecond))
-				drive(b, network, hub, peers, 64, 20*peers, data) // which touches every receive buffer
+				data := make([]byte, 160)
+				network, hub := newHub(b, peers, shared, data)
 				for _, busy := range slices.Compact([]int{100, peers}) {
 					b.Run(fmt.Sprint("busy=", busy), func(b *testing.B) { measure(b, network, hub, busy, data) })
 				}

@@ -80,6 +80,32 @@ type Message struct {
 	// Stale says that a sink holds another peer's bytes. A driver that cannot tell
 	// whether the peer has written all of it clears it first.
 	Stale bool
+	// Shortcut, if set, is the same for all messages to one hop.
+	Shortcut *Shortcut
+}
+
+// Shortcut is where a driver may keep its way to a hop, to save each message the search. The zero value is empty.
+type Shortcut struct{ way atomic.Value }
+
+// Way is a driver's state for a hop.
+type Way interface {
+	// Prefetch says that a message is coming. It takes no lock, and may do nothing.
+	Prefetch()
+}
+
+// Store keeps a way. All that one shortcut is given have the same type.
+func (s *Shortcut) Store(w Way) {
+	if s != nil {
+		s.way.Store(w)
+	}
+}
+
+// Load returns the last way stored, or nil.
+func (s *Shortcut) Load() (w Way) {
+	if s != nil {
+		w, _ = s.way.Load().(Way)
+	}
+	return w
 }
 
 // Owner takes a [Message] back.

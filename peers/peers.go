@@ -29,6 +29,10 @@ type NI[S any] struct {
 	NID   nid.NID
 	State S
 	peer  *Peer[S]
+
+	// Room for a peer that has only this NID, which then costs a message no further cache miss.
+	home    Peer[S]
+	homeNIs [1]*NI[S]
 }
 
 // Peer returns the node that the NID belongs to, or nil once it has been removed.
@@ -43,6 +47,15 @@ type Peer[S any] struct {
 
 // Primary returns the NID that names the peer.
 func (p *Peer[S]) Primary() nid.NID { return p.NIs[0].NID }
+
+// settle moves a peer with one NID into that.
+func (p *Peer[S]) settle() {
+	if len(p.NIs) == 1 && len(p.NIs[0].home.NIs) == 0 {
+		ni := p.NIs[0]
+		ni.home, ni.homeNIs[0] = *p, ni
+		ni.peer, ni.home.NIs = &ni.home, ni.homeNIs[:]
+	}
+}
 
 // Table finds peers by any of their NIDs.
 type Table[S any] struct {
@@ -66,6 +79,7 @@ func (t *Table[S]) Get(n nid.NID) (*NI[S], error) {
 			return nil, ErrFull
 		}
 		ni = t.attach(&Peer[S]{}, n)
+		ni.peer.settle()
 	}
 	return ni, nil
 }
@@ -196,4 +210,5 @@ func (t *Table[S]) Learn(via nid.NID, nids []nid.NID, multiRail bool) {
 	for len(old.NIs) > 0 { // NIDs that the node no longer has
 		t.remove(old.NIs[0])
 	}
+	p.settle()
 }

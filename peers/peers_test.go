@@ -86,3 +86,25 @@ func TestConfiguredPeersChangeOnlyByHand(t *testing.T) {
 	}
 	expect(t, table, "5")
 }
+
+func TestAPeerOutlivesTheNIDThatItBeganWith(t *testing.T) {
+	table := newTable()
+	table.Learn(n(1), list(1), true)
+	if err := table.Add(n(1), list(2, 3), true); err != nil {
+		t.Fatal(err)
+	}
+	if err := table.Configure([]peers.Spec{{Primary: n(2), Others: list(3)}}); err != nil {
+		t.Fatal(err)
+	}
+	expect(t, table, "23")
+	for range 2 {
+		table.Learn(n(4), list(4), true)
+		expect(t, table, "23 4")
+	}
+	table.Learn(n(4), list(4, 5), true)
+	table.Learn(n(5), list(5), true)
+	expect(t, table, "23 5")
+	if !table.Find(n(5)).Peer().MultiRail {
+		t.Error("a peer with one NID lost Multi-Rail")
+	}
+}

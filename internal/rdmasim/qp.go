@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/internal/fifo"
+	"github.com/lnetd/lnetd/internal/prefetch"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -29,11 +30,11 @@ type qp struct {
 	maxSends         int
 	sends            fifo.Queue[rdma.SendWR]
 	receives         *receiveQueue
-	unreported       int // done, but holding their slots until a later one is signalled
+	own              receiveQueue // which that is, unless it is shared
+	unreported       int          // done, but holding their slots until a later one is signalled
 	binds            int
 	waits            int // of the first send, for its peer
 	running, stopped bool
-	step             func()
 }
 
 // receiveQueue is a queue pair's own, or a shared one.
@@ -102,10 +103,9 @@ func (d *device) NewQP(config rdma.QPConfig) (rdma.QP, error) {
 	c.pairs++
 	q := &qp{object: d.net.newObject("queue pair"), device: d, cq: c, number: d.net.number(), maxSends: config.Sends}
 	if q.receives, _ = config.SRQ.(*receiveQueue); q.receives == nil {
-		q.receives = &receiveQueue{size: config.Receives}
+		q.receives, q.own.size = &q.own, config.Receives
 	}
 	q.receives.pairs++
-	q.step = q.run
 	return q, nil
 }
 
@@ -120,8 +120,10 @@ func (q *qp) PostRecv(wrs []rdma.RecvWR) error {
 }
 
 func (q *qp) PostSend(wrs []rdma.SendWR) error {
+	prefetch.Object(q) // an adapter's state costs the CPU nothing, so in a benchmark ours should cost little
 	q.net.mu.Lock()
 	defer q.net.mu.Unlock()
+	prefetch.Object(q.peer)
 	q.net.calls++
 	switch err := q.usable(); {
 	case err != nil:
@@ -139,7 +141,11 @@ func (q *qp) PostSend(wrs []rdma.SendWR) error {
 		q.stop()
 	case !q.running:
 		q.running = true
-		q.net.after(q.net.delay(), q.step)
+		if delay := q.net.delay(); delay > 0 {
+			q.net.after(delay, q.run)
+		} else {
+			q.run()
+		}
 	}
 	return nil
 }
@@ -151,7 +157,7 @@ func (q *qp) run() {
 		status, wait := q.execute(&wr)
 		if wait > 0 {
 			q.waits++
-			q.net.after(wait, q.step)
+			q.net.after(wait, q.run)
 			return
 		}
 		q.sends.Pop()
@@ -163,7 +169,7 @@ func (q *qp) run() {
 		if status != 0 {
 			q.stop()
 		} else if delay := q.net.delay(); delay > 0 && q.sends.Len() > 0 {
-			q.net.after(delay, q.step)
+			q.net.after(delay, q.run)
 			return
 		}
 	}

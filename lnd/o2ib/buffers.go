@@ -13,6 +13,7 @@ const buffersPerChunk = 16
 // receiveBuffers is the memory of a receive queue.
 type receiveBuffers struct {
 	region *rdma.Region
+	memory []byte // the region's
 	lkey   uint32
 	tag    workID
 }
@@ -22,12 +23,12 @@ func (r *receiveBuffers) init(device rdma.Device, count int, tag workID) (err er
 		return err
 	}
 	mr, err := r.region.Register(device, rdma.LocalWrite)
-	r.lkey, r.tag = mr.LKey, tag
+	r.memory, r.lkey, r.tag = r.region.Bytes(), mr.LKey, tag
 	return err
 }
 
 func (r *receiveBuffers) bytes(i int) []byte {
-	return r.region.Bytes()[i*wire.IBMessageSize:][:wire.IBMessageSize]
+	return r.memory[i*wire.IBMessageSize:][:wire.IBMessageSize]
 }
 
 func (r *receiveBuffers) request(i int) rdma.RecvWR {
@@ -35,7 +36,7 @@ func (r *receiveBuffers) request(i int) rdma.RecvWR {
 }
 
 func (r *receiveBuffers) all() []rdma.RecvWR {
-	wrs := make([]rdma.RecvWR, len(r.region.Bytes())/wire.IBMessageSize)
+	wrs := make([]rdma.RecvWR, len(r.memory)/wire.IBMessageSize)
 	for i := range wrs {
 		wrs[i] = r.request(i)
 	}
@@ -46,6 +47,7 @@ func (r *receiveBuffers) free() error {
 	if r.region == nil {
 		return nil
 	}
+	r.memory = nil
 	return r.region.Free()
 }
 

@@ -2,10 +2,12 @@ package o2ib
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/lnetd/lnetd/conn"
 	"github.com/lnetd/lnetd/credits"
+	"github.com/lnetd/lnetd/internal/prefetch"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/rdma"
@@ -14,6 +16,7 @@ import (
 // connection is the driver's side of one [conn.Conn]. Its shard holds a
 // reference from Prepare until it has handled the last completions. Everyone
 // else touches the queue pair only under mu, and only while isOpen.
+// What a lone small message needs is inside it, so that one prefetch brings it all.
 type connection struct {
 	driver *Driver
 	peer   *peer
@@ -31,8 +34,9 @@ type connection struct {
 	buffers receiveBuffers // unless its shard has shared ones
 	wasOpen bool
 
-	receiver receiver // only the shard touches it
-	resume   func()   // resumeParked, bound once
+	sole     atomic.Bool // its peer has it open, and no other
+	receiver receiver    // only the shard touches it
+	resume   func()      // resumeParked, bound once
 
 	mu        sync.Mutex
 	isOpen    bool
@@ -40,11 +44,14 @@ type connection struct {
 	batching  bool           // the shard will flush, so senders need not
 	sent      bool           // since the last keepalive check
 	doubted   time.Time
-	scheduler *credits.Scheduler[*transfer]
+	scheduler credits.Scheduler[*transfer]
 	transfers transferTable
 	queue     sendQueue
 	keys      keyring
 }
+
+// Prefetch implements [lnd.Way].
+func (c *connection) Prefetch() { prefetch.Object(c) }
 
 // Prepare implements [conn.Handler].
 func (c *connection) Prepare(link *conn.Conn) (_ []byte, err error) {
@@ -106,7 +113,8 @@ func (c *connection) Established(link *conn.Conn, privateData []byte) {
 	c.resume = c.resumeParked
 	c.mu.Lock()
 	// Twice the setting, since most sends that have ended are reported only with a later one.
-	c.scheduler = credits.NewScheduler[*transfer](depth, max(2*min(config.ConcurrentSends, depth), depth), config.HighWater*depth/config.Depth)
+	c.scheduler = *credits.NewScheduler[*transfer](depth, max(2*min(config.ConcurrentSends, depth), depth), config.HighWater*depth/config.Depth)
+	c.queue.backlog = c.queue.firstBacklog[:0]
 	c.isOpen, c.wasOpen = true, true
 	c.mu.Unlock()
 	c.driver.opened(c)
@@ -217,7 +225,7 @@ func (c *connection) describe() lnd.Connection {
 		w := c.scheduler.Window()
 		info.Depth, info.Credits, info.Owed, info.Reserve = w.Depth, w.Credits, w.Owed, w.Reserve
 		info.Queued = c.scheduler.Queued() + c.queue.bulk.Len()
-		info.InFlight = c.transfers.inUse() - info.Queued
+		info.InFlight = c.transfers.inUse - info.Queued
 		info.Keys = c.device.keys.String()
 	}
 	return info

@@ -150,9 +150,7 @@ func (d *Driver) Send(m *lnd.Message) error {
 		return fmt.Errorf("o2ib cannot carry IPv6 NIDs (%v to %v): use a tcp network", m.Header.Src.NID, m.Header.Dst.NID)
 	}
 	for {
-		d.mu.RLock()
-		c := d.peers[m.Hop.NID].pick()
-		d.mu.RUnlock()
+		c := d.connectionFor(m)
 		if c == nil {
 			var err error
 			if c, err = d.await(m); c == nil {
@@ -164,6 +162,20 @@ func (d *Driver) Send(m *lnd.Message) error {
 			return err
 		}
 	}
+}
+
+// connectionFor returns an open connection to m's hop, or nil.
+func (d *Driver) connectionFor(m *lnd.Message) *connection {
+	if c, ok := m.Shortcut.Load().(*connection); ok && c.sole.Load() {
+		return c
+	}
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	c := d.peers[m.Hop.NID].pick()
+	if c != nil && c.sole.Load() {
+		m.Shortcut.Store(c)
+	}
+	return c
 }
 
 // Recall implements [lnd.Driver].

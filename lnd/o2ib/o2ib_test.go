@@ -223,3 +223,23 @@ func TestOneStalledPeerDoesNotHoldUpAnother(t *testing.T) {
 		}
 	})
 }
+
+func TestMessagesFollowAPeersConnectionsAsTheyChange(t *testing.T) {
+	run(t, "one, two, and a restart", func(t *testing.T, b *bed) {
+		carries := func(count int, connections ...*peer) {
+			t.Helper()
+			b.put(count*len(connections), time.Minute)
+			synctest.Wait()
+			for i, p := range connections {
+				if got, _ := p.cq.Poll(make([]rdma.Completion, 8)); got != count {
+					t.Errorf("connection %d of %d carried %d messages, want %d", i+1, len(connections), got, count)
+				}
+			}
+		}
+		first := b.dial()
+		carries(2, first)
+		carries(2, first, b.dial())
+		carries(2, b.dial(func(m *wire.IBMessage) { m.Src.Stamp++ }))
+		carries(2, b.dial(func(m *wire.IBMessage) { m.Src.Stamp += 2 }))
+	})
+}

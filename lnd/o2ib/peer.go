@@ -48,6 +48,16 @@ func (p *peer) pick() *connection {
 	return p.open[p.turn.Add(1)%uint32(len(p.open))]
 }
 
+// changeOpen edits the list of open connections, and tells each whether it is the only one.
+func (p *peer) changeOpen(change func()) {
+	if len(p.open) == 1 {
+		p.open[0].sole.Store(false)
+	}
+	if change(); len(p.open) == 1 {
+		p.open[0].sole.Store(true)
+	}
+}
+
 func (p *peer) connecting() bool { return len(p.attempts) > 0 || p.retry != nil || p.queued }
 
 func (p *peer) cancelRetry() {
@@ -150,14 +160,14 @@ func (d *Driver) opened(c *connection) {
 	var refused []refusal
 	d.mu.Lock()
 	p := c.peer
-	p.open = slices.DeleteFunc(p.open, func(old *connection) bool {
+	failIfStale := func(old *connection) bool {
 		stale := old.remote.Stamp != c.remote.Stamp
 		if stale {
 			old.link.Fail(errRestarted)
 		}
 		return stale
-	})
-	p.open = append(p.open, c)
+	}
+	p.changeOpen(func() { p.open = append(slices.DeleteFunc(p.open, failIfStale), c) })
 	p.retries, p.lastFailure = 0, nil
 	p.cancelRetry()
 	d.endAttemptLocked(c)
@@ -178,10 +188,11 @@ func (d *Driver) opened(c *connection) {
 func (d *Driver) left(c *connection) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if c.peer.open = without(c.peer.open, c); len(c.peer.open) == 0 {
+	p := c.peer
+	if p.changeOpen(func() { p.open = without(p.open, c) }); len(p.open) == 0 {
 		d.stamp = newStamp()
 	}
-	d.forgetIfIdleLocked(c.peer)
+	d.forgetIfIdleLocked(p)
 }
 
 // reportIfLast tells the host of a lost connection, unless the peer has another.

@@ -14,11 +14,12 @@ import (
 
 // receiver is the part of a connection that only its shard touches.
 type receiver struct {
-	started bool
-	broken  bool      // the connection is failing: ignore the rest
-	early   []arrival // came before ESTABLISHED
-	spent   []spentBuffer
-	parked  []parked
+	started    bool
+	broken     bool      // the connection is failing: ignore the rest
+	early      []arrival // came before ESTABLISHED
+	spent      []spentBuffer
+	firstSpent [1]spentBuffer // its room, until it outgrows that
+	parked     []parked
 }
 
 // arrival is a received buffer that has to wait.
@@ -38,7 +39,7 @@ type spentBuffer struct {
 
 func (c *connection) startReceiving() {
 	r := &c.receiver
-	r.started = true
+	r.started, r.spent = true, r.firstSpent[:0]
 	for _, a := range r.early {
 		if !r.broken {
 			c.received(a.buffer, a.bytes)

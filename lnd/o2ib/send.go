@@ -33,6 +33,7 @@ type sendQueue struct {
 	silent       int  // posted since the last that was signalled
 	awaited      bool // something waits for a completion of the backlog
 	backlog      []rdma.SendWR
+	firstBacklog [1]rdma.SendWR   // its room, until it outgrows that
 	work         fifo.Queue[work] // of the posted requests, then of the backlog
 
 	bulkPosted int

@@ -30,19 +30,26 @@ const cookieIndexBits = 20
 
 // transferTable finds transfers by cookie, and recycles them.
 type transferTable struct {
-	all  []*transfer
-	free []*transfer
+	all        []*transfer
+	free       []*transfer // of those after the first
+	inUse      int
+	firstTaken bool
+	first      transfer // taken whenever it is free, since it comes into the cache with the connection
 }
 
-func (tt *transferTable) inUse() int { return len(tt.all) - len(tt.free) }
-
 func (tt *transferTable) get(m *lnd.Message) (t *transfer) {
-	if n := len(tt.free); n > 0 {
+	switch n := len(tt.free); {
+	case !tt.firstTaken:
+		if t, tt.firstTaken = &tt.first, true; tt.all == nil {
+			tt.all = append(tt.all, t)
+		}
+	case n > 0:
 		t, tt.free = tt.free[n-1], tt.free[:n-1]
-	} else {
+	default:
 		t = &transfer{cookie: uint64(len(tt.all))}
 		tt.all = append(tt.all, t)
 	}
+	tt.inUse++
 	t.cookie += 1 << cookieIndexBits
 	t.message = m
 	return t
@@ -50,7 +57,11 @@ func (tt *transferTable) get(m *lnd.Message) (t *transfer) {
 
 func (tt *transferTable) put(t *transfer) {
 	*t = transfer{cookie: t.cookie, sink: t.sink[:0]}
-	tt.free = append(tt.free, t)
+	if tt.inUse--; t == &tt.first {
+		tt.firstTaken = false
+	} else {
+		tt.free = append(tt.free, t)
+	}
 }
 
 // awaiting returns the transfer that cookie names, if it waits for that answer.
