@@ -21,7 +21,7 @@ const crowdBuffers = 256
 // nothing for each peer, so that what grows with their number is the node's. Whole nodes would cost more than it.
 type crowd struct {
 	tb     testing.TB
-	memory []byte // the receive buffers, and one to send from
+	memory []byte
 	mr     rdma.MR
 	cq     rdma.CQ
 	srq    rdma.SRQ
@@ -54,7 +54,7 @@ func (c *crowd) receive(i uint64) rdma.RecvWR {
 
 func (c *crowd) start(device *conn.Device) (err error) {
 	var errs [3]error
-	c.memory = make([]byte, (crowdBuffers+1)*wire.IBMessageSize)
+	c.memory = make([]byte, crowdBuffers*wire.IBMessageSize)
 	c.mr, errs[0] = device.Register(c.memory, rdma.LocalWrite)
 	c.cq, errs[1] = device.NewCQ(device.Info().MaxCQEntries)
 	c.srq, errs[2] = device.NewSRQ(crowdBuffers)
@@ -73,7 +73,6 @@ func (c *crowd) start(device *conn.Device) (err error) {
 	return err
 }
 
-// answer can send all from one buffer, since the fabric moves data inside the call that posts it.
 func (c *crowd) answer() bool {
 	var m wire.IBMessage
 	c.mu.Lock()
@@ -81,18 +80,18 @@ func (c *crowd) answer() bool {
 	for {
 		n, err := c.cq.Poll(c.completions[:])
 		for _, wc := range c.completions[:n] {
-			if wc.ID == crowdBuffers || wc.Status != 0 {
+			buffer, qp := c.buffer(wc.ID%crowdBuffers), c.pairs[wc.QP]
+			if wc.ID >= crowdBuffers || wc.Status != 0 || qp == nil || m.Parse(buffer[:wc.Length]) != nil || m.Type != wire.Immediate {
+				c.repost[0] = c.receive(wc.ID % crowdBuffers)
+				err = errors.Join(err, c.srq.PostRecv(c.repost[:]))
 				continue
 			}
-			if qp := c.pairs[wc.QP]; qp != nil && m.Parse(c.buffer(wc.ID)[:wc.Length]) == nil && m.Type == wire.Immediate {
-				h, out := &m.Header, c.buffer(crowdBuffers)
-				m.Src, m.Dst, m.Credits, m.Payload = m.Dst, m.Src, 1, nil
-				h.Src, h.Dst, h.Type, h.Count, h.Length = h.Dst, h.Src, lnd.Ack, h.Length, 0
-				c.send[0] = rdma.SendWR{ID: crowdBuffers, Op: rdma.OpSend, Signal: true, Addr: rdma.Addr(out), Length: uint32(m.Put(out)), LKey: c.mr.LKey}
-				err = errors.Join(err, qp.PostSend(c.send[:]))
-			}
-			c.repost[0] = c.receive(wc.ID)
-			err = errors.Join(err, c.srq.PostRecv(c.repost[:]))
+			// The ACK keeps the PUT's buffer until it has gone, since it may have to wait for a shared receive.
+			h := &m.Header
+			m.Src, m.Dst, m.Credits, m.Payload = m.Dst, m.Src, 1, nil
+			h.Src, h.Dst, h.Type, h.Count, h.Length = h.Dst, h.Src, lnd.Ack, h.Length, 0
+			c.send[0] = rdma.SendWR{ID: crowdBuffers + wc.ID, Op: rdma.OpSend, Signal: true, Addr: rdma.Addr(buffer), Length: uint32(m.Put(buffer)), LKey: c.mr.LKey}
+			err = errors.Join(err, qp.PostSend(c.send[:]))
 		}
 		if err != nil {
 			c.tb.Error(err)
@@ -130,7 +129,7 @@ func (m *member) Prepare(c *conn.Conn) (_ []byte, err error) {
 			return nil, err
 		}
 	}
-	if m.qp, err = c.NewQP(rdma.QPConfig{CQ: m.cq, SRQ: m.srq, Sends: 1}); err == nil {
+	if m.qp, err = c.NewQP(rdma.QPConfig{CQ: m.cq, SRQ: m.srq, Sends: crowdBuffers}); err == nil {
 		m.pairs = append(m.pairs, make([]rdma.QP, max(int(m.qp.Number())+1-len(m.pairs), 0))...)
 		m.pairs[m.qp.Number()] = m.qp
 	}
