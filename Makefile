@@ -6,7 +6,7 @@ APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
 APIDIFF := bin/apidiff-$(APIDIFF_VERSION)
 API_BASELINE := test/testdata/api.baseline
 
-.PHONY: build dist dist-tools test packages lint api api-baseline unit lab sites interop lab-bench compare soak
+.PHONY: build dist dist-tools test timed untimed packages lint api api-baseline unit schedules tcp-only lab sites interop lab-bench compare soak
 
 build:
 	go build -o bin/lnetd ./cmd/lnetd
@@ -19,11 +19,18 @@ dist: $(NFPM)
 dist-tools: $(NFPM)
 	go list -deps -tags manual ./cmd/lnetd >/dev/null
 
-# Everything that CI runs. The steps are in order: the lab wants a quiet machine.
+# Everything that CI runs. The unit tests and the lab have real deadlines, so they run in turn.
+# The checks that have none take only the CPU time that those leave.
 # With the flag of 'make dist', all builds in all clones share one cache.
 test: export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 test: packages
-	$(MAKE) -j1 lint api unit lab
+	$(MAKE) -j2 timed untimed
+
+timed:
+	$(MAKE) -j1 unit lab
+
+untimed:
+	chrt --idle 0 $(MAKE) -j1 lint api schedules tcp-only
 
 packages:
 	@test/packages.sh
@@ -61,7 +68,11 @@ api-baseline: $(APIDIFF)
 
 unit:
 	go test -race -short ./...
+
+schedules:
 	go test -run TestSchedules . -args -schedules 10000
+
+tcp-only:
 	CGO_ENABLED=0 go build -o bin/lnetd-tcp ./cmd/lnetd
 
 # The interop suite is part of it, and says that it did not run unless LNETD_LUSTRE_DIR is set.
