@@ -283,7 +283,13 @@ func TestHotPlug(t *testing.T) {
 
 func TestHotPlugKeepsAGoodbyeUntilTheLinkIsBack(t *testing.T) {
 	for name, end := range map[string]func(*bed, *atomic.Bool){
-		"the link returns":      func(_ *bed, down *atomic.Bool) { down.Store(false) },
+		"the link returns, and has had time to get its routes": func(b *bed, down *atomic.Bool) {
+			ids := b.Sim.Live("id")
+			down.Store(false)
+			if pass(300 * time.Millisecond); b.Sim.Live("id") != ids {
+				b.t.Error("the goodbye was sent at once")
+			}
+		},
 		"the device is removed": func(b *bed, _ *atomic.Bool) { b.Sim.RemoveDevice(b.Addr(0)) },
 		"the manager closes":    func(b *bed, _ *atomic.Bool) { must(b.t, b.client.Close()) },
 	} {

@@ -5,21 +5,28 @@ import (
 	"time"
 )
 
-// heldPoll is how often the link is looked at while ids wait for it.
-const heldPoll = 250 * time.Millisecond
+const (
+	// heldPoll is how often the link is looked at while ids wait for it.
+	heldPoll = 100 * time.Millisecond
+	// linkSettles is how long it must be up: the kernel says so before it has put the routes back.
+	linkSettles = 500 * time.Millisecond
+)
 
 func (m *Manager) linkIsDown() bool { return m.config.LinkDown != nil && m.config.LinkDown() }
 
 // hold keeps the id of a connection that ended on a dead link, until its goodbye can be sent. Sent
 // now it would be lost, and on Soft-RoCE the failed send stops the device's CM for good. It runs on the reaper.
 func (m *Manager) hold(c *Conn) {
-	if m.held = append(m.held, c); len(m.held) == 1 {
+	if m.held, m.seenDown = append(m.held, c), time.Now(); len(m.held) == 1 {
 		m.releaseHeld()
 	}
 }
 
 func (m *Manager) releaseHeld() {
-	down := m.linkIsDown()
+	if m.linkIsDown() {
+		m.seenDown = time.Now()
+	}
+	down := time.Since(m.seenDown) < linkSettles
 	m.held = slices.DeleteFunc(m.held, func(c *Conn) bool {
 		m.mu.Lock()
 		waits := down && !m.closed && !c.device.removed

@@ -44,7 +44,9 @@ type Manager struct {
 	conns     map[uint64]*Conn
 	listeners map[uint64]*listener
 
-	held []*Conn // only the reaper touches it
+	// Only the reaper touches these.
+	held     []*Conn
+	seenDown time.Time
 
 	mu      sync.Mutex
 	closed  bool

@@ -41,6 +41,8 @@ func (f *faultBed) faults() []func() {
 		func() { replug(f.b) },
 		func() { replug(f.a) },
 		func() {
+			// The kernel would repeat the packets of a dial left over from the last fault, and on a dead link that stops Soft-RoCE's CM.
+			f.b.await("! lnetd conn show | grep -E ' (resolving|connecting|accepting|closing) '")
 			f.b.sh("ip link set eth0 down")
 			f.b.await("lnetd net show | grep 'status: down'")
 			f.b.sh("ip link set eth0 up")
@@ -80,9 +82,11 @@ func (f *faultBed) underLoad(faults ...func()) {
 	t := f.a.t
 	load := f.a.start("lnetd bench --json --op write --size 128k --check full --duration 1h --timeout 120 " + f.b.NID("o2ib"))
 	f.b.awaitTraffic()
-	for _, fault := range faults {
+	for i, fault := range faults {
 		fault()
+		repaired := time.Now()
 		f.b.awaitTraffic()
+		t.Logf("fault %d of %d: traffic resumed after %v", i+1, len(faults), time.Since(repaired).Round(time.Millisecond))
 	}
 	f.a.end(load, syscall.SIGINT)
 	if status, _ := f.server.Signal(0); strings.Contains(status.Stderr, "bad data") {
