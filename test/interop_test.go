@@ -167,12 +167,16 @@ func (s stock) testPairings(_ *testing.T, a, b guest) {
 	must(a.t, session.Start(a.ctx(), -1, bench.Case{Op: bench.Ping, Concurrency: 2}))
 	b.refuses("lnetd bench "+kernel, `session "lab" of `+kernel, "--force")
 	// The kernel's running batch is taken over, then one of ours is killed, and one interrupted.
-	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGINT} {
-		console := b.start(fmt.Sprintf("lnetd bench --force --socket /run/none --source %s --from %s --to %s --op write --size 64k --duration 1h",
-			strings.Replace(second, ".12@", ".22@", 1), kernel, first))
-		b.awaitTraffic()
-		b.end(console, signal)
+	takeOver := func(op string) *lab.Process {
+		return b.start(fmt.Sprintf("lnetd bench --force --socket /run/none --source %s --from %s --to %s --op %s --size 64k --duration 1h",
+			strings.Replace(second, ".12@", ".22@", 1), kernel, first, op))
 	}
+	console := takeOver("write")
+	b.awaitTraffic()
+	b.end(console, syscall.SIGKILL)
+	console = takeOver("read") // the killed one's writes go on, and say nothing of this one
+	b.awaitBytes(func() uint64 { return b.counters().SentBytes })
+	b.end(console, syscall.SIGINT)
 	b.bench(kernel + " --op ping")
 	a.sh("LST_SESSION=1 lst end_session; ! ps -e -o wchan:30 | grep flush_work")
 }
@@ -200,7 +204,11 @@ func (s stock) testCounters(t *testing.T, a, b guest) {
 		rate, err := session.Rate(a.ctx(), "c", c, period)
 		status, waitErr := load.Wait(b.ctx())
 		must(t, errors.Join(err, waitErr))
-		ops := float64(parseLines[bench.Result](t, status.Stdout)[0].Ops)
+		results := parseLines[bench.Result](t, status.Stdout)
+		if len(results) == 0 {
+			t.Fatal(status.Stderr)
+		}
+		ops := float64(results[0].Ops)
 		agree(flags+", RPCs by lst stat", ops, rate*period.Seconds())
 		agree(flags+", RPCs by the kernel's bytes", ops, (moved()-before)/float64(c.Size+320))
 	}

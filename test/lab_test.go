@@ -166,8 +166,13 @@ func (g guest) counters() control.Counters {
 // awaitTraffic returns once the guest's daemon has received some megabytes more.
 func (g guest) awaitTraffic() {
 	g.t.Helper()
-	from, deadline := g.counters().ReceivedBytes, time.Now().Add(patience/2)
-	for ; g.counters().ReceivedBytes < from+2<<20; time.Sleep(300 * time.Millisecond) {
+	g.awaitBytes(func() uint64 { return g.counters().ReceivedBytes })
+}
+
+func (g guest) awaitBytes(count func() uint64) {
+	g.t.Helper()
+	from, deadline := count(), time.Now().Add(patience/2)
+	for ; count() < from+2<<20; time.Sleep(300 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			g.t.Fatalf("traffic does not flow:\n%s", g.sh("lnetd conn show"))
 		}
