@@ -15,6 +15,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/credits"
 	"github.com/lnetd/lnetd/internal/rdmasim"
@@ -33,25 +35,24 @@ var (
 func TestSchedules(t *testing.T) {
 	var (
 		total   tally
-		taken   atomic.Int64
-		runners sync.WaitGroup
+		runners errgroup.Group
 	)
-	for range runtime.GOMAXPROCS(0) {
-		runners.Go(func() {
-			for i := taken.Add(1); i <= int64(*schedules) && !t.Failed(); i = taken.Add(1) {
-				seed := *firstSeed + uint64(i-1)
-				if !t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-					synctest.Test(t, func(t *testing.T) { runSchedule(t, seed, &total) })
-				}) {
-					t.Errorf("repeat it with: go test -run TestSchedules . -args -schedules 1 -seed %d", seed)
-				}
+	runners.SetLimit(runtime.GOMAXPROCS(0))
+	for i := 0; i < *schedules && !t.Failed(); i++ {
+		seed := *firstSeed + uint64(i)
+		runners.Go(func() error {
+			if !t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) { runSchedule(t, seed, &total) })
+			}) {
+				return fmt.Errorf("repeat it with: go test -run TestSchedules . -args -schedules 1 -seed %d", seed)
 			}
+			return nil
 		})
 	}
-	runners.Wait()
+	must(t, runners.Wait())
 	succeeded, failed := total.succeeded.Load(), total.failed.Load()
 	t.Logf("%d operations succeeded and %d failed", succeeded, failed)
-	if *schedules >= 100 && !t.Failed() && (failed < succeeded/20 || succeeded < failed/2) {
+	if *schedules >= 100 && (failed < succeeded/20 || succeeded < failed/2) {
 		t.Error("the schedules no longer mix success and failure")
 	}
 }

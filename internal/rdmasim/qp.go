@@ -144,7 +144,7 @@ func (q *qp) PostSend(wrs []rdma.SendWR) error {
 		if delay := q.net.delay(); delay > 0 {
 			q.net.after(delay, q.run)
 		} else {
-			q.run()
+			q.run() // after would do that too, but passing it a method allocates
 		}
 	}
 	return nil
