@@ -15,6 +15,9 @@ const (
 	// bulk behind it. Otherwise the requests that refill the pipeline wait for it to run dry.
 	maxBulkPosted = 3 << 20
 	maxSilent     = 16 // posted requests that no completion is coming for
+	// maxSilentQueues is how many of a shard's connections may have such requests. They hold
+	// their send buffers until more traffic comes, which must not be so for thousands of idle peers.
+	maxSilentQueues = 8
 )
 
 // work is what the completion of one work request releases.
@@ -46,13 +49,15 @@ func (q *sendQueue) add(wr rdma.SendWR, w work) {
 	q.work.Push(w)
 }
 
-func (q *sendQueue) post(qp rdma.QP, tag workID) error {
+func (q *sendQueue) post(s *shard, qp rdma.QP, tag workID) error {
 	batch := q.backlog[:min(len(q.backlog), q.size-q.posted)]
 	if len(batch) == 0 {
 		return nil
 	}
 	// A completion that nothing needs would cost a wake-up.
-	if q.awaited || q.silent+len(batch) >= min(q.size/4, maxSilent) || len(batch) < len(q.backlog) {
+	wasSilent := q.silent > 0
+	if q.awaited || q.silent+len(batch) >= min(q.size/4, maxSilent) || len(batch) < len(q.backlog) ||
+		!wasSilent && s.silentQueues.Load() >= maxSilentQueues {
 		batch[len(batch)-1].Signal = true
 	}
 	q.awaited = q.awaited && len(batch) < len(q.backlog)
@@ -63,6 +68,12 @@ func (q *sendQueue) post(qp rdma.QP, tag workID) error {
 			q.silent = 0
 		}
 	}
+	switch isSilent := q.silent > 0; {
+	case isSilent && !wasSilent:
+		s.silentQueues.Add(1)
+	case wasSilent && !isSilent:
+		s.silentQueues.Add(-1)
+	}
 	err := qp.PostSend(batch)
 	q.posted += len(batch)
 	q.backlog = q.backlog[:copy(q.backlog, q.backlog[len(batch):])]
@@ -71,6 +82,9 @@ func (q *sendQueue) post(qp rdma.QP, tag workID) error {
 
 // abandon returns the buffers of a destroyed queue pair.
 func (q *sendQueue) abandon(s *shard) {
+	if q.silent > 0 {
+		s.silentQueues.Add(-1)
+	}
 	for _, w := range q.work.Drain() {
 		if w.buffer.bytes != nil {
 			s.buffers.put(w.buffer)
@@ -104,7 +118,7 @@ func (c *connection) flushLocked(onShard bool) {
 		c.buildLocked(send, buffer, onShard)
 		c.sent = true
 	}
-	if err := c.queue.post(c.qp, c.tag); err != nil {
+	if err := c.queue.post(c.shard, c.qp, c.tag); err != nil {
 		c.link.Fail(err)
 	}
 }

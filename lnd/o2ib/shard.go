@@ -49,6 +49,8 @@ type shard struct {
 	wake    chan struct{}
 	done    chan struct{}
 
+	silentQueues atomic.Int32 // whose last request was not signalled
+
 	// Only the shard's goroutine touches these.
 	completions [pollBatch]rdma.Completion
 	touched     []*connection

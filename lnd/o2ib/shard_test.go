@@ -1,0 +1,41 @@
+package o2ib_test
+
+import (
+	"testing"
+	"testing/synctest"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/testnet"
+)
+
+// connectMany opens count connections between two nodes, and returns a function that makes a small PUT on the next.
+func connectMany(t *testing.T, network *testnet.Network, count int) (put func()) {
+	t.Helper()
+	client := network.Start(t, 0, func(c *lnet.Config) { c.Transient, c.Interfaces[0].ConnsPerPeer = true, count })
+	_, err := network.Start(t, 1).Attach(1, lnet.Match{}, lnet.MD{Put: true}, func(lnet.Event) {})
+	must(t, err)
+	put = func() {
+		must(t, client.Put(t.Context(), lnet.Target{NID: network.NID(1), Portal: 1}, nil, lnet.PutOptions{Ack: true}))
+	}
+	put()
+	if synctest.Wait(); network.Sim.Live("queue pair") != 2*count {
+		t.Fatalf("%d queue pairs for %d connections", network.Sim.Live("queue pair"), count)
+	}
+	return put
+}
+
+func TestIdleConnectionsKeepNoSendBuffers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const connections = 1000
+		network := testnet.Simulated(t, 1, 2)
+		put := connectMany(t, network, connections)
+		before := network.Sim.Live("registration")
+		for range 7 * connections { // too few for any of them to fill its send queue
+			put()
+		}
+		// A registration holds 16 buffers, and a shard may have 56 out.
+		if grown := network.Sim.Live("registration") - before; grown > 4*network.Sim.Live("completion queue") {
+			t.Errorf("%d more registrations for %d shards", grown, network.Sim.Live("completion queue"))
+		}
+	})
+}
