@@ -97,42 +97,55 @@ func ownMemory(b *testing.B) float64 {
 	return float64(stats.HeapAlloc+stats.StackInuse) + float64(dataKiB<<10) - float64(stats.Sys)
 }
 
-// newHub returns a node that is connected to a crowd of peers.
-func newHub(b *testing.B, peers int, shared bool, data []byte) (*testnet.Network, *lnet.Node) {
-	b.Helper()
-	network := testnet.Simulated(b, 1, peers+1)
-	network.Shared = shared
-	newCrowd(b, network, peers)
-	hub := network.Start(b, 0, transient)
-	began := time.Now()
-	drive(b, network, hub, peers, peers, peers, data)
-	b.Logf("%d connected at once, in %v", peers, time.Since(began).Round(time.Millisecond))
-	drive(b, network, hub, peers, 64, 20*peers, data) // which touches every receive buffer
-	return network, hub
+// star is a node that is connected to a crowd of peers.
+type star struct {
+	network *testnet.Network
+	hub     *lnet.Node
+	crowd   *crowd
+	peers   int
+	data    []byte
 }
 
-// BenchmarkGrowth compares a message's cost with 10,000 busy peers and with 100.
-// The two take short turns, so that a drift in the machine's speed falls on both.
+func newStar(b *testing.B, peers int, shared bool) *star {
+	b.Helper()
+	s := &star{network: testnet.Simulated(b, 1, peers+1), peers: peers, data: make([]byte, 160)}
+	s.network.Shared = shared
+	s.crowd, s.hub = newCrowd(b, s.network, peers), s.network.Start(b, 0, transient)
+	_, err := s.hub.Attach(portal, lnet.Match{}, lnet.MD{Buffer: make([]byte, len(s.data)), Put: true, RemoteOffset: true}, ignore)
+	must(b, err)
+	began := time.Now()
+	drive(b, s.network, s.hub, peers, peers, peers, s.data)
+	b.Logf("%d connected at once, in %v", peers, time.Since(began).Round(time.Millisecond))
+	s.send(b, 20*peers) // which touches every receive buffer
+	return s
+}
+
+func (s *star) send(b *testing.B, count int)  { drive(b, s.network, s.hub, s.peers, 64, count, s.data) }
+func (s *star) serve(_ *testing.B, count int) { s.crowd.ask(64, count, s.data) }
+
+// BenchmarkGrowth compares a message's cost with 10,000 busy peers and with 100, to a node that makes the requests
+// and to one that answers them. The two sizes take short turns, so that a drift in the machine's speed falls on both.
 func BenchmarkGrowth(b *testing.B) {
-	const few, many, turn = 100, 10_000, 50_000
+	const turn = 50_000
 	for _, shared := range []bool{false, true} {
 		b.Run(fmt.Sprint("shared=", shared), func(b *testing.B) {
-			data := make([]byte, 160)
-			timerOf := func(peers int) func() time.Duration {
-				network, hub := newHub(b, peers, shared, data)
-				return func() time.Duration {
-					began := time.Now()
-					drive(b, network, hub, peers, 64, turn, data)
-					return time.Since(began)
+			few, many := newStar(b, 100, shared), newStar(b, 10_000, shared)
+			compare := func(work func(*star, *testing.B, int)) func(*testing.B) {
+				return func(b *testing.B) {
+					var withFew, withMany time.Duration
+					for b.Loop() {
+						began := time.Now()
+						work(few, b, turn)
+						between := time.Now()
+						work(many, b, turn)
+						withFew, withMany = withFew+between.Sub(began), withMany+time.Since(between)
+					}
+					b.ReportMetric(float64(withFew)/float64(2*turn*b.N), "ns/msg-of-100")
+					b.ReportMetric(float64(withMany)/float64(withFew), "growth")
 				}
 			}
-			timeFew, timeMany := timerOf(few), timerOf(many)
-			var withFew, withMany time.Duration
-			for b.Loop() {
-				withFew += timeFew()
-				withMany += timeMany()
-			}
-			b.ReportMetric(float64(withMany)/float64(withFew), "growth")
+			b.Run("sending", compare((*star).send))
+			b.Run("serving", compare((*star).serve))
 		})
 	}
 }
@@ -142,10 +155,9 @@ func BenchmarkPeers(b *testing.B) {
 	for _, shared := range []bool{false, true} {
 		for _, peers := range []int{100, 1000, 10_000} {
 			b.Run(fmt.Sprintf("shared=%v/connected=%d", shared, peers), func(b *testing.B) {
-				data := make([]byte, 160)
-				network, hub := newHub(b, peers, shared, data)
+				s := newStar(b, peers, shared)
 				for _, busy := range slices.Compact([]int{100, peers}) {
-					b.Run(fmt.Sprint("busy=", busy), func(b *testing.B) { measure(b, network, hub, busy, data) })
+					b.Run(fmt.Sprint("busy=", busy), func(b *testing.B) { measure(b, s.network, s.hub, busy, s.data) })
 				}
 			})
 		}
@@ -167,7 +179,7 @@ func BenchmarkIdleConnections(b *testing.B) {
 				before := ownMemory(b)
 				ping()
 				testnet.Eventually(b, "all are open", func() bool { return network.Sim.Live("queue pair") == 2*count })
-				for range count { // they are used in turn
+				for range 7 * count { // they are used in turn, and keep no buffer for that
 					ping()
 				}
 				size := (ownMemory(b) - before) / float64(2*count)
