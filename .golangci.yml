@@ -26,7 +26,7 @@ linters:
         pure:
           list-mode: strict
           files: ["**/nid/*", "**/credits/*", "**/peers/*", "**/internal/portals/*", "**/internal/fifo/*", "!$test"]
-          allow: [bytes, encoding, errors, fmt, iter, math, net/netip, slices, strconv, strings, github.com/lnetd/lnetd/nid, github.com/lnetd/lnetd/internal/fifo]
+          allow: [bytes, encoding, errors, fmt, hash/maphash, iter, math, net/netip, slices, strconv, strings, github.com/lnetd/lnetd/nid, github.com/lnetd/lnetd/internal/fifo, github.com/lnetd/lnetd/internal/prefetch]
         rdma:
           list-mode: strict
           files: ["**/rdma/*", "**/conn/*", "**/internal/rdmasim/*", "!$test"]

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/lnetd/lnetd/internal/prefetch"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -136,7 +135,6 @@ func (n *Node) chooseLocked(w wish) (p path, err error) {
 			return p, err
 		}
 	}
-	prefetch.Object(p.peer)
 	sticks := p.peer != nil && !w.anySource && !w.source.IsValid() && !isMultiRail(p.peer)
 	if p.to = w.to; p.peer != nil {
 		if n.linksLocked(p.peer); sticks && p.peer.State.source != nil {

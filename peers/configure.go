@@ -52,10 +52,10 @@ func (t *Table[S]) Specs() (specs []Spec) {
 // Configure makes specs, which [CheckSpecs] has passed, the only configured peers.
 // NIDs that stay keep their state. After an error nothing has changed.
 func (t *Table[S]) Configure(specs []Spec) error {
-	total := len(t.nis)
+	total := t.nis.count
 	for _, s := range specs {
 		for _, n := range s.NIDs() {
-			if t.nis[n] == nil {
+			if t.nis.find(n) == nil {
 				total++
 			}
 		}

@@ -59,23 +59,23 @@ func (p *Peer[S]) settle() {
 
 // Table finds peers by any of their NIDs.
 type Table[S any] struct {
-	nis   map[nid.NID]*NI[S]
+	nis   index[S]
 	setUp func(*NI[S])
 }
 
 // NewTable returns an empty table. setUp gives each new NID its state.
 func NewTable[S any](setUp func(*NI[S])) *Table[S] {
-	return &Table[S]{map[nid.NID]*NI[S]{}, setUp}
+	return &Table[S]{newIndex[S](), setUp}
 }
 
 // Find returns the entry of a NID, or nil.
-func (t *Table[S]) Find(n nid.NID) *NI[S] { return t.nis[n] }
+func (t *Table[S]) Find(n nid.NID) *NI[S] { return t.nis.find(n) }
 
 // Get returns the entry of a NID. An unknown one becomes a peer of its own.
 func (t *Table[S]) Get(n nid.NID) (*NI[S], error) {
-	ni := t.nis[n]
+	ni := t.nis.find(n)
 	if ni == nil {
-		if len(t.nis) >= MaxNIDs {
+		if t.nis.count >= MaxNIDs {
 			return nil, ErrFull
 		}
 		ni = t.attach(&Peer[S]{}, n)
@@ -89,14 +89,14 @@ func (t *Table[S]) Same(a, b nid.NID) bool {
 	if a == b {
 		return true
 	}
-	x, y := t.nis[a], t.nis[b]
+	x, y := t.nis.find(a), t.nis.find(b)
 	return x != nil && y != nil && x.peer == y.peer
 }
 
-// All yields each peer once, in no order.
+// All yields each peer once, in no order. No NID may be removed meanwhile.
 func (t *Table[S]) All() iter.Seq[*Peer[S]] {
 	return func(yield func(*Peer[S]) bool) {
-		for _, ni := range t.nis {
+		for ni := range t.nis.all() {
 			if ni.peer.NIs[0] == ni && !yield(ni.peer) {
 				return
 			}
@@ -113,11 +113,11 @@ func (ni *NI[S]) detach() {
 
 // attach makes n the last NID of p, taking it from any other peer.
 func (t *Table[S]) attach(p *Peer[S], n nid.NID) *NI[S] {
-	ni := t.nis[n]
+	ni := t.nis.find(n)
 	if ni == nil {
 		ni = &NI[S]{NID: n}
 		t.setUp(ni)
-		t.nis[n] = ni
+		t.nis.add(ni)
 	}
 	if ni.peer != p {
 		ni.detach()
@@ -128,19 +128,19 @@ func (t *Table[S]) attach(p *Peer[S], n nid.NID) *NI[S] {
 
 func (t *Table[S]) remove(ni *NI[S]) {
 	ni.detach()
-	delete(t.nis, ni.NID)
+	t.nis.remove(ni)
 }
 
 // Add configures a peer by hand, or adds NIDs to one. After an error nothing has changed.
 func (t *Table[S]) Add(primary nid.NID, others []nid.NID, multiRail bool) error {
 	p := &Peer[S]{}
-	if ni := t.nis[primary]; ni != nil && ni.peer.Primary() == primary {
+	if ni := t.nis.find(primary); ni != nil && ni.peer.Primary() == primary {
 		p = ni.peer
 	}
 	nids := append([]nid.NID{primary}, others...)
 	added := map[nid.NID]bool{}
 	for _, n := range nids {
-		switch ni := t.nis[n]; {
+		switch ni := t.nis.find(n); {
 		case !n.IsValid() || n.Net().Type == nid.Lo:
 			return fmt.Errorf("%v cannot be a peer's NID", n)
 		case ni != nil && ni.peer == p:
@@ -155,7 +155,7 @@ func (t *Table[S]) Add(primary nid.NID, others []nid.NID, multiRail bool) error 
 		return fmt.Errorf("a peer has at most %d NIDs, and %v would have %d", MaxNIDsPerPeer, primary, total)
 	case total > 1 && !multiRail:
 		return errOneNID
-	case len(t.nis)+len(added) > MaxNIDs:
+	case t.nis.count+len(added) > MaxNIDs:
 		return ErrFull
 	}
 	for _, n := range nids {
@@ -167,7 +167,7 @@ func (t *Table[S]) Add(primary nid.NID, others []nid.NID, multiRail bool) error 
 
 // Delete removes NIDs from a peer, or with none named the whole peer. After an error nothing has changed.
 func (t *Table[S]) Delete(primary nid.NID, nids []nid.NID) error {
-	first := t.nis[primary]
+	first := t.nis.find(primary)
 	if first == nil {
 		return fmt.Errorf("%w: %v", ErrUnknown, primary)
 	}
@@ -176,7 +176,7 @@ func (t *Table[S]) Delete(primary nid.NID, nids []nid.NID) error {
 		return fmt.Errorf("%v is not a primary NID: its peer is %v", primary, p.Primary())
 	}
 	for _, n := range nids {
-		switch ni := t.nis[n]; {
+		switch ni := t.nis.find(n); {
 		case ni == nil || ni.peer != p:
 			return fmt.Errorf("%v is not a NID of the peer %v", n, primary)
 		case n == primary && len(p.NIs) > 1:
@@ -198,12 +198,12 @@ func (t *Table[S]) Learn(via nid.NID, nids []nid.NID, multiRail bool) {
 	if err != nil || ni.peer.Configured {
 		return
 	}
-	if !multiRail || !slices.Contains(nids, via) || len(nids) > MaxNIDsPerPeer || len(t.nis)+len(nids) > MaxNIDs {
+	if !multiRail || !slices.Contains(nids, via) || len(nids) > MaxNIDsPerPeer || t.nis.count+len(nids) > MaxNIDs {
 		nids, multiRail = []nid.NID{via}, false
 	}
 	old, p := ni.peer, &Peer[S]{MultiRail: multiRail}
 	for _, n := range nids {
-		if other := t.nis[n]; other == nil || !other.peer.Configured {
+		if other := t.nis.find(n); other == nil || !other.peer.Configured {
 			t.attach(p, n)
 		}
 	}

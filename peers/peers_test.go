@@ -2,6 +2,7 @@ package peers_test
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -106,5 +107,26 @@ func TestAPeerOutlivesTheNIDThatItBeganWith(t *testing.T) {
 	expect(t, table, "23 5")
 	if !table.Find(n(5)).Peer().MultiRail {
 		t.Error("a peer with one NID lost Multi-Rail")
+	}
+}
+
+func TestTheTableAgreesWithAMap(t *testing.T) {
+	for _, span := range []int{4, 60, 2000} { // small tables wrap around often
+		table, model := newTable(), map[int]*peers.NI[int]{}
+		random := rand.New(rand.NewPCG(1, 0))
+		for range 50_000 {
+			i := 1 + random.IntN(span)
+			if table.Find(n(i)) != model[i] {
+				t.Fatalf("%v is %v, want %v", n(i), table.Find(n(i)), model[i])
+			}
+			if model[i] == nil {
+				model[i], _ = table.Get(n(i))
+			} else if delete(model, i); table.Delete(n(i), nil) != nil {
+				t.Fatalf("cannot delete %v", n(i))
+			}
+		}
+		if got := len(slices.Collect(table.All())); got != len(model) {
+			t.Errorf("%d peers, want %d", got, len(model))
+		}
 	}
 }
