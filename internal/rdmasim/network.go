@@ -77,7 +77,7 @@ func (n *Network) AddDevice(addr netip.Addr) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	key := rdma.DeviceKey{Present: true, Index: n.number()}
-	n.adapters[addr] = &adapter{key: key, info: rdma.DeviceInfo{Name: fmt.Sprint("sim", key.Index), Windows: true, MaxCQEntries: 32767, MaxQPEntries: 16384}}
+	n.adapters[addr] = &adapter{key: key, info: rdma.DeviceInfo{Name: fmt.Sprint("sim", key.Index), Windows: true, MaxCQEntries: 1<<22 - 1, MaxQPEntries: 16384}}
 	n.byKey[key] = n.adapters[addr]
 }
 

@@ -11,10 +11,13 @@ import (
 )
 
 const (
-	maxBusyShards  = 8 // beyond this, shards are added only for room
-	firstCQEntries = 1024
-	lastCQEntries  = 16384
+	maxBusyShards          = 8 // in a round
+	entriesPerSharedBuffer = 256
 )
+
+// cqEntries is the size of the shards' completion queues. Shards come in rounds, one for each core, and each round is
+// far larger than the last: many small shards would each wake for a message or two. Devices round one more up to a power of two.
+var cqEntries = [...]int{1<<10 - 1, 1<<15 - 1, 1<<18 - 1}
 
 // device is what the driver keeps on one open device. Only the manager's goroutine changes it.
 type device struct {
@@ -22,7 +25,7 @@ type device struct {
 	info   rdma.DeviceInfo
 	keys   KeyMode // never KeysAuto
 	lands  bool    // small sinks go through a connection's landing
-	shared int     // the size of each shard's shared receive queue, if it has one
+	shared int     // the least size of each shard's shared receive queue, if it has one
 	shards []*shard
 }
 
@@ -69,13 +72,25 @@ func (dev *device) admit(c *connection) error {
 			best, least = s, load
 		}
 	}
-	if best == nil || least > 0 && len(dev.shards) < min(runtime.GOMAXPROCS(0), maxBusyShards) {
-		entries := max(min(firstCQEntries<<min(len(dev.shards), 4), lastCQEntries), 2*(c.room+dev.shared))
-		s, err := newShard(dev.Device, min(entries, dev.info.MaxCQEntries), dev.shared)
+	cores := min(runtime.GOMAXPROCS(0), maxBusyShards)
+	if best == nil || least > 0 && len(dev.shards)%cores != 0 {
+		s, err := dev.newShard(len(dev.shards)/cores, c.room)
 		if err != nil {
 			return err
 		}
 		dev.shards, best = append(dev.shards, s), s
 	}
 	return best.admit(c)
+}
+
+// newShard makes a shard of the given round, with room for a connection at least.
+func (dev *device) newShard(round, room int) (*shard, error) {
+	if dev.shared > 0 { // it is meant for many peers, and each shard costs a receive queue
+		round++
+	}
+	entries := min(max(cqEntries[min(round, len(cqEntries)-1)], 2*(room+dev.shared)), dev.info.MaxCQEntries)
+	if dev.shared == 0 {
+		return newShard(dev.Device, entries, 0)
+	}
+	return newShard(dev.Device, entries, max(dev.shared, entries/entriesPerSharedBuffer))
 }

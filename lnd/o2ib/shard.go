@@ -64,6 +64,7 @@ type shard struct {
 	tasks      []func()
 	size, used int // completion queue entries
 	generation uint32
+	nextSlot   int
 }
 
 func newShard(device rdma.Device, entries, shared int) (*shard, error) {
@@ -94,8 +95,9 @@ func (s *shard) load(room int) (used int, fits bool) {
 func (s *shard) admit(c *connection) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for i := range s.slots {
-		if s.slots[i].Load() == nil && s.used+c.room <= s.size {
+	for range s.slots {
+		i := s.nextSlot
+		if s.nextSlot = (i + 1) % len(s.slots); s.slots[i].Load() == nil && s.used+c.room <= s.size {
 			s.used += c.room
 			s.generation++
 			c.shard, c.tag = s, workID(i)<<workSlotShift|workID(s.generation<<1)<<workValueBits

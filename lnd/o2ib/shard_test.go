@@ -1,6 +1,7 @@
 package o2ib_test
 
 import (
+	"runtime"
 	"testing"
 	"testing/synctest"
 
@@ -38,4 +39,19 @@ func TestIdleConnectionsKeepNoSendBuffers(t *testing.T) {
 			t.Errorf("%d more registrations for %d shards", grown, network.Sim.Live("completion queue"))
 		}
 	})
+}
+
+// Each shard is a goroutine to wake, so many would leave each a batch of one message.
+func TestShardsGrowInSizeAndHardlyInNumber(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	for shared, want := range map[bool]int{false: 6, true: 4} {
+		synctest.Test(t, func(t *testing.T) {
+			network := testnet.Simulated(t, 1, 2)
+			network.Shared = shared
+			connectMany(t, network, 3000)
+			if got := network.Sim.Live("completion queue"); got != 2*want {
+				t.Errorf("shared=%v: the two nodes have %d shards, want %d each", shared, got, want)
+			}
+		})
+	}
 }
