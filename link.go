@@ -153,13 +153,14 @@ func (n *Node) alternativeLocked(l *link) *link {
 }
 
 // Connected implements [lnd.Host].
-func (ni *netIf) Connected(to Process, incarnation uint64) {
+func (ni *netIf) Connected(to Process, incarnation uint64) (way lnd.Way) {
 	n := ni.node
 	n.mu.Lock()
 	news := false
 	if peer, err := n.peers.Get(to.NID); err == nil && to.IsUser() {
 		news, peer.State.visited = !peer.State.visited, true
 	} else if err == nil {
+		way = (*peerWay)(peer)
 		state, l := &peer.State, ni.linkLocked(peer)
 		if state.incarnation != 0 && state.incarnation != incarnation {
 			state.discovered = false // it may have come back with other NIDs
@@ -172,6 +173,7 @@ func (ni *netIf) Connected(to Process, incarnation uint64) {
 	if news {
 		n.log.Info("connected", zap.Stringer("ni", ni.nid), zap.Stringer("peer", to))
 	}
+	return way
 }
 
 // restoreLocked records that a link works. A peer that is back may have its other rails back too.

@@ -36,7 +36,7 @@ func (l *loopback) run() {
 		if !ok {
 			return
 		}
-		sink, err := l.host.Receive(m.Header.Src, &m.Header)
+		sink, err := l.host.Receive(m.Header.Src, nil, &m.Header)
 		if sink != nil {
 			copy(sink.Data, m.Data)
 			sink.Owner.Done(lnd.Result{})

@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"github.com/lnetd/lnetd/credits"
+	"github.com/lnetd/lnetd/internal/prefetch"
+	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/peers"
 )
@@ -35,6 +37,19 @@ type peerState struct {
 }
 
 func setUpPeer(p *peerNI) { p.State.alone[0], p.State.onlyFirst[0] = p, &p.State.firstLink }
+
+// peerWay is the [lnd.Way] to a remote NID.
+type peerWay peerNI
+
+func (w *peerWay) Prefetch() { prefetch.Object(w) }
+
+// senderLocked returns the entry of a NID, which the way is unless it has been deleted since.
+func (n *Node) senderLocked(from nid.NID, way lnd.Way) (*peerNI, error) {
+	if w, ok := way.(*peerWay); ok && (*peerNI)(w).Peer() != nil {
+		return (*peerNI)(w), nil
+	}
+	return n.peers.Get(from)
+}
 
 // PeerConfig describes a peer by hand. Discovery then leaves its NIDs alone.
 type PeerConfig = peers.Spec

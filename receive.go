@@ -9,7 +9,7 @@ import (
 )
 
 // admitLocked makes the message for an incoming header, and says why to drop it if that is clear already.
-func (ni *netIf) admitLocked(from Process, h *lnd.Header) (m *message, foreign bool, cause DropCause, err error) {
+func (ni *netIf) admitLocked(from Process, way lnd.Way, h *lnd.Header) (m *message, foreign bool, cause DropCause, err error) {
 	n := ni.node
 	if from.IsUser() {
 		h.Src = from
@@ -20,7 +20,7 @@ func (ni *netIf) admitLocked(from Process, h *lnd.Header) (m *message, foreign b
 	}
 	m = n.newMessageLocked(ni, nil, from, h, receiving)
 	if ni != n.loopback {
-		peer, full := n.peers.Get(from.NID)
+		peer, full := n.senderLocked(from.NID, way)
 		if full != nil {
 			return m, foreign, DropOverloaded, nil
 		}
@@ -48,10 +48,10 @@ func (ni *netIf) admitLocked(from Process, h *lnd.Header) (m *message, foreign b
 }
 
 // Receive implements [lnd.Host].
-func (ni *netIf) Receive(from Process, h *lnd.Header) (*lnd.Message, error) {
+func (ni *netIf) Receive(from Process, way lnd.Way, h *lnd.Header) (*lnd.Message, error) {
 	n := ni.node
 	n.mu.Lock()
-	m, foreign, cause, err := ni.admitLocked(from, h)
+	m, foreign, cause, err := ni.admitLocked(from, way, h)
 	switch {
 	case err != nil:
 		n.mu.Unlock()
@@ -97,11 +97,11 @@ func (n *Node) replyLocked(m *message) *message {
 }
 
 // ServeGet implements [lnd.Host].
-func (ni *netIf) ServeGet(from Process, h *lnd.Header) (*lnd.Message, error) {
+func (ni *netIf) ServeGet(from Process, way lnd.Way, h *lnd.Header) (*lnd.Message, error) {
 	n := ni.node
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	m, foreign, cause, err := ni.admitLocked(from, h)
+	m, foreign, cause, err := ni.admitLocked(from, way, h)
 	switch {
 	case err != nil:
 		return nil, err

@@ -35,12 +35,14 @@ type Host interface {
 	// Receive offers an incoming header. The driver stores the first len(Data)
 	// bytes of the payload in the returned message and discards the rest; nil
 	// discards all. An error is a [*ProtocolError], and ends the connection.
-	Receive(from Process, h *Header) (*Message, error)
+	// The way is what Connected returned for the sender, or nil.
+	Receive(from Process, way Way, h *Header) (*Message, error)
 	// ServeGet is Receive for a GET that the driver answers directly, from the
 	// returned message's Data. Nil means that nothing matched.
-	ServeGet(from Process, h *Header) (*Message, error)
+	ServeGet(from Process, way Way, h *Header) (*Message, error)
 	// Connected reports a new connection. The incarnation changes when the peer restarts.
-	Connected(peer Process, incarnation uint64)
+	// It returns the host's way to the peer, or nil. Handing that back saves each message the search.
+	Connected(peer Process, incarnation uint64) Way
 	// Disconnected reports that the last connection to a peer is gone, or that connecting failed.
 	Disconnected(peer Process, cause error)
 	// LinkChanged reports why the interface is unusable, or nil once it works again.

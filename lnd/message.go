@@ -87,7 +87,7 @@ type Message struct {
 // Shortcut is where a driver may keep its way to a hop, to save each message the search. The zero value is empty.
 type Shortcut struct{ way atomic.Value }
 
-// Way is a driver's state for a hop.
+// Way is a driver's state for a hop, or the host's.
 type Way interface {
 	// Prefetch says that a message is coming. It takes no lock, and may do nothing.
 	Prefetch()

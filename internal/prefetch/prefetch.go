@@ -6,3 +6,6 @@ import "unsafe"
 
 // Object asks for all of *p, which need not be locked, and may be nil.
 func Object[T any](p *T) { lines(uintptr(unsafe.Pointer(p)), unsafe.Sizeof(*p)) }
+
+// Bytes asks for all of b.
+func Bytes(b []byte) { lines(uintptr(unsafe.Pointer(unsafe.SliceData(b))), uintptr(len(b))) }

@@ -117,8 +117,9 @@ func (c *connection) Established(link *conn.Conn, privateData []byte) {
 	c.queue.backlog = c.queue.firstBacklog[:0]
 	c.isOpen, c.wasOpen = true, true
 	c.mu.Unlock()
+	way := c.driver.host.Connected(process(c.remote.NID), c.remote.Stamp)
 	c.driver.opened(c)
-	c.shard.post(c.startReceiving)
+	c.shard.post(func() { c.startReceiving(way) })
 }
 
 // Closed implements [conn.Handler].

@@ -152,7 +152,6 @@ func (d *Driver) endAttemptLocked(c *connection) {
 
 // opened puts c to work, and closes the connections to an earlier life of its peer.
 func (d *Driver) opened(c *connection) {
-	d.host.Connected(process(c.remote.NID), c.remote.Stamp)
 	type refusal struct {
 		m   *lnd.Message
 		err error

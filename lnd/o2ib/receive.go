@@ -16,6 +16,7 @@ import (
 type receiver struct {
 	started    bool
 	broken     bool      // the connection is failing: ignore the rest
+	way        lnd.Way   // the host's, to the peer
 	early      []arrival // came before ESTABLISHED
 	spent      []spentBuffer
 	firstSpent [1]spentBuffer // its room, until it outgrows that
@@ -37,9 +38,9 @@ type spentBuffer struct {
 	kind   credits.Kind
 }
 
-func (c *connection) startReceiving() {
+func (c *connection) startReceiving(way lnd.Way) {
 	r := &c.receiver
-	r.started, r.spent = true, r.firstSpent[:0]
+	r.started, r.way, r.spent = true, way, r.firstSpent[:0]
 	for _, a := range r.early {
 		if !r.broken {
 			c.received(a.buffer, a.bytes)
@@ -118,9 +119,9 @@ func (c *connection) deliver(m *wire.IBMessage, buffer int) (err error) {
 	if host, from := c.driver.host, process(c.remote.NID); m.Type == wire.GetReq {
 		// A status above what the requester exposed would crash a kernel.
 		m.Header.Count = uint32(min(int64(m.Header.Count), capacity(m.Fragments)))
-		message, err = host.ServeGet(from, &m.Header)
+		message, err = host.ServeGet(from, c.receiver.way, &m.Header)
 	} else {
-		message, err = host.Receive(from, &m.Header)
+		message, err = host.Receive(from, c.receiver.way, &m.Header)
 	}
 	switch {
 	case err != nil:

@@ -53,6 +53,7 @@ type shard struct {
 
 	// Only the shard's goroutine touches these.
 	completions [pollBatch]rdma.Completion
+	owners      [pollBatch]*connection // of the completions
 	touched     []*connection
 	outcomes    []outcome
 	parsed      wire.IBMessage
@@ -174,9 +175,7 @@ func (s *shard) drain() bool {
 		tasks := s.takeTasks()
 		var n int
 		n, s.pollErr = s.cq.Poll(s.completions[:])
-		for _, wc := range s.completions[:n] {
-			s.handle(wc)
-		}
+		s.handleBatch(s.completions[:n])
 		if s.shared != nil && s.pollErr == nil {
 			s.pollErr = s.shared.repost()
 		}
@@ -188,28 +187,6 @@ func (s *shard) drain() bool {
 		if n == 0 {
 			return true
 		}
-	}
-}
-
-func (s *shard) handle(wc rdma.Completion) {
-	id := workID(wc.ID)
-	var c *connection
-	if id.tag() == sharedTag {
-		c = s.shared.spend(id.value(), wc.QP)
-	} else if c = s.slots[id.slot()].Load(); c != nil && c.tag != id.tag() {
-		return
-	}
-	switch {
-	case c == nil || c.receiver.broken:
-	case wc.Status != 0:
-		c.receiver.broken = true
-		c.link.Fail(wc.Status)
-	case id&workSend != 0:
-		c.sendsCompleted(id.value())
-	case s.shared != nil:
-		c.received(noBuffer, s.shared.buffers.bytes(id.value())[:wc.Length])
-	default:
-		c.received(id.value(), c.buffers.bytes(id.value())[:wc.Length])
 	}
 }
 

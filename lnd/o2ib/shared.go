@@ -51,12 +51,15 @@ func (s *sharedReceives) remove(c *connection) {
 	delete(s.connections, c.qp.Number())
 }
 
-// spend has a buffer posted again after this batch, and returns the connection that filled it, unless that has left.
-func (s *sharedReceives) spend(buffer int, qp uint32) *connection {
-	s.spent = append(s.spent, s.buffers.request(buffer))
+// spend has a batch's buffers posted again after it, and finds the connection that filled each, unless that has left.
+func (s *sharedReceives) spend(batch []rdma.Completion, owners []*connection) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.connections[qp]
+	for i, wc := range batch {
+		if id := workID(wc.ID); id.tag() == sharedTag {
+			s.spent, owners[i] = append(s.spent, s.buffers.request(id.value())), s.connections[wc.QP]
+		}
+	}
 }
 
 func (s *sharedReceives) repost() (err error) {

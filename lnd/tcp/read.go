@@ -119,7 +119,7 @@ func (c *connection) cork() {
 
 func (c *connection) deliver(length int, cookie uint64) error {
 	c.cork()
-	m, err := c.peer.driver.host.Receive(c.peer.id, &c.in.header)
+	m, err := c.peer.driver.host.Receive(c.peer.id, nil, &c.in.header)
 	if err != nil {
 		return err
 	}
