@@ -3,11 +3,13 @@ package lnet_test
 import (
 	"errors"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
 
 	"github.com/lnetd/lnetd/conn"
+	"github.com/lnetd/lnetd/internal/rdmasim"
 	"github.com/lnetd/lnetd/internal/testnet"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
@@ -23,6 +25,7 @@ const crowdBuffers = 256
 // nothing for each peer, so that what grows with their number is the node's. Whole nodes would cost more than it.
 type crowd struct {
 	tb     testing.TB
+	sim    *rdmasim.Network
 	memory []byte
 	mr     rdma.MR
 	cq     rdma.CQ
@@ -58,7 +61,7 @@ func newCrowd(tb testing.TB, network *testnet.Network, peers int) *crowd {
 	fabric, err := network.Open()
 	must(tb, err)
 	manager := conn.NewManager(fabric, conn.Config{})
-	c := &crowd{tb: tb}
+	c := &crowd{tb: tb, sim: network.Sim}
 	must(tb, manager.Listen(netip.AddrPortFrom(netip.IPv4Unspecified(), o2ib.DefaultPort), c))
 	tb.Cleanup(func() { must(tb, manager.Close()) })
 	return c
@@ -98,10 +101,15 @@ func (c *crowd) answer() bool {
 	for {
 		n, err := c.cq.Poll(c.completions[:])
 		c.reposts = c.reposts[:0]
-		for _, wc := range c.completions[:n] {
+		arrivals := slices.DeleteFunc(c.completions[:n], func(wc rdma.Completion) bool {
 			if wc.ID >= crowdBuffers {
 				c.idle = append(c.idle, wc.ID)
-				continue
+			}
+			return wc.ID >= crowdBuffers
+		})
+		for i, wc := range arrivals {
+			if c.acked == c.count && i+1 < len(arrivals) {
+				c.sim.Anticipate(&[3]rdma.QP{c.members[c.byPair[arrivals[i+1].QP]].qp}, wire.IBMessageSize-wire.IBMaxImmediate)
 			}
 			if from := &c.members[c.byPair[wc.QP]]; wc.Status == 0 && from.qp != nil {
 				err = errors.Join(err, c.received(from, c.buffer(wc.ID)[:wc.Length]))
@@ -166,7 +174,9 @@ func (c *crowd) askNext() error {
 	if c.asked == c.count {
 		return nil
 	}
-	from := &c.members[c.asked%len(c.members)]
+	ahead := func(i int) *member { return &c.members[(c.asked+i)%len(c.members)] }
+	c.sim.Anticipate(&[3]rdma.QP{ahead(2).qp, ahead(4).qp, ahead(6).qp}, wire.IBMessageSize-wire.IBMaxImmediate+len(c.put.Payload))
+	from := ahead(0)
 	c.asked++
 	c.put.Src.NID, c.put.Header.Src.NID = from.nid, from.nid
 	return c.send(from, &c.put)

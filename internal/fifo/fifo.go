@@ -1,6 +1,8 @@
 // Package fifo is a queue that stops allocating once it has reached its working size.
 package fifo
 
+import "github.com/lnetd/lnetd/internal/prefetch"
+
 // Queue is a ring buffer that grows on demand. The zero value is empty. Its head is
 // outside the ring, so a queue that seldom holds more touches no memory but its owner's.
 type Queue[T comparable] struct {
@@ -46,6 +48,13 @@ func (q *Queue[T]) Pop() (v T, ok bool) {
 		q.second = (q.second + 1) & int32(len(q.ring)-1)
 	}
 	return v, true
+}
+
+// Prefetch asks for the memory that the next Pop needs.
+func (q *Queue[T]) Prefetch() {
+	if q.size > 1 {
+		prefetch.Object(q.slot(1))
+	}
 }
 
 // Remove deletes the first item equal to v and reports whether there was one.

@@ -7,5 +7,5 @@ import "unsafe"
 // Object asks for all of *p, which need not be locked, and may be nil.
 func Object[T any](p *T) { lines(uintptr(unsafe.Pointer(p)), unsafe.Sizeof(*p)) }
 
-// Bytes asks for all of b.
-func Bytes(b []byte) { lines(uintptr(unsafe.Pointer(unsafe.SliceData(b))), uintptr(len(b))) }
+// Range asks for size bytes at an address, which need not be valid.
+func Range(addr uint64, size int) { lines(uintptr(addr), uintptr(size)) }

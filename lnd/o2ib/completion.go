@@ -57,8 +57,7 @@ func (s *shard) anticipate(c *connection, wc rdma.Completion) {
 	if wc.Status != 0 || !c.concerns(wc) {
 		return
 	}
-	b := s.arrivalOf(c, wc).bytes
-	if prefetch.Bytes(b[:min(len(b), prefetchedBytes)]); c.receiver.way != nil {
+	if prefetch.Range(rdma.Addr(s.arrivalOf(c, wc).bytes), min(int(wc.Length), prefetchedBytes)); c.receiver.way != nil {
 		c.receiver.way.Prefetch()
 	}
 }
