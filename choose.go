@@ -17,6 +17,7 @@ type wish struct {
 	// anySource frees it from the one source that a peer without Multi-Rail must see.
 	anySource bool
 	quiet     bool  // it is no reason to connect standbys
+	answers   bool  // the peer waits for it
 	avoid     *link // it has just failed there
 }
 
@@ -149,7 +150,7 @@ func (n *Node) chooseLocked(w wish) (p path, err error) {
 			return p, err
 		}
 	}
-	if p.ni, p.from = p.link.ni, p.link.ni.nid; p.ni.downLocked() != nil {
+	if p.ni, p.from = p.link.ni, p.link.ni.nid; p.ni.downLocked() != nil && (!w.answers || !p.link.mayOutlast()) {
 		return p, &ConnError{Peer: w.to, Stage: lnd.StageLocal, Err: p.ni.downLocked(), Advice: "see 'ip link' and 'rdma link'"}
 	}
 	if way := p.link.shortcut.Load(); way != nil {

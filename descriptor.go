@@ -47,9 +47,10 @@ type Event struct {
 	Requested             int // more than len(Data) if it was truncated
 }
 
-// ReplyTo addresses the peer whose operation this was, over the rail that it came by.
+// ReplyTo addresses the peer whose operation this was, over the rail that it came by. Unlike a new request, such an
+// answer does not fail because the local link is down, while its connection stands: the peer would wait for it in vain.
 func (e *Event) ReplyTo(portal uint32, matchBits uint64) Target {
-	return Target{NID: e.From.NID, PID: e.From.PID, Source: e.To.NID, Portal: portal, MatchBits: matchBits}
+	return Target{NID: e.From.NID, PID: e.From.PID, Source: e.To.NID, Portal: portal, MatchBits: matchBits, isAnswer: true}
 }
 
 // Handler takes events. It runs on one of the node's goroutines, never inside

@@ -49,6 +49,9 @@ func newLink(ni *netIf, p *peerNI) *link {
 
 func (l *link) works() bool { return l.connected && l.ni.downLocked() == nil }
 
+// mayOutlast reports whether the connection of an interface that is down can work again when it returns.
+func (l *link) mayOutlast() bool { return l.connected && !l.ni.removed && l.ni.driverDown == nil }
+
 // linksLocked returns a peer NID's links, brought up to date with the interfaces and rules.
 func (n *Node) linksLocked(p *peerNI) []*link {
 	s := &p.State

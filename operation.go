@@ -23,6 +23,8 @@ type Target struct {
 	// Source, if set, is the local NID to send from. NID is then used as it is, too,
 	// and not as the name of a Multi-Rail peer, so the message does not change rails.
 	Source nid.NID
+
+	isAnswer bool // it is from [Event.ReplyTo]
 }
 
 // PutOptions holds the optional parts of a PUT.
@@ -67,7 +69,8 @@ type operation struct {
 // wish keeps a ping to the NID that it names, and lets it come from any of ours.
 func (op *operation) wish() wish {
 	to, ping := &op.to, op.to.Portal == wire.PingPortal
-	return wish{to: to.NID, source: to.Source, quiet: ping, exact: ping && !op.anyRail || to.Source.IsValid() || to.PID&lnd.UserPID != 0, anySource: ping}
+	exact := ping && !op.anyRail || to.Source.IsValid() || to.PID&lnd.UserPID != 0
+	return wish{to: to.NID, source: to.Source, exact: exact, anySource: ping, quiet: ping, answers: to.isAnswer}
 }
 
 func putOperation(to Target, data []byte, o PutOptions) (operation, error) {

@@ -1,0 +1,41 @@
+package lnet_test
+
+import (
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/testnet"
+)
+
+func TestAnAnswerOutlastsAFlapOfTheOnlyLink(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		network := testnet.Simulated(t, 1, 2)
+		client, server := network.Start(t, 0), network.Start(t, 1)
+		arrived := make(chan lnet.Event, 1)
+		for _, node := range []*lnet.Node{client, server} {
+			_, err := node.Attach(portal, lnet.Match{}, lnet.MD{Put: true, Threshold: 1}, func(e lnet.Event) { arrived <- e })
+			must(t, err)
+		}
+		must(t, client.Put(t.Context(), target(network.NID(1), 0), nil, lnet.PutOptions{}))
+		request := <-arrived
+		synctest.Wait()
+
+		down := errors.New("the link is down")
+		network.Sim.SetSilent(network.Addr(1), true)
+		server.SetLinkDown(down)
+		if err := server.Put(t.Context(), target(network.NID(0), 0), nil, lnet.PutOptions{}); !errors.Is(err, down) {
+			t.Errorf("a new request ended with %v", err)
+		}
+		time.AfterFunc(time.Second, func() {
+			network.Sim.SetSilent(network.Addr(1), false)
+			server.SetLinkDown(nil)
+		})
+		must(t, server.Put(t.Context(), request.ReplyTo(portal, 0), nil, lnet.PutOptions{Ack: true}))
+		if answer := <-arrived; answer.Err != nil || answer.To.NID != network.NID(0) {
+			t.Errorf("the client got %+v", answer)
+		}
+	})
+}
