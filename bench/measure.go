@@ -98,9 +98,10 @@ func (t *tally) fill(r *Result, elapsed time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	h := t.latencies
-	micros := func(percentile float64) float64 { return float64(h.ValueAtPercentile(percentile)) / 1e3 }
+	nanos := h.ValueAtPercentilesSlice([]float64{50, 99, 99.9, 100}) // one pass, since the streams wait meanwhile; Max is far slower
+	micros := func(i int) float64 { return float64(nanos[i]) / 1e3 }
 	r.setTotals(uint64(h.TotalCount()), elapsed)
-	r.Latency = &Latency{micros(50), micros(99), micros(99.9), float64(h.Max()) / 1e3}
+	r.Latency = &Latency{micros(0), micros(1), micros(2), micros(3)}
 	if r.Errors = t.errors; t.firstError != nil {
 		r.FirstError = t.firstError.Error()
 	}

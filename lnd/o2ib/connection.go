@@ -38,16 +38,17 @@ type connection struct {
 	receiver receiver    // only the shard touches it
 	resume   func()      // resumeParked, bound once
 
-	mu        sync.Mutex
-	isOpen    bool
-	failure   *lnd.ConnError // why it closed
-	batching  bool           // the shard will flush, so senders need not
-	sent      bool           // since the last keepalive check
-	doubted   time.Time
-	scheduler credits.Scheduler[*transfer]
-	transfers transferTable
-	queue     sendQueue
-	keys      keyring
+	mu         sync.Mutex
+	isOpen     bool
+	failure    *lnd.ConnError // why it closed
+	batching   bool           // the shard will flush, so senders need not
+	registered bool           // it has registered memory during this batch
+	sent       bool           // since the last keepalive check
+	doubted    time.Time
+	scheduler  credits.Scheduler[*transfer]
+	transfers  transferTable
+	queue      sendQueue
+	keys       keyring
 }
 
 // Prefetch implements [lnd.Way].

@@ -223,7 +223,7 @@ func (s *shard) flush() {
 				c.flushLocked(true)
 			}
 		}
-		c.batching = false
+		c.batching, c.registered = false, false
 		c.mu.Unlock()
 	}
 	clear(s.touched)

@@ -138,11 +138,13 @@ func (c *connection) send(m *lnd.Message) (taken bool, err error) {
 	t := c.transfers.get(m)
 	t.memory = mem
 	c.enqueueLocked(t, form)
-	if mem.owned { // beside a registration, batching saves nothing and only delays
+	// A registration is slow, so a batch waits for only one.
+	if mem.owned && c.registered {
 		c.flushLocked(false)
 	} else {
 		c.kickLocked()
 	}
+	c.registered = c.batching && (c.registered || mem.owned)
 	return true, nil
 }
 
