@@ -79,7 +79,7 @@ func newShard(device rdma.Device, entries, shared int) (*shard, error) {
 		buffers: bufferPool{device: device}, wake: make(chan struct{}, 1), done: make(chan struct{}),
 	}
 	if shared > 0 {
-		if s.shared, err = newSharedReceives(device, shared); err != nil {
+		if s.shared, err = newSharedReceives(device, shared, len(s.slots)); err != nil {
 			return nil, errors.Join(err, cq.Destroy())
 		}
 	}

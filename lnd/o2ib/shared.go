@@ -22,14 +22,21 @@ type sharedReceives struct {
 
 	mu          sync.Mutex
 	connections map[uint32]*connection // by queue pair
+	// cache saves most of the map's misses. Devices number queue pairs densely, so few share an entry.
+	cache []numbered
 }
 
-func newSharedReceives(device rdma.Device, count int) (*sharedReceives, error) {
+type numbered struct {
+	qp         uint32
+	connection *connection
+}
+
+func newSharedReceives(device rdma.Device, count, connections int) (*sharedReceives, error) {
 	queue, err := device.NewSRQ(count)
 	if err != nil {
 		return nil, err
 	}
-	s := &sharedReceives{queue: queue, connections: map[uint32]*connection{}}
+	s := &sharedReceives{queue: queue, connections: map[uint32]*connection{}, cache: make([]numbered, connections)}
 	if err = s.buffers.init(device, count, sharedTag); err == nil {
 		err = queue.PostRecv(s.buffers.all())
 	}
@@ -49,6 +56,7 @@ func (s *sharedReceives) remove(c *connection) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.connections, c.qp.Number())
+	*s.cached(c.qp.Number()) = numbered{}
 }
 
 // spend has a batch's buffers posted again after it, and finds the connection that filled each, unless that has left.
@@ -57,9 +65,19 @@ func (s *sharedReceives) spend(batch []rdma.Completion, owners []*connection) {
 	defer s.mu.Unlock()
 	for i, wc := range batch {
 		if id := workID(wc.ID); id.tag() == sharedTag {
-			s.spent, owners[i] = append(s.spent, s.buffers.request(id.value())), s.connections[wc.QP]
+			s.spent, owners[i] = append(s.spent, s.buffers.request(id.value())), s.findLocked(wc.QP)
 		}
 	}
+}
+
+func (s *sharedReceives) cached(qp uint32) *numbered { return &s.cache[qp%uint32(len(s.cache))] }
+
+func (s *sharedReceives) findLocked(qp uint32) *connection {
+	entry := s.cached(qp)
+	if entry.connection == nil || entry.qp != qp {
+		*entry = numbered{qp, s.connections[qp]}
+	}
+	return entry.connection
 }
 
 func (s *sharedReceives) repost() (err error) {
