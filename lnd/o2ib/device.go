@@ -63,7 +63,7 @@ func (d *Driver) deviceOf(opened *conn.Device) (*device, error) {
 }
 
 // admit gives c a shard with room for all its completions. It spreads
-// connections over the cores first, and then fills the least loaded shard.
+// connections over the cores first, and then fills the least loaded shard, which also serves if no more can be made.
 func (dev *device) admit(c *connection) error {
 	var best *shard
 	least := 0
@@ -74,11 +74,12 @@ func (dev *device) admit(c *connection) error {
 	}
 	cores := min(runtime.GOMAXPROCS(0), maxBusyShards)
 	if best == nil || least > 0 && len(dev.shards)%cores != 0 {
-		s, err := dev.newShard(len(dev.shards)/cores, c.room)
-		if err != nil {
+		switch s, err := dev.newShard(len(dev.shards)/cores, c.room); {
+		case err == nil:
+			dev.shards, best = append(dev.shards, s), s
+		case best == nil:
 			return err
 		}
-		dev.shards, best = append(dev.shards, s), s
 	}
 	return best.admit(c)
 }
