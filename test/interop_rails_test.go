@@ -30,6 +30,7 @@ func (s stock) testSharedRails(t *testing.T, a, b guest) {
 		must(t, session.Finish(a.ctx()))
 	})
 	must(t, session.End(a.ctx()))
+	// The rail must come back each time, but its share may not: see "A rail that was cut" in docs/compatibility.md.
 	cutRails(b, kernel, b)
 }
 

@@ -101,7 +101,6 @@ func cutRails(a guest, target string, ends ...guest) {
 			cutRail(a, target, end, fault)
 		}
 	}
-	a.wantEvenRails("after the repairs", func() { a.bench(target + " --op write --size 128k --duration 2") })
 }
 
 func TestRails(t *testing.T) {
@@ -113,6 +112,7 @@ func TestRails(t *testing.T) {
 		a.awaitBothRails(target)
 		a.wantEvenRails("reads and writes", func() { a.bench(target + " --op write,read --size 128k --duration 2") })
 		cutRails(a, target, a, b)
+		a.wantEvenRails("after the repairs", func() { a.bench(target + " --op write --size 128k --duration 2") })
 		if status, _ := daemon.Signal(0); !strings.Contains(status.Stderr, "traffic moved off a path") || !strings.Contains(status.Stderr, "traffic returned") {
 			a.t.Errorf("the moves were not logged:\n%s", status.Stderr)
 		}
