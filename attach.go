@@ -16,6 +16,9 @@ type Match struct {
 	PID  uint32  // 0 matches all
 	// An operation's match bits must equal Bits, except where Ignore has a one.
 	Bits, Ignore uint64
+	// Partition, if set, makes the buffer the first choice of what arrives in that partition, and the last choice
+	// of all else. A busy service attaches request buffers in each partition, so that its cores share no lock.
+	Partition Partition
 }
 
 // MD is a memory descriptor: a buffer, and how peers may use it.
@@ -118,7 +121,7 @@ func (m *message) placeLocked(d *descriptor) DropCause {
 	m.descriptor, m.Data = d, d.buffer[offset:][:length]
 	m.event = Event{
 		Kind: kind, Handle: Handle{d.object}, Data: m.Data, From: h.Src, To: h.Dst,
-		Portal: h.Portal, MatchBits: h.MatchBits, HeaderData: h.HeaderData, Offset: offset, Requested: int(requested),
+		Portal: h.Portal, MatchBits: h.MatchBits, HeaderData: h.HeaderData, Offset: offset, Requested: int(requested), Partition: 1,
 	}
 	return ""
 }

@@ -43,8 +43,9 @@ type Event struct {
 	From, To              Process
 	Portal                uint32
 	MatchBits, HeaderData uint64
-	Offset                int // of Data in the buffer
-	Requested             int // more than len(Data) if it was truncated
+	Offset                int       // of Data in the buffer
+	Requested             int       // more than len(Data) if it was truncated
+	Partition             Partition // in which it arrived
 }
 
 // ReplyTo addresses the peer whose operation this was, over the rail that it came by. Unlike a new request, such an

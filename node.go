@@ -71,6 +71,7 @@ const flushTime = time.Second
 // Node is an LNet node. It is safe for concurrent use.
 type Node struct {
 	pid        uint32
+	partitions int
 	instance   uint64    // tells our wire handles from those of an earlier life
 	epoch      time.Time // set if operations are timed
 	log        *zap.Logger

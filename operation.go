@@ -23,6 +23,8 @@ type Target struct {
 	// Source, if set, is the local NID to send from. NID is then used as it is, too,
 	// and not as the name of a Multi-Rail peer, so the message does not change rails.
 	Source nid.NID
+	// Partition, if it is one of [Node.PartitionsOf] the peer, picks the connection there. Otherwise messages take them in turn.
+	Partition Partition
 
 	isAnswer bool // it is from [Event.ReplyTo]
 }

@@ -51,6 +51,14 @@ type Host interface {
 	Allow(claimed nid.NID, from netip.Addr) bool
 }
 
+// Partitioned is a [Host] that spreads its work over partitions, which share no lock. A driver
+// handles all connections of one partition together, and apart from those of other partitions.
+type Partitioned interface {
+	// Place returns the partition, from 0, of the nth connection with a peer, and the way to hand back with what arrives on it.
+	// A driver gives each new connection the lowest n that is free. Place never calls the driver, which may hold its locks.
+	Place(peer Process, n int) (partition int, way Way)
+}
+
 // Connection describes one connection. Fields that a transport lacks are zero.
 type Connection struct {
 	Peer       Process `json:"peer"`

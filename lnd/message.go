@@ -80,7 +80,9 @@ type Message struct {
 	// Stale says that a sink holds another peer's bytes. A driver that cannot tell
 	// whether the peer has written all of it clears it first.
 	Stale bool
-	// Shortcut, if set, is the same for all messages to one hop.
+	// Partition, on an outgoing message, asks for a connection that [Partitioned.Place] has put there. Without one, any will do.
+	Partition int
+	// Shortcut, if set, is the same for all messages to one hop from one partition.
 	Shortcut *Shortcut
 }
 

@@ -1,0 +1,46 @@
+// Package world passes in the clock and the randomness, so that a simulation can replace both and repeat a run.
+package world
+
+import (
+	"math/rand/v2"
+	"time"
+)
+
+// World is a clock and a source of random numbers. It is safe for concurrent use.
+type World interface {
+	Now() time.Time
+	// AfterFunc is [time.AfterFunc].
+	AfterFunc(d time.Duration, f func()) Timer
+	rand.Source
+}
+
+// Timer is the part of [time.Timer] that goes with AfterFunc.
+type Timer interface {
+	Stop() bool
+	Reset(d time.Duration) bool
+}
+
+// Real is the system's clock and the runtime's random numbers.
+type Real struct{}
+
+// Now implements [World].
+func (Real) Now() time.Time { return time.Now() }
+
+// AfterFunc implements [World].
+func (Real) AfterFunc(d time.Duration, f func()) Timer { return time.AfterFunc(d, f) }
+
+// Uint64 implements [World].
+func (Real) Uint64() uint64 { return rand.Uint64() }
+
+// Of returns the world of a simulated fabric, which implements [World] itself. Any other is in the real one.
+func Of[Fabric comparable](fabric Fabric) World {
+	if simulated, ok := any(fabric).(World); ok {
+		return simulated
+	}
+	return Real{}
+}
+
+// Jitter returns a random duration from 0 up to limit.
+func Jitter(w World, limit time.Duration) time.Duration {
+	return time.Duration(w.Uint64() % uint64(limit+1))
+}
