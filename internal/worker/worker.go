@@ -1,12 +1,17 @@
 // Package worker runs functions one after another on a goroutine of their own.
 package worker
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/lnetd/lnetd/internal/world"
+)
 
 // Queue is a goroutine with an unbounded list of work.
 type Queue struct {
 	wake chan struct{}
 	done chan struct{}
+	turn world.Turn
 
 	mu      sync.Mutex
 	pending []func()
@@ -15,14 +20,18 @@ type Queue struct {
 }
 
 // Start returns a running queue.
-func Start() *Queue {
-	q := &Queue{wake: make(chan struct{}, 1), done: make(chan struct{})}
+func Start() *Queue { return StartIn(world.Real{}) }
+
+// StartIn returns a running queue that takes turns with the other goroutines of a simulated world.
+func StartIn(w world.World) *Queue {
+	q := &Queue{wake: make(chan struct{}, 1), done: make(chan struct{}), turn: world.NewTurn(w)}
 	go q.run()
 	return q
 }
 
 func (q *Queue) run() {
 	defer close(q.done)
+	q.turn.Wait()
 	for {
 		q.mu.Lock()
 		batch := q.pending
@@ -34,9 +43,11 @@ func (q *Queue) run() {
 		}
 		if len(batch) == 0 {
 			<-q.wake
+			q.turn.Wait()
 		}
 		for _, f := range batch {
 			f()
+			q.turn.Wait() // f may have woken another goroutine
 		}
 	}
 }

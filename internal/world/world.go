@@ -40,6 +40,25 @@ func Of[Fabric comparable](fabric Fabric) World {
 	return Real{}
 }
 
+// Turn lets a simulation decide when a goroutine runs. A goroutine that another one starts
+// or wakes calls [Turn.Wait], holding no lock, before it touches anything that they share.
+type Turn func()
+
+// NewTurn returns a turn for one goroutine. It is nil unless w is a simulation that runs one goroutine at a time.
+func NewTurn(w World) Turn {
+	if simulated, ok := w.(interface{ NewTurn() Turn }); ok {
+		return simulated.NewTurn()
+	}
+	return nil
+}
+
+// Wait returns when all other goroutines of the simulation are blocked. A nil Turn returns at once.
+func (t Turn) Wait() {
+	if t != nil {
+		t()
+	}
+}
+
 // Jitter returns a random duration from 0 up to limit.
 func Jitter(w World, limit time.Duration) time.Duration {
 	return time.Duration(w.Uint64() % uint64(limit+1))
