@@ -3,13 +3,11 @@ package lnet_test
 import (
 	"errors"
 	"net/netip"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
 
 	"github.com/lnetd/lnetd/conn"
-	"github.com/lnetd/lnetd/internal/rdmasim"
 	"github.com/lnetd/lnetd/internal/testnet"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
@@ -18,14 +16,14 @@ import (
 	"github.com/lnetd/lnetd/rdma"
 )
 
-// crowdBuffers is how many receive buffers a crowd has. As many follow for sending. A work request's id is its buffer.
+// crowdBuffers is how many receive buffers a crowd has, and how many send buffers follow them.
+// A work request's id is the index of its buffer.
 const crowdBuffers = 256
 
-// crowd stands for any number of peers, which make and acknowledge small PUTs. It has one goroutine and next to
-// nothing for each peer, so that what grows with their number is the node's. Whole nodes would cost more than it.
+// crowd stands for any number of peers, which make and acknowledge small PUTs. It has one goroutine, and little
+// state for each peer, so that any cost that grows with the number of peers belongs to the node under test.
 type crowd struct {
 	tb     testing.TB
-	sim    *rdmasim.Network
 	memory []byte
 	mr     rdma.MR
 	cq     rdma.CQ
@@ -39,7 +37,7 @@ type crowd struct {
 	sendWR      [1]rdma.SendWR
 	reposts     []rdma.RecvWR
 
-	// The PUTs that it is making.
+	// The PUTs that the crowd is making.
 	put                 wire.IBMessage
 	asked, acked, count int
 	done                chan struct{}
@@ -49,7 +47,7 @@ type crowd struct {
 type member struct {
 	qp   rdma.QP // nil once it has closed
 	nid  nid.NID
-	owed uint8
+	owed uint8 // credits to return
 }
 
 // newCrowd answers for all addresses of the network but the first.
@@ -61,7 +59,7 @@ func newCrowd(tb testing.TB, network *testnet.Network, peers int) *crowd {
 	fabric, err := network.Open()
 	must(tb, err)
 	manager := conn.NewManager(fabric, conn.Config{})
-	c := &crowd{tb: tb, sim: network.Sim}
+	c := &crowd{tb: tb}
 	must(tb, manager.Listen(netip.AddrPortFrom(netip.IPv4Unspecified(), o2ib.DefaultPort), c))
 	tb.Cleanup(func() { must(tb, manager.Close()) })
 	return c
@@ -101,15 +99,10 @@ func (c *crowd) answer() bool {
 	for {
 		n, err := c.cq.Poll(c.completions[:])
 		c.reposts = c.reposts[:0]
-		arrivals := slices.DeleteFunc(c.completions[:n], func(wc rdma.Completion) bool {
+		for _, wc := range c.completions[:n] {
 			if wc.ID >= crowdBuffers {
 				c.idle = append(c.idle, wc.ID)
-			}
-			return wc.ID >= crowdBuffers
-		})
-		for i, wc := range arrivals {
-			if c.acked == c.count && i+1 < len(arrivals) {
-				c.sim.Anticipate(&[3]rdma.QP{c.members[c.byPair[arrivals[i+1].QP]].qp}, wire.IBMessageSize-wire.IBMaxImmediate)
+				continue
 			}
 			if from := &c.members[c.byPair[wc.QP]]; wc.Status == 0 && from.qp != nil {
 				err = errors.Join(err, c.received(from, c.buffer(wc.ID)[:wc.Length]))
@@ -139,7 +132,8 @@ func (c *crowd) received(from *member, b []byte) error {
 		h.Src, h.Dst, h.Type, h.Count, h.Length = h.Dst, h.Src, lnd.Ack, h.Length, 0
 		return c.send(from, &m)
 	}
-	if c.acked++; c.acked == c.count {
+	c.acked++
+	if c.acked == c.count {
 		close(c.done)
 	}
 	return c.askNext()
@@ -148,7 +142,8 @@ func (c *crowd) received(from *member, b []byte) error {
 func (c *crowd) send(from *member, m *wire.IBMessage) error {
 	id := c.idle[len(c.idle)-1]
 	c.idle = c.idle[:len(c.idle)-1]
-	m.Credits, from.owed = from.owed, 0
+	m.Credits = from.owed
+	from.owed = 0
 	buffer := c.buffer(id)
 	c.sendWR[0] = rdma.SendWR{ID: id, Op: rdma.OpSend, Signal: true, Addr: rdma.Addr(buffer), Length: uint32(m.Put(buffer)), LKey: c.mr.LKey}
 	return from.qp.PostSend(c.sendWR[:])
@@ -174,9 +169,7 @@ func (c *crowd) askNext() error {
 	if c.asked == c.count {
 		return nil
 	}
-	ahead := func(i int) *member { return &c.members[(c.asked+i)%len(c.members)] }
-	c.sim.Anticipate(&[3]rdma.QP{ahead(2).qp, ahead(4).qp, ahead(6).qp}, wire.IBMessageSize-wire.IBMaxImmediate+len(c.put.Payload))
-	from := ahead(0)
+	from := &c.members[c.asked%len(c.members)]
 	c.asked++
 	c.put.Src.NID, c.put.Header.Src.NID = from.nid, from.nid
 	return c.send(from, &c.put)
@@ -216,7 +209,8 @@ func (j *joiner) Prepare(c *conn.Conn) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	j.index, j.members = len(j.members), append(j.members, member{qp: qp, nid: j.hello.Src.NID})
+	j.index = len(j.members)
+	j.members = append(j.members, member{qp: qp, nid: j.hello.Src.NID})
 	j.byPair = append(j.byPair, make([]int32, max(int(qp.Number())+1-len(j.byPair), 0))...)
 	j.byPair[qp.Number()] = int32(j.index)
 	return j.hello.Bytes(), nil

@@ -38,7 +38,8 @@ func drive(b *testing.B, network *testnet.Network, hub *lnet.Node, peers, inFlig
 		if e.Err != nil {
 			b.Error(e.Err)
 		}
-		if start(); ended.Add(1) == int64(count) {
+		start()
+		if ended.Add(1) == int64(count) {
 			close(done)
 		}
 	}
@@ -110,7 +111,8 @@ func newStar(b *testing.B, peers int, shared bool) *star {
 	b.Helper()
 	s := &star{network: testnet.Simulated(b, 1, peers+1), peers: peers, data: make([]byte, 160)}
 	s.network.Shared = shared
-	s.crowd, s.hub = newCrowd(b, s.network, peers), s.network.Start(b, 0, transient)
+	s.crowd = newCrowd(b, s.network, peers)
+	s.hub = s.network.Start(b, 0, transient)
 	_, err := s.hub.Attach(portal, lnet.Match{}, lnet.MD{Buffer: make([]byte, len(s.data)), Put: true, RemoteOffset: true}, ignore)
 	must(b, err)
 	began := time.Now()
@@ -138,7 +140,8 @@ func BenchmarkGrowth(b *testing.B) {
 						work(few, b, turn)
 						between := time.Now()
 						work(many, b, turn)
-						withFew, withMany = withFew+between.Sub(began), withMany+time.Since(between)
+						withFew += between.Sub(began)
+						withMany += time.Since(between)
 					}
 					b.ReportMetric(float64(withFew)/float64(2*turn*b.N), "ns/msg-of-100")
 					b.ReportMetric(float64(withMany)/float64(withFew), "growth")
@@ -164,22 +167,24 @@ func BenchmarkPeers(b *testing.B) {
 	}
 }
 
-// BenchmarkIdleConnections opens them to one NID, so that nothing else grows. The simulator's queues are included.
+// BenchmarkIdleConnections measures the memory of many connections to one NID, so that nothing else grows.
+// The simulator's queues are included.
 func BenchmarkIdleConnections(b *testing.B) {
 	for _, shared := range []bool{false, true} {
 		for _, count := range []int{1000, 10_000} {
 			b.Run(fmt.Sprintf("shared=%v/%d", shared, count), func(b *testing.B) {
 				network := testnet.Simulated(b, 1, 2)
 				network.Shared = shared
-				hub, _ := network.Start(b, 0, transient, func(c *lnet.Config) { c.Interfaces[0].ConnsPerPeer = count }), network.Start(b, 1)
+				hub := network.Start(b, 0, transient, func(c *lnet.Config) { c.Interfaces[0].ConnsPerPeer = count })
+				network.Start(b, 1)
 				ping := func() {
 					_, err := hub.Ping(b.Context(), network.NID(1), lnet.PingOptions{})
 					must(b, err)
 				}
 				before := ownMemory(b)
 				ping()
-				testnet.Eventually(b, "all are open", func() bool { return network.Sim.Live("queue pair") == 2*count })
-				for range 7 * count { // they are used in turn, and keep no buffer for that
+				testnet.Eventually(b, "all connections are open", func() bool { return network.Sim.Live("queue pair") == 2*count })
+				for range 7 * count { // the connections are used in turn, and must keep no buffer afterwards
 					ping()
 				}
 				size := (ownMemory(b) - before) / float64(2*count)

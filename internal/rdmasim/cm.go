@@ -2,6 +2,7 @@ package rdmasim
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 	"os"
 	"slices"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/lnetd/lnetd/internal/fifo"
 	"github.com/lnetd/lnetd/internal/worker"
+	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -18,19 +20,24 @@ const connectRoom, acceptRoom, rejectRoom = 56, 196, 148
 
 type fabric struct {
 	object
+	*simulatedWorld
+	turn   world.Turn // of the goroutine that reads events
 	events fifo.Queue[*rdma.Event]
 	wake   chan struct{}
 }
 
-// Open returns a new channel to the network's connection manager.
+// Open returns a new channel to the network's connection manager. It implements [world.World].
 func (n *Network) Open() (rdma.Fabric, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return &fabric{object: n.newObject("fabric"), wake: make(chan struct{}, 1)}, nil
+	f := &fabric{object: n.newObject(&n.root, "fabric"), turn: n.newTurn(), wake: make(chan struct{}, 1)}
+	f.simulatedWorld = &simulatedWorld{network: n, random: f.child("world")}
+	return f, nil
 }
 
 func (f *fabric) NextEvent() (rdma.Event, error) {
 	for {
+		f.turn.Wait()
 		f.net.mu.Lock()
 		e, ok := f.events.Pop()
 		closed := f.destroyed
@@ -49,12 +56,17 @@ func (f *fabric) Close() error {
 	f.net.mu.Lock()
 	defer f.net.mu.Unlock()
 	for _, e := range f.events.Drain() {
-		if request, ok := e.Request.(*id); ok {
-			request.end()
-		}
+		abandonRequest(e)
 	}
 	worker.Signal(f.wake)
 	return f.destroy()
+}
+
+// abandonRequest destroys the new id of a connect request that nobody will read. Other events have none.
+func abandonRequest(e *rdma.Event) {
+	if request, ok := e.Request.(*id); ok {
+		request.end()
+	}
 }
 
 type idState uint8
@@ -77,6 +89,7 @@ type id struct {
 	token         uint64
 	state         idState
 	adapter       *adapter
+	index         int // in adapter.ids
 	local, remote netip.AddrPort
 	peer          *id
 	qp            *qp
@@ -89,7 +102,7 @@ func (f *fabric) NewID(token uint64) (rdma.ID, error) {
 	if err := f.usable(); err != nil {
 		return nil, err
 	}
-	return &id{object: f.net.newObject("id"), fabric: f, token: token}, nil
+	return &id{object: f.newChild("id"), fabric: f, token: token}, nil
 }
 
 // deliver queues an event. One may still arrive after its id is destroyed, as when it has been read just before.
@@ -99,12 +112,15 @@ func (i *id) deliver(e rdma.Event, delay time.Duration) {
 	}
 	e.Token = i.token
 	i.net.after(delay, func() {
-		if request, ok := e.Request.(*id); ok && i.fabric.destroyed {
-			request.end()
-		} else if !i.fabric.destroyed {
-			i.fabric.events.Push(&e)
-			worker.Signal(i.fabric.wake)
+		if i.fabric.destroyed {
+			abandonRequest(&e)
+			return
 		}
+		if i.net.trace != nil {
+			i.record(fmt.Sprintf("%v, status %d, from %v to %v", e.Type, e.Status, i.remote, i.local))
+		}
+		i.fabric.events.Push(&e)
+		worker.Signal(i.fabric.wake)
 	})
 }
 
@@ -115,25 +131,29 @@ func (i *id) raise(e rdma.Event) {
 		n.dropNext = nil
 		return
 	}
-	if i.peer != nil && i.peer.adapter != nil && i.adapter != nil && (i.adapter.silent || i.peer.adapter.silent) {
+	crossesLink := i.adapter != nil && i.peer != nil && i.peer.adapter != nil
+	if crossesLink && (i.adapter.silent || i.peer.adapter.silent) {
 		return
 	}
-	delay := n.delay()
+	delay := i.delay()
 	if delay > 0 {
 		delay += max(time.Until(i.lastEvent), 0)
 		i.lastEvent = time.Now().Add(delay)
 	}
-	if n.chance(n.faults.ReorderEvent) {
-		delay += 20 * n.delay()
+	if i.chance(n.faults.ReorderEvent) {
+		delay += 20 * i.delay()
 	}
-	if e.Request != nil || !n.chance(n.faults.DropEvent) {
+	if e.Request != nil || !i.chance(n.faults.DropEvent) {
 		i.deliver(e, delay)
 	}
-	if e.Request == nil && n.chance(n.faults.RepeatEvent) {
-		i.deliver(e, delay+5*n.delay())
+	if e.Request == nil && i.chance(n.faults.RepeatEvent) {
+		i.deliver(e, delay+5*i.delay())
 	}
-	if stray := rdma.EventType(n.random.IntN(20)); n.chance(n.faults.StrayEvent) && stray != rdma.DeviceRemoval {
-		i.deliver(rdma.Event{Type: stray, Status: n.random.IntN(3) - 1}, delay+20*n.delay())
+	if i.chance(n.faults.StrayEvent) {
+		stray := rdma.Event{Type: rdma.EventType(i.below(20)), Status: int(i.below(3)) - 1}
+		if stray.Type != rdma.DeviceRemoval {
+			i.deliver(stray, delay+20*i.delay())
+		}
 	}
 }
 
@@ -145,31 +165,48 @@ func padded(data []byte, room int) []byte {
 func (i *id) do(call func() error, states ...idState) error {
 	i.net.mu.Lock()
 	defer i.net.mu.Unlock()
-	switch err := i.usable(); {
-	case err != nil:
+	if err := i.usable(); err != nil {
 		return err
-	case i.adapter != nil && i.adapter.removed, len(states) > 0 && !slices.Contains(states, i.state):
+	}
+	wrongState := len(states) > 0 && !slices.Contains(states, i.state)
+	if wrongState || i.deviceRemoved() {
 		return syscall.EINVAL
 	}
 	return call()
 }
 
+func (i *id) deviceRemoved() bool { return i.adapter != nil && i.adapter.removed }
+
+// attach binds the id to the device that has addr, unless it is bound already.
 func (i *id) attach(addr netip.Addr) error {
-	if i.adapter == nil {
-		if i.adapter = i.net.adapters[addr]; i.adapter == nil {
-			return syscall.ENODEV
-		}
-		i.adapter.ids = append(i.adapter.ids, i)
+	if i.adapter != nil {
+		return nil
 	}
+	a := i.net.adapters[addr]
+	if a == nil {
+		return syscall.ENODEV
+	}
+	i.adapter, i.index = a, len(a.ids)
+	a.ids = append(a.ids, i)
 	return nil
+}
+
+// detach moves the device's last id into the place of this one.
+func (i *id) detach() {
+	ids := i.adapter.ids
+	last := len(ids) - 1
+	ids[i.index] = ids[last]
+	ids[i.index].index = i.index
+	i.adapter.ids = slices.Delete(ids, last, last+1)
 }
 
 func (i *id) Bind(local netip.AddrPort, _ bool) error {
 	return i.do(func() error {
-		if other := i.net.ports[local]; other != nil && (other.adapter == nil || !other.adapter.removed) {
+		if other := i.net.ports[local]; other != nil && !other.deviceRemoved() {
 			return syscall.EADDRINUSE
 		}
-		if i.local = local; local.Addr().IsUnspecified() {
+		i.local = local
+		if local.Addr().IsUnspecified() {
 			return nil
 		}
 		return i.attach(local.Addr())
@@ -178,7 +215,8 @@ func (i *id) Bind(local netip.AddrPort, _ bool) error {
 
 func (i *id) Listen(int) error {
 	return i.do(func() error {
-		i.state, i.net.ports[i.local] = listening, i
+		i.state = listening
+		i.net.ports[i.local] = i
 		return nil
 	}, fresh)
 }
@@ -209,7 +247,8 @@ func (i *id) ResolveRoute(time.Duration) error {
 
 func (i *id) Route() (route rdma.Route, err error) {
 	err = i.do(func() error {
-		if route.Local, route.Remote = i.local, i.remote; i.adapter != nil {
+		route.Local, route.Remote = i.local, i.remote
+		if i.adapter != nil {
 			route.Device = i.adapter.key
 		}
 		return nil
@@ -219,7 +258,8 @@ func (i *id) Route() (route rdma.Route, err error) {
 
 func (i *id) Init(pair rdma.QP) error {
 	return i.do(func() error {
-		if i.qp, _ = pair.(*qp); i.qp == nil || i.qp.device.adapter != i.adapter {
+		i.qp, _ = pair.(*qp)
+		if i.qp == nil || i.qp.device.adapter != i.adapter {
 			return i.net.violate("a queue pair of another device")
 		}
 		return nil
@@ -237,22 +277,24 @@ func (i *id) Connect(_ rdma.QP, data []byte) error {
 		if listener == nil {
 			listener = n.ports[netip.AddrPortFrom(netip.IPv4Unspecified(), i.remote.Port())]
 		}
-		switch {
-		case n.adapters[i.remote.Addr()] == nil || n.adapters[i.remote.Addr()].silent || i.adapter.silent: // nobody answers
-		case listener == nil || listener.adapter != nil && listener.adapter.removed:
-			i.raise(rdma.Event{Type: rdma.Rejected, Status: rdma.RejectNoListener, PrivateData: padded(nil, rejectRoom)})
-		default:
-			i.peer = &id{object: n.newObject("id"), fabric: listener.fabric, state: requested, local: i.remote, remote: i.local, peer: i}
-			listener.raise(rdma.Event{Type: rdma.ConnectRequest, PrivateData: padded(data, connectRoom), Request: i.peer})
-			return i.peer.attach(i.remote.Addr())
+		remote := n.adapters[i.remote.Addr()]
+		if remote == nil || remote.silent || i.adapter.silent {
+			return nil // nobody answers
 		}
-		return nil
+		if listener == nil || listener.deviceRemoved() {
+			i.raise(rdma.Event{Type: rdma.Rejected, Status: rdma.RejectNoListener, PrivateData: padded(nil, rejectRoom)})
+			return nil
+		}
+		i.peer = &id{object: i.newChild("id"), fabric: listener.fabric, state: requested, local: i.remote, remote: i.local, peer: i}
+		listener.raise(rdma.Event{Type: rdma.ConnectRequest, PrivateData: padded(data, connectRoom), Request: i.peer})
+		return i.peer.attach(i.remote.Addr())
 	}, routed)
 }
 
 func (i *id) Accept(token uint64, _ rdma.QP, data []byte) error {
 	return i.do(func() error {
-		i.token, i.state, i.qp.peer = token, accepted, i.peer.qp
+		i.token, i.state = token, accepted
+		i.qp.peer = i.peer.qp
 		i.peer.raise(rdma.Event{Type: rdma.ConnectResponse, PrivateData: padded(data, acceptRoom)})
 		return nil
 	}, requested)
@@ -263,7 +305,8 @@ func (i *id) Establish(rdma.QP) error {
 		if i.peer == nil || i.peer.state != accepted {
 			return syscall.EINVAL
 		}
-		i.state, i.peer.state, i.qp.peer = connected, connected, i.peer.qp
+		i.state, i.peer.state = connected, connected
+		i.qp.peer = i.peer.qp
 		i.peer.raise(rdma.Event{Type: rdma.Established})
 		return nil
 	}, requesting)
@@ -292,15 +335,15 @@ func (i *id) Reject(data []byte) error {
 	}, requested)
 }
 
-// hangUp tells the peer, which confirms only when its own program hangs up too.
-func (i *id) hangUp() {
+// sendDREQ tells the peer of a disconnect. The peer confirms only when its own program disconnects too.
+func (i *id) sendDREQ() {
 	i.state = ended
 	i.peer.raise(rdma.Event{Type: rdma.Disconnected})
 }
 
 func (i *id) Disconnect() error {
 	return i.do(func() error {
-		i.hangUp()
+		i.sendDREQ()
 		return nil
 	}, connected)
 }
@@ -316,13 +359,14 @@ func (i *id) end() {
 	case requested, accepted:
 		i.refuse(rdma.RejectApplication, nil)
 	case connected:
-		i.hangUp()
+		i.sendDREQ()
 	case fresh, resolved, routed, ended:
 	}
-	if i.state = ended; i.adapter != nil {
-		i.adapter.ids = slices.DeleteFunc(i.adapter.ids, func(other *id) bool { return other == i })
+	i.state = ended
+	if i.adapter != nil && !i.destroyed {
+		i.detach()
 	}
-	_ = i.destroy() // a second one is recorded
+	_ = i.destroy() // Check reports a second destroy
 }
 
 func (i *id) Destroy() (err error) {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/lnetd/lnetd/internal/fifo"
 	"github.com/lnetd/lnetd/internal/worker"
+	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -14,10 +15,10 @@ const keyShift = 8
 
 type device struct {
 	object
-	adapter  *adapter
-	children int
-	memory   []memory // by key; the slots are recycled at once, as a device's are
-	free     []uint32
+	adapter *adapter
+	objects int      // that must be destroyed before the device closes
+	memory  []memory // by key; the slots are recycled at once, as a device's are
+	free    []uint32
 }
 
 // memory is a registration or a window.
@@ -39,7 +40,7 @@ func (f *fabric) OpenDevice(key rdma.DeviceKey) (rdma.Device, error) {
 	}
 	if a := f.net.byKey[key]; a != nil && !a.removed {
 		a.opened++
-		return &device{object: f.net.newObject("device"), adapter: a, memory: make([]memory, 1)}, nil
+		return &device{object: f.newChild("device"), adapter: a, memory: make([]memory, 1)}, nil
 	}
 	return nil, syscall.ENODEV
 }
@@ -49,7 +50,7 @@ func (d *device) Info() rdma.DeviceInfo { return d.adapter.info }
 func (d *device) Close() (err error) {
 	d.net.mu.Lock()
 	defer d.net.mu.Unlock()
-	if d.children > 0 {
+	if d.objects > 0 {
 		err = d.net.violate("a device closed before its objects")
 	}
 	d.adapter.opened--
@@ -65,11 +66,12 @@ func (d *device) add(kind string, m memory) (slot, key uint32, err error) {
 	if n := len(d.free); n > 0 {
 		slot, d.free = d.free[n-1], d.free[:n-1]
 	} else {
-		slot, d.memory = uint32(len(d.memory)), append(d.memory, memory{})
+		slot = uint32(len(d.memory))
+		d.memory = append(d.memory, memory{})
 	}
 	m.live, m.key = true, slot<<keyShift|(d.memory[slot].key+1)&0xFF
 	d.memory[slot] = m
-	d.children++
+	d.objects++
 	d.net.live[kind]++
 	return slot, m.key, nil
 }
@@ -87,7 +89,7 @@ func (d *device) remove(kind string, slot uintptr) error {
 	d.unbind(m)
 	*m = memory{key: m.key}
 	d.free = append(d.free, uint32(slot))
-	d.children--
+	d.objects--
 	d.net.live[kind]--
 	return nil
 }
@@ -121,8 +123,11 @@ func (d *device) reach(q *qp, key uint32, addr uint64, length uint32, access rdm
 	}
 	m := &d.memory[key>>keyShift]
 	offset := addr - rdma.Addr(m.bytes)
-	if !m.live || m.key != key || m.access&access != access || m.window && m.boundTo != q ||
-		offset > uint64(len(m.bytes)) || uint64(length) > uint64(len(m.bytes))-offset {
+	size := uint64(len(m.bytes))
+	permitted := m.live && m.key == key && m.access&access == access
+	boundElsewhere := m.window && m.boundTo != q
+	inBounds := offset <= size && uint64(length) <= size-offset
+	if !permitted || boundElsewhere || !inBounds {
 		return nil
 	}
 	return m.bytes[offset:][:length]
@@ -135,6 +140,7 @@ type cq struct {
 	pairs   int
 	entries fifo.Queue[rdma.Completion]
 	wake    chan struct{}
+	turn    world.Turn // of the goroutine in Watch
 }
 
 func (d *device) NewCQ(entries int) (rdma.CQ, error) {
@@ -143,8 +149,8 @@ func (d *device) NewCQ(entries int) (rdma.CQ, error) {
 	if err := d.usable(); err != nil {
 		return nil, err
 	}
-	d.children++
-	return &cq{object: d.net.newObject("completion queue"), device: d, size: entries, wake: make(chan struct{}, 1)}, nil
+	d.objects++
+	return &cq{object: d.newChild("completion queue"), device: d, size: entries, turn: d.net.newTurn(), wake: make(chan struct{}, 1)}, nil
 }
 
 func (c *cq) add(wc rdma.Completion) {
@@ -159,8 +165,12 @@ func (c *cq) Poll(into []rdma.Completion) (n int, err error) {
 	c.net.mu.Lock()
 	defer c.net.mu.Unlock()
 	c.net.calls++
-	if err := c.exists(); err != nil || c.net.chance(c.net.faults.FailCall/16) { // there are many polls
-		return 0, errors.Join(err, syscall.EIO)
+	if err := c.exists(); err != nil {
+		return 0, err
+	}
+	if c.chance(c.net.faults.FailCall / 16) { // there are many polls
+		c.record("a poll fails")
+		return 0, syscall.EIO
 	}
 	for ; n < len(into) && c.entries.Len() > 0; n++ {
 		into[n], _ = c.entries.Pop()
@@ -169,10 +179,13 @@ func (c *cq) Poll(into []rdma.Completion) (n int, err error) {
 }
 
 func (c *cq) Watch(drain func() bool) error {
-	for drain() {
+	for {
+		c.turn.Wait()
+		if !drain() {
+			return nil
+		}
 		<-c.wake
 	}
-	return nil
 }
 
 func (c *cq) Wake() { worker.Signal(c.wake) }
@@ -183,6 +196,6 @@ func (c *cq) Destroy() (err error) {
 	if c.pairs > 0 {
 		err = c.net.violate("a completion queue destroyed before its queue pairs")
 	}
-	c.device.children--
+	c.device.objects--
 	return errors.Join(err, c.destroy())
 }

@@ -1,17 +1,20 @@
 // Package rdmasim is an RDMA fabric in memory, for tests. It injects faults from
 // a seed, and records every misuse of the interface and every object left alive.
 // Run it in a testing/synctest bubble, where its delays cost no time.
+//
+// Three things make a seed repeat a run. Each object draws from a random stream of its
+// own. Each fabric is the [world.World] of the code that uses it, and so supplies that code's
+// timers and random numbers. And after [Network.Serialize], only one goroutine runs at a time.
 package rdmasim
 
 import (
 	"errors"
 	"fmt"
+	"io"
 	"maps"
-	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/lnetd/lnetd/rdma"
@@ -21,11 +24,13 @@ import (
 // perfect fabric on which data moves inside the call that posts it.
 type Faults struct {
 	// Delay is the most that an event or a work request is late. Different ids and queue pairs overtake each other.
-	Delay        time.Duration
+	Delay time.Duration
+	// Tick, if set, rounds delays up to its multiples, so that many goroutines wake at the same instant.
+	Tick         time.Duration
 	DropEvent    float64
 	RepeatEvent  float64
-	ReorderEvent float64           // it falls behind later ones of its own id
-	StrayEvent   float64           // one of any type and status follows it
+	ReorderEvent float64           // an event falls behind later ones of its id
+	StrayEvent   float64           // an event is followed by one of any type and status
 	FailCall     float64           // any call that is not a destroy
 	FailRequest  float64           // a work request ends in an error, such as no receive buffer
 	Corrupt      func(data []byte) // changes what an RDMA WRITE has landed
@@ -34,15 +39,21 @@ type Faults struct {
 
 // Network is a fabric with one device for each address.
 type Network struct {
+	seed      uint64
+	scheduler *scheduler // nil unless the network is serialized
+
+	// mu guards these fields, and those of all the network's objects. Unexported methods need it held, unless they take it.
 	mu         sync.Mutex
-	random     *rand.Rand
+	root       stream // the parent of all fabrics
+	trace      io.Writer
 	faults     Faults
 	adapters   map[netip.Addr]*adapter
 	byKey      map[rdma.DeviceKey]*adapter
 	ports      map[netip.AddrPort]*id // listeners
 	live       map[string]int
 	violations []error
-	lastNumber uint32
+	lastNumber uint32 // of devices and queue pairs
+	lastSerial uint32 // of all objects
 	calls      uint64
 	dropNext   *rdma.EventType
 }
@@ -51,7 +62,7 @@ type Network struct {
 type adapter struct {
 	key     rdma.DeviceKey
 	info    rdma.DeviceInfo
-	ids     []*id
+	ids     []*id // each knows its index
 	opened  int
 	removed bool
 	silent  bool
@@ -60,7 +71,7 @@ type adapter struct {
 // New returns a network without devices.
 func New(seed uint64) *Network {
 	return &Network{
-		random: rand.New(rand.NewPCG(seed, 0)), live: map[string]int{},
+		seed: seed, root: newStream(seed, "network"), live: map[string]int{},
 		adapters: map[netip.Addr]*adapter{}, byKey: map[rdma.DeviceKey]*adapter{}, ports: map[netip.AddrPort]*id{},
 	}
 }
@@ -81,7 +92,7 @@ func (n *Network) AddDevice(addr netip.Addr) {
 	n.byKey[key] = n.adapters[addr]
 }
 
-// MoveAddress puts addr on the device that has another.
+// MoveAddress puts addr on the device that has the address beside.
 func (n *Network) MoveAddress(addr, beside netip.Addr) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -105,7 +116,7 @@ func (n *Network) RemoveDevice(addr netip.Addr) (released func() bool) {
 	}
 }
 
-// SetSilent has a device lose every packet, in and out, without a word to anyone.
+// SetSilent has a device lose every packet, in and out, and raise no event about it.
 func (n *Network) SetSilent(addr netip.Addr, silent bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -128,6 +139,20 @@ func (n *Network) DropNext(kind rdma.EventType) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.dropNext = &kind
+}
+
+// SetTrace has a line written to w for each CM event, work request and completion, with its time.
+func (n *Network) SetTrace(w io.Writer) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.trace = w
+}
+
+// Trace adds a line of the caller's to the trace, if there is one.
+func (n *Network) Trace(line string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.record(line)
 }
 
 // Calls returns how many posts and polls have been made.
@@ -157,14 +182,16 @@ func (n *Network) Check() error {
 	return errors.Join(errs...)
 }
 
-// The rest of the package runs under the network's mutex, unless it takes that.
+func (n *Network) record(line string) {
+	if n.trace != nil {
+		_, _ = fmt.Fprintln(n.trace, time.Now().UTC().Format("15:04:05.000000000"), line) // a trace is only an aid
+	}
+}
 
 func (n *Network) number() uint32 {
 	n.lastNumber++
 	return n.lastNumber
 }
-
-func (n *Network) chance(p float64) bool { return p > 0 && n.random.Float64() < p }
 
 func (n *Network) violate(what string) error {
 	err := errors.New(what)
@@ -172,59 +199,20 @@ func (n *Network) violate(what string) error {
 	return err
 }
 
-// object is the part of everything that can be destroyed.
-type object struct {
-	net       *Network
-	kind      string
-	destroyed bool
-}
-
-func (n *Network) newObject(kind string) object {
-	n.live[kind]++
-	return object{net: n, kind: kind}
-}
-
-func (o *object) exists() error {
-	if o.destroyed {
-		return o.net.violate("use of a destroyed " + o.kind)
-	}
-	return nil
-}
-
-// usable is exists for a call that may fail at random.
-func (o *object) usable() error {
-	if o.net.chance(o.net.faults.FailCall) {
-		return errors.Join(o.exists(), syscall.EIO)
-	}
-	return o.exists()
-}
-
-func (o *object) destroy() error {
-	if err := o.exists(); err != nil {
-		return err
-	}
-	o.destroyed = true
-	o.net.live[o.kind]--
-	return nil
-}
-
-func (n *Network) delay() time.Duration {
-	if n.faults.Delay == 0 {
-		return 0
-	}
-	return time.Duration(n.random.Int64N(int64(n.faults.Delay))) + 1
-}
-
-// after runs f under the mutex. In a bubble, time moves only when all else is
-// blocked, so actions at distinct instants happen in an order that the seed decides.
-func (n *Network) after(d time.Duration, f func()) {
-	if d <= 0 {
-		f()
+// after runs action under the mutex, once delay has passed.
+func (n *Network) after(delay time.Duration, action func()) {
+	if delay <= 0 {
+		action()
 		return
 	}
-	time.AfterFunc(d, func() {
+	locked := func() {
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		f()
-	})
+		action()
+	}
+	if n.scheduler == nil {
+		time.AfterFunc(delay, locked)
+		return
+	}
+	n.scheduler.after(delay, locked)
 }

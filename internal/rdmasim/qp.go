@@ -2,23 +2,24 @@ package rdmasim
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"syscall"
 	"time"
 
 	"github.com/lnetd/lnetd/internal/fifo"
-	"github.com/lnetd/lnetd/internal/prefetch"
 	"github.com/lnetd/lnetd/rdma"
 )
 
 const (
-	retryTime          = 2 * time.Second // until a silent peer is given up
-	maxRetransmits     = 15              // on a link that loses everything
-	notReadyTime       = time.Millisecond
-	statusLength       = 1
-	statusProtection   = 4
-	statusBind         = 6
-	statusInvalidAtFar = 9
+	retryTime           = 2 * time.Second // until a silent peer is given up
+	maxRetransmits      = 15              // on a link that loses everything
+	maxNotReady         = 6               // retries while the peer has no receive posted
+	notReadyTime        = time.Millisecond
+	statusLength        = 1
+	statusProtection    = 4
+	statusBind          = 6
+	statusRemoteInvalid = 9
 )
 
 type qp struct {
@@ -30,10 +31,10 @@ type qp struct {
 	maxSends         int
 	sends            fifo.Queue[rdma.SendWR]
 	receives         *receiveQueue
-	own              receiveQueue // which that is, unless it is shared
-	unreported       int          // done, but holding their slots until a later one is signalled
+	own              receiveQueue // receives points here, unless the queue pair uses a shared receive queue
+	unreported       int          // unsignaled sends that are done, and hold their slots until a later send completes
 	binds            int
-	waits            int // of the first send, for its peer
+	retries          int // how often the first send has been retried
 	running, stopped bool
 }
 
@@ -52,8 +53,8 @@ func (d *device) NewSRQ(entries int) (rdma.SRQ, error) {
 	if err := d.usable(); err != nil {
 		return nil, err
 	}
-	d.children++
-	return &receiveQueue{object: d.net.newObject("shared receive queue"), device: d, size: entries, shared: true}, nil
+	d.objects++
+	return &receiveQueue{object: d.newChild("shared receive queue"), device: d, size: entries, shared: true}, nil
 }
 
 func (r *receiveQueue) PostRecv(wrs []rdma.RecvWR) error {
@@ -82,13 +83,16 @@ func (r *receiveQueue) Destroy() (err error) {
 	if r.pairs > 0 {
 		err = r.net.violate("a shared receive queue destroyed before its queue pairs")
 	}
-	r.device.children--
+	r.device.objects--
 	return errors.Join(err, r.destroy())
 }
 
 func (q *qp) Number() uint32 { return q.number }
 
 func (q *qp) complete(id uint64, status rdma.Status, length int) {
+	if q.net.trace != nil {
+		q.record(fmt.Sprintf("completion %#x, status %d, %d bytes", id, status, length))
+	}
 	q.cq.add(rdma.Completion{ID: id, Status: status, Length: uint32(length), QP: q.number})
 }
 
@@ -99,11 +103,13 @@ func (d *device) NewQP(config rdma.QPConfig) (rdma.QP, error) {
 	if err := errors.Join(d.usable(), c.exists()); err != nil {
 		return nil, err
 	}
-	d.children++
+	d.objects++
 	c.pairs++
-	q := &qp{object: d.net.newObject("queue pair"), device: d, cq: c, number: d.net.number(), maxSends: config.Sends}
-	if q.receives, _ = config.SRQ.(*receiveQueue); q.receives == nil {
-		q.receives, q.own.size = &q.own, config.Receives
+	q := &qp{object: d.newChild("queue pair"), device: d, cq: c, number: d.net.number(), maxSends: config.Sends}
+	q.receives, _ = config.SRQ.(*receiveQueue)
+	if q.receives == nil {
+		q.own.size = config.Receives
+		q.receives = &q.own
 	}
 	q.receives.pairs++
 	return q, nil
@@ -120,10 +126,8 @@ func (q *qp) PostRecv(wrs []rdma.RecvWR) error {
 }
 
 func (q *qp) PostSend(wrs []rdma.SendWR) error {
-	prefetch.Object(q) // an adapter's state costs the CPU nothing, so in a benchmark ours should cost little
 	q.net.mu.Lock()
 	defer q.net.mu.Unlock()
-	prefetch.Object(q.peer)
 	q.net.calls++
 	switch err := q.usable(); {
 	case err != nil:
@@ -134,6 +138,9 @@ func (q *qp) PostSend(wrs []rdma.SendWR) error {
 		return q.net.violate("a send queue overran")
 	}
 	for _, wr := range wrs {
+		if q.net.trace != nil {
+			q.record(fmt.Sprintf("post %#x, opcode %d, %d bytes", wr.ID, wr.Op, wr.Length))
+		}
 		q.sends.Push(wr)
 	}
 	switch {
@@ -141,7 +148,7 @@ func (q *qp) PostSend(wrs []rdma.SendWR) error {
 		q.stop()
 	case !q.running:
 		q.running = true
-		if delay := q.net.delay(); delay > 0 {
+		if delay := q.delay(); delay > 0 {
 			q.net.after(delay, q.run)
 		} else {
 			q.run() // after would do that too, but passing it a method allocates
@@ -156,20 +163,22 @@ func (q *qp) run() {
 		wr := q.sends.At(0)
 		status, wait := q.execute(&wr)
 		if wait > 0 {
-			q.waits++
+			q.retries++
 			q.net.after(wait, q.run)
 			return
 		}
 		q.sends.Pop()
-		q.waits = 0
-		if q.unreported++; wr.Signal || status != 0 {
+		q.retries = 0
+		q.unreported++
+		if wr.Signal || status != 0 {
 			q.unreported = 0
 			q.complete(wr.ID, status, 0)
 		}
 		if status != 0 {
 			q.stop()
-		} else if delay := q.net.delay(); delay > 0 && q.sends.Len() > 0 {
-			q.net.after(delay, q.run)
+		}
+		if q.sends.Len() > 0 && q.net.faults.Delay > 0 {
+			q.net.after(q.delay(), q.run)
 			return
 		}
 	}
@@ -182,24 +191,26 @@ func (q *qp) execute(wr *rdma.SendWR) (status rdma.Status, wait time.Duration) {
 		return q.changeWindow(wr), 0
 	}
 	data := d.reach(q, wr.LKey, wr.Addr, wr.Length, 0)
-	switch silent := peer.stopped || peer.peer != q || peer.device.adapter.removed || d.adapter.removed; {
+	linkSilent := d.adapter.silent || peer.device.adapter.silent
+	peerGone := peer.stopped || peer.peer != q || peer.device.adapter.removed || d.adapter.removed
+	switch {
 	case data == nil:
 		_ = n.violate("a work request on memory that is not registered")
 		return statusProtection, 0
-	case (d.adapter.silent || peer.device.adapter.silent) && q.waits < maxRetransmits:
+	case linkSilent && q.retries < maxRetransmits:
 		return 0, retryTime
-	case silent && q.waits > 0, d.adapter.silent, peer.device.adapter.silent:
+	case linkSilent, peerGone && q.retries > 0:
 		return rdma.StatusRetryExceeded, 0
-	case silent:
+	case peerGone:
 		return 0, retryTime
-	case n.chance(n.faults.FailRequest):
+	case q.chance(n.faults.FailRequest):
 		return rdma.StatusNotReady, 0
 	case wr.Op == rdma.OpWrite:
-		return peer.land(wr, data), 0
+		return peer.acceptWrite(wr, data), 0
 	case peer.receives.Len() == 0 && peer.receives.shared:
 		return 0, notReadyTime
-	case peer.receives.Len() == 0 && q.waits < 6:
-		return 0, notReadyTime << q.waits
+	case peer.receives.Len() == 0 && q.retries < maxNotReady:
+		return 0, notReadyTime << q.retries
 	case peer.receives.Len() == 0:
 		return rdma.StatusNotReady, 0
 	}
@@ -211,13 +222,14 @@ func (q *qp) execute(wr *rdma.SendWR) (status rdma.Status, wait time.Duration) {
 	if len(data) > len(sink) {
 		peer.complete(recv.ID, statusLength, 0)
 		peer.stop()
-		return statusInvalidAtFar, 0
+		return statusRemoteInvalid, 0
 	}
 	peer.complete(recv.ID, 0, copy(sink, data))
 	return 0, 0
 }
 
-func (q *qp) land(wr *rdma.SendWR, data []byte) rdma.Status {
+// acceptWrite stores the data of an RDMA WRITE that has reached q.
+func (q *qp) acceptWrite(wr *rdma.SendWR, data []byte) rdma.Status {
 	sink := q.device.reach(q, wr.RKey, wr.RemoteAddr, wr.Length, rdma.RemoteWrite)
 	if sink == nil {
 		q.stop()
@@ -254,8 +266,8 @@ func (q *qp) changeWindow(wr *rdma.SendWR) rdma.Status {
 // lands late: only the destroy of the target's queue pair is a fence.
 func (q *qp) stop() {
 	if !q.stopped && q.peer != nil {
-		q.strand()
-		q.peer.strand()
+		q.writeLate()
+		q.peer.writeLate()
 	}
 	q.stopped = true
 	for _, wr := range q.sends.Drain() {
@@ -267,13 +279,14 @@ func (q *qp) stop() {
 	}
 }
 
-func (q *qp) strand() {
+// writeLate has the WRITE at the head of the send queue, if there is one, reach its target after a delay.
+func (q *qp) writeLate() {
 	if q.sends.Len() == 0 || q.sends.At(0).Op != rdma.OpWrite || q.net.faults.Delay == 0 {
 		return
 	}
 	wr, target := q.sends.At(0), q.peer
 	data := slices.Clone(q.device.reach(q, wr.LKey, wr.Addr, wr.Length, 0))
-	q.net.after(4*q.net.delay(), func() {
+	q.net.after(4*q.delay(), func() {
 		if !target.destroyed {
 			copy(target.device.reach(target, wr.RKey, wr.RemoteAddr, wr.Length, rdma.RemoteWrite), data)
 		}
@@ -296,8 +309,9 @@ func (q *qp) Destroy() (err error) {
 	if q.binds > 0 {
 		err = q.net.violate("a queue pair destroyed under a bound window")
 	}
-	q.stopped, q.sends = true, fifo.Queue[rdma.SendWR]{}
-	q.device.children--
+	q.stopped = true
+	q.sends = fifo.Queue[rdma.SendWR]{}
+	q.device.objects--
 	q.cq.pairs--
 	q.receives.pairs--
 	return errors.Join(err, q.destroy())

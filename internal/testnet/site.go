@@ -39,12 +39,18 @@ func (s *Site) Interface(tb testing.TB, id nid.NID) lnet.Interface {
 // Start starts a node with some NIDs, after any changes to its configuration. It closes with the test.
 func (s *Site) Start(tb testing.TB, nids []nid.NID, changes ...func(*lnet.Config)) *lnet.Node {
 	tb.Helper()
+	return s.StartWith(tb, nids, nil, changes...)
+}
+
+// StartWith is [Site.Start] with options.
+func (s *Site) StartWith(tb testing.TB, nids []nid.NID, options []lnet.Option, changes ...func(*lnet.Config)) *lnet.Node {
+	tb.Helper()
 	config := lnet.Config{Accept: tcp.AcceptAll, Tunables: lnet.DefaultTunables()}
 	for _, id := range nids {
 		config.Interfaces = append(config.Interfaces, s.Interface(tb, id))
 	}
 	config.AcceptPort = s.port
-	return start(tb, config, changes, lnet.WithFabric(s.Sim.Open))
+	return start(tb, config, changes, append([]lnet.Option{lnet.WithFabric(s.Sim.Open)}, options...)...)
 }
 
 func start(tb testing.TB, config lnet.Config, changes []func(*lnet.Config), options ...lnet.Option) *lnet.Node {

@@ -22,10 +22,10 @@ import (
 type Network struct {
 	Net    nid.Net
 	Keys   o2ib.KeyMode
-	Shared bool                        // receive buffers
-	Sim    *rdmasim.Network            // if it is simulated
-	Open   func() (rdma.Fabric, error) // if it is RDMA
-	Port   uint16                      // if it is TCP
+	Shared bool                        // connections share their receive buffers
+	Sim    *rdmasim.Network            // set on a simulated network
+	Open   func() (rdma.Fabric, error) // set on an RDMA network
+	Port   uint16                      // set on a TCP network
 	addrs  []netip.Addr
 }
 
@@ -175,7 +175,7 @@ func Eventually(tb testing.TB, what string, done func() bool) {
 	tb.Helper()
 	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			tb.Fatalf("still waiting until %s", what)
+			tb.Fatalf("waited a minute, and wanted that %s", what)
 		}
 	}
 }
