@@ -14,19 +14,32 @@ import (
 	"github.com/lnetd/lnetd/test/internal/lab"
 )
 
-// bed is the lab with every server running. lnetd has addresses of its own,
-// N+10, so that it can take turns with the kernel's LNet.
+// bed is the lab with every server running. lnetd has addresses of its own, so that it can take turns with the kernel's LNet.
 type bed struct {
 	*lab.Pair
 	lustre *lab.Lustre
 }
 
-func (b *bed) lnetd(target string) contender {
-	return contender{"lnetd", func(ctx context.Context, c bench.Case, timed timer) error {
+// ownPort keeps lnetd off the kernel's port, 988, which the kernel holds on every address.
+const ownPort = "--accept-port 989"
+
+// command returns a command line for the build's daemon of the given name.
+func (b build) command(daemon, arguments string) string {
+	return fmt.Sprintf("%s --socket /run/%s-%s %s", b.program, b.name, daemon, arguments)
+}
+
+// bench measures with one of guest A's daemons as the client.
+func (b *bed) bench(of build, daemon, arguments string) contender {
+	return contender{of.name, func(ctx context.Context, c bench.Case, timed timer) error {
 		return timed(func() (float64, error) {
-			return benchRate(b.A.Output(ctx, "lnetd bench "+target+" --warmup 1s "+benchFlags(c)))
+			return benchRate(b.A.Output(ctx, of.command(daemon, "bench "+arguments+" --warmup 1s "+benchFlags(c))))
 		})
 	}}
+}
+
+// direct measures against the NID in guest B that format gives for a build's digit.
+func (b *bed) direct(format string) func(build) contender {
+	return func(of build) contender { return b.bench(of, "direct", fmt.Sprintf(format, of.directDigit)) }
 }
 
 func (b *bed) kernel(net string) []contender {
@@ -84,7 +97,7 @@ func (b *bed) perftest(ctx context.Context, c bench.Case, timed timer) error {
 
 func (b *bed) rdmaRows() []row {
 	const where = "lab, o2ib"
-	lnetd, kernel := b.lnetd("192.0.2.12@o2ib"), b.kernel("o2ib")
+	lnetd, kernel := b.direct("192.0.2.%s2@o2ib"), b.kernel("o2ib")
 	bulk, atLeast := append([]contender{{"bare WRITE loop", b.writeLoop}}, kernel...), 0.95
 	if kernel == nil {
 		bulk, atLeast = append(bulk, contender{"ib_write_bw", b.perftest}), 0.9
@@ -100,7 +113,7 @@ func (b *bed) rdmaRows() []row {
 
 func (b *bed) tcpRows() []row {
 	const where = "lab, tcp"
-	lnetd, kernel := b.lnetd("198.51.100.12@tcp"), b.kernel("tcp")
+	lnetd, kernel := b.direct("198.51.100.%s2@tcp"), b.kernel("tcp")
 	return []row{
 		{where, work(bench.Write, 1<<20, 8), 1, lnetd, kernel},
 		{where, work(bench.Write, 4<<10, 8), 1.3, lnetd, kernel},
@@ -109,11 +122,18 @@ func (b *bed) tcpRows() []row {
 }
 
 func (b *bed) setUp(ctx context.Context, g *lab.Guest) error {
-	if _, err := g.Output(ctx, fmt.Sprintf("set -e; for n in 1%d 2%[1]d; do ip address add 192.0.2.$n/24 dev eth0; ip address add 198.51.100.$n/24 dev eth1; done", g.Number)); err != nil {
-		return err
-	}
-	if _, err := g.Serve(ctx, fmt.Sprintf("--selftest --accept-port 989 --nid 192.0.2.1%d@o2ib --nid 198.51.100.1%[1]d@tcp %s", g.Number, *flags)); err != nil {
-		return err
+	const addAddresses = "set -e; for n in %s%d %s%[2]d; do ip address add 192.0.2.$n/24 dev eth0; ip address add 198.51.100.$n/24 dev eth1; done"
+	for _, of := range builds() {
+		if _, err := g.Output(ctx, fmt.Sprintf(addAddresses, of.directDigit, g.Number, of.groupDigit)); err != nil {
+			return err
+		}
+		serve := fmt.Sprintf("serve --selftest %s --nid 192.0.2.%s%d@o2ib --nid 198.51.100.%[2]s%[3]d@tcp ", ownPort, of.directDigit, g.Number)
+		if of == currentBuild {
+			serve += *flags
+		}
+		if _, err := g.Serve(ctx, of.command("direct", serve)); err != nil {
+			return err
+		}
 	}
 	loop, err := g.Start(ctx, fmt.Sprintf("exec writeloop 192.0.2.%d:9000", g.Number))
 	if err != nil {
@@ -124,10 +144,10 @@ func (b *bed) setUp(ctx context.Context, g *lab.Guest) error {
 
 // kernelOn gives the kernel one network, since with two it would use both.
 func (b *bed) kernelOn(ctx context.Context, net, device string) error {
+	if b.lustre == nil {
+		return nil
+	}
 	for _, g := range []*lab.Guest{b.A, b.B} {
-		if b.lustre == nil {
-			break
-		}
 		if err := errors.Join(b.lustre.Unload(ctx, g), b.lustre.Load(ctx, g, nil)); err != nil {
 			return err
 		}
@@ -139,6 +159,14 @@ func (b *bed) kernelOn(ctx context.Context, net, device string) error {
 		}
 	}
 	return nil
+}
+
+func guestPrograms() []lab.Program {
+	programs := []lab.Program{{Name: currentBuild.program, Package: "cmd/lnetd"}, {Name: "writeloop", Package: "test/writeloop"}}
+	if *baseline != "" {
+		programs = append(programs, lab.Program{Name: baselineBuild.program, Binary: *baseline})
+	}
+	return programs
 }
 
 func compareInLab(ctx context.Context, t *table) (err error) {
@@ -154,12 +182,13 @@ func compareInLab(ctx context.Context, t *table) (err error) {
 	case !*noKernel:
 		log.Print("kernel LNet is not measured: LNETD_LUSTRE_DIR is not set")
 	}
-	l, err := lab.New(ctx, lab.Program{Name: "lnetd", Package: "cmd/lnetd"}, lab.Program{Name: "writeloop", Package: "test/writeloop"})
+	l, err := lab.New(ctx, guestPrograms()...)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, l.Close()) }()
-	if b.Pair, err = l.Boot(ctx, 3072); err != nil {
+	b.Pair, err = l.Boot(ctx, 3072)
+	if err != nil {
 		return err
 	}
 	defer b.Close()

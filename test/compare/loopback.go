@@ -50,7 +50,7 @@ func lastFigure(out string, fromEnd int) (float64, error) {
 	return figure, err
 }
 
-// pair measures a client against a server that ends after one test. Both lines take the port.
+// pair measures a client against a server that ends after one test. It adds "-p PORT" to both command lines.
 func pair(ctx context.Context, server, client string, timed timer, parse func(string) (float64, error)) error {
 	free, err := host.FreePort(netip.MustParseAddr("127.0.0.1"))
 	if err != nil {
@@ -62,14 +62,15 @@ func pair(ctx context.Context, server, client string, timed timer, parse func(st
 		return err
 	}
 	time.Sleep(500 * time.Millisecond)
-	if err = timed(func() (float64, error) {
+	err = timed(func() (float64, error) {
 		out, err := shell(ctx, client+" -p "+port)
 		if err != nil {
 			return 0, err
 		}
 		return parse(out)
-	}); err != nil {
-		_ = serving.Process.Kill()
+	})
+	if err != nil {
+		_ = serving.Process.Kill() // it may have ended
 	}
 	return errors.Join(err, serving.Wait())
 }
@@ -96,10 +97,14 @@ func ucx(ctx context.Context, _ bench.Case, timed timer) error {
 }
 
 func compareOnLoopback(ctx context.Context, t *table) (err error) {
-	var program string
-	lnetd := contender{"lnetd", func(ctx context.Context, c bench.Case, timed timer) error {
-		return timed(func() (float64, error) { return benchRate(shell(ctx, program+" bench "+benchFlags(c))) })
-	}}
+	programs := map[build]string{baselineBuild: *baseline}
+	lnetd := func(b build) contender {
+		return contender{b.name, func(ctx context.Context, c bench.Case, timed timer) error {
+			return timed(func() (float64, error) {
+				return benchRate(shell(ctx, fmt.Sprintf("'%s' bench %s", programs[b], benchFlags(c))))
+			})
+		}}
+	}
 	rows := []row{
 		{"loopback tcp", work(bench.Write, 1<<20, 8), 0.9, lnetd, []contender{{"iperf3 -l 1M", iperf}}},
 		{"loopback tcp", work(bench.Ping, 0, 64), 1, lnetd, []contender{{"ucx_perftest tag_bw, one way", ucx}}},
@@ -112,8 +117,8 @@ func compareOnLoopback(ctx context.Context, t *table) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	program = filepath.Join(dir, "lnetd")
-	if _, err := shell(ctx, "go build -o "+program+" github.com/lnetd/lnetd/cmd/lnetd"); err != nil {
+	programs[currentBuild] = filepath.Join(dir, "lnetd")
+	if _, err := shell(ctx, "go build -o "+programs[currentBuild]+" github.com/lnetd/lnetd/cmd/lnetd"); err != nil {
 		return err
 	}
 	return t.add(ctx, rows)

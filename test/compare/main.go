@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"os/exec"
 	"os/signal"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"time"
@@ -20,7 +22,8 @@ var (
 	rounds   = flag.Int("rounds", 5, "runs of each contender")
 	duration = flag.Duration("duration", 4*time.Second, "length of each run")
 	only     = flag.String("only", "", "measure only the rows that match this regular expression")
-	flags    = flag.String("flags", "", "more flags for 'lnetd serve' in the lab")
+	flags    = flag.String("flags", "", "more flags for 'lnetd serve' in the lab; the baseline does not get them")
+	baseline = flag.String("baseline", "", "an earlier lnetd `binary`, to measure beside this one in every row")
 	noKernel = flag.Bool("no-kernel", false, "leave out kernel LNet, even if $LNETD_LUSTRE_DIR is set")
 )
 
@@ -32,12 +35,35 @@ type contender struct {
 	run  func(context.Context, bench.Case, timer) error
 }
 
+// build is one lnetd program. In the lab each build has addresses of its own, so that their daemons can run side by side.
+type build struct {
+	name    string
+	program string // its name on the guests' path
+	// A guest's addresses end in one of these digits and the guest's number.
+	directDigit string // for the rows with one rail and no router
+	groupDigit  string // for the rows with two rails or a router
+}
+
+var (
+	currentBuild  = build{name: "lnetd", program: "lnetd", directDigit: "1", groupDigit: "2"}
+	baselineBuild = build{name: "baseline", program: "lnetd-baseline", directDigit: "3", groupDigit: "4"}
+)
+
+// builds returns the builds that are measured, the current one first.
+func builds() []build {
+	if *baseline == "" {
+		return []build{currentBuild}
+	}
+	return []build{currentBuild, baselineBuild}
+}
+
 // row is one piece of work. lnetd must reach atLeast times the fastest of the others.
+// The baseline is not one of the others, and has no say in whether the target is met.
 type row struct {
 	where   string
 	work    bench.Case
 	atLeast float64
-	lnetd   contender
+	lnetd   func(build) contender
 	others  []contender
 }
 
@@ -52,15 +78,14 @@ func (r *row) name() string {
 
 func (r *row) wanted() bool { return regexp.MustCompile(*only).MatchString(r.name()) }
 
-// measure prints a line for each contender, and reports whether lnetd met the target.
-func (r *row) measure(ctx context.Context) (met bool, err error) {
-	all := append([]contender{r.lnetd}, r.others...)
+// interleave has the contenders take turns, and returns the samples of each.
+func (r *row) interleave(ctx context.Context, all []contender) ([]samples, error) {
 	results := make([]samples, len(all))
 	for round := range *rounds {
 		for turn := range all {
-			i := (turn + round) % len(all) // so that nobody always follows the same one
+			i := (turn + round) % len(all) // so that nobody always goes first
 			if err := results[i].take(ctx, all[i], r.work); err != nil {
-				return false, fmt.Errorf("%s, %s: %w", r.name(), all[i].name, err)
+				return nil, fmt.Errorf("%s, %s: %w", r.name(), all[i].name, err)
 			}
 		}
 	}
@@ -69,17 +94,44 @@ func (r *row) measure(ctx context.Context) (met bool, err error) {
 			log.Printf("%s, %s: a hypervisor took the CPUs in %d runs that were repeated, and %d that were kept", r.name(), all[i].name, s.repeated, s.disturbed)
 		}
 	}
-	best, verdict := 0.0, " | "
-	for _, s := range results[1:] {
+	return results, nil
+}
+
+// verdict compares lnetd's rate with the fastest of the others, and returns the last two cells of lnetd's line.
+func (r *row) verdict(rate float64, others []samples) (cells string, met bool) {
+	best := 0.0
+	for _, s := range others {
 		best = max(best, median(s.rates))
 	}
-	ratio := median(results[0].rates) / best
-	if met = best == 0 || ratio >= r.atLeast; best > 0 {
-		verdict = fmt.Sprintf("**%.2f** | %.2f%s", ratio, r.atLeast, map[bool]string{false: ", missed"}[met])
+	if best == 0 {
+		return " | ", true
 	}
-	fmt.Printf("| %s | lnetd | %s | %s |\n", r.name(), results[0].format(r.work), verdict)
+	cells = fmt.Sprintf("**%.2f** | %.2f", rate/best, r.atLeast)
+	if rate/best < r.atLeast {
+		return cells + ", missed", false
+	}
+	return cells, true
+}
+
+// measure prints a line for each contender, and reports whether lnetd met the target.
+func (r *row) measure(ctx context.Context) (met bool, err error) {
+	var ours []contender
+	for _, b := range builds() {
+		ours = append(ours, r.lnetd(b))
+	}
+	results, err := r.interleave(ctx, slices.Concat(ours, r.others))
+	if err != nil {
+		return false, err
+	}
+	current, baselines, others := results[0], results[1:len(ours)], results[len(ours):]
+	rate := median(current.rates)
+	verdict, met := r.verdict(rate, others)
+	fmt.Printf("| %s | lnetd | %s | %s |\n", r.name(), current.format(r.work), verdict)
+	for _, old := range baselines {
+		fmt.Printf("| | | baseline | %s | new/old %.2f | |\n", old.format(r.work), rate/median(old.rates))
+	}
 	for i, other := range r.others {
-		fmt.Printf("| | | %s | %s | | |\n", other.name, results[i+1].format(r.work))
+		fmt.Printf("| | | %s | %s | | |\n", other.name, others[i].format(r.work))
 	}
 	return met, nil
 }
@@ -122,11 +174,32 @@ func run() error {
 	return nil
 }
 
+func checkFlags() error {
+	if _, err := regexp.Compile(*only); err != nil {
+		return fmt.Errorf("-only must be a regular expression: %w", err)
+	}
+	if *rounds < 1 || *duration < time.Second {
+		return errors.New("-rounds must be 1 or more, and -duration a second or more")
+	}
+	if *baseline == "" {
+		return nil
+	}
+	path, err := filepath.Abs(*baseline)
+	if err != nil {
+		return err
+	}
+	*baseline, err = exec.LookPath(path)
+	if err != nil {
+		return fmt.Errorf("-baseline must be a program: %w", err)
+	}
+	return nil
+}
+
 func main() {
 	log.SetFlags(0)
 	flag.Parse()
-	if _, err := regexp.Compile(*only); err != nil || *rounds < 1 || *duration < time.Second {
-		log.Fatal("-only must be a regular expression, -rounds 1 or more, and -duration a second or more")
+	if err := checkFlags(); err != nil {
+		log.Fatal(err)
 	}
 	if err := run(); err != nil {
 		log.Fatal(err)

@@ -60,23 +60,27 @@ type samples struct {
 	repeated, disturbed int
 }
 
-// take adds the first run that is undisturbed, or else the least disturbed. Its rate has no say in that.
+// take adds the first run that is undisturbed, or else the least disturbed. A run's rate has no say in the choice.
 func (s *samples) take(ctx context.Context, c contender, work bench.Case) error {
 	var kept sample
-	for try := 0; try == 0 || try < maxTries && kept.stolen > maxStolen; try++ {
+	if err := c.run(ctx, work, kept.time); err != nil {
+		return err
+	}
+	for try := 1; try < maxTries && kept.stolen > maxStolen; try++ {
 		var next sample
 		if err := c.run(ctx, work, next.time); err != nil {
 			return err
 		}
-		if try == 0 || next.stolen < kept.stolen {
+		if next.stolen < kept.stolen {
 			kept = next
 		}
-		s.repeated += min(try, 1)
+		s.repeated++
 	}
 	if kept.stolen > maxStolen {
 		s.disturbed++
 	}
-	s.rates, s.cpu = append(s.rates, kept.rate), append(s.cpu, kept.cpu)
+	s.rates = append(s.rates, kept.rate)
+	s.cpu = append(s.cpu, kept.cpu)
 	return nil
 }
 

@@ -174,9 +174,9 @@ func (g *Guest) Output(ctx context.Context, line string) (string, error) {
 	return status.Stdout, err
 }
 
-// Serve starts "lnetd serve" with the given flags, and waits until it is ready.
-func (g *Guest) Serve(ctx context.Context, flags string) (*Process, error) {
-	p, err := g.Start(ctx, "exec lnetd serve "+flags)
+// Serve starts a command line that runs "lnetd serve", and waits until the daemon is ready.
+func (g *Guest) Serve(ctx context.Context, line string) (*Process, error) {
+	p, err := g.Start(ctx, "exec "+line)
 	if err == nil {
 		err = p.Await(ctx, "\tready\t")
 	}

@@ -34,6 +34,7 @@ type Program struct {
 	Package string // within the module
 	Test    bool   // its test binary
 	NoCgo   bool
+	Binary  string // a finished program to copy, in the place of Package
 }
 
 // New fetches the kernel if need be, and builds the programs.
@@ -78,6 +79,10 @@ func (l *Lab) WithKernel(ctx context.Context, series string) (_ *Lab, err error)
 }
 
 func (l *Lab) build(ctx context.Context, p Program) error {
+	if p.Binary != "" {
+		_, err := command(ctx, "", "install", "-D", p.Binary, filepath.Join(l.dir, "bin", p.Name))
+		return err
+	}
 	args := []string{"env", "CGO_ENABLED=1", "go", "build"}
 	if p.NoCgo {
 		args[1] = "CGO_ENABLED=0"
