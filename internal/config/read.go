@@ -265,3 +265,27 @@ func (r *reader) logicalLines(text string) (lines []Word) {
 	}
 	return lines
 }
+
+// OpenFiles loads the files at paths, of which "-" is stdin.
+func OpenFiles(paths []string, stdin io.Reader) (files []File, report Report) {
+	for _, path := range paths {
+		open := Open
+		if path == "-" {
+			path, open = "standard input", func(name string) (File, error) { return Load(name, stdin) }
+		}
+		file, err := open(path)
+		if err != nil {
+			report.Errors = append(report.Errors, Finding{Position: Position{File: path}, Message: err.Error()})
+		}
+		files = append(files, file)
+	}
+	return files, report
+}
+
+// ReadFiles is [OpenFiles] and then [Read].
+func ReadFiles(paths []string, stdin io.Reader) (*Document, Report) {
+	files, report := OpenFiles(paths, stdin)
+	document, reading := Read(files...)
+	report.Merge(reading)
+	return document, report
+}

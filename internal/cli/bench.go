@@ -1,0 +1,192 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/bench"
+	"github.com/lnetd/lnetd/internal/cli/cmdline"
+	"github.com/lnetd/lnetd/internal/control"
+	"github.com/lnetd/lnetd/nid"
+)
+
+type benchFlags struct {
+	cmdline.ClientFlags
+	ops, sizes, from, to []string
+	concurrencies        []int
+	check, distribute    string
+	parallel             int
+	plan                 bench.Plan
+	report               reportFlags
+}
+
+func (a *app) benchCommand() *cobra.Command {
+	f := &benchFlags{plan: bench.Plan{Duration: 3 * time.Second, Warmup: 300 * time.Millisecond}}
+	cmd := &cobra.Command{
+		Use: "bench [TARGET...]", Short: "Measure bandwidth, rate and latency",
+		Long: `Measure against selftest servers: stock nodes with lnet_selftest loaded, or
+'lnetd serve --selftest'. Every combination of --op, --size and --concurrency runs.
+With no TARGET, it starts a server of its own and measures loopback tcp, for a
+second a case and with --check full.
+
+` + cmdline.TargetHelp,
+		Example: `  lnetd bench
+  lnetd bench 192.0.2.2@o2ib --op write --size 4k,1M --concurrency 1,8,32
+  lnetd bench --from '192.0.2.[1-4]@o2ib' --to '192.0.2.[8-9]@o2ib' --distribute 4:2
+  lnetd bench --matrix 'node[001-128]-ib@o2ib' --html matrix.html`,
+		RunE: func(cmd *cobra.Command, args []string) error { return a.bench(cmd, f, f.report.takeFiles(args)) },
+	}
+	flags := cmd.Flags()
+	f.Register(flags)
+	f.report.register(flags)
+	flags.BoolVar(&f.plan.Matrix, "matrix", false, "measure every pair of the targets in rounds, draw a heat map, and name a slow node or link")
+	flags.IntVar(&f.parallel, "parallel", 0, "with --matrix, the most `pairs` in a round (default: half the nodes)")
+	flags.StringSliceVar(&f.ops, "op", []string{"write", "read", "ping"}, "a list of write, read and ping")
+	flags.StringSliceVar(&f.sizes, "size", []string{"4k", "1M"}, "a list of sizes, each a multiple of 8 up to 1M")
+	flags.IntSliceVar(&f.concurrencies, "concurrency", []int{8}, "a list of how many RPCs are in flight to each server")
+	flags.StringVar(&f.check, "check", "simple", "how much data to verify: none, simple or full")
+	flags.Var((*cmdline.Duration)(&f.plan.Duration), "duration", "how long each case is measured")
+	flags.Var((*cmdline.Duration)(&f.plan.Warmup), "warmup", "how long each case runs before that")
+	flags.StringArrayVar(&f.from, "from", nil, "be the console, with these `TARGETS` as clients")
+	flags.StringArrayVar(&f.to, "to", nil, "the servers, as `TARGETS`")
+	flags.StringVar(&f.distribute, "distribute", "1:1", "with --from, give each `a:b` clients the next b servers")
+	flags.BoolVar(&f.plan.Force, "force", false, "take nodes away from another console's session")
+	return cmd
+}
+
+func (f *benchFlags) cases() (cases []bench.Case, err error) {
+	sizes := make([]int, len(f.sizes))
+	for i, text := range f.sizes {
+		if sizes[i], err = cmdline.ParseSize(text); err != nil {
+			return nil, err
+		}
+	}
+	for _, op := range f.ops {
+		own := sizes
+		if bench.Op(op) == bench.Ping {
+			own = []int{0}
+		}
+		for _, size := range own {
+			for _, concurrency := range f.concurrencies {
+				c := bench.Case{Op: bench.Op(op), Size: size, Concurrency: concurrency, Check: bench.Check(f.check)}
+				if err := c.Validate(); err != nil {
+					return nil, err
+				}
+				cases = append(cases, c)
+			}
+		}
+	}
+	return cases, nil
+}
+
+func parseDistribution(text string) (d bench.Distribution, err error) {
+	clients, servers, _ := strings.Cut(text, ":")
+	d.Clients, _ = strconv.Atoi(clients)
+	if d.Servers, _ = strconv.Atoi(servers); d.Clients < 1 || d.Servers < 1 {
+		return d, fmt.Errorf("bad distribution %q: write two numbers above 0, like 4:2", text)
+	}
+	return d, nil
+}
+
+func (a *app) benchPlan(cmd *cobra.Command, f *benchFlags, args []string) (plan bench.Plan, err error) {
+	targets, changed := slices.Concat(args, f.to), cmd.Flags().Changed
+	if len(targets) == 0 && !changed("check") {
+		f.check = string(bench.CheckFull)
+	}
+	if f.plan.Matrix && !changed("op") {
+		f.ops = []string{string(bench.Write)}
+	}
+	if f.plan.Matrix && !changed("size") {
+		f.sizes = []string{"1M"}
+	}
+	plan = f.plan
+	if len(targets) == 0 && !changed("duration") {
+		plan.Duration = time.Second
+	}
+	plan.Source, plan.Timeout, plan.Parallel = f.Source, a.Timeout, f.parallel
+	if plan.Cases, err = f.cases(); err == nil {
+		plan.Distribute, err = parseDistribution(f.distribute)
+	}
+	switch err = errors.Join(err, f.Check()); {
+	case err != nil:
+		return plan, cmdline.Usage(err)
+	case changed("parallel") && (!plan.Matrix || f.parallel < 1):
+		return plan, cmdline.Usagef("--parallel needs --matrix, and 1 or more pairs")
+	case len(targets) == 0 && (len(f.from) > 0 || f.Source.IsValid()):
+		return plan, cmdline.Usagef("--from and --source need servers: name them with --to")
+	case len(f.from) == 0 && changed("distribute"):
+		return plan, cmdline.Usagef("--distribute needs clients: name them with --from")
+	case len(targets) == 0:
+		plan.To = []nid.NID{nid.MustParse(selfServer)}
+	default:
+		if plan.To, err = a.NIDsOf(cmd.Context(), targets); err == nil {
+			plan.From, err = a.NIDsOf(cmd.Context(), f.from)
+		}
+		if err != nil {
+			return plan, err
+		}
+	}
+	if err := plan.Validate(); err != nil {
+		return plan, cmdline.Usage(err)
+	}
+	return plan, nil
+}
+
+func (a *app) bench(cmd *cobra.Command, f *benchFlags, args []string) error {
+	ctx := cmd.Context()
+	plan, err := a.benchPlan(cmd, f, args)
+	if err == nil {
+		err = f.report.check(a.JSON, &plan)
+	}
+	if err != nil {
+		return err
+	}
+	output := &benchReport{app: a, reportFlags: f.report, plan: &plan, live: isTerminal(a.Log)}
+	observer := bench.Observer{Progress: output.progress, Result: output.result}
+	if len(args)+len(f.to) == 0 {
+		err = a.benchSelf(ctx, f, plan, observer)
+	} else {
+		err = a.benchTargets(ctx, f, plan, observer)
+	}
+	return output.finish(err)
+}
+
+func (a *app) benchTargets(ctx context.Context, f *benchFlags, plan bench.Plan, observer bench.Observer) error {
+	daemon, err := a.Daemon(ctx)
+	if err != nil {
+		return err
+	}
+	if daemon != nil {
+		return control.Bench.Stream(ctx, daemon, plan, func(u control.BenchUpdate) {
+			if u.Final {
+				observer.Result(u.Result)
+			} else {
+				observer.Progress(u.Result)
+			}
+		})
+	}
+	var sources []nid.NID
+	for _, to := range slices.Concat(plan.To, plan.From) {
+		source, err := f.SourceFor(to)
+		if err != nil {
+			return err
+		}
+		sources = append(sources, source)
+	}
+	node, err := lnet.New(f.TransientConfig(sources...))
+	if errors.Is(err, lnet.ErrAddressInUse) {
+		return fmt.Errorf("%w, and name it with --source", err)
+	}
+	if err != nil {
+		return err
+	}
+	return errors.Join(bench.Run(ctx, node, plan, observer), node.Close(context.WithoutCancel(ctx)))
+}

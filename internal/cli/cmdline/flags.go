@@ -1,0 +1,131 @@
+package cmdline
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/lnd/o2ib"
+	"github.com/lnetd/lnetd/lnd/tcp"
+	"github.com/lnetd/lnetd/nid"
+)
+
+// DefaultTimeout is that of --timeout.
+const DefaultTimeout = 10 * time.Second
+
+// Layout is the flag that names the release of lnetctl whose output is matched.
+type Layout string
+
+// The layouts.
+const (
+	Layout215 Layout = "2.15"
+	Layout217 Layout = "2.17"
+)
+
+// Type implements [pflag.Value].
+func (l *Layout) Type() string   { return "release" }
+func (l *Layout) String() string { return string(*l) }
+
+// Set implements [pflag.Value].
+func (l *Layout) Set(text string) error {
+	if Layout(text) != Layout215 && Layout(text) != Layout217 {
+		return errors.New("choose 2.17 or 2.15")
+	}
+	*l = Layout(text)
+	return nil
+}
+
+// Duration is a flag that takes 5s, 200ms or bare seconds.
+type Duration time.Duration
+
+// Type implements [pflag.Value].
+func (d *Duration) Type() string   { return "duration" }
+func (d *Duration) String() string { return time.Duration(*d).String() }
+
+// Set implements [pflag.Value].
+func (d *Duration) Set(text string) error {
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		text += "s"
+	}
+	value, err := time.ParseDuration(text)
+	if err != nil || value < 0 {
+		return errors.New("write a duration like 5s, 200ms or 10")
+	}
+	*d = Duration(value)
+	return nil
+}
+
+var sizeSyntax = regexp.MustCompile(`(?i)^(\d+)(?:b|([km])(?:i?b)?)?$`)
+
+// ParseSize reads 4k, 4K, 4KiB, 1M or bytes. All units are powers of two, as in lst.
+func ParseSize(text string) (int, error) {
+	if parts := sizeSyntax.FindStringSubmatch(strings.TrimSpace(text)); parts != nil {
+		unit := map[string]int{"": 1, "k": 1 << 10, "m": 1 << 20}[strings.ToLower(parts[2])]
+		if n, err := strconv.Atoi(parts[1]); err == nil && n <= math.MaxInt32/unit {
+			return n * unit, nil
+		}
+	}
+	return 0, fmt.Errorf("bad size %q: write one like 4096, 4k or 1M, up to 1M", text)
+}
+
+// NodeFlags are the settings of a node, the daemon's or one made for a command.
+type NodeFlags struct {
+	AcceptPort, Service uint16
+	Template            lnet.Interface
+}
+
+// Register declares the flags.
+func (f *NodeFlags) Register(flags *pflag.FlagSet) {
+	flags.Uint16Var(&f.AcceptPort, "accept-port", tcp.DefaultPort, "the TCP port to listen on and to dial")
+	flags.Uint16Var(&f.Service, "service", o2ib.DefaultPort, "the RDMA port to listen on and to dial")
+	flags.IntVar(&f.Template.Credits, "credits", 256, "messages in flight on each interface")
+	flags.IntVar(&f.Template.PeerCredits, "peer-credits", 8, "messages in flight to each peer; o2ib's queue depth")
+	flags.IntVar(&f.Template.ConnsPerPeer, "conns-per-peer", 1, "connections to open to each peer (tcp: bulk ones, each way)")
+	flags.BoolVar(&f.Template.SharedReceives, "shared-receives", false, "let o2ib connections share receive buffers, for thousands of peers")
+	flags.TextVar(&f.Template.Keys, "keys", o2ib.KeysAuto, "how o2ib exposes memory: `auto`, window, register, or lasting (trusted fabrics only)")
+}
+
+// Check refuses values that no node could run with.
+func (f *NodeFlags) Check() error {
+	if t := f.Template; f.AcceptPort == 0 || f.Service == 0 || t.Credits < 1 || t.PeerCredits < 1 || t.ConnsPerPeer < 1 {
+		return Usagef("ports, credits and connection counts must be 1 or more")
+	}
+	return nil
+}
+
+func (f *NodeFlags) config(interfaces ...lnet.Interface) lnet.Config {
+	config := lnet.Config{AcceptPort: f.AcceptPort, Service: f.Service}
+	for _, named := range interfaces {
+		i := f.Template
+		i.Net, i.Name, i.Addr = named.Net, named.Name, named.Addr
+		config.Interfaces = append(config.Interfaces, i)
+	}
+	return config
+}
+
+// ExpandRanges lists the NIDs of each range in texts.
+func ExpandRanges(texts ...string) (nids []nid.NID, err error) {
+	for _, text := range texts {
+		ranges, err := nid.ParseRanges(text)
+		if err != nil {
+			return nil, usageError{err}
+		}
+		for _, r := range ranges {
+			more, err := r.Expand()
+			if err != nil {
+				return nil, usageError{err}
+			}
+			if nids = append(nids, more...); len(nids) > nid.MaxExpansion {
+				return nil, Usagef("more than %d NIDs: narrow the ranges", nid.MaxExpansion)
+			}
+		}
+	}
+	return nids, nil
+}

@@ -1,0 +1,236 @@
+package cmdline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"golang.org/x/sync/errgroup"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/host"
+	"github.com/lnetd/lnetd/internal/hostlist"
+	"github.com/lnetd/lnetd/internal/naming"
+	"github.com/lnetd/lnetd/nid"
+)
+
+// TargetHelp explains the syntax of targets, for a command's help.
+const TargetHelp = `A TARGET is a NID (192.0.2.1@o2ib), a NID range (192.0.2.[1-8]@tcp), a host name or
+host list with or without @net (node[001-128],-node007@o2ib), a file of targets
+(^FILE, with or without @net), or a mount string (a@o2ib,b@o2ib:c@o2ib:/fs).`
+
+const parallelLookups = 32
+
+var brackets = regexp.MustCompile(`\[[^\]]*\]?|\]`)
+
+// Target is a NID to contact, or a name that could not be made one.
+type Target struct {
+	Name string
+	Net  nid.Net
+	NID  nid.NID // of a host name, only once it is resolved
+	Err  error
+}
+
+// targetList gathers what the arguments name, before any host is looked up.
+type targetList struct{ named, excluded []Target }
+
+// ListTargets expands the arguments. It reads files of targets, but looks up no host.
+func ListTargets(args []string) ([]Target, error) {
+	var list targetList
+	for _, arg := range args {
+		var err error
+		if strings.HasPrefix(arg, "^") || strings.HasPrefix(arg, "/") || strings.HasPrefix(arg, "./") || strings.HasPrefix(arg, "../") {
+			err = list.addFile(strings.TrimPrefix(arg, "^")) // pdsh's way, and Slurm's
+		} else {
+			err = list.add(arg, "tcp")
+		}
+		if err != nil {
+			return nil, usageError{err}
+		}
+	}
+	excluded := map[string]bool{}
+	for _, t := range list.excluded {
+		excluded[t.Name] = true
+	}
+	targets := slices.DeleteFunc(list.named, func(t Target) bool { return excluded[t.Name] })
+	if len(targets) == 0 && len(args) > 0 {
+		return nil, Usagef("no target is left once those after a '-' are taken out")
+	}
+	return targets, nil
+}
+
+// addFile reads lines of targets, with comments after a '#'. A net after the path is for hosts that have none.
+func (l *targetList) addFile(path string) error {
+	netName := "tcp"
+	if at := strings.LastIndex(path, "@"); at >= 0 {
+		if _, err := nid.ParseNet(path[at+1:]); err == nil {
+			path, netName = path[:at], path[at+1:]
+		}
+	}
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return fmt.Errorf("cannot read the list of targets: %w", err)
+	}
+	empty := true
+	for i, line := range strings.Split(string(text), "\n") {
+		if line, _, _ = strings.Cut(line, "#"); strings.TrimSpace(line) == "" {
+			continue
+		}
+		if err := l.add(strings.TrimSpace(line), netName); err != nil {
+			return fmt.Errorf("%s:%d: %w", path, i+1, err)
+		}
+		empty = false
+	}
+	if empty {
+		return fmt.Errorf("the file %s names no target", path)
+	}
+	return nil
+}
+
+func (l *targetList) add(text, hostNet string) error {
+	words := naming.Split(text)
+	if len(words) == 0 {
+		return fmt.Errorf("bad NID %q: write one like 192.0.2.1@tcp", text)
+	}
+	// In "$SLURM_JOB_NODELIST@o2ib" the net is for every host. In a mount string each has its own.
+	if _, last, found := strings.Cut(words[len(words)-1], "@"); found && strings.Count(text, "@") == 1 && !strings.Contains(text, ":") {
+		hostNet = last
+	}
+	for _, word := range words {
+		into := &l.named
+		if rest, isExcluded := strings.CutPrefix(word, "-"); isExcluded {
+			word, into = rest, &l.excluded
+		}
+		targets, err := expandWord(word, hostNet)
+		if err != nil {
+			return err
+		}
+		if *into = append(*into, targets...); len(*into) > nid.MaxExpansion {
+			return fmt.Errorf("more than %d targets: narrow the ranges", nid.MaxExpansion)
+		}
+	}
+	return nil
+}
+
+// expandWord reads a NID range, or else a host list.
+func expandWord(word, hostNet string) (targets []Target, err error) {
+	nids, nidErr := ExpandRanges(word)
+	for _, n := range nids {
+		targets = append(targets, Target{Name: n.String(), Net: n.Net(), NID: n})
+	}
+	pattern, netName, hasNet := strings.Cut(word, "@")
+	if nidErr == nil || !naming.IsHostName(brackets.ReplaceAllString(pattern, "0")) {
+		return targets, nidErr
+	}
+	if !hasNet {
+		netName = hostNet
+	}
+	network, err := nid.ParseNet(netName)
+	if err != nil {
+		return nil, fmt.Errorf("bad target %q: %w", word, err)
+	}
+	names, err := hostlist.Expand(pattern, nid.MaxExpansion)
+	for _, name := range names {
+		targets = append(targets, Target{Name: name, Net: network})
+	}
+	return targets, err
+}
+
+// ParseTargets fails only on bad syntax. A name that does not resolve is one failed target among the others.
+func (a *App) ParseTargets(ctx context.Context, args []string) ([]Target, error) {
+	targets, err := ListTargets(args)
+	if err != nil {
+		return nil, err
+	}
+	var lookups errgroup.Group
+	lookups.SetLimit(parallelLookups)
+	for i, t := range targets {
+		if !t.NID.IsValid() {
+			lookups.Go(func() error {
+				targets[i] = a.resolve(ctx, t.Name, t.Net)
+				return nil
+			})
+		}
+	}
+	return targets, lookups.Wait()
+}
+
+func (a *App) resolve(ctx context.Context, name string, network nid.Net) Target {
+	ctx, cancel := context.WithTimeout(ctx, a.Timeout)
+	defer cancel()
+	n, err := naming.Target{Host: name, Net: network}.Resolve(ctx)
+	if err != nil {
+		return Target{Name: name, Net: network, Err: fmt.Errorf("%q is neither a NID nor a host that can be resolved; write a NID like 192.0.2.1@%v", name, network)}
+	}
+	return Target{Name: n.String(), Net: network, NID: n}
+}
+
+// NIDsOf is ParseTargets for a command that needs all of them.
+func (a *App) NIDsOf(ctx context.Context, args []string) (nids []nid.NID, err error) {
+	targets, err := a.ParseTargets(ctx, args)
+	for _, t := range targets {
+		nids, err = append(nids, t.NID), errors.Join(err, t.Err)
+	}
+	return nids, err
+}
+
+// ClientFlags are the settings of a command that starts a node of its own when there is no daemon.
+type ClientFlags struct {
+	NodeFlags
+	Source nid.NID
+}
+
+// Register declares the flags.
+func (f *ClientFlags) Register(flags *pflag.FlagSet) {
+	f.NodeFlags.Register(flags)
+	flags.TextVar(&f.Source, "source", nid.NID{}, "the local `NID` to send from")
+}
+
+// SourceFor returns the NID that a node made for this call needs, to reach to.
+func (f *ClientFlags) SourceFor(to nid.NID) (nid.NID, error) {
+	port := f.AcceptPort
+	switch to.Net().Type {
+	case nid.Lo:
+		return to, nil
+	case nid.O2IB:
+		port = f.Service
+	case nid.TCP:
+	default:
+		return nid.NID{}, fmt.Errorf("cannot reach %v: lnetd has drivers for tcp and o2ib only", to)
+	}
+	if f.Source.IsValid() {
+		if f.Source.Net() != to.Net() {
+			return nid.NID{}, fmt.Errorf("cannot reach %v from %v: choose a --source on %v", to, f.Source, to.Net())
+		}
+		return f.Source, nil
+	}
+	addr, err := host.SourceFor(to.Addr())
+	source := nid.FromAddr(addr, to.Net())
+	// Loopback has addresses to spare, so one that no other node has can be found.
+	for tries := 0; err == nil && addr.Is4() && addr.IsLoopback() && tries < 250; tries++ {
+		if use, _ := host.Holder(source, port); use != host.Held && source != to {
+			break
+		}
+		addr = addr.Next()
+		source = nid.FromAddr(addr, to.Net())
+	}
+	return source, err
+}
+
+// TransientConfig describes a node that has these NIDs and lives for one command.
+func (f *ClientFlags) TransientConfig(sources ...nid.NID) lnet.Config {
+	var interfaces []lnet.Interface
+	for _, source := range sources {
+		if i := lnet.InterfaceOf(source); source != nid.Loopback() && !slices.Contains(interfaces, i) {
+			interfaces = append(interfaces, i)
+		}
+	}
+	config := f.config(interfaces...)
+	config.Transient = true
+	return config
+}

@@ -1,0 +1,92 @@
+package lnetctl
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lnetd/lnetd/internal/cli/cmdline"
+	"github.com/lnetd/lnetd/internal/config"
+	"github.com/lnetd/lnetd/internal/control"
+	"github.com/lnetd/lnetd/nid"
+)
+
+func (a *app) importCommand() *cobra.Command {
+	var del, show bool
+	cmd := &cobra.Command{
+		Use: "import [--add|--del|--show] [FILE...]", Short: "Apply configuration files, wholly or not at all",
+		Long: "Apply lnet.conf, modprobe.d or lnet_routes.conf files to the running node, wholly or not at all.\nWith no FILE, read standard input.",
+	}
+	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
+		if len(paths) == 0 {
+			paths = []string{"-"}
+		}
+		if show {
+			document, report := config.ReadFiles(paths, a.In)
+			if err := a.Conclude(config.Report{Errors: report.Errors, Warnings: report.Warnings}, nil); err != nil {
+				return err
+			}
+			return a.showDocument(cmd.Context(), document)
+		}
+		request, report := control.ImportRequest{Verb: config.Add}, config.Report{}
+		if del {
+			request.Verb = config.Delete
+		}
+		if request.Files, report = config.OpenFiles(paths, a.In); len(report.Errors) > 0 {
+			return report.Err()
+		}
+		return a.Conclude(cmdline.Ask(cmd.Context(), a.App, control.Import, request))
+	}
+	cmd.Flags().BoolP("add", "a", false, "add what the files name, and update what is there (the default)")
+	cmd.Flags().BoolVarP(&del, "del", "d", false, "delete what the files name")
+	cmd.Flags().BoolVarP(&show, "show", "s", false, "show what the files name")
+	unsupported(cmd, "exec", "e", false, "nothing in a file is ever run; use 'ping' and 'discover'")
+	cmd.MarkFlagsMutuallyExclusive("add", "del", "show")
+	return cmd
+}
+
+// showDocument shows each section's entries in full, or the whole section if it has none.
+func (a *app) showDocument(ctx context.Context, d *config.Document) (err error) {
+	var (
+		nets  []nid.Net
+		peers []nid.NID
+	)
+	for _, i := range d.Interfaces {
+		nets = append(nets, i.Net)
+	}
+	for _, p := range d.Peers {
+		if p.Primary.IsValid() {
+			peers = append(peers, p.Primary)
+		}
+	}
+	routes := slices.Clone(d.Routes)
+	for i := range routes {
+		routes[i].Settings = nil
+	}
+	has := func(sections ...string) bool {
+		return slices.ContainsFunc(sections, func(s string) bool { return slices.Contains(d.Sections, s) })
+	}
+	shown := false
+	for _, part := range []struct {
+		wanted bool
+		show   func() error
+	}{
+		{has("net") || d.NamesNets(), func() error { return a.showNets(ctx, levelRules, slices.Compact(nets)...) }},
+		{has("route") || len(routes) > 0, func() error { return a.showRoutes(ctx, levelCounters, routes) }},
+		{has("peer"), func() error { return a.showPeers(ctx, levelState, peers) }},
+		{has("routing", "buffers"), func() error { return a.showRouting(ctx) }},
+		{has("global", "numa"), func() error { return a.showGlobal(ctx) }},
+		{has("udsp"), func() error { return a.showRules(ctx, -1) }},
+		{has("statistics"), func() error { return a.showStats(ctx) }},
+	} {
+		if part.wanted && err == nil {
+			shown, err = true, part.show()
+		}
+	}
+	if !shown {
+		return errors.New("the files name nothing to show")
+	}
+	return err
+}

@@ -1,0 +1,132 @@
+package lnetctl
+
+import (
+	"context"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/cli/cmdline"
+	"github.com/lnetd/lnetd/internal/config"
+	"github.com/lnetd/lnetd/internal/control"
+	"github.com/lnetd/lnetd/nid"
+)
+
+func (a *app) peerCommand() *cobra.Command {
+	return cmdline.Group("peer", "The peer table",
+		a.peerEditCommand("add", "Configure a peer, or add NIDs to one", config.Add),
+		a.peerEditCommand("del", "Delete a peer, or only the NIDs named with --nid", config.Delete),
+		a.peerShowCommand(), a.peerListCommand(), a.peerSetCommand())
+}
+
+func (a *app) peerEditCommand(name, short string, verb config.Verb) *cobra.Command {
+	var (
+		peer       config.Peer
+		nids       []string
+		singleRail bool
+	)
+	cmd := cmdline.Action(name+" --prim_nid NID [--nid NIDS]", short, func(ctx context.Context) (err error) {
+		if peer.NIDs, err = cmdline.ExpandRanges(nids...); err != nil {
+			return err
+		}
+		if !peer.Primary.IsValid() {
+			if verb != config.Add || len(peer.NIDs) == 0 {
+				return cmdline.Usagef("name the peer with --prim_nid")
+			}
+			peer.Primary = peer.NIDs[0]
+		}
+		if singleRail {
+			peer.MultiRail = new(false)
+		}
+		return a.change(ctx, verb, &config.Document{Peers: []config.Peer{peer}})
+	})
+	flags := cmd.Flags()
+	flags.TextVarP(&peer.Primary, "prim_nid", "k", nid.NID{}, "the peer's primary `NID`")
+	flags.StringArrayVarP(&nids, "nid", "n", nil, "its other `NIDS`: a list of NIDs and ranges")
+	if verb == config.Add {
+		flags.BoolVarP(&singleRail, "non_mr", "m", false, "the peer is not Multi-Rail")
+		flags.BoolP("lock_prim", "l", false, "accepted: a configured peer always keeps its primary NID")
+	} else {
+		flags.BoolP("force", "f", false, "accepted: no peer needs force")
+	}
+	return cmd
+}
+
+func (a *app) peerListCommand() *cobra.Command {
+	type line struct {
+		NID nid.NID `json:"nid"`
+	}
+	return cmdline.Action("list", "List the peers' primary NIDs", func(ctx context.Context) error {
+		peers, err := cmdline.Ask(ctx, a.App, control.Peers, struct{}{})
+		var lines []line
+		section := listing("peer list")
+		for _, p := range peers {
+			lines, section.items = append(lines, line{p.Primary}), append(section.items, []entry{scalar("nid", p.Primary)})
+		}
+		cmdline.Present(a.App, a.layout().or(wide).render(section), lines...)
+		return err
+	})
+}
+
+func (a *app) peerSetCommand() *cobra.Command {
+	var health healthFlags
+	cmd := cmdline.Action("set --nid NIDS|--all --health VALUE", "Set the health of peers' NIDs", func(ctx context.Context) error {
+		peers, err := cmdline.Ask(ctx, a.App, control.Peers, struct{}{})
+		if err != nil {
+			return err
+		}
+		var known []nid.NID
+		for _, p := range peers {
+			for _, ni := range p.NIs {
+				known = append(known, ni.NID)
+			}
+		}
+		nids, err := health.pick(known, "peer")
+		if err != nil {
+			return err
+		}
+		return a.setHealth(ctx, nids, health.value)
+	})
+	health.register(cmd)
+	unsupported(cmd, "state", "s", true, "it sets a kernel's private flags")
+	cmd.MarkFlagsOneRequired("nid", "all")
+	cmd.MarkFlagsOneRequired("health")
+	return cmd
+}
+
+func (a *app) peerShowCommand() *cobra.Command {
+	var texts []string
+	cmd := cmdline.ShowCommand("Describe the peers", func(cmd *cobra.Command, level int) error {
+		only, err := cmdline.ExpandRanges(texts...)
+		if err != nil {
+			return err
+		}
+		return a.showPeers(cmd.Context(), level, only)
+	})
+	cmd.Flags().StringArrayVarP(&texts, "nid", "n", nil, "show only the peers with these `NIDS`")
+	return cmd
+}
+
+func (a *app) showPeers(ctx context.Context, level int, only []nid.NID) error {
+	d, err := a.describe(ctx)
+	if err != nil {
+		return err
+	}
+	peers, err := cmdline.Ask(ctx, a.App, control.Peers, struct{}{})
+	if err != nil {
+		return err
+	}
+	wanted := map[nid.NID]bool{}
+	for _, id := range only {
+		wanted[id] = true
+	}
+	peers = slices.DeleteFunc(peers, func(p lnet.PeerInfo) bool {
+		return len(only) > 0 && !slices.ContainsFunc(p.NIs, func(ni lnet.PeerNIInfo) bool { return wanted[ni.NID] })
+	})
+	if len(peers) == 0 && len(only) > 0 {
+		return notFound("peer", only[0])
+	}
+	cmdline.Present(a.App, peerLayout{a.layout(), &d.Config, level, level >= levelState}.render(peers), peers...)
+	return nil
+}

@@ -1,0 +1,158 @@
+package lnetctl
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/cli/cmdline"
+	"github.com/lnetd/lnetd/internal/config"
+	"github.com/lnetd/lnetd/internal/control"
+	"github.com/lnetd/lnetd/nid"
+)
+
+// routeFlags name routes.
+type routeFlags struct {
+	net      nid.Net
+	gateways []string
+	settings settingFlags
+}
+
+func (f *routeFlags) register(cmd *cobra.Command, withSettings bool) {
+	flags := cmd.Flags()
+	netFlag(cmd, &f.net, "n", "the remote `network`")
+	flags.StringArrayVarP(&f.gateways, "gateway", "g", nil, "the gateways' `NIDS`, on a local network")
+	if withSettings {
+		f.settings.add(flags, "hop", "c", "hop", "the `number` of hops, from 1 to 255")
+		f.settings.add(flags, "hop-count", "", "hop", "the same `number`")
+		f.settings.add(flags, "priority", "p", "priority", "a `number`: the lowest that is up is used")
+	}
+}
+
+func (f *routeFlags) routes() (routes []config.Route, err error) {
+	gateways, err := cmdline.ExpandRanges(f.gateways...)
+	if len(gateways) == 0 {
+		gateways = []nid.NID{{}}
+	}
+	for _, gateway := range gateways {
+		routes = append(routes, config.Route{Net: f.net, Gateway: gateway, Settings: f.settings})
+	}
+	return routes, err
+}
+
+func (a *app) routeCommand() *cobra.Command {
+	var f routeFlags
+	edit := func(name, short string, verb config.Verb) *cobra.Command {
+		cmd := cmdline.Action(name+" --net NET --gateway NIDS", short, func(ctx context.Context) error {
+			routes, err := f.routes()
+			if err != nil {
+				return err
+			}
+			return a.change(ctx, verb, &config.Document{Routes: routes})
+		})
+		f.register(cmd, verb == config.Add)
+		cmd.MarkFlagsOneRequired("net")
+		cmd.MarkFlagsOneRequired("gateway")
+		return cmd
+	}
+	add := edit("add", "Add routes to a remote network", config.Add)
+	f.settings.add(add.Flags(), "health_sensitivity", "s", "health_sensitivity", "a `number` that is kept, without effect")
+	show := cmdline.ShowCommand("List the routes", func(cmd *cobra.Command, level int) error {
+		filters, err := f.routes()
+		if err != nil {
+			return err
+		}
+		return a.showRoutes(cmd.Context(), level, filters)
+	})
+	f.register(show, true)
+	return cmdline.Group("route", "Routes to remote networks", add, edit("del", "Delete routes", config.Delete), show)
+}
+
+func (a *app) showRoutes(ctx context.Context, level int, filters []config.Route) error {
+	d, err := a.describe(ctx)
+	var (
+		summaries []config.RouteSummary
+		infos     []lnet.RouteInfo
+	)
+	for i, r := range d.Config.Routes {
+		differs := func(s config.Setting) bool {
+			return config.Values{"hop": r.Hop, "priority": r.Priority}[s.Name] != s.Value
+		}
+		if len(filters) == 0 || slices.ContainsFunc(filters, func(f config.Route) bool {
+			return f.Matches(d.Routes[i].Route) && !slices.ContainsFunc(f.Settings, differs)
+		}) {
+			summaries, infos = append(summaries, r), append(infos, d.Routes[i])
+		}
+	}
+	cmdline.Present(a.App, a.layout().routes(summaries, infos, level), infos...)
+	return err
+}
+
+// routes needs infos only to show the counters' level.
+func (l layout) routes(routes []config.RouteSummary, infos []lnet.RouteInfo, level int) string {
+	section := listing("route")
+	for i, r := range routes {
+		item := []entry{scalar("net", r.Net), scalar("gateway", r.Gateway)}
+		if level != 0 {
+			item = append(item, scalar("hop", r.Hop), scalar("priority", r.Priority))
+		}
+		if level != 0 && l == layout215 {
+			item = append(item, scalar("health_sensitivity", cmp.Or(r.HealthSensitivity, 1)))
+		}
+		if level >= levelCounters {
+			kind := "multi-hop"
+			if infos[i].SingleHop {
+				kind = "single-hop"
+			}
+			item = append(item, upOrDown("state", infos[i].Up), scalar("type", kind))
+		}
+		section.items = append(section.items, item)
+	}
+	return l.or(wide).render(section)
+}
+
+func (a *app) routingCommand() *cobra.Command {
+	return cmdline.Group("routing", "This node as a router", cmdline.Action("show", "Show the router's buffers; nothing if routing is off", a.showRouting))
+}
+
+func (a *app) showRouting(ctx context.Context) error {
+	type line struct {
+		Routing bool          `json:"routing"`
+		Tiny    lnet.PoolInfo `json:"tiny"`
+		Small   lnet.PoolInfo `json:"small"`
+		Large   lnet.PoolInfo `json:"large"`
+	}
+	d, err := a.describe(ctx)
+	if err != nil {
+		return err
+	}
+	on, text := d.Config.Settings["routing"] != 0, ""
+	if on {
+		text = routerPools(&d) + bufferCounts(&d.Config)
+	}
+	cmdline.Present(a.App, text, line{on, d.Pools[0], d.Pools[1], d.Pools[2]})
+	return nil
+}
+
+var poolNames = [...]string{"tiny", "small", "large"}
+
+func routerPools(d *control.Description) string {
+	pools, page := mapping("cpt[0]"), os.Getpagesize()
+	for i, p := range d.Pools {
+		pools.fields = append(pools.fields, mapping(poolNames[i], scalar("npages", (p.Size+page-1)/page),
+			scalar("nbuffers", p.Credits.Max), scalar("credits", p.Credits.Available), scalar("mincredits", p.Credits.Min)))
+	}
+	return classic.render(listing("routing", []entry{pools}, []entry{scalar("enable", 1)}))
+}
+
+func bufferCounts(s *config.Summary) string {
+	section := mapping("buffers")
+	for _, name := range poolNames {
+		section.fields = append(section.fields, scalar(name, s.Settings[name+"_buffers"]))
+	}
+	return classic.render(section)
+}

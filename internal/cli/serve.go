@@ -1,0 +1,125 @@
+package cli
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/cli/cmdline"
+	"github.com/lnetd/lnetd/internal/config"
+	"github.com/lnetd/lnetd/internal/daemon"
+	"github.com/lnetd/lnetd/lnd/tcp"
+	"github.com/lnetd/lnetd/nid"
+)
+
+type serveFlags struct {
+	cmdline.NodeFlags
+	networks        string
+	nids, allow     []string
+	files           []string
+	accept          tcp.AcceptPolicy
+	selftest, trace bool
+	level           zapcore.Level
+	metrics         metricsFlags
+}
+
+func (a *app) serveCommand() *cobra.Command {
+	var f serveFlags
+	cmd := &cobra.Command{
+		Use: "serve", Short: "Run a node", Args: cobra.NoArgs,
+		Long:    "Run a node until SIGTERM or SIGINT. With no network named, it is tcp on the first interface that is up.\nSIGHUP reads the files of --config again.",
+		Example: "  lnetd serve --selftest --networks 'o2ib(ib0),tcp(eth0)'",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			options := daemon.Options{Socket: a.Socket, Timeout: a.Timeout, Selftest: f.selftest, Trace: f.trace}
+			var err error
+			if options.Startup, err = f.startup(cmd.Flags()); err != nil {
+				return cmdline.Usage(err)
+			}
+			if options.Metrics, err = f.metrics.options(a.Timeout); err != nil {
+				return err
+			}
+			return daemon.Run(cmd.Context(), a.newLogger(f.level), options)
+		},
+	}
+	flags := cmd.Flags()
+	f.Register(flags)
+	f.metrics.register(flags)
+	flags.BoolVar(&f.trace, "trace", false, "keep eBPF probes attached, for the metrics and for the history in 'conn show'")
+	flags.StringVar(&f.networks, "networks", "", "networks and their interfaces, as in 'o2ib(ib0),tcp(eth0)'")
+	flags.StringArrayVar(&f.files, "config", nil, "an lnet.conf, modprobe.d or lnet_routes.conf `FILE`; may be repeated")
+	flags.StringArrayVar(&f.nids, "nid", nil, "a `NID` to take, whose address the host has; may be repeated")
+	flags.StringArrayVar(&f.allow, "allow", nil, "a `RANGE` of NIDs that may connect and be tested against; may be repeated (default: all)")
+	flags.TextVar(&f.accept, "accept", tcp.AcceptSecure, "which TCP source ports may connect: `secure` (below 1024), all or none")
+	flags.BoolVar(&f.selftest, "selftest", false, "serve lnet_selftest, for 'lnetd bench' and 'lst'")
+	flags.TextVar(&f.level, "log-level", zapcore.InfoLevel, "the least `level` to log: debug, info, warn or error")
+	return cmd
+}
+
+func (f *serveFlags) startup(given *pflag.FlagSet) (s daemon.Startup, err error) {
+	s.Files = f.files
+	s.Base.Kept.Template = f.Template
+	var interfaces []lnet.Interface
+	if f.networks != "" {
+		if interfaces, err = lnet.ParseNetworks(f.networks); err != nil {
+			return s, err
+		}
+	}
+	nids, err := cmdline.ExpandRanges(f.nids...)
+	for _, n := range nids {
+		interfaces = append(interfaces, lnet.InterfaceOf(n))
+	}
+	for _, i := range interfaces {
+		s.Flags.Interfaces = append(s.Flags.Interfaces, config.Interface{Net: i.Net, Name: i.Name, Addr: i.Addr})
+	}
+	s.Flags.DefaultNet = f.networks == ""
+	for _, text := range f.allow {
+		ranges, rangeErr := nid.ParseRanges(text)
+		s.Base.Node.Allow, err = append(s.Base.Node.Allow, ranges...), errors.Join(err, rangeErr)
+	}
+	if slices.Contains(f.files, "-") {
+		err = errors.Join(err, errors.New("--config needs a file, which a reload can read again"))
+	}
+	f.addOverrides(&s.Flags, given)
+	return s, errors.Join(err, f.Check())
+}
+
+// addOverrides lets the flags that were given outrank the files' module options.
+func (f *serveFlags) addOverrides(d *config.Document, given *pflag.FlagSet) {
+	for flag, s := range map[string]config.Setting{
+		"accept-port": {Name: "accept_port", Value: int64(f.AcceptPort)},
+		"service":     {Name: "service", Value: int64(f.Service)},
+	} {
+		if given.Changed(flag) {
+			d.Settings = append(d.Settings, s)
+		}
+	}
+	for flag, s := range map[string]config.Setting{
+		"credits":        {Name: "credits", Value: int64(f.Template.Credits)},
+		"peer-credits":   {Name: "peer_credits", Value: int64(f.Template.PeerCredits)},
+		"conns-per-peer": {Name: "conns_per_peer", Value: int64(f.Template.ConnsPerPeer)},
+	} {
+		if given.Changed(flag) {
+			d.Drivers = append(d.Drivers, config.DriverSetting{Setting: s, Driver: nid.TCP}, config.DriverSetting{Setting: s, Driver: nid.O2IB})
+		}
+	}
+	if given.Changed("accept") {
+		d.Accept.Text = f.accept.String()
+	}
+}
+
+func (a *app) newLogger(level zapcore.Level) *zap.Logger {
+	format := zap.NewProductionEncoderConfig()
+	format.EncodeTime = zapcore.ISO8601TimeEncoder
+	encoder := zapcore.NewConsoleEncoder(format)
+	if a.JSON {
+		encoder = zapcore.NewJSONEncoder(format)
+	}
+	core := zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(a.Log)), level)
+	return zap.New(zapcore.NewSamplerWithOptions(core, time.Second, 10, 0))
+}

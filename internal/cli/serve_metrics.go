@@ -1,0 +1,76 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/lnetd/lnetd/internal/cli/cmdline"
+	"github.com/lnetd/lnetd/internal/daemon"
+	"github.com/lnetd/lnetd/internal/metrics"
+	"github.com/lnetd/lnetd/internal/naming"
+)
+
+// metricsFlags are those of serve's HTTP server for Prometheus.
+type metricsFlags struct {
+	address  string
+	targets  []string
+	settings metrics.Options
+	extras   *pflag.FlagSet // the flags that need --metrics
+}
+
+func (f *metricsFlags) register(flags *pflag.FlagSet) {
+	flags.Func("metrics", "serve /metrics, /healthz, /readyz and /probe over HTTP at `ADDR`, such as 127.0.0.1:9988", f.setAddress)
+	f.extras = pflag.NewFlagSet("metrics", pflag.ContinueOnError)
+	f.extras.BoolVar(&f.settings.PerPeer, "metrics-per-peer", false, "add series for each peer NID")
+	f.extras.BoolVar(&f.settings.LustreNames, "metrics-lustre-names", false, "add the names that Lustre exporters use, such as lustre_send_count_total")
+	f.extras.StringArrayVar(&f.targets, "probe-target", nil, "a `TARGET` that /probe may check; may be repeated (default: none)")
+	f.extras.IntVar(&f.settings.Probes.Concurrency, "probe-concurrency", 32, "the most probes in progress at once")
+	flags.AddFlagSet(f.extras)
+}
+
+func (f *metricsFlags) setAddress(text string) error {
+	_, port, splitErr := net.SplitHostPort(text)
+	if _, err := strconv.ParseUint(port, 10, 16); splitErr != nil || err != nil {
+		return errors.New("write HOST:PORT, like 127.0.0.1:9988, or :9988 for all of the host's addresses")
+	}
+	f.address = text
+	return nil
+}
+
+// checkUnused refuses a flag that would have no effect.
+func (f *metricsFlags) checkUnused() (err error) {
+	f.extras.VisitAll(func(flag *pflag.Flag) {
+		if flag.Changed {
+			err = cmdline.Usagef("--%s needs --metrics ADDR", flag.Name)
+		}
+	})
+	return err
+}
+
+func (f *metricsFlags) options(timeout time.Duration) (daemon.Metrics, error) {
+	o := daemon.Metrics{Address: f.address, Options: f.settings}
+	if o.Address == "" {
+		return o, f.checkUnused()
+	}
+	if o.Probes.Concurrency < 1 {
+		return o, cmdline.Usagef("--probe-concurrency must be 1 or more")
+	}
+	o.Probes.Timeout = timeout
+	targets, err := cmdline.ListTargets(f.targets)
+	if err != nil {
+		return o, fmt.Errorf("--probe-target: %w", err)
+	}
+	for _, t := range targets {
+		named := naming.Target{NID: t.NID, Net: t.NID.Net()}
+		if !t.NID.IsValid() {
+			named = naming.Target{Host: t.Name, Net: t.Net}
+		}
+		o.Probes.Targets = append(o.Probes.Targets, named)
+	}
+	return o, nil
+}

@@ -1,0 +1,85 @@
+package cli
+
+import (
+	"cmp"
+	"runtime"
+	"runtime/debug"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lnetd/lnetd/internal/cli/cmdline"
+	"github.com/lnetd/lnetd/rdma"
+)
+
+type versionInfo struct {
+	Version  string      `json:"version"`
+	Commit   string      `json:"commit"`
+	Modified bool        `json:"modified"` // the checkout differed from the commit
+	Go       string      `json:"go"`
+	Platform string      `json:"platform"`
+	RDMA     rdmaSupport `json:"rdma"`
+}
+
+type rdmaSupport struct {
+	BuiltIn  bool   `json:"built_in"`
+	Loadable bool   `json:"loadable"`          // libibverbs is
+	Problem  string `json:"problem,omitempty"` // why o2ib cannot start
+}
+
+func probeRDMA(builtIn bool) rdmaSupport {
+	fabric, err := rdma.Open()
+	if err == nil {
+		err = fabric.Close()
+	}
+	if err == nil {
+		return rdmaSupport{BuiltIn: true, Loadable: true}
+	}
+	problem := strings.TrimPrefix(err.Error(), rdma.ErrUnavailable.Error()+": ")
+	// Open comes to the device only once it has loaded the library.
+	return rdmaSupport{builtIn, strings.Contains(problem, "/dev/infiniband"), problem}
+}
+
+func (s rdmaSupport) String() string {
+	switch {
+	case !s.BuiltIn:
+		return "not built in: " + s.Problem
+	case !s.Loadable:
+		return "built in, but not loadable: " + s.Problem
+	case s.Problem != "":
+		return "built in and loadable, but not usable: " + s.Problem
+	}
+	return "built in and loadable"
+}
+
+func readVersion(release string) versionInfo {
+	build, ok := debug.ReadBuildInfo()
+	if !ok {
+		build = new(debug.BuildInfo)
+	}
+	settings := map[string]string{}
+	for _, s := range build.Settings {
+		settings[s.Key] = s.Value
+	}
+	return versionInfo{
+		Version: cmp.Or(release, build.Main.Version, "unknown"), Commit: cmp.Or(settings["vcs.revision"], "unknown"), Modified: settings["vcs.modified"] == "true",
+		Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH, RDMA: probeRDMA(settings["CGO_ENABLED"] == "1"),
+	}
+}
+
+func (a *app) versionCommand(release string) *cobra.Command {
+	return &cobra.Command{
+		Use: "version", Short: "Print the version, the commit, and whether RDMA is built in and loadable", Args: cobra.NoArgs,
+		Run: func(*cobra.Command, []string) {
+			v := readVersion(release)
+			if a.JSON {
+				cmdline.PrintJSON(a.App, v)
+				return
+			}
+			if v.Modified {
+				v.Commit += ", modified"
+			}
+			a.Printf("version: %s\ncommit:  %s\ngo:      %s %s\nrdma:    %v\n", v.Version, v.Commit, v.Go, v.Platform, v.RDMA)
+		},
+	}
+}

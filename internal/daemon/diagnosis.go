@@ -1,0 +1,98 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/zap"
+
+	"github.com/lnetd/lnetd/internal/control"
+	"github.com/lnetd/lnetd/internal/trace"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/rdma"
+)
+
+func newDiagnosis() *diagnosis {
+	return &diagnosis{
+		cmEvents: newCounters("lnetd_cm_events_total", "Events that the RDMA connection manager gave this node.", "event"),
+		rejects:  newCounters("lnetd_rejects_total", "Connections that this node refused (sent) or was refused (received).", "transport", "direction", "reason"),
+	}
+}
+
+func newCounters(name, help string, labels ...string) *prometheus.CounterVec {
+	return prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+}
+
+// diagnosis is the daemon's side of check and trace.
+type diagnosis struct {
+	feed              trace.Feed
+	cmEvents, rejects *prometheus.CounterVec
+}
+
+func (p *diagnosis) observe(e lnd.Event) {
+	direction := "sent"
+	if e.FromCM {
+		direction = "received"
+		p.cmEvents.WithLabelValues(e.Name).Inc()
+	}
+	if e.Reject != "" {
+		p.rejects.WithLabelValues(e.Transport.String(), direction, e.Reject).Inc()
+	}
+	p.feed.Publish(e)
+}
+
+func (p *diagnosis) start(ctx context.Context, d *daemon) (stop func() error) {
+	for event := range rdma.DeviceRemoval + 1 { // a rate misses the first step of a counter that did not exist
+		p.cmEvents.WithLabelValues(event.String())
+	}
+	d.collectors = append(d.collectors, p.cmEvents, p.rejects)
+	history, stop := func() []trace.Timeline { return nil }, func() error { return nil }
+	if d.Trace {
+		history, stop = p.startTracing(ctx, d)
+	}
+	control.HandleDiagnosis(d.routes, d.node, &p.feed, history)
+	return stop
+}
+
+func (p *diagnosis) startTracing(ctx context.Context, d *daemon) (list func() []trace.Timeline, stop func() error) {
+	events := newCounters("lnetd_trace_events_total", "Events that the probes saw in the kernel on LNet's ports, other programs' too.", "transport", "event")
+	lost := newCounters("lnetd_trace_lost_events_total", "Events that came faster than they were read.", "view")
+	attached := prometheus.NewGauge(prometheus.GaugeOpts{Name: "lnetd_trace_probes", Help: "Tracepoints that are attached."})
+	lost.WithLabelValues(string(trace.Kernel))
+	lost.WithLabelValues(string(trace.Daemon))
+	d.collectors = append(d.collectors, events, lost, attached)
+
+	ports := d.node.Config()
+	probes, missing := trace.Attach([]uint16{ports.Service, ports.AcceptPort})
+	if attached.Set(float64(probes.Count())); missing != nil {
+		d.log.Warn("the trace is incomplete", zap.Int("tracepoints", probes.Count()), zap.Error(missing))
+	}
+	inbox, unsubscribe := p.feed.Subscribe()
+	history := new(trace.History)
+	tracer := trace.NewTracer(probes, inbox, func(e trace.Event) {
+		if e.Name == trace.Lost {
+			lost.WithLabelValues(string(e.View)).Add(float64(e.Count))
+		} else if e.View == trace.Kernel {
+			events.WithLabelValues(e.Transport, e.Name).Inc()
+		}
+	}, history.Add)
+	ctx, cancel := context.WithCancel(ctx)
+	ended := make(chan error, 1)
+	go func() {
+		defer unsubscribe()
+		err := tracer.Run(ctx)
+		if attached.Set(0); err != nil {
+			d.log.Error("the trace has stopped", zap.Error(err))
+		}
+		ended <- errors.Join(err, probes.Close())
+	}()
+	list = func() []trace.Timeline {
+		tracer.Peek(history.Add)
+		return history.List()
+	}
+	return list, func() error {
+		cancel()
+		return <-ended
+	}
+}

@@ -1,0 +1,163 @@
+// Package daemon runs a node as a service. It wires the node to the control socket, selftest,
+// metrics and tracing, reloads the configuration on SIGHUP, and keeps systemd informed.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/zap"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/bench"
+	"github.com/lnetd/lnetd/internal/config"
+	"github.com/lnetd/lnetd/internal/control"
+)
+
+const interfacePoll = 100 * time.Millisecond
+
+// StopTimeout is how long a daemon that is stopping waits for requests to end, as for a bench to remove its sessions.
+const StopTimeout = 4 * time.Second
+
+// Options describes a daemon.
+type Options struct {
+	Startup Startup
+	// Socket is the path of the control socket.
+	Socket string
+	// Timeout bounds the wait for an interface, and for a request's header.
+	Timeout time.Duration
+	// Selftest serves lnet_selftest.
+	Selftest bool
+	// Trace keeps the eBPF probes attached.
+	Trace   bool
+	Metrics Metrics
+}
+
+type daemon struct {
+	Options
+	log        *zap.Logger
+	node       *lnet.Node
+	routes     *http.ServeMux         // of the control socket
+	collectors []prometheus.Collector // served with the node's metrics
+}
+
+// Run starts a node and its services, and stops them when ctx ends.
+func Run(ctx context.Context, log *zap.Logger, o Options) (err error) {
+	hangups := make(chan os.Signal, 1) // caught from the start, since SIGHUP would otherwise end the process
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
+
+	d, diagnosis := &daemon{Options: o, log: log}, newDiagnosis()
+	options := []lnet.Option{lnet.WithLogger(log), lnet.WithObserver(diagnosis.observe)}
+	if o.Metrics.Address != "" {
+		options = append(options, lnet.WithLatencies())
+	}
+	kept, err := d.startNode(ctx, options)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, d.node.Close(context.WithoutCancel(ctx))) }()
+	if o.Selftest {
+		selftest, err := bench.Serve(d.node, log)
+		if err != nil {
+			return err
+		}
+		defer func() {
+			if err := selftest.Close(); err != nil {
+				log.Warn("cannot stop selftest cleanly", zap.Error(err))
+			}
+		}()
+	}
+	d.routes = control.NewHandler(d.node)
+	admin := control.NewAdmin(d.routes, d.node, kept, d.Startup.read)
+	stopDiagnosis := diagnosis.start(ctx, d)
+	defer func() { err = errors.Join(err, stopDiagnosis()) }()
+	if o.Metrics.Address != "" {
+		stopMetrics, startErr := d.serveMetrics(ctx)
+		if startErr != nil {
+			return startErr
+		}
+		defer func() { err = errors.Join(err, stopMetrics()) }()
+	}
+	// The socket comes last, so a daemon that answers on it is ready.
+	return d.serveControl(ctx, hangups, admin)
+}
+
+// startNode waits up to the timeout for an interface that is missing, as one may be at boot.
+func (d *daemon) startNode(ctx context.Context, options []lnet.Option) (config.Kept, error) {
+	giveUp := time.After(d.Timeout - 2*interfacePoll)
+	document, report := d.Startup.read()
+	d.Startup.namesNets = document.NamesNets()
+	for first := true; ; first = false {
+		state, err := d.Startup.state(document, report, d.log)
+		if err == nil {
+			d.node, err = lnet.New(state.Node, options...)
+		}
+		if !errors.Is(err, lnet.ErrNoInterface) {
+			return state.Kept, err
+		}
+		if first {
+			d.log.Info("waiting for an interface", zap.Stringer("timeout", d.Timeout))
+		}
+		select {
+		case <-time.After(interfacePoll):
+		case <-giveUp:
+			return config.Kept{}, err
+		case <-ctx.Done():
+			return config.Kept{}, err
+		}
+	}
+}
+
+// serveControl answers on the control socket until ctx ends.
+func (d *daemon) serveControl(ctx context.Context, hangups <-chan os.Signal, admin *control.Admin) error {
+	listener, err := control.Listen(d.Socket)
+	if err != nil {
+		return err
+	}
+	afterwards := context.WithoutCancel(ctx)
+	requests, endRequests := context.WithCancelCause(afterwards)
+	server := control.NewServer(requests, d.routes, d.Timeout)
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	d.log.Info("ready", zap.Stringers("nids", d.node.NIDs()), zap.Bool("selftest", d.Selftest), zap.String("socket", d.Socket))
+	err = d.supervise(ctx, hangups, failed, func() error { return d.Startup.reload(admin, d.log) })
+	endRequests(errors.New("the daemon is stopping"))
+	stopping, cancel := context.WithTimeout(afterwards, StopTimeout)
+	defer cancel()
+	if server.Shutdown(stopping) != nil {
+		err = errors.Join(err, server.Close())
+	}
+	return err
+}
+
+// supervise keeps the service manager informed until it is time to stop.
+func (d *daemon) supervise(ctx context.Context, hangups <-chan os.Signal, failed <-chan error, reload func() error) error {
+	defer d.notifyStopping()
+	for trouble := ""; ; {
+		d.notifyReady(fmt.Sprint("serving ", d.node.NIDs(), trouble))
+		select {
+		case <-hangups:
+			d.notifyReloading()
+			trouble = ""
+			if err := reload(); err != nil {
+				d.log.Error("cannot reload, so the running configuration stays", zap.Error(err))
+				first, _, _ := strings.Cut(err.Error(), "\n")
+				trouble = "; the last reload failed: " + first
+			}
+		case err := <-failed:
+			return err
+		case <-ctx.Done():
+			d.log.Info("stopping")
+			return nil
+		}
+	}
+}

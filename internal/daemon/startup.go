@@ -1,0 +1,75 @@
+package daemon
+
+import (
+	"errors"
+	"os"
+	"slices"
+
+	"go.uber.org/zap"
+
+	"github.com/lnetd/lnetd/internal/config"
+	"github.com/lnetd/lnetd/internal/control"
+)
+
+// Startup is what a daemon's flags say of its configuration.
+type Startup struct {
+	// Files are read at the start, and again at each reload.
+	Files []string
+	// Flags outranks the files.
+	Flags config.Document
+	// Base is the state to which both are added.
+	Base config.State
+
+	// namesNets says that the configuration in use does not rely on the default net.
+	namesNets bool
+}
+
+func (s *Startup) read() (*config.Document, config.Report) {
+	d, report := config.ReadFiles(s.Files, os.Stdin)
+	d.Interfaces = slices.Concat(s.Flags.Interfaces, d.Interfaces)
+	d.Settings, d.Drivers, d.DefaultNet = append(d.Settings, s.Flags.Settings...), append(d.Drivers, s.Flags.Drivers...), s.Flags.DefaultNet
+	if s.Flags.Accept.Text != "" {
+		d.Accept = s.Flags.Accept
+	}
+	return d, report
+}
+
+// state gives a document its meaning on this host as it is now. It logs the findings only if there is no error.
+func (s *Startup) state(d *config.Document, report config.Report, log *zap.Logger) (config.State, error) {
+	state := s.Base
+	host, err := config.ThisHost()
+	if err = errors.Join(err, report.Err()); err != nil {
+		return state, err
+	}
+	if report.Merge(state.Apply(config.Change{Verb: config.Add, Document: d, Fresh: true}, host)); len(report.Errors) > 0 {
+		return state, report.Err()
+	}
+	for _, f := range report.Warnings {
+		log.Warn(f.Error())
+	}
+	for _, f := range report.Notes {
+		log.Info(f.Error())
+	}
+	return state, nil
+}
+
+// reload makes the running configuration that of the flags and files, as a restart would.
+func (s *Startup) reload(admin *control.Admin, log *zap.Logger) error {
+	if len(s.Files) == 0 {
+		log.Info("nothing to reload: the daemon was started without --config")
+		return nil
+	}
+	document, report := s.read()
+	if len(report.Errors) == 0 && s.namesNets && !document.NamesNets() { // as when a file is being written
+		return errors.New("the files no longer name any net: if that is meant, restart the daemon")
+	}
+	state, err := s.state(document, report, log)
+	if err == nil {
+		err = admin.Replace(state)
+	}
+	if err == nil {
+		s.namesNets = document.NamesNets()
+		log.Info("reloaded", zap.Strings("files", s.Files))
+	}
+	return err
+}

@@ -1,0 +1,91 @@
+// Package report turns results into bytes: aligned tables, CSV, heat maps, and an HTML page with plots.
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/lnetd/lnetd/bench"
+)
+
+const (
+	benchRow = "%-9s  %-5s  %7s  %4s  %-6s  %9s  %9s  %9s  %9s  %9s  %9s  %5s  %6s\n"
+	// mostListed bounds a list of failures or suspects, of which a matrix can have thousands.
+	mostListed = 10
+)
+
+// BenchHeader returns the line above those of [BenchRow].
+func BenchHeader() string {
+	return fmt.Sprintf(benchRow, "TRANSPORT", "OP", "SIZE", "CONC", "CHECK", "MiB/s", "RPC/s", "p50 us", "p99 us", "p99.9 us", "max us", "CPU s", "ERRORS")
+}
+
+// BenchRow returns a result as a line with columns of fixed widths, so that it can be printed before the next is known.
+func BenchRow(r *bench.Result) string {
+	l := latencyOf(r)
+	return fmt.Sprintf(benchRow, r.Transport, r.Op, FormatSize(r.Size), strconv.Itoa(r.Concurrency), r.Check, Figure(r.MiBPerS), Figure(r.OpsPerS),
+		Figure(l.P50), Figure(l.P99), Figure(l.P999), Figure(l.Max), Figure(r.CPUSeconds), strconv.FormatUint(r.Errors, 10))
+}
+
+// FormatSize writes a size as the command line takes it, and 0 as a dash.
+func FormatSize(size int) string {
+	switch {
+	case size == 0:
+		return "-"
+	case size%(1<<20) == 0:
+		return fmt.Sprintf("%dM", size>>20)
+	case size%(1<<10) == 0:
+		return fmt.Sprintf("%dK", size>>10)
+	}
+	return strconv.Itoa(size)
+}
+
+// CaseName names a case, as in "write 1M x8".
+func CaseName(c bench.Case) string {
+	return strings.Replace(fmt.Sprintf("%s %s x%d", c.Op, FormatSize(c.Size), c.Concurrency), " - ", " ", 1)
+}
+
+// ResultName names a result by its case and, in a matrix, its pair.
+func ResultName(r *bench.Result) string {
+	if r.From.IsValid() {
+		return fmt.Sprintf("%s, %v to %v", CaseName(r.Case), r.From, r.To)
+	}
+	return CaseName(r.Case)
+}
+
+// Figure shows at least three digits.
+func Figure(v float64) string {
+	switch {
+	case v == 0:
+		return "-"
+	case v < 10:
+		return strconv.FormatFloat(v, 'f', 2, 64)
+	case v < 100:
+		return strconv.FormatFloat(v, 'f', 1, 64)
+	}
+	return strconv.FormatFloat(v, 'f', 0, 64)
+}
+
+func latencyOf(r *bench.Result) bench.Latency { return *cmp.Or(r.Latency, &bench.Latency{}) }
+
+// Table aligns rows of cells.
+func Table(rows [][]string) string {
+	var text strings.Builder
+	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	for _, cells := range rows {
+		_, _ = io.WriteString(w, strings.Join(cells, "\t")+"\n") // to memory
+	}
+	_ = w.Flush()
+	return text.String()
+}
+
+// Abridge keeps the first lines of a long list, and counts the rest.
+func Abridge(lines []string) []string {
+	if len(lines) <= mostListed {
+		return lines
+	}
+	return append(lines[:mostListed:mostListed], fmt.Sprintf("and %d more", len(lines)-mostListed))
+}
