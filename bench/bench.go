@@ -113,7 +113,7 @@ func (p *Plan) Validate() error {
 		return errors.New("a matrix needs one list of two or more nodes, and no separate clients")
 	case p.Duration <= 0 || p.Warmup < 0 || p.Timeout < 0:
 		return errors.New("the duration must be above 0, and the warm-up and timeout cannot be negative")
-	case p.Parallel < 0 || p.Parallel > 0 && !p.Matrix:
+	case p.Parallel < 0, p.Parallel > 0 && !p.Matrix:
 		return errors.New("only a matrix has a number of pairs at once, and that cannot be negative")
 	case d.Clients < 0 || d.Servers < 0 || d.Servers > min(len(p.To), wire.MaxDestinations):
 		return fmt.Errorf("cannot distribute %d:%d: a client can have 1 to %d servers here", d.Clients, d.Servers, min(len(p.To), wire.MaxDestinations))
@@ -162,10 +162,8 @@ func Run(ctx context.Context, node *lnet.Node, plan Plan, observer Observer) err
 			run = r.conduct
 		}
 		err := run(ctx, session, c)
-		if ended := session.End(ctx); err == nil {
-			err = ended
-		}
-		if err != nil {
+		endErr := session.End(ctx)
+		if err := cmp.Or(err, endErr); err != nil {
 			return cmp.Or(context.Cause(ctx), err)
 		}
 	}
@@ -177,6 +175,7 @@ type runner struct {
 	caller   *selftest.Caller
 	plan     Plan
 	observer Observer
+	keys     string // see keyMode
 }
 
 func distinct(nids []nid.NID) []nid.NID {

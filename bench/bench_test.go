@@ -56,15 +56,18 @@ func TestEveryCaseMovesWhatItReports(t *testing.T) {
 		must(t, err)
 		var least uint64
 		for i, r := range results {
-			if l := r.Latency; r.Case != plan.Cases[i] || r.Errors > 0 || r.Ops < 3 || r.Bytes != r.Ops*uint64(r.Size) || l.P50 <= 0 || l.P50 > l.P99 || l.P999 > l.Max {
-				t.Errorf("%+v, %+v", r, l)
+			if r.Case != plan.Cases[i] || r.Errors > 0 || r.Ops < 3 || r.Bytes != r.Ops*uint64(r.Size) {
+				t.Errorf("got %+v, want %+v with no errors, 3 or more RPCs, and their bytes", r, plan.Cases[i])
+			}
+			if l := r.Latency; l.P50 <= 0 || l.P50 > l.P99 || l.P999 > l.Max {
+				t.Errorf("the latencies of %+v are %+v, want rising positive values", r.Case, l)
 			}
 			least += r.Bytes + 320*r.Ops
 		}
 		testnet.Eventually(t, "the server is idle", func() bool { return server.Stats().Messages == 0 })
 		const control = 20_000
 		if stats := server.Stats(); len(results) != len(plan.Cases) || stats.SentBytes+stats.ReceivedBytes-least > control {
-			t.Errorf("the server moved %d bytes, and the results add up to %d", stats.SentBytes+stats.ReceivedBytes, least)
+			t.Errorf("the server moved %d bytes, want the %d of the results and at most %d more", stats.SentBytes+stats.ReceivedBytes, least, control)
 		}
 	})
 }
@@ -89,7 +92,7 @@ func TestSwappedPagesFailTheCheck(t *testing.T) {
 		network.Sim.SetFaults(rdmasim.Faults{Delay: slow.Delay, Corrupt: func(b []byte) { copy(b, slices.Concat(b[4096:8192], b[:4096])) }})
 		for _, plan.Cases[0].Op = range []bench.Op{bench.Write, bench.Read} {
 			if results, err := run(t.Context(), client, plan); err != nil || results[0].Ops > 0 || results[0].Errors == 0 || !strings.Contains(results[0].FirstError, "corrupt") {
-				t.Errorf("%+v, %v", results, err)
+				t.Errorf("got %+v and %v, want only RPCs that fail as corrupt", results, err)
 			}
 		}
 	})
@@ -106,17 +109,17 @@ func TestSessionsAreLeftAndTakenCorrectly(t *testing.T) {
 		interrupted, cancel := context.WithTimeout(ctx, plan.Duration/2)
 		defer cancel()
 		if _, err := run(interrupted, client, plan); !errors.Is(err, context.DeadlineExceeded) {
-			t.Errorf("the interruption gave %v", err)
+			t.Errorf("the interruption gave %v, want the context's error", err)
 		}
 		must(t, hold(other)) // so none was left behind
 		if _, err := run(ctx, client, plan); err == nil || !strings.Contains(err.Error(), "of 10.0.0.3@o2ib") || !strings.Contains(err.Error(), "--force") {
-			t.Errorf("another console's session gave %v", err)
+			t.Errorf("another console's session gave %v, want an error that names the console and --force", err)
 		}
 		plan.Force, plan.Duration = true, 150*time.Second // longer than a session lasts unattended
 		network.Sim.SetFaults(rdmasim.Faults{Delay: 100 * time.Millisecond})
 		time.AfterFunc(120*time.Second, func() {
 			if hold(other) == nil {
-				t.Error("the session was not kept alive")
+				t.Error("another console could join, want the session kept alive")
 			}
 		})
 		_, err := run(ctx, client, plan)
@@ -139,7 +142,7 @@ func TestAClientsBatchIsStoppedBeforeItsSessionEnds(t *testing.T) {
 		plan.From, plan.Force, plan.Duration = []nid.NID{network.NID(2)}, true, time.Hour
 		_, err = run(interrupted, console, plan)
 		if clean := logs.FilterField(zap.Uint32("running_batches", 0)).Len(); clean != 2 || !errors.Is(err, context.DeadlineExceeded) {
-			t.Errorf("%v: %v", err, logs.All())
+			t.Errorf("got %v and the log %v, want the context's error and two sessions that end with no batch running", err, logs.All())
 		}
 		must(t, client.Close())
 	})
@@ -152,7 +155,7 @@ func TestALostServerEndsTheRunInTime(t *testing.T) {
 		time.AfterFunc(time.Second, stop)
 		began := time.Now()
 		if results, err := run(t.Context(), client, plan); err == nil || !strings.Contains(err.Error(), "no listener") || time.Since(began) > 6*time.Second || results[0].Errors == 0 {
-			t.Errorf("%v after %v", err, time.Since(began))
+			t.Errorf("got %v after %v, want failed RPCs and 'no listener' within 6s", err, time.Since(began))
 		}
 	})
 }
@@ -172,8 +175,9 @@ func TestARestartedServerIsUsedAgain(t *testing.T) {
 		again := network.Start(t, 1)
 		time.Sleep(time.Second) // as a kernel has its LNet before its selftest, and drops the requests
 		server, err := bench.Serve(again, nil)
-		if must(t, errors.Join(err, <-done, server.Close())); again.Stats().ReceivedBytes < 1<<20 {
-			t.Errorf("the new server has %+v", again.Stats())
+		must(t, errors.Join(err, <-done, server.Close()))
+		if got := again.Stats().ReceivedBytes; got < 1<<20 {
+			t.Errorf("the new server received %d bytes, want 1 MiB or more", got)
 		}
 	})
 }
@@ -182,7 +186,7 @@ func TestANodeWithoutSelftestIsNamed(t *testing.T) {
 	simulate(t, func(t *testing.T, network *testnet.Network, client *lnet.Node, plan bench.Plan) {
 		network.Start(t, 1)
 		if _, err := run(t.Context(), client, plan); err == nil || !strings.Contains(err.Error(), "lnetd serve --selftest") {
-			t.Error(err)
+			t.Errorf("got %v, want advice to run 'lnetd serve --selftest'", err)
 		}
 	})
 }
@@ -214,7 +218,7 @@ func TestAMatrixGoesOnPastADeadNode(t *testing.T) {
 		plan.Matrix, plan.To = true, []nid.NID{network.NID(1), network.NID(3), network.NID(2)}
 		results, err := run(t.Context(), console, plan)
 		if suspects := bench.Matrices(results)[0].Suspects(); err == nil || len(results) != 6 || !slices.Equal(suspects, []string{"the node 10.0.0.4@o2ib was lost, and 4 of its pairs with it"}) {
-			t.Errorf("%q, %v", suspects, err)
+			t.Errorf("got %d results, the suspects %q and %v; want 6, the lost node alone, and an error", len(results), suspects, err)
 		}
 	})
 }
@@ -231,7 +235,7 @@ func TestConsoleDistributesClientsOverServers(t *testing.T) {
 		must(t, err)
 		r, loaded, spared := results[0], nodes[3].Stats().ReceivedBytes, nodes[4].Stats().ReceivedBytes
 		if r.Errors > 0 || r.Latency != nil || spared > 10_000 || r.Bytes > loaded || r.Bytes < loaded*95/100 {
-			t.Errorf("%+v, and the servers received %d and %d bytes", r, loaded, spared)
+			t.Errorf("got %+v, and the servers received %d and %d bytes; want no errors, no latency, and all traffic at the first", r, loaded, spared)
 		}
 	})
 }
@@ -259,7 +263,7 @@ func TestARunRidesThroughACutRail(t *testing.T) {
 					results, err := run(t.Context(), client, bench.Plan{To: servers[:1], Cases: []bench.Case{work}, Duration: 8 * time.Second})
 					must(t, errors.Join(err, server.Close()))
 					if r := results[0]; r.Errors > 0 || r.Retries == 0 || r.Latency.Max > float64(c.stall.Microseconds()) {
-						t.Errorf("%+v, %+v", r, r.Latency)
+						t.Errorf("got %+v with %+v, want retries, no errors, and a stall of at most %v", r, r.Latency, c.stall)
 					}
 				})
 			})

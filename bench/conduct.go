@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// samplePeriod also keeps the session alive.
+	// samplePeriod is between readings of the nodes' counters, which also keep the session alive.
 	samplePeriod = time.Second
 	// overtimePeriod is between the samples of a case whose time is up before it has a figure.
 	overtimePeriod = 20 * time.Millisecond
@@ -43,13 +43,19 @@ func (r *runner) conduct(ctx context.Context, session *selftest.Session, c Case)
 	meter := meter{runner: r, session: session}
 	end := time.Now().Add(r.plan.Duration)
 	err = meter.sample(ctx, &result)
-	// A very short case goes on until an RPC has ended, so that a slow pair is not taken for a dead one.
-	for err == nil && (time.Now().Before(end) || result.OpsPerS == 0 && result.Errors == 0 && time.Since(end) < r.plan.Timeout) {
+	unfinished := func() bool {
+		// A very short case goes on until an RPC has ended, so that a slow pair is not taken for a dead one.
+		noFigure := result.OpsPerS == 0 && result.Errors == 0
+		inOvertime := noFigure && time.Since(end) < r.plan.Timeout
+		return time.Now().Before(end) || inOvertime
+	}
+	for err == nil && unfinished() {
 		pause := min(samplePeriod, time.Until(end))
 		if pause <= 0 {
 			pause = overtimePeriod
 		}
-		if err = sleep(ctx, pause); err == nil {
+		err = sleep(ctx, pause)
+		if err == nil {
 			err = meter.sample(ctx, &result)
 		}
 		result.CPUSeconds = (cpuTime() - cpu).Seconds()
@@ -117,7 +123,8 @@ func (m *meter) sample(ctx context.Context, result *Result) error {
 	nodes := distinct(slices.Concat(clients, m.plan.To)) // the servers only to keep their sessions
 	now := make([]wire.SelftestStats, len(nodes))
 	if err := selftest.Each(nodes, func(i int, node nid.NID) (err error) {
-		if now[i], err = m.session.Stat(ctx, node); err != nil && ctx.Err() == nil {
+		now[i], err = m.session.Stat(ctx, node)
+		if err != nil && ctx.Err() == nil {
 			m.session.Abandon(node)
 		}
 		return err

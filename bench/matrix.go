@@ -33,10 +33,12 @@ func Matrices(results []Result) (matrices []*Matrix) {
 		}
 		i := slices.IndexFunc(matrices, func(m *Matrix) bool { return m.Case == r.Case })
 		if i < 0 {
-			i, matrices = len(matrices), append(matrices, &Matrix{Case: r.Case, pairs: map[pair]Result{}})
+			i = len(matrices)
+			matrices = append(matrices, &Matrix{Case: r.Case, pairs: map[pair]Result{}})
 		}
 		m := matrices[i]
-		m.Nodes, m.pairs[pair{r.From, r.To}] = append(m.Nodes, r.From, r.To), r
+		m.Nodes = append(m.Nodes, r.From, r.To)
+		m.pairs[pair{r.From, r.To}] = r
 	}
 	for _, m := range matrices {
 		m.Nodes = slices.SortedFunc(slices.Values(distinct(m.Nodes)), nid.NID.Compare)
@@ -78,7 +80,9 @@ func (m *Matrix) Suspects() (suspects []string) {
 			continue
 		}
 		isSlow := r.OpsPerS < slowShare*typical || r.Ops == 0
-		if asClient[r.From], asServer[r.To] = asClient[r.From].with(isSlow), asServer[r.To].with(isSlow); isSlow {
+		asClient[r.From] = asClient[r.From].with(isSlow)
+		asServer[r.To] = asServer[r.To].with(isSlow)
+		if isSlow {
 			slow = append(slow, r)
 		}
 	}
@@ -96,11 +100,13 @@ func (m *Matrix) Suspects() (suspects []string) {
 		return cmp.Or(cmp.Compare(a.OpsPerS, b.OpsPerS), a.From.Compare(b.From), a.To.Compare(b.To))
 	})
 	for _, r := range slow {
-		switch link := fmt.Sprintf("the link from client %v to server %v", r.From, r.To); {
-		case asClient[r.From].blamesNode() || asServer[r.To].blamesNode():
-		case r.Ops == 0:
+		if asClient[r.From].blamesNode() || asServer[r.To].blamesNode() {
+			continue
+		}
+		link := fmt.Sprintf("the link from client %v to server %v", r.From, r.To)
+		if r.Ops == 0 {
 			suspects = append(suspects, link+" moved nothing")
-		default:
+		} else {
 			suspects = append(suspects, fmt.Sprintf("%s is slow: %.0f%% of the typical rate", link, 100*r.OpsPerS/typical))
 		}
 	}
@@ -121,7 +127,8 @@ func lostNode(r *Result) (nid.NID, bool) {
 type pairCount struct{ all, slow int }
 
 func (c pairCount) with(isSlow bool) pairCount {
-	if c.all++; isSlow {
+	c.all++
+	if isSlow {
 		c.slow++
 	}
 	return c

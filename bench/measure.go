@@ -9,9 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/HdrHistogram/hdrhistogram-go"
-
-	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/selftest"
 	"github.com/lnetd/lnetd/internal/worker"
 	"github.com/lnetd/lnetd/nid"
@@ -19,93 +16,11 @@ import (
 
 const (
 	progressPeriod = 250 * time.Millisecond
-	longestLatency = 2 * time.Minute
-	// refreshPatience is short because a server that is starting drops requests until its selftest is loaded.
-	refreshPatience = 2 * time.Second
+	// refreshTimeout is short because a server that is starting drops requests until its selftest is loaded.
+	refreshTimeout = 2 * time.Second
 	// abortTime is kept out of the timeout, for transfers to be cut off and the session removed.
 	abortTime = 1500 * time.Millisecond
 )
-
-// tally collects the outcomes of RPCs.
-type tally struct {
-	mu         sync.Mutex
-	latencies  *hdrhistogram.Histogram // in nanoseconds
-	errors     uint64
-	firstError error
-	servers    []serverTally
-}
-
-type serverTally struct {
-	answered bool // since the last look
-	// doubted holds its streams back until it is known to have its test. A stock server
-	// without one leaves a request unread, which on tcp blocks the add-test behind it.
-	doubted   bool
-	silent    time.Duration
-	lastError error
-}
-
-func (t *tally) observe(server int, latency time.Duration, err error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	s := &t.servers[server]
-	s.lastError, s.answered = err, s.answered || err == nil || errors.Is(err, selftest.ErrCorrupt)
-	if err != nil {
-		s.doubted = s.doubted || !errors.Is(err, selftest.ErrCorrupt) && !errors.Is(err, lnet.ErrCanceled)
-		t.errors, t.firstError = t.errors+1, cmp.Or(t.firstError, err)
-		return
-	}
-	_ = t.latencies.RecordValue(int64(min(latency, longestLatency))) // it is in range
-}
-
-func (t *tally) isTrusted(server int) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return !t.servers[server].doubted
-}
-
-// blame records a newer reason for a server's silence.
-func (t *tally) blame(server int, err error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.servers[server].lastError = err
-}
-
-func (t *tally) trust(server int) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.servers[server].doubted = false
-}
-
-// look returns the servers that have been silent for limit, with why, and whether any needs a look.
-func (t *tally) look(elapsed, limit time.Duration) (lost map[int]error, failing bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	lost = map[int]error{}
-	for i := range t.servers {
-		s := &t.servers[i]
-		if s.silent += elapsed; s.answered {
-			s.silent, s.answered = 0, false
-		}
-		if s.silent >= limit {
-			lost[i] = cmp.Or(s.lastError, fmt.Errorf("%w: check the peer and the link, or raise --timeout", lnet.ErrTimeout))
-		}
-		failing = failing || s.doubted || s.silent > refreshPatience
-	}
-	return lost, failing
-}
-
-func (t *tally) fill(r *Result, elapsed time.Duration) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	h := t.latencies
-	nanos := h.ValueAtPercentilesSlice([]float64{50, 99, 99.9, 100}) // one pass, since the streams wait meanwhile; Max is far slower
-	micros := func(i int) float64 { return float64(nanos[i]) / 1e3 }
-	r.setTotals(uint64(h.TotalCount()), elapsed)
-	r.Latency = &Latency{micros(0), micros(1), micros(2), micros(3)}
-	if r.Errors = t.errors; t.firstError != nil {
-		r.FirstError = t.firstError.Error()
-	}
-}
 
 // measurement is one case with this node as the client.
 type measurement struct {
@@ -113,30 +28,28 @@ type measurement struct {
 	session *selftest.Session
 	work    selftest.Work
 	load    *selftest.Load
-	tally   tally
+	tally   *tally
 	result  Result
 	refresh chan struct{}
 }
 
 func (r *runner) measure(ctx context.Context, session *selftest.Session, c Case) (err error) {
 	m := &measurement{runner: r, session: session, result: r.newResult(c), refresh: make(chan struct{}, 1)}
-	if m.work, err = c.work(); err != nil {
+	m.work, err = c.work()
+	if err != nil {
 		return err
 	}
-	if err := selftest.Each(r.plan.To, func(_ int, server nid.NID) error { return m.enlist(ctx, server) }); err != nil {
+	if err := selftest.Each(r.plan.To, func(_ int, server nid.NID) error { return m.setUpServer(ctx, server) }); err != nil {
 		return err
 	}
 	for _, server := range r.plan.To {
 		m.work.To = append(m.work.To, session.Destination(server))
 	}
-	for _, c := range r.node.Connections() {
-		if c.Keys != "" && slices.Contains(r.plan.To, c.Peer.NID) {
-			m.result.Keys = c.Keys
-		}
-	}
-	m.tally.latencies, m.tally.servers = hdrhistogram.New(1, int64(longestLatency), 3), make([]serverTally, len(r.plan.To))
+	m.result.Keys = r.keyMode()
+	m.tally = newTally(len(r.plan.To), r.node.Partitions())
 	m.work.Observe, m.work.Ready = m.tally.observe, m.tally.isTrusted
-	if m.load, err = r.caller.NewLoad(m.work); err != nil {
+	m.load, err = r.caller.NewLoad(m.work)
+	if err != nil {
 		return err
 	}
 	keeping, stopKeeping := context.WithCancel(ctx)
@@ -159,9 +72,25 @@ func (r *runner) measure(ctx context.Context, session *selftest.Session, c Case)
 	return err
 }
 
+// keyMode returns how o2ib exposes this node's sinks to the servers. Only a list of all
+// connections tells, so it is asked for once a run, and only if a server is on o2ib.
+func (r *runner) keyMode() string {
+	onO2IB := func(server nid.NID) bool { return server.Net().Type == nid.O2IB }
+	if r.keys != "" || !slices.ContainsFunc(r.plan.To, onO2IB) {
+		return r.keys
+	}
+	for _, c := range r.node.Connections() {
+		if c.Keys != "" && slices.Contains(r.plan.To, c.Peer.NID) {
+			r.keys = c.Keys
+			break
+		}
+	}
+	return r.keys
+}
+
 // phase runs the streams from idle to idle, so that every RPC counted lies wholly within the time measured.
 func (m *measurement) phase(ctx context.Context, duration time.Duration, progress func(Result)) (err error) {
-	m.tally.latencies.Reset()
+	m.tally.resetLatencies()
 	began, cpu := time.Now(), cpuTime()
 	update := func() {
 		m.result.CPUSeconds, m.result.Retries = (cpuTime() - cpu).Seconds(), m.load.Retries()
@@ -170,7 +99,7 @@ func (m *measurement) phase(ctx context.Context, duration time.Duration, progres
 	m.load.Start()
 	end, ticker := time.After(duration), time.NewTicker(min(progressPeriod, m.plan.Timeout/8+1))
 	defer ticker.Stop()
-	for looked := began; ; {
+	for checked := began; ; {
 		select {
 		case <-m.load.Idle():
 			update()
@@ -188,17 +117,18 @@ func (m *measurement) phase(ctx context.Context, duration time.Duration, progres
 		case now := <-ticker.C:
 			update()
 			progress(m.result)
-			if err := m.checkServers(now.Sub(looked)); err != nil {
-				m.result.Errors, m.result.FirstError = max(m.result.Errors, 1), cmp.Or(m.result.FirstError, err.Error())
+			if err := m.checkServers(now.Sub(checked)); err != nil {
+				m.result.Errors = max(m.result.Errors, 1)
+				m.result.FirstError = cmp.Or(m.result.FirstError, err.Error())
 				return err
 			}
-			looked = now
+			checked = now
 		}
 	}
 }
 
 func (m *measurement) checkServers(elapsed time.Duration) (err error) {
-	lost, failing := m.tally.look(elapsed, max(m.plan.Timeout-abortTime, m.plan.Timeout/2))
+	lost, failing := m.tally.checkSilence(elapsed, max(m.plan.Timeout-abortTime, m.plan.Timeout/2))
 	for i, cause := range lost {
 		m.session.Abandon(m.plan.To[i])
 		err = errors.Join(err, fmt.Errorf("%v has stopped answering: %w", m.plan.To[i], cause))
@@ -212,34 +142,34 @@ func (m *measurement) checkServers(elapsed time.Duration) (err error) {
 // keepSession keeps the session alive, which test traffic does not, and sets up a server again that has restarted.
 func (m *measurement) keepSession(ctx context.Context) {
 	for {
-		patience := m.plan.Timeout
+		timeout := m.plan.Timeout
 		select {
 		case <-ctx.Done():
 			return
 		case <-m.refresh:
-			patience = min(patience, refreshPatience)
+			timeout = min(timeout, refreshTimeout)
 		case <-time.After(m.session.KeepAlivePeriod()):
 		}
 		// A server that cannot be reached shows in the test's own RPCs.
 		_ = selftest.Each(m.plan.To, func(i int, server nid.NID) error {
-			asking, cancel := context.WithTimeout(ctx, patience)
+			asking, cancel := context.WithTimeout(ctx, timeout)
 			defer cancel()
 			lost, err := m.session.Refresh(asking, server)
 			if lost {
-				err = m.enlist(ctx, server)
+				err = m.setUpServer(ctx, server)
 				m.load.Retry(i)
 			}
 			if err == nil {
 				m.tally.trust(i)
-			} else if _, explains := errors.AsType[*lnet.ConnError](err); explains {
-				m.tally.blame(i, err)
+			} else if selftest.IsConnError(err) {
+				m.tally.setLastError(i, err)
 			}
 			return err
 		})
 	}
 }
 
-func (m *measurement) enlist(ctx context.Context, server nid.NID) error {
+func (m *measurement) setUpServer(ctx context.Context, server nid.NID) error {
 	if err := m.session.Join(ctx, server); err != nil {
 		return err
 	}

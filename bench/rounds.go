@@ -23,7 +23,7 @@ func tournament(nodes []nid.NID) iter.Seq[[]pair] {
 	return func(yield func([]pair) bool) {
 		seats := slices.Clone(nodes)
 		if len(seats)%2 == 1 {
-			seats = append(seats, nid.NID{}) // its partner rests
+			seats = append(seats, nid.NID{}) // the node that meets this empty seat sits the round out
 		}
 		last := len(seats) - 1
 		for range last {
@@ -61,8 +61,9 @@ func runMatrix(ctx context.Context, node *lnet.Node, plan Plan, observer Observe
 	plan.Timeout = cmp.Or(plan.Timeout, 10*time.Second)
 	m := &matrixRun{node: node, plan: plan, observer: observer, primary: map[nid.NID]nid.NID{}, lost: map[nid.NID]error{}}
 	m.identify(ctx)
-	m.callRoll(ctx, plan.To)
-	if len(m.lost) == 0 && !slices.ContainsFunc(plan.To, func(n nid.NID) bool { return m.primary[n] != m.primary[plan.To[0]] }) {
+	m.markLost(ctx, plan.To)
+	severalNodes := slices.ContainsFunc(plan.To, func(n nid.NID) bool { return m.primary[n] != m.primary[plan.To[0]] })
+	if len(m.lost) == 0 && !severalNodes {
 		return fmt.Errorf("a matrix needs two or more nodes, and these NIDs all belong to %v", m.primary[plan.To[0]])
 	}
 	var failed []Result
@@ -73,7 +74,8 @@ func runMatrix(ctx context.Context, node *lnet.Node, plan Plan, observer Observe
 				return context.Cause(ctx)
 			}
 			for _, r := range results {
-				if observer.Result(r); r.Errors > 0 && m.lossOf(r.From, r.To) == nil {
+				observer.Result(r)
+				if r.Errors > 0 && m.lossOf(r.From, r.To) == nil {
 					failed = append(failed, r)
 				}
 			}
@@ -94,7 +96,7 @@ func (m *matrixRun) identify(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, m.plan.Timeout)
 	defer cancel()
 	primaries := slices.Clone(m.plan.To)
-	// A node that does not answer counts as one of its own, and the roll call says why.
+	// A node that does not answer counts as one of its own, and markLost says why.
 	_ = selftest.Each(m.plan.To, func(i int, n nid.NID) error {
 		reply, err := m.node.Ping(ctx, n, lnet.PingOptions{Source: m.plan.Source})
 		if err == nil && len(reply.NIs) > 0 {
@@ -107,17 +109,17 @@ func (m *matrixRun) identify(ctx context.Context) {
 	}
 }
 
-// callRoll marks those of nodes as lost whose selftest does not answer. It changes nothing on them.
-func (m *matrixRun) callRoll(ctx context.Context, nodes []nid.NID) {
+// markLost records as lost those nodes whose selftest does not answer. It changes nothing on them.
+func (m *matrixRun) markLost(ctx context.Context, nodes []nid.NID) {
 	session := selftest.NewCaller(m.node, m.plan.Source).NewSession(m.plan.Timeout, false)
-	silences := make([]error, len(nodes))
+	errs := make([]error, len(nodes))
 	_ = selftest.Each(nodes, func(i int, n nid.NID) error {
-		_, silences[i] = session.Refresh(ctx, n)
+		_, errs[i] = session.Refresh(ctx, n)
 		return nil
 	})
 	for i, n := range nodes {
-		if silences[i] != nil {
-			m.lost[n] = fmt.Errorf("%s%w", lossPrefix(n), silences[i])
+		if errs[i] != nil {
+			m.lost[n] = fmt.Errorf("%s%w", lossPrefix(n), errs[i])
 		}
 	}
 }
@@ -136,13 +138,16 @@ func (m *matrixRun) rounds() iter.Seq[[]pair] {
 				var now, later []pair
 				busy := map[nid.NID]bool{}
 				for _, p := range waiting {
-					if from, to := m.primary[p.from], m.primary[p.to]; busy[from] || busy[to] || len(now) == m.plan.pairsAtOnce() {
+					from, to := m.primary[p.from], m.primary[p.to]
+					if busy[from] || busy[to] || len(now) == m.plan.pairsAtOnce() {
 						later = append(later, p)
-					} else {
-						now, busy[from], busy[to] = append(now, p), true, true
+						continue
 					}
+					now = append(now, p)
+					busy[from], busy[to] = true, true
 				}
-				if waiting = later; !yield(now) {
+				waiting = later
+				if !yield(now) {
 					return
 				}
 			}
@@ -157,13 +162,13 @@ func (m *matrixRun) runRound(ctx context.Context, c Case, round []pair) []Result
 		running.Go(func() { results[i] = m.runPair(ctx, c, p) })
 	}
 	running.Wait()
-	var doubted []nid.NID
+	var suspects []nid.NID
 	for _, r := range results {
 		if r.Errors > 0 && m.lossOf(r.From, r.To) == nil {
-			doubted = append(doubted, r.From, r.To)
+			suspects = append(suspects, r.From, r.To)
 		}
 	}
-	m.callRoll(ctx, doubted)
+	m.markLost(ctx, suspects)
 	for i, r := range results {
 		if loss := m.lossOf(r.From, r.To); loss != nil {
 			results[i].FirstError = loss.Error()
@@ -189,7 +194,8 @@ func (m *matrixRun) runPair(ctx context.Context, c Case, p pair) Result {
 			},
 		})
 	}
-	if result.From, result.To = p.from, p.to; err != nil {
+	result.From, result.To = p.from, p.to
+	if err != nil {
 		result.Errors, result.FirstError = max(result.Errors, 1), err.Error()
 	}
 	return result

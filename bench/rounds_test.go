@@ -69,7 +69,7 @@ func (c *cluster) mostSessions() (most int) {
 			now++
 		case "selftest session ended":
 			if now--; entry.ContextMap()["because"] != "removed" {
-				c.t.Errorf("a node was in two pairs at once: %v", entry.ContextMap())
+				c.t.Errorf("a node was in two pairs at once, want one: %v", entry.ContextMap())
 			}
 		}
 		most = max(most, now)
@@ -90,15 +90,16 @@ func TestAMatrixRunsEachPairOnceInRounds(t *testing.T) {
 				must(t, err)
 				pairs := map[[2]nid.NID]bool{}
 				for _, r := range results {
-					if pairs[[2]nid.NID{r.From, r.To}] = true; r.Ops == 0 || r.From == r.To {
-						t.Errorf("%+v", r)
+					pairs[[2]nid.NID{r.From, r.To}] = true
+					if r.Ops == 0 || r.From == r.To {
+						t.Errorf("got %+v, want RPCs between two different nodes", r)
 					}
 				}
 				if all := want.nodes * (want.nodes - 1); len(results) != all || len(pairs) != all {
 					t.Errorf("%d results for %d pairs, want %d", len(results), len(pairs), all)
 				}
 				if most, took := c.mostSessions(), time.Since(began); most != 2*want.atOnce || took > time.Duration(want.rounds)*c.plan.Duration*3/2 {
-					t.Errorf("%d nodes were busy at once, and it took %v", most, took)
+					t.Errorf("%d nodes were busy at once and it took %v, want %d nodes and the time of %d rounds", most, took, 2*want.atOnce, want.rounds)
 				}
 			})
 		})
@@ -109,13 +110,14 @@ func TestTwoNIDsOfANodeAreNeverBusyAtOnce(t *testing.T) {
 	simulateCluster(t, func(t *testing.T, c *cluster) {
 		c.add(2)
 		if _, err := run(t.Context(), c.console, c.plan); err == nil || !strings.Contains(err.Error(), "all belong to 10.0.0.2@o2ib") {
-			t.Errorf("a matrix of one node gave %v", err)
+			t.Errorf("a matrix of one node gave %v, want an error that names the node", err)
 		}
 		c.add(1)
 		c.add(1)
 		results, err := run(t.Context(), c.console, c.plan)
-		if must(t, err); len(results) != 10 || c.mostSessions() != 2 {
-			t.Errorf("%d results, and %d nodes busy at once", len(results), c.mostSessions())
+		must(t, err)
+		if len(results) != 10 || c.mostSessions() != 2 {
+			t.Errorf("%d results, and %d nodes busy at once; want 10 and 2", len(results), c.mostSessions())
 		}
 	})
 }
@@ -129,16 +131,16 @@ func TestANodeThatFallsSilentCostsOneRound(t *testing.T) {
 		began, victim := time.Now(), c.network.NID(8)
 		results, err := run(t.Context(), c.console, c.plan)
 		if took := time.Since(began); !errors.Is(err, lnet.ErrTimeout) || !strings.HasPrefix(err.Error(), "the node 10.0.0.9@o2ib was lost: ") || took > 45*time.Second {
-			t.Errorf("%v after %v", err, took)
+			t.Errorf("got %v after %v, want a timeout that names the lost node within 45s", err, took)
 		}
 		for _, r := range results {
 			if r.From != victim && r.To != victim && (r.Errors > 0 || r.Ops == 0) {
-				t.Errorf("a pair of healthy nodes failed: %+v", r)
+				t.Errorf("a pair of healthy nodes gave %+v, want RPCs and no errors", r)
 			}
 		}
 		want := []string{"the node 10.0.0.9@o2ib was lost, and 12 of its pairs with it"}
 		if suspects := bench.Matrices(results)[0].Suspects(); len(results) != 56 || !slices.Equal(suspects, want) {
-			t.Errorf("%d results: %q", len(results), suspects)
+			t.Errorf("got %d results and %q, want 56 and %q", len(results), suspects, want)
 		}
 	})
 }
@@ -149,8 +151,9 @@ func TestAShortCaseStillHasAFigure(t *testing.T) {
 		c.add(1)
 		c.plan.Duration, c.plan.Cases[0] = time.Nanosecond, bench.Case{Op: bench.Write, Size: 16 << 10, Concurrency: 1, Check: bench.CheckNone}
 		results, err := run(t.Context(), c.console, c.plan)
-		if must(t, err); results[0].OpsPerS == 0 || results[1].OpsPerS == 0 {
-			t.Errorf("%+v", results)
+		must(t, err)
+		if results[0].OpsPerS == 0 || results[1].OpsPerS == 0 {
+			t.Errorf("got %+v, want a rate for both pairs", results)
 		}
 	})
 }
@@ -175,6 +178,6 @@ func TestANodeIsBlamedForMostOfItsPairs(t *testing.T) {
 		"the link from client 1@gni to server 2@gni is slow: 30% of the typical rate",
 	}
 	if got := bench.Matrices(results)[0].Suspects(); !slices.Equal(got, want) {
-		t.Errorf("%q", got)
+		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -2,8 +2,8 @@ package selftest
 
 import (
 	"errors"
+	"slices"
 	"syscall"
-	"time"
 
 	"go.uber.org/zap"
 
@@ -32,12 +32,15 @@ func (b *batch) running() (tests int) {
 	return tests
 }
 
+// loads returns the batch's client tests.
+func (b *batch) loads() []*Load {
+	return slices.DeleteFunc(slices.Clone(b.tests), func(load *Load) bool { return load == nil })
+}
+
 func (s *session) close() (err error) {
 	for _, b := range s.batches {
-		for _, load := range b.tests {
-			if load != nil {
-				err = errors.Join(err, load.Close())
-			}
+		for _, load := range b.loads() {
+			err = errors.Join(err, load.Close())
 		}
 	}
 	return err
@@ -47,7 +50,7 @@ func (s *session) close() (err error) {
 func brwOf(request *wire.Selftest) wire.BRW {
 	brw := request.BRW
 	if request.Features&wire.FeatureBulkBytes == 0 {
-		brw.Length = min(brw.Length, lnet.MTU/wire.PageSize+1) * wire.PageSize // too long stays too long
+		brw.Length = min(brw.Length, lnet.MTU/wire.PageSize+1) * wire.PageSize // the cap avoids an overflow, and is still invalid
 	}
 	if brw.Check == wire.CheckDiscard {
 		brw.Check = wire.CheckNone
@@ -57,10 +60,12 @@ func brwOf(request *wire.Selftest) wire.BRW {
 
 func (ss *sessions) testRefusalLocked(request *wire.Selftest) syscall.Errno {
 	s, t := ss.current, &request.Test
+	badCounts := t.Loop == 0 || t.Concurrency == 0 || t.Concurrency > MaxConcurrency
+	badService := t.Service != wire.ServiceBRW && t.Service != wire.ServicePing
+	badDestinations := t.Client && (t.Destinations == 0 || t.Destinations > wire.MaxDestinations)
+	badTransfer := t.Client && t.Service == wire.ServiceBRW && brwOf(request).Validate() != nil
 	switch {
-	case t.Loop == 0, t.Concurrency == 0, t.Concurrency > MaxConcurrency, t.Service != wire.ServiceBRW && t.Service != wire.ServicePing,
-		t.Client && (t.Destinations == 0 || t.Destinations > wire.MaxDestinations),
-		t.Client && t.Service == wire.ServiceBRW && brwOf(request).Validate() != nil:
+	case badCounts || badService || badDestinations || badTransfer:
 		return syscall.EINVAL
 	case s == nil || s.id != request.Session:
 		return syscall.ENOENT
@@ -82,7 +87,8 @@ func (x *exchange) fetchDestinations() ([]Destination, syscall.Errno) {
 	}
 	to := make([]Destination, count)
 	for i := range to {
-		if to[i].NID, to[i].PID = x.request.Order.Destination(list, i); !s.node.Allows(to[i].NID) {
+		to[i].NID, to[i].PID = x.request.Order.Destination(list, i)
+		if !s.node.Allows(to[i].NID) {
 			s.log.Warn("refused a selftest to a NID that is not allowed", zap.Stringer("console", x.peer.NID), zap.Stringer("to", to[i].NID))
 			return nil, syscall.EPERM
 		}
@@ -101,10 +107,10 @@ func (ss *sessions) addTestLocked(request *wire.Selftest, to []Destination) sysc
 		work := Work{
 			To: to, Service: t.Service, BRW: brwOf(request), Features: s.features,
 			Concurrency: int(t.Concurrency), Loop: max(int(int32(t.Loop)), 0), StopOnError: t.StopOnError,
-			Observe: func(i int, _ time.Duration, err error) {
-				if err != nil {
+			Observe: func(o Outcome) {
+				if o.Err != nil {
 					failures.Add(1)
-					ss.server.log.Warn("a selftest RPC failed", zap.Stringer("to", to[i].NID), zap.Error(err))
+					ss.server.log.Warn("a selftest RPC failed", zap.Stringer("to", to[o.Destination].NID), zap.Error(o.Err))
 				}
 			},
 		}
@@ -112,7 +118,8 @@ func (ss *sessions) addTestLocked(request *wire.Selftest, to []Destination) sysc
 			return syscall.ENOMEM
 		}
 		var err error
-		if load, err = ss.server.caller.NewLoad(work); err != nil {
+		load, err = ss.server.caller.NewLoad(work)
+		if err != nil {
 			return syscall.ENOMEM
 		}
 		s.memory += work.memory()
@@ -126,29 +133,38 @@ func (ss *sessions) addTestLocked(request *wire.Selftest, to []Destination) sysc
 	return 0
 }
 
+// controlBatch runs, stops or queries a batch. An unknown operation gets no answer.
 func (s *session) controlBatch(request, reply *wire.Selftest) (status syscall.Errno, answered bool) {
-	b := s.batches[request.Batch]
-	switch operation := request.Operation; {
-	case operation < wire.BatchRun || operation > wire.BatchQuery:
+	if request.Operation < wire.BatchRun || request.Operation > wire.BatchQuery {
 		return 0, false
-	case b == nil || operation == wire.BatchQuery && uint64(request.Index) > uint64(len(b.tests)):
+	}
+	b := s.batches[request.Batch]
+	switch {
+	case b == nil:
 		return syscall.ENOENT, true
-	case operation == wire.BatchQuery && request.Index == 0:
-		reply.Active = uint32(b.running())
-	case operation == wire.BatchQuery:
-		if load := b.tests[request.Index-1]; load != nil {
-			reply.Active = uint32(load.Active())
+	case request.Operation == wire.BatchQuery:
+		reply.Active, status = b.query(request.Index)
+	case request.Operation == wire.BatchStop:
+		for _, load := range b.loads() {
+			load.Stop(request.Argument != 0)
 		}
-	case operation == wire.BatchStop || b.running() == 0:
-		for _, load := range b.tests {
-			switch {
-			case load == nil:
-			case operation == wire.BatchStop:
-				load.Stop(request.Argument != 0)
-			default:
-				load.Start()
-			}
+	case b.running() == 0:
+		for _, load := range b.loads() {
+			load.Start()
 		}
 	}
-	return 0, true
+	return status, true
+}
+
+// query counts the active streams of a test, numbered from 1, or for 0 the active tests.
+func (b *batch) query(index uint32) (active uint32, status syscall.Errno) {
+	switch {
+	case uint64(index) > uint64(len(b.tests)):
+		return 0, syscall.ENOENT
+	case index == 0:
+		return uint32(b.running()), 0
+	case b.tests[index-1] == nil:
+		return 0, 0
+	}
+	return uint32(b.tests[index-1].Active()), 0
 }

@@ -7,12 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/cpu"
+
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/lock"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
@@ -25,16 +27,21 @@ const (
 
 // Caller makes RPCs from a node.
 type Caller struct {
-	node          *lnet.Node
-	source        nid.NID
-	lastID        atomic.Uint64
+	node     *lnet.Node
+	source   nid.NID
+	counters []callCounters // by [lnet.Partition]
+	calls    atomic.Uint32  // numbers the calls, from a random start
+}
+
+type callCounters struct {
 	sent, expired atomic.Uint32
+	_             cpu.CacheLinePad
 }
 
 // NewCaller returns a caller that sends from source, if that is set.
 func NewCaller(node *lnet.Node, source nid.NID) *Caller {
-	c := &Caller{node: node, source: source}
-	c.lastID.Store(rand.Uint64()) // so that a late reply to an earlier life matches nothing
+	c := &Caller{node: node, source: source, counters: make([]callCounters, node.Partitions()+1)}
+	c.calls.Store(rand.Uint32())
 	return c
 }
 
@@ -45,64 +52,102 @@ func (e statusError) Error() string { return fmt.Sprintf("the server answered %q
 
 func (e statusError) Unwrap() error { return e.Errno }
 
+// The places in [call.handles].
+const (
+	replyHandle = iota
+	bulkHandle
+	requestHandle
+	handleCount
+)
+
 // call is one RPC at a time: a request, perhaps a bulk transfer, and a reply. It can be used again, and then allocates nothing.
 type call struct {
 	caller         *Caller
 	to             lnet.Process
+	partition      lnet.Partition // of the connection to use; 0 is any
 	request, reply wire.Selftest
 	bulk           []byte
 	bulkIsSink     bool
 	done           func(error)
 
+	// id is the match bits of the reply, and id+1 those of the bulk data. The high half counts the call's RPCs.
+	// The low half is constant: the node picks a buffer's lock by it, so each call keeps to locks of its own.
+	id uint64
+
 	handler                  lnet.Handler
 	requestBytes, replyBytes [wire.SelftestSize]byte
 
-	mu      sync.Mutex
-	handles [3]lnet.Handle // reply, bulk, request
-	pending int
+	mu      lock.Mutex
+	handles [handleCount]lnet.Handle
+	pending int // handles that have not ended
 	err     error
 }
 
 func (c *Caller) newCall(to lnet.Process, done func(error)) *call {
 	rpc := &call{caller: c, to: to, done: done}
+	// The random half keeps a late reply to an earlier process from matching.
+	rpc.id = uint64(rand.Uint32())<<32 | uint64(2*c.calls.Add(1))
 	rpc.handler = rpc.handle
 	return rpc
 }
 
+func (c *call) counters() *callCounters { return &c.caller.counters[c.partition] }
+
 // start sends the request. Unless it fails, done is called once, when all buffers are free again.
 func (c *call) start() error {
-	node := c.caller.node
-	id := c.caller.lastID.Add(2)
-	c.request.Version, c.request.ReplyID, c.request.BulkID = wire.SelftestVersion, id, id+1
+	c.id += 1 << 32
+	c.request.Version, c.request.ReplyID, c.request.BulkID = wire.SelftestVersion, c.id, c.id+1
 	c.request.Put(&c.requestBytes)
-	match := lnet.Match{From: c.to.NID, PID: c.to.PID, Bits: id}
-	md := lnet.MD{Buffer: c.replyBytes[:], Put: true, Threshold: 1, Timeout: rpcTimeout}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.handles, c.err = [3]lnet.Handle{}, nil
-	var err error
-	if c.handles[0], err = node.Attach(wire.BulkPortal, match, md, c.handler); err != nil {
+	c.handles, c.err = [handleCount]lnet.Handle{}, nil
+	if err := c.attachLocked(replyHandle, c.request.ReplyID, c.replyBytes[:], true); err != nil {
 		return err
 	}
-	c.pending = 1
-	if c.bulk != nil {
-		match.Bits, md.Buffer, md.Put, md.Get = id+1, c.bulk, c.bulkIsSink, !c.bulkIsSink
-		if c.handles[1], err = node.Attach(wire.BulkPortal, match, md, c.handler); err == nil {
-			c.pending++
-		}
-	}
-	if err == nil {
-		target := lnet.Target{NID: c.to.NID, PID: c.to.PID, Source: c.caller.source, Portal: c.request.Service.Portal(), MatchBits: uint64(c.request.Service)}
-		if c.handles[2], err = node.StartPut(target, c.requestBytes[:], lnet.PutOptions{Answers: c.handles[:2]}, c.handler); err == nil {
-			c.pending++
-			c.caller.sent.Add(1)
-		}
-	}
-	if err != nil {
-		c.failLocked(err)
+	if err := c.sendLocked(); err != nil {
+		c.failLocked(err) // the reply buffer's last event ends the RPC
 	}
 	return nil
+}
+
+func (c *call) attachLocked(place int, bits uint64, buffer []byte, isSink bool) error {
+	match := lnet.Match{From: c.to.NID, PID: c.to.PID, Bits: bits}
+	md := lnet.MD{Buffer: buffer, Put: isSink, Get: !isSink, Threshold: 1, Timeout: rpcTimeout}
+	handle, err := c.caller.node.Attach(wire.BulkPortal, match, md, c.handler)
+	if err != nil {
+		return err
+	}
+	c.handles[place] = handle
+	c.pending++
+	return nil
+}
+
+// sendLocked attaches the bulk buffer, if there is one, and sends the request.
+func (c *call) sendLocked() error {
+	if c.bulk != nil {
+		if err := c.attachLocked(bulkHandle, c.request.BulkID, c.bulk, c.bulkIsSink); err != nil {
+			return err
+		}
+	}
+	target := lnet.Target{
+		NID: c.to.NID, PID: c.to.PID, Source: c.caller.source, Partition: c.partition,
+		Portal: c.request.Service.Portal(), MatchBits: uint64(c.request.Service),
+	}
+	handle, err := c.caller.node.StartPut(target, c.requestBytes[:], lnet.PutOptions{Answers: c.handles[:requestHandle]}, c.handler)
+	if err != nil {
+		return err
+	}
+	c.handles[requestHandle] = handle
+	c.pending++
+	c.counters().sent.Add(1)
+	return nil
+}
+
+// IsConnError reports whether err says why a connection failed.
+func IsConnError(err error) bool {
+	_, ok := errors.AsType[*lnet.ConnError](err)
+	return ok
 }
 
 // failLocked keeps the first error, unless a later one says why a connection failed.
@@ -112,7 +157,7 @@ func (c *call) failLocked(err error) {
 		for _, h := range c.handles {
 			c.caller.node.Cancel(h)
 		}
-	} else if _, explains := errors.AsType[*lnet.ConnError](err); explains && errors.Is(c.err, lnet.ErrCanceled) {
+	} else if IsConnError(err) && errors.Is(c.err, lnet.ErrCanceled) {
 		c.err = err
 	}
 }
@@ -127,31 +172,39 @@ func (c *call) abort() {
 
 func (c *call) handle(e lnet.Event) {
 	c.mu.Lock()
-	err := e.Err
-	switch {
-	case err != nil:
-	case e.Handle == c.handles[0]:
-		err = c.parseReply(len(e.Data))
-	case e.Handle == c.handles[1] && c.bulkIsSink && len(e.Data) != len(c.bulk):
-		err = fmt.Errorf("%w: %d of %d bytes arrived", ErrCorrupt, len(e.Data), len(c.bulk))
-	}
-	if err != nil {
+	if err := c.checkLocked(&e); err != nil {
 		c.failLocked(err)
 	}
 	c.pending--
 	finished, err := c.pending == 0, c.err
 	c.mu.Unlock()
-	if finished {
-		if err != nil && errors.Is(err, lnet.ErrTimeout) {
-			c.caller.expired.Add(1)
-		}
-		c.done(err)
+	if !finished {
+		return
 	}
+	if errors.Is(err, lnet.ErrTimeout) {
+		c.counters().expired.Add(1)
+	}
+	c.done(err)
+}
+
+// checkLocked returns what is wrong with the part of the RPC that an event ends.
+func (c *call) checkLocked(e *lnet.Event) error {
+	switch {
+	case e.Err != nil:
+		return e.Err
+	case e.Handle == c.handles[replyHandle]:
+		return c.parseReply(len(e.Data))
+	case e.Handle == c.handles[bulkHandle] && c.bulkIsSink && len(e.Data) != len(c.bulk):
+		return fmt.Errorf("%w: %d of %d bytes arrived", ErrCorrupt, len(e.Data), len(c.bulk))
+	}
+	return nil
 }
 
 func (c *call) parseReply(length int) error {
-	switch err := c.reply.Parse(&c.replyBytes); {
-	case err != nil || length != wire.SelftestSize || !c.reply.IsReply || c.reply.Service != c.request.Service:
+	err := c.reply.Parse(&c.replyBytes)
+	answersRequest := c.reply.IsReply && c.reply.Service == c.request.Service
+	switch {
+	case err != nil || length != wire.SelftestSize || !answersRequest:
 		return fmt.Errorf("%v sent a malformed selftest reply", c.to.NID)
 	case c.reply.Status != 0:
 		return statusError{syscall.Errno(c.reply.Status)}
@@ -170,14 +223,15 @@ func (c *Caller) do(ctx context.Context, to nid.NID, request *wire.Selftest, bul
 	}
 	defer context.AfterFunc(ctx, rpc.abort)()
 	err := <-done
-	// Only a question can safely be asked twice.
-	asks := request.Service == wire.ServiceStat || request.Service == wire.ServiceDebug
-	for try := 0; asks && try < maxRetries && errors.Is(err, lnet.ErrPathLost) && ctx.Err() == nil; try++ {
-		if err = rpc.start(); err == nil {
+	// Only a request that changes nothing can safely be sent twice.
+	repeatable := request.Service == wire.ServiceStat || request.Service == wire.ServiceDebug
+	for try := 0; repeatable && try < maxRetries && errors.Is(err, lnet.ErrPathLost) && ctx.Err() == nil; try++ {
+		err = rpc.start()
+		if err == nil {
 			err = <-done
 		}
 	}
-	if _, explained := errors.AsType[*lnet.ConnError](err); !explained && errors.Is(err, lnet.ErrCanceled) {
+	if !IsConnError(err) && errors.Is(err, lnet.ErrCanceled) {
 		err = ctx.Err()
 	}
 	return &rpc.reply, err

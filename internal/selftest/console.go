@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"maps"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -54,7 +56,7 @@ func (c *Caller) NewSession(timeout time.Duration, force bool) *Session {
 		console = nids[0]
 	}
 	id := wire.SessionID{NID: console.Short(), Stamp: rand.Uint64() >> 1}
-	if console.IsLarge() { // nodes only compare it, so a digest will do
+	if console.IsLarge() { // nodes only compare session ids, so a digest will do
 		id.NID = id.NID>>32<<32 | uint64(crc32.ChecksumIEEE(console.Addr().AsSlice()))
 	}
 	return &Session{caller: c, name: sessionName, id: id, force: force, timeout: timeout, members: map[nid.NID]member{}}
@@ -81,8 +83,8 @@ func (s *Session) ask(ctx context.Context, to nid.NID, what string, request wire
 		request.Session, request.Features = s.id, wire.FeatureBulkBytes
 	}
 	reply, err := s.caller.do(ctx, to, &request, bulk)
-	switch _, explained := errors.AsType[*lnet.ConnError](err); {
-	case err == nil || explained:
+	switch {
+	case err == nil || IsConnError(err):
 		return reply, err
 	case errors.Is(err, context.DeadlineExceeded):
 		return reply, fmt.Errorf("%v is connected, but no selftest server answers (%w); run 'modprobe lnet_selftest' or 'lnetd serve --selftest' there", to, lnet.ErrTimeout)
@@ -96,12 +98,16 @@ func (s *Session) member(node nid.NID) member {
 	return s.members[node]
 }
 
-func (s *Session) record(node nid.NID, m member, mayHold bool) {
+func (s *Session) record(node nid.NID, m member) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.members[node] = m; !mayHold {
-		delete(s.members, node)
-	}
+	s.members[node] = m
+}
+
+func (s *Session) forget(node nid.NID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.members, node)
 }
 
 // Join makes the session on a node. It replaces one that an earlier bench from this NID left behind.
@@ -112,7 +118,8 @@ func (s *Session) Join(ctx context.Context, node nid.NID) error {
 	request := wire.Selftest{Service: wire.ServiceMakeSession, Name: wire.NewName(s.name)}
 	reply, err := s.ask(ctx, node, "make a session", request, nil)
 	if errors.Is(err, syscall.EBUSY) {
-		if leftover := reply.Session.NID == s.id.NID && reply.Name == request.Name; !leftover && !s.force {
+		leftover := reply.Session.NID == s.id.NID && reply.Name == request.Name
+		if !leftover && !s.force {
 			return fmt.Errorf("%v is busy with the selftest session %q of %v; wait for it, end it there with 'lst end_session', or take it over with --force",
 				node, reply.Name, reply.Session.Console())
 		}
@@ -122,8 +129,12 @@ func (s *Session) Join(ctx context.Context, node nid.NID) error {
 		request.Force = 1
 		reply, err = s.ask(ctx, node, "take over its session", request, nil)
 	}
-	// A request that was interrupted may have arrived.
-	s.record(node, member{joined: err == nil, positional: reply.Positional, timeout: time.Duration(reply.Timeout) * time.Second}, err == nil || ctx.Err() != nil)
+	mayHaveArrived := err == nil || ctx.Err() != nil
+	if mayHaveArrived {
+		s.record(node, member{joined: err == nil, positional: reply.Positional, timeout: time.Duration(reply.Timeout) * time.Second})
+	} else {
+		s.forget(node)
+	}
 	return err
 }
 
@@ -172,10 +183,11 @@ func (s *Session) KeepAlivePeriod() time.Duration {
 
 // Refresh keeps the session alive on a node. It reports whether the node has lost it, as by a restart, and must join again.
 func (s *Session) Refresh(ctx context.Context, node nid.NID) (lost bool, err error) {
-	if _, err = s.ask(ctx, node, "keep the session", wire.Selftest{Service: wire.ServiceDebug}, nil); !errors.Is(err, syscall.ESRCH) {
+	_, err = s.ask(ctx, node, "keep the session", wire.Selftest{Service: wire.ServiceDebug}, nil)
+	if !errors.Is(err, syscall.ESRCH) {
 		return false, err
 	}
-	s.record(node, member{}, false)
+	s.forget(node)
 	return true, nil
 }
 
@@ -213,7 +225,7 @@ func (s *Session) AddClient(ctx context.Context, node nid.NID, work *Work) error
 func (s *Session) Run(ctx context.Context, node nid.NID) error {
 	m := s.member(node)
 	m.client = true
-	s.record(node, m, true)
+	s.record(node, m)
 	_, err := s.ask(ctx, node, "run the batch", wire.Selftest{Service: wire.ServiceBatch, Batch: clientBatch, Operation: wire.BatchRun}, nil)
 	return err
 }
@@ -223,7 +235,8 @@ func (s *Session) Stop(ctx context.Context, node nid.NID) error {
 	request := wire.Selftest{Service: wire.ServiceBatch, Batch: clientBatch, Operation: wire.BatchStop}
 	for deadline := time.Now().Add(s.timeout); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
 		reply, err := s.ask(ctx, node, "stop the batch", request, nil)
-		if err != nil || request.Operation == wire.BatchQuery && reply.Active == 0 {
+		stopped := request.Operation == wire.BatchQuery && reply.Active == 0
+		if err != nil || stopped {
 			return err
 		}
 		request.Operation = wire.BatchQuery
@@ -238,7 +251,7 @@ func (s *Session) Stat(ctx context.Context, node nid.NID) (wire.SelftestStats, e
 }
 
 // Abandon leaves an unreachable node to end the session by its own timeout.
-func (s *Session) Abandon(node nid.NID) { s.record(node, member{}, false) }
+func (s *Session) Abandon(node nid.NID) { s.forget(node) }
 
 // End removes the session from its nodes, also if ctx has ended.
 func (s *Session) End(ctx context.Context) error {
@@ -252,10 +265,7 @@ func (s *Session) End(ctx context.Context) error {
 	members := s.members
 	s.members = map[nid.NID]member{}
 	s.mu.Unlock()
-	var nodes []nid.NID
-	for node := range members {
-		nodes = append(nodes, node)
-	}
+	nodes := slices.Collect(maps.Keys(members))
 	return Each(nodes, func(_ int, node nid.NID) error {
 		if members[node].client {
 			if err := s.quiesce(ctx, node, wire.Selftest{}); err != nil {
@@ -264,7 +274,7 @@ func (s *Session) End(ctx context.Context) error {
 		}
 		_, err := s.ask(ctx, node, "remove the session", wire.Selftest{Service: wire.ServiceRemoveSession}, nil)
 		if !members[node].joined || errors.Is(err, syscall.ESRCH) || errors.Is(err, syscall.EBUSY) {
-			return nil // it is not there
+			return nil // the node does not hold this session
 		}
 		return err
 	})

@@ -2,49 +2,66 @@ package selftest
 
 import (
 	"errors"
-	"sync"
 	"syscall"
 
 	"go.uber.org/zap"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/list"
+	"github.com/lnetd/lnetd/internal/lock"
 	"github.com/lnetd/lnetd/internal/wire"
 )
 
 // exchange is the server's side of one RPC.
 type exchange struct {
 	server         *Server
+	partition      *partition
+	node           list.Node[*exchange] // in the partition's busy list
 	peer           lnet.Target
 	request, reply wire.Selftest
 	replyBytes     [wire.SelftestSize]byte
-	buffer         *lnet.Region // lent by the pool
+	buffer         *lnet.Region // the bulk buffer, if the transfer has one to itself
 
 	afterBulk, afterReply lnet.Handler
 
-	mu     sync.Mutex
+	mu     lock.Mutex
 	handle lnet.Handle // of the step in progress
 }
 
-func (x *exchange) release() { x.server.exchanges.put(x) }
+func (x *exchange) release() { x.partition.endExchange(x) }
 
-// step starts an operation, which the server's Close can then cancel.
+// class is the size class of the transfer's buffer.
+func (x *exchange) class() int { return classOf(int(x.request.BRW.Length)) }
+
+// step starts a PUT, or with fetch a GET. If it cannot, the request is dropped.
 func (x *exchange) step(bits uint64, data []byte, fetch bool, handler lnet.Handler) {
-	s := x.server
 	x.peer.MatchBits = bits
-	x.mu.Lock()
-	err := s.ctx.Err()
-	switch {
-	case err != nil:
-	case fetch:
-		x.handle, err = s.node.StartGet(x.peer, data, lnet.GetOptions{Exact: true}, handler)
-	default:
-		x.handle, err = s.node.StartPut(x.peer, data, lnet.PutOptions{}, handler)
-	}
-	x.mu.Unlock()
-	if err != nil {
-		s.dropped.Add(1)
+	if err := x.start(data, fetch, handler); err != nil {
+		x.partition.dropped.Add(1)
 		x.release()
 	}
+}
+
+// start keeps the operation's handle, so that the server's Close can cancel it.
+func (x *exchange) start(data []byte, fetch bool, handler lnet.Handler) (err error) {
+	s := x.server
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if err := s.ctx.Err(); err != nil {
+		return err
+	}
+	if fetch {
+		x.handle, err = s.node.StartGet(x.peer, data, lnet.GetOptions{Exact: true}, handler)
+	} else {
+		x.handle, err = s.node.StartPut(x.peer, data, lnet.PutOptions{}, handler)
+	}
+	return err
+}
+
+func (x *exchange) cancel() {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.server.node.Cancel(x.handle)
 }
 
 func (x *exchange) answer(status syscall.Errno) {
@@ -55,7 +72,7 @@ func (x *exchange) answer(status syscall.Errno) {
 
 func (x *exchange) replied(e lnet.Event) {
 	if e.Err != nil {
-		x.server.failed.Add(1)
+		x.partition.failed.Add(1)
 	}
 	x.release()
 }
@@ -74,17 +91,14 @@ func (x *exchange) serveTest() {
 	case request.BRW.Validate() != nil:
 		x.answer(syscall.EINVAL)
 	default:
-		x.server.exchanges.lendBuffer(x)
+		x.server.lender.lend(x)
 	}
 }
 
-// startBulk moves the data, through x.buffer or from the constant pattern.
-func (x *exchange) startBulk(memory []byte, err error) {
-	if err != nil {
-		x.outOfMemory(err)
-		return
-	}
-	data, p := memory[:x.request.BRW.Length], patternOf(&x.request)
+// startBulk moves the data into or out of region.
+func (x *exchange) startBulk(region *lnet.Region) {
+	data := region.Bytes()[:x.request.BRW.Length]
+	p := patternOf(&x.request)
 	fetch := x.request.BRW.Direction == wire.Write
 	if fetch {
 		p.poison(data)
@@ -100,29 +114,32 @@ func (x *exchange) outOfMemory(err error) {
 }
 
 func (x *exchange) bulkDone(e lnet.Event) {
-	s := x.server
-	var status syscall.Errno
+	p := x.partition
 	switch {
-	case e.Err != nil && errors.Is(e.Err, syscall.ENOMEM):
+	case errors.Is(e.Err, syscall.ENOMEM):
 		x.outOfMemory(e.Err)
-		return
 	case e.Err != nil:
-		s.failed.Add(1)
-		s.dropped.Add(1)
+		p.failed.Add(1)
+		p.dropped.Add(1)
 		x.release()
-		return
 	case e.Kind == lnet.EventSent:
-		s.bulkPut.Add(uint64(len(e.Data)))
+		p.bulkPut.Add(uint64(len(e.Data)))
+		x.answer(0)
 	default:
-		s.bulkGet.Add(uint64(len(e.Data)))
-		err := ErrCorrupt
-		if len(e.Data) == int(x.request.BRW.Length) {
-			err = patternOf(&x.request).verify(e.Data, x.request.Order)
-		}
-		if err != nil {
-			s.log.Warn("selftest received bad data", zap.Stringer("peer", x.peer.NID), zap.Error(err))
-			status = syscall.EBADMSG
-		}
+		p.bulkGet.Add(uint64(len(e.Data)))
+		x.answer(x.verify(e.Data))
 	}
-	x.answer(status)
+}
+
+// verify checks the data that the client has written, and returns the reply's status.
+func (x *exchange) verify(data []byte) syscall.Errno {
+	err := ErrCorrupt
+	if len(data) == int(x.request.BRW.Length) {
+		err = patternOf(&x.request).verify(data, x.request.Order)
+	}
+	if err != nil {
+		x.server.log.Warn("selftest received bad data", zap.Stringer("peer", x.peer.NID), zap.Error(err))
+		return syscall.EBADMSG
+	}
+	return 0
 }

@@ -4,12 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/cpu"
+
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/lock"
 	"github.com/lnetd/lnetd/internal/wire"
 )
 
@@ -33,8 +35,16 @@ type Work struct {
 	StopOnError bool
 	// Ready, if set, holds back a stream that has failed until it returns true.
 	Ready func(destination int) bool
-	// Observe is told of each RPC that was not aborted. It must not block.
-	Observe func(destination int, latency time.Duration, err error)
+	// Observe is told of each RPC that was not aborted. It must not block, and is called from many goroutines.
+	Observe func(Outcome)
+}
+
+// Outcome is how an RPC has ended.
+type Outcome struct {
+	Destination int            // its index in [Work.To]
+	Partition   lnet.Partition // of its stream; 0 while that is not known
+	Latency     time.Duration
+	Err         error
 }
 
 // memory returns how many bytes of buffers the work can need.
@@ -47,59 +57,112 @@ const streamSize = 2048
 
 // Load is a set of streams, each with one RPC in flight. It can be run many times.
 type Load struct {
-	work     Work
-	epoch    time.Time
-	streams  []*stream
-	regions  []*lnet.Region
+	node    *lnet.Node
+	work    Work
+	epoch   time.Time
+	streams []*stream
+	regions []*lnet.Region // the buffers that belong to one stream each
+	// common holds, by [lnet.Partition], one buffer for all streams there that send the stock pattern or do not check what they read.
+	common   []atomic.Pointer[lnet.Region]
 	stopping atomic.Bool
 	retries  atomic.Uint64
 	active   atomic.Int32
 
-	mu   sync.Mutex
+	mu   lock.Mutex
 	idle chan struct{} // closed when the run has ended
 }
 
 type stream struct {
 	load        *Load
 	destination int
+	number      int // among the streams to its destination
 	rpc         *call
-	left        int
-	retries     int // of the RPC in flight
+	sharesBulk  bool // its bulk buffer is one of the load's common ones
+	settled     bool // it has been pinned since the server last began to answer
+	left        int  // RPCs in this run
+	retries     int  // of the RPC in flight
 	began       time.Duration
+
+	_ cpu.CacheLinePad
 }
 
 // NewLoad prepares the streams and their buffers.
 func (c *Caller) NewLoad(work Work) (*Load, error) {
-	l := &Load{work: work, epoch: time.Now(), idle: make(chan struct{})}
+	l := &Load{
+		node: c.node, work: work, epoch: time.Now(), idle: make(chan struct{}),
+		common: make([]atomic.Pointer[lnet.Region], c.node.Partitions()+1),
+	}
 	close(l.idle)
-	var constant []byte // one buffer serves all streams that send the stock pattern, or do not check what they read
-	for i, to := range work.To {
-		for range work.Concurrency {
-			s := &stream{load: l, destination: i}
+	for destination, to := range work.To {
+		partitions := c.node.PartitionsOf(to.NID)
+		for number := range work.Concurrency {
+			s := &stream{load: l, destination: destination, number: number}
 			s.rpc = c.newCall(to.Process, s.finished)
 			s.rpc.request = wire.Selftest{Service: work.Service, Features: work.Features, BRW: work.BRW, Magic: wire.PingMagic, Seed: rand.Uint64()}
 			l.streams = append(l.streams, s)
-			if work.Service != wire.ServiceBRW {
-				continue
-			}
-			s.rpc.request.Positional = to.Positional && work.BRW.Check == wire.CheckFull
-			s.rpc.bulkIsSink = work.BRW.Direction == wire.Read
-			shares := !s.rpc.bulkIsSink && !s.rpc.request.Positional || work.BRW.Check == wire.CheckNone
-			if s.rpc.bulk = constant; shares && constant != nil {
-				continue
-			}
-			region, err := c.node.Alloc(int(work.BRW.Length))
-			if err != nil {
+			if err := errors.Join(s.prepareBulk(), s.pin(partitions)); err != nil {
 				return nil, errors.Join(err, l.Close())
-			}
-			l.regions, s.rpc.bulk = append(l.regions, region), region.Bytes()
-			if shares {
-				constant = region.Bytes()
-				fillStock(constant)
 			}
 		}
 	}
 	return l, nil
+}
+
+// prepareBulk gives the stream a bulk buffer of its own, if it needs one.
+func (s *stream) prepareBulk() error {
+	l, rpc := s.load, s.rpc
+	if l.work.Service != wire.ServiceBRW {
+		return nil
+	}
+	brw := l.work.BRW
+	rpc.request.Positional = l.work.To[s.destination].Positional && brw.Check == wire.CheckFull
+	rpc.bulkIsSink = brw.Direction == wire.Read
+	sendsStockPattern := !rpc.bulkIsSink && !rpc.request.Positional
+	s.sharesBulk = sendsStockPattern || brw.Check == wire.CheckNone
+	if s.sharesBulk {
+		return nil
+	}
+	region, err := l.node.Alloc(int(brw.Length))
+	if err != nil {
+		return err
+	}
+	l.regions = append(l.regions, region)
+	rpc.bulk = region.Bytes()
+	return nil
+}
+
+// pin keeps the stream to one of the partitions that its server has connections in. The streams to a server spread over them evenly.
+func (s *stream) pin(partitions []lnet.Partition) error {
+	var partition lnet.Partition
+	if len(partitions) > 0 {
+		partition = partitions[s.number%len(partitions)]
+	}
+	if s.sharesBulk {
+		region, err := s.load.commonBuffer(partition)
+		if err != nil {
+			return err
+		}
+		s.rpc.bulk = region.Bytes()
+	}
+	s.rpc.partition = partition
+	return nil
+}
+
+// commonBuffer returns a partition's common buffer, which it maps at first use.
+func (l *Load) commonBuffer(partition lnet.Partition) (*lnet.Region, error) {
+	slot := &l.common[partition]
+	if region := slot.Load(); region != nil {
+		return region, nil
+	}
+	region, err := l.node.Alloc(int(l.work.BRW.Length))
+	if err != nil {
+		return nil, err
+	}
+	fillStock(region.Bytes())
+	if !slot.CompareAndSwap(nil, region) {
+		return slot.Load(), region.Free() // another stream was quicker
+	}
+	return region, nil
 }
 
 // Start begins a run. The one before must have ended.
@@ -110,7 +173,7 @@ func (l *Load) Start() {
 	l.stopping.Store(false)
 	l.active.Store(int32(len(l.streams)))
 	for _, s := range l.streams {
-		s.left = l.work.Loop
+		s.left, s.settled = l.work.Loop, false
 		s.next(time.Since(l.epoch))
 	}
 }
@@ -149,7 +212,7 @@ func (l *Load) Idle() <-chan struct{} {
 
 // Close aborts the run, waits for it, and frees the buffers.
 func (l *Load) Close() (err error) {
-	// A stream can be between its check of the flag and its next RPC, so once is not enough.
+	// A stream can start an RPC just after Stop has passed it, so one Stop is not enough.
 	for ended := false; !ended; {
 		l.Stop(true)
 		select {
@@ -158,10 +221,10 @@ func (l *Load) Close() (err error) {
 		case <-time.After(10 * time.Millisecond):
 		}
 	}
-	for _, region := range l.regions {
-		err = errors.Join(err, region.Free())
+	for i := range l.common {
+		err = errors.Join(err, freeRegions(l.common[i].Load()))
 	}
-	return err
+	return errors.Join(err, freeRegions(l.regions...))
 }
 
 func (s *stream) end() {
@@ -197,12 +260,25 @@ func (s *stream) send() {
 	}
 }
 
+// resume goes on after a failure, once the destination is ready.
 func (s *stream) resume() {
-	if l := s.load; l.work.Ready != nil && !l.work.Ready(s.destination) && !l.stopping.Load() {
-		time.AfterFunc(errorPause, s.resume)
-	} else {
+	l := s.load
+	ready := l.work.Ready == nil || l.work.Ready(s.destination)
+	if ready || l.stopping.Load() {
 		s.next(time.Since(l.epoch))
+	} else {
+		time.AfterFunc(errorPause, s.resume)
 	}
+}
+
+// settle pins the stream again after the first answer of a run, or the first since a failure.
+// Only then is the server sure to be connected, and so are its partitions known.
+func (s *stream) settle(answered bool) {
+	if answered && !s.settled {
+		// Without memory for the new partition's buffer, the stream works on where it is.
+		_ = s.pin(s.load.node.PartitionsOf(s.rpc.to.NID))
+	}
+	s.settled = answered
 }
 
 func (s *stream) verify() error {
@@ -223,7 +299,7 @@ func (s *stream) finished(err error) {
 	case err == nil:
 		err = s.verify()
 	case errors.Is(err, lnet.ErrPathLost) && s.retries < maxRetries:
-		// Its latency runs on, so the longest shows the stall.
+		// The RPC keeps its start time, so the maximum latency shows the stall.
 		s.retries++
 		l.retries.Add(1)
 		s.send()
@@ -234,9 +310,12 @@ func (s *stream) finished(err error) {
 		s.end()
 		return
 	}
-	l.work.Observe(s.destination, now-s.began, err)
-	switch s.left--; {
-	case s.left == 0, err != nil && (l.work.StopOnError || errors.Is(err, lnet.ErrClosed)):
+	s.settle(err == nil)
+	l.work.Observe(Outcome{Destination: s.destination, Partition: s.rpc.partition, Latency: now - s.began, Err: err})
+	s.left--
+	fatal := err != nil && (l.work.StopOnError || errors.Is(err, lnet.ErrClosed))
+	switch {
+	case s.left == 0 || fatal:
 		s.end()
 	case err != nil:
 		time.AfterFunc(errorPause, s.resume)

@@ -57,11 +57,13 @@ func fillPositional(b []byte, word uint64) {
 
 // poison makes sure that what a sink held before cannot pass the check.
 func (p pattern) poison(sink []byte) {
-	switch {
-	case p.positional: // another seed's words fail anyway
-	case p.check == wire.CheckFull:
+	if p.positional {
+		return // the words of another seed fail anyway
+	}
+	if p.check == wire.CheckFull {
 		clear(sink)
-	case p.check == wire.CheckSimple:
+	}
+	if p.check == wire.CheckSimple {
 		clear(sink[:wordSize])
 		clear(sink[len(sink)-wordSize:])
 	}
@@ -88,7 +90,11 @@ func (p pattern) verify(b []byte, order wire.Order) error {
 
 func verifyWords(b []byte, offset int, want, step uint64) error {
 	end := offset + len(b)
-	for len(b) >= 4*wordSize && (le.Uint64(b)^want)|(le.Uint64(b[8:])^(want+step))|(le.Uint64(b[16:])^(want+2*step))|(le.Uint64(b[24:])^(want+3*step)) == 0 {
+	for len(b) >= 4*wordSize {
+		wrongBits := (le.Uint64(b) ^ want) | (le.Uint64(b[8:]) ^ (want + step)) | (le.Uint64(b[16:]) ^ (want + 2*step)) | (le.Uint64(b[24:]) ^ (want + 3*step))
+		if wrongBits != 0 {
+			break // the loop below finds the word
+		}
 		b, want = b[4*wordSize:], want+4*step
 	}
 	for ; len(b) > 0; b, want = b[wordSize:], want+step {

@@ -37,20 +37,24 @@ func TestPatternsCatchDamage(t *testing.T) {
 	} {
 		for p, want := range map[pattern]bool{{check: wire.CheckSimple}: c.simple, {check: wire.CheckFull}: c.stock, {wire.CheckFull, true, 7}: c.positional} {
 			b := make([]byte, 3*page+8)
-			if fillStock(b); p.positional {
+			fillStock(b)
+			if p.positional {
 				fillPositional(b, p.seed)
 			}
-			if c.damage(b); errors.Is(p.verify(b, wire.LittleEndian), ErrCorrupt) != want {
-				t.Errorf("%s with %+v: caught %v", name, p, !want)
+			c.damage(b)
+			if caught := errors.Is(p.verify(b, wire.LittleEndian), ErrCorrupt); caught != want {
+				t.Errorf("%s with %+v: caught is %v, want %v", name, p, caught, want)
 			}
 		}
 	}
 	b := make([]byte, 16)
-	if fillStock(b); string(b[:8]) != "\xb3\xee\xb2\xee\xb1\xee\xb0\xee" {
-		t.Errorf("the stock word is %x", b[:8])
+	fillStock(b)
+	if want := "\xb3\xee\xb2\xee\xb1\xee\xb0\xee"; string(b[:8]) != want {
+		t.Errorf("the stock word is %x, want %x", b[:8], want)
 	}
-	if slices.Reverse(b); (pattern{check: wire.CheckFull}).verify(b, wire.BigEndian) != nil {
-		t.Error("a big-endian sender fails the check")
+	slices.Reverse(b)
+	if err := (pattern{check: wire.CheckFull}).verify(b, wire.BigEndian); err != nil {
+		t.Errorf("a big-endian sender's data gave %v, want no error", err)
 	}
 }
 
@@ -79,8 +83,12 @@ func (c *console) expect(want syscall.Errno, request wire.Selftest, bulk ...byte
 	c.t.Helper()
 	request.Features ^= wire.FeatureBulkBytes
 	reply, err := c.caller.do(context.Background(), c.NID(1), &request, bulk)
-	if want == 0 && err != nil || want != 0 && !errors.Is(err, want) {
-		c.t.Fatalf("service %d gave %v, want %v", request.Service, err, want)
+	var wantErr error
+	if want != 0 {
+		wantErr = want
+	}
+	if !errors.Is(err, wantErr) {
+		c.t.Fatalf("service %d gave %v, want %v", request.Service, err, wantErr)
 	}
 	return reply
 }
@@ -113,7 +121,7 @@ func TestSessionRules(t *testing.T) {
 			{wire.ServiceMakeSession, ours, 0, 0, ours},
 		} {
 			if reply := c.expect(step.want, wire.Selftest{Service: step.service, Session: step.id, Force: step.force, Test: test}); reply.Session != step.holder {
-				t.Errorf("after %+v the session is %v", step, reply.Session)
+				t.Errorf("after %+v the session is %v, want %v", step, reply.Session, step.holder)
 			}
 		}
 		c.expect(syscall.EPROTO, wire.Selftest{Service: wire.ServiceStat, Session: ours, Features: wire.FeatureBulkBytes})
@@ -155,14 +163,18 @@ func TestBatchesAndTruthfulCounters(t *testing.T) {
 			c.batch(0, wire.BatchRun, 0)
 			c.addClient(syscall.EBUSY, 1, 1, write, 1)
 			if tests, streams := c.batch(0, wire.BatchQuery, 0), c.batch(0, wire.BatchQuery, 1); tests != 1 || streams != 3 {
-				t.Errorf("%d tests and %d streams are active", tests, streams)
+				t.Errorf("%d tests and %d streams are active, want 1 and 3", tests, streams)
 			}
 			time.Sleep(10 * time.Second)
 			const control = 5 // requests since the first sample
 			after := stat()
 			got := [...]uint64{uint64(after.RPCsSent - before.RPCsSent), uint64(after.SendCount - before.SendCount), uint64(after.RecvCount - before.RecvCount), after.SendLength - before.SendLength}
-			if want := [...]uint64{rpcs, rpcs + control, 2*rpcs + control, rpcs*size + (rpcs+control)*wire.SelftestSize}; run == 1 && got != want || after.BRWErrors+after.ActiveBatches > 0 {
+			want := [...]uint64{rpcs, rpcs + control, 2*rpcs + control, rpcs*size + (rpcs+control)*wire.SelftestSize}
+			if run == 1 && got != want {
 				t.Errorf("the counters grew by %v, want %v: %+v", got, want, after)
+			}
+			if after.BRWErrors > 0 || after.ActiveBatches > 0 {
+				t.Errorf("%d errors and %d active batches, want none", after.BRWErrors, after.ActiveBatches)
 			}
 		}
 		c.batch(syscall.ENOENT, wire.BatchQuery, 2)
@@ -185,7 +197,7 @@ func TestTransfersBeyondTheBufferLimitWait(t *testing.T) {
 		load, err := c.caller.NewLoad(Work{
 			To: []Destination{{Process: lnet.Process{NID: c.NID(1), PID: lnd.DefaultPID}}}, Service: wire.ServiceBRW, Features: wire.FeatureBulkBytes,
 			BRW: wire.BRW{Direction: wire.Write, Check: wire.CheckSimple, Length: lnd.MTU/2 + 8}, Concurrency: cap(results), Loop: 1,
-			Observe: func(_ int, _ time.Duration, err error) { results <- err },
+			Observe: func(o Outcome) { results <- o.Err },
 		})
 		must(t, err)
 		load.Start()

@@ -77,9 +77,11 @@ func (ss *sessions) serve(x *exchange) {
 func (ss *sessions) refusalLocked(request *wire.Selftest) syscall.Errno {
 	s, service := ss.current, request.Service
 	opening := service == wire.ServiceMakeSession || service == wire.ServiceDebug
+	unknownProtocol := request.Version != wire.SelftestVersion || request.Features&^wire.FeatureBulkBytes != 0
+	otherFeatures := !opening && s != nil && request.Features != s.features
+	takesOver := service == wire.ServiceMakeSession && request.Force != 0
 	switch {
-	case request.Version != wire.SelftestVersion, request.Features&^wire.FeatureBulkBytes != 0,
-		!opening && s != nil && request.Features != s.features:
+	case unknownProtocol || otherFeatures:
 		return syscall.EPROTO
 	case request.Session.IsNone() && service != wire.ServiceDebug && service != wire.ServiceBatch:
 		return syscall.EINVAL
@@ -87,7 +89,7 @@ func (ss *sessions) refusalLocked(request *wire.Selftest) syscall.Errno {
 		return ss.testRefusalLocked(request)
 	case s == nil && service != wire.ServiceMakeSession:
 		return syscall.ESRCH
-	case s == nil, s.id == request.Session, service == wire.ServiceDebug, service == wire.ServiceMakeSession && request.Force != 0:
+	case s == nil, s.id == request.Session, service == wire.ServiceDebug, takesOver:
 		return 0
 	case service == wire.ServiceMakeSession, service == wire.ServiceRemoveSession:
 		return syscall.EBUSY
@@ -106,7 +108,8 @@ func (ss *sessions) handleLocked(request, reply *wire.Selftest, to []Destination
 		}
 		reply.Positional = true
 	case wire.ServiceRemoveSession:
-		if s.references--; s.references == 0 {
+		s.references--
+		if s.references == 0 {
 			ss.endLocked("removed")
 		}
 	case wire.ServiceStat:
@@ -116,6 +119,7 @@ func (ss *sessions) handleLocked(request, reply *wire.Selftest, to []Destination
 	case wire.ServiceBatch:
 		return s.controlBatch(request, reply)
 	case wire.ServiceDebug, wire.ServiceBRW, wire.ServicePing:
+		// The session's name, which every reply has, is the whole answer.
 	}
 	return status, true
 }
@@ -148,7 +152,7 @@ func (ss *sessions) endLocked(why string) {
 	ss.zombies.Add(1)
 	server.running.Go(func() {
 		defer ss.zombies.Add(-1)
-		if err := errors.Join(s.close(), server.exchanges.trim()); err != nil {
+		if err := errors.Join(s.close(), server.trim()); err != nil {
 			server.log.Warn("cannot free a selftest's buffers", zap.Error(err))
 		}
 	})
@@ -165,14 +169,12 @@ func (ss *sessions) statsLocked() wire.SelftestStats {
 	node := server.node.Stats()
 	stats := wire.SelftestStats{
 		Millis: uint32(time.Since(s.began).Milliseconds()), ActiveBatches: s.activeBatches(), Zombies: uint32(ss.zombies.Load()),
-		BRWErrors: s.brwErrors.Load(), PingErrors: s.pingErrors.Load(), RPCErrors: server.failed.Load(),
-		RPCsSent: server.caller.sent.Load(), RPCsReceived: server.received.Load(),
-		RPCsDropped: server.dropped.Load(), RPCsExpired: server.caller.expired.Load(),
-		BulkGet: server.bulkGet.Load(), BulkPut: server.bulkPut.Load(),
+		BRWErrors: s.brwErrors.Load(), PingErrors: s.pingErrors.Load(),
 		Messages: uint32(node.Messages), MaxMessages: uint32(node.MaxMessages),
 		SendCount: uint32(node.Sent.Total()), RecvCount: uint32(node.Received.Total()), DropCount: uint32(node.Dropped.Total()),
 		SendLength: node.SentBytes, RecvLength: node.ReceivedBytes, DropLength: node.DroppedBytes,
 	}
+	server.addCounters(&stats)
 	return stats
 }
 

@@ -38,12 +38,12 @@ func (c *Caller) Transfer(ctx context.Context, server nid.NID, size int, toServe
 		request.BRW.Direction = wire.Write
 		fillStock(bulk)
 	}
-	switch reply, err := c.do(ctx, server, &request, bulk); {
+	reply, err := c.do(ctx, server, &request, bulk)
+	switch {
 	case errors.Is(err, syscall.EBADMSG):
 		return ErrCorrupt
 	case err != nil || toServer:
 		return err
-	default:
-		return patternOf(&request).verify(bulk, reply.Order)
 	}
+	return patternOf(&request).verify(bulk, reply.Order)
 }

@@ -1,0 +1,170 @@
+package bench
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/HdrHistogram/hdrhistogram-go"
+	"golang.org/x/sys/cpu"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/lock"
+	"github.com/lnetd/lnetd/internal/selftest"
+)
+
+const longestLatency = 2 * time.Minute
+
+// tally collects the outcomes of RPCs. One that succeeds takes only the lock of its partition's histogram.
+type tally struct {
+	latencies []atomic.Pointer[histogram] // by [lnet.Partition]; nil until an RPC ends there
+	servers   []serverState
+
+	mu         lock.Mutex
+	errors     uint64
+	firstError error
+}
+
+// histogram holds latencies in nanoseconds.
+type histogram struct {
+	mu     lock.Mutex
+	counts hdrhistogram.Histogram
+	_      cpu.CacheLinePad
+}
+
+func newHistogram() *histogram {
+	return &histogram{counts: *hdrhistogram.New(1, int64(longestLatency), 3)}
+}
+
+// serverState is what the client knows of a server. Its streams write a field only to change it.
+type serverState struct {
+	answered atomic.Bool // since the last checkSilence
+	// suspect holds the server's streams back until it is known to have its test. A stock
+	// server without one leaves a request unread, which on tcp blocks the add-test behind it.
+	suspect   atomic.Bool
+	lastError atomic.Pointer[error] // nil if the last RPC succeeded
+	silent    time.Duration         // only checkSilence uses it
+}
+
+func newTally(servers, partitions int) *tally {
+	return &tally{latencies: make([]atomic.Pointer[histogram], partitions+1), servers: make([]serverState, servers)}
+}
+
+func (t *tally) observe(o selftest.Outcome) {
+	if o.Err != nil {
+		t.observeFailure(o.Destination, o.Err)
+		return
+	}
+	s := &t.servers[o.Destination]
+	if !s.answered.Load() {
+		s.answered.Store(true)
+	}
+	if s.lastError.Load() != nil {
+		s.lastError.Store(nil)
+	}
+	slot := &t.latencies[o.Partition]
+	if slot.Load() == nil {
+		slot.CompareAndSwap(nil, newHistogram())
+	}
+	h := slot.Load()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	_ = h.counts.RecordValue(int64(min(o.Latency, longestLatency))) // the value is in range
+}
+
+func (t *tally) observeFailure(server int, err error) {
+	t.setLastError(server, err)
+	if errors.Is(err, selftest.ErrCorrupt) {
+		t.servers[server].answered.Store(true)
+	} else if !errors.Is(err, lnet.ErrCanceled) {
+		t.servers[server].suspect.Store(true)
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.errors++
+	t.firstError = cmp.Or(t.firstError, err)
+}
+
+// setLastError records the newest reason for a server's silence.
+func (t *tally) setLastError(server int, err error) { t.servers[server].lastError.Store(&err) }
+
+func (t *tally) isTrusted(server int) bool { return !t.servers[server].suspect.Load() }
+
+func (t *tally) trust(server int) { t.servers[server].suspect.Store(false) }
+
+// checkSilence returns the servers that have been silent for limit, each with the
+// reason, and whether any server may have lost its session. Its calls must not overlap.
+func (t *tally) checkSilence(elapsed, limit time.Duration) (lost map[int]error, failing bool) {
+	lost = map[int]error{}
+	for i := range t.servers {
+		s := &t.servers[i]
+		s.silent += elapsed
+		if s.answered.Swap(false) {
+			s.silent = 0
+		}
+		if s.silent >= limit {
+			lost[i] = s.whySilent()
+		}
+		if s.suspect.Load() || s.silent > refreshTimeout {
+			failing = true
+		}
+	}
+	return lost, failing
+}
+
+func (s *serverState) whySilent() error {
+	if err := s.lastError.Load(); err != nil {
+		return *err
+	}
+	return fmt.Errorf("%w: check the peer and the link, or raise --timeout", lnet.ErrTimeout)
+}
+
+// resetLatencies forgets the RPCs that have succeeded. No stream may be running.
+func (t *tally) resetLatencies() {
+	for i := range t.latencies {
+		if h := t.latencies[i].Load(); h != nil {
+			h.counts.Reset()
+		}
+	}
+}
+
+// sumLatencies adds up the partitions' histograms. Each is locked only while it is copied.
+func (t *tally) sumLatencies() *hdrhistogram.Histogram {
+	var sum *hdrhistogram.Snapshot
+	for i := range t.latencies {
+		h := t.latencies[i].Load()
+		if h == nil {
+			continue
+		}
+		h.mu.Lock()
+		part := h.counts.Export()
+		h.mu.Unlock()
+		if sum == nil {
+			sum = part
+			continue
+		}
+		for bucket, count := range part.Counts {
+			sum.Counts[bucket] += count
+		}
+	}
+	if sum == nil {
+		return &newHistogram().counts
+	}
+	return hdrhistogram.Import(sum)
+}
+
+func (t *tally) fill(r *Result, elapsed time.Duration) {
+	h := t.sumLatencies()
+	nanos := h.ValueAtPercentilesSlice([]float64{50, 99, 99.9, 100}) // one pass for all four; Max is far slower
+	micros := func(i int) float64 { return float64(nanos[i]) / 1e3 }
+	r.setTotals(uint64(h.TotalCount()), elapsed)
+	r.Latency = &Latency{micros(0), micros(1), micros(2), micros(3)}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	r.Errors = t.errors
+	if t.firstError != nil {
+		r.FirstError = t.firstError.Error()
+	}
+}

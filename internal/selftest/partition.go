@@ -1,0 +1,153 @@
+package selftest
+
+import (
+	"iter"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/cpu"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/list"
+	"github.com/lnetd/lnetd/internal/lock"
+	"github.com/lnetd/lnetd/internal/wire"
+)
+
+// maxExchanges is the most requests in progress on a server. Further ones are dropped.
+const maxExchanges = 1 << 16
+
+// partition is what a server needs for the requests that arrive in one of the node's
+// partitions. Requests in different partitions share no lock and write no common memory.
+type partition struct {
+	server  *Server
+	inboxes [inboxesPerPartition]inbox
+	opened  atomic.Bool    // the inboxes have been attached
+	running sync.WaitGroup // the exchanges in progress
+
+	received, dropped, failed atomic.Uint32
+	bulkGet, bulkPut          atomic.Uint64
+
+	mu     lock.Mutex
+	busy   list.List[*exchange]
+	idle   []*exchange
+	memory bulkMemory
+
+	_ cpu.CacheLinePad
+}
+
+// partition returns the server's state for one of the node's partitions, which it makes at first use.
+func (s *Server) partition(id lnet.Partition) *partition {
+	slot := &s.partitions[id]
+	if slot.Load() == nil {
+		slot.CompareAndSwap(nil, &partition{server: s})
+	}
+	return slot.Load()
+}
+
+// usedPartitions yields the partitions in which a request has arrived.
+func (s *Server) usedPartitions() iter.Seq[*partition] {
+	return func(yield func(*partition) bool) {
+		for i := range s.partitions {
+			if p := s.partitions[i].Load(); p != nil && !yield(p) {
+				return
+			}
+		}
+	}
+}
+
+// openInboxes gives the partition inboxes of its own for test requests, unless it has them.
+func (p *partition) openInboxes(id lnet.Partition) {
+	if p.opened.Load() || p.opened.Swap(true) {
+		return
+	}
+	for i := range p.inboxes {
+		p.server.reportLostInbox(p.inboxes[i].open(p.server, wire.TestPortal, id))
+	}
+}
+
+// beginExchange returns nil if the server has too many requests in progress.
+func (p *partition) beginExchange() *exchange {
+	x := p.reuseExchange()
+	if x == nil {
+		x = p.newExchange()
+	}
+	if x != nil {
+		p.running.Add(1)
+	}
+	return x
+}
+
+func (p *partition) reuseExchange() *exchange {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	x := pop(&p.idle)
+	if x != nil {
+		p.busy.Push(&x.node, x)
+	}
+	return x
+}
+
+func (p *partition) newExchange() *exchange {
+	s := p.server
+	if s.exchanges.Load() >= maxExchanges {
+		for other := range s.usedPartitions() {
+			other.dropIdleExchanges()
+		}
+	}
+	if s.exchanges.Add(1) > maxExchanges {
+		s.exchanges.Add(-1)
+		return nil
+	}
+	x := &exchange{server: s, partition: p}
+	x.afterBulk, x.afterReply = x.bulkDone, x.replied
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.busy.Push(&x.node, x)
+	return x
+}
+
+// endExchange takes back an exchange and its bulk buffer.
+func (p *partition) endExchange(x *exchange) {
+	buffer := x.buffer
+	x.buffer = nil
+	p.mu.Lock()
+	x.node.Remove()
+	p.idle = append(p.idle, x)
+	if buffer != nil {
+		p.memory.keep(buffer)
+	}
+	p.mu.Unlock()
+	if buffer != nil {
+		p.server.lender.wake()
+	}
+	p.running.Done()
+}
+
+func (p *partition) dropIdleExchanges() {
+	p.mu.Lock()
+	count := len(p.idle)
+	p.idle = nil
+	p.mu.Unlock()
+	p.server.exchanges.Add(-int32(count))
+}
+
+// cancel detaches the partition's inboxes, and cancels the operations of its exchanges.
+func (p *partition) cancel() {
+	for i := range p.inboxes {
+		p.inboxes[i].cancel(p.server.node)
+	}
+	every := func(x *exchange) (*exchange, bool) { return x, true }
+	list.Walk(&p.busy, &p.mu, every, (*exchange).cancel)
+}
+
+// pop removes the last item of a stack, which is the likeliest to be in the CPU's cache. It returns nil if there is none.
+func pop[T exchange | lnet.Region](stack *[]*T) *T {
+	last := len(*stack) - 1
+	if last < 0 {
+		return nil
+	}
+	item := (*stack)[last]
+	(*stack)[last] = nil
+	*stack = (*stack)[:last]
+	return item
+}
