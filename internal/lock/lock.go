@@ -1,10 +1,16 @@
-//go:build !lockstat
-
 // Package lock has the mutex of everything that traffic needs. Under the build
 // tag lockstat it records its use, which is how 'make scaling' sees sharing.
 package lock
 
-import "sync"
+import "time"
 
-// Mutex is a [sync.Mutex].
-type Mutex = sync.Mutex
+// Use is what one mutex has done during a [Record].
+type Use struct {
+	Mutex   *Mutex
+	Place   string // the function that first took it
+	Count   int
+	Held    time.Duration // in all, by the wall clock
+	Longest time.Duration
+	// LongestPlace is the function that ended the longest hold.
+	LongestPlace string
+}

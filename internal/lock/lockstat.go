@@ -1,0 +1,138 @@
+//go:build lockstat
+
+package lock
+
+import (
+	"fmt"
+	"path"
+	"runtime"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Records says whether this build records the use of mutexes.
+const Records = true
+
+// current is the [Record] in progress, or nil. Mutexes only read it, so recording makes them share no lock.
+var current atomic.Pointer[recording]
+
+type recording struct {
+	began   time.Time
+	entries atomic.Pointer[entry] // a list, to which each mutex adds itself once
+}
+
+// entry is one mutex's part of a recording. That mutex guards it.
+type entry struct {
+	recording           *recording
+	next                *entry
+	use                 Use
+	first, longestPlace stack
+}
+
+// stack is the innermost calls that led to a Lock or Unlock.
+type stack [4]uintptr
+
+// Mutex is a [sync.Mutex] that records its use.
+type Mutex struct {
+	mu    sync.Mutex
+	entry *entry        // nil if this hold is not being recorded
+	since time.Duration // when this hold began, in the recording's time
+}
+
+// Lock is [sync.Mutex.Lock].
+func (m *Mutex) Lock() {
+	m.mu.Lock()
+	m.beginHold()
+}
+
+// TryLock is [sync.Mutex.TryLock].
+func (m *Mutex) TryLock() bool {
+	if !m.mu.TryLock() {
+		return false
+	}
+	m.beginHold()
+	return true
+}
+
+// Unlock is [sync.Mutex.Unlock].
+func (m *Mutex) Unlock() {
+	m.endHold()
+	m.mu.Unlock()
+}
+
+func (m *Mutex) beginHold() {
+	r := current.Load()
+	if r == nil {
+		m.entry = nil
+		return
+	}
+	if m.entry == nil || m.entry.recording != r {
+		m.entry = &entry{recording: r, use: Use{Mutex: m}}
+		m.entry.first.capture()
+		r.add(m.entry)
+	}
+	m.since = time.Since(r.began)
+}
+
+func (m *Mutex) endHold() {
+	e := m.entry
+	if e == nil {
+		return
+	}
+	held := time.Since(e.recording.began) - m.since
+	e.use.Count++
+	e.use.Held += held
+	if held > e.use.Longest {
+		e.use.Longest = held
+		e.longestPlace.capture()
+	}
+}
+
+func (r *recording) add(e *entry) {
+	for {
+		e.next = r.entries.Load()
+		if r.entries.CompareAndSwap(e.next, e) {
+			return
+		}
+	}
+}
+
+// Record calls work, and returns the use of each mutex that any goroutine took meanwhile. Its calls must not overlap.
+func Record(work func()) (uses []Use) {
+	r := &recording{began: time.Now()}
+	current.Store(r)
+	work()
+	current.Store(nil)
+	for e := r.entries.Load(); e != nil; e = e.next {
+		m := e.use.Mutex
+		m.mu.Lock()
+		use, first, longest := e.use, e.first, e.longestPlace
+		m.entry = nil
+		m.mu.Unlock()
+		use.Place, use.LongestPlace = first.String(), longest.String()
+		uses = append(uses, use)
+	}
+	return uses
+}
+
+func (s *stack) capture() {
+	const ownFrames = 4 // Callers, capture, beginHold or endHold, and the mutex's method
+	clear(s[:])
+	runtime.Callers(ownFrames, s[:])
+}
+
+// String names the first caller that is more than a helper, such as [sync.Cond.Wait].
+func (s stack) String() string {
+	frames := runtime.CallersFrames(s[:])
+	for {
+		frame, more := frames.Next()
+		function := path.Base(strings.ReplaceAll(frame.Function, "[...]", ""))
+		pkg, _, _ := strings.Cut(function, ".")
+		isHelper := pkg == "sync" || pkg == "runtime" || pkg == "list"
+		if !isHelper || !more {
+			return fmt.Sprintf("%s (%s:%d)", function, path.Base(frame.File), frame.Line)
+		}
+	}
+}
