@@ -11,8 +11,8 @@ import (
 	"fmt"
 	"net/netip"
 	"sync/atomic"
-	"time"
 
+	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -72,8 +72,8 @@ type Conn struct {
 	id      rdma.ID
 	qp      rdma.QP
 	device  *Device
-	timer   *time.Timer
-	held    bool // its id outlives its queue pair: see hold
+	timer   world.Timer
+	held    bool // the id outlives the queue pair, until the link is back: see Manager.hold
 }
 
 // State returns the current state, which may be stale at once.

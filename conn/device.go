@@ -29,16 +29,27 @@ func (m *Manager) acquire(key rdma.DeviceKey) (*Device, error) {
 	if !key.Present {
 		return nil, fmt.Errorf("no RDMA device has this address: %w", syscall.ENODEV)
 	}
+	if d, err := m.acquireOpen(key); d != nil || err != nil {
+		return d, err
+	}
+	opened, err := m.fabric.OpenDevice(key) // slow, so not under the mutex that Dial needs
+	if err != nil {
+		return nil, err
+	}
+	d := &Device{Device: opened, key: key, users: 1}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.devices[key] = d
+	return d, nil
+}
+
+// acquireOpen adds a user to a device that is open already. It returns nil if the device is not.
+func (m *Manager) acquireOpen(key rdma.DeviceKey) (*Device, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	d := m.devices[key]
 	if d == nil {
-		opened, err := m.fabric.OpenDevice(key)
-		if err != nil {
-			return nil, err
-		}
-		d = &Device{Device: opened, key: key}
-		m.devices[key] = d
+		return nil, nil
 	}
 	if d.removed {
 		return nil, ErrDeviceRemoved
@@ -75,12 +86,12 @@ func (m *Manager) remove(d *Device) {
 	m.mu.Lock()
 	d.removed = true
 	m.mu.Unlock()
-	for _, l := range m.listeners {
+	for _, l := range oldestFirst(m.listeners) {
 		if l.device == d {
 			l.end(ErrDeviceRemoved)
 		}
 	}
-	for _, c := range m.conns {
+	for _, c := range oldestFirst(m.conns) {
 		if c.device == d {
 			c.step(removed, rdma.Event{})
 		}

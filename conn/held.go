@@ -8,25 +8,27 @@ import (
 const (
 	// heldPoll is how often the link is looked at while ids wait for it.
 	heldPoll = 100 * time.Millisecond
-	// linkSettles is how long it must be up: the kernel says so before it has put the routes back.
+	// linkSettles is how long the link must have been up: the kernel reports it up before it has put the routes back.
 	linkSettles = 500 * time.Millisecond
 )
 
 func (m *Manager) linkIsDown() bool { return m.config.LinkDown != nil && m.config.LinkDown() }
 
-// hold keeps the id of a connection that ended on a dead link, until its goodbye can be sent. Sent
-// now it would be lost, and on Soft-RoCE the failed send stops the device's CM for good. It runs on the reaper.
+// hold keeps the id of a connection that ended on a dead link, until its DREQ can be sent. Destroying
+// the id now would lose the DREQ, on any device, and leave the peer with a half-open connection. It runs on the reaper.
 func (m *Manager) hold(c *Conn) {
-	if m.held, m.seenDown = append(m.held, c), time.Now(); len(m.held) == 1 {
+	m.held = append(m.held, c)
+	m.seenDown = m.world.Now()
+	if len(m.held) == 1 {
 		m.releaseHeld()
 	}
 }
 
 func (m *Manager) releaseHeld() {
 	if m.linkIsDown() {
-		m.seenDown = time.Now()
+		m.seenDown = m.world.Now()
 	}
-	down := time.Since(m.seenDown) < linkSettles
+	down := m.world.Now().Sub(m.seenDown) < linkSettles
 	m.held = slices.DeleteFunc(m.held, func(c *Conn) bool {
 		m.mu.Lock()
 		waits := down && !m.closed && !c.device.removed
@@ -39,6 +41,6 @@ func (m *Manager) releaseHeld() {
 		return !waits
 	})
 	if len(m.held) > 0 {
-		time.AfterFunc(heldPoll, func() { m.reaper.Post(m.releaseHeld) })
+		m.world.AfterFunc(heldPoll, func() { m.reaper.Post(m.releaseHeld) })
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/netip"
 
+	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -34,19 +35,26 @@ type listener struct {
 func (m *Manager) Listen(addr netip.AddrPort, acceptor Acceptor) error {
 	l := &listener{manager: m, token: m.lastToken.Add(1), addr: addr, acceptor: acceptor}
 	result := make(chan error, 1)
-	if !m.admit(func() {
+	start := func() {
 		err := l.start(addr)
 		if err != nil {
 			// Answering after the destroy frees the port for a caller that retries.
-			m.reaper.Post(func() { l.destroy(); result <- err })
+			m.reaper.Post(func() {
+				l.destroy()
+				result <- err
+			})
 			return
 		}
 		m.listeners[l.token] = l
 		result <- nil
-	}) {
+	}
+	turn := world.NewTurn(m.world)
+	if !m.begin(start) {
 		return ErrClosed
 	}
-	return <-result
+	err := <-result
+	turn.Wait()
+	return err
 }
 
 func (l *listener) start(addr netip.AddrPort) (err error) {
@@ -107,10 +115,12 @@ func (m *Manager) handleRequest(l *listener, e rdma.Event) {
 func (c *Conn) accept(acceptor Acceptor, request rdma.Event) (reject []byte, err error) {
 	route, err := c.bindDevice()
 	c.remote = route.Remote
-	if c.trace(Trace{Step: Received, Event: request}); err != nil {
+	c.trace(Trace{Step: Received, Event: request})
+	if err != nil {
 		return acceptor.Refusal(err), err
 	}
-	if c.handler, reject = acceptor.Accept(c, request.PrivateData); c.handler == nil {
+	c.handler, reject = acceptor.Accept(c, request.PrivateData)
+	if c.handler == nil {
 		return reject, errRefused
 	}
 	answer, err := c.prepare()

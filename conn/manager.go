@@ -4,14 +4,17 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math/rand/v2"
+	"maps"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
+	"github.com/lnetd/lnetd/internal/lock"
 	"github.com/lnetd/lnetd/internal/worker"
+	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -24,7 +27,7 @@ type Config struct {
 	// OnError is told of failures to release a resource, which have no caller.
 	OnError func(error)
 	// LinkDown, if set, says whether the link is down at this moment. A connection that ends
-	// then gives its memory back at once, and says goodbye to its peer when the link returns.
+	// then gives its memory back at once, and sends its DREQ when the link returns.
 	LinkDown func() bool
 	// Observe is told of each step of each connection, from any goroutine. It must not block.
 	Observe func(Trace)
@@ -33,6 +36,7 @@ type Config struct {
 // Manager owns the connections, listeners and devices of one fabric.
 type Manager struct {
 	fabric       rdma.Fabric
+	world        world.World
 	config       Config
 	loop, reaper *worker.Queue
 	reader       sync.WaitGroup
@@ -48,7 +52,7 @@ type Manager struct {
 	held     []*Conn
 	seenDown time.Time
 
-	mu      sync.Mutex
+	mu      lock.Mutex
 	closed  bool
 	devices map[rdma.DeviceKey]*Device
 }
@@ -57,11 +61,13 @@ type Manager struct {
 func NewManager(fabric rdma.Fabric, config Config) *Manager {
 	config.ResolveTimeout = cmp.Or(config.ResolveTimeout, 5*time.Second)
 	config.HandshakeTimeout = cmp.Or(config.HandshakeTimeout, 12*time.Second)
+	w := world.Of(fabric)
 	m := &Manager{
-		fabric: fabric, config: config, loop: worker.Start(), reaper: worker.Start(), traceBase: rand.Uint64(),
+		fabric: fabric, world: w, config: config, loop: worker.StartIn(w), reaper: worker.StartIn(w), traceBase: w.Uint64(),
 		conns: map[uint64]*Conn{}, listeners: map[uint64]*listener{}, devices: map[rdma.DeviceKey]*Device{},
 	}
-	m.reader.Go(m.readEvents)
+	turn := world.NewTurn(w)
+	m.reader.Go(func() { m.readEvents(turn) })
 	return m
 }
 
@@ -76,8 +82,9 @@ func (m *Manager) report(err error) {
 
 // readEvents waits for each event to be handled, so that a flood of requests
 // queues in the kernel, under the listener's backlog.
-func (m *Manager) readEvents() {
+func (m *Manager) readEvents(turn world.Turn) {
 	for {
+		turn.Wait()
 		e, err := m.fabric.NextEvent()
 		if err != nil {
 			m.loop.Post(func() { m.failAll(err) })
@@ -105,8 +112,8 @@ func (m *Manager) dispatch(e rdma.Event) {
 	}
 }
 
-// admit counts a new connection or listener and queues its first step, unless the manager is closed.
-func (m *Manager) admit(start func()) bool {
+// begin counts a new connection or listener and queues its first step, unless the manager is closed.
+func (m *Manager) begin(start func()) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if !m.closed {
@@ -135,14 +142,16 @@ type Dial struct {
 func (m *Manager) Dial(d Dial, handler Handler) (*Conn, error) {
 	c := m.newConn()
 	c.remote, c.active, c.handler = d.Remote, true, handler
-	if !m.admit(func() {
+	start := func() {
 		m.conns[c.token] = c
-		began := time.Now()
+		began := m.world.Now()
 		err := c.dial(d)
-		if c.traceDial(began); err != nil {
+		c.traceDial(began)
+		if err != nil {
 			c.abandon(err)
 		}
-	}) {
+	}
+	if !m.begin(start) {
 		return nil, ErrClosed
 	}
 	return c, nil
@@ -168,11 +177,20 @@ func (c *Conn) dial(d Dial) (err error) {
 	return c.id.ResolveAddr(d.Local, d.Remote, c.manager.config.ResolveTimeout)
 }
 
+// oldestFirst lists connections or listeners by token, because a map's own order would differ from run to run.
+func oldestFirst[T *Conn | *listener](byToken map[uint64]T) []T {
+	all := make([]T, 0, len(byToken))
+	for _, token := range slices.Sorted(maps.Keys(byToken)) {
+		all = append(all, byToken[token])
+	}
+	return all
+}
+
 func (m *Manager) failAll(cause error) {
-	for _, l := range m.listeners {
+	for _, l := range oldestFirst(m.listeners) {
 		l.end(cause)
 	}
-	for _, c := range m.conns {
+	for _, c := range oldestFirst(m.conns) {
 		c.Fail(cause)
 	}
 }
@@ -187,8 +205,10 @@ func (m *Manager) Close() error {
 	if again {
 		return nil
 	}
+	turn := world.NewTurn(m.world)
 	m.loop.Do(func() { m.failAll(ErrClosed) })
 	m.live.Wait()
+	turn.Wait()
 	err := m.fabric.Close()
 	m.reader.Wait()
 	m.loop.Close()

@@ -73,6 +73,7 @@ func classify(e rdma.Event) input {
 	case rdma.DeviceRemoval:
 		return removed
 	case rdma.ConnectRequest, rdma.AddrChange, rdma.TimewaitExit:
+		return ignored
 	}
 	if forward != ignored && e.Status != 0 {
 		return failed
@@ -111,6 +112,7 @@ func (c *Conn) step(in input, e rdma.Event) {
 	var err error
 	switch act := table[c.State()][in]; act {
 	case nothing:
+		return
 	case resolveRoute:
 		err = c.resolveRoute()
 	case connect:
@@ -123,7 +125,7 @@ func (c *Conn) step(in input, e rdma.Event) {
 		c.open(e.PrivateData)
 	case disconnect, drop:
 		c.record(causeOf(in, e))
-		c.stop(act == disconnect, act == disconnect || in == disconnected)
+		c.stop(teardownOf(act, in))
 	case finish:
 		c.finish()
 	}
@@ -150,7 +152,7 @@ func (c *Conn) enter(state State, limit time.Duration) {
 		c.timer = nil
 	}
 	if limit > 0 {
-		c.timer = time.AfterFunc(limit, func() {
+		c.timer = c.manager.world.AfterFunc(limit, func() {
 			c.manager.loop.Post(func() {
 				if c.State() == state { // no state is entered twice
 					c.step(expired, rdma.Event{})
@@ -197,7 +199,7 @@ func (c *Conn) connect() error {
 func (c *Conn) open(privateData []byte) {
 	c.enter(Established, 0)
 	if c.failure.Load() != nil {
-		c.stop(true, true)
+		c.stop(disconnectAndWait)
 		return
 	}
 	c.trace(Trace{Step: Opened})
@@ -207,15 +209,37 @@ func (c *Conn) open(privateData []byte) {
 // abandon ends an attempt whose own step failed.
 func (c *Conn) abandon(err error) {
 	c.record(err)
-	c.stop(false, false)
+	c.stop(noDisconnect)
+}
+
+// teardown is what an ending connection tells its peer.
+type teardown uint8
+
+const (
+	noDisconnect      teardown = iota
+	answerDisconnect           // send the DREP for the peer's DREQ
+	disconnectAndWait          // send a DREQ, and wait for its DREP
+)
+
+func teardownOf(act action, in input) teardown {
+	switch {
+	case act == disconnect:
+		return disconnectAndWait
+	case in == disconnected:
+		return answerDisconnect
+	}
+	return noDisconnect
 }
 
 // stop begins teardown. Its calls fail if the peer or the device has gone
 // first; the reaper's destroy is what makes memory safe.
-func (c *Conn) stop(wait, tellPeer bool) {
+func (c *Conn) stop(how teardown) {
 	c.trace(Trace{Step: Stopping, Failure: c.failure.Load()})
-	if c.held = tellPeer && c.manager.linkIsDown(); c.held || tellPeer && c.id.Disconnect() != nil {
-		wait = false
+	c.held = how != noDisconnect && c.manager.linkIsDown()
+	awaitsReply := false
+	if how != noDisconnect && !c.held {
+		err := c.id.Disconnect()
+		awaitsReply = how == disconnectAndWait && err == nil
 	}
 	if c.qp != nil {
 		_ = c.qp.Stop()
@@ -224,14 +248,14 @@ func (c *Conn) stop(wait, tellPeer bool) {
 	if c.handler != nil {
 		c.handler.Closed(c, c.failure.Load())
 	}
-	if !wait {
+	if !awaitsReply {
 		c.finish()
 	}
 }
 
 func (c *Conn) finish() {
 	c.enter(Closed, 0)
-	if !c.held { // or it must still hear of its device's removal
+	if !c.held { // a held id must still hear of its device's removal
 		delete(c.manager.conns, c.token)
 	}
 	c.Unref()

@@ -33,8 +33,9 @@ type Trace struct {
 
 func (m *Manager) trace(token uint64, t Trace) {
 	if m.config.Observe != nil {
-		if t.Conn = m.traceBase + token; t.Time.IsZero() {
-			t.Time = time.Now()
+		t.Conn = m.traceBase + token
+		if t.Time.IsZero() {
+			t.Time = m.world.Now()
 		}
 		m.config.Observe(t)
 	}

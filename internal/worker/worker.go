@@ -2,8 +2,7 @@
 package worker
 
 import (
-	"sync"
-
+	"github.com/lnetd/lnetd/internal/lock"
 	"github.com/lnetd/lnetd/internal/world"
 )
 
@@ -13,7 +12,7 @@ type Queue struct {
 	done chan struct{}
 	turn world.Turn
 
-	mu      sync.Mutex
+	mu      lock.Mutex
 	pending []func()
 	closing bool
 	ended   bool
@@ -35,7 +34,8 @@ func (q *Queue) run() {
 	for {
 		q.mu.Lock()
 		batch := q.pending
-		q.pending, q.ended = nil, q.closing && len(batch) == 0
+		q.pending = nil
+		q.ended = q.closing && len(batch) == 0
 		ended := q.ended
 		q.mu.Unlock()
 		if ended {
@@ -74,7 +74,11 @@ func (q *Queue) Post(f func()) bool {
 // Do is Post that waits for f.
 func (q *Queue) Do(f func()) {
 	ran := make(chan struct{})
-	if q.Post(func() { f(); close(ran) }) {
+	posted := q.Post(func() {
+		f()
+		close(ran)
+	})
+	if posted {
 		<-ran
 	}
 }

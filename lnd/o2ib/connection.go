@@ -200,8 +200,11 @@ func (c *connection) keepAlive() {
 // doubtLocked follows a message that gave up waiting for a credit. If the peer has
 // vanished with them all, only a NOOP can still be sent, and so find that out.
 func (c *connection) doubtLocked() {
-	if c.scheduler.Window().Credits == 0 && time.Since(c.doubted) >= time.Second {
-		c.doubted = time.Now()
+	if c.scheduler.Window().Credits > 0 {
+		return
+	}
+	if now := c.driver.world.Now(); now.Sub(c.doubted) >= time.Second {
+		c.doubted = now
 		c.scheduler.KeepAlive()
 	}
 }

@@ -5,16 +5,18 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"sync"
 	"syscall"
-	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/lnetd/lnetd/conn"
 	"github.com/lnetd/lnetd/internal/fifo"
+	"github.com/lnetd/lnetd/internal/worker"
+	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/rdma"
@@ -25,9 +27,6 @@ const (
 	DefaultPort = 987
 
 	minDepth, maxDepth = 8, 255
-	keepAlivePeriod    = 50 * time.Second // a whole period without a send makes a NOOP due
-	drainTime          = 250 * time.Millisecond
-	relistenPeriod     = 250 * time.Millisecond
 )
 
 // Config holds a driver's settings. Zero values take Lustre's defaults.
@@ -58,9 +57,12 @@ type Driver struct {
 	config  Config
 	host    lnd.Host
 	manager *conn.Manager
-	lost    chan error // the listener has ended
-	stop    chan struct{}
-	running sync.WaitGroup
+	world   world.World
+
+	chores *worker.Queue // sends keepalives, and listens again after a device's removal
+	// Only chores touches these.
+	keepAliveTimer, relistenTimer world.Timer
+	choresEnded                   bool
 
 	mu           sync.RWMutex // taken before any connection's
 	stamp        uint64       // for peers that have no connection
@@ -85,17 +87,19 @@ func (c Config) withDefaults() Config {
 // New starts a driver. It takes over fabric, and closes it on an error too.
 func New(fabric rdma.Fabric, host lnd.Host, config Config) (*Driver, error) {
 	config = config.withDefaults()
+	w := world.Of(fabric)
 	d := &Driver{
 		config: config, host: host, connsPerPeer: max(config.ConnsPerPeer, 1),
-		stamp: newStamp(),
-		lost:  make(chan error, 1), stop: make(chan struct{}),
+		world: w, chores: worker.StartIn(w),
 		peers: map[nid.NID]*peer{}, devices: map[*conn.Device]*device{},
 	}
+	d.stamp = newStamp(d.world)
 	d.manager = conn.NewManager(fabric, conn.Config{OnError: d.report, LinkDown: config.LinkDown, Observe: config.observer()})
 	if err := d.listen(); err != nil && (!config.ListenOptional || !errors.Is(err, syscall.EACCES)) {
+		d.endChores()
 		return nil, errors.Join(d.explainListen(err), d.manager.Close())
 	}
-	d.running.Go(d.maintain)
+	d.chores.Post(d.scheduleKeepAlives)
 	return d, nil
 }
 
@@ -109,36 +113,14 @@ func (c Config) address(n nid.NID) netip.AddrPort { return netip.AddrPortFrom(n.
 
 func (d *Driver) listen() error { return d.manager.Listen(d.config.address(d.config.NID), acceptor{d}) }
 
-// maintain sends keepalives, and listens again once a removed device is back.
-func (d *Driver) maintain() {
-	keepAlive := time.NewTicker(keepAlivePeriod)
-	defer keepAlive.Stop()
-	var retry <-chan time.Time
-	for {
-		select {
-		case <-d.stop:
-			return
-		case <-keepAlive.C:
-			for _, c := range d.connections() {
-				c.keepAlive()
-			}
-		case cause := <-d.lost:
-			d.host.LinkChanged(cause)
-			retry = time.After(relistenPeriod)
-		case <-retry:
-			if d.listen() == nil {
-				d.host.LinkChanged(nil)
-			} else {
-				retry = time.After(relistenPeriod)
-			}
-		}
-	}
+func (d *Driver) sortedPeersLocked() []*peer {
+	return slices.SortedFunc(maps.Values(d.peers), func(a, b *peer) int { return a.nid.Compare(b.nid) })
 }
 
 func (d *Driver) connections() (all []*connection) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	for _, p := range d.peers {
+	for _, p := range d.sortedPeersLocked() {
 		all = append(append(all, p.open...), p.attempts...)
 	}
 	return all
@@ -232,7 +214,7 @@ func (d *Driver) SetConnsPerPeer(count int) {
 func (d *Driver) Connections() (list []lnd.Connection) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	for _, p := range d.peers {
+	for _, p := range d.sortedPeersLocked() {
 		first := len(list)
 		for _, c := range slices.Concat(p.open, p.attempts) {
 			list = append(list, c.describe())
@@ -253,19 +235,14 @@ func (d *Driver) Close() error {
 	}
 	d.closed = true
 	var waiting []*lnd.Message
-	for _, p := range d.peers {
+	for _, p := range d.sortedPeersLocked() {
 		waiting = append(waiting, p.waiting.Drain()...)
 		p.cancelRetry()
 	}
 	d.mu.Unlock()
-	close(d.stop)
-	d.running.Wait()
+	d.endChores()
 	lnd.Finish(waiting, lnd.Result{Err: lnd.ErrClosed, Unsent: true})
-	for deadline, busy := time.Now().Add(drainTime), d.connections(); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-		if busy = slices.DeleteFunc(busy, (*connection).isDrained); len(busy) == 0 {
-			break
-		}
-	}
+	d.awaitDrained()
 	return d.manager.Close()
 }
 

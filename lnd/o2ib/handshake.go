@@ -3,12 +3,12 @@ package o2ib
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
 
 	"go.uber.org/zap"
 
 	"github.com/lnetd/lnetd/conn"
 	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/rdma"
 )
@@ -19,7 +19,7 @@ const leastDepth = 4
 
 // newStamp names one life of an interface, as a peer sees it. Peers test only equality, so it is
 // random: a clock can repeat, in a restored guest or in two quick restarts.
-func newStamp() uint64 { return rand.Uint64()>>1 | 1 }
+func newStamp(w world.World) uint64 { return w.Uint64()>>1 | 1 }
 
 func ownLimits(depth int) wire.IBLimits {
 	return wire.IBLimits{Depth: uint16(depth), Fragments: wire.IBMaxFragments, MessageSize: wire.IBMessageSize}
@@ -149,8 +149,5 @@ func (d acceptor) Refusal(cause error) []byte {
 }
 
 func (d acceptor) Stopped(cause error) {
-	select {
-	case d.lost <- cause:
-	default:
-	}
+	d.chores.Post(func() { d.listenerLost(cause) })
 }

@@ -1,7 +1,6 @@
 package o2ib
 
 import (
-	"math/rand/v2"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -9,6 +8,7 @@ import (
 	"github.com/lnetd/lnetd/conn"
 	"github.com/lnetd/lnetd/internal/fifo"
 	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -33,7 +33,7 @@ type peer struct {
 	limits      wire.IBLimits // to ask for; rejects lower them
 	due         int           // connections still to dial
 	retries     int
-	retry       *time.Timer
+	retry       world.Timer
 	queued      bool // in the driver's dialQueue
 	lastFailure *lnd.ConnError
 }
@@ -189,7 +189,7 @@ func (d *Driver) left(c *connection) {
 	defer d.mu.Unlock()
 	p := c.peer
 	if p.changeOpen(func() { p.open = without(p.open, c) }); len(p.open) == 0 {
-		d.stamp = newStamp()
+		d.stamp = newStamp(d.world)
 	}
 	d.forgetIfIdleLocked(p)
 }
@@ -241,8 +241,8 @@ func (d *Driver) retryLocked(p *peer) {
 		return
 	}
 	wait := min(5*time.Millisecond<<(p.retries-free), maxBackoff)
-	var timer *time.Timer
-	timer = time.AfterFunc(wait/2+rand.N(wait/2), func() {
+	var timer world.Timer
+	timer = d.world.AfterFunc(wait/2+world.Jitter(d.world, wait/2), func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		if p.retry == timer {

@@ -6,10 +6,13 @@ import (
 	"fmt"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/lnetd/lnetd/conn"
 	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/internal/worker"
+	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/rdma"
@@ -29,6 +32,7 @@ const (
 // whose connections a real request would end. It is safe for concurrent use.
 type Prober struct {
 	manager *conn.Manager
+	world   world.World
 
 	mu     sync.Mutex
 	queues map[*conn.Device]rdma.CQ // nothing ever completes, so one serves all
@@ -36,7 +40,7 @@ type Prober struct {
 
 // NewProber takes over fabric.
 func NewProber(fabric rdma.Fabric) *Prober {
-	return &Prober{manager: conn.NewManager(fabric, conn.Config{}), queues: map[*conn.Device]rdma.CQ{}}
+	return &Prober{manager: conn.NewManager(fabric, conn.Config{}), world: world.Of(fabric), queues: map[*conn.Device]rdma.CQ{}}
 }
 
 // Close ends the probes that are under way, and closes the fabric.
@@ -47,7 +51,7 @@ func (p *Prober) Probe(ctx context.Context, config Config, to nid.NID) (depth in
 	config = config.withDefaults()
 	request := wire.IBMessage{
 		Version: wire.IBVersion, Type: wire.ConnReq, Limits: ownLimits(minDepth),
-		Src: wire.IBEnd{NID: config.NID, Stamp: newStamp()}, Dst: wire.IBEnd{NID: to, Stamp: neverUsedStamp},
+		Src: wire.IBEnd{NID: config.NID, Stamp: newStamp(p.world)}, Dst: wire.IBEnd{NID: to, Stamp: neverUsedStamp},
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -56,16 +60,13 @@ func (p *Prober) Probe(ctx context.Context, config Config, to nid.NID) (depth in
 		return 0, err
 	}
 	var second *probe
-	var failure *conn.Failure
-	for look := time.Tick(secondLook); failure == nil; {
-		select {
-		case failure = <-first.ended:
-		case <-look:
-			if second == nil && first.link.State() == conn.Connecting {
-				second, _ = p.start(ctx, request, netip.AddrPortFrom(to.Addr(), closedPort)) // if it is closed, the first ends too
-			}
+	for !first.endsWithin(secondLook) {
+		if second == nil && first.link.State() == conn.Connecting {
+			// This fails only if the prober is closed, which ends the first probe too.
+			second, _ = p.start(ctx, request, netip.AddrPortFrom(to.Addr(), closedPort))
 		}
 	}
+	failure := first.failure.Load()
 	if reject, ok := rejectOf(failure); ok && reject.Reason == wire.RejectStale {
 		return int(reject.Limits.Depth), nil
 	}
@@ -84,7 +85,7 @@ func (p *Prober) Probe(ctx context.Context, config Config, to nid.NID) (depth in
 }
 
 func (p *Prober) start(ctx context.Context, request wire.IBMessage, remote netip.AddrPort) (_ *probe, err error) {
-	attempt := &probe{prober: p, request: request, ended: make(chan *conn.Failure, 1)}
+	attempt := &probe{prober: p, request: request, wake: make(chan struct{}, 1)}
 	if attempt.link, err = p.manager.Dial(conn.Dial{Local: request.Src.NID.Addr(), Remote: remote, Privileged: true}, attempt); err != nil {
 		return nil, err
 	}
@@ -117,14 +118,23 @@ type probe struct {
 	prober  *Prober
 	request wire.IBMessage
 	link    *conn.Conn
-	ended   chan *conn.Failure
+	failure atomic.Pointer[conn.Failure] // set when the request has ended
+	wake    chan struct{}
+}
+
+// endsWithin waits for the end of the request, for at most limit.
+func (p *probe) endsWithin(limit time.Duration) bool {
+	timer := p.prober.world.AfterFunc(limit, func() { worker.Signal(p.wake) })
+	defer timer.Stop()
+	<-p.wake
+	return p.failure.Load() != nil
 }
 
 func (p *probe) wasRejected() bool {
-	if p == nil || len(p.ended) == 0 {
+	if p == nil || p.failure.Load() == nil {
 		return false
 	}
-	_, rejected := errors.AsType[*rdma.RejectError](<-p.ended)
+	_, rejected := errors.AsType[*rdma.RejectError](p.failure.Load())
 	return rejected
 }
 
@@ -140,6 +150,9 @@ func (p *probe) Established(link *conn.Conn, _ []byte) {
 	link.Fail(handshakeError{errors.New("the peer accepted a request that LNet always rejects")})
 }
 
-func (p *probe) Closed(_ *conn.Conn, f *conn.Failure) { p.ended <- f }
+func (p *probe) Closed(_ *conn.Conn, f *conn.Failure) {
+	p.failure.Store(f)
+	worker.Signal(p.wake)
+}
 
 func (p *probe) Destroyed(*conn.Conn) {}
