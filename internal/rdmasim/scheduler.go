@@ -39,7 +39,7 @@ type timer struct {
 // waiter is a goroutine that waits for its turn.
 type waiter struct {
 	turn   uint64
-	resume chan struct{}
+	resume *timer // ends the wait
 }
 
 // Serialize has the network and its worlds run one goroutine at a time, in an order that the seed decides,
@@ -111,7 +111,7 @@ func (s *scheduler) scheduleWaitersLocked() {
 	slices.SortFunc(s.waiters, func(a, b waiter) int { return cmp.Compare(a.turn, b.turn) })
 	for _, w := range s.waiters {
 		delay := time.Duration(s.random.below(int64(maxTurnDelay)))
-		s.insertLocked(&timer{action: func() { close(w.resume) }}, delay)
+		s.insertLocked(w.resume, delay)
 	}
 	s.waiters = s.waiters[:0]
 }
@@ -120,14 +120,14 @@ func (s *scheduler) newTurn() world.Turn {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.lastTurn++
-	turn := s.lastTurn
+	resumed := make(chan struct{}, 1)
+	w := waiter{turn: s.lastTurn, resume: &timer{action: func() { resumed <- struct{}{} }}}
 	return func() {
-		resume := make(chan struct{})
 		s.mu.Lock()
-		s.waiters = append(s.waiters, waiter{turn, resume})
+		s.waiters = append(s.waiters, w)
 		s.mu.Unlock()
 		worker.Signal(s.changed)
-		<-resume
+		<-resumed
 	}
 }
 
