@@ -24,7 +24,7 @@ func TestLayoutsMatchTheInstalledHeaders(t *testing.T) {
 			"mw=bind_mw.mw mw_rkey=bind_mw.rkey mw_mr=bind_mw.bind_info.mr mw_addr=bind_mw.bind_info.addr " +
 			"mw_length=bind_mw.bind_info.length mw_access=bind_mw.bind_info.mw_access_flags",
 		"*v_recv_wr ibv_recv_wr": "wr_id next sg_list num_sge", "*v_wc ibv_wc": "wr_id status byte_len qp_num",
-		"v_context ibv_context": "alloc_mw=ops.alloc_mw dealloc_mw=ops.dealloc_mw poll_cq=ops.poll_cq req_notify_cq=ops.req_notify_cq post_send=ops.post_send post_recv=ops.post_recv post_srq_recv=ops.post_srq_recv",
+		"v_context ibv_context": "alloc_mw=ops.alloc_mw dealloc_mw=ops.dealloc_mw poll_cq=ops.poll_cq req_notify_cq=ops.req_notify_cq post_send=ops.post_send post_recv=ops.post_recv post_srq_recv=ops.post_srq_recv num_comp_vectors",
 		"v_object ibv_pd":       "context", "v_object ibv_cq": "context", "v_channel ibv_comp_channel": "fd", "v_qp ibv_qp": "context qp_num",
 		"*v_qp_init_attr ibv_qp_init_attr": "send_cq recv_cq srq qp_type max_send_wr=cap.max_send_wr max_recv_wr=cap.max_recv_wr " +
 			"max_send_sge=cap.max_send_sge max_recv_sge=cap.max_recv_sge max_inline_data=cap.max_inline_data",
@@ -72,6 +72,6 @@ func TestLayoutsMatchTheInstalledHeaders(t *testing.T) {
 	compile := exec.Command("cc", "-fsyntax-only", "-I.", "-xc", "-")
 	compile.Stdin = strings.NewReader(source.String())
 	if out, err := compile.CombinedOutput(); err != nil {
-		t.Errorf("%v:\n%s", err, out)
+		t.Errorf("the compiler gave %v, want every layout to match:\n%s", err, out)
 	}
 }

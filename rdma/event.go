@@ -121,12 +121,18 @@ type RejectError struct {
 // ByApplication reports whether the program behind the listener refused, and
 // not its kernel. On iWARP only private data tells the two apart.
 func (e *RejectError) ByApplication() bool {
-	return e.Reason == RejectApplication || e.Reason < 0 && len(e.PrivateData) > 0
+	if e.Reason < 0 {
+		return len(e.PrivateData) > 0
+	}
+	return e.Reason == RejectApplication
 }
 
 // NoListener reports whether nothing listens on the port.
 func (e *RejectError) NoListener() bool {
-	return e.Reason == RejectNoListener || e.Reason < 0 && len(e.PrivateData) == 0
+	if e.Reason < 0 { // iWARP
+		return len(e.PrivateData) == 0
+	}
+	return e.Reason == RejectNoListener
 }
 
 // Text returns the reason in words.

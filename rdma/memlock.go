@@ -23,7 +23,8 @@ func raiseLockedMemory() {
 // explainPinning returns a [*LockedMemoryError] if the limit is why size more bytes could not be pinned.
 func explainPinning(err error, size int) error {
 	var limit unix.Rlimit
-	if !errors.Is(err, unix.ENOMEM) && !errors.Is(err, unix.EPERM) || unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil {
+	mayBeTheLimit := errors.Is(err, unix.ENOMEM) || errors.Is(err, unix.EPERM)
+	if !mayBeTheLimit || unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil {
 		return err
 	}
 	var pinnedKiB uint64

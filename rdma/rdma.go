@@ -72,6 +72,12 @@ type Device interface {
 	Close() error
 }
 
+// VectorDevice is a [Device] whose completion queues can each have an interrupt of their own.
+type VectorDevice interface {
+	// NewCQOnVector is NewCQ on a completion vector, from 0. The vector is taken modulo the number that the device has.
+	NewCQOnVector(entries, vector int) (CQ, error)
+}
+
 // DeviceInfo holds what was probed when a device was opened.
 type DeviceInfo struct {
 	Name         string

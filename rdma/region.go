@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lnetd/lnetd/internal/lock"
 )
 
 // Regions is a set of [Region] that can be searched by address, so that users of
@@ -23,9 +25,11 @@ type Region struct {
 	set   *Regions
 	bytes []byte
 
-	mu            sync.Mutex
+	// mu is held to replace registrations. Only the first transfers on a device
+	// take it, and those have to wait for the registration in any case.
+	mu            lock.Mutex
 	freed         bool
-	registrations []registration
+	registrations atomic.Pointer[[]registration] // never changed in place
 }
 
 type registration struct {
@@ -85,39 +89,73 @@ func (s *Regions) Forget(device Device) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, r := range s.list() {
-		r.mu.Lock()
-		r.registrations = slices.DeleteFunc(r.registrations, func(reg registration) bool {
-			if reg.device == device {
-				err = errors.Join(err, device.Deregister(reg.mr))
-			}
-			return reg.device == device
-		})
-		r.mu.Unlock()
+		err = errors.Join(err, r.forget(device))
 	}
 	return err
+}
+
+func (r *Region) forget(device Device) error {
+	r.mu.Lock()
+	var kept, ended []registration
+	for _, reg := range r.registered() {
+		if reg.device == device {
+			ended = append(ended, reg)
+		} else {
+			kept = append(kept, reg)
+		}
+	}
+	r.registrations.Store(&kept)
+	r.mu.Unlock()
+	return deregister(ended)
+}
+
+func deregister(registrations []registration) (err error) {
+	for _, reg := range registrations {
+		err = errors.Join(err, reg.device.Deregister(reg.mr))
+	}
+	return err
+}
+
+func (r *Region) registered() []registration {
+	if list := r.registrations.Load(); list != nil {
+		return *list
+	}
+	return nil
+}
+
+func (r *Region) find(device Device, access Access) (MR, bool) {
+	for _, reg := range r.registered() {
+		if reg.device == device && reg.access == access {
+			return reg.mr, true
+		}
+	}
+	return MR{}, false
 }
 
 // Bytes returns the memory, which is gone after [Region.Free].
 func (r *Region) Bytes() []byte { return r.bytes }
 
-// Register returns the region's registration with a device, making it the first time.
+// Register returns the region's registration with a device, making it the first time. Later calls take no lock.
 func (r *Region) Register(device Device, access Access) (MR, error) {
+	if mr, ok := r.find(device, access); ok {
+		return mr, nil
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, reg := range r.registrations {
-		if reg.device == device && reg.access == access {
-			return reg.mr, nil
-		}
+	if mr, ok := r.find(device, access); ok {
+		return mr, nil
 	}
 	mr, err := device.Register(r.bytes, access)
-	if err == nil {
-		r.registrations = append(r.registrations, registration{device, access, mr})
+	if err != nil {
+		return mr, err
 	}
-	return mr, err
+	list := append(slices.Clone(r.registered()), registration{device, access, mr})
+	r.registrations.Store(&list)
+	return mr, nil
 }
 
 // Free deregisters and unmaps the region. No transfer may be using it. A second call does nothing.
-func (r *Region) Free() (err error) {
+func (r *Region) Free() error {
 	if s := r.set; s != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -125,13 +163,12 @@ func (r *Region) Free() (err error) {
 		s.sorted.Store(&list)
 	}
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.freed {
+	wasFreed, registrations := r.freed, r.registered()
+	r.freed = true
+	r.registrations.Store(nil)
+	r.mu.Unlock()
+	if wasFreed {
 		return nil
 	}
-	for _, reg := range r.registrations {
-		err = errors.Join(err, reg.device.Deregister(reg.mr))
-	}
-	r.freed, r.registrations = true, nil
-	return errors.Join(err, unix.Munmap(r.bytes))
+	return errors.Join(deregister(registrations), unix.Munmap(r.bytes))
 }

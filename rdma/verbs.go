@@ -15,11 +15,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lnetd/lnetd/internal/quirks"
 )
 
 // The data path passes these types to C as they are.
@@ -68,8 +69,10 @@ func check(what string, code C.int) error {
 type verbsDevice struct {
 	info        DeviceInfo
 	context, pd C.handle
-	undertaker  *undertaker
+	destroyer   *asyncDestroyer
 }
+
+var _ VectorDevice = (*verbsDevice)(nil)
 
 func openDevice(key DeviceKey) (Device, error) {
 	var name [64]C.char
@@ -91,11 +94,10 @@ func openDevice(key DeviceKey) (Device, error) {
 		MaxCQEntries: int(attr.max_cqe),
 		MaxQPEntries: int(attr.max_qp_wr),
 	}}
-	// The name is the administrator's choice; the description is the driver's.
 	description, _ := os.ReadFile("/sys/class/infiniband/" + d.info.Name + "/node_desc")
-	d.info.SoftRoCE = strings.HasPrefix(string(description), "rxe") || attr.vendor_id == 0xFFFFFF
-	if d.info.SoftRoCE {
-		d.undertaker = newUndertaker()
+	d.info.SoftRoCE = quirks.IsSoftRoCE(string(description), uint32(attr.vendor_id))
+	if quirks.Of(d.info.SoftRoCE).SlowDestroy {
+		d.destroyer = newAsyncDestroyer()
 	}
 	return d, nil
 }
@@ -103,7 +105,7 @@ func openDevice(key DeviceKey) (Device, error) {
 func (d *verbsDevice) Info() DeviceInfo { return d.info }
 
 func (d *verbsDevice) Close() error {
-	return errors.Join(d.undertaker.close(), check("free protection domain", C.v_free_pd(d.pd)), check("close device", C.v_close(d.context)))
+	return errors.Join(d.destroyer.close(), check("free protection domain", C.v_free_pd(d.pd)), check("close device", C.v_close(d.context)))
 }
 
 func (d *verbsDevice) Register(b []byte, access Access) (MR, error) {
@@ -130,19 +132,22 @@ func (d *verbsDevice) FreeWindow(w Window) error {
 type verbsCQ struct {
 	*watcher
 	cq, channel C.handle
-	undertaker  *undertaker
+	destroyer   *asyncDestroyer
 }
 
-func (d *verbsDevice) NewCQ(entries int) (CQ, error) {
+func (d *verbsDevice) NewCQ(entries int) (CQ, error) { return d.NewCQOnVector(entries, 0) }
+
+func (d *verbsDevice) NewCQOnVector(entries, vector int) (CQ, error) {
+	vectors := max(int(C.v_vectors(d.context)), 1)
 	channel := C.v_new_channel(d.context)
 	if err := check("create completion channel", channel.err); err != nil {
 		return nil, err
 	}
-	cq := C.v_new_cq(d.context, channel.h, C.int(entries))
+	cq := C.v_new_cq(d.context, channel.h, C.int(entries), C.int(vector%vectors))
 	if err := check("create completion queue", cq.err); err != nil {
 		return nil, errors.Join(explainPinning(err, entries*64), check("free completion channel", C.v_free_channel(channel.h)))
 	}
-	q := &verbsCQ{cq: cq.h, channel: channel.h, undertaker: d.undertaker}
+	q := &verbsCQ{cq: cq.h, channel: channel.h, destroyer: d.destroyer}
 	var err error
 	if q.watcher, err = newWatcher(int(channel.a), q); err != nil {
 		return nil, errors.Join(err, q.free())
@@ -169,7 +174,8 @@ func (q *verbsCQ) Poll(into []Completion) (int, error) {
 		if n < 0 {
 			return total, describe("poll completion queue", unix.EIO)
 		}
-		if total += n; n < room || total == len(into) {
+		total += n
+		if n < room || total == len(into) {
 			return total, nil
 		}
 	}
@@ -180,13 +186,13 @@ func (q *verbsCQ) free() error {
 }
 
 func (q *verbsCQ) Destroy() error {
-	q.undertaker.wait()
+	q.destroyer.wait()
 	return errors.Join(q.file.Close(), q.free())
 }
 
 type verbsSRQ struct {
-	srq        C.handle
-	undertaker *undertaker
+	srq       C.handle
+	destroyer *asyncDestroyer
 }
 
 func (d *verbsDevice) NewSRQ(entries int) (SRQ, error) {
@@ -194,13 +200,13 @@ func (d *verbsDevice) NewSRQ(entries int) (SRQ, error) {
 	if err := check("create shared receive queue", srq.err); err != nil {
 		return nil, explainPinning(err, entries*64)
 	}
-	return verbsSRQ{srq.h, d.undertaker}, nil
+	return verbsSRQ{srq.h, d.destroyer}, nil
 }
 
 func (s verbsSRQ) PostRecv(wrs []RecvWR) error { return postRecv(s.srq, 1, wrs) }
 
 func (s verbsSRQ) Destroy() error {
-	s.undertaker.wait()
+	s.destroyer.wait()
 	return check("destroy shared receive queue", C.v_free_srq(s.srq))
 }
 
@@ -208,7 +214,7 @@ type verbsQP struct {
 	qp          C.handle
 	num, inline C.uint32_t
 	shared      bool
-	undertaker  *undertaker
+	destroyer   *asyncDestroyer
 }
 
 func (d *verbsDevice) NewQP(config QPConfig) (QP, error) {
@@ -220,8 +226,9 @@ func (d *verbsDevice) NewQP(config QPConfig) (QP, error) {
 	var qp C.struct_made
 	// No query tells how much a device can inline.
 	for _, inline := range []C.uint32_t{inlineSize, 64, 0} {
-		if qp = C.v_new_qp(d.pd, q.cq, srq.srq, C.uint32_t(config.Sends), C.uint32_t(config.Receives), inline); qp.err == 0 {
-			return &verbsQP{qp.h, qp.a, qp.b, shared, d.undertaker}, nil
+		qp = C.v_new_qp(d.pd, q.cq, srq.srq, C.uint32_t(config.Sends), C.uint32_t(config.Receives), inline)
+		if qp.err == 0 {
+			return &verbsQP{qp.h, qp.a, qp.b, shared, d.destroyer}, nil
 		}
 	}
 	return nil, explainPinning(check("create queue pair", qp.err), (config.Sends+config.Receives)*64)
@@ -262,9 +269,9 @@ func (q *verbsQP) Stop() error { return check("stop queue pair", C.v_halt_qp(q.q
 func (q *verbsQP) free() error { return check("destroy queue pair", C.v_free_qp(q.qp)) }
 
 func (q *verbsQP) Destroy() error {
-	if q.undertaker == nil || C.v_halt_qp(q.qp, C.V_QPS_RESET) != 0 {
+	if q.destroyer == nil || C.v_halt_qp(q.qp, C.V_QPS_RESET) != 0 {
 		return q.free()
 	}
-	q.undertaker.take(q.free)
+	q.destroyer.take(q.free)
 	return nil
 }

@@ -43,6 +43,8 @@ struct v_context {
 	void *unused4[4];
 	int (*post_send)(void *qp, struct v_send_wr *, struct v_send_wr **bad);
 	int (*post_recv)(void *qp, struct v_recv_wr *, struct v_recv_wr **bad);
+	void *unused5[5];
+	int cmd_fd, async_fd, num_comp_vectors;
 };
 
 // Protection domains, queues and windows all begin like this.

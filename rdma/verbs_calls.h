@@ -73,6 +73,7 @@ static struct made v_open(int index, uint64_t guid, char *name, size_t name_size
 
 static int v_close(handle context) { return ibv.close_device(context) ? errno : 0; }
 static int v_query(handle context, struct v_device_attr *attr) { return ibv.query_device(context, attr); }
+static int v_vectors(handle context) { return ((struct v_context *)context)->num_comp_vectors; }
 static int v_free_pd(handle pd) { return ibv.dealloc_pd(pd); }
 static int v_deregister(handle mr) { return ibv.dereg_mr(mr); }
 static int v_free_window(handle mw) { return context_of(mw)->dealloc_mw((struct v_mw *)mw); }
@@ -102,8 +103,8 @@ static struct made v_new_channel(handle context) {
 	return channel ? (struct made){(handle)channel, 0, channel->fd} : failed();
 }
 
-static struct made v_new_cq(handle context, handle channel, int entries) {
-	handle cq = ibv.create_cq(context, entries, NULL, channel, 0);
+static struct made v_new_cq(handle context, handle channel, int entries, int vector) {
+	handle cq = ibv.create_cq(context, entries, NULL, channel, vector);
 	return cq ? (struct made){cq} : failed();
 }
 

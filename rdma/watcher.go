@@ -49,11 +49,13 @@ func (w *watcher) Watch(drain func() bool) error {
 		}
 		if w.armed {
 			var fired bool
-			if fired, err = w.source.takeEvent(); !fired || err != nil {
+			fired, err = w.source.takeEvent()
+			if !fired || err != nil {
 				return err != nil
 			}
 		}
-		w.armed, err = true, w.source.arm()
+		w.armed = true
+		err = w.source.arm()
 		return err != nil || !drain() // for what came before the arming
 	}
 	for {

@@ -222,7 +222,8 @@ func (m *Selftest) visit(f fields) {
 	case ServiceBRW:
 		f.u64(32, &m.BulkID)
 		f.u32(40, (*uint32)(&m.BRW.Direction), &m.BRW.Length, (*uint32)(&m.BRW.Check))
-		if f.mark(144, positionalMark, &m.Positional); m.Positional {
+		f.mark(144, positionalMark, &m.Positional)
+		if m.Positional {
 			f.u64(152, &m.Seed)
 		}
 	case ServicePing:
