@@ -1,12 +1,10 @@
 package credits
 
-import "github.com/lnetd/lnetd/internal/fifo"
-
 // Budget limits how many messages an interface or a peer has in flight. Those
 // over the limit wait in order. It is local accounting, never seen on the wire.
 type Budget[T comparable] struct {
 	size, available, lowest int
-	waiting                 fifo.Queue[T]
+	waiting                 queue[T]
 }
 
 // Level is a snapshot of a [Budget], in lnetctl's terms: -n means that n are waiting.
@@ -29,30 +27,33 @@ func (b *Budget[T]) Take(item T) bool {
 	b.available--
 	b.lowest = min(b.lowest, b.available)
 	if b.available < 0 {
-		b.waiting.Push(item)
+		b.waiting.push(item)
 	}
 	return b.available >= 0
 }
 
 // Return gives a credit back. If an item was waiting, it now holds that credit.
 func (b *Budget[T]) Return() (next T, ok bool) {
-	if b.available++; b.available+b.waiting.Len() <= 0 { // it has shrunk, and too many are still out
+	b.available++
+	if b.available+b.waiting.len() <= 0 { // the budget has shrunk, and too many credits are still out
 		return next, false
 	}
-	return b.waiting.Pop()
+	return b.waiting.pop()
 }
 
-// Resize changes the number of credits. Those that are out stay so, and those who wait go on as they come back.
+// Resize changes the number of credits. Credits in use stay in use, and waiting items proceed only as credits are returned.
 func (b *Budget[T]) Resize(size int) {
-	b.available, b.lowest, b.size = b.available+size-b.size, b.lowest+size-b.size, size
+	b.available += size - b.size
+	b.lowest += size - b.size
+	b.size = size
 }
 
 // ResetMin forgets past queueing.
 func (b *Budget[T]) ResetMin() { b.lowest = b.available }
 
-// Withdraw takes a waiting item out of the queue.
+// Withdraw takes a waiting item out of the queue, in amortized constant time.
 func (b *Budget[T]) Withdraw(item T) bool {
-	if !b.waiting.Remove(item) {
+	if !b.waiting.withdraw(item) {
 		return false
 	}
 	b.available++

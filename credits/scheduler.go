@@ -67,9 +67,9 @@ type Scheduler[T comparable] struct {
 	// What the peer may do, so that a violation is caught before it costs memory.
 	peerCredits, peerRequests, awaitedAnswers, heldCredits int
 
-	free      fifo.Queue[Send[T]] // answers and finishes, which never wait for credits
-	needy     fifo.Queue[Send[T]] // waiting for a credit
-	reserving fifo.Queue[T]       // requests waiting for a reserve
+	free            fifo.Queue[Send[T]] // answers and finishes, which never wait for credits
+	awaitingCredit  queue[Send[T]]
+	awaitingReserve queue[T] // requests
 }
 
 // NewScheduler returns the scheduler of a new connection. At most maxSends
@@ -88,15 +88,17 @@ func NewScheduler[T comparable](depth, maxSends, highWater int) *Scheduler[T] {
 func (s *Scheduler[T]) Window() Window { return s.window }
 
 // Queued returns how many items are waiting.
-func (s *Scheduler[T]) Queued() int { return s.free.Len() + s.needy.Len() + s.reserving.Len() }
+func (s *Scheduler[T]) Queued() int {
+	return s.free.Len() + s.awaitingCredit.len() + s.awaitingReserve.len()
+}
 
 // Enqueue adds an item of any kind but [Noop].
 func (s *Scheduler[T]) Enqueue(kind Kind, item T) {
 	switch kind {
 	case Immediate:
-		s.needy.Push(Send[T]{Item: item, Kind: kind})
+		s.awaitingCredit.push(Send[T]{Item: item, Kind: kind})
 	case Request:
-		s.reserving.Push(item)
+		s.awaitingReserve.push(item)
 		s.grantReserves()
 	case Answer, Finish:
 		s.free.Push(Send[T]{Item: item, Kind: kind})
@@ -106,21 +108,21 @@ func (s *Scheduler[T]) Enqueue(kind Kind, item T) {
 }
 
 func (s *Scheduler[T]) grantReserves() {
-	for s.window.Reserve > 0 && s.reserving.Len() > 0 {
-		item, _ := s.reserving.Pop()
+	for s.window.Reserve > 0 && s.awaitingReserve.len() > 0 {
+		item, _ := s.awaitingReserve.pop()
 		s.window.Reserve--
-		s.needy.Push(Send[T]{Item: item, Kind: Request})
+		s.awaitingCredit.push(Send[T]{Item: item, Kind: Request})
 	}
 }
 
-// Withdraw takes back an [Immediate] or [Request] that is still queued.
+// Withdraw takes back an [Immediate] or [Request] that is still queued, in amortized constant time.
 func (s *Scheduler[T]) Withdraw(item T) bool {
-	if s.needy.Remove(Send[T]{Item: item, Kind: Request}) {
+	if s.awaitingCredit.withdraw(Send[T]{Item: item, Kind: Request}) {
 		s.window.Reserve++
 		s.grantReserves()
 		return true
 	}
-	return s.needy.Remove(Send[T]{Item: item, Kind: Immediate}) || s.reserving.Remove(item)
+	return s.awaitingCredit.withdraw(Send[T]{Item: item, Kind: Immediate}) || s.awaitingReserve.withdraw(item)
 }
 
 // KeepAlive makes a NOOP due, unless another message goes first.
@@ -130,6 +132,7 @@ func (s *Scheduler[T]) KeepAlive() { s.keepalive = true }
 // no after every other call.
 func (s *Scheduler[T]) Next() (send Send[T], ok bool) {
 	w := &s.window
+	noopIsDue := w.Owed >= s.highWater || s.keepalive
 	switch {
 	case w.Sends >= s.maxSends:
 		return send, false
@@ -138,18 +141,19 @@ func (s *Scheduler[T]) Next() (send Send[T], ok bool) {
 		if send.Kind == Answer {
 			s.peerRequests--
 		}
-	case s.needy.Len() > 0 && w.Credits > 0:
-		send, _ = s.needy.Pop()
+	case s.awaitingCredit.len() > 0 && w.Credits > 0:
+		send, _ = s.awaitingCredit.pop()
 		w.Credits--
 		if send.Kind == Request {
 			s.awaitedAnswers++
 		}
-	case (w.Owed >= s.highWater || s.keepalive) && s.noops < maxNoops:
+	case noopIsDue && s.noops < maxNoops:
 		s.noops++
 	default:
 		return send, false
 	}
-	send.Credits, w.Owed = w.Owed, 0
+	send.Credits = w.Owed
+	w.Owed = 0
 	s.peerCredits += send.Credits
 	s.keepalive = false
 	w.Sends++
@@ -171,7 +175,7 @@ func (s *Scheduler[T]) Received(kind Kind, credits int) error {
 		return errSurplus
 	}
 	switch kind {
-	case Noop:
+	case Noop: // it needs no credit
 	case Immediate, Request:
 		if s.peerCredits == 0 {
 			return errNoCredit
@@ -205,7 +209,7 @@ func (s *Scheduler[T]) Hold() { s.heldCredits++ }
 // Reposted records that the buffer of a received message is posted again.
 func (s *Scheduler[T]) Reposted(kind Kind) {
 	switch kind {
-	case Noop:
+	case Noop: // its buffer stands for no credit
 	case Immediate, Request, Finish:
 		s.window.Owed++
 	case Answer:
