@@ -3,7 +3,8 @@ package lnet
 import (
 	"sync"
 
-	"github.com/lnetd/lnetd/internal/fifo"
+	"github.com/lnetd/lnetd/internal/lock"
+	"github.com/lnetd/lnetd/internal/recall"
 	"github.com/lnetd/lnetd/lnd"
 )
 
@@ -12,15 +13,16 @@ type loopback struct {
 	host    lnd.Host
 	running sync.WaitGroup
 
-	mu     sync.Mutex
+	mu     lock.Mutex
 	work   sync.Cond
-	queue  fifo.Queue[*lnd.Message]
+	queue  recall.Queue[*lnd.Message]
 	closed bool
 }
 
 func newLoopback(host lnd.Host) *loopback {
 	l := &loopback{host: host}
 	l.work.L = &l.mu
+	l.queue.Init(l, &l.mu, nil)
 	l.running.Go(l.run)
 	return l
 }
@@ -31,11 +33,12 @@ func (l *loopback) run() {
 		for l.queue.Len() == 0 && !l.closed {
 			l.work.Wait()
 		}
-		m, ok := l.queue.Pop()
-		l.mu.Unlock()
-		if !ok {
+		if l.queue.Len() == 0 {
+			l.mu.Unlock()
 			return
 		}
+		m := l.queue.Pop()
+		l.mu.Unlock()
 		sink, err := l.host.Receive(m.Header.Src, nil, &m.Header)
 		if sink != nil {
 			copy(sink.Data, m.Data)
@@ -51,16 +54,12 @@ func (l *loopback) Send(m *lnd.Message) error {
 	if l.closed {
 		return ErrClosed
 	}
-	l.queue.Push(m)
+	l.queue.Push(m, 0)
 	l.work.Signal()
 	return nil
 }
 
-func (l *loopback) Recall(m *lnd.Message) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.queue.Remove(m)
-}
+func (l *loopback) Recall(m *lnd.Message) bool { return recall.Take(l, m) }
 
 func (l *loopback) Pending(Process) *ConnError    { return nil }
 func (l *loopback) Reset(Process, error)          {}

@@ -8,11 +8,12 @@ import (
 )
 
 // Driver moves messages for one local interface. It is safe for concurrent use.
-// No method but Close calls the host or an owner, so the node may hold its own lock.
+// No method but Close calls an owner, or any method of [Host], so the node may hold its own lock.
 type Driver interface {
 	// Send queues m, connecting if need be. It never blocks. After an error m has not been taken.
 	Send(m *Message) error
-	// Recall takes m back if none of it has gone out; its owner is then not called.
+	// Recall takes m back if none of it has gone out; its owner is then not called. For a message that
+	// the driver does not hold it returns false, and reads no exported field, so m may be in use elsewhere.
 	Recall(m *Message) bool
 	// Pending says where the attempt to connect to a peer stands. It is nil if there is none.
 	Pending(peer Process) *ConnError
@@ -35,13 +36,14 @@ type Host interface {
 	// Receive offers an incoming header. The driver stores the first len(Data)
 	// bytes of the payload in the returned message and discards the rest; nil
 	// discards all. An error is a [*ProtocolError], and ends the connection.
-	// The way is what Connected returned for the sender, or nil.
+	// The way is nil, or what [Partitioned.Place] returned for the connection, or else what Connected returned.
 	Receive(from Process, way Way, h *Header) (*Message, error)
 	// ServeGet is Receive for a GET that the driver answers directly, from the
 	// returned message's Data. Nil means that nothing matched.
 	ServeGet(from Process, way Way, h *Header) (*Message, error)
 	// Connected reports a new connection. The incarnation changes when the peer restarts.
 	// It returns the host's way to the peer, or nil. Handing that back saves each message the search.
+	// Calls of Connected and Disconnected for one peer come in the order of their events, and never overlap.
 	Connected(peer Process, incarnation uint64) Way
 	// Disconnected reports that the last connection to a peer is gone, or that connecting failed.
 	Disconnected(peer Process, cause error)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
+	"github.com/lnetd/lnetd/internal/recall"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -84,14 +85,20 @@ type Message struct {
 	Partition int
 	// Shortcut, if set, is the same for all messages to one hop from one partition.
 	Shortcut *Shortcut
+
+	slot recall.Slot[*Message]
 }
+
+// DriverSlot is private to this module's drivers. It holds the message's place in
+// a driver's queue, and is clean again when the message goes back to its owner.
+func (m *Message) DriverSlot() *recall.Slot[*Message] { return &m.slot }
 
 // Shortcut is where a driver may keep its way to a hop, to save each message the search. The zero value is empty.
 type Shortcut struct{ way atomic.Value }
 
 // Way is a driver's state for a hop, or the host's.
 type Way interface {
-	// Prefetch says that a message is coming. It takes no lock, and may do nothing.
+	// Prefetch need do nothing. This module's node and drivers do not call it.
 	Prefetch()
 }
 

@@ -6,7 +6,7 @@ type Violation string
 // The violations.
 const (
 	Malformed    Violation = "malformed"    // a message that cannot be read, or does not belong there
-	Misaddressed Violation = "misaddressed" // NIDs or stamps that are not the connection's
+	Misaddressed Violation = "misaddressed" // NIDs or incarnations that are not the connection's
 	Overdrawn    Violation = "overdrawn"    // more than flow control allows
 	BadAnswer    Violation = "bad_answer"   // an unknown cookie, or a length outside the buffer
 )

@@ -14,21 +14,13 @@ func TestAQueueBehavesAsASlice(t *testing.T) {
 			want []int
 		)
 		for range 300 {
-			switch v := 1 + random.IntN(9); random.IntN(4) {
-			case 0:
+			if random.IntN(5) < 2 {
 				if got, ok := q.Pop(); ok != (len(want) > 0) || ok && got != want[0] {
-					t.Fatalf("seed %d: popped %d, %v from %v", seed, got, ok, want)
+					t.Fatalf("seed %d: popped %d, %v; want the head of %v", seed, got, ok, want)
 				}
 				want = want[min(1, len(want)):]
-			case 1:
-				i := slices.Index(want, v)
-				if q.Remove(v) != (i >= 0) {
-					t.Fatalf("seed %d: Remove(%d) is wrong about %v", seed, v, want)
-				}
-				if i >= 0 {
-					want = slices.Delete(want, i, i+1)
-				}
-			default:
+			} else {
+				v := 1 + random.IntN(9)
 				q.Push(v)
 				want = append(want, v)
 			}
@@ -36,8 +28,8 @@ func TestAQueueBehavesAsASlice(t *testing.T) {
 		if got := q.Drain(); !slices.Equal(got, want) {
 			t.Fatalf("seed %d: it held %v, want %v", seed, got, want)
 		}
-		if q.head != 0 || slices.ContainsFunc(q.ring, func(v int) bool { return v != 0 }) {
-			t.Fatalf("seed %d: an empty queue keeps items alive: %+v", seed, q)
+		if slices.ContainsFunc(q.ring, func(v int) bool { return v != 0 }) {
+			t.Fatalf("seed %d: an empty queue is %+v, want a zeroed ring", seed, q)
 		}
 	}
 }

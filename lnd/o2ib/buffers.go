@@ -2,13 +2,14 @@ package o2ib
 
 import (
 	"errors"
-	"sync"
 
+	"github.com/lnetd/lnetd/internal/lock"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/rdma"
 )
 
-const buffersPerChunk = 16
+// A chunk is the send buffers of one registration. The first is small, since a quiet shard needs no more.
+const firstChunk, largestChunk = 2, 16
 
 // receiveBuffers is the memory of a receive queue.
 type receiveBuffers struct {
@@ -62,26 +63,31 @@ type sendBuffer struct {
 type bufferPool struct {
 	device rdma.Device
 
-	mu     sync.Mutex
-	free   []sendBuffer
-	chunks []*rdma.Region
+	mu        lock.Mutex
+	free      []sendBuffer
+	chunks    []*rdma.Region
+	nextChunk int // buffers; it doubles up to largestChunk
 }
 
 func (p *bufferPool) get() (sendBuffer, error) {
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	if len(p.free) == 0 {
-		if err := p.growLocked(); err != nil {
+	for len(p.free) == 0 {
+		count := p.nextChunk
+		p.mu.Unlock()
+		if err := p.grow(count); err != nil {
 			return sendBuffer{}, err
 		}
+		p.mu.Lock()
 	}
 	b := p.free[len(p.free)-1]
 	p.free = p.free[:len(p.free)-1]
+	p.mu.Unlock()
 	return b, nil
 }
 
-func (p *bufferPool) growLocked() error {
-	chunk, err := rdma.NewRegion(buffersPerChunk * wire.IBMessageSize)
+// grow adds count buffers. It maps and registers them outside the mutex, which the shard's other connections need.
+func (p *bufferPool) grow(count int) error {
+	chunk, err := rdma.NewRegion(count * wire.IBMessageSize)
 	if err != nil {
 		return err
 	}
@@ -89,6 +95,9 @@ func (p *bufferPool) growLocked() error {
 	if err != nil {
 		return errors.Join(err, chunk.Free())
 	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.nextChunk = min(2*count, largestChunk)
 	p.chunks = append(p.chunks, chunk)
 	for b := chunk.Bytes(); len(b) > 0; b = b[wire.IBMessageSize:] {
 		p.free = append(p.free, sendBuffer{(*[wire.IBMessageSize]byte)(b), mr.LKey})

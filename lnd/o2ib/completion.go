@@ -1,15 +1,8 @@
 package o2ib
 
-import (
-	"github.com/lnetd/lnetd/internal/prefetch"
-	"github.com/lnetd/lnetd/rdma"
-)
+import "github.com/lnetd/lnetd/rdma"
 
-// prefetchedBytes is how much of a message is asked for ahead: the headers, and a small RPC.
-const prefetchedBytes = 320
-
-// handleBatch is a pipeline, since with thousands of peers each message's connection is out of the cache.
-// While one completion is handled, the connection of the second after it is on its way, and what the next one's points to.
+// handleBatch finds the connection of each completion, and then handles the completions in order.
 func (s *shard) handleBatch(batch []rdma.Completion) {
 	owners := s.owners[:len(batch)]
 	for i, wc := range batch {
@@ -20,19 +13,9 @@ func (s *shard) handleBatch(batch []rdma.Completion) {
 	if s.shared != nil {
 		s.shared.spend(batch, owners)
 	}
-	// A send's connection was in use a moment ago.
-	isCold := func(i int) bool {
-		return i >= 0 && i < len(batch) && owners[i] != nil && workID(batch[i].ID)&workSend == 0 && (i == 0 || owners[i] != owners[i-1])
-	}
-	for i := -2; i < len(batch); i++ {
-		if isCold(i + 2) {
-			owners[i+2].Prefetch()
-		}
-		if isCold(i + 1) {
-			s.anticipate(owners[i+1], batch[i+1])
-		}
-		if i >= 0 && owners[i] != nil {
-			s.handle(owners[i], batch[i])
+	for i, c := range owners {
+		if c != nil {
+			s.handle(c, batch[i])
 		}
 	}
 	clear(owners)
@@ -53,18 +36,11 @@ func (s *shard) arrivalOf(c *connection, wc rdma.Completion) arrival {
 	return arrival{buffer, c.buffers.bytes(buffer)[:wc.Length]}
 }
 
-func (s *shard) anticipate(c *connection, wc rdma.Completion) {
-	if wc.Status != 0 || !c.concerns(wc) {
+func (s *shard) handle(c *connection, wc rdma.Completion) {
+	if !c.concerns(wc) || c.receiver.broken {
 		return
 	}
-	if prefetch.Range(rdma.Addr(s.arrivalOf(c, wc).bytes), min(int(wc.Length), prefetchedBytes)); c.receiver.way != nil {
-		c.receiver.way.Prefetch()
-	}
-}
-
-func (s *shard) handle(c *connection, wc rdma.Completion) {
 	switch id := workID(wc.ID); {
-	case !c.concerns(wc) || c.receiver.broken:
 	case wc.Status != 0:
 		c.receiver.broken = true
 		c.link.Fail(wc.Status)

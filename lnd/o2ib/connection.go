@@ -1,13 +1,13 @@
 package o2ib
 
 import (
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/lnetd/lnetd/conn"
 	"github.com/lnetd/lnetd/credits"
-	"github.com/lnetd/lnetd/internal/prefetch"
+	"github.com/lnetd/lnetd/internal/lock"
+	"github.com/lnetd/lnetd/internal/recall"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/rdma"
@@ -16,55 +16,59 @@ import (
 // connection is the driver's side of one [conn.Conn]. Its shard holds a
 // reference from Prepare until it has handled the last completions. Everyone
 // else touches the queue pair only under mu, and only while isOpen.
-// What a lone small message needs is inside it, so that one prefetch brings it all.
 type connection struct {
 	driver *Driver
 	peer   *peer
 	link   *conn.Conn
 	self   wire.IBEnd
 
+	// Only the manager's goroutine touches these.
+	numbered bool
+	number   int // among the peer's connections
+
 	// Fixed once the connection is established.
-	remote  wire.IBEnd
-	limits  wire.IBLimits
-	device  *device
-	shard   *shard
-	tag     workID // what all its work request ids begin with
-	room    int    // entries reserved in the shard's completion queue
-	qp      rdma.QP
-	buffers receiveBuffers // unless its shard has shared ones
-	wasOpen bool
+	remote    wire.IBEnd
+	limits    wire.IBLimits
+	partition int
+	way       lnd.Way // the host's, to hand back with what arrives
+	device    *device
+	shard     *shard
+	tag       workID // what all its work request ids begin with
+	room      int    // entries reserved in the shard's completion queue
+	qp        rdma.QP
+	buffers   receiveBuffers // unless its shard has shared ones
+	wasOpen   bool
 
-	sole     atomic.Bool // its peer has it open, and no other
-	receiver receiver    // only the shard touches it
-	resume   func()      // resumeParked, bound once
+	turn      atomic.Uint32 // see inTurn
+	hasParked atomic.Bool   // receiver.parked is not empty, or is about to get an arrival
+	receiver  receiver      // only the shard touches it
+	resume    func()        // resumeParked, bound once
 
-	mu         sync.Mutex
+	mu         lock.Mutex
 	isOpen     bool
-	failure    *lnd.ConnError // why it closed
-	batching   bool           // the shard will flush, so senders need not
-	registered bool           // it has registered memory during this batch
-	sent       bool           // since the last keepalive check
-	doubted    time.Time
+	failure    *lnd.ConnError             // why it closed
+	batching   bool                       // the shard will flush, so senders need not
+	registered bool                       // it has registered memory during this batch
+	sent       bool                       // since the last keepalive check
+	probedAt   time.Time                  // see probeIfStarvedLocked
+	unsent     recall.Queue[*lnd.Message] // the messages in the scheduler, tagged with their transfers' indexes
 	scheduler  credits.Scheduler[*transfer]
 	transfers  transferTable
 	queue      sendQueue
 	keys       keyring
 }
 
-// Prefetch implements [lnd.Way].
-func (c *connection) Prefetch() { prefetch.Object(c) }
-
 // Prepare implements [conn.Handler].
 func (c *connection) Prepare(link *conn.Conn) (_ []byte, err error) {
 	d := c.driver
-	// This also waits until the dialer, who holds the lock, has stored c.link.
 	if c.device, err = d.deviceOf(link.Device()); err != nil {
 		return nil, err
 	}
+	c.place(c.peer.number(c))
 	if err := c.makeQueues(link); err != nil {
 		return nil, err
 	}
-	// The destination stamp of a request is always 0, so a peer that restarted costs no extra round.
+	// The destination incarnation of a request is always 0, so a peer that restarted costs no extra round.
 	hello := wire.IBMessage{Version: wire.IBVersion, Type: wire.ConnAck, Src: c.self, Dst: c.remote, Limits: c.limits}
 	if link.Active() {
 		hello.Type = wire.ConnReq
@@ -75,16 +79,18 @@ func (c *connection) Prepare(link *conn.Conn) (_ []byte, err error) {
 func (c *connection) makeQueues(link *conn.Conn) (err error) {
 	depth := int(c.limits.Depth)
 	config := rdma.QPConfig{Sends: min(4*depth, c.device.info.MaxQPEntries)}
-	if c.device.shared == 0 {
+	if c.device.leastShared == 0 {
 		config.Receives = credits.ReceiveBuffers(depth)
 	}
-	c.queue.size, c.room = config.Sends, config.Sends+config.Receives
-	if err := c.device.admit(c); err != nil {
+	c.queue.size = config.Sends
+	c.room = config.Sends + config.Receives
+	if err := c.device.assignShard(c); err != nil {
 		return err
 	}
 	link.Ref()
 	shared := c.shard.shared
-	if config.CQ = c.shard.cq; shared != nil {
+	config.CQ = c.shard.cq
+	if shared != nil {
 		config.SRQ = shared.queue
 	}
 	if c.qp, err = link.NewQP(config); err != nil {
@@ -108,30 +114,34 @@ func (c *connection) Established(link *conn.Conn, privateData []byte) {
 			link.Fail(handshakeError{err})
 			return
 		}
-		c.remote.Stamp, c.limits = ack.Src.Stamp, ack.Limits
+		c.remote.Stamp = ack.Src.Stamp
+		c.limits = ack.Limits
 	}
 	depth, config := int(c.limits.Depth), &c.driver.config
 	c.resume = c.resumeParked
 	c.mu.Lock()
 	// Twice the setting, since most sends that have ended are reported only with a later one.
 	c.scheduler = *credits.NewScheduler[*transfer](depth, max(2*min(config.ConcurrentSends, depth), depth), config.HighWater*depth/config.Depth)
-	c.queue.backlog = c.queue.firstBacklog[:0]
+	c.unsent.Init(c.driver, &c.mu, c.recalledLocked)
 	c.isOpen, c.wasOpen = true, true
 	c.mu.Unlock()
-	way := c.driver.host.Connected(process(c.remote.NID), c.remote.Stamp)
-	c.driver.opened(c)
-	c.shard.post(func() { c.startReceiving(way) })
+	way := c.peer.opened(c)
+	if c.driver.placer == nil {
+		c.way = way
+	}
+	c.shard.post(c.startReceiving)
 }
 
 // Closed implements [conn.Handler].
 func (c *connection) Closed(link *conn.Conn, f *conn.Failure) {
 	d := c.driver
-	if c.wasOpen {
-		d.left(c)
-	}
 	failure := explain(c.peer.nid, d.config.Port, f)
+	if c.wasOpen {
+		c.peer.closed(c, failure)
+	}
 	c.mu.Lock()
-	c.isOpen, c.failure = false, failure
+	c.isOpen = false
+	c.failure = failure
 	c.mu.Unlock()
 	if c.shard != nil {
 		// The shard first delivers what arrived before the end.
@@ -141,7 +151,7 @@ func (c *connection) Closed(link *conn.Conn, f *conn.Failure) {
 				c.mu.Lock()
 				d.report(c.keys.freeWindows(c.device)) // a bound one would make the queue pair's destroy fail
 				c.mu.Unlock()
-				d.reportIfLast(c.peer.nid, failure)
+				c.peer.retired()
 			}
 			link.Unref()
 		})
@@ -156,17 +166,19 @@ func (c *connection) Destroyed(*conn.Conn) {
 	c.mu.Lock()
 	if c.wasOpen {
 		c.queue.abandon(c.shard)
+		c.unsent.Drain() // their transfers are in the table too
 		for _, t := range c.transfers.all {
 			if t.message == nil {
 				continue
 			}
-			if d.report(c.releaseLocked(&t.memory)); t.begun {
+			d.report(c.releaseLocked(&t.memory))
+			if t.begun {
 				failed = append(failed, t.message)
 			} else {
 				unsent = append(unsent, t.message)
 			}
 		}
-		d.report(c.keys.landing.free())
+		d.report(c.keys.bounce.free())
 		c.transfers = transferTable{}
 	}
 	c.mu.Unlock()
@@ -177,7 +189,7 @@ func (c *connection) Destroyed(*conn.Conn) {
 	lnd.Finish(failed, lnd.Result{Err: c.failure})
 	lnd.Finish(unsent, lnd.Result{Err: c.failure, Unsent: true})
 	if !c.wasOpen {
-		d.attemptFailed(c, c.failure)
+		c.peer.attemptFailed(c, c.failure)
 	}
 }
 
@@ -197,14 +209,14 @@ func (c *connection) keepAlive() {
 	c.sent = false
 }
 
-// doubtLocked follows a message that gave up waiting for a credit. If the peer has
+// probeIfStarvedLocked follows a message that gave up waiting for a credit. If the peer has
 // vanished with them all, only a NOOP can still be sent, and so find that out.
-func (c *connection) doubtLocked() {
+func (c *connection) probeIfStarvedLocked() {
 	if c.scheduler.Window().Credits > 0 {
 		return
 	}
-	if now := c.driver.world.Now(); now.Sub(c.doubted) >= time.Second {
-		c.doubted = now
+	if now := c.driver.world.Now(); now.Sub(c.probedAt) >= time.Second {
+		c.probedAt = now
 		c.scheduler.KeepAlive()
 	}
 }
@@ -213,7 +225,7 @@ func (c *connection) doubtLocked() {
 func (c *connection) isDrained() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.isOpen && c.queue.silent > 0 {
+	if c.isOpen && c.queue.unsignaled > 0 {
 		c.scheduler.KeepAlive()
 		c.kickLocked()
 	}
@@ -230,7 +242,7 @@ func (c *connection) describe() lnd.Connection {
 		w := c.scheduler.Window()
 		info.Depth, info.Credits, info.Owed, info.Reserve = w.Depth, w.Credits, w.Owed, w.Reserve
 		info.Queued = c.scheduler.Queued() + c.queue.bulk.Len()
-		info.InFlight = c.transfers.inUse - info.Queued
+		info.InFlight = c.transfers.inUse() - info.Queued
 		info.Keys = c.device.keys.String()
 	}
 	return info

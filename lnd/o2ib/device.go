@@ -3,30 +3,30 @@ package o2ib
 import (
 	"errors"
 	"fmt"
-	"runtime"
+	"math/bits"
+	"slices"
 
 	"github.com/lnetd/lnetd/conn"
 	"github.com/lnetd/lnetd/credits"
+	"github.com/lnetd/lnetd/internal/quirks"
+	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/rdma"
 )
-
-const (
-	maxBusyShards          = 8 // in a round
-	entriesPerSharedBuffer = 256
-)
-
-// cqEntries is the size of the shards' completion queues. Shards come in rounds, one for each core, and each round is
-// far larger than the last: many small shards would each wake for a message or two. Devices round one more up to a power of two.
-var cqEntries = [...]int{1<<10 - 1, 1<<15 - 1, 1<<18 - 1}
 
 // device is what the driver keeps on one open device. Only the manager's goroutine changes it.
 type device struct {
 	rdma.Device
-	info   rdma.DeviceInfo
-	keys   KeyMode // never KeysAuto
-	lands  bool    // small sinks go through a connection's landing
-	shared int     // the least size of each shard's shared receive queue, if it has one
-	shards []*shard
+	world   world.World
+	info    rdma.DeviceInfo
+	quirks  quirks.Quirks
+	keys    KeyMode // never KeysAuto
+	bounces bool    // small sinks go through a connection's bounce buffer
+	// leastShared is the least size of a shard's shared receive queue, or 0 if shards have none.
+	leastShared int
+
+	shards      []*shard         // in the order of their making
+	byPartition map[int][]*shard // likewise
+	placed      int              // connections so far, for a host without partitions
 }
 
 func (d *Driver) deviceOf(opened *conn.Device) (*device, error) {
@@ -35,18 +35,23 @@ func (d *Driver) deviceOf(opened *conn.Device) (*device, error) {
 	if dev := d.devices[opened]; dev != nil {
 		return dev, nil
 	}
-	dev := &device{Device: opened.Device, info: opened.Info(), keys: d.config.Keys}
+	info := opened.Info()
+	dev := &device{
+		Device: opened.Device, world: d.world, info: info, quirks: quirks.Of(info.SoftRoCE),
+		keys: d.config.Keys, byPartition: map[int][]*shard{},
+	}
 	if d.config.SharedReceives {
-		dev.shared = max(sharedBuffers, credits.ReceiveBuffers(d.config.Depth))
+		dev.leastShared = credits.ReceiveBuffers(d.config.Depth)
 	}
 	switch {
 	case dev.keys == KeysAuto:
-		dev.keys, dev.lands = KeysWindow, dev.info.Windows
-		if !dev.info.Windows || dev.info.SoftRoCE {
+		dev.bounces = info.Windows
+		dev.keys = KeysWindow
+		if !info.Windows || dev.quirks.LossBreaksWindows {
 			dev.keys = KeysRegister
 		}
-	case dev.keys == KeysWindow && !dev.info.Windows:
-		return nil, fmt.Errorf("%s has no memory windows: choose the key mode auto or register", dev.info.Name)
+	case dev.keys == KeysWindow && !info.Windows:
+		return nil, fmt.Errorf("%s has no memory windows: choose the key mode auto or register", info.Name)
 	}
 	d.devices[opened] = dev
 	opened.OnClose(func() error {
@@ -62,36 +67,86 @@ func (d *Driver) deviceOf(opened *conn.Device) (*device, error) {
 	return dev, nil
 }
 
-// admit gives c a shard with room for all its completions. It spreads
-// connections over the cores first, and then fills the least loaded shard, which also serves if no more can be made.
-func (dev *device) admit(c *connection) error {
-	var best *shard
-	least := 0
-	for _, s := range dev.shards {
-		if load, fits := s.load(c.room); fits && (best == nil || load < least) {
-			best, least = s, load
-		}
+// assignShard gives c a shard of its partition, with room for all its completions. It prefers the newest, which is the
+// largest, so that one goroutine serves most of a partition. If no further shard can be made, another partition's will do.
+func (dev *device) assignShard(c *connection) error {
+	own := dev.byPartition[c.partition]
+	if reserveInAny(own, c) {
+		return nil
 	}
-	cores := min(runtime.GOMAXPROCS(0), maxBusyShards)
-	if best == nil || least > 0 && len(dev.shards)%cores != 0 {
-		switch s, err := dev.newShard(len(dev.shards)/cores, c.room); {
-		case err == nil:
-			dev.shards, best = append(dev.shards, s), s
-		case best == nil:
-			return err
+	s, err := newShard(dev, c.partition, dev.nextSize(own, c.room))
+	if err != nil {
+		if reserveInAny(dev.shards, c) {
+			return nil
 		}
+		return err
 	}
-	return best.admit(c)
+	dev.shards = append(dev.shards, s)
+	dev.byPartition[c.partition] = append(own, s)
+	if !s.reserve(c) {
+		return fmt.Errorf("the device's completion queues cannot take %d more entries: lower peer_credits", c.room)
+	}
+	return nil
 }
 
-// newShard makes a shard of the given round, with room for a connection at least.
-func (dev *device) newShard(round, room int) (*shard, error) {
-	if dev.shared > 0 { // it is meant for many peers, and each shard costs a receive queue
-		round++
+func reserveInAny(shards []*shard, c *connection) bool {
+	for _, s := range slices.Backward(shards) {
+		if s.reserve(c) {
+			return true
+		}
 	}
-	entries := min(max(cqEntries[min(round, len(cqEntries)-1)], 2*(room+dev.shared)), dev.info.MaxCQEntries)
-	if dev.shared == 0 {
-		return newShard(dev.Device, entries, 0)
+	return false
+}
+
+func (dev *device) newCQ(entries, partition int) (rdma.CQ, error) {
+	if vectored, ok := dev.Device.(rdma.VectorDevice); ok {
+		return vectored.NewCQOnVector(entries, partition)
 	}
-	return newShard(dev.Device, entries, max(dev.shared, entries/entriesPerSharedBuffer))
+	return dev.NewCQ(entries)
+}
+
+// shardSize is how much a shard has of each thing that costs pinned memory.
+type shardSize struct {
+	entries          int // of the completion queue
+	sharedBuffers    int // 0 without a shared receive queue
+	unsignaledQueues int
+}
+
+const (
+	// fullSizePartitions is how many of a device's partitions have shards of the full size.
+	// With twice as many, new shards are half as large, so that memory follows connections and not cores.
+	fullSizePartitions     = 8
+	sharedBuffers          = 256
+	entriesPerSharedBuffer = 256
+)
+
+// cqEntries is the full size of a partition's first, second and later completion queues. Each is
+// far larger than the one before, because many small shards would each wake for a message or two.
+var cqEntries = [...]int{1 << 10, 1 << 15, 1 << 18}
+
+// nextSize returns the size of the shard that follows a partition's earlier ones. It has room for a connection at least.
+func (dev *device) nextSize(earlier []*shard, room int) shardSize {
+	partitions := len(dev.byPartition)
+	if len(earlier) == 0 {
+		partitions++
+	}
+	halvings := bits.Len(uint(partitions-1) / fullSizePartitions)
+	size := shardSize{unsignaledQueues: max(maxUnsignaledQueues>>halvings, 1)}
+	step := len(earlier)
+	if dev.leastShared > 0 {
+		step++ // shared receives are meant for many peers, and each shard costs a receive queue
+		size.sharedBuffers = max(sharedBuffers>>halvings, dev.leastShared)
+	}
+	last := len(cqEntries) - 1
+	entries := cqEntries[min(step, last)] >> halvings
+	if len(earlier) > 0 {
+		entries = max(entries, min(2*earlier[len(earlier)-1].size.entries, cqEntries[last]))
+	}
+	entries = max(entries, 2*(room+size.sharedBuffers))
+	// Devices add an entry of their own, and then round up to a power of two.
+	size.entries = min(1<<bits.Len(uint(entries-1))-1, dev.info.MaxCQEntries)
+	if dev.leastShared > 0 {
+		size.sharedBuffers = max(size.sharedBuffers, size.entries/entriesPerSharedBuffer)
+	}
+	return size
 }

@@ -5,16 +5,18 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
-	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"go.uber.org/zap"
 
 	"github.com/lnetd/lnetd/conn"
 	"github.com/lnetd/lnetd/internal/fifo"
+	"github.com/lnetd/lnetd/internal/lock"
+	"github.com/lnetd/lnetd/internal/recall"
+	"github.com/lnetd/lnetd/internal/table"
 	"github.com/lnetd/lnetd/internal/worker"
 	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/lnd"
@@ -56,6 +58,7 @@ type Config struct {
 type Driver struct {
 	config  Config
 	host    lnd.Host
+	placer  lnd.Partitioned // the host, if it has partitions
 	manager *conn.Manager
 	world   world.World
 
@@ -64,15 +67,16 @@ type Driver struct {
 	keepAliveTimer, relistenTimer world.Timer
 	choresEnded                   bool
 
-	mu           sync.RWMutex // taken before any connection's
-	stamp        uint64       // for peers that have no connection
-	closed       bool
-	connsPerPeer int
-	peers        map[nid.NID]*peer
-	devices      map[*conn.Device]*device
-	dialing      int
-	accepting    int
-	dialQueue    fifo.Queue[*peer] // waiting for dialing to fall
+	peers        table.Table[nid.NID, *peer]
+	incarnation  atomic.Uint64 // towards peers that have no connection
+	closed       atomic.Bool
+	connsPerPeer atomic.Int64
+
+	mu        lock.Mutex // taken after any peer's. An open connection never needs it
+	devices   map[*conn.Device]*device
+	dialing   int
+	accepting int
+	dialQueue fifo.Queue[*peer] // waiting for dialing to fall
 }
 
 func (c Config) withDefaults() Config {
@@ -89,13 +93,17 @@ func New(fabric rdma.Fabric, host lnd.Host, config Config) (*Driver, error) {
 	config = config.withDefaults()
 	w := world.Of(fabric)
 	d := &Driver{
-		config: config, host: host, connsPerPeer: max(config.ConnsPerPeer, 1),
+		config: config, host: host,
 		world: w, chores: worker.StartIn(w),
-		peers: map[nid.NID]*peer{}, devices: map[*conn.Device]*device{},
+		devices: map[*conn.Device]*device{},
 	}
-	d.stamp = newStamp(d.world)
+	d.placer, _ = host.(lnd.Partitioned)
+	d.incarnation.Store(newIncarnation(w))
+	d.SetConnsPerPeer(config.ConnsPerPeer)
 	d.manager = conn.NewManager(fabric, conn.Config{OnError: d.report, LinkDown: config.LinkDown, Observe: config.observer()})
-	if err := d.listen(); err != nil && (!config.ListenOptional || !errors.Is(err, syscall.EACCES)) {
+	err := d.listen()
+	mayGoOn := config.ListenOptional && errors.Is(err, syscall.EACCES)
+	if err != nil && !mayGoOn {
 		d.endChores()
 		return nil, errors.Join(d.explainListen(err), d.manager.Close())
 	}
@@ -113,17 +121,20 @@ func (c Config) address(n nid.NID) netip.AddrPort { return netip.AddrPortFrom(n.
 
 func (d *Driver) listen() error { return d.manager.Listen(d.config.address(d.config.NID), acceptor{d}) }
 
-func (d *Driver) sortedPeersLocked() []*peer {
-	return slices.SortedFunc(maps.Values(d.peers), func(a, b *peer) int { return a.nid.Compare(b.nid) })
+// connections returns all open connections.
+func (d *Driver) connections() (all []*connection) {
+	d.peers.Each(func(p *peer) {
+		all = append(all, p.connections()...)
+	})
+	return all
 }
 
-func (d *Driver) connections() (all []*connection) {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	for _, p := range d.sortedPeersLocked() {
-		all = append(append(all, p.open...), p.attempts...)
+// connectionsTo returns the open connections to a peer. It takes no lock.
+func (d *Driver) connectionsTo(to lnd.Process) []*connection {
+	if p := d.peers.Get(to.NID); p != nil {
+		return p.connections()
 	}
-	return all
+	return nil
 }
 
 // Send implements [lnd.Driver].
@@ -131,59 +142,35 @@ func (d *Driver) Send(m *lnd.Message) error {
 	if m.Hop.NID.IsLarge() || m.Header.Dst.NID.IsLarge() || m.Header.Src.NID.IsLarge() {
 		return fmt.Errorf("o2ib cannot carry IPv6 NIDs (%v to %v): use a tcp network", m.Header.Src.NID, m.Header.Dst.NID)
 	}
+	// A connection leaves its peer before it closes, so each round picks another.
 	for {
-		c := d.connectionFor(m)
-		if c == nil {
-			var err error
-			if c, err = d.await(m); c == nil {
-				return err
-			}
+		var (
+			taken bool
+			err   error
+		)
+		if c := d.connectionFor(m); c != nil {
+			taken, err = c.send(m)
+		} else {
+			taken, err = d.awaitConnection(m)
 		}
-		// A connection leaves its peer before it closes, so the next pick is another.
-		if taken, err := c.send(m); taken || err != nil {
+		if taken || err != nil {
 			return err
 		}
 	}
 }
 
-// connectionFor returns an open connection to m's hop, or nil.
-func (d *Driver) connectionFor(m *lnd.Message) *connection {
-	if c, ok := m.Shortcut.Load().(*connection); ok && c.sole.Load() {
-		return c
-	}
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	c := d.peers[m.Hop.NID].pick()
-	if c != nil && c.sole.Load() {
-		m.Shortcut.Store(c)
-	}
-	return c
-}
-
 // Recall implements [lnd.Driver].
-func (d *Driver) Recall(m *lnd.Message) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	p := d.peers[m.Hop.NID]
-	if p == nil {
-		return false
-	}
-	for _, c := range p.open {
-		if c.recall(m) {
-			return true
-		}
-	}
-	return p.waiting.Remove(m)
-}
+func (d *Driver) Recall(m *lnd.Message) bool { return recall.Take(d, m) }
 
 // Pending implements [lnd.Driver].
 func (d *Driver) Pending(to lnd.Process) *lnd.ConnError {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	p := d.peers[to.NID]
-	switch {
-	case p == nil || len(p.open) > 0:
+	p := d.peers.Get(to.NID)
+	if p == nil || p.isConnected() {
 		return nil
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
 	case p.lastFailure != nil:
 		return p.lastFailure
 	case len(p.attempts) > 0:
@@ -194,54 +181,44 @@ func (d *Driver) Pending(to lnd.Process) *lnd.ConnError {
 
 // Reset implements [lnd.Driver].
 func (d *Driver) Reset(to lnd.Process, cause error) {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	if p := d.peers[to.NID]; p != nil {
-		for _, c := range p.open {
-			c.link.Fail(cause)
-		}
+	for _, c := range d.connectionsTo(to) {
+		c.link.Fail(cause)
 	}
 }
 
 // SetConnsPerPeer implements [lnd.Driver].
-func (d *Driver) SetConnsPerPeer(count int) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.connsPerPeer = max(count, 1)
-}
+func (d *Driver) SetConnsPerPeer(count int) { d.connsPerPeer.Store(int64(max(count, 1))) }
 
 // Connections implements [lnd.Driver].
 func (d *Driver) Connections() (list []lnd.Connection) {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	for _, p := range d.sortedPeersLocked() {
-		first := len(list)
-		for _, c := range slices.Concat(p.open, p.attempts) {
-			list = append(list, c.describe())
+	d.peers.Each(func(p *peer) {
+		p.mu.Lock()
+		all, waiting := slices.Concat(p.connections(), p.attempts), p.waiting.Len()
+		p.mu.Unlock()
+		for i, c := range all {
+			info := c.describe()
+			if i == 0 {
+				info.Queued += waiting
+			}
+			list = append(list, info)
 		}
-		if first < len(list) {
-			list[first].Queued += p.waiting.Len()
-		}
-	}
+	})
 	return list
 }
 
 // Close implements [lnd.Driver]. Messages already reported as sent get a moment to leave.
 func (d *Driver) Close() error {
-	d.mu.Lock()
-	if d.closed {
-		d.mu.Unlock()
+	if d.closed.Swap(true) {
 		return nil
 	}
-	d.closed = true
-	var waiting []*lnd.Message
-	for _, p := range d.sortedPeersLocked() {
-		waiting = append(waiting, p.waiting.Drain()...)
-		p.cancelRetry()
-	}
-	d.mu.Unlock()
 	d.endChores()
-	lnd.Finish(waiting, lnd.Result{Err: lnd.ErrClosed, Unsent: true})
+	d.peers.Each(func(p *peer) {
+		p.mu.Lock()
+		waiting := p.waiting.Drain()
+		p.cancelRetryLocked()
+		p.mu.Unlock()
+		lnd.Finish(waiting, lnd.Result{Err: lnd.ErrClosed, Unsent: true})
+	})
 	d.awaitDrained()
 	return d.manager.Close()
 }

@@ -74,7 +74,8 @@ func explainReject(e *lnd.ConnError, rejected *rdma.RejectError, port uint16) {
 	switch {
 	case fromLNet:
 		e.Stage, e.Err, e.Advice = lnd.StageHandshake, fmt.Errorf("%v, %w", reject.Reason, rejected), rejectAdvice(e.Peer, reject)
-		if e.Fault = lnd.FaultRejected; reject.Reason == wire.RejectFatal {
+		e.Fault = lnd.FaultRejected
+		if reject.Reason == wire.RejectFatal {
 			e.Fault = lnd.FaultWrongNID
 		}
 	// Linux also says "application" itself, with no data, if the port has a listener only on other addresses.
@@ -104,7 +105,7 @@ func rejectAdvice(peer nid.NID, reject wire.Reject) string {
 		return "try again; if it lasts, check that no other node uses this NID"
 	case wire.RejectEarly:
 		return "try again when the peer has started"
-	case wire.RejectFragments, wire.RejectInvalidService:
+	default:
+		return "read the peer's log"
 	}
-	return "read the peer's log"
 }

@@ -17,9 +17,9 @@ import (
 // high-water mark can round to 0, and it then sends NOOPs without end.
 const leastDepth = 4
 
-// newStamp names one life of an interface, as a peer sees it. Peers test only equality, so it is
+// newIncarnation names one life of an interface, as a peer sees it. Peers test only equality, so it is
 // random: a clock can repeat, in a restored guest or in two quick restarts.
-func newStamp(w world.World) uint64 { return w.Uint64()>>1 | 1 }
+func newIncarnation(w world.World) uint64 { return w.Uint64()>>1 | 1 }
 
 func ownLimits(depth int) wire.IBLimits {
 	return wire.IBLimits{Depth: uint16(depth), Fragments: wire.IBMaxFragments, MessageSize: wire.IBMessageSize}
@@ -88,33 +88,37 @@ func retryAfter(err error, asked wire.IBLimits) (wire.IBLimits, bool) {
 	case wire.RejectRace, wire.RejectStale, wire.RejectEarly:
 		return asked, true
 	case wire.RejectNoResources:
-		return asked, reject.Stamp == busyStamp
+		return asked, reject.Stamp == busyIncarnation
 	case wire.RejectDepth:
 		next.Depth = reject.Limits.Depth
 		return next, next.Depth >= leastDepth && next.Depth < asked.Depth
 	case wire.RejectFragments:
 		next.Fragments = reject.Limits.Fragments
 		return next, next.Fragments > 0 && next.Fragments < asked.Fragments
-	case wire.RejectFatal, wire.RejectIncompatible, wire.RejectInvalidService:
+	default:
+		return asked, false
 	}
-	return asked, false
 }
 
-// busyStamp, which newStamp never gives, marks a NO_RESOURCES that only means
-// too many handshakes at once. Kernels do not read the stamp of that reject.
-const busyStamp = 2
+// busyIncarnation, which newIncarnation never gives, marks a NO_RESOURCES that only means
+// too many handshakes at once. Kernels do not read the incarnation of that reject.
+const busyIncarnation = 2
 
 // acceptor is the driver as its listener's user.
 type acceptor struct{ *Driver }
 
-func (d acceptor) reject(reason wire.RejectReason, stamp uint64) []byte {
-	return wire.Reject{Version: wire.IBVersion, Reason: reason, Stamp: stamp, Limits: ownLimits(d.config.Depth)}.Bytes()
+func (d acceptor) reject(reason wire.RejectReason, incarnation uint64) []byte {
+	return wire.Reject{Version: wire.IBVersion, Reason: reason, Stamp: incarnation, Limits: ownLimits(d.config.Depth)}.Bytes()
 }
 
-func (d acceptor) selfFor(peer nid.NID) wire.IBEnd {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	return d.selfLocked(d.peers[peer])
+func (d acceptor) selfFor(n nid.NID) wire.IBEnd {
+	p := d.peers.Get(n)
+	if p == nil {
+		return d.self()
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.selfLocked()
 }
 
 func (d acceptor) Accept(link *conn.Conn, privateData []byte) (conn.Handler, []byte) {
@@ -131,21 +135,20 @@ func (d acceptor) Accept(link *conn.Conn, privateData []byte) (conn.Handler, []b
 		d.config.Logger.Info("rejected a connection", zap.Stringer("from", link.Remote()), zap.Stringer("reason", reason), zap.Error(err))
 		return nil, d.reject(reason, self.Stamp)
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.accepting >= maxAccepting {
-		return nil, d.reject(wire.RejectNoResources, busyStamp)
+	if !d.beginAccept() {
+		return nil, d.reject(wire.RejectNoResources, busyIncarnation)
 	}
-	c := &connection{driver: d.Driver, link: link, peer: d.peerLocked(request.Src.NID), remote: request.Src, limits: request.Limits}
-	c.self, c.limits.MessageSize = d.selfLocked(c.peer), wire.IBMessageSize
-	c.peer.attempts = append(c.peer.attempts, c)
-	d.accepting++
+	p := d.lockPeer(request.Src.NID)
+	defer p.mu.Unlock()
+	c := &connection{driver: d.Driver, link: link, peer: p, self: p.selfLocked(), remote: request.Src, limits: request.Limits}
+	c.limits.MessageSize = wire.IBMessageSize
+	p.attempts = append(p.attempts, c)
 	return c, nil
 }
 
 func (d acceptor) Refusal(cause error) []byte {
 	d.config.Logger.Warn("cannot accept a connection", zap.Error(cause))
-	return d.reject(wire.RejectNoResources, d.selfFor(nid.NID{}).Stamp)
+	return d.reject(wire.RejectNoResources, d.self().Stamp)
 }
 
 func (d acceptor) Stopped(cause error) {

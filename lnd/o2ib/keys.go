@@ -54,9 +54,9 @@ func (k KeyMode) regionAccess() rdma.Access {
 		return rdma.LocalWrite | rdma.WindowBind
 	case KeysLasting:
 		return rdma.LocalWrite | rdma.RemoteWrite
-	case KeysAuto, KeysRegister:
+	default:
+		return rdma.LocalWrite
 	}
-	return rdma.LocalWrite
 }
 
 // memory is a transfer's data as the device sees it.
@@ -64,7 +64,7 @@ type memory struct {
 	mr     rdma.MR
 	owned  bool        // mr ends with the transfer
 	window rdma.Window // if the sink is exposed through one
-	slot   []byte      // if it is filled through the landing
+	slot   []byte      // if it is filled through the bounce buffer
 	addr   uint64
 	rkey   uint32
 }
@@ -73,7 +73,7 @@ type memory struct {
 type keyring struct {
 	idle    fifo.Queue[rdma.Window] // taken in turn, so that a key repeats as late as can be
 	windows []rdma.Window
-	landing landing
+	bounce  bounceBuffer
 }
 
 func (k *keyring) takeWindow(dev *device) (rdma.Window, error) {
@@ -109,9 +109,10 @@ func (c *connection) sourceLocked(data []byte) (m memory, err error) {
 // exposeLocked makes sink writable by the peer.
 func (c *connection) exposeLocked(sink []byte) (m memory, err error) {
 	dev := c.device
-	if dev.lands && len(sink) <= landingSlotSize {
-		if m.slot = c.keys.takeSlot(dev, int(c.limits.Depth)); m.slot != nil {
-			m.addr, m.rkey = rdma.Addr(m.slot), c.keys.landing.window.Key
+	if dev.bounces && len(sink) <= bounceSlotSize {
+		m.slot = c.keys.takeSlot(dev, int(c.limits.Depth))
+		if m.slot != nil {
+			m.addr, m.rkey = rdma.Addr(m.slot), c.keys.bounce.window.Key
 			return m, nil
 		}
 	}
@@ -119,7 +120,8 @@ func (c *connection) exposeLocked(sink []byte) (m memory, err error) {
 	region := c.driver.config.Regions.Find(sink)
 	if region == nil || dev.keys == KeysRegister {
 		m.mr, err = dev.Register(sink, rdma.LocalWrite|rdma.RemoteWrite)
-		m.owned, m.rkey = err == nil, m.mr.RKey
+		m.owned = err == nil
+		m.rkey = m.mr.RKey
 		return m, err
 	}
 	m.mr, err = region.Register(dev.Device, dev.keys.regionAccess())
@@ -139,7 +141,7 @@ func (c *connection) releaseLocked(m *memory) (err error) {
 	case m.window != rdma.Window{}:
 		c.keys.idle.Push(m.window)
 	case m.slot != nil:
-		c.keys.landing.slots = append(c.keys.landing.slots, m.slot)
+		c.keys.bounce.slots = append(c.keys.bounce.slots, m.slot)
 	}
 	*m = memory{}
 	return err

@@ -40,12 +40,14 @@ func (c Config) observer() func(conn.Trace) {
 }
 
 func describeEvent(e *lnd.Event, cm rdma.Event) {
-	if e.Status, e.Reason, e.Failure = cm.Status, cm.Reason(), cm.IsFailure(); cm.Type != rdma.Rejected {
+	e.Status, e.Reason, e.Failure = cm.Status, cm.Reason(), cm.IsFailure()
+	if cm.Type != rdma.Rejected {
 		return
 	}
 	e.Reject = (&rdma.RejectError{Reason: cm.Status}).Text()
 	if reject, ok := wire.ParseReject(cm.PrivateData); ok {
-		if e.Reason = reject.Reason.String(); reject.Reason <= wire.RejectEarly {
+		e.Reason = reject.Reason.String()
+		if reject.Reason <= wire.RejectEarly {
 			e.Reject = e.Reason
 		}
 	}
@@ -55,7 +57,8 @@ func describeStop(e *lnd.Event, f *conn.Failure) {
 	cause := explain(nid.NID{}, 0, f).Err
 	event, isEvent := errors.AsType[*rdma.EventError](f.Err)
 	e.Name, e.Reason = lnd.EventClosing, cause.Error()
-	if orderly := errors.Is(cause, lnd.ErrClosed) || f.State == conn.Established && isEvent && event.Type == rdma.Disconnected; !orderly {
+	peerDisconnected := f.State == conn.Established && isEvent && event.Type == rdma.Disconnected
+	if !peerDisconnected && !errors.Is(cause, lnd.ErrClosed) {
 		e.Name, e.Failure = lnd.EventFailure, true
 	}
 }

@@ -19,10 +19,8 @@ type parked struct {
 
 // Resume implements [lnd.Driver].
 func (d *Driver) Resume(from lnd.Process) {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	if p := d.peers[from.NID]; p != nil {
-		for _, c := range p.open {
+	for _, c := range d.connectionsTo(from) {
+		if c.hasParked.Load() {
 			c.shard.post(c.resume)
 		}
 	}
@@ -42,6 +40,7 @@ func (c *connection) resumeParked() {
 		c.takeLocked(p)
 		return true
 	})
+	c.hasParked.Store(len(r.parked) > 0)
 }
 
 // takeLocked goes on with an arrival whose message is ready.
@@ -60,12 +59,13 @@ func (c *connection) takeLocked(p parked) {
 	c.receiver.spend(p.buffer, kind)
 }
 
-// admit makes the transfer for an arrival, and takes or parks it.
-func (c *connection) admit(m *wire.IBMessage, buffer int, message *lnd.Message) {
+// beginTransfer makes the transfer for an arrival, and takes or parks it.
+func (c *connection) beginTransfer(m *wire.IBMessage, buffer int, message *lnd.Message) {
 	c.shard.enter(c)
 	defer c.shard.leave(c)
 	t := c.transfers.get(message)
-	t.peerCookie, t.begun = m.Cookie, true
+	t.peerCookie = m.Cookie
+	t.begun = true
 	if m.Type == wire.GetReq {
 		t.sink, t.sinkKey = append(t.sink, m.Fragments...), m.Key
 	}
@@ -73,7 +73,7 @@ func (c *connection) admit(m *wire.IBMessage, buffer int, message *lnd.Message) 
 	if m.Type == wire.Immediate {
 		p.bytes = m.Payload
 	}
-	if message == nil || !message.Parked.Load() {
+	if message == nil || !c.mustPark(message) {
 		c.takeLocked(p)
 		return
 	}
@@ -81,4 +81,14 @@ func (c *connection) admit(m *wire.IBMessage, buffer int, message *lnd.Message) 
 		p.bytes = slices.Clone(p.bytes)
 	}
 	c.receiver.parked = append(c.receiver.parked, p)
+}
+
+// mustPark reports whether the host is not ready for m. It looks again after setting
+// hasParked, since a Resume that came before that has passed this connection by.
+func (c *connection) mustPark(m *lnd.Message) bool {
+	if !m.Parked.Load() {
+		return false
+	}
+	c.hasParked.Store(true)
+	return m.Parked.Load()
 }

@@ -3,252 +3,190 @@ package o2ib
 import (
 	"slices"
 	"sync/atomic"
-	"time"
 
-	"github.com/lnetd/lnetd/conn"
-	"github.com/lnetd/lnetd/internal/fifo"
+	"github.com/lnetd/lnetd/internal/lock"
+	"github.com/lnetd/lnetd/internal/recall"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
-const (
-	maxDialing     = 256  // further peers queue
-	maxDialingPeer = 8    // at once, of one peer's connections
-	maxAccepting   = 1024 // further requests are rejected
-	maxRetries     = 30   // a kernel gives way after 20 races
-	maxBackoff     = 500 * time.Millisecond
-)
-
-// peer is all that is known of one remote NID. It lasts while it has a
-// connection, an attempt or a message. The driver's mutex guards it.
+// peer is all that is known of one remote NID. It lasts while it has a connection, an attempt or a message.
 type peer struct {
-	nid      nid.NID
-	open     []*connection
+	driver *Driver
+	nid    nid.NID
+	// open is the open connections, or nil if there are none. The list is replaced under mu, and never changed in place.
+	open atomic.Pointer[[]*connection]
+
+	// reporting is held from deciding on a call of the host's Connected or Disconnected until that call
+	// returns, which keeps those calls in order. It is taken before mu, and by nothing that the host calls.
+	reporting lock.Mutex
+
+	mu       lock.Mutex    // taken before any connection's
+	gone     bool          // out of the driver's table
 	attempts []*connection // a failed one stays until it is destroyed, which paces retries
-	waiting  fifo.Queue[*lnd.Message]
-	turn     atomic.Uint32
+	waiting  recall.Queue[*lnd.Message]
+	// holders counts the connections that have opened and that their shards have not retired, and the failures being reported.
+	holders int
+	// loss is why the last connection closed, until the host has been told.
+	loss *lnd.ConnError
 
 	limits      wire.IBLimits // to ask for; rejects lower them
+	queued      bool          // in the driver's dialQueue
 	due         int           // connections still to dial
 	retries     int
 	retry       world.Timer
-	queued      bool // in the driver's dialQueue
 	lastFailure *lnd.ConnError
 }
 
-func (p *peer) pick() *connection {
+// lockPeer returns a NID's peer, made if need be, with its mutex held.
+func (d *Driver) lockPeer(n nid.NID) *peer {
+	for {
+		p := d.peers.Get(n)
+		if p == nil {
+			p = &peer{driver: d, nid: n, limits: ownLimits(d.config.Depth)}
+			p.waiting.Init(d, &p.mu, nil)
+			p = d.peers.Add(n, p)
+		}
+		p.mu.Lock()
+		if !p.gone {
+			return p
+		}
+		p.mu.Unlock()
+	}
+}
+
+func (p *peer) forgetIfIdleLocked() {
+	idle := p.holders == 0 && !p.connectingLocked() && p.waiting.Len() == 0
+	if idle && !p.gone {
+		p.gone = true
+		p.driver.peers.Delete(p.nid)
+	}
+}
+
+// connections returns the open connections. The caller must not change the list.
+func (p *peer) connections() []*connection {
+	if open := p.open.Load(); open != nil {
+		return *open
+	}
+	return nil
+}
+
+func (p *peer) isConnected() bool { return p.open.Load() != nil }
+
+// selfLocked returns this node as the peer is to see it: with the incarnation of its connections, or else the current one.
+func (p *peer) selfLocked() wire.IBEnd {
 	switch {
-	case p == nil || len(p.open) == 0:
-		return nil
-	case len(p.open) == 1:
-		return p.open[0]
+	case p.isConnected():
+		return p.connections()[0].self
+	case len(p.attempts) > 0:
+		return p.attempts[0].self
 	}
-	return p.open[p.turn.Add(1)%uint32(len(p.open))]
+	return p.driver.self()
 }
 
-// changeOpen edits the list of open connections, and tells each whether it is the only one.
-func (p *peer) changeOpen(change func()) {
-	if len(p.open) == 1 {
-		p.open[0].sole.Store(false)
-	}
-	if change(); len(p.open) == 1 {
-		p.open[0].sole.Store(true)
-	}
-}
-
-func (p *peer) connecting() bool { return len(p.attempts) > 0 || p.retry != nil || p.queued }
-
-func (p *peer) cancelRetry() {
-	if p.retry != nil {
-		p.retry.Stop()
-		p.retry = nil
-	}
-}
+func (d *Driver) self() wire.IBEnd { return wire.IBEnd{NID: d.config.NID, Stamp: d.incarnation.Load()} }
 
 func without(list []*connection, c *connection) []*connection {
 	return slices.DeleteFunc(list, func(other *connection) bool { return other == c })
 }
 
-func (d *Driver) peerLocked(n nid.NID) *peer {
-	p := d.peers[n]
-	if p == nil {
-		p = &peer{nid: n, limits: ownLimits(d.config.Depth)}
-		d.peers[n] = p
-	}
-	return p
+// opened tells the host of a new connection and puts the connection to work. It returns what the host's Connected did.
+func (p *peer) opened(c *connection) lnd.Way {
+	p.reporting.Lock()
+	p.reportLoss() // if the shard of the previous connection has not got that far
+	way := p.driver.host.Connected(process(p.nid), c.remote.Stamp)
+	p.mu.Lock()
+	p.holders++
+	refused := p.sendWaitingLocked(c)
+	p.addLocked(c)
+	p.retries = 0
+	p.lastFailure = nil
+	p.cancelRetryLocked()
+	p.endAttemptLocked(c)
+	p.connectLocked()
+	p.mu.Unlock()
+	p.reporting.Unlock()
+	p.driver.dialQueued()
+	finish(refused)
+	return way
 }
 
-// selfLocked returns this node as a peer is to see it: with the stamp of the connections that it has, or else the current one.
-func (d *Driver) selfLocked(p *peer) wire.IBEnd {
-	switch {
-	case p != nil && len(p.open) > 0:
-		return p.open[0].self
-	case p != nil && len(p.attempts) > 0:
-		return p.attempts[0].self
-	}
-	return wire.IBEnd{NID: d.config.NID, Stamp: d.stamp}
-}
-
-func (d *Driver) forgetIfIdleLocked(p *peer) {
-	if len(p.open) == 0 && !p.connecting() && p.waiting.Len() == 0 && d.peers[p.nid] == p {
-		delete(d.peers, p.nid)
-	}
-}
-
-// await queues m until its peer is connected, or returns a connection that has just opened.
-func (d *Driver) await(m *lnd.Message) (*connection, error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.closed {
-		return nil, lnd.ErrClosed
-	}
-	p := d.peerLocked(m.Hop.NID)
-	if c := p.pick(); c != nil {
-		return c, nil
-	}
-	p.waiting.Push(m)
-	d.connectLocked(p)
-	return nil, nil
-}
-
-// connectLocked dials p if a message needs that and nothing else will bring a
-// connection, and goes on with its further connections, as far as the bounds allow.
-func (d *Driver) connectLocked(p *peer) {
-	switch {
-	case d.closed || len(p.open) == 0 && p.waiting.Len() == 0:
-		p.due = 0
-	case len(p.open) == 0 && !p.connecting():
-		p.due = d.connsPerPeer
-	}
-	p.due = min(p.due, d.connsPerPeer-len(p.open))
-	for ; p.due > 0 && !p.queued && len(p.attempts) < maxDialingPeer; p.due-- {
-		if p.queued = d.dialing >= maxDialing; p.queued {
-			d.dialQueue.Push(p)
-			break
-		}
-		c := &connection{driver: d, peer: p, self: d.selfLocked(p), limits: p.limits, remote: wire.IBEnd{NID: p.nid}}
-		// Dial fails only once the manager is closed, which follows d.closed.
-		c.link, _ = d.manager.Dial(conn.Dial{Local: d.config.NID.Addr(), Remote: d.config.address(p.nid), Privileged: true}, c)
-		p.attempts = append(p.attempts, c)
-		d.dialing++
-	}
-	d.forgetIfIdleLocked(p)
-}
-
-func (d *Driver) endAttemptLocked(c *connection) {
-	c.peer.attempts = without(c.peer.attempts, c)
-	if !c.link.Active() {
-		d.accepting--
-		return
-	}
-	for d.dialing--; d.dialing < maxDialing && d.dialQueue.Len() > 0; {
-		next, _ := d.dialQueue.Pop()
-		next.queued = false
-		d.connectLocked(next)
-	}
-}
-
-// opened puts c to work, and closes the connections to an earlier life of its peer.
-func (d *Driver) opened(c *connection) {
-	type refusal struct {
-		m   *lnd.Message
-		err error
-	}
-	var refused []refusal
-	d.mu.Lock()
-	p := c.peer
-	failIfStale := func(old *connection) bool {
-		stale := old.remote.Stamp != c.remote.Stamp
-		if stale {
-			old.link.Fail(errRestarted)
-		}
-		return stale
-	}
-	p.changeOpen(func() { p.open = append(slices.DeleteFunc(p.open, failIfStale), c) })
-	p.retries, p.lastFailure = 0, nil
-	p.cancelRetry()
-	d.endAttemptLocked(c)
-	for _, m := range p.waiting.Drain() {
+// sendWaitingLocked moves the waiting messages to a connection that has just opened, and returns those that it refuses.
+func (p *peer) sendWaitingLocked(c *connection) (refused []outcome) {
+	for p.waiting.Len() > 0 {
+		m := p.waiting.Head()
 		if _, err := c.send(m); err != nil {
-			refused = append(refused, refusal{m, err})
+			p.waiting.Remove(m)
+			refused = append(refused, outcome{m.Owner, lnd.Result{Err: err, Unsent: true}})
 		}
 	}
-	d.connectLocked(p)
-	d.mu.Unlock()
-	for _, r := range refused {
-		r.m.Owner.Done(lnd.Result{Err: r.err, Unsent: true})
-	}
+	return refused
 }
 
-// left takes a connection that was open away from its peer. If it was the last, the next has a new stamp, so that a
-// peer that has missed the goodbye drops its end. Otherwise it would go on sending its turn of messages there.
-func (d *Driver) left(c *connection) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	p := c.peer
-	if p.changeOpen(func() { p.open = without(p.open, c) }); len(p.open) == 0 {
-		d.stamp = newStamp(d.world)
+// addLocked lists c as open, and closes the connections to an earlier incarnation of the peer.
+func (p *peer) addLocked(c *connection) {
+	var open []*connection
+	for _, other := range p.connections() {
+		if other.remote.Stamp == c.remote.Stamp {
+			open = append(open, other)
+		} else {
+			other.link.Fail(errRestarted)
+		}
 	}
-	d.forgetIfIdleLocked(p)
+	open = append(open, c)
+	p.open.Store(&open)
 }
 
-// reportIfLast tells the host of a lost connection, unless the peer has another.
-func (d *Driver) reportIfLast(n nid.NID, cause error) {
-	d.mu.RLock()
-	last := d.peers[n].pick() == nil
-	d.mu.RUnlock()
+// closed takes a connection off the list of open ones. After the last, this node takes a new incarnation, so that
+// a peer that has missed the DREQ drops its end. Otherwise the peer would go on sending some of its messages there.
+func (p *peer) closed(c *connection, cause *lnd.ConnError) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !slices.Contains(p.connections(), c) {
+		return // a connection to the peer's next incarnation has replaced it
+	}
+	if open := without(slices.Clone(p.connections()), c); len(open) > 0 {
+		p.open.Store(&open)
+		return
+	}
+	p.driver.incarnation.Store(newIncarnation(p.driver.world))
+	p.open.Store(nil)
+	p.loss = cause
+}
+
+// retired says that a shard has delivered all that arrived on a closed connection. After the last, the host hears of the loss.
+func (p *peer) retired() {
+	p.reporting.Lock()
+	defer p.reporting.Unlock()
+	p.mu.Lock()
+	last := p.holders == 1
+	if !last {
+		p.holders--
+	}
+	p.mu.Unlock()
 	if last {
-		d.host.Disconnected(process(n), cause)
+		p.reportLoss()
+		p.release()
 	}
 }
 
-// attemptFailed retries, or fails the waiting messages if nothing else can carry them.
-func (d *Driver) attemptFailed(c *connection, failure *lnd.ConnError) {
-	d.mu.Lock()
-	p := c.peer
-	d.endAttemptLocked(c)
-	var failed []*lnd.Message
-	if c.link.Active() {
-		p.lastFailure, p.due = failure, 0
-		next, again := retryAfter(failure, c.limits)
-		switch {
-		case d.closed || len(p.open) > 0:
-		case again && p.retries < maxRetries:
-			p.limits = next
-			d.retryLocked(p)
-		case !p.connecting():
-			failed = p.waiting.Drain()
-		}
-	}
-	d.connectLocked(p)
-	d.mu.Unlock()
-	if len(failed) > 0 {
-		d.host.Disconnected(process(p.nid), failure)
-		lnd.Finish(failed, lnd.Result{Err: failure, Unsent: true})
-	}
+// release drops a holder. It follows the report, since a peer that was forgotten sooner could not order the next report after it.
+func (p *peer) release() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.holders--
+	p.forgetIfIdleLocked()
 }
 
-// retryLocked has p dialed again: at once the first few times, since negotiation
-// takes that many rounds, and then after a growing, jittered wait.
-func (d *Driver) retryLocked(p *peer) {
-	const free = 3
-	if p.connecting() {
-		return
+// reportLoss tells the host that the last connection has closed, if the host has yet to hear that. The caller holds reporting.
+func (p *peer) reportLoss() {
+	p.mu.Lock()
+	loss := p.loss
+	p.loss = nil
+	p.mu.Unlock()
+	if loss != nil {
+		p.driver.host.Disconnected(process(p.nid), loss)
 	}
-	if p.retries++; p.retries <= free {
-		return
-	}
-	wait := min(5*time.Millisecond<<(p.retries-free), maxBackoff)
-	var timer world.Timer
-	timer = d.world.AfterFunc(wait/2+world.Jitter(d.world, wait/2), func() {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		if p.retry == timer {
-			p.retry = nil
-			d.connectLocked(p)
-		}
-	})
-	p.retry = timer
 }

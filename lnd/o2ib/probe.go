@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	neverUsedStamp = 4 // a kernel's stamp is a time, and ours are odd
+	neverUsedIncarnation = 4 // a kernel's incarnation is a time, and ours are odd
 	// closedPort is where a probe asks whether the peer's kernel hears us: discard, which has no RDMA form.
 	closedPort = 9
 	// secondLook is how long a probe waits before it does so.
@@ -51,7 +51,7 @@ func (p *Prober) Probe(ctx context.Context, config Config, to nid.NID) (depth in
 	config = config.withDefaults()
 	request := wire.IBMessage{
 		Version: wire.IBVersion, Type: wire.ConnReq, Limits: ownLimits(minDepth),
-		Src: wire.IBEnd{NID: config.NID, Stamp: newStamp(p.world)}, Dst: wire.IBEnd{NID: to, Stamp: neverUsedStamp},
+		Src: wire.IBEnd{NID: config.NID, Stamp: newIncarnation(p.world)}, Dst: wire.IBEnd{NID: to, Stamp: neverUsedIncarnation},
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

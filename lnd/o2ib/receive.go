@@ -14,13 +14,11 @@ import (
 
 // receiver is the part of a connection that only its shard touches.
 type receiver struct {
-	started    bool
-	broken     bool      // the connection is failing: ignore the rest
-	way        lnd.Way   // the host's, to the peer
-	early      []arrival // came before ESTABLISHED
-	spent      []spentBuffer
-	firstSpent [1]spentBuffer // its room, until it outgrows that
-	parked     []parked
+	started bool
+	broken  bool      // the connection is failing: ignore the rest
+	early   []arrival // came before ESTABLISHED
+	spent   []spentBuffer
+	parked  []parked
 }
 
 // arrival is a received buffer that has to wait.
@@ -38,9 +36,9 @@ type spentBuffer struct {
 	kind   credits.Kind
 }
 
-func (c *connection) startReceiving(way lnd.Way) {
+func (c *connection) startReceiving() {
 	r := &c.receiver
-	r.started, r.way, r.spent = true, way, r.firstSpent[:0]
+	r.started = true
 	for _, a := range r.early {
 		if !r.broken {
 			c.received(a.buffer, a.bytes)
@@ -54,11 +52,13 @@ func (c *connection) repostLocked() {
 	s, r := c.shard, &c.receiver
 	s.reposts = s.reposts[:0]
 	for _, spent := range r.spent {
-		if c.scheduler.Reposted(spent.kind); spent.buffer != noBuffer {
+		c.scheduler.Reposted(spent.kind)
+		if spent.buffer != noBuffer {
 			s.reposts = append(s.reposts, c.buffers.request(spent.buffer))
 		}
 	}
-	if r.spent = r.spent[:0]; len(s.reposts) == 0 {
+	r.spent = r.spent[:0]
+	if len(s.reposts) == 0 {
 		return
 	}
 	if err := c.qp.PostRecv(s.reposts); err != nil {
@@ -73,7 +73,8 @@ func (r *receiver) spend(buffer int, kind credits.Kind) {
 func (c *connection) received(buffer int, b []byte) {
 	r := &c.receiver
 	if !r.started {
-		if r.early = append(r.early, arrival{buffer, slices.Clone(b)}); len(r.early) > credits.ReceiveBuffers(maxDepth) {
+		r.early = append(r.early, arrival{buffer, slices.Clone(b)})
+		if len(r.early) > credits.ReceiveBuffers(maxDepth) {
 			c.violated(lnd.Overdrawn.Because(errors.New("more messages than credits before the handshake ended")))
 		}
 		c.link.DataArrived()
@@ -92,7 +93,7 @@ func (c *connection) handleMessage(buffer int, b []byte) error {
 	}
 	switch {
 	case m.Src != c.remote || m.Dst != c.self:
-		return lnd.Misaddressed.Because(fmt.Errorf("a message from %v to %v has the wrong NIDs or stamps for its connection", m.Src.NID, m.Dst.NID))
+		return lnd.Misaddressed.Because(fmt.Errorf("a message from %v to %v has the wrong NIDs or incarnations for its connection", m.Src.NID, m.Dst.NID))
 	case m.Version != wire.IBVersion || m.Type == wire.ConnReq || m.Type == wire.ConnAck:
 		return lnd.Malformed.Because(fmt.Errorf("message of type %#x and version %#x on an open connection", m.Type, m.Version))
 	}
@@ -119,22 +120,24 @@ func (c *connection) deliver(m *wire.IBMessage, buffer int) (err error) {
 	if host, from := c.driver.host, process(c.remote.NID); m.Type == wire.GetReq {
 		// A status above what the requester exposed would crash a kernel.
 		m.Header.Count = uint32(min(int64(m.Header.Count), capacity(m.Fragments)))
-		message, err = host.ServeGet(from, c.receiver.way, &m.Header)
+		message, err = host.ServeGet(from, c.way, &m.Header)
 	} else {
-		message, err = host.Receive(from, c.receiver.way, &m.Header)
+		message, err = host.Receive(from, c.way, &m.Header)
 	}
-	switch {
-	case err != nil:
-	case m.Type != wire.Immediate || message != nil && message.Parked.Load():
-		c.admit(m, buffer, message)
-	default:
-		if message != nil {
-			copy(message.Data, m.Payload)
-			message.Owner.Done(lnd.Result{})
-		}
-		c.receiver.spend(buffer, credits.Immediate)
+	if err != nil {
+		return err
 	}
-	return err
+	isParked := message != nil && message.Parked.Load()
+	if m.Type != wire.Immediate || isParked {
+		c.beginTransfer(m, buffer, message)
+		return nil
+	}
+	if message != nil {
+		copy(message.Data, m.Payload)
+		message.Owner.Done(lnd.Result{})
+	}
+	c.receiver.spend(buffer, credits.Immediate)
+	return nil
 }
 
 // answerPutLocked reports whether the payload is wanted.
@@ -143,7 +146,8 @@ func (c *connection) answerPutLocked(t *transfer) bool {
 		if sink.Stale {
 			clear(sink.Data) // a DONE does not prove that anything was written
 		}
-		if t.memory, t.result.Err = c.exposeLocked(sink.Data); t.result.Err == nil {
+		t.memory, t.result.Err = c.exposeLocked(sink.Data)
+		if t.result.Err == nil {
 			c.scheduler.Hold()
 			c.enqueueLocked(t, wire.PutAck)
 			return true
@@ -167,7 +171,8 @@ func (c *connection) answerGetLocked(t *transfer) {
 		t.status = -int32(syscall.ENODATA)
 	case len(source.Data) > 0:
 		t.status = int32(len(source.Data))
-		if t.memory, t.result.Err = c.sourceLocked(source.Data); t.result.Err != nil {
+		t.memory, t.result.Err = c.sourceLocked(source.Data)
+		if t.result.Err != nil {
 			t.status = -int32(syscall.ENOMEM)
 		}
 	}
@@ -223,11 +228,11 @@ func resultOf(m *wire.IBMessage, size int) lnd.Result {
 func (c *connection) closeSinkLocked(t *transfer) {
 	switch mem := &t.memory; {
 	case mem.slot != nil:
-		landed := mem.slot[:len(t.message.Data)]
+		bounced := mem.slot[:len(t.message.Data)]
 		if t.result.Err == nil {
-			copy(t.message.Data, landed)
+			copy(t.message.Data, bounced)
 		}
-		clear(landed) // a DONE does not prove that anything was written
+		clear(bounced) // a DONE does not prove that anything was written
 	case mem.window != rdma.Window{}:
 		t.holds++
 		c.queue.add(rdma.SendWR{Op: rdma.OpInvalidate, RKey: mem.window.Key}, work{transfer: t})

@@ -14,29 +14,28 @@ const (
 	// maxBulkPosted keeps the link busy, and lets small messages overtake the
 	// bulk behind it. Otherwise the requests that refill the pipeline wait for it to run dry.
 	maxBulkPosted = 3 << 20
-	maxSilent     = 16 // posted requests that no completion is coming for
-	// maxSilentQueues is how many of a shard's connections may have such requests. They hold
+	maxUnsignaled = 16 // posted requests that no completion is coming for
+	// maxUnsignaledQueues is how many of a full-size shard's connections may have such requests. They hold
 	// their send buffers until more traffic comes, which must not be so for thousands of idle peers.
-	maxSilentQueues = 8
+	maxUnsignaledQueues = 8
 )
 
 // work is what the completion of one work request releases.
 type work struct {
-	transfer *transfer
-	buffer   sendBuffer // of a SEND
-	kind     credits.Kind
-	bulk     int  // bytes of the WRITEs before it
-	landing  bool // it binds the landing's window
+	transfer    *transfer
+	buffer      sendBuffer // of a SEND
+	kind        credits.Kind
+	bulk        int  // bytes of the WRITEs before it
+	bindsBounce bool // it binds the bounce buffer's window
 }
 
 // sendQueue mirrors the queue pair's send queue. Requests that do not fit wait
-// in the backlog. Few are signalled: a completion's id says how many it covers.
+// in the backlog. Few are signaled: a completion's id says how many it covers.
 type sendQueue struct {
 	size, posted int
-	silent       int  // posted since the last that was signalled
+	unsignaled   int  // posted since the last that was signaled
 	awaited      bool // something waits for a completion of the backlog
 	backlog      []rdma.SendWR
-	firstBacklog [1]rdma.SendWR   // its room, until it outgrows that
 	work         fifo.Queue[work] // of the posted requests, then of the backlog
 
 	bulkPosted int
@@ -44,7 +43,10 @@ type sendQueue struct {
 }
 
 func (q *sendQueue) add(wr rdma.SendWR, w work) {
-	q.awaited = q.awaited || w.transfer != nil || w.kind == credits.Noop && w.buffer.bytes != nil
+	isNoop := w.kind == credits.Noop && w.buffer.bytes != nil
+	if w.transfer != nil || isNoop {
+		q.awaited = true
+	}
 	q.backlog = append(q.backlog, wr)
 	q.work.Push(w)
 }
@@ -55,24 +57,27 @@ func (q *sendQueue) post(s *shard, qp rdma.QP, tag workID) error {
 		return nil
 	}
 	// A completion that nothing needs would cost a wake-up.
-	wasSilent := q.silent > 0
-	if q.awaited || q.silent+len(batch) >= min(q.size/4, maxSilent) || len(batch) < len(q.backlog) ||
-		!wasSilent && s.silentQueues.Load() >= maxSilentQueues {
+	wasUnsignaled := q.unsignaled > 0
+	leavesBacklog := len(batch) < len(q.backlog)
+	tooManyRequests := q.unsignaled+len(batch) >= min(q.size/4, maxUnsignaled)
+	tooManyQueues := !wasUnsignaled && int(s.unsignaledQueues.Load()) >= s.size.unsignaledQueues
+	if q.awaited || leavesBacklog || tooManyRequests || tooManyQueues {
 		batch[len(batch)-1].Signal = true
 	}
-	q.awaited = q.awaited && len(batch) < len(q.backlog)
+	q.awaited = q.awaited && leavesBacklog
 	for i := range batch {
 		batch[i].ID = uint64(tag | workSend)
-		if q.silent++; batch[i].Signal {
-			batch[i].ID |= uint64(q.silent)
-			q.silent = 0
+		q.unsignaled++
+		if batch[i].Signal {
+			batch[i].ID |= uint64(q.unsignaled)
+			q.unsignaled = 0
 		}
 	}
-	switch isSilent := q.silent > 0; {
-	case isSilent && !wasSilent:
-		s.silentQueues.Add(1)
-	case wasSilent && !isSilent:
-		s.silentQueues.Add(-1)
+	switch isUnsignaled := q.unsignaled > 0; {
+	case isUnsignaled && !wasUnsignaled:
+		s.unsignaledQueues.Add(1)
+	case wasUnsignaled && !isUnsignaled:
+		s.unsignaledQueues.Add(-1)
 	}
 	err := qp.PostSend(batch)
 	q.posted += len(batch)
@@ -82,8 +87,8 @@ func (q *sendQueue) post(s *shard, qp rdma.QP, tag workID) error {
 
 // abandon returns the buffers of a destroyed queue pair.
 func (q *sendQueue) abandon(s *shard) {
-	if q.silent > 0 {
-		s.silentQueues.Add(-1)
+	if q.unsignaled > 0 {
+		s.unsignaledQueues.Add(-1)
 	}
 	for _, w := range q.work.Drain() {
 		if w.buffer.bytes != nil {
@@ -102,12 +107,8 @@ func (c *connection) kickLocked() {
 // flushLocked posts what can go now. The shard can give a message back at once
 // if it was copied; for anyone else that takes a completion.
 func (c *connection) flushLocked(onShard bool) {
-	// On an empty queue the bind completes at once, so Soft-RoCE never replays it after a loss.
-	if l := &c.keys.landing; l.state == landingUnbound {
-		if c.queue.awaited = true; c.queue.work.Len() == 0 {
-			l.state = landingBinding
-			c.queue.add(bindRequest(l.window, l.mr, l.region.Bytes()), work{landing: true})
-		}
+	if c.keys.bounce.state == bounceUnbound {
+		c.bindBounceBufferLocked()
 	}
 	for send, ok := c.scheduler.Next(); ok; send, ok = c.scheduler.Next() {
 		buffer, err := c.shard.buffers.get()
@@ -123,17 +124,33 @@ func (c *connection) flushLocked(onShard bool) {
 	}
 }
 
+// bindBounceBufferLocked queues the bind. On a device that replays binds it waits for an empty send queue, and a later flush tries again.
+func (c *connection) bindBounceBufferLocked() {
+	c.queue.awaited = true
+	if c.device.quirks.ReplaysBinds && c.queue.work.Len() > 0 {
+		return
+	}
+	buffer := &c.keys.bounce
+	buffer.state = bounceBinding
+	c.queue.add(bindRequest(buffer.window, buffer.mr, buffer.region.Bytes()), work{bindsBounce: true})
+}
+
 // buildLocked adds the work requests of one message.
 func (c *connection) buildLocked(send credits.Send[*transfer], buffer sendBuffer, onShard bool) {
 	m := wire.IBMessage{Version: wire.IBVersion, Type: wire.Noop, Credits: uint8(send.Credits), Src: c.self, Dst: c.remote}
 	var sink [1]wire.Fragment
 	t, w := send.Item, work{buffer: buffer, kind: send.Kind}
 	if t != nil {
-		m.Type, t.begun = t.next, true
+		m.Type = t.next
+		t.begun = true
+		if send.Kind == credits.Immediate || send.Kind == credits.Request {
+			c.unsent.Remove(t.message)
+		}
 	}
 	switch m.Type {
 	case wire.Immediate:
-		if m.Header = t.message.Header; m.Header.Type != lnd.Get {
+		m.Header = t.message.Header
+		if m.Header.Type != lnd.Get {
 			m.Payload = t.message.Data
 		}
 	case wire.PutReq:
@@ -141,25 +158,27 @@ func (c *connection) buildLocked(send credits.Send[*transfer], buffer sendBuffer
 		t.awaiting = wire.PutAck
 	case wire.GetReq:
 		m.Header, m.Cookie = t.message.Header, t.cookie
-		m.Key, sink[0], m.Fragments = t.memory.rkey, c.offerLocked(t), sink[:]
+		sink[0] = c.offerLocked(t)
+		m.Key, m.Fragments = t.memory.rkey, sink[:]
 		t.awaiting = wire.GetDone
 	case wire.PutAck:
 		m.Cookie, m.SinkCookie = t.peerCookie, t.cookie
-		m.Key, sink[0], m.Fragments = t.memory.rkey, c.offerLocked(t), sink[:]
+		sink[0] = c.offerLocked(t)
+		m.Key, m.Fragments = t.memory.rkey, sink[:]
 		t.awaiting = wire.PutDone
 	case wire.PutNak, wire.PutDone, wire.GetDone:
 		m.Cookie, m.Status = t.peerCookie, t.status
 		c.writeLocked(t)
 		w.bulk = t.bulk()
-	case wire.Noop, wire.ConnReq, wire.ConnAck:
+	case wire.Noop, wire.ConnReq, wire.ConnAck: // a NOOP has no body, and the others are never queued
 	}
 	length := m.Put(buffer.bytes[:])
 	// The hold that the queued message had passes to its answer, or else to its SEND.
+	awaitsNoAnswer := t != nil && t.awaiting == 0
 	switch {
-	case t == nil || t.awaiting != 0:
-	case m.Type == wire.Immediate && onShard:
+	case awaitsNoAnswer && m.Type == wire.Immediate && onShard:
 		c.unholdLocked(t)
-	default:
+	case awaitsNoAnswer:
 		w.transfer = t
 	}
 	c.queue.add(rdma.SendWR{Op: rdma.OpSend, Addr: rdma.Addr(buffer.bytes[:]), Length: uint32(length), LKey: buffer.lkey, Signal: w.bulk > 0}, w)
@@ -175,7 +194,8 @@ func (t *transfer) bulk() int {
 
 func (c *connection) releaseBulkLocked(completed int) {
 	q := &c.queue
-	for q.bulkPosted -= completed; q.bulk.Len() > 0 && q.bulkPosted < maxBulkPosted; {
+	q.bulkPosted -= completed
+	for q.bulk.Len() > 0 && q.bulkPosted < maxBulkPosted {
 		t, _ := q.bulk.Pop()
 		q.bulkPosted += t.bulk()
 		c.scheduler.Enqueue(kindOf(t.next), t)
@@ -221,8 +241,8 @@ func (c *connection) sendsCompleted(count int) {
 		if w.bulk > 0 {
 			c.releaseBulkLocked(w.bulk)
 		}
-		if w.landing {
-			c.keys.landing.state = landingReady
+		if w.bindsBounce {
+			c.keys.bounce.state = bounceReady
 		}
 		if w.transfer != nil {
 			c.unholdLocked(w.transfer)

@@ -2,12 +2,12 @@ package o2ib
 
 import (
 	"errors"
-	"fmt"
-	"sync"
 	"sync/atomic"
 
+	"github.com/lnetd/lnetd/internal/lock"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/internal/worker"
+	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/rdma"
 )
@@ -38,9 +38,17 @@ type outcome struct {
 	result lnd.Result
 }
 
-// shard is one goroutine with a completion queue that many connections share.
+func finish(outcomes []outcome) {
+	for _, o := range outcomes {
+		o.owner.Done(o.result)
+	}
+}
+
+// shard is one goroutine with a completion queue that the connections of one partition share.
 // It handles messages inline, and posts what they cause once for each batch.
 type shard struct {
+	size    shardSize
+	world   world.World
 	cq      rdma.CQ
 	slots   []atomic.Pointer[connection]
 	buffers bufferPool
@@ -49,7 +57,7 @@ type shard struct {
 	wake    chan struct{}
 	done    chan struct{}
 
-	silentQueues atomic.Int32 // whose last request was not signalled
+	unsignaledQueues atomic.Int32 // send queues whose last request was unsignaled
 
 	// Only the shard's goroutine touches these.
 	completions [pollBatch]rdma.Completion
@@ -61,52 +69,55 @@ type shard struct {
 	stopping    bool
 	pollErr     error
 
-	mu         sync.Mutex
-	tasks      []func()
-	size, used int // completion queue entries
-	generation uint32
-	nextSlot   int
+	mu             lock.Mutex
+	tasks          []func()
+	ended          bool
+	capacity, used int // completion queue entries
+	generation     uint32
+	nextSlot       int
 }
 
-func newShard(device rdma.Device, entries, shared int) (*shard, error) {
-	cq, err := device.NewCQ(entries)
+func newShard(dev *device, partition int, size shardSize) (*shard, error) {
+	cq, err := dev.newCQ(size.entries, partition)
 	if err != nil {
 		return nil, err
 	}
 	s := &shard{
-		cq: cq, slots: make([]atomic.Pointer[connection], entries/leastRoom),
-		size:    entries - entries/8 - shared, // the rest is for flushes of connections that have left
-		buffers: bufferPool{device: device}, wake: make(chan struct{}, 1), done: make(chan struct{}),
+		size: size, world: dev.world, cq: cq, slots: make([]atomic.Pointer[connection], size.entries/leastRoom),
+		capacity: size.entries - size.entries/8 - size.sharedBuffers, // the eighth is for flushes of connections that have left
+		buffers:  bufferPool{device: dev.Device, nextChunk: firstChunk},
+		wake:     make(chan struct{}, 1), done: make(chan struct{}),
 	}
-	if shared > 0 {
-		if s.shared, err = newSharedReceives(device, shared, len(s.slots)); err != nil {
+	if size.sharedBuffers > 0 {
+		if s.shared, err = newSharedReceives(dev.Device, size.sharedBuffers); err != nil {
 			return nil, errors.Join(err, cq.Destroy())
 		}
 	}
-	go s.run()
+	go s.run(world.NewTurn(dev.world))
 	return s, nil
 }
 
-func (s *shard) load(room int) (used int, fits bool) {
+// reserve gives c a slot and its room in the completion queue, if there is that much.
+func (s *shard) reserve(c *connection) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.used, s.used+room <= s.size
-}
-
-func (s *shard) admit(c *connection) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	if s.used+c.room > s.capacity {
+		return false
+	}
 	for range s.slots {
 		i := s.nextSlot
-		if s.nextSlot = (i + 1) % len(s.slots); s.slots[i].Load() == nil && s.used+c.room <= s.size {
-			s.used += c.room
-			s.generation++
-			c.shard, c.tag = s, workID(i)<<workSlotShift|workID(s.generation<<1)<<workValueBits
-			s.slots[i].Store(c)
-			return nil
+		s.nextSlot = (i + 1) % len(s.slots)
+		if s.slots[i].Load() != nil {
+			continue
 		}
+		s.used += c.room
+		s.generation++
+		c.shard = s
+		c.tag = workID(i)<<workSlotShift | workID(s.generation<<1)<<workValueBits
+		s.slots[i].Store(c)
+		return true
 	}
-	return fmt.Errorf("the device's completion queues cannot take %d more entries: lower peer_credits", c.room)
+	return false
 }
 
 // retire makes the shard forget c; its later completions are ignored.
@@ -127,6 +138,9 @@ func (s *shard) giveBack(room int) {
 func (s *shard) post(task func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.ended {
+		return // Resume takes no lock, so it can meet a connection whose device has just closed
+	}
 	s.tasks = append(s.tasks, task)
 	s.hasWork.Store(true)
 	s.cq.Wake() // under the lock, so that the shard cannot end and the queue go first
@@ -136,7 +150,8 @@ func (s *shard) post(task func()) {
 func (s *shard) takeTasks() (tasks []func()) {
 	if s.hasWork.Load() {
 		s.mu.Lock()
-		tasks, s.tasks = s.tasks, nil
+		tasks = s.tasks
+		s.tasks = nil
 		s.hasWork.Store(false)
 		s.mu.Unlock()
 	}
@@ -150,23 +165,27 @@ func (s *shard) runTasks(tasks []func()) {
 	}
 }
 
-func (s *shard) run() {
+func (s *shard) run(turn world.Turn) {
 	defer close(s.done)
+	turn.Wait()
 	err := errors.Join(s.cq.Watch(s.drain), s.pollErr)
 	if s.stopping {
 		return
 	}
 	// The queue is broken, but its connections still need the shard to let go of them.
 	s.mu.Lock()
-	s.size = 0
+	s.capacity = 0
 	s.mu.Unlock()
 	for i := range s.slots {
 		if c := s.slots[i].Load(); c != nil {
 			c.link.Fail(err)
 		}
 	}
-	for s.runTasks(s.takeTasks()); !s.stopping; s.runTasks(s.takeTasks()) {
+	s.runTasks(s.takeTasks())
+	for !s.stopping {
 		<-s.wake
+		turn.Wait()
+		s.runTasks(s.takeTasks())
 	}
 }
 
@@ -202,9 +221,7 @@ func (s *shard) enter(c *connection) {
 // leave unlocks c and returns the messages that finished meanwhile.
 func (s *shard) leave(c *connection) {
 	c.mu.Unlock()
-	for _, o := range s.outcomes {
-		o.owner.Done(o.result)
-	}
+	finish(s.outcomes)
 	clear(s.outcomes)
 	s.outcomes = s.outcomes[:0]
 }
@@ -219,11 +236,13 @@ func (s *shard) flush() {
 		// The owners of what has gone may send more, and no completion will come to flush that.
 		for len(s.outcomes) > 0 {
 			s.leave(c)
-			if c.mu.Lock(); c.isOpen {
+			c.mu.Lock()
+			if c.isOpen {
 				c.flushLocked(true)
 			}
 		}
-		c.batching, c.registered = false, false
+		c.batching = false
+		c.registered = false
 		c.mu.Unlock()
 	}
 	clear(s.touched)
@@ -231,7 +250,12 @@ func (s *shard) flush() {
 }
 
 func (s *shard) close() error {
+	turn := world.NewTurn(s.world)
 	s.post(func() { s.stopping = true })
 	<-s.done
+	turn.Wait()
+	s.mu.Lock()
+	s.ended = true
+	s.mu.Unlock()
 	return errors.Join(s.shared.close(), s.cq.Destroy(), s.buffers.close())
 }

@@ -20,7 +20,7 @@ func connectMany(t *testing.T, network *testnet.Network, count int) (put func())
 	}
 	put()
 	if synctest.Wait(); network.Sim.Live("queue pair") != 2*count {
-		t.Fatalf("%d queue pairs for %d connections", network.Sim.Live("queue pair"), count)
+		t.Fatalf("%d queue pairs for %d connections, want 2 each", network.Sim.Live("queue pair"), count)
 	}
 	return put
 }
@@ -34,9 +34,9 @@ func TestIdleConnectionsKeepNoSendBuffers(t *testing.T) {
 		for range 7 * connections { // too few for any of them to fill its send queue
 			put()
 		}
-		// A registration holds 16 buffers, and a shard may have 56 out.
-		if grown := network.Sim.Live("registration") - before; grown > 4*network.Sim.Live("completion queue") {
-			t.Errorf("%d more registrations for %d shards", grown, network.Sim.Live("completion queue"))
+		// A shard may have 56 buffers out, and its registrations hold 2, 4, 8 and then 16.
+		if grown := network.Sim.Live("registration") - before; grown > 6*network.Sim.Live("completion queue") {
+			t.Errorf("%d more registrations for %d shards, want at most 6 each", grown, network.Sim.Live("completion queue"))
 		}
 	})
 }

@@ -2,16 +2,13 @@ package o2ib
 
 import (
 	"errors"
-	"sync"
 
+	"github.com/lnetd/lnetd/internal/lock"
 	"github.com/lnetd/lnetd/rdma"
 )
 
-const (
-	sharedBuffers = 256
-	// sharedTag is the tag of a slot that no shard has.
-	sharedTag workID = 0xFFFF << workSlotShift
-)
+// sharedTag is the tag of a slot that no shard has.
+const sharedTag workID = 0xFFFF << workSlotShift
 
 // sharedReceives is one receive queue for all of a shard's connections. Their credits
 // then promise more buffers than there are: a peer that finds none retries until there is one.
@@ -20,23 +17,16 @@ type sharedReceives struct {
 	buffers receiveBuffers
 	spent   []rdma.RecvWR // only the shard touches it
 
-	mu          sync.Mutex
+	mu          lock.Mutex
 	connections map[uint32]*connection // by queue pair
-	// cache saves most of the map's misses. Devices number queue pairs densely, so few share an entry.
-	cache []numbered
 }
 
-type numbered struct {
-	qp         uint32
-	connection *connection
-}
-
-func newSharedReceives(device rdma.Device, count, connections int) (*sharedReceives, error) {
+func newSharedReceives(device rdma.Device, count int) (*sharedReceives, error) {
 	queue, err := device.NewSRQ(count)
 	if err != nil {
 		return nil, err
 	}
-	s := &sharedReceives{queue: queue, connections: map[uint32]*connection{}, cache: make([]numbered, connections)}
+	s := &sharedReceives{queue: queue, connections: map[uint32]*connection{}}
 	if err = s.buffers.init(device, count, sharedTag); err == nil {
 		err = queue.PostRecv(s.buffers.all())
 	}
@@ -56,7 +46,6 @@ func (s *sharedReceives) remove(c *connection) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.connections, c.qp.Number())
-	*s.cached(c.qp.Number()) = numbered{}
 }
 
 // spend has a batch's buffers posted again after it, and finds the connection that filled each, unless that has left.
@@ -65,25 +54,18 @@ func (s *sharedReceives) spend(batch []rdma.Completion, owners []*connection) {
 	defer s.mu.Unlock()
 	for i, wc := range batch {
 		if id := workID(wc.ID); id.tag() == sharedTag {
-			s.spent, owners[i] = append(s.spent, s.buffers.request(id.value())), s.findLocked(wc.QP)
+			s.spent = append(s.spent, s.buffers.request(id.value()))
+			owners[i] = s.connections[wc.QP]
 		}
 	}
 }
 
-func (s *sharedReceives) cached(qp uint32) *numbered { return &s.cache[qp%uint32(len(s.cache))] }
-
-func (s *sharedReceives) findLocked(qp uint32) *connection {
-	entry := s.cached(qp)
-	if entry.connection == nil || entry.qp != qp {
-		*entry = numbered{qp, s.connections[qp]}
+func (s *sharedReceives) repost() error {
+	if len(s.spent) == 0 {
+		return nil
 	}
-	return entry.connection
-}
-
-func (s *sharedReceives) repost() (err error) {
-	if len(s.spent) > 0 {
-		err, s.spent = s.queue.PostRecv(s.spent), s.spent[:0]
-	}
+	err := s.queue.PostRecv(s.spent)
+	s.spent = s.spent[:0]
 	return err
 }
 

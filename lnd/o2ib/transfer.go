@@ -30,26 +30,22 @@ const cookieIndexBits = 20
 
 // transferTable finds transfers by cookie, and recycles them.
 type transferTable struct {
-	all        []*transfer
-	free       []*transfer // of those after the first
-	inUse      int
-	firstTaken bool
-	first      transfer // taken whenever it is free, since it comes into the cache with the connection
+	all  []*transfer
+	free []*transfer
 }
 
+func indexOf(cookie uint64) int { return int(cookie & (1<<cookieIndexBits - 1)) }
+
+func (tt *transferTable) inUse() int { return len(tt.all) - len(tt.free) }
+
 func (tt *transferTable) get(m *lnd.Message) (t *transfer) {
-	switch n := len(tt.free); {
-	case !tt.firstTaken:
-		if t, tt.firstTaken = &tt.first, true; tt.all == nil {
-			tt.all = append(tt.all, t)
-		}
-	case n > 0:
-		t, tt.free = tt.free[n-1], tt.free[:n-1]
-	default:
+	if n := len(tt.free); n > 0 {
+		t = tt.free[n-1]
+		tt.free = tt.free[:n-1]
+	} else {
 		t = &transfer{cookie: uint64(len(tt.all))}
 		tt.all = append(tt.all, t)
 	}
-	tt.inUse++
 	t.cookie += 1 << cookieIndexBits
 	t.message = m
 	return t
@@ -57,16 +53,12 @@ func (tt *transferTable) get(m *lnd.Message) (t *transfer) {
 
 func (tt *transferTable) put(t *transfer) {
 	*t = transfer{cookie: t.cookie, sink: t.sink[:0]}
-	if tt.inUse--; t == &tt.first {
-		tt.firstTaken = false
-	} else {
-		tt.free = append(tt.free, t)
-	}
+	tt.free = append(tt.free, t)
 }
 
 // awaiting returns the transfer that cookie names, if it waits for that answer.
 func (tt *transferTable) awaiting(cookie uint64, answer wire.IBType) *transfer {
-	if i := cookie & (1<<cookieIndexBits - 1); i < uint64(len(tt.all)) && tt.all[i].cookie == cookie && tt.all[i].awaiting == answer {
+	if i := indexOf(cookie); i < len(tt.all) && tt.all[i].cookie == cookie && tt.all[i].awaiting == answer {
 		return tt.all[i]
 	}
 	return nil
@@ -82,9 +74,9 @@ func kindOf(t wire.IBType) credits.Kind {
 		return credits.Answer
 	case wire.PutDone:
 		return credits.Finish
-	case wire.Noop, wire.ConnReq, wire.ConnAck:
+	default:
+		return credits.Noop
 	}
-	return credits.Noop
 }
 
 func (c *connection) enqueueLocked(t *transfer, next wire.IBType) {
@@ -100,7 +92,8 @@ func (c *connection) enqueueLocked(t *transfer, next wire.IBType) {
 
 // unholdLocked runs on the shard, which returns a finished message after unlocking.
 func (c *connection) unholdLocked(t *transfer) {
-	if t.holds--; t.holds > 0 {
+	t.holds--
+	if t.holds > 0 {
 		return
 	}
 	if err := c.releaseLocked(&t.memory); err != nil {
@@ -121,22 +114,13 @@ func (c *connection) send(m *lnd.Message) (taken bool, err error) {
 	if !c.isOpen {
 		return false, nil
 	}
-	form := wire.Immediate
-	var mem memory
-	switch {
-	case len(m.Data) <= wire.IBMaxImmediate:
-	case m.Header.Type != lnd.Get:
-		form = wire.PutReq
-		mem, err = c.sourceLocked(m.Data)
-	case m.Header.Dst.NID == m.Hop.NID: // a router must not be sent a GET_REQ
-		form = wire.GetReq
-		mem, err = c.exposeLocked(m.Data)
-	}
+	form, mem, err := c.prepareLocked(m)
 	if err != nil {
 		return false, err
 	}
 	t := c.transfers.get(m)
 	t.memory = mem
+	c.unsent.Push(m, indexOf(t.cookie))
 	c.enqueueLocked(t, form)
 	// A registration is slow, so a batch waits for only one.
 	if mem.owned && c.registered {
@@ -148,17 +132,28 @@ func (c *connection) send(m *lnd.Message) (taken bool, err error) {
 	return true, nil
 }
 
-func (c *connection) recall(m *lnd.Message) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, t := range c.transfers.all {
-		if t.message == m && c.scheduler.Withdraw(t) {
-			c.driver.report(c.releaseLocked(&t.memory)) // its key was never told to anyone
-			c.transfers.put(t)
-			c.doubtLocked()
-			c.kickLocked()
-			return true
-		}
+// prepareLocked chooses the form in which m goes out, and readies its memory for that.
+func (c *connection) prepareLocked(m *lnd.Message) (form wire.IBType, mem memory, err error) {
+	isGet := m.Header.Type == lnd.Get
+	isRouted := m.Header.Dst.NID != m.Hop.NID
+	switch {
+	case len(m.Data) <= wire.IBMaxImmediate, isGet && isRouted: // a router must not be sent a GET_REQ
+		return wire.Immediate, memory{}, nil
+	case isGet:
+		mem, err = c.exposeLocked(m.Data)
+		return wire.GetReq, mem, err
+	default:
+		mem, err = c.sourceLocked(m.Data)
+		return wire.PutReq, mem, err
 	}
-	return false
+}
+
+// recalledLocked ends the transfer of a message that the host has taken back.
+func (c *connection) recalledLocked(_ *lnd.Message, index int) {
+	t := c.transfers.all[index]
+	c.scheduler.Withdraw(t)
+	c.driver.report(c.releaseLocked(&t.memory)) // its key was never told to anyone
+	c.transfers.put(t)
+	c.probeIfStarvedLocked()
+	c.kickLocked()
 }

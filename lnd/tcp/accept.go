@@ -11,6 +11,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/lnetd/lnetd/internal/list"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
@@ -61,7 +62,8 @@ func (d *Driver) listen() (err error) {
 		return nil
 	}
 	addr := netip.AddrPortFrom(d.config.NID.Addr(), d.config.Port)
-	switch d.listener, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(addr)); {
+	d.listener, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(addr))
+	switch {
 	case errors.Is(err, syscall.EACCES) && d.config.ListenOptional:
 		return nil
 	case errors.Is(err, syscall.EACCES):
@@ -84,20 +86,56 @@ func (d *Driver) acceptLoop() {
 			}
 			continue
 		}
-		d.mu.Lock()
-		if d.greeting.Len() >= maxGreeting {
-			oldest, _ := d.greeting.Pop()
-			_ = oldest.Close()
-		}
-		d.greeting.Push(socket)
-		d.mu.Unlock()
+		n := &newcomer{socket: socket}
+		d.addNewcomer(n)
 		d.running.Go(func() {
-			if err := d.greet(socket); err != nil {
+			if err := d.greet(n); err != nil {
 				d.config.Logger.Info("rejected a connection", zap.Stringer("from", socket.RemoteAddr()), zap.Error(err))
 				d.observeSocket(lnd.EventRefused, socket, err)
 				_ = socket.Close()
 			}
 		})
+	}
+}
+
+// newcomer is a socket that has been accepted, and has yet to say HELLO.
+type newcomer struct {
+	socket *net.TCPConn
+	node   list.Node[*newcomer]
+}
+
+func (d *Driver) addNewcomer(n *newcomer) {
+	limit := maxGreeting
+	d.mu.Lock()
+	d.newcomers.Push(&n.node, n)
+	d.greeting++
+	if d.closed {
+		limit = 0
+	}
+	d.mu.Unlock()
+	d.dropNewcomersAbove(limit)
+}
+
+func (d *Driver) removeNewcomer(n *newcomer) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if n.node.Remove() {
+		d.greeting--
+	}
+}
+
+// dropNewcomersAbove closes the oldest newcomers until limit are left.
+func (d *Driver) dropNewcomersAbove(limit int) {
+	for {
+		d.mu.Lock()
+		if d.greeting <= limit {
+			d.mu.Unlock()
+			return
+		}
+		oldest, _ := d.newcomers.Pop()
+		d.greeting--
+		d.mu.Unlock()
+		_ = oldest.socket.Close() // its goroutine reports the failure
 	}
 }
 
@@ -137,16 +175,19 @@ func (d *Driver) readGreeting(socket *net.TCPConn) (wire.Hello, error) {
 		return wire.Hello{}, fmt.Errorf("it asks for %v", target)
 	}
 	hello, err := wire.ReadHello(socket)
-	if errors.Is(err, wire.ErrVersion) || err == nil && hello.Version < d.ownVersion() {
+	tooOld := err == nil && hello.Version < d.ownVersion()
+	if errors.Is(err, wire.ErrVersion) || tooOld {
 		refusal := d.hello(d.ownVersion(), lnd.Process{}, wire.ConnNone)
 		_, _ = socket.Write(refusal.Append(nil))
 		return hello, fmt.Errorf("HELLO version %d", hello.Version)
+	}
+	if err != nil {
+		return hello, err
 	}
 	if user {
 		hello.Src = lnd.Process{NID: nid.FromAddr(from.Addr(), d.config.NID.Net()), PID: lnd.UserPID | uint32(from.Port())}
 	}
 	switch {
-	case err != nil:
 	case hello.Type.Inverse() == wire.ConnNone:
 		err = fmt.Errorf("unknown connection type %d", uint32(hello.Type))
 	case hello.Src.NID.Net() != d.config.NID.Net():
@@ -165,7 +206,7 @@ func (d *Driver) wins(other lnd.Process) bool {
 // outwaitRace holds back the answer to a dialer that loses a race, until our connections
 // are there. A 2.17 kernel that is refused while it has none can fail the messages that wait.
 func (d *Driver) outwaitRace(from lnd.Process) (raced bool) {
-	p := d.find(from)
+	p := d.peers.Get(from)
 	if p == nil || !d.wins(from) {
 		return false
 	}
@@ -182,11 +223,25 @@ func (d *Driver) outwaitRace(from lnd.Process) (raced bool) {
 	return true
 }
 
-func (d *Driver) greet(socket *net.TCPConn) error {
+// lockReported is lockPeer for a new connection: it waits until the host has heard of all that came before.
+func (d *Driver) lockReported(id lnd.Process) *peer {
+	for {
+		p := d.lockPeer(id)
+		if p == nil {
+			return nil
+		}
+		p.awaitReportsLocked()
+		if !p.gone && d.ctx.Err() == nil {
+			return p
+		}
+		p.unlock()
+	}
+}
+
+func (d *Driver) greet(n *newcomer) error {
+	socket := n.socket
 	hello, err := d.readGreeting(socket)
-	d.mu.Lock()
-	d.greeting.Remove(socket)
-	d.mu.Unlock()
+	d.removeNewcomer(n)
 	if err != nil {
 		return err
 	}
@@ -194,21 +249,21 @@ func (d *Driver) greet(socket *net.TCPConn) error {
 	if err != nil {
 		return err
 	}
-	d.host.Connected(hello.Src, hello.SrcIncarnation)
 	raced := d.outwaitRace(hello.Src)
-	p := d.lock(hello.Src)
+	p := d.lockReported(hello.Src)
 	if p == nil {
 		return lnd.ErrClosed
 	}
-	defer d.forgetIfIdle(p)
-	defer p.mu.Unlock()
+	defer p.unlock()
 	answer := d.hello(hello.Version, hello.Src, c.kind)
 	answer.DstIncarnation = hello.SrcIncarnation
 	var refusal error
+	hasConnections := len(p.conns) > 0 && p.incarnation == hello.SrcIncarnation
+	ourDialWon := raced && hasConnections
 	switch {
-	case d.wins(hello.Src) && (p.dial != nil || raced && len(p.conns) > 0 && p.incarnation == hello.SrcIncarnation):
+	case d.wins(hello.Src) && (p.dial != nil || ourDialWon):
 		answer.Type, refusal = wire.ConnNone, errors.New("both sides dialed at once, and ours wins")
-	case len(p.conns) >= maxConnsPerPeer && p.incarnation == hello.SrcIncarnation:
+	case hasConnections && len(p.conns) >= maxConnsPerPeer:
 		answer.Type, refusal = wire.ConnNone, fmt.Errorf("it has %d connections already", len(p.conns))
 	}
 	// The first write to a socket cannot block, so the answer and its effect are one step.
@@ -218,7 +273,6 @@ func (d *Driver) greet(socket *net.TCPConn) error {
 	if err := socket.SetDeadline(time.Time{}); err != nil {
 		return err
 	}
-	c.peer = p
 	p.attachLocked(c, hello.SrcIncarnation)
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lnetd/lnetd/internal/fifo"
+	"github.com/lnetd/lnetd/internal/recall"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/internal/worker"
 	"github.com/lnetd/lnetd/lnd"
@@ -28,7 +28,13 @@ type connection struct {
 	form   wire.Form
 	order  wire.Order
 	active bool
-	used   atomic.Bool // a message has crossed it
+	number int // see numberLocked
+	lane   *lane
+	way    lnd.Way // the host's, to hand back with what arrives
+
+	used       atomic.Bool  // a message has crossed it
+	parked     atomic.Bool  // the reader waits for the host, or is about to
+	queuedBulk atomic.Int64 // bytes of the large messages in queue
 
 	wake       chan struct{}
 	resume     chan struct{} // for a reader whose message is parked
@@ -36,13 +42,12 @@ type connection struct {
 	in         input  // the reader's
 	out        output // belongs to whoever set writing
 
-	// Guarded by the peer's mutex.
-	queue       fifo.Queue[*lnd.Message]
-	queuedBytes int
-	acks        []uint64 // zero-copy cookies to acknowledge
-	writing     bool     // a goroutine is in pump, or the writer is about to be
-	handedOver  bool     // it is the writer
-	failure     error
+	// Guarded by the lane's mutex.
+	queue      recall.Queue[*lnd.Message]
+	acks       []uint64 // zero-copy cookies to acknowledge
+	writing    bool     // a goroutine is in pump, or the writer is about to be
+	handedOver bool     // the writer goroutine is to go on with the writing
+	failure    error    // set under the peer's mutex too
 }
 
 func (d *Driver) newConnection(socket *net.TCPConn, hello *wire.Hello, active bool) (*connection, error) {
@@ -72,9 +77,18 @@ func setOption(raw syscall.RawConn, level, name, value int) (err error) {
 	return err
 }
 
-// closeLocked gives the reader and the writer that much longer to finish.
+func (c *connection) describe() lnd.Connection {
+	c.lane.mu.Lock()
+	defer c.lane.mu.Unlock()
+	return lnd.Connection{Peer: c.peer.id, State: "established", Type: c.kind.String(), Active: c.active, Queued: c.queue.Len()}
+}
+
+// closeLocked gives the reader and the writer that much longer to finish. The caller holds the peer's mutex.
 func (c *connection) closeLocked(cause error, readTime, writeTime time.Duration) {
+	c.lane.mu.Lock()
 	c.failure = cause
+	c.lane.conns = without(c.lane.conns, c)
+	c.lane.mu.Unlock()
 	c.peer.driver.observeSocket(lnd.EventFailure, c.socket, cause)
 	c.peer.draining++
 	now := time.Now()

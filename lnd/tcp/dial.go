@@ -56,20 +56,23 @@ func (dl *dial) run() {
 		<-d.dialSlots
 	case <-d.ctx.Done():
 	}
-	var failed []*lnd.Message
 	p.mu.Lock()
+	if failure != nil {
+		p.awaitReportsLocked()
+	}
+	var failed []*lnd.Message
 	if failure != nil && len(p.conns) == 0 {
 		failed = p.waiting.Drain()
 	}
 	p.dial = nil
 	close(dl.ended)
+	p.publishLocked()
 	p.advanceLocked()
-	p.mu.Unlock()
-	d.forgetIfIdle(p)
 	if len(failed) > 0 {
-		d.host.Disconnected(p.id, failure)
-		lnd.Finish(failed, lnd.Result{Err: failure, Unsent: true})
+		p.reportLocked(func(host lnd.Host) { host.Disconnected(p.id, failure) })
 	}
+	p.unlock()
+	lnd.Finish(failed, lnd.Result{Err: failure, Unsent: true})
 }
 
 // kinds lists the connections to open. From an unprivileged port each would be a separate peer, so there is one.
@@ -180,6 +183,7 @@ func (d *Driver) exchangeHellos(ctx context.Context, socket *net.TCPConn, to lnd
 	case !stop():
 		err = errNoAnswer
 	case err != nil:
+		return answer, err
 	case answer.Version != hello.Version:
 		err = fmt.Errorf("%w %d", wire.ErrVersion, answer.Version)
 	case answer.Src != to:
@@ -202,13 +206,12 @@ func (dl *dial) handshake(ctx context.Context, socket *net.TCPConn, kind wire.Co
 	if err != nil {
 		return err
 	}
-	d.host.Connected(p.id, answer.SrcIncarnation)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.gone {
+	p.awaitReportsLocked()
+	if d.ctx.Err() != nil {
 		return lnd.ErrClosed
 	}
-	c.peer = p
 	p.attachLocked(c, answer.SrcIncarnation)
 	return nil
 }
@@ -231,12 +234,14 @@ func (d *Driver) connect(ctx context.Context, to netip.AddrPort) (socket *net.TC
 	for range ports {
 		var port uint16
 		if d.privileged {
-			if port = uint16(lastPrivilegedPort - d.nextPort.Add(1)%ports); port == d.config.Port {
+			port = uint16(lastPrivilegedPort - d.nextPort.Add(1)%ports)
+			if port == d.config.Port {
 				continue
 			}
 		}
 		socket, err = dialer.DialTCP(ctx, "tcp", netip.AddrPortFrom(d.config.NID.Addr(), port), to)
-		if !d.privileged || !errors.Is(err, syscall.EADDRINUSE) && !errors.Is(err, syscall.EADDRNOTAVAIL) {
+		portIsTaken := errors.Is(err, syscall.EADDRINUSE) || errors.Is(err, syscall.EADDRNOTAVAIL)
+		if !d.privileged || !portIsTaken {
 			break
 		}
 	}

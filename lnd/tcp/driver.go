@@ -5,17 +5,18 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"net"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
 
-	"github.com/lnetd/lnetd/internal/fifo"
+	"github.com/lnetd/lnetd/internal/list"
+	"github.com/lnetd/lnetd/internal/lock"
+	"github.com/lnetd/lnetd/internal/recall"
+	"github.com/lnetd/lnetd/internal/table"
 	"github.com/lnetd/lnetd/internal/worker"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
@@ -43,6 +44,7 @@ type Config struct {
 type Driver struct {
 	config      Config
 	host        lnd.Host
+	placer      lnd.Partitioned // the host, if it has partitions
 	incarnation uint64
 	privileged  bool // source ports below 1024 can be had
 	nextPort    atomic.Uint32
@@ -53,9 +55,12 @@ type Driver struct {
 	cancel      context.CancelFunc
 	running     sync.WaitGroup
 
-	mu       sync.RWMutex // taken before any peer's
-	peers    map[lnd.Process]*peer
-	greeting fifo.Queue[*net.TCPConn] // accepted, and still to say HELLO
+	peers table.Table[lnd.Process, *peer]
+
+	mu        lock.Mutex
+	closed    bool
+	newcomers list.List[*newcomer] // oldest first
+	greeting  int                  // the length of newcomers
 }
 
 // New starts a driver.
@@ -65,9 +70,10 @@ func New(host lnd.Host, config Config) (*Driver, error) {
 	config.Timeout = cmp.Or(config.Timeout, 50*time.Second)
 	config.Logger = cmp.Or(config.Logger, zap.NewNop())
 	d := &Driver{
-		config: config, host: host, peers: map[lnd.Process]*peer{}, dialSlots: make(chan struct{}, maxDialing),
+		config: config, host: host, dialSlots: make(chan struct{}, maxDialing),
 		incarnation: rand.Uint64() | 1, privileged: mayBindPrivileged(config.NID.Addr()),
 	}
+	d.placer, _ = host.(lnd.Partitioned)
 	d.SetConnsPerPeer(config.ConnsPerPeer)
 	d.nextPort.Store(rand.Uint32()) // so that one-shot commands rarely meet each other's TIME_WAIT
 	if err := d.listen(); err != nil {
@@ -80,84 +86,60 @@ func New(host lnd.Host, config Config) (*Driver, error) {
 	return d, nil
 }
 
-func (d *Driver) find(id lnd.Process) *peer {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	return d.peers[id]
-}
-
-// lock returns the peer, made if need be, with its mutex held. It is nil once the driver is closed.
-func (d *Driver) lock(id lnd.Process) *peer {
-	if p := d.find(id); p != nil {
+// lockPeer returns a process's peer, made if need be, with its mutex held. It is nil once the driver is closed.
+func (d *Driver) lockPeer(id lnd.Process) *peer {
+	for {
+		p := d.peers.Get(id)
+		if p == nil {
+			p = d.peers.Add(id, newPeer(d, id))
+		}
 		p.mu.Lock()
+		if d.ctx.Err() != nil {
+			p.unlock()
+			return nil
+		}
 		if !p.gone {
 			return p
 		}
 		p.mu.Unlock()
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.ctx.Err() != nil {
-		return nil
-	}
-	p := d.peers[id]
-	if p == nil {
-		p = &peer{driver: d, id: id}
-		d.peers[id] = p
-	}
-	p.mu.Lock()
-	return p
-}
-
-func (d *Driver) forgetIfIdle(p *peer) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if !p.gone && len(p.conns) == 0 && p.draining == 0 && p.dial == nil && p.waiting.Len() == 0 {
-		p.gone = true
-		delete(d.peers, p.id)
-	}
 }
 
 // Send implements [lnd.Driver].
 func (d *Driver) Send(m *lnd.Message) error {
-	if !d.config.NID.IsLarge() && !m.Hop.NID.IsLarge() && (m.Header.Dst.NID.IsLarge() || m.Header.Src.NID.IsLarge()) {
+	hasShortHeaders := !d.config.NID.IsLarge() && !m.Hop.NID.IsLarge()
+	if hasShortHeaders && (m.Header.Dst.NID.IsLarge() || m.Header.Src.NID.IsLarge()) {
 		return fmt.Errorf("a connection between IPv4 NIDs cannot carry a message from %v to %v", m.Header.Src.NID, m.Header.Dst.NID)
 	}
-	p := d.lock(m.Hop)
+	if p := d.peerFor(m); p != nil && p.trySend(m) {
+		return nil
+	}
+	p := d.lockPeer(m.Hop)
 	if p == nil {
 		return lnd.ErrClosed
 	}
-	taken := p.sendLocked(m)
-	p.mu.Unlock()
-	if !taken {
-		d.forgetIfIdle(p)
-		return &lnd.ConnError{Peer: m.Hop.NID, Stage: lnd.StageConnect, Err: fmt.Errorf("%v has disconnected, and a user process cannot be dialed", m.Hop)}
+	defer p.unlock()
+	return p.sendLocked(m)
+}
+
+// peerFor returns the peer of m's hop if that has a connection, and otherwise may return nil. It takes no lock.
+func (d *Driver) peerFor(m *lnd.Message) *peer {
+	if p, ok := m.Shortcut.Load().(*peer); ok && p.id == m.Hop && p.layout.Load() != nil {
+		return p
 	}
-	return nil
+	p := d.peers.Get(m.Hop)
+	if p != nil {
+		m.Shortcut.Store(p)
+	}
+	return p
 }
 
 // Recall implements [lnd.Driver].
-func (d *Driver) Recall(m *lnd.Message) bool {
-	p := d.find(m.Hop)
-	if p == nil {
-		return false
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, c := range p.conns {
-		if c.queue.Remove(m) {
-			c.queuedBytes -= len(payload(m))
-			return true
-		}
-	}
-	return p.waiting.Remove(m)
-}
+func (d *Driver) Recall(m *lnd.Message) bool { return recall.Take(d, m) }
 
 // Pending implements [lnd.Driver].
 func (d *Driver) Pending(to lnd.Process) *lnd.ConnError {
-	if p := d.find(to); p != nil {
+	if p := d.peers.Get(to); p != nil {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if p.dial != nil {
@@ -169,7 +151,7 @@ func (d *Driver) Pending(to lnd.Process) *lnd.ConnError {
 
 // Reset implements [lnd.Driver].
 func (d *Driver) Reset(to lnd.Process, cause error) {
-	if p := d.find(to); p != nil {
+	if p := d.peers.Get(to); p != nil {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.closeAllLocked(p.lost(cause), 0, 0)
@@ -178,11 +160,15 @@ func (d *Driver) Reset(to lnd.Process, cause error) {
 
 // Resume implements [lnd.Driver].
 func (d *Driver) Resume(from lnd.Process) {
-	if p := d.find(from); p != nil {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		for _, c := range p.conns {
-			worker.Signal(c.resume)
+	p := d.peers.Get(from)
+	if p == nil {
+		return
+	}
+	if l := p.layout.Load(); l != nil {
+		for _, c := range l.conns {
+			if c.parked.Load() {
+				worker.Signal(c.resume)
+			}
 		}
 	}
 }
@@ -193,44 +179,38 @@ func (d *Driver) SetConnsPerPeer(count int) {
 }
 
 // Connections implements [lnd.Driver].
-func (d *Driver) Connections() (list []lnd.Connection) {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	for _, p := range d.peers {
+func (d *Driver) Connections() (all []lnd.Connection) {
+	d.peers.Each(func(p *peer) {
 		p.mu.Lock()
+		defer p.mu.Unlock()
 		for _, c := range p.conns {
-			list = append(list, lnd.Connection{Peer: p.id, State: "established", Type: c.kind.String(), Active: c.active, Queued: c.queue.Len()})
+			all = append(all, c.describe())
 		}
 		if p.dial != nil {
-			list = append(list, lnd.Connection{Peer: p.id, State: "connecting", Active: true, Queued: p.waiting.Len()})
+			all = append(all, lnd.Connection{Peer: p.id, State: "connecting", Active: true, Queued: p.waiting.Len()})
 		}
-		p.mu.Unlock()
-	}
-	return list
+	})
+	return all
 }
 
 // Close implements [lnd.Driver]. Messages already reported as sent get a second to leave.
 func (d *Driver) Close() (err error) {
+	d.cancel() // first, so that the acceptor knows why it fails
 	d.mu.Lock()
-	listens := d.ctx.Err() == nil && d.listener != nil
-	if d.cancel(); listens { // in this order, so that the acceptor knows why it fails
+	wasClosed := d.closed
+	d.closed = true
+	d.mu.Unlock()
+	if !wasClosed && d.listener != nil {
 		err = d.listener.Close()
 	}
-	peers := slices.Collect(maps.Values(d.peers))
-	clear(d.peers)
-	for _, socket := range d.greeting.Drain() {
-		_ = socket.Close() // its goroutine may have done so
-	}
-	var waiting []*lnd.Message
-	for _, p := range peers {
+	d.dropNewcomersAbove(0)
+	d.peers.Each(func(p *peer) {
 		p.mu.Lock()
-		p.gone = true
 		p.closeAllLocked(lnd.ErrClosed, 0, time.Second)
-		waiting = append(waiting, p.waiting.Drain()...)
-		p.mu.Unlock()
-	}
-	d.mu.Unlock()
-	lnd.Finish(waiting, lnd.Result{Err: lnd.ErrClosed, Unsent: true})
+		waiting := p.waiting.Drain()
+		p.unlock()
+		lnd.Finish(waiting, lnd.Result{Err: lnd.ErrClosed, Unsent: true})
+	})
 	d.running.Wait()
 	return err
 }

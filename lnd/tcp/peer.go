@@ -2,6 +2,7 @@ package tcp
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 	"sync"
@@ -9,7 +10,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/lnetd/lnetd/internal/fifo"
+	"github.com/lnetd/lnetd/internal/lock"
+	"github.com/lnetd/lnetd/internal/recall"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 )
@@ -29,17 +31,39 @@ var (
 type peer struct {
 	driver *Driver
 	id     lnd.Process
-	// corks counts the readers that are handling messages. They write what is
-	// queued meanwhile before they wait again, so senders need wake nobody.
-	corks atomic.Int32
+	layout atomic.Pointer[layout] // nil without a connection; replaced under mu
 
-	mu          sync.Mutex // also guards the connections' queues
-	gone        bool       // out of the driver's table
-	conns       []*connection
+	mu          lock.Mutex
+	gone        bool          // out of the driver's table
+	conns       []*connection // never changed in place, since the layout shares it
 	incarnation uint64
-	waiting     fifo.Queue[*lnd.Message]
+	waiting     recall.Queue[*lnd.Message]
 	dial        *dial
 	draining    int // closed connections whose readers still run
+	// reporting says that a call of the host's Connected or Disconnected is under way.
+	reporting bool
+	reported  sync.Cond // signals the end of such a call
+}
+
+func newPeer(d *Driver, id lnd.Process) *peer {
+	p := &peer{driver: d, id: id}
+	p.waiting.Init(d, &p.mu, nil)
+	p.reported.L = &p.mu
+	return p
+}
+
+// Prefetch implements [lnd.Way].
+func (*peer) Prefetch() {}
+
+// unlock releases the mutex, after taking the peer out of the table if nothing is left of it.
+func (p *peer) unlock() {
+	connected := len(p.conns) > 0 || p.draining > 0
+	busy := p.dial != nil || p.waiting.Len() > 0 || p.reporting
+	if !connected && !busy && !p.gone {
+		p.gone = true
+		p.driver.peers.Delete(p.id)
+	}
+	p.mu.Unlock()
 }
 
 func (p *peer) lost(cause error) error {
@@ -58,64 +82,87 @@ func (p *peer) countLocked(kind wire.ConnType) (n int) {
 	return n
 }
 
-// pickLocked keeps small frames together, where one write carries many, and
-// spreads large ones. Receivers take any frame on any connection.
-func (p *peer) pickLocked(size int) (best *connection) {
-	ranks := [...]int{wire.ConnControl: 0, wire.ConnAny: 1, wire.ConnBulkOut: 2, wire.ConnBulkIn: 3}
-	if size > copyLimit {
-		ranks[wire.ConnBulkOut] = -1
+// sendLocked queues m on a connection, or has it wait for one.
+func (p *peer) sendLocked(m *lnd.Message) error {
+	if r := p.routeFor(m); r != nil {
+		p.enqueueLocked(r, m)
+		return nil
 	}
-	for _, c := range p.conns {
-		if best == nil || ranks[c.kind] < ranks[best.kind] || size > copyLimit && c.kind == best.kind && c.queuedBytes < best.queuedBytes {
-			best = c
-		}
+	if p.id.IsUser() {
+		return &lnd.ConnError{Peer: p.id.NID, Stage: lnd.StageConnect, Err: fmt.Errorf("%v has disconnected, and a user process cannot be dialed", p.id)}
 	}
-	return best
+	p.waiting.Push(m, 0)
+	p.advanceLocked()
+	return nil
 }
 
-// sendLocked holds messages back while a dial runs: a kernel that has something
-// large to answer wants the bulk connections to be there.
-func (p *peer) sendLocked(m *lnd.Message) bool {
-	switch {
-	case len(p.conns) > 0 && p.dial == nil:
-		p.pickLocked(int(m.Header.Length)).enqueueLocked(m)
-	case p.id.IsUser():
-		return false
-	default:
-		p.waiting.Push(m)
-		p.advanceLocked()
+// enqueueLocked cannot fail, since a connection closes and leaves the layout in one hold of the peer's mutex.
+func (p *peer) enqueueLocked(r *route, m *lnd.Message) {
+	if r.endsLoan(m) {
+		r.small.lane.hasBulk = true
+		p.publishLocked()
 	}
-	return true
+	r.pick(m).enqueue(m)
 }
 
 // advanceLocked sends the waiting messages, or dials for them.
 func (p *peer) advanceLocked() {
-	switch {
-	case p.gone || p.dial != nil || p.waiting.Len() == 0:
-	case len(p.conns) > 0:
-		for _, m := range p.waiting.Drain() {
-			p.sendLocked(m)
+	if p.dial != nil || p.waiting.Len() == 0 || p.driver.ctx.Err() != nil {
+		return
+	}
+	if len(p.conns) > 0 {
+		for p.waiting.Len() > 0 {
+			m := p.waiting.Head()
+			p.enqueueLocked(p.routeFor(m), m)
 		}
-	case p.draining == 0: // the host hears of the loss before anything new is sent
+	} else if p.draining == 0 { // the host hears of the loss before anything new is sent
 		p.dial = newDial(p)
 		p.driver.running.Go(p.dial.run)
 	}
 }
 
-// attachLocked starts a connection whose HELLOs are exchanged.
+// awaitReportsLocked waits until the host has heard of all that has happened to the peer. A loss is reported only
+// when the readers have ended, which takes drainTime at most. The peer may be gone afterwards, unless it has a dial.
+func (p *peer) awaitReportsLocked() {
+	for p.reporting || p.lossIsUnreportedLocked() {
+		p.reported.Wait()
+	}
+}
+
+func (p *peer) lossIsUnreportedLocked() bool { return len(p.conns) == 0 && p.draining > 0 }
+
+// reportLocked calls the host without the mutex, and holds up the peer's next report meanwhile.
+func (p *peer) reportLocked(call func(lnd.Host)) {
+	p.reporting = true
+	p.mu.Unlock()
+	call(p.driver.host)
+	p.mu.Lock()
+	p.reporting = false
+	p.reported.Broadcast()
+}
+
+// attachLocked starts a connection whose HELLOs are exchanged. It follows awaitReportsLocked.
 func (p *peer) attachLocked(c *connection, incarnation uint64) {
 	if len(p.conns) > 0 && (p.incarnation != incarnation || p.conns[0].form != c.form) {
 		p.closeAllLocked(p.lost(errRestarted), 0, 0)
 	}
 	p.incarnation = incarnation
-	p.conns = append(p.conns, c)
+	c.peer = p
+	p.placeLocked(c)
+	p.conns = append(slices.Clip(p.conns), c)
+	p.publishLocked()
 	p.driver.observeSocket(lnd.EventEstablished, c.socket, nil)
-	p.driver.running.Go(c.runReader)
-	p.driver.running.Go(c.runWriter)
 	if p.dial != nil {
 		p.dial.nudge()
 	}
 	p.advanceLocked()
+	p.reportLocked(func(host lnd.Host) { host.Connected(p.id, incarnation) })
+	p.driver.running.Go(c.runReader)
+	p.driver.running.Go(c.runWriter)
+}
+
+func without(list []*connection, c *connection) []*connection {
+	return slices.DeleteFunc(slices.Clone(list), func(other *connection) bool { return other == c })
 }
 
 func (p *peer) closeAllLocked(cause error, readTime, writeTime time.Duration) {
@@ -123,60 +170,39 @@ func (p *peer) closeAllLocked(cause error, readTime, writeTime time.Duration) {
 		c.closeLocked(cause, readTime, writeTime)
 	}
 	p.conns = nil
+	p.publishLocked()
 }
 
-// failed handles an error of c's reader or writer.
-func (p *peer) failed(c *connection, err error) {
+// failed handles an error of c's reader or writer, and returns the cause with which c has closed.
+func (p *peer) failed(c *connection, err error) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if c.failure != nil {
+		return c.failure
+	}
 	closedByPeer := errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 	switch {
-	case c.failure != nil:
 	case closedByPeer && !c.used.Load() && len(p.conns) > 1:
 		// After a race a kernel drops its duplicate alone. Closing the rest would lose their messages.
-		p.conns = slices.DeleteFunc(p.conns, func(other *connection) bool { return other == c })
 		c.closeLocked(p.lost(err), 0, 0)
+		p.conns = without(p.conns, c)
+		p.publishLocked()
 	case closedByPeer:
 		p.closeAllLocked(p.lost(err), drainTime, 0)
 	default:
 		p.closeAllLocked(p.lost(err), 0, 0)
 	}
+	return c.failure
 }
 
 // readerEnded tells the host of the loss once all that arrived has been delivered.
-func (p *peer) readerEnded(c *connection) {
+func (p *peer) readerEnded(cause error) {
 	p.mu.Lock()
-	last := p.draining == 1 && len(p.conns) == 0
-	cause := c.failure
-	if !last {
-		p.draining--
+	defer p.unlock()
+	// No other report is under way: a connection that is being reported counts in conns or in draining.
+	if p.draining == 1 && len(p.conns) == 0 {
+		p.reportLocked(func(host lnd.Host) { host.Disconnected(p.id, cause) })
 	}
-	p.mu.Unlock()
-	if !last {
-		return
-	}
-	p.driver.host.Disconnected(p.id, cause)
-	p.mu.Lock()
 	p.draining--
 	p.advanceLocked()
-	p.mu.Unlock()
-	p.driver.forgetIfIdle(p)
-}
-
-// uncork writes what was queued while the caller held a cork.
-func (p *peer) uncork() {
-	p.corks.Add(-1)
-	for i := 0; ; i++ {
-		p.mu.Lock()
-		for i < len(p.conns) && !p.conns[i].claimLocked() {
-			i++
-		}
-		if i >= len(p.conns) {
-			p.mu.Unlock()
-			return
-		}
-		c := p.conns[i]
-		p.mu.Unlock()
-		c.pump(false)
-	}
 }

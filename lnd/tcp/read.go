@@ -33,15 +33,15 @@ func (c *connection) runReader() {
 		err = c.readFrame()
 	}
 	c.uncork()
-	c.peer.failed(c, err)
+	cause := c.peer.failed(c, err)
 	close(c.readerDone)
-	c.peer.readerEnded(c)
+	c.peer.readerEnded(cause)
 }
 
 func (c *connection) uncork() {
 	if c.in.corked {
 		c.in.corked = false
-		c.peer.uncork()
+		c.lane.uncork()
 	}
 }
 
@@ -62,7 +62,8 @@ func (c *connection) read(sink []byte, room int) (intoSink int, err error) {
 func (c *connection) need(size int) error {
 	for in := &c.in; in.end-in.start < size; {
 		held := in.buffered()
-		if size > len(in.buffer) || in.end == len(in.buffer) && in.end < lastBufferSize {
+		outgrown := in.end == len(in.buffer) && in.end < lastBufferSize
+		if size > len(in.buffer) || outgrown {
 			in.buffer = make([]byte, min(max(4*len(in.buffer), size), lastBufferSize))
 		}
 		in.start, in.end = 0, copy(in.buffer, held)
@@ -112,14 +113,14 @@ func (c *connection) readFrame() error {
 func (c *connection) cork() {
 	if !c.in.corked {
 		c.in.corked = true
-		c.peer.corks.Add(1)
-		c.used.Store(true)
+		c.lane.corks.Add(1)
+		c.markUsed()
 	}
 }
 
 func (c *connection) deliver(length int, cookie uint64) error {
 	c.cork()
-	m, err := c.peer.driver.host.Receive(c.peer.id, nil, &c.in.header)
+	m, err := c.peer.driver.host.Receive(c.peer.id, c.way, &c.in.header)
 	if err != nil {
 		return err
 	}
@@ -143,10 +144,7 @@ func (c *connection) deliver(length int, cookie uint64) error {
 	}
 	var result lnd.Result
 	if err != nil {
-		c.peer.failed(c, err)
-		c.peer.mu.Lock()
-		result.Err = c.failure
-		c.peer.mu.Unlock()
+		result.Err = c.peer.failed(c, err)
 	}
 	m.Owner.Done(result)
 	return err
@@ -154,11 +152,16 @@ func (c *connection) deliver(length int, cookie uint64) error {
 
 // awaitHost leaves the socket unread while m is parked, which holds the peer back.
 func (c *connection) awaitHost(m *lnd.Message) error {
+	if !m.Parked.Load() {
+		return nil
+	}
+	c.parked.Store(true) // before the next look at m, so that no Resume is missed
+	defer c.parked.Store(false)
 	for m.Parked.Load() {
 		c.uncork()
-		c.peer.mu.Lock()
+		c.lane.mu.Lock()
 		failure := c.failure
-		c.peer.mu.Unlock()
+		c.lane.mu.Unlock()
 		if failure != nil {
 			return failure
 		}
@@ -188,7 +191,8 @@ func (c *connection) discard(size int) error {
 			return err
 		}
 		n := min(size, in.end-in.start)
-		in.start, size = in.start+n, size-n
+		in.start += n
+		size -= n
 	}
 	return nil
 }

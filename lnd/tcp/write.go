@@ -30,21 +30,41 @@ type output struct {
 	messages []*lnd.Message // not yet given back
 }
 
-func (c *connection) enqueueLocked(m *lnd.Message) {
-	c.queue.Push(m)
-	c.queuedBytes += len(payload(m))
+// enqueue returns false if the connection has closed.
+func (c *connection) enqueue(m *lnd.Message) bool {
+	c.lane.mu.Lock()
+	defer c.lane.mu.Unlock()
+	if c.failure != nil {
+		return false
+	}
+	c.queue.Push(m, 0)
+	if isLarge(m) {
+		c.queuedBulk.Add(int64(m.Header.Length))
+	}
+	c.markUsed()
+	if c.lane.corks.Load() == 0 && c.claimLocked() {
+		c.handOverLocked()
+	}
+	return true
+}
+
+func (c *connection) markUsed() {
 	if !c.used.Load() {
 		c.used.Store(true)
 	}
-	if c.peer.corks.Load() == 0 && c.claimLocked() {
-		c.handOverLocked()
+}
+
+// dequeuedLocked uncounts a message that has left the queue, to be written or because it was recalled.
+func (c *connection) dequeuedLocked(m *lnd.Message, _ int) {
+	if isLarge(m) {
+		c.queuedBulk.Add(-int64(m.Header.Length))
 	}
 }
 
 // acknowledge answers a zero-copy request. The reader holds a cork, so the ack goes when that is lifted.
 func (c *connection) acknowledge(cookie uint64) error {
-	c.peer.mu.Lock()
-	defer c.peer.mu.Unlock()
+	c.lane.mu.Lock()
+	defer c.lane.mu.Unlock()
 	if len(c.acks) >= maxAcks {
 		return lnd.Overdrawn.Because(errors.New("it does not read the acks that it asks for"))
 	}
@@ -54,7 +74,8 @@ func (c *connection) acknowledge(cookie uint64) error {
 
 // claimLocked makes the caller the one who writes, if there is anything to write.
 func (c *connection) claimLocked() bool {
-	if c.writing || c.queue.Len() == 0 && len(c.acks) == 0 {
+	hasWork := c.queue.Len() > 0 || len(c.acks) > 0
+	if c.writing || !hasWork {
 		return false
 	}
 	c.writing = true
@@ -67,12 +88,12 @@ func (c *connection) handOverLocked() {
 }
 
 func (c *connection) runWriter() {
-	p := c.peer
 	for range c.wake {
-		p.mu.Lock()
-		mine, over := c.handedOver, c.failure != nil && !c.writing
+		c.lane.mu.Lock()
+		mine := c.handedOver
+		over := c.failure != nil && !c.writing
 		c.handedOver = false
-		p.mu.Unlock()
+		c.lane.mu.Unlock()
 		if over {
 			break
 		}
@@ -80,19 +101,22 @@ func (c *connection) runWriter() {
 			c.pump(true)
 		}
 	}
-	// A closed connection is in no list, so nobody else touches its queue.
+	c.lane.mu.Lock()
+	unsent := c.queue.Drain()
+	c.lane.mu.Unlock()
 	lnd.Finish(c.out.messages, lnd.Result{Err: c.failure})
-	lnd.Finish(c.queue.Drain(), lnd.Result{Err: c.failure, Unsent: true})
+	lnd.Finish(unsent, lnd.Result{Err: c.failure, Unsent: true})
 	<-c.readerDone
 	_ = c.socket.Close() // the connection has a cause already
 }
 
 // pump writes until nothing is queued. A reader, which must not wait, hands what is slow to the writer.
 func (c *connection) pump(wait bool) {
-	p, out := c.peer, &c.out
+	out := &c.out
 	for round := 0; len(out.frames) > 0 || c.gather(); round++ {
 		var err error = syscall.EAGAIN
-		if wait || len(out.large) == 0 && round < inlineWrites {
+		isQuick := len(out.large) == 0 && round < inlineWrites
+		if wait || isQuick {
 			err = c.write(wait)
 		}
 		if err == nil {
@@ -102,12 +126,12 @@ func (c *connection) pump(wait bool) {
 		}
 		full := errors.Is(err, syscall.EAGAIN)
 		if !full {
-			p.failed(c, err)
+			_ = c.peer.failed(c, err) // the writer reads the cause as it ends
 		}
-		p.mu.Lock()
+		c.lane.mu.Lock()
 		c.writing, c.handedOver = full, full
 		worker.Signal(c.wake)
-		p.mu.Unlock()
+		c.lane.mu.Unlock()
 		return
 	}
 }
@@ -119,7 +143,8 @@ func (c *connection) write(wait bool) error {
 			return err
 		}
 		ofFrames := min(n, len(out.frames)-out.written)
-		out.written, out.large = out.written+ofFrames, out.large[n-ofFrames:]
+		out.written += ofFrames
+		out.large = out.large[n-ofFrames:]
 	}
 	c.out.large = nil
 	return nil
@@ -133,20 +158,21 @@ func (out *output) giveBack() {
 
 // gather fills the next write. If there is nothing, it ends the caller's turn and returns false.
 func (c *connection) gather() bool {
-	p, out := c.peer, &c.out
+	out := &c.out
 	for {
-		p.mu.Lock()
+		c.lane.mu.Lock()
 		if c.failure == nil {
 			c.takeLocked()
 		}
 		if len(out.frames) == 0 && len(out.messages) == 0 {
-			if c.writing = false; c.failure != nil {
+			c.writing = false
+			if c.failure != nil {
 				worker.Signal(c.wake)
 			}
-			p.mu.Unlock()
+			c.lane.mu.Unlock()
 			return false
 		}
-		p.mu.Unlock()
+		c.lane.mu.Unlock()
 		for _, m := range out.messages {
 			c.encode(m)
 		}
@@ -165,11 +191,11 @@ func (c *connection) takeLocked() {
 	}
 	c.acks = c.acks[:0]
 	for size := len(out.frames); size < writeSize && c.queue.Len() > 0; {
-		m, _ := c.queue.Pop()
+		m := c.queue.Pop()
 		out.messages = append(out.messages, m)
-		length := len(payload(m))
-		c.queuedBytes -= length
-		if size += wire.FrameSize + c.form.HeaderSize() + length; length > copyLimit {
+		c.dequeuedLocked(m, 0)
+		size += wire.FrameSize + c.form.HeaderSize() + len(payload(m))
+		if isLarge(m) {
 			break
 		}
 	}

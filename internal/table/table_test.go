@@ -1,0 +1,32 @@
+package table_test
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/lnetd/lnetd/internal/table"
+)
+
+func TestAWalkIsInOrderAndMayChangeTheTable(t *testing.T) {
+	var (
+		squares   table.Table[int, int]
+		got, want []int
+	)
+	for key := 300; key > 0; key-- {
+		want = append(want, squares.Add(key, key*key))
+	}
+	if kept := squares.Add(3, -1); kept != 9 {
+		t.Errorf("adding a key again gave %d, want its first value, 9", kept)
+	}
+	squares.Each(func(value int) {
+		squares.Delete(300 - len(got))
+		squares.Add(-value, 1)
+		got = append(got, value)
+	})
+	if !slices.Equal(got, want) {
+		t.Errorf("the walk gave %v, want %v", got, want)
+	}
+	if deleted, added := squares.Get(3), squares.Get(-9); deleted != 0 || added != 1 {
+		t.Errorf("a deleted key has %d and an added one %d, want 0 and 1", deleted, added)
+	}
+}
