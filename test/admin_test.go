@@ -7,12 +7,10 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
-
-	"github.com/lnetd/lnetd/test/internal/lab"
 )
 
 // administration is typed alike at stock's lnetctl and at ours.
-// The pair comes first among the rules, since 2.17.0 imports it with the priority of any rule before it.
+// The rule with both --src and --dst comes first, since 2.17.0 imports it with the priority of any rule before it.
 const administration = `set -e
 	lnetctl lnet configure
 	lnetctl net add --net o2ib --if eth0 --peer-credits 16 --credits 512
@@ -38,11 +36,8 @@ var (
 )
 
 func TestInteropAdministration(t *testing.T) {
-	releases, err := lab.FindLustres()
-	if must(t, err); len(releases) == 0 {
-		t.Skip("not run: LNETD_LUSTRE_DIR does not name a folder of Lustre modules and tools")
-	}
-	pair := boot(t, 3072)
+	releases := stockReleases(t)
+	pair := ownPair(t, theLab(t), stockMemory)
 	for _, release := range releases {
 		step(t, pair, release.Name, stock{Lustre: release}.testAdministration)
 	}
@@ -52,8 +47,9 @@ func TestInteropAdministration(t *testing.T) {
 func comparableYAML(text string) string {
 	text = settled.Replace(self.ReplaceAllString(text, ""))
 	sorted := slices.Sorted(slices.Values(peers.FindAllString(text, -1)))
-	return peers.ReplaceAllStringFunc(text, func(string) (next string) {
-		next, sorted = sorted[0], sorted[1:]
+	return peers.ReplaceAllStringFunc(text, func(string) string {
+		next := sorted[0]
+		sorted = sorted[1:]
 		return next
 	})
 }
@@ -91,12 +87,12 @@ func (s stock) testAdministration(t *testing.T, a, b guest) {
 		ours("lnetctl lnet unconfigure; " + feed(a.sh(export)))
 		same("stock's "+export+" in lnetd", want, ours(backup))
 	}
-	if layout == "2.15" { // which refuses these in its own exports too
+	if layout == "2.15" { // 2.15 cannot import a gateway as a peer, or rules, even from its own exports
 		mine, _, _ = strings.Cut(regexp.MustCompile(`.* primary nid: 198.51.100.9@tcp\n( {6}.*\n)*`).ReplaceAllString(mine, ""), "udsp:")
 		want, _, _ = strings.Cut(want, "udsp:")
 	}
 	restart()
 	a.sh(feed(mine))
-	unsetPriority := "      action:\n          priority: 4294967295\n" // which 2.17.0 gives to an imported pair
+	unsetPriority := "      action:\n          priority: 4294967295\n" // 2.17.0 adds this to an imported pair
 	same("our backup in stock", strings.ReplaceAll(theirs(backup), unsetPriority, ""), want)
 }

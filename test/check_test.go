@@ -14,11 +14,11 @@ import (
 
 // TestDiagnosis makes real faults, which check, doctor and trace must name.
 func TestDiagnosis(t *testing.T) {
-	pair := boot(t, 1024)
-	step(t, pair, "check", testCheck)
+	pair := sharedPair(t)
+	slowStep(t, pair, "check", testCheck)
 	step(t, pair, "trace", testTrace)
-	step(t, pair, "trace without privilege", testTraceWithoutPrivilege)
-	step(t, pair, "doctor", testDoctor)
+	slowStep(t, pair, "trace without privilege", testTraceWithoutPrivilege)
+	slowStep(t, pair, "doctor", testDoctor)
 }
 
 // checks runs a line that ends in "lnetd check". Each want is a NID with its stage and its fault, or "ok".
@@ -29,22 +29,34 @@ func (g guest) checks(line string, wants ...string) []check.Result {
 	results := parseLines[check.Result](g.t, status.Stdout)
 	var got []string
 	for _, r := range results {
-		got = append(got, fmt.Sprint(r.NID, " ", r.Stage, " ", map[bool]string{true: "ok", false: string(r.Fault)}[r.OK]))
+		outcome := "ok"
+		if !r.OK {
+			outcome = string(r.Fault)
+		}
+		got = append(got, fmt.Sprint(r.NID, " ", r.Stage, " ", outcome))
 	}
-	if !slices.Equal(got, wants) || (status.Code == 1) != slices.ContainsFunc(results, check.Result.Failed) {
-		g.t.Fatalf("%s: exit %d, want %q in:\n%s%s", line, status.Code, wants, status.Stdout, status.Stderr)
+	wantCode := 0
+	if slices.ContainsFunc(results, check.Result.Failed) {
+		wantCode = 1
+	}
+	if !slices.Equal(got, wants) || status.Code != wantCode {
+		g.t.Fatalf("%s: want %q and exit code %d, got %q and %d:\n%s%s", line, wants, wantCode, got, status.Code, status.Stdout, status.Stderr)
 	}
 	return results
 }
 
-// filter has the guest drop what matches the last of some u32 rules on both rails, until the result is called.
+// filter adds u32 rules to both rails. Packets that match the last rule, and no earlier one, are dropped until remove is called.
 func (g guest) filter(rules ...string) (remove func()) {
 	g.t.Helper()
 	var lines []string
 	for _, device := range devices {
 		lines = append(lines, "qdisc add dev "+device+" ingress")
 		for i, rule := range rules {
-			lines = append(lines, fmt.Sprintf("filter add dev %s ingress protocol ip prio %d u32 %s action %s", device, i+1, rule, map[bool]string{true: "drop", false: "pass"}[i == len(rules)-1]))
+			action := "pass"
+			if i == len(rules)-1 {
+				action = "drop"
+			}
+			lines = append(lines, fmt.Sprintf("filter add dev %s ingress protocol ip prio %d u32 %s action %s", device, i+1, rule, action))
 		}
 	}
 	g.sh("tc -batch - <<END\n" + strings.Join(lines, "\n") + "\nEND")
@@ -60,6 +72,13 @@ func (g guest) freeze(flags string) {
 	g.t.Cleanup(func() { g.end(frozen, syscall.SIGKILL) })
 }
 
+func expectNote(t *testing.T, result check.Result, want string) {
+	t.Helper()
+	if !strings.Contains(strings.Join(result.Notes, "\n"), want) {
+		t.Errorf("check %v: want a note with %q, got %q", result.NID, want, result.Notes)
+	}
+}
+
 func testCheck(t *testing.T, a, b guest) {
 	const patient = "lnetd check --timeout 100 "
 	b.addAddresses()
@@ -70,9 +89,7 @@ func testCheck(t *testing.T, a, b guest) {
 	b.await("rdma resource show cm_id | grep 192.0.2.32:987")
 
 	good := a.checks(patient+"--bulk 192.0.2.2@o2ib", "192.0.2.2@o2ib bulk ok", "198.51.100.2@tcp bulk ok")
-	if notes := strings.Join(good[0].Notes, "\n"); !strings.Contains(notes, "8 here and 16 there") {
-		t.Errorf("no note on the queue depth: %q", notes)
-	}
+	expectNote(t, good[0], "8 here and 16 there")
 	a.checks(patient+"192.0.2.2@o2ib5 198.51.100.2@tcp5 192.0.2.32@o2ib 192.0.2.42@o2ib 198.51.100.22@tcp 203.0.113.1@tcp",
 		"192.0.2.2@o2ib5 handshake wrong-nid", "198.51.100.2@tcp5 handshake wrong-nid", "192.0.2.32@o2ib handshake not-lnet",
 		"192.0.2.42@o2ib connect no-listener", "198.51.100.22@tcp connect no-listener", "203.0.113.1@tcp route no-route")
@@ -108,9 +125,11 @@ func expectFindings(t *testing.T, findings []doctor.Finding, wants ...string) {
 	t.Helper()
 	for _, want := range wants {
 		if !slices.ContainsFunc(findings, func(f doctor.Finding) bool {
-			return regexp.MustCompile(want).MatchString(fmt.Sprint(f.Level, " ", f.Text)) && (f.Level == doctor.OK) == (f.Remedy == "")
+			matches := regexp.MustCompile(want).MatchString(fmt.Sprint(f.Level, " ", f.Text))
+			needsRemedy, hasRemedy := f.Level != doctor.OK, f.Remedy != ""
+			return matches && needsRemedy == hasRemedy
 		}) {
-			t.Errorf("want %q in %q", want, findings)
+			t.Errorf("want a finding %q, with a remedy unless it is ok, in %q", want, findings)
 		}
 	}
 }
@@ -132,7 +151,10 @@ func testDoctor(t *testing.T, _, b guest) {
 		}
 	}
 	cured, codeAfter := b.doctor(strings.Join(remedies, " >&2; ") + " >&2; ")
-	if code != 1 || codeAfter != 0 || slices.ContainsFunc(cured, func(f doctor.Finding) bool { return f.Level != doctor.OK }) {
-		t.Errorf("exit %d, and %d after %q: %q", code, codeAfter, remedies, cured)
+	if code != 1 {
+		t.Errorf("doctor exited with %d before the remedies, want 1", code)
+	}
+	if codeAfter != 0 || slices.ContainsFunc(cured, func(f doctor.Finding) bool { return f.Level != doctor.OK }) {
+		t.Errorf("after %q, want exit code 0 and every finding ok, got %d and %q", remedies, codeAfter, cured)
 	}
 }

@@ -15,7 +15,7 @@ import (
 
 var soak = flag.Duration("soak", 0, "repeat the faults for this long")
 
-// faultBed is a daemon in each guest, on the guest's only RDMA device. A's runs the load against B's.
+// faultBed is a daemon in each guest, on the guest's only RDMA device. The daemon in A runs the load against the one in B.
 type faultBed struct {
 	a, b           guest
 	client, server *lab.Process
@@ -37,9 +37,14 @@ func replug(g guest) {
 }
 
 func (f *faultBed) faults() []func() {
-	return []func(){
+	replugs := []func(){
 		func() { replug(f.b) },
 		func() { replug(f.a) },
+	}
+	if *quick { // on the only rail, a link that goes down can cost a whole timeout of 50 s
+		return replugs
+	}
+	return append(replugs,
 		func() {
 			// The kernel would repeat the packets of a dial left over from the last fault, and on a dead link that stops Soft-RoCE's CM.
 			f.b.await("! lnetd conn show | grep -E ' (resolving|connecting|accepting|closing) '")
@@ -52,7 +57,7 @@ func (f *faultBed) faults() []func() {
 			time.Sleep(3 * time.Second)
 			f.signalServer(syscall.SIGCONT)
 		},
-	}
+	)
 }
 
 // footprint describes what a daemon holds, apart from its memory.
@@ -89,8 +94,8 @@ func (f *faultBed) underLoad(faults ...func()) {
 		t.Logf("fault %d of %d: traffic resumed after %v", i+1, len(faults), time.Since(repaired).Round(time.Millisecond))
 	}
 	f.a.end(load, syscall.SIGINT)
-	if status, _ := f.server.Signal(0); strings.Contains(status.Stderr, "bad data") {
-		t.Errorf("the server saw corrupt data:\n%s", status.Stderr)
+	if log := f.b.logOf(f.server); strings.Contains(log, "bad data") {
+		t.Errorf("want every write intact, but the server saw corrupt data:\n%s", log)
 	}
 }
 
@@ -108,7 +113,7 @@ func describeIfFailed(guests ...guest) {
 }
 
 func TestFaults(t *testing.T) {
-	pair := boot(t, 1024)
+	pair := sharedPair(t)
 	step(t, pair, "traffic resumes and nothing leaks", func(t *testing.T, a, b guest) {
 		a.sh("rdma link delete rxe1")
 		b.sh("rdma link delete rxe1")
@@ -120,7 +125,8 @@ func TestFaults(t *testing.T) {
 		})
 		before, memory := f.settled(), residentMiB(a, f.client)+residentMiB(b, f.server)
 		for end := time.Now().Add(*soak); !t.Failed(); {
-			if f.underLoad(f.faults()...); !time.Now().Before(end) {
+			f.underLoad(f.faults()...)
+			if !time.Now().Before(end) {
 				break
 			}
 			underLoss(a, b, "")
@@ -131,15 +137,19 @@ func TestFaults(t *testing.T) {
 			after = footprint(a, f.client) + "; " + footprint(b, f.server)
 		}
 		grown := residentMiB(a, f.client) + residentMiB(b, f.server) - memory
-		if t.Logf("%s; memory grew by %d MiB", after, grown); after != before || grown > 24 {
-			t.Errorf("they began with %s", before)
+		t.Logf("%s; memory grew by %d MiB", after, grown)
+		if after != before {
+			t.Errorf("after the faults the daemons hold %s; want, as before them, %s", after, before)
+		}
+		if grown > 24 {
+			t.Errorf("the daemons' memory grew by %d MiB, want at most 24", grown)
 		}
 		a.stop(f.client)
 		b.stop(f.server)
 	})
 	// Windows for each transfer are left out: Soft-RoCE itself fails with them under loss.
 	for _, keys := range []string{"auto", "register", "lasting"} {
-		step(t, pair, "1% loss with keys "+keys, func(t *testing.T, a, b guest) {
+		slowStep(t, pair, "1% loss with keys "+keys, func(t *testing.T, a, b guest) {
 			b.serve(faultFlags + " --keys " + keys)
 			for _, r := range underLoss(a, b, "--keys "+keys) {
 				t.Logf("%s %d: %d RPCs", r.Op, r.Size, r.Ops)

@@ -1,7 +1,6 @@
 package test
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -30,10 +29,7 @@ func newSandbox(t *testing.T, hostname string, shared ...string) sandbox {
 		t.Skip("nothing is installed with -short")
 	}
 	box, err := lab.NewSandbox(hostname, shared...)
-	if errors.Is(err, lab.ErrUnavailable) && os.Getenv("CI") == "" {
-		t.Skip(err)
-	}
-	must(t, err)
+	mustHaveLab(t, err)
 	t.Cleanup(func() { must(t, box.Close()) })
 	return sandbox{guest{box.Guest, t}, box}
 }
@@ -109,6 +105,7 @@ func (s sandbox) hasManualAndCompletion(prefix string) {
 }
 
 func TestInstall(t *testing.T) {
+	slow(t)
 	s := newBuilder(t)
 	commit := strings.TrimSpace(s.sh(inClone + "git rev-parse HEAD"))
 	s.compile("make dist ARCHES=" + runtime.GOARCH + " && mv dist /tmp/dist && GOBIN=/tmp/gobin go install ./cmd/lnetd")
@@ -149,7 +146,7 @@ func TestInstall(t *testing.T) {
 		files := s.sh(`dpkg-deb --fsys-tarfile /tmp/dist/*.deb | tar -t | grep -v '/$' && rpm -qlp /tmp/dist/*.rpm`)
 		for file := range strings.Lines(files) {
 			if !strings.Contains(file, "lnetd") {
-				s.t.Errorf("a package owns %s", file)
+				s.t.Errorf("want lnetd in the path of every file, but a package owns %s", file)
 			}
 		}
 	})

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/bench"
-	"github.com/lnetd/lnetd/test/internal/lab"
 )
 
 var railLoad = bench.Case{Op: bench.Write, Size: 128 << 10, Concurrency: 8, Check: bench.CheckFull}
@@ -36,13 +35,13 @@ func (s stock) testSharedRails(t *testing.T, a, b guest) {
 
 // TestKernelFailover reports how two kernels fare under the faults that lnetd is put through.
 func TestKernelFailover(t *testing.T) {
-	releases, err := lab.FindLustres()
-	if must(t, err); len(releases) == 0 || !*kernelFailover {
-		t.Skip("not run: it needs LNETD_LUSTRE_DIR and -kernel-failover")
+	if !*kernelFailover {
+		t.Skip("not run: it needs -kernel-failover")
 	}
+	releases := stockReleases(t)
 	for _, fault := range railFaults {
 		t.Run(fault.name, func(t *testing.T) {
-			pair := boot(t, 3072) // a kernel remembers a failed rail, and never lets go of a removed device
+			pair := ownPair(t, theLab(t), stockMemory) // a kernel remembers a failed rail, and never lets go of a removed device
 			stock{releases[0], "o2ib"}.reportFailover(guest{pair.A, t}, guest{pair.B, t}, fault)
 		})
 	}
@@ -58,7 +57,8 @@ func (s stock) reportFailover(a, b guest, fault railFault) {
 	a.awaitRail(1)
 	a.sh("{ " + fault.cut + "; touch /run/cut; } >/dev/null 2>&1 &")
 	var stall time.Duration
-	for began, moved, bytes := time.Now(), time.Now(), b.railBytes()[1]; time.Since(began) < watch; time.Sleep(250 * time.Millisecond) {
+	moved, bytes := time.Now(), b.railBytes()[1]
+	for began := time.Now(); time.Since(began) < watch; time.Sleep(250 * time.Millisecond) {
 		if now := b.railBytes()[1]; now > bytes+float64(railLoad.Size) {
 			moved, bytes = time.Now(), now
 		}
@@ -87,6 +87,6 @@ func (s stock) testThroughTheirRouter(t *testing.T, a, b guest) {
 	must(t, s.LoadRouter(a.ctx(), a.Guest))
 	crossRouter(b, b.beyond(a.NID("o2ib"), a.NID("tcp")))
 	if routed := a.sh("lnetctl stats show | grep route_count"); strings.HasSuffix(routed, ": 0\n") {
-		t.Error(routed)
+		t.Errorf("want the kernel to have routed messages, got %s", routed)
 	}
 }

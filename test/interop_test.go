@@ -24,6 +24,42 @@ var (
 
 const allSizes = " --size 8,4k,68k,1M --concurrency 2"
 
+// stockMemory is the MiB that a guest needs to run stock Lustre.
+const stockMemory = 3072
+
+// stockReleases returns the releases to test against, and skips the test if there are none.
+func stockReleases(t *testing.T) []*lab.Lustre {
+	t.Helper()
+	slow(t)
+	releases, err := lab.FindLustres()
+	must(t, err)
+	if len(releases) == 0 {
+		t.Skip("not run: LNETD_LUSTRE_DIR does not name a folder of Lustre modules and tools")
+	}
+	return releases
+}
+
+// kernelConnections lists the connections of a guest's own LNet, on o2ib and on tcp.
+const kernelConnections = "rdma resource show cm_id | grep CONNECT | grep ko2iblnd | sort; ss -Htn state established | awk '{print $3, $4}' | sort"
+
+// settledKernelConnections lists the kernel's connections, of which there must be some.
+func (g guest) settledKernelConnections() string {
+	g.t.Helper()
+	time.Sleep(3 * time.Second) // the kernel makes further connections to a peer after the first
+	connections := g.sh(kernelConnections)
+	if connections == "" {
+		g.t.Error("want the kernel to have connections, got none")
+	}
+	return connections
+}
+
+func (g guest) expectKernelConnections(want string) {
+	g.t.Helper()
+	if got := g.sh(kernelConnections); got != want {
+		g.t.Errorf("the kernel's connections are\n%swant, as before,\n%s", got, want)
+	}
+}
+
 // stock is one release of Lustre on one network. The kernel runs in guest A, and lnetd in B.
 type stock struct {
 	*lab.Lustre
@@ -41,8 +77,11 @@ func (g guest) runs215() bool {
 func (s stock) unload(g guest) {
 	g.t.Helper()
 	// 2.15 asserts if its shutdown overtakes the destroy of a connection, and its console makes some to itself.
-	if g.Number == 1 && g.runs215() && g.sh("sleep 1; rdma resource show cm_id | grep 'CONNECT.*ko2iblnd' || true") != "" {
-		must(g.t, g.Crash(g.ctx()))
+	if g.Number == 1 && g.runs215() {
+		connections := g.sh("sleep 1; rdma resource show cm_id | grep 'CONNECT.*ko2iblnd' || true")
+		if connections != "" {
+			must(g.t, g.Crash(g.ctx()))
+		}
 	}
 	ctx, cancel := context.WithTimeout(g.ctx(), 15*time.Second)
 	defer cancel()
@@ -87,13 +126,11 @@ func runLST(console guest, client, server string, sizes ...int) {
 }
 
 func TestInterop(t *testing.T) {
-	releases, err := lab.FindLustres()
-	if must(t, err); len(releases) == 0 {
-		t.Skip("not run: LNETD_LUSTRE_DIR does not name a folder of Lustre modules and tools")
-	}
+	releases := stockReleases(t)
+	must(t, theLab(t).Build(t.Context(), lab.Program{Name: "stress", Package: "test/stress"}))
 	for _, release := range releases {
 		t.Run(release.Name, func(t *testing.T) {
-			pair := boot(t, 3072)
+			pair := ownPair(t, theLab(t), stockMemory)
 			guest{pair.B, t}.addAddresses()
 			for _, net := range nets {
 				t.Run(net, func(t *testing.T) {
@@ -106,6 +143,7 @@ func TestInterop(t *testing.T) {
 					step(t, pair, "races", s.testRaces)
 					step(t, pair, "restarts", s.testRestarts)
 					step(t, pair, "unequal limits", s.testUnequalLimits)
+					step(t, pair, "partitions", s.testPartitions)
 					step(t, pair, "other settings", s.testOtherSettings)
 					step(t, pair, "beside a kernel client", s.testBesideAKernel)
 				})
@@ -117,7 +155,7 @@ func TestInterop(t *testing.T) {
 			step(t, pair, "IPv6", stock{release, "tcp"}.testIPv6)
 			for _, g := range []guest{{pair.A, t}, {pair.B, t}} {
 				if fault := regexp.MustCompile(`.*(ASSERTION|LBUG|Oops|BUG:|general protection|blocked for more).*`).FindString(g.Console() + g.sh("dmesg")); fault != "" {
-					t.Errorf("guest %d: %s", g.Number, fault)
+					t.Errorf("guest %d: want a kernel log without faults, got: %s", g.Number, fault)
 				}
 			}
 		})
@@ -125,17 +163,20 @@ func TestInterop(t *testing.T) {
 }
 
 func (s stock) testOneShot(t *testing.T, a, b guest) {
-	b.prints("lnetd ping "+a.NID(s.net), "primary nid: "+a.NID(s.net)) // its buffer is longer than the reply
+	b.prints("lnetd ping "+a.NID(s.net), "primary nid: "+a.NID(s.net)) // the ping's buffer is longer than the reply
 	b.bench(a.NID(s.net) + allSizes)
 	interrupted := b.start("lnetd bench --duration 1h --size 64k " + a.NID(s.net))
 	time.Sleep(5 * time.Second)
 	b.end(interrupted, syscall.SIGINT)
-	b.bench(a.NID(s.net) + " --op ping --source " + b.alias(s.net)) // another console: the session is gone
+	b.bench(a.NID(s.net) + " --op ping --source " + b.alias(s.net)) // a console with another NID gets in only if the session is gone
 	sent := "lnetctl stats show | grep -E ' (send_count|remote_dropped_count)'"
 	before := a.sh(sent)
 	time.Sleep(5 * time.Second)
-	if recovering := a.sh("lnetctl debug recovery -p"); strings.Contains(recovering, "@") || a.sh(sent) != before {
-		t.Errorf("the kernel keeps trying us:\n%s", recovering)
+	if recovering := a.sh("lnetctl debug recovery -p"); strings.Contains(recovering, "@") {
+		t.Errorf("want no peer in the kernel's recovery queue, got:\n%s", recovering)
+	}
+	if after := a.sh(sent); after != before {
+		t.Errorf("want the kernel to send nothing more, but its counters went from\n%sto\n%s", before, after)
 	}
 }
 
@@ -174,7 +215,7 @@ func (s stock) testPairings(_ *testing.T, a, b guest) {
 	console := takeOver("write")
 	b.awaitTraffic()
 	b.end(console, syscall.SIGKILL)
-	console = takeOver("read") // the killed one's writes go on, and say nothing of this one
+	console = takeOver("read") // the killed console's writes go on, so only sent bytes show these reads
 	b.awaitBytes(func() uint64 { return b.counters().SentBytes })
 	b.end(console, syscall.SIGINT)
 	b.bench(kernel + " --op ping")
@@ -186,8 +227,9 @@ func (s stock) testPairings(_ *testing.T, a, b guest) {
 func (s stock) testCounters(t *testing.T, a, b guest) {
 	s.serve(b, "")
 	agree := func(what string, ours, theirs float64) {
-		if t.Logf("%s: lnetd bench %.1f, stock %.1f", what, ours, theirs); math.Abs(theirs/ours-1) > 0.05 {
-			t.Error("they differ by more than 5%")
+		t.Logf("%s: lnetd bench %.1f, stock %.1f", what, ours, theirs)
+		if math.Abs(theirs/ours-1) > 0.05 {
+			t.Errorf("%s: stock counted %.1f, want within 5%% of lnetd's %.1f", what, theirs, ours)
 		}
 	}
 	moved := func() (bytes float64) {
@@ -206,7 +248,7 @@ func (s stock) testCounters(t *testing.T, a, b guest) {
 		must(t, errors.Join(err, waitErr))
 		results := parseLines[bench.Result](t, status.Stdout)
 		if len(results) == 0 {
-			t.Fatal(status.Stderr)
+			t.Fatalf("bench %s: want a result, got none:\n%s", flags, status.Stderr)
 		}
 		ops := float64(results[0].Ops)
 		agree(flags+", RPCs by lst stat", ops, rate*period.Seconds())
@@ -217,8 +259,9 @@ func (s stock) testCounters(t *testing.T, a, b guest) {
 
 func (s stock) testRaces(t *testing.T, a, b guest) {
 	out := b.sh(fmt.Sprintf("stress -n %d race %s %s %s", *races, b.NID(s.net), b.alias(s.net), a.NID(s.net)))
-	if t.Log(strings.Split(out, "\n")[0]); !strings.Contains(out, " 0 errors") {
-		t.Error(out)
+	t.Log(strings.Split(out, "\n")[0])
+	if !strings.Contains(out, " 0 errors") {
+		t.Errorf("want no errors at the peer, got:\n%s", out)
 	}
 }
 
@@ -231,7 +274,7 @@ func (s stock) testRestarts(t *testing.T, a, b guest) {
 	s.serve(b, "")
 	a.await("lnetctl ping " + b.NID(s.net))
 	must(t, session.Stop(a.ctx(), true))
-	runLST(a, a.NID(s.net), b.NID(s.net), 1<<20) // its streams stop at their first error, so a new run is needed
+	runLST(a, a.NID(s.net), b.NID(s.net), 1<<20) // lst's streams stop at their first error, so a new run is needed
 
 	b.start("lnetd bench --op read --size 1M --check full --duration 1h --timeout 200 " + a.NID(s.net))
 	b.awaitTraffic()
@@ -241,31 +284,62 @@ func (s stock) testRestarts(t *testing.T, a, b guest) {
 }
 
 func (s stock) testUnequalLimits(t *testing.T, a, b guest) {
-	for _, limits := range [][4]int{{128, 4, 8, 1}, {120, 4, 8, 1}, {8, 1, 128, 4}} { // the kernel's credits and connections, then ours
-		s.load(a, map[string]string{
-			"ko2iblnd": fmt.Sprintf("peer_credits=%d conns_per_peer=%d", limits[0], limits[1]),
-			"ksocklnd": fmt.Sprintf("peer_credits=%d conns_per_peer=%d", limits[0], limits[1]),
-		})
+	type limits struct{ credits, conns int }
+	for _, c := range []struct{ kernel, ours limits }{
+		{limits{128, 4}, limits{8, 1}},
+		{limits{120, 4}, limits{8, 1}},
+		{limits{8, 1}, limits{128, 4}},
+	} {
+		options := fmt.Sprintf("peer_credits=%d conns_per_peer=%d", c.kernel.credits, c.kernel.conns)
+		s.load(a, map[string]string{"ko2iblnd": options, "ksocklnd": options})
 		settled := map[string]string{"o2ib": `established, depth 8, failure ""`, "tcp": `established, depth 0, failure ""`}[s.net]
-		b.prints(fmt.Sprintf("stress send %s %d %s", b.NID(s.net), limits[2], a.NID(s.net)), settled)
+		b.prints(fmt.Sprintf("stress send %s %d %s", b.NID(s.net), c.ours.credits, a.NID(s.net)), settled)
 		a.await("lnetctl stats show | grep 'drop_count: 10000$'")
-		if limits[0] == 128 && s.net == "o2ib" {
-			continue // the kernel cannot dial with it: its completion queue would be too large for Soft-RoCE
+		if c.kernel.credits == 128 && s.net == "o2ib" {
+			continue // the kernel cannot dial with 128 credits: its completion queue would be too large for Soft-RoCE
 		}
 
-		sink := b.start(fmt.Sprintf("stress swallow %s %d", b.NID(s.net), limits[2]))
+		sink := b.start(fmt.Sprintf("stress swallow %s %d", b.NID(s.net), c.ours.credits))
 		must(t, sink.Await(b.ctx(), "ready"))
 		session := newLST(a, a.NID(s.net), b.NID(s.net))
 		must(t, session.Start(a.ctx(), 1, slices.Repeat([]bench.Case{{Op: bench.Ping, Concurrency: 1000}}, 10)...))
 		must(t, sink.Await(b.ctx(), "done"))
 		must(t, session.Stop(a.ctx(), true))
 		a.sh("LST_SESSION=1 lst end_session")
-		if status, err := sink.Stop(b.ctx()); err != nil || !strings.Contains(status.Stdout, settled) {
-			t.Error(status.Stdout, err)
+		status, err := sink.Stop(b.ctx())
+		must(t, err)
+		if !strings.Contains(status.Stdout, settled) {
+			t.Errorf("want a connection that is %q, got:\n%s", settled, status.Stdout)
 		}
 
-		daemon := s.serve(b, fmt.Sprintf("--peer-credits %d --conns-per-peer %d", limits[2], limits[3]))
+		daemon := s.serve(b, fmt.Sprintf("--peer-credits %d --conns-per-peer %d", c.ours.credits, c.ours.conns))
 		b.bench(a.NID(s.net) + " --size 68k --concurrency 32")
+		b.stop(daemon)
+	}
+}
+
+// testPartitions moves checked data over four connections, with a node that has four partitions as client and then as server.
+func (s stock) testPartitions(t *testing.T, a, b guest) {
+	const partitions, conns = 4, 4
+	options := fmt.Sprint("conns_per_peer=", conns)
+	s.load(a, map[string]string{"ko2iblnd": options, "ksocklnd": options})
+	kernel := a.NID(s.net)
+	for _, traffic := range []func(){
+		func() { b.bench(kernel + " --op write,read --size 4k,1M --concurrency 8 --duration 1") },
+		func() { runLST(a, kernel, b.NID(s.net), 4<<10, 1<<20) },
+	} {
+		daemon := s.serve(b, fmt.Sprintf("--partitions %d --conns-per-peer %d", partitions, conns))
+		traffic()
+		b.await(fmt.Sprintf(`[ "$(lnetd conn show | grep -c established)" -ge %d ]`, conns))
+		stats := parseLines[struct {
+			Partitions int `json:"partitions"`
+		}](t, b.sh("lnetd stats show --json"))[0]
+		if stats.Partitions != partitions {
+			t.Errorf("stats show has %d partitions, want %d", stats.Partitions, partitions)
+		}
+		if failures := b.counters().Failures; len(failures) > 0 {
+			t.Errorf("want no failed message, got %+v", failures)
+		}
 		b.stop(daemon)
 	}
 }
@@ -285,18 +359,14 @@ func (s stock) testBesideAKernel(t *testing.T, a, b guest) {
 	defer func() { must(t, s.Unload(b.ctx(), b.Guest)) }()
 	server := a.NID(s.net)
 	b.sh("lnetctl discover " + server)
-	time.Sleep(3 * time.Second) // for the rest of its connections
-	const connections = "rdma resource show cm_id | grep CONNECT | grep ko2iblnd | sort; ss -Htn state established | awk '{print $3, $4}' | sort"
-	before := b.sh(connections)
+	before := b.settledKernelConnections()
 	proof := map[string]string{"o2ib": "always rejected", "tcp": "primary nid: " + server}[s.net]
 	b.prints("lnetd ping "+server+" && lnetd discover "+server, "another node on this host has "+b.NID(s.net), proof)
 	b.refuses("lnetd bench "+server, "the kernel's LNet has it", "another address")
 	b.refuses("lnetd serve --nid "+b.NID(s.net), "the kernel's LNet has it", "another address")
 	b.refuses("chmod 666 /dev/infiniband/*; "+asNobody+"lnetd bench "+server, "listens on", "another address")
 	b.bench(server + " --op write --source " + b.alias(s.net))
-	if after := b.sh(connections); after != before || before == "" {
-		t.Errorf("the kernel's connections were\n%sand are\n%s", before, after)
-	}
+	b.expectKernelConnections(before)
 	b.bench(fmt.Sprintf("--source %s --from %s --to %s --duration 1%s", b.alias(s.net), a.NID(s.net), b.NID(s.net), allSizes))
 }
 
@@ -306,10 +376,10 @@ func (s stock) testTwoRails(_ *testing.T, a, b guest) {
 	daemon := s.serve(b, "--nid "+b.NID("tcp"))
 	a.prints("lnetctl discover "+b.NID("tcp"), "primary nid: "+b.NID("o2ib"))
 	b.prints("lnetd peer show", "primary nid: "+a.NID("o2ib"), "nid: "+a.NID("tcp"))
-	runLST(a, a.NID("o2ib"), b.NID("o2ib"), 4<<10, 1<<20) // which the kernel spreads over both
+	runLST(a, a.NID("o2ib"), b.NID("o2ib"), 4<<10, 1<<20) // the kernel spreads these over both rails
 	runLST(a, b.NID("o2ib"), a.NID("o2ib"), 4<<10, 1<<20)
 	a.sh("lnetctl net del --net tcp")
-	b.await("! lnetd peer show | grep @tcp") // the kernel has pushed
+	b.await("! lnetd peer show | grep @tcp") // the kernel pushes its new list of NIDs
 	a.sh("lnetctl net add --net tcp --if eth1")
 	b.stop(daemon)
 	s.serve(b, "--nid "+b.alias("tcp"))

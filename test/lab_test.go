@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"strings"
@@ -22,6 +23,8 @@ import (
 // patience bounds every step. It is generous, since the guests may be emulated on a busy machine.
 const patience = 4 * time.Minute
 
+var quick = flag.Bool("quick", false, "leave out the tests that only 'make test-all' runs")
+
 var (
 	must    = testnet.Must
 	nets    = []string{"o2ib", "tcp"}
@@ -30,46 +33,92 @@ var (
 	build   = sync.OnceValue(func() (err error) {
 		built, err = lab.New(context.Background(),
 			lab.Program{Name: "lnetd", Package: "cmd/lnetd"}, lab.Program{Name: "lnetd-tcp", Package: "cmd/lnetd", NoCgo: true},
-			lab.Program{Name: "stress", Package: "test/stress"}, lab.Program{Name: "lnet.test", Test: true},
-			lab.Program{Name: "conn.test", Package: "conn", Test: true})
+			lab.Program{Name: "lnet.test", Test: true}, lab.Program{Name: "conn.test", Package: "conn", Test: true})
 		return err
 	})
 )
 
+// sharedGuests is the pair that tests take turns on, or nil until a test needs it.
+var sharedGuests *lab.Pair
+
 func TestMain(m *testing.M) {
 	code := m.Run()
-	if built != nil && built.Close() != nil {
-		code = 1
+	if sharedGuests != nil {
+		sharedGuests.Close()
+	}
+	if built != nil {
+		if err := built.Close(); err != nil {
+			fmt.Fprintln(os.Stderr, "cannot remove the lab's folder:", err)
+			code = 1
+		}
 	}
 	os.Exit(code)
 }
 
-// boot returns two new guests, which end with the test.
-func boot(t *testing.T, memory int) *lab.Pair {
+// slow marks a test that 'make test-all' runs and 'make test' leaves out.
+func slow(t *testing.T) {
 	t.Helper()
-	return bootKernel(t, memory, "")
+	if *quick {
+		t.Skip("'make test-all' runs it")
+	}
 }
 
-// bootKernel is boot with a series of Debian's kernels other than the default.
-func bootKernel(t *testing.T, memory int, series string) *lab.Pair {
+// mustHaveLab skips the test if err says that this machine cannot run the lab, except in CI. Any other error fails the test.
+func mustHaveLab(t *testing.T, err error) {
 	t.Helper()
-	if testing.Short() {
-		t.Skip("the lab does not run with -short")
-	}
-	err := build()
-	chosen := built
-	if err == nil && series != "" {
-		chosen, err = built.WithKernel(t.Context(), series)
-	}
 	if errors.Is(err, lab.ErrUnavailable) && os.Getenv("CI") == "" {
 		t.Skip(err)
 	}
 	must(t, err)
-	pair, err := chosen.Boot(t.Context(), memory)
+}
+
+// theLab returns the lab, with the usual programs built.
+func theLab(t *testing.T) *lab.Lab {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("the lab does not run with -short")
+	}
+	mustHaveLab(t, build())
+	return built
+}
+
+func bootPair(t *testing.T, l *lab.Lab, memory int) *lab.Pair {
+	t.Helper()
+	began := time.Now()
+	pair, err := l.Boot(t.Context(), memory)
 	must(t, err)
-	t.Cleanup(pair.Close)
-	t.Logf("Linux %s under %s", chosen.Kernel(), chosen.Accelerator)
+	t.Logf("booted Linux %s under %s in %v", l.Kernel(), l.Accelerator, time.Since(began).Round(time.Second))
 	return pair
+}
+
+// ownPair returns two new guests with memory MiB each, which end with the test.
+// It is for tests that need another kind of guest, or change more than the network.
+func ownPair(t *testing.T, l *lab.Lab, memory int) *lab.Pair {
+	t.Helper()
+	pair := bootPair(t, l, memory)
+	t.Cleanup(pair.Close)
+	return pair
+}
+
+// sharedPair returns the shared guests, with their network as it was after booting.
+// A test that fails may leave them in any state, so the next test then gets new ones.
+func sharedPair(t *testing.T) *lab.Pair {
+	t.Helper()
+	l := theLab(t)
+	t.Cleanup(func() {
+		if t.Failed() && sharedGuests != nil {
+			sharedGuests.Close()
+			sharedGuests = nil
+		}
+	})
+	if sharedGuests == nil {
+		sharedGuests = bootPair(t, l, 1024)
+		return sharedGuests
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	must(t, sharedGuests.Reset(ctx))
+	return sharedGuests
 }
 
 // guest is a lab guest whose failures end a test.
@@ -82,6 +131,15 @@ type guest struct {
 func step(t *testing.T, pair *lab.Pair, name string, test func(t *testing.T, a, b guest)) {
 	t.Helper()
 	t.Run(name, func(t *testing.T) { test(t, guest{pair.A, t}, guest{pair.B, t}) })
+}
+
+// slowStep is a step that only 'make test-all' runs.
+func slowStep(t *testing.T, pair *lab.Pair, name string, test func(t *testing.T, a, b guest)) {
+	t.Helper()
+	step(t, pair, name, func(t *testing.T, a, b guest) {
+		slow(t)
+		test(t, a, b)
+	})
 }
 
 func (g guest) ctx() context.Context {
@@ -113,9 +171,10 @@ func (g guest) refuses(line string, wants ...string) {
 	g.t.Helper()
 	status, err := g.Run(g.ctx(), line)
 	must(g.t, err)
+	messages := strings.Count("\n"+status.Stderr, "\nlnetd: ")
 	for _, want := range wants {
-		if status.Code != 1 || !strings.Contains(status.Stderr, want) || strings.Count("\n"+status.Stderr, "\nlnetd: ") != 1 {
-			g.t.Errorf("%s: exit %d, want one message with %q:\n%s", line, status.Code, want, status.Stderr)
+		if status.Code != 1 || messages != 1 || !strings.Contains(status.Stderr, want) {
+			g.t.Errorf("%s: want exit code 1 and one message with %q, got exit code %d and:\n%s", line, want, status.Code, status.Stderr)
 		}
 	}
 }
@@ -139,22 +198,44 @@ func (g guest) serve(flags string) *lab.Process {
 	return p
 }
 
+// finish waits for a command, which must succeed.
+func (g guest) finish(p *lab.Process) lab.Status {
+	g.t.Helper()
+	status, err := p.Wait(g.ctx())
+	must(g.t, err)
+	if status.Code != 0 {
+		g.t.Fatalf("%v: exit code %d, want 0:\n%s%s", p, status.Code, status.Stdout, status.Stderr)
+	}
+	return status
+}
+
 // stop ends a daemon, which must go cleanly.
 func (g guest) stop(p *lab.Process) {
 	g.t.Helper()
 	status, err := p.Stop(g.ctx())
-	if must(g.t, err); status.Code != 0 || strings.Contains(status.Stderr, "cannot release") {
-		g.t.Errorf("the daemon exited with %d:\n%s", status.Code, status.Stderr)
+	must(g.t, err)
+	if status.Code != 0 || strings.Contains(status.Stderr, "cannot release") {
+		g.t.Errorf("%v: want exit code 0 and everything released, got exit code %d and:\n%s", p, status.Code, status.Stderr)
 	}
+}
+
+// logOf returns what a command has written to its standard error so far.
+func (g guest) logOf(p *lab.Process) string {
+	g.t.Helper()
+	status, err := p.Signal(0)
+	must(g.t, err)
+	return status.Stderr
 }
 
 // end ends a command that must still be running.
 func (g guest) end(p *lab.Process, signal syscall.Signal) {
 	g.t.Helper()
-	if status, err := p.Signal(signal); err != nil || status.Ended {
-		g.t.Fatalf("it ended by itself: %v\n%s", err, status.Stderr)
+	status, err := p.Signal(signal)
+	must(g.t, err)
+	if status.Ended {
+		g.t.Fatalf("%v: want it still running, but it exited with %d:\n%s", p, status.Code, status.Stderr)
 	}
-	_, err := p.Wait(g.ctx())
+	_, err = p.Wait(g.ctx())
 	must(g.t, err)
 }
 
@@ -169,12 +250,13 @@ func (g guest) awaitTraffic() {
 	g.awaitBytes(func() uint64 { return g.counters().ReceivedBytes })
 }
 
+// awaitBytes returns once count has grown by 2 MiB.
 func (g guest) awaitBytes(count func() uint64) {
 	g.t.Helper()
 	from, deadline := count(), time.Now().Add(patience/2)
 	for ; count() < from+2<<20; time.Sleep(300 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			g.t.Fatalf("traffic does not flow:\n%s", g.sh("lnetd conn show"))
+			g.t.Fatalf("want 2 MiB of traffic within %v, got %d bytes:\n%s", patience/2, count()-from, g.sh("lnetd conn show"))
 		}
 	}
 }
@@ -195,11 +277,11 @@ func (g guest) bench(flags string) []bench.Result {
 	results := parseLines[bench.Result](g.t, g.sh("lnetd bench --json --check full --timeout 60 --warmup 0 --duration 300ms "+flags))
 	for _, r := range results {
 		if r.Errors > 0 || r.Ops == 0 {
-			g.t.Errorf("bench %s: %+v", flags, r)
+			g.t.Errorf("bench %s: want some RPCs and no errors, got %+v", flags, r)
 		}
 	}
 	if len(results) == 0 {
-		g.t.Errorf("bench %s printed nothing", flags)
+		g.t.Errorf("bench %s: want a result, got none", flags)
 	}
 	return results
 }
@@ -216,7 +298,7 @@ func (g guest) addAddresses() {
 	g.sh(fmt.Sprintf("set -e; for n in 1%d 2%[1]d; do ip address replace 192.0.2.$n/24 dev eth0; ip address replace 198.51.100.$n/24 dev eth1; done", g.Number))
 }
 
-// alias returns the guest's NID at the first of those addresses.
+// alias returns the guest's NID at the address 1N, which addAddresses adds.
 func (g guest) alias(net string) string {
 	return strings.Replace(g.NID(net), fmt.Sprintf(".%d@", g.Number), fmt.Sprintf(".1%d@", g.Number), 1)
 }

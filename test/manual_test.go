@@ -33,12 +33,12 @@ func shownCommands(t *testing.T, page string) (alone, paired []shownCommand) {
 		}
 	}
 	if len(alone) == 0 {
-		t.Fatalf("%s shows no command", page)
+		t.Fatalf("want %s to show a command for one machine, got none", page)
 	}
 	return alone, paired
 }
 
-// runShown runs a command in the folder dir, with user as the prefix of one that starts with lnetd.
+// runShown runs a command in the folder dir, with the prefix user if it is an lnetd command.
 func (g guest) runShown(c shownCommand, dir, user string) {
 	g.t.Helper()
 	g.t.Log(c.line)
@@ -56,7 +56,7 @@ func (g guest) runShown(c shownCommand, dir, user string) {
 		g.sh(line + "; [ $? = 1 ]")
 	case isOurs:
 		g.sh(line)
-	case line == "make test": // which is what runs this
+	case line == "make test": // running it would run these tests again
 		g.prints(inClone+"make --dry-run test", "go test")
 	default:
 		_, err := g.Output(g.t.Context(), inClone+line)
@@ -65,6 +65,7 @@ func (g guest) runShown(c shownCommand, dir, user string) {
 }
 
 func TestTheCommandsInTheManualWork(t *testing.T) {
+	slow(t)
 	pages := []string{"README.md", "docs/first-steps.md"}
 	for _, page := range pages {
 		t.Run(page, func(t *testing.T) {
@@ -77,7 +78,7 @@ func TestTheCommandsInTheManualWork(t *testing.T) {
 		})
 	}
 	t.Run("two hosts", func(t *testing.T) {
-		pair := boot(t, 1024)
+		pair := sharedPair(t)
 		for _, g := range []guest{{pair.A, t}, {pair.B, t}} {
 			g.sh("set -e; for names in eth0:ib0 eth1:eth0; do ip link set ${names%:*} down; ip link set ${names%:*} name ${names#*:} up; done")
 			g.await("rdma link show rxe0/1 | grep ACTIVE")

@@ -6,21 +6,19 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-
-	"github.com/lnetd/lnetd/test/internal/lab"
 )
 
 const asNobody = "setpriv --reuid 65534 --regid 65534 --clear-groups "
 
 func TestProduct(t *testing.T) {
-	pair := boot(t, 1024)
+	pair := sharedPair(t)
 	step(t, pair, "two nodes move verified data", testMainJob)
-	step(t, pair, "tshark decodes our traffic", testTshark)
+	slowStep(t, pair, "tshark decodes our traffic", testTshark)
 	step(t, pair, "failures give the remedy", testFailures)
-	step(t, pair, "an ordinary user", testOrdinaryUser)
-	step(t, pair, "a matrix finds a slowed link", testMatrix)
+	slowStep(t, pair, "an ordinary user", testOrdinaryUser)
+	slowStep(t, pair, "a matrix finds a slowed link", testMatrix)
 	step(t, pair, "the library's suites on Soft-RoCE", testSuites)
-	step(t, pair, "a thousand queue pairs", testManyQueuePairs)
+	slowStep(t, pair, "a thousand queue pairs", testManyQueuePairs)
 }
 
 func testMainJob(t *testing.T, a, b guest) {
@@ -29,12 +27,13 @@ func testMainJob(t *testing.T, a, b guest) {
 	for target, transport := range map[string]string{b.NID("o2ib"): "o2ib", b.NID("tcp"): "tcp", "2001:db8::2@tcp1": "tcp"} {
 		a.prints("lnetd ping "+target, "primary nid: 192.0.2.2@o2ib", "nid: 2001:db8::2@tcp1")
 		if results := a.bench(target); len(results) != 5 || results[0].Transport != transport {
-			t.Errorf("%+v", results)
+			t.Errorf("bench %s: want 5 results over %s, got %+v", target, transport, results)
 		}
 	}
 	a.bench(b.NID("o2ib") + " --peer-credits 128 --conns-per-peer 2 --concurrency 200 --size 4k")
-	if b.stop(daemon); b.sh("rdma resource show") != before {
-		t.Errorf("the daemon left RDMA resources:\n%s", b.sh("rdma resource show"))
+	b.stop(daemon)
+	if after := b.sh("rdma resource show"); after != before {
+		t.Errorf("the daemon left RDMA resources:\n%swant, as before it started:\n%s", after, before)
 	}
 }
 
@@ -94,7 +93,7 @@ func testOrdinaryUser(_ *testing.T, a, b guest) {
 	for _, limit := range []string{"64", "2048"} { // too little for a connection, and for the transfers
 		a.refuses("ulimit -l "+limit+"; "+asNobody+"lnetd bench --op read --size 1M --duration 1 "+b.NID("o2ib"), "too little locked memory", "ulimit -l")
 	}
-	// Without privilege, binding cannot tell that the daemon beside it has the NID.
+	// Without privilege, binding cannot tell that the daemon on the same host has the NID.
 	b.refuses("chmod 666 /dev/infiniband/*; "+asNobody+"lnetd bench "+a.NID("o2ib"), "another program listens on RDMA port")
 }
 
@@ -107,24 +106,4 @@ func testMatrix(_ *testing.T, a, b guest) {
 		tc filter add dev lo parent 1: protocol ip u32 match ip src 198.51.100.12 match ip dst 198.51.100.22 flowid 1:3`)
 	defer b.sh("tc qdisc del dev lo root")
 	a.prints("lnetd bench --matrix '198.51.100.[2,12,22]' --op ping --duration 1 --timeout 60", "the link from client 198.51.100.12@tcp to server 198.51.100.22@tcp is slow")
-}
-
-func testSuites(t *testing.T, a, b guest) {
-	var running []*lab.Process
-	for g, lines := range map[guest][]string{
-		a: {
-			"lnet.test -test.v -test.run '(Payloads|SteadyState|GetOf|Truncated)/^o2ib'",
-			"lnet.test -test.v -test.run '(LostPeer|Simultaneous|Allow|ASecondNode)/^o2ib'",
-		},
-		b: {"conn.test -test.v -test.run Contract -aborts 1000", "lnet.test -test.v -test.run 'BothDirections/.*/^o2ib'"},
-	} {
-		g.addAddresses()
-		running = append(running, g.start(fmt.Sprintf(`env LNETD_TEST_RDMA='192.0.2.%d 192.0.2.1%[1]d 192.0.2.2%[1]d' sh -ec "%s"`, g.Number, strings.Join(lines, "; "))))
-	}
-	for _, p := range running {
-		status, err := p.Wait(a.ctx())
-		if must(t, err); status.Code != 0 || strings.Contains(status.Stdout, "SKIP") || !strings.Contains(status.Stdout, "/o2ib-window (") {
-			t.Errorf("exit %d:\n%s%s", status.Code, status.Stdout, status.Stderr)
-		}
-	}
 }

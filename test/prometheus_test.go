@@ -92,7 +92,7 @@ func adaptExample(t *testing.T, changes map[string]string) string {
 	text, path := readExample(t, "prometheus.yml"), filepath.Join(t.TempDir(), "prometheus.yml")
 	for from, to := range changes {
 		if !strings.Contains(text, from) {
-			t.Fatalf("the example no longer has %q", from)
+			t.Fatalf("want %q in the example prometheus.yml", from)
 		}
 		text = strings.ReplaceAll(text, from, to)
 	}
@@ -101,6 +101,7 @@ func adaptExample(t *testing.T, changes map[string]string) string {
 }
 
 func TestPrometheus(t *testing.T) {
+	slow(t)
 	if testing.Short() {
 		t.Skip("Prometheus does not run with -short")
 	}
@@ -144,7 +145,7 @@ func TestPrometheus(t *testing.T) {
 		promtool(t, "", "test", "rules", "alerts_test.yml")
 		for _, alert := range regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(readExample(t, "alerts.yml"), -1) {
 			if !strings.Contains(readExample(t, "alerts_test.yml"), "alertname: "+alert[1]+"\n") {
-				t.Errorf("no test has %s fire", alert[1])
+				t.Errorf("want a test in alerts_test.yml in which %s fires", alert[1])
 			}
 		}
 	})
@@ -155,9 +156,10 @@ func TestPrometheus(t *testing.T) {
 		must(t, errors.Join(err, stranger.Close()))
 		for _, path := range []string{"/probe?target=" + peer, "/probe?target=" + absent, "/metrics"} {
 			text := page("http://" + exporter + path)
-			if promtool(t, text, "check", "metrics"); text == "" {
-				t.Errorf("%s is not served", path)
+			if text == "" {
+				t.Errorf("want metrics at %s, got none", path)
 			}
+			promtool(t, text, "check", "metrics")
 		}
 	})
 	t.Run("Prometheus scrapes them", func(t *testing.T) {

@@ -13,8 +13,10 @@ import (
 // railFault cuts the first rail at one guest, and mends it.
 type railFault struct{ name, cut, mend string }
 
+var linkDown = railFault{"link down", "ip link set eth0 down", "ip link set eth0 up"}
+
 var railFaults = []railFault{
-	{"link down", "ip link set eth0 down", "ip link set eth0 up"},
+	linkDown,
 	{"silent loss", "tc qdisc add dev eth0 root netem loss 100%", "tc qdisc del dev eth0 root"},
 	{"device removal", "rdma link delete rxe0", "rdma link add rxe0 type rxe netdev eth0"},
 }
@@ -38,8 +40,9 @@ func (g guest) wantEvenRails(what string, work func()) {
 	after := g.railBytes()
 	first, second := after[0]-before[0], after[1]-before[1]
 	share := first / (first + second)
-	if g.t.Logf("%s: the first rail carried %.0f%% of %.0f MiB", what, 100*share, (first+second)/(1<<20)); share < 0.4 || share > 0.6 {
-		g.t.Error("that is not 40 to 60%")
+	g.t.Logf("%s: the first rail carried %.0f%% of %.0f MiB", what, 100*share, (first+second)/(1<<20))
+	if share < 0.4 || share > 0.6 {
+		g.t.Errorf("%s: the first rail carried %.0f%%, want 40 to 60%%", what, 100*share)
 	}
 }
 
@@ -48,26 +51,27 @@ func (g guest) awaitRail(rail int) {
 	g.t.Helper()
 	for from, deadline := g.railBytes()[rail], time.Now().Add(patience/2); g.railBytes()[rail] < from+1<<20; time.Sleep(200 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			g.t.Fatalf("rail %d carries nothing:\n%s", rail, g.sh("lnetd conn show || true"))
+			g.t.Fatalf("want 1 MiB on rail %d within %v; the connections are:\n%s", rail, patience/2, g.sh("lnetd conn show || true"))
 		}
 	}
 }
 
 const bothActive = `[ "$(lnetd conn show --json | grep '"path":"active"' | grep -o '"local":"[^"]*"' | sort -u | wc -l)" = 2 ]`
 
-// rideThrough runs a checked bench until disturb has returned and the run has ended, which must see no failed RPC.
+// rideThrough calls disturb while a checked bench runs. No RPC of that bench may fail.
 func (g guest) rideThrough(what, target string, duration time.Duration, disturb func()) {
 	g.t.Helper()
 	load := g.start(fmt.Sprintf("lnetd bench --json --op write --size 128k --check full --warmup 0 --timeout 120 --duration %v %s", duration, target))
 	disturb()
 	status, err := load.Wait(g.ctx())
-	if must(g.t, err); status.Code != 0 {
-		g.t.Fatalf("%s: exit %d:\n%s%s%s", what, status.Code, status.Stdout, status.Stderr, g.sh("lnetd conn show"))
+	must(g.t, err)
+	if status.Code != 0 {
+		g.t.Fatalf("%s: want no failed RPC, but bench exited with %d:\n%s%s%s", what, status.Code, status.Stdout, status.Stderr, g.sh("lnetd conn show"))
 	}
 	r := parseLines[bench.Result](g.t, status.Stdout)[0]
 	g.t.Logf("%s: %d RPCs, %d failed, %d retried, the longest %.2f s", what, r.Ops, r.Errors, r.Retries, r.Latency.Max/1e6)
 	if r.Latency.Max/1e6 > 40 {
-		g.t.Errorf("%s: an RPC waited out a timeout of 50 s", what)
+		g.t.Errorf("%s: the longest RPC took %.0f s; want under 40, so that none has waited out the timeout of 50", what, r.Latency.Max/1e6)
 	}
 }
 
@@ -90,7 +94,7 @@ func cutRail(a guest, target string, end guest, fault railFault) {
 	}()
 	a.awaitBothRails(target)
 	if after := a.counters(); after.Failovers == before.Failovers {
-		a.t.Errorf("%s was not counted: %+v", fault.name, after)
+		a.t.Errorf("%s: want more than the %d failovers before it, got %+v", fault.name, before.Failovers, after)
 	}
 }
 
@@ -104,26 +108,33 @@ func cutRails(a guest, target string, ends ...guest) {
 }
 
 func TestRails(t *testing.T) {
-	pair := boot(t, 1024)
+	pair := sharedPair(t)
 	step(t, pair, "two rails share the load and lose nothing", func(_ *testing.T, a, b guest) {
 		const flags = "--selftest --networks 'o2ib(eth0,eth1)'"
 		daemon, target := a.serve(flags), b.NID("o2ib")
 		b.serve(flags)
 		a.awaitBothRails(target)
 		a.wantEvenRails("reads and writes", func() { a.bench(target + " --op write,read --size 128k --duration 2") })
-		cutRails(a, target, a, b)
+		if *quick {
+			cutRail(a, target, b, linkDown)
+		} else {
+			cutRails(a, target, a, b)
+		}
 		a.wantEvenRails("after the repairs", func() { a.bench(target + " --op write --size 128k --duration 2") })
-		if status, _ := daemon.Signal(0); !strings.Contains(status.Stderr, "traffic moved off a path") || !strings.Contains(status.Stderr, "traffic returned") {
-			a.t.Errorf("the moves were not logged:\n%s", status.Stderr)
+		log := a.logOf(daemon)
+		for _, want := range []string{"traffic moved off a path", "traffic returned"} {
+			if !strings.Contains(log, want) {
+				a.t.Errorf("want %q in the daemon's log:\n%s", want, log)
+			}
 		}
 	})
-	step(t, pair, "packets stuck on a rail keep no buffer", func(_ *testing.T, a, b guest) {
+	slowStep(t, pair, "packets stuck on a rail keep no buffer", func(_ *testing.T, a, b guest) {
 		const flags = "--selftest --networks 'o2ib(eth0,eth1)'"
 		a.serve(flags)
 		b.serve(flags)
 		cutRail(a, b.NID("o2ib"), a, pausedLink)
 	})
-	step(t, pair, "o2ib falls back to tcp", func(_ *testing.T, a, b guest) {
+	slowStep(t, pair, "o2ib falls back to tcp", func(_ *testing.T, a, b guest) {
 		const flags = "--selftest --networks 'o2ib(eth0),tcp(eth1)'"
 		a.serve(flags)
 		b.serve(flags)
@@ -136,15 +147,15 @@ func TestRails(t *testing.T) {
 		})
 		a.await("lnetd conn show | grep '@o2ib.* active'")
 	})
-	step(t, pair, "the example's file copy survives a cut rail", testFileCopy)
+	slowStep(t, pair, "the example's file copy survives a cut rail", testFileCopy)
 	step(t, pair, "traffic crosses routers, and moves when one dies", testTwoRouters)
-	step(t, pair, "a slow receiver neither fills a router nor starves others", testSlowReceiver)
+	slowStep(t, pair, "a slow receiver neither fills a router nor starves others", testSlowReceiver)
 }
 
 func testFileCopy(t *testing.T, a, b guest) {
 	program := built.Out("lnetcp")
 	if out, err := exec.Command("go", "build", "-C", "../examples/lnetcp", "-o", program, ".").CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, out)
+		t.Fatalf("cannot build the example: %v: %s", err, out)
 	}
 	b.sh("for i in $(seq 13); do cat " + program + "; done | head -c 67108001 >/run/original")
 	must(t, b.start(program+" serve 'o2ib(eth0,eth1)' /run/original").Await(b.ctx(), "serving"))
@@ -154,9 +165,12 @@ func testFileCopy(t *testing.T, a, b guest) {
 	copying := a.start(program + " fetch 'o2ib(eth0,eth1)' " + b.NID("o2ib") + " /run/copy")
 	b.sh("f=/sys/class/net/eth1/statistics/tx_bytes; from=$(cat $f); while [ $(cat $f) -lt $((from + 2000000)) ]; do sleep 0.05; done; ip link set eth0 down")
 	defer b.sh("ip link set eth0 up")
-	status, err := copying.Wait(a.ctx())
-	if must(t, err); status.Code != 0 || !strings.Contains(status.Stderr, "with 1 failovers") || a.sh("cksum </run/copy") != b.sh("cksum </run/original") {
-		t.Errorf("exit %d: %s", status.Code, status.Stderr)
+	report := a.finish(copying).Stderr
+	t.Log(report)
+	if want := "with 1 failovers"; !strings.Contains(report, want) {
+		t.Errorf("want %q in the copy's report: %s", want, report)
 	}
-	t.Log(status.Stderr)
+	if got, want := a.sh("cksum </run/copy"), b.sh("cksum </run/original"); got != want {
+		t.Errorf("the copy has the checksum and size %q, want %q", got, want)
+	}
 }

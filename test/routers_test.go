@@ -18,7 +18,7 @@ func (g guest) router(digit string) *lab.Process {
 	return p
 }
 
-// routedDaemon starts a daemon on one net, with routes to the other.
+// routedDaemon starts a daemon on one net, with routes to the remote net.
 func (g guest) routedDaemon(socket, net, remote, gateways string) {
 	g.t.Helper()
 	g.serve(fmt.Sprintf("--selftest %s --nid %s", socket, g.NID(net)))
@@ -69,21 +69,24 @@ func testSlowReceiver(t *testing.T, a, b guest) {
 	b.sh(`set -e; tc qdisc add dev eth1 root handle 1: prio; tc qdisc add dev eth1 parent 1:3 netem rate 4mbit limit 20
 		tc filter add dev eth1 parent 1: protocol ip u32 match ip dst 198.51.100.11 flowid 1:3`)
 	defer b.sh("tc qdisc del dev eth1 root")
-	slow := a.start(fmt.Sprintf("lnetd --socket /run/slow bench --op read --size 1M --concurrency %d --check full --warmup 0 --duration 1 --timeout 120 %s", offered, sender))
+	slowReads := a.start(fmt.Sprintf("lnetd --socket /run/slow bench --op read --size 1M --concurrency %d --check full --warmup 0 --duration 1 --timeout 120 %s", offered, sender))
 	a.await("lnetd --socket /run/sender peer show -v | grep 'available_tx_credits: -'")
 	others := a.bench(other + " --op write --size 1M --concurrency 2 --duration 2")[0]
 	after, _ := b.usage(router.PID)
 	pool := parseLines[struct {
 		Large lnet.PoolInfo `json:"large"`
 	}](t, b.sh("lnetd --socket /run/router1 routing show --json"))[0].Large
-	t.Logf("with %d MiB on their way to the slow one, the router grew by %d MiB and its pool to %d; the others moved %.1f MiB/s", offered, (after-before)>>10, pool.Bytes>>20, others.MiBPerS)
-	if pool.Credits.Available == buffers || pool.Credits.Min < 0 || pool.Bytes > buffers<<20 || after-before > 2*buffers<<10 {
-		t.Errorf("the slow one must hold some buffers, and nobody wait for one: %+v", pool)
+	t.Logf("with %d MiB on their way to the slow receiver, the router grew by %d MiB and its pool to %d; the others moved %.1f MiB/s", offered, (after-before)>>10, pool.Bytes>>20, others.MiBPerS)
+	if pool.Credits.Available == buffers || pool.Credits.Min < 0 {
+		t.Errorf("want the slow receiver to hold some of the %d buffers, and nobody to wait for one, got %+v", buffers, pool)
+	}
+	if pool.Bytes > buffers<<20 {
+		t.Errorf("the router's pool has %d MiB, want at most %d", pool.Bytes>>20, buffers)
+	}
+	if grown := after - before; grown > 2*buffers<<10 {
+		t.Errorf("the router grew by %d KiB, want at most %d", grown, 2*buffers<<10)
 	}
 
 	b.sh("tc filter del dev eth1 parent 1:")
-	status, err := slow.Wait(a.ctx())
-	if must(t, err); status.Code != 0 {
-		t.Errorf("exit %d:\n%s%s", status.Code, status.Stdout, status.Stderr)
-	}
+	a.finish(slowReads)
 }

@@ -23,10 +23,10 @@ func testManyQueuePairs(t *testing.T, a, b guest) {
 	serverBefore, _ := b.usage(server.PID)
 	began := time.Now()
 	a.sh("lnetd discover --timeout 60 " + target)
-	a.bench(target + " --op ping --concurrency 1") // which has the other rails connected
+	a.bench(target + " --op ping --concurrency 1") // traffic makes the client connect to the other rails
 	a.sh(fmt.Sprintf(`until [ "$(rdma resource show | awk '/rxe0/ { print $8 }')" -gt %d ] && [ "$(lnetd conn show | grep -c established)" = %[1]d ]; do sleep 2; done`, pairs))
 	t.Logf("%d queue pairs connected in %v", pairs, time.Since(began).Round(time.Second))
-	for rpcs := uint64(0); rpcs < 2*pairs; { // they are used in turn
+	for rpcs := uint64(0); rpcs < 2*pairs; { // the queue pairs are used in turn, so this uses each
 		rpcs += a.bench(target + " --op ping --concurrency 32 --duration 2")[0].Ops
 	}
 	a.bench(target + " --op write --size 64k")
@@ -37,7 +37,7 @@ func testManyQueuePairs(t *testing.T, a, b guest) {
 	t.Logf("resident: %d KiB at first, then %d KiB a connection, or %d with shared receives, the provider's queues included; %d ms of CPU in 3 idle seconds",
 		serverBefore, (clientAfter-clientBefore)/pairs, (serverAfter-serverBefore)/pairs, 10*(idle-cpu))
 	if s := a.counters(); len(s.Failures) > 0 {
-		t.Errorf("%+v", s)
+		t.Errorf("want no failed message, got %+v", s.Failures)
 	}
 	a.stop(client)
 	b.stop(server)

@@ -35,7 +35,7 @@ func newHub(t *testing.T, hostname string, number int, dist string, shared ...st
 	return hub
 }
 
-// addNode returns another such sandbox, on the bridge of s at a port that has its name.
+// addNode returns a sandbox with the package from dist installed, on the bridge of s. Its port there is named hostname.
 func (s sandbox) addNode(hostname string, number int, dist string, shared ...string) sandbox {
 	s.t.Helper()
 	node := newSandbox(s.t, hostname, append(shared, dist)...)
@@ -73,21 +73,26 @@ func testManyProcesses(t *testing.T, dist string) {
 	lost := map[string]bool{fmt.Sprintf("127.0.1.%d@tcp", killed): true, fmt.Sprintf("127.0.1.%d@tcp", frozen): true}
 	for node := range lost {
 		if status.Code != 1 || !strings.Contains(status.Stderr, "lnetd: the node "+node+" was lost: ") {
-			t.Errorf("exit %d, and %s is not reported:\n%s", status.Code, node, status.Stderr)
+			t.Errorf("want exit code 1 and %s reported as lost, got %d and:\n%s", node, status.Code, status.Stderr)
 		}
 	}
 	pairs := map[string]bool{}
 	for _, r := range parseLines[bench.Result](t, s.sh("cat /tmp/results")) {
-		if pairs[fmt.Sprint(r.From, r.To)] = true; !lost[r.From.String()] && !lost[r.To.String()] && (r.Errors > 0 || r.Ops == 0) {
-			t.Errorf("a pair of healthy nodes failed: %+v", r)
+		pairs[fmt.Sprint(r.From, r.To)] = true
+		healthy := !lost[r.From.String()] && !lost[r.To.String()]
+		failed := r.Errors > 0 || r.Ops == 0
+		if healthy && failed {
+			t.Errorf("want some RPCs and no errors between healthy nodes, got %+v", r)
 		}
 	}
 	if len(pairs) != nodes*(nodes-1) {
-		t.Errorf("%d pairs have a result", len(pairs))
+		t.Errorf("%d pairs have a result, want %d", len(pairs), nodes*(nodes-1))
 	}
 	for n, daemon := range daemons {
-		if status, err := daemon.Stop(s.ctx()); err != nil || strings.Contains(status.Stderr, "taken over") {
-			t.Errorf("node %d was in two pairs at once, or: %v", n, err)
+		status, err := daemon.Stop(s.ctx())
+		must(t, err)
+		if strings.Contains(status.Stderr, "taken over") {
+			t.Errorf("want node %d in one pair at a time, but its session was taken over:\n%s", n, status.Stderr)
 		}
 	}
 	must(t, os.Rename(dist+"/matrix.html", t.ArtifactDir()+"/matrix.html"))

@@ -67,7 +67,8 @@ func (j slurmJob) ends(exitCode int) (healthy []string) {
 	records, err := csv.NewReader(strings.NewReader(j.head.sh("cat " + j.report + "/matrix.csv"))).ReadAll()
 	must(j.head.t, err)
 	for _, record := range records[1:] {
-		if field := func(name string) string { return record[slices.Index(records[0], name)] }; field("errors") == "0" && field("bytes") != "0" {
+		field := func(name string) string { return record[slices.Index(records[0], name)] }
+		if field("errors") == "0" && field("bytes") != "0" {
 			healthy = append(healthy, field("from")+" "+field("to"))
 		}
 	}
@@ -82,7 +83,7 @@ func testSlurm(t *testing.T, dist string) {
 
 	job := submit(head, home, quick)
 	if healthy := job.ends(0); len(healthy) != 12 {
-		t.Errorf("of 12 pairs, these were measured: %q", healthy)
+		t.Errorf("want all 12 pairs measured, got %q", healthy)
 	}
 	head.prints("cat "+job.report+"/nodes "+job.report+"/matrix.txt", "192.0.2.11@tcp # node011\n", "write 1M x8 in MiB/s")
 	last.await("! pidof lnetd && ! ls /tmp/lnetd-matrix*")
@@ -91,7 +92,7 @@ func testSlurm(t *testing.T, dist string) {
 	last.sh("ip link set eth0 down && ip link set eth0 name other0 up")
 	job = submit(head, home, quick)
 	if healthy := job.ends(1); len(healthy) != 6 {
-		t.Errorf("of 6 pairs, these were measured: %q", healthy)
+		t.Errorf("want the 6 pairs of the other nodes measured, got %q", healthy)
 	}
 	head.prints("cat "+home+"/slurm-"+job.id+".out", "lnetd did not start on node011", "no such interface: eth0")
 	last.sh("ip link set other0 down && ip link set other0 name eth0 up")
@@ -102,8 +103,9 @@ func testSlurm(t *testing.T, dist string) {
 	}
 	list := strings.TrimSpace(head.sh("sinfo --noheader --format %N"))
 	results := parseLines[bench.Result](t, head.sh("lnetd bench --json --matrix --op ping --duration 50ms --warmup 0 '"+list+",-node009@tcp'"))
-	if got := fmt.Sprint(bench.Matrices(results)[0].Nodes); got != "[192.0.2.8@tcp 192.0.2.10@tcp 192.0.2.11@tcp]" {
-		t.Errorf("%s without node009 gave %s", list, got)
+	const want = "[192.0.2.8@tcp 192.0.2.10@tcp 192.0.2.11@tcp]"
+	if got := fmt.Sprint(bench.Matrices(results)[0].Nodes); got != want {
+		t.Errorf("%s without node009 gave %s, want %s", list, got, want)
 	}
 
 	t.Log("a node that drops off the network")
@@ -111,7 +113,7 @@ func testSlurm(t *testing.T, dist string) {
 	last.await("lnetd conn show --socket /tmp/lnetd-matrix-" + job.id + ".sock | grep established")
 	head.sh("ip link set node011 nomaster")
 	if healthy := slices.DeleteFunc(job.ends(1), func(pair string) bool { return strings.Contains(pair, ".11@") }); len(healthy) != 6 {
-		t.Errorf("of the other 6 pairs, these were measured: %q", healthy)
+		t.Errorf("want the 6 pairs of the other nodes measured, got %q", healthy)
 	}
 	head.prints("cat "+job.report+"/matrix.txt", "the node 192.0.2.11@tcp was lost")
 }

@@ -18,7 +18,7 @@ func (g guest) startSystemd() {
 }
 
 func testSystemd(t *testing.T, dist string) {
-	pair := boot(t, 1024)
+	pair := ownPair(t, theLab(t), 1024)
 	a, b := guest{pair.A, t}, guest{pair.B, t}
 	b.sh("chmod 666 /dev/infiniband/*") // as udev's rules would
 	b.startSystemd()

@@ -13,14 +13,19 @@ import (
 	"github.com/lnetd/lnetd/test/internal/lab"
 )
 
-func TestTraceOnLinux612(t *testing.T) { step(t, bootKernel(t, 1024, "6.12"), "trace", testTrace) }
+func TestTraceOnLinux612(t *testing.T) {
+	slow(t)
+	l, err := theLab(t).WithKernel(t.Context(), "6.12")
+	mustHaveLab(t, err)
+	step(t, ownPair(t, l, 1024), "trace", testTrace)
+}
 
 func (g guest) startTrace(line, views string) *lab.Process {
 	g.t.Helper()
 	p := g.start(line)
 	must(g.t, p.Await(g.ctx(), "lnetd: tracing"))
-	if status, err := p.Signal(0); err != nil || !strings.Contains(status.Stderr, views) {
-		g.t.Fatalf("want a trace with %q: %v\n%s", views, err, status.Stderr)
+	if log := g.logOf(p); !strings.Contains(log, views) {
+		g.t.Fatalf("want a trace with %q, got:\n%s", views, log)
 	}
 	return p
 }
@@ -28,10 +33,11 @@ func (g guest) startTrace(line, views string) *lab.Process {
 // timelines ends a trace in JSON. It returns a line for each connection: the peer, and one view's events.
 func (g guest) timelines(p *lab.Process) map[trace.View]string {
 	g.t.Helper()
-	time.Sleep(time.Second) // for the daemon's last news
+	time.Sleep(time.Second) // for the daemon's last events to arrive
 	status, err := p.Stop(g.ctx())
-	if must(g.t, err); status.Code != 0 {
-		g.t.Fatalf("exit %d: %s", status.Code, status.Stderr)
+	must(g.t, err)
+	if status.Code != 0 {
+		g.t.Fatalf("%v: exit code %d, want 0: %s", p, status.Code, status.Stderr)
 	}
 	lines := map[trace.View]map[int]string{trace.Kernel: {}, trace.Daemon: {}, "": {}}
 	for i, e := range parseLines[trace.Event](g.t, status.Stdout) {
@@ -75,19 +81,19 @@ func testTrace(t *testing.T, a, b guest) {
 	b.sh("ip address replace 192.0.2.32/24 dev eth0; ip address replace 192.0.2.42/24 dev eth0")
 	a.serve("--trace --nid 192.0.2.1@o2ib --nid 198.51.100.1@tcp")
 	ours := a.startTrace("lnetd trace --json", all+" and the daemon's view")
-	b.sh("sysctl -w kernel.perf_event_paranoid=2") // at Debian's 3, only root may
+	b.sh("sysctl -w kernel.perf_event_paranoid=2") // at Debian's 3, only root may trace
 	theirs := b.startTrace(asNobody+"--inh-caps "+enough+" --ambient-caps "+enough+" lnetd trace --json", all)
 	pings := func(targets string) { a.sh("lnetd ping --timeout 100 " + targets + " || true") }
 
 	pings("192.0.2.42@o2ib 198.51.100.22@tcp")
 	b.freeze("--nid 192.0.2.22@o2ib")
 	// rping names no source, so its ids are bound to no device, and are all 0.
-	slow := a.start(`sh -c 'for i in 1 2; do rping -c -a 192.0.2.98 -p 987 & done; lnetd ping --timeout 100 "192.0.2.[22,99]@o2ib"; wait'`)
+	timingOut := a.start(`sh -c 'for i in 1 2; do rping -c -a 192.0.2.98 -p 987 & done; lnetd ping --timeout 100 "192.0.2.[22,99]@o2ib"; wait'`)
 	b.serve("--nid 192.0.2.32@o2ib --nid 192.0.2.12@o2ib5")
 	leaving := b.serve("--socket /run/leaving --nid 192.0.2.2@o2ib --nid 198.51.100.2@tcp")
 	pings("'192.0.2.[2,12,32]@o2ib' 198.51.100.2@tcp")
 	b.stop(leaving)
-	_, err := slow.Wait(a.ctx())
+	_, err := timingOut.Wait(a.ctx())
 	must(t, err)
 	a.sh("rdma link delete rxe0 && rdma link add rxe0 type rxe netdev eth0")
 	a.prints("lnetd conn show", "kernel  ADDR_ERROR", "daemon  FAILURE_RECORDED: request refused (LNet reason 3)", "kernel  RESET_RECEIVED")
@@ -103,8 +109,10 @@ func testTrace(t *testing.T, a, b guest) {
 		{"198.51.100.22", " | SYN_SENT.* | RESET_RECEIVED | CLOSE", " | FAILURE_RECORDED: connection refused"},
 	} {
 		peer := regexp.QuoteMeta(want.peer) + `\b`
-		if kernel, daemon := expectTimelines(t, seen[trace.Kernel], 1, peer+want.kernel), expectTimelines(t, seen[trace.Daemon], 1, peer+want.daemon); kernel != daemon {
-			t.Errorf("%s: the kernel's view is connection %s, and the daemon's %s", want.peer, kernel, daemon)
+		kernel := expectTimelines(t, seen[trace.Kernel], 1, peer+want.kernel)
+		daemon := expectTimelines(t, seen[trace.Daemon], 1, peer+want.daemon)
+		if kernel != daemon {
+			t.Errorf("%s: want one connection in both views, got %s in the kernel's and %s in the daemon's", want.peer, kernel, daemon)
 		}
 	}
 	// The listener hears first, and the daemon may end the connection before its own event.
@@ -127,27 +135,22 @@ func testTraceWithoutPrivilege(t *testing.T, a, _ guest) {
 	alone := a.startTrace(user+"trace --json --failures --peer 192.0.2.2", "the daemon's view alone")
 	a.sh(user + "ping --timeout 100 192.0.2.2@o2ib 192.0.2.12@o2ib || true")
 	seen := a.timelines(alone)[trace.Daemon]
-	if expectTimelines(t, seen, 1, "192.0.2.2 | REJECTED: no listener | FAILURE_RECORDED"); strings.Contains(seen, "192.0.2.12") {
-		t.Errorf("--peer lets another through:\n%s", seen)
+	expectTimelines(t, seen, 1, "192.0.2.2 | REJECTED: no listener | FAILURE_RECORDED")
+	if strings.Contains(seen, "192.0.2.12") {
+		t.Errorf("want only 192.0.2.2 with --peer, got:\n%s", seen)
 	}
 }
 
 // TestInteropDiagnosis has a stock server in guest A, and a stock client in B.
 func TestInteropDiagnosis(t *testing.T) {
-	releases, err := lab.FindLustres()
-	if must(t, err); len(releases) == 0 {
-		t.Skip("not run: LNETD_LUSTRE_DIR does not name a folder of Lustre modules and tools")
-	}
-	for _, release := range releases {
-		step(t, boot(t, 3072), release.Name, func(t *testing.T, a, b guest) {
+	for _, release := range stockReleases(t) {
+		step(t, ownPair(t, theLab(t), stockMemory), release.Name, func(t *testing.T, a, b guest) {
 			const patient = "lnetd check --timeout 100 "
 			s := stock{release, "o2ib"}
 			s.load(a, map[string]string{"ko2iblnd": "peer_credits=16 require_privileged_port=1"})
 			a.sh("lnetctl net add --net tcp --if eth1")
 			good := b.checks(patient+"--bulk 192.0.2.1@o2ib", "192.0.2.1@o2ib bulk ok", "198.51.100.1@tcp bulk ok")
-			if notes := strings.Join(good[0].Notes, "\n"); !strings.Contains(notes, "8 here and 16 there") {
-				t.Errorf("no note on the queue depth: %q", notes)
-			}
+			expectNote(t, good[0], "8 here and 16 there")
 			b.checks(patient+"192.0.2.1@o2ib5 198.51.100.1@tcp5", "192.0.2.1@o2ib5 handshake wrong-nid", "198.51.100.1@tcp5 handshake wrong-nid")
 			b.checks("chmod 666 /dev/infiniband/*; "+asNobody+patient+"192.0.2.1@o2ib 198.51.100.1@tcp", "192.0.2.1@o2ib handshake unprivileged", "198.51.100.1@tcp handshake unprivileged")
 
@@ -156,20 +159,18 @@ func TestInteropDiagnosis(t *testing.T) {
 			tracing := b.startTrace("lnetd trace --json", "16 kernel tracepoints")
 			a.addAddresses()
 			b.sh("lnetctl net add --net tcp --if eth1; lnetctl ping 192.0.2.11@o2ib 2>&1; lnetctl ping 192.0.2.1@o2ib; lnetctl ping 198.51.100.1@tcp")
-			if seen := b.timelines(tracing)[trace.Kernel]; !regexp.MustCompile(`192.0.2.11 \| ADDR_RESOLVED .* REJECTED: .* ID_DESTROYED`).MatchString(seen) ||
-				!regexp.MustCompile(`192.0.2.1 \| ADDR_RESOLVED .* ESTABLISHED`).MatchString(seen) {
-				t.Errorf("the kernel client's connections:\n%s", seen)
+			seen := b.timelines(tracing)[trace.Kernel]
+			for _, want := range []string{`192.0.2.11 \| ADDR_RESOLVED .* REJECTED: .* ID_DESTROYED`, `192.0.2.1 \| ADDR_RESOLVED .* ESTABLISHED`} {
+				if !regexp.MustCompile(want).MatchString(seen) {
+					t.Errorf("want %q among the kernel client's connections:\n%s", want, seen)
+				}
 			}
 
-			time.Sleep(3 * time.Second) // for the rest of its connections
-			const connections = "rdma resource show cm_id | grep CONNECT | grep ko2iblnd | sort; ss -Htn state established | awk '{print $3, $4}' | sort"
-			before := b.sh(connections)
+			before := b.settledKernelConnections()
 			b.checks(patient+"192.0.2.1@o2ib", "192.0.2.1@o2ib handshake ok")
 			b.checks(patient+"198.51.100.1@tcp", "198.51.100.1@tcp ping ok", "192.0.2.1@o2ib handshake ok")
 			b.checks(patient+"--bulk 198.51.100.1@tcp", "198.51.100.1@tcp bulk not-tested", "192.0.2.1@o2ib bulk not-tested")
-			if after := b.sh(connections); after != before || before == "" {
-				t.Errorf("the kernel's connections were\n%sand are\n%s", before, after)
-			}
+			b.expectKernelConnections(before)
 			findings, _ := b.doctor("")
 			expectFindings(t, findings, "warning loaded .lnet, ko2iblnd, ksocklnd.*; it has 192.0.2.2@o2ib, 198.51.100.2@tcp", "ok RDMA .* the kernel's ko2iblnd", "ok TCP .* the kernel's LNet")
 		})

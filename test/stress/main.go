@@ -1,7 +1,7 @@
 // Command stress is the part of the interop suite that needs the library. It runs in a guest, against a stock node.
 //
 //	stress send    SELF DEPTH PEER   sends one-way PUTs
-//	stress swallow SELF DEPTH        takes that many selftest pings, and answers none
+//	stress swallow SELF DEPTH        takes -n selftest pings, and answers none
 //	stress race    SELF CONSOLE PEER connects to the peer as it connects to us, again and again
 package main
 
@@ -55,14 +55,14 @@ func send(ctx context.Context, node *lnet.Node, to nid.NID) {
 		check(err)
 	}
 	sent.Wait()
-	_, err = node.Ping(ctx, to, lnet.PingOptions{}) // it follows them, so they have been read before we close
+	_, err = node.Ping(ctx, to, lnet.PingOptions{}) // the ping follows the PUTs, so the peer has read them before we close
 	check(err)
 }
 
 func swallow(node *lnet.Node) {
 	var taken atomic.Int64
 	all := make(chan struct{})
-	// It is older than the server's own buffers, so it gets the requests.
+	// This buffer is older than the selftest server's own, so it gets the requests.
 	_, err := node.Attach(wire.TestPortal, lnet.Match{Ignore: ^uint64(0)}, lnet.MD{Put: true, Truncate: true}, func(lnet.Event) {
 		if taken.Add(1) == int64(*count) {
 			close(all)
@@ -75,7 +75,7 @@ func swallow(node *lnet.Node) {
 	<-all
 }
 
-// race has the peer's selftest module send to a new node of ours, while that pings the peer.
+// race has the peer's selftest module send to a new node of ours, while the new node pings the peer.
 func race(ctx context.Context, self string, console *lnet.Node, peer nid.NID) {
 	session := selftest.NewCaller(console, nid.NID{}).NewSession(time.Minute, true)
 	check(session.Join(ctx, peer))

@@ -100,12 +100,16 @@ func (e *end) run(sink []byte, size int, duration time.Duration) (rate float64, 
 	began := time.Now()
 	watchErr := e.cq.Watch(func() bool {
 		for n := 1; n > 0 && err == nil; {
-			if err = e.qp.PostSend(wrs); err == nil {
-				open, wrs = open+len(wrs), wrs[:0]
+			err = e.qp.PostSend(wrs)
+			if err == nil {
+				open += len(wrs)
+				wrs = wrs[:0]
 				n, err = e.cq.Poll(completions[:])
 			}
 			for i := 0; i < n && err == nil; i++ {
-				if done, open = done+1, open-1; completions[i].Status != 0 {
+				done++
+				open--
+				if completions[i].Status != 0 {
 					err = completions[i].Status
 				} else if time.Since(began) < duration {
 					write(completions[i].ID)

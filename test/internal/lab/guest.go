@@ -66,18 +66,18 @@ func (g *Guest) launch(ctx context.Context) error {
 		}
 		select {
 		case <-time.After(20 * time.Millisecond):
-			continue
 		case <-exited:
+			return fmt.Errorf("QEMU did not start guest %d; the lab needs QEMU 7.2 or later", g.Number)
 		case <-ctx.Done():
+			return fmt.Errorf("QEMU did not open the sockets of guest %d: %w", g.Number, ctx.Err())
 		}
-		return fmt.Errorf("QEMU did not start guest %d; it needs version 7.2 or later", g.Number)
 	}
 }
 
 // Crash cuts the power of guest A, which is the one that plugs into the rails, and waits until it is ready again.
 func (g *Guest) Crash(ctx context.Context) error {
 	g.close()
-	time.Sleep(time.Second) // for the other's QEMU to listen again
+	time.Sleep(time.Second) // for guest B's QEMU to listen again
 	if err := g.launch(ctx); err != nil {
 		return err
 	}
@@ -118,6 +118,9 @@ func (g *Guest) Start(ctx context.Context, line string) (*Process, error) {
 	return &Process{pid, g, line}, err
 }
 
+// String returns the command line.
+func (p *Process) String() string { return p.line }
+
 // Wait returns once the command has ended. If ctx ends first, it kills the command and reports its output.
 func (p *Process) Wait(ctx context.Context) (Status, error) {
 	status, err := call[int, Status](ctx, p.guest, "Wait", p.PID)
@@ -139,10 +142,14 @@ func (p *Process) Signal(signal syscall.Signal) (Status, error) {
 func (p *Process) Await(ctx context.Context, text string) error {
 	for ; ; time.Sleep(100 * time.Millisecond) {
 		status, err := call[int, Status](ctx, p.guest, "Peek", p.PID)
-		switch output := status.Stdout + status.Stderr; {
-		case err != nil || strings.Contains(output, text):
-			return err
-		case status.Ended:
+		if err != nil {
+			return fmt.Errorf("%s has not printed %q: %w", p.line, text, err)
+		}
+		output := status.Stdout + status.Stderr
+		if strings.Contains(output, text) {
+			return nil
+		}
+		if status.Ended {
 			return fmt.Errorf("%s ended without printing %q:\n%s", p.line, text, output)
 		}
 	}
@@ -169,7 +176,7 @@ func (g *Guest) Run(ctx context.Context, line string) (Status, error) {
 func (g *Guest) Output(ctx context.Context, line string) (string, error) {
 	status, err := g.Run(ctx, line)
 	if err == nil && status.Code != 0 {
-		err = fmt.Errorf("guest %d: %s: exit code %d:\n%s%s", g.Number, line, status.Code, status.Stdout, status.Stderr)
+		err = fmt.Errorf("guest %d: %s: exit code %d, want 0:\n%s%s", g.Number, line, status.Code, status.Stdout, status.Stderr)
 	}
 	return status.Stdout, err
 }

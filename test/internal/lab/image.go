@@ -18,6 +18,9 @@ import (
 //go:embed init.sh
 var initScript []byte
 
+//go:embed network.sh
+var networkScript []byte
+
 var bootModules = []string{"virtio_pci", "virtio_net", "virtio_console", "9pnet_virtio", "9p", "overlay"}
 
 // ErrUnavailable is wrapped by the reasons why a machine cannot run the lab.
@@ -61,7 +64,8 @@ func (k kernel) modules() string { return filepath.Join(k.root, "lib", "modules"
 
 // fetchKernel gets a version, or else the one that a meta-package depends on.
 func fetchKernel(ctx context.Context, version, metaPackage string) (k kernel, err error) {
-	if k.version = version; k.version == "" {
+	k.version = version
+	if k.version == "" {
 		depends, err := command(ctx, "", "apt-cache", "depends", metaPackage)
 		name := regexp.MustCompile(`Depends: linux-image-(\S+)`).FindStringSubmatch(depends)
 		if name == nil {
@@ -86,7 +90,8 @@ func fetchKernel(ctx context.Context, version, metaPackage string) (k kernel, er
 	}
 	const unpack = `apt-get -q download "linux-image-$1" && dpkg -x ./*.deb . && rm ./*.deb &&
 		{ [ -d lib ] || ln -s usr/lib lib; } && PATH=$PATH:/usr/sbin depmod -b . "$1" && chmod 755 .`
-	if _, err = command(ctx, partial, "sh", "-c", unpack, "sh", k.version); err == nil {
+	_, err = command(ctx, partial, "sh", "-c", unpack, "sh", k.version)
+	if err == nil {
 		err = os.Rename(partial, k.root)
 	}
 	return k, errors.Join(err, os.RemoveAll(partial))
@@ -108,7 +113,7 @@ func (k kernel) accelerator(ctx context.Context) string {
 	return "tcg"
 }
 
-// bootOrder lists the files of bootModules, each after those that it needs. Built-in ones have none.
+// bootOrder lists the files of bootModules, each after the modules that it needs. A built-in module has no file.
 func (k kernel) bootOrder() (files []string, err error) {
 	table, err := os.ReadFile(filepath.Join(k.modules(), k.version, "modules.dep"))
 	for _, module := range bootModules {

@@ -22,16 +22,5 @@ mount -o bind "/new$modules" /new/lib/modules
 export PATH="$work/bin:/usr/sbin:/usr/bin:/sbin:/bin" HOME=/root
 exec switch_root /new /bin/sh -ec '
 	modprobe -a crc32_generic rdma_rxe rdma_ucm
-	echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad
-	echo 0 >/proc/sys/net/ipv6/conf/eth1/accept_dad
-	ip -batch - <<-END
-		link set lo up
-		link set eth0 mtu 4200 up
-		link set eth1 mtu 4200 up
-		address add 192.0.2.$guest/24 dev eth0
-		address add 198.51.100.$guest/24 dev eth1
-		address add 2001:db8::$guest/64 dev eth1
-	END
-	rdma link add rxe0 type rxe netdev eth0
-	rdma link add rxe1 type rxe netdev eth1
+	lab-network
 	agent /dev/vport*'

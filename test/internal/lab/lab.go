@@ -13,6 +13,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 const (
@@ -26,6 +28,7 @@ type Lab struct {
 	Accelerator string
 	dir         string
 	kernel      kernel
+	cpus        int // in each guest
 }
 
 // Program is something to build for the guests, which find it on their path.
@@ -34,6 +37,7 @@ type Program struct {
 	Package string // within the module
 	Test    bool   // its test binary
 	NoCgo   bool
+	Race    bool   // with the race detector
 	Binary  string // a finished program to copy, in the place of Package
 }
 
@@ -42,34 +46,54 @@ func New(ctx context.Context, programs ...Program) (_ *Lab, err error) {
 	if err := checkHost(); err != nil {
 		return nil, err
 	}
-	l := new(Lab)
-	if l.kernel, err = fetchKernel(ctx, os.Getenv("LNETD_LAB_KERNEL"), "linux-image-amd64"); err != nil {
+	l := &Lab{cpus: 1}
+	l.kernel, err = fetchKernel(ctx, os.Getenv("LNETD_LAB_KERNEL"), "linux-image-amd64")
+	if err != nil {
 		return nil, err
 	}
 	l.Accelerator = l.kernel.accelerator(ctx)
-	if l.dir, err = os.MkdirTemp("", "lnetd-lab"); err != nil {
+	l.dir, err = os.MkdirTemp("", "lnetd-lab")
+	if err != nil {
 		return nil, err
 	}
-	// Some tests run as an ordinary user in the guest.
-	err = errors.Join(os.Chmod(l.dir, 0o755), os.Mkdir(l.Out(""), 0o755), l.kernel.writeInitramfs(ctx, l.dir))
-	for _, p := range append(programs, Program{Name: "agent", Package: "test/internal/lab/agent", NoCgo: true}) {
-		if err == nil {
-			err = l.build(ctx, p)
-		}
-	}
-	if err != nil {
+	if err := l.fill(ctx, programs); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
 	return l, nil
 }
 
-// WithKernel returns a lab that has the same programs, and the newest kernel of a series such as 6.12. It closes with l.
+// fill writes what the guests need into the work folder.
+func (l *Lab) fill(ctx context.Context, programs []Program) error {
+	if err := os.Chmod(l.dir, 0o755); err != nil { // some tests run as an ordinary user in the guest
+		return err
+	}
+	if err := errors.Join(os.Mkdir(l.Out(""), 0o755), os.Mkdir(l.bin(""), 0o755)); err != nil {
+		return err
+	}
+	if err := os.WriteFile(l.bin("lab-network"), networkScript, 0o755); err != nil {
+		return err
+	}
+	if err := l.kernel.writeInitramfs(ctx, l.dir); err != nil {
+		return err
+	}
+	return l.Build(ctx, append(programs, Program{Name: "agent", Package: "test/internal/lab/agent", NoCgo: true})...)
+}
+
+// WithCPUs returns a lab that has the same programs, and guests with count CPUs each. Closing l closes both.
+func (l *Lab) WithCPUs(count int) *Lab {
+	other := *l
+	other.cpus = count
+	return &other
+}
+
+// WithKernel returns a lab that has the same programs, and the newest kernel of a series such as 6.12. Closing l closes both.
 func (l *Lab) WithKernel(ctx context.Context, series string) (_ *Lab, err error) {
 	other := *l
 	if strings.HasPrefix(l.kernel.version, series+".") {
 		return l, nil
 	}
-	if other.kernel, err = fetchKernel(ctx, "", "linux-image-"+series+"-amd64"); err != nil {
+	other.kernel, err = fetchKernel(ctx, "", "linux-image-"+series+"-amd64")
+	if err != nil {
 		return nil, err
 	}
 	if _, err := os.Stat(other.kernel.initramfs(l.dir)); err == nil {
@@ -78,21 +102,38 @@ func (l *Lab) WithKernel(ctx context.Context, series string) (_ *Lab, err error)
 	return &other, other.kernel.writeInitramfs(ctx, l.dir)
 }
 
-func (l *Lab) build(ctx context.Context, p Program) error {
-	if p.Binary != "" {
-		_, err := command(ctx, "", "install", "-D", p.Binary, filepath.Join(l.dir, "bin", p.Name))
-		return err
+// Build adds programs for the guests that boot from now on.
+func (l *Lab) Build(ctx context.Context, programs ...Program) error {
+	var builds errgroup.Group
+	builds.SetLimit(2) // a link uses one core
+	for _, p := range programs {
+		builds.Go(func() error {
+			_, err := command(ctx, "", p.buildCommand(l.bin(p.Name))...)
+			return err
+		})
 	}
-	args := []string{"env", "CGO_ENABLED=1", "go", "build"}
-	if p.NoCgo {
-		args[1] = "CGO_ENABLED=0"
-	}
-	if p.Test {
-		args = append(args[:3], "test", "-c", "-vet=off")
-	}
-	_, err := command(ctx, "", append(args, "-o", filepath.Join(l.dir, "bin", p.Name), strings.TrimSuffix(module+p.Package, "/"))...)
-	return err
+	return builds.Wait()
 }
+
+func (p Program) buildCommand(output string) []string {
+	if p.Binary != "" {
+		return []string{"install", p.Binary, output}
+	}
+	cgo := "CGO_ENABLED=1"
+	if p.NoCgo {
+		cgo = "CGO_ENABLED=0"
+	}
+	args := []string{"env", cgo, "go", "build"}
+	if p.Test {
+		args = []string{"env", cgo, "go", "test", "-c", "-vet=off"}
+	}
+	if p.Race {
+		args = append(args, "-race")
+	}
+	return append(args, "-o", output, strings.TrimSuffix(module+p.Package, "/"))
+}
+
+func (l *Lab) bin(name string) string { return filepath.Join(l.dir, "bin", name) }
 
 // Out returns a path in the one folder that guests can write and the host can read.
 func (l *Lab) Out(name string) string { return filepath.Join(l.dir, "out", name) }
@@ -115,7 +156,8 @@ func (l *Lab) Boot(ctx context.Context, memory int) (*Pair, error) {
 		return nil, err
 	}
 	p := &Pair{l.newGuest(1, memory, sockets), l.newGuest(2, memory, sockets)}
-	if err = p.B.launch(ctx); err == nil {
+	err = p.B.launch(ctx) // first, since its QEMU listens on the rails' sockets
+	if err == nil {
 		err = p.A.launch(ctx)
 	}
 	for _, g := range []*Guest{p.A, p.B} {
@@ -130,6 +172,18 @@ func (l *Lab) Boot(ctx context.Context, memory int) (*Pair, error) {
 	return p, nil
 }
 
+// Reset gives both guests the network and the RDMA devices that they had after booting. No program may be using those.
+func (p *Pair) Reset(ctx context.Context) error {
+	var resets errgroup.Group
+	for _, g := range []*Guest{p.A, p.B} {
+		resets.Go(func() error {
+			_, err := g.Output(ctx, "lab-network reset")
+			return err
+		})
+	}
+	return resets.Wait()
+}
+
 // Close ends the guests.
 func (p *Pair) Close() {
 	p.A.close()
@@ -139,8 +193,12 @@ func (p *Pair) Close() {
 func (l *Lab) arguments(number, memory int, sockets, console, control string) []string {
 	// tsc=reliable: otherwise an emulated guest falls back to a clock that costs a trap to read.
 	boot := fmt.Sprintf("console=ttyS0 loglevel=4 panic=-1 net.ifnames=0 tsc=reliable clocksource=tsc no_timer_check guest=%d work=%s modules=%s", number, l.dir, l.kernel.modules())
+	accelerator := l.Accelerator
+	if accelerator == "tcg" && l.cpus > 1 {
+		accelerator += ",thread=multi" // a host thread for each CPU, so that the CPUs run at once
+	}
 	args := []string{
-		"-accel", l.Accelerator, "-cpu", "max", "-m", strconv.Itoa(memory), "-nodefaults", "-display", "none", "-no-reboot",
+		"-accel", accelerator, "-cpu", "max", "-smp", strconv.Itoa(l.cpus), "-m", strconv.Itoa(memory), "-nodefaults", "-display", "none", "-no-reboot",
 		"-kernel", l.kernel.image(), "-initrd", l.kernel.initramfs(l.dir), "-append", boot,
 		"-chardev", "file,id=console,append=on,path=" + console, "-serial", "chardev:console",
 		"-virtfs", "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap",
@@ -148,9 +206,13 @@ func (l *Lab) arguments(number, memory int, sockets, console, control string) []
 		"-device", "virtio-serial-pci", "-device", "virtserialport,chardev=agent",
 		"-chardev", "socket,id=agent,server=on,wait=off,path=" + control,
 	}
+	listens := "off"
+	if number == 2 {
+		listens = "on"
+	}
 	for rail := range 2 {
 		args = append(args,
-			"-netdev", fmt.Sprintf("stream,id=rail%d,server=%s,addr.type=unix,addr.path=%s/rail%[1]d", rail, map[int]string{1: "off", 2: "on"}[number], sockets),
+			"-netdev", fmt.Sprintf("stream,id=rail%d,server=%s,addr.type=unix,addr.path=%s/rail%[1]d", rail, listens, sockets),
 			"-device", fmt.Sprintf("virtio-net-pci,netdev=rail%d,mac=52:54:00:00:0%[1]d:0%d,romfile=", rail, number))
 	}
 	return args

@@ -52,14 +52,18 @@ func (l *LST) Finish(ctx context.Context) error {
 			return err
 		}
 		if !strings.Contains(out, "is running") {
-			return fmt.Errorf("lst query: %s", out)
+			return fmt.Errorf("lst query: want the batch running or stopped, got: %s", out)
 		}
 	}
 }
 
 // Stop ends the batch, with force aborting its RPCs. A stock client deadlocks if its session ends first.
 func (l *LST) Stop(ctx context.Context, force bool) error {
-	_, err := l.console.Output(ctx, fmt.Sprintf(lstEnv+"lst stop %s b%d", map[bool]string{true: "--force"}[force], l.batches))
+	stop := "lst stop"
+	if force {
+		stop += " --force"
+	}
+	_, err := l.console.Output(ctx, fmt.Sprintf(lstEnv+"%s b%d", stop, l.batches))
 	return err
 }
 
@@ -69,18 +73,23 @@ var lstAverage = regexp.MustCompile(`\[[RW]\] Avg: *([0-9.]+)`)
 // per second. lst itself counts LNet messages, and the requests' bytes too.
 func (l *LST) Rate(ctx context.Context, group string, c bench.Case, period time.Duration) (float64, error) {
 	out, err := l.console.Output(ctx, fmt.Sprintf(lstEnv+"lst stat --delay %d --timeout %[1]d --count 1 %s", max(int(period.Seconds()), 1), group))
-	found := lstAverage.FindAllStringSubmatch(out, -1) // messages received and sent, then MiB received and sent
+	found := lstAverage.FindAllStringSubmatch(out, -1)
 	if len(found) != 4 {
-		return 0, errors.Join(err, fmt.Errorf("lst stat: %s", out))
+		return 0, errors.Join(err, fmt.Errorf("lst stat: want four averages, got: %s", out))
 	}
-	column, perRPC := 0, 2.0
+	const messagesReceived, mibReceived, mibSent = 0, 2, 3 // the order of the averages
+	groupSendsData := (c.Op == bench.Write) == (group == "c")
+	column, perRPC := messagesReceived, 2.0
 	switch {
-	case c.Op == bench.Ping, c.Size < 64<<10 && c.Op == bench.Read && group == "s":
+	case c.Op == bench.Ping:
 		perRPC = 1
-	case c.Size >= 64<<10: // the message rate is rounded to whole numbers
-		if column, perRPC = 2, float64(c.Size+requestSize)/(1<<20); (c.Op == bench.Write) == (group == "c") {
-			column = 3
+	case c.Size >= 64<<10: // lst rounds the message rate to whole numbers, which is too coarse here
+		column, perRPC = mibReceived, float64(c.Size+requestSize)/(1<<20)
+		if groupSendsData {
+			column = mibSent
 		}
+	case c.Op == bench.Read && group == "s":
+		perRPC = 1
 	}
 	figure, err := strconv.ParseFloat(found[column][1], 64)
 	return figure / perRPC, err
@@ -90,7 +99,7 @@ func (l *LST) Rate(ctx context.Context, group string, c bench.Case, period time.
 func (l *LST) End(ctx context.Context) error {
 	out, err := l.console.Output(ctx, lstEnv+"lst show_error --session c s; lst end_session")
 	if err == nil && strings.Count(out, "Total 0 error nodes") != 2 {
-		err = fmt.Errorf("lst show_error: %s", out)
+		err = fmt.Errorf("lst show_error: want no error nodes in either group, got: %s", out)
 	}
 	return err
 }

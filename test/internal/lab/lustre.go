@@ -26,20 +26,23 @@ type Lustre struct {
 // FindLustres reads $LNETD_LUSTRE_DIR, a list of folders separated by colons. The files may be at any depth.
 func FindLustres() (found []*Lustre, err error) {
 	for _, dir := range filepath.SplitList(os.Getenv("LNETD_LUSTRE_DIR")) {
-		if dir, err = filepath.Abs(dir); err != nil {
+		dir, err := filepath.Abs(dir)
+		if err != nil {
 			return nil, err
 		}
 		l := &Lustre{Name: filepath.Base(dir), files: map[string]string{}}
 		wanted := slices.Concat(lustreModules, lustreTools)
 		if err := filepath.WalkDir(dir+"/", func(path string, entry fs.DirEntry, err error) error {
+			if err != nil {
+				return err
+			}
 			switch {
-			case err != nil:
 			case strings.HasPrefix(entry.Name(), "liblnetconfig.so"):
 				l.libraries = append(l.libraries, filepath.Dir(path))
 			case slices.Contains(wanted, entry.Name()) && isELF(path): // and not a wrapper script
 				l.files[entry.Name()] = path
 			}
-			return err
+			return nil
 		}); err != nil {
 			return nil, fmt.Errorf("LNETD_LUSTRE_DIR: %w", err)
 		}
@@ -61,7 +64,8 @@ func isELF(path string) bool {
 // Load starts the kernel's LNet with no network, and puts lnetctl and lst on the
 // guest's path. Options holds module parameters by module name, such as "ko2iblnd".
 func (l *Lustre) Load(ctx context.Context, g *Guest, options map[string]string) error {
-	script := []string{"set -e", "modprobe -a sunrpc rdma_cm", "ln -sf /bin/true /usr/sbin/ksocklnd-config"} // 2.15 runs it, to set up IP routing
+	// 2.15 runs ksocklnd-config to set up IP routing, which the lab does not want.
+	script := []string{"set -e", "modprobe -a sunrpc rdma_cm", "ln -sf /bin/true /usr/sbin/ksocklnd-config"}
 	for _, tool := range lustreTools {
 		script = append(script, fmt.Sprintf(`printf '#!/bin/sh\nLD_LIBRARY_PATH=%s exec %s "$@"\n' >/usr/sbin/%s; chmod +x /usr/sbin/%[3]s`,
 			strings.Join(slices.Compact(l.libraries), ":"), l.files[tool], tool))
@@ -78,7 +82,7 @@ func (l *Lustre) LoadRouter(ctx context.Context, g *Guest) error {
 	if err := l.Load(ctx, g, map[string]string{"lnet": "large_router_buffers=256"}); err != nil {
 		return err
 	}
-	// 2.17 waits out a router check before it says that it routes, so that is made short for a moment.
+	// 2.17 waits out a router check before it says that it routes, so the check's interval is made short for a moment.
 	_, err := g.Output(ctx, `set -e; lnetctl net add --net o2ib --if eth0; lnetctl net add --net tcp --if eth1
 		cd /sys/module/lnet/parameters; echo 1 >alive_router_check_interval; echo 1 >router_ping_timeout
 		lnetctl set routing 1; until lnetctl routing show | grep 'enable: 1'; do sleep 0.5; done
