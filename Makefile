@@ -6,7 +6,17 @@ APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
 APIDIFF := bin/apidiff-$(APIDIFF_VERSION)
 API_BASELINE := test/testdata/api.baseline
 
-.PHONY: build dist dist-tools test timed untimed packages lint api api-baseline unit schedules tcp-only lab sites interop lab-bench compare soak
+# 'make test' sets QUICK, and so runs part of what 'make test-all' runs.
+ifdef QUICK
+SCHEDULES := 2000
+LAB_FLAGS := -quick
+else
+SCHEDULES := 10000
+FRESH_SCHEDULES := fresh-schedules
+endif
+
+.PHONY: build dist dist-tools test test-all timed untimed packages lint api api-baseline unit schedules fresh-schedules tcp-only \
+	lab sites interop lab-bench compare scaling soak
 
 build:
 	go build -o bin/lnetd ./cmd/lnetd
@@ -19,23 +29,27 @@ dist: $(NFPM)
 dist-tools: $(NFPM)
 	go list -deps -tags manual ./cmd/lnetd >/dev/null
 
-# Everything that CI runs. The unit tests and the lab have real deadlines, so they run in turn.
-# The checks that have none take only the CPU time that those leave.
-# With the flag of 'make dist', all builds in all clones share one cache.
-test: export GOFLAGS := $(shell go env GOFLAGS) -trimpath
+# CI runs 'make test'. Run 'make test-all' before you call a change done.
+# With -trimpath, as in 'make dist', all builds in all clones share one cache.
+test test-all: export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 test: packages
+	$(MAKE) -j2 timed untimed QUICK=1
+
+test-all: packages
 	$(MAKE) -j2 timed untimed
 
+# The unit tests and the lab have real deadlines, so they run in turn.
 timed:
 	$(MAKE) -j1 unit lab
 
+# These checks have no deadlines, so they take only the CPU time that the timed ones leave.
 untimed:
-	chrt --idle 0 $(MAKE) -j1 lint api schedules tcp-only
+	chrt --idle 0 $(MAKE) -j1 lint api schedules tcp-only $(FRESH_SCHEDULES)
 
 packages:
 	@test/packages.sh
 
-# Compiling it takes two minutes, so conda-forge's build of the same version comes first.
+# Compiling the linter takes two minutes, so conda-forge's build of the same version comes first.
 $(LINTER):
 	command -v micromamba >/dev/null && \
 		micromamba create -qy -p $(CURDIR)/bin/conda --override-channels -c conda-forge golangci-lint==$(LINTER_VERSION:v%=%) && \
@@ -73,14 +87,18 @@ unit:
 	go test -race -short ./...
 
 schedules:
-	go test -run TestSchedules . -args -schedules 10000
+	go test -run TestSchedules . -args -schedules $(SCHEDULES)
+
+# Seeds that have not run before. CI leaves them out, so that one commit always gets one verdict.
+fresh-schedules:
+	go test -run TestSchedules . -args -schedules 2000 -seed $$(od -An -N6 -tu8 /dev/urandom | tr -d ' ')
 
 tcp-only:
 	CGO_ENABLED=0 go build -o bin/lnetd-tcp ./cmd/lnetd
 
-# The interop suite is part of it, and says that it did not run unless LNETD_LUSTRE_DIR is set.
+# Without QUICK this includes the interop suite, which says that it did not run unless LNETD_LUSTRE_DIR is set.
 lab: packages
-	go test -count 1 -timeout 60m -v ./test
+	go test -count 1 -timeout 60m -v ./test -args $(LAB_FLAGS)
 
 # The unit under systemd, the batch script under Slurm, and a matrix of 64 processes. It needs root.
 sites:
@@ -98,3 +116,6 @@ lab-bench: packages
 
 compare: packages
 	go run ./test/compare
+
+scaling:
+	go run ./test/scaling
