@@ -20,6 +20,7 @@ import (
 
 type benchFlags struct {
 	cmdline.ClientFlags
+	partitions           partitionsFlag
 	ops, sizes, from, to []string
 	concurrencies        []int
 	check, distribute    string
@@ -35,7 +36,9 @@ func (a *app) benchCommand() *cobra.Command {
 		Long: `Measure against selftest servers: stock nodes with lnet_selftest loaded, or
 'lnetd serve --selftest'. Every combination of --op, --size and --concurrency runs.
 With no TARGET, it starts a server of its own and measures loopback tcp, for a
-second a case and with --check full.
+second a case and with --check full. If a daemon is running, a bench with a TARGET
+goes through it, and its settings apply in the place of --partitions,
+--conns-per-peer and the other flags of a node.
 
 ` + cmdline.TargetHelp,
 		Example: `  lnetd bench
@@ -46,6 +49,7 @@ second a case and with --check full.
 	}
 	flags := cmd.Flags()
 	f.Register(flags)
+	f.partitions.register(flags)
 	f.report.register(flags)
 	flags.BoolVar(&f.plan.Matrix, "matrix", false, "measure every pair of the targets in rounds, draw a heat map, and name a slow node or link")
 	flags.IntVar(&f.parallel, "parallel", 0, "with --matrix, the most `pairs` in a round (default: half the nodes)")
@@ -165,6 +169,9 @@ func (a *app) benchTargets(ctx context.Context, f *benchFlags, plan bench.Plan, 
 		return err
 	}
 	if daemon != nil {
+		if f.partitions != 0 {
+			a.Notef("note: the daemon runs this bench, so its settings apply, and not --partitions or the other node flags")
+		}
 		return control.Bench.Stream(ctx, daemon, plan, func(u control.BenchUpdate) {
 			if u.Final {
 				observer.Result(u.Result)
@@ -181,7 +188,7 @@ func (a *app) benchTargets(ctx context.Context, f *benchFlags, plan bench.Plan, 
 		}
 		sources = append(sources, source)
 	}
-	node, err := lnet.New(f.TransientConfig(sources...))
+	node, err := lnet.New(f.TransientConfig(sources...), f.partitions.option())
 	if errors.Is(err, lnet.ErrAddressInUse) {
 		return fmt.Errorf("%w, and name it with --source", err)
 	}

@@ -15,6 +15,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/bench"
+	"github.com/lnetd/lnetd/internal/config"
 	"github.com/lnetd/lnetd/internal/control"
 	"github.com/lnetd/lnetd/internal/daemon"
 	"github.com/lnetd/lnetd/internal/host"
@@ -42,13 +43,23 @@ func (a *app) benchSelf(ctx context.Context, f *benchFlags, plan bench.Plan, obs
 		return err
 	}
 	defer stop()
-	config := f.TransientConfig(nid.MustParse(selfClient))
-	config.Accept = tcp.AcceptNone
-	node, err := lnet.New(config)
+	client := f.TransientConfig(nid.MustParse(selfClient))
+	client.Accept = tcp.AcceptNone
+	node, err := lnet.New(client, f.partitions.option())
 	if err != nil {
 		return err
 	}
 	return errors.Join(bench.Run(ctx, node, plan, observer), node.Close(context.WithoutCancel(ctx)))
+}
+
+// serverArgs gives the server the settings of the client.
+func (f *benchFlags) serverArgs(socket string) []string {
+	return []string{
+		"serve", "--selftest", "--nid", selfServer, "--allow", selfClient, "--accept", "all",
+		"--accept-port", strconv.Itoa(int(f.AcceptPort)), "--socket", socket, "--log-level", "warn",
+		"--credits", strconv.Itoa(f.Template.Credits), "--peer-credits", strconv.Itoa(f.Template.PeerCredits),
+		"--conns-per-peer", strconv.Itoa(min(f.Template.ConnsPerPeer, config.MaxConnsPerPeer)), "--partitions", f.partitions.String(),
+	}
 }
 
 func (a *app) startServer(ctx context.Context, f *benchFlags, socket string) (stop func(), err error) {
@@ -57,9 +68,7 @@ func (a *app) startServer(ctx context.Context, f *benchFlags, socket string) (st
 		return nil, err
 	}
 	var log bytes.Buffer
-	server := exec.Command(program, "serve", "--selftest", "--nid", selfServer, "--allow", selfClient, "--accept", "all",
-		"--accept-port", strconv.Itoa(int(f.AcceptPort)), "--socket", socket, "--log-level", "warn",
-		"--credits", strconv.Itoa(f.Template.Credits), "--peer-credits", strconv.Itoa(f.Template.PeerCredits))
+	server := exec.Command(program, f.serverArgs(socket)...)
 	server.Stderr = &log
 	server.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM} // Ctrl-C reaches only us
 	if err := server.Start(); err != nil {

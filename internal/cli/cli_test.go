@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/cli/clitest"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/testnet"
@@ -152,5 +153,26 @@ func TestBadHostListsAreExplained(t *testing.T) {
 		"n[0-99999]": fmt.Sprint("more than ", nid.MaxExpansion), "^missing": "no such file", "^broken": "broken:2: bad host list", "^empty": "names no target",
 	} {
 		s.Fails("ping "+arg, cmdline.ExitUsage, want)
+	}
+}
+
+func TestPartitions(t *testing.T) {
+	port := testnet.FreePort(t)
+	s, bare := clitest.NewShell(t, port), clitest.NewShell(t, port)
+	for _, line := range []string{"serve --partitions -1", "serve --partitions 1025", "bench --partitions many"} {
+		s.Fails(line, cmdline.ExitUsage, "from 1 to 1024, or 0")
+	}
+	s.Serve("--selftest --nid 127.0.8.2@tcp --partitions 3")
+	node, err := lnet.New(lnet.Config{}, lnet.WithPartitions(3))
+	must(t, err)
+	must(t, node.Close(t.Context()))
+	s.Shows("stats show --json", fmt.Sprintf(`"partitions":%d}`, node.Partitions()))
+	const quick = "bench --duration 20ms --warmup 0 --op write --size 4k --partitions 2 --conns-per-peer 2 "
+	bare.All(quick, quick+"$PORT 127.0.8.2")
+	client := clitest.NewShell(t, port)
+	client.Serve("--nid 127.0.8.1@tcp")
+	code, _, log := client.Run(t.Context(), quick+"127.0.8.2")
+	if code != 0 || !strings.Contains(log, "its settings apply, and not --partitions") {
+		t.Errorf("exit %d, want 0 and a note that the daemon's settings apply:\n%s", code, log)
 	}
 }

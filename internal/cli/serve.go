@@ -20,6 +20,7 @@ import (
 
 type serveFlags struct {
 	cmdline.NodeFlags
+	partitions      partitionsFlag
 	networks        string
 	nids, allow     []string
 	files           []string
@@ -36,7 +37,7 @@ func (a *app) serveCommand() *cobra.Command {
 		Long:    "Run a node until SIGTERM or SIGINT. With no network named, it is tcp on the first interface that is up.\nSIGHUP reads the files of --config again.",
 		Example: "  lnetd serve --selftest --networks 'o2ib(ib0),tcp(eth0)'",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			options := daemon.Options{Socket: a.Socket, Timeout: a.Timeout, Selftest: f.selftest, Trace: f.trace}
+			options := daemon.Options{Socket: a.Socket, Timeout: a.Timeout, Partitions: int(f.partitions), Selftest: f.selftest, Trace: f.trace}
 			var err error
 			if options.Startup, err = f.startup(cmd.Flags()); err != nil {
 				return cmdline.Usage(err)
@@ -49,6 +50,7 @@ func (a *app) serveCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	f.Register(flags)
+	f.partitions.register(flags)
 	f.metrics.register(flags)
 	flags.BoolVar(&f.trace, "trace", false, "keep eBPF probes attached, for the metrics and for the history in 'conn show'")
 	flags.StringVar(&f.networks, "networks", "", "networks and their interfaces, as in 'o2ib(ib0),tcp(eth0)'")

@@ -69,11 +69,6 @@ func (e *editor) isUsable(r Route) bool {
 	return false
 }
 
-// Matches reports whether a route is one that r names.
-func (r Route) Matches(have lnet.Route) bool {
-	return (r.Net == nid.Net{} || r.Net == have.Net) && (!r.Gateway.IsValid() || r.Gateway == have.Gateway)
-}
-
 func (e *editor) deleteRoutes() {
 	// The keys with one part unset stand for entries that name only the other.
 	keysOf := func(r lnet.Route) []routeKey { return []routeKey{keyOf(r), {net: r.Net}, {gateway: r.Gateway}} }

@@ -17,6 +17,8 @@ const (
 	most = math.MaxInt32
 	// DefaultLNDTimeout is the default of the "timeout" among an interface's "lnd tunables".
 	DefaultLNDTimeout = 50
+	// MaxConnsPerPeer is the most that conns_per_peer can be.
+	MaxConnsPerPeer = 127
 )
 
 // Values holds settings by name.
@@ -164,7 +166,7 @@ var (
 		number("credits", 0, most, func(i *lnet.Interface) *int { return &i.Credits }),
 	}
 	tcpKnobs = table[lnet.Interface]{
-		number("conns_per_peer", 0, 127, func(i *lnet.Interface) *int { return &i.ConnsPerPeer }),
+		number("conns_per_peer", 0, MaxConnsPerPeer, func(i *lnet.Interface) *int { return &i.ConnsPerPeer }),
 		kept[lnet.Interface]("timeout", 0, most, DefaultLNDTimeout),
 		kept[lnet.Interface]("tos", -1, 255, -1),
 	}

@@ -75,6 +75,23 @@ type Change struct {
 	Fragment bool `json:"-"`
 }
 
+// TouchesPeers reports whether the change needs [State.Learned] and the configured peers.
+func (c Change) TouchesPeers() bool {
+	namesPeers := c.Document != nil && len(c.Document.Peers) > 0
+	return namesPeers || c.Verb == Clear
+}
+
+// SolePeer returns the peer of a command that adds or deletes one peer, and does nothing
+// else. Such a change needs only those peers in the state that have the NIDs it names.
+func (c Change) SolePeer() (Peer, bool) {
+	d, addsOrDeletes := c.Document, c.Verb == Add || c.Verb == Delete
+	if !c.Strict || !addsOrDeletes || d == nil || len(d.Peers) != 1 {
+		return Peer{}, false
+	}
+	others := len(d.Interfaces) + len(d.NetRules) + len(d.Routes) + len(d.Rules) + len(d.Settings) + len(d.Drivers) + len(d.Accept.Text)
+	return d.Peers[0], others == 0 && !c.Fresh
+}
+
 // editor carries out one change on a state that shares nothing with the original.
 type editor struct {
 	Change

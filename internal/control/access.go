@@ -13,10 +13,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// What a caller who may only read can take from the daemon.
+// What the callers who may only read can take from the daemon, together.
 const (
-	maxReaders  = 16
+	// maxReaders and maxListers bound their requests in progress. Those that list all peers or
+	// all connections count apart, since they cost more, and must not hold up the others.
+	maxReaders = 16
+	maxListers = 8
+	// maxReadTime bounds a request, with the wait for its turn.
 	maxReadTime = 30 * time.Second
+	// maxWriteStall is how long an answer waits for a caller that does not read it.
+	maxWriteStall = 5 * time.Second
 )
 
 var errDenied = errors.New("permission denied: only root and the daemon's own user or group may change the node or start traffic; run this with sudo")
@@ -62,34 +68,68 @@ func peerGroups(fd uintptr) []uint32 {
 
 func (c credentials) isRootOrSelf() bool { return c.user == 0 || int(c.user) == os.Geteuid() }
 
+func (c credentials) mayAdminister() bool {
+	return c.isRootOrSelf() || slices.Contains(c.groups, uint32(os.Getegid()))
+}
+
 type trustKey struct{}
 
 func isTrusted(ctx context.Context) bool { return ctx.Value(trustKey{}) == true }
 
 // NewServer returns a server for the control socket, which knows who calls. Its requests end with ctx.
 func NewServer(ctx context.Context, routes *http.ServeMux, timeout time.Duration) *http.Server {
-	readers := make(chan struct{}, maxReaders)
 	return &http.Server{
 		ReadHeaderTimeout: timeout, IdleTimeout: timeout,
 		BaseContext: func(net.Listener) context.Context { return ctx },
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
 			peer, err := peerOf(c)
-			return context.WithValue(ctx, trustKey{}, err == nil && (peer.isRootOrSelf() || slices.Contains(peer.groups, uint32(os.Getegid()))))
+			return context.WithValue(ctx, trustKey{}, err == nil && peer.mayAdminister())
 		},
-		Handler: http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-			if !isTrusted(request.Context()) {
-				limit, deadline := http.NewResponseController(w), time.Now().Add(maxReadTime)
-				if errors.Join(limit.SetReadDeadline(deadline), limit.SetWriteDeadline(deadline)) != nil {
-					return
-				}
-				select {
-				case readers <- struct{}{}:
-					defer func() { <-readers }()
-				case <-request.Context().Done():
-					return
-				}
-			}
-			routes.ServeHTTP(w, request)
-		}),
+		Handler: &limiter{routes, make(chan struct{}, maxReaders), make(chan struct{}, maxListers)},
 	}
+}
+
+// limiter holds the callers who may only read to their limits.
+type limiter struct {
+	routes           http.Handler
+	readers, listers chan struct{} // semaphores
+}
+
+func (l *limiter) ServeHTTP(w http.ResponseWriter, request *http.Request) {
+	if isTrusted(request.Context()) {
+		l.routes.ServeHTTP(w, request)
+		return
+	}
+	slots := l.readers
+	if slices.Contains([]string{string(Peers), string(Primaries), string(Connections)}, request.URL.Path) {
+		slots = l.listers
+	}
+	socket, deadline := http.NewResponseController(w), time.Now().Add(maxReadTime)
+	if errors.Join(socket.SetReadDeadline(deadline), socket.SetWriteDeadline(deadline)) != nil {
+		return
+	}
+	select {
+	case slots <- struct{}{}:
+		defer func() { <-slots }()
+		l.routes.ServeHTTP(&deadlineWriter{w, socket, deadline}, request)
+	case <-time.After(maxReadTime):
+		panic(http.ErrAbortHandler) // closes the connection: an empty answer would pass for an empty list
+	case <-request.Context().Done():
+		panic(http.ErrAbortHandler)
+	}
+}
+
+// deadlineWriter gives each write [maxWriteStall], within the request's own deadline.
+type deadlineWriter struct {
+	http.ResponseWriter
+	socket   *http.ResponseController
+	deadline time.Time
+}
+
+func (w *deadlineWriter) Write(data []byte) (int, error) {
+	left := min(time.Until(w.deadline), maxWriteStall)
+	if err := w.socket.SetWriteDeadline(time.Now().Add(left)); err != nil {
+		return 0, err
+	}
+	return w.ResponseWriter.Write(data)
 }

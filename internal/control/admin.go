@@ -3,6 +3,7 @@ package control
 import (
 	"context"
 	"errors"
+	"iter"
 	"net/http"
 	"sync"
 
@@ -55,7 +56,32 @@ type FaultSelector struct {
 
 // Picks reports whether a rule is selected.
 func (s FaultSelector) Picks(f lnet.Fault) bool {
-	return s.Delay == (f.Delay > 0) && (s.All || s.Source.Equal(f.Source) && s.Destination.Equal(f.Destination))
+	sameKind := s.Delay == (f.Delay > 0)
+	samePatterns := s.Source.Equal(f.Source) && s.Destination.Equal(f.Destination)
+	return sameKind && (s.All || samePatterns)
+}
+
+// Node is the part of [lnet.Node] that an [Admin] uses. Only AllPeers and Reconfigure cost more with more peers.
+type Node interface {
+	Settings() lnet.Config
+	ChangeSettings(func(*lnet.Config) error) error
+	Reconfigure(func(*lnet.Config) error) error
+
+	Peer(nid.NID) (lnet.PeerInfo, bool)
+	AllPeers() iter.Seq[lnet.PeerInfo]
+	AddPeer(lnet.PeerConfig) error
+	DeletePeer(nid.NID, ...nid.NID) error
+
+	Interfaces() []lnet.InterfaceInfo
+	Routes() []lnet.RouteInfo
+	RouterBuffers() [3]lnet.PoolInfo
+	SetHealth(nid.NID, int) error
+	ResetStats()
+
+	Faults() []lnet.FaultInfo
+	AddFault(lnet.Fault) error
+	DeleteFaults(func(lnet.Fault) bool) int
+	ResetFaults(func(lnet.Fault) bool)
 }
 
 // Admin changes a node's configuration, and keeps the part that the node does not.
@@ -63,7 +89,7 @@ type Admin struct {
 	// Host looks at the machine. It may be replaced before the first request.
 	Host func() (config.Host, error)
 
-	node *lnet.Node
+	node Node
 	// startup reads anew what the daemon was started with.
 	startup func() (*config.Document, config.Report)
 
@@ -72,8 +98,9 @@ type Admin struct {
 }
 
 // NewAdmin serves lnetctl's routes for a node that was made from a state with kept.
-func NewAdmin(mux *http.ServeMux, node *lnet.Node, kept config.Kept, startup func() (*config.Document, config.Report)) *Admin {
+func NewAdmin(mux *http.ServeMux, node Node, kept config.Kept, startup func() (*config.Document, config.Report)) *Admin {
 	a := &Admin{Host: config.ThisHost, node: node, kept: kept, startup: startup}
+	handlePeers(mux, node)
 	Describe.open(mux, a.describe)
 	Change.handle(mux, func(_ context.Context, c config.Change) (config.Report, error) { return a.apply(c, config.Report{}) })
 	Import.handle(mux, func(_ context.Context, r ImportRequest) (config.Report, error) {
@@ -102,49 +129,8 @@ func (a *Admin) describe() (Description, error) {
 	host, err := a.Host()
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	state := config.State{Node: a.node.Config(), Kept: a.kept}
+	state := config.State{Node: a.node.Settings(), Kept: a.kept}
 	return Description{state.Summary(host), a.node.Interfaces(), a.node.Routes(), a.node.RouterBuffers()}, err
-}
-
-// apply adds to the report of the document's reading.
-func (a *Admin) apply(change config.Change, report config.Report) (config.Report, error) {
-	host, err := a.Host()
-	if err != nil || len(report.Errors) > 0 {
-		return report, err
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	state := config.State{Kept: a.kept, Learned: a.learned()}
-	err = a.node.Reconfigure(func(c *lnet.Config) error {
-		state.Node = *c
-		report.Merge(state.Apply(change, host))
-		*c = state.Node
-		return report.Err()
-	})
-	if len(report.Errors) > 0 {
-		return report, nil
-	}
-	if err != nil {
-		return report, err
-	}
-	a.kept = state.Kept
-	for _, p := range state.Forgotten {
-		_ = a.node.DeletePeer(p.Primary, p.Others...) // it fails only if discovery has just replaced the peer
-	}
-	return report, nil
-}
-
-func (a *Admin) learned() (list []lnet.PeerConfig) {
-	for _, p := range a.node.Peers() {
-		if !p.Configured {
-			peer := lnet.PeerConfig{Primary: p.Primary, NonMultiRail: !p.MultiRail}
-			for _, ni := range p.NIs[1:] {
-				peer.Others = append(peer.Others, ni.NID)
-			}
-			list = append(list, peer)
-		}
-	}
-	return list
 }
 
 // Replace makes the node's configuration that of a state, or leaves it alone.

@@ -16,6 +16,9 @@ import (
 // ErrNoDaemon says that nothing listens on the control socket.
 var ErrNoDaemon = errors.New("no daemon is running")
 
+// ErrUnknownRoute says that the daemon is of an earlier release than the command.
+var ErrUnknownRoute = errors.New("restart it with this version of lnetd")
+
 // Client talks to a daemon.
 type Client struct {
 	path string
@@ -35,7 +38,8 @@ func Dial(ctx context.Context, path string) (*Client, error) {
 		return nil, fmt.Errorf("cannot reach the daemon: %w; check --socket, and the permissions of its folder", err)
 	}
 	peer, err := peerOf(probe)
-	trusted := path != temporarySocket() || err == nil && peer.isRootOrSelf() // anyone could have made that folder
+	ours := err == nil && peer.isRootOrSelf()
+	trusted := ours || path != temporarySocket() // anyone could have made the temporary folder
 	if err := probe.Close(); err != nil || !trusted {
 		return nil, errors.Join(err, fmt.Errorf("the socket %s belongs to another user: name yours with --socket", path))
 	}
@@ -58,7 +62,7 @@ func (r Route[In, Out]) Stream(ctx context.Context, c *Client, in In, receive fu
 	}
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode == http.StatusNotFound {
-		return fmt.Errorf("the daemon at %s does not know %s: restart it with this version of lnetd", c.path, r)
+		return fmt.Errorf("the daemon at %s does not know %s: %w", c.path, r, ErrUnknownRoute)
 	}
 	for decoder := json.NewDecoder(response.Body); ; {
 		var l line[Out]

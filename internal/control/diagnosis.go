@@ -39,7 +39,7 @@ func HandleDiagnosis(mux *http.ServeMux, node *lnet.Node, feed *trace.Feed, hist
 	Trace.stream(mux, func(ctx context.Context, _ struct{}, send func(TraceUpdate)) error {
 		inbox, cancel := feed.Subscribe()
 		defer cancel()
-		config := node.Config()
+		config := node.Settings()
 		send(TraceUpdate{Ports: []uint16{config.Service, config.AcceptPort}})
 		for tick := time.Tick(trace.Period); ctx.Err() == nil; {
 			select {

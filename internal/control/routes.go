@@ -17,7 +17,6 @@ const (
 	Ping        Route[PingRequest, lnet.PingReply]     = "/v1/ping"
 	Discover    Route[PingRequest, lnet.PingReply]     = "/v1/discover"
 	Interfaces  Route[struct{}, []lnet.InterfaceInfo]  = "/v1/interfaces"
-	Peers       Route[struct{}, []lnet.PeerInfo]       = "/v1/peers"
 	Connections Route[struct{}, []lnet.ConnectionInfo] = "/v1/connections"
 	Stats       Route[struct{}, Counters]              = "/v1/stats"
 	Bench       Route[bench.Plan, BenchUpdate]         = "/v1/bench"
@@ -30,10 +29,11 @@ type PingRequest struct {
 	Timeout time.Duration `json:"timeout_ns"`
 }
 
-// Counters holds the node's counters, and the daemon's own size.
+// Counters holds the node's counters, and the numbers of the daemon's goroutines and the node's partitions.
 type Counters struct {
 	lnet.Stats
 	Goroutines int `json:"goroutines"`
+	Partitions int `json:"partitions"`
 }
 
 // BenchUpdate is a case's figures so far, or in the end.

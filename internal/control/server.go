@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"net/http"
 	"runtime"
+	"slices"
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
@@ -18,42 +20,59 @@ import (
 
 const (
 	maxRequestSize     = 2 * config.MaxFileSize // a file grows by a third in JSON
-	maxOpenRequestSize = 1 << 10
+	maxOpenRequestSize = 64 * PageSize          // a NID takes under 64 bytes
 )
+
+// audience says who may call a route.
+type audience int
+
+const (
+	administrators audience = iota
+	anyUser                 // for a route that only reads
+)
+
+// reply writes the lines of an answer. Writing fails only if the caller has gone or has stopped reading.
+type reply[Out any] struct{ w http.ResponseWriter }
+
+func (r *reply[Out]) write(out Out) error { return json.NewEncoder(r.w).Encode(line[Out]{Value: &out}) }
+
+// send writes a line that must not wait for the next. A failure also ends the request's context.
+func (r *reply[Out]) send(out Out) {
+	if r.write(out) == nil {
+		_ = http.NewResponseController(r.w).Flush()
+	}
+}
+
+func (r *reply[Out]) fail(err error) { _ = json.NewEncoder(r.w).Encode(line[Out]{Error: err.Error()}) }
 
 // stream serves a route to the callers who may change the node.
 func (r Route[In, Out]) stream(mux *http.ServeMux, serve func(context.Context, In, func(Out)) error) {
-	r.serve(mux, false, serve)
+	r.serve(mux, administrators, func(ctx context.Context, in In, reply *reply[Out]) error { return serve(ctx, in, reply.send) })
 }
 
 // open serves a route that only reads to every local user.
 func (r Route[In, Out]) open(mux *http.ServeMux, read func() (Out, error)) {
-	r.serve(mux, true, func(_ context.Context, _ In, send func(Out)) error {
+	r.serve(mux, anyUser, func(_ context.Context, _ In, reply *reply[Out]) error {
 		out, err := read()
-		if err == nil {
-			send(out)
+		if err != nil {
+			return err
 		}
-		return err
+		return reply.write(out)
 	})
 }
 
-func (r Route[In, Out]) serve(mux *http.ServeMux, open bool, serve func(context.Context, In, func(Out)) error) {
+func (r Route[In, Out]) serve(mux *http.ServeMux, who audience, serve func(context.Context, In, *reply[Out]) error) {
 	limit := int64(maxRequestSize)
-	if open {
+	if who == anyUser {
 		limit = maxOpenRequestSize
 	}
 	mux.HandleFunc("POST "+string(r), func(w http.ResponseWriter, request *http.Request) {
 		w.Header().Set("Content-Type", "application/x-ndjson")
-		// A write fails only if the command has gone, and that ends the context too.
-		send := func(l line[Out]) {
-			if json.NewEncoder(w).Encode(l) == nil {
-				_ = http.NewResponseController(w).Flush()
-			}
-		}
-		if !open && !isTrusted(request.Context()) {
+		reply := &reply[Out]{w}
+		if who == administrators && !isTrusted(request.Context()) {
 			_, _ = io.CopyN(io.Discard, request.Body, limit) // or the caller sees a broken pipe, and not the reason
 			w.WriteHeader(http.StatusForbidden)
-			send(line[Out]{Error: errDenied.Error()})
+			reply.fail(errDenied)
 			return
 		}
 		var in In
@@ -63,12 +82,39 @@ func (r Route[In, Out]) serve(mux *http.ServeMux, open bool, serve func(context.
 		}
 		if err != nil {
 			w.WriteHeader(http.StatusBadRequest)
-		} else {
-			err = serve(request.Context(), in, func(out Out) { send(line[Out]{Value: &out}) })
+			reply.fail(err)
+			return
 		}
-		if err != nil {
-			send(line[Out]{Error: err.Error()})
+		if err := serve(request.Context(), in, reply); err != nil {
+			reply.fail(err)
 		}
+	})
+}
+
+// serveList serves to every local user a list that may be long. The answer is the one
+// line that [snapshot] would give, but it is encoded only as fast as the caller reads it.
+func serveList[T any](mux *http.ServeMux, r Route[struct{}, []T], all func() iter.Seq[T]) {
+	r.serve(mux, anyUser, func(_ context.Context, _ struct{}, reply *reply[[]T]) error {
+		empty := true
+		for item := range all() {
+			encoded, err := json.Marshal(item)
+			if err != nil {
+				return err
+			}
+			before := ","
+			if empty {
+				before = `{"value":[`
+			}
+			empty = false
+			if _, err := fmt.Fprintf(reply.w, "%s%s", before, encoded); err != nil {
+				return err
+			}
+		}
+		if empty {
+			return reply.write(nil)
+		}
+		_, err := io.WriteString(reply.w, "]}\n")
+		return err
 	})
 }
 
@@ -102,18 +148,17 @@ func (contact Contact) Do(ctx context.Context, r PingRequest) (lnet.PingReply, e
 	return contact(ctx, r.To, lnet.PingOptions{Source: r.Source})
 }
 
-// NewHandler serves the routes for node. The daemon's optional parts add theirs.
+// NewHandler serves the routes for node. [NewAdmin] and [HandleDiagnosis] add the rest.
 func NewHandler(node *lnet.Node) *http.ServeMux {
 	mux := http.NewServeMux()
 	Ping.handle(mux, Contact(node.Ping).Do)
 	Discover.handle(mux, Contact(node.Discover).Do)
 	snapshot(mux, Interfaces, node.Interfaces)
-	snapshot(mux, Peers, node.Peers)
-	snapshot(mux, Connections, node.Connections)
-	snapshot(mux, Stats, func() Counters { return Counters{node.Stats(), runtime.NumGoroutine()} })
+	serveList(mux, Connections, func() iter.Seq[lnet.ConnectionInfo] { return slices.Values(node.Connections()) })
+	snapshot(mux, Stats, func() Counters { return Counters{node.Stats(), runtime.NumGoroutine(), node.Partitions()} })
 	turn := make(chan struct{}, 1)
 	Bench.stream(mux, func(ctx context.Context, plan bench.Plan, send func(BenchUpdate)) error {
-		// One that was interrupted needs a moment to remove its sessions.
+		// A bench that was interrupted needs a moment to remove its sessions.
 		select {
 		case turn <- struct{}{}:
 			defer func() { <-turn }()

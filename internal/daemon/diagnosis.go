@@ -63,7 +63,7 @@ func (p *diagnosis) startTracing(ctx context.Context, d *daemon) (list func() []
 	lost.WithLabelValues(string(trace.Daemon))
 	d.collectors = append(d.collectors, events, lost, attached)
 
-	ports := d.node.Config()
+	ports := d.node.Settings()
 	probes, missing := trace.Attach([]uint16{ports.Service, ports.AcceptPort})
 	if attached.Set(float64(probes.Count())); missing != nil {
 		d.log.Warn("the trace is incomplete", zap.Int("tracepoints", probes.Count()), zap.Error(missing))

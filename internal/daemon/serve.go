@@ -34,6 +34,8 @@ type Options struct {
 	Socket string
 	// Timeout bounds the wait for an interface, and for a request's header.
 	Timeout time.Duration
+	// Partitions is passed to [lnet.WithPartitions].
+	Partitions int
 	// Selftest serves lnet_selftest.
 	Selftest bool
 	// Trace keeps the eBPF probes attached.
@@ -56,7 +58,7 @@ func Run(ctx context.Context, log *zap.Logger, o Options) (err error) {
 	defer signal.Stop(hangups)
 
 	d, diagnosis := &daemon{Options: o, log: log}, newDiagnosis()
-	options := []lnet.Option{lnet.WithLogger(log), lnet.WithObserver(diagnosis.observe)}
+	options := []lnet.Option{lnet.WithLogger(log), lnet.WithPartitions(o.Partitions), lnet.WithObserver(diagnosis.observe)}
 	if o.Metrics.Address != "" {
 		options = append(options, lnet.WithLatencies())
 	}

@@ -1,6 +1,8 @@
 package metrics
 
 import (
+	"cmp"
+
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -15,23 +17,38 @@ var (
 	pathStates       = []lnet.PathState{lnet.PathActive, lnet.PathStandby, lnet.PathRecovering, lnet.PathFailed}
 )
 
-// collectConnections sums the connections of each local interface.
-func collectConnections(out samples, locals []nid.NID, connections []lnet.ConnectionInfo) {
-	for _, local := range locals {
-		var queued, transfers int
-		states, paths := map[string]int{}, map[lnet.PathState]int{}
-		for i := range connections {
-			if c := &connections[i]; c.Local == local {
-				states[c.State]++
-				paths[c.Path]++
-				queued, transfers = queued+c.Queued, transfers+c.InFlight
-			}
+// connectionSums describes the connections of one local interface.
+type connectionSums struct {
+	states            map[string]int
+	paths             map[lnet.PathState]int
+	queued, transfers int
+}
+
+func sumConnections(connections []lnet.ConnectionInfo) map[nid.NID]*connectionSums {
+	byLocal := map[nid.NID]*connectionSums{}
+	for i := range connections {
+		c := &connections[i]
+		s := byLocal[c.Local]
+		if s == nil {
+			s = &connectionSums{states: map[string]int{}, paths: map[lnet.PathState]int{}}
+			byLocal[c.Local] = s
 		}
-		delete(paths, "") // first attempts, and user processes
-		id := local.String()
-		emitEach(out, connectionsByState, states, connectionStates, id)
-		emitEach(out, connectionsByPath, paths, pathStates, id)
-		emit(out, driverQueued, queued, id)
-		emit(out, driverTransfers, transfers, id)
+		s.states[c.State]++
+		if c.Path != "" { // first attempts and user processes have none
+			s.paths[c.Path]++
+		}
+		s.queued += c.Queued
+		s.transfers += c.InFlight
+	}
+	return byLocal
+}
+
+func collectConnections(out samples, locals []nid.NID, byLocal map[nid.NID]*connectionSums) {
+	for _, local := range locals {
+		s, id := cmp.Or(byLocal[local], new(connectionSums)), local.String()
+		emitEach(out, connectionsByState, s.states, connectionStates, id)
+		emitEach(out, connectionsByPath, s.paths, pathStates, id)
+		emit(out, driverQueued, s.queued, id)
+		emit(out, driverTransfers, s.transfers, id)
 	}
 }

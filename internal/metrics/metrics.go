@@ -53,7 +53,8 @@ func NewHandler(ctx context.Context, node *lnet.Node, log *zap.Logger, o Options
 	}))
 	mux.Handle("GET /probe", newProber(ctx, node, o.Probes))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
-		answer(w, fmt.Sprint("ok: ", node.NIDs())) // it takes the node's lock, so a node that hangs does not answer
+		node.Stats() // takes each partition's lock, so a node that hangs does not answer
+		answer(w, fmt.Sprint("ok: ", node.NIDs()))
 	})
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		if err := readiness(node.Interfaces()); err != nil {
@@ -91,21 +92,19 @@ func readiness(interfaces []lnet.InterfaceInfo) error {
 }
 
 func nodeCollector(node *lnet.Node, o Options) collector {
-	var census census
+	var cache censusCache
 	return func(out samples) {
 		stats, interfaces := node.Stats(), node.Interfaces()
 		puts, gets := node.Latencies()
-		peers, connections := census.take(node)
+		census := cache.take(node, o.PerPeer)
 		collectStats(out, stats)
 		collectLatencies(out, "put", puts)
 		collectLatencies(out, "get", gets)
 		collectInterfaces(out, interfaces)
-		collectConnections(out, node.NIDs(), connections)
+		collectConnections(out, node.NIDs(), census.connections)
 		collectRouting(out, stats, node.Routes(), node.RouterBuffers())
-		collectPeerSums(out, peers)
-		if o.PerPeer {
-			collectEachPeer(out, peers)
-		}
+		collectPeerSums(out, census.sums)
+		collectEachPeer(out, census.peers)
 		if o.LustreNames {
 			collectLustreNames(out, stats.Traffic, interfaces)
 		}

@@ -210,7 +210,7 @@ func TestConnectionsAreSummedForEachInterface(t *testing.T) {
 		return lnet.ConnectionInfo{Local: local, Connection: lnd.Connection{State: "established", Queued: queued, InFlight: inFlight}}
 	}
 	list := []lnet.ConnectionInfo{connection(railsA[0], 1, 10), connection(railsA[1], 2, 20), connection(railsA[0], 4, 40)}
-	gathered(t, func(out samples) { collectConnections(out, railsA[:1], list) }).want(t, series{
+	gathered(t, func(out samples) { collectConnections(out, railsA[:1], sumConnections(list)) }).want(t, series{
 		"lnetd_driver_queued_messages": 5, "lnetd_driver_transfers": 50,
 	})
 }

@@ -21,37 +21,44 @@ var (
 	peerRouterCredits = newLevelFamilies("lnetd_peer_router_credits", "router buffers that a peer NID may hold", "peer")
 )
 
-func collectPeerSums(out samples, peers []lnet.PeerInfo) {
-	var down, connected, idle, degraded, awaitSend, awaitRouter int
-	var queuedBytes uint64
-	worstHealth := lnet.MaxHealth
-	for _, p := range peers {
-		for i := range p.NIs {
-			ni := &p.NIs[i]
-			switch {
-			case ni.Down:
-				down++
-			case ni.Connected:
-				connected++
-			default:
-				idle++
-			}
-			degraded += oneIf(ni.Health.Value < lnet.MaxHealth)
-			worstHealth = min(worstHealth, ni.Health.Value)
-			awaitSend += max(-ni.Credits.Available, 0)
-			awaitRouter += max(-ni.RouterCredits.Available, 0)
-			queuedBytes += ni.QueuedBytes
+type peerSums struct {
+	peers                           int
+	down, connected, idle, degraded int // NIDs
+	mostHealthLost                  int
+	awaitSend, awaitRouter          int // messages
+	queuedBytes                     uint64
+}
+
+func (s *peerSums) add(p *lnet.PeerInfo) {
+	s.peers++
+	for i := range p.NIs {
+		ni := &p.NIs[i]
+		switch {
+		case ni.Down:
+			s.down++
+		case ni.Connected:
+			s.connected++
+		default:
+			s.idle++
 		}
+		s.degraded += oneIf(ni.Health.Value < lnet.MaxHealth)
+		s.mostHealthLost = max(s.mostHealthLost, lnet.MaxHealth-ni.Health.Value)
+		s.awaitSend += max(-ni.Credits.Available, 0)
+		s.awaitRouter += max(-ni.RouterCredits.Available, 0)
+		s.queuedBytes += ni.QueuedBytes
 	}
-	emit(out, knownPeers, len(peers))
-	emit(out, peersNIDs, down, "down")
-	emit(out, peersNIDs, connected, "connected")
-	emit(out, peersNIDs, idle, "idle")
-	emit(out, peersDegraded, degraded)
-	emit(out, peersWorstHealth, worstHealth)
-	emit(out, peersWaiting, awaitSend, "send")
-	emit(out, peersWaiting, awaitRouter, "router")
-	emit(out, peersQueuedBytes, queuedBytes)
+}
+
+func collectPeerSums(out samples, s peerSums) {
+	emit(out, knownPeers, s.peers)
+	emit(out, peersNIDs, s.down, "down")
+	emit(out, peersNIDs, s.connected, "connected")
+	emit(out, peersNIDs, s.idle, "idle")
+	emit(out, peersDegraded, s.degraded)
+	emit(out, peersWorstHealth, lnet.MaxHealth-s.mostHealthLost)
+	emit(out, peersWaiting, s.awaitSend, "send")
+	emit(out, peersWaiting, s.awaitRouter, "router")
+	emit(out, peersQueuedBytes, s.queuedBytes)
 }
 
 func collectEachPeer(out samples, peers []lnet.PeerInfo) {

@@ -7,8 +7,17 @@ import (
 	"github.com/lnetd/lnetd/internal/control"
 )
 
-// Ask calls a route that needs the daemon.
+// Ask calls a route that needs the daemon, and has one answer.
 func Ask[In, Out any](ctx context.Context, a *App, route control.Route[In, Out], in In) (out Out, err error) {
+	answers, err := AskAll(ctx, a, route, in)
+	if len(answers) > 0 {
+		out = answers[0]
+	}
+	return out, err
+}
+
+// AskAll calls a route that needs the daemon, and collects its answers.
+func AskAll[In, Out any](ctx context.Context, a *App, route control.Route[In, Out], in In) (answers []Out, err error) {
 	ctx, cancel := context.WithTimeout(ctx, a.Timeout)
 	defer cancel()
 	client, err := control.Dial(ctx, a.Socket)
@@ -18,9 +27,10 @@ func Ask[In, Out any](ctx context.Context, a *App, route control.Route[In, Out],
 		}
 	}
 	if err != nil {
-		return out, err
+		return nil, err
 	}
-	return route.Call(ctx, client, in)
+	err = route.Stream(ctx, client, in, func(answer Out) { answers = append(answers, answer) })
+	return answers, err
 }
 
 // Daemon returns a client of the daemon, or nil and no error if none is running.

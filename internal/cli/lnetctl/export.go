@@ -1,6 +1,9 @@
 package lnetctl
 
 import (
+	"bufio"
+	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,6 +19,7 @@ import (
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/config"
 	"github.com/lnetd/lnetd/internal/control"
+	"github.com/lnetd/lnetd/nid"
 )
 
 func (a *app) exportCommand() *cobra.Command {
@@ -23,38 +27,40 @@ func (a *app) exportCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "export [--backup] [FILE]", Short: "Print the configuration in a form that import reads", Args: cobra.MaximumNArgs(1)}
 	cmd.Flags().BoolVarP(&backup, "backup", "b", false, "leave out counters and state")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		d, err := a.describe(cmd.Context())
-		if err != nil {
-			return err
-		}
-		peers, err := cmdline.Ask(cmd.Context(), a.App, control.Peers, struct{}{})
-		if err != nil {
-			return err
-		}
-		// A user process on this host is a peer at the node's own NID, which no import takes.
-		peers = slices.DeleteFunc(peers, func(p lnet.PeerInfo) bool {
-			return slices.ContainsFunc(d.Interfaces, func(i lnet.InterfaceInfo) bool { return i.NID == p.Primary })
-		})
-		text, err := a.exportText(&d, peers, backup)
+		write, err := a.prepareExport(cmd.Context(), backup)
 		if err != nil {
 			return err
 		}
 		if len(args) > 0 && args[0] != "-" {
-			return replaceFile(args[0], text)
+			return replaceFile(args[0], write)
 		}
-		a.Printf("%s", text)
-		return nil
+		return write(a.emit)
 	}
 	return cmd
 }
 
-func (a *app) exportText(d *control.Description, peers []lnet.PeerInfo, backup bool) (string, error) {
+// printer passes a text to emit, part by part.
+type printer func(emit func(string)) error
+
+// prepareExport reads all but the peers, so that a file is opened only once the daemon has answered.
+func (a *app) prepareExport(ctx context.Context, backup bool) (printer, error) {
+	d, err := a.describe(ctx)
+	if err != nil {
+		return nil, err
+	}
+	table := a.peerTable()
+	primaries, err := table.primaries(ctx)
+	if err != nil {
+		return nil, err
+	}
+	noPeers := len(primaries) == 0
+	// A user process on this host is a peer at the node's own NID, which no import takes.
+	primaries = slices.DeleteFunc(primaries, func(id nid.NID) bool {
+		return slices.ContainsFunc(d.Interfaces, func(i lnet.InterfaceInfo) bool { return i.NID == id })
+	})
+	pages := table.pages(ctx, primaries)
 	if a.JSON {
-		line, err := json.Marshal(struct {
-			config.Summary
-			Peers []lnet.PeerInfo `json:"peers"`
-		}{d.Config, peers})
-		return string(line) + "\n", err
+		return func(emit func(string)) error { return exportJSON(emit, &d.Config, pages, noPeers) }, nil
 	}
 	if lost := d.Config.Unexported(); len(lost) > 0 {
 		a.Notef("warning: the export lacks %s, since lnetctl refuses a file with such keys", strings.Join(lost, ", "))
@@ -63,10 +69,40 @@ func (a *app) exportText(d *control.Description, peers []lnet.PeerInfo, backup b
 	if backup {
 		level = levelBackup
 	}
-	return a.layout().export(d, interfaceViews(&d.Config, d.Interfaces), peers, level), nil
+	views := interfaceViews(&d.Config, d.Interfaces)
+	return func(emit func(string)) error { return a.layout().export(emit, &d, views, pages, level) }, nil
 }
 
-func (l layout) export(d *control.Description, views []interfaceView, peers []lnet.PeerInfo, level int) string {
+// exportJSON prints one line: the summary's fields, and then "peers", which is null if the node has none.
+func exportJSON(emit func(string), s *config.Summary, pages peerPages, noPeers bool) error {
+	summary, err := json.Marshal(s)
+	if err != nil {
+		return err
+	}
+	emit(strings.TrimSuffix(string(summary), "}") + `,"peers":`)
+	if noPeers {
+		emit("null}\n")
+		return nil
+	}
+	emit("[")
+	separator := ""
+	var encodeErr error
+	err = pages(func(peers []lnet.PeerInfo) {
+		for _, p := range peers {
+			encoded, err := json.Marshal(p)
+			encodeErr = cmp.Or(encodeErr, err)
+			emit(separator + string(encoded))
+			separator = ","
+		}
+	})
+	if err != nil || encodeErr != nil {
+		return errors.Join(err, encodeErr)
+	}
+	emit("]}\n")
+	return nil
+}
+
+func (l layout) export(emit func(string), d *control.Description, views []interfaceView, pages peerPages, level int) error {
 	for i := range views {
 		views[i].exported = true
 	}
@@ -80,39 +116,89 @@ func (l layout) export(d *control.Description, views []interfaceView, peers []ln
 	case bufferCounts(s) != bufferCounts(&defaults):
 		routing = bufferCounts(s)
 	}
-	// lnetctl 2.17.0 silently stops importing peers at one that a route has made, so those go last.
-	onlyGateway := func(p lnet.PeerInfo) bool { return len(p.NIs) == 1 && p.NIs[0].Gateway }
-	peers = append(slices.DeleteFunc(slices.Clone(peers), onlyGateway), slices.DeleteFunc(slices.Clone(peers), func(p lnet.PeerInfo) bool { return !onlyGateway(p) })...)
-	middle := []string{peerLayout{l, s, level, level != levelBackup && l == layout217}.render(peers), routing}
-	if l == layout215 {
-		slices.Reverse(middle)
+	routingFirst := l == layout215
+	emit(l.nets(views, level))
+	emit(l.routes(s.Routes, d.Routes, level))
+	if routingFirst {
+		emit(routing)
 	}
-	return l.nets(views, level) + l.routes(s.Routes, d.Routes, level) + middle[0] + middle[1] + l.global(s.Settings) + l.rules(ruleLines(s.Rules))
+	withState := level != levelBackup && l == layout217
+	if err := newPeerLayout(l, s, level, withState).print(emit, gatewaysLast(pages)); err != nil {
+		return err
+	}
+	if !routingFirst {
+		emit(routing)
+	}
+	emit(l.global(s.Settings))
+	emit(l.rules(ruleLines(s.Rules)))
+	return nil
+}
+
+// gatewaysLast holds back the peers that a route has made, since lnetctl 2.17.0 silently stops importing peers at one.
+func gatewaysLast(pages peerPages) peerPages {
+	return func(visit func([]lnet.PeerInfo)) error {
+		var gateways []lnet.PeerInfo
+		err := pages(func(peers []lnet.PeerInfo) {
+			var others []lnet.PeerInfo
+			for _, p := range peers {
+				if len(p.NIs) == 1 && p.NIs[0].Gateway {
+					gateways = append(gateways, p)
+				} else {
+					others = append(others, p)
+				}
+			}
+			visit(others)
+		})
+		if err != nil {
+			return err
+		}
+		return pagesOf(gateways)(visit)
+	}
+}
+
+func pagesOf(peers []lnet.PeerInfo) peerPages {
+	return func(visit func([]lnet.PeerInfo)) error {
+		for page := range slices.Chunk(peers, control.PageSize) {
+			visit(page)
+		}
+		return nil
+	}
 }
 
 // replaceFile leaves the old content in place unless all of the new is written.
-func replaceFile(path, text string) error {
+func replaceFile(path string, write printer) error {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}
 	mode := fs.FileMode(0o644)
 	if info, err := os.Stat(path); err == nil {
-		if mode = info.Mode(); !mode.IsRegular() { // such as a pipe
-			return os.WriteFile(path, []byte(text), mode)
+		mode = info.Mode()
+	}
+	if !mode.IsRegular() { // such as a pipe
+		file, err := os.OpenFile(path, os.O_WRONLY, 0)
+		if err != nil {
+			return err
 		}
+		return errors.Join(fill(file, write), file.Close())
 	}
 	file, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path))
 	if err != nil {
 		return fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
 	}
-	_, err = file.WriteString(text)
-	if err = errors.Join(err, file.Chmod(mode), file.Sync(), file.Close()); err == nil {
+	err = errors.Join(fill(file, write), file.Chmod(mode), file.Sync(), file.Close())
+	if err == nil {
 		err = os.Rename(file.Name(), path)
 	}
 	if err != nil {
 		return errors.Join(fmt.Errorf("cannot write %s: %w", path, err), os.Remove(file.Name()))
 	}
 	return nil
+}
+
+func fill(file *os.File, write printer) error {
+	buffer := bufio.NewWriter(file)
+	err := write(func(text string) { _, _ = buffer.WriteString(text) }) // Flush returns the first failure
+	return errors.Join(err, buffer.Flush())
 }
 
 // Effective returns a backup with every NID, and in a comment the settings that only module options give.
@@ -133,5 +219,8 @@ func Effective(release cmdline.Layout, s *config.Summary, configured []lnet.Peer
 	}
 	others := mapping("other settings", append([]entry{scalar("accept", s.Accept)}, valuesOf(s.Settings, config.OtherSettings()...)...)...)
 	comment := "# " + strings.ReplaceAll(strings.TrimSpace(classic.render(others)), "\n", "\n# ") + "\n"
-	return layout(release).export(&control.Description{Config: *s}, views, peers, levelBackup) + comment
+	var text strings.Builder
+	emit := func(part string) { text.WriteString(part) }
+	_ = layout(release).export(emit, &control.Description{Config: *s}, views, pagesOf(peers), levelBackup) // pages in memory cannot fail
+	return text.String() + comment
 }

@@ -80,6 +80,25 @@ func (in indentation) render(section entry) string {
 	return out.String()
 }
 
+// longSection prints a list in parts, under one heading.
+type longSection struct {
+	indentation
+	emit   func(string)
+	headed bool
+}
+
+func (s *longSection) add(part entry) {
+	text := s.render(part)
+	if text == "" {
+		return
+	}
+	if s.headed {
+		_, text, _ = strings.Cut(text, "\n")
+	}
+	s.headed = true
+	s.emit(text)
+}
+
 // write puts the key after margin, which holds the dash if the key begins an item.
 func (in indentation) write(out *strings.Builder, margin string, e entry) {
 	out.WriteString(strings.TrimRight(margin+e.key+": "+e.value, " ") + "\n")

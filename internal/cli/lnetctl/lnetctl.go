@@ -20,6 +20,8 @@ type app struct{ *cmdline.App }
 
 func (a *app) layout() layout { return layout(a.Layout) }
 
+func (a *app) emit(text string) { a.Printf("%s", text) }
+
 // Tree returns a command tree that has only [Commands].
 func Tree(shared *cmdline.App) *cobra.Command { return shared.Root(Name, Commands(shared)...) }
 

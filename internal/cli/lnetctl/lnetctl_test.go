@@ -30,23 +30,40 @@ var onLoopback = strings.NewReplacer("198.51.100.", "127.0.9.", "eth1", "lo")
 // device, and a second node to talk to.
 func newSite(t *testing.T) (*clitest.Shell, *lnet.Node) {
 	t.Helper()
-	site, s := testnet.NewSite(t, 1), clitest.NewShell(t, 0)
-	other := site.Start(t, testnet.NIDs("192.0.2.2@o2ib", "127.0.9.2@tcp"))
-	node := site.Start(t, testnet.NIDs("192.0.2.1@o2ib"), func(c *lnet.Config) { c.Interfaces = nil })
+	node, other := newNodes(t)
+	return shellFor(t, routesFor(node, node)), other
+}
+
+func newNodes(t *testing.T) (node, other *lnet.Node) {
+	t.Helper()
+	site := testnet.NewSite(t, 1)
+	other = site.Start(t, testnet.NIDs("192.0.2.2@o2ib", "127.0.9.2@tcp"))
+	return site.Start(t, testnet.NIDs("192.0.2.1@o2ib"), func(c *lnet.Config) { c.Interfaces = nil }), other
+}
+
+// routesFor serves a node, which lnetctl's commands reach through administered.
+func routesFor(node *lnet.Node, administered control.Node) *http.ServeMux {
 	routes := control.NewHandler(node)
-	control.NewAdmin(routes, node, config.Kept{}, func() (*config.Document, config.Report) { return config.Read() }).Host = func() (config.Host, error) {
+	admin := control.NewAdmin(routes, administered, config.Kept{}, func() (*config.Document, config.Report) { return config.Read() })
+	admin.Host = func() (config.Host, error) {
 		return config.ParseHost("eth0=192.0.2.1/24,lo=127.0.9.1/8,lo=127.0.9.11/8")
 	}
+	return routes
+}
+
+func shellFor(t *testing.T, routes *http.ServeMux) *clitest.Shell {
+	t.Helper()
+	s := clitest.NewShell(t, 0)
 	listener, err := control.Listen(s.Socket)
 	must(t, err)
 	server, ended := control.NewServer(context.Background(), routes, time.Minute), make(chan error)
 	go func() { ended <- server.Serve(listener) }()
 	t.Cleanup(func() {
 		if err := errors.Join(server.Close(), <-ended); !errors.Is(err, http.ErrServerClosed) {
-			t.Error(err)
+			t.Errorf("the server ended with %v, want %v", err, http.ErrServerClosed)
 		}
 	})
-	return s, other
+	return s
 }
 
 var (

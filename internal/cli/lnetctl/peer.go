@@ -2,14 +2,12 @@ package lnetctl
 
 import (
 	"context"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/config"
-	"github.com/lnetd/lnetd/internal/control"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -58,29 +56,28 @@ func (a *app) peerListCommand() *cobra.Command {
 		NID nid.NID `json:"nid"`
 	}
 	return cmdline.Action("list", "List the peers' primary NIDs", func(ctx context.Context) error {
-		peers, err := cmdline.Ask(ctx, a.App, control.Peers, struct{}{})
-		var lines []line
-		section := listing("peer list")
-		for _, p := range peers {
-			lines, section.items = append(lines, line{p.Primary}), append(section.items, []entry{scalar("nid", p.Primary)})
+		primaries, err := a.peerTable().primaries(ctx)
+		if err != nil {
+			return err
 		}
-		cmdline.Present(a.App, a.layout().or(wide).render(section), lines...)
-		return err
+		section := longSection{indentation: a.layout().or(wide), emit: a.emit}
+		for _, id := range primaries {
+			if a.JSON {
+				cmdline.PrintJSON(a.App, line{id})
+			} else {
+				section.add(listing("peer list", []entry{scalar("nid", id)}))
+			}
+		}
+		return nil
 	})
 }
 
 func (a *app) peerSetCommand() *cobra.Command {
 	var health healthFlags
 	cmd := cmdline.Action("set --nid NIDS|--all --health VALUE", "Set the health of peers' NIDs", func(ctx context.Context) error {
-		peers, err := cmdline.Ask(ctx, a.App, control.Peers, struct{}{})
+		known, err := a.peerNIDs(ctx, health.nids)
 		if err != nil {
 			return err
-		}
-		var known []nid.NID
-		for _, p := range peers {
-			for _, ni := range p.NIs {
-				known = append(known, ni.NID)
-			}
 		}
 		nids, err := health.pick(known, "peer")
 		if err != nil {
@@ -93,6 +90,27 @@ func (a *app) peerSetCommand() *cobra.Command {
 	cmd.MarkFlagsOneRequired("nid", "all")
 	cmd.MarkFlagsOneRequired("health")
 	return cmd
+}
+
+// peerNIDs lists every NID of the peers that have a NID in ranges, or with no ranges of all peers.
+func (a *app) peerNIDs(ctx context.Context, ranges []string) (nids []nid.NID, err error) {
+	named, err := cmdline.ExpandRanges(ranges...)
+	if err != nil {
+		return nil, err
+	}
+	table := a.peerTable()
+	primaries, err := table.primariesOf(ctx, named)
+	if err != nil {
+		return nil, err
+	}
+	err = table.pages(ctx, primaries)(func(peers []lnet.PeerInfo) {
+		for _, p := range peers {
+			for _, ni := range p.NIs {
+				nids = append(nids, ni.NID)
+			}
+		}
+	})
+	return nids, err
 }
 
 func (a *app) peerShowCommand() *cobra.Command {
@@ -109,24 +127,21 @@ func (a *app) peerShowCommand() *cobra.Command {
 }
 
 func (a *app) showPeers(ctx context.Context, level int, only []nid.NID) error {
+	table := a.peerTable()
+	primaries, err := table.primariesOf(ctx, only)
+	if err != nil {
+		return err
+	}
+	if len(primaries) == 0 && len(only) > 0 {
+		return notFound("peer", only[0])
+	}
+	pages := table.pages(ctx, primaries)
+	if a.JSON {
+		return pages(func(peers []lnet.PeerInfo) { cmdline.PrintJSON(a.App, peers...) })
+	}
 	d, err := a.describe(ctx)
 	if err != nil {
 		return err
 	}
-	peers, err := cmdline.Ask(ctx, a.App, control.Peers, struct{}{})
-	if err != nil {
-		return err
-	}
-	wanted := map[nid.NID]bool{}
-	for _, id := range only {
-		wanted[id] = true
-	}
-	peers = slices.DeleteFunc(peers, func(p lnet.PeerInfo) bool {
-		return len(only) > 0 && !slices.ContainsFunc(p.NIs, func(ni lnet.PeerNIInfo) bool { return wanted[ni.NID] })
-	})
-	if len(peers) == 0 && len(only) > 0 {
-		return notFound("peer", only[0])
-	}
-	cmdline.Present(a.App, peerLayout{a.layout(), &d.Config, level, level >= levelState}.render(peers), peers...)
-	return nil
+	return newPeerLayout(a.layout(), &d.Config, level, level >= levelState).print(a.emit, pages)
 }

@@ -14,12 +14,55 @@ const (
 
 type peerLayout struct {
 	layout
-	config    *config.Summary
 	level     int
 	withState bool
+	routing   bool
+	// preferred has an entry for each rule that prefers gateways. Only levelRules shows them.
+	preferred []gatewayRule
 }
 
-func (l peerLayout) render(peers []lnet.PeerInfo) string {
+type gatewayRule struct {
+	destination nid.Pattern
+	gateways    []nid.NID // those of the routes that the rule matches
+}
+
+func newPeerLayout(release layout, s *config.Summary, level int, withState bool) peerLayout {
+	l := peerLayout{layout: release, level: level, withState: withState, routing: s.Settings["routing"] != 0}
+	if level < levelRules {
+		return l
+	}
+	for _, rule := range s.Rules {
+		var gateways []nid.NID
+		for _, route := range s.Routes {
+			if rule.Gateway.Contains(route.Gateway) {
+				gateways = append(gateways, route.Gateway)
+			}
+		}
+		if len(gateways) > 0 {
+			l.preferred = append(l.preferred, gatewayRule{rule.Destination, distinct(gateways)})
+		}
+	}
+	return l
+}
+
+// distinct keeps the first of each NID.
+func distinct(nids []nid.NID) (firsts []nid.NID) {
+	seen := map[nid.NID]bool{}
+	for _, id := range nids {
+		if !seen[id] {
+			firsts = append(firsts, id)
+		}
+		seen[id] = true
+	}
+	return firsts
+}
+
+func (l peerLayout) print(emit func(string), pages peerPages) error {
+	section := longSection{indentation: l.or(wide), emit: emit}
+	return pages(func(peers []lnet.PeerInfo) { section.add(l.listing(peers)) })
+}
+
+func (l peerLayout) listing(peers []lnet.PeerInfo) entry {
 	section := listing("peer")
 	for _, p := range peers {
 		item := []entry{scalar("primary nid", p.Primary), l.boolean("Multi-Rail", p.MultiRail)}
@@ -32,14 +75,18 @@ func (l peerLayout) render(peers []lnet.PeerInfo) string {
 		}
 		section.items = append(section.items, append(item, rails))
 	}
-	return l.or(wide).render(section)
+	return section
 }
 
 func peerState(p *lnet.PeerInfo) (state int) {
-	for bits, set := range map[int]bool{peerMultiRail: p.MultiRail, config.PeerConfigured: p.Configured, peerDiscovered: p.Discovered} {
-		if set {
-			state |= bits
-		}
+	if p.MultiRail {
+		state |= peerMultiRail
+	}
+	if p.Configured {
+		state |= config.PeerConfigured
+	}
+	if p.Discovered {
+		state |= peerDiscovered
 	}
 	return state
 }
@@ -53,7 +100,7 @@ func (l peerLayout) peerNI(ni *lnet.PeerNIInfo) []entry {
 		fields = append(fields, ruleInfo(ni.Priorities, l.preferences(ni)...))
 	}
 	state := scalar("state", "NA") // lnetctl tracks only gateways, and a router's peers
-	if ni.Gateway || l.config.Settings["routing"] != 0 {
+	if ni.Gateway || l.routing {
 		state = upOrDown("state", !ni.Down)
 	}
 	if fields = append(fields, state); l.level >= levelCounters {
@@ -71,16 +118,13 @@ func (l peerLayout) peerNI(ni *lnet.PeerNIInfo) []entry {
 
 func (l peerLayout) preferences(ni *lnet.PeerNIInfo) (lists []entry) {
 	var gateways []nid.NID
-	seen := map[nid.NID]bool{}
-	for _, rule := range l.config.Rules {
-		for _, route := range l.config.Routes {
-			if g := route.Gateway; !seen[g] && rule.Gateway.Contains(g) && rule.Destination.Contains(ni.NID) {
-				gateways, seen[g] = append(gateways, g), true
-			}
+	for _, rule := range l.preferred {
+		if rule.destination.Contains(ni.NID) {
+			gateways = append(gateways, rule.gateways...)
 		}
 	}
 	if len(gateways) > 0 {
-		lists = append(lists, mapping("Preferred gateway NIDs", numbered("NID-", gateways...)...))
+		lists = append(lists, mapping("Preferred gateway NIDs", numbered("NID-", distinct(gateways)...)...))
 	}
 	if len(ni.Preferred) > 0 {
 		lists = append(lists, mapping("Preferred source NIDs", numbered("NID-", ni.Preferred...)...))

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 	"time"
 
@@ -92,7 +91,7 @@ func (a *app) pingAll(ctx context.Context, heading string, targets []cmdline.Tar
 			go func() { done <- a.pingOne(ctx, t, source, ping) }()
 		}
 	}()
-	headed := false
+	section := longSection{indentation: a.layout().or(compact), emit: a.emit}
 	for done := range results {
 		r := <-done
 		if !r.OK {
@@ -103,12 +102,7 @@ func (a *app) pingAll(ctx context.Context, heading string, targets []cmdline.Tar
 		case a.JSON:
 			cmdline.PrintJSON(a.App, r)
 		case r.OK:
-			text := a.layout().or(compact).render(listing(heading, a.pingItem(&r)))
-			if headed {
-				_, text, _ = strings.Cut(text, "\n")
-			}
-			headed = true
-			a.Printf("%s", text)
+			section.add(listing(heading, a.pingItem(&r)))
 		}
 	}
 	return failure

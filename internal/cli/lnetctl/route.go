@@ -72,8 +72,17 @@ func (a *app) routeCommand() *cobra.Command {
 	return cmdline.Group("route", "Routes to remote networks", add, edit("del", "Delete routes", config.Delete), show)
 }
 
+// showRoutes shows the routes that any filter matches, or with no filters all. A filter's zero net or gateway matches any.
 func (a *app) showRoutes(ctx context.Context, level int, filters []config.Route) error {
 	d, err := a.describe(ctx)
+	if err != nil {
+		return err
+	}
+	byKey := map[lnet.Route][]config.Route{}
+	for _, f := range filters {
+		key := lnet.Route{Net: f.Net, Gateway: f.Gateway}
+		byKey[key] = append(byKey[key], f)
+	}
 	var (
 		summaries []config.RouteSummary
 		infos     []lnet.RouteInfo
@@ -82,14 +91,16 @@ func (a *app) showRoutes(ctx context.Context, level int, filters []config.Route)
 		differs := func(s config.Setting) bool {
 			return config.Values{"hop": r.Hop, "priority": r.Priority}[s.Name] != s.Value
 		}
-		if len(filters) == 0 || slices.ContainsFunc(filters, func(f config.Route) bool {
-			return f.Matches(d.Routes[i].Route) && !slices.ContainsFunc(f.Settings, differs)
-		}) {
-			summaries, infos = append(summaries, r), append(infos, d.Routes[i])
+		agrees := func(f config.Route) bool { return !slices.ContainsFunc(f.Settings, differs) }
+		matches := func(key lnet.Route) bool { return slices.ContainsFunc(byKey[key], agrees) }
+		keys := []lnet.Route{{Net: r.Net, Gateway: r.Gateway}, {Net: r.Net}, {Gateway: r.Gateway}, {}}
+		if len(filters) == 0 || slices.ContainsFunc(keys, matches) {
+			summaries = append(summaries, r)
+			infos = append(infos, d.Routes[i])
 		}
 	}
 	cmdline.Present(a.App, a.layout().routes(summaries, infos, level), infos...)
-	return err
+	return nil
 }
 
 // routes needs infos only to show the counters' level.
