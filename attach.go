@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/lnetd/lnetd/internal/engine"
 	"github.com/lnetd/lnetd/internal/portals"
-	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -39,12 +39,6 @@ type MD struct {
 	Timeout time.Duration
 }
 
-type portal struct {
-	entries portals.Portal[*descriptor]
-	lazy    bool
-	backlog []*heldPut
-}
-
 func checkPortal(portal uint32) error {
 	if portal == 0 || portal >= portals.Count {
 		return fmt.Errorf("portal %d: use 1 to %d, since 0 is LNet's own", portal, portals.Count-1)
@@ -66,62 +60,25 @@ func (md *MD) check(handler Handler) error {
 
 // Attach offers a buffer to peers on a portal, from 1 to 63. It belongs to the
 // node until the event marked Last. Buffers with ignore bits are tried first, and otherwise the oldest.
+// Buffers without ignore bits share a lock only if the low halves of their Bits are alike.
 func (n *Node) Attach(portal uint32, match Match, md MD, handler Handler) (Handle, error) {
-	if err := errors.Join(checkPortal(portal), md.check(handler)); err != nil {
+	if err := errors.Join(checkPortal(portal), n.checkPartition(int(match.Partition)), md.check(handler)); err != nil {
 		return Handle{}, err
 	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	d, err := n.newDescriptorLocked(EventDetached, md.Buffer, handler, md.Timeout)
-	if err != nil {
-		return Handle{}, err
-	}
-	d.open, d.from, d.portal = true, Process{NID: match.From, PID: match.PID}, &n.portals[portal]
-	d.puts, d.gets, d.noAck = md.Put, md.Get, md.NoAck
-	d.space = portals.Space{Length: len(md.Buffer), MaxSize: md.MaxSize, Threshold: md.Threshold, RemoteOffset: md.RemoteOffset, Truncate: md.Truncate}
-	d.entry = portals.Entry[*descriptor]{Bits: match.Bits, Ignore: match.Ignore, Value: d}
-	d.portal.entries.Insert(&d.entry)
-	if len(d.portal.backlog) > 0 {
-		n.replayLater(d.portal)
-	}
-	return Handle{d.object}, nil
+	h, err := n.engine.Attach(&engine.Attachment{
+		Portal: portal, From: Process{NID: match.From, PID: match.PID}, Bits: match.Bits, Ignore: match.Ignore, Partition: int(match.Partition),
+		Buffer: md.Buffer, Put: md.Put, Get: md.Get, NoAck: md.NoAck, Timeout: md.Timeout,
+		Space: portals.Space{Length: len(md.Buffer), MaxSize: md.MaxSize, Threshold: md.Threshold, RemoteOffset: md.RemoteOffset, Truncate: md.Truncate},
+	}, engineHandler(handler))
+	return Handle{h}, err
 }
 
-// findBufferLocked returns the first attached buffer that takes a PUT or GET.
-func (n *Node) findBufferLocked(h *lnd.Header) *descriptor {
-	if h.Portal >= portals.Count {
-		return nil
+// SetLazy makes a portal hold unmatched PUTs until a buffer for them is attached,
+// up to 65,536 messages and 64 MiB on the node. Turning that off drops those held.
+func (n *Node) SetLazy(portal uint32, lazy bool) error {
+	if err := checkPortal(portal); err != nil {
+		return err
 	}
-	d, _ := n.portals[h.Portal].entries.Find(h.MatchBits, func(d *descriptor) bool {
-		return (h.Type == lnd.Put && d.puts || h.Type == lnd.Get && d.gets) &&
-			(d.from.PID == 0 || d.from.PID == h.Src.PID) &&
-			(!d.from.NID.IsValid() || n.peers.Same(d.from.NID, h.Src.NID))
-	})
-	return d
-}
-
-// placeLocked lends m the part of d's buffer that its request names, or says why not.
-func (m *message) placeLocked(d *descriptor) DropCause {
-	if d == nil {
-		return DropNoMatch
-	}
-	h := &m.Header
-	kind, requested, wanted := EventPut, h.Length, h.Length
-	if h.Type == lnd.Get {
-		kind, requested, wanted = EventGet, h.Count, min(h.Count, MTU)
-	}
-	offset, length, ok := d.space.Take(h.Offset, wanted)
-	if !ok {
-		return DropNoRoom
-	}
-	if d.space.Exhausted() {
-		d.shut()
-	}
-	d.busy++
-	m.descriptor, m.Data = d, d.buffer[offset:][:length]
-	m.event = Event{
-		Kind: kind, Handle: Handle{d.object}, Data: m.Data, From: h.Src, To: h.Dst,
-		Portal: h.Portal, MatchBits: h.MatchBits, HeaderData: h.HeaderData, Offset: offset, Requested: int(requested), Partition: 1,
-	}
-	return ""
+	n.engine.SetLazy(portal, lazy)
+	return nil
 }

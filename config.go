@@ -69,7 +69,7 @@ type Interface struct {
 	HighWater int
 	// ConcurrentSends bounds o2ib's sends in progress on a connection: the depth, which is also the most that counts.
 	ConcurrentSends int
-	// ConnsPerPeer is how many connections to open; on tcp, how many bulk ones in each direction: 1.
+	// ConnsPerPeer is how many connections to open, each in a partition of its own; on tcp, how many bulk ones in each direction: 1.
 	ConnsPerPeer int
 	// Keys is how o2ib exposes sinks.
 	Keys o2ib.KeyMode
@@ -128,22 +128,6 @@ func (i Interface) withDefaults() (Interface, error) {
 	return i, nil
 }
 
-// driverSettings are those that a driver takes only when it starts.
-type driverSettings struct {
-	Interface
-	port      uint16
-	accept    tcp.AcceptPolicy
-	transient bool
-}
-
-func (i Interface) fixed(c *Config) driverSettings {
-	if i.Net.Type == nid.TCP {
-		return driverSettings{Interface{Name: i.Name}, c.AcceptPort, c.Accept, c.Transient}
-	}
-	i.Credits, i.PeerBufferCredits, i.ConnsPerPeer = 0, 0, 0
-	return driverSettings{Interface: i, port: c.Service, transient: c.Transient}
-}
-
 var (
 	cpuPartitions = regexp.MustCompile(`\[[0-9,/\s-]*\]`)
 	networkEntry  = regexp.MustCompile(`^\s*([^\s(),]+)\s*(?:\(([^()]*)\))?\s*(?:,|$)`)
@@ -163,14 +147,16 @@ func ParseNetworks(s string) ([]Interface, error) {
 			return nil, err
 		}
 		for name := range strings.SplitSeq(entry[2], ",") {
-			if name = strings.TrimSpace(name); name == "" && strings.Contains(entry[0], "(") {
+			name = strings.TrimSpace(name)
+			if name == "" && strings.Contains(entry[0], "(") {
 				return nil, fmt.Errorf("bad networks %q: %v has an empty interface name", s, net)
 			}
 			if net.Type != nid.Lo {
 				interfaces = append(interfaces, Interface{Net: net, Name: name})
 			}
 		}
-		if rest = rest[len(entry[0]):]; rest == "" {
+		rest = rest[len(entry[0]):]
+		if rest == "" {
 			return interfaces, nil
 		}
 	}
@@ -190,3 +176,9 @@ func WithObserver(observe lnd.Observer) Option { return func(n *Node) { n.observ
 func WithFabric(open func() (rdma.Fabric, error)) Option {
 	return func(n *Node) { n.openFabric = open }
 }
+
+// WithPartitions sets the number of partitions, from 1 to [MaxPartitions]. The default, or 0, is GOMAXPROCS.
+func WithPartitions(count int) Option { return func(n *Node) { n.setup.Partitions = count } }
+
+// WithLatencies has the node time its PUTs and GETs, which costs two readings of the clock for each.
+func WithLatencies() Option { return func(n *Node) { n.setup.Latencies = true } }

@@ -12,25 +12,34 @@
 // delivered is resent on another. One that may have been is resent only if its
 // sender has marked it Repeatable, and otherwise fails with [ErrUncertain]:
 // LNet cannot detect duplicates. Messages may overtake each other.
+//
+// # Partitions
+//
+// A node spreads its work over partitions, by default one for each core. Each peer NID has a home
+// partition, and with [Interface.ConnsPerPeer] its further connections lie in further ones. Handlers
+// of different partitions run at the same time.
 package lnet
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"math/rand/v2"
+	"fmt"
+	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
+	"github.com/lnetd/lnetd/internal/engine"
 	"github.com/lnetd/lnetd/internal/host"
-	"github.com/lnetd/lnetd/internal/portals"
-	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/internal/worker"
+	"github.com/lnetd/lnetd/internal/monitor"
+	"github.com/lnetd/lnetd/internal/paths"
+	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
-	"github.com/lnetd/lnetd/peers"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -53,66 +62,44 @@ var (
 	// ErrNoInterface says that the host lacks an interface or address, for now.
 	ErrNoInterface = host.ErrMissing
 	// ErrTimeout says that an operation or an attached buffer outlived its timeout.
-	ErrTimeout = errors.New("timed out")
+	ErrTimeout = engine.ErrTimeout
 	// ErrCanceled is the error of an operation or buffer ended by [Node.Cancel].
-	ErrCanceled = errors.New("canceled")
+	ErrCanceled = engine.ErrCanceled
 	// ErrOverloaded says that a limit on queued messages or attached buffers was reached.
-	ErrOverloaded = errors.New("too much is queued")
+	ErrOverloaded = engine.ErrOverloaded
 	// ErrUncertain is part of the error of a PUT or GET that may have reached its target.
 	// One that fails without it surely has not, and has had no effect there.
-	ErrUncertain = errors.New("the message may have been delivered")
+	ErrUncertain = engine.ErrUncertain
 	// ErrPathLost is part of a [*ConnError] while another path to the peer works, so that trying again is worthwhile.
-	ErrPathLost = errors.New("a path was lost")
+	ErrPathLost = engine.ErrPathLost
 )
 
 // flushTime is how long Close waits for messages that are on their way.
 const flushTime = time.Second
 
+// MaxPartitions is the most partitions that a node can have.
+const MaxPartitions = 1024
+
+// Partition names one of a node's partitions, from 1 to [Node.Partitions]. 0 names none.
+type Partition int
+
 // Node is an LNet node. It is safe for concurrent use.
 type Node struct {
-	pid        uint32
-	partitions int
-	instance   uint64    // tells our wire handles from those of an earlier life
-	epoch      time.Time // set if operations are timed
+	// Set by options.
+	setup      engine.Config
 	log        *zap.Logger
 	openFabric func() (rdma.Fabric, error)
 	observe    lnd.Observer
-	regions    rdma.Regions
-	loopback   *netIf
-	later      *worker.Queue   // runs the handlers of events that no driver brings
-	life       context.Context // ends when Close begins
-	endLife    context.CancelCauseFunc
-	background sync.WaitGroup
 
-	// changing is held through a change of the configuration, or Close. It is taken before mu.
-	changing  sync.Mutex
-	stopWatch func() error
-	closeErr  error
+	regions rdma.Regions
+	engine  *engine.Engine
+	monitor *monitor.Monitor
+	running atomic.Pointer[running]
 
-	// mu is taken before any driver's locks. Nothing under it calls a handler, or sends.
-	mu                         sync.Mutex
-	config                     Config
-	nis                        []*netIf // without loopback; replaced, never changed
-	layout                     uint32   // grows when interfaces or rules may have changed
-	closed                     bool
-	quiet                      sync.Cond // a message has ended, and the node is closed
-	peers                      *peers.Table[peerState]
-	gateways                   map[nid.NID]*gateway
-	routes                     map[nid.Net][]*route
-	routeList                  []*route
-	pools                      [poolCount]bufferPool
-	faults                     []*fault
-	turns                      uint64 // counts choices of a link
-	rehoming                   bool
-	portals                    [portals.Count]portal
-	backlog                    backlogSize
-	messages                   pool[message]
-	descriptors                pool[descriptor]
-	clock                      clock
-	stats                      Stats
-	putLatencies, getLatencies Latencies
-	self                       wire.Ping
-	pingBuffer                 []byte // replaced, never changed: replies may be reading it
+	// changing is held through a change of the configuration, or Close. No message needs it.
+	changing sync.Mutex
+	closed   bool
+	closeErr error
 }
 
 // New starts a node. It refuses, with [ErrAddressInUse], a NID that the kernel's
@@ -122,47 +109,59 @@ func New(config Config, options ...Option) (*Node, error) {
 }
 
 func newNode(config Config, pid uint32, options []Option) (*Node, error) {
-	n := &Node{pid: pid, instance: rand.Uint64() >> 1, log: zap.NewNop(), later: worker.Start()}
-	n.life, n.endLife = context.WithCancelCause(context.Background())
+	n := &Node{setup: engine.Config{PID: pid, World: world.Real{}}, log: zap.NewNop()}
 	for _, option := range options {
 		option(n)
 	}
+	if count := n.setup.Partitions; count < 0 || count > MaxPartitions {
+		return nil, fmt.Errorf("%d partitions: choose 1 to %d", count, MaxPartitions)
+	}
+	n.setup.Partitions = cmp.Or(n.setup.Partitions, min(runtime.GOMAXPROCS(0), MaxPartitions))
+	n.setup.Regions = &n.regions
 	n.log = n.log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
 		return zapcore.NewSamplerWithOptions(core, time.Second, 10, 0)
 	}))
-	n.quiet.L, n.peers = &n.mu, peers.NewTable(setUpPeer)
-	n.clock.init(n.sweep)
-	n.loopback = &netIf{node: n, nid: nid.Loopback(), priorities: Priorities{-1, -1}}
-	n.loopback.driver = newLoopback(n.loopback)
-	n.changing.Lock()
-	err := n.apply(config)
-	n.changing.Unlock()
-	if err != nil {
+	n.running.Store(new(running))
+	n.monitor = monitor.New(n.setup, n.log)
+	n.engine = n.monitor.Engine
+	if err := n.apply(config, true); err != nil {
 		return nil, errors.Join(err, n.Close(context.Background()))
 	}
 	return n, nil
 }
 
 // NIDs returns the node's NIDs, the primary first, without 0@lo.
-func (n *Node) NIDs() []nid.NID {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.nidsLocked()
+func (n *Node) NIDs() []nid.NID { return n.engine.Topology().NIDs() }
+
+// Allows reports whether [Config.Allow] admits a NID. Services that act for a
+// peer use it to limit where they can be made to send.
+func (n *Node) Allows(id nid.NID) bool { return n.engine.Topology().Allows(id) }
+
+// Source returns the local NID from which a request to a NID would be sent now.
+func (n *Node) Source(to nid.NID) (nid.NID, error) {
+	path, err := n.pathTo(to)
+	return path.From, err
 }
 
-func (n *Node) nidsLocked() []nid.NID {
-	nids := make([]nid.NID, len(n.nis))
-	for i, ni := range n.nis {
-		nids[i] = ni.nid
+func (n *Node) pathTo(to nid.NID) (paths.Path, error) {
+	if path, err := n.engine.Choose(paths.Request{To: to, Exact: true, AnySource: true}); err == nil {
+		return path, nil
 	}
-	return nids
+	return n.engine.Choose(paths.Request{To: to, AnySource: true})
 }
 
-// reportLater logs an error that nobody waits for, if there is one, clear of the caller's locks.
-func (n *Node) reportLater(what string, err error) {
-	if err != nil {
-		n.later.Post(func() { n.log.Warn(what, zap.Error(err)) })
+// Partitions returns the number of partitions.
+func (n *Node) Partitions() int { return n.engine.Partitions() }
+
+// PartitionsOf returns the partitions that carry traffic to a NID now: one for
+// each connection, up to [Node.Partitions]. It is empty if there is no path.
+func (n *Node) PartitionsOf(to nid.NID) (partitions []Partition) {
+	if path, err := n.pathTo(to); err == nil {
+		for _, p := range n.engine.PartitionsOf(path.Link) {
+			partitions = append(partitions, Partition(p))
+		}
 	}
+	return partitions
 }
 
 // Region is zero-copy memory. Any slice of its Bytes may be used as a buffer.
@@ -178,65 +177,18 @@ func (n *Node) Alloc(size int) (*Region, error) { return n.regions.Alloc(size) }
 func (n *Node) Close(ctx context.Context) error {
 	n.changing.Lock()
 	defer n.changing.Unlock()
-	if n.life.Err() != nil {
+	if n.closed {
 		return n.closeErr
 	}
-	n.mu.Lock()
 	n.closed = true
-	n.endLife(ErrClosed)
-	for _, d := range n.descriptors.all {
-		n.abortLocked(d, ErrClosed)
-	}
-	for l := range n.everyLinkLocked() {
-		l.standby.stop()
-	}
-	n.mu.Unlock()
+	n.monitor.Stop()
+	n.engine.Abort()
 	ctx, cancel := context.WithTimeout(ctx, flushTime)
 	defer cancel()
-	n.awaitMessages(ctx)
-	if n.stopWatch != nil {
-		n.closeErr = n.stopWatch()
+	n.engine.Drain(ctx)
+	for _, ni := range n.running.Load().nis {
+		n.closeErr = errors.Join(n.closeErr, ni.Driver.Close())
 	}
-	for _, ni := range append([]*netIf{n.loopback}, n.nis...) {
-		n.closeErr = errors.Join(n.closeErr, ni.driver.Close())
-	}
-	n.awaitMessages(context.WithoutCancel(ctx))
-	n.background.Wait()
-	n.clock.timer.Stop()
-	n.later.Close()
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.closeErr = errors.Join(n.closeErr, n.trimPoolsLocked())
+	n.closeErr = errors.Join(n.closeErr, n.engine.Close(), n.monitor.Close())
 	return n.closeErr
 }
-
-func (n *Node) awaitMessages(ctx context.Context) {
-	defer context.AfterFunc(ctx, func() {
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		n.quiet.Broadcast()
-	})()
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	for n.messages.inUse() > 0 && ctx.Err() == nil {
-		n.quiet.Wait()
-	}
-}
-
-// pool recycles objects, and lists them all for the sweep.
-type pool[T message | descriptor] struct{ all, free []*T }
-
-func (p *pool[T]) inUse() int { return len(p.all) - len(p.free) }
-
-// get returns a recycled object, or a zero one at the end of all.
-func (p *pool[T]) get() (object *T, fresh bool) {
-	if n := len(p.free); n > 0 {
-		object, p.free = p.free[n-1], p.free[:n-1]
-		return object, false
-	}
-	object = new(T)
-	p.all = append(p.all, object)
-	return object, true
-}
-
-func (p *pool[T]) put(object *T) { p.free = append(p.free, object) }

@@ -3,60 +3,20 @@ package lnet
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"slices"
 
 	"github.com/lnetd/lnetd/credits"
-	"github.com/lnetd/lnetd/internal/prefetch"
-	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/peers"
 )
 
-type peerNI = peers.NI[peerState]
-
-// peerState is what the node keeps for each remote NID. Its mutex guards it.
-type peerState struct {
-	alone        [1]*peerNI // itself, as a list of rails
-	links        []*link
-	firstLink    link
-	onlyFirst    [1]*link // it, as a list
-	layout       uint32   // the node's, when links and priorities were made
-	priorities   Priorities
-	budget       credits.Budget[*message]
-	transit      *transitBudgets // on a router
-	health       health
-	traffic      Traffic
-	incarnation  uint64
-	source       *netIf // the one that it sees, unless it is Multi-Rail
-	visited      bool   // a user process at that address is connected
-	discovered   bool   // or being discovered
-	knowsUs      bool   // it has our NIDs
-	reportedDown bool
-	push         pushState
-	lastFailure  error
-}
-
-func setUpPeer(p *peerNI) { p.State.alone[0], p.State.onlyFirst[0] = p, &p.State.firstLink }
-
-// peerWay is the [lnd.Way] to a remote NID.
-type peerWay peerNI
-
-func (w *peerWay) Prefetch() { prefetch.Object(w) }
-
-// senderLocked returns the entry of a NID, which the way is unless it has been deleted since.
-func (n *Node) senderLocked(from nid.NID, way lnd.Way) (*peerNI, error) {
-	if w, ok := way.(*peerWay); ok && (*peerNI)(w).Peer() != nil {
-		return (*peerNI)(w), nil
-	}
-	return n.peers.Get(from)
-}
-
 // PeerConfig describes a peer by hand. Discovery then leaves its NIDs alone.
 type PeerConfig = peers.Spec
 
-func checkNotOwn(p PeerConfig, nis []*netIf) error {
+func checkNotOwn(p PeerConfig, nis interfaces) error {
 	for _, id := range p.NIDs() {
-		if withNID(nis, id) != nil {
+		if nis.withNID(id) != nil {
 			return fmt.Errorf("%v is this node's own NID, and cannot be a peer's", id)
 		}
 	}
@@ -67,22 +27,18 @@ func checkNotOwn(p PeerConfig, nis []*netIf) error {
 func (n *Node) AddPeer(p PeerConfig) error {
 	n.changing.Lock()
 	defer n.changing.Unlock()
-	if err := checkNotOwn(p, n.nis); err != nil {
+	if err := checkNotOwn(p, n.running.Load().nis); err != nil {
 		return err
 	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.peers.Add(p.Primary, p.Others, !p.NonMultiRail)
+	return n.engine.Peers.Add(p.Primary, p.Others, !p.NonMultiRail)
 }
 
 // DeletePeer removes NIDs from a peer, or with none named the whole peer.
-// Connections stay, and the next message makes the peer known again.
+// Connections and messages are not disturbed, and the next message makes the peer known again.
 func (n *Node) DeletePeer(primary nid.NID, nids ...nid.NID) error {
 	n.changing.Lock()
 	defer n.changing.Unlock()
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.peers.Delete(primary, nids)
+	return n.engine.Peers.Delete(primary, nids)
 }
 
 // PeerInfo is a snapshot of a peer.
@@ -114,53 +70,61 @@ type PeerNIInfo struct {
 	LastFailure string  `json:"last_failure,omitempty"`
 }
 
-func errorText(err error) string {
-	if err == nil {
-		return ""
+// Peer describes the peer that has a NID, if there is one.
+func (n *Node) Peer(id nid.NID) (PeerInfo, bool) {
+	if r := n.engine.Peers.Find(id); r != nil {
+		if p := r.Peer(); p != nil {
+			return n.describePeer(p), true
+		}
 	}
-	return err.Error()
+	return PeerInfo{}, false
 }
 
-func (n *Node) describePeerLocked(p *peerNI, queued uint64) PeerNIInfo {
-	links, s := n.linksLocked(p), &p.State
-	info := PeerNIInfo{
-		NID: p.NID, Connected: s.visited, Gateway: n.gatewayLocked(p) != nil, Health: s.health.describe(), Priorities: s.priorities,
-		Credits: s.budget.Level(), QueuedBytes: queued, Traffic: s.traffic, LastFailure: errorText(s.lastFailure),
-	}
-	failed := false
-	for _, l := range links {
-		info.Connected, failed = info.Connected || l.connected, failed || l.failure != nil
-		if l.preferred {
-			info.Preferred = append(info.Preferred, l.ni.nid)
+// Peers describes all known peers, ordered by primary NID.
+func (n *Node) Peers() []PeerInfo { return slices.Collect(n.AllPeers()) }
+
+// AllPeers yields what [Node.Peers] returns, one peer at a time and under no lock.
+func (n *Node) AllPeers() iter.Seq[PeerInfo] {
+	return func(yield func(PeerInfo) bool) {
+		for _, p := range n.engine.Peers.Sorted() {
+			if !yield(n.describePeer(p)) {
+				return
+			}
 		}
-		info.Health.expect(l)
-		size := cmp.Or(l.ni.config.PeerBufferCredits, l.ni.config.PeerCredits)
-		info.RouterCredits = credits.Level{Max: size, Available: size, Min: size}
 	}
-	if info.Down = s.reportedDown || failed && !info.Connected; s.transit != nil {
-		info.RouterCredits = s.transit.from.Level()
+}
+
+func (n *Node) describePeer(p *peers.Peer[peers.State]) PeerInfo {
+	info := PeerInfo{Primary: p.Primary(), MultiRail: p.MultiRail, Configured: p.Configured}
+	for _, r := range p.NIs {
+		info.Discovered = info.Discovered || r.State.Discovered.Load()
+		info.NIs = append(info.NIs, n.describePeerNI(r))
 	}
 	return info
 }
 
-// Peers describes all known peers, ordered by primary NID.
-func (n *Node) Peers() (list []PeerInfo) {
-	n.mu.Lock()
-	queued := map[*peerNI]uint64{}
-	for _, m := range n.messages.all {
-		if m.role == sending && m.link != nil {
-			queued[m.link.peer] += uint64(m.Header.Length)
-		}
+func (n *Node) describePeerNI(r *peers.Remote) PeerNIInfo {
+	s := &r.State
+	traffic, queued := n.engine.PeerTraffic(r)
+	info := PeerNIInfo{
+		NID: r.NID, Connected: s.Visited.Load(), Gateway: n.engine.Topology().Routes.GatewayOf(r) != nil,
+		Health: healthOf(&s.Health, s.Links()), Priorities: prioritiesOf(s.Priorities()),
+		Credits: s.Credits.Level(), QueuedBytes: queued, Traffic: trafficOf(traffic), LastFailure: errorText(s.LastFailure.Load()),
 	}
-	for p := range n.peers.All() {
-		info := PeerInfo{Primary: p.Primary(), MultiRail: p.MultiRail, Configured: p.Configured}
-		for _, ni := range p.NIs {
-			info.Discovered = info.Discovered || ni.State.discovered
-			info.NIs = append(info.NIs, n.describePeerLocked(ni, queued[ni]))
+	failed := false
+	for _, l := range s.Links() {
+		status, settings := l.Status(), l.Local.Settings()
+		info.Connected = info.Connected || status.Connected
+		failed = failed || status.Failure != nil
+		if l.Preferred.Load() {
+			info.Preferred = append(info.Preferred, l.Local.NID)
 		}
-		list = append(list, info)
+		size := cmp.Or(settings.PeerBufferCredits, settings.PeerCredits)
+		info.RouterCredits = credits.Level{Max: size, Available: size, Min: size}
 	}
-	n.mu.Unlock()
-	slices.SortFunc(list, func(a, b PeerInfo) int { return a.Primary.Compare(b.Primary) })
-	return list
+	info.Down = s.ReportedDown.Load() || (failed && !info.Connected)
+	if transit := s.Transit(false); transit != nil {
+		info.RouterCredits = transit.From.Level()
+	}
+	return info
 }

@@ -27,7 +27,8 @@ type Prober struct {
 
 // NewProber returns a prober for the ports in config.
 func NewProber(config Config, options ...Option) *Prober {
-	n := &Node{config: config.withDefaults()}
+	n := new(Node)
+	n.running.Store(&running{config: config.withDefaults()})
 	for _, option := range options {
 		option(n)
 	}
@@ -36,9 +37,8 @@ func NewProber(config Config, options ...Option) *Prober {
 
 // NewProber returns a prober for the node's ports.
 func (n *Node) NewProber() *Prober {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return &Prober{acceptPort: n.config.AcceptPort, service: n.config.Service, openFabric: n.fabric}
+	config := &n.running.Load().config
+	return &Prober{acceptPort: config.AcceptPort, service: config.Service, openFabric: n.fabric}
 }
 
 // Probe contacts a peer from a NID whose address this host has. On o2ib it returns the peer's
@@ -66,7 +66,8 @@ func (p *Prober) Probe(ctx context.Context, from, to nid.NID) (depth int, err er
 
 // Close releases the prober's RDMA resources.
 func (p *Prober) Close() error {
-	if p.opening.Do(func() { p.rdmaErr = ErrClosed }); p.rdma == nil {
+	p.opening.Do(func() { p.rdmaErr = ErrClosed })
+	if p.rdma == nil {
 		return nil
 	}
 	return p.rdma.Close()

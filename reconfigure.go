@@ -5,251 +5,217 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
-	"github.com/lnetd/lnetd/nid"
-	"github.com/lnetd/lnetd/peers"
+	"go.uber.org/zap"
+
+	"github.com/lnetd/lnetd/internal/forward"
+	"github.com/lnetd/lnetd/internal/monitor"
+	"github.com/lnetd/lnetd/internal/paths"
 )
 
-// Check reports what is wrong with a configuration, as far as that shows without looking at the host.
-func (c Config) Check() error {
-	if c.Timeout < 0 {
-		return fmt.Errorf("the timeout %v is negative", c.Timeout)
-	}
-	if b := c.Buffers; min(b.Tiny, b.Small, b.Large) < 0 {
-		return fmt.Errorf("a number of router buffers is negative: %+v", b)
-	}
-	if len(c.Interfaces) >= peers.MaxNIDsPerPeer {
-		return fmt.Errorf("%d interfaces: LNet allows %d", len(c.Interfaces), peers.MaxNIDsPerPeer-1)
-	}
-	for _, i := range c.Interfaces {
-		if _, err := i.withDefaults(); err != nil {
-			return err
-		}
-	}
-	for i := range c.Rules {
-		if err := c.Rules[i].check(); err != nil {
-			return fmt.Errorf("selection rule %d: %w", i, err)
-		}
-	}
-	return cmp.Or(cmp.Or(c.Tunables, DefaultTunables()).check(), c.checkRoutes(), peers.CheckSpecs(c.Peers))
-}
-
-func (c *Config) checkRoutes() error {
-	isLocal := func(net nid.Net) bool {
-		return slices.ContainsFunc(c.Interfaces, func(i Interface) bool { return i.Net == net })
-	}
-	seen := map[Route]bool{}
-	for _, r := range c.Routes {
-		problem, key := "", Route{Net: r.Net, Gateway: r.Gateway}
-		switch {
-		case r.Net == nid.Net{} || r.Net.Type == nid.Lo || !r.Gateway.IsValid():
-			problem = "it needs a remote net and a gateway"
-		case r.Hops < 0 || r.Hops > 255:
-			problem = fmt.Sprintf("it has %d hops, and may have 1 to 255", r.Hops)
-		case isLocal(r.Net):
-			problem = fmt.Sprintf("this node has an interface on %v, and needs no route there", r.Net)
-		case !isLocal(r.Gateway.Net()):
-			problem = fmt.Sprintf("this node has no interface on the gateway's net %v", r.Gateway.Net())
-		case seen[key]:
-			problem = "it is there twice"
-		}
-		if seen[key] = true; problem != "" {
-			return fmt.Errorf("the route to %v via %v: %s", r.Net, r.Gateway, problem)
-		}
-	}
-	return nil
-}
-
-// withDefaults returns a copy that shares nothing with c but the peers' lists.
-func (c Config) withDefaults() Config {
-	tunables := *cmp.Or(c.Tunables, DefaultTunables())
-	c.Tunables, c.Buffers, c.Timeout = &tunables, c.Buffers.withDefaults(), cmp.Or(c.Timeout, 50*time.Second)
-	c.AcceptPort, c.Service = cmp.Or(c.AcceptPort, defaultAcceptPort), cmp.Or(c.Service, defaultService)
-	c.Interfaces, c.Routes, c.Rules, c.Allow = slices.Clone(c.Interfaces), slices.Clone(c.Routes), slices.Clone(c.Rules), slices.Clone(c.Allow)
-	return c
-}
-
-// Effective returns a copy with the defaults filled in, as a node would run it. It does not look at the host.
-func (c Config) Effective() Config {
-	c = c.withDefaults()
-	for i := range c.Interfaces {
-		c.Interfaces[i], _ = c.Interfaces[i].withDefaults() // one that Check refuses stays as it is
-	}
-	return c
+// running is the configuration in force, without its peers, and the interfaces that it has started. It is replaced, never changed.
+type running struct {
+	config Config
+	nis    interfaces // without loopback
 }
 
 // Config returns the running configuration, with the defaults and each interface's
 // name and address filled in, and the peers ordered by primary NID.
 func (n *Node) Config() Config {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	config := n.config.withDefaults()
-	config.Peers = n.peers.Specs()
+	config := n.Settings()
+	config.Peers = n.engine.Peers.Specs()
 	return config
 }
+
+// Settings is [Node.Config] without Peers, so its cost does not grow with their number.
+func (n *Node) Settings() Config { return n.running.Load().config.withDefaults() }
 
 // Reconfigure has edit change a copy of [Node.Config], and applies that wholly or not at all.
 // Only what differs is touched. An interface is restarted, and loses its connections, if its
 // queue depth, keys or port change. edit must not change the node, and handlers must not call this.
-func (n *Node) Reconfigure(edit func(*Config) error) error {
+func (n *Node) Reconfigure(edit func(*Config) error) error { return n.change(edit, true) }
+
+// ChangeSettings is [Node.Reconfigure] for [Node.Settings]. It leaves the peers alone.
+func (n *Node) ChangeSettings(edit func(*Config) error) error { return n.change(edit, false) }
+
+func (n *Node) change(edit func(*Config) error, withPeers bool) error {
 	n.changing.Lock()
 	defer n.changing.Unlock()
-	if n.life.Err() != nil {
+	if n.closed {
 		return ErrClosed
 	}
-	config := n.Config()
+	config := n.Settings()
+	if withPeers {
+		config = n.Config()
+	}
 	if err := edit(&config); err != nil {
 		return err
 	}
-	return n.apply(config)
+	return n.apply(config, withPeers)
 }
 
-// apply needs n.changing, under which the configuration and the list of interfaces can be read without the mutex.
-func (n *Node) apply(config Config) error {
-	if err := config.Check(); err != nil {
-		return err
-	}
-	config = config.withDefaults()
-	nis, err := n.plan(&config)
-	if err != nil {
-		return err
-	}
-	err = n.install(&config, nis)
-	if err != nil && len(n.nis) < len(n.config.Interfaces) { // some were stopped, to be restarted
-		before := n.Config()
-		nis, undoErr := n.plan(&before)
-		if undoErr == nil {
-			undoErr = n.install(&before, nis)
-		}
-		if undoErr != nil {
+// apply puts a configuration in force. After an error it starts again the interfaces that it had stopped.
+func (n *Node) apply(config Config, withPeers bool) error {
+	err := n.install(config, withPeers)
+	if now := n.running.Load(); err != nil && len(now.nis) < len(now.config.Interfaces) {
+		if undoErr := n.install(now.config, false); undoErr != nil {
 			return fmt.Errorf("%w; and the earlier interfaces could not be started again: %w", err, undoErr)
 		}
 	}
 	return err
 }
 
-// plan resolves config's interfaces in place, and returns them: those that run and can stay, and new ones.
-func (n *Node) plan(config *Config) (nis []*netIf, err error) {
-	for i, wanted := range config.Interfaces {
-		// One that is named as it runs is not looked up, since it may be down or gone for now.
-		j := slices.IndexFunc(n.nis, func(ni *netIf) bool {
-			return ni.config.Net == wanted.Net && ni.config.Addr == wanted.Addr && cmp.Or(wanted.Name, ni.config.Name) == ni.config.Name
-		})
-		var ni *netIf
-		if j >= 0 {
-			wanted, _ = wanted.withDefaults() // Check has passed it
-			wanted.Name = n.nis[j].config.Name
-			ni = &netIf{node: n, nid: n.nis[j].nid, subnet: n.nis[j].subnet, config: wanted}
-		} else if ni, err = n.resolve(wanted); err != nil {
-			return nil, fmt.Errorf("%v: %w", wanted.Net, err)
-		}
-		config.Interfaces[i] = ni.config
-		if withNID(nis, ni.nid) != nil {
-			return nil, fmt.Errorf("%v is configured twice: name each interface once", ni.nid)
-		}
-		if old := withNID(n.nis, ni.nid); old != nil && old.config.fixed(&n.config) == ni.config.fixed(config) {
-			ni = old
-		}
-		nis = append(nis, ni)
-	}
-	for _, r := range config.Routes {
-		if withNID(nis, r.Gateway) != nil {
-			return nil, fmt.Errorf("the route to %v via %v: that is this node's own NID", r.Net, r.Gateway)
-		}
-	}
-	for _, p := range config.Peers {
-		if err := checkNotOwn(p, nis); err != nil {
-			return nil, err
-		}
-	}
-	return nis, nil
-}
-
 // install starts the new interfaces and switches to config. After an error only interfaces that were to be restarted have changed.
-func (n *Node) install(config *Config, nis []*netIf) (err error) {
-	var started []*netIf
-	defer func() {
-		for _, ni := range started {
-			if close(ni.ready); err != nil {
-				err = errors.Join(err, ni.driver.Close())
-			}
-		}
-	}()
-	// The restarts come last, so that a new interface that fails disturbs nothing.
-	for _, restarts := range []bool{false, true} {
-		for _, ni := range nis {
-			old := withNID(n.nis, ni.nid)
-			if ni.driver != nil || (old != nil) != restarts {
-				continue
-			}
-			if restarts {
-				n.mu.Lock()
-				n.setInterfacesLocked(slices.DeleteFunc(slices.Clone(n.nis), func(other *netIf) bool { return other == old }))
-				n.mu.Unlock()
-				n.stop(old)
-			}
-			if err := ni.start(config); err != nil {
-				return fmt.Errorf("cannot start %v: %w", ni.nid, err)
-			}
-			started = append(started, ni)
+func (n *Node) install(config Config, withPeers bool) (err error) {
+	if err := config.Check(); err != nil {
+		return err
+	}
+	next := &running{config: config.withDefaults()}
+	if err := cmp.Or(n.plan(next), n.checkOwnNIDs(next, withPeers)); err != nil {
+		return err
+	}
+	started, err := n.startInterfaces(next)
+	if err == nil {
+		err = n.switchTo(next, withPeers)
+	}
+	for _, ni := range started {
+		ni.Ready()
+		if err != nil {
+			err = errors.Join(err, ni.Driver.Close())
 		}
 	}
-	gone, err := n.switchTo(config, nis)
-	for _, ni := range gone {
-		n.stop(ni)
-	}
-	n.watchLinks()
 	return err
 }
 
-func (n *Node) switchTo(config *Config, nis []*netIf) (gone []*netIf, err error) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if err := n.peers.Configure(config.Peers); err != nil {
-		return nil, err
+// plan resolves the configuration's interfaces in place, and lists them: those that run and can stay, and new ones.
+func (n *Node) plan(next *running) error {
+	now := n.running.Load()
+	for i, wanted := range next.config.Interfaces {
+		ni, err := n.findInterface(wanted)
+		if err != nil {
+			return fmt.Errorf("%v: %w", wanted.Net, err)
+		}
+		if next.nis.withNID(ni.NID) != nil {
+			return fmt.Errorf("%v is configured twice: name each interface once", ni.NID)
+		}
+		if old := now.nis.withNID(ni.NID); old != nil && old.config.fixed(&now.config) == ni.config.fixed(&next.config) {
+			ni.Interface = old.Interface
+		}
+		next.config.Interfaces[i] = ni.config
+		next.nis = append(next.nis, ni)
 	}
-	n.config, n.config.Peers = *config, nil // the table has them
-	for i, ni := range nis {
-		ni.config, ni.priorities = config.Interfaces[i], localPriorities(config.Rules, ni.nid)
-		ni.budget.Resize(ni.config.Credits)
-		ni.driver.SetConnsPerPeer(ni.config.ConnsPerPeer)
-	}
-	for class, limit := range config.Buffers.byClass() {
-		n.pools[class].budget.Resize(limit)
-	}
-	n.setRoutesLocked()
-	n.reportLater("cannot free the router's buffers", n.trimPoolsLocked())
-	gone = n.setInterfacesLocked(nis)
-	n.describeSelfLocked()
-	return gone, nil
+	return nil
 }
 
-// setInterfacesLocked moves traffic off the interfaces that are not in nis, and returns them.
-func (n *Node) setInterfacesLocked(nis []*netIf) (gone []*netIf) {
-	var orphans []*link
-	for _, ni := range n.nis {
-		if !slices.Contains(nis, ni) {
-			gone, ni.removed = append(gone, ni), true
+// findInterface does not look up an interface that is named as it runs, since that may be down or gone for now.
+func (n *Node) findInterface(wanted Interface) (netIf, error) {
+	wanted, _ = wanted.withDefaults() // Check has passed it
+	for _, ni := range n.running.Load().nis {
+		if ni.config.Net == wanted.Net && ni.config.Addr == wanted.Addr && cmp.Or(wanted.Name, ni.config.Name) == ni.config.Name {
+			wanted.Name = ni.config.Name
+			return n.newInterface(wanted, ni.Subnet), nil
 		}
 	}
-	if len(gone) > 0 {
-		for l := range n.everyLinkLocked() {
-			if l.ni.removed {
-				orphans = append(orphans, l)
+	return n.resolve(wanted)
+}
+
+// checkOwnNIDs refuses a gateway or a configured peer that has one of the node's NIDs.
+func (n *Node) checkOwnNIDs(next *running, withPeers bool) error {
+	for _, r := range next.config.Routes {
+		if next.nis.withNID(r.Gateway) != nil {
+			return fmt.Errorf("the route to %v via %v: that is this node's own NID", r.Net, r.Gateway)
+		}
+	}
+	configured := next.config.Peers
+	if !withPeers {
+		configured = nil
+		for _, ni := range next.nis {
+			if p, known := n.Peer(ni.NID); known && p.Configured {
+				configured = append(configured, PeerConfig{Primary: ni.NID})
 			}
 		}
 	}
-	n.nis = nis
-	n.layout++
-	for _, l := range orphans {
-		cause := l.reword(ErrClosed)
-		n.loseLocked(l, cause)
-		for _, d := range slices.Clone(l.waiters) {
-			n.answerLostLocked(d, l, cause)
+	for _, p := range configured {
+		if err := checkNotOwn(p, next.nis); err != nil {
+			return err
 		}
 	}
-	return gone
+	return nil
 }
 
-func (n *Node) stop(ni *netIf) { n.reportLater("cannot stop an interface cleanly", ni.driver.Close()) }
+// startInterfaces restarts interfaces last, so that a new one that fails disturbs nothing.
+func (n *Node) startInterfaces(next *running) (started interfaces, err error) {
+	for _, restarts := range []bool{false, true} {
+		for _, ni := range next.nis {
+			old := n.running.Load().nis.withNID(ni.NID)
+			if ni.Driver != nil || (old != nil) != restarts {
+				continue
+			}
+			if restarts {
+				n.remove(*old)
+			}
+			driver, err := n.startDriver(ni, &next.config)
+			if err != nil {
+				return started, fmt.Errorf("cannot start %v: %w", ni.NID, err)
+			}
+			ni.Driver = driver
+			started = append(started, ni)
+		}
+	}
+	return started, nil
+}
+
+func (n *Node) remove(old netIf) {
+	rest := *n.running.Load()
+	rest.nis = slices.DeleteFunc(slices.Clone(rest.nis), func(ni netIf) bool { return ni.NID == old.NID })
+	n.running.Store(&rest)
+	n.monitor.Remove(&old.Local)
+	n.stop(old)
+}
+
+func (n *Node) stop(ni netIf) {
+	if err := ni.Driver.Close(); err != nil {
+		n.log.Warn("cannot stop an interface cleanly", zap.Error(err))
+	}
+}
+
+func (n *Node) switchTo(next *running, withPeers bool) error {
+	specs := next.config.Peers
+	next.config.Peers = nil // the peer table has them
+	configurePeers := func() error { return nil }
+	if withPeers {
+		configurePeers = func() error { return n.engine.Peers.Configure(specs) }
+	}
+	if err := n.monitor.Apply(next.settings(), configurePeers); err != nil {
+		return err
+	}
+	for _, ni := range next.nis {
+		ni.Driver.SetConnsPerPeer(ni.config.ConnsPerPeer)
+	}
+	for _, old := range n.running.Swap(next).nis {
+		if old.Removed.Load() {
+			n.stop(old)
+		}
+	}
+	return nil
+}
+
+func (r *running) settings() monitor.Settings {
+	c := &r.config
+	s := monitor.Settings{
+		Buffers: forward.Limits{c.Buffers.Tiny, c.Buffers.Small, c.Buffers.Large}, Tunables: paths.Tunables(*c.Tunables),
+		Timeout: c.Timeout, Allow: c.Allow, Routing: c.Routing, Transient: c.Transient,
+	}
+	for _, ni := range r.nis {
+		s.Interfaces = append(s.Interfaces, monitor.InterfaceSettings{
+			Local: &ni.Local, Name: ni.config.Name, Credits: ni.config.Credits, PeerCredits: ni.config.PeerCredits, PeerBufferCredits: ni.config.PeerBufferCredits,
+		})
+	}
+	for _, route := range c.Routes {
+		s.Routes = append(s.Routes, paths.RouteSpec(route))
+	}
+	for _, rule := range c.Rules {
+		s.Rules = append(s.Rules, paths.Rule(rule))
+	}
+	return s
+}

@@ -157,7 +157,7 @@ func TestTrafficMovesToTheOtherRouter(t *testing.T) {
 				// LU-16106: a gateway that is down is still pinged.
 				must(t, r.routers[0].Close(t.Context()))
 				r.routers[0] = r.site.Start(t, routerNIDs[0], testnet.Routing)
-				time.Sleep(3 * time.Minute)
+				time.Sleep(210 * time.Second) // between two gateway checks, whose pings count as load
 				r.wantShares("when it is back", 50, 50)
 			})
 		})

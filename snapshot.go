@@ -5,9 +5,30 @@ import (
 	"slices"
 
 	"github.com/lnetd/lnetd/credits"
+	"github.com/lnetd/lnetd/internal/engine"
+	"github.com/lnetd/lnetd/internal/paths"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
+	"github.com/lnetd/lnetd/peers"
 )
+
+func errorText(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
+}
+
+// Priority is a rank that a [Rule] gives: the lowest is best. It is -1 where no rule applies, which is worst.
+type Priority int64
+
+// Priorities are what the rules give to a NID, and to its net.
+type Priorities struct {
+	Net Priority `json:"net"`
+	NID Priority `json:"nid"`
+}
+
+func prioritiesOf(p peers.Priorities) Priorities { return Priorities{Priority(p.Net), Priority(p.NID)} }
 
 // InterfaceInfo is a snapshot of a local interface. [Node.Config] has the rest of its settings.
 type InterfaceInfo struct {
@@ -24,25 +45,59 @@ type InterfaceInfo struct {
 }
 
 // Interfaces describes the local interfaces, 0@lo first.
-func (n *Node) Interfaces() (list []InterfaceInfo) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	for _, ni := range append([]*netIf{n.loopback}, n.nis...) {
-		info := InterfaceInfo{
-			NID: ni.nid, Name: ni.config.Name, Up: ni.downLocked() == nil, DownBecause: errorText(ni.downLocked()),
-			Health: ni.health.describe(), Priorities: ni.priorities,
-			Credits: ni.budget.Level(), PeerCredits: ni.config.PeerCredits, ConnsPerPeer: ni.config.ConnsPerPeer, Traffic: ni.traffic,
-		}
-		if ni.health.lost > 0 {
-			for l := range n.everyLinkLocked() {
-				if l.ni == ni {
-					info.Health.expect(l)
-				}
-			}
-		}
-		list = append(list, info)
+func (n *Node) Interfaces() []InterfaceInfo {
+	list := []InterfaceInfo{n.describeInterface(n.engine.Loopback, Interface{})}
+	for _, ni := range n.running.Load().nis {
+		list = append(list, n.describeInterface(ni.Interface, ni.config))
 	}
 	return list
+}
+
+func (n *Node) describeInterface(ni *engine.Interface, config Interface) InterfaceInfo {
+	var healing []*peers.Link
+	if ni.Health.Value() < MaxHealth {
+		healing = n.monitor.WatchedLinks(&ni.Local)
+	}
+	down := ni.Down()
+	return InterfaceInfo{
+		NID: ni.NID, Name: config.Name, Up: down == nil, DownBecause: errorText(down),
+		Health: healthOf(&ni.Health, healing), Priorities: prioritiesOf(ni.Settings().Priorities),
+		Credits: ni.Credits.Level(), PeerCredits: config.PeerCredits, ConnsPerPeer: config.ConnsPerPeer, Traffic: trafficOf(ni.Traffic()),
+	}
+}
+
+// RouteInfo is a snapshot of a route.
+type RouteInfo struct {
+	Route
+	Up          bool   `json:"up"`
+	DownBecause string `json:"down_because,omitempty"`
+	// SingleHop says that the gateway has an interface on the remote net.
+	SingleHop bool `json:"single_hop"`
+}
+
+// Routes describes the routes, in the order of the configuration.
+func (n *Node) Routes() (list []RouteInfo) {
+	for _, r := range n.engine.Topology().Routes.All {
+		down := r.Down.Load()
+		listed, _ := r.Via.Report().Side(r.Net)
+		list = append(list, RouteInfo{Route(r.RouteSpec), down == nil, errorText(down), listed})
+	}
+	return list
+}
+
+// PoolInfo is a snapshot of one of a router's buffer pools.
+type PoolInfo struct {
+	Size    int           `json:"size"` // of each buffer
+	Credits credits.Level `json:"credits"`
+	Bytes   int           `json:"bytes"` // that it has grown to
+}
+
+// RouterBuffers describes the tiny, the small and the large pool.
+func (n *Node) RouterBuffers() (pools [3]PoolInfo) {
+	for i := range pools {
+		pools[i].Size, pools[i].Credits, pools[i].Bytes = n.engine.Pools.Describe(i)
+	}
+	return pools
 }
 
 // PathState is a connection's part in carrying the traffic to its peer.
@@ -65,65 +120,45 @@ type ConnectionInfo struct {
 	LastFailure string    `json:"last_failure,omitempty"` // of any connection to that NID
 }
 
-// standingLocked is the part of a link's merit that load does not change.
-func (n *Node) standingLocked(l *link) []int64 {
-	m := meritOf(l, l.peer.NID)
-	m[byTransport] = score(l.ni.nid.Net().Type == nid.O2IB || l.ni.priorities.Net >= 0 || l.peer.State.priorities.Net >= 0)
-	if g := n.gatewayLocked(l.peer); g != nil {
-		m[byRoutePriority], m[byHops], m[byTransport] = -int64(g.routes[0].Priority), -int64(max(g.routes[0].Hops, 1)), 0
-	}
-	return m[:byNamed]
-}
-
-func (n *Node) pathStateLocked(l *link) PathState {
-	switch {
-	case l.failure != nil:
+func pathState(t *paths.Topology, l *peers.Link) PathState {
+	switch status := l.Status(); {
+	case status.Failure != nil:
 		return PathFailed
-	case !l.connected:
+	case !status.Connected:
 		return ""
+	case !t.IsOutranked(l):
+		return PathActive
+	case l.Degraded():
+		return PathRecovering
 	}
-	own := n.standingLocked(l)
-	for other := range n.siblingsLocked(l) {
-		switch {
-		case slices.Compare(n.standingLocked(other), own) <= 0:
-		case l.ails():
-			return PathRecovering
-		default:
-			return PathStandby
-		}
-	}
-	return PathActive
+	return PathStandby
 }
 
 // Connections describes all connections, ordered by peer. A pair of NIDs that has
 // lost its last, or could not be connected, is listed in the state "closed".
 func (n *Node) Connections() (list []ConnectionInfo) {
-	n.mu.Lock()
-	nis := n.nis
-	n.mu.Unlock()
-	for _, ni := range nis {
-		for _, c := range ni.driver.Connections() {
-			list = append(list, ConnectionInfo{Local: ni.nid, Connection: c})
+	t, listed := n.engine.Topology(), map[*peers.Link]bool{}
+	for _, ni := range n.running.Load().nis {
+		for _, c := range ni.Driver.Connections() {
+			info := ConnectionInfo{Local: ni.NID, Connection: c}
+			if r := n.engine.Peers.Entry(c.Peer.NID); r != nil {
+				info.LastFailure = errorText(r.State.LastFailure.Load())
+				if l := r.State.LinkFrom(&ni.Local); l != nil && !c.Peer.IsUser() {
+					info.Path = pathState(t, l)
+					listed[l] = true
+				}
+			}
+			list = append(list, info)
 		}
 	}
-	listed := map[*link]bool{}
-	n.mu.Lock()
-	for i := range list {
-		c := &list[i]
-		if peer := n.peers.Find(c.Peer.NID); peer != nil {
-			c.LastFailure = errorText(peer.State.lastFailure)
-			if l := linkOn(n.linksLocked(peer), withNID(nis, c.Local)); l != nil && !c.Peer.IsUser() {
-				c.Path, listed[l] = n.pathStateLocked(l), true
+	for r := range n.engine.Peers.Entries() {
+		for _, l := range r.State.Links() {
+			if failure := l.Status().Failure; failure != nil && !listed[l] && r.Peer() != nil {
+				closed := lnd.Connection{Peer: Process{NID: r.NID, PID: lnd.DefaultPID}, State: "closed"}
+				list = append(list, ConnectionInfo{Local: l.Local.NID, Connection: closed, Path: PathFailed, LastFailure: failure.Error()})
 			}
 		}
 	}
-	for l := range n.everyLinkLocked() {
-		if l.failure != nil && !listed[l] && !l.ni.removed {
-			closed := lnd.Connection{Peer: Process{NID: l.peer.NID, PID: lnd.DefaultPID}, State: "closed"}
-			list = append(list, ConnectionInfo{Local: l.ni.nid, Connection: closed, Path: PathFailed, LastFailure: l.failure.Error()})
-		}
-	}
-	n.mu.Unlock()
 	slices.SortStableFunc(list, func(a, b ConnectionInfo) int {
 		return cmp.Or(a.Peer.NID.Compare(b.Peer.NID), cmp.Compare(a.Peer.PID, b.Peer.PID), a.Local.Compare(b.Local))
 	})

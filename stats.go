@@ -1,8 +1,9 @@
 package lnet
 
 import (
-	"maps"
+	"time"
 
+	"github.com/lnetd/lnetd/internal/engine"
 	"github.com/lnetd/lnetd/lnd"
 )
 
@@ -16,19 +17,6 @@ type Counts struct {
 
 // Total returns the sum over all types.
 func (c Counts) Total() uint64 { return c.Put + c.Get + c.Reply + c.Ack }
-
-func (c *Counts) add(t lnd.Type) {
-	switch t {
-	case lnd.Put:
-		c.Put++
-	case lnd.Get:
-		c.Get++
-	case lnd.Reply:
-		c.Reply++
-	case lnd.Ack:
-		c.Ack++
-	}
-}
 
 // Traffic counts messages and their payload bytes. Only those that succeed count as sent or received.
 type Traffic struct {
@@ -63,9 +51,9 @@ type Stats struct {
 	Traffic
 	Routed           uint64 `json:"routed"`
 	RoutedBytes      uint64 `json:"routed_bytes"`
-	Messages         uint64 `json:"messages"` // in progress now
-	MaxMessages      uint64 `json:"max_messages"`
-	Awaiting         uint64 `json:"awaiting"` // operations that wait for a response now
+	Messages         uint64 `json:"messages"`     // in progress now
+	MaxMessages      uint64 `json:"max_messages"` // the sum of each partition's peak
+	Awaiting         uint64 `json:"awaiting"`     // operations that wait for a response now
 	ResponseTimeouts uint64 `json:"response_timeouts"`
 	// Resends counts each try on another path, and the next two the operations that had any.
 	Resends           uint64 `json:"resends"`
@@ -88,108 +76,44 @@ func (s Stats) ProtocolErrors() (total uint64) {
 	return total
 }
 
-func increment[K comparable](counts *map[K]uint64, key K) {
-	if *counts == nil {
-		*counts = map[K]uint64{}
+func trafficOf(t engine.Traffic) Traffic {
+	return Traffic{Counts(t.Sent), Counts(t.Received), Counts(t.Dropped), t.SentBytes, t.ReceivedBytes, t.DroppedBytes}
+}
+
+func convertKeys[To, From ~string](from map[From]uint64) map[To]uint64 {
+	if len(from) == 0 {
+		return nil
 	}
-	(*counts)[key]++
+	to := make(map[To]uint64, len(from))
+	for key, count := range from {
+		to[To(key)] = count
+	}
+	return to
 }
 
 // Stats returns the node's counters.
 func (n *Node) Stats() Stats {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	s := n.stats
-	s.Failures, s.Drops, s.Violations = maps.Clone(s.Failures), maps.Clone(s.Drops), maps.Clone(s.Violations)
-	s.Messages = uint64(n.messages.inUse())
-	for _, d := range n.descriptors.all {
-		if d.open && d.kind != EventDetached {
-			s.Awaiting++
-		}
+	s := n.engine.Stats()
+	return Stats{
+		Traffic: trafficOf(s.Traffic), Routed: s.Routed, RoutedBytes: s.RoutedBytes, Messages: s.Messages, MaxMessages: s.MaxMessages,
+		Awaiting: s.Awaiting, ResponseTimeouts: s.ResponseTimeouts, Resends: s.Resends, SuccessfulResends: s.SuccessfulResends,
+		FailedResends: s.FailedResends, Failovers: s.Failovers, Failbacks: s.Failbacks,
+		Failures: convertKeys[Failure](s.Failures), Drops: convertKeys[DropCause](s.Drops), Violations: s.Violations,
 	}
-	return s
 }
 
 // ResetStats zeroes the counters of the node, its interfaces and its peers, and forgets past queueing.
-func (n *Node) ResetStats() {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.stats, n.loopback.traffic = Stats{}, Traffic{}
-	for _, ni := range n.nis {
-		ni.traffic, ni.health = Traffic{}, health{lost: ni.health.lost}
-		ni.budget.ResetMin()
-	}
-	for class := range n.pools {
-		n.pools[class].budget.ResetMin()
-	}
-	for p := range n.peers.All() {
-		for _, rail := range p.NIs {
-			s := &rail.State
-			s.traffic, s.health = Traffic{}, health{lost: s.health.lost}
-			if s.budget.ResetMin(); s.transit != nil {
-				s.transit.from.ResetMin()
-			}
-		}
-	}
+func (n *Node) ResetStats() { n.engine.ResetStats() }
+
+// Latencies is a histogram of the times that operations took to succeed.
+type Latencies struct {
+	// Counts[i] holds those under 2^i microseconds that no earlier count holds, and the last all the rest.
+	Counts [28]uint64    `json:"counts"`
+	Sum    time.Duration `json:"sum_ns"`
 }
 
-// ledgers lists where a message is counted, the node last.
-func (m *message) ledgers(into *[3]*Traffic) []*Traffic {
-	into[1], into[2] = &m.ni.traffic, &m.node.stats.Traffic
-	if m.link == nil {
-		return into[1:]
-	}
-	into[0] = &m.link.peer.State.traffic
-	return into[:]
-}
-
-// progressBytes is the payload above which a finished send shows that the peer is taking data.
-const progressBytes = 8 << 10
-
-// countLocked books a message that has succeeded. A GET that a driver answers directly is
-// booked as a kernel does, so that lst reads our counters rightly: its bytes count, but no sent REPLY.
-func (n *Node) countLocked(m *message, result lnd.Result) {
-	var room [3]*Traffic
-	ledgers := m.ledgers(&room)
-	if m.inTransit() {
-		ledgers = ledgers[:2]
-	}
-	for _, t := range ledgers {
-		switch m.role {
-		case holding, idle: // a held PUT counts when a buffer takes it
-		case sending:
-			t.Sent.add(m.Header.Type)
-			t.SentBytes += uint64(m.Header.Length)
-			if result.Fetched {
-				t.Received.Reply++
-				t.ReceivedBytes += uint64(result.Length)
-			}
-		case serving:
-			t.Received.Get++
-			t.SentBytes += uint64(len(m.Data))
-		case receiving, learning:
-			t.Received.add(m.Header.Type)
-			t.ReceivedBytes += min(uint64(m.Header.Length), uint64(len(m.Data)))
-		}
-	}
-	if l := m.link; l != nil && !m.Hop.IsUser() {
-		if n.succeededLocked(l, m.role != sending || result.Fetched); len(m.Data) > progressBytes || result.Fetched {
-			l.hear(n.clock.now)
-		}
-	}
-}
-
-func (n *Node) countDropLocked(m *message, cause DropCause) {
-	increment(&n.stats.Drops, cause)
-	var ledgers [3]*Traffic
-	for _, t := range m.ledgers(&ledgers) {
-		t.Dropped.add(m.Header.Type)
-		t.DroppedBytes += uint64(m.Header.Length)
-	}
-}
-
-// dropLocked counts and frees an incoming message that nothing takes.
-func (n *Node) dropLocked(m *message, cause DropCause) {
-	n.countDropLocked(m, cause)
-	n.freeMessageLocked(m)
+// Latencies returns the times of this node's PUTs and GETs. They are empty without [WithLatencies].
+func (n *Node) Latencies() (puts, gets Latencies) {
+	p, g := n.engine.Latencies()
+	return Latencies(p), Latencies(g)
 }

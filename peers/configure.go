@@ -24,7 +24,7 @@ var errOneNID = errors.New("a peer that is not Multi-Rail has only one NID")
 func CheckSpecs(specs []Spec) error {
 	table := NewTable(func(*NI[struct{}]) {})
 	for _, s := range specs {
-		if table.Find(s.Primary) != nil && table.Find(s.Primary).peer.Primary() == s.Primary {
+		if p := table.peerOf(s.Primary); p != nil && p.Primary() == s.Primary {
 			return fmt.Errorf("the peer %v is there twice", s.Primary)
 		}
 		if err := table.Add(s.Primary, s.Others, !s.NonMultiRail); err != nil {
@@ -34,51 +34,118 @@ func CheckSpecs(specs []Spec) error {
 	return nil
 }
 
+// Add configures a peer by hand, or adds NIDs to one. After an error nothing has changed.
+func (t *Table[S]) Add(primary nid.NID, others []nid.NID, multiRail bool) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	old := t.peerOf(primary)
+	if old == nil || old.Primary() != primary {
+		old = new(Peer[S])
+	}
+	nids := slices.Concat(old.nids(), []nid.NID{primary}, others)
+	added := map[nid.NID]bool{}
+	for _, n := range nids {
+		if !n.IsValid() || n.Net().Type == nid.Lo {
+			return fmt.Errorf("%v cannot be a peer's NID", n)
+		}
+		owner := t.peerOf(n)
+		if owner == old {
+			continue
+		}
+		if owner != nil && owner.Configured {
+			return fmt.Errorf("%v belongs to the peer %v: delete it there first", n, owner.Primary())
+		}
+		added[n] = true
+	}
+	switch total := len(old.NIs) + len(added); {
+	case total > MaxNIDsPerPeer:
+		return fmt.Errorf("a peer has at most %d NIDs, and %v would have %d", MaxNIDsPerPeer, primary, total)
+	case total > 1 && !multiRail:
+		return errOneNID
+	case t.count+len(added) > MaxNIDs:
+		return ErrFull
+	}
+	t.groupLocked(&Peer[S]{Configured: true, MultiRail: multiRail}, nids)
+	return nil
+}
+
+// Delete removes NIDs from a peer, or with none named the whole peer. After an error nothing has changed.
+func (t *Table[S]) Delete(primary nid.NID, nids []nid.NID) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p := t.peerOf(primary)
+	if p == nil {
+		return fmt.Errorf("%w: %v", ErrUnknown, primary)
+	}
+	if p.Primary() != primary {
+		return fmt.Errorf("%v is not a primary NID: its peer is %v", primary, p.Primary())
+	}
+	for _, n := range nids {
+		switch {
+		case !p.has(n):
+			return fmt.Errorf("%v is not a NID of the peer %v", n, primary)
+		case n == primary && len(p.NIs) > 1:
+			return fmt.Errorf("%v is the primary NID: delete the whole peer instead", n)
+		}
+	}
+	for _, ni := range p.NIs {
+		if len(nids) == 0 || slices.Contains(nids, ni.NID) {
+			t.removeLocked(ni)
+		}
+	}
+	return nil
+}
+
 // Specs returns the configured peers, ordered by primary NID.
 func (t *Table[S]) Specs() (specs []Spec) {
 	for p := range t.All() {
 		if p.Configured {
-			s := Spec{Primary: p.Primary(), NonMultiRail: !p.MultiRail}
-			for _, ni := range p.NIs[1:] {
-				s.Others = append(s.Others, ni.NID)
-			}
-			specs = append(specs, s)
+			specs = append(specs, Spec{Primary: p.Primary(), Others: append([]nid.NID(nil), p.nids()[1:]...), NonMultiRail: !p.MultiRail})
 		}
 	}
 	slices.SortFunc(specs, func(a, b Spec) int { return a.Primary.Compare(b.Primary) })
 	return specs
 }
 
-// Configure makes specs, which [CheckSpecs] has passed, the only configured peers.
-// NIDs that stay keep their state. After an error nothing has changed.
+// Configure makes specs, which [CheckSpecs] has passed, the only configured peers. It changes one peer at a time,
+// so that others can use the table meanwhile. NIDs that stay keep their state. After an error nothing has changed.
 func (t *Table[S]) Configure(specs []Spec) error {
-	total := t.nis.count
+	wanted, added := make(map[nid.NID]bool, len(specs)), 0
 	for _, s := range specs {
 		for _, n := range s.NIDs() {
-			if t.nis.find(n) == nil {
-				total++
+			wanted[n] = true
+			if t.Find(n) == nil {
+				added++
 			}
 		}
 	}
-	if total > MaxNIDs {
+	if !t.hasRoom(added) {
 		return ErrFull
 	}
-	var earlier []*Peer[S]
-	for p := range t.All() {
-		if p.Configured {
-			earlier = append(earlier, p)
-		}
-	}
 	for _, s := range specs {
-		p := &Peer[S]{Configured: true, MultiRail: !s.NonMultiRail}
-		for _, n := range s.NIDs() {
-			t.attach(p, n)
+		if !t.isConfigured(s) {
+			t.mu.Lock()
+			t.groupLocked(&Peer[S]{Configured: true, MultiRail: !s.NonMultiRail}, s.NIDs())
+			t.mu.Unlock()
 		}
 	}
-	for _, p := range earlier {
-		for len(p.NIs) > 0 {
-			t.remove(p.NIs[0])
+	for ni := range t.entries() {
+		if p := ni.Peer(); p != nil && p.Configured && !wanted[ni.NID] {
+			t.mu.Lock()
+			t.removeLocked(ni)
+			t.mu.Unlock()
 		}
 	}
 	return nil
+}
+
+func (t *Table[S]) hasRoom(nids int) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return nids == 0 || t.count+nids <= MaxNIDs
+}
+
+func (t *Table[S]) isConfigured(s Spec) bool {
+	p := t.peerOf(s.Primary)
+	return p != nil && p.Configured && p.MultiRail != s.NonMultiRail && slices.Equal(p.nids(), s.NIDs())
 }

@@ -1,5 +1,7 @@
-// Package peers is LNet's peer table: which NIDs belong to which remote node.
-// It does no I/O and takes no locks; callers serialise access.
+// Package peers is LNet's peer table.
+//
+// A [Table] knows which NIDs belong to which remote node. A [Directory] is the table that a node runs on:
+// it gives each NID its links, health, credits and home partition. Looking something up takes no lock.
 package peers
 
 import (
@@ -7,7 +9,10 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"sync"
+	"sync/atomic"
 
+	"github.com/lnetd/lnetd/internal/lock"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -27,18 +32,14 @@ var (
 // NI is one NID of a peer, with the user's state S. It keeps its identity when it moves to another peer.
 type NI[S any] struct {
 	NID   nid.NID
+	peer  atomic.Pointer[Peer[S]]
 	State S
-	peer  *Peer[S]
-
-	// Room for a peer that has only this NID, which then costs a message no further cache miss.
-	home    Peer[S]
-	homeNIs [1]*NI[S]
 }
 
-// Peer returns the node that the NID belongs to, or nil once it has been removed.
-func (ni *NI[S]) Peer() *Peer[S] { return ni.peer }
+// Peer returns the node that the NID belongs to now, or nil once it has been removed.
+func (ni *NI[S]) Peer() *Peer[S] { return ni.peer.Load() }
 
-// Peer is a remote node. Callers only read it.
+// Peer is a remote node at one moment. It never changes: the table replaces it. Callers only read it.
 type Peer[S any] struct {
 	NIs        []*NI[S] // the primary first
 	MultiRail  bool
@@ -48,40 +49,80 @@ type Peer[S any] struct {
 // Primary returns the NID that names the peer.
 func (p *Peer[S]) Primary() nid.NID { return p.NIs[0].NID }
 
-// settle moves a peer with one NID into that.
-func (p *Peer[S]) settle() {
-	if len(p.NIs) == 1 && len(p.NIs[0].home.NIs) == 0 {
-		ni := p.NIs[0]
-		ni.home, ni.homeNIs[0] = *p, ni
-		ni.peer, ni.home.NIs = &ni.home, ni.homeNIs[:]
+func (p *Peer[S]) has(n nid.NID) bool {
+	return slices.ContainsFunc(p.NIs, func(ni *NI[S]) bool { return ni.NID == n })
+}
+
+func (p *Peer[S]) nids() []nid.NID {
+	nids := make([]nid.NID, len(p.NIs))
+	for i, ni := range p.NIs {
+		nids[i] = ni.NID
+	}
+	return nids
+}
+
+func (p *Peer[S]) publish() {
+	for _, ni := range p.NIs {
+		ni.peer.Store(p)
 	}
 }
 
-// Table finds peers by any of their NIDs.
+// Table finds peers by any of their NIDs. It is safe for concurrent use.
 type Table[S any] struct {
-	nis   index[S]
+	index sync.Map // from nid.NID to *NI[S]
 	setUp func(*NI[S])
+	// retire, if set, takes a removed entry, which then stays in the index without a peer.
+	retire func(*NI[S])
+
+	mu    lock.Mutex // held to change one peer
+	count int        // of the NIDs that have a peer
 }
 
 // NewTable returns an empty table. setUp gives each new NID its state.
-func NewTable[S any](setUp func(*NI[S])) *Table[S] {
-	return &Table[S]{newIndex[S](), setUp}
+func NewTable[S any](setUp func(*NI[S])) *Table[S] { return &Table[S]{setUp: setUp} }
+
+// entry is Find that also returns a retired entry.
+func (t *Table[S]) entry(n nid.NID) *NI[S] {
+	value, _ := t.index.Load(n)
+	ni, _ := value.(*NI[S])
+	return ni
+}
+
+func (t *Table[S]) peerOf(n nid.NID) *Peer[S] {
+	if ni := t.entry(n); ni != nil {
+		return ni.Peer()
+	}
+	return nil
 }
 
 // Find returns the entry of a NID, or nil.
-func (t *Table[S]) Find(n nid.NID) *NI[S] { return t.nis.find(n) }
+func (t *Table[S]) Find(n nid.NID) *NI[S] {
+	if ni := t.entry(n); ni != nil && ni.Peer() != nil {
+		return ni
+	}
+	return nil
+}
 
 // Get returns the entry of a NID. An unknown one becomes a peer of its own.
 func (t *Table[S]) Get(n nid.NID) (*NI[S], error) {
-	ni := t.nis.find(n)
-	if ni == nil {
-		if t.nis.count >= MaxNIDs {
-			return nil, ErrFull
-		}
-		ni = t.attach(&Peer[S]{}, n)
-		ni.peer.settle()
+	if ni := t.Find(n); ni != nil {
+		return ni, nil
 	}
-	return ni, nil
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.getLocked(n)
+}
+
+func (t *Table[S]) getLocked(n nid.NID) (*NI[S], error) {
+	if ni := t.Find(n); ni != nil {
+		return ni, nil
+	}
+	if t.count >= MaxNIDs {
+		return nil, ErrFull
+	}
+	p := new(Peer[S])
+	t.groupLocked(p, []nid.NID{n})
+	return p.NIs[0], nil
 }
 
 // Same reports whether two NIDs are known to be of one node.
@@ -89,126 +130,103 @@ func (t *Table[S]) Same(a, b nid.NID) bool {
 	if a == b {
 		return true
 	}
-	x, y := t.nis.find(a), t.nis.find(b)
-	return x != nil && y != nil && x.peer == y.peer
+	p := t.peerOf(a)
+	return p != nil && p.has(b)
 }
 
-// All yields each peer once, in no order. No NID may be removed meanwhile.
-func (t *Table[S]) All() iter.Seq[*Peer[S]] {
-	return func(yield func(*Peer[S]) bool) {
-		for ni := range t.nis.all() {
-			if ni.peer.NIs[0] == ni && !yield(ni.peer) {
+// entries yields every entry of the index, in no order.
+func (t *Table[S]) entries() iter.Seq[*NI[S]] {
+	return func(yield func(*NI[S]) bool) {
+		for _, value := range t.index.Range {
+			if ni, _ := value.(*NI[S]); !yield(ni) {
 				return
 			}
 		}
 	}
 }
 
-func (ni *NI[S]) detach() {
-	if p := ni.peer; p != nil {
-		p.NIs = slices.DeleteFunc(p.NIs, func(other *NI[S]) bool { return other == ni })
-		ni.peer = nil
-	}
-}
-
-// attach makes n the last NID of p, taking it from any other peer.
-func (t *Table[S]) attach(p *Peer[S], n nid.NID) *NI[S] {
-	ni := t.nis.find(n)
-	if ni == nil {
-		ni = &NI[S]{NID: n}
-		t.setUp(ni)
-		t.nis.add(ni)
-	}
-	if ni.peer != p {
-		ni.detach()
-		ni.peer, p.NIs = p, append(p.NIs, ni)
-	}
-	return ni
-}
-
-func (t *Table[S]) remove(ni *NI[S]) {
-	ni.detach()
-	t.nis.remove(ni)
-}
-
-// Add configures a peer by hand, or adds NIDs to one. After an error nothing has changed.
-func (t *Table[S]) Add(primary nid.NID, others []nid.NID, multiRail bool) error {
-	p := &Peer[S]{}
-	if ni := t.nis.find(primary); ni != nil && ni.peer.Primary() == primary {
-		p = ni.peer
-	}
-	nids := append([]nid.NID{primary}, others...)
-	added := map[nid.NID]bool{}
-	for _, n := range nids {
-		switch ni := t.nis.find(n); {
-		case !n.IsValid() || n.Net().Type == nid.Lo:
-			return fmt.Errorf("%v cannot be a peer's NID", n)
-		case ni != nil && ni.peer == p:
-		case ni != nil && ni.peer.Configured:
-			return fmt.Errorf("%v belongs to the peer %v: delete it there first", n, ni.peer.Primary())
-		default:
-			added[n] = true
+// All yields each peer once, in no order. One that changes meanwhile may be missed.
+func (t *Table[S]) All() iter.Seq[*Peer[S]] {
+	return func(yield func(*Peer[S]) bool) {
+		for ni := range t.entries() {
+			p := ni.Peer()
+			isPrimary := p != nil && p.NIs[0] == ni
+			if isPrimary && !yield(p) {
+				return
+			}
 		}
 	}
-	switch total := len(p.NIs) + len(added); {
-	case total > MaxNIDsPerPeer:
-		return fmt.Errorf("a peer has at most %d NIDs, and %v would have %d", MaxNIDsPerPeer, primary, total)
-	case total > 1 && !multiRail:
-		return errOneNID
-	case t.nis.count+len(added) > MaxNIDs:
-		return ErrFull
-	}
-	for _, n := range nids {
-		t.attach(p, n)
-	}
-	p.Configured, p.MultiRail = true, multiRail
-	return nil
 }
 
-// Delete removes NIDs from a peer, or with none named the whole peer. After an error nothing has changed.
-func (t *Table[S]) Delete(primary nid.NID, nids []nid.NID) error {
-	first := t.nis.find(primary)
-	if first == nil {
-		return fmt.Errorf("%w: %v", ErrUnknown, primary)
-	}
-	p := first.peer
-	if p.Primary() != primary {
-		return fmt.Errorf("%v is not a primary NID: its peer is %v", primary, p.Primary())
-	}
+// groupLocked gives a new peer its NIDs, and takes them from any other peers.
+func (t *Table[S]) groupLocked(p *Peer[S], nids []nid.NID) {
+	var losers []*Peer[S]
 	for _, n := range nids {
-		switch ni := t.nis.find(n); {
-		case ni == nil || ni.peer != p:
-			return fmt.Errorf("%v is not a NID of the peer %v", n, primary)
-		case n == primary && len(p.NIs) > 1:
-			return fmt.Errorf("%v is the primary NID: delete the whole peer instead", n)
+		if p.has(n) {
+			continue
 		}
-	}
-	for _, ni := range slices.Clone(p.NIs) {
-		if len(nids) == 0 || slices.Contains(nids, ni.NID) {
-			t.remove(ni)
+		ni := t.entry(n)
+		if ni == nil {
+			ni = &NI[S]{NID: n}
+			t.setUp(ni)
+			t.index.Store(n, ni)
 		}
+		if old := ni.Peer(); old == nil {
+			t.count++
+		} else if !slices.Contains(losers, old) {
+			losers = append(losers, old)
+		}
+		p.NIs = append(p.NIs, ni)
 	}
-	return nil
+	p.publish()
+	for _, old := range losers {
+		old.shrink()
+	}
+}
+
+// shrink replaces a peer that has lost NIDs with one that has the rest.
+func (p *Peer[S]) shrink() {
+	rest := *p
+	rest.NIs = slices.DeleteFunc(slices.Clone(p.NIs), func(ni *NI[S]) bool { return ni.Peer() != p })
+	rest.publish()
+}
+
+func (t *Table[S]) removeLocked(ni *NI[S]) {
+	p := ni.peer.Swap(nil)
+	if p == nil {
+		return
+	}
+	p.shrink()
+	t.count--
+	if t.retire != nil {
+		t.retire(ni)
+	} else {
+		t.index.Delete(ni.NID)
+	}
 }
 
 // Learn records what the node at via says of itself: its NIDs, the primary
 // first, and whether it is Multi-Rail. If it is not, each NID is its own peer.
 func (t *Table[S]) Learn(via nid.NID, nids []nid.NID, multiRail bool) {
-	ni, err := t.Get(via)
-	if err != nil || ni.peer.Configured {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	ni, err := t.getLocked(via)
+	if err != nil || ni.Peer().Configured {
 		return
 	}
-	if !multiRail || !slices.Contains(nids, via) || len(nids) > MaxNIDsPerPeer || t.nis.count+len(nids) > MaxNIDs {
+	fits := len(nids) <= MaxNIDsPerPeer && t.count+len(nids) <= MaxNIDs
+	if !multiRail || !fits || !slices.Contains(nids, via) {
 		nids, multiRail = []nid.NID{via}, false
 	}
-	old, p := ni.peer, &Peer[S]{MultiRail: multiRail}
-	for _, n := range nids {
-		if other := t.nis.find(n); other == nil || !other.peer.Configured {
-			t.attach(p, n)
+	nids = slices.DeleteFunc(slices.Clone(nids), func(n nid.NID) bool {
+		other := t.peerOf(n)
+		return other != nil && other.Configured
+	})
+	old, p := ni.Peer(), &Peer[S]{MultiRail: multiRail}
+	t.groupLocked(p, nids)
+	for _, former := range old.NIs {
+		if former.Peer() != p {
+			t.removeLocked(former)
 		}
 	}
-	for len(old.NIs) > 0 { // NIDs that the node no longer has
-		t.remove(old.NIs[0])
-	}
-	p.settle()
 }

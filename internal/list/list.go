@@ -93,12 +93,17 @@ const Piece = 64
 // It calls pick under mu, a [Piece] of items at a time, and act without mu on what pick has accepted.
 // Both may remove items. Items that are added meanwhile are left out.
 func Walk[T, Picked comparable](l *List[T], mu sync.Locker, pick func(T) (Picked, bool), act func(Picked)) {
+	mu.Lock()
+	if l.Empty() {
+		mu.Unlock()
+		return
+	}
 	var (
 		marker      T
 		cursor, end Node[T]
-		picked      = make([]Picked, 0, Piece)
+		room        [Piece]Picked
+		picked      = room[:0]
 	)
-	mu.Lock()
 	cursor.insertBefore(l.sentinel().next)
 	end.insertBefore(l.sentinel())
 	for more := true; more; {

@@ -1,10 +1,13 @@
-// Package portals matches incoming PUTs and GETs to buffers. It allocates only to grow, and takes no locks.
+// Package portals matches incoming PUTs and GETs to buffers, and holds the PUTs that wait on lazy portals.
 package portals
 
 import "math/bits"
 
 // Count is the number of portals.
 const Count = 64
+
+// keptBuckets is the largest hash table that an empty portal keeps.
+const keptBuckets = 64
 
 // Entry is a match entry. Its user embeds it in T.
 type Entry[T comparable] struct {
@@ -26,7 +29,7 @@ func (l *list[T]) push(e *Entry[T]) {
 	l.tail = e
 }
 
-// Portal holds entries. Those with ignore bits are tried first, as in a kernel; otherwise the older wins.
+// Portal holds entries, under its user's lock. Those with ignore bits are tried first, as in a kernel; otherwise the older wins.
 type Portal[T comparable] struct {
 	masked  list[T]
 	buckets []list[T] // by hash of the bits; a power of two
@@ -41,7 +44,8 @@ func (p *Portal[T]) bucket(matchBits uint64) *list[T] {
 
 // Insert adds e behind the entries that are there.
 func (p *Portal[T]) Insert(e *Entry[T]) {
-	if p.size++; p.size > len(p.buckets) {
+	p.size++
+	if p.size > len(p.buckets) {
 		p.grow()
 	}
 	if e.Ignore != 0 {
@@ -81,6 +85,9 @@ func (p *Portal[T]) Remove(e *Entry[T]) {
 	}
 	e.list, e.prev, e.next = nil, nil, nil
 	p.size--
+	if p.size == 0 && len(p.buckets) > keptBuckets {
+		p.buckets = nil
+	}
 }
 
 // Find returns the value of the first entry that agrees with matchBits and that accept takes.

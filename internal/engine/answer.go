@@ -1,0 +1,45 @@
+package engine
+
+import "github.com/lnetd/lnetd/lnd"
+
+// bulkAnswer is the size from which answers take a link's lanes in turn, and not their request's.
+// A kernel sends all small messages over one tcp connection, and expects bulk on all.
+const bulkAnswer = 64 << 10
+
+// answer is an outbound ACK or REPLY.
+type answer outbound
+
+func (l *lane) newAnswer(hop lnd.Process, request *lnd.Header, h lnd.Header) *outbound {
+	e := l.partition.engine
+	h.Dst, h.Src, h.Handle = request.Src, lnd.Process{NID: request.Dst.NID, PID: e.config.PID}, request.Handle
+	m := l.newOutbound(hop, &h, e.timeout())
+	m.Owner = (*answer)(m)
+	return m
+}
+
+// newAck returns the ACK of a PUT, or nil if none is wanted or the sender has too much queued.
+func (l *lane) newAck(hop lnd.Process, put *lnd.Header, accepted int) *outbound {
+	if put.Handle == lnd.NoAck() || checkQueue(l.link) != nil {
+		return nil
+	}
+	return l.newAnswer(hop, put, lnd.Header{Type: lnd.Ack, MatchBits: put.MatchBits, Count: uint32(accepted)})
+}
+
+func (l *lane) newReply(hop lnd.Process, get *lnd.Header, data []byte) *outbound {
+	if len(data) >= bulkAnswer {
+		l = l.partition.engine.pickLane(l.link, 0)
+	}
+	m := l.newAnswer(hop, get, lnd.Header{Type: lnd.Reply, Length: uint32(len(data))})
+	m.Data = data
+	return m
+}
+
+// Done implements [lnd.Owner].
+func (a *answer) Done(result lnd.Result) {
+	m, b := (*outbound)(a), a.buffer
+	result.Err = m.blame(result, false)
+	var d delivery
+	b.takeBack(&m.message, result.Err, &d)
+	m.release(result)
+	b.deliver(&d)
+}

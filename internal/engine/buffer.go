@@ -1,0 +1,242 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/lnetd/lnetd/internal/list"
+	"github.com/lnetd/lnetd/internal/portals"
+	"github.com/lnetd/lnetd/internal/wheel"
+	"github.com/lnetd/lnetd/lnd"
+)
+
+// Attachment is a buffer, and how peers may use it.
+type Attachment struct {
+	Portal       uint32
+	From         lnd.Process // whose messages it takes; zero fields match any
+	Bits, Ignore uint64
+	Partition    int // from 1; 0 is none
+
+	Buffer          []byte
+	Space           portals.Space
+	Put, Get, NoAck bool
+	Timeout         time.Duration
+}
+
+// buffer is an attached buffer. Its stripe's mutex guards it.
+type buffer struct {
+	stripe   *stripe
+	id       uint64 // 0 once it has ended
+	node     list.Node[*buffer]
+	entry    portals.Entry[*buffer]
+	deadline wheel.Deadline
+	waiter   waiter
+	users    list.List[*message] // that read or write it now
+	bufferState
+}
+
+// bufferState is what a buffer forgets when it is recycled.
+type bufferState struct {
+	handler           Handler
+	bytes             []byte
+	space             portals.Space
+	from              lnd.Process
+	portal            uint32
+	puts, gets, noAck bool
+	open              bool  // it can be matched
+	holds             int   // its users, and the handlers that are running
+	err               error // why it ends early
+}
+
+// bufferPart is the part of a buffer that one PUT or GET uses.
+type bufferPart struct {
+	data              []byte
+	offset, requested int
+}
+
+// Attach offers a buffer to peers.
+func (e *Engine) Attach(a *Attachment, handler Handler) (Handle, error) {
+	s := e.buffers.stripeFor(a)
+	s.mu.Lock()
+	h, err := s.attachLocked(a, handler)
+	s.mu.Unlock()
+	if err == nil && !e.buffers.backlog.IsEmpty(a.Portal) {
+		e.replayLater(a.Portal)
+	}
+	return h, err
+}
+
+func (s *stripe) attachLocked(a *Attachment, handler Handler) (Handle, error) {
+	if s.engine.closed.Load() {
+		return Handle{}, lnd.ErrClosed
+	}
+	if err := s.quota.take(&s.engine.handles); err != nil {
+		return Handle{}, err
+	}
+	b := s.free.get()
+	if b == nil {
+		b = &buffer{stripe: s}
+	}
+	s.lastID++
+	b.id = s.lastID
+	b.bufferState = bufferState{
+		handler: handler, bytes: a.Buffer, space: a.Space, from: a.From, portal: a.Portal, puts: a.Put, gets: a.Get, noAck: a.NoAck, open: true,
+	}
+	b.entry = portals.Entry[*buffer]{Bits: a.Bits, Ignore: a.Ignore, Value: b}
+	s.entries.Insert(&b.entry)
+	s.buffers.Push(&b.node, b)
+	s.open.Add(1)
+	if a.Timeout > 0 {
+		s.deadlines.SetLocked(&b.deadline, b, a.Timeout)
+	}
+	return b.handle(), nil
+}
+
+func (b *buffer) handle() Handle { return Handle{b, b.id} }
+
+// takeLocked returns the part of the buffer that a PUT or GET names, if it fits.
+func (b *buffer) takeLocked(h *lnd.Header) (bufferPart, bool) {
+	requested, wanted := h.Length, h.Length
+	if h.Type == lnd.Get {
+		requested, wanted = h.Count, min(h.Count, lnd.MTU)
+	}
+	offset, length, ok := b.space.Take(h.Offset, wanted)
+	if !ok {
+		return bufferPart{}, false
+	}
+	if b.space.Exhausted() {
+		b.shutLocked()
+	}
+	return bufferPart{data: b.bytes[offset:][:length], offset: offset, requested: int(requested)}, true
+}
+
+// lendLocked gives a message its part of the buffer, until takeBack.
+func (b *buffer) lendLocked(m *message, a *arrival, part bufferPart) {
+	h, kind := a.header, EventPut
+	if h.Type == lnd.Get {
+		kind = EventGet
+	}
+	m.buffer, m.Data = b, part.data
+	m.event = Event{
+		Kind: kind, Handle: b.handle(), Data: part.data, From: h.Src, To: h.Dst, Portal: h.Portal, MatchBits: h.MatchBits,
+		HeaderData: h.HeaderData, Offset: part.offset, Requested: part.requested, Partition: a.lane.partition.index + 1,
+	}
+	b.users.Push(&m.bufferNode, m)
+	b.holds++
+}
+
+// takeBack makes the event of a message that has ended. The caller passes that to deliver. A nil buffer has no events.
+func (b *buffer) takeBack(m *message, err error, d *delivery) {
+	if b == nil {
+		return
+	}
+	d.event = m.event
+	if err != nil {
+		d.event.Err, d.event.Data = err, nil
+	}
+	b.stripe.mu.Lock()
+	defer b.stripe.mu.Unlock()
+	m.bufferNode.Remove()
+	d.handler = b.handler
+	if !b.open && b.holds == 1 {
+		d.event.Last = true
+		b.freeLocked()
+	}
+}
+
+// deliver runs the handler. The event marked Last comes after all others have returned, so until then the message's hold stays.
+func (b *buffer) deliver(d *delivery) {
+	if b == nil {
+		return
+	}
+	d.run()
+	if !d.event.Last {
+		b.unhold(d)
+		d.run()
+	}
+}
+
+// unhold replaces d with the buffer's last event, if that is due, and otherwise with none.
+func (b *buffer) unhold(d *delivery) {
+	b.stripe.mu.Lock()
+	defer b.stripe.mu.Unlock()
+	b.holds--
+	if b.open || b.holds > 0 {
+		d.handler = nil
+		return
+	}
+	d.handler, d.event = b.handler, Event{Kind: EventDetached, Last: true, Handle: b.handle(), Err: b.err}
+	if b.err == nil {
+		d.event.Data = b.bytes[:0]
+	}
+	b.freeLocked()
+}
+
+// shutLocked stops further messages from finding the buffer.
+func (b *buffer) shutLocked() {
+	if b.open {
+		b.open = false
+		b.stripe.entries.Remove(&b.entry)
+		b.stripe.open.Add(-1)
+		b.waiter.leave()
+	}
+}
+
+func (b *buffer) freeLocked() {
+	s := b.stripe
+	b.id, b.bufferState = 0, bufferState{}
+	b.node.Remove()
+	s.deadlines.StopLocked(&b.deadline)
+	s.quota.giveBack(&s.engine.handles)
+	if !b.deadline.HasFired() {
+		s.free.put(b, maxFreeBuffers)
+	}
+}
+
+// await ties the buffer to the lane over which the request for its use has gone.
+func (b *buffer) await(id uint64, request *outbound) {
+	var lost error
+	b.stripe.mu.Lock()
+	if b.id == id && b.open {
+		lost = b.waiter.await(request, b.handle(), b.from.NID.Net())
+	}
+	b.stripe.mu.Unlock()
+	if lost != nil {
+		b.answerLost(id, request.lane, lost)
+	}
+}
+
+// Expire detaches a buffer that has outlived its timeout. Such a buffer is never recycled, so any id is its own.
+func (b *buffer) Expire() {
+	b.fail(ErrTimeout, cancelGrace, func() bool { return b.id != 0 })
+}
+
+func (b *buffer) abort(id uint64, cause error) {
+	b.fail(cause, cancelGrace, func() bool { return b.id == id })
+}
+
+// answerLost leaves a transfer that uses the buffer over another link all its time.
+func (b *buffer) answerLost(id uint64, l *lane, cause error) {
+	e := b.stripe.engine
+	b.fail(e.markLost(l.link, cause), e.timeout(), func() bool { return b.id == id && b.waiter.lane == l })
+}
+
+// fail detaches the buffer if applies, which is called under the lock, says so. Transfers that have begun get grace.
+func (b *buffer) fail(cause error, grace time.Duration, applies func() bool) {
+	s := b.stripe
+	s.mu.Lock()
+	if !applies() || b.err != nil {
+		s.mu.Unlock()
+		return
+	}
+	b.err = cause
+	b.shutLocked()
+	b.holds++ // so that it is not recycled under the walk
+	s.mu.Unlock()
+	list.Walk(&b.users, &s.mu, func(m *message) (*message, bool) {
+		m.interrupt(cause, grace)
+		return nil, false
+	}, nil)
+	var d delivery
+	b.unhold(&d)
+	d.runLater(s.engine)
+}

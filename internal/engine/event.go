@@ -1,0 +1,114 @@
+package engine
+
+import (
+	"fmt"
+	"sync/atomic"
+
+	"github.com/lnetd/lnetd/lnd"
+)
+
+// EventKind has the values of lnet.EventKind.
+type EventKind uint8
+
+// The kinds of event.
+const (
+	EventSent EventKind = iota + 1
+	EventFetched
+	EventPut
+	EventGet
+	EventDetached
+)
+
+// Event has the fields of lnet.Event, which documents them.
+type Event struct {
+	Kind   EventKind
+	Last   bool
+	Handle Handle
+	Err    error
+	Data   []byte
+
+	From, To              lnd.Process
+	Portal                uint32
+	MatchBits, HeaderData uint64
+	Offset, Requested     int
+	Partition             int // from 1
+}
+
+// Handler takes events. It must not block.
+type Handler interface{ Handle(Event) }
+
+// HandlerFunc is a function as a [Handler].
+type HandlerFunc func(Event)
+
+// Handle implements [Handler].
+func (f HandlerFunc) Handle(e Event) { f(e) }
+
+// delivery is an event that was made under a lock, and goes to its handler once that is released.
+type delivery struct {
+	handler Handler // nil if there is no event
+	event   Event
+}
+
+func (d *delivery) run() {
+	if d.handler != nil {
+		d.handler.Handle(d.event)
+	}
+}
+
+// runLater keeps a handler off the stack of a caller who may hold locks of its own.
+func (d *delivery) runLater(e *Engine) {
+	if d.handler != nil {
+		own := *d
+		e.later.Post(own.run)
+	}
+}
+
+// Handle names an operation or an attached buffer. Those are recycled, but an id is never used twice for one of them.
+type Handle struct {
+	subject subject
+	id      uint64
+}
+
+// subject is an operation or an attached buffer. Its methods do nothing unless it still has the id.
+type subject interface {
+	abort(id uint64, cause error)
+	// answerLost says that the lane over which an answer was to come cannot bring it.
+	answerLost(id uint64, l *lane, cause error)
+}
+
+func (h Handle) abort(cause error) {
+	if h.subject != nil {
+		h.subject.abort(h.id, cause)
+	}
+}
+
+// Cancel ends an operation or detaches a buffer, unless it has ended.
+func (h Handle) Cancel() { h.abort(ErrCanceled) }
+
+const (
+	maxHandles = 1 << 22
+	quotaChunk = 64
+)
+
+// quota is a partition's or a stripe's part of maxHandles. It is reserved in chunks, so that the shared count is seldom written.
+type quota struct{ spare int }
+
+func (q *quota) take(reserved *atomic.Int64) error {
+	if q.spare == 0 {
+		if reserved.Add(quotaChunk) > maxHandles {
+			reserved.Add(-quotaChunk)
+			return fmt.Errorf("%w: %d operations and buffers", ErrOverloaded, maxHandles)
+		}
+		q.spare = quotaChunk
+	}
+	q.spare--
+	return nil
+}
+
+func (q *quota) giveBack(reserved *atomic.Int64) {
+	q.spare++
+	if q.spare > 4*quotaChunk {
+		q.spare -= quotaChunk
+		reserved.Add(-quotaChunk)
+	}
+}

@@ -1,0 +1,165 @@
+package engine
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/peers"
+)
+
+// Failure has the values of lnet.Failure, which documents them.
+type Failure string
+
+// The classes of failed message.
+const (
+	LocalInterrupt Failure = "local_interrupt"
+	LocalDropped   Failure = "local_dropped"
+	LocalAborted   Failure = "local_aborted"
+	LocalNoRoute   Failure = "local_no_route"
+	LocalTimeout   Failure = "local_timeout"
+	RemoteDropped  Failure = "remote_dropped"
+	LocalError     Failure = "local_error"
+	RemoteError    Failure = "remote_error"
+	RemoteTimeout  Failure = "remote_timeout"
+	NetworkTimeout Failure = "network_timeout"
+)
+
+// Failures lists the classes as [peers.Health] numbers them.
+var Failures = [len(peers.Health{}.Failures)]Failure{
+	LocalError, RemoteError, RemoteTimeout, NetworkTimeout,
+	LocalInterrupt, LocalDropped, LocalAborted, LocalNoRoute, LocalTimeout, RemoteDropped,
+}
+
+// isUndelivered reports whether a message that has failed so has surely not been delivered.
+func (f Failure) isUndelivered() bool {
+	return f != LocalError && f != RemoteError && f != RemoteTimeout && f != NetworkTimeout
+}
+
+// blames says which end of a link a failure counts against.
+func (f Failure) blames() (local, remote bool) {
+	remote = f == RemoteDropped || f == RemoteError || f == RemoteTimeout
+	return !remote, remote || f == NetworkTimeout
+}
+
+func classify(local *peers.Local, result lnd.Result) Failure {
+	err := result.Err
+	if injected, ok := errors.AsType[injectedError](err); ok {
+		return injected.class
+	}
+	lost, isLost := errors.AsType[*lnd.ConnError](err)
+	down, timedOut := local.Down() != nil, errors.Is(err, ErrTimeout)
+	switch {
+	case errors.Is(err, ErrCanceled), errors.Is(err, lnd.ErrClosed):
+		return LocalAborted
+	case down && result.Unsent:
+		return LocalNoRoute
+	case down:
+		return LocalError
+	case timedOut && result.Unsent && !isLost:
+		return LocalTimeout
+	case timedOut && !result.Unsent:
+		return NetworkTimeout
+	case isLost && lost.Stage == lnd.StageLocal:
+		return LocalDropped
+	case isLost && result.Unsent:
+		return RemoteDropped
+	case result.Unsent:
+		return LocalError
+	}
+	return RemoteError
+}
+
+// blamesPath reports whether another path might have done better.
+func blamesPath(err error) bool {
+	_, lost := errors.AsType[*lnd.ConnError](err)
+	_, injected := errors.AsType[injectedError](err)
+	return lost || injected || errors.Is(err, ErrTimeout)
+}
+
+// blame books a message if it has failed, and returns its error as the caller should see it. A probe tests one pair of NIDs.
+func (m *message) blame(result lnd.Result, probe bool) error {
+	if result.Err == nil {
+		return nil
+	}
+	p, link := m.lane.partition, m.lane.link
+	if link != nil {
+		result.Err = reword(link, result.Err)
+	}
+	class, err := classify(&m.lane.ni.Local, result), result.Err
+	p.mu.Lock()
+	increment(&p.stats.Failures, class, 1)
+	abortedByUs := m.aborted != nil && !errors.Is(err, ErrTimeout)
+	p.mu.Unlock()
+	if link == nil {
+		return err
+	}
+	record(link, class)
+	if !blamesPath(err) || abortedByUs || m.Hop.IsUser() {
+		return err
+	}
+	// A pair of NIDs that cannot reach each other says nothing of the peer's, if others reach that.
+	if !probe || !slices.ContainsFunc(link.Remote.State.Links(), (*peers.Link).Works) {
+		p.engine.charge(link, class, err)
+	}
+	return p.engine.markLost(link, err)
+}
+
+func record(link *peers.Link, class Failure) {
+	health := &link.Local.Health
+	if _, remote := class.blames(); remote {
+		health = &link.Remote.State.Health
+	}
+	health.Failures[slices.Index(Failures[:], class)].Add(1)
+}
+
+// charge lowers the health of what a failure points to, so that traffic goes
+// elsewhere until pings have shown it sound. With nowhere else to go that would be useless.
+func (e *Engine) charge(link *peers.Link, class Failure, cause error) {
+	t := e.Topology()
+	other := t.Alternative(link)
+	if other == nil {
+		return
+	}
+	cost := t.Tunables.HealthSensitivity
+	local, remote := class.blames()
+	if local {
+		link.Local.Health.Add(-cost)
+	}
+	if remote {
+		link.Remote.State.Health.Add(-cost)
+	}
+	hadTraffic, losesTraffic := link.Turn.Load() != 0, cost > 0 || !link.Status().Connected
+	if hadTraffic && losesTraffic && !link.Displaced.Swap(true) {
+		e.laneAt(link, 0).partition.count(func(s *Stats) { s.Failovers++ })
+		e.notify(Notice{Subject: Subject{Kind: FailedOver, Link: link}, Other: other, Cause: cause})
+	}
+	e.notifyOf(Degraded, link)
+}
+
+// progressBytes is the payload above which a finished transfer shows that the peer is taking or sending data.
+const progressBytes = 8 << 10
+
+// noteSuccess gives health back for a message. Only one that was received shows that the peer is there.
+func (m *message) noteSuccess(received, heard bool) {
+	if !m.isWithNode() {
+		return
+	}
+	m.lane.heal(received)
+	if heard || len(m.Data) > progressBytes {
+		m.lane.hear()
+	}
+}
+
+func (l *lane) heal(received bool) {
+	t, remote := l.partition.engine.Topology(), l.link.Remote
+	gain := t.Tunables.HealthSensitivity
+	l.link.Local.Health.Add(gain)
+	if !received || remote.State.Health.Value() == peers.MaxHealth {
+		return
+	}
+	if t.Routing || t.Routes.GatewayOf(remote) != nil {
+		gain = peers.MaxHealth
+	}
+	remote.State.Health.Add(gain)
+}

@@ -1,0 +1,59 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/peers"
+)
+
+// Monitor is the control plane, as the data plane sees it.
+type Monitor interface {
+	// Notify must not block, nor call the engine, which may hold its locks.
+	Notify(Notice)
+}
+
+// NoticeKind says what has happened.
+type NoticeKind uint8
+
+// The kinds of notice, with the fields that each has.
+const (
+	Connected        NoticeKind = iota // Link, Process
+	Disconnected                       // Link, Process, Cause
+	Lost                               // Link, Cause: it had worked
+	Degraded                           // Link: it needs pings, to connect it or to heal it
+	Silent                             // Link, Since: nothing has come over it while something was outstanding
+	FailedOver                         // Link, Other, Cause
+	FailedBack                         // Link
+	FirstContact                       // Link, Peer: it has not been discovered
+	Pushed                             // Link, Peer, Data, Ack
+	InterfaceChanged                   // Local: it may have gone down or come up
+	PeerRemoved
+	OutOfMemory // Cause: a message for another node was dropped
+)
+
+// Subject is what a notice is about. Of two notices with one subject, the later makes the earlier needless.
+type Subject struct {
+	Kind  NoticeKind
+	Link  *peers.Link
+	Peer  *peers.Remote
+	Local *peers.Local
+}
+
+// Notice is news for the control plane.
+type Notice struct {
+	Subject
+	Process lnd.Process
+	Other   *peers.Link
+	Cause   error
+	Since   time.Duration // on the engine's clock
+	Data    []byte
+	// Ack answers a push. The pusher relies on what it has told us from then on.
+	Ack func()
+}
+
+func (e *Engine) notify(n Notice) { e.config.Monitor.Notify(n) }
+
+func (e *Engine) notifyOf(kind NoticeKind, l *peers.Link) {
+	e.notify(Notice{Subject: Subject{Kind: kind, Link: l}})
+}

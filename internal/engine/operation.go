@@ -1,0 +1,317 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/lnetd/lnetd/internal/list"
+	"github.com/lnetd/lnetd/internal/lock"
+	"github.com/lnetd/lnetd/internal/wheel"
+	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
+	"github.com/lnetd/lnetd/peers"
+)
+
+// operation is a PUT or GET of ours. It stays in the partition of its first request. A resend or
+// the response may be in another, which is why it has a lock of its own.
+type operation struct {
+	partition *partition
+	done      chan Event // for a caller who blocks
+
+	// Guarded by the partition's mutex. The id changes under both that and mu.
+	id       uint64 // 0 once it has ended
+	node     list.Node[*operation]
+	deadline wheel.Deadline
+
+	mu      lock.Mutex
+	answers []Handle
+	waiter  waiter
+	operationState
+}
+
+// operationState is what an operation forgets when it is recycled.
+type operationState struct {
+	request   Request
+	handler   Handler
+	target    lnd.Process // as the latest request names it
+	sending   *outbound   // the request, until it has ended
+	receiving *inbound    // the response, while it arrives
+	open      bool        // a response is awaited
+	departed  bool        // a request may have reached the target
+	resends   int
+	length    int
+	began     time.Duration
+	err       error // why it fails
+}
+
+func (p *partition) newOperation() *operation {
+	p.mu.Lock()
+	op := p.freeOperations.get()
+	p.mu.Unlock()
+	if op == nil {
+		op = &operation{partition: p, done: make(chan Event, 1)}
+	}
+	return op
+}
+
+func (op *operation) handle() Handle { return Handle{op, op.id} }
+
+// wireHandle names the operation to its target, who sends that back with the response.
+func (op *operation) wireHandle() lnd.Handle {
+	return lnd.Handle{Instance: op.partition.engine.instance + uint64(op.partition.index), Object: op.id}
+}
+
+// lockAwaiting returns the operation that a response names, locked, or nil.
+func (e *Engine) lockAwaiting(h lnd.Handle) *operation {
+	index := h.Instance - e.instance
+	if index >= uint64(len(e.partitions)) {
+		return nil
+	}
+	p := e.partitions[index]
+	p.mu.Lock()
+	op := p.awaiting[h.Object]
+	p.mu.Unlock()
+	if op == nil || !op.lockIfIs(h.Object) {
+		return nil
+	}
+	return op
+}
+
+// lockIfIs locks the operation, unless it has ended since it had the id.
+func (op *operation) lockIfIs(id uint64) bool {
+	op.mu.Lock()
+	if op.id != id {
+		op.mu.Unlock()
+		return false
+	}
+	return true
+}
+
+// beginLocked enters the operation in its partition. Without a handler, its event goes to wait.
+func (op *operation) beginLocked(r *Request, answers []Handle, handler Handler) error {
+	p, e := op.partition, op.partition.engine
+	op.request, op.handler = *r, handler
+	op.answers = append(op.answers[:0], answers...)
+	if e.config.Latencies {
+		op.began = e.Clock.Read()
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if e.closed.Load() {
+		return lnd.ErrClosed
+	}
+	if err := p.quota.take(&e.handles); err != nil {
+		return err
+	}
+	p.lastID++
+	op.id = p.lastID
+	p.operations.Push(&op.node, op)
+	p.deadlines.SetLocked(&op.deadline, op, cmp.Or(r.Timeout, e.timeout()))
+	if r.Answered {
+		p.awaiting[op.id] = op
+	}
+	return nil
+}
+
+// awaitAnswersLocked ties the operation, and the buffers that its target is to use, to the lane of a request that has left.
+// It returns a resend, if that lane's link has been lost meanwhile.
+func (op *operation) awaitAnswersLocked(m *outbound) *outbound {
+	if m.lane.link == nil {
+		return nil
+	}
+	for _, h := range op.answers {
+		if b, ok := h.subject.(*buffer); ok {
+			b.await(h.id, m)
+		}
+	}
+	if !op.open {
+		return nil
+	}
+	if lost := op.waiter.await(m, op.handle(), nid.Net{}); lost != nil {
+		return op.answerLostLocked(m.lane.link, lost)
+	}
+	return nil
+}
+
+// shutLocked stops a response from finding the operation.
+func (op *operation) shutLocked() {
+	op.open = false
+	op.waiter.leave()
+}
+
+// endLocked makes the operation's event, if nothing holds the operation any more.
+func (op *operation) endLocked(d *delivery) {
+	if op.open || op.sending != nil || op.receiving != nil {
+		return
+	}
+	d.event = Event{Kind: EventSent, Last: true, Handle: op.handle(), Err: op.err}
+	if op.request.Type == lnd.Get {
+		d.event.Kind = EventFetched
+	}
+	if op.err == nil {
+		d.event.Data = op.request.Buffer[:op.length]
+	} else if op.departed && op.request.Portal != wire.PingPortal {
+		d.event.Err = fmt.Errorf("%w (%w)", op.err, ErrUncertain)
+	}
+	d.handler = op.handler
+	blocking := op.handler == nil
+	if blocking {
+		d.handler = (*blockedCaller)(op)
+	}
+	op.leaveLocked(!blocking)
+}
+
+// leaveLocked undoes beginLocked.
+func (op *operation) leaveLocked(recycle bool) {
+	p, e := op.partition, op.partition.engine
+	var took time.Duration
+	if e.config.Latencies {
+		took = e.Clock.Read() - op.began
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.countOperationLocked(op, took)
+	if op.request.Answered {
+		delete(p.awaiting, op.id)
+	}
+	op.node.Remove()
+	p.deadlines.StopLocked(&op.deadline)
+	p.quota.giveBack(&e.handles)
+	op.id, op.operationState = 0, operationState{}
+	if recycle {
+		p.recycleLocked(op)
+	}
+}
+
+func (p *partition) recycleLocked(op *operation) {
+	if !op.deadline.HasFired() {
+		p.freeOperations.put(op, maxFree)
+	}
+}
+
+// blockedCaller is the handler of an operation that wait waits for.
+type blockedCaller operation
+
+func (c *blockedCaller) Handle(e Event) { c.done <- e }
+
+func (op *operation) wait(ctx context.Context, h Handle) (int, error) {
+	var e Event
+	select {
+	case e = <-op.done:
+	case <-ctx.Done():
+		h.abort(context.Cause(ctx))
+		e = <-op.done
+	}
+	p := op.partition
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.recycleLocked(op)
+	return len(e.Data), e.Err
+}
+
+// Expire ends an operation that is overdue.
+func (op *operation) Expire() {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	if op.id == 0 || op.err != nil {
+		return
+	}
+	cause := fmt.Errorf("%w waiting for %v: it is down or stalled, or has no buffer that matches", ErrTimeout, op.target.NID)
+	if op.sending == nil {
+		op.responseMissedLocked(cause)
+	}
+	op.abortLocked(cause)
+}
+
+// responseMissedLocked blames the target for an answer that did not come. A gateway is not to blame for what lies beyond it.
+func (op *operation) responseMissedLocked(cause error) {
+	const trackGets, trackPuts = 1, 2
+	e, l := op.partition.engine, op.waiter.lane
+	op.partition.count(func(s *Stats) { s.ResponseTimeouts++ })
+	kind := trackPuts
+	if op.request.Type == lnd.Get {
+		kind = trackGets
+	}
+	tracked := e.Topology().Tunables.ResponseTracking&kind != 0
+	if tracked && l != nil && l.link.Remote.NID == op.target.NID && !op.target.IsUser() {
+		record(l.link, RemoteTimeout)
+		e.charge(l.link, RemoteTimeout, cause)
+	}
+}
+
+func (op *operation) abort(id uint64, cause error) {
+	if op.lockIfIs(id) {
+		defer op.mu.Unlock()
+		op.abortLocked(cause)
+	}
+}
+
+func (op *operation) abortLocked(cause error) {
+	op.failLocked(cause)
+	var d delivery
+	op.endLocked(&d)
+	d.runLater(op.partition.engine)
+}
+
+// failLocked keeps the first cause, and stops the operation's messages.
+func (op *operation) failLocked(cause error) {
+	if op.err != nil {
+		return
+	}
+	op.err = cause
+	op.shutLocked()
+	if m := op.sending; m != nil {
+		op.err = m.explain(cause)
+		m.interrupt(op.err, cancelGrace)
+		m.withdraw(op.err)
+	}
+	if m := op.receiving; m != nil {
+		m.interrupt(op.err, cancelGrace)
+	}
+}
+
+func (op *operation) answerLost(id uint64, l *lane, cause error) {
+	if !op.lockIfIs(id) {
+		return
+	}
+	var (
+		resend *outbound
+		d      delivery
+	)
+	if op.waiter.lane == l {
+		resend = op.answerLostLocked(l.link, cause)
+		op.endLocked(&d)
+	}
+	op.mu.Unlock()
+	if resend != nil {
+		resend.send()
+	}
+	d.runLater(op.partition.engine)
+}
+
+func (op *operation) answerLostLocked(link *peers.Link, cause error) *outbound {
+	return op.retryLocked(link, lnd.Result{Err: op.partition.engine.markLost(link, cause)})
+}
+
+// retryLocked returns a new request for another path, if that is safe and there is one. Otherwise the operation fails.
+func (op *operation) retryLocked(failed *peers.Link, result lnd.Result) *outbound {
+	e, r := op.partition.engine, &op.request
+	safe := result.Unsent || r.Repeatable || r.Portal == wire.PingPortal // pings and pushes are harmless twice
+	idle := op.err == nil && op.sending == nil && op.receiving == nil
+	if safe && idle && blamesPath(result.Err) {
+		if path, ok := e.otherPath(r.pathRequest(), failed, op.resends); ok && checkQueue(path.Link) == nil {
+			op.resends++
+			op.partition.count(func(s *Stats) { s.Resends++ })
+			op.waiter.leave()
+			return op.dispatchLocked(&path, e.pickLane(path.Link, r.wantedPartition()))
+		}
+	}
+	op.failLocked(result.Err)
+	return nil
+}
+
+func isNoMatch(err error) bool { return err != nil && errors.Is(err, lnd.ErrNoMatch) }

@@ -1,0 +1,253 @@
+package engine
+
+// The steps of a send, in the order of the functions below:
+//
+//  1. Start or Run makes the operation.
+//  2. Choose picks a path, without a lock, and the path gives a lane and so a partition.
+//  3. dispatchLocked makes the request.
+//  4. The request takes a credit of its peer, and then one of its interface. It may wait for each.
+//  5. submit hands it to the driver.
+//  6. The driver calls Done. The operation now waits for its ACK or REPLY, is resent, or ends.
+//  7. release counts the message, and passes its credits on.
+//
+// An ACK, a REPLY and a message for another node join at step 4.
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/lnetd/lnetd/internal/depot"
+	"github.com/lnetd/lnetd/internal/paths"
+	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
+)
+
+// Request is a PUT or GET as it was asked for.
+type Request struct {
+	Type                  lnd.Type
+	To                    lnd.Process // a PID of 0 is the default
+	Source                nid.NID
+	Partition             int // from 1; 0 is any
+	Portal, Offset        uint32
+	MatchBits, HeaderData uint64
+	Buffer                []byte
+	Timeout               time.Duration // 0 is the node's
+
+	Answered   bool // a response follows
+	Exact      bool // the reply fills the buffer
+	Repeatable bool
+	IsAnswer   bool // the peer waits for it
+	Unmetered  bool // it takes no credits
+	AnyRail    bool // although it is on portal 0
+}
+
+// Start begins an operation. Unless it fails, handler gets exactly one event.
+// The buffers in answers are detached if the path that has carried the request is lost.
+func (e *Engine) Start(r *Request, answers []Handle, handler Handler) (Handle, error) {
+	if e.closed.Load() {
+		return Handle{}, lnd.ErrClosed
+	}
+	path, err := e.Choose(r.pathRequest())
+	if err == nil {
+		err = checkQueue(path.Link)
+	}
+	if err != nil {
+		return Handle{}, err
+	}
+	l := e.pickLane(path.Link, r.wantedPartition())
+	op := l.partition.newOperation()
+	op.mu.Lock()
+	if err := op.beginLocked(r, answers, handler); err != nil {
+		op.mu.Unlock()
+		return Handle{}, err
+	}
+	h, m := op.handle(), op.dispatchLocked(&path, l)
+	op.mu.Unlock()
+	m.send()
+	return h, nil
+}
+
+// Run is Start that waits for the event, even if ctx ends. It returns the length of the data.
+func (e *Engine) Run(ctx context.Context, r *Request, answers []Handle) (int, error) {
+	if ctx.Err() != nil {
+		return 0, context.Cause(ctx)
+	}
+	h, err := e.Start(r, answers, nil)
+	if err != nil {
+		return 0, err
+	}
+	return h.subject.(*operation).wait(ctx, h)
+}
+
+// Choose picks a path, and makes a neighbour known if it is not.
+func (e *Engine) Choose(r paths.Request) (paths.Path, error) {
+	t := e.Topology()
+	if t.IsSelf(r.To) {
+		return paths.Path{From: r.To, To: r.To}, nil
+	}
+	named := e.Peers.Find(r.To)
+	if named == nil && t.HasNet(r.To.Net()) {
+		var err error
+		if named, err = e.Peers.Get(r.To); err != nil {
+			return paths.Path{}, err
+		}
+	}
+	path, err := t.Choose(r, named)
+	if err == nil && path.Sticky && path.Peer.State.Source.Load() != path.Link.Local {
+		path.Peer.State.Source.Store(path.Link.Local)
+	}
+	return path, err
+}
+
+// pathRequest keeps a ping to the NID that it names, and lets it come from any of ours.
+func (r *Request) pathRequest() paths.Request {
+	ping := r.Portal == wire.PingPortal
+	exact := (ping && !r.AnyRail) || r.Source.IsValid() || r.To.IsUser()
+	return paths.Request{To: r.To.NID, Source: r.Source, Exact: exact, AnySource: ping, Answer: r.IsAnswer}
+}
+
+func (r *Request) wantedPartition() int {
+	if r.IsAnswer && len(r.Buffer) >= bulkAnswer {
+		return 0
+	}
+	return r.Partition
+}
+
+// dispatchLocked makes an operation's request for a path. The caller sends it, once it has released the operation's lock.
+func (op *operation) dispatchLocked(path *paths.Path, l *lane) *outbound {
+	e, r := op.partition.engine, &op.request
+	h := lnd.Header{
+		Dst: lnd.Process{NID: path.To, PID: cmp.Or(r.To.PID, lnd.DefaultPID)}, Src: lnd.Process{NID: path.From, PID: e.config.PID},
+		Type: r.Type, Handle: lnd.NoAck(), MatchBits: r.MatchBits, HeaderData: r.HeaderData, Portal: r.Portal, Offset: r.Offset,
+	}
+	if r.Type == lnd.Put {
+		h.Length = uint32(len(r.Buffer))
+		op.length = len(r.Buffer)
+	} else {
+		h.Count = uint32(len(r.Buffer))
+	}
+	if r.Answered {
+		h.Handle = op.wireHandle()
+	}
+	m := l.newOutbound(path.Hop(h.Dst.PID), &h, noDeadline) // the operation's deadline rules
+	m.Owner, m.operation, m.unmetered = (*request)(m), op, r.Unmetered
+	if r.Type == lnd.Put || r.Exact {
+		m.Data = r.Buffer
+	}
+	op.sending, op.open, op.target = m, r.Answered, h.Dst
+	if path.Link != nil && r.Portal != wire.PingPortal && !h.Dst.IsUser() {
+		hadChoice := !r.Source.IsValid() || path.Link.Remote != path.Peer
+		if hadChoice {
+			e.takeTurn(path, m)
+		}
+		e.noteFirstContact(path)
+	}
+	return m
+}
+
+// send takes a message through the fault rules and its credits to its driver. The caller holds no lock.
+func (m *outbound) send() {
+	if !m.injectFault() {
+		m.takePeerCredit()
+	}
+}
+
+func (m *outbound) takePeerCredit() {
+	l := m.lane
+	if l.link == nil || m.unmetered {
+		m.submit()
+	} else if _, ok := l.link.Remote.State.Credits.Take(l.index, &m.peerTicket, (*peerCreditWaiter)(m)); ok {
+		m.takeInterfaceCredit()
+	}
+}
+
+type peerCreditWaiter outbound
+
+func (w *peerCreditWaiter) Grant(depot.Credit) { (*outbound)(w).takeInterfaceCredit() }
+
+func (m *outbound) takeInterfaceCredit() {
+	m.hasPeerCredit = true
+	l := m.lane
+	if credit, ok := l.ni.Credits.Take(l.partition.index, &m.interfaceTicket, (*interfaceCreditWaiter)(m)); ok {
+		(*interfaceCreditWaiter)(m).Grant(credit)
+	}
+}
+
+type interfaceCreditWaiter outbound
+
+func (w *interfaceCreditWaiter) Grant(depot.Credit) {
+	w.hasInterfaceCredit = true
+	(*outbound)(w).submit()
+}
+
+func (m *outbound) submit() {
+	// A message in transit has had no deadline while it waited its turn: its ends may have more patience than this node.
+	if p := m.lane.partition; m.transit != nil {
+		p.mu.Lock()
+		m.expireAfterLocked(p.engine.timeout())
+		p.mu.Unlock()
+	}
+	if err := m.lane.ni.Driver.Send(&m.Message); err != nil {
+		m.finishLater(lnd.Result{Err: err, Unsent: true})
+	}
+}
+
+// request is an outbound PUT or GET.
+type request outbound
+
+// Done implements [lnd.Owner].
+func (r *request) Done(result lnd.Result) {
+	m, op := (*outbound)(r), r.operation
+	result.Err = m.blame(result, m.unmetered)
+	var d delivery
+	op.mu.Lock()
+	resend := op.requestEndedLocked(m, result)
+	op.endLocked(&d)
+	op.mu.Unlock()
+	m.release(result)
+	if resend != nil {
+		resend.send()
+	}
+	d.run()
+}
+
+// requestEndedLocked returns the resend, if there is one.
+func (op *operation) requestEndedLocked(m *outbound, result lnd.Result) *outbound {
+	op.sending = nil
+	// "No match" proves that this try had no effect, but says nothing of an earlier one.
+	op.departed = op.departed || (!result.Unsent && !isNoMatch(result.Err))
+	answered := op.request.Answered && !op.open && op.err == nil
+	switch {
+	case result.Fetched:
+		op.length = result.Length
+		op.shutLocked()
+	case result.Err == nil:
+		return op.awaitAnswersLocked(m)
+	case !answered:
+		return op.retryLocked(m.lane.link, result)
+	}
+	return nil
+}
+
+// release ends an outbound message. The caller holds no lock.
+func (m *outbound) release(result lnd.Result) {
+	l, p := m.lane, m.lane.partition
+	hasPeerCredit, hasInterfaceCredit := m.hasPeerCredit, m.hasInterfaceCredit
+	if result.Err == nil {
+		m.noteSuccess(result.Fetched, result.Fetched)
+	}
+	p.mu.Lock()
+	if result.Err == nil {
+		m.countSentLocked(result)
+	}
+	m.freeLocked()
+	p.mu.Unlock()
+	if hasInterfaceCredit {
+		l.ni.Credits.Return(p.index, depot.Credit{})
+	}
+	if hasPeerCredit {
+		l.link.Remote.State.Credits.Return(l.index, depot.Credit{})
+	}
+}

@@ -1,0 +1,162 @@
+package monitor
+
+import (
+	"context"
+	"fmt"
+
+	"go.uber.org/zap"
+
+	"github.com/lnetd/lnetd/internal/engine"
+	"github.com/lnetd/lnetd/internal/paths"
+	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
+	"github.com/lnetd/lnetd/peers"
+)
+
+// pingRequest is a GET of a node's description, or a PUT of ours.
+func pingRequest(kind lnd.Type, to, source nid.NID, buffer []byte) *engine.Request {
+	return &engine.Request{
+		Type: kind, To: lnd.Process{NID: to}, Source: source, Portal: wire.PingPortal, MatchBits: wire.PingMatchBits, Buffer: buffer, Answered: true,
+	}
+}
+
+func takesPushes(p *wire.Ping) bool {
+	const both = wire.FeatureMultiRail | wire.FeatureDiscovery
+	return p.Features&both == both
+}
+
+// Ping asks a node for its description. Neither side changes its view of the other.
+func (m *Monitor) Ping(ctx context.Context, to, source nid.NID) (*wire.Ping, error) {
+	buffer := make([]byte, wire.MaxPingSize)
+	length, err := m.Engine.Run(ctx, pingRequest(lnd.Get, to, source, buffer), nil)
+	if err != nil {
+		return nil, err
+	}
+	ping, err := wire.ParsePing(buffer[:length])
+	if err != nil {
+		return nil, fmt.Errorf("%v answered the ping with a bad buffer: %w", to, err)
+	}
+	return &ping, nil
+}
+
+// Discover pings a node and records its NIDs as one peer. If both sides are Multi-Rail, it tells the peer ours.
+func (m *Monitor) Discover(ctx context.Context, to, source nid.NID) (*wire.Ping, error) {
+	path, err := m.Engine.Choose(paths.Request{To: to, Source: source, Exact: true, AnySource: true})
+	if err != nil {
+		return nil, err
+	}
+	// The push must use the same two NIDs as the ping, or a peer cannot tie them together.
+	ping, err := m.Ping(ctx, path.To, path.From)
+	if err != nil || path.Link == nil {
+		return ping, err
+	}
+	var peer *peers.Remote
+	m.do(func() { peer = m.learn(path.To, ping, false) })
+	if peer == nil {
+		return ping, nil
+	}
+	peer.State.Discovered.Store(true)
+	if takesPushes(ping) && m.Engine.Topology().Discovers() {
+		if err := m.push(ctx, peer, path.From); err != nil {
+			return ping, fmt.Errorf("%v answered the ping, but not the push of our NIDs: %w", to, err)
+		}
+	}
+	return ping, nil
+}
+
+// discoverSoon discovers a peer in the background, unless that is under way. After a failure the next message tries again.
+func (m *Monitor) discoverSoon(peer *peers.Remote, source nid.NID) {
+	if m.discovering[peer] {
+		return
+	}
+	m.discovering[peer] = true
+	peer.State.Discovered.Store(true)
+	m.tasks.Go(func() {
+		_, err := m.Discover(m.life, peer.NID, source)
+		m.post(func() {
+			delete(m.discovering, peer)
+			if err != nil {
+				m.log.Debug("discovery failed", zap.Stringer("peer", peer.NID), zap.Error(err))
+				peer.State.Discovered.Store(false)
+			}
+		})
+	})
+}
+
+// pushed takes in a push. A bad one is answered with a ping.
+func (m *Monitor) pushed(n engine.Notice) {
+	defer n.Ack()
+	discovers := m.Engine.Topology().Discovers()
+	if ping, err := wire.ParsePing(n.Data); err == nil {
+		m.learn(n.Peer.NID, &ping, discovers) // it has pinged us before
+	} else if discovers {
+		m.discoverSoon(n.Peer, n.Link.Local.NID)
+	}
+}
+
+// learn takes in what the node at via says of itself, and returns via's entry. That is nil if the table has no room.
+func (m *Monitor) learn(via nid.NID, ping *wire.Ping, knowsUs bool) *peers.Remote {
+	table, t := m.Engine.Peers, m.Engine.Topology()
+	known, err := table.Get(via)
+	if err != nil {
+		return nil
+	}
+	knowsUs = knowsUs || known.State.KnowsUs.Load()
+	if t.Tunables.Discovery {
+		m.regroup(known, ping)
+	}
+	p := known.Peer()
+	if p == nil {
+		return nil // it has just been deleted
+	}
+	knowsUs = knowsUs && (p.MultiRail || !t.Tunables.Discovery)
+	for _, rail := range p.NIs {
+		rail.State.KnowsUs.Store(knowsUs)
+		if knowsUs {
+			rail.State.Discovered.Store(true)
+		}
+	}
+	for _, ni := range ping.NIs {
+		if rail := table.Find(ni.NID); rail != nil && table.Same(ni.NID, via) {
+			m.setReported(rail, known, ni.Up)
+			m.gatewayDescribed(ni.NID, ping)
+		}
+	}
+	return known
+}
+
+// regroup makes the NIDs in a ping one peer, and ends the links to those that the peer has given up.
+func (m *Monitor) regroup(via *peers.Remote, ping *wire.Ping) {
+	var nids []nid.NID
+	for _, ni := range ping.NIs {
+		if !m.Engine.Topology().IsSelf(ni.NID) {
+			nids = append(nids, ni.NID)
+		}
+	}
+	before := via.Peer()
+	m.Engine.Peers.Learn(via.NID, nids, takesPushes(ping))
+	if now := via.Peer(); before == nil || now == nil || !now.MultiRail {
+		return
+	}
+	for _, rail := range before.NIs {
+		if rail.Peer() == nil {
+			engine.DropRail(rail, fmt.Errorf("the peer %v no longer has that NID", via.NID))
+		}
+	}
+}
+
+// setReported acts on what a peer says of one of its interfaces. That is how
+// the far end of a rail hears of a link that is down, without waiting for a timeout.
+func (m *Monitor) setReported(rail, via *peers.Remote, up bool) {
+	if wasDown := rail.State.ReportedDown.Swap(!up); wasDown != up {
+		return
+	}
+	for _, l := range rail.State.Links() {
+		if up {
+			m.revive(l)
+		} else if rail != via && l.Status().Failure == nil {
+			m.Engine.Abandon(l, fmt.Errorf("the peer reports that its interface %v is down", rail.NID))
+		}
+	}
+}

@@ -1,0 +1,192 @@
+// Package monitor is a node's control plane: discovery, pushes, gateway checks, standby and recovery pings, and the link watch.
+//
+// It is a client of the engine. It hears of events through notices, and answers by sending ordinary
+// messages or by publishing a new topology. Its state belongs to one goroutine, the loop, so the data plane never waits for it.
+package monitor
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/lnetd/lnetd/internal/engine"
+	"github.com/lnetd/lnetd/internal/lock"
+	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/internal/worker"
+	"github.com/lnetd/lnetd/internal/world"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
+	"github.com/lnetd/lnetd/peers"
+)
+
+// ageingPeriod is the least time for which a deleted peer's links are kept.
+const ageingPeriod = 10 * time.Second
+
+// Monitor is a control plane. Its exported methods are safe for concurrent use.
+type Monitor struct {
+	Engine *engine.Engine
+
+	pid   uint32
+	log   *zap.Logger
+	world world.World
+	loop  *worker.Queue
+	life  context.Context // ends with Stop
+	end   context.CancelCauseFunc
+	tasks sync.WaitGroup // the goroutines that wait for peers
+
+	noticesMu lock.Mutex
+	notices   map[engine.Subject]engine.Notice // that the loop has yet to handle
+
+	// Only the loop touches the rest.
+	settings     Settings
+	self         wire.Ping
+	down         map[*peers.Local]bool // the interfaces that were down when last looked at
+	watches      map[*peers.Link]*watch
+	gateways     map[nid.NID]*gatewayCheck
+	discovering  map[*peers.Remote]bool
+	pushes       map[*peers.Remote]*pushQueue // by primary NID
+	ageing       world.Timer
+	stopCarriers func() error
+}
+
+// New starts a control plane, with the engine that it watches.
+func New(config engine.Config, log *zap.Logger) *Monitor {
+	m := &Monitor{
+		pid: config.PID, log: log, world: config.World, loop: worker.StartIn(config.World),
+		notices: map[engine.Subject]engine.Notice{}, down: map[*peers.Local]bool{}, watches: map[*peers.Link]*watch{},
+		gateways: map[nid.NID]*gatewayCheck{}, discovering: map[*peers.Remote]bool{}, pushes: map[*peers.Remote]*pushQueue{},
+	}
+	m.life, m.end = context.WithCancelCause(context.Background())
+	config.Monitor = m
+	m.Engine = engine.New(config)
+	return m
+}
+
+// Notify implements [engine.Monitor]. A notice replaces one that waits with the same
+// subject, so the queue is bounded by the number of links, however fast they come.
+func (m *Monitor) Notify(n engine.Notice) {
+	m.noticesMu.Lock()
+	earlier, waits := m.notices[n.Subject]
+	m.notices[n.Subject] = n
+	m.noticesMu.Unlock()
+	if earlier.Ack != nil {
+		earlier.Ack() // its sender has said something newer since
+	}
+	if !waits {
+		subject := n.Subject
+		m.post(func() { m.handle(m.takeNotice(subject)) })
+	}
+}
+
+func (m *Monitor) takeNotice(subject engine.Subject) engine.Notice {
+	m.noticesMu.Lock()
+	defer m.noticesMu.Unlock()
+	n := m.notices[subject]
+	delete(m.notices, subject)
+	return n
+}
+
+func (m *Monitor) handle(n engine.Notice) {
+	switch n.Kind {
+	case engine.Connected:
+		m.connected(n)
+	case engine.Disconnected:
+		m.disconnected(n)
+	case engine.Lost:
+		m.gatewayLinkLost(n.Link, n.Cause)
+	case engine.Degraded:
+		m.schedulePing(n.Link)
+	case engine.Silent:
+		m.silent(n.Link, n.Since)
+	case engine.FailedOver:
+		m.log.Warn("traffic moved off a path", zap.Stringer("ni", n.Link.Local.NID), zap.Stringer("peer", n.Link.Remote.NID),
+			zap.Stringer("to_ni", n.Other.Local.NID), zap.Stringer("to_peer", n.Other.Remote.NID), zap.Error(n.Cause))
+	case engine.FailedBack:
+		m.log.Warn("traffic returned to a path", zap.Stringer("ni", n.Link.Local.NID), zap.Stringer("peer", n.Link.Remote.NID))
+	case engine.FirstContact:
+		m.discoverSoon(n.Peer, n.Link.Local.NID)
+	case engine.Pushed:
+		m.pushed(n)
+	case engine.InterfaceChanged:
+		m.interfaceChanged(n.Local)
+	case engine.PeerRemoved:
+		m.ageSoon()
+	case engine.OutOfMemory:
+		m.log.Warn("no memory for a router buffer", zap.Error(n.Cause))
+	}
+}
+
+// post has the loop run f, unless the monitor has stopped by then.
+func (m *Monitor) post(f func()) { m.loop.Post(m.unlessStopped(f)) }
+
+// do is post that waits.
+func (m *Monitor) do(f func()) { m.loop.Do(m.unlessStopped(f)) }
+
+func (m *Monitor) unlessStopped(f func()) func() {
+	return func() {
+		if m.life.Err() == nil {
+			f()
+		}
+	}
+}
+
+// after has the loop run f after a time, and forget the timer. Stopping or replacing the timer in slot prevents that.
+func (m *Monitor) after(slot *world.Timer, d time.Duration, f func()) {
+	stopTimer(slot)
+	var timer world.Timer
+	timer = m.world.AfterFunc(d, func() {
+		m.post(func() {
+			if *slot == timer {
+				*slot = nil
+				f()
+			}
+		})
+	})
+	*slot = timer
+}
+
+func stopTimer(slot *world.Timer) {
+	if *slot != nil {
+		(*slot).Stop()
+		*slot = nil
+	}
+}
+
+// ageSoon has deleted peers dropped, once they are idle.
+func (m *Monitor) ageSoon() {
+	if m.ageing != nil {
+		return
+	}
+	m.after(&m.ageing, ageingPeriod, func() {
+		routes := m.Engine.Topology().Routes
+		if m.Engine.Peers.Age(func(r *peers.Remote) bool { return routes.Gateway(r.NID) != nil }) {
+			m.ageSoon()
+		}
+	})
+}
+
+// Stop ends all pings and timers. The engine goes on.
+func (m *Monitor) Stop() {
+	m.end(lnd.ErrClosed)
+	m.loop.Do(func() {
+		stopTimer(&m.ageing)
+		for _, w := range m.watches {
+			stopTimer(&w.timer)
+		}
+		for _, g := range m.gateways {
+			stopTimer(&g.timer)
+		}
+	})
+}
+
+// Close follows Stop and the engine's Close, and waits for the monitor's goroutines.
+func (m *Monitor) Close() (err error) {
+	m.tasks.Wait()
+	m.loop.Close()
+	if m.stopCarriers != nil {
+		err = m.stopCarriers()
+	}
+	return err
+}
