@@ -118,9 +118,11 @@ func newNode(config Config, pid uint32, options []Option) (*Node, error) {
 	}
 	n.setup.Partitions = cmp.Or(n.setup.Partitions, min(runtime.GOMAXPROCS(0), MaxPartitions))
 	n.setup.Regions = &n.regions
-	n.log = n.log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
-		return zapcore.NewSamplerWithOptions(core, time.Second, 10, 0)
-	}))
+	if n.log.Core() != zapcore.NewNopCore() { // a sampler's counters take 448 KiB
+		n.log = n.log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
+			return zapcore.NewSamplerWithOptions(core, time.Second, 10, 0)
+		}))
+	}
 	n.running.Store(new(running))
 	n.monitor = monitor.New(n.setup, n.log)
 	n.engine = n.monitor.Engine
