@@ -125,12 +125,13 @@ func (e *Engine) Abort() {
 
 // Drain follows Abort, and waits until no message is left or ctx ends.
 func (e *Engine) Drain(ctx context.Context) {
-	for e.Stats().Messages > 0 {
+	turn := world.NewTurn(e.config.World)
+	for e.Stats().Messages > 0 && ctx.Err() == nil {
 		select {
 		case <-e.drained:
 		case <-ctx.Done():
-			return
 		}
+		turn.Wait()
 	}
 }
 

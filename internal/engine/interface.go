@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/netip"
 
+	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/peers"
@@ -34,9 +35,19 @@ func (e *Engine) NewInterface(id nid.NID) *Interface {
 // Ready says that the interface is in the topology, or never will be.
 func (ni *Interface) Ready() { close(ni.ready) }
 
+func (ni *Interface) awaitReady() {
+	select {
+	case <-ni.ready:
+	default:
+		turn := world.NewTurn(ni.engine.config.World)
+		<-ni.ready
+		turn.Wait()
+	}
+}
+
 // Allow implements [lnd.Host].
 func (ni *Interface) Allow(claimed nid.NID, from netip.Addr) bool {
-	<-ni.ready
+	ni.awaitReady()
 	t := ni.engine.Topology()
 	return t.Local(ni.NID) == &ni.Local && t.Allows(claimed) && t.Allows(nid.FromAddr(from, ni.NID.Net()))
 }

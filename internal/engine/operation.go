@@ -11,6 +11,7 @@ import (
 	"github.com/lnetd/lnetd/internal/lock"
 	"github.com/lnetd/lnetd/internal/wheel"
 	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/peers"
@@ -199,14 +200,17 @@ type blockedCaller operation
 func (c *blockedCaller) Handle(e Event) { c.done <- e }
 
 func (op *operation) wait(ctx context.Context, h Handle) (int, error) {
+	p := op.partition
+	turn := world.NewTurn(p.engine.config.World)
 	var e Event
 	select {
 	case e = <-op.done:
 	case <-ctx.Done():
+		turn.Wait()
 		h.abort(context.Cause(ctx))
 		e = <-op.done
 	}
-	p := op.partition
+	turn.Wait()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.recycleLocked(op)

@@ -72,7 +72,7 @@ func (m *Monitor) discoverSoon(peer *peers.Remote, source nid.NID) {
 	}
 	m.discovering[peer] = true
 	peer.State.Discovered.Store(true)
-	m.tasks.Go(func() {
+	m.startTask(func() {
 		_, err := m.Discover(m.life, peer.NID, source)
 		m.post(func() {
 			delete(m.discovering, peer)

@@ -71,7 +71,7 @@ func (m *Monitor) checkGateway(id nid.NID) {
 	c.cancel, c.again = cancel, false
 	timeout := m.Engine.Topology().Tunables.RouterPingTimeout
 	m.after(&c.timer, timeout, func() { cancel(fmt.Errorf("the gateway %v gave no answer in %v", id, timeout)) })
-	m.tasks.Go(func() {
+	m.startTask(func() {
 		defer cancel(nil)
 		ping, err := m.Discover(ctx, to, nid.NID{})
 		m.post(func() {

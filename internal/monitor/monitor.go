@@ -124,6 +124,15 @@ func (m *Monitor) post(f func()) { m.loop.Post(m.unlessStopped(f)) }
 // do is post that waits.
 func (m *Monitor) do(f func()) { m.loop.Do(m.unlessStopped(f)) }
 
+// startTask runs f, which may wait for a peer, on a goroutine that Close waits for.
+func (m *Monitor) startTask(f func()) {
+	turn := world.NewTurn(m.world)
+	m.tasks.Go(func() {
+		turn.Wait()
+		f()
+	})
+}
+
 func (m *Monitor) unlessStopped(f func()) func() {
 	return func() {
 		if m.life.Err() == nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lnetd/lnetd/internal/paths"
 	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/peers"
@@ -18,6 +19,20 @@ type pushQueue struct {
 	turn            chan struct{} // holds a value while a push is on its way
 	users           int
 	announcementDue bool // one waits for its turn, and will carry any later news too
+}
+
+// enter waits until no other push is on its way, and reports false if ctx ends first.
+func (q *pushQueue) enter(ctx context.Context, resumed world.Turn) bool {
+	if ctx.Err() != nil {
+		return false
+	}
+	defer resumed.Wait()
+	select {
+	case q.turn <- struct{}{}:
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }
 
 // describeSelf rebuilds the ping buffer, and tells the Multi-Rail peers if it has changed.
@@ -64,7 +79,7 @@ func (m *Monitor) announce(primary *peers.Remote) {
 	}
 	q.announcementDue = true
 	q.users++
-	m.tasks.Go(func() {
+	m.startTask(func() {
 		if err := m.pushInTurn(m.life, q, primary, primary, nid.NID{}); err != nil {
 			m.log.Debug("cannot tell a peer of a change", zap.Stringer("peer", primary.NID), zap.Error(err))
 		}
@@ -103,12 +118,10 @@ func (m *Monitor) pushInTurn(ctx context.Context, q *pushQueue, primary, peer *p
 			delete(m.pushes, primary)
 		}
 	})
-	select {
-	case q.turn <- struct{}{}:
-		defer func() { <-q.turn }()
-	case <-ctx.Done():
+	if !q.enter(ctx, world.NewTurn(m.world)) {
 		return context.Cause(ctx)
 	}
+	defer func() { <-q.turn }()
 	isAnnouncement := !source.IsValid()
 	if isAnnouncement {
 		m.do(func() { q.announcementDue = false })
