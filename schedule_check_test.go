@@ -138,9 +138,6 @@ func (s *schedule) checkDelivered(x *simTransfer) {
 
 // checkUndelivered checks the central promise: a failure without [lnet.ErrUncertain] has had no effect.
 func (s *schedule) checkUndelivered(x *simTransfer) {
-	if x.repeatable && errors.Is(x.err, lnet.ErrNoMatch) {
-		return // the first try may have used up the buffer that the resend misses
-	}
 	sink := &x.local
 	if x.isPut {
 		sink = &x.remote

@@ -75,7 +75,10 @@ func (s *schedule) startHosts() {
 
 func (s *schedule) startNode(h *simHost) {
 	h.starts++
-	options := []lnet.Option{lnet.WithPartitions(1 + s.random.IntN(4))}
+	options := []lnet.Option{
+		lnet.WithPartitions(1 + s.random.IntN(4)),
+		lnet.WithWorld(s.site.Sim.World(fmt.Sprintf("node %d of %v", h.starts, h))),
+	}
 	node := s.site.StartWith(s.t, h.nids, options, func(c *lnet.Config) { s.configure(h, c) })
 	must(s.t, node.SetLazy(lazyPortal, true))
 	var memory []byte

@@ -6,6 +6,7 @@ package lnet_test
 //	schedule_work_test.go     the transfers
 //	schedule_disturb_test.go  the faults and the changes of configuration
 //	schedule_check_test.go    what must hold whatever happens
+//	schedule_repeat_test.go   the test that the seed does decide all of it
 
 import (
 	"context"
@@ -30,9 +31,10 @@ import (
 )
 
 var (
-	schedules  = flag.Int("schedules", 150, "how many simulated schedules to run")
-	seedFlag   = flag.Uint64("seed", 0, "the seed of the first schedule (default 1 if $CI is set, and otherwise a fresh one)")
-	printTrace = flag.Bool("schedule-trace", false, "print the trace of each schedule")
+	schedules         = flag.Int("schedules", 150, "how many simulated schedules to run")
+	repeatedSchedules = flag.Int("repeated-schedules", 64, "how many schedules to run several times, comparing their traces")
+	seedFlag          = flag.Uint64("seed", 0, "the seed of the first schedule (default 1 if $CI is set, and otherwise a fresh one)")
+	printTrace        = flag.Bool("schedule-trace", false, "print the trace of each schedule")
 )
 
 const (
@@ -89,7 +91,7 @@ func forEachSeed(t *testing.T, count int, test func(*testing.T, uint64)) {
 	for seed := first; seed < first+uint64(count) && !t.Failed(); seed++ {
 		runners.Go(func() error {
 			if !t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { test(t, seed) }) {
-				return fmt.Errorf("repeat it with: go test -run %s . -args -schedules 1 -seed %d", t.Name(), seed)
+				return fmt.Errorf("repeat it with: go test -run '^%s$/^seed=%d$' . -args -seed %[2]d", t.Name(), seed)
 			}
 			return nil
 		})
