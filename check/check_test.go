@@ -123,7 +123,7 @@ func TestEveryRailIsTestedOnce(t *testing.T) {
 		expect(t, results, "ping ok", "ping ok")
 		expectNote(t, results[0], "bulk was not tested")
 		if r := results[1]; r.NID != n.NID(2).String() || r.AdvertisedBy != n.NID(1) {
-			t.Errorf("%+v", r)
+			t.Errorf("got %+v, want %v advertised by %v", r, n.NID(2), n.NID(1))
 		}
 		o.Bulk = true
 		expect(t, run(t, o, n.NID(1).String(), n.NID(2).String()), "bulk ok", "bulk ok")
@@ -145,7 +145,8 @@ func TestRefusals(t *testing.T) {
 		expect(t, run(t, o, n.NID(2).String()), "connect no-listener")
 		o.Source = nid.MustParse(n.NID(0).String() + "5")
 		results := run(t, o, n.NID(1).String()+"5")
-		if expect(t, results, "handshake wrong-nid"); len(results[0].Candidates) < 2 {
+		expect(t, results, "handshake wrong-nid")
+		if len(results[0].Candidates) < 2 {
 			t.Errorf("LNet gives no reason, so there must be candidates: %+v", results[0])
 		}
 	})
@@ -167,7 +168,7 @@ func TestCorruptBulk(t *testing.T) {
 		o := options(n)
 		o.Bulk = true
 		if r := run(t, o, n.NID(1).String())[0]; r.OK || r.Stage != check.StageBulk || !strings.Contains(r.Cause, "corrupt") {
-			t.Errorf("%+v", r)
+			t.Errorf("got %+v, want corrupt data at the bulk stage", r)
 		}
 	})
 }
@@ -248,7 +249,7 @@ func TestHarmlessBesideAnotherNode(t *testing.T) {
 		_, err = client.Ping(t.Context(), n.NID(1), lnet.PingOptions{})
 		must(t, err)
 		if after := client.Connections(); len(after) != before || after[0].LastFailure != "" {
-			t.Errorf("the client had %d connections, and has %+v", before, after)
+			t.Errorf("the client has %+v, want its %d connections unharmed", after, before)
 		}
 	})
 }
@@ -273,7 +274,8 @@ func TestSilentListenersHoldNobodyUp(t *testing.T) {
 	var targets, wants []string
 	for i, addr := 0, netip.MustParseAddr("127.0.8.1"); i < silent; i, addr = i+1, addr.Next() {
 		listen(t, addr, n.Port, staySilent)
-		targets, wants = append(targets, addr.String()), append(wants, "handshake silent")
+		targets = append(targets, addr.String())
+		wants = append(wants, "handshake silent")
 	}
 	o := check.Options{Node: n.Start(t, 0), Timeout: 4 * time.Second}
 	expect(t, run(t, o, append(targets, n.NID(1).String())...), append(wants, "ping ok")...)
@@ -292,11 +294,11 @@ func TestAThousandTargetsEndWithTheTimeout(t *testing.T) {
 		o.Timeout = 2 * time.Second
 		results := run(t, o, targets...)
 		if took := time.Since(began); took < o.Timeout || took > o.Timeout+500*time.Millisecond || len(results) != len(targets) {
-			t.Errorf("%d results after %v", len(results), took)
+			t.Errorf("%d results after %v, want %d within 500 ms after %v", len(results), took, len(targets), o.Timeout)
 		}
 		for _, r := range results {
 			if r.Fault != lnd.FaultUnreachable {
-				t.Fatalf("%+v", r)
+				t.Fatalf("got %+v, want the fault %v", r, lnd.FaultUnreachable)
 			}
 		}
 	})
@@ -309,7 +311,7 @@ func TestCancelReturnsAtOnce(t *testing.T) {
 		time.AfterFunc(time.Second, cancel)
 		began := time.Now()
 		if _, err := check.Run(ctx, []string{n.NID(1).String()}, options(n)); !errors.Is(err, context.Canceled) || time.Since(began) != time.Second {
-			t.Errorf("%v after %v", err, time.Since(began))
+			t.Errorf("got %v after %v, want cancellation after 1s", err, time.Since(began))
 		}
 	})
 }
@@ -319,8 +321,9 @@ func TestNames(t *testing.T) {
 	n.Start(t, 1, func(c *lnet.Config) { c.Interfaces[0].Addr = netip.MustParseAddr("127.0.0.1") })
 	tooLong := strings.Repeat("x", 64) // for DNS, so no server is asked
 	results := run(t, options(n), "localhost", "127.0.0.1@tcp", tooLong+"@o2ib")
-	if expect(t, results, "ping ok", "resolve unresolved"); results[1].NID != tooLong+"@o2ib" {
-		t.Errorf("%+v", results[1])
+	expect(t, results, "ping ok", "resolve unresolved")
+	if results[1].NID != tooLong+"@o2ib" {
+		t.Errorf("got %+v, want the name and its net as the NID", results[1])
 	}
 	for _, bad := range []string{"", "1.2.3.4@bogus", "10.[0-255].[0-255].[0-255]@tcp"} {
 		if _, err := check.Run(t.Context(), []string{bad}, options(n)); err == nil {

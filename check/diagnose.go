@@ -44,7 +44,9 @@ func (r *Result) fail(err error) {
 // diagnose weighs the evidence, and gives the cause.
 func (r *Result) diagnose(to nid.NID, neighbours func() map[netip.Addr]host.Presence) {
 	onTCP := to.Net().Type == nid.TCP
-	if r.Fault == lnd.FaultNoAnswer && r.Stage == StageConnect || r.Fault == lnd.FaultUnreachable && onTCP {
+	unanswered := r.Fault == lnd.FaultNoAnswer && r.Stage == StageConnect
+	unreachable := r.Fault == lnd.FaultUnreachable && onTCP
+	if unanswered || unreachable {
 		const ruleAdvice = "let %s through the firewalls on the way, the peer's too"
 		switch presence := neighbours()[to.Addr()]; {
 		case presence == host.Absent:
@@ -67,7 +69,8 @@ func (r *Result) diagnose(to nid.NID, neighbours func() map[netip.Addr]host.Pres
 	if r.Stage == StageLocal && r.Fault == lnd.FaultUnprivileged {
 		cause, candidates = "this process may not take a source port below 1024", nil
 	}
-	r.Cause, r.Candidates = cmp.Or(cause, r.Evidence), append(r.Candidates, candidates...)
+	r.Cause = cmp.Or(cause, r.Evidence)
+	r.Candidates = append(r.Candidates, candidates...)
 	r.Advice = cmp.Or(r.Advice, "see 'lnetd doctor' and 'lnetd trace', here and on the peer")
 }
 
@@ -97,7 +100,8 @@ func causeOf(fault lnd.Fault, to nid.NID) (cause string, candidates []string) {
 		}
 		return "the port is filtered, most likely", candidates
 	case lnd.FaultNoListener:
-		if candidates = []string{"LNet is not running there, or not on that address", "it listens on another port"}; onTCP {
+		candidates = []string{"LNet is not running there, or not on that address", "it listens on another port"}
+		if onTCP {
 			candidates = append(candidates, "a firewall rejects the port")
 		}
 		return "the port is closed: no listener", candidates
@@ -109,7 +113,8 @@ func causeOf(fault lnd.Fault, to nid.NID) (cause string, candidates []string) {
 		}
 		return "the listener is not LNet, most likely", candidates
 	case lnd.FaultUnprivileged:
-		if candidates = []string{"the peer requires a source port below 1024", "another program has the port"}; !onTCP {
+		candidates = []string{"the peer requires a source port below 1024", "another program has the port"}
+		if !onTCP {
 			candidates = []string{candidates[0], otherNet, notAllowed}
 			return "refused without a reason: an unprivileged source port, or a wrong net number", candidates
 		}
@@ -121,6 +126,7 @@ func causeOf(fault lnd.Fault, to nid.NID) (cause string, candidates []string) {
 	case lnd.FaultNotTested:
 		return "bulk was not tested", nil
 	case lnd.FaultRejected: // the evidence is the peer's own reason
+		return "", nil
 	}
 	return "", nil
 }

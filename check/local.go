@@ -105,13 +105,13 @@ func (l *local) interfaceFor(to nid.NID) (source, error) {
 		return slices.Index([]bool{i.Up && i.NID.Addr() == routed, i.Up && i.NID == chosen, i.Up, true}, true)
 	}
 	onNet := slices.DeleteFunc(slices.Clone(l.interfaces), func(i lnet.InterfaceInfo) bool {
-		return i.NID.Net() != to.Net() || i.NID.IsLarge() != to.IsLarge() || l.Source.IsValid() && i.NID != l.Source
+		otherSource := l.Source.IsValid() && i.NID != l.Source
+		return i.NID.Net() != to.Net() || i.NID.IsLarge() != to.IsLarge() || otherSource
 	})
-	switch {
-	case len(onNet) > 0:
-	case noPath != nil:
+	if len(onNet) == 0 && noPath != nil {
 		return source{}, markUnusable(noPath)
-	default: // there may be a router, and the ping will tell
+	}
+	if len(onNet) == 0 { // there may be a router, and the ping will tell
 		return source{nid: cmp.Or(l.Source, chosen), indirect: true}, nil
 	}
 	best := slices.MinFunc(onNet, func(a, b lnet.InterfaceInfo) int { return cmp.Compare(rank(a), rank(b)) })
@@ -138,7 +138,8 @@ func (l *local) nodeFor(from, to nid.NID) (node, error) {
 		return node{Node: l.Node}, nil
 	}
 	onTCP, onLoopback := from.Net().Type == nid.TCP, from.Addr().IsLoopback()
-	if !onTCP || l.Bulk && !onLoopback {
+	mayBeDialed := l.Bulk && !onLoopback
+	if !onTCP || mayBeDialed {
 		own, err := (*lnet.Node)(nil), lnet.ErrAddressInUse
 		if from != to || to == nid.Loopback() { // a node of ours would answer itself
 			own, err = l.start(nodeKey{nid: from})

@@ -53,7 +53,8 @@ func (r *run) start(targets []naming.Target) {
 			continue
 		}
 		t := &test{result: Result{NID: to.String(), Stage: StageResolve}, to: to.NID}
-		seen[to], r.named = true, append(r.named, t)
+		seen[to] = true
+		r.named = append(r.named, t)
 		if to.Host == "" {
 			r.byNID[to.NID] = t
 		}
@@ -75,7 +76,8 @@ func (r *run) resolve(t *test, name naming.Target) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	other := r.byNID[to]
-	if t.repeated = other != nil && !other.result.AdvertisedBy.IsValid(); t.repeated {
+	t.repeated = other != nil && !other.result.AdvertisedBy.IsValid()
+	if t.repeated {
 		return false
 	}
 	if other != nil {
@@ -194,7 +196,8 @@ func (r *run) follow(t *test, reply lnet.PingReply) {
 		further := r.byNID[ni.NID]
 		if further == nil {
 			further = &test{to: ni.NID, result: Result{NID: ni.NID.String(), Stage: StageLocal, AdvertisedBy: t.to}}
-			r.byNID[ni.NID], t.advertised = further, append(t.advertised, further)
+			r.byNID[ni.NID] = further
+			t.advertised = append(t.advertised, further)
 			r.running.Go(func() { r.end(further, r.walk(further)) })
 		}
 		const down = "the peer itself reports this NID as down"
@@ -214,7 +217,8 @@ func (r *run) results() (results []Result) {
 				continue
 			}
 			result := t.result
-			if result.Notes = slices.Clone(result.Notes); !t.ended {
+			result.Notes = slices.Clone(result.Notes)
+			if !t.ended {
 				result.Seconds = time.Since(r.began).Seconds()
 				result.fail(context.DeadlineExceeded)
 			}

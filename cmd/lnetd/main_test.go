@@ -62,18 +62,18 @@ func TestWhoMayChangeTheNode(t *testing.T) {
 	stranger := syscall.Credential{Uid: nobody, Gid: nobody}
 	for _, line := range []string{"export", "stats show", "fault drop show"} {
 		if out, err := as(stranger, line); err != nil {
-			t.Errorf("%s: %v\n%s", line, err, out)
+			t.Errorf("%s: %v, want any user to be able to read\n%s", line, err, out)
 		}
 	}
 	for _, line := range []string{"set retry_count 1", "import", "ping 127.0.8.1@tcp", "discover 127.0.8.1@tcp", "stats reset", "fault drop add -s * -r 1", "net set --all --health 1", "lnet configure --all"} {
 		if out, err := as(stranger, line); err == nil || !strings.Contains(out, "permission denied: only root") {
-			t.Errorf("%s: %v\n%s", line, err, out)
+			t.Errorf("%s: %v, want permission denied\n%s", line, err, out)
 		}
 	}
 	s.Shows("global show", "retry_count: 2")
 	for _, member := range []syscall.Credential{{Uid: nobody, Gid: own}, {Uid: nobody, Gid: nobody, Groups: many}} {
 		if out, err := as(member, "set retry_count 1"); err != nil {
-			t.Errorf("%+v: %v\n%s", member, err, out)
+			t.Errorf("%+v: %v, want a member of the group to be able to change the node\n%s", member, err, out)
 		}
 	}
 	s.Shows("global show", "retry_count: 1")

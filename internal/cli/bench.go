@@ -94,7 +94,8 @@ func (f *benchFlags) cases() (cases []bench.Case, err error) {
 func parseDistribution(text string) (d bench.Distribution, err error) {
 	clients, servers, _ := strings.Cut(text, ":")
 	d.Clients, _ = strconv.Atoi(clients)
-	if d.Servers, _ = strconv.Atoi(servers); d.Clients < 1 || d.Servers < 1 {
+	d.Servers, _ = strconv.Atoi(servers)
+	if d.Clients < 1 || d.Servers < 1 {
 		return d, fmt.Errorf("bad distribution %q: write two numbers above 0, like 4:2", text)
 	}
 	return d, nil
@@ -119,7 +120,8 @@ func (a *app) benchPlan(cmd *cobra.Command, f *benchFlags, args []string) (plan 
 	if plan.Cases, err = f.cases(); err == nil {
 		plan.Distribute, err = parseDistribution(f.distribute)
 	}
-	switch err = errors.Join(err, f.Check()); {
+	err = errors.Join(err, f.Check())
+	switch {
 	case err != nil:
 		return plan, cmdline.Usage(err)
 	case changed("parallel") && (!plan.Matrix || f.parallel < 1):

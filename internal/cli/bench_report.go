@@ -52,8 +52,10 @@ func (f *reportFlags) takeFiles(args []string) (targets []string) {
 
 // check finds, before a long run, what would make its results go to waste.
 func (f *reportFlags) check(json bool, plan *bench.Plan) error {
+	toOutput := f.csv == toStdout || f.html == toStdout
+	sameFile := f.csv != "" && f.csv == f.html
 	switch {
-	case json && (f.csv == toStdout || f.html == toStdout), f.csv != "" && f.csv == f.html:
+	case json && toOutput, sameFile:
 		return cmdline.Usagef("two formats would go to one place: name a file, as in --html=bench.html")
 	case f.maxP99 > 0 && (plan.Matrix || len(plan.From) > 0):
 		return cmdline.Usagef("--max-p99 needs this node as the client, since others report no latency")
@@ -67,7 +69,8 @@ func (f *reportFlags) check(json bool, plan *bench.Plan) error {
 		_, missing := os.Stat(path)
 		file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o666)
 		if err == nil {
-			if err = file.Close(); missing != nil {
+			err = file.Close()
+			if missing != nil {
 				err = os.Remove(path)
 			}
 		}

@@ -76,11 +76,11 @@ func (a *app) startServer(ctx context.Context, f *benchFlags, socket string) (st
 	}
 	ended := make(chan struct{})
 	go func() {
-		_ = server.Wait() // its log says more
+		_ = server.Wait() // the server's log says more than its exit status
 		close(ended)
 	}()
 	stop = func() {
-		_ = server.Process.Signal(syscall.SIGTERM) // it may have ended
+		_ = server.Process.Signal(syscall.SIGTERM) // the server may have ended
 		kill := time.AfterFunc(daemon.StopTimeout, func() { _ = server.Process.Kill() })
 		defer kill.Stop()
 		<-ended

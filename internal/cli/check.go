@@ -33,7 +33,8 @@ cause and the remedy. It is harmless beside a kernel client.
 	cmd.Flags().BoolVar(&bulk, "bulk", false, "also move data each way, which finds an MTU mismatch; the peer must serve selftest")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		targets, err := cmdline.ListTargets(args)
-		if err = errors.Join(err, flags.Check()); err != nil {
+		err = errors.Join(err, flags.Check())
+		if err != nil {
 			return err
 		}
 		request := control.CheckRequest{Source: flags.Source, Bulk: bulk, Timeout: a.Timeout}
@@ -63,7 +64,7 @@ cause and the remedy. It is harmless beside a kernel client.
 func (a *app) check(ctx context.Context, f *cmdline.ClientFlags, r control.CheckRequest) ([]check.Result, error) {
 	daemon, err := a.Daemon(ctx)
 	if err != nil {
-		a.Notef("checking without the daemon: %v", err) // which is harmless beside it
+		a.Notef("checking without the daemon: %v", err) // a check is harmless beside a daemon
 	}
 	if daemon == nil {
 		return check.Run(ctx, r.Targets, check.Options{

@@ -32,11 +32,11 @@ func TestBenchWithNoTarget(t *testing.T) {
 		const want = "bytes check concurrency cpu_seconds errors latency_us mib_per_s op ops ops_per_s seconds size transport"
 		if got := strings.Join(slices.Sorted(maps.Keys(fields)), " "); got != want || len(lines) != 6 ||
 			string(fields["errors"]) != "0" || string(fields["ops"]) == "0" || string(fields["check"]) != `"full"` {
-			t.Errorf("%d lines, among them %s", len(lines), line)
+			t.Errorf("%d lines, among them %s; want 6, fully checked, with RPCs, no errors and the fields %s", len(lines), line, want)
 		}
 	}
 	if table := s.OK("bench --duration 30ms --op write --size 1M"); !strings.Contains(table, "MiB/s") || !strings.Contains(table, "write       1M") {
-		t.Error(table)
+		t.Errorf("want a header and a row for the write in:\n%s", table)
 	}
 }
 
@@ -49,8 +49,9 @@ func TestBenchReportsAndThresholds(t *testing.T) {
 	s.Fails(quick+"--json --csv", cmdline.ExitUsage, "name a file")
 	records, err := csv.NewReader(strings.NewReader(s.Fails(quick+"--csv --html "+dir+"/out.html --min-bandwidth 1e9", cmdline.ExitFailure, "below --min-bandwidth"))).ReadAll()
 	page, readErr := os.ReadFile(dir + "/out.html")
-	if must(t, errors.Join(err, readErr)); len(records) != 2 || records[1][2] != "4096" || !strings.Contains(string(page), `style="width: 85%"`) {
-		t.Errorf("%q\n%s", records, page)
+	must(t, errors.Join(err, readErr))
+	if len(records) != 2 || records[1][2] != "4096" || !strings.Contains(string(page), `style="width: 85%"`) {
+		t.Errorf("want one record of size 4096 in %q, and a full bar in:\n%s", records, page)
 	}
 }
 
@@ -62,7 +63,7 @@ func TestCommandsWithAndWithoutADaemon(t *testing.T) {
 	const answer = ":\n- primary nid: 127.0.8.2@tcp\n  Multi-Rail: true\n  peer_ni:\n  - nid: 127.0.8.2@tcp\n  - nid: 127.0.8.3@tcp1\n"
 	for _, s := range []*clitest.Shell{bare, client} {
 		if out := s.Fails("ping $PORT 127.0.8.[9,2]", 1, "cannot connect to 127.0.8.9@tcp (connect): connection refused; start LNet"); out != "ping"+answer {
-			t.Error(out)
+			t.Errorf("got:\n%s\nwant:\nping%s", out, answer)
 		}
 		s.OK("ping 0@lo")
 		s.OK("bench $PORT 127.0.8.2 --duration 20ms --warmup 0 --op ping")
@@ -85,7 +86,7 @@ func TestCommandsWithAndWithoutADaemon(t *testing.T) {
 		{"conn show --json", `"state":"established","type":"control"`},
 	} {
 		if out := client.OK(c[0]); !strings.Contains(out, c[1]) {
-			t.Errorf("%s printed:\n%s", c[0], out)
+			t.Errorf("%s: want %q in:\n%s", c[0], c[1], out)
 		}
 	}
 	client.Fails("serve $PORT --nid 127.0.8.4@tcp", 1, "another daemon uses the control socket")

@@ -47,8 +47,9 @@ func TestCheckCommand(t *testing.T) {
 		}
 		expectAll(t, client.OK("check $PORT --timeout 60 --bulk 127.0.9.2"), "127.0.9.3@tcp: ok up to bulk", "from "+source, "advertised by 127.0.9.2@tcp")
 		code, out, _ := client.Run(t.Context(), "check $PORT --timeout 60 --json 127.0.9.[3-4]@tcp")
-		if expectFields(t, out, "nid", "ok", "stage", "cause", "advice"); code != cmdline.ExitFailure || strings.Count(out, `"ok":true`) != 2 || !strings.Contains(out, `"stage":"connect"`) {
-			t.Errorf("exit %d:\n%s", code, out)
+		expectFields(t, out, "nid", "ok", "stage", "cause", "advice")
+		if code != cmdline.ExitFailure || strings.Count(out, `"ok":true`) != 2 || !strings.Contains(out, `"stage":"connect"`) {
+			t.Errorf("exit %d, want 1, with two NIDs ok and one failed at connect:\n%s", code, out)
 		}
 	}
 	_, out, _ := client.Run(t.Context(), "check --json "+strings.Repeat("x", 64)+"[1-2]@o2ib") // too long for DNS, so no server is asked
@@ -86,7 +87,8 @@ func TestTraceAndHistory(t *testing.T) {
 		return strings.Contains(out, "FAILURE_RECORDED")
 	})
 	expectFields(t, out, "time", "event", "status", "reason", "src", "dst")
-	if expectAll(t, out, `"reason":"connection refused"`, `"event":"SUMMARY"`); strings.Contains(out, "127.0.9.5") {
+	expectAll(t, out, `"reason":"connection refused"`, `"event":"SUMMARY"`)
+	if strings.Contains(out, "127.0.9.5") {
 		t.Errorf("--peer lets another through:\n%s", out)
 	}
 	if shown := s.OK("conn show"); strings.Count(shown, "daemon  FAILURE_RECORDED: connection refused") != 2 {

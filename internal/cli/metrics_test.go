@@ -20,7 +20,8 @@ func fetch(t *testing.T, url string, wantCode int) string {
 	must(t, err)
 	body, err := io.ReadAll(response.Body)
 	must(t, err)
-	if must(t, response.Body.Close()); response.StatusCode != wantCode {
+	must(t, response.Body.Close())
+	if response.StatusCode != wantCode {
 		t.Errorf("%s: got %s, want %d: %s", url, response.Status, wantCode, body)
 	}
 	return string(body)
@@ -52,11 +53,12 @@ func TestServeMetrics(t *testing.T) {
 		t.Error("the probe's ping was not timed")
 	}
 	if text := fetch(t, plainURL+"/metrics", http.StatusOK); strings.Contains(text, "lustre_") || strings.Contains(text, "peer=") {
-		t.Errorf("optional series in:\n%s", text)
+		t.Errorf("want no lustre_ or per-peer series in:\n%s", text)
 	}
 
 	const noPings = `lustre_send_count_total{nid="0@lo"} 0`
-	if full.OK("ping 0@lo"); strings.Contains(fetch(t, fullURL+"/metrics", http.StatusOK), noPings) {
+	full.OK("ping 0@lo")
+	if strings.Contains(fetch(t, fullURL+"/metrics", http.StatusOK), noPings) {
 		t.Error("the ping was not counted")
 	}
 	full.OK("stats reset")

@@ -82,7 +82,8 @@ func (f *serveFlags) startup(given *pflag.FlagSet) (s daemon.Startup, err error)
 	s.Flags.DefaultNet = f.networks == ""
 	for _, text := range f.allow {
 		ranges, rangeErr := nid.ParseRanges(text)
-		s.Base.Node.Allow, err = append(s.Base.Node.Allow, ranges...), errors.Join(err, rangeErr)
+		s.Base.Node.Allow = append(s.Base.Node.Allow, ranges...)
+		err = errors.Join(err, rangeErr)
 	}
 	if slices.Contains(f.files, "-") {
 		err = errors.Join(err, errors.New("--config needs a file, which a reload can read again"))

@@ -22,7 +22,8 @@ func TestProbeTargetsAreWhatARequestWouldName(t *testing.T) {
 	got, err := f.options(time.Second)
 	testnet.Must(t, err)
 	want, err := naming.Parse("oss01@o2ib", "oss03@o2ib", "mds1", "127.0.0.1@tcp1")
-	if testnet.Must(t, err); !slices.Equal(got.Probes.Targets, want) {
+	testnet.Must(t, err)
+	if !slices.Equal(got.Probes.Targets, want) {
 		t.Errorf("got %v, want %v", got.Probes.Targets, want)
 	}
 }

@@ -134,7 +134,8 @@ func (a *app) followDaemon(ctx context.Context, inbox *trace.Inbox, answer chan<
 			})
 		}
 		err = cmp.Or(err, errors.New("the daemon ended the trace"))
-		if first.Do(func() { answer <- daemonAnswer{err: err} }); joined && ctx.Err() == nil {
+		first.Do(func() { answer <- daemonAnswer{err: err} })
+		if joined && ctx.Err() == nil {
 			a.Notef("the daemon's view is missing until it is back: %v", err)
 		}
 		select {
@@ -193,7 +194,8 @@ func connName(number int) string {
 }
 
 func (r *traceReport) event(e trace.Event) {
-	if r.lost += e.Count; e.Name != trace.Lost && !r.wants(e.Src, e.Dst, e.Failure) {
+	r.lost += e.Count
+	if e.Name != trace.Lost && !r.wants(e.Src, e.Dst, e.Failure) {
 		return
 	}
 	switch clock := e.Time.Local().Format("15:04:05.000000"); {
@@ -213,7 +215,8 @@ func (r *traceReport) timeline(t trace.Timeline) {
 	if !r.wants(t.Src, t.Dst, t.Failed) {
 		return
 	}
-	if r.summary.Add(t); r.JSON || t.Conn == 0 {
+	r.summary.Add(t)
+	if r.JSON || t.Conn == 0 {
 		return
 	}
 	const width, indent = 110, "    "
@@ -239,17 +242,19 @@ func (r *traceReport) summarize() {
 		if t.Peer.IsValid() {
 			peer = t.Peer.String()
 		}
-		if rows = append(rows, []string{peer, t.Transport, strconv.Itoa(r.summary[t]), t.Outcome}); r.JSON {
+		rows = append(rows, []string{peer, t.Transport, strconv.Itoa(r.summary[t]), t.Outcome})
+		if r.JSON {
 			cmdline.PrintJSON(r.App, trace.Event{
 				Time: time.Now(), Name: "SUMMARY", Reason: t.Outcome, Dst: netip.AddrPortFrom(t.Peer, 0), Transport: t.Transport, Failure: t.Failed, Count: r.summary[t],
 			})
 		}
 	}
-	switch {
-	case r.JSON:
-	case len(r.summary) == 0:
+	if r.JSON {
+		return
+	}
+	if len(r.summary) == 0 {
 		r.Printf("nothing to show; %d events lost\n", r.lost)
-	default:
+	} else {
 		r.Printf("\n%s%d events lost\n", report.Table(rows), r.lost)
 	}
 }

@@ -23,7 +23,7 @@ type versionInfo struct {
 
 type rdmaSupport struct {
 	BuiltIn  bool   `json:"built_in"`
-	Loadable bool   `json:"loadable"`          // libibverbs is
+	Loadable bool   `json:"loadable"`          // libibverbs can be loaded
 	Problem  string `json:"problem,omitempty"` // why o2ib cannot start
 }
 

@@ -109,11 +109,11 @@ func TestDeleting(t *testing.T) {
 	}
 	for round := range 2 {
 		if report := s.use(h, Delete, gone); report.Err() != nil || s.meaning(h) != want.meaning(h) || len(report.Warnings) != 5*round {
-			t.Errorf("%s\n%s", s.meaning(h), findings(report))
+			t.Errorf("got %s with\n%s\nwant %s with %d warnings", s.meaning(h), findings(report), want.meaning(h), 5*round)
 		}
 	}
 	if said := findings(s.use(h, Delete, netEth0)); len(s.Node.Routes) > 0 || !strings.Contains(said, "deleted with its gateway's net") {
-		t.Error(said)
+		t.Errorf("want the routes deleted with their net, and a warning of it in:\n%s", said)
 	}
 }
 
@@ -142,7 +142,7 @@ func TestOversizedInputIsRefused(t *testing.T) {
 		strings.Repeat("tcp1: { gateway: 10.0.*.*@tcp }\n", 10_000):   "narrow the ranges",
 	} {
 		if _, report := Read(File{"f", []byte(text)}); !strings.Contains(findings(report), want) {
-			t.Errorf("%.60q: %.600s", text, findings(report))
+			t.Errorf("%.60q: want %q in %.600s", text, want, findings(report))
 		}
 	}
 }

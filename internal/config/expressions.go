@@ -23,7 +23,8 @@ var (
 func (r *reader) readNetworks(value Word) (interfaces []Interface) {
 	text := netName.ReplaceAllStringFunc(value.Text, func(entry string) string {
 		net, names, hasNames := strings.Cut(entry, "(")
-		if net = r.lowered(Word{value.At, net}); hasNames {
+		net = r.lowered(Word{value.At, net})
+		if hasNames {
 			return net + "(" + names
 		}
 		return net
@@ -141,7 +142,8 @@ func expandList(list string) (items []string, err error) {
 		low, _ := strconv.Atoi(span[1]) // the pattern admits only numbers, and no step gives 0
 		high, _ := strconv.Atoi(span[2])
 		step, _ := strconv.Atoi(span[3])
-		if step = max(step, 1); low > high || len(items)+(high-low)/step >= nid.MaxExpansion {
+		step = max(step, 1)
+		if low > high || len(items)+(high-low)/step >= nid.MaxExpansion {
 			return nil, fmt.Errorf("[%s] is empty or too wide: write LOW-HIGH or LOW-HIGH/STEP", item)
 		}
 		for n := low; n <= high; n += step {

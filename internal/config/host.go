@@ -81,15 +81,20 @@ func (h Host) match(rule NetRule) (matched []Interface) {
 		seen := map[string]bool{}
 		for _, a := range h.Addresses {
 			addr := a.Prefix.Addr()
-			switch named := rule.Selects && i.Name != ""; {
-			case !fits(a), named && a.Interface != i.Name, !named && (addr.IsLoopback() || !addr.Is4()), seen[a.Interface]:
-			case !rule.Selects:
-				return rule.Interfaces
-			default:
-				chosen := i
-				chosen.Name, chosen.Addr, seen[a.Interface] = a.Interface, addr, true
-				matched = append(matched, chosen)
+			eligible := addr.Is4() && !addr.IsLoopback()
+			if rule.Selects && i.Name != "" {
+				eligible = a.Interface == i.Name
 			}
+			if !eligible || !fits(a) || seen[a.Interface] {
+				continue
+			}
+			if !rule.Selects {
+				return rule.Interfaces
+			}
+			seen[a.Interface] = true
+			chosen := i
+			chosen.Name, chosen.Addr = a.Interface, addr
+			matched = append(matched, chosen)
 		}
 	}
 	return matched

@@ -63,17 +63,19 @@ func (e *editor) resolve(i Interface) (name string, addr netip.Addr, ok bool) {
 			_, err := e.host.find(name, i.Addr)
 			return err == nil
 		})
-		if found, err = e.host.find(i.Name, netip.Addr{}); err == nil && !onSibling {
+		found, err = e.host.find(i.Name, netip.Addr{})
+		if err == nil && !onSibling {
 			e.warnf(i.AddrAt, "nid %v is not on %s; using %v", i.Addr, i.Name, found.Prefix.Addr())
 		}
 	}
-	if running := e.matching(i); err != nil && !bare && len(running) > 0 { // it may be gone from the host for now
+	if running := e.matching(i); err != nil && !bare && len(running) > 0 { // a running interface may be gone from the host for now
 		return running[0].Name, running[0].Addr, true
 	}
 	if !e.check(i.At, err) {
 		return "", addr, false
 	}
-	if name, addr = found.Interface, found.Prefix.Addr(); i.Net.Type == nid.O2IB && !addr.Is4() {
+	name, addr = found.Interface, found.Prefix.Addr()
+	if i.Net.Type == nid.O2IB && !addr.Is4() {
 		e.errorf(i.At, "%w: %s has no IPv4 address, and o2ib needs one", host.ErrMissing, name)
 		return "", addr, false
 	}
@@ -102,12 +104,13 @@ func (e *editor) addInterfaces() {
 		}
 		id := nid.FromAddr(addr, i.Net)
 		kept := e.Kept.interfaces[id]
+		repeatedInFlags := seen[id] != nil && i.At.File == ""
 		switch exists := e.interfaceIndex(id) >= 0; {
-		case exists && (e.Strict || seen[id] != nil && i.At.File == ""):
+		case exists && (e.Strict || repeatedInFlags):
 			e.errorf(i.At, "%v is configured twice: it is on %s already; to change it, use 'net set' or import a file", id, name)
 			continue
 		case len(e.Node.Interfaces) >= peers.MaxNIDsPerPeer:
-			return // which the check of the whole reports
+			return // checkWhole reports the excess
 		case !exists:
 			e.Node.Interfaces = append(e.Node.Interfaces, lnet.Interface{Net: i.Net, Name: name, Addr: addr})
 			kept = keptInterface{values: e.Kept.drivers[i.Net.Type]}

@@ -83,7 +83,8 @@ func (r *reader) readModprobe(text string) {
 			parts = []string{"", "", "", ""}
 		}
 		command, name := strings.ToLower(parts[1]), underscored(strings.ToLower(parts[2]))
-		if command != parts[1] || name != underscored(parts[2]) && command == "options" {
+		moduleMiscased := command == "options" && name != underscored(parts[2])
+		if command != parts[1] || moduleMiscased {
 			r.warnf(line.At, "write `%s %s`: modprobe compares words by exact case, and skips this line", command, strings.ToLower(parts[2]))
 		}
 		switch command {
@@ -221,7 +222,8 @@ func (r *reader) splitOptions(text Word) (options []option) {
 			r.warnf(text.At, "write %s=\"...\": the kernel takes single quotes for text", o.name)
 		}
 		o.value = strings.TrimSpace(strings.Trim(o.value, `"'`))
-		options, rest = append(options, o), rest[len(parts[0]):]
+		options = append(options, o)
+		rest = rest[len(parts[0]):]
 	}
 	return options
 }

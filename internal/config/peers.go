@@ -62,11 +62,12 @@ func (e *editor) extendPeer(i int, p Peer, configured map[nid.NID]int) {
 		e.errorf(p.At, "%v belongs to the peer %v: name that as the primary NID, or delete it there", p.Primary, have.Primary)
 		return
 	}
-	have.Others = slices.Clip(have.Others) // which the original shares
+	have.Others = slices.Clip(have.Others) // the original state shares the array
 	for _, id := range p.NIDs {
 		switch owner, taken := configured[id]; {
 		case !taken:
-			have.Others, configured[id] = append(have.Others, id), i
+			have.Others = append(have.Others, id)
+			configured[id] = i
 		case owner != i:
 			e.errorf(p.At, "%v belongs to the peer %v: a NID can be in only one", id, e.Node.Peers[owner].Primary)
 			return
@@ -116,7 +117,10 @@ func (e *editor) deletePeers() {
 	for _, p := range e.Learned {
 		if gone[p.Primary] {
 			e.Forgotten = append(e.Forgotten, lnet.PeerConfig{Primary: p.Primary})
-		} else if p.Others = slices.DeleteFunc(slices.Clone(p.Others), func(id nid.NID) bool { return !gone[id] }); len(p.Others) > 0 {
+			continue
+		}
+		p.Others = slices.DeleteFunc(slices.Clone(p.Others), func(id nid.NID) bool { return !gone[id] })
+		if len(p.Others) > 0 {
 			e.Forgotten = append(e.Forgotten, p)
 		}
 	}

@@ -44,7 +44,7 @@ func Open(path string) (File, error) {
 	if err != nil {
 		return File{}, err
 	}
-	defer func() { _ = f.Close() }() // it was only read
+	defer func() { _ = f.Close() }() // closing a file that was only read loses nothing
 	return Load(path, f)
 }
 
@@ -98,7 +98,8 @@ func (r *reader) readFile(content []byte) {
 	first, number := "", 0
 	for line := range strings.Lines(text) {
 		number++
-		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
+		line = strings.TrimSpace(line)
+		if line != "" && line[0] != '#' {
 			first = line
 			break
 		}
@@ -178,7 +179,8 @@ func (r *reader) noEffect(at Position, name string) {
 // spend reports whether there is room for n more items.
 func (r *reader) spend(at Position, n int) bool {
 	had := r.items <= maxItems
-	if r.items += n; had && r.items > maxItems {
+	r.items += n
+	if had && r.items > maxItems {
 		r.errorf(at, "the configuration has more than %d NIDs, routes and interfaces: narrow the ranges", maxItems)
 	}
 	return r.items <= maxItems
@@ -186,7 +188,8 @@ func (r *reader) spend(at Position, n int) bool {
 
 // tolerates counts an unknown name. Each costs a search for what was meant.
 func (r *reader) tolerates(at Position) bool {
-	if r.unknown++; r.unknown == maxUnknown+1 {
+	r.unknown++
+	if r.unknown == maxUnknown+1 {
 		r.errorf(at, "more than %d names are unknown: check that this is an LNet configuration", maxUnknown)
 	}
 	return r.unknown <= maxUnknown
@@ -245,14 +248,16 @@ func (r *reader) logicalLines(text string) (lines []Word) {
 	var joined strings.Builder
 	number, start := 0, 0
 	for line := range strings.Lines(text + "\n\n") {
-		if number++; joined.Len() == 0 {
+		number++
+		if joined.Len() == 0 {
 			start = number
 		}
 		body, continues := strings.CutSuffix(strings.TrimRight(line, " \t\n"), `\`)
 		if continues && !strings.HasSuffix(line, "\\\n") {
 			r.warnf(r.at(number), "a blank follows the backslash, so stock tools do not join the next line: remove it")
 		}
-		if joined.WriteString(body); continues {
+		joined.WriteString(body)
+		if continues {
 			continue
 		}
 		switch whole := strings.TrimSpace(joined.String()); {

@@ -33,7 +33,8 @@ func (e *editor) addRoutes() {
 		}
 		before := e.Node.Routes[i]
 		e.Kept.routes[key] = assign(e, routeKnobs, e.Kept.routes[key], seen[key], r.Settings...)
-		if routeKnobs.store(&e.Node.Routes[i], e.Kept.routes[key]); exists && e.Strict && before != e.Node.Routes[i] {
+		routeKnobs.store(&e.Node.Routes[i], e.Kept.routes[key])
+		if exists && e.Strict && before != e.Node.Routes[i] {
 			e.errorf(r.At, "the route to %v via %v exists with another hop count or priority: delete it first", r.Net, r.Gateway)
 		}
 	}
@@ -80,11 +81,13 @@ func (e *editor) deleteRoutes() {
 	}
 	for _, r := range e.Document.Routes {
 		key := routeKey{r.Net, r.Gateway}
-		switch doomed[key] = true; {
-		case have[key]:
-		case r.Gateway.IsValid():
+		doomed[key] = true
+		if have[key] {
+			continue
+		}
+		if r.Gateway.IsValid() {
 			e.objectf(r.At, "there is no route to %v via %v: see 'lnetd route show'", r.Net, r.Gateway)
-		default:
+		} else {
 			e.objectf(r.At, "there is no route to %v: see 'lnetd route show'", r.Net)
 		}
 	}

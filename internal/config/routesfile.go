@@ -36,7 +36,8 @@ func (r *reader) readRoutesFile(text string) {
 		for _, name := range []string{"hop", "priority"} {
 			if text, given := fields[name]; given {
 				s, valid := readSetting(r, routeKnobs, name, Word{line.At, text})
-				route.Settings, ok = append(route.Settings, s), ok && valid
+				route.Settings = append(route.Settings, s)
+				ok = ok && valid
 			}
 		}
 		for _, route.Gateway = range r.nids(Word{line.At, fields["gateway"]}) {

@@ -63,7 +63,8 @@ func (e *editor) deleteRules() {
 			}
 			i = *cmp.Or(r.Index, new(-1))
 		}
-		if gone[i] = true; i < 0 || i >= len(e.Node.Rules) {
+		gone[i] = true
+		if i < 0 || i >= len(e.Node.Rules) {
 			e.objectf(r.At, "there is no such rule: see 'lnetd udsp show'")
 		}
 	}

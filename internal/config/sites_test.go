@@ -95,7 +95,8 @@ func expect(t *testing.T, h Host, texts []string, meaning string, wants ...strin
 			t.Errorf("%.300q: unexpected %sin:\n%s", texts, kind, said)
 		}
 	}
-	if s.use(h, Add, texts...); s.meaning(h) != got {
+	s.use(h, Add, texts...)
+	if s.meaning(h) != got {
 		t.Errorf("%.300q: a second reading changed it to %s", texts, s.meaning(h))
 	}
 }
@@ -183,7 +184,7 @@ func TestAFileMeansTheSameHoweverItWasSaved(t *testing.T) {
 		for name, text := range siteFiles(t) {
 			var s State
 			if report := s.use(siteHost(t), Add, save(text)); s.meaning(siteHost(t)) != sites[name][0] {
-				t.Errorf("%s with %s means %s\n%s", name, way, s.meaning(siteHost(t)), findings(report))
+				t.Errorf("%s with %s means %s, want %s\n%s", name, way, s.meaning(siteHost(t)), sites[name][0], findings(report))
 			}
 		}
 	}

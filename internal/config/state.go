@@ -136,7 +136,8 @@ func (s *State) Apply(c Change, h Host) Report {
 	if len(e.Errors) == 0 {
 		e.checkWhole()
 	}
-	if e.Merge(Report{}); len(e.Errors) == 0 {
+	e.Merge(Report{}) // sorts the findings
+	if len(e.Errors) == 0 {
 		e.Node = e.Node.Effective()
 		*s = e.State
 	}

@@ -46,7 +46,7 @@ func (s *State) Summary(h Host) Summary {
 	sum.Settings["lnd_timeout"] = max((sum.Settings["transaction_timeout"]-1)/(sum.Settings["retry_count"]+1), 1)
 	for _, i := range node.Interfaces {
 		kept := s.Kept.interfaces[nidOf(i)]
-		first, _ := h.find(i.Name, netip.Addr{}) // one that is gone has no first address
+		first, _ := h.find(i.Name, netip.Addr{}) // an interface that is gone has no first address
 		sum.Interfaces = append(sum.Interfaces, InterfaceSummary{
 			NID: nidOf(i), Name: i.Name, Secondary: first.Prefix.Addr() != i.Addr,
 			Tunables: interfaceKnobs(i.Net.Type).load(&i, kept.values), CPT: cmp.Or(kept.cpt, "[0]"),

@@ -56,7 +56,7 @@ func (r *reader) readSections(root *yaml.Node) {
 				if entry.Kind == yaml.MappingNode {
 					read(entry)
 				} else {
-					r.pairs(entry, "an entry of `"+p.key.Text+"`") // which says what is wrong
+					r.pairs(entry, "an entry of `"+p.key.Text+"`") // pairs reports what is wrong with the entry
 				}
 			}
 		}
@@ -146,7 +146,8 @@ func (r *reader) readRoute(entry *yaml.Node) {
 	}
 	for _, w := range gateways {
 		for _, route.Gateway = range r.nids(w) {
-			r.Routes, r.gateways[route.Gateway] = append(r.Routes, route), true
+			r.Routes = append(r.Routes, route)
+			r.gateways[route.Gateway] = true
 		}
 	}
 }

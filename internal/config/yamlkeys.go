@@ -46,19 +46,23 @@ func target(n *yaml.Node) *yaml.Node {
 }
 
 func isEmpty(n *yaml.Node) bool {
-	return n == nil || n.Kind == yaml.ScalarNode && (n.Tag == "!!null" || n.Value == "")
+	if n == nil {
+		return true
+	}
+	return n.Kind == yaml.ScalarNode && (n.Tag == "!!null" || n.Value == "")
 }
 
 // items returns a list's items. Anything else is a list of one.
 func items(n *yaml.Node) (list []*yaml.Node) {
-	switch n = target(n); {
-	case isEmpty(n):
-	case n.Kind != yaml.SequenceNode:
-		list = append(list, n)
-	default:
-		for _, item := range n.Content {
-			list = append(list, items(item)...)
-		}
+	n = target(n)
+	if isEmpty(n) {
+		return nil
+	}
+	if n.Kind != yaml.SequenceNode {
+		return []*yaml.Node{n}
+	}
+	for _, item := range n.Content {
+		list = append(list, items(item)...)
 	}
 	return list
 }
@@ -89,7 +93,8 @@ func (r *reader) pairs(n *yaml.Node, what string) (list []pair) {
 	}
 	for _, p := range inherited {
 		if !seen[p.key.Text] {
-			list, seen[p.key.Text] = append(list, p), true
+			list = append(list, p)
+			seen[p.key.Text] = true
 		}
 	}
 	return list
@@ -132,18 +137,20 @@ func (r *reader) keyName(p pair, k keys) (name string, known bool) {
 		}
 		return name, true
 	}
-	if name = k.former[fold(written)]; name != "" {
+	name = k.former[fold(written)]
+	if name != "" {
 		r.warnf(at, "write `%s`; `%s` is not a key of Lustre 2.17, which refuses or ignores it", name, written)
 		return name, true
 	}
 	if _, saved := spelling(written, k.saved); saved || !r.tolerates(at) {
 		return "", false
 	}
+	unknownSection := k.what == sectionKeys.what && p.value.Anchor == ""
 	if home := k.misplaced[fold(written)]; home != "" {
 		r.warnf(at, "`%s` is ignored here, as stock ignores it: it belongs under %s", written, home)
 	} else if near := nearest(written, k.known); near != "" {
 		r.errorf(at, "%s has no key `%s`; did you mean `%s`?", k.what, written, near)
-	} else if isStructural(written) || k.what == sectionKeys.what && p.value.Anchor == "" {
+	} else if isStructural(written) || unknownSection {
 		r.errorf(at, "%s has no key `%s`: check its indentation; the keys here are %s", k.what, written, strings.Join(k.known, ", "))
 	} else {
 		r.warnf(at, "%s has no key `%s`, so it is ignored", k.what, written)

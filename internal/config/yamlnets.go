@@ -203,7 +203,7 @@ func ParseCPT(text string) (string, error) {
 			return "", fmt.Errorf("%q is not a list of CPU partitions: write one like [0,1] or [0-3]", text)
 		}
 		for _, number := range numbers {
-			n, _ := strconv.Atoi(number) // it matched
+			n, _ := strconv.Atoi(number) // the pattern admits only digits
 			all = append(all, n)
 		}
 	}

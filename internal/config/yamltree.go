@@ -178,7 +178,8 @@ func (m *measure) of(n *yaml.Node, depth int) (e extent, err error) {
 	if n.Kind == yaml.AliasNode {
 		var complete bool
 		e, complete = m.sizes[n.Alias]
-		if m.aliased += e.size; !complete || m.aliased > maxAliased {
+		m.aliased += e.size
+		if !complete || m.aliased > maxAliased {
 			return e, fmt.Errorf("the alias *%s repeats too much, or stands outside its document: write the values out", n.Value)
 		}
 	}

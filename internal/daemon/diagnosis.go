@@ -65,7 +65,8 @@ func (p *diagnosis) startTracing(ctx context.Context, d *daemon) (list func() []
 
 	ports := d.node.Settings()
 	probes, missing := trace.Attach([]uint16{ports.Service, ports.AcceptPort})
-	if attached.Set(float64(probes.Count())); missing != nil {
+	attached.Set(float64(probes.Count()))
+	if missing != nil {
 		d.log.Warn("the trace is incomplete", zap.Int("tracepoints", probes.Count()), zap.Error(missing))
 	}
 	inbox, unsubscribe := p.feed.Subscribe()
@@ -82,7 +83,8 @@ func (p *diagnosis) startTracing(ctx context.Context, d *daemon) (list func() []
 	go func() {
 		defer unsubscribe()
 		err := tracer.Run(ctx)
-		if attached.Set(0); err != nil {
+		attached.Set(0)
+		if err != nil {
 			d.log.Error("the trace has stopped", zap.Error(err))
 		}
 		ended <- errors.Join(err, probes.Close())

@@ -28,7 +28,7 @@ func TestCMEventsAndRejectsAreCounted(t *testing.T) {
 	_, theirs := start(1, lnet.Config{Allow: onlyAnother})
 	for _, to := range []nid.NID{n.NID(1), n.NID(2)} {
 		if _, err := client.Ping(t.Context(), to, lnet.PingOptions{}); err == nil {
-			t.Fatalf("%v answers", to)
+			t.Fatalf("%v answers, want a reject", to)
 		}
 	}
 	const refused = "request refused (LNet reason 3)"
@@ -37,6 +37,6 @@ func TestCMEventsAndRejectsAreCounted(t *testing.T) {
 		testutil.ToFloat64(ours.rejects.WithLabelValues("o2ib", "received", refused)), testutil.ToFloat64(ours.rejects.WithLabelValues("o2ib", "received", "no listener")),
 		testutil.ToFloat64(theirs.rejects.WithLabelValues("o2ib", "sent", refused)))
 	if got != "2 1 1 1 1" {
-		t.Error(got)
+		t.Errorf("the counters are %s, want 2 1 1 1 1", got)
 	}
 }

@@ -33,7 +33,8 @@ func startService(t *testing.T, flags ...string) *service {
 	s.manager, err = net.ListenUnixgram("unixgram", &net.UnixAddr{Name: s.Socket + ".notify"})
 	must(t, err)
 	s.process = exec.Command(os.Args[0], append([]string{"serve", "--socket", s.Socket, "--accept-port", fmt.Sprint(s.Port)}, flags...)...)
-	s.process.Env, s.process.Stderr = append(os.Environ(), "NOTIFY_SOCKET="+s.Socket+".notify"), t.Output()
+	s.process.Env = append(os.Environ(), "NOTIFY_SOCKET="+s.Socket+".notify")
+	s.process.Stderr = t.Output()
 	must(t, s.process.Start())
 	t.Cleanup(func() {
 		_ = s.process.Process.Kill() // it may have ended
@@ -49,7 +50,8 @@ func (s *service) expect(pattern string) {
 	must(s.T, s.manager.SetReadDeadline(time.Now().Add(time.Minute)))
 	message := make([]byte, 4096)
 	n, err := s.manager.Read(message)
-	if must(s.T, err); !regexp.MustCompile(pattern).Match(message[:n]) {
+	must(s.T, err)
+	if !regexp.MustCompile(pattern).Match(message[:n]) {
 		s.T.Fatalf("the service manager got %q, want %q", message[:n], pattern)
 	}
 }

@@ -27,7 +27,9 @@ type Startup struct {
 func (s *Startup) read() (*config.Document, config.Report) {
 	d, report := config.ReadFiles(s.Files, os.Stdin)
 	d.Interfaces = slices.Concat(s.Flags.Interfaces, d.Interfaces)
-	d.Settings, d.Drivers, d.DefaultNet = append(d.Settings, s.Flags.Settings...), append(d.Drivers, s.Flags.Drivers...), s.Flags.DefaultNet
+	d.Settings = append(d.Settings, s.Flags.Settings...)
+	d.Drivers = append(d.Drivers, s.Flags.Drivers...)
+	d.DefaultNet = s.Flags.DefaultNet
 	if s.Flags.Accept.Text != "" {
 		d.Accept = s.Flags.Accept
 	}
@@ -38,10 +40,12 @@ func (s *Startup) read() (*config.Document, config.Report) {
 func (s *Startup) state(d *config.Document, report config.Report, log *zap.Logger) (config.State, error) {
 	state := s.Base
 	host, err := config.ThisHost()
-	if err = errors.Join(err, report.Err()); err != nil {
+	err = errors.Join(err, report.Err())
+	if err != nil {
 		return state, err
 	}
-	if report.Merge(state.Apply(config.Change{Verb: config.Add, Document: d, Fresh: true}, host)); len(report.Errors) > 0 {
+	report.Merge(state.Apply(config.Change{Verb: config.Add, Document: d, Fresh: true}, host))
+	if len(report.Errors) > 0 {
 		return state, report.Err()
 	}
 	for _, f := range report.Warnings {

@@ -26,13 +26,14 @@ func (e *exam) may(capability int) bool {
 // lockedMemoryLimit returns the hard limit, to which a node raises the soft one.
 func lockedMemoryLimit() uint64 {
 	var limit unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) // it fails only on bad arguments
+	_ = unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) // Getrlimit fails only on bad arguments
 	return limit.Max
 }
 
 func (e *exam) lockedMemory(hasRDMA bool, limit uint64) {
 	const remedy = "'ulimit -l unlimited', memlock in /etc/security/limits.conf, or LimitMEMLOCK=infinity in the systemd unit"
-	switch e.topic = "memory"; {
+	e.topic = "memory"
+	switch {
 	case limit == unix.RLIM_INFINITY:
 		e.ok("locked memory is unlimited")
 	case e.may(unix.CAP_IPC_LOCK):
@@ -70,8 +71,9 @@ func (e *exam) tracing() {
 	e.topic = "tracing"
 	const alone = "so 'lnetd trace' shows only a daemon's view"
 	dir, err := host.Tracefs()
+	mayProbe := e.may(unix.CAP_BPF) && e.may(unix.CAP_PERFMON)
 	switch {
-	case !e.may(unix.CAP_SYS_ADMIN) && (!e.may(unix.CAP_BPF) || !e.may(unix.CAP_PERFMON)):
+	case !e.may(unix.CAP_SYS_ADMIN) && !mayProbe:
 		e.report(Warning, "run it as root, or with those capabilities", "no CAP_BPF and CAP_PERFMON, %s", alone)
 	case !e.may(unix.CAP_SYS_ADMIN) && e.number("proc/sys/kernel/perf_event_paranoid") > 2: // Debian's and Ubuntu's own levels
 		e.report(Warning, "run it as root, or 'sysctl -w kernel.perf_event_paranoid=2'", "perf events are for root only, %s", alone)

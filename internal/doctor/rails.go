@@ -60,7 +60,8 @@ func (e *exam) rail(a host.Address, others, through string) {
 	}
 	rail := fmt.Sprintf("%s shares %v with %s", name, a.Prefix.Masked(), others)
 	ownRoute := through == name
-	if ignore := setting("arp_ignore"); ignore != 1 && ignore != 2 && (setting("arp_filter") == 0 || !ownRoute) {
+	filtersARP := setting("arp_filter") != 0 && ownRoute
+	if ignore := setting("arp_ignore"); ignore != 1 && ignore != 2 && !filtersARP {
 		e.report(Problem, set("arp_ignore", 1), "%s and answers ARP for their addresses too (arp_ignore is %d), so peers send to the wrong port", rail, ignore)
 	}
 	if announce := setting("arp_announce"); announce != 2 {

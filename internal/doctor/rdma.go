@@ -24,7 +24,8 @@ func (e *exam) devices() []string {
 	ports := 0
 	for _, name := range names {
 		for _, port := range e.list(deviceDir, name, "ports") {
-			if ports++; !e.port(name, port) {
+			ports++
+			if !e.port(name, port) {
 				down = append(down, len(e.findings)-1)
 			}
 		}
@@ -104,7 +105,7 @@ func (e *exam) libraries(devices []string) {
 	defer func() { _ = fabric.Close() }()
 	e.ok("libibverbs loads, and the connection manager opens")
 	for _, name := range devices {
-		key := rdma.DeviceKey{Present: true, Index: math.MaxUint32} // it goes by the GUID, as on old kernels
+		key := rdma.DeviceKey{Present: true, Index: math.MaxUint32} // the device is then found by its GUID, as on old kernels
 		if guid, _ := hex.DecodeString(strings.ReplaceAll(e.read(deviceDir, name, "node_guid"), ":", "")); len(guid) == 8 {
 			key.GUID = binary.NativeEndian.Uint64(guid)
 		}

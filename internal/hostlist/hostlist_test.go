@@ -19,7 +19,7 @@ func TestExpand(t *testing.T) {
 		"r[1-2]n[01,05]":   "r1n01 r1n05 r2n01 r2n05",
 	} {
 		if names, err := hostlist.Expand(pattern, limit); err != nil || strings.Join(names, " ") != want {
-			t.Errorf("%s gave %q, %v", pattern, names, err)
+			t.Errorf("%s gave %q, %v; want %q", pattern, names, err, want)
 		}
 	}
 }
@@ -30,7 +30,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"node[3-1]": "backwards", "node[0-100]": "more than 100", "r[1-11]n[1-10]": "more than 100", "n[0-9223372036854775807]": "more than 100",
 	} {
 		if _, err := hostlist.Expand(pattern, limit); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), pattern) {
-			t.Errorf("%s gave %v", pattern, err)
+			t.Errorf("%s gave %v, want the pattern and %q", pattern, err, want)
 		}
 	}
 }
@@ -40,7 +40,7 @@ func FuzzExpand(f *testing.F) {
 	f.Fuzz(func(t *testing.T, pattern string) {
 		names, err := hostlist.Expand(pattern, limit)
 		if err == nil && (len(names) == 0 || len(names) > limit || strings.ContainsAny(strings.Join(names, ""), "[]")) {
-			t.Errorf("%q gave %q", pattern, names)
+			t.Errorf("%q gave %q, want 1 to %d names without brackets", pattern, names, limit)
 		}
 	})
 }

@@ -14,7 +14,8 @@ func collectLatencies(out samples, op string, l lnet.Latencies) {
 	var total uint64
 	buckets := make(map[float64]uint64, len(l.Counts))
 	for i, count := range l.Counts {
-		if total += count; i < len(l.Counts)-1 { // the last has no bound
+		total += count
+		if i < len(l.Counts)-1 { // the last has no bound
 			buckets[float64(time.Microsecond<<i)/float64(time.Second)] = total
 		}
 	}

@@ -19,7 +19,8 @@ var (
 func collectLockedMemory(out samples) {
 	var limit unix.Rlimit
 	status, err := os.ReadFile("/proc/self/status")
-	if err = errors.Join(err, unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit)); err == nil {
+	err = errors.Join(err, unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit))
+	if err == nil {
 		err = emitLockedMemory(out, string(status), limit.Cur)
 	}
 	if err != nil {

@@ -167,7 +167,7 @@ func TestOptionalSeriesAreOffByDefault(t *testing.T) {
 		must(t, a.AddPeer(lnet.PeerConfig{Primary: railsB[0]}))
 		for name := range a.scrape("/metrics") {
 			if strings.HasPrefix(name, "lustre_") || strings.Contains(name, railsB[0].String()) {
-				t.Error(name)
+				t.Errorf("got %s, want no lustre_ or per-peer series", name)
 			}
 		}
 	})
@@ -317,7 +317,7 @@ func TestLockedMemory(t *testing.T) {
 		}).want(t, series{"lnetd_locked_memory_bytes": 2 << 20, "lnetd_locked_memory_limit_bytes": c.want})
 	}
 	if err := emitLockedMemory(nil, "Name:\tlnetd\n", 0); err == nil || !strings.Contains(err.Error(), "no VmPin") {
-		t.Errorf("a status without the field gave %v", err)
+		t.Errorf("a status without the field gave %v, want VmPin named", err)
 	}
 }
 
@@ -327,8 +327,9 @@ func TestMetricsAreWellNamedAndInTheManual(t *testing.T) {
 		a := serve(t, node, Options{PerPeer: true, LustreNames: true, Probes: probing(t, 1, "10.0.0.2@o2ib")})
 		problems, lintErr := testutil.CollectAndLint(nodeCollector(node, Options{PerPeer: true, LustreNames: true}))
 		manual, err := os.ReadFile("../../docs/metrics.md")
-		if must(t, errors.Join(err, lintErr)); len(problems) > 0 {
-			t.Error(problems)
+		must(t, errors.Join(err, lintErr))
+		if len(problems) > 0 {
+			t.Errorf("want no findings of promlint, got %v", problems)
 		}
 		text := a.get("/metrics").Body.String() + a.get("/probe?target=10.0.0.2@o2ib").Body.String()
 		names := regexp.MustCompile(`# TYPE ((?:lnetd|lustre|probe)_\w+)`).FindAllStringSubmatch(text, -1)

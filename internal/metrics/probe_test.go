@@ -68,7 +68,8 @@ func TestRefusedProbesSendNothing(t *testing.T) {
 		} {
 			a.wantAnswer("/probe?"+query, http.StatusBadRequest, want)
 		}
-		if synctest.Wait(); site.Sim.Calls() != calls {
+		synctest.Wait()
+		if site.Sim.Calls() != calls {
 			t.Error("the fabric was used")
 		}
 	})
@@ -87,14 +88,15 @@ func TestProbesAreBoundedInNumberAndTime(t *testing.T) {
 				r := httptest.NewRequest(http.MethodGet, path, nil)
 				r.Header.Set(timeoutHeader, "2")
 				if w := a.do(r); !strings.Contains(w.Body.String(), "\nprobe_success 0\n") {
-					t.Errorf("%d: %s", w.Code, w.Body)
+					t.Errorf("want probe_success 0, got %d: %s", w.Code, w.Body)
 				}
 			})
 		}
 		synctest.Wait()
 		a.wantAnswer(path, http.StatusServiceUnavailable, "raise --probe-concurrency from 2")
 		a.wantAnswer("/metrics", http.StatusOK, "lnetd_peers")
-		if probes.Wait(); time.Since(began) >= 2*time.Second {
+		probes.Wait()
+		if time.Since(began) >= 2*time.Second {
 			t.Errorf("the answers took %v, and Prometheus waits for 2 s", time.Since(began))
 		}
 		site.Sim.SetSilent(railsB[0].Addr(), false)

@@ -13,16 +13,16 @@ import (
 // mostNodesWithFigures is the largest heat map whose cells have room for their rates.
 const mostNodesWithFigures = 12
 
-// shade is how a pair's rate compares with the typical one.
-type shade struct {
+// Shade is how a pair's rate compares with the typical one.
+type Shade struct {
 	Class, Meaning string
 	glyph          string
 	least          float64 // share of the typical rate
 }
 
 var (
-	failedShade = shade{"dead", "failed", "x", 0}
-	rateShades  = []shade{
+	failedShade = Shade{"dead", "failed", "x", 0}
+	rateShades  = []Shade{
 		{"q5", "90% or more", "█", 0.9}, {"q4", "75 to 90%", "▓", 0.75}, {"q3", "50 to 75%", "▒", 0.5}, {"q2", "25 to 50%", "░", 0.25}, {"q1", "under 25%", "·", 0},
 	}
 )
@@ -47,7 +47,7 @@ type heatRow struct {
 // heatCell is zero for a pair that was not run.
 type heatCell struct {
 	Text  string
-	Shade shade
+	Shade Shade
 }
 
 func median(values []float64) float64 {
@@ -73,15 +73,19 @@ func NewHeatMap(m *bench.Matrix) HeatMap {
 		h.Rows[i].Node, h.Rows[i].Cells = from.String(), make([]heatCell, len(m.Nodes))
 		for j, to := range m.Nodes {
 			r, ok := m.Pair(from, to)
+			if !ok {
+				continue
+			}
 			switch rate := r.OpsPerS * perRPC; {
-			case !ok:
 			case r.Ops == 0 || r.Errors > 0:
-				h.Rows[i].Cells[j], h.Errors = heatCell{failedShade.Meaning, failedShade}, append(h.Errors, cmp.Or(r.FirstError, "no RPC ended in time"))
+				h.Rows[i].Cells[j] = heatCell{failedShade.Meaning, failedShade}
+				h.Errors = append(h.Errors, cmp.Or(r.FirstError, "no RPC ended in time"))
 				h.Rows[i].Failed++
 				h.Rows[j].Failed++
 			default:
-				h.Rows[i].Cells[j] = heatCell{Figure(rate), rateShades[slices.IndexFunc(rateShades, func(s shade) bool { return rate >= s.least*h.Typical })]}
-				asClient[i], asServer[j] = append(asClient[i], rate), append(asServer[j], rate)
+				h.Rows[i].Cells[j] = heatCell{Figure(rate), rateShades[slices.IndexFunc(rateShades, func(s Shade) bool { return rate >= s.least*h.Typical })]}
+				asClient[i] = append(asClient[i], rate)
+				asServer[j] = append(asServer[j], rate)
 			}
 		}
 	}
@@ -94,7 +98,7 @@ func NewHeatMap(m *bench.Matrix) HeatMap {
 }
 
 // Shades is for the legend.
-func (HeatMap) Shades() []shade { return append(slices.Clone(rateShades), failedShade) }
+func (HeatMap) Shades() []Shade { return append(slices.Clone(rateShades), failedShade) }
 
 // HasFigures reports whether the cells show their rates.
 func (h HeatMap) HasFigures() bool { return len(h.Rows) <= mostNodesWithFigures }
@@ -111,7 +115,8 @@ func (h HeatMap) Text() string {
 	for i, row := range h.Rows {
 		var cells, glyphs []string
 		for _, cell := range row.Cells {
-			cells, glyphs = append(cells, cell.Shade.glyph+" "+cell.Text), append(glyphs, cmp.Or(cell.Shade.glyph, " "))
+			cells = append(cells, cell.Shade.glyph+" "+cell.Text)
+			glyphs = append(glyphs, cmp.Or(cell.Shade.glyph, " "))
 		}
 		if !h.HasFigures() {
 			cells = []string{strings.Join(glyphs, "")}

@@ -62,7 +62,7 @@ func TestKeptResultsOpenWhole(t *testing.T) {
 		t.Errorf("the CSV of the same runs has changed:\n%s", diff)
 	}
 	if suspects := bench.Matrices(results)[0].Suspects(); !slices.Equal(suspects, []string{"the node 127.0.0.5@tcp was lost, and 6 of its pairs with it"}) {
-		t.Errorf("the kept matrix now gives %q", suspects)
+		t.Errorf("the kept matrix now gives %q, want only that 127.0.0.5@tcp was lost with 6 pairs", suspects)
 	}
 }
 
@@ -88,21 +88,21 @@ func TestASweepIsPlottedToScale(t *testing.T) {
 	}
 	plots := plotsOf(append(results, bench.Result{Case: bench.Case{Op: bench.Write, Size: 8, Concurrency: 1}, Errors: 1}))
 	if len(plots) != 2 || len(plots[0].Lines) != 2 || len(plots[1].Lines) != 4 {
-		t.Fatalf("%+v", plots)
+		t.Fatalf("want 2 plots, of 2 and 4 lines, got %+v", plots)
 	}
 	// 64K is halfway from 4K to 1M, 250 from 0 to 500, and 100 from 10 to 1000.
 	middle := plotPoint{(plotLeft + plotRight) / 2, (plotTop + plotBottom) / 2, "read 64K x8: 250 MiB/s"}
 	if line := plots[0].Lines[1]; line.Name != "8 in flight" || line.Points[1] != middle || line.Points[2].Y != plotTop {
-		t.Errorf("%+v", line)
+		t.Errorf("got %+v, want the line of 8 in flight, through %+v to the top", line, middle)
 	}
 	if p99 := plots[1].Lines[1]; !p99.Dashed || p99.Points[0].Y != middle.Y {
-		t.Errorf("%+v", p99)
+		t.Errorf("got %+v, want a dashed line from the height %v", p99, middle.Y)
 	}
 	if page := pageOf(t, results); strings.Count(page, "<polyline") != 6 || strings.Count(page, "<circle") != 18 {
-		t.Error(page)
+		t.Errorf("want 6 lines and 18 points in:\n%s", page)
 	}
 	if page := pageOf(t, keptResults(t)); !strings.Contains(page, "ping rate, RPC/s") || !strings.Contains(page, "connection refused") {
-		t.Error(page)
+		t.Errorf("want the ping plot and the refused connection in:\n%s", page)
 	}
 }
 
@@ -132,15 +132,16 @@ func TestALargeMatrixFitsATerminalAndAPage(t *testing.T) {
 	}
 	page := pageOf(t, results)
 	if strings.Count(page, `<td class="q2"`) != nodes-1 || !strings.Contains(page, `title="192.0.2.1@o2ib to 192.0.2.20@o2ib: 300"`) || len(page) > 400<<10 {
-		t.Errorf("a page of %d bytes lacks the slow column", len(page))
+		t.Errorf("the page has %d bytes, want at most 400 KiB, with the slow column", len(page))
 	}
 }
 
 func TestTextFromPeersStaysText(t *testing.T) {
 	var page, sheet strings.Builder
 	results := []bench.Result{{Errors: 1, FirstError: `=cmd("<script>")`}}
-	if must(t, errors.Join(WriteHTML(&page, results), WriteCSV(&sheet, results))); strings.Contains(page.String(), "<script") ||
+	must(t, errors.Join(WriteHTML(&page, results), WriteCSV(&sheet, results)))
+	if strings.Contains(page.String(), "<script") ||
 		!strings.Contains(page.String(), "&lt;script&gt;") || !strings.Contains(sheet.String(), `,"'=cmd(""<script>"")"`) {
-		t.Errorf("%s\n%s", &page, &sheet)
+		t.Errorf("want the error escaped in the page and quoted in the CSV:\n%s\n%s", &page, &sheet)
 	}
 }

@@ -14,7 +14,7 @@ type clock struct {
 
 func uptime() time.Duration {
 	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // it fails only on bad arguments
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // ClockGettime fails only on bad arguments
 	return time.Duration(now.Nano())
 }
 

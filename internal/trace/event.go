@@ -78,7 +78,7 @@ const (
 	ends                         // its view has no more to say, but for a last reset or reject
 	echoes                       // the daemon was told of it by the kernel
 	leads                        // the thread's next ib_cma event belongs to the same connection
-	hidden                       // it only helps to join others
+	hidden                       // the event is not shown, and only helps to join others
 	reset
 )
 

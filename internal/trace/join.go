@@ -65,7 +65,8 @@ func (c *connection) halves(v View) (own, other *half) {
 func (c *connection) has(r role) bool { return c.kernel.has(r) || c.daemon.has(r) }
 
 func (c *connection) isAt(s *sighting) bool {
-	return c.Transport == s.Transport && c.Dst == s.Dst && c.Src.Addr() == s.Src.Addr() && (c.Src.Port() == s.Src.Port() || c.Src.Port() == 0 || s.Src.Port() == 0)
+	portsAgree := c.Src.Port() == s.Src.Port() || c.Src.Port() == 0 || s.Src.Port() == 0
+	return c.Transport == s.Transport && c.Dst == s.Dst && c.Src.Addr() == s.Src.Addr() && portsAgree
 }
 
 type lead struct {
@@ -110,16 +111,19 @@ func (j *joiner) add(s *sighting) {
 	}
 	if s.View == Kernel && !s.onTCP() {
 		// A destroy sends a reject only for a request that is still unanswered.
-		if delete(j.leads, s.thread); c != nil && s.is(leads) && c.ibID == 0 && c.kernel.cause == "" {
+		delete(j.leads, s.thread)
+		if c != nil && s.is(leads) && c.ibID == 0 && c.kernel.cause == "" {
 			j.leads[s.thread] = lead{c, s.Time}
 		}
 	}
 	switch {
 	case s.is(hidden):
+		return
 	case c != nil:
 		j.record(c, s)
 	default:
-		if j.onEvent(s.Event); s.Failure {
+		j.onEvent(s.Event)
+		if s.Failure {
 			j.onTimeline(Timeline{Transport: s.Transport, Src: s.Src, Outcome: s.Text(), Failed: true, Events: []Event{s.Event}})
 		}
 	}
@@ -128,7 +132,9 @@ func (j *joiner) add(s *sighting) {
 func (j *joiner) findByIBID(s *sighting) *connection {
 	c := j.byIBID[s.ibID]
 	if l, ok := j.leads[s.thread]; c == nil && ok && s.Time.Sub(l.at) < leadTime && j.all[l.to.Conn] != nil {
-		c, l.to.ibID, j.byIBID[s.ibID] = l.to, s.ibID, l.to
+		c = l.to
+		c.ibID = s.ibID
+		j.byIBID[s.ibID] = c
 	}
 	if c != nil {
 		s.Src, s.Dst = c.Src, c.Dst
@@ -144,7 +150,8 @@ func (j *joiner) find(s *sighting) *connection {
 	if s.id != 0 || s.onTCP() { // the name has passed to a new connection
 		for _, old := range j.byKey[k] {
 			own, _ := old.halves(s.View)
-			own.roles, j.ended[old.Conn] = own.roles|ends, old
+			own.roles |= ends
+			j.ended[old.Conn] = old
 		}
 		delete(j.byKey, k)
 	}
@@ -152,10 +159,12 @@ func (j *joiner) find(s *sighting) *connection {
 	if c == nil {
 		j.lastNumber++
 		c = &connection{Timeline: Timeline{Conn: j.lastNumber, Transport: s.Transport, Src: s.Src, Dst: s.Dst}}
-		j.all[c.Conn], j.byPeer[s.Dst] = c, append(j.byPeer[s.Dst], c)
+		j.all[c.Conn] = c
+		j.byPeer[s.Dst] = append(j.byPeer[s.Dst], c)
 	}
 	own, _ := c.halves(s.View)
-	own.key, own.seen, j.byKey[k] = k, true, append(j.byKey[k], c)
+	own.key, own.seen = k, true
+	j.byKey[k] = append(j.byKey[k], c)
 	return c
 }
 
@@ -167,41 +176,50 @@ func (j *joiner) continued(k key, s *sighting) (found *connection) {
 	}
 	for _, c := range j.byKey[k] {
 		own, _ := c.halves(s.View)
-		switch failed := own.cause != ""; {
-		case s.View == Kernel && s.onTCP() && !c.isAt(s), own.has(ends) && !s.is(reset):
-		case failed == s.is(ends):
+		socketReused := s.View == Kernel && s.onTCP() && !c.isAt(s)
+		over := own.has(ends) && !s.is(reset)
+		if socketReused || over {
+			continue
+		}
+		if failed := own.cause != ""; failed == s.is(ends) {
 			return c
-		case found == nil:
+		}
+		if found == nil {
 			found = c
 		}
 	}
 	return found
 }
 
+// mayPair reports whether an event that its own view cannot place may belong to the connection.
+func (c *connection) mayPair(s *sighting) bool {
+	own, other := c.halves(s.View)
+	switch {
+	case !c.isAt(s) || len(c.Events) == 0:
+		return false
+	case s.is(reset) && s.id == 0: // the reset answers a packet for a socket that is gone
+		return true
+	case own.seen:
+		return false
+	case s.onTCP():
+		return !s.is(opens) || s.View == Daemon // the kernel knows of a socket first
+	case s.is(dials):
+		return other.has(opens) && !c.Events[0].Time.Before(s.Time) // the daemon's news came late
+	}
+	return !other.has(ends) && (!s.is(opens) || other.has(opens))
+}
+
 // partner finds the connection that only the other view has seen so far.
 func (j *joiner) partner(s *sighting) *connection {
 	var candidates []*connection
 	for _, c := range j.byPeer[s.Dst] {
-		own, other := c.halves(s.View)
-		switch {
-		case !c.isAt(s) || len(c.Events) == 0:
-		case s.is(reset) && s.id == 0: // it answers a packet for a socket that is gone
-			candidates = append(candidates, c)
-		case own.seen:
-		case s.onTCP():
-			if !s.is(opens) || s.View == Daemon { // the kernel knows of a socket first
-				candidates = append(candidates, c)
-			}
-		case s.is(dials):
-			if other.has(opens) && !c.Events[0].Time.Before(s.Time) { // the daemon's news came late
-				candidates = append(candidates, c)
-			}
-		case !other.has(ends) && (!s.is(opens) || other.has(opens)):
+		if c.mayPair(s) {
 			candidates = append(candidates, c)
 		}
 	}
 	switch {
 	case len(candidates) == 0:
+		return nil
 	case s.onTCP(): // its addresses are unique at any one time
 		return candidates[len(candidates)-1]
 	case s.is(opens), len(candidates) == 1: // RDMA connections may share theirs, but both views open them in one order
@@ -219,7 +237,8 @@ func (j *joiner) record(c *connection, s *sighting) {
 	if s.Failure && own.cause == "" && !s.is(echoes) {
 		own.cause = strings.TrimPrefix(s.Text(), lnd.EventFailure+": ")
 	}
-	if own.roles |= s.role; s.is(ends) {
+	own.roles |= s.role
+	if s.is(ends) {
 		j.ended[c.Conn] = c
 	}
 	if c.Src.Port() == 0 {
@@ -228,14 +247,16 @@ func (j *joiner) record(c *connection, s *sighting) {
 	if s.is(echoes) && slices.ContainsFunc(c.Events, func(e Event) bool { return e.Name == s.Name && e.View == Kernel }) {
 		return
 	}
-	if s.Conn = c.Conn; s.Time.After(c.last) {
+	s.Conn = c.Conn
+	if s.Time.After(c.last) {
 		if len(c.Events) > 0 {
 			s.StepMicros = s.Time.Sub(c.last).Microseconds()
 		}
 		c.last = s.Time
 	}
 	if len(c.Events) == maxTimeline {
-		c.Events, c.Omitted = slices.Delete(c.Events, maxTimeline/2, maxTimeline/2+1), c.Omitted+1
+		c.Events = slices.Delete(c.Events, maxTimeline/2, maxTimeline/2+1)
+		c.Omitted++
 	}
 	c.Events = append(c.Events, s.Event)
 	j.onEvent(s.Event)
@@ -245,7 +266,10 @@ func (j *joiner) record(c *connection, s *sighting) {
 func (j *joiner) expire(now time.Time) {
 	for _, c := range inOrder(j.ended) {
 		kernelDone, daemonDone := !c.kernel.seen || c.kernel.has(ends), !c.daemon.seen || c.daemon.has(ends)
-		if quiet := now.Sub(c.last); kernelDone && (daemonDone && quiet > linger || quiet > orphanTime) || daemonDone && quiet > orphanTime {
+		quiet := now.Sub(c.last)
+		over := kernelDone && daemonDone && quiet > linger
+		orphaned := (kernelDone || daemonDone) && quiet > orphanTime
+		if over || orphaned {
 			j.finish(c)
 		}
 	}
@@ -264,7 +288,8 @@ func inOrder(set map[int]*connection) []*connection {
 }
 
 func remove[K comparable](lists map[K][]*connection, k K, c *connection) {
-	if lists[k] = slices.DeleteFunc(lists[k], func(other *connection) bool { return other == c }); len(lists[k]) == 0 {
+	lists[k] = slices.DeleteFunc(lists[k], func(other *connection) bool { return other == c })
+	if len(lists[k]) == 0 {
 		delete(lists, k)
 	}
 }

@@ -58,7 +58,8 @@ func Attach(ports []uint16) (*Probes, error) {
 	for _, t := range tracepoints() {
 		if err := p.attach(dir, t, ports); err != nil {
 			remedy := explainAttach(dir, &t, err)
-			if missing[remedy] = append(missing[remedy], t.String()); len(missing[remedy]) == 1 {
+			missing[remedy] = append(missing[remedy], t.String())
+			if len(missing[remedy]) == 1 {
 				remedies = append(remedies, remedy)
 			}
 		}

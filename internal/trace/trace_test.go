@@ -113,10 +113,10 @@ func TestJoin(t *testing.T) {
 			}
 			j.flush()
 			if diff := cmp.Diff(c.want, got); diff != "" {
-				t.Error(diff)
+				t.Errorf("(-want +got):\n%s", diff)
 			}
 			if left := len(j.all) + len(j.ended) + len(j.byKey) + len(j.byPeer) + len(j.byIBID); left > 0 {
-				t.Errorf("%d entries are left", left)
+				t.Errorf("%d entries are left, want none", left)
 			}
 		})
 	}
@@ -141,7 +141,7 @@ func TestTracerOrdersBoundsAndCountsLosses(t *testing.T) {
 		publish(1, lnd.EventDial, 3*Period)
 		publish(1, lnd.EventDestroyed, 0)
 		if got := <-timelines; len(got.Events) != 3 || got.Events[0].Name != lnd.EventDial || got.Events[1].StepMicros != Period.Microseconds() || !got.Failed {
-			t.Errorf("%+v", got)
+			t.Errorf("got %+v, want a failure of 3 events: the dial, and the next a period later", got)
 		}
 
 		time.Sleep(Period / 2) // between two reads
@@ -149,7 +149,7 @@ func TestTracerOrdersBoundsAndCountsLosses(t *testing.T) {
 			publish(2, "RETRANSMIT", 0)
 		}
 		if got := <-timelines; len(got.Events) != maxTimeline || got.Omitted != inboxSize-maxTimeline || lost != 5 {
-			t.Errorf("%d events, %d omitted, %d lost", len(got.Events), got.Omitted, lost)
+			t.Errorf("%d events, %d omitted, %d lost; want %d, %d, 5", len(got.Events), got.Omitted, lost, maxTimeline, inboxSize-maxTimeline)
 		}
 		cancel()
 		if err := <-ended; err != nil {
@@ -172,13 +172,13 @@ func TestHistoryIsBounded(t *testing.T) {
 		add(there.Addr(), Daemon, true)
 	}
 	if list := h.List(); len(list) != 1+historyPerPeer || list[0].Conn != 1 || list[historyPerPeer].Conn != number {
-		t.Errorf("%+v", list)
+		t.Errorf("got %+v, want connection 1 and the last %d of the other peer", list, historyPerPeer)
 	}
 	for peer := there.Addr(); number < 3000; peer = peer.Next() {
 		add(peer, Daemon, true)
 	}
 	if got := len(h.List()); got != historySize {
-		t.Errorf("%d timelines", got)
+		t.Errorf("%d timelines, want %d", got, historySize)
 	}
 }
 
@@ -207,10 +207,10 @@ func TestBothFormsOfAddress(t *testing.T) {
 		f, err := parseFormat(text, []string{"saddr"})
 		data = append(make([]byte, commonSize), data...)
 		if src, dst := (record{f, data}).addresses(); err != nil || src != here || dst != there || f.size != len(data) {
-			t.Errorf("%v to %v, %d bytes, %v from:\n%s", src, dst, f.size, err, text)
+			t.Errorf("%v to %v, %d bytes, %v; want %v to %v, %d bytes from:\n%s", src, dst, f.size, err, here, there, len(data), text)
 		}
 		if src, _ := (record{f, data[:commonSize+1]}).addresses(); src.IsValid() {
-			t.Errorf("%v from a short record", src)
+			t.Errorf("%v from a short record, want no address", src)
 		}
 		if _, err := parseFormat(text, []string{"skaddr"}); err == nil {
 			t.Error("a missing field passes")
@@ -226,7 +226,8 @@ func TestTheClockIgnoresSlowReadingsAndFollowsSteps(t *testing.T) {
 			readings := 0
 			c.set(func() time.Duration {
 				up := time.Since(first) - step.moved
-				if readings++; readings%3 == 1 {
+				readings++
+				if readings%3 == 1 {
 					time.Sleep(4 * time.Millisecond)
 				}
 				return up

@@ -13,7 +13,7 @@ import (
 // tracepoint is one place in the kernel, and how to read it.
 type tracepoint struct {
 	group, name string
-	fields      []string // that decode needs
+	fields      []string // the fields that decode needs
 	// decode fills in what the record means. It leaves the name empty for one of no interest.
 	decode func(record, *sighting)
 }
@@ -120,7 +120,8 @@ func decodeTCPState(r record, s *sighting) {
 	if r.number("protocol") != unix.IPPROTO_TCP || was == now || was == tcpListen || now == tcpListen {
 		return
 	}
-	switch s.Name = tcpStateName(now); {
+	s.Name = tcpStateName(now)
+	switch {
 	case now == tcpSynSent:
 		s.role = opens
 	case now == tcpEstablished && was == tcpSynReceived:
@@ -139,14 +140,16 @@ func decodeTCPState(r record, s *sighting) {
 }
 
 func decodeRetransmit(r record, s *sighting) {
-	if s.Name = "RETRANSMIT"; r.number("state") == tcpSynSent {
+	s.Name = "RETRANSMIT"
+	if r.number("state") == tcpSynSent {
 		s.Reason = "of the SYN"
 	}
 }
 
 func decodeReset(name string) func(record, *sighting) {
 	return func(_ record, s *sighting) {
-		if s.Name, s.Failure, s.role = name, true, reset; s.id == 0 {
+		s.Name, s.Failure, s.role = name, true, reset
+		if s.id == 0 {
 			s.Reason, s.role = "no socket takes the packet", reset|ends
 		}
 	}

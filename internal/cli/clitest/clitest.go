@@ -66,7 +66,7 @@ func (s *Shell) OK(line string) string {
 	s.T.Helper()
 	code, out, log := s.Run(s.T.Context(), line)
 	if code != 0 {
-		s.T.Fatalf("%s: exit %d: %s", line, code, log)
+		s.T.Fatalf("%s: exit %d, want 0: %s", line, code, log)
 	}
 	return out
 }
@@ -93,7 +93,7 @@ func (s *Shell) Serve(flags string) {
 	s.T.Cleanup(func() {
 		stop()
 		if code := <-ended; code != 0 {
-			s.T.Errorf("the daemon exited with %d", code)
+			s.T.Errorf("the daemon exited with %d, want 0", code)
 		} else if _, err := os.Stat(s.Socket); err == nil {
 			s.T.Error("the daemon left its socket")
 		}

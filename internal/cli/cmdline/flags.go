@@ -122,7 +122,8 @@ func ExpandRanges(texts ...string) (nids []nid.NID, err error) {
 			if err != nil {
 				return nil, usageError{err}
 			}
-			if nids = append(nids, more...); len(nids) > nid.MaxExpansion {
+			nids = append(nids, more...)
+			if len(nids) > nid.MaxExpansion {
 				return nil, Usagef("more than %d NIDs: narrow the ranges", nid.MaxExpansion)
 			}
 		}

@@ -78,7 +78,8 @@ func (l *targetList) addFile(path string) error {
 	}
 	empty := true
 	for i, line := range strings.Split(string(text), "\n") {
-		if line, _, _ = strings.Cut(line, "#"); strings.TrimSpace(line) == "" {
+		line, _, _ = strings.Cut(line, "#")
+		if strings.TrimSpace(line) == "" {
 			continue
 		}
 		if err := l.add(strings.TrimSpace(line), netName); err != nil {
@@ -110,7 +111,8 @@ func (l *targetList) add(text, hostNet string) error {
 		if err != nil {
 			return err
 		}
-		if *into = append(*into, targets...); len(*into) > nid.MaxExpansion {
+		*into = append(*into, targets...)
+		if len(*into) > nid.MaxExpansion {
 			return fmt.Errorf("more than %d targets: narrow the ranges", nid.MaxExpansion)
 		}
 	}
@@ -174,7 +176,8 @@ func (a *App) resolve(ctx context.Context, name string, network nid.Net) Target 
 func (a *App) NIDsOf(ctx context.Context, args []string) (nids []nid.NID, err error) {
 	targets, err := a.ParseTargets(ctx, args)
 	for _, t := range targets {
-		nids, err = append(nids, t.NID), errors.Join(err, t.Err)
+		nids = append(nids, t.NID)
+		err = errors.Join(err, t.Err)
 	}
 	return nids, err
 }

@@ -31,7 +31,7 @@ func TestHostListsAndFilesAreExpanded(t *testing.T) {
 			got = append(got, fmt.Sprint(name, "@", target.Net))
 		}
 		if err != nil || strings.Join(got, " ") != want {
-			t.Errorf("%s gave %q, %v", args, got, err)
+			t.Errorf("%s gave %q, %v; want %q", args, got, err, want)
 		}
 	}
 }
@@ -47,7 +47,7 @@ func TestTargetsAreSplitIntoNIDsAndHosts(t *testing.T) {
 		"2001:db8::1,2001:db8::2":                  "2001:db8::1 2001:db8::2",
 	} {
 		if got := strings.Join(naming.Split(text), " "); got != want {
-			t.Errorf("%s gave %q", text, got)
+			t.Errorf("%s gave %q, want %q", text, got, want)
 		}
 	}
 }
@@ -58,7 +58,7 @@ func FuzzArguments(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, word := range naming.Split(text) {
 			if word == "" || !strings.Contains(text, word) {
-				t.Errorf("%q gave the word %q", text, word)
+				t.Errorf("%q gave the word %q, want a part of the text", text, word)
 			}
 		}
 		if size, err := ParseSize(text); err == nil && size > 0 {

@@ -26,7 +26,7 @@ func localHealth(i *lnet.InterfaceInfo) entry {
 	if !i.Up {
 		fatal = 1
 	}
-	if i.NID == nid.Loopback() { // which has no health
+	if i.NID == nid.Loopback() { // 0@lo has no health
 		value = 0
 	}
 	return healthStats(i.Health, scalar("fatal_error", fatal), scalar("health value", value), scalar("interrupts", failed[lnet.LocalInterrupt]),

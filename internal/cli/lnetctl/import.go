@@ -34,7 +34,8 @@ func (a *app) importCommand() *cobra.Command {
 		if del {
 			request.Verb = config.Delete
 		}
-		if request.Files, report = config.OpenFiles(paths, a.In); len(report.Errors) > 0 {
+		request.Files, report = config.OpenFiles(paths, a.In)
+		if len(report.Errors) > 0 {
 			return report.Err()
 		}
 		return a.Conclude(cmdline.Ask(cmd.Context(), a.App, control.Import, request))
@@ -82,7 +83,8 @@ func (a *app) showDocument(ctx context.Context, d *config.Document) (err error) 
 		{has("statistics"), func() error { return a.showStats(ctx) }},
 	} {
 		if part.wanted && err == nil {
-			shown, err = true, part.show()
+			shown = true
+			err = part.show()
 		}
 	}
 	if !shown {

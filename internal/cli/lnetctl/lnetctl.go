@@ -57,7 +57,8 @@ func (a *app) lnetCommand() *cobra.Command {
 func unsupported(cmd *cobra.Command, name, short string, takesValue bool, reason string) {
 	flags := cmd.Flags()
 	flags.FuncP(name, short, "", func(string) error { return errors.New("lnetd does not support it: " + reason) })
-	if flags.Lookup(name).Hidden = true; !takesValue {
+	flags.Lookup(name).Hidden = true
+	if !takesValue {
 		flags.Lookup(name).NoOptDefVal = "true"
 	}
 }

@@ -105,7 +105,7 @@ func replay(s *clitest.Shell, line, want string, succeeds bool) {
 		s.Same(line, "0", fmt.Sprint(code))
 		return
 	case (code == 0) != succeeds, code != 0 && (got != "" || !strings.HasPrefix(log, "lnetd: ")):
-		s.T.Errorf("%s: exit %d\n%s%s", line, code, got, log)
+		s.T.Errorf("%s: exit %d, want success to be %v, and a failure to print only a message\n%s%s", line, code, succeeds, got, log)
 	case strings.HasPrefix(line, "ping"): // stock gives its own record here, and lnetd what the peer says
 		want = strings.NewReplacer("false", "true", "False", "True").Replace(want)
 	case strings.HasPrefix(line, "export"):
@@ -136,7 +136,8 @@ func TestStocksExportsImport(t *testing.T) {
 // TestExportsOfEveryReleaseOpenWhole guards users' saved files. Never edit a sample: add one when the export changes.
 func TestExportsOfEveryReleaseOpenWhole(t *testing.T) {
 	backups, err := filepath.Glob("testdata/exports/*-backup.conf")
-	if must(t, err); len(backups) == 0 {
+	must(t, err)
+	if len(backups) == 0 {
 		t.Fatal("there is no sample")
 	}
 	for _, backup := range backups {
@@ -145,7 +146,7 @@ func TestExportsOfEveryReleaseOpenWhole(t *testing.T) {
 		for _, path := range []string{backup, strings.Replace(backup, "-backup", "-full", 1)} {
 			s, _ := newSite(t)
 			if code, _, log := s.Run(t.Context(), "import "+path); code != 0 || strings.Contains(log, "warning") {
-				t.Errorf("%s: exit %d: %s", path, code, log)
+				t.Errorf("%s: exit %d, want 0 and no warning: %s", path, code, log)
 			}
 			got := s.OK("export --backup")
 			for line := range strings.Lines(string(want)) { // a later release may add lines
@@ -190,7 +191,7 @@ func TestExportImportExport(t *testing.T) {
 		s.Same("after an import", backup, s.OK("export --backup"))
 		s.All("import --del "+path, "import --del "+path, "set numa_range 0")
 		if left := s.OK("export --backup"); !strings.HasPrefix(left, "global:") || strings.Contains(left, "udsp") {
-			t.Errorf("a deleting import left:\n%s", left)
+			t.Errorf("a deleting import left this, want only the global section:\n%s", left)
 		}
 		s.All("import "+path, "import --add "+path)
 		s.Same("after deleting and importing", backup, s.OK("export --backup"))
@@ -200,7 +201,7 @@ func TestExportImportExport(t *testing.T) {
 	s.OK("lnet unconfigure")
 	s.Same("net show", "net:\n-     net type: lo\n      local NI(s):\n      -     nid: 0@lo\n            status: up\n", s.OK("net show"))
 	if clitest.Run(t.Context(), []string{"import", "--socket", s.Socket}, backup, &log, &log) != 0 {
-		t.Error(&log)
+		t.Errorf("want an import from standard input to succeed: %s", &log)
 	}
 	s.Same("from standard input", backup, s.OK("export --backup"))
 }
@@ -213,7 +214,7 @@ func TestAnImportAppliesWhollyOrNotAtAll(t *testing.T) {
 	s.Fails("import "+s.File(good+"route: [{net: tcp3, gateway: 10.0.0.1@tcp2}]\n"), cmdline.ExitFailure, "lnet.conf: line 4: no route goes through tcp2")
 	// This fails only in the node: the real host has no such interface.
 	if code, _, log := s.Run(t.Context(), "import "+s.File(good+"net: [{net type: tcp1, interfaces: eth0}]\n")); code != cmdline.ExitFailure || !strings.Contains(log, "192.0.2.1") {
-		t.Errorf("exit %d: %s", code, log)
+		t.Errorf("exit %d, want 1 and the address named: %s", code, log)
 	}
 	s.Same("the configuration", before, s.OK("export --backup"))
 }
@@ -234,7 +235,7 @@ func TestChangesLeaveConnectionsAloneAndNumbersAreReal(t *testing.T) {
 	s.All("net add --net tcp --if lo", "peer add --nid 192.0.2.[8-9]@o2ib", "set retry_count 1", "udsp add --src o2ib --priority 4", "net del --net tcp --if lo")
 	s.OK("import " + s.File(s.OK("export")))
 	if conns := other.Connections(); len(conns) != 1 || conns[0].State != "established" || conns[0].LastFailure != "" {
-		t.Errorf("%+v", conns)
+		t.Errorf("got %+v, want one established connection that never failed", conns)
 	}
 	s.All("stats reset", "ping -t 1m -s 192.0.2.1@o2ib 192.0.2.2@o2ib", "ping 192.0.2.2@o2ib")
 	testnet.Eventually(t, "two pings are counted", func() bool { return strings.Contains(s.OK("stats show"), "\n    send_count: 2\n") })

@@ -79,7 +79,8 @@ func (a *app) netAddCommand() *cobra.Command {
 		var document config.Document
 		if patterns != "" {
 			var report config.Report
-			if document.NetRules, report = config.ReadIP2Nets(patterns); a.Conclude(report, nil) != nil {
+			document.NetRules, report = config.ReadIP2Nets(patterns)
+			if a.Conclude(report, nil) != nil {
 				return cmdline.Usage(report.Err())
 			}
 		} else if document.Interfaces, err = which.interfaces(); err != nil {
@@ -87,7 +88,8 @@ func (a *app) netAddCommand() *cobra.Command {
 		}
 		lists := [][]config.Interface{document.Interfaces}
 		for i := range document.NetRules {
-			document.NetRules[i].Selects, lists = true, append(lists, document.NetRules[i].Interfaces)
+			document.NetRules[i].Selects = true
+			lists = append(lists, document.NetRules[i].Interfaces)
 		}
 		for _, list := range lists {
 			for i := range list {

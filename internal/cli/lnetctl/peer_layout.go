@@ -23,7 +23,7 @@ type peerLayout struct {
 
 type gatewayRule struct {
 	destination nid.Pattern
-	gateways    []nid.NID // those of the routes that the rule matches
+	gateways    []nid.NID // the routes' gateways that the rule matches
 }
 
 func newPeerLayout(release layout, s *config.Summary, level int, withState bool) peerLayout {
@@ -103,7 +103,8 @@ func (l peerLayout) peerNI(ni *lnet.PeerNIInfo) []entry {
 	if ni.Gateway || l.routing {
 		state = upOrDown("state", !ni.Down)
 	}
-	if fields = append(fields, state); l.level >= levelCounters {
+	fields = append(fields, state)
+	if l.level >= levelCounters {
 		c, r := ni.Credits, ni.RouterCredits
 		fields = append(fields, scalar("max_ni_tx_credits", c.Max), scalar("available_tx_credits", c.Available), scalar("min_tx_credits", c.Min),
 			scalar("tx_q_num_of_buf", ni.QueuedBytes), scalar("available_rtr_credits", r.Available), scalar("min_rtr_credits", r.Min),

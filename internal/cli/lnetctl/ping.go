@@ -58,7 +58,8 @@ func (a *app) contactCommand(name, short string, route control.Route[control.Pin
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
 		targets, err := a.ParseTargets(ctx, args)
-		if err = errors.Join(err, flags.Check()); err != nil {
+		err = errors.Join(err, flags.Check())
+		if err != nil {
 			return err
 		}
 		daemon, err := a.Daemon(ctx)
@@ -118,7 +119,8 @@ func (a *app) pingOne(ctx context.Context, t cmdline.Target, source nid.NID, pin
 		r.PingReply, r.Note, r.Error = nil, "", err.Error()
 		return r
 	}
-	if r.OK, r.Primary = true, t.NID; r.PingReply != nil && len(r.NIs) > 0 {
+	r.OK, r.Primary = true, t.NID
+	if r.PingReply != nil && len(r.NIs) > 0 {
 		r.Primary = r.NIs[0].NID
 	}
 	return r
@@ -137,7 +139,8 @@ func (a *app) pingItem(r *pingResult) []entry {
 		rails.key = "peer ni"
 	}
 	for _, ni := range r.NIs {
-		if rails.items = append(rails.items, []entry{scalar("nid", ni.NID)}); !ni.Up {
+		rails.items = append(rails.items, []entry{scalar("nid", ni.NID)})
+		if !ni.Up {
 			a.Notef("%s reports that %v is down", r.NID, ni.NID)
 		}
 	}
@@ -153,7 +156,8 @@ type ownNodes struct {
 }
 
 func (o *ownNodes) node(source nid.NID) (node *lnet.Node, err error) {
-	if node = o.nodes[source]; node == nil {
+	node = o.nodes[source]
+	if node == nil {
 		if node, err = lnet.New(o.flags.TransientConfig(source)); err == nil {
 			o.nodes[source] = node
 		}

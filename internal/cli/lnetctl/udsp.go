@@ -20,7 +20,8 @@ func (a *app) udspCommand() *cobra.Command {
 	)
 	edit := func(use, short string, verb config.Verb) *cobra.Command {
 		return &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
-			if rule.HasPriority = cmd.Flags().Changed("priority"); cmd.Flags().Changed("idx") {
+			rule.HasPriority = cmd.Flags().Changed("priority")
+			if cmd.Flags().Changed("idx") {
 				rule.Index = &index
 			} else if all, _ := cmd.Flags().GetBool("all"); verb == config.Delete && !all {
 				return cmdline.Usagef("name the rule with --idx, or give --all")
