@@ -43,7 +43,15 @@ func quick(function unsafe.Pointer, a quickArgs) C.int {
 	if hasDirectCalls {
 		return C.int(directCall(function, unsafe.Pointer(&a)))
 	}
-	return C.v_call(function, a.object, a.list, a.n, a.option)
+	return viaCgo(function, a)
+}
+
+// lastByte is a C function that needs no device, for testing both ways of calling.
+var lastByte = unsafe.Pointer(C.lnetd_last_byte)
+
+func viaCgo(function unsafe.Pointer, a quickArgs) C.int {
+	// As an unsafe.Pointer the list would fail cgo's check whenever it is a field of a struct that has pointers.
+	return C.v_call(function, a.object, (*C.char)(a.list), a.n, a.option)
 }
 
 // inlineSize fits a header and a small RPC, which then need no DMA read.
@@ -220,7 +228,8 @@ type verbsQP struct {
 func (d *verbsDevice) NewQP(config QPConfig) (QP, error) {
 	q, ok := config.CQ.(*verbsCQ)
 	srq, shared := config.SRQ.(verbsSRQ)
-	if !ok || config.SRQ != nil && !shared {
+	foreignSRQ := config.SRQ != nil && !shared
+	if !ok || foreignSRQ {
 		return nil, errors.New("the queue pair's queues belong to another fabric")
 	}
 	var qp C.struct_made

@@ -146,9 +146,11 @@ enum { BATCH = 128 };
 // No call of the data path sleeps, and all take the Go type quickArgs.
 struct args { handle object; void *list; int n; uint32_t option; };
 
-static int v_call(void *function, handle object, void *list, int n, uint32_t option) {
+static int v_call(void *function, handle object, char *list, int n, uint32_t option) {
 	return ((int (*)(struct args *))function)(&(struct args){object, list, n, option});
 }
+
+int lnetd_last_byte(struct args *a) { return ((char *)a->list)[a->n - 1]; }
 
 int lnetd_arm(struct args *a) { return context_of(a->object)->req_notify_cq((void *)a->object, 0); }
 
