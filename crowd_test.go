@@ -180,7 +180,7 @@ func (c *crowd) Accept(_ *conn.Conn, privateData []byte) (conn.Handler, []byte) 
 	if hello.Parse(privateData) != nil {
 		return nil, nil
 	}
-	hello.Type, hello.Src, hello.Dst = wire.ConnAck, wire.IBEnd{NID: hello.Dst.NID, Stamp: 1}, hello.Src
+	hello.Type, hello.Src, hello.Dst = wire.ConnAck, wire.IBEnd{NID: hello.Dst.NID, Incarnation: 1}, hello.Src
 	return &joiner{crowd: c, hello: hello, index: -1}, nil
 }
 

@@ -46,7 +46,8 @@ func newUser() *user {
 }
 
 func (u *user) Prepare(c *conn.Conn) (_ []byte, err error) {
-	if u.link = c; u.hold {
+	u.link = c
+	if u.hold {
 		c.Ref()
 	}
 	if u.gate != nil {
@@ -94,7 +95,8 @@ func (a *acceptor) Accept(_ *conn.Conn, data []byte) (conn.Handler, []byte) {
 		return nil, []byte("because")
 	}
 	u := newUser()
-	if u.data = data; a.prepare != nil {
+	u.data = data
+	if a.prepare != nil {
 		a.prepare(u)
 	}
 	a.accepted <- u
@@ -190,14 +192,14 @@ func TestEventStatus(t *testing.T) {
 					switch failed := isClosed(u.closed); {
 					case state == conn.Closing:
 						if !errors.Is(u.failure, errAbort) {
-							t.Errorf("the first cause was replaced by %v", u.failure)
+							t.Errorf("the cause is %v, want the first one, the abort", u.failure)
 						}
-					case fails[kind] || steps[kind] && status != 0:
+					case fails[kind], steps[kind] && status != 0:
 						if !failed || u.failure.State != state {
-							t.Errorf("the event did not fail it there: %v", u.failure)
+							t.Errorf("the failure is %v, want one in the state that the event met", u.failure)
 						}
 					case failed && !steps[kind]: // a step out of turn may make the next call fail
-						t.Errorf("it failed with %v", u.failure)
+						t.Errorf("the connection failed with %v, want the event ignored", u.failure)
 					}
 					c.Fail(errAbort)
 					<-u.destroyed
@@ -216,8 +218,9 @@ func TestEventStatusDestroyWaitsForTheLastReference(t *testing.T) {
 		c.Fail(errAbort) // while the handler is still running
 		c.Fail(errors.New("a second cause"))
 		close(u.gate)
-		if pass(time.Minute); !errors.Is(u.failure, errAbort) || isClosed(u.destroyed) || b.Sim.Live("queue pair") != 1 {
-			t.Fatalf("cause %v, destroyed %v", u.failure, isClosed(u.destroyed))
+		pass(time.Minute)
+		if !errors.Is(u.failure, errAbort) || isClosed(u.destroyed) || b.Sim.Live("queue pair") != 1 {
+			t.Fatalf("cause %v, destroyed %v; want the abort, and the queue pair kept for the reference", u.failure, isClosed(u.destroyed))
 		}
 		c.Unref()
 		<-u.destroyed
@@ -233,8 +236,9 @@ func TestIDLifetime(t *testing.T) {
 			b.dial(refused)
 			<-refused.destroyed
 			b.dial(u)
-			if pass(time.Second); isClosed(u.closed) {
-				t.Fatal(u.failure)
+			pass(time.Second)
+			if isClosed(u.closed) {
+				t.Fatalf("a new connection failed with %v, want it open", u.failure)
 			}
 		}
 	})
@@ -242,11 +246,12 @@ func TestIDLifetime(t *testing.T) {
 		simulate(t, fmt.Sprint("shutdown while ", state), func(t *testing.T, b *bed) {
 			_, u, _ := b.reach(state)
 			b.Sim.SetFaults(rdmasim.Faults{DropEvent: 1})
-			if must(t, errors.Join(b.server.Close(), b.client.Close())); !isClosed(u.destroyed) {
-				t.Error("Close returned before the destroy")
+			must(t, errors.Join(b.server.Close(), b.client.Close()))
+			if !isClosed(u.destroyed) {
+				t.Error("Close returned before the destroy, want it to wait")
 			}
 			if _, err := b.client.Dial(conn.Dial{}, newUser()); !errors.Is(err, conn.ErrClosed) {
-				t.Errorf("a dial after Close gave %v", err)
+				t.Errorf("a dial after Close gave %v, want ErrClosed", err)
 			}
 		})
 	}
@@ -261,33 +266,37 @@ func TestHotPlug(t *testing.T) {
 		time.Sleep(time.Second)
 		released := b.Sim.RemoveDevice(b.Addr(1))
 		passive := <-b.acceptor.accepted
-		if pass(time.Second); !released() || !errors.Is(passive.failure, conn.ErrDeviceRemoved) || !errors.Is(*b.acceptor.stopped.Load(), conn.ErrDeviceRemoved) {
-			t.Errorf("released %v, cause %v", released(), passive.failure)
+		pass(time.Second)
+		if !released() || !errors.Is(passive.failure, conn.ErrDeviceRemoved) || !errors.Is(*b.acceptor.stopped.Load(), conn.ErrDeviceRemoved) {
+			t.Errorf("released %v, cause %v; want the device released, and ErrDeviceRemoved", released(), passive.failure)
 		}
 		b.Sim.AddDevice(b.Addr(1))
 		b.dialTo(netip.AddrPortFrom(b.Addr(1), port+1), later)
-		if <-later.established; isClosed(other.closed) || !isClosed(lost.destroyed) || everywhere.stopped.Load() != nil {
-			t.Error("the removal reached the wrong connections")
+		<-later.established
+		if isClosed(other.closed) || !isClosed(lost.destroyed) || everywhere.stopped.Load() != nil {
+			t.Error("the removal reached the wrong connections, want only those of the removed device ended")
 		}
 	})
 	for _, state := range []conn.State{conn.ResolvingAddr, conn.ResolvingRoute, conn.Connecting, conn.Accepting} {
 		simulate(t, fmt.Sprint("nothing is handed out after a removal while ", state), func(t *testing.T, b *bed) {
 			_, u, addr := b.reach(state)
 			released := b.Sim.RemoveDevice(addr)
-			if pass(time.Second); len(u.established) > 0 || !released() || !errors.Is(u.failure, conn.ErrDeviceRemoved) {
-				t.Errorf("released %v, cause %v", released(), u.failure)
+			pass(time.Second)
+			if len(u.established) > 0 || !released() || !errors.Is(u.failure, conn.ErrDeviceRemoved) {
+				t.Errorf("released %v, cause %v; want the device released, and ErrDeviceRemoved", released(), u.failure)
 			}
 		})
 	}
 }
 
-func TestHotPlugKeepsAGoodbyeUntilTheLinkIsBack(t *testing.T) {
+func TestHotPlugKeepsADREQUntilTheLinkIsBack(t *testing.T) {
 	for name, end := range map[string]func(*bed, *atomic.Bool){
 		"the link returns, and has had time to get its routes": func(b *bed, down *atomic.Bool) {
 			ids := b.Sim.Live("id")
 			down.Store(false)
-			if pass(300 * time.Millisecond); b.Sim.Live("id") != ids {
-				b.t.Error("the goodbye was sent at once")
+			pass(300 * time.Millisecond)
+			if b.Sim.Live("id") != ids {
+				b.t.Error("the DREQ was sent at once, want it held until the link has settled")
 			}
 		},
 		"the device is removed": func(b *bed, _ *atomic.Bool) { b.Sim.RemoveDevice(b.Addr(0)) },
@@ -303,12 +312,14 @@ func TestHotPlugKeepsAGoodbyeUntilTheLinkIsBack(t *testing.T) {
 			passive := <-b.acceptor.accepted
 			down.Store(true)
 			c.Fail(errAbort)
-			if pass(time.Minute); !isClosed(u.destroyed) || isClosed(passive.closed) {
-				t.Errorf("destroyed %v, and the peer saw %v", isClosed(u.destroyed), passive.failure)
+			pass(time.Minute)
+			if !isClosed(u.destroyed) || isClosed(passive.closed) {
+				t.Errorf("destroyed %v, and the peer saw %v; want the queue pair destroyed and no DREQ yet", isClosed(u.destroyed), passive.failure)
 			}
 			end(b, &down)
-			if pass(time.Second); !isClosed(passive.closed) || b.Sim.Live("id") != 1 {
-				t.Errorf("%d ids are left", b.Sim.Live("id"))
+			pass(time.Second)
+			if !isClosed(passive.closed) || b.Sim.Live("id") != 1 {
+				t.Errorf("%d ids are left, want only the listener's, and the peer disconnected", b.Sim.Live("id"))
 			}
 		})
 	}
@@ -319,8 +330,9 @@ func TestAbortingAConnect(t *testing.T) {
 		simulate(t, state.String(), func(t *testing.T, b *bed) {
 			c, u, _ := b.reach(state)
 			c.Fail(errAbort)
-			if pass(time.Second); !errors.Is(u.failure, errAbort) || b.Sim.Live("id") != 1 {
-				t.Errorf("cause %v, with %d ids left", u.failure, b.Sim.Live("id"))
+			pass(time.Second)
+			if !errors.Is(u.failure, errAbort) || b.Sim.Live("id") != 1 {
+				t.Errorf("cause %v, with %d ids left; want the abort, and only the listener's id", u.failure, b.Sim.Live("id"))
 			}
 		})
 	}
@@ -334,7 +346,7 @@ func TestAbortingAConnect(t *testing.T) {
 		close(passive.gate)
 		<-active.closed
 		if event, ok := errors.AsType[*rdma.EventError](active.failure); !ok || event.Type != rdma.Disconnected || len(passive.established) > 0 {
-			t.Errorf("the active side saw %v", active.failure)
+			t.Errorf("the active side saw %v, want DISCONNECTED", active.failure)
 		}
 	})
 	simulate(t, "both sides keep their own deadlines", func(t *testing.T, b *bed) {
@@ -342,8 +354,9 @@ func TestAbortingAConnect(t *testing.T) {
 		active, began := newUser(), time.Now()
 		b.dial(active)
 		for _, u := range []*user{active, <-b.acceptor.accepted} {
-			if <-u.destroyed; !errors.Is(u.failure, conn.ErrTimeout) || time.Since(began) > 13*time.Second {
-				t.Errorf("%v after %v", u.failure, time.Since(began))
+			<-u.destroyed
+			if !errors.Is(u.failure, conn.ErrTimeout) || time.Since(began) > 13*time.Second {
+				t.Errorf("%v after %v, want ErrTimeout within 13 s", u.failure, time.Since(began))
 			}
 		}
 	})

@@ -60,7 +60,8 @@ func (e *end) next() rdma.Completion {
 }
 
 func (e *end) do(wr rdma.SendWR) rdma.Status {
-	if wr.Signal = true; wr.Op == rdma.OpSend || wr.Op == rdma.OpWrite {
+	wr.Signal = true
+	if wr.Op == rdma.OpSend || wr.Op == rdma.OpWrite {
 		wr.Addr, wr.LKey = rdma.Addr(e.memory), e.mr.LKey
 	}
 	must(e.t, e.qp.PostSend([]rdma.SendWR{wr}))
@@ -73,18 +74,19 @@ func TestContractHandshake(t *testing.T) {
 	c := b.dial(u)
 	passive := <-b.acceptor.accepted
 	if answer := <-u.established; len(passive.data) != 56 || len(answer) != 196 || string(bytes.TrimRight(answer, "\x00")) != "hello" {
-		t.Errorf("the request has %d bytes, and the answer is %q", len(passive.data), answer)
+		t.Errorf("the request has %d bytes, and the answer is %q; want 56, and hello padded to 196", len(passive.data), answer)
 	}
-	if <-passive.established; passive.link.Remote().Addr() != b.Addr(0) {
-		t.Errorf("the request came from %v", passive.link.Remote())
+	<-passive.established
+	if passive.link.Remote().Addr() != b.Addr(0) {
+		t.Errorf("the request came from %v, want the dialer's address", passive.link.Remote())
 	}
 	c.Fail(errAbort)
 	<-passive.destroyed
 	if event, ok := errors.AsType[*rdma.EventError](passive.failure); !ok || event.Type != rdma.Disconnected {
-		t.Errorf("the peer saw %v", passive.failure)
+		t.Errorf("the peer saw %v, want DISCONNECTED", passive.failure)
 	}
 	if err := b.client.Listen(netip.AddrPortFrom(b.Addr(1), port), b.acceptor); !errors.Is(err, syscall.EADDRINUSE) && !errors.Is(err, syscall.EADDRNOTAVAIL) {
-		t.Errorf("a second listener gave %v", err)
+		t.Errorf("a second listener gave %v, want EADDRINUSE or EADDRNOTAVAIL", err)
 	}
 }
 
@@ -97,7 +99,7 @@ func TestContractRejects(t *testing.T) {
 		<-u.destroyed
 		rejected, ok := errors.AsType[*rdma.RejectError](u.failure)
 		if !ok || len(rejected.PrivateData) != 148 || fmt.Sprint(rejected.Reason, rejected.ByApplication(), " ", string(bytes.TrimRight(rejected.PrivateData, "\x00"))) != want {
-			t.Errorf("port %d gave %v", to, u.failure)
+			t.Errorf("port %d gave %v, want a reject like %q", to, u.failure, want)
 		}
 	}
 }
@@ -110,11 +112,11 @@ func TestContractSendsAndFlushes(t *testing.T) {
 	}))
 	testnet.Fill(a.memory, 1)
 	if status, got := a.do(rdma.SendWR{Op: rdma.OpSend, Length: 1000}), b.next(); status != 0 || got != (rdma.Completion{ID: 1, Length: 1000, QP: b.qp.Number()}) || !bytes.Equal(a.memory[:1000], b.memory[:1000]) {
-		t.Errorf("sent with %v, received %+v", status, got)
+		t.Errorf("sent with %v, received %+v; want success, and the 1000 bytes in receive 1", status, got)
 	}
 	b.link.Fail(errAbort)
 	if got := b.next(); got.ID != 2 || got.Status != rdma.StatusFlushed {
-		t.Errorf("the stop gave %+v", got)
+		t.Errorf("the stop gave %+v, want receive 2 flushed", got)
 	}
 }
 
@@ -133,7 +135,7 @@ func TestContractAKeyStopsWorkingWhenItsTransferEnds(t *testing.T) {
 			bound := e.do(rdma.SendWR{Op: rdma.OpBind, Window: w.Handle, RKey: key, MR: e.mr.Handle, Addr: rdma.Addr(sink), Length: uint32(len(sink))})
 			return key, func() {
 				if invalidated := e.do(rdma.SendWR{Op: rdma.OpInvalidate, RKey: key}); bound != 0 || invalidated != 0 {
-					e.t.Errorf("bind %v, invalidate %v", bound, invalidated)
+					e.t.Errorf("bind %v, invalidate %v; want both to succeed", bound, invalidated)
 				}
 			}
 		},
@@ -145,12 +147,12 @@ func TestContractAKeyStopsWorkingWhenItsTransferEnds(t *testing.T) {
 			write := rdma.SendWR{Op: rdma.OpWrite, Length: uint32(len(sink)), RemoteAddr: rdma.Addr(sink), RKey: key}
 			testnet.Fill(a.memory, 1)
 			if status := a.do(write); status != 0 || !bytes.Equal(sink, a.memory[:len(sink)]) {
-				t.Fatalf("the write gave %v", status)
+				t.Fatalf("the write gave %v, want it to land", status)
 			}
 			revoke()
 			testnet.Fill(a.memory, 2)
 			if status := a.do(write); status != rdma.StatusRemoteAccess || !bytes.Equal(sink, testnet.Pattern(len(sink), 1)) {
-				t.Errorf("the late write gave %v", status)
+				t.Errorf("the late write gave %v, want a remote access error and an unchanged sink", status)
 			}
 		})
 	}
@@ -168,11 +170,12 @@ func TestContractAbortedConnects(t *testing.T) {
 		c := b.dial(u)
 		time.Sleep(handshake * time.Duration(i%25) / 20)
 		c.Fail(errAbort)
-		if <-u.destroyed; !errors.Is(u.failure, errAbort) {
-			t.Fatal(u.failure)
+		<-u.destroyed
+		if !errors.Is(u.failure, errAbort) {
+			t.Fatalf("the cause is %v, want the abort", u.failure)
 		}
 		if len(u.established) > 0 && string(bytes.TrimRight(<-u.established, "\x00")) != string(u.data) {
-			t.Fatal("it got another requester's answer")
+			t.Fatal("a dial got another requester's answer, want its own")
 		}
 	}
 	last := newUser()
@@ -184,6 +187,6 @@ func TestContractAbortedConnects(t *testing.T) {
 		<-passive.destroyed // unaided
 	}
 	if isClosed(first.closed) {
-		t.Errorf("a bystander failed: %v", first.failure)
+		t.Errorf("a bystander failed with %v, want it open", first.failure)
 	}
 }

@@ -40,7 +40,7 @@ func (s *side) receive(t *rapid.T) {
 	m := s.wire[0]
 	s.wire, s.peer.posted = s.wire[1:], append(s.peer.posted, m.Kind)
 	if err := s.Received(m.Kind, m.Credits); err != nil {
-		t.Fatalf("an honest peer was refused: %v", err)
+		t.Fatalf("an honest peer's message gave %v, want no error", err)
 	}
 	kind := m.Kind
 	switch m.Item {
@@ -83,7 +83,7 @@ func (s *side) step(t *rapid.T, which int) bool {
 func (s *side) checkInvariants(t *rapid.T) {
 	w, peer := s.Window(), s.peer
 	if slices.Min([]int{w.Credits, w.Owed, w.Reserve}) < 0 || max(w.Credits, w.Owed, w.Reserve) > w.Depth {
-		t.Fatalf("a counter is out of range: %+v", w)
+		t.Fatalf("the window is %+v, want every counter from 0 to the depth", w)
 	}
 	accounted, buffers := w.Credits+peer.Window().Owed+peer.held, 0
 	for _, m := range s.wire {
@@ -106,7 +106,7 @@ func (s *side) checkInvariants(t *rapid.T) {
 		}
 	}
 	if accounted != w.Depth || buffers > 2*w.Depth {
-		t.Fatalf("%d credits of %d are accounted for, and %d buffers are needed", accounted, w.Depth, buffers)
+		t.Fatalf("%d credits of %d are accounted for, and %d buffers are needed; want all, and at most twice the depth", accounted, w.Depth, buffers)
 	}
 }
 
@@ -139,8 +139,9 @@ func TestCreditsAreConservedAndEveryMessageIsSent(t *testing.T) {
 			sides[1].checkInvariants(t)
 		}
 		for rounds, busy := 0, true; busy; rounds++ {
-			if busy = false; rounds > 100_000 {
-				t.Fatal("NOOPs beget NOOPs")
+			busy = false
+			if rounds > 100_000 {
+				t.Fatal("NOOPs beget NOOPs, want the exchange to end")
 			}
 			for action := range 6 {
 				busy = sides[action%2].step(t, action/2) || busy
@@ -148,7 +149,7 @@ func TestCreditsAreConservedAndEveryMessageIsSent(t *testing.T) {
 		}
 		for _, s := range sides {
 			if w := s.Window(); s.Queued() > 0 || s.peer.delivered != s.started || w.Reserve != depth || w.Owed >= max(min(highWater, depth-1), (depth+1)/2) {
-				t.Fatalf("stalled with %d of %d delivered: %+v", s.peer.delivered, s.started, w)
+				t.Fatalf("stalled with %d of %d delivered: %+v; want all delivered and the window at rest", s.peer.delivered, s.started, w)
 			}
 		}
 	})
@@ -169,7 +170,7 @@ func TestViolationsAreCaught(t *testing.T) {
 		s := credits.NewScheduler[int](depth, depth, 0)
 		for i := range c.legal + 1 {
 			if err := s.Received(c.kind, c.credits); (err != nil) != (i == c.legal) {
-				t.Errorf("%s: message %d gave %v", name, i, err)
+				t.Errorf("%s: message %d gave %v, want an error only for the first illegal one", name, i, err)
 			}
 		}
 	}
@@ -191,7 +192,7 @@ func TestBudgetServesInOrder(t *testing.T) {
 				if next, ok := b.Return(); !ok {
 					holders--
 				} else if next != waiting[0] {
-					t.Fatalf("%d overtook %d", next, waiting[0])
+					t.Fatalf("item %d got the credit, want %d", next, waiting[0])
 				} else {
 					waiting = waiting[1:]
 				}
@@ -200,7 +201,7 @@ func TestBudgetServesInOrder(t *testing.T) {
 			}
 			lowest = min(lowest, size-holders-len(waiting))
 			if want := (credits.Level{Max: size, Available: size - holders - len(waiting), Min: lowest}); b.Level() != want || holders > size || len(waiting) > 0 && holders < size {
-				t.Fatalf("%+v with %d holders and %d waiting", b.Level(), holders, len(waiting))
+				t.Fatalf("%+v with %d holders and %d waiting, want %+v", b.Level(), holders, len(waiting), want)
 			}
 		}
 	})
@@ -213,9 +214,9 @@ func TestABudgetThatShrinksLetsNoneInUntilEnoughAreBack(t *testing.T) {
 	}
 	b.Resize(2)
 	if _, ok := b.Return(); ok {
-		t.Error("three are out of two")
+		t.Error("a credit was passed on while three of two were out, want the item to wait")
 	}
 	if next, ok := b.Return(); !ok || next != 3 || b.Level() != (credits.Level{Max: 2, Available: 0, Min: -2}) {
-		t.Errorf("%d, %+v", next, b.Level())
+		t.Errorf("item %d got the credit at %+v, want item 3 at {2 0 -2}", next, b.Level())
 	}
 }

@@ -14,22 +14,30 @@ func TestAStuckDestroyHoldsUpOnlyTheEndOfItsQueues(t *testing.T) {
 		const stuckFor = 50 * time.Second
 		a, began := newAsyncDestroyer(), time.Now()
 		var destroyed atomic.Int32
-		quick := func() error { destroyed.Add(1); return nil }
-		if a.take(quick); destroyed.Load() != 1 {
-			t.Error("an ordinary destroy was not waited for")
+		quick := func() error {
+			destroyed.Add(1)
+			return nil
 		}
-		a.take(func() error { time.Sleep(stuckFor); return syscall.ETIMEDOUT })
+		a.take(quick)
+		if destroyed.Load() != 1 {
+			t.Error("take returned before an ordinary destroy, want it to wait")
+		}
+		a.take(func() error {
+			time.Sleep(stuckFor)
+			return syscall.ETIMEDOUT
+		})
 		for range 100 {
 			a.take(quick)
 		}
 		if waited := time.Since(began); waited != destroyPatience {
-			t.Errorf("the callers waited for %v", waited)
+			t.Errorf("the callers waited for %v, want destroyPatience once", waited)
 		}
-		if a.wait(); destroyed.Load() != 101 {
-			t.Errorf("the wait ended after %d destroys", destroyed.Load())
+		a.wait()
+		if destroyed.Load() != 101 {
+			t.Errorf("the wait ended after %d destroys, want 101", destroyed.Load())
 		}
 		if err := a.close(); !errors.Is(err, syscall.ETIMEDOUT) {
-			t.Errorf("the destroy's error became %v", err)
+			t.Errorf("the destroy's error became %v, want ETIMEDOUT", err)
 		}
 	})
 }

@@ -13,7 +13,7 @@ func TestRejects(t *testing.T) {
 	for reason := 1; reason <= 35; reason++ {
 		text := (&rdma.RejectError{Reason: reason}).Text()
 		if seen[text] != 0 || (text == "unknown reason") != (reason == 34) {
-			t.Errorf("reason %d reads %q", reason, text)
+			t.Errorf("reason %d reads %q, want a text of its own", reason, text)
 		}
 		seen[text] = reason
 	}
@@ -30,11 +30,11 @@ func TestRejects(t *testing.T) {
 		{rdma.RejectError{Reason: -104, PrivateData: []byte{1}}, "connection reset by peer", true, false},
 	} {
 		if e := &c.err; e.Text() != c.text || e.ByApplication() != c.application || e.NoListener() != c.noListener {
-			t.Errorf("%v: application %v, no listener %v", e, e.ByApplication(), e.NoListener())
+			t.Errorf("%v: application %v, no listener %v; want %q, %v, %v", e, e.ByApplication(), e.NoListener(), c.text, c.application, c.noListener)
 		}
 	}
 	if err := (rdma.Event{Type: rdma.AddrError, Status: -110}).Err(); !errors.Is(err, syscall.ETIMEDOUT) {
-		t.Errorf("%v is no timeout", err)
+		t.Errorf("the error is %v, want it to match ETIMEDOUT", err)
 	}
 }
 
@@ -53,10 +53,10 @@ func TestRegionsAreFoundByAnyOfTheirSlices(t *testing.T) {
 	for _, r := range regions {
 		b := r.Bytes()
 		if set.Find(b) != r || set.Find(b[8191:]) != r || set.Find(make([]byte, 1<<16)) != nil {
-			t.Error("the wrong region was found")
+			t.Error("the wrong region was found, want the slice's own, and none for heap memory")
 		}
 		if err := errors.Join(r.Free(), r.Free()); err != nil || set.Find(b) != nil {
-			t.Errorf("a freed region is still found: %v", err)
+			t.Errorf("freeing twice gave %v, want no error and the region no longer found", err)
 		}
 	}
 }

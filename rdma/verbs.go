@@ -47,7 +47,7 @@ func quick(function unsafe.Pointer, a quickArgs) C.int {
 }
 
 // lastByte is a C function that needs no device, for testing both ways of calling.
-var lastByte = unsafe.Pointer(C.lnetd_last_byte)
+var lastByte = C.lnetd_last_byte
 
 func viaCgo(function unsafe.Pointer, a quickArgs) C.int {
 	// As an unsafe.Pointer the list would fail cgo's check whenever it is a field of a struct that has pointers.

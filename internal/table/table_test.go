@@ -30,3 +30,12 @@ func TestAWalkIsInOrderAndMayChangeTheTable(t *testing.T) {
 		t.Errorf("a deleted key has %d and an added one %d, want 0 and 1", deleted, added)
 	}
 }
+
+func TestALookUpAllocatesNothing(t *testing.T) {
+	var names table.Table[[3]uint64, string]
+	key := [3]uint64{1, 2, 3}
+	names.Add(key, "peer")
+	if allocations := testing.AllocsPerRun(100, func() { names.Get(key) }); allocations != 0 {
+		t.Errorf("Get allocates %v times, want 0", allocations)
+	}
+}

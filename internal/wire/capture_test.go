@@ -120,7 +120,8 @@ func (r replay) stream(b []byte) {
 		frame, err := wire.LittleEndian.ParseFrame(b)
 		r.must(err)
 		encoded := make([]byte, wire.FrameSize+wire.Short.HeaderSize())
-		if frame.Put(encoded); !frame.Message {
+		frame.Put(encoded)
+		if !frame.Message {
 			r.same("tcp noop", b[:wire.FrameSize], encoded[:wire.FrameSize])
 			b = b[wire.FrameSize:]
 			continue

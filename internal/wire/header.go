@@ -66,7 +66,7 @@ func (f Form) PutHeader(b []byte, h *lnd.Header) {
 		le.PutUint32(body[8:], h.Portal)
 		le.PutUint32(body[12:], h.Offset)
 		le.PutUint32(body[16:], h.Count)
-	case lnd.Reply:
+	case lnd.Reply: // it has only the handle
 	}
 }
 

@@ -64,8 +64,8 @@ func (t IBType) fixedSize() int {
 
 // IBEnd is one end of an o2ib connection.
 type IBEnd struct {
-	NID   nid.NID
-	Stamp uint64 // the interface's incarnation
+	NID         nid.NID
+	Incarnation uint64 // names one lifetime of the interface
 }
 
 // IBLimits are the terms that a handshake settles.
@@ -142,9 +142,9 @@ func (m *IBMessage) Put(b []byte) int {
 	le.PutUint32(b[8:], uint32(size))
 	le.PutUint32(b[12:], 0)
 	le.PutUint64(b[16:], m.Src.NID.Short())
-	le.PutUint64(b[24:], m.Src.Stamp)
+	le.PutUint64(b[24:], m.Src.Incarnation)
 	le.PutUint64(b[32:], m.Dst.NID.Short())
-	le.PutUint64(b[40:], m.Dst.Stamp)
+	le.PutUint64(b[40:], m.Dst.Incarnation)
 	return size
 }
 
@@ -214,7 +214,8 @@ func (m *IBMessage) parseBody(b []byte, o Order) error {
 		if m.Type == GetReq && m.Header.Type == lnd.Get {
 			return m.parseDescriptor(b[fixed-8:], o)
 		}
-		if m.Type == GetReq || m.Header.Type != lnd.Put && m.Header.Type != lnd.Reply {
+		hasPayload := m.Header.Type == lnd.Put || m.Header.Type == lnd.Reply
+		if m.Type == GetReq || !hasPayload {
 			return fmt.Errorf("o2ib message of type %#x carries LNet type %d", m.Type, m.Header.Type)
 		}
 	}

@@ -35,10 +35,10 @@ const rejectSize = 24
 
 // Reject is the private data of an o2ib reject.
 type Reject struct {
-	Version uint16
-	Reason  RejectReason
-	Stamp   uint64   // 0 if not given
-	Limits  IBLimits // the rejecter's own; 0 if not given
+	Version     uint16
+	Reason      RejectReason
+	Incarnation uint64   // 0 if not given
+	Limits      IBLimits // the rejecter's own; 0 if not given
 }
 
 // Bytes encodes r.
@@ -47,7 +47,7 @@ func (r Reject) Bytes() []byte {
 	le.PutUint32(b, ibMagic)
 	le.PutUint16(b[4:], r.Version)
 	b[6] = byte(r.Reason)
-	le.PutUint64(b[8:], r.Stamp)
+	le.PutUint64(b[8:], r.Incarnation)
 	r.Limits.put(b[16:])
 	return b
 }
@@ -65,7 +65,7 @@ func ParseReject(b []byte) (Reject, bool) {
 	}
 	r := Reject{Version: o.u16(b[4:]), Reason: RejectReason(b[6])}
 	if len(b) >= rejectSize && r.Version == IBVersion {
-		r.Stamp, r.Limits = o.u64(b[8:]), o.limits(b[16:])
+		r.Incarnation, r.Limits = o.u64(b[8:]), o.limits(b[16:])
 	}
 	return r, true
 }

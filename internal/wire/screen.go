@@ -33,7 +33,8 @@ func (b BRW) Validate() error {
 // ScreenSelftest refuses a PUT that would reach an assertion in a stock node's
 // selftest module. Anything that the module would ignore passes.
 func ScreenSelftest(portal uint32, payload []byte) error {
-	if portal != TestPortal && portal != ControlPortal || len(payload) != SelftestSize {
+	forSelftest := portal == TestPortal || portal == ControlPortal
+	if !forSelftest || len(payload) != SelftestSize {
 		return nil
 	}
 	var m Selftest

@@ -78,16 +78,16 @@ const (
 
 // Inverse returns the type in the other side's view, or ConnNone for an unknown one.
 func (t ConnType) Inverse() ConnType {
-	switch t {
+	switch t { //nolint:exhaustive // ConnNone and unknown types are alike
 	case ConnAny, ConnControl:
 		return t
 	case ConnBulkIn:
 		return ConnBulkOut
 	case ConnBulkOut:
 		return ConnBulkIn
-	case ConnNone:
+	default:
+		return ConnNone
 	}
-	return ConnNone
 }
 
 func (t ConnType) String() string {

@@ -33,7 +33,7 @@ func TestBothChecksumsAndByteOrdersAreAccepted(t *testing.T) {
 	} {
 		var m wire.IBMessage
 		if err := m.Parse(unhex(text)); (err == nil) != valid || valid && (m.Src.NID != four || m.Limits != wire.IBLimits{Depth: 8, Fragments: 257, MessageSize: 4096}) {
-			t.Errorf("%s gave %+v, %v", text, m, err)
+			t.Errorf("%s gave %+v, %v; want valid: %v", text, m, err, valid)
 		}
 	}
 }
@@ -42,10 +42,10 @@ func TestPingBuffersWithIPv6AndForeignNIDs(t *testing.T) {
 	want := wire.Ping{Features: 0x1E, PID: lnd.DefaultPID, Sequence: 3, NIs: []wire.PingNI{{six, true}, {four, false}, {nid.MustParse("17@kfi"), true}}}
 	b := want.Bytes()
 	if got, err := wire.ParsePing(b); err != nil || !reflect.DeepEqual(got, want) || len(b) != 16+3*16+24 || b[4] != 0x7E {
-		t.Errorf("%x gave %+v, %v", b, got, err)
+		t.Errorf("%x gave %+v, %v; want %+v", b, got, err, want)
 	}
 	if _, err := wire.ParsePing(b[:len(b)-1]); !errors.Is(err, wire.ErrPingCut) {
-		t.Errorf("a cut buffer gave %v", err)
+		t.Errorf("a cut buffer gave %v, want ErrPingCut", err)
 	}
 }
 
@@ -60,7 +60,8 @@ func TestRequestsThatCrashStockNodesAreRefused(t *testing.T) {
 		"check discard":     func(m *wire.Selftest) { m.BRW.Check = wire.CheckDiscard },
 		"legacy, not pages": func(m *wire.Selftest) { m.Features, m.BRW.Length = 0, 8 },
 		"features or offset": func(m *wire.Selftest) {
-			if m.BRW.Offset = 8; m.Service == wire.ServiceBRW {
+			m.BRW.Offset = 8
+			if m.Service == wire.ServiceBRW {
 				m.Features = 3
 			}
 		},
@@ -71,7 +72,7 @@ func TestRequestsThatCrashStockNodesAreRefused(t *testing.T) {
 			var b [wire.SelftestSize]byte
 			m.Put(&b)
 			if err := wire.ScreenSelftest(service.Portal(), b[:]); (err == nil) != (name == "") {
-				t.Errorf("%q in service %d gave %v", name, service, err)
+				t.Errorf("%q in service %d gave %v, want an error for every change and none without", name, service, err)
 			}
 		}
 	}
@@ -86,12 +87,12 @@ func FuzzIBMessage(f *testing.F) {
 	f.Fuzz(func(t *testing.T, b []byte) {
 		if r, ok := wire.ParseReject(b); ok {
 			if again, _ := wire.ParseReject(r.Bytes()); again != r {
-				t.Errorf("%+v became %+v", r, again)
+				t.Errorf("%+v became %+v, want it unchanged by a round trip", r, again)
 			}
 		}
 		var m, again wire.IBMessage
 		if m.Parse(b) == nil && (again.Parse(m.Bytes()) != nil || !bytes.Equal(again.Bytes(), m.Bytes())) {
-			t.Errorf("%+v became %+v", m, again)
+			t.Errorf("%+v became %+v, want it unchanged by a round trip", m, again)
 		}
 	})
 }
@@ -105,18 +106,18 @@ func FuzzTCP(f *testing.F) {
 	f.Fuzz(func(t *testing.T, b []byte) {
 		if target, err := wire.ReadRequest(bytes.NewReader(b)); err == nil {
 			if _, err := wire.ReadRequest(bytes.NewReader(wire.AppendRequest(nil, target))); err != nil {
-				t.Error(err)
+				t.Errorf("reading a written request gave %v, want no error", err)
 			}
 		}
 		if hello, err := wire.ReadHello(bytes.NewReader(b)); err == nil {
 			if again, err := wire.ReadHello(bytes.NewReader(hello.Append(nil))); err != nil || again.Src != hello.Src || again.Type != hello.Type {
-				t.Errorf("%+v became %+v, %v", hello, again, err)
+				t.Errorf("%+v became %+v, %v; want it unchanged by a round trip", hello, again, err)
 			}
 		}
 		for _, form := range []wire.Form{wire.Short, wire.Large} {
 			var h lnd.Header
 			if len(b) >= form.HeaderSize() && form.ParseHeader(b, &h) == nil && h.Length > lnd.MTU {
-				t.Errorf("a payload of %d bytes was accepted", h.Length)
+				t.Errorf("a payload of %d bytes was accepted, want at most the MTU", h.Length)
 			}
 		}
 	})
@@ -128,7 +129,7 @@ func FuzzPing(f *testing.F) {
 		p, _ := wire.ParsePing(b)
 		for _, ni := range p.NIs {
 			if !ni.NID.IsValid() {
-				t.Errorf("it lists %v", ni.NID)
+				t.Errorf("the buffer lists %v, want only valid NIDs", ni.NID)
 			}
 		}
 	})
@@ -145,12 +146,14 @@ func FuzzSelftest(f *testing.F) {
 			b        [wire.SelftestSize]byte
 			m, again wire.Selftest
 		)
-		if copy(b[:], input); m.Parse(&b) != nil {
+		copy(b[:], input)
+		if m.Parse(&b) != nil {
 			return
 		}
 		m.Order = wire.LittleEndian
-		if m.Put(&b); again.Parse(&b) != nil || again != m {
-			t.Errorf("%+v became %+v", m, again)
+		m.Put(&b)
+		if again.Parse(&b) != nil || again != m {
+			t.Errorf("%+v became %+v, want it unchanged by a round trip", m, again)
 		}
 	})
 }

@@ -114,7 +114,7 @@ func (c *connection) Established(link *conn.Conn, privateData []byte) {
 			link.Fail(handshakeError{err})
 			return
 		}
-		c.remote.Stamp = ack.Src.Stamp
+		c.remote.Incarnation = ack.Src.Incarnation
 		c.limits = ack.Limits
 	}
 	depth, config := int(c.limits.Depth), &c.driver.config

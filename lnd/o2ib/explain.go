@@ -92,7 +92,7 @@ func explainReject(e *lnd.ConnError, rejected *rdma.RejectError, port uint16) {
 }
 
 func rejectAdvice(peer nid.NID, reject wire.Reject) string {
-	switch reject.Reason {
+	switch reject.Reason { //nolint:exhaustive // the peer may send any number
 	case wire.RejectFatal:
 		return fmt.Sprintf("check that the peer's net is %v ('lnetctl net show' there), that it allows this node, and that it does not require a privileged port", peer.Net())
 	case wire.RejectDepth:

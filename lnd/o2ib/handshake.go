@@ -34,7 +34,7 @@ func judge(request *wire.IBMessage, self wire.IBEnd, own wire.IBLimits) (wire.Re
 	switch {
 	case request.Dst.NID != self.NID:
 		return wire.RejectFatal, fmt.Errorf("it asks for %v", request.Dst.NID)
-	case request.Dst.Stamp != 0 && request.Dst.Stamp != self.Stamp:
+	case request.Dst.Incarnation != 0 && request.Dst.Incarnation != self.Incarnation:
 		return wire.RejectStale, errors.New("it knows an earlier life of this node")
 	case request.Type != wire.ConnReq:
 		return wire.RejectFatal, fmt.Errorf("message type %#x", request.Type)
@@ -84,11 +84,11 @@ func retryAfter(err error, asked wire.IBLimits) (wire.IBLimits, bool) {
 		return asked, ok && rejected.Reason == rdma.RejectStale
 	}
 	next := asked
-	switch reject.Reason {
+	switch reject.Reason { //nolint:exhaustive // every other reason is final
 	case wire.RejectRace, wire.RejectStale, wire.RejectEarly:
 		return asked, true
 	case wire.RejectNoResources:
-		return asked, reject.Stamp == busyIncarnation
+		return asked, reject.Incarnation == busyIncarnation
 	case wire.RejectDepth:
 		next.Depth = reject.Limits.Depth
 		return next, next.Depth >= leastDepth && next.Depth < asked.Depth
@@ -108,7 +108,7 @@ const busyIncarnation = 2
 type acceptor struct{ *Driver }
 
 func (d acceptor) reject(reason wire.RejectReason, incarnation uint64) []byte {
-	return wire.Reject{Version: wire.IBVersion, Reason: reason, Stamp: incarnation, Limits: ownLimits(d.config.Depth)}.Bytes()
+	return wire.Reject{Version: wire.IBVersion, Reason: reason, Incarnation: incarnation, Limits: ownLimits(d.config.Depth)}.Bytes()
 }
 
 func (d acceptor) selfFor(n nid.NID) wire.IBEnd {
@@ -133,7 +133,7 @@ func (d acceptor) Accept(link *conn.Conn, privateData []byte) (conn.Handler, []b
 	}
 	if err != nil {
 		d.config.Logger.Info("rejected a connection", zap.Stringer("from", link.Remote()), zap.Stringer("reason", reason), zap.Error(err))
-		return nil, d.reject(reason, self.Stamp)
+		return nil, d.reject(reason, self.Incarnation)
 	}
 	if !d.beginAccept() {
 		return nil, d.reject(wire.RejectNoResources, busyIncarnation)
@@ -148,7 +148,7 @@ func (d acceptor) Accept(link *conn.Conn, privateData []byte) (conn.Handler, []b
 
 func (d acceptor) Refusal(cause error) []byte {
 	d.config.Logger.Warn("cannot accept a connection", zap.Error(cause))
-	return d.reject(wire.RejectNoResources, d.self().Stamp)
+	return d.reject(wire.RejectNoResources, d.self().Incarnation)
 }
 
 func (d acceptor) Stopped(cause error) {

@@ -19,7 +19,7 @@ import (
 )
 
 func rejection(reason wire.RejectReason, depth uint16) []byte {
-	return wire.Reject{Version: wire.IBVersion, Reason: reason, Stamp: 9, Limits: wire.IBLimits{Depth: depth}}.Bytes()
+	return wire.Reject{Version: wire.IBVersion, Reason: reason, Incarnation: 9, Limits: wire.IBLimits{Depth: depth}}.Bytes()
 }
 
 func (b *bed) listen(rejects ...[]byte) {
@@ -45,12 +45,14 @@ func TestARaceLoserBacksOff(t *testing.T) {
 	run(t, "one attempt at a time", func(t *testing.T, b *bed) {
 		b.listen(slices.Repeat([][]byte{rejection(wire.RejectRace, 8)}, 20)...)
 		result := b.put(1, 0)
-		if time.Sleep(100 * time.Millisecond); len(b.node.Connections()) > 1 {
-			t.Errorf("%+v", b.node.Connections())
+		time.Sleep(100 * time.Millisecond)
+		if len(b.node.Connections()) > 1 {
+			t.Errorf("the connections are %+v, want one attempt at most", b.node.Connections())
 		}
 		began := time.Now()
-		if must(t, <-result); time.Since(began) < time.Second {
-			t.Errorf("20 tries took only %v", time.Since(began))
+		must(t, <-result)
+		if time.Since(began) < time.Second {
+			t.Errorf("20 tries took only %v, want a second or more", time.Since(began))
 		}
 	})
 }
@@ -61,7 +63,7 @@ func TestAHungAttemptOfOursRefusesNobody(t *testing.T) {
 		result := b.put(1, 0)
 		synctest.Wait()
 		if p := b.dial(); p.failure != nil || p.next().Type != wire.Immediate || <-result != nil {
-			t.Error(p.failure)
+			t.Errorf("the peer's connection has the failure %v, want none, and the PUT sent on it", p.failure)
 		}
 	})
 }
@@ -71,19 +73,20 @@ func TestConnectingToADeadNodeEndsInTimeAndLosesNoMessage(t *testing.T) {
 		b.Sim.SetSilent(b.Addr(0), true)
 		began, results := time.Now(), b.put(8, 0)
 		if list := b.node.Connections(); len(list) != 1 || list[0].Queued != 8 {
-			t.Errorf("%+v", list)
+			t.Errorf("the connections are %+v, want one attempt with 8 queued", list)
 		}
 		for range 8 {
 			if err, ok := errors.AsType[*lnet.ConnError](<-results); !ok || err.Stage != lnd.StageConnect || time.Since(began) > 13*time.Second {
-				t.Errorf("%v after %v", err, time.Since(began))
+				t.Errorf("%v after %v, want a failure to connect within 13 s", err, time.Since(began))
 			}
 		}
 	})
 	run(t, "by Close", func(t *testing.T, b *bed) {
 		b.Sim.SetSilent(b.Addr(0), true)
 		began, results := time.Now(), b.put(100, 0)
-		if must(t, b.node.Close(context.Background())); len(results) != 100 || time.Since(began) > time.Second {
-			t.Errorf("%d had ended after %v", len(results), time.Since(began))
+		must(t, b.node.Close(context.Background()))
+		if len(results) != 100 || time.Since(began) > time.Second {
+			t.Errorf("%d had ended after %v, want 100 within a second", len(results), time.Since(began))
 		}
 	})
 }
@@ -94,7 +97,7 @@ func TestEachWaitingMessageHasItsOwnDeadline(t *testing.T) {
 		early := b.put(1, time.Second)
 		time.Sleep(900 * time.Millisecond)
 		if late, err := b.put(1, time.Minute), <-early; !errors.Is(err, lnet.ErrTimeout) || errors.Is(err, lnet.ErrUncertain) || <-late != nil {
-			t.Error(err)
+			t.Errorf("the early PUT gave %v, want a certain timeout, and the late one to succeed", err)
 		}
 	})
 }
@@ -106,7 +109,7 @@ func TestParallelConnectionsAllRenegotiate(t *testing.T) {
 		time.Sleep(time.Second)
 		list := b.node.Connections()
 		if len(list) != 4 || slices.ContainsFunc(list, func(c lnet.ConnectionInfo) bool { return c.Depth != 4 }) {
-			t.Errorf("%+v", list)
+			t.Errorf("the connections are %+v, want 4 of depth 4", list)
 		}
 	}, connsPerPeer(4))
 }
@@ -120,7 +123,7 @@ func TestTheHighWaterMarkFollowsTheAgreedDepth(t *testing.T) {
 			}
 			began := time.Now()
 			if m := p.next(); m.Type != wire.Noop || m.Credits != want || time.Since(began) > 0 {
-				t.Errorf("%+v after %v", m, time.Since(began))
+				t.Errorf("got %+v after %v, want a NOOP with %d credits at once", m, time.Since(began), want)
 			}
 		}, func(c *lnet.Config) { c.Interfaces[0].PeerCredits, c.Interfaces[0].HighWater = 16, 12 })
 	}
@@ -141,7 +144,7 @@ func TestHandshakesAreBounded(t *testing.T) {
 		b.listen()
 		b.put(1, 0)
 		if most := mostAtOnce(b.node, 100); most != 8 {
-			t.Errorf("%d at once", most)
+			t.Errorf("%d attempts at once, want 8", most)
 		}
 	}, connsPerPeer(100))
 	t.Run("to all peers, when all must connect again", func(t *testing.T) {
@@ -160,7 +163,7 @@ func TestHandshakesAreBounded(t *testing.T) {
 					must(t, err)
 				}
 				if most := mostAtOnce(hub, peers); most != 256 {
-					t.Errorf("%d at once", most)
+					t.Errorf("%d attempts at once, want 256", most)
 				}
 				for range peers {
 					must(t, <-results)
@@ -174,8 +177,8 @@ func TestHandshakesAreBounded(t *testing.T) {
 	})
 }
 
-func TestAPeerThatMissedOurGoodbyeDropsItsEnd(t *testing.T) {
-	run(t, "the next connection has a new stamp, and the others keep theirs", func(t *testing.T, b *bed) {
+func TestAPeerThatMissedOurDREQDropsItsEnd(t *testing.T) {
+	run(t, "the next connection has a new incarnation, and the others keep theirs", func(t *testing.T, b *bed) {
 		bystander, other := b.dial(), b.Start(t, 2, func(c *lnet.Config) { c.Transient = true })
 		ping := func(from *lnet.Node, to int) {
 			_, err := from.Ping(t.Context(), b.NID(to), lnet.PingOptions{})
@@ -184,7 +187,7 @@ func TestAPeerThatMissedOurGoodbyeDropsItsEnd(t *testing.T) {
 		ping(b.node, 2)
 		b.Sim.SetSilent(b.Addr(2), true)
 		if err := b.node.Put(t.Context(), lnet.Target{NID: b.NID(2), Portal: 1}, make([]byte, 9000), lnet.PutOptions{Timeout: time.Second}); err == nil {
-			t.Fatal("it crossed a silent link")
+			t.Fatal("a PUT crossed a silent link, want an error")
 		}
 		b.Sim.SetSilent(b.Addr(2), false)
 		ping(b.node, 2)
@@ -193,7 +196,7 @@ func TestAPeerThatMissedOurGoodbyeDropsItsEnd(t *testing.T) {
 			ping(other, 1)
 		}
 		if second := b.dial(); time.Since(began) > 0 || second.hello.Dst != bystander.hello.Dst || bystander.failure != nil {
-			t.Errorf("after %v the bystander sees %+v and %+v", time.Since(began), bystander.hello.Dst, second.hello.Dst)
+			t.Errorf("after %v the bystander sees %+v and %+v, want one incarnation and no delay", time.Since(began), bystander.hello.Dst, second.hello.Dst)
 		}
 	})
 }
@@ -206,10 +209,11 @@ func TestAPeerThatVanishedWithAllCreditsIsFoundOut(t *testing.T) {
 		}
 		must(t, p.qp.Stop())
 		if err := <-b.put(1, time.Second); !errors.Is(err, lnet.ErrTimeout) {
-			t.Error(err)
+			t.Errorf("the PUT gave %v, want a timeout", err)
 		}
-		if time.Sleep(5 * time.Second); b.node.Connections()[0].State != "closed" {
-			t.Errorf("%+v", b.node.Connections())
+		time.Sleep(5 * time.Second)
+		if b.node.Connections()[0].State != "closed" {
+			t.Errorf("the connections are %+v, want the first closed", b.node.Connections())
 		}
 	})
 }

@@ -49,7 +49,7 @@ func (k *KeyMode) UnmarshalText(text []byte) error {
 
 // regionAccess is the one set of rights with which regions are registered, as source and as sink.
 func (k KeyMode) regionAccess() rdma.Access {
-	switch k {
+	switch k { //nolint:exhaustive // the other modes never expose a region's own registration
 	case KeysWindow:
 		return rdma.LocalWrite | rdma.WindowBind
 	case KeysLasting:

@@ -25,19 +25,19 @@ func TestRejectsThatWeSend(t *testing.T) {
 		change func(*wire.IBMessage)
 		want   wire.RejectReason
 	}{
-		"depth":      {func(m *wire.IBMessage) { m.Limits.Depth = 255 }, wire.RejectDepth},
-		"tiny depth": {func(m *wire.IBMessage) { m.Limits.Depth = 1 }, wire.RejectFatal},
-		"fragments":  {func(m *wire.IBMessage) { m.Limits.Fragments = 300 }, wire.RejectFragments},
-		"stamp":      {func(m *wire.IBMessage) { m.Dst.Stamp = 4 }, wire.RejectStale},
-		"net":        {func(m *wire.IBMessage) { m.Dst.NID = nid.MustParse("10.0.0.2@o2ib7") }, wire.RejectFatal},
-		"type":       {func(m *wire.IBMessage) { m.Type = wire.Noop }, wire.RejectFatal},
-		"version 1":  {func(m *wire.IBMessage) { m.Version = wire.IBVersionOld }, wire.RejectIncompatible},
-		"garbage":    {func(m *wire.IBMessage) { m.Version = 0x77 }, wire.RejectFatal},
+		"depth":       {func(m *wire.IBMessage) { m.Limits.Depth = 255 }, wire.RejectDepth},
+		"tiny depth":  {func(m *wire.IBMessage) { m.Limits.Depth = 1 }, wire.RejectFatal},
+		"fragments":   {func(m *wire.IBMessage) { m.Limits.Fragments = 300 }, wire.RejectFragments},
+		"incarnation": {func(m *wire.IBMessage) { m.Dst.Incarnation = 4 }, wire.RejectStale},
+		"net":         {func(m *wire.IBMessage) { m.Dst.NID = nid.MustParse("10.0.0.2@o2ib7") }, wire.RejectFatal},
+		"type":        {func(m *wire.IBMessage) { m.Type = wire.Noop }, wire.RejectFatal},
+		"version 1":   {func(m *wire.IBMessage) { m.Version = wire.IBVersionOld }, wire.RejectIncompatible},
+		"garbage":     {func(m *wire.IBMessage) { m.Version = 0x77 }, wire.RejectFatal},
 	} {
 		run(t, name, func(t *testing.T, b *bed) {
 			rejected, _ := errors.AsType[*rdma.RejectError](b.dial(c.change).failure)
-			if got, _ := wire.ParseReject(rejected.PrivateData); got.Reason != c.want || got.Limits.Depth != 8 || got.Stamp == 0 {
-				t.Errorf("%+v", got)
+			if got, _ := wire.ParseReject(rejected.PrivateData); got.Reason != c.want || got.Limits.Depth != 8 || got.Incarnation == 0 {
+				t.Errorf("the reject is %+v, want %v with depth 8 and an incarnation", got, c.want)
 			}
 		})
 	}
@@ -62,10 +62,10 @@ func TestRejectsThatWeGet(t *testing.T) {
 			b.listen(c.rejects...)
 			err := b.node.Put(t.Context(), lnet.Target{NID: b.NID(0), Portal: 1}, nil, lnet.PutOptions{})
 			if b.requests != c.requests || (err == nil) != (c.failure == "") || !strings.Contains(fmt.Sprint(err), c.failure) {
-				t.Errorf("after %d requests: %v", b.requests, err)
+				t.Errorf("after %d requests: %v; want %d requests and the failure %q", b.requests, err, c.requests, c.failure)
 			}
 			if synctest.Wait(); err != nil && b.node.Connections()[0].LastFailure != err.Error() {
-				t.Errorf("the connections are %+v", b.node.Connections())
+				t.Errorf("the connections are %+v, want the failure recorded", b.node.Connections())
 			}
 		})
 	}
@@ -77,14 +77,14 @@ func ping(size uint32) lnd.Header {
 
 func TestAViolationCostsOnlyItsConnection(t *testing.T) {
 	causes := map[string]lnd.Violation{
-		"unknown type": lnd.Malformed, "length": lnd.Malformed, "handshake": lnd.Malformed, "stamp": lnd.Misaddressed,
+		"unknown type": lnd.Malformed, "length": lnd.Malformed, "handshake": lnd.Malformed, "incarnation": lnd.Misaddressed,
 		"surplus credits": lnd.Overdrawn, "unasked answer": lnd.Overdrawn,
 		"unknown cookie": lnd.BadAnswer, "wrong answer": lnd.BadAnswer, "too many bytes": lnd.BadAnswer,
 	}
 	for name, violate := range map[string]func(*peer){
 		"unknown type":    func(p *peer) { p.send(wire.IBMessage{Type: wire.Noop}, func(b []byte) { b[6] = 0x99 }) },
 		"length":          func(p *peer) { p.send(wire.IBMessage{Type: wire.Noop}, func(b []byte) { b[9] = 1 }) },
-		"stamp":           func(p *peer) { p.send(wire.IBMessage{Type: wire.Noop}, func(b []byte) { b[24]++ }) },
+		"incarnation":     func(p *peer) { p.send(wire.IBMessage{Type: wire.Noop}, func(b []byte) { b[24]++ }) },
 		"handshake":       func(p *peer) { p.send(wire.IBMessage{Type: wire.ConnReq}) },
 		"surplus credits": func(p *peer) { p.send(wire.IBMessage{Type: wire.Noop, Credits: 1}) },
 		"unasked answer":  func(p *peer) { p.send(wire.IBMessage{Type: wire.GetDone, Cookie: 1}) },
@@ -100,8 +100,9 @@ func TestAViolationCostsOnlyItsConnection(t *testing.T) {
 			must(t, errors.Join(err, bad.failure))
 			violate(bad)
 			time.Sleep(time.Second)
-			if synctest.Wait(); bad.failure == nil || good.Connections()[0].LastFailure != "" || !maps.Equal(b.node.Stats().Violations, map[lnd.Violation]uint64{causes[name]: 1}) {
-				t.Errorf("it ended with %v; the other is %+v", bad.failure, good.Connections())
+			synctest.Wait()
+			if bad.failure == nil || good.Connections()[0].LastFailure != "" || !maps.Equal(b.node.Stats().Violations, map[lnd.Violation]uint64{causes[name]: 1}) {
+				t.Errorf("it ended with %v; the other is %+v; want one ended as %v, and the other untouched", bad.failure, good.Connections(), causes[name])
 			}
 		})
 	}
@@ -128,27 +129,29 @@ func TestGetRequestIsWrittenAcrossFragments(t *testing.T) {
 				got = append(got, piece[:100]...)
 			}
 			if done.Type != wire.GetDone || done.Cookie != 7 || int(done.Status) != want || !bytes.Equal(got[:want], data[:want]) || got[want] != 0 {
-				t.Errorf("%d fragments gave status %d", fragments, done.Status)
+				t.Errorf("%d fragments gave status %d, want %d and as many bytes written", fragments, done.Status, want)
 			}
 		}
 		request.Header.Portal = 2
-		if p.send(request); p.next().Status != -61 {
-			t.Error("no match is not ENODATA")
+		p.send(request)
+		if p.next().Status != -61 {
+			t.Error("a GET_REQ without a match got another status, want ENODATA")
 		}
 	})
 }
 
 func TestADoneWithoutAWriteShowsNoOldData(t *testing.T) {
-	run(t, "landing", func(t *testing.T, b *bed) {
+	run(t, "bounce buffer", func(t *testing.T, b *bed) {
 		p := b.dial()
 		for round := range 4 {
 			request := p.awaitGet(4096)
-			if testnet.Fill(p.sink, 1); round < 3 {
+			testnet.Fill(p.sink, 1)
+			if round < 3 {
 				p.write(request, 4096)
 			}
 			p.send(wire.IBMessage{Type: wire.GetDone, Cookie: request.Cookie, Status: 4096, Credits: 1})
 			if e := <-b.fetched; e.Err != nil || bytes.Equal(e.Data, p.sink[:4096]) != (round < 3) {
-				t.Errorf("round %d: %v", round, e.Err)
+				t.Errorf("round %d gave %v, want no error, and the peer's bytes only after a WRITE", round, e.Err)
 			}
 		}
 	})
@@ -163,8 +166,9 @@ func TestAKeyStopsWorkingWhenItsTransferEnds(t *testing.T) {
 			p.send(wire.IBMessage{Type: wire.GetDone, Cookie: request.Cookie, Status: 20_000})
 			e := <-b.fetched
 			testnet.Fill(p.sink, 1)
-			if p.write(request, 20_000); e.Err != nil || !bytes.Equal(e.Data, make([]byte, 20_000)) {
-				t.Errorf("the late write landed, or %v", e.Err)
+			p.write(request, 20_000)
+			if e.Err != nil || !bytes.Equal(e.Data, make([]byte, 20_000)) {
+				t.Errorf("the GET gave %v, want no error and a sink untouched by the late WRITE", e.Err)
 			}
 		}, func(c *lnet.Config) { c.Interfaces[0].Keys = keys })
 	}
@@ -178,7 +182,7 @@ func TestCreditsComeBackByNoopAndAnIdleConnectionIsKeptAlive(t *testing.T) {
 		}
 		began := time.Now()
 		if credits, keepalive := p.next(), p.next(); credits.Type != wire.Noop || credits.Credits != 4 || keepalive.Type != wire.Noop || time.Since(began) > 100*time.Second {
-			t.Errorf("%+v, then %+v after %v", credits, keepalive, time.Since(began))
+			t.Errorf("%+v, then %+v after %v; want a NOOP with 4 credits, then a keepalive within 100 s", credits, keepalive, time.Since(began))
 		}
 	})
 }
@@ -187,18 +191,20 @@ func TestAMessageThatOvertakesEstablishedIsKept(t *testing.T) {
 	run(t, "the last handshake packet is lost", func(t *testing.T, b *bed) {
 		b.Sim.DropNext(rdma.Established)
 		p := b.dial()
-		if p.send(wire.IBMessage{Type: wire.Immediate, Header: ping(272)}); p.next().Header.Type != lnd.Reply {
-			t.Error("the ping was not answered")
+		p.send(wire.IBMessage{Type: wire.Immediate, Header: ping(272)})
+		if p.next().Header.Type != lnd.Reply {
+			t.Error("the ping was not answered, want a REPLY")
 		}
 	})
 }
 
 func TestARestartedPeerReplacesItsOldConnection(t *testing.T) {
-	run(t, "new stamp", func(t *testing.T, b *bed) {
-		old, renewed := b.dial(), b.dial(func(m *wire.IBMessage) { m.Src.Stamp++ })
+	run(t, "new incarnation", func(t *testing.T, b *bed) {
+		old, renewed := b.dial(), b.dial(func(m *wire.IBMessage) { m.Src.Incarnation++ })
 		time.Sleep(time.Second)
-		if synctest.Wait(); old.failure == nil || renewed.failure != nil {
-			t.Errorf("the connections ended with %v and %v", old.failure, renewed.failure)
+		synctest.Wait()
+		if old.failure == nil || renewed.failure != nil {
+			t.Errorf("the connections ended with %v and %v, want only the old one ended", old.failure, renewed.failure)
 		}
 	})
 }
@@ -214,11 +220,11 @@ func TestOneStalledPeerDoesNotHoldUpAnother(t *testing.T) {
 		}
 		began := time.Now()
 		if _, err := b.node.Ping(t.Context(), b.NID(2), lnet.PingOptions{}); err != nil || time.Since(began) > 0 {
-			t.Errorf("%v after %v", err, time.Since(began))
+			t.Errorf("the ping gave %v after %v, want an answer at once", err, time.Since(began))
 		}
 		for i := range cap(failures) {
 			if err := <-failures; errors.Is(err, lnet.ErrTimeout) != (i >= 8) {
-				t.Fatalf("message %d: %v", i, err)
+				t.Fatalf("message %d gave %v, want 8 sent and the rest timed out", i, err)
 			}
 		}
 	})
@@ -239,7 +245,7 @@ func TestMessagesFollowAPeersConnectionsAsTheyChange(t *testing.T) {
 		first := b.dial()
 		carries(2, first)
 		carries(2, first, b.dial())
-		carries(2, b.dial(func(m *wire.IBMessage) { m.Src.Stamp++ }))
-		carries(2, b.dial(func(m *wire.IBMessage) { m.Src.Stamp += 2 }))
+		carries(2, b.dial(func(m *wire.IBMessage) { m.Src.Incarnation++ }))
+		carries(2, b.dial(func(m *wire.IBMessage) { m.Src.Incarnation += 2 }))
 	})
 }

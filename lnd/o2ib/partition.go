@@ -29,8 +29,8 @@ func (p *peer) number(c *connection) int {
 	taken := make([]bool, len(others)+1)
 	for _, other := range others {
 		ending := other.link.State() >= conn.Closing
-		bothKnown := other.remote.Stamp != 0 && c.remote.Stamp != 0
-		replaced := bothKnown && other.remote.Stamp != c.remote.Stamp
+		bothKnown := other.remote.Incarnation != 0 && c.remote.Incarnation != 0
+		replaced := bothKnown && other.remote.Incarnation != c.remote.Incarnation
 		if other.numbered && other.number < len(taken) && !ending && !replaced {
 			taken[other.number] = true
 		}

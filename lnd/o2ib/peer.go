@@ -86,7 +86,9 @@ func (p *peer) selfLocked() wire.IBEnd {
 	return p.driver.self()
 }
 
-func (d *Driver) self() wire.IBEnd { return wire.IBEnd{NID: d.config.NID, Stamp: d.incarnation.Load()} }
+func (d *Driver) self() wire.IBEnd {
+	return wire.IBEnd{NID: d.config.NID, Incarnation: d.incarnation.Load()}
+}
 
 func without(list []*connection, c *connection) []*connection {
 	return slices.DeleteFunc(list, func(other *connection) bool { return other == c })
@@ -96,7 +98,7 @@ func without(list []*connection, c *connection) []*connection {
 func (p *peer) opened(c *connection) lnd.Way {
 	p.reporting.Lock()
 	p.reportLoss() // if the shard of the previous connection has not got that far
-	way := p.driver.host.Connected(process(p.nid), c.remote.Stamp)
+	way := p.driver.host.Connected(process(p.nid), c.remote.Incarnation)
 	p.mu.Lock()
 	p.holders++
 	refused := p.sendWaitingLocked(c)
@@ -129,7 +131,7 @@ func (p *peer) sendWaitingLocked(c *connection) (refused []outcome) {
 func (p *peer) addLocked(c *connection) {
 	var open []*connection
 	for _, other := range p.connections() {
-		if other.remote.Stamp == c.remote.Stamp {
+		if other.remote.Incarnation == c.remote.Incarnation {
 			open = append(open, other)
 		} else {
 			other.link.Fail(errRestarted)

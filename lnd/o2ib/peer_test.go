@@ -87,7 +87,7 @@ func (p *peer) Destroyed(*conn.Conn)                 {}
 
 func (b *bed) dial(changes ...func(*wire.IBMessage)) *peer {
 	p := &peer{bed: b, hello: wire.IBMessage{
-		Version: wire.IBVersion, Type: wire.ConnReq, Src: wire.IBEnd{NID: b.NID(0), Stamp: 9}, Dst: wire.IBEnd{NID: b.NID(1)},
+		Version: wire.IBVersion, Type: wire.ConnReq, Src: wire.IBEnd{NID: b.NID(0), Incarnation: 9}, Dst: wire.IBEnd{NID: b.NID(1)},
 		Limits: wire.IBLimits{Depth: 8, Fragments: wire.IBMaxFragments, MessageSize: wire.IBMessageSize},
 	}}
 	for _, change := range changes {
@@ -100,14 +100,15 @@ func (b *bed) dial(changes ...func(*wire.IBMessage)) *peer {
 }
 
 func (b *bed) Accept(_ *conn.Conn, privateData []byte) (conn.Handler, []byte) {
-	if b.requests++; b.requests <= len(b.rejects) {
+	b.requests++
+	if b.requests <= len(b.rejects) {
 		return nil, b.rejects[b.requests-1]
 	}
 	p := &peer{bed: b}
 	if p.hello.Parse(privateData) != nil {
 		return nil, nil
 	}
-	p.hello.Type, p.hello.Dst, p.hello.Src = wire.ConnAck, p.hello.Src, wire.IBEnd{NID: b.NID(0), Stamp: 9}
+	p.hello.Type, p.hello.Dst, p.hello.Src = wire.ConnAck, p.hello.Src, wire.IBEnd{NID: b.NID(0), Incarnation: 9}
 	return p, nil
 }
 

@@ -51,7 +51,7 @@ func (p *Prober) Probe(ctx context.Context, config Config, to nid.NID) (depth in
 	config = config.withDefaults()
 	request := wire.IBMessage{
 		Version: wire.IBVersion, Type: wire.ConnReq, Limits: ownLimits(minDepth),
-		Src: wire.IBEnd{NID: config.NID, Stamp: newIncarnation(p.world)}, Dst: wire.IBEnd{NID: to, Stamp: neverUsedIncarnation},
+		Src: wire.IBEnd{NID: config.NID, Incarnation: newIncarnation(p.world)}, Dst: wire.IBEnd{NID: to, Incarnation: neverUsedIncarnation},
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -19,7 +19,8 @@ func connectMany(t *testing.T, network *testnet.Network, count int) (put func())
 		must(t, client.Put(t.Context(), lnet.Target{NID: network.NID(1), Portal: 1}, nil, lnet.PutOptions{Ack: true}))
 	}
 	put()
-	if synctest.Wait(); network.Sim.Live("queue pair") != 2*count {
+	synctest.Wait()
+	if network.Sim.Live("queue pair") != 2*count {
 		t.Fatalf("%d queue pairs for %d connections, want 2 each", network.Sim.Live("queue pair"), count)
 	}
 	return put

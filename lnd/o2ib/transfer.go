@@ -65,7 +65,7 @@ func (tt *transferTable) awaiting(cookie uint64, answer wire.IBType) *transfer {
 }
 
 func kindOf(t wire.IBType) credits.Kind {
-	switch t {
+	switch t { //nolint:exhaustive // the rest take no part in flow control
 	case wire.Immediate:
 		return credits.Immediate
 	case wire.PutReq, wire.GetReq:

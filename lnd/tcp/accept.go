@@ -27,9 +27,9 @@ const (
 type AcceptPolicy uint8
 
 const (
-	// AcceptSecure admits connections from ports below 1024.
+	// AcceptSecure accepts connections from ports below 1024.
 	AcceptSecure AcceptPolicy = iota
-	// AcceptAll also admits others, each as a user process named by its address and port.
+	// AcceptAll also accepts others, each as a user process named by its address and port.
 	AcceptAll
 	// AcceptNone does not listen.
 	AcceptNone

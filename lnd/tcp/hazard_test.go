@@ -22,14 +22,14 @@ func TestLargePayloadsAndCookiesOnVersion4(t *testing.T) {
 	p := dial(t, network, 0, false)
 	p.send((&wire.Hello{Version: wire.HelloLarge, Src: p.self, Dst: p.to, SrcIncarnation: 1, Type: wire.ConnBulkOut}).Append(wire.AppendRequest(nil, p.to.NID)))
 	if answer, err := wire.ReadHello(p); err != nil || answer.Version != wire.HelloLarge {
-		t.Fatalf("%+v, %v", answer, err)
+		t.Fatalf("the answer is %+v, %v; want a version 4 HELLO", answer, err)
 	}
 	headers, payload := make([]byte, wire.FrameSize+wire.Large.HeaderSize()), testnet.Pattern(lnet.MTU, 1)
 	wire.Frame{Message: true, A: 77}.Put(headers)
 	wire.Large.PutHeader(headers[wire.FrameSize:], &lnd.Header{Src: p.self, Dst: p.to, Type: lnd.Put, Portal: 1, Handle: lnd.NoAck(), Length: lnet.MTU})
 	p.send(append(headers, payload...))
 	if frame, _ := p.next(); frame != (wire.Frame{B: 77}) || (<-done).Err != nil || !bytes.Equal(got, payload) {
-		t.Errorf("the answer is %+v", frame)
+		t.Errorf("the answer is %+v, want the ack of cookie 77 and the payload stored", frame)
 	}
 }
 
@@ -44,7 +44,7 @@ func TestTrafficLeavesFromTheChosenInterface(t *testing.T) {
 		must(t, err)
 		p, hello := accept()
 		if from, _ := p.RemoteAddr().(*net.TCPAddr); from.AddrPort().Addr().Unmap() != network.Addr(i) || hello.Src.NID != network.NID(i) {
-			t.Errorf("%v dialed from %v", hello.Src, from)
+			t.Errorf("%v dialed from %v, want the chosen interface's NID and address", hello.Src, from)
 		}
 	}
 }
@@ -55,10 +55,10 @@ func TestAStrayPutToPortalZeroBlocksNothing(t *testing.T) {
 	p.greet(wire.ConnControl, 1)
 	p.send(p.frame(lnd.Header{Type: lnd.Put, MatchBits: 5, Length: 70_000}, 0, make([]byte, 70_000)))
 	if len(p.ping(272)) != 48 || node.Stats().Drops[lnet.DropNoMatch] != 1 {
-		t.Errorf("%+v", node.Stats())
+		t.Errorf("the counters are %+v, want one drop without a match, and the ping answered", node.Stats())
 	}
 	if err := node.Put(t.Context(), lnet.Target{NID: network.NID(0)}, nil, lnet.PutOptions{}); err == nil {
-		t.Error("the node would send one")
+		t.Error("the node sent a PUT to portal 0, want an error")
 	}
 }
 
@@ -75,7 +75,7 @@ func TestAcksWaitForNoCreditAndNoOtherConnection(t *testing.T) {
 	}
 	in.send(in.frame(lnd.Header{Type: lnd.Put, Portal: 9, Length: 70_000}, 5, make([]byte, 70_000)))
 	if frame, _ := in.next(); frame != (wire.Frame{B: 5}) || node.Peers()[0].NIs[0].Credits.Available >= 0 {
-		t.Errorf("%+v, with %+v", frame, node.Peers())
+		t.Errorf("got %+v, with %+v; want the ack of cookie 5 while the credits are used up", frame, node.Peers())
 	}
 	must(t, errors.Join(stuck.Close(), in.Close()))
 }

@@ -81,7 +81,8 @@ func (p *peer) greet(kind wire.ConnType, incarnation uint64) wire.ConnType {
 func (p *peer) frame(h lnd.Header, cookie uint64, payload []byte) []byte {
 	b := make([]byte, wire.FrameSize+wire.Short.HeaderSize())
 	wire.Frame{Message: true, A: cookie}.Put(b)
-	if h.Src = p.self; !h.Dst.NID.IsValid() {
+	h.Src = p.self
+	if !h.Dst.NID.IsValid() {
 		h.Dst = p.to
 	}
 	wire.Short.PutHeader(b[wire.FrameSize:], &h)
@@ -98,7 +99,8 @@ func (p *peer) read(size int) []byte {
 func (p *peer) next() (wire.Frame, []byte) {
 	var h lnd.Header
 	frame, err := wire.LittleEndian.ParseFrame(p.read(wire.FrameSize))
-	if must(p.t, err); frame.Message {
+	must(p.t, err)
+	if frame.Message {
 		must(p.t, wire.Short.ParseHeader(p.read(wire.Short.HeaderSize()), &h))
 	}
 	return frame, p.read(int(h.Length))
@@ -125,13 +127,14 @@ func TestEveryZeroCopyRequestIsAcknowledgedOnce(t *testing.T) {
 	for cookie, portal := range []uint32{1, 1, 9} { // stored, truncated and unmatched
 		p.send(p.frame(lnd.Header{Type: lnd.Put, Portal: portal, Handle: lnd.NoAck(), Length: 70_000}, uint64(cookie+2), make([]byte, 70_000)))
 		if frame, _ := p.next(); frame != (wire.Frame{B: uint64(cookie + 2)}) {
-			t.Fatalf("cookie %d was answered with %+v", cookie+2, frame)
+			t.Fatalf("cookie %d was answered with %+v, want its ack", cookie+2, frame)
 		}
 	}
 	keepalive := make([]byte, wire.FrameSize)
 	wire.Frame{B: 1}.Put(keepalive)
-	if p.send(keepalive); len(p.ping(16)) != 16 {
-		t.Error("the next frame is not the cut ping buffer")
+	p.send(keepalive)
+	if len(p.ping(16)) != 16 {
+		t.Error("the next frame has another size, want the ping buffer cut to 16 bytes")
 	}
 }
 
@@ -157,8 +160,9 @@ func TestBadInputCostsOnlyItsConnection(t *testing.T) {
 		if i >= len(openings) {
 			p.greet(wire.ConnControl, 1)
 		}
-		if p.send(bad); !p.isDropped() || len(good.ping(272)) != 48 {
-			t.Errorf("input %d: %x", i, bad)
+		p.send(bad)
+		if !p.isDropped() || len(good.ping(272)) != 48 {
+			t.Errorf("input %d: %x; want its connection dropped and the other one served", i, bad)
 		}
 	}
 	testnet.Eventually(t, "the violations are counted", func() bool {
@@ -174,7 +178,7 @@ func TestUnknownVersionsAreToldOurs(t *testing.T) {
 	hello[4] = 9
 	p.send(append(wire.AppendRequest(nil, p.to.NID), hello[:8]...))
 	if answer, err := wire.ReadHello(p); err != nil || answer.Version != wire.HelloShort || answer.Type != wire.ConnNone {
-		t.Errorf("%+v, %v", answer, err)
+		t.Errorf("the answer is %+v, %v; want version 3 and type NONE", answer, err)
 	}
 }
 
@@ -182,7 +186,7 @@ func TestSecureAcceptRefusesUnprivilegedPorts(t *testing.T) {
 	network := testnet.TCP(t)
 	network.Start(t, 1, func(c *lnet.Config) { c.Accept = tcp.AcceptSecure })
 	if !dial(t, network, 0, false).isDropped() || dial(t, network, 0, true).greet(wire.ConnBulkIn, 1) != wire.ConnBulkOut {
-		t.Error("the source port did not decide")
+		t.Error("the source port did not decide, want only the privileged one accepted")
 	}
 }
 
@@ -192,14 +196,14 @@ func TestConnectionsFailTogetherAndARestartReplacesThem(t *testing.T) {
 	open := func(kind wire.ConnType, incarnation uint64) *peer {
 		p := dial(t, network, 0, true)
 		if p.greet(kind, incarnation) != kind.Inverse() {
-			t.Fatalf("a %v connection was refused", kind)
+			t.Fatalf("a %v connection was refused, want it accepted", kind)
 		}
 		return p
 	}
 	old := open(wire.ConnControl, 1)
 	control := open(wire.ConnControl, 2)
 	if !old.isDropped() {
-		t.Error("the earlier life's connection stays")
+		t.Error("the earlier incarnation's connection stays, want it dropped")
 	}
 	var bulk []*peer
 	for range 10 { // a listener is generous, whatever its own conns_per_peer
@@ -208,8 +212,9 @@ func TestConnectionsFailTogetherAndARestartReplacesThem(t *testing.T) {
 	must(t, bulk[0].Close()) // as a kernel drops a duplicate after a race
 	testnet.Eventually(t, "only that one has gone", func() bool { return len(node.Connections()) == 10 })
 	control.ping(272)
-	if must(t, control.Close()); !bulk[1].isDropped() {
-		t.Error("the others outlive the control connection")
+	must(t, control.Close())
+	if !bulk[1].isDropped() {
+		t.Error("the others outlive the control connection, want them dropped with it")
 	}
 }
 
@@ -224,7 +229,7 @@ func TestAStalledPayloadIsCutOff(t *testing.T) {
 	testnet.Eventually(t, "the payload is being read", func() bool { return node.Stats().Messages == 1 })
 	node.Cancel(h)
 	if e := <-events; !e.Last || !errors.Is(e.Err, lnet.ErrCanceled) || !p.isDropped() {
-		t.Errorf("%+v", e)
+		t.Errorf("the event is %+v, want the last one, cancelled, and the connection dropped", e)
 	}
 }
 
@@ -264,14 +269,18 @@ func TestDialRetriesAfterNoneAndSettlesForFewerConnections(t *testing.T) {
 	var control *peer
 	for i := range 5 {
 		p, hello := accept()
-		if kinds = append(kinds, hello.Type.String()); i == 0 || i == 4 {
+		kinds = append(kinds, hello.Type.String())
+		if i == 0 || i == 4 {
 			p.send(p.hello(wire.ConnNone, 1))
-		} else if p.send(p.hello(hello.Type.Inverse(), 1)); i == 1 {
+			continue
+		}
+		p.send(p.hello(hello.Type.Inverse(), 1))
+		if i == 1 {
 			control = p
 		}
 	}
 	if _, payload := control.next(); !bytes.Equal(payload, []byte("hi")) || strings.Join(kinds, " ") != "control control bulk-in bulk-out bulk-in" {
-		t.Errorf("%q after %q", payload, kinds)
+		t.Errorf("%q after %q, want hi after control control bulk-in bulk-out bulk-in", payload, kinds)
 	}
 }
 
@@ -283,11 +292,12 @@ func TestTheHigherNIDWinsARace(t *testing.T) {
 		ours, _ := accept()
 		theirs := dial(t, network, at, true)
 		if got := theirs.greet(wire.ConnControl, 1); got != want {
-			t.Fatalf("the peer at %d got %v", at, got)
+			t.Fatalf("the peer at %d got %v, want %v", at, got, want)
 		}
-		if ours.send(ours.hello(wire.ConnNone, 1)); want != wire.ConnNone {
+		ours.send(ours.hello(wire.ConnNone, 1))
+		if want != wire.ConnNone {
 			if _, payload := theirs.next(); string(payload) != "hi" {
-				t.Errorf("the winner's connection carried %q", payload)
+				t.Errorf("the winner's connection carried %q, want hi", payload)
 			}
 		}
 		must(t, node.Close(t.Context()))
@@ -302,7 +312,7 @@ func TestALoserIsNotRefusedWhileItHasNoConnection(t *testing.T) {
 	theirs := dial(t, network, 0, true)
 	time.AfterFunc(50*time.Millisecond, func() { _ = ours.Close() }) // our dial comes to nothing
 	if got := theirs.greet(wire.ConnControl, 1); got != wire.ConnControl {
-		t.Errorf("the peer got %v", got)
+		t.Errorf("the peer got %v, want its control connection accepted", got)
 	}
 }
 
@@ -318,6 +328,6 @@ func TestASilentListenerIsNamedAsTheCause(t *testing.T) {
 	accept()
 	cancel()
 	if stalled, ok := errors.AsType[*lnet.ConnError](<-failed); !ok || stalled.Stage != lnd.StageHandshake {
-		t.Error(stalled)
+		t.Errorf("the cause is %v, want a stalled handshake", stalled)
 	}
 }
