@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -205,5 +206,52 @@ func TestTransfersBeyondTheBufferLimitWait(t *testing.T) {
 			must(t, <-results)
 		}
 		must(t, load.Close())
+	})
+}
+
+func TestStreamsSpreadOverTheConnectionsOfAServer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const connections, streams, loop, size = 4, 8, 300, 8192
+		network := testnet.Simulated(t, 1, 2)
+		start := func(i int) *lnet.Node {
+			config := network.Config(i)
+			config.Interfaces[0].ConnsPerPeer = connections
+			node, err := lnet.New(config, append(network.Options(), lnet.WithPartitions(256))...)
+			must(t, err)
+			t.Cleanup(func() { must(t, node.Close(context.Background())) })
+			return node
+		}
+		server, err := Serve(start(1), zap.NewNop())
+		must(t, err)
+		var rpcs [lnet.MaxPartitions + 1]atomic.Int32
+		load, err := NewCaller(start(0), nid.NID{}).NewLoad(Work{
+			To: []Destination{{Process: lnet.Process{NID: network.NID(1), PID: lnd.DefaultPID}}}, Service: wire.ServiceBRW, Features: wire.FeatureBulkBytes,
+			BRW: wire.BRW{Direction: wire.Write, Check: wire.CheckFull, Length: size}, Concurrency: streams, Loop: loop,
+			Observe: func(o Outcome) {
+				if o.Err != nil {
+					t.Errorf("an RPC gave %v, want no error", o.Err)
+				}
+				rpcs[o.Partition].Add(1)
+			},
+		})
+		must(t, err)
+		load.Start()
+		<-load.Idle()
+		must(t, errors.Join(load.Close(), server.Close()))
+
+		const share = streams * loop / connections
+		for partition := range rpcs {
+			if got := rpcs[partition].Load(); got != 0 && got != share {
+				t.Errorf("the client made %d RPCs in partition %d, want none or %d", got, partition, share)
+			}
+		}
+		if got := len(slices.Collect(server.usedPartitions())); got != connections {
+			t.Errorf("the server has state for %d partitions, want %d", got, connections)
+		}
+		var stats wire.SelftestStats
+		server.addCounters(&stats)
+		if stats.RPCsReceived != streams*loop || stats.BulkGet != streams*loop*size {
+			t.Errorf("the server counted %d RPCs and %d bytes, want %d and %d", stats.RPCsReceived, stats.BulkGet, streams*loop, streams*loop*size)
+		}
 	})
 }
