@@ -1,0 +1,182 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync/atomic"
+
+	"golang.org/x/sys/cpu"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/testhook"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
+)
+
+// ringSize is more than the messages that one flow has in a driver at once.
+const ringSize = 256
+
+// address returns the NID of a host, numbered from 1, on the net o2ib<net>.
+func address(net, host int) nid.NID {
+	addr := netip.AddrFrom4([4]byte{10, byte(net), byte(host >> 8), byte(host)})
+	return nid.FromAddr(addr, nid.Net{Type: nid.O2IB, Num: uint16(net)})
+}
+
+func hostNumber(id nid.NID) int { return int(uint16(id.Short())) }
+
+func process(id nid.NID) lnet.Process { return lnet.Process{NID: id, PID: lnd.DefaultPID} }
+
+// inert is the part of a driver that the benchmark has no use for.
+type inert struct{}
+
+func (inert) Recall(*lnd.Message) bool           { return false }
+func (inert) Pending(lnd.Process) *lnd.ConnError { return nil }
+func (inert) Reset(lnd.Process, error)           {}
+func (inert) Resume(lnd.Process)                 {}
+func (inert) SetConnsPerPeer(int)                {}
+func (inert) Connections() []lnd.Connection      { return nil }
+
+// freeDriver is a driver that costs next to nothing, and has no lock and no goroutine. Send
+// puts a message in its connection's ring, and the goroutine of the flow takes it from there.
+type freeDriver struct {
+	inert
+	host   lnd.Host
+	self   lnet.Process
+	peers  [2 * maxFlows][]*connection // by host number; complete before traffic begins
+	closed atomic.Bool
+}
+
+// connection is one end of a connection. Any goroutine may send on it, and one takes what was sent.
+type connection struct {
+	_          cpu.CacheLinePad
+	host       lnd.Host
+	self, peer lnet.Process
+	way        lnd.Way
+	partition  int
+	header     lnd.Header // of the message that is arriving
+
+	ring [ringSize]atomic.Pointer[lnd.Message]
+	tail atomic.Uint32
+	head uint32
+	_    cpu.CacheLinePad
+}
+
+// connect opens one more connection to a peer.
+func (d *freeDriver) connect(peer nid.NID) *connection {
+	conns := &d.peers[hostNumber(peer)]
+	c := &connection{host: d.host, self: d.self, peer: process(peer)}
+	c.partition, c.way = d.host.(lnd.Partitioned).Place(c.peer, len(*conns))
+	*conns = append(*conns, c)
+	d.host.Connected(c.peer, 1)
+	return c
+}
+
+func (d *freeDriver) Send(m *lnd.Message) error {
+	if d.closed.Load() {
+		return lnd.ErrClosed
+	}
+	conns := d.peers[hostNumber(m.Hop.NID)]
+	// Only a node's first peer has several connections here, so its nth lies in partition n.
+	c := conns[0]
+	if m.Partition < len(conns) {
+		c = conns[m.Partition]
+	}
+	if !c.ring[c.tail.Add(1)%ringSize].CompareAndSwap(nil, m) {
+		panic("a connection's ring is full")
+	}
+	return nil
+}
+
+func (d *freeDriver) Close() error {
+	d.closed.Store(true)
+	for _, conns := range d.peers {
+		for _, c := range conns {
+			for m := c.take(); m != nil; m = c.take() {
+				m.Owner.Done(lnd.Result{Err: lnd.ErrClosed, Unsent: true})
+			}
+		}
+	}
+	return nil
+}
+
+// take returns the next message that the node has sent, or nil.
+func (c *connection) take() *lnd.Message {
+	slot := &c.ring[(c.head+1)%ringSize]
+	m := slot.Load()
+	if m != nil {
+		slot.Store(nil)
+		c.head++
+	}
+	return m
+}
+
+// deliver has the node receive c.header and a payload. The benchmark sends nothing that the node may drop.
+func (c *connection) deliver(payload []byte) {
+	m, err := c.host.Receive(c.peer, c.way, &c.header)
+	check(err)
+	if m == nil {
+		if len(payload) > 0 {
+			check(fmt.Errorf("the node dropped %+v", c.header))
+		}
+		return
+	}
+	if m.Parked.Load() {
+		check(errors.New("the router has run out of buffers"))
+	}
+	copy(m.Data, payload)
+	m.Owner.Done(lnd.Result{})
+}
+
+// discard completes all that the node has sent, and returns the number of messages.
+func (c *connection) discard() (messages int) {
+	for m := c.take(); m != nil; m = c.take() {
+		m.Owner.Done(lnd.Result{})
+		messages++
+	}
+	return messages
+}
+
+// carry delivers all that the node has sent to the connection's other end, and returns the number of messages.
+func (c *connection) carry(to *connection) (messages int) {
+	for m := c.take(); m != nil; m = c.take() {
+		to.header = m.Header
+		to.deliver(m.Data[:m.Header.Length])
+		m.Owner.Done(lnd.Result{})
+		messages++
+	}
+	return messages
+}
+
+// freeNode is a node whose interfaces have a [freeDriver] each.
+type freeNode struct {
+	*lnet.Node
+	drivers map[nid.NID]*freeDriver
+}
+
+func newFreeNode(config lnet.Config, partitions int) *freeNode {
+	n := &freeNode{drivers: map[nid.NID]*freeDriver{}}
+	n.Node = newNodeOn(config, partitions, func(id nid.NID, host lnd.Host) lnd.Driver {
+		n.drivers[id] = &freeDriver{host: host, self: process(id)}
+		return n.drivers[id]
+	})
+	return n
+}
+
+// newNodeOn starts a node on drivers of the benchmark's own. Their peers answer no ping, so it does not discover them.
+func newNodeOn(config lnet.Config, partitions int, open func(nid.NID, lnd.Host) lnd.Driver) *lnet.Node {
+	config.Tunables = lnet.DefaultTunables()
+	config.Tunables.Discovery = false
+	drivers := testhook.Drivers(func(id nid.NID, host lnd.Host) (lnd.Driver, error) { return open(id, host), nil })
+	node, err := lnet.New(config, lnet.WithPartitions(partitions), lnet.WithFabric(drivers))
+	check(err)
+	return node
+}
+
+// closeNow closes a node without waiting for the messages that are on their way.
+func closeNow(node *lnet.Node) {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	check(node.Close(ctx))
+}

@@ -1,0 +1,261 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/lock"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
+)
+
+const (
+	peerCount    = 50_000
+	bufferCount  = 1_000_000
+	queuedCount  = 60_000
+	routeCount   = 10_000
+	gatewayCount = 100
+)
+
+// hold is the longest hold of any lock during one scenario.
+type hold struct {
+	Scenario string  `json:"scenario"`
+	MedianUs float64 `json:"median_us"` // over the rounds
+	MaxUs    float64 `json:"max_us"`
+	Place    string  `json:"place"` // of the median
+}
+
+// measureHolds goes through all scenarios in each round, on a new node.
+func measureHolds(rounds int) (holds []hold) {
+	var names []string
+	longest := map[string][]lock.Use{}
+	for range rounds {
+		runScenarios(func(name string, scenario func()) {
+			if longest[name] == nil {
+				names = append(names, name)
+			}
+			uses := append(lock.Record(scenario), lock.Use{LongestPlace: "no lock"})
+			longest[name] = append(longest[name], slices.MaxFunc(uses, byLongestHold))
+		})
+		runtime.GC()
+	}
+	for _, name := range names {
+		uses := slices.SortedFunc(slices.Values(longest[name]), byLongestHold)
+		middle, worst := uses[rounds/2], uses[rounds-1]
+		holds = append(holds, hold{name, float64(middle.Longest) / 1e3, float64(worst.Longest) / 1e3, middle.LongestPlace})
+	}
+	return holds
+}
+
+func byLongestHold(a, b lock.Use) int { return int(a.Longest - b.Longest) }
+
+func runScenarios(measure func(name string, scenario func())) {
+	c := newCrowd()
+	node := c.node
+	measure("connect and configure 50,000 peers", c.connect)
+	measure("attach a million buffers", func() { c.attach(0, checkEvent) })
+	measure("a million more time out", c.timeOutBuffers)
+	c.queue(queuedCount, 1, time.Hour, checkEvent)
+	runtime.GC()
+
+	measure("ChangeSettings: add 10,000 routes", c.change(addRoutes))
+	measure("ChangeSettings: add rules", c.change(addRules))
+	measure("ChangeSettings: add an interface", c.change(addInterface))
+	measure("Peers", func() { node.Peers() })
+	measure("Peer", func() { node.Peer(peerNID(0)) })
+	measure("Connections", func() { node.Connections() })
+	measure("Interfaces", func() { node.Interfaces() })
+	measure("Stats", func() { node.Stats() })
+	measure("Routes", func() { node.Routes() })
+	measure("Config", func() { node.Config() })
+	measure("Latencies", func() { node.Latencies() })
+	measure("ResetStats", node.ResetStats)
+	measure("AddPeer", func() {
+		check(node.AddPeer(lnet.PeerConfig{Primary: peerNID(0), Others: []nid.NID{peerNID(peerCount)}}))
+	})
+	measure("DeletePeer", func() { check(node.DeletePeer(peerNID(0))) })
+	measure("Reconfigure: undo these, drop half the peers", func() { check(node.Reconfigure(shrink)) })
+
+	measure("60,000 operations to one peer time out", func() { c.timeOutOperations(queuedCount, 1) })
+	measure("an operation to each peer times out", func() { c.timeOutOperations(peerCount, peerCount) })
+	measure("Close with 60,000 queued", func() { closeNow(node) })
+}
+
+func addRoutes(config *lnet.Config) {
+	for i := range routeCount {
+		net := nid.Net{Type: nid.O2IB, Num: uint16(1 + i)}
+		config.Routes = append(config.Routes, lnet.Route{Net: net, Gateway: peerNID(peerCount - 1 - i%gatewayCount)})
+	}
+}
+
+func addRules(config *lnet.Config) {
+	config.Rules = []lnet.Rule{
+		{Destination: pattern("10.0.*.[0-127]@o2ib"), Priority: 1},
+		{Source: pattern("o2ib"), Priority: 2},
+	}
+}
+
+func pattern(text string) nid.Pattern {
+	p, err := nid.ParsePattern(text)
+	check(err)
+	return p
+}
+
+func addInterface(config *lnet.Config) {
+	config.Interfaces = append(config.Interfaces, lnet.InterfaceOf(address(0, 0xfffe)))
+}
+
+func shrink(config *lnet.Config) error {
+	config.Routes, config.Rules = nil, nil
+	config.Interfaces = config.Interfaces[:1]
+	config.Peers = config.Peers[:len(config.Peers)/2]
+	return nil
+}
+
+func peerNID(i int) nid.NID { return address(0, firstPeer+i) }
+
+// crowd is a node with many peers, none of which ever answers.
+type crowd struct {
+	node       *lnet.Node
+	driver     *stalledDriver // of the first interface
+	queues     int            // calls of queue so far
+	attachTime time.Duration  // for a million buffers
+}
+
+func newCrowd() *crowd {
+	c := new(crowd)
+	c.node = newNodeOn(configOf(lnet.InterfaceOf(address(0, ownHost))), 0, func(_ nid.NID, host lnd.Host) lnd.Driver {
+		d := &stalledDriver{host: host, held: map[*lnd.Message]bool{}}
+		if c.driver == nil {
+			c.driver = d
+		}
+		return d
+	})
+	return c
+}
+
+func (c *crowd) connect() {
+	for i := range peerCount {
+		check(c.node.AddPeer(lnet.PeerConfig{Primary: peerNID(i)}))
+		c.driver.connect(process(peerNID(i)))
+	}
+}
+
+func (c *crowd) change(edit func(*lnet.Config)) func() {
+	return func() {
+		check(c.node.ChangeSettings(func(config *lnet.Config) error {
+			edit(config)
+			return nil
+		}))
+	}
+}
+
+// attach attaches a million buffers. With a timeout, they all expire that long after the call.
+func (c *crowd) attach(timeout time.Duration, handler lnet.Handler) {
+	began, md := time.Now(), lnet.MD{Buffer: make([]byte, payloadSize), Put: true}
+	for i := range bufferCount {
+		md.Timeout = timeLeft(began, timeout)
+		_, err := c.node.Attach(portal, lnet.Match{Bits: uint64(i)}, md, handler)
+		check(err)
+	}
+	c.attachTime = time.Since(began)
+}
+
+// timeLeft returns the timeout that ends a given time after began. No timeout stays none.
+func timeLeft(began time.Time, timeout time.Duration) time.Duration {
+	if timeout == 0 {
+		return 0
+	}
+	return max(timeout-time.Since(began), time.Millisecond)
+}
+
+// queue starts PUTs to some peers in turn, which all expire at once. Each call begins with another peer.
+func (c *crowd) queue(count, peers int, timeout time.Duration, handler lnet.Handler) {
+	began, payload := time.Now(), make([]byte, payloadSize)
+	for i := range count {
+		peer := c.queues + i%peers
+		target := lnet.Target{NID: peerNID(peer % peerCount), Portal: portal}
+		_, err := c.node.StartPut(target, payload, lnet.PutOptions{Ack: true, Timeout: timeLeft(began, timeout)}, handler)
+		check(err)
+	}
+	c.queues++
+}
+
+// awaitTimeouts calls start, and waits until its handler has had count events, which must be timeouts.
+func awaitTimeouts(count int, start func(lnet.Handler)) {
+	var pending sync.WaitGroup
+	pending.Add(count)
+	start(func(e lnet.Event) {
+		if !errors.Is(e.Err, lnet.ErrTimeout) {
+			check(fmt.Errorf("want a timeout, got: %w", e.Err))
+		}
+		pending.Done()
+	})
+	pending.Wait()
+}
+
+func (c *crowd) timeOutBuffers() {
+	awaitTimeouts(bufferCount, func(handler lnet.Handler) { c.attach(c.attachTime*5/4, handler) })
+}
+
+func (c *crowd) timeOutOperations(count, peers int) {
+	awaitTimeouts(count, func(handler lnet.Handler) { c.queue(count, peers, c.attachTime/3, handler) })
+}
+
+// stalledDriver keeps each message until it is recalled. Its own mutex is not one that is recorded.
+type stalledDriver struct {
+	inert
+	host lnd.Host
+
+	mu     sync.Mutex
+	held   map[*lnd.Message]bool
+	conns  []lnd.Connection
+	closed bool
+}
+
+func (d *stalledDriver) connect(peer lnet.Process) {
+	d.host.(lnd.Partitioned).Place(peer, 0)
+	d.host.Connected(peer, 1)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.conns = append(d.conns, lnd.Connection{Peer: peer, State: "established"})
+}
+
+func (d *stalledDriver) Connections() []lnd.Connection {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.Clip(d.conns)
+}
+
+func (d *stalledDriver) Send(m *lnd.Message) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.closed {
+		return lnd.ErrClosed
+	}
+	d.held[m] = true
+	return nil
+}
+
+func (d *stalledDriver) Recall(m *lnd.Message) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	held := d.held[m]
+	delete(d.held, m)
+	return held
+}
+
+func (d *stalledDriver) Close() error {
+	d.mu.Lock()
+	held := slices.Collect(maps.Keys(d.held))
+	d.held, d.closed = nil, true
+	d.mu.Unlock()
+	lnd.Finish(held, lnd.Result{Err: lnd.ErrClosed, Unsent: true})
+	return nil
+}

@@ -1,0 +1,97 @@
+// Command scaling shows whether a node's traffic spreads over cores. It prints a report and then
+// one line of JSON, and exits with 1 if a target is missed. docs/scaling.md explains the figures.
+package main
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"runtime/pprof"
+
+	"github.com/lnetd/lnetd/internal/lock"
+)
+
+var (
+	rounds  = flag.Int("rounds", 3, "runs of each scenario for longest_hold_us")
+	trials  = flag.Int("trials", 15, "short runs behind each speed")
+	profile = flag.String("cpuprofile", "", "write a CPU profile of the speed runs to this `file`")
+)
+
+// The messages of one flow in one turn of [measureSharing].
+const (
+	freeTurn   = 10_000
+	driverTurn = 100
+)
+
+// lockFigures is what the build with the tag lockstat measures.
+type lockFigures struct {
+	Sharing map[string]sharing `json:"sharing"` // by workload
+	Control sharing            `json:"control"` // two flows in one partition
+	Holds   []hold             `json:"holds"`
+}
+
+func main() {
+	log.SetFlags(0)
+	flag.Parse()
+	if *rounds < 1 || *trials < 1 {
+		log.Fatal("-rounds and -trials must be 1 or more")
+	}
+	if lock.Records {
+		check(json.NewEncoder(os.Stdout).Encode(measureLocks()))
+		return
+	}
+	r := newReport(measureSpeeds(), measureLocksInChild())
+	r.print(os.Stdout)
+	check(json.NewEncoder(os.Stdout).Encode(r))
+	if len(r.Missed) > 0 {
+		os.Exit(1)
+	}
+}
+
+func measureSpeeds() map[string]speed {
+	if *profile != "" {
+		file, err := os.Create(*profile)
+		check(err)
+		defer func() { check(file.Close()) }()
+		check(pprof.StartCPUProfile(file))
+		defer pprof.StopCPUProfile()
+	}
+	speeds := map[string]speed{}
+	for _, w := range freeWorkloads {
+		speeds[w.name] = measureSpeed(w, *trials)
+	}
+	return speeds
+}
+
+// measureLocksInChild runs this program again with the tag lockstat, which would slow the speed runs down.
+func measureLocksInChild() (figures lockFigures) {
+	child := exec.Command("go", "run", "-tags=lockstat", "github.com/lnetd/lnetd/test/scaling", fmt.Sprint("-rounds=", *rounds))
+	child.Stderr = os.Stderr
+	output, err := child.Output()
+	check(err)
+	check(json.Unmarshal(output, &figures))
+	return figures
+}
+
+func measureLocks() lockFigures {
+	figures := lockFigures{Sharing: map[string]sharing{}}
+	for _, w := range freeWorkloads {
+		figures.Sharing[w.name] = measureSharing(w.spread(2), freeTurn)
+	}
+	for _, w := range driverWorkloads() {
+		figures.Sharing[w.name] = measureSharing(w.spread(2), driverTurn)
+	}
+	figures.Control = measureSharing(sending(2, 1), freeTurn)
+	figures.Holds = measureHolds(*rounds)
+	return figures
+}
+
+// check ends the program on an error: the benchmark expects none.
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}

@@ -1,0 +1,30 @@
+package main
+
+import (
+	"os/exec"
+	"testing"
+
+	"github.com/lnetd/lnetd/internal/lock"
+)
+
+// Only the build with the tag lockstat can see locks, so any other runs that one.
+func TestFlowsShareNoLock(t *testing.T) {
+	if !lock.Records {
+		child := exec.CommandContext(t.Context(), "go", "test", "-count=1", "-timeout=100s", "-tags=lockstat", ".", "../../internal/lock")
+		if output, err := child.CombinedOutput(); err != nil {
+			t.Fatalf("with the tag lockstat: %v, want a pass\n%s", err, output)
+		}
+		return
+	}
+	const messages = 32
+	for _, w := range append(driverWorkloads(), freeWorkloads...) {
+		if shared := measureSharing(w.spread(2), messages).Shared; len(shared) > 0 {
+			t.Errorf("%s: two flows share %q, want no lock", w.name, shared)
+		}
+	}
+	for _, w := range freeWorkloads[:3] {
+		if shared := measureSharing(w.build(2, 1), messages).Shared; len(shared) == 0 {
+			t.Errorf("%s: two flows in one partition share no lock, want that partition's", w.name)
+		}
+	}
+}
