@@ -2,6 +2,7 @@ package lnet_test
 
 import (
 	"crypto/sha256"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -11,7 +12,7 @@ import (
 // outcome, every CM event, work request and completion, and the virtual time of each.
 func TestSchedulesRepeat(t *testing.T) {
 	const runs = 4
-	forEachSeed(t, *repeatedSchedules, func(t *testing.T, seed uint64) {
+	forEachSeed(t, *repeatedSchedules, runtime.GOMAXPROCS(0), func(t *testing.T, seed uint64) {
 		first := traceOfSchedule(t, seed)
 		t.Logf("%d lines, with the SHA-256 %x", strings.Count(first, "\n"), sha256.Sum256([]byte(first)))
 		for run := 2; run <= runs; run++ {

@@ -53,7 +53,11 @@ func TestParallelSchedules(t *testing.T) { testSchedules(t, *schedules, true) }
 
 func testSchedules(t *testing.T, count int, parallel bool) {
 	var total outcomeCounts
-	forEachSeed(t, count, func(t *testing.T, seed uint64) {
+	atOnce := runtime.GOMAXPROCS(0)
+	if parallel {
+		atOnce = max(atOnce/2, 1) // so that each schedule has two cores
+	}
+	forEachSeed(t, count, atOnce, func(t *testing.T, seed uint64) {
 		s := &schedule{seed: seed, parallel: parallel, total: &total}
 		if *printTrace {
 			s.trace = os.Stdout
@@ -81,13 +85,13 @@ func firstSeed() uint64 {
 	return 1 + rand.Uint64N(1e12)
 }
 
-// forEachSeed runs a subtest for each of count seeds, on all cores, until one fails.
-func forEachSeed(t *testing.T, count int, test func(*testing.T, uint64)) {
+// forEachSeed runs a subtest for each of count seeds, atOnce at a time, until one fails.
+func forEachSeed(t *testing.T, count, atOnce int, test func(*testing.T, uint64)) {
 	first := firstSeed()
 	t.Logf("%d schedules, from -seed %d", count, first)
 	defer debug.SetGCPercent(debug.SetGCPercent(800)) // the live heap is tiny, so the collector would run all the time
 	var runners errgroup.Group
-	runners.SetLimit(runtime.GOMAXPROCS(0))
+	runners.SetLimit(atOnce)
 	for seed := first; seed < first+uint64(count) && !t.Failed(); seed++ {
 		runners.Go(func() error {
 			if !t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { test(t, seed) }) {
