@@ -1,25 +1,17 @@
 package lnet
 
 import (
-	"cmp"
-	"fmt"
 	"net/netip"
-	"regexp"
-	"strings"
 	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/lnetd/lnetd/internal/netif"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/lnd/o2ib"
 	"github.com/lnetd/lnetd/lnd/tcp"
 	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/rdma"
-)
-
-const (
-	defaultAcceptPort = tcp.DefaultPort
-	defaultService    = o2ib.DefaultPort
 )
 
 // Config describes a node. Zero values take Lustre's defaults.
@@ -113,72 +105,37 @@ type Buffers struct {
 	Large int `json:"large"` // up to 1 MiB: 1024
 }
 
-func (i Interface) withDefaults() (Interface, error) {
-	if i.Net.Type != nid.TCP && i.Net.Type != nid.O2IB {
-		return i, fmt.Errorf("lnetd has no driver for the network %v: use tcp or o2ib", i.Net)
-	}
-	if min(i.Credits, i.PeerCredits, i.PeerBufferCredits, i.HighWater, i.ConcurrentSends, i.ConnsPerPeer) < 0 {
-		return i, fmt.Errorf("%v: credits and connection counts cannot be negative", i.Net)
-	}
-	i.Credits, i.PeerCredits, i.ConnsPerPeer = cmp.Or(i.Credits, 256), cmp.Or(i.PeerCredits, 8), cmp.Or(i.ConnsPerPeer, 1)
-	if i.Net.Type == nid.O2IB {
-		i.PeerCredits = min(max(i.PeerCredits, 8), 255)
-		i.HighWater, i.ConcurrentSends = cmp.Or(i.HighWater, i.PeerCredits/2), cmp.Or(i.ConcurrentSends, i.PeerCredits)
-	}
-	return i, nil
-}
-
-var (
-	cpuPartitions = regexp.MustCompile(`\[[0-9,/\s-]*\]`)
-	networkEntry  = regexp.MustCompile(`^\s*([^\s(),]+)\s*(?:\(([^()]*)\))?\s*(?:,|$)`)
-)
-
 // ParseNetworks reads the value of Lustre's networks option, such as
 // "o2ib(ib0),tcp1(eth0,eth1)". CPU partition lists are accepted and ignored.
 func ParseNetworks(s string) ([]Interface, error) {
-	var interfaces []Interface
-	for rest := cpuPartitions.ReplaceAllString(s, ""); ; {
-		entry := networkEntry.FindStringSubmatch(rest)
-		if entry == nil {
-			return nil, fmt.Errorf("bad networks %q at %q: write them like o2ib(ib0),tcp1(eth0,eth1)", s, rest)
-		}
-		net, err := nid.ParseNet(entry[1])
-		if err != nil {
-			return nil, err
-		}
-		for name := range strings.SplitSeq(entry[2], ",") {
-			name = strings.TrimSpace(name)
-			if name == "" && strings.Contains(entry[0], "(") {
-				return nil, fmt.Errorf("bad networks %q: %v has an empty interface name", s, net)
-			}
-			if net.Type != nid.Lo {
-				interfaces = append(interfaces, Interface{Net: net, Name: name})
-			}
-		}
-		rest = rest[len(entry[0]):]
-		if rest == "" {
-			return interfaces, nil
-		}
+	specs, err := netif.ParseNetworks(s)
+	return convert(specs, func(s netif.Spec) Interface { return Interface(s) }), err
+}
+
+func convert[From, To any](from []From, one func(From) To) (to []To) {
+	for _, item := range from {
+		to = append(to, one(item))
 	}
+	return to
 }
 
 // Option changes how a node is built.
 type Option func(*Node)
 
 // WithLogger has state changes logged, at a limited rate. The data path never logs.
-func WithLogger(log *zap.Logger) Option { return func(n *Node) { n.log = log } }
+func WithLogger(log *zap.Logger) Option { return func(n *Node) { n.env.Log = log } }
 
 // WithObserver reports each step in the life of the node's connections.
-func WithObserver(observe lnd.Observer) Option { return func(n *Node) { n.observe = observe } }
+func WithObserver(observe lnd.Observer) Option { return func(n *Node) { n.env.Observe = observe } }
 
 // WithFabric replaces [rdma.Open] for each o2ib interface, to run on a simulated
 // fabric. Such an interface needs only its Addr, which the host need not have.
 func WithFabric(open func() (rdma.Fabric, error)) Option {
-	return func(n *Node) { n.openFabric = open }
+	return func(n *Node) { n.env.OpenFabric = open }
 }
 
 // WithPartitions sets the number of partitions, from 1 to [MaxPartitions]. The default, or 0, is GOMAXPROCS.
-func WithPartitions(count int) Option { return func(n *Node) { n.setup.Partitions = count } }
+func WithPartitions(count int) Option { return func(n *Node) { n.env.Partitions = count } }
 
 // WithLatencies has the node time its PUTs and GETs, which costs two readings of the clock for each.
-func WithLatencies() Option { return func(n *Node) { n.setup.Latencies = true } }
+func WithLatencies() Option { return func(n *Node) { n.env.Latencies = true } }

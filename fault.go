@@ -36,21 +36,16 @@ type FaultInfo struct {
 }
 
 func faultOf(f engine.Fault) Fault {
-	return Fault{f.Source, f.Destination, f.Local, slices.Clone(f.Types), slices.Clone(f.Portals), f.Rate, f.Interval, f.Delay, convertAll[Failure](f.Failures)}
-}
-
-func convertAll[To, From ~string](from []From) (to []To) {
-	for _, s := range from {
-		to = append(to, To(s))
-	}
-	return to
+	failures := convert(f.Failures, func(class engine.Failure) Failure { return Failure(class) })
+	return Fault{f.Source, f.Destination, f.Local, slices.Clone(f.Types), slices.Clone(f.Portals), f.Rate, f.Interval, f.Delay, failures}
 }
 
 // AddFault adds a fault rule after the others.
 func (n *Node) AddFault(f Fault) error {
 	return n.engine.Faults.Add(engine.Fault{
 		Source: f.Source, Destination: f.Destination, Local: f.Local, Types: slices.Clone(f.Types), Portals: slices.Clone(f.Portals),
-		Rate: f.Rate, Interval: f.Interval, Delay: f.Delay, Failures: convertAll[engine.Failure](f.Failures),
+		Rate: f.Rate, Interval: f.Interval, Delay: f.Delay,
+		Failures: convert(f.Failures, func(class Failure) engine.Failure { return engine.Failure(class) }),
 	})
 }
 

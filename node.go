@@ -36,6 +36,7 @@ import (
 	"github.com/lnetd/lnetd/internal/engine"
 	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/internal/monitor"
+	"github.com/lnetd/lnetd/internal/netif"
 	"github.com/lnetd/lnetd/internal/paths"
 	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/lnd"
@@ -85,16 +86,11 @@ type Partition int
 
 // Node is an LNet node. It is safe for concurrent use.
 type Node struct {
-	// Set by options.
-	setup      engine.Config
-	log        *zap.Logger
-	openFabric func() (rdma.Fabric, error)
-	observe    lnd.Observer
-
-	regions rdma.Regions
-	engine  *engine.Engine
-	monitor *monitor.Monitor
-	running atomic.Pointer[running]
+	env      netif.Env // set by options
+	engine   *engine.Engine
+	monitor  *monitor.Monitor
+	nis      *netif.Manager
+	settings atomic.Pointer[Config] // in force, without Peers
 
 	// changing is held through a change of the configuration, or Close. No message needs it.
 	changing sync.Mutex
@@ -109,23 +105,22 @@ func New(config Config, options ...Option) (*Node, error) {
 }
 
 func newNode(config Config, pid uint32, options []Option) (*Node, error) {
-	n := &Node{setup: engine.Config{PID: pid, World: world.Real{}}, log: zap.NewNop()}
+	n := &Node{env: netif.Env{Config: engine.Config{PID: pid, World: world.Real{}, Regions: new(rdma.Regions)}, Log: zap.NewNop()}}
 	for _, option := range options {
 		option(n)
 	}
-	if count := n.setup.Partitions; count < 0 || count > MaxPartitions {
+	if count := n.env.Partitions; count < 0 || count > MaxPartitions {
 		return nil, fmt.Errorf("%d partitions: choose 1 to %d", count, MaxPartitions)
 	}
-	n.setup.Partitions = cmp.Or(n.setup.Partitions, min(runtime.GOMAXPROCS(0), MaxPartitions))
-	n.setup.Regions = &n.regions
-	if n.log.Core() != zapcore.NewNopCore() { // a sampler's counters take 448 KiB
-		n.log = n.log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
+	n.env.Partitions = cmp.Or(n.env.Partitions, min(runtime.GOMAXPROCS(0), MaxPartitions))
+	if n.env.Log.Core() != zapcore.NewNopCore() { // a sampler's counters take 448 KiB
+		n.env.Log = n.env.Log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
 			return zapcore.NewSamplerWithOptions(core, time.Second, 10, 0)
 		}))
 	}
-	n.running.Store(new(running))
-	n.monitor = monitor.New(n.setup, n.log)
+	n.monitor = monitor.New(n.env.Config, n.env.Log)
 	n.engine = n.monitor.Engine
+	n.nis = netif.NewManager(n.env, n.monitor)
 	if err := n.apply(config, true); err != nil {
 		return nil, errors.Join(err, n.Close(context.Background()))
 	}
@@ -157,13 +152,12 @@ func (n *Node) Partitions() int { return n.engine.Partitions() }
 
 // PartitionsOf returns the partitions that carry traffic to a NID now: one for
 // each connection, up to [Node.Partitions]. It is empty if there is no path.
-func (n *Node) PartitionsOf(to nid.NID) (partitions []Partition) {
-	if path, err := n.pathTo(to); err == nil {
-		for _, p := range n.engine.PartitionsOf(path.Link) {
-			partitions = append(partitions, Partition(p))
-		}
+func (n *Node) PartitionsOf(to nid.NID) []Partition {
+	path, err := n.pathTo(to)
+	if err != nil {
+		return nil
 	}
-	return partitions
+	return convert(n.engine.PartitionsOf(path.Link), func(p int) Partition { return Partition(p) })
 }
 
 // Region is zero-copy memory. Any slice of its Bytes may be used as a buffer.
@@ -171,7 +165,7 @@ type Region = rdma.Region
 
 // Alloc returns zeroed memory that is registered once, not for each transfer.
 // It stays valid until its Free, also after the node has closed.
-func (n *Node) Alloc(size int) (*Region, error) { return n.regions.Alloc(size) }
+func (n *Node) Alloc(size int) (*Region, error) { return n.env.Regions.Alloc(size) }
 
 // Close ends all operations and buffers with [ErrClosed], and returns when their
 // handlers have run. Responses that are on their way get up to a second, or until
@@ -188,9 +182,6 @@ func (n *Node) Close(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, flushTime)
 	defer cancel()
 	n.engine.Drain(ctx)
-	for _, ni := range n.running.Load().nis {
-		n.closeErr = errors.Join(n.closeErr, ni.Driver.Close())
-	}
-	n.closeErr = errors.Join(n.closeErr, n.engine.Close(), n.monitor.Close())
+	n.closeErr = errors.Join(n.nis.Close(), n.engine.Close(), n.monitor.Close())
 	return n.closeErr
 }

@@ -2,7 +2,6 @@ package lnet
 
 import (
 	"cmp"
-	"fmt"
 	"iter"
 	"slices"
 
@@ -14,20 +13,11 @@ import (
 // PeerConfig describes a peer by hand. Discovery then leaves its NIDs alone.
 type PeerConfig = peers.Spec
 
-func checkNotOwn(p PeerConfig, nis interfaces) error {
-	for _, id := range p.NIDs() {
-		if nis.withNID(id) != nil {
-			return fmt.Errorf("%v is this node's own NID, and cannot be a peer's", id)
-		}
-	}
-	return nil
-}
-
 // AddPeer configures a peer, or adds NIDs to one. After an error nothing has changed.
 func (n *Node) AddPeer(p PeerConfig) error {
 	n.changing.Lock()
 	defer n.changing.Unlock()
-	if err := checkNotOwn(p, n.running.Load().nis); err != nil {
+	if err := n.nis.CheckPeer(p); err != nil {
 		return err
 	}
 	return n.engine.Peers.Add(p.Primary, p.Others, !p.NonMultiRail)

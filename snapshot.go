@@ -47,8 +47,8 @@ type InterfaceInfo struct {
 // Interfaces describes the local interfaces, 0@lo first.
 func (n *Node) Interfaces() []InterfaceInfo {
 	list := []InterfaceInfo{n.describeInterface(n.engine.Loopback, Interface{})}
-	for _, ni := range n.running.Load().nis {
-		list = append(list, n.describeInterface(ni.Interface, ni.config))
+	for _, ni := range n.nis.Running() {
+		list = append(list, n.describeInterface(ni.Interface, Interface(ni.Spec)))
 	}
 	return list
 }
@@ -138,7 +138,7 @@ func pathState(t *paths.Topology, l *peers.Link) PathState {
 // lost its last, or could not be connected, is listed in the state "closed".
 func (n *Node) Connections() (list []ConnectionInfo) {
 	t, listed := n.engine.Topology(), map[*peers.Link]bool{}
-	for _, ni := range n.running.Load().nis {
+	for _, ni := range n.nis.Running() {
 		for _, c := range ni.Driver.Connections() {
 			info := ConnectionInfo{Local: ni.NID, Connection: c}
 			if r := n.engine.Peers.Entry(c.Peer.NID); r != nil {

@@ -1,9 +1,6 @@
 package lnet
 
-import (
-	"fmt"
-	"time"
-)
+import "time"
 
 // Tunables are the node-wide settings of health, discovery and routing. The
 // comments give Lustre's names. Start from [DefaultTunables]: zero is a value here.
@@ -42,24 +39,4 @@ func DefaultTunables() *Tunables {
 		MaxRecoveryInterval: 900 * time.Second, PathTimeout: 5 * time.Second,
 		RouterCheckInterval: 60 * time.Second, RouterPingTimeout: 50 * time.Second, AvoidAsymmetricRouterFailure: true,
 	}
-}
-
-func (t *Tunables) check() error {
-	switch {
-	case t.Retries < 0 || t.Retries > 255:
-		return fmt.Errorf("retry_count is %d: it goes from 0 to 255", t.Retries)
-	case t.HealthSensitivity < 0 || t.HealthSensitivity > 1000:
-		return fmt.Errorf("health_sensitivity is %d: it goes from 0 to 1000", t.HealthSensitivity)
-	case t.ResponseTracking < 0 || t.ResponseTracking > 3:
-		return fmt.Errorf("response_tracking is %d: it goes from 0 to 3", t.ResponseTracking)
-	case t.RecoveryLimit < 0:
-		return fmt.Errorf("recovery_limit is %v: it cannot be negative", t.RecoveryLimit)
-	case t.MaxRecoveryInterval < time.Second:
-		return fmt.Errorf("max_recovery_ping_interval is %v: it must be a second or more", t.MaxRecoveryInterval)
-	case t.PathTimeout < time.Second:
-		return fmt.Errorf("the path timeout is %v: it must be a second or more", t.PathTimeout)
-	case t.RouterCheckInterval < time.Second || t.RouterPingTimeout < time.Second:
-		return fmt.Errorf("alive_router_check_interval is %v and router_ping_timeout %v: each must be a second or more", t.RouterCheckInterval, t.RouterPingTimeout)
-	}
-	return nil
 }

@@ -1,0 +1,99 @@
+package netif
+
+import (
+	"fmt"
+
+	"go.uber.org/zap"
+
+	"github.com/lnetd/lnetd/internal/host"
+	"github.com/lnetd/lnetd/internal/testhook"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/lnd/o2ib"
+	"github.com/lnetd/lnetd/lnd/tcp"
+	"github.com/lnetd/lnetd/nid"
+	"github.com/lnetd/lnetd/rdma"
+)
+
+// driverSettings are those that a driver takes only when it starts.
+type driverSettings struct {
+	Spec
+	port      uint16
+	accept    tcp.AcceptPolicy
+	transient bool
+}
+
+func (i Spec) fixed(c *Config) driverSettings {
+	if i.Net.Type == nid.TCP {
+		return driverSettings{Spec{Name: i.Name}, c.AcceptPort, c.Accept, c.Transient}
+	}
+	i.Credits, i.PeerBufferCredits, i.ConnsPerPeer = 0, 0, 0
+	return driverSettings{Spec: i, port: c.Service, transient: c.Transient}
+}
+
+// claim refuses a NID that another node has. A user-flagged PID is a peer of its own, and harms nobody.
+func (m *Manager) claim(ni NI, port uint16, node *Config) (host.Use, error) {
+	if !ni.Subnet.IsValid() || m.PID != lnd.DefaultPID {
+		return host.Free, nil
+	}
+	use, seen := host.Holder(ni.NID, port)
+	switch {
+	case use == host.Held:
+		return use, fmt.Errorf("%w (%s), and a second one would make servers drop its connections; stop it, or use another address: 'ip address add' one to %s",
+			lnd.ErrAddressInUse, seen, ni.Spec.Name)
+	case use == host.PortTaken && !node.Transient && node.Accept != tcp.AcceptNone:
+		return use, fmt.Errorf("the port is in use on every address (%s); use a network namespace, or accept no connections", seen)
+	}
+	return use, nil
+}
+
+func (m *Manager) startDriver(ni NI, node *Config) (lnd.Driver, error) {
+	log := m.Log.With(zap.Stringer("ni", ni.NID))
+	if ni.Spec.Net.Type == nid.TCP {
+		return m.startTCP(ni, node, log)
+	}
+	return m.startO2IB(ni, node, log)
+}
+
+func (m *Manager) startTCP(ni NI, node *Config, log *zap.Logger) (lnd.Driver, error) {
+	config := tcp.Config{
+		NID: ni.NID, PID: m.PID, Port: node.AcceptPort, Accept: node.Accept,
+		ConnsPerPeer: ni.Spec.ConnsPerPeer, ListenOptional: node.Transient, Timeout: node.Timeout, Logger: log, Observe: m.Observe,
+	}
+	use, err := m.claim(ni, config.Port, node)
+	if err != nil {
+		return nil, err
+	}
+	if use == host.PortTaken {
+		config.Accept = tcp.AcceptNone
+	}
+	return tcp.New(ni.Interface, config)
+}
+
+func (m *Manager) startO2IB(ni NI, node *Config, log *zap.Logger) (lnd.Driver, error) {
+	config := o2ib.Config{
+		NID: ni.NID, Port: node.Service, Depth: ni.Spec.PeerCredits, Keys: ni.Spec.Keys, SharedReceives: ni.Spec.SharedReceives,
+		HighWater: ni.Spec.HighWater, ConcurrentSends: ni.Spec.ConcurrentSends,
+		ConnsPerPeer: ni.Spec.ConnsPerPeer, ListenOptional: node.Transient, Regions: m.Regions, Logger: log, Observe: m.Observe,
+	}
+	if ni.Subnet.IsValid() {
+		config.LinkDown = func() bool { return host.IsDown(ni.Spec.Name) }
+	}
+	if _, err := m.claim(ni, config.Port, node); err != nil {
+		return nil, err
+	}
+	fabric, err := m.fabric()
+	if err != nil {
+		return nil, err
+	}
+	if hook, ok := fabric.(testhook.DriverFabric); ok {
+		return hook.Open(ni.NID, ni.Interface)
+	}
+	return o2ib.New(fabric, ni.Interface, config)
+}
+
+func (m *Env) fabric() (rdma.Fabric, error) {
+	if m.OpenFabric != nil {
+		return m.OpenFabric()
+	}
+	return rdma.Open()
+}

@@ -1,0 +1,61 @@
+package netif
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/lnd/o2ib"
+	"github.com/lnetd/lnetd/lnd/tcp"
+	"github.com/lnetd/lnetd/nid"
+	"github.com/lnetd/lnetd/rdma"
+)
+
+// Prober is the inside of lnet.Prober, which documents it.
+type Prober struct {
+	Env                 *Env
+	AcceptPort, Service uint16
+
+	opening sync.Once
+	rdma    *o2ib.Prober
+	rdmaErr error
+}
+
+// Probe contacts a peer, and on o2ib returns its queue depth.
+func (p *Prober) Probe(ctx context.Context, from, to nid.NID) (depth int, err error) {
+	switch {
+	case from.Net() != to.Net():
+		return 0, fmt.Errorf("%v is not on the net of %v", from, to)
+	case to.Net().Type == nid.TCP:
+		return 0, tcp.Probe(ctx, tcp.Config{NID: from, PID: NewUserPID(), Port: p.AcceptPort}, to)
+	case to.Net().Type != nid.O2IB:
+		return 0, fmt.Errorf("lnetd has no driver for %v, only for tcp and o2ib", to.Net())
+	}
+	p.opening.Do(func() {
+		var fabric rdma.Fabric
+		if fabric, p.rdmaErr = p.Env.fabric(); p.rdmaErr == nil {
+			p.rdma = o2ib.NewProber(fabric)
+		}
+	})
+	if p.rdma == nil {
+		return 0, p.rdmaErr
+	}
+	return p.rdma.Probe(ctx, o2ib.Config{NID: from, Port: p.Service}, to)
+}
+
+// Close releases the prober's RDMA resources.
+func (p *Prober) Close() error {
+	p.opening.Do(func() { p.rdmaErr = lnd.ErrClosed })
+	if p.rdma == nil {
+		return nil
+	}
+	return p.rdma.Close()
+}
+
+// NewUserPID returns a process id for a user process.
+func NewUserPID() uint32 {
+	const abovePorts = 1 << 16 // lower numbers name connections from unprivileged ports
+	return lnd.UserPID | (abovePorts + rand.Uint32N(1<<24))
+}
