@@ -85,10 +85,12 @@ func isClosed(c <-chan struct{}) bool {
 
 // acceptor accepts all but requests that begin with "no".
 type acceptor struct {
-	prepare  func(*user)
+	prepare  atomic.Pointer[func(*user)] // atomic, since on a real fabric only the kernel orders a dial and its Accept
 	accepted chan *user
 	stopped  atomic.Pointer[error]
 }
+
+func (a *acceptor) prepareWith(prepare func(*user)) { a.prepare.Store(&prepare) }
 
 func (a *acceptor) Accept(_ *conn.Conn, data []byte) (conn.Handler, []byte) {
 	if bytes.HasPrefix(data, []byte("no")) {
@@ -96,8 +98,8 @@ func (a *acceptor) Accept(_ *conn.Conn, data []byte) (conn.Handler, []byte) {
 	}
 	u := newUser()
 	u.data = data
-	if a.prepare != nil {
-		a.prepare(u)
+	if prepare := a.prepare.Load(); prepare != nil {
+		(*prepare)(u)
 	}
 	a.accepted <- u
 	return u, nil
@@ -337,7 +339,7 @@ func TestAbortingAConnect(t *testing.T) {
 		})
 	}
 	simulate(t, "an accept is not undone by a reject, which can crash the peer", func(t *testing.T, b *bed) {
-		b.acceptor.prepare = func(u *user) { u.gate = make(chan struct{}) }
+		b.acceptor.prepareWith(func(u *user) { u.gate = make(chan struct{}) })
 		active := newUser()
 		b.dial(active)
 		passive := <-b.acceptor.accepted
@@ -350,7 +352,7 @@ func TestAbortingAConnect(t *testing.T) {
 		}
 	})
 	simulate(t, "both sides keep their own deadlines", func(t *testing.T, b *bed) {
-		b.acceptor.prepare = func(*user) { b.Sim.SetFaults(rdmasim.Faults{DropEvent: 1}) }
+		b.acceptor.prepareWith(func(*user) { b.Sim.SetFaults(rdmasim.Faults{DropEvent: 1}) })
 		active, began := newUser(), time.Now()
 		b.dial(active)
 		for _, u := range []*user{active, <-b.acceptor.accepted} {

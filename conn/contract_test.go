@@ -28,7 +28,7 @@ type end struct {
 }
 
 func (b *bed) connect() (active, passive *end) {
-	b.acceptor.prepare = func(u *user) { u.hold = true }
+	b.acceptor.prepareWith(func(u *user) { u.hold = true })
 	u := newUser()
 	u.hold = true
 	b.dial(u)

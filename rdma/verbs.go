@@ -182,6 +182,7 @@ func (q *verbsCQ) Poll(into []Completion) (int, error) {
 		if n < 0 {
 			return total, describe("poll completion queue", unix.EIO)
 		}
+		racePolled(q)
 		total += n
 		if n < room || total == len(into) {
 			return total, nil
@@ -223,6 +224,7 @@ type verbsQP struct {
 	num, inline C.uint32_t
 	shared      bool
 	destroyer   *asyncDestroyer
+	cq          *verbsCQ
 }
 
 func (d *verbsDevice) NewQP(config QPConfig) (QP, error) {
@@ -237,7 +239,7 @@ func (d *verbsDevice) NewQP(config QPConfig) (QP, error) {
 	for _, inline := range []C.uint32_t{inlineSize, 64, 0} {
 		qp = C.v_new_qp(d.pd, q.cq, srq.srq, C.uint32_t(config.Sends), C.uint32_t(config.Receives), inline)
 		if qp.err == 0 {
-			return &verbsQP{qp.h, qp.a, qp.b, shared, d.destroyer}, nil
+			return &verbsQP{qp.h, qp.a, qp.b, shared, d.destroyer, q}, nil
 		}
 	}
 	return nil, explainPinning(check("create queue pair", qp.err), (config.Sends+config.Receives)*64)
@@ -263,7 +265,10 @@ func (q *verbsQP) PostSend(wrs []SendWR) (err error) {
 	return err
 }
 
-func (q *verbsQP) PostRecv(wrs []RecvWR) error { return postRecv(q.qp, 0, wrs) }
+func (q *verbsQP) PostRecv(wrs []RecvWR) error {
+	racePosted(q.cq)
+	return postRecv(q.qp, 0, wrs)
+}
 
 func postRecv(queue C.handle, shared C.uint32_t, wrs []RecvWR) (err error) {
 	for n := 0; len(wrs) > 0 && err == nil; wrs = wrs[n:] {

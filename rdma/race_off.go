@@ -1,0 +1,7 @@
+//go:build cgo && !race
+
+package rdma
+
+func racePosted(*verbsCQ) {}
+
+func racePolled(*verbsCQ) {}
