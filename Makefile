@@ -84,6 +84,7 @@ api-baseline: $(APIDIFF)
 	GOFLAGS=-trimpath $(APIDIFF) -m -w $(API_BASELINE) $$(go list -m)
 
 unit:
+	go test -tags lockstat -run Lanes ./lnd
 	go test -race -short ./...
 
 schedules:

@@ -105,15 +105,34 @@ func (e *Engine) lose(link *peers.Link, cause error) {
 
 // recallQueued takes back the messages that wait for a lost link while another works, so that they are resent or fail now.
 func (l *lane) recallQueued() {
-	status := l.link.Status()
-	if status.Failure == nil || l.partition.engine.Topology().Alternative(l.link) == nil {
+	p, status := l.partition, l.link.Status()
+	if status.Failure == nil || p.engine.Topology().Alternative(l.link) == nil {
 		return
 	}
-	list.Walk(&l.outbound, &l.partition.mu, func(m *outbound) (*outbound, bool) {
+	missed := false
+	list.Walk(&l.outbound, &p.mu, func(m *outbound) (*outbound, bool) {
 		older := m.losses != status.Losses && !m.ended
 		m.pinned = m.pinned || older
 		return m, older
-	}, func(m *outbound) { m.withdraw(status.Failure) })
+	}, func(m *outbound) { missed = !m.withdraw(status.Failure) || missed })
+	if missed { // it may only have been between two queues, so the next turn looks again
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.deadlines.SetLocked(&l.watch, l, 0)
+	}
+}
+
+// lostMeanwhile returns why the message's link was lost since the message was made, if another link works.
+func (m *outbound) lostMeanwhile() error {
+	link := m.lane.link
+	if link == nil {
+		return nil
+	}
+	status := link.Status()
+	if status.Losses == m.losses || m.lane.partition.engine.Topology().Alternative(link) == nil {
+		return nil
+	}
+	return status.Failure
 }
 
 // failWaiters resends or fails the operations and buffers that wait for an answer over a link, and that picks accepts.

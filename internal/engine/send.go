@@ -189,7 +189,11 @@ func (m *outbound) submit() {
 		m.expireAfterLocked(p.engine.timeout())
 		p.mu.Unlock()
 	}
-	if err := m.lane.ni.Driver.Send(&m.Message); err != nil {
+	err := m.lostMeanwhile()
+	if err == nil {
+		err = m.lane.ni.Driver.Send(&m.Message)
+	}
+	if err != nil {
 		m.finishLater(lnd.Result{Err: err, Unsent: true})
 	}
 }
