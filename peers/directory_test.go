@@ -20,9 +20,9 @@ func wiring(locals ...*peers.Local) peers.Wiring {
 	return peers.Wiring{Locals: locals, Policy: noRules{}}
 }
 
-func newLocal(id string, peerCredits int) *peers.Local {
+func newLocal(id string) *peers.Local {
 	local := &peers.Local{NID: nid.MustParse(id)}
-	local.Configure(peers.LocalSettings{PeerCredits: peerCredits})
+	local.Configure(peers.LocalSettings{PeerCredits: 8})
 	return local
 }
 
@@ -47,7 +47,7 @@ func TestHomesAreSpreadAndStay(t *testing.T) {
 }
 
 func TestADeletedPeerIsKeptUntilItIsIdle(t *testing.T) {
-	d := peers.NewDirectory(1, wiring(newLocal("10.0.0.100@o2ib", 8)), func(*peers.Remote) {})
+	d := peers.NewDirectory(1, wiring(newLocal("10.0.0.100@o2ib")), func(*peers.Remote) {})
 	age := func() bool { return d.Age(func(*peers.Remote) bool { return false }) }
 	r := remote(t, d, 1)
 	link := r.State.Links()[0]
@@ -66,13 +66,13 @@ func TestADeletedPeerIsKeptUntilItIsIdle(t *testing.T) {
 }
 
 func TestRewiringKeepsTheLinksOfInterfacesThatStay(t *testing.T) {
-	stays, goes, comes := newLocal("10.0.0.100@o2ib", 8), newLocal("10.0.0.101@o2ib", 8), newLocal("10.0.0.102@o2ib", 8)
+	stays, goes, comes := newLocal("10.0.0.100@o2ib"), newLocal("10.0.0.101@o2ib"), newLocal("10.0.0.102@o2ib")
 	d := peers.NewDirectory(1, wiring(stays, goes), nil)
 	r := remote(t, d, 1)
 	before := r.State.Links()
 	goes.Removed.Store(true)
 	stays.Configure(peers.LocalSettings{PeerCredits: 32})
-	orphans := d.Rewire(wiring(stays, comes, newLocal("10.0.1.100@o2ib1", 8)))
+	orphans := d.Rewire(wiring(stays, comes, newLocal("10.0.1.100@o2ib1")))
 	links := r.State.Links()
 	if len(links) != 2 || links[0] != before[0] || links[1].Local != comes || !slices.Equal(orphans, before[1:]) {
 		t.Errorf("%d links and %d orphans, want the first link, one from the new interface on that net, and the second as an orphan", len(links), len(orphans))

@@ -65,7 +65,8 @@ func (t *Topology) Choose(r Request, named *peers.Remote) (Path, error) {
 		p.Peer = named
 	}
 	p.From, p.Sticky = p.Link.Local.NID, sticky
-	if down := p.Link.Local.Down(); down != nil && !(r.Answer && mayOutlastFlap(p.Link)) {
+	waitsOutFlap := r.Answer && mayOutlastFlap(p.Link)
+	if down := p.Link.Local.Down(); down != nil && !waitsOutFlap {
 		return p, &lnd.ConnError{Peer: r.To, Stage: lnd.StageLocal, Err: down, Advice: "see 'ip link' and 'rdma link'"}
 	}
 	return p, nil
