@@ -74,7 +74,7 @@ func (e *Engine) lockAwaiting(h lnd.Handle) *operation {
 	}
 	p := e.partitions[index]
 	p.mu.Lock()
-	op := p.awaiting[h.Object]
+	op := p.awaiting.find(h.Object)
 	p.mu.Unlock()
 	if op == nil || !op.lockIfIs(h.Object) {
 		return nil
@@ -113,7 +113,7 @@ func (op *operation) beginLocked(r *Request, answers []Handle, handler Handler) 
 	p.operations.Push(&op.node, op)
 	p.deadlines.SetLocked(&op.deadline, op, cmp.Or(r.Timeout, e.timeout()))
 	if r.Answered {
-		p.awaiting[op.id] = op
+		p.awaiting.add(op)
 	}
 	return nil
 }
@@ -177,7 +177,7 @@ func (op *operation) leaveLocked(recycle bool) {
 	defer p.mu.Unlock()
 	p.countOperationLocked(op, took)
 	if op.request.Answered {
-		delete(p.awaiting, op.id)
+		p.awaiting.remove(op)
 	}
 	op.node.Remove()
 	p.deadlines.StopLocked(&op.deadline)

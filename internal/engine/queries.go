@@ -75,7 +75,7 @@ func eachLane(links []*peers.Link, visit func(*lane)) {
 func (e *Engine) Stats() (sum Stats) {
 	e.eachPartition(func(p *partition) {
 		sum.merge(&p.stats)
-		sum.Awaiting += uint64(len(p.awaiting))
+		sum.Awaiting += uint64(p.awaiting.count)
 	})
 	return sum
 }
