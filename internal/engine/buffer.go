@@ -3,6 +3,8 @@ package engine
 import (
 	"time"
 
+	"golang.org/x/sys/cpu"
+
 	"github.com/lnetd/lnetd/internal/list"
 	"github.com/lnetd/lnetd/internal/portals"
 	"github.com/lnetd/lnetd/internal/wheel"
@@ -32,6 +34,8 @@ type buffer struct {
 	waiter   waiter
 	users    list.List[*message] // that read or write it now
 	bufferState
+
+	_ cpu.CacheLinePad
 }
 
 // bufferState is what a buffer forgets when it is recycled.

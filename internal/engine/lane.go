@@ -5,6 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/cpu"
+
 	"github.com/lnetd/lnetd/internal/list"
 	"github.com/lnetd/lnetd/internal/wheel"
 	"github.com/lnetd/lnetd/lnd"
@@ -34,6 +36,8 @@ type lane struct {
 	busySince      time.Duration // when outstanding last left 0
 	standbysLooked time.Duration
 	watch          wheel.Deadline // set while something is outstanding
+
+	_ cpu.CacheLinePad // the next lane in memory is most likely another partition's
 }
 
 // Prefetch implements [lnd.Way].
@@ -42,12 +46,18 @@ func (*lane) Prefetch() {}
 // Load implements [peers.Lane].
 func (l *lane) Load() (sending, awaited int) { return int(l.sending.Load()), int(l.awaited.Load()) }
 
+// paddedTraffic keeps the counters of different partitions in different cache lines.
+type paddedTraffic struct {
+	Traffic
+	_ cpu.CacheLinePad
+}
+
 func (ni *Interface) newLane(link *peers.Link, index int, p *partition) *lane {
 	l := &lane{partition: p, ni: ni, link: link, index: index, standbysLooked: -1}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if ni.traffic[p.index] == nil {
-		ni.traffic[p.index] = new(Traffic)
+		ni.traffic[p.index] = &new(paddedTraffic).Traffic
 	}
 	l.niTraffic = ni.traffic[p.index]
 	return l

@@ -4,6 +4,8 @@ import (
 	"iter"
 	"sync/atomic"
 
+	"golang.org/x/sys/cpu"
+
 	"github.com/lnetd/lnetd/internal/list"
 	"github.com/lnetd/lnetd/internal/lock"
 	"github.com/lnetd/lnetd/internal/portals"
@@ -42,6 +44,8 @@ type stripe struct {
 	lastID    uint64
 	quota     quota
 	free      freeList[buffer]
+
+	_ cpu.CacheLinePad
 }
 
 func (t *bufferTable) init(e *Engine) {

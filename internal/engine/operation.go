@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sys/cpu"
+
 	"github.com/lnetd/lnetd/internal/list"
 	"github.com/lnetd/lnetd/internal/lock"
 	"github.com/lnetd/lnetd/internal/wheel"
@@ -28,10 +30,13 @@ type operation struct {
 	node     list.Node[*operation]
 	deadline wheel.Deadline
 
-	mu      lock.Mutex
-	answers []Handle
-	waiter  waiter
+	mu          lock.Mutex
+	answers     []Handle
+	answerSpace [2]Handle // holds the answers of an RPC, a reply and bulk data, in the operation's own cache lines
+	waiter      waiter
 	operationState
+
+	_ cpu.CacheLinePad
 }
 
 // operationState is what an operation forgets when it is recycled.
@@ -96,7 +101,7 @@ func (op *operation) lockIfIs(id uint64) bool {
 func (op *operation) beginLocked(r *Request, answers []Handle, handler Handler) error {
 	p, e := op.partition, op.partition.engine
 	op.request, op.handler = *r, handler
-	op.answers = append(op.answers[:0], answers...)
+	op.answers = append(op.answerSpace[:0], answers...)
 	if e.config.Latencies {
 		op.began = e.Clock.Read()
 	}

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sys/cpu"
+
 	"github.com/lnetd/lnetd/internal/depot"
 	"github.com/lnetd/lnetd/internal/list"
 	"github.com/lnetd/lnetd/lnd"
@@ -23,6 +25,8 @@ type outbound struct {
 	outboundState
 	laneNode                    list.Node[*outbound] // guarded by the partition's mutex
 	peerTicket, interfaceTicket depot.Ticket[depot.Credit]
+
+	_ cpu.CacheLinePad
 }
 
 type outboundState struct {

@@ -81,6 +81,8 @@ type call struct {
 	handles [handleCount]lnet.Handle
 	pending int // handles that have not ended
 	err     error
+
+	_ cpu.CacheLinePad
 }
 
 func (c *Caller) newCall(to lnet.Process, done func(error)) *call {

@@ -5,6 +5,7 @@ import (
 	"syscall"
 
 	"go.uber.org/zap"
+	"golang.org/x/sys/cpu"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/list"
@@ -26,6 +27,8 @@ type exchange struct {
 
 	mu     lock.Mutex
 	handle lnet.Handle // of the step in progress
+
+	_ cpu.CacheLinePad
 }
 
 func (x *exchange) release() { x.partition.endExchange(x) }
