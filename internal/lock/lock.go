@@ -10,7 +10,9 @@ type Use struct {
 	Place   string // the function that first took it
 	Count   int
 	Held    time.Duration // in all, by the wall clock
-	Longest time.Duration
-	// LongestPlace is the function that ended the longest hold.
+	Longest time.Duration // by the wall clock
+	// LongestCPU is the most CPU time that a holder has used in one hold. Only [RecordCPU] sets it.
+	LongestCPU time.Duration
+	// LongestPlace is the function that ended the longest hold: by CPU time, if that is recorded.
 	LongestPlace string
 }

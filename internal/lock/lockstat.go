@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // Records says whether this build records the use of mutexes.
@@ -20,6 +22,7 @@ var current atomic.Pointer[recording]
 
 type recording struct {
 	began   time.Time
+	withCPU bool
 	entries atomic.Pointer[entry] // a list, to which each mutex adds itself once
 }
 
@@ -36,9 +39,10 @@ type stack [4]uintptr
 
 // Mutex is a [sync.Mutex] that records its use.
 type Mutex struct {
-	mu    sync.Mutex
-	entry *entry        // nil if this hold is not being recorded
-	since time.Duration // when this hold began, in the recording's time
+	mu       sync.Mutex
+	entry    *entry        // nil if this hold is not being recorded
+	since    time.Duration // when this hold began, in the recording's time
+	sinceCPU time.Duration // the CPU time of the holder's thread then
 }
 
 // Lock is [sync.Mutex.Lock].
@@ -74,6 +78,10 @@ func (m *Mutex) beginHold() {
 		r.add(m.entry)
 	}
 	m.since = time.Since(r.began)
+	if r.withCPU {
+		runtime.LockOSThread() // so that the thread's time is the holder's
+		m.sinceCPU = threadTime()
+	}
 }
 
 func (m *Mutex) endHold() {
@@ -84,10 +92,33 @@ func (m *Mutex) endHold() {
 	held := time.Since(e.recording.began) - m.since
 	e.use.Count++
 	e.use.Held += held
-	if held > e.use.Longest {
-		e.use.Longest = held
+	isLongest := held > e.use.Longest
+	e.use.Longest = max(e.use.Longest, held)
+	if e.recording.withCPU {
+		isLongest = m.endCPUHold(held)
+	}
+	if isLongest {
 		e.longestPlace.capture()
 	}
+}
+
+// endCPUHold reports whether the hold has used the most CPU time so far.
+func (m *Mutex) endCPUHold(held time.Duration) (isLongest bool) {
+	defer runtime.UnlockOSThread()
+	use := &m.entry.use
+	if held <= use.LongestCPU {
+		return false // which spares most holds a system call
+	}
+	used := min(threadTime()-m.sinceCPU, held)
+	isLongest = used > use.LongestCPU
+	use.LongestCPU = max(use.LongestCPU, used)
+	return isLongest
+}
+
+func threadTime() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &now) // it fails only on bad arguments
+	return time.Duration(now.Nano())
 }
 
 func (r *recording) add(e *entry) {
@@ -100,8 +131,14 @@ func (r *recording) add(e *entry) {
 }
 
 // Record calls work, and returns the use of each mutex that any goroutine took meanwhile. Its calls must not overlap.
-func Record(work func()) (uses []Use) {
-	r := &recording{began: time.Now()}
+func Record(work func()) []Use { return record(work, false) }
+
+// RecordCPU is [Record] with [Use.LongestCPU], at the cost of a system call in each hold.
+// Each mutex must be unlocked by the goroutine that has locked it.
+func RecordCPU(work func()) []Use { return record(work, true) }
+
+func record(work func(), withCPU bool) (uses []Use) {
+	r := &recording{began: time.Now(), withCPU: withCPU}
 	current.Store(r)
 	work()
 	current.Store(nil)

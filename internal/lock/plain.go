@@ -15,3 +15,6 @@ func Record(work func()) []Use {
 	work()
 	return nil
 }
+
+// RecordCPU is [Record].
+func RecordCPU(work func()) []Use { return Record(work) }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -23,37 +24,45 @@ const (
 	gatewayCount = 100
 )
 
-// hold is the longest hold of any lock during one scenario.
+// hold is the longest hold of any lock during one scenario, in microseconds.
 type hold struct {
-	Scenario string  `json:"scenario"`
-	MedianUs float64 `json:"median_us"` // over the rounds
-	MaxUs    float64 `json:"max_us"`
-	Place    string  `json:"place"` // of the median
+	Scenario  string  `json:"scenario"`
+	MedianUs  float64 `json:"median_us"`   // of the holder's CPU time, over the rounds
+	MaxUs     float64 `json:"max_us"`      // of that
+	MaxWallUs float64 `json:"max_wall_us"` // with the time for which the holder did not run
+	Place     string  `json:"place"`       // of the median
 }
 
 // measureHolds goes through all scenarios in each round, on a new node.
 func measureHolds(rounds int) (holds []hold) {
+	// The collector makes whoever allocates work for it, inside a lock or not, so it runs only between scenarios.
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
 	var names []string
-	longest := map[string][]lock.Use{}
+	longest, wall := map[string][]lock.Use{}, map[string]time.Duration{}
 	for range rounds {
 		runScenarios(func(name string, scenario func()) {
 			if longest[name] == nil {
 				names = append(names, name)
 			}
-			uses := append(lock.Record(scenario), lock.Use{LongestPlace: "no lock"})
+			uses := append(lock.RecordCPU(scenario), lock.Use{LongestPlace: "no lock"})
 			longest[name] = append(longest[name], slices.MaxFunc(uses, byLongestHold))
+			for _, u := range uses {
+				wall[name] = max(wall[name], u.Longest)
+			}
 		})
 		runtime.GC()
 	}
 	for _, name := range names {
 		uses := slices.SortedFunc(slices.Values(longest[name]), byLongestHold)
 		middle, worst := uses[rounds/2], uses[rounds-1]
-		holds = append(holds, hold{name, float64(middle.Longest) / 1e3, float64(worst.Longest) / 1e3, middle.LongestPlace})
+		holds = append(holds, hold{name, micros(middle.LongestCPU), micros(worst.LongestCPU), micros(wall[name]), middle.LongestPlace})
 	}
 	return holds
 }
 
-func byLongestHold(a, b lock.Use) int { return int(a.Longest - b.Longest) }
+func byLongestHold(a, b lock.Use) int { return int(a.LongestCPU - b.LongestCPU) }
+
+func micros(d time.Duration) float64 { return float64(d) / 1e3 }
 
 func runScenarios(measure func(name string, scenario func())) {
 	c := newCrowd()
@@ -61,8 +70,8 @@ func runScenarios(measure func(name string, scenario func())) {
 	measure("connect and configure 50,000 peers", c.connect)
 	measure("attach a million buffers", func() { c.attach(0, checkEvent) })
 	measure("a million more time out", c.timeOutBuffers)
-	c.queue(queuedCount, 1, time.Hour, checkEvent)
 	runtime.GC()
+	c.queue(queuedCount, 1, time.Hour, checkEvent)
 
 	measure("ChangeSettings: add 10,000 routes", c.change(addRoutes))
 	measure("ChangeSettings: add rules", c.change(addRules))
@@ -82,6 +91,7 @@ func runScenarios(measure func(name string, scenario func())) {
 	measure("DeletePeer", func() { check(node.DeletePeer(peerNID(0))) })
 	measure("Reconfigure: undo these, drop half the peers", func() { check(node.Reconfigure(shrink)) })
 
+	runtime.GC()
 	measure("60,000 operations to one peer time out", func() { c.timeOutOperations(queuedCount, 1) })
 	measure("an operation to each peer times out", func() { c.timeOutOperations(peerCount, peerCount) })
 	measure("Close with 60,000 queued", func() { closeNow(node) })

@@ -26,7 +26,7 @@ type report struct {
 	LongestHoldUs float64 `json:"longest_hold_us"`
 	NsPerMessage  float64 `json:"ns_per_message"`
 
-	LongestHoldRawUs float64          `json:"longest_hold_raw_us"` // in any round
+	LongestHoldRawUs float64          `json:"longest_hold_raw_us"` // by the wall clock, in any round
 	Cores            int              `json:"cores"`
 	Missed           []string         `json:"missed"`
 	Speeds           map[string]speed `json:"speeds"` // by workload
@@ -45,7 +45,7 @@ func newReport(speeds map[string]speed, locks lockFigures) *report {
 	}
 	for _, h := range locks.Holds {
 		r.LongestHoldUs = max(r.LongestHoldUs, h.MedianUs)
-		r.LongestHoldRawUs = max(r.LongestHoldRawUs, h.MaxUs)
+		r.LongestHoldRawUs = max(r.LongestHoldRawUs, h.MaxWallUs)
 	}
 	r.require(r.SharedLocks == 0, "shared_locks must be 0")
 	r.require(len(locks.Control.Shared) > 0, "the control must show a shared lock")
@@ -107,7 +107,7 @@ func (r *report) curveTable() []string {
 
 func (r *report) sharingTable() []string {
 	row := func(name string, s sharing) string {
-		return fmt.Sprintf("%s\t%d\t%s", name, len(s.Shared), strings.Join(s.Shared, ", "))
+		return fmt.Sprintf("%s\t%d\t%s", name, len(s.Shared), strings.Join(slices.Compact(slices.Clone(s.Shared)), ", "))
 	}
 	lines := []string{"Locks that two flows share\tcount\twhere"}
 	for _, name := range slices.Sorted(maps.Keys(r.Sharing)) {
@@ -117,9 +117,9 @@ func (r *report) sharingTable() []string {
 }
 
 func (r *report) holdTable() []string {
-	lines := []string{"Longest hold of a lock, in µs\tmedian\tmax\twhere"}
+	lines := []string{"Longest hold of a lock, in µs\tCPU, median\tCPU, max\twall, max\twhere"}
 	for _, h := range r.Holds {
-		lines = append(lines, fmt.Sprintf("%s\t%.0f\t%.0f\t%s", h.Scenario, h.MedianUs, h.MaxUs, h.Place))
+		lines = append(lines, fmt.Sprintf("%s\t%.0f\t%.0f\t%.0f\t%s", h.Scenario, h.MedianUs, h.MaxUs, h.MaxWallUs, h.Place))
 	}
 	return append(lines, "")
 }
