@@ -6,6 +6,9 @@ import (
 	"github.com/lnetd/lnetd/internal/world"
 )
 
+// chunkSize bounds the work that is copied under the lock when the list grows.
+const chunkSize = 1024
+
 // Queue is a goroutine with an unbounded list of work.
 type Queue struct {
 	wake chan struct{}
@@ -13,7 +16,7 @@ type Queue struct {
 	turn world.Turn
 
 	mu      lock.Mutex
-	pending []func()
+	pending [][]func() // in chunks
 	closing bool
 	ended   bool
 }
@@ -45,9 +48,11 @@ func (q *Queue) run() {
 			<-q.wake
 			q.turn.Wait()
 		}
-		for _, f := range batch {
-			f()
-			q.turn.Wait() // f may have woken another goroutine
+		for _, chunk := range batch {
+			for _, f := range chunk {
+				f()
+				q.turn.Wait() // f may have woken another goroutine
+			}
 		}
 	}
 }
@@ -64,11 +69,17 @@ func Signal(wake chan<- struct{}) {
 func (q *Queue) Post(f func()) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if !q.ended {
-		q.pending = append(q.pending, f)
-		Signal(q.wake)
+	if q.ended {
+		return false
 	}
-	return !q.ended
+	last := len(q.pending) - 1
+	if last < 0 || len(q.pending[last]) == chunkSize {
+		q.pending = append(q.pending, nil)
+		last++
+	}
+	q.pending[last] = append(q.pending[last], f)
+	Signal(q.wake)
+	return true
 }
 
 // Do is Post that waits for f.
