@@ -235,11 +235,14 @@ func (b *buffer) fail(cause error, grace time.Duration, applies func() bool) {
 	b.err = cause
 	b.shutLocked()
 	b.holds++ // so that it is not recycled under the walk
+	inUse := !b.users.Empty()
 	s.mu.Unlock()
-	list.Walk(&b.users, &s.mu, func(m *message) (*message, bool) {
-		m.interrupt(cause, grace)
-		return nil, false
-	}, nil)
+	if inUse {
+		list.Walk(&b.users, &s.mu, func(m *message) (*message, bool) {
+			m.interrupt(cause, grace)
+			return nil, false
+		}, nil)
+	}
 	var d delivery
 	b.unhold(&d)
 	d.runLater(s.engine)
