@@ -27,7 +27,7 @@ type bulkMemory struct {
 
 func (m *bulkMemory) keep(buffer *lnet.Region) {
 	class := classOf(len(buffer.Bytes()))
-	m.free[class] = append(m.free[class], buffer)
+	push(&m.free[class], buffer)
 }
 
 // commonRegion returns the field for the region that a request can use together with others, or nil if it needs its own buffer.

@@ -112,7 +112,7 @@ func (p *partition) endExchange(x *exchange) {
 	x.buffer = nil
 	p.mu.Lock()
 	x.node.Remove()
-	p.idle = append(p.idle, x)
+	push(&p.idle, x)
 	if buffer != nil {
 		p.memory.keep(buffer)
 	}
@@ -138,6 +138,14 @@ func (p *partition) cancel() {
 	}
 	every := func(x *exchange) (*exchange, bool) { return x, true }
 	list.Walk(&p.busy, &p.mu, every, (*exchange).cancel)
+}
+
+// push adds an item to a stack. A new stack takes whole cache lines, so that no other partition's lies in them.
+func push[T exchange | lnet.Region](stack *[]*T, item *T) {
+	if *stack == nil {
+		*stack = make([]*T, 0, 16)
+	}
+	*stack = append(*stack, item)
 }
 
 // pop removes the last item of a stack, which is the likeliest to be in the CPU's cache. It returns nil if there is none.
