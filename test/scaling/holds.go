@@ -68,9 +68,9 @@ func runScenarios(measure func(name string, scenario func())) {
 	c := newCrowd()
 	node := c.node
 	measure("connect and configure 50,000 peers", c.connect)
-	measure("attach a million buffers", func() { c.attach(0, checkEvent) })
-	measure("a million more time out", c.timeOutBuffers)
+	measure("a million buffers time out", c.timeOutBuffers)
 	runtime.GC()
+	measure("attach a million buffers", func() { c.attach(0, checkEvent) })
 	c.queue(queuedCount, 1, time.Hour, checkEvent)
 
 	measure("ChangeSettings: add 10,000 routes", c.change(addRoutes))
@@ -132,10 +132,10 @@ func peerNID(i int) nid.NID { return address(0, firstPeer+i) }
 
 // crowd is a node with many peers, none of which ever answers.
 type crowd struct {
-	node       *lnet.Node
-	driver     *stalledDriver // of the first interface
-	queues     int            // calls of queue so far
-	attachTime time.Duration  // for a million buffers
+	node        *lnet.Node
+	driver      *stalledDriver // of the first interface
+	queues      int            // calls of queue so far
+	connectTime time.Duration  // for all peers; it scales the timeouts to the machine's speed
 }
 
 func newCrowd() *crowd {
@@ -151,10 +151,12 @@ func newCrowd() *crowd {
 }
 
 func (c *crowd) connect() {
+	began := time.Now()
 	for i := range peerCount {
 		check(c.node.AddPeer(lnet.PeerConfig{Primary: peerNID(i)}))
 		c.driver.connect(process(peerNID(i)))
 	}
+	c.connectTime = time.Since(began)
 }
 
 func (c *crowd) change(edit func(*lnet.Config)) func() {
@@ -174,7 +176,6 @@ func (c *crowd) attach(timeout time.Duration, handler lnet.Handler) {
 		_, err := c.node.Attach(portal, lnet.Match{Bits: uint64(i)}, md, handler)
 		check(err)
 	}
-	c.attachTime = time.Since(began)
 }
 
 // timeLeft returns the timeout that ends a given time after began. No timeout stays none.
@@ -211,11 +212,11 @@ func awaitTimeouts(count int, start func(lnet.Handler)) {
 }
 
 func (c *crowd) timeOutBuffers() {
-	awaitTimeouts(bufferCount, func(handler lnet.Handler) { c.attach(c.attachTime*5/4, handler) })
+	awaitTimeouts(bufferCount, func(handler lnet.Handler) { c.attach(2*c.connectTime, handler) })
 }
 
 func (c *crowd) timeOutOperations(count, peers int) {
-	awaitTimeouts(count, func(handler lnet.Handler) { c.queue(count, peers, c.attachTime/3, handler) })
+	awaitTimeouts(count, func(handler lnet.Handler) { c.queue(count, peers, c.connectTime, handler) })
 }
 
 // stalledDriver keeps each message until it is recalled. Its own mutex is not one that is recorded.
