@@ -74,6 +74,19 @@ func (l *List[T]) Pop() (item T, ok bool) {
 	return item, true
 }
 
+// MoveTo moves all items to the tail of another list, in constant time.
+func (l *List[T]) MoveTo(other *List[T]) {
+	head, tail := l.sentinel().next, l.root.prev
+	if head == &l.root {
+		return
+	}
+	end := other.sentinel()
+	head.prev, tail.next = end.prev, end
+	end.prev.next = head
+	end.prev = tail
+	l.root = Node[T]{}
+}
+
 // All yields the items in order. The list must not change meanwhile.
 func (l *List[T]) All() iter.Seq[T] {
 	return func(yield func(T) bool) {

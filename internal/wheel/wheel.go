@@ -23,6 +23,7 @@ type Deadline struct {
 	node  list.Node[*Deadline]
 	owner Owner
 	after time.Duration
+	due   int64 // the tick, once a turn has seen it
 	fired bool
 }
 
@@ -32,7 +33,8 @@ func (d *Deadline) IsSet() bool { return d.node.Listed() }
 // HasFired reports whether the deadline ever passed. Its owner must then not be recycled: Expire may still be to come.
 func (d *Deadline) HasFired() bool { return d.fired }
 
-// Wheel holds deadlines under its user's lock. A new deadline gets its time only at the next turn, and most are stopped before that.
+// Wheel holds deadlines under its user's lock. Most are stopped at once, so a new
+// deadline gets its time only at the next turn, and its slot at the turn after that.
 type Wheel struct {
 	clock *Clock
 	mu    sync.Locker
@@ -40,7 +42,9 @@ type Wheel struct {
 	turning bool // the clock has it in its list
 	used    bool // a deadline was set since the last turn
 	count   int
-	fresh   list.List[*Deadline]
+	fresh   list.List[*Deadline]            // without a time
+	timed   list.List[*Deadline]            // without a slot
+	batch   list.List[*Deadline]            // that the turn is working on
 	slots   map[int64]*list.List[*Deadline] // by tick
 	next    int64                           // the first tick whose slot has not been emptied
 }
@@ -71,10 +75,15 @@ func (w *Wheel) StopLocked(d *Deadline) {
 
 // turn expires what is due, and reports whether the wheel needs another turn.
 func (w *Wheel) turn(now time.Duration) bool {
-	w.schedule()
-	for slot := w.nextDue(now); slot != nil; slot = w.nextDue(now) {
-		list.Walk(slot, w.mu, w.fireLocked, Owner.Expire)
+	w.take(&w.timed)
+	w.work(w.slotLocked)
+	w.take(&w.fresh)
+	start := w.clock.Read() // after the take, so that no deadline starts in the past
+	w.work(func(d *Deadline) bool { return w.timeLocked(d, start) })
+	for more := true; more; {
+		more = w.takeNextSlot(now)
 	}
+	w.work(func(*Deadline) bool { return true })
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.count == 0 {
@@ -85,49 +94,65 @@ func (w *Wheel) turn(now time.Duration) bool {
 	return w.turning
 }
 
-// schedule gives the new deadlines their slots.
-func (w *Wheel) schedule() {
-	// The walk fixes which deadlines it covers before this reads the clock, so that none starts in the past.
-	now := sync.OnceValue(w.clock.Read)
-	list.Walk(&w.fresh, w.mu, func(d *Deadline) (Owner, bool) {
-		if d.after <= 0 {
-			return w.fireLocked(d)
+func (w *Wheel) take(from *list.List[*Deadline]) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	from.MoveTo(&w.batch)
+}
+
+func (w *Wheel) takeNextSlot(now time.Duration) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.next > int64(now/Tick) {
+		return false
+	}
+	if slot := w.slots[w.next]; slot != nil {
+		slot.MoveTo(&w.batch)
+		delete(w.slots, w.next)
+	}
+	w.next++
+	return true
+}
+
+// work empties the batch, a piece for each hold of the lock. handle puts a deadline in another list, or says that it expires.
+func (w *Wheel) work(handle func(*Deadline) (expires bool)) {
+	var room [list.Piece]Owner
+	for more := true; more; {
+		expired := room[:0]
+		w.mu.Lock()
+		for i := 0; i < list.Piece && !w.batch.Empty(); i++ {
+			d, _ := w.batch.Pop()
+			if handle(d) {
+				w.count--
+				d.fired = true
+				expired = append(expired, d.owner)
+			}
 		}
-		d.node.Remove()
-		w.slotLocked(tickAfter(now(), d.after)).Push(&d.node, d)
-		return nil, false
-	}, Owner.Expire)
+		more = !w.batch.Empty()
+		w.mu.Unlock()
+		for _, owner := range expired {
+			owner.Expire()
+		}
+	}
 }
 
-// tickAfter returns the first tick that is not before now+d, without overflow.
-func tickAfter(now, d time.Duration) int64 {
-	return int64(now/Tick + d/Tick + (now%Tick+d%Tick+Tick-1)/Tick)
+func (w *Wheel) timeLocked(d *Deadline, start time.Duration) (expires bool) {
+	if d.after <= 0 {
+		return true
+	}
+	// The first tick that is not before start+after, without overflow.
+	d.due = int64(start/Tick + d.after/Tick + (start%Tick+d.after%Tick+Tick-1)/Tick)
+	w.timed.Push(&d.node, d)
+	return false
 }
 
-func (w *Wheel) slotLocked(tick int64) *list.List[*Deadline] {
+func (w *Wheel) slotLocked(d *Deadline) (expires bool) {
 	if w.slots == nil {
 		w.slots = map[int64]*list.List[*Deadline]{}
 	}
-	if w.slots[tick] == nil {
-		w.slots[tick] = new(list.List[*Deadline])
+	if w.slots[d.due] == nil {
+		w.slots[d.due] = new(list.List[*Deadline])
 	}
-	return w.slots[tick]
-}
-
-func (w *Wheel) nextDue(now time.Duration) *list.List[*Deadline] {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for ; w.next <= int64(now/Tick); w.next++ {
-		if slot := w.slots[w.next]; slot != nil {
-			delete(w.slots, w.next)
-			return slot
-		}
-	}
-	return nil
-}
-
-func (w *Wheel) fireLocked(d *Deadline) (Owner, bool) {
-	w.StopLocked(d)
-	d.fired = true
-	return d.owner, true
+	w.slots[d.due].Push(&d.node, d)
+	return false
 }
