@@ -55,13 +55,13 @@ func TestLanesSpreadOnePairOverPartitions(t *testing.T) {
 			group     sync.WaitGroup
 		)
 		for i, partition := range a.PartitionsOf(network.NID(1)) {
-			sink := make([]byte, 20_000)
-			_, events := attach(t, b, uint64(i), lnet.MD{Buffer: sink, Put: true, RemoteOffset: true})
+			const rounds, large = 40, 20_000
+			_, events := attach(t, b, uint64(i), lnet.MD{Buffer: make([]byte, rounds*large), Put: true})
 			to := target(network.NID(1), uint64(i))
 			to.Partition = partition
 			group.Go(func() {
-				for round := range 40 {
-					data := testnet.Pattern([]int{100, len(sink)}[round%2], round)
+				for round := range rounds {
+					data := testnet.Pattern([]int{100, large}[round%2], round)
 					if err := a.Put(t.Context(), to, data, lnet.PutOptions{Ack: true}); err != nil {
 						t.Errorf("lane %d: %v, want the PUT to succeed", i, err)
 						return

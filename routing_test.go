@@ -92,7 +92,8 @@ func TestPayloadsCrossARouterIntact(t *testing.T) {
 				}
 			}
 			wantIdle(t, router)
-			if s, pools := router.Stats(), router.RouterBuffers(); s.RoutedBytes < moved || s.RoutedBytes > moved+4096 || s.ReceivedBytes > 4096 || pools[2].Bytes > 2*lnet.MTU {
+			// Each end has a partition, whose second message may arrive before its first has left.
+			if s, pools := router.Stats(), router.RouterBuffers(); s.RoutedBytes < moved || s.RoutedBytes > moved+4096 || s.ReceivedBytes > 4096 || pools[2].Bytes > 4*lnet.MTU {
 				t.Errorf("after %d bytes: %+v\n%+v", moved, s, pools)
 			}
 		})
