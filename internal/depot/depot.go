@@ -29,6 +29,7 @@ type Ticket[Token any] = list.Node[Waiter[Token]]
 type Depot[Token any] struct {
 	caches  atomic.Pointer[[]cache[Token]]
 	waiting atomic.Int32 // changed under mu; while it is not 0, no cache is open
+	grown   atomic.Bool  // while there were waiters
 
 	mu     lock.Mutex // taken before a cache's
 	size   int
@@ -123,6 +124,26 @@ func (d *Depot[Token]) Return(user int, token Token) {
 	if next := d.passOn(user, token); next != nil {
 		next.Grant(token)
 	}
+	for d.grown.Load() {
+		if next, spare := d.takeForWaiter(); next != nil {
+			next.Grant(spare)
+		}
+	}
+}
+
+// takeForWaiter returns the first waiter with a token that the depot has gained, as long as there are both.
+func (d *Depot[Token]) takeForWaiter() (next Waiter[Token], token Token) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.Waiting() == 0 || d.lent >= d.size {
+		d.grown.Store(false)
+		return nil, token
+	}
+	next, _ = d.queue.Pop()
+	d.waiting.Add(-1)
+	d.lent++
+	token, _ = pop(&d.spare)
+	return next, token
 }
 
 // passOn returns the waiter that gets a token, or else stores the token.
@@ -195,7 +216,7 @@ func (d *Depot[Token]) Level() credits.Level {
 	return level
 }
 
-// Resize changes the number of tokens. Those in use stay so, and those who wait go on as they come back.
+// Resize changes the number of tokens. Those in use stay so. It grants nothing itself: the next Return lets in all waiters that now fit.
 func (d *Depot[Token]) Resize(size int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -203,6 +224,7 @@ func (d *Depot[Token]) Resize(size int) {
 		d.recallLocked()
 		d.lowest += size - d.size
 		d.size = size
+		d.grown.Store(d.Waiting() > 0)
 	}
 }
 

@@ -111,3 +111,16 @@ func TestManyUsersNeverExceedTheLimitNorLoseACredit(t *testing.T) {
 	d.ResetMin()
 	wantLevel(t, d, credits.Level{Max: size, Available: size, Min: size})
 }
+
+func TestGrowingLetsAStandingQueueIn(t *testing.T) {
+	d := newCredits(1, 2)
+	users := []*user{newUser(), newUser(), newUser(), newUser(), newUser()}
+	for _, u := range users {
+		u.take(d, 0)
+	}
+	d.Resize(3)
+	d.Return(0, Credit{})
+	if got := d.Waiting(); got != 1 || len(users[3].granted) != 1 {
+		t.Errorf("%d still wait, want the three credits in use and only the last waiting", got)
+	}
+}
