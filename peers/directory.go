@@ -121,8 +121,12 @@ func (d *Directory) Link(r *Remote, local *Local) *Link {
 	defer d.mu.Unlock()
 	w := *r.State.wired.Load()
 	l := linkFrom(w.links, local)
-	if l == nil {
-		l = newLink(local, r)
+	if l != nil {
+		return l
+	}
+	l = newLink(local, r)
+	r.State.Credits.Resize(local.Settings().PeerCredits)
+	if !local.Removed.Load() { // nothing would take the link out again
 		w.links = append(slices.Clip(w.links), l)
 		r.State.install(&w)
 	}

@@ -81,3 +81,13 @@ func TestRewiringKeepsTheLinksOfInterfacesThatStay(t *testing.T) {
 		t.Errorf("the peer has %d credits, want 32", got)
 	}
 }
+
+func TestAnArrivalAtARemovedInterfaceLeavesNoLink(t *testing.T) {
+	gone := newLocal("10.0.0.100@o2ib")
+	gone.Removed.Store(true)
+	d := peers.NewDirectory(1, wiring(), nil)
+	r := remote(t, d, 1)
+	if l := d.Link(r, gone); l.Local != gone || len(r.State.Links()) != 0 {
+		t.Errorf("the peer has %d links, want the arrival to get one that no later message can choose", len(r.State.Links()))
+	}
+}

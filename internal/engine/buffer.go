@@ -61,8 +61,8 @@ type bufferPart struct {
 func (e *Engine) Attach(a *Attachment, handler Handler) (Handle, error) {
 	s := e.buffers.stripeFor(a)
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	h, err := s.attachLocked(a, handler)
-	s.mu.Unlock()
 	if err == nil && !e.buffers.backlog.IsEmpty(a.Portal) {
 		e.replayLater(a.Portal)
 	}

@@ -14,6 +14,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -71,8 +72,7 @@ type Engine struct {
 
 	lanesMu lock.Mutex // held to give a link another lane; taken before a partition's
 
-	formerMu lock.Mutex
-	former   map[*peers.Remote]Traffic // of the links whose interfaces are gone
+	former sync.Map // from a *peers.Remote to the *Traffic of its links whose interfaces are gone
 }
 
 // New returns an engine with only the loopback interface.
@@ -80,7 +80,7 @@ func New(config Config) *Engine {
 	e := &Engine{
 		config: config, instance: config.World.Uint64() >> 1,
 		Pools: forward.NewPools(config.Regions, config.Partitions), Clock: wheel.NewClock(config.World), Faults: Faults{world: config.World},
-		later: worker.StartIn(config.World), drained: make(chan struct{}, 1), former: map[*peers.Remote]Traffic{},
+		later: worker.StartIn(config.World), drained: make(chan struct{}, 1),
 	}
 	e.Peers = peers.NewDirectory(config.Partitions, peers.Wiring{Policy: paths.Rules(nil)}, e.retired)
 	for i := range config.Partitions {

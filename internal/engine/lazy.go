@@ -59,20 +59,32 @@ func (p *lazyPut) Done(result lnd.Result) {
 }
 
 func (e *Engine) replayLater(portal uint32) {
-	if t := &e.buffers; t.replaying[portal].CompareAndSwap(false, true) {
-		e.later.Post(func() {
-			t.replaying[portal].Store(false)
-			t.backlog.Replay(portal, (*heldPut).deliver)
-		})
+	if e.buffers.replaying[portal].CompareAndSwap(false, true) {
+		e.later.Post(func() { e.replay(portal) })
 	}
 }
 
-// deliver reports whether the PUT has been taken or dropped.
-func (p *heldPut) deliver() bool {
-	backlog := &p.lane.partition.engine.buffers.backlog
-	a := p.arrival()
+func (e *Engine) replay(portal uint32) {
+	e.buffers.replaying[portal].Store(false)
+	anyKept := false
+	e.buffers.backlog.Replay(portal, func(p *heldPut) bool {
+		taken := p.deliver(anyKept)
+		anyKept = anyKept || !taken
+		return taken
+	})
+}
+
+// deliver reports whether the PUT has been taken or dropped. hasElder says that an older PUT has just found no buffer.
+func (p *heldPut) deliver(hasElder bool) bool {
+	table := &p.lane.partition.engine.buffers
+	backlog, a := &table.backlog, p.arrival()
 	b := a.lockMatch()
 	if b == nil && backlog.IsLazy(p.header.Portal) {
+		return false
+	}
+	// The buffer may be newer than that look. The replay that its Attach has queued offers it to the elder first.
+	if b != nil && hasElder && table.replaying[p.header.Portal].Load() {
+		b.stripe.mu.Unlock()
 		return false
 	}
 	var m *inbound

@@ -9,7 +9,7 @@ import (
 
 // Monitor is the control plane, as the data plane sees it.
 type Monitor interface {
-	// Notify must not block, nor call the engine, which may hold its locks.
+	// Notify must not block. The engine may hold its locks, except for a Pushed notice, so only then may Notify call an Ack.
 	Notify(Notice)
 }
 
@@ -48,7 +48,7 @@ type Notice struct {
 	Cause   error
 	Since   time.Duration // on the engine's clock
 	Data    []byte
-	// Ack answers a push. The pusher relies on what it has told us from then on.
+	// Ack answers a push. It is called once the push has been learnt, or a newer one has replaced it.
 	Ack func()
 }
 

@@ -101,9 +101,7 @@ func (ni *Interface) Traffic() (sum Traffic) {
 
 // PeerTraffic returns the counters of a peer's NID, and the payload of the messages to it that have not finished.
 func (e *Engine) PeerTraffic(r *peers.Remote) (sum Traffic, queuedBytes uint64) {
-	e.formerMu.Lock()
-	sum = e.former[r]
-	e.formerMu.Unlock()
+	sum = e.formerTraffic(r)
 	eachLane(r.State.Links(), func(l *lane) {
 		sum.merge(&l.traffic)
 		queuedBytes += l.queuedBytes
@@ -113,17 +111,20 @@ func (e *Engine) PeerTraffic(r *peers.Remote) (sum Traffic, queuedBytes uint64) 
 
 // keepTraffic keeps the counters of a link that is gone, so that its peer's do not fall.
 func (e *Engine) keepTraffic(link *peers.Link) {
-	e.formerMu.Lock()
-	defer e.formerMu.Unlock()
-	sum := e.former[link.Remote]
+	sum := new(e.formerTraffic(link.Remote))
 	eachLane([]*peers.Link{link}, func(l *lane) { sum.merge(&l.traffic) })
-	e.former[link.Remote] = sum
+	e.former.Store(link.Remote, sum)
+}
+
+func (e *Engine) formerTraffic(r *peers.Remote) Traffic {
+	if sum, ok := e.former.Load(r); ok {
+		return *sum.(*Traffic)
+	}
+	return Traffic{}
 }
 
 func (e *Engine) resetPeerTraffic(r *peers.Remote) {
-	e.formerMu.Lock()
-	delete(e.former, r)
-	e.formerMu.Unlock()
+	e.former.Delete(r)
 	eachLane(r.State.Links(), func(l *lane) { l.traffic = Traffic{} })
 }
 

@@ -66,9 +66,12 @@ func (m *Monitor) apply(s Settings, configurePeers func() error) (err error) {
 		m.log.Warn("cannot free the router's buffers", zap.Error(err))
 	}
 	m.publish(s, routes)
+	changed := m.watchGateways(old.Routes, retuned) // first, since news of a carrier may concern a new gateway
 	m.watchCarriers()
 	m.describeSelf()
-	m.watchGateways(old.Routes, retuned)
+	for _, id := range changed {
+		m.checkGateway(id)
+	}
 	return nil
 }
 
@@ -98,5 +101,8 @@ func (m *Monitor) publish(s Settings, routes *paths.Routes) {
 	slices.SortFunc(orphans, compareLinks)
 	for _, l := range orphans {
 		m.Engine.DropOrphan(l)
+	}
+	if len(orphans) > 0 {
+		m.forgetGoneLinks()
 	}
 }

@@ -24,11 +24,11 @@ type gatewayCheck struct {
 	again  bool                    // there has been news since that began
 }
 
-// watchGateways begins and ends checks as the routes have changed. A gateway whose routes are the same is left alone.
-func (m *Monitor) watchGateways(old *paths.Routes, retuned bool) {
+// watchGateways follows a change of the routes, and returns the gateways that are to be checked now. One whose routes are the same is left alone.
+func (m *Monitor) watchGateways(old *paths.Routes, retuned bool) (changed []nid.NID) {
 	routes := m.Engine.Topology().Routes
 	if routes == old {
-		return
+		return nil
 	}
 	for _, g := range old.Gateways {
 		if id := g.Remote.NID; routes.Gateway(id) == nil {
@@ -44,9 +44,10 @@ func (m *Monitor) watchGateways(old *paths.Routes, retuned bool) {
 			m.gateways[id] = new(gatewayCheck)
 		}
 		if earlier == nil || retuned || !slices.EqualFunc(earlier.Routes, g.Routes, sameRoute) {
-			m.checkGateway(id)
+			changed = append(changed, id)
 		}
 	}
+	return changed
 }
 
 func (c *gatewayCheck) stop() {

@@ -169,6 +169,7 @@ func (m *Monitor) ageSoon() {
 		return
 	}
 	m.after(&m.ageing, ageingPeriod, func() {
+		m.forgetGoneLinks()
 		routes := m.Engine.Topology().Routes
 		if m.Engine.Peers.Age(func(r *peers.Remote) bool { return routes.Gateway(r.NID) != nil }) {
 			m.ageSoon()

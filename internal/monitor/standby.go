@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -37,13 +38,19 @@ func (m *Monitor) watchOf(l *peers.Link) *watch {
 	return m.watches[l]
 }
 
+func isGone(l *peers.Link) bool { return l.Local.Removed.Load() || l.Remote.Peer() == nil }
+
+// forgetGoneLinks drops the idle watches of deleted peers and removed interfaces.
+func (m *Monitor) forgetGoneLinks() {
+	maps.DeleteFunc(m.watches, func(l *peers.Link, w *watch) bool { return isGone(l) && w.timer == nil && !w.probing })
+}
+
 // schedulePing has a link pinged until it is connected and healthy.
 func (m *Monitor) schedulePing(l *peers.Link) {
 	if w := m.watches[l]; w != nil && (w.timer != nil || w.probing) {
 		return
 	}
-	gone := l.Local.Removed.Load() || l.Remote.Peer() == nil
-	if gone || !l.Degraded() {
+	if isGone(l) || !l.Degraded() {
 		delete(m.watches, l)
 		return
 	}
@@ -167,7 +174,7 @@ func (m *Monitor) probed(l *peers.Link, before *peers.Status, e engine.Event) {
 		w.gap = 0
 	}
 	// A peer that is gone altogether is left alone until something is sent to it.
-	if l.Status().Connected || t.Alternative(l) != nil {
+	if l.Status().Connected || t.Alternative(l) != nil || isGone(l) {
 		m.schedulePing(l)
 	}
 }
