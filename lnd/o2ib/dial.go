@@ -160,6 +160,9 @@ func (p *peer) dialFailedLocked(c *connection, failure *lnd.ConnError) []*lnd.Me
 	if p.connectingLocked() {
 		return nil
 	}
+	// A message that comes while the host hears of this failure starts afresh.
+	p.retries = 0
+	p.limits = ownLimits(p.driver.config.Depth)
 	return p.waiting.Drain()
 }
 

@@ -238,6 +238,18 @@ func (d *Driver) lockReported(id lnd.Process) *peer {
 	}
 }
 
+// lockAfterRace is lockReported after outwaitRace. The report of a loss can itself start a dial, which is then waited for too.
+func (d *Driver) lockAfterRace(id lnd.Process) (p *peer, raced bool) {
+	for {
+		raced = d.outwaitRace(id)
+		p = d.lockReported(id)
+		if p == nil || raced || p.dial == nil || !d.wins(id) {
+			return p, raced
+		}
+		p.unlock()
+	}
+}
+
 func (d *Driver) greet(n *newcomer) error {
 	socket := n.socket
 	hello, err := d.readGreeting(socket)
@@ -249,8 +261,7 @@ func (d *Driver) greet(n *newcomer) error {
 	if err != nil {
 		return err
 	}
-	raced := d.outwaitRace(hello.Src)
-	p := d.lockReported(hello.Src)
+	p, raced := d.lockAfterRace(hello.Src)
 	if p == nil {
 		return lnd.ErrClosed
 	}

@@ -57,18 +57,16 @@ func (dl *dial) run() {
 	case <-d.ctx.Done():
 	}
 	p.mu.Lock()
-	if failure != nil {
-		p.awaitReportsLocked()
-	}
 	var failed []*lnd.Message
 	if failure != nil && len(p.conns) == 0 {
-		failed = p.waiting.Drain()
+		failed = p.waiting.Drain() // before the wait: what is sent during that gets a dial of its own
+		p.awaitReportsLocked()
 	}
 	p.dial = nil
 	close(dl.ended)
 	p.publishLocked()
 	p.advanceLocked()
-	if len(failed) > 0 {
+	if len(failed) > 0 && len(p.conns) == 0 {
 		p.reportLocked(func(host lnd.Host) { host.Disconnected(p.id, failure) })
 	}
 	p.unlock()

@@ -184,15 +184,31 @@ func (p *peer) failed(c *connection, err error) error {
 	switch {
 	case closedByPeer && !c.used.Load() && len(p.conns) > 1:
 		// After a race a kernel drops its duplicate alone. Closing the rest would lose their messages.
-		c.closeLocked(p.lost(err), 0, 0)
-		p.conns = without(p.conns, c)
-		p.publishLocked()
+		p.dropDuplicateLocked(c, p.lost(err))
 	case closedByPeer:
 		p.closeAllLocked(p.lost(err), drainTime, 0)
 	default:
 		p.closeAllLocked(p.lost(err), 0, 0)
 	}
 	return c.failure
+}
+
+func (p *peer) dropDuplicateLocked(c *connection, cause error) {
+	c.closeLocked(cause, 0, 0)
+	p.conns = without(p.conns, c)
+	p.publishLocked()
+	if c.used.Load() { // a sender has got in before the close, and must hear of the loss
+		p.closeAllLocked(cause, drainTime, 0)
+		return
+	}
+	// An uncork that is under way counts the lane's connections, and may now skip one.
+	c.lane.mu.Lock()
+	defer c.lane.mu.Unlock()
+	for _, other := range c.lane.conns {
+		if other.claimLocked() {
+			other.handOverLocked()
+		}
+	}
 }
 
 // readerEnded tells the host of the loss once all that arrived has been delivered.
