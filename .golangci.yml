@@ -23,6 +23,11 @@ linters:
           deny:
             - { pkg: github.com/cilium/ebpf, desc: the library stays free of eBPF }
             - { pkg: github.com/prometheus, desc: the library stays free of Prometheus }
+        no-simulator:
+          files: ["!$test", "!**/internal/testnet/*", "!**/internal/cli/clitest/*", "!**/test/**"]
+          deny:
+            - { pkg: github.com/lnetd/lnetd/internal/rdmasim, desc: the simulator is for tests }
+            - { pkg: github.com/lnetd/lnetd/internal/testnet, desc: it is for tests }
         main:
           list-mode: lax
           files: ["${config-path}/cmd/lnetd/*.go", "!$test"]
