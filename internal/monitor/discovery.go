@@ -58,7 +58,7 @@ func (m *Monitor) Discover(ctx context.Context, to, source nid.NID) (*wire.Ping,
 	}
 	peer.State.Discovered.Store(true)
 	if takesPushes(ping) && m.Engine.Topology().Discovers() {
-		if err := m.push(ctx, peer, path.From); err != nil {
+		if err := m.introduce(ctx, peer, path.From); err != nil {
 			return ping, fmt.Errorf("%v answered the ping, but not the push of our NIDs: %w", to, err)
 		}
 	}

@@ -46,7 +46,7 @@ type Monitor struct {
 	watches      map[*peers.Link]*watch
 	gateways     map[nid.NID]*gatewayCheck
 	discovering  map[*peers.Remote]bool
-	pushes       map[*peers.Remote]*pushQueue // by primary NID
+	pushes       map[*peers.Remote][]*push // by primary NID; the first is on its way
 	ageing       world.Timer
 	stopCarriers func() error
 }
@@ -56,7 +56,7 @@ func New(config engine.Config, log *zap.Logger) *Monitor {
 	m := &Monitor{
 		pid: config.PID, log: log, world: config.World, loop: worker.StartIn(config.World),
 		notices: map[engine.Subject]engine.Notice{}, down: map[*peers.Local]bool{}, watches: map[*peers.Link]*watch{},
-		gateways: map[nid.NID]*gatewayCheck{}, discovering: map[*peers.Remote]bool{}, pushes: map[*peers.Remote]*pushQueue{},
+		gateways: map[nid.NID]*gatewayCheck{}, discovering: map[*peers.Remote]bool{}, pushes: map[*peers.Remote][]*push{},
 	}
 	m.life, m.end = context.WithCancelCause(context.Background())
 	config.Monitor = m

@@ -1,11 +1,13 @@
 package monitor
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
 	"go.uber.org/zap"
 
+	"github.com/lnetd/lnetd/internal/engine"
 	"github.com/lnetd/lnetd/internal/paths"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/internal/world"
@@ -14,26 +16,16 @@ import (
 	"github.com/lnetd/lnetd/peers"
 )
 
-// pushQueue lets only one push be on its way to a peer, so that an older cannot overtake a newer.
-type pushQueue struct {
-	turn            chan struct{} // holds a value while a push is on its way
-	users           int
-	announcementDue bool // one waits for its turn, and will carry any later news too
+// push is a PUT of our ping buffer. Only one is on its way to a peer at a time, so that an older cannot overtake a newer.
+type push struct {
+	peer *peers.Remote
+	// source is the local NID for a discovery's push. An announcement has none, and takes any rail.
+	source nid.NID
+	done   func(error)
+	handle engine.Handle // once it is on its way
 }
 
-// enter waits until no other push is on its way, and reports false if ctx ends first.
-func (q *pushQueue) enter(ctx context.Context, resumed world.Turn) bool {
-	if ctx.Err() != nil {
-		return false
-	}
-	defer resumed.Wait()
-	select {
-	case q.turn <- struct{}{}:
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
+func (p *push) isAnnouncement() bool { return !p.source.IsValid() }
 
 // describeSelf rebuilds the ping buffer, and tells the Multi-Rail peers if it has changed.
 func (m *Monitor) describeSelf() {
@@ -70,71 +62,82 @@ func (m *Monitor) describeSelf() {
 func (m *Monitor) announce(primary *peers.Remote) {
 	path, err := m.Engine.Topology().Choose(paths.Request{To: primary.NID, AnySource: true}, primary)
 	if err != nil || !path.Link.Status().Connected {
-		m.pushEnded(primary, false)
+		m.recordPush(primary, false)
 		return
 	}
-	q := m.pushQueueOf(primary)
-	if q.announcementDue {
+	// One that still waits for its turn will carry this news too.
+	if queue := m.pushes[primary]; len(queue) > 1 && slices.ContainsFunc(queue[1:], (*push).isAnnouncement) {
 		return
 	}
-	q.announcementDue = true
-	q.users++
-	m.startTask(func() {
-		if err := m.pushInTurn(m.life, q, primary, primary, nid.NID{}); err != nil {
+	m.queuePush(primary, &push{peer: primary, done: func(err error) {
+		if err != nil {
 			m.log.Debug("cannot tell a peer of a change", zap.Stringer("peer", primary.NID), zap.Error(err))
 		}
-	})
+	}})
 }
 
-func (m *Monitor) pushQueueOf(primary *peers.Remote) *pushQueue {
-	if m.pushes[primary] == nil {
-		m.pushes[primary] = &pushQueue{turn: make(chan struct{}, 1)}
-	}
-	return m.pushes[primary]
-}
-
-// push sends our ping buffer from source to that very NID.
-func (m *Monitor) push(ctx context.Context, peer *peers.Remote, source nid.NID) error {
+// introduce pushes from source to that very NID, and waits for the ACK.
+func (m *Monitor) introduce(ctx context.Context, peer *peers.Remote, source nid.NID) error {
 	primary := peer
 	if p := peer.Peer(); p != nil {
 		primary = p.NIs[0]
 	}
-	var q *pushQueue
-	m.do(func() {
-		q = m.pushQueueOf(primary)
-		q.users++
-	})
-	if q == nil {
-		return lnd.ErrClosed
+	result, turn := make(chan error, 1), world.NewTurn(m.world)
+	p := &push{peer: peer, source: source, done: func(err error) { result <- err }}
+	m.post(func() { m.queuePush(primary, p) })
+	select {
+	case err := <-result:
+		turn.Wait()
+		return err
+	case <-ctx.Done():
+	case <-m.life.Done():
 	}
-	return m.pushInTurn(ctx, q, primary, peer, source)
+	turn.Wait()
+	m.post(func() { m.cancelPush(primary, p) })
+	return cmp.Or(context.Cause(ctx), lnd.ErrClosed)
 }
 
-// pushInTurn ends the caller's use of the primary NID's queue. Without a source the push is an announcement, and takes any rail.
-func (m *Monitor) pushInTurn(ctx context.Context, q *pushQueue, primary, peer *peers.Remote, source nid.NID) error {
-	defer m.post(func() {
-		q.users--
-		if q.users == 0 {
-			delete(m.pushes, primary)
-		}
-	})
-	if !q.enter(ctx, world.NewTurn(m.world)) {
-		return context.Cause(ctx)
+func (m *Monitor) queuePush(primary *peers.Remote, p *push) {
+	m.pushes[primary] = append(m.pushes[primary], p)
+	if len(m.pushes[primary]) == 1 {
+		m.startPush(primary)
 	}
-	defer func() { <-q.turn }()
-	isAnnouncement := !source.IsValid()
-	if isAnnouncement {
-		m.do(func() { q.announcementDue = false })
-	}
-	request := pingRequest(lnd.Put, peer.NID, source, m.Engine.PingBuffer())
-	request.AnyRail = isAnnouncement
-	_, err := m.Engine.Run(ctx, request, nil)
-	m.do(func() { m.pushEnded(peer, err == nil) })
-	return err
 }
 
-// pushEnded records whether a peer has our NIDs. If not, the next message to it discovers it again.
-func (m *Monitor) pushEnded(peer *peers.Remote, delivered bool) {
+func (m *Monitor) cancelPush(primary *peers.Remote, p *push) {
+	if i := slices.Index(m.pushes[primary], p); i == 0 {
+		p.handle.Cancel()
+	} else if i > 0 {
+		m.pushes[primary] = slices.Delete(m.pushes[primary], i, i+1)
+	}
+}
+
+// startPush sends the first of a peer's pushes, with the ping buffer of this moment.
+func (m *Monitor) startPush(primary *peers.Remote) {
+	p := m.pushes[primary][0]
+	request := pingRequest(lnd.Put, p.peer.NID, p.source, m.Engine.PingBuffer())
+	request.AnyRail = p.isAnnouncement()
+	handler := func(e engine.Event) { m.post(func() { m.pushEnded(primary, e.Err) }) }
+	var err error
+	if p.handle, err = m.Engine.Start(request, nil, engine.HandlerFunc(handler)); err != nil {
+		handler(engine.Event{Err: err})
+	}
+}
+
+func (m *Monitor) pushEnded(primary *peers.Remote, err error) {
+	queue := m.pushes[primary]
+	m.recordPush(queue[0].peer, err == nil)
+	if len(queue) == 1 {
+		delete(m.pushes, primary)
+	} else {
+		m.pushes[primary] = queue[1:]
+		m.startPush(primary)
+	}
+	queue[0].done(err)
+}
+
+// recordPush records whether a peer has our NIDs. If not, the next message to it discovers it again.
+func (m *Monitor) recordPush(peer *peers.Remote, delivered bool) {
 	p := peer.Peer()
 	if p == nil {
 		return
