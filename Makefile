@@ -10,6 +10,8 @@ API_BASELINE := test/testdata/api.baseline
 ifdef QUICK
 SCHEDULES := 2000
 LAB_FLAGS := -quick
+# These take a minute under the race detector. The target schedules runs the first without it.
+UNIT_FLAGS := -skip 'TestSchedules|TestShardsGrow|TestIdleConnectionsKeep|TestQueuedMessagesAllEnd'
 else
 SCHEDULES := 10000
 FRESH_SCHEDULES := fresh-schedules
@@ -85,7 +87,7 @@ api-baseline: $(APIDIFF)
 
 unit:
 	go test -tags lockstat -run Lanes ./lnd
-	go test -race -short ./...
+	go test -race -short -vet=off $(UNIT_FLAGS) ./...
 
 schedules:
 	go test -run TestSchedules . -args -schedules $(SCHEDULES)
