@@ -97,9 +97,6 @@ func (f *freeList[T]) get() (object *T) {
 // put keeps an object, unless the list has limit already.
 func (f *freeList[T]) put(object *T, limit int) {
 	if f.objects == nil {
-		f.objects = make([]*T, 0, 16) // whole cache lines, so that no other partition's list lies in them
-	}
-	if f.objects == nil {
 		f.objects = make([]*T, 0, 16) // whole cache lines, so that no other list lies in them
 	}
 	if len(f.objects) < limit {
