@@ -102,8 +102,9 @@ func (e *Engine) pickLane(link *peers.Link, partition int) *lane {
 	if len(lanes) == 1 {
 		return first
 	}
-	count := len(e.partitions)
-	if i := (partition - 1 - first.partition.index + count) % count; partition > 0 && i < len(lanes) {
+	// The home is not read from the first lane, whose cache lines another core is writing.
+	count, home := len(e.partitions), e.Peers.Home(link.Remote)
+	if i := (partition - 1 - home + count) % count; partition > 0 && i < len(lanes) {
 		return lanes[i].(*lane)
 	}
 	return lanes[first.turn.Add(1)%uint32(len(lanes))].(*lane)
