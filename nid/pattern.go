@@ -51,7 +51,8 @@ func (p Pattern) MarshalText() ([]byte, error) { return []byte(p.text), nil }
 
 // UnmarshalText implements [encoding.TextUnmarshaler]. Empty text unsets the pattern.
 func (p *Pattern) UnmarshalText(text []byte) (err error) {
-	if *p = (Pattern{}); len(text) > 0 {
+	*p = Pattern{}
+	if len(text) > 0 {
 		*p, err = ParsePattern(string(text))
 	}
 	return err

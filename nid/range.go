@@ -74,7 +74,8 @@ func parseRange(s string) (Range, error) {
 	}
 	parts, limit := []string{pattern}, uint32(math.MaxUint32)
 	if info.ip && pattern != "*" {
-		if parts, limit = strings.Split(pattern, "."), 255; len(parts) != 4 {
+		parts, limit = strings.Split(pattern, "."), 255
+		if len(parts) != 4 {
 			return r, errors.New("an address pattern has four fields, like 192.0.2.[1-8]")
 		}
 	}
