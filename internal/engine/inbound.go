@@ -1,12 +1,18 @@
 package engine
 
-import "github.com/lnetd/lnetd/lnd"
+import (
+	"golang.org/x/sys/cpu"
+
+	"github.com/lnetd/lnetd/lnd"
+)
 
 // inbound is a message whose payload is arriving. receive.go has its steps.
 type inbound struct {
 	message
 	wantsAck bool
 	parks    int // reasons for Parked; guarded by the partition's mutex
+
+	_ cpu.CacheLinePad
 }
 
 // newInbound makes the arrival's message. The caller gives it its Owner and its Data.

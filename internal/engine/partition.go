@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"golang.org/x/sys/cpu"
+
 	"github.com/lnetd/lnetd/internal/list"
 	"github.com/lnetd/lnetd/internal/lock"
 	"github.com/lnetd/lnetd/internal/wheel"
@@ -25,6 +27,8 @@ type partition struct {
 
 	stats      Stats
 	puts, gets Latencies
+
+	_ cpu.CacheLinePad
 }
 
 func newPartition(e *Engine, index int) *partition {

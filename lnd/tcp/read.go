@@ -12,6 +12,9 @@ const (
 	lastBufferSize  = 64 << 10
 	// peekSize is what is read beyond a large payload. The next is likely large too, and should not be copied.
 	peekSize = 1 << 10
+	// maxCorked is how many messages a reader handles before it writes their answers, so that the peer works while it
+	// handles the rest. Without that the two ends take turns, and 64 pings in flight on loopback reach half the rate.
+	maxCorked = 16
 )
 
 // input is a connection's read side.
@@ -21,6 +24,7 @@ type input struct {
 	start, end int
 	afterLarge bool
 	corked     bool
+	handled    int // messages under this cork
 	header     lnd.Header
 }
 
@@ -31,6 +35,9 @@ func (c *connection) runReader() {
 	var err error
 	for err == nil {
 		err = c.readFrame()
+		if c.in.handled >= maxCorked {
+			c.uncork()
+		}
 	}
 	c.uncork()
 	cause := c.peer.failed(c, err)
@@ -40,7 +47,7 @@ func (c *connection) runReader() {
 
 func (c *connection) uncork() {
 	if c.in.corked {
-		c.in.corked = false
+		c.in.corked, c.in.handled = false, 0
 		c.lane.uncork()
 	}
 }
@@ -136,6 +143,7 @@ func (c *connection) deliver(length int, cookie uint64) error {
 	}
 	c.in.afterLarge = length > lastBufferSize
 	c.cork()
+	c.in.handled++
 	if err == nil && cookie != 0 {
 		err = c.acknowledge(cookie)
 	}
