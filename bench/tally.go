@@ -130,37 +130,48 @@ func (t *tally) resetLatencies() {
 	}
 }
 
-// sumLatencies adds up the partitions' histograms. Each is locked only while it is copied.
-func (t *tally) sumLatencies() *hdrhistogram.Histogram {
-	var sum *hdrhistogram.Snapshot
+// sumLatencies returns a histogram of all partitions. Each is locked only while it is copied.
+// A single one is not copied: on a host with one core, that would take time from the RPCs.
+func (t *tally) sumLatencies() *histogram {
+	var used []*histogram
 	for i := range t.latencies {
-		h := t.latencies[i].Load()
-		if h == nil {
-			continue
+		if h := t.latencies[i].Load(); h != nil {
+			used = append(used, h)
 		}
-		h.mu.Lock()
-		part := h.counts.Export()
-		h.mu.Unlock()
-		if sum == nil {
-			sum = part
-			continue
-		}
-		for bucket, count := range part.Counts {
+	}
+	switch len(used) {
+	case 0:
+		return newHistogram()
+	case 1:
+		return used[0]
+	}
+	sum := used[0].export()
+	for _, h := range used[1:] {
+		for bucket, count := range h.export().Counts {
 			sum.Counts[bucket] += count
 		}
 	}
-	if sum == nil {
-		return &newHistogram().counts
-	}
-	return hdrhistogram.Import(sum)
+	return &histogram{counts: *hdrhistogram.Import(sum)}
+}
+
+func (h *histogram) export() *hdrhistogram.Snapshot {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.counts.Export()
+}
+
+func (h *histogram) summary() (count uint64, latency *Latency) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	nanos := h.counts.ValueAtPercentilesSlice([]float64{50, 99, 99.9, 100}) // one pass for all four; Max is far slower
+	micros := func(i int) float64 { return float64(nanos[i]) / 1e3 }
+	return uint64(h.counts.TotalCount()), &Latency{micros(0), micros(1), micros(2), micros(3)}
 }
 
 func (t *tally) fill(r *Result, elapsed time.Duration) {
-	h := t.sumLatencies()
-	nanos := h.ValueAtPercentilesSlice([]float64{50, 99, 99.9, 100}) // one pass for all four; Max is far slower
-	micros := func(i int) float64 { return float64(nanos[i]) / 1e3 }
-	r.setTotals(uint64(h.TotalCount()), elapsed)
-	r.Latency = &Latency{micros(0), micros(1), micros(2), micros(3)}
+	count, latency := t.sumLatencies().summary()
+	r.setTotals(count, elapsed)
+	r.Latency = latency
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	r.Errors = t.errors
