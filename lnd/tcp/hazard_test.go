@@ -3,6 +3,7 @@ package tcp_test
 import (
 	"bytes"
 	"errors"
+	"io"
 	"net"
 	"testing"
 	"time"
@@ -78,4 +79,28 @@ func TestAcksWaitForNoCreditAndNoOtherConnection(t *testing.T) {
 		t.Errorf("got %+v, with %+v; want the ack of cookie 5 while the credits are used up", frame, node.Peers())
 	}
 	must(t, errors.Join(stuck.Close(), in.Close()))
+}
+
+func TestAnswersLeaveWhileTheRestOfABurstIsHandled(t *testing.T) {
+	const early = 16
+	network := testnet.TCP(t)
+	node := network.Start(t, 1)
+	answered := make(chan struct{})
+	defer close(answered)
+	_, err := node.Attach(1, lnet.Match{}, lnet.MD{Buffer: make([]byte, 1), Put: true}, func(e lnet.Event) {
+		if e.HeaderData == early {
+			<-answered // stands for a reader that is still busy
+		}
+	})
+	must(t, err)
+	p := dial(t, network, 0, false)
+	p.greet(wire.ConnControl, 1)
+	var burst []byte
+	for i := range uint64(early + 1) {
+		burst = append(burst, p.frame(lnd.Header{Type: lnd.Put, Portal: 1, Handle: lnd.Handle{Object: i}, HeaderData: i}, 0, nil)...)
+	}
+	p.send(burst)
+	if _, err := io.ReadFull(p, make([]byte, early*(wire.FrameSize+wire.Short.HeaderSize()))); err != nil {
+		t.Errorf("%v, want %d ACKs before the last PUT has been handled", err, early)
+	}
 }
