@@ -37,7 +37,8 @@ type Monitor struct {
 	tasks sync.WaitGroup // the goroutines that wait for peers
 
 	noticesMu lock.Mutex
-	notices   map[engine.Subject]engine.Notice // that the loop has yet to handle
+	// notices are those that the loop has yet to handle. As values they would make the map's growth hold the lock for over 1 ms.
+	notices map[engine.Subject]*engine.Notice
 
 	// Only the loop touches the rest.
 	settings     Settings
@@ -55,7 +56,7 @@ type Monitor struct {
 func New(config engine.Config, log *zap.Logger) *Monitor {
 	m := &Monitor{
 		pid: config.PID, log: log, world: config.World, loop: worker.StartIn(config.World),
-		notices: map[engine.Subject]engine.Notice{}, down: map[*peers.Local]bool{}, watches: map[*peers.Link]*watch{},
+		notices: map[engine.Subject]*engine.Notice{}, down: map[*peers.Local]bool{}, watches: map[*peers.Link]*watch{},
 		gateways: map[nid.NID]*gatewayCheck{}, discovering: map[*peers.Remote]bool{}, pushes: map[*peers.Remote][]*push{},
 	}
 	m.life, m.end = context.WithCancelCause(context.Background())
@@ -69,9 +70,9 @@ func New(config engine.Config, log *zap.Logger) *Monitor {
 func (m *Monitor) Notify(n engine.Notice) {
 	m.noticesMu.Lock()
 	earlier, waits := m.notices[n.Subject]
-	m.notices[n.Subject] = n
+	m.notices[n.Subject] = &n
 	m.noticesMu.Unlock()
-	if earlier.Ack != nil {
+	if waits && earlier.Ack != nil {
 		earlier.Ack() // its sender has said something newer since
 	}
 	if !waits {
@@ -85,7 +86,7 @@ func (m *Monitor) takeNotice(subject engine.Subject) engine.Notice {
 	defer m.noticesMu.Unlock()
 	n := m.notices[subject]
 	delete(m.notices, subject)
-	return n
+	return *n
 }
 
 func (m *Monitor) handle(n engine.Notice) {
