@@ -3,6 +3,7 @@ package peers
 import (
 	"iter"
 	"slices"
+	"sync"
 
 	"github.com/lnetd/lnetd/nid"
 )
@@ -15,9 +16,13 @@ type Directory struct {
 	*Table[State]
 
 	// Guarded by the table's mutex.
-	wiring       Wiring
-	homed        []int     // how many NIDs each partition is the home of
-	retired, old []*Remote // since the last call of Age, and before it
+	wiring Wiring
+	homed  []int // how many NIDs each partition is the home of
+	// retired are the entries removed since the last call of Age. A map grows in small steps, where a slice would be copied under the lock.
+	retired map[*Remote]bool
+
+	ageMu sync.Mutex
+	old   map[*Remote]bool // retired before that call
 }
 
 // Wiring is what the links and credits of all peers are made from.
@@ -36,11 +41,11 @@ type Policy interface {
 
 // NewDirectory returns an empty directory. It tells retired of each NID that is removed, under the table's lock.
 func NewDirectory(partitions int, wiring Wiring, retired func(*Remote)) *Directory {
-	d := &Directory{homed: make([]int, partitions), wiring: wiring}
+	d := &Directory{homed: make([]int, partitions), wiring: wiring, retired: map[*Remote]bool{}}
 	d.Table = NewTable(func(r *Remote) { d.wireLocked(r) })
 	d.retire = func(r *Remote) {
 		r.State.forget()
-		d.retired = append(d.retired, r)
+		d.retired[r] = true
 		retired(r)
 	}
 	return d
@@ -135,16 +140,22 @@ func (d *Directory) Link(r *Remote, local *Local) *Link {
 
 // Age drops the entries that were retired before its last call, and are idle and not needed. It reports whether any are left.
 func (d *Directory) Age(needed func(*Remote) bool) (left bool) {
+	d.ageMu.Lock()
+	defer d.ageMu.Unlock()
 	d.mu.Lock()
-	old := d.old
-	d.old, d.retired = d.retired, nil
+	next := d.retired
+	d.retired = map[*Remote]bool{}
 	d.mu.Unlock()
 
-	old = slices.DeleteFunc(old, func(r *Remote) bool { return d.drop(r, needed(r)) })
+	for r := range d.old {
+		if !d.drop(r, needed(r)) {
+			next[r] = true
+		}
+	}
+	d.old = next
 
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.old = append(d.old, old...)
 	return len(d.old)+len(d.retired) > 0
 }
 

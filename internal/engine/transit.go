@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"golang.org/x/sys/cpu"
+
 	"github.com/lnetd/lnetd/internal/forward"
 	"github.com/lnetd/lnetd/internal/paths"
 	"github.com/lnetd/lnetd/lnd"
@@ -11,6 +13,8 @@ import (
 type transit struct {
 	claim forward.Claim
 	transitState
+
+	_ cpu.CacheLinePad
 }
 
 // transitState is what a transit forgets when it is recycled. Whoever is moving the message on has it.
