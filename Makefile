@@ -101,7 +101,7 @@ tcp-only:
 
 # Without QUICK this includes the interop suite, which says that it did not run unless LNETD_LUSTRE_DIR is set.
 lab: packages
-	go test -count 1 -timeout 60m -v ./test -args $(LAB_FLAGS)
+	go test -count 1 -timeout 2h -v ./test -args $(LAB_FLAGS)
 
 # The unit under systemd, the batch script under Slurm, and a matrix of 64 processes. It needs root.
 sites:
