@@ -70,14 +70,24 @@ func nsPerMessage(w workload, trials int) float64 {
 	return 1e9 / medianRate(w, 1, trials)
 }
 
-// twoFlows compares two flows through one node with two through a node each. The
-// two take short turns, so that a drift in the machine's speed falls on both.
+// twoFlows compares two flows through one node with two through a node each. Each trial
+// has new nodes, because a node's speed depends on where its objects happen to lie in memory.
 func twoFlows(w workload, trials int) float64 {
+	ratios := make([]float64, trials)
+	for i := range ratios {
+		ratios[i] = twoFlowsOnce(w)
+	}
+	return median(ratios)
+}
+
+// twoFlowsOnce has the two sides take short turns, so that a drift in the machine's speed falls on both.
+func twoFlowsOnce(w workload) float64 {
+	const turns = 5
 	together, left, right := w.spread(2), w.spread(1), w.spread(1)
 	defer together.close()
 	defer left.close()
 	defer right.close()
-	ratios := make([]float64, 1+trials)
+	ratios := make([]float64, 1+turns)
 	for i := range ratios {
 		ratios[i] = rate(together.flows...) / rate(left.flows[0], right.flows[0])
 	}
@@ -94,7 +104,7 @@ func flowCounts() (counts []int) {
 }
 
 func measureSpeed(w workload, trials int) speed {
-	s := speed{NsPerMessage: nsPerMessage(w, trials), TwoFlows: twoFlows(w, 3*trials)}
+	s := speed{NsPerMessage: nsPerMessage(w, trials), TwoFlows: twoFlows(w, trials)}
 	for _, count := range flowCounts() {
 		s.Curve = append(s.Curve, curvePoint{count, medianRate(w, count, trials)})
 	}
