@@ -4,6 +4,9 @@ package lock
 
 import "time"
 
+// Long is the shortest hold whose place is recorded. Finding the place of every hold would take too long.
+const Long = 50 * time.Microsecond
+
 // Use is what one mutex has done during a [Record].
 type Use struct {
 	Mutex   *Mutex
@@ -11,8 +14,7 @@ type Use struct {
 	Count   int
 	Held    time.Duration // in all, by the wall clock
 	Longest time.Duration // by the wall clock
-	// LongestCPU is the most CPU time that a holder has used in one hold. Only [RecordCPU] sets it.
-	LongestCPU time.Duration
-	// LongestPlace is the function that ended the longest hold: by CPU time, if that is recorded.
-	LongestPlace string
+	// LongHolds has, for each place that ended a hold of [Long] or more, the most CPU time
+	// that the holder has used in one. Only [RecordCPU] sets it.
+	LongHolds map[string]time.Duration
 }

@@ -28,10 +28,11 @@ type recording struct {
 
 // entry is one mutex's part of a recording. That mutex guards it.
 type entry struct {
-	recording           *recording
-	next                *entry
-	use                 Use
-	first, longestPlace stack
+	recording *recording
+	next      *entry
+	use       Use
+	first     stack
+	longHolds map[stack]time.Duration
 }
 
 // stack is the innermost calls that led to a Lock or Unlock.
@@ -92,27 +93,40 @@ func (m *Mutex) endHold() {
 	held := time.Since(e.recording.began) - m.since
 	e.use.Count++
 	e.use.Held += held
-	isLongest := held > e.use.Longest
 	e.use.Longest = max(e.use.Longest, held)
-	if e.recording.withCPU {
-		isLongest = m.endCPUHold(held)
+	if !e.recording.withCPU {
+		return
 	}
-	if isLongest {
-		e.longestPlace.capture()
+	defer runtime.UnlockOSThread()
+	if held < Long {
+		return // which spares most holds a system call
+	}
+	if used := min(threadTime()-m.sinceCPU, held); used >= Long {
+		var place stack
+		place.capture()
+		e.addLongHold(place, used)
 	}
 }
 
-// endCPUHold reports whether the hold has used the most CPU time so far.
-func (m *Mutex) endCPUHold(held time.Duration) (isLongest bool) {
-	defer runtime.UnlockOSThread()
-	use := &m.entry.use
-	if held <= use.LongestCPU {
-		return false // which spares most holds a system call
+func (e *entry) addLongHold(place stack, used time.Duration) {
+	if e.longHolds == nil {
+		e.longHolds = map[stack]time.Duration{}
 	}
-	used := min(threadTime()-m.sinceCPU, held)
-	isLongest = used > use.LongestCPU
-	use.LongestCPU = max(use.LongestCPU, used)
-	return isLongest
+	e.longHolds[place] = max(e.longHolds[place], used)
+}
+
+// summary returns the use with its places named. The mutex must have let go of the entry.
+func (e *entry) summary() Use {
+	use := e.use
+	use.Place = e.first.String()
+	if e.longHolds != nil {
+		use.LongHolds = map[string]time.Duration{}
+	}
+	for calls, used := range e.longHolds {
+		place := calls.String()
+		use.LongHolds[place] = max(use.LongHolds[place], used)
+	}
+	return use
 }
 
 func threadTime() time.Duration {
@@ -133,7 +147,7 @@ func (r *recording) add(e *entry) {
 // Record calls work, and returns the use of each mutex that any goroutine took meanwhile. Its calls must not overlap.
 func Record(work func()) []Use { return record(work, false) }
 
-// RecordCPU is [Record] with [Use.LongestCPU], at the cost of a system call in each hold.
+// RecordCPU is [Record] with [Use.LongHolds], at the cost of a system call in each hold.
 // Each mutex must be unlocked by the goroutine that has locked it.
 func RecordCPU(work func()) []Use { return record(work, true) }
 
@@ -145,11 +159,9 @@ func record(work func(), withCPU bool) (uses []Use) {
 	for e := r.entries.Load(); e != nil; e = e.next {
 		m := e.use.Mutex
 		m.mu.Lock()
-		use, first, longest := e.use, e.first, e.longestPlace
 		m.entry = nil
 		m.mu.Unlock()
-		use.Place, use.LongestPlace = first.String(), longest.String()
-		uses = append(uses, use)
+		uses = append(uses, e.summary())
 	}
 	return uses
 }

@@ -9,6 +9,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/lnetd/lnetd/internal/lock"
 )
 
@@ -34,10 +36,34 @@ func TestOnlyHoldsDuringARecordingCount(t *testing.T) {
 		if u.Mutex != &mu || u.Count != 2 || u.Held != 3*time.Second || u.Longest != 2*time.Second {
 			t.Errorf("got %+v, want 2 holds of 3s in all, the longest 2s", u)
 		}
-		if want := "lock_test.hold "; !strings.HasPrefix(u.Place, want) || !strings.HasPrefix(u.LongestPlace, want) {
-			t.Errorf("the places are %q and %q, want %q", u.Place, u.LongestPlace, want)
+		if want := "lock_test.hold "; !strings.HasPrefix(u.Place, want) {
+			t.Errorf("the place is %q, want %q", u.Place, want)
 		}
 	})
+}
+
+// work uses CPU time under the mutex.
+func work(mu *lock.Mutex, d time.Duration) {
+	mu.Lock()
+	defer mu.Unlock()
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &now)
+	for end := now.Nano() + d.Nanoseconds(); now.Nano() < end; {
+		_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &now)
+	}
+}
+
+func TestALongHoldIsChargedToItsPlace(t *testing.T) {
+	var mu lock.Mutex
+	holds := lock.RecordCPU(func() { work(&mu, 4*time.Millisecond) })[0].LongHolds
+	if len(holds) != 1 {
+		t.Fatalf("got the long holds %v, want one", holds)
+	}
+	for place, used := range holds {
+		if !strings.HasPrefix(place, "lock_test.work ") || used < 2*time.Millisecond {
+			t.Errorf("got %v in %s, want about 4ms in lock_test.work", used, place)
+		}
+	}
 }
 
 func TestWaitingOnAConditionIsNoHold(t *testing.T) {

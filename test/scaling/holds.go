@@ -26,11 +26,28 @@ const (
 
 // hold is the longest hold of any lock during one scenario, in microseconds.
 type hold struct {
-	Scenario  string  `json:"scenario"`
-	MedianUs  float64 `json:"median_us"`   // of the holder's CPU time, over the rounds
-	MaxUs     float64 `json:"max_us"`      // of that
-	MaxWallUs float64 `json:"max_wall_us"` // with the time for which the holder did not run
-	Place     string  `json:"place"`       // of the median
+	Scenario   string  `json:"scenario"`
+	RepeatedUs float64 `json:"repeated_us"` // of the holder's CPU time, at one place in every round
+	Place      string  `json:"place"`       // that one
+	MaxUs      float64 `json:"max_us"`      // of the holder's CPU time, at any place in any round
+	MaxWallUs  float64 `json:"max_wall_us"` // with the time for which the holder did not run
+}
+
+// round is the long holds in one run of a scenario.
+type round struct {
+	cpu  map[string]time.Duration // the longest at each place
+	wall time.Duration
+}
+
+func recordRound(scenario func()) round {
+	r := round{cpu: map[string]time.Duration{}}
+	for _, use := range lock.RecordCPU(scenario) {
+		r.wall = max(r.wall, use.Longest)
+		for place, used := range use.LongHolds {
+			r.cpu[place] = max(r.cpu[place], used)
+		}
+	}
+	return r
 }
 
 // measureHolds goes through all scenarios in each round, on a new node.
@@ -38,29 +55,46 @@ func measureHolds(rounds int) (holds []hold) {
 	// The collector makes whoever allocates work for it, inside a lock or not, so it runs only between scenarios.
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
 	var names []string
-	longest, wall := map[string][]lock.Use{}, map[string]time.Duration{}
+	recorded := map[string][]round{}
 	for range rounds {
 		runScenarios(func(name string, scenario func()) {
-			if longest[name] == nil {
+			if recorded[name] == nil {
 				names = append(names, name)
 			}
-			uses := append(lock.RecordCPU(scenario), lock.Use{LongestPlace: "no lock"})
-			longest[name] = append(longest[name], slices.MaxFunc(uses, byLongestHold))
-			for _, u := range uses {
-				wall[name] = max(wall[name], u.Longest)
-			}
+			recorded[name] = append(recorded[name], recordRound(scenario))
 		})
 		runtime.GC()
 	}
 	for _, name := range names {
-		uses := slices.SortedFunc(slices.Values(longest[name]), byLongestHold)
-		middle, worst := uses[rounds/2], uses[rounds-1]
-		holds = append(holds, hold{name, micros(middle.LongestCPU), micros(worst.LongestCPU), micros(wall[name]), middle.LongestPlace})
+		holds = append(holds, longestHold(name, recorded[name]))
 	}
 	return holds
 }
 
-func byLongestHold(a, b lock.Use) int { return int(a.LongestCPU - b.LongestCPU) }
+// longestHold tells the code's holds from the machine's. Work under a lock takes long at the same place
+// in every round. A hypervisor's pause counts as CPU time too, but falls anywhere.
+func longestHold(scenario string, rounds []round) hold {
+	h := hold{Scenario: scenario}
+	for _, r := range rounds {
+		h.MaxWallUs = max(h.MaxWallUs, micros(r.wall))
+		for place, used := range r.cpu {
+			h.MaxUs = max(h.MaxUs, micros(used))
+			if repeated := micros(inEveryRound(rounds, place)); repeated > h.RepeatedUs {
+				h.RepeatedUs, h.Place = repeated, place
+			}
+		}
+	}
+	return h
+}
+
+// inEveryRound returns the time that a place has reached in all rounds.
+func inEveryRound(rounds []round, place string) time.Duration {
+	least := rounds[0].cpu[place]
+	for _, r := range rounds[1:] {
+		least = min(least, r.cpu[place])
+	}
+	return least
+}
 
 func micros(d time.Duration) float64 { return float64(d) / 1e3 }
 

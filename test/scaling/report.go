@@ -26,10 +26,11 @@ type report struct {
 	LongestHoldUs float64 `json:"longest_hold_us"`
 	NsPerMessage  float64 `json:"ns_per_message"`
 
-	LongestHoldRawUs float64          `json:"longest_hold_raw_us"` // by the wall clock, in any round
-	Cores            int              `json:"cores"`
-	Missed           []string         `json:"missed"`
-	Speeds           map[string]speed `json:"speeds"` // by workload
+	LongestHoldOnceUs float64          `json:"longest_hold_once_us"` // in CPU time, in any round
+	LongestHoldRawUs  float64          `json:"longest_hold_raw_us"`  // by the wall clock, in any round
+	Cores             int              `json:"cores"`
+	Missed            []string         `json:"missed"`
+	Speeds            map[string]speed `json:"speeds"` // by workload
 	lockFigures
 }
 
@@ -44,7 +45,8 @@ func newReport(speeds map[string]speed, locks lockFigures) *report {
 		r.SharedLocks += len(s.Shared)
 	}
 	for _, h := range locks.Holds {
-		r.LongestHoldUs = max(r.LongestHoldUs, h.MedianUs)
+		r.LongestHoldUs = max(r.LongestHoldUs, h.RepeatedUs)
+		r.LongestHoldOnceUs = max(r.LongestHoldOnceUs, h.MaxUs)
 		r.LongestHoldRawUs = max(r.LongestHoldRawUs, h.MaxWallUs)
 	}
 	r.require(r.SharedLocks == 0, "shared_locks must be 0")
@@ -117,9 +119,9 @@ func (r *report) sharingTable() []string {
 }
 
 func (r *report) holdTable() []string {
-	lines := []string{"Longest hold of a lock, in µs\tCPU, median\tCPU, max\twall, max\twhere"}
+	lines := []string{"Longest hold of a lock, in µs\tCPU, every round\tCPU, max\twall, max\twhere"}
 	for _, h := range r.Holds {
-		lines = append(lines, fmt.Sprintf("%s\t%.0f\t%.0f\t%.0f\t%s", h.Scenario, h.MedianUs, h.MaxUs, h.MaxWallUs, h.Place))
+		lines = append(lines, fmt.Sprintf("%s\t%.0f\t%.0f\t%.0f\t%s", h.Scenario, h.RepeatedUs, h.MaxUs, h.MaxWallUs, h.Place))
 	}
 	return append(lines, "")
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"os/exec"
 	"testing"
+	"time"
 
 	"github.com/lnetd/lnetd/internal/lock"
 )
@@ -26,5 +27,17 @@ func TestFlowsShareNoLock(t *testing.T) {
 		if shared := measureSharing(w.build(2, 1), messages).Shared; len(shared) == 0 {
 			t.Errorf("%s: two flows in one partition share no lock, want that partition's", w.name)
 		}
+	}
+}
+
+func TestOnlyAHoldThatRepeatsCountsAsTheLongest(t *testing.T) {
+	const ms = time.Millisecond
+	got := longestHold("scenario", []round{
+		{cpu: map[string]time.Duration{"walk": 3 * ms, "get": 9 * ms}, wall: 9 * ms},
+		{cpu: map[string]time.Duration{"walk": 2 * ms, "put": 8 * ms}, wall: 20 * ms},
+	})
+	want := hold{Scenario: "scenario", RepeatedUs: 2000, Place: "walk", MaxUs: 9000, MaxWallUs: 20000}
+	if got != want {
+		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
