@@ -12,12 +12,14 @@ SCHEDULES := 2000
 LAB_FLAGS := -quick
 # These take a minute under the race detector. The target schedules runs the first without it.
 UNIT_FLAGS := -skip 'TestSchedules|TestShardsGrow|TestIdleConnectionsKeep|TestQueuedMessagesAllEnd'
+# The race detector needs a second build of every library, so it is kept for the packages that carry messages.
+NO_RACE := ./cmd/... ./test/... $(addprefix ./internal/,cli/... config control daemon doctor hostlist metrics report trace wire)
 else
 SCHEDULES := 10000
-FRESH_SCHEDULES := fresh-schedules
+SLOW_CHECKS := vet-builds fresh-schedules
 endif
 
-.PHONY: build dist dist-tools test test-all timed untimed packages lint api api-baseline unit schedules fresh-schedules tcp-only \
+.PHONY: build dist dist-tools test test-all timed untimed packages lint vet-builds api api-baseline unit schedules fresh-schedules tcp-only \
 	lab sites interop lab-bench compare scaling soak
 
 build:
@@ -46,7 +48,7 @@ timed:
 
 # These checks have no deadlines, so they take only the CPU time that the timed ones leave.
 untimed:
-	chrt --idle 0 $(MAKE) -j1 lint api schedules tcp-only $(FRESH_SCHEDULES)
+	chrt --idle 0 $(MAKE) -j1 lint api schedules tcp-only $(SLOW_CHECKS)
 
 packages:
 	@test/packages.sh
@@ -68,12 +70,14 @@ $(APIDIFF):
 	mv bin/apidiff $@
 
 # cgo's cached output names the clone that made it, which the linter then opens. This keeps each clone's apart.
-OWN_CGO_OUTPUT = CGO_CPPFLAGS="$(CGO_CPPFLAGS) -DLNETD_CLONE=$$(pwd | cksum | cut -d' ' -f1)"
+OWN_CGO_OUTPUT = GOFLAGS="$$(go env GOFLAGS) -gcflags=github.com/lnetd/lnetd/rdma=-env=LNETD_CLONE=$$(pwd | cksum | cut -d' ' -f1)"
 
 lint: $(LINTER)
 	$(OWN_CGO_OUTPUT) $(LINTER) run ./...
 	cd examples/lnetcp && $(OWN_CGO_OUTPUT) ../../$(LINTER) run ./...
 	go vet ./...
+
+vet-builds:
 	CGO_ENABLED=0 go vet ./...
 	go vet -tags plaincgo ./rdma
 	go vet -tags manual ./cmd/lnetd
@@ -87,7 +91,8 @@ api-baseline: $(APIDIFF)
 
 unit:
 	go test -tags lockstat -run Lanes ./lnd
-	go test -race -short -vet=off $(UNIT_FLAGS) ./...
+	go test -race -short -vet=off $(UNIT_FLAGS) $(filter-out $(if $(NO_RACE),$(shell go list $(NO_RACE))),$(shell go list ./...))
+	$(if $(NO_RACE),go test -short -vet=off $(NO_RACE))
 
 schedules:
 	go test -run TestSchedules . -args -schedules $(SCHEDULES)
