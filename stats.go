@@ -103,7 +103,10 @@ func (n *Node) Stats() Stats {
 }
 
 // ResetStats zeroes the counters of the node, its interfaces and its peers, and forgets past queueing.
-func (n *Node) ResetStats() { n.engine.ResetStats() }
+func (n *Node) ResetStats() {
+	n.engine.ResetStats()
+	n.monitor.ResetLimits()
+}
 
 // Latencies is a histogram of the times that operations took to succeed.
 type Latencies struct {

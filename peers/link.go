@@ -29,6 +29,16 @@ func (c *Cause) Load() error {
 // Store replaces the error.
 func (c *Cause) Store(err error) { c.err.Store(&err) }
 
+// Moment is a time in nanoseconds on the node's clock. 0 is never.
+type Moment struct{ atomic.Int64 }
+
+// Advance moves the moment forward. It writes nothing if the clock has not turned, so many cores may call it often.
+func (m *Moment) Advance(now time.Duration) {
+	if m.Load() < int64(now) {
+		m.Store(int64(now))
+	}
+}
+
 // Local is one of this node's interfaces, as the near end of links. It is safe for concurrent use.
 type Local struct {
 	NID    nid.NID

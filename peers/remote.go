@@ -29,6 +29,8 @@ type State struct {
 	Incarnation  atomic.Uint64
 	LastFailure  Cause // of any of its links
 	Health       Health
+	// Relayed is when the NID last sent a message through this node, and Described when it last had this node's description.
+	Relayed, Described Moment
 
 	// Credits bounds the messages in flight to the NID.
 	Credits depot.Credits
@@ -60,6 +62,9 @@ func (s *State) Links() []*Link {
 	}
 	return nil
 }
+
+// Works reports whether one of the NID's links can carry a message at once.
+func (s *State) Works() bool { return slices.ContainsFunc(s.Links(), (*Link).Works) }
 
 // LinkFrom returns the link from a local interface, or nil.
 func (s *State) LinkFrom(local *Local) *Link { return linkFrom(s.Links(), local) }

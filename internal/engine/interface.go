@@ -150,3 +150,8 @@ func (ni *Interface) LinkChanged(down error) {
 	ni.DriverDown.Store(down)
 	ni.engine.notify(Notice{Subject: Subject{Kind: InterfaceChanged, Local: &ni.Local}})
 }
+
+// LimitReached implements [lnd.LimitRecorder].
+func (ni *Interface) LimitReached(limit lnd.Limit, peer nid.NID) {
+	ni.engine.config.Monitor.LimitReached(limit, peer)
+}

@@ -11,6 +11,7 @@ import (
 type Monitor interface {
 	// Notify must not block. The engine may hold its locks, except for a Pushed notice, so only then may Notify call an Ack.
 	Notify(Notice)
+	lnd.LimitRecorder
 }
 
 // NoticeKind says what has happened.

@@ -25,6 +25,9 @@ type partition struct {
 	freeInbound    freeList[inbound]
 	freeTransit    freeList[transit]
 
+	transits  uint64 // that have ever arrived
+	inTransit int
+
 	stats      Stats
 	puts, gets Latencies
 

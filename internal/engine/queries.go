@@ -80,6 +80,15 @@ func (e *Engine) Stats() (sum Stats) {
 	return sum
 }
 
+// Transits returns how many messages for other nodes have ever been taken in, and how many are in the node now.
+func (e *Engine) Transits() (arrivals uint64, present int) {
+	e.eachPartition(func(p *partition) {
+		arrivals += p.transits
+		present += p.inTransit
+	})
+	return arrivals, present
+}
+
 // Latencies returns the times of the node's PUTs and GETs.
 func (e *Engine) Latencies() (puts, gets Latencies) {
 	e.eachPartition(func(p *partition) {

@@ -138,6 +138,7 @@ func (a *arrival) acceptPush() *inbound {
 // findSource returns what a GET asks for. If that lies in an attached buffer, the buffer is returned with its stripe locked.
 func (a *arrival) findSource() (b *buffer, part bufferPart, drop DropCause) {
 	if h := a.header; isPing(h) {
+		a.notePing()
 		whole := a.lane.partition.engine.PingBuffer()
 		rest := whole[min(h.Offset, uint32(len(whole))):]
 		return nil, bufferPart{data: rest[:min(h.Count, uint32(len(rest)))]}, ""
@@ -151,6 +152,13 @@ func (a *arrival) findSource() (b *buffer, part bufferPart, drop DropCause) {
 		return nil, part, DropNoRoom
 	}
 	return b, part, ""
+}
+
+// notePing records that a neighbour is being told the node's state.
+func (a *arrival) notePing() {
+	if link := a.lane.link; link != nil && a.header.Src.NID == a.hop.NID && !a.hop.IsUser() {
+		link.Remote.State.Described.Advance(a.lane.partition.engine.Clock.Read())
+	}
 }
 
 // answerGet sends the REPLY.

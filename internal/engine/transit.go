@@ -38,7 +38,7 @@ func onwardRequest(h *lnd.Header) paths.Request {
 func (a *arrival) acceptTransit() (*inbound, DropCause) {
 	p, e, h := a.lane.partition, a.lane.partition.engine, a.header
 	switch topology := e.Topology(); {
-	case !topology.Routing:
+	case !topology.Forwarding:
 		return nil, DropNotRouter
 	case !topology.Allows(h.Dst.NID):
 		return nil, DropNotAllowed
@@ -51,6 +51,7 @@ func (a *arrival) acceptTransit() (*inbound, DropCause) {
 	m.Owner, m.transit = (*transitIn)(m), t
 	t.transitState = transitState{in: m, ingress: a.lane, header: *h}
 	t.setPath(onward)
+	a.lane.link.Remote.State.Relayed.Advance(e.Clock.Now() + 1)
 	need := forward.Need{
 		Sender: a.hop, Length: int(h.Length), From: a.lane.link.Remote.State.Transit(true), Toward: onward.Link.Remote.State.Transit(true),
 		Partition: p.index, InLane: a.lane.index, OutLane: t.egress.index,
@@ -64,6 +65,8 @@ func (a *arrival) acceptTransit() (*inbound, DropCause) {
 func (p *partition) newTransit() *transit {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.transits++
+	p.inTransit++
 	if t := p.freeTransit.get(); t != nil {
 		return t
 	}
@@ -174,9 +177,11 @@ func (t *transit) retry(result lnd.Result) *outbound {
 
 func (t *transit) end() {
 	p := t.ingress.partition
-	if t.claim.Release() {
-		p.mu.Lock()
-		defer p.mu.Unlock()
+	reusable := t.claim.Release()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.inTransit--
+	if reusable {
 		p.freeTransit.put(t, maxFree)
 	}
 }

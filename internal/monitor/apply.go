@@ -65,6 +65,7 @@ func (m *Monitor) apply(s Settings, configurePeers func() error) (err error) {
 	if err := m.Engine.Pools.Resize(s.Buffers); err != nil {
 		m.log.Warn("cannot free the router's buffers", zap.Error(err))
 	}
+	m.followRouting(s.Routing)
 	m.publish(s, routes)
 	changed := m.watchGateways(old.Routes, retuned) // first, since news of a carrier may concern a new gateway
 	m.watchCarriers()
@@ -78,7 +79,7 @@ func (m *Monitor) apply(s Settings, configurePeers func() error) (err error) {
 func (m *Monitor) publish(s Settings, routes *paths.Routes) {
 	t := &paths.Topology{
 		Borrowed: m.pid != lnd.DefaultPID, Routes: routes, Rules: s.Rules, Tunables: s.Tunables,
-		Timeout: s.Timeout, Allow: s.Allow, Routing: s.Routing, Transient: s.Transient,
+		Timeout: s.Timeout, Allow: s.Allow, Routing: s.Routing, Forwarding: s.Routing || m.drain != nil, Transient: s.Transient,
 	}
 	for _, i := range s.Interfaces {
 		t.Locals = append(t.Locals, i.Local)

@@ -40,6 +40,8 @@ type Monitor struct {
 	// notices are those that the loop has yet to handle. As values they would make the map's growth hold the lock for over 1 ms.
 	notices map[engine.Subject]*engine.Notice
 
+	limits limitBook
+
 	// Only the loop touches the rest.
 	settings     Settings
 	self         wire.Ping
@@ -49,6 +51,7 @@ type Monitor struct {
 	discovering  map[*peers.Remote]bool
 	pushes       map[*peers.Remote][]*push // by primary NID; the first is on its way
 	ageing       world.Timer
+	drain        *drain // nil unless routing is off and forwarding goes on
 	stopCarriers func() error
 }
 
@@ -59,6 +62,7 @@ func New(config engine.Config, log *zap.Logger) *Monitor {
 		notices: map[engine.Subject]*engine.Notice{}, down: map[*peers.Local]bool{}, watches: map[*peers.Link]*watch{},
 		gateways: map[nid.NID]*gatewayCheck{}, discovering: map[*peers.Remote]bool{}, pushes: map[*peers.Remote][]*push{},
 	}
+	m.limits.entries = map[string]*limitEntry{}
 	m.life, m.end = context.WithCancelCause(context.Background())
 	config.Monitor = m
 	m.Engine = engine.New(config)
@@ -183,6 +187,9 @@ func (m *Monitor) Stop() {
 	m.end(lnd.ErrClosed)
 	m.loop.Do(func() {
 		stopTimer(&m.ageing)
+		if m.drain != nil {
+			stopTimer(&m.drain.timer)
+		}
 		for _, w := range m.watches {
 			stopTimer(&w.timer)
 		}

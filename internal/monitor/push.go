@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -22,7 +23,9 @@ type push struct {
 	// source is the local NID for a discovery's push. An announcement has none, and takes any rail.
 	source nid.NID
 	done   func(error)
-	handle engine.Handle // once it is on its way
+	// Once it is on its way:
+	handle engine.Handle
+	began  time.Duration
 }
 
 func (p *push) isAnnouncement() bool { return !p.source.IsValid() }
@@ -117,6 +120,7 @@ func (m *Monitor) startPush(primary *peers.Remote) {
 	p := m.pushes[primary][0]
 	request := pingRequest(lnd.Put, p.peer.NID, p.source, m.Engine.PingBuffer())
 	request.AnyRail = p.isAnnouncement()
+	p.began = m.Engine.Clock.Read() + 1 // after a change in the same instant
 	handler := func(e engine.Event) { m.post(func() { m.pushEnded(primary, e.Err) }) }
 	var err error
 	if p.handle, err = m.Engine.Start(request, nil, engine.HandlerFunc(handler)); err != nil {
@@ -127,6 +131,9 @@ func (m *Monitor) startPush(primary *peers.Remote) {
 func (m *Monitor) pushEnded(primary *peers.Remote, err error) {
 	queue := m.pushes[primary]
 	m.recordPush(queue[0].peer, err == nil)
+	if err == nil {
+		primary.State.Described.Store(int64(queue[0].began))
+	}
 	if len(queue) == 1 {
 		delete(m.pushes, primary)
 	} else {

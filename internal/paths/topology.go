@@ -13,14 +13,15 @@ import (
 type Topology struct {
 	Locals []*peers.Local // without loopback; the first gives the primary NID
 	// Borrowed says that the NIDs are another node's, as those of a user process are.
-	Borrowed  bool
-	Routes    *Routes
-	Rules     Rules
-	Tunables  Tunables
-	Timeout   time.Duration
-	Allow     []nid.Range
-	Routing   bool
-	Transient bool
+	Borrowed   bool
+	Routes     *Routes
+	Rules      Rules
+	Tunables   Tunables
+	Timeout    time.Duration
+	Allow      []nid.Range
+	Routing    bool // what peers are told
+	Forwarding bool // also while a router drains
+	Transient  bool
 }
 
 // Tunables has the fields of lnet.Tunables, which documents them.
