@@ -27,17 +27,18 @@ type serveFlags struct {
 	accept          tcp.AcceptPolicy
 	selftest, trace bool
 	level           zapcore.Level
+	drainTimeout    time.Duration
 	metrics         metricsFlags
 }
 
 func (a *app) serveCommand() *cobra.Command {
-	var f serveFlags
+	f := serveFlags{drainTimeout: daemon.DefaultDrainTimeout}
 	cmd := &cobra.Command{
 		Use: "serve", Short: "Run a node", Args: cobra.NoArgs,
-		Long:    "Run a node until SIGTERM or SIGINT. With no network named, it is tcp on the first interface that is up.\nSIGHUP reads the files of --config again.",
+		Long:    "Run a node until SIGTERM or SIGINT. With no network named, it is tcp on the first interface that is up.\nSIGHUP reads the files of --config again. A router drains before it stops; a second signal stops it at once.",
 		Example: "  lnetd serve --selftest --networks 'o2ib(ib0),tcp(eth0)'",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			options := daemon.Options{Socket: a.Socket, Timeout: a.Timeout, Partitions: int(f.partitions), Selftest: f.selftest, Trace: f.trace}
+			options := daemon.Options{Socket: a.Socket, Timeout: a.Timeout, DrainTimeout: f.drainTimeout, Partitions: int(f.partitions), Selftest: f.selftest, Trace: f.trace}
 			var err error
 			if options.Startup, err = f.startup(cmd.Flags()); err != nil {
 				return cmdline.Usage(err)
@@ -59,6 +60,7 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.StringArrayVar(&f.allow, "allow", nil, "a `RANGE` of NIDs that may connect and be tested against; may be repeated (default: all)")
 	flags.TextVar(&f.accept, "accept", tcp.AcceptSecure, "which TCP source ports may connect: `secure` (below 1024), all or none")
 	flags.BoolVar(&f.selftest, "selftest", false, "serve lnet_selftest, for 'lnetd bench' and 'lst'")
+	flags.Var((*cmdline.Duration)(&f.drainTimeout), "drain-timeout", "how long a router that is stopping waits for its peers to leave; 0 not to drain")
 	flags.TextVar(&f.level, "log-level", zapcore.InfoLevel, "the least `level` to log: debug, info, warn or error")
 	return cmd
 }

@@ -6,6 +6,7 @@ import (
 	"iter"
 	"net/http"
 	"sync"
+	"sync/atomic"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/config"
@@ -75,6 +76,7 @@ type Node interface {
 	Interfaces() []lnet.InterfaceInfo
 	Routes() []lnet.RouteInfo
 	RouterBuffers() [3]lnet.PoolInfo
+	Routing() lnet.RoutingInfo
 	SetHealth(nid.NID, int) error
 	ResetStats()
 
@@ -95,6 +97,8 @@ type Admin struct {
 
 	mu   sync.Mutex
 	kept config.Kept
+	// outOfService is written under mu, and read without it.
+	outOfService atomic.Bool
 }
 
 // NewAdmin serves lnetctl's routes for a node that was made from a state with kept.
@@ -102,6 +106,7 @@ func NewAdmin(mux *http.ServeMux, node Node, kept config.Kept, startup func() (*
 	a := &Admin{Host: config.ThisHost, node: node, kept: kept, startup: startup}
 	handlePeers(mux, node)
 	Describe.open(mux, a.describe)
+	snapshot(mux, Routing, a.routing)
 	Change.handle(mux, func(_ context.Context, c config.Change) (config.Report, error) { return a.apply(c, config.Report{}) })
 	Import.handle(mux, func(_ context.Context, r ImportRequest) (config.Report, error) {
 		document, report := config.Read(r.Files...)
@@ -133,18 +138,22 @@ func (a *Admin) describe() (Description, error) {
 	return Description{state.Summary(host), a.node.Interfaces(), a.node.Routes(), a.node.RouterBuffers()}, err
 }
 
-// Replace makes the node's configuration that of a state, or leaves it alone.
-func (a *Admin) Replace(state config.State) error {
+// Replace makes the node's configuration that of a state, or leaves it alone. A router that
+// is out of service stays so, and heldBack says that the state would have had it route.
+func (a *Admin) Replace(state config.State) (heldBack bool, err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	err := a.node.Reconfigure(func(c *lnet.Config) error {
+	if a.OutOfService() {
+		heldBack, state.Node.Routing = state.Node.Routing, false
+	}
+	err = a.node.Reconfigure(func(c *lnet.Config) error {
 		*c = state.Node
 		return nil
 	})
 	if err == nil {
 		a.kept = state.Kept
 	}
-	return err
+	return heldBack, err
 }
 
 func (a *Admin) setHealth(r HealthRequest) error {

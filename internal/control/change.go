@@ -16,7 +16,7 @@ func (a *Admin) apply(change config.Change, report config.Report) (config.Report
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	state := config.State{Kept: a.kept}
+	state, before := config.State{Kept: a.kept}, a.node.Settings()
 	edit := func(c *lnet.Config) error {
 		state.Node = *c
 		report.Merge(state.Apply(change, host))
@@ -39,6 +39,7 @@ func (a *Admin) apply(change config.Change, report config.Report) (config.Report
 		return report, err
 	}
 	a.kept = state.Kept
+	a.followRoutingLocked(change.Verb, before.Routing, state.Node.Routing)
 	for _, p := range state.Forgotten {
 		_ = a.node.DeletePeer(p.Primary, p.Others...) // this fails only if discovery has just replaced the peer
 	}

@@ -30,7 +30,7 @@ type Metrics struct {
 // serveMetrics must come after whatever adds collectors.
 func (d *daemon) serveMetrics(ctx context.Context) (stop func() error, err error) {
 	settings := d.Metrics.Options
-	settings.Collectors = d.collectors
+	settings.Collectors, settings.OutOfService = d.collectors, d.admin.OutOfService
 	handler, err := metrics.NewHandler(ctx, d.node, d.log, settings)
 	if err != nil {
 		return nil, err

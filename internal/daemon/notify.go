@@ -1,7 +1,9 @@
 package daemon
 
 import (
+	"fmt"
 	"strings"
+	"time"
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"go.uber.org/zap"
@@ -24,3 +26,8 @@ func (d *daemon) notifyReloading() {
 }
 
 func (d *daemon) notifyStopping() { d.notify(systemd.SdNotifyStopping) }
+
+// notifyDraining asks for the time that the stop may take, in case that is above the unit's TimeoutStopSec.
+func (d *daemon) notifyDraining(longest time.Duration) {
+	d.notify(systemd.SdNotifyStopping, "STATUS=draining", fmt.Sprint("EXTEND_TIMEOUT_USEC=", longest.Microseconds()))
+}

@@ -27,6 +27,9 @@ const interfacePoll = 100 * time.Millisecond
 // StopTimeout is how long a daemon that is stopping waits for requests to end, as for a bench to remove its sessions.
 const StopTimeout = 4 * time.Second
 
+// FlushTimeout is how long a daemon that has stopped waits for its log to be read.
+const FlushTimeout = 2 * time.Second
+
 // Options describes a daemon.
 type Options struct {
 	Startup Startup
@@ -34,6 +37,8 @@ type Options struct {
 	Socket string
 	// Timeout bounds the wait for an interface, and for a request's header.
 	Timeout time.Duration
+	// DrainTimeout bounds a router's drain before it stops. With 0 there is none.
+	DrainTimeout time.Duration
 	// Partitions is passed to [lnet.WithPartitions].
 	Partitions int
 	// Selftest serves lnet_selftest.
@@ -47,11 +52,12 @@ type daemon struct {
 	Options
 	log        *zap.Logger
 	node       *lnet.Node
+	admin      *control.Admin
 	routes     *http.ServeMux         // of the control socket
 	collectors []prometheus.Collector // served with the node's metrics
 }
 
-// Run starts a node and its services, and stops them when ctx ends.
+// Run starts a node and its services, and stops them when ctx ends. A router drains first.
 func Run(ctx context.Context, log *zap.Logger, o Options) (err error) {
 	hangups := make(chan os.Signal, 1) // caught from the start, since SIGHUP would otherwise end the process
 	signal.Notify(hangups, syscall.SIGHUP)
@@ -79,18 +85,20 @@ func Run(ctx context.Context, log *zap.Logger, o Options) (err error) {
 		}()
 	}
 	d.routes = control.NewHandler(d.node)
-	admin := control.NewAdmin(d.routes, d.node, kept, d.Startup.read)
-	stopDiagnosis := diagnosis.start(ctx, d)
+	d.admin = control.NewAdmin(d.routes, d.node, kept, d.Startup.read)
+	services, endServices := context.WithCancel(context.WithoutCancel(ctx)) // probes and traces go on during a drain
+	defer endServices()
+	stopDiagnosis := diagnosis.start(services, d)
 	defer func() { err = errors.Join(err, stopDiagnosis()) }()
 	if o.Metrics.Address != "" {
-		stopMetrics, startErr := d.serveMetrics(ctx)
+		stopMetrics, startErr := d.serveMetrics(services)
 		if startErr != nil {
 			return startErr
 		}
 		defer func() { err = errors.Join(err, stopMetrics()) }()
 	}
 	// The socket comes last, so a daemon that answers on it is ready.
-	return d.serveControl(ctx, hangups, admin)
+	return d.serveControl(ctx, hangups)
 }
 
 // startNode waits up to the timeout for an interface that is missing, as one may be at boot.
@@ -120,7 +128,7 @@ func (d *daemon) startNode(ctx context.Context, options []lnet.Option) (config.K
 }
 
 // serveControl answers on the control socket until ctx ends.
-func (d *daemon) serveControl(ctx context.Context, hangups <-chan os.Signal, admin *control.Admin) error {
+func (d *daemon) serveControl(ctx context.Context, hangups <-chan os.Signal) error {
 	listener, err := control.Listen(d.Socket)
 	if err != nil {
 		return err
@@ -131,7 +139,7 @@ func (d *daemon) serveControl(ctx context.Context, hangups <-chan os.Signal, adm
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	d.log.Info("ready", zap.Stringers("nids", d.node.NIDs()), zap.Bool("selftest", d.Selftest), zap.String("socket", d.Socket))
-	err = d.supervise(ctx, hangups, failed, func() error { return d.Startup.reload(admin, d.log) })
+	err = d.supervise(ctx, hangups, failed, func() error { return d.Startup.reload(d.admin, d.log) })
 	endRequests(errors.New("the daemon is stopping"))
 	stopping, cancel := context.WithTimeout(afterwards, StopTimeout)
 	defer cancel()
@@ -141,9 +149,8 @@ func (d *daemon) serveControl(ctx context.Context, hangups <-chan os.Signal, adm
 	return err
 }
 
-// supervise keeps the service manager informed until it is time to stop.
+// supervise keeps the service manager informed until it is time to stop, and a router has drained.
 func (d *daemon) supervise(ctx context.Context, hangups <-chan os.Signal, failed <-chan error, reload func() error) error {
-	defer d.notifyStopping()
 	for trouble := ""; ; {
 		d.notifyReady(fmt.Sprint("serving ", d.node.NIDs(), trouble))
 		select {
@@ -156,9 +163,11 @@ func (d *daemon) supervise(ctx context.Context, hangups <-chan os.Signal, failed
 				trouble = "; the last reload failed: " + first
 			}
 		case err := <-failed:
+			d.notifyStopping()
 			return err
 		case <-ctx.Done():
 			d.log.Info("stopping")
+			d.leaveService()
 			return nil
 		}
 	}

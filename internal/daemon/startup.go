@@ -68,12 +68,17 @@ func (s *Startup) reload(admin *control.Admin, log *zap.Logger) error {
 		return errors.New("the files no longer name any net: if that is meant, restart the daemon")
 	}
 	state, err := s.state(document, report, log)
-	if err == nil {
-		err = admin.Replace(state)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		s.namesNets = document.NamesNets()
-		log.Info("reloaded", zap.Strings("files", s.Files))
+	heldBack, err := admin.Replace(state)
+	if err != nil {
+		return err
 	}
-	return err
+	s.namesNets = document.NamesNets()
+	log.Info("reloaded", zap.Strings("files", s.Files))
+	if heldBack {
+		log.Warn("routing stays off, since the router has been drained: 'lnetd set routing 1' or a restart puts it back in service")
+	}
+	return nil
 }

@@ -29,6 +29,14 @@ type Options struct {
 	// Collectors are served with the node's metrics.
 	Collectors []prometheus.Collector
 	Probes     ProbeOptions
+	// OutOfService, if set, reports whether the node is a router that has been taken out of service.
+	OutOfService func() bool
+}
+
+// leavesService reports whether the node is a router that is draining, or has drained.
+func (o *Options) leavesService(r lnet.RoutingInfo) bool {
+	takenOut := o.OutOfService != nil && o.OutOfService()
+	return !r.Routing && (r.Forwarding || takenOut)
 }
 
 // NewHandler serves /metrics, /healthz, /readyz and /probe. The node needs [lnet.WithLatencies]
@@ -57,7 +65,11 @@ func NewHandler(ctx context.Context, node *lnet.Node, log *zap.Logger, o Options
 		answer(w, fmt.Sprint("ok: ", node.NIDs()))
 	})
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if err := readiness(node.Interfaces()); err != nil {
+		err := readiness(node.Interfaces())
+		if routing := node.Routing(); o.leavesService(routing) {
+			err = drainReason(routing)
+		}
+		if err != nil {
 			http.Error(w, "not ready: "+err.Error(), http.StatusServiceUnavailable)
 			return
 		}
@@ -91,11 +103,19 @@ func readiness(interfaces []lnet.InterfaceInfo) error {
 	return errors.New(strings.Join(reasons, "; "))
 }
 
+func drainReason(r lnet.RoutingInfo) error {
+	if r.Drained {
+		return errors.New("the router is drained")
+	}
+	return fmt.Errorf("the router is draining: %d senders, %d messages in transit, %d peers yet to be told", r.Senders, r.InTransit, r.Untold)
+}
+
 func nodeCollector(node *lnet.Node, o Options) collector {
 	var cache censusCache
 	return func(out samples) {
 		stats, interfaces := node.Stats(), node.Interfaces()
 		puts, gets := node.Latencies()
+		routing := node.Routing()
 		census := cache.take(node, o.PerPeer)
 		collectStats(out, stats)
 		collectLatencies(out, "put", puts)
@@ -103,6 +123,7 @@ func nodeCollector(node *lnet.Node, o Options) collector {
 		collectInterfaces(out, interfaces)
 		collectConnections(out, node.NIDs(), census.connections)
 		collectRouting(out, stats, node.Routes(), node.RouterBuffers())
+		collectDrain(out, routing, o.leavesService(routing))
 		collectPeerSums(out, census.sums)
 		collectEachPeer(out, census.peers)
 		if o.LustreNames {

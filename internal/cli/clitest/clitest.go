@@ -26,6 +26,7 @@ func Main(m *testing.M) {
 		os.Exit(m.Run())
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
 	status := Run(ctx, os.Args[1:], "", os.Stdout, os.Stderr)
 	stop()
 	os.Exit(status)

@@ -29,7 +29,7 @@ var settingHelp = map[string]string{
 	"router_ping_timeout":         "Seconds that a gateway has to answer a ping",
 	"check_routers_before_use":    "1 to use a gateway only once it has answered a ping",
 	"avoid_asym_router_failure":   "1 to avoid a gateway whose interfaces on the remote net are down",
-	"routing":                     "1 to forward messages between this node's nets",
+	"routing":                     "1 to forward messages between this node's nets; 0 starts a drain",
 	"tiny_buffers":                "Router buffers for messages with no payload (default 2048)",
 	"small_buffers":               "4 KiB router buffers (default 16384)",
 	"large_buffers":               "1 MiB router buffers (default 1024)",

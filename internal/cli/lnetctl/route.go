@@ -3,7 +3,6 @@ package lnetctl
 import (
 	"cmp"
 	"context"
-	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -11,7 +10,6 @@ import (
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/config"
-	"github.com/lnetd/lnetd/internal/control"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -124,46 +122,4 @@ func (l layout) routes(routes []config.RouteSummary, infos []lnet.RouteInfo, lev
 		section.items = append(section.items, item)
 	}
 	return l.or(wide).render(section)
-}
-
-func (a *app) routingCommand() *cobra.Command {
-	return cmdline.Group("routing", "This node as a router", cmdline.Action("show", "Show the router's buffers; nothing if routing is off", a.showRouting))
-}
-
-func (a *app) showRouting(ctx context.Context) error {
-	type line struct {
-		Routing bool          `json:"routing"`
-		Tiny    lnet.PoolInfo `json:"tiny"`
-		Small   lnet.PoolInfo `json:"small"`
-		Large   lnet.PoolInfo `json:"large"`
-	}
-	d, err := a.describe(ctx)
-	if err != nil {
-		return err
-	}
-	on, text := d.Config.Settings["routing"] != 0, ""
-	if on {
-		text = routerPools(&d) + bufferCounts(&d.Config)
-	}
-	cmdline.Present(a.App, text, line{on, d.Pools[0], d.Pools[1], d.Pools[2]})
-	return nil
-}
-
-var poolNames = [...]string{"tiny", "small", "large"}
-
-func routerPools(d *control.Description) string {
-	pools, page := mapping("cpt[0]"), os.Getpagesize()
-	for i, p := range d.Pools {
-		pools.fields = append(pools.fields, mapping(poolNames[i], scalar("npages", (p.Size+page-1)/page),
-			scalar("nbuffers", p.Credits.Max), scalar("credits", p.Credits.Available), scalar("mincredits", p.Credits.Min)))
-	}
-	return classic.render(listing("routing", []entry{pools}, []entry{scalar("enable", 1)}))
-}
-
-func bufferCounts(s *config.Summary) string {
-	section := mapping("buffers")
-	for _, name := range poolNames {
-		section.fields = append(section.fields, scalar(name, s.Settings[name+"_buffers"]))
-	}
-	return classic.render(section)
 }

@@ -1,0 +1,153 @@
+package lnetctl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/cli/cmdline"
+	"github.com/lnetd/lnetd/internal/config"
+	"github.com/lnetd/lnetd/internal/control"
+)
+
+const (
+	// drainTimeout covers a client that learns only from its check of the gateway: stock's interval and ping timeout.
+	drainTimeout = 2 * time.Minute
+	drainPoll    = 100 * time.Millisecond
+	// progressGap is the least time between two lines of progress.
+	progressGap = time.Second
+)
+
+func (a *app) routingCommand() *cobra.Command {
+	timeout := drainTimeout
+	drain := cmdline.Action("drain [--timeout D]", "Take the router out of service, and wait until its peers have left", func(ctx context.Context) error {
+		if timeout <= 0 {
+			return cmdline.Usagef("--timeout must be above 0")
+		}
+		return a.drain(ctx, timeout)
+	})
+	drain.Long = `Turn routing off, which tells the peers, and wait until all know of it and nothing has come
+through for a second. The node forwards meanwhile, so nothing is lost. At the timeout the exit
+status is 1, and the drain goes on. 'set routing 1' or a restart puts the router back in service.`
+	drain.Flags().Var((*cmdline.Duration)(&timeout), "timeout", "how long to wait for the peers to leave")
+	show := cmdline.Action("show", "Show the router's buffers, or the progress of its drain", a.showRouting)
+	return cmdline.Group("routing", "This node as a router", show, drain)
+}
+
+func (a *app) drain(ctx context.Context, timeout time.Duration) error {
+	// Asking first keeps a daemon of an earlier release, which would drop messages, from being told to stop routing.
+	_, err := cmdline.Ask(ctx, a.App, control.Routing, struct{}{})
+	if err == nil {
+		err = a.Conclude(cmdline.Ask(ctx, a.App, control.Change, control.StopRouting()))
+	}
+	if err != nil {
+		return err
+	}
+	status, err := a.awaitDrain(ctx, timeout)
+	if ctx.Err() != nil {
+		return errors.New("interrupted: the drain goes on; follow it with 'lnetd routing show'")
+	}
+	if err != nil {
+		return err
+	}
+	cmdline.Present(a.App, drainProgress(status), status)
+	switch status.State {
+	case control.NotRouter:
+		a.Notef("note: this node is not a router")
+	case control.InService:
+		return errors.New("another command has put the router back in service: the daemon's log says whose")
+	case control.Draining:
+		return fmt.Errorf("not drained after %v: %s; the drain goes on: wait again, and check that the senders have another route", timeout, describeDrain(status))
+	case control.Drained:
+	}
+	return nil
+}
+
+// awaitDrain returns the status when the router is no longer draining, or at the timeout.
+func (a *app) awaitDrain(ctx context.Context, timeout time.Duration) (control.RoutingStatus, error) {
+	deadline, shown, shownAt := time.Now().Add(timeout), "", time.Time{}
+	for {
+		status, err := cmdline.Ask(ctx, a.App, control.Routing, struct{}{})
+		if err != nil || status.State != control.Draining || !time.Now().Before(deadline) {
+			return status, err
+		}
+		if progress := describeDrain(status); progress != shown && time.Since(shownAt) >= progressGap {
+			a.Notef("draining: %s", progress)
+			shown, shownAt = progress, time.Now()
+		}
+		select {
+		case <-time.After(min(drainPoll, time.Until(deadline))):
+		case <-ctx.Done():
+			return status, ctx.Err()
+		}
+	}
+}
+
+func describeDrain(s control.RoutingStatus) string {
+	return fmt.Sprintf("%d senders in the last second, %d messages in transit, %d peers yet to be told", s.Senders, s.InTransit, s.Untold)
+}
+
+// drainProgress is empty unless the router is draining or drained.
+func drainProgress(s control.RoutingStatus) string {
+	if s.State != control.Draining && s.State != control.Drained {
+		return ""
+	}
+	forwarding := 0
+	if s.Forwarding {
+		forwarding = 1
+	}
+	return classic.render(mapping("drain", scalar("state", s.State), scalar("forwarding", forwarding),
+		scalar("senders", s.Senders), scalar("in_transit", s.InTransit), scalar("untold", s.Untold)))
+}
+
+func (a *app) showRouting(ctx context.Context) error {
+	type line struct {
+		control.RoutingStatus
+		Tiny  lnet.PoolInfo `json:"tiny"`
+		Small lnet.PoolInfo `json:"small"`
+		Large lnet.PoolInfo `json:"large"`
+	}
+	d, err := a.describe(ctx)
+	if err != nil {
+		return err
+	}
+	status, err := cmdline.Ask(ctx, a.App, control.Routing, struct{}{})
+	if errors.Is(err, control.ErrUnknownRoute) { // that release stops forwarding at once
+		status = control.RoutingStatus{State: control.NotRouter, RoutingInfo: lnet.RoutingInfo{Drained: true}}
+		if d.Config.Settings["routing"] != 0 {
+			status = control.RoutingStatus{State: control.InService, RoutingInfo: lnet.RoutingInfo{Routing: true, Forwarding: true}}
+		}
+	} else if err != nil {
+		return err
+	}
+	text := drainProgress(status)
+	if status.Routing {
+		text = routerPools(&d) + bufferCounts(&d.Config)
+	}
+	cmdline.Present(a.App, text, line{status, d.Pools[0], d.Pools[1], d.Pools[2]})
+	return nil
+}
+
+var poolNames = [...]string{"tiny", "small", "large"}
+
+func routerPools(d *control.Description) string {
+	pools, page := mapping("cpt[0]"), os.Getpagesize()
+	for i, p := range d.Pools {
+		pools.fields = append(pools.fields, mapping(poolNames[i], scalar("npages", (p.Size+page-1)/page),
+			scalar("nbuffers", p.Credits.Max), scalar("credits", p.Credits.Available), scalar("mincredits", p.Credits.Min)))
+	}
+	return classic.render(listing("routing", []entry{pools}, []entry{scalar("enable", 1)}))
+}
+
+func bufferCounts(s *config.Summary) string {
+	section := mapping("buffers")
+	for _, name := range poolNames {
+		section.fields = append(section.fields, scalar(name, s.Settings[name+"_buffers"]))
+	}
+	return classic.render(section)
+}
