@@ -16,6 +16,7 @@ type Device struct {
 	// Guarded by the manager's mutex.
 	users   int
 	removed bool
+	failure error // see FailDevice
 
 	cleanups []func() error // appended to by users, read after the last has gone
 }
@@ -54,6 +55,9 @@ func (m *Manager) acquireOpen(key rdma.DeviceKey) (*Device, error) {
 	if d.removed {
 		return nil, ErrDeviceRemoved
 	}
+	if d.failure != nil {
+		return nil, d.failure
+	}
 	d.users++
 	return d, nil
 }
@@ -86,14 +90,39 @@ func (m *Manager) remove(d *Device) {
 	m.mu.Lock()
 	d.removed = true
 	m.mu.Unlock()
-	for _, l := range oldestFirst(m.listeners) {
-		if l.device == d {
-			l.end(ErrDeviceRemoved)
-		}
-	}
+	m.endListeners(d, ErrDeviceRemoved)
 	for _, c := range oldestFirst(m.conns) {
 		if c.device == d {
 			c.step(removed, rdma.Event{})
+		}
+	}
+}
+
+// FailDevice ends the listeners and connections of a device that no longer works. The device then
+// closes, and the next listener or connection opens it afresh. It never blocks.
+func (m *Manager) FailDevice(d *Device, cause error) {
+	m.loop.Post(func() {
+		m.mu.Lock()
+		isNews := d.users > 0 && d.failure == nil
+		d.failure = cause
+		m.mu.Unlock()
+		if !isNews {
+			return
+		}
+		m.endListeners(d, cause)
+		for _, c := range oldestFirst(m.conns) {
+			if c.device == d {
+				c.Fail(cause)
+			}
+		}
+		m.reportOutage(cause)
+	})
+}
+
+func (m *Manager) endListeners(d *Device, cause error) {
+	for _, l := range oldestFirst(m.listeners) {
+		if l.device == d {
+			l.end(cause)
 		}
 	}
 }

@@ -16,7 +16,7 @@ type Acceptor interface {
 	Accept(c *Conn, privateData []byte) (h Handler, reject []byte)
 	// Refusal returns the private data with which to reject a request that could not be prepared.
 	Refusal(cause error) []byte
-	// Stopped says that the listener has ended: the manager closed, or its device was removed.
+	// Stopped says that the listener has ended: the manager closed, its device was removed, or there is an outage.
 	Stopped(cause error)
 }
 
@@ -58,6 +58,9 @@ func (m *Manager) Listen(addr netip.AddrPort, acceptor Acceptor) error {
 }
 
 func (l *listener) start(addr netip.AddrPort) (err error) {
+	if err := l.manager.readFailure(); err != nil {
+		return err
+	}
 	if l.id, err = l.manager.fabric.NewID(l.token); err != nil {
 		return err
 	}

@@ -26,6 +26,9 @@ type Config struct {
 	HandshakeTimeout time.Duration
 	// OnError is told of failures to release a resource, which have no caller.
 	OnError func(error)
+	// OnOutage is told when events have failed to be read for about a second, or of [Manager.FailDevice].
+	// The listeners and connections concerned have been ended. It must not block.
+	OnOutage func(cause error)
 	// LinkDown, if set, says whether the link is down at this moment. A connection that ends
 	// then gives its memory back at once, and sends its DREQ when the link returns.
 	LinkDown func() bool
@@ -40,6 +43,7 @@ type Manager struct {
 	config       Config
 	loop, reaper *worker.Queue
 	reader       sync.WaitGroup
+	drained      chan struct{}  // closed once Close needs no more events
 	live         sync.WaitGroup // connections and listeners not yet destroyed
 	lastToken    atomic.Uint64
 	traceBase    uint64 // keeps our connections apart from other managers' in a trace
@@ -47,6 +51,8 @@ type Manager struct {
 	// Only the loop touches these.
 	conns     map[uint64]*Conn
 	listeners map[uint64]*listener
+	reads     worker.Retry
+	readErr   error // of the last read that failed
 
 	// Only the reaper touches these.
 	held     []*Conn
@@ -65,6 +71,7 @@ func NewManager(fabric rdma.Fabric, config Config) *Manager {
 	m := &Manager{
 		fabric: fabric, world: w, config: config, loop: worker.StartIn(w), reaper: worker.StartIn(w), traceBase: w.Uint64(),
 		conns: map[uint64]*Conn{}, listeners: map[uint64]*listener{}, devices: map[rdma.DeviceKey]*Device{},
+		drained: make(chan struct{}),
 	}
 	turn := world.NewTurn(w)
 	m.reader.Go(func() { m.readEvents(turn) })
@@ -77,20 +84,6 @@ func (m *Manager) resolveLimit() time.Duration { return m.config.ResolveTimeout 
 func (m *Manager) report(err error) {
 	if err != nil && m.config.OnError != nil {
 		m.config.OnError(err)
-	}
-}
-
-// readEvents waits for each event to be handled, so that a flood of requests
-// queues in the kernel, under the listener's backlog.
-func (m *Manager) readEvents(turn world.Turn) {
-	for {
-		turn.Wait()
-		e, err := m.fabric.NextEvent()
-		if err != nil {
-			m.loop.Post(func() { m.failAll(err) })
-			return
-		}
-		m.loop.Do(func() { m.dispatch(e) })
 	}
 }
 
@@ -158,6 +151,9 @@ func (m *Manager) Dial(d Dial, handler Handler) (*Conn, error) {
 }
 
 func (c *Conn) dial(d Dial) (err error) {
+	if err := c.manager.readFailure(); err != nil {
+		return err
+	}
 	if c.id, err = c.manager.fabric.NewID(c.token); err != nil {
 		return err
 	}
@@ -209,6 +205,7 @@ func (m *Manager) Close() error {
 	m.loop.Do(func() { m.failAll(ErrClosed) })
 	m.live.Wait()
 	turn.Wait()
+	close(m.drained)
 	err := m.fabric.Close()
 	m.reader.Wait()
 	m.loop.Close()

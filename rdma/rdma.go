@@ -121,6 +121,7 @@ type CQ interface {
 	Poll(into []Completion) (int, error)
 	// Watch calls drain whenever there may be completions, and after Wake, until
 	// drain returns false. Drain polls until it finds fewer than it has room for.
+	// After an error Watch may be called again.
 	Watch(drain func() bool) error
 	Wake()
 	// Destroy must follow the end of Watch and of all its queue pairs.

@@ -54,8 +54,8 @@ func (w *watcher) Watch(drain func() bool) error {
 				return err != nil
 			}
 		}
-		w.armed = true
 		err = w.source.arm()
+		w.armed = err == nil
 		return err != nil || !drain() // for what came before the arming
 	}
 	for {

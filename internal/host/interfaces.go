@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 )
 
@@ -105,28 +104,4 @@ func IsDown(name string) bool {
 	defer func() { _ = unix.Close(socket) }() // nothing was written
 	request, err := unix.NewIfreq(name)
 	return err == nil && unix.IoctlIfreq(socket, unix.SIOCGIFFLAGS, request) == nil && request.Uint16()&unix.IFF_RUNNING == 0
-}
-
-// Watch calls changed after each change to a link or an address, until stop is called.
-func Watch(changed func()) (stop func() error, err error) {
-	socket, err := netlink.Dial(unix.NETLINK_ROUTE, &netlink.Config{Groups: unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR})
-	if err != nil {
-		return nil, fmt.Errorf("watch links: %w", err)
-	}
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		for {
-			// An overrun only means many changes.
-			if _, err := socket.Receive(); err != nil && !errors.Is(err, unix.ENOBUFS) {
-				return
-			}
-			changed()
-		}
-	}()
-	return func() error {
-		err := socket.Close()
-		<-done
-		return err
-	}, nil
 }

@@ -8,6 +8,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/lnetd/lnetd/internal/host"
+	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/peers"
 )
 
@@ -19,24 +20,29 @@ func (m *Monitor) watchCarriers() {
 		return
 	}
 	if m.stopCarriers == nil {
-		var err error
-		if m.stopCarriers, err = host.Watch(func() { m.post(m.checkCarriers) }); err != nil {
-			m.log.Warn("link changes will go unnoticed", zap.Error(err))
-		}
+		m.stopCarriers = host.Watch(func() (err error) {
+			m.do(func() { err = m.checkCarriers() })
+			return err
+		})
 	}
-	m.checkCarriers()
+	// The watch repeats only its own looks, and knows nothing of a new interface.
+	if m.checkCarriers() != nil {
+		m.after(new(world.Timer), host.RetryPeriod, m.watchCarriers)
+	}
 }
 
-func (m *Monitor) checkCarriers() {
+// checkCarriers fails if the host's interfaces cannot be read, as when no descriptor is free.
+func (m *Monitor) checkCarriers() error {
 	addresses, err := host.Addresses()
 	if err != nil {
-		return // the next change brings another look
+		return err
 	}
 	for _, i := range m.settings.Interfaces {
 		if i.isOnHost() {
 			m.setCarrier(i.Local, i.carrierFault(addresses))
 		}
 	}
+	return nil
 }
 
 func (i InterfaceSettings) carrierFault(addresses []host.Address) error {

@@ -24,6 +24,8 @@ type fabric struct {
 	turn   world.Turn // of the goroutine that reads events
 	events fifo.Queue[*rdma.Event]
 	wake   chan struct{}
+
+	failingReads int
 }
 
 // Open returns a new channel to the network's connection manager. It implements [world.World].
@@ -39,6 +41,11 @@ func (f *fabric) NextEvent() (rdma.Event, error) {
 	for {
 		f.turn.Wait()
 		f.net.mu.Lock()
+		if f.failingReads > 0 {
+			f.failingReads--
+			f.net.mu.Unlock()
+			return rdma.Event{}, syscall.ENOMEM
+		}
 		e, ok := f.events.Pop()
 		closed := f.destroyed
 		f.net.mu.Unlock()

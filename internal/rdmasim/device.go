@@ -63,6 +63,12 @@ func (d *device) add(kind string, m memory) (slot, key uint32, err error) {
 	if err := d.usable(); err != nil {
 		return 0, 0, err
 	}
+	if left := d.adapter.pinnable; left != nil {
+		if len(m.bytes) > *left {
+			return 0, 0, syscall.ENOMEM
+		}
+		*left -= len(m.bytes)
+	}
 	if n := len(d.free); n > 0 {
 		slot, d.free = d.free[n-1], d.free[:n-1]
 	} else {
@@ -87,6 +93,9 @@ func (d *device) remove(kind string, slot uintptr) error {
 		return d.net.violate("memory deregistered under a bound window")
 	}
 	d.unbind(m)
+	if left := d.adapter.pinnable; left != nil {
+		*left += len(m.bytes)
+	}
 	*m = memory{key: m.key}
 	d.free = append(d.free, uint32(slot))
 	d.objects--
@@ -184,8 +193,22 @@ func (c *cq) Watch(drain func() bool) error {
 		if !drain() {
 			return nil
 		}
+		if c.waitFails() {
+			return syscall.EIO
+		}
 		<-c.wake
 	}
+}
+
+func (c *cq) waitFails() bool {
+	c.net.mu.Lock()
+	defer c.net.mu.Unlock()
+	a := c.device.adapter
+	if a.failingWaits == 0 {
+		return false
+	}
+	a.failingWaits--
+	return true
 }
 
 func (c *cq) Wake() { worker.Signal(c.wake) }

@@ -17,6 +17,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lnetd/lnetd/internal/worker"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -66,6 +67,9 @@ type adapter struct {
 	opened  int
 	removed bool
 	silent  bool
+
+	pinnable     *int // bytes, or nil without a limit
+	failingWaits int  // of its completion channels
 }
 
 // New returns a network without devices.
@@ -121,6 +125,38 @@ func (n *Network) SetSilent(addr netip.Addr, silent bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.adapters[addr].silent = silent
+}
+
+// LimitPinning lets some devices together register that many more bytes, as RLIMIT_MEMLOCK does for a process's.
+func (n *Network) LimitPinning(bytes int, addrs ...netip.Addr) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, addr := range addrs {
+		n.adapters[addr].pinnable = &bytes
+	}
+}
+
+// FailEventReads has the next count reads of CM events fail, on the fabric that has a device's oldest id.
+// The result changes the count.
+func (n *Network) FailEventReads(addr netip.Addr, count int) (change func(count int)) {
+	n.mu.Lock()
+	f := n.adapters[addr].ids[0].fabric
+	n.mu.Unlock()
+	change = func(count int) {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		f.failingReads = count
+		worker.Signal(f.wake)
+	}
+	change(count)
+	return change
+}
+
+// FailCompletionWaits has the next count waits on a device's completion channels fail.
+func (n *Network) FailCompletionWaits(addr netip.Addr, count int) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.adapters[addr].failingWaits = count
 }
 
 // Inject delivers an event to every id on a device that is not a listener.

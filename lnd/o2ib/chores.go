@@ -34,13 +34,16 @@ func (d *Driver) scheduleKeepAlives() {
 	})
 }
 
-// listenerLost takes the interface down until its device is back.
-func (d *Driver) listenerLost(cause error) {
-	if d.choresEnded {
-		return
-	}
-	d.host.LinkChanged(cause)
-	d.relistenTimer = d.choreAfter(relistenPeriod, d.relisten)
+// takeDown takes the interface down until it can listen again, as when its device is back.
+func (d *Driver) takeDown(cause error) {
+	d.chores.Post(func() {
+		isDown := d.relistenTimer != nil
+		if d.choresEnded || isDown {
+			return
+		}
+		d.host.LinkChanged(cause)
+		d.relistenTimer = d.choreAfter(relistenPeriod, d.relisten)
+	})
 }
 
 func (d *Driver) relisten() {
@@ -48,6 +51,7 @@ func (d *Driver) relisten() {
 		d.relistenTimer = d.choreAfter(relistenPeriod, d.relisten)
 		return
 	}
+	d.relistenTimer = nil
 	d.host.LinkChanged(nil)
 }
 
@@ -74,8 +78,12 @@ func (d *Driver) awaitDrained() {
 		if len(busy) == 0 || !d.world.Now().Before(deadline) {
 			return
 		}
-		elapsed := make(chan struct{})
-		d.world.AfterFunc(drainPoll, func() { close(elapsed) })
-		<-elapsed
+		sleep(d.world, drainPoll)
 	}
+}
+
+func sleep(w world.World, duration time.Duration) {
+	elapsed := make(chan struct{})
+	w.AfterFunc(duration, func() { close(elapsed) })
+	<-elapsed
 }

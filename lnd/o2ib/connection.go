@@ -122,6 +122,7 @@ func (c *connection) Established(link *conn.Conn, privateData []byte) {
 	c.mu.Lock()
 	// Twice the setting, since most sends that have ended are reported only with a later one.
 	c.scheduler = *credits.NewScheduler[*transfer](depth, max(2*min(config.ConcurrentSends, depth), depth), config.HighWater*depth/config.Depth)
+	c.queue.fit(depth)
 	c.unsent.Init(c.driver, &c.mu, c.recalledLocked)
 	c.isOpen, c.wasOpen = true, true
 	c.mu.Unlock()

@@ -23,6 +23,8 @@ type device struct {
 	bounces bool    // small sinks go through a connection's bounce buffer
 	// leastShared is the least size of a shard's shared receive queue, or 0 if shards have none.
 	leastShared int
+	// fail closes the device, with all its connections, and takes the interface down meanwhile.
+	fail func(cause error)
 
 	shards      []*shard         // in the order of their making
 	byPartition map[int][]*shard // likewise
@@ -39,6 +41,7 @@ func (d *Driver) deviceOf(opened *conn.Device) (*device, error) {
 	dev := &device{
 		Device: opened.Device, world: d.world, info: info, quirks: quirks.Of(info.SoftRoCE),
 		keys: d.config.Keys, byPartition: map[int][]*shard{},
+		fail: func(cause error) { d.manager.FailDevice(opened, cause) },
 	}
 	if d.config.SharedReceives {
 		dev.leastShared = credits.ReceiveBuffers(d.config.Depth)

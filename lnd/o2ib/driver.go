@@ -100,10 +100,8 @@ func New(fabric rdma.Fabric, host lnd.Host, config Config) (*Driver, error) {
 	d.placer, _ = host.(lnd.Partitioned)
 	d.incarnation.Store(newIncarnation(w))
 	d.SetConnsPerPeer(config.ConnsPerPeer)
-	d.manager = conn.NewManager(fabric, conn.Config{OnError: d.report, LinkDown: config.LinkDown, Observe: config.observer()})
-	err := d.listen()
-	mayGoOn := config.ListenOptional && errors.Is(err, syscall.EACCES)
-	if err != nil && !mayGoOn {
+	d.manager = conn.NewManager(fabric, conn.Config{OnError: d.report, OnOutage: d.takeDown, LinkDown: config.LinkDown, Observe: config.observer()})
+	if err := d.listen(); err != nil {
 		d.endChores()
 		return nil, errors.Join(d.explainListen(err), d.manager.Close())
 	}
@@ -119,7 +117,13 @@ func (d *Driver) report(err error) {
 
 func (c Config) address(n nid.NID) netip.AddrPort { return netip.AddrPortFrom(n.Addr(), c.Port) }
 
-func (d *Driver) listen() error { return d.manager.Listen(d.config.address(d.config.NID), acceptor{d}) }
+func (d *Driver) listen() error {
+	err := d.manager.Listen(d.config.address(d.config.NID), acceptor{d})
+	if d.config.ListenOptional && errors.Is(err, syscall.EACCES) {
+		return nil
+	}
+	return err
+}
 
 // connections returns all open connections.
 func (d *Driver) connections() (all []*connection) {

@@ -151,6 +151,4 @@ func (d acceptor) Refusal(cause error) []byte {
 	return d.reject(wire.RejectNoResources, d.self().Incarnation)
 }
 
-func (d acceptor) Stopped(cause error) {
-	d.chores.Post(func() { d.listenerLost(cause) })
-}
+func (d acceptor) Stopped(cause error) { d.takeDown(cause) }

@@ -1,6 +1,7 @@
 package o2ib_test
 
 import (
+	"cmp"
 	"errors"
 	"net/netip"
 	"slices"
@@ -28,13 +29,15 @@ type bed struct {
 
 	rejects  [][]byte // the answers to the node's first requests
 	requests int
+	agreed   uint16     // the depth with which to accept, if not the one asked
+	accepted chan *peer // the first connection that the node has dialed
 }
 
 func run(t *testing.T, name string, test func(*testing.T, *bed), changes ...func(*lnet.Config)) {
 	t.Helper()
 	t.Run(name, func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
-			b := &bed{Network: testnet.Simulated(t, 1, 3), t: t, fetched: make(chan lnet.Event, 1)}
+			b := &bed{Network: testnet.Simulated(t, 1, 3), t: t, fetched: make(chan lnet.Event, 1), accepted: make(chan *peer, 1)}
 			b.node = b.Start(t, 1, append(changes, func(c *lnet.Config) { c.Transient = true })...) // so that it sends no discovery
 			fabric, err := b.Open()
 			must(t, err)
@@ -109,6 +112,11 @@ func (b *bed) Accept(_ *conn.Conn, privateData []byte) (conn.Handler, []byte) {
 		return nil, nil
 	}
 	p.hello.Type, p.hello.Dst, p.hello.Src = wire.ConnAck, p.hello.Src, wire.IBEnd{NID: b.NID(0), Incarnation: 9}
+	p.hello.Limits.Depth = cmp.Or(b.agreed, p.hello.Limits.Depth)
+	select {
+	case b.accepted <- p:
+	default:
+	}
 	return p, nil
 }
 

@@ -33,6 +33,7 @@ type work struct {
 // in the backlog. Few are signaled: a completion's id says how many it covers.
 type sendQueue struct {
 	size, posted int
+	signalEvery  int  // requests, at the latest
 	unsignaled   int  // posted since the last that was signaled
 	awaited      bool // something waits for a completion of the backlog
 	backlog      []rdma.SendWR
@@ -41,6 +42,10 @@ type sendQueue struct {
 	bulkPosted int
 	bulk       fifo.Queue[*transfer] // waiting for bulkPosted to fall
 }
+
+// fit adapts the queue to the agreed depth, which may be far below the one that it was made for.
+// The scheduler may stop at that many sends, and one of them must then have asked for a completion.
+func (q *sendQueue) fit(depth int) { q.signalEvery = min(depth, q.size/4, maxUnsignaled) }
 
 func (q *sendQueue) add(wr rdma.SendWR, w work) {
 	isNoop := w.kind == credits.Noop && w.buffer.bytes != nil
@@ -59,7 +64,7 @@ func (q *sendQueue) post(s *shard, qp rdma.QP, tag workID) error {
 	// A completion that nothing needs would cost a wake-up.
 	wasUnsignaled := q.unsignaled > 0
 	leavesBacklog := len(batch) < len(q.backlog)
-	tooManyRequests := q.unsignaled+len(batch) >= min(q.size/4, maxUnsignaled)
+	tooManyRequests := q.unsignaled+len(batch) >= q.signalEvery
 	tooManyQueues := !wasUnsignaled && int(s.unsignaledQueues.Load()) >= s.size.unsignaledQueues
 	if q.awaited || leavesBacklog || tooManyRequests || tooManyQueues {
 		batch[len(batch)-1].Signal = true

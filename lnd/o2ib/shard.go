@@ -2,6 +2,7 @@ package o2ib
 
 import (
 	"errors"
+	"fmt"
 	"sync/atomic"
 
 	"github.com/lnetd/lnetd/internal/lock"
@@ -93,7 +94,7 @@ func newShard(dev *device, partition int, size shardSize) (*shard, error) {
 			return nil, errors.Join(err, cq.Destroy())
 		}
 	}
-	go s.run(world.NewTurn(dev.world))
+	go s.run(world.NewTurn(dev.world), dev.fail)
 	return s, nil
 }
 
@@ -165,13 +166,34 @@ func (s *shard) runTasks(tasks []func()) {
 	}
 }
 
-func (s *shard) run(turn world.Turn) {
+// watch handles completions until the shard stops, a poll fails, or the completion channel keeps failing.
+func (s *shard) watch(turn world.Turn) (channelErr error) {
+	var retry worker.Retry
+	for {
+		err := s.cq.Watch(s.drain)
+		if err == nil || s.stopping || s.pollErr != nil {
+			return nil
+		}
+		pause := retry.Failed(s.world.Now())
+		if retry.Lasting(s.world.Now()) {
+			return fmt.Errorf("the RDMA device's completion channel keeps failing: %w", err)
+		}
+		sleep(s.world, pause)
+		turn.Wait()
+	}
+}
+
+func (s *shard) run(turn world.Turn, failDevice func(error)) {
 	defer close(s.done)
 	turn.Wait()
-	err := errors.Join(s.cq.Watch(s.drain), s.pollErr)
+	channelErr := s.watch(turn)
 	if s.stopping {
 		return
 	}
+	if channelErr != nil {
+		failDevice(channelErr)
+	}
+	err := errors.Join(channelErr, s.pollErr)
 	// The queue is broken, but its connections still need the shard to let go of them.
 	s.mu.Lock()
 	s.capacity = 0
