@@ -93,10 +93,12 @@ linters:
             - github.com/lnetd/lnetd/internal/metrics$
             - github.com/lnetd/lnetd/internal/config$
             - github.com/lnetd/lnetd/internal/trace$
+            - github.com/lnetd/lnetd/internal/quota$
             - github.com/lnetd/lnetd/bench$
             - github.com/lnetd/lnetd$
             - github.com/lnetd/lnetd/lnd$
             - github.com/lnetd/lnetd/rdma$
+            - github.com/lnetd/lnetd/nid$
         control-and-metrics:
           list-mode: lax
           files: ["${config-path}/internal/control/*.go", "${config-path}/internal/metrics/*.go", "!$test"]
@@ -105,6 +107,7 @@ linters:
             - github.com/lnetd/lnetd/internal/config$
             - github.com/lnetd/lnetd/internal/trace$
             - github.com/lnetd/lnetd/internal/naming$
+            - github.com/lnetd/lnetd/internal/quota$
             - github.com/lnetd/lnetd/bench$
             - github.com/lnetd/lnetd/check$
             - github.com/lnetd/lnetd$
@@ -292,7 +295,7 @@ linters:
             - github.com/lnetd/lnetd/internal/world$
         bottom:
           list-mode: lax
-          files: ["${config-path}/nid/*.go", "${config-path}/internal/fifo/*.go", "${config-path}/internal/list/*.go", "${config-path}/internal/lock/*.go", "${config-path}/internal/quirks/*.go", "${config-path}/internal/world/*.go", "!$test"]
+          files: ["${config-path}/nid/*.go", "${config-path}/internal/fifo/*.go", "${config-path}/internal/list/*.go", "${config-path}/internal/lock/*.go", "${config-path}/internal/quirks/*.go", "${config-path}/internal/quota/*.go", "${config-path}/internal/world/*.go", "!$test"]
           deny: *layers
 
 formatters:

@@ -53,6 +53,7 @@ cause and the remedy. It is harmless beside a kernel client.
 		default:
 			a.printChecks(results)
 		}
+		a.warnOfLimits(cmd.Context())
 		if slices.ContainsFunc(results, check.Result.Failed) {
 			return cmdline.ErrReported
 		}

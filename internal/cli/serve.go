@@ -1,13 +1,13 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
 	lnet "github.com/lnetd/lnetd"
@@ -46,7 +46,7 @@ func (a *app) serveCommand() *cobra.Command {
 			if options.Metrics, err = f.metrics.options(a.Timeout); err != nil {
 				return err
 			}
-			return daemon.Run(cmd.Context(), a.newLogger(f.level), options)
+			return a.serve(cmd.Context(), f.level, options)
 		},
 	}
 	flags := cmd.Flags()
@@ -118,13 +118,14 @@ func (f *serveFlags) addOverrides(d *config.Document, given *pflag.FlagSet) {
 	}
 }
 
-func (a *app) newLogger(level zapcore.Level) *zap.Logger {
-	format := zap.NewProductionEncoderConfig()
-	format.EncodeTime = zapcore.ISO8601TimeEncoder
-	encoder := zapcore.NewConsoleEncoder(format)
-	if a.JSON {
-		encoder = zapcore.NewJSONEncoder(format)
+// serve writes even its failure through the daemon's log, so that a reader that is stuck cannot keep the process from ending.
+func (a *app) serve(ctx context.Context, level zapcore.Level, options daemon.Options) error {
+	log := daemon.NewLog(a.Log, level, a.JSON)
+	defer log.Close()
+	if err := daemon.Run(ctx, log, options); err != nil {
+		a.Log = log.LastWords()
+		a.Complain(err)
+		return cmdline.ErrReported
 	}
-	core := zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(a.Log)), level)
-	return zap.New(zapcore.NewSamplerWithOptions(core, time.Second, 10, 0))
+	return nil
 }

@@ -3,26 +3,13 @@ package control
 import (
 	"context"
 	"errors"
+	"math"
 	"net"
-	"net/http"
 	"os"
 	"slices"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-)
-
-// What the callers who may only read can take from the daemon, together.
-const (
-	// maxReaders and maxListers bound their requests in progress. Those that list all peers or
-	// all connections count apart, since they cost more, and must not hold up the others.
-	maxReaders = 16
-	maxListers = 8
-	// maxReadTime bounds a request, with the wait for its turn.
-	maxReadTime = 30 * time.Second
-	// maxWriteStall is how long an answer waits for a caller that does not read it.
-	maxWriteStall = 5 * time.Second
 )
 
 var errDenied = errors.New("permission denied: only root and the daemon's own user or group may change the node or start traffic; run this with sudo")
@@ -31,6 +18,7 @@ var errDenied = errors.New("permission denied: only root and the daemon's own us
 type credentials struct {
 	user   uint32
 	groups []uint32
+	pid    int32
 }
 
 func peerOf(c net.Conn) (peer credentials, err error) {
@@ -45,7 +33,7 @@ func peerOf(c net.Conn) (peer credentials, err error) {
 	controlErr := raw.Control(func(fd uintptr) {
 		var cred *unix.Ucred
 		if cred, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
-			peer = credentials{cred.Uid, append(peerGroups(fd), cred.Gid)}
+			peer = credentials{cred.Uid, append(peerGroups(fd), cred.Gid), cred.Pid}
 		}
 	})
 	return peer, errors.Join(err, controlErr)
@@ -72,64 +60,29 @@ func (c credentials) mayAdminister() bool {
 	return c.isRootOrSelf() || slices.Contains(c.groups, uint32(os.Getegid()))
 }
 
-type trustKey struct{}
+// unknownUser stands for a caller without credentials. It is also the login user of a process that has none.
+const unknownUser = math.MaxUint32
 
-func isTrusted(ctx context.Context) bool { return ctx.Value(trustKey{}) == true }
-
-// NewServer returns a server for the control socket, which knows who calls. Its requests end with ctx.
-func NewServer(ctx context.Context, routes *http.ServeMux, timeout time.Duration) *http.Server {
-	return &http.Server{
-		ReadHeaderTimeout: timeout, IdleTimeout: timeout,
-		BaseContext: func(net.Listener) context.Context { return ctx },
-		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
-			peer, err := peerOf(c)
-			return context.WithValue(ctx, trustKey{}, err == nil && peer.mayAdminister())
-		},
-		Handler: &limiter{routes, make(chan struct{}, maxReaders), make(chan struct{}, maxListers)},
-	}
+// caller is who makes the requests of a connection.
+type caller struct {
+	credentials
+	trusted bool // may change the node
+	class   *class
+	server  *server
 }
 
-// limiter holds the callers who may only read to their limits.
-type limiter struct {
-	routes           http.Handler
-	readers, listers chan struct{} // semaphores
-}
+type callerKey struct{}
 
-func (l *limiter) ServeHTTP(w http.ResponseWriter, request *http.Request) {
-	if isTrusted(request.Context()) {
-		l.routes.ServeHTTP(w, request)
-		return
-	}
-	slots := l.readers
-	if slices.Contains([]string{string(Peers), string(Primaries), string(Connections)}, request.URL.Path) {
-		slots = l.listers
-	}
-	socket, deadline := http.NewResponseController(w), time.Now().Add(maxReadTime)
-	if errors.Join(socket.SetReadDeadline(deadline), socket.SetWriteDeadline(deadline)) != nil {
-		return
-	}
-	select {
-	case slots <- struct{}{}:
-		defer func() { <-slots }()
-		l.routes.ServeHTTP(&deadlineWriter{w, socket, deadline}, request)
-	case <-time.After(maxReadTime):
-		panic(http.ErrAbortHandler) // closes the connection: an empty answer would pass for an empty list
-	case <-request.Context().Done():
-		panic(http.ErrAbortHandler)
-	}
-}
+func callerOf(ctx context.Context) *caller { return ctx.Value(callerKey{}).(*caller) }
 
-// deadlineWriter gives each write [maxWriteStall], within the request's own deadline.
-type deadlineWriter struct {
-	http.ResponseWriter
-	socket   *http.ResponseController
-	deadline time.Time
-}
-
-func (w *deadlineWriter) Write(data []byte) (int, error) {
-	left := min(time.Until(w.deadline), maxWriteStall)
-	if err := w.socket.SetWriteDeadline(time.Now().Add(left)); err != nil {
-		return 0, err
+func (s *server) newCaller(peer credentials, err error) *caller {
+	switch {
+	case err != nil:
+		return &caller{credentials{user: unknownUser}, false, s.readers, s}
+	case peer.user == 0:
+		return &caller{peer, true, s.root, s}
+	case peer.mayAdminister():
+		return &caller{peer, true, s.admins, s}
 	}
-	return w.ResponseWriter.Write(data)
+	return &caller{peer, false, s.readers, s}
 }

@@ -10,17 +10,22 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
-// pipes is a listener whose callers have no credentials, so they may only read.
+// pipes is a listener without sockets.
 type pipes chan net.Conn
 
 func (p pipes) Addr() net.Addr { return &net.UnixAddr{} }
@@ -35,12 +40,6 @@ func (p pipes) Accept() (net.Conn, error) {
 		return c, nil
 	}
 	return nil, net.ErrClosed
-}
-
-func (p pipes) dial(context.Context, string, string) (net.Conn, error) {
-	caller, server := net.Pipe()
-	p <- server
-	return caller, nil
 }
 
 // madeUpTable has peers that are all alike, and counts the reading of them.
@@ -67,37 +66,79 @@ func (m *madeUpTable) AllPeers() iter.Seq[lnet.PeerInfo] {
 	}
 }
 
-func serveTable(t *testing.T, table *madeUpTable) (pipes, *Client) {
+// testServer serves callers who say which user they are.
+type testServer struct {
+	listener pipes
+	log      *observer.ObservedLogs
+	open     atomic.Int64 // connections
+	reached  sync.Map     // of limits
+}
+
+type userConn struct {
+	net.Conn
+	user   uint32
+	closed func()
+}
+
+func (c *userConn) Close() error {
+	c.closed()
+	return c.Conn.Close()
+}
+
+func (s *testServer) dial(user uint32) net.Conn {
+	caller, server := net.Pipe()
+	s.open.Add(1)
+	s.listener <- &userConn{server, user, sync.OnceFunc(func() { s.open.Add(-1) })}
+	return caller
+}
+
+func (s *testServer) client(user uint32) *Client {
+	dial := func(context.Context, string, string) (net.Conn, error) { return s.dial(user), nil }
+	return &Client{http: http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}}
+}
+
+func (s *testServer) LimitReached(limit lnd.Limit, _ nid.NID) { s.reached.Store(limit, true) }
+
+func (s *testServer) wantReached(t *testing.T, limits ...lnd.Limit) {
 	t.Helper()
-	routes, listener := http.NewServeMux(), make(pipes)
-	handlePeers(routes, table)
-	server := NewServer(t.Context(), routes, time.Minute)
-	go func() { _ = server.Serve(listener) }() // it ends with the server's Close
+	for _, limit := range limits {
+		if _, reached := s.reached.Load(limit); !reached {
+			t.Errorf("%s was not reported", limit.Name)
+		}
+	}
+}
+
+func serveRoutes(t *testing.T, routes *http.ServeMux) *testServer {
+	t.Helper()
+	core, lines := observer.New(zap.InfoLevel)
+	s := &testServer{listener: make(pipes), log: lines}
+	options := ServerOptions{Timeout: time.Minute, Log: zap.New(core), Audit: zap.New(core), Limits: s}
+	server := newServer(t.Context(), routes, options, func(c net.Conn) (credentials, error) { return credentials{user: c.(*userConn).user}, nil })
+	go func() { _ = server.Serve(s.listener) }() // it ends with the server's Close
 	t.Cleanup(func() { testnet.Must(t, server.Close()) })
-	return listener, &Client{http: http.Client{Transport: &http.Transport{DialContext: listener.dial, DisableKeepAlives: true}}}
+	return s
+}
+
+func serveTable(t *testing.T, table *madeUpTable) *testServer {
+	t.Helper()
+	routes := http.NewServeMux()
+	handlePeers(routes, table)
+	return serveRoutes(t, routes)
 }
 
 func TestCallersThatNeverReadCostLittle(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const callers, mostPeersEach = 40, 32 // what fits the server's buffers
+		const users, callers, mostPeersEach = 5, 15, 32 // the last is what fits the server's buffers
 		table := &madeUpTable{size: 50_000}
-		listener, client := serveTable(t, table)
-		for range callers {
-			c, err := listener.dial(t.Context(), "", "")
-			testnet.Must(t, err)
-			_, err = io.WriteString(c, "POST /v1/peers HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\n{}")
-			testnet.Must(t, err)
+		s, size := serveTable(t, table), readerAllowance.requests[listRequest]
+		for user := range uint32(users) {
+			s.crowd(t, stranger+user, callers/users, "POST /v1/peers HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\n{}")
+			if walking, want := int(table.walking.Load()), min(int(user+1)*size.Share, size.Limit); walking != want {
+				t.Errorf("%d listings are in progress, want %d", walking, want)
+			}
 		}
-		synctest.Wait()
-		if walking := table.walking.Load(); walking != maxListers {
-			t.Errorf("%d listings are in progress, want %d", walking, maxListers)
-		}
-		began := time.Now()
-		_, err := FindPeers.Call(t.Context(), client, []nid.NID{madeUpPeer.Primary})
-		if err != nil || time.Since(began) > 0 {
-			t.Errorf("a lookup gave %v after %v, want an answer at once", err, time.Since(began))
-		}
-		time.Sleep(callers / maxListers * maxWriteStall)
+		s.wantLookupAfter(t, stranger+users, 0)
+		time.Sleep(callers * maxWriteStall)
 		synctest.Wait()
 		if walking := table.walking.Load(); walking != 0 {
 			t.Errorf("%d listings are in progress, want all cut off", walking)
@@ -110,7 +151,7 @@ func TestCallersThatNeverReadCostLittle(t *testing.T) {
 
 func TestAStreamedListIsTheReleasedLine(t *testing.T) {
 	for _, peers := range [][]lnet.PeerInfo{nil, {madeUpPeer}, slices.Repeat([]lnet.PeerInfo{madeUpPeer}, 100)} {
-		_, client := serveTable(t, &madeUpTable{size: len(peers)})
+		client := serveTable(t, &madeUpTable{size: len(peers)}).client(stranger)
 		response, err := client.http.Post("http://lnetd"+string(Peers), "", strings.NewReader("{}"))
 		testnet.Must(t, err)
 		got, err := io.ReadAll(response.Body)
@@ -124,7 +165,7 @@ func TestAStreamedListIsTheReleasedLine(t *testing.T) {
 }
 
 func TestAPageIsBounded(t *testing.T) {
-	_, client := serveTable(t, new(madeUpTable))
+	client := serveTable(t, new(madeUpTable)).client(stranger)
 	longest := nid.MustParse("ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff@tcp65535")
 	if _, err := FindPeers.Call(t.Context(), client, slices.Repeat([]nid.NID{longest}, PageSize)); err != nil {
 		t.Errorf("a full page gave %v, want an answer", err)

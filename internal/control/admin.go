@@ -1,8 +1,8 @@
 package control
 
 import (
-	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"net/http"
 	"sync"
@@ -107,26 +107,24 @@ func NewAdmin(mux *http.ServeMux, node Node, kept config.Kept, startup func() (*
 	handlePeers(mux, node)
 	Describe.open(mux, a.describe)
 	snapshot(mux, Routing, a.routing)
-	Change.handle(mux, func(_ context.Context, c config.Change) (config.Report, error) { return a.apply(c, config.Report{}) })
-	Import.handle(mux, func(_ context.Context, r ImportRequest) (config.Report, error) {
+	configure(mux, Change, a, func(c config.Change) (config.Change, config.Report) { return c, config.Report{} })
+	configure(mux, Import, a, func(r ImportRequest) (config.Change, config.Report) {
 		document, report := config.Read(r.Files...)
-		return a.apply(config.Change{Verb: r.Verb, Document: document}, report)
+		return config.Change{Verb: r.Verb, Document: document}, report
 	})
-	Configure.handle(mux, func(context.Context, struct{}) (config.Report, error) {
+	configure(mux, Configure, a, func(struct{}) (config.Change, config.Report) {
 		document, report := a.startup()
-		return a.apply(config.Change{Verb: config.Add, Document: document, Fresh: true}, report)
+		return config.Change{Verb: config.Add, Document: document, Fresh: true}, report
 	})
 	command(mux, SetHealth, a.setHealth)
-	command(mux, ResetStats, func(struct{}) error { node.ResetStats(); return nil })
-	snapshot(mux, Faults, node.Faults)
-	command(mux, AddFault, node.AddFault)
-	command(mux, ResetFaults, func(s FaultSelector) error { node.ResetFaults(s.Picks); return nil })
-	command(mux, DeleteFault, func(s FaultSelector) error {
-		if node.DeleteFaults(s.Picks) == 0 && !s.All {
-			return errors.New("no rule has that source and destination: list them with 'show'")
-		}
-		return nil
+	command(mux, ResetStats, func(struct{}) ([]string, error) {
+		node.ResetStats()
+		return []string{"reset the statistics"}, nil
 	})
+	snapshot(mux, Faults, node.Faults)
+	command(mux, AddFault, a.addFault)
+	command(mux, ResetFaults, a.resetFaults)
+	command(mux, DeleteFault, a.deleteFaults)
 	return a
 }
 
@@ -156,10 +154,43 @@ func (a *Admin) Replace(state config.State) (heldBack bool, err error) {
 	return heldBack, err
 }
 
-func (a *Admin) setHealth(r HealthRequest) error {
+func (a *Admin) setHealth(r HealthRequest) (changes []string, err error) {
 	failures := make([]error, len(r.NIDs))
 	for i, id := range r.NIDs {
 		failures[i] = a.node.SetHealth(id, r.Value)
+		if failures[i] == nil {
+			changes = append(changes, fmt.Sprintf("health of %v: set to %d", id, r.Value))
+		}
 	}
-	return errors.Join(failures...)
+	return changes, errors.Join(failures...)
+}
+
+func (a *Admin) addFault(f lnet.Fault) (changes []string, err error) {
+	if err := a.node.AddFault(f); err != nil {
+		return nil, err
+	}
+	return []string{"added " + describeFault(f)}, nil
+}
+
+func (a *Admin) resetFaults(s FaultSelector) (changes []string, err error) {
+	changes = a.describeFaults("reset the counters of ", s)
+	a.node.ResetFaults(s.Picks)
+	return changes, nil
+}
+
+func (a *Admin) deleteFaults(s FaultSelector) (changes []string, err error) {
+	changes = a.describeFaults("deleted ", s)
+	if a.node.DeleteFaults(s.Picks) == 0 && !s.All {
+		return nil, errors.New("no rule has that source and destination: list them with 'show'")
+	}
+	return changes, nil
+}
+
+func (a *Admin) describeFaults(verb string, s FaultSelector) (list []string) {
+	for _, f := range a.node.Faults() {
+		if s.Picks(f.Fault) {
+			list = append(list, verb+describeFault(f.Fault))
+		}
+	}
+	return list
 }

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"context"
 	"slices"
 
 	lnet "github.com/lnetd/lnetd"
@@ -9,16 +10,16 @@ import (
 )
 
 // apply carries out a change wholly or not at all, by the cheapest way that can. It adds to the report of the document's reading.
-func (a *Admin) apply(change config.Change, report config.Report) (config.Report, error) {
+func (a *Admin) apply(ctx context.Context, change config.Change, report config.Report) (config.Report, error) {
 	host, err := a.Host()
 	if err != nil || len(report.Errors) > 0 {
 		return report, err
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	state, before := config.State{Kept: a.kept}, a.node.Settings()
+	state, before := config.State{Kept: a.kept}, config.State{Kept: a.kept}
 	edit := func(c *lnet.Config) error {
-		state.Node = *c
+		state.Node, before.Node = *c, *c
 		report.Merge(state.Apply(change, host))
 		*c = state.Node
 		return report.Err()
@@ -39,10 +40,11 @@ func (a *Admin) apply(change config.Change, report config.Report) (config.Report
 		return report, err
 	}
 	a.kept = state.Kept
-	a.followRoutingLocked(change.Verb, before.Routing, state.Node.Routing)
+	a.followRoutingLocked(change.Verb, before.Node.Routing, state.Node.Routing)
 	for _, p := range state.Forgotten {
 		_ = a.node.DeletePeer(p.Primary, p.Others...) // this fails only if discovery has just replaced the peer
 	}
+	logChanges(ctx, state.Differences(&before, host)...)
 	return report, nil
 }
 

@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"syscall"
+	"time"
 )
 
 // ErrNoDaemon says that nothing listens on the control socket.
@@ -28,7 +29,7 @@ type Client struct {
 // Dial returns a client, if a daemon listens at path.
 func Dial(ctx context.Context, path string) (*Client, error) {
 	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", path)
+		return dialPatiently(ctx, path)
 	}
 	probe, err := dial(ctx, "", "")
 	switch {
@@ -44,6 +45,17 @@ func Dial(ctx context.Context, path string) (*Client, error) {
 		return nil, errors.Join(err, fmt.Errorf("the socket %s belongs to another user: name yours with --socket", path))
 	}
 	return &Client{path, http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}}, nil
+}
+
+// dialPatiently waits while other callers fill the socket's backlog, as a blocking connect would.
+func dialPatiently(ctx context.Context, path string) (net.Conn, error) {
+	const longest, gap = 10 * time.Second, time.Millisecond
+	for began := time.Now(); ; time.Sleep(gap) {
+		c, err := new(net.Dialer).DialContext(ctx, "unix", path)
+		if !errors.Is(err, syscall.EAGAIN) || time.Since(began) > longest {
+			return c, err
+		}
+	}
 }
 
 // Stream calls a route, and passes each answer to receive.

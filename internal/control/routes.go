@@ -32,8 +32,9 @@ type PingRequest struct {
 // Counters holds the node's counters, and the numbers of the daemon's goroutines and the node's partitions.
 type Counters struct {
 	lnet.Stats
-	Goroutines int `json:"goroutines"`
-	Partitions int `json:"partitions"`
+	Limits     []lnet.LimitInfo `json:"limits"` // that have been reached
+	Goroutines int              `json:"goroutines"`
+	Partitions int              `json:"partitions"`
 }
 
 // BenchUpdate is a case's figures so far, or in the end.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"iter"
 	"net/http"
 	"runtime"
@@ -69,7 +70,8 @@ func (r Route[In, Out]) serve(mux *http.ServeMux, who audience, serve func(conte
 	mux.HandleFunc("POST "+string(r), func(w http.ResponseWriter, request *http.Request) {
 		w.Header().Set("Content-Type", "application/x-ndjson")
 		reply := &reply[Out]{w}
-		if who == administrators && !isTrusted(request.Context()) {
+		if who == administrators && !callerOf(request.Context()).trusted {
+			logRefusal(request.Context(), string(r), fs.ErrPermission)
 			_, _ = io.CopyN(io.Discard, request.Body, limit) // or the caller sees a broken pipe, and not the reason
 			w.WriteHeader(http.StatusForbidden)
 			reply.fail(errDenied)
@@ -132,9 +134,30 @@ func snapshot[Out any](mux *http.ServeMux, r Route[struct{}, Out], read func() O
 	r.open(mux, func() (Out, error) { return read(), nil })
 }
 
-// command serves a route that has no answer.
-func command[In any](mux *http.ServeMux, r Route[In, struct{}], do func(In) error) {
-	r.handle(mux, func(_ context.Context, in In) (struct{}, error) { return struct{}{}, do(in) })
+// command serves a route that has no answer. It logs what do says that it has changed, which may be something even if it fails.
+func command[In any](mux *http.ServeMux, r Route[In, struct{}], do func(In) (changes []string, err error)) {
+	r.handle(mux, func(ctx context.Context, in In) (struct{}, error) {
+		changes, err := do(in)
+		if err == nil || len(changes) > 0 {
+			logChanges(ctx, changes...)
+		}
+		if err != nil {
+			logRefusal(ctx, string(r), err)
+		}
+		return struct{}{}, err
+	})
+}
+
+// configure serves a route that changes the configuration.
+func configure[In any](mux *http.ServeMux, r Route[In, config.Report], a *Admin, read func(In) (config.Change, config.Report)) {
+	r.handle(mux, func(ctx context.Context, in In) (config.Report, error) {
+		change, report := read(in)
+		report, err := a.apply(ctx, change, report)
+		if failure := errors.Join(err, report.Err()); failure != nil {
+			logRefusal(ctx, string(r), failure)
+		}
+		return report, err
+	})
 }
 
 // Contact is [lnet.Node.Ping] or [lnet.Node.Discover].
@@ -155,7 +178,9 @@ func NewHandler(node *lnet.Node) *http.ServeMux {
 	Discover.handle(mux, Contact(node.Discover).Do)
 	snapshot(mux, Interfaces, node.Interfaces)
 	serveList(mux, Connections, func() iter.Seq[lnet.ConnectionInfo] { return slices.Values(node.Connections()) })
-	snapshot(mux, Stats, func() Counters { return Counters{node.Stats(), runtime.NumGoroutine(), node.Partitions()} })
+	snapshot(mux, Stats, func() Counters {
+		return Counters{node.Stats(), append([]lnet.LimitInfo{}, node.Limits()...), runtime.NumGoroutine(), node.Partitions()}
+	})
 	turn := make(chan struct{}, 1)
 	Bench.stream(mux, func(ctx context.Context, plan bench.Plan, send func(BenchUpdate)) error {
 		// A bench that was interrupted needs a moment to remove its sessions.

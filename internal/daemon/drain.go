@@ -24,15 +24,15 @@ func (d *daemon) leaveService() {
 		return
 	}
 	d.notifyDraining(d.DrainTimeout + StopTimeout + FlushTimeout)
-	d.log.Info("draining before the stop; a second signal stops at once", zap.Stringer("timeout", d.DrainTimeout))
+	d.audit.Info("draining before the stop; a second signal stops at once", zap.Stringer("timeout", d.DrainTimeout))
 	info, err := d.drain()
 	switch {
 	case err != nil:
-		d.log.Error("cannot drain", zap.Error(err))
+		d.audit.Error("cannot drain", zap.Error(err))
 	case isBusy(info) || info.Untold > 0:
-		d.log.Warn("stopping before the drain has ended", zap.Int("senders", info.Senders), zap.Int("in_transit", info.InTransit), zap.Int("untold", info.Untold))
+		d.audit.Warn("stopping before the drain has ended", zap.Int("senders", info.Senders), zap.Int("in_transit", info.InTransit), zap.Int("untold", info.Untold))
 	default:
-		d.log.Info("drained")
+		d.audit.Info("drained")
 	}
 }
 

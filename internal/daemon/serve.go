@@ -50,7 +50,7 @@ type Options struct {
 
 type daemon struct {
 	Options
-	log        *zap.Logger
+	log, audit *zap.Logger
 	node       *lnet.Node
 	admin      *control.Admin
 	routes     *http.ServeMux         // of the control socket
@@ -58,12 +58,14 @@ type daemon struct {
 }
 
 // Run starts a node and its services, and stops them when ctx ends. A router drains first.
-func Run(ctx context.Context, log *zap.Logger, o Options) (err error) {
+func Run(ctx context.Context, logs *Log, o Options) (err error) {
+	signal.Ignore(syscall.SIGPIPE)     // or the process would end with the reader of its log
 	hangups := make(chan os.Signal, 1) // caught from the start, since SIGHUP would otherwise end the process
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)
 
-	d, diagnosis := &daemon{Options: o, log: log}, newDiagnosis()
+	log := logs.ordinary
+	d, diagnosis := &daemon{Options: o, log: log, audit: logs.audit}, newDiagnosis()
 	options := []lnet.Option{lnet.WithLogger(log), lnet.WithPartitions(o.Partitions), lnet.WithObserver(diagnosis.observe)}
 	if o.Metrics.Address != "" {
 		options = append(options, lnet.WithLatencies())
@@ -73,6 +75,7 @@ func Run(ctx context.Context, log *zap.Logger, o Options) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, d.node.Close(context.WithoutCancel(ctx))) }()
+	logs.queue.reportTo(d.node)
 	if o.Selftest {
 		selftest, err := bench.Serve(d.node, log)
 		if err != nil {
@@ -135,7 +138,7 @@ func (d *daemon) serveControl(ctx context.Context, hangups <-chan os.Signal) err
 	}
 	afterwards := context.WithoutCancel(ctx)
 	requests, endRequests := context.WithCancelCause(afterwards)
-	server := control.NewServer(requests, d.routes, d.Timeout)
+	server := control.NewServer(requests, d.routes, control.ServerOptions{Timeout: d.Timeout, Log: d.log, Audit: d.audit, Limits: d.node})
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	d.log.Info("ready", zap.Stringers("nids", d.node.NIDs()), zap.Bool("selftest", d.Selftest), zap.String("socket", d.Socket))
@@ -166,7 +169,7 @@ func (d *daemon) supervise(ctx context.Context, hangups <-chan os.Signal, failed
 			d.notifyStopping()
 			return err
 		case <-ctx.Done():
-			d.log.Info("stopping")
+			d.audit.Info("stopping")
 			d.leaveService()
 			return nil
 		}

@@ -2,6 +2,7 @@ package daemon_test
 
 import (
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -28,13 +29,18 @@ type service struct {
 
 func startService(t *testing.T, flags ...string) *service {
 	t.Helper()
+	return startLogging(t, t.Output(), flags...)
+}
+
+func startLogging(t *testing.T, log io.Writer, flags ...string) *service {
+	t.Helper()
 	s := &service{Shell: clitest.NewShell(t, testnet.FreePort(t))}
 	var err error
 	s.manager, err = net.ListenUnixgram("unixgram", &net.UnixAddr{Name: s.Socket + ".notify"})
 	must(t, err)
 	s.process = exec.Command(os.Args[0], append([]string{"serve", "--socket", s.Socket, "--accept-port", fmt.Sprint(s.Port)}, flags...)...)
 	s.process.Env = append(os.Environ(), "NOTIFY_SOCKET="+s.Socket+".notify")
-	s.process.Stderr = t.Output()
+	s.process.Stderr = log
 	must(t, s.process.Start())
 	t.Cleanup(func() {
 		_ = s.process.Process.Kill() // it may have ended

@@ -17,9 +17,6 @@ import (
 	"github.com/lnetd/lnetd/nid"
 )
 
-// maxScrapes bounds those in progress, and so the memory that they take.
-const maxScrapes = 4
-
 // Options says what is served.
 type Options struct {
 	// PerPeer adds series for each peer NID.
@@ -56,9 +53,9 @@ func NewHandler(ctx context.Context, node *lnet.Node, log *zap.Logger, o Options
 		return nil, fmt.Errorf("cannot register the metrics: %w", err)
 	}
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{
-		ErrorLog: zap.NewStdLog(log), ErrorHandling: promhttp.ContinueOnError, Registry: registry, MaxRequestsInFlight: maxScrapes,
-	}))
+	mux.Handle("GET /metrics", limitScrapes(promhttp.HandlerFor(registry, promhttp.HandlerOpts{
+		ErrorLog: zap.NewStdLog(log), ErrorHandling: promhttp.ContinueOnError, Registry: registry,
+	}), node))
 	mux.Handle("GET /probe", newProber(ctx, node, o.Probes))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
 		node.Stats() // takes each partition's lock, so a node that hangs does not answer
@@ -112,12 +109,14 @@ func drainReason(r lnet.RoutingInfo) error {
 
 func nodeCollector(node *lnet.Node, o Options) collector {
 	var cache censusCache
+	limits := limitSeries{seen: map[string]lnet.LimitInfo{}}
 	return func(out samples) {
 		stats, interfaces := node.Stats(), node.Interfaces()
 		puts, gets := node.Latencies()
 		routing := node.Routing()
 		census := cache.take(node, o.PerPeer)
 		collectStats(out, stats)
+		limits.collect(out, node.Limits())
 		collectLatencies(out, "put", puts)
 		collectLatencies(out, "get", gets)
 		collectInterfaces(out, interfaces)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"slices"
 	"strconv"
@@ -17,6 +18,7 @@ import (
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/check"
 	"github.com/lnetd/lnetd/internal/naming"
+	"github.com/lnetd/lnetd/nid"
 )
 
 const (
@@ -50,12 +52,13 @@ type prober struct {
 	life    context.Context
 	node    *lnet.Node
 	allowed map[naming.Target]bool
-	slots   chan struct{}
+	slots   probeSlots
 	timeout time.Duration
 }
 
 func newProber(life context.Context, node *lnet.Node, o ProbeOptions) *prober {
-	p := &prober{life: life, node: node, allowed: map[naming.Target]bool{}, slots: make(chan struct{}, o.Concurrency), timeout: o.Timeout}
+	p := &prober{life: life, node: node, allowed: map[naming.Target]bool{}, timeout: o.Timeout}
+	p.slots = probeSlots{limit: o.Concurrency, held: map[netip.Addr]int{}}
 	for _, t := range o.Targets {
 		p.allowed[t] = true
 	}
@@ -74,7 +77,7 @@ func (p *prober) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	began := time.Now()
-	results, err := p.run(target, timeout)
+	results, err := p.run(ClientOf(r.RemoteAddr), target, timeout)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 		return
@@ -85,14 +88,13 @@ func (p *prober) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // run does not wait for a slot: that would use up the timeout, and a sound target would seem to fail.
-func (p *prober) run(target naming.Target, timeout time.Duration) ([]check.Result, error) {
-	select {
-	case p.slots <- struct{}{}:
-		defer func() { <-p.slots }()
-		return check.Run(p.life, []string{target.String()}, check.Options{Node: p.node, Timeout: timeout})
-	default:
-		return nil, fmt.Errorf("too many probes in progress: try again, or raise --probe-concurrency from %d", cap(p.slots))
+func (p *prober) run(client netip.Addr, target naming.Target, timeout time.Duration) ([]check.Result, error) {
+	if !p.slots.take(client) {
+		p.node.LimitReached(probeLimit, nid.NID{})
+		return nil, fmt.Errorf("too many probes in progress: try again, or raise --probe-concurrency from %d", p.slots.limit)
 	}
+	defer p.slots.release(client)
+	return check.Run(p.life, []string{target.String()}, check.Options{Node: p.node, Timeout: timeout})
 }
 
 func requestedTarget(rawQuery string) (naming.Target, error) {

@@ -99,6 +99,12 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of the locked memory is in use: raise LimitMEMLOCK"
 
+      - alert: LNetLimitReached
+        expr: time() - lnetd_limit_last_reached_timestamp_seconds < 600
+        labels: { severity: warning }
+        annotations:
+          summary: "The limit {{ $labels.limit }} was reached: see 'lnetd doctor'"
+
       - alert: LNetProbeFailed
         expr: probe_success{job="lnetd-probe"} == 0
         for: 2m

@@ -191,3 +191,14 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, job: lnetd-probe, instance: oss1@o2ib }
             exp_annotations: { summary: "oss1@o2ib is not probed: see the daemon's --probe-target and --probe-concurrency" }
+
+  - interval: 1m
+    input_series:
+      - { series: 'lnetd_limit_last_reached_timestamp_seconds{limit="log_queue"}', values: _x15 900x15 }
+    alert_rule_test:
+      - alertname: LNetLimitReached
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { severity: warning, limit: log_queue }
+            exp_annotations: { summary: "The limit log_queue was reached: see 'lnetd doctor'" }
+      - { alertname: LNetLimitReached, eval_time: 26m }

@@ -13,12 +13,16 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/zap"
+
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/cli/clitest"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/config"
 	"github.com/lnetd/lnetd/internal/control"
 	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
 )
 
 var must = testnet.Must
@@ -51,12 +55,18 @@ func routesFor(node *lnet.Node, administered control.Node) *http.ServeMux {
 	return routes
 }
 
+// noLimits fails a test whose commands reach a limit.
+type noLimits struct{ t *testing.T }
+
+func (n noLimits) LimitReached(limit lnd.Limit, _ nid.NID) { n.t.Errorf("reached %s", limit.Name) }
+
 func shellFor(t *testing.T, routes *http.ServeMux) *clitest.Shell {
 	t.Helper()
 	s := clitest.NewShell(t, 0)
 	listener, err := control.Listen(s.Socket)
 	must(t, err)
-	server, ended := control.NewServer(context.Background(), routes, time.Minute), make(chan error)
+	options := control.ServerOptions{Timeout: time.Minute, Log: zap.NewNop(), Audit: zap.NewNop(), Limits: noLimits{t}}
+	server, ended := control.NewServer(context.Background(), routes, options), make(chan error)
 	go func() { ended <- server.Serve(listener) }()
 	t.Cleanup(func() {
 		if err := errors.Join(server.Close(), <-ended); !errors.Is(err, http.ErrServerClosed) {

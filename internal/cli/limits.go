@@ -1,0 +1,39 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/lnetd/lnetd/internal/cli/cmdline"
+	"github.com/lnetd/lnetd/internal/control"
+	"github.com/lnetd/lnetd/internal/doctor"
+)
+
+// limitsTimeout keeps a daemon that does not answer from holding up check and doctor.
+const limitsTimeout = time.Second
+
+// limitFindings describes the limits that the local daemon has reached. There are none without a daemon.
+func (a *app) limitFindings(ctx context.Context) []doctor.Finding {
+	ctx, cancel := context.WithTimeout(ctx, limitsTimeout)
+	defer cancel()
+	counters, err := cmdline.Ask(ctx, a.App, control.Stats, struct{}{})
+	switch {
+	case errors.Is(err, control.ErrNoDaemon):
+		return nil
+	case err != nil:
+		return []doctor.Finding{{Topic: "limits", Level: doctor.Warning, Text: "the daemon's cannot be read: " + err.Error(), Remedy: "try 'lnetd stats show --json'"}}
+	case counters.Limits == nil: // an earlier release keeps none
+		return nil
+	}
+	return doctor.Limits(counters.Limits, time.Now())
+}
+
+// warnOfLimits names the limits that the local daemon has reached lately, since they may be why a peer fails.
+func (a *app) warnOfLimits(ctx context.Context) {
+	for _, f := range a.limitFindings(ctx) {
+		if f.Level != doctor.OK {
+			a.Notef("warning: %s; %s", f.Text, f.Remedy)
+		}
+	}
+}
