@@ -243,6 +243,7 @@ linters:
           files: ["${config-path}/lnd/o2ib/*.go", "${config-path}/lnd/tcp/*.go", "!$test"]
           deny: *layers
           allow:
+            - github.com/lnetd/lnetd/internal/dialing$
             - github.com/lnetd/lnetd/conn$
             - github.com/lnetd/lnetd/credits$
             - github.com/lnetd/lnetd/internal/wire$
@@ -287,7 +288,7 @@ linters:
             - github.com/lnetd/lnetd/internal/world$
         plumbing:
           list-mode: lax
-          files: ["${config-path}/internal/recall/*.go", "${config-path}/internal/table/*.go", "${config-path}/internal/wheel/*.go", "${config-path}/internal/worker/*.go", "!$test"]
+          files: ["${config-path}/internal/dialing/*.go", "${config-path}/internal/recall/*.go", "${config-path}/internal/table/*.go", "${config-path}/internal/wheel/*.go", "${config-path}/internal/worker/*.go", "!$test"]
           deny: *layers
           allow:
             - github.com/lnetd/lnetd/internal/list$

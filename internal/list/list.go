@@ -74,6 +74,19 @@ func (l *List[T]) Pop() (item T, ok bool) {
 	return item, true
 }
 
+// PopTail removes the last item, if there is one.
+func (l *List[T]) PopTail() (item T, ok bool) {
+	var marker T
+	for n := l.sentinel().prev; n != &l.root; n = n.prev {
+		if n.item != marker {
+			item = n.item
+			n.Remove()
+			return item, true
+		}
+	}
+	return item, false
+}
+
 // MoveTo moves all items to the tail of another list, in constant time.
 func (l *List[T]) MoveTo(other *List[T]) {
 	head, tail := l.sentinel().next, l.root.prev

@@ -6,6 +6,7 @@ import (
 
 	"github.com/lnetd/lnetd/conn"
 	"github.com/lnetd/lnetd/credits"
+	"github.com/lnetd/lnetd/internal/dialing"
 	"github.com/lnetd/lnetd/internal/lock"
 	"github.com/lnetd/lnetd/internal/recall"
 	"github.com/lnetd/lnetd/internal/wire"
@@ -21,6 +22,7 @@ type connection struct {
 	peer   *peer
 	link   *conn.Conn
 	self   wire.IBEnd
+	ticket *dialing.Ticket // if this side has dialed
 
 	// Only the manager's goroutine touches these.
 	numbered bool
@@ -161,7 +163,7 @@ func (c *connection) Closed(link *conn.Conn, f *conn.Failure) {
 
 // Destroyed implements [conn.Handler]. It is the fence: only now can no late
 // WRITE land, so only now do unfinished transfers go back to their owners.
-func (c *connection) Destroyed(*conn.Conn) {
+func (c *connection) Destroyed(link *conn.Conn) {
 	d := c.driver
 	var failed, unsent []*lnd.Message
 	c.mu.Lock()
@@ -186,6 +188,9 @@ func (c *connection) Destroyed(*conn.Conn) {
 	d.report(c.buffers.free())
 	if c.shard != nil {
 		c.shard.giveBack(c.room)
+	}
+	if !link.Active() {
+		d.uncount(&d.accepted, c)
 	}
 	lnd.Finish(failed, lnd.Result{Err: c.failure})
 	lnd.Finish(unsent, lnd.Result{Err: c.failure, Unsent: true})

@@ -13,7 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/lnetd/lnetd/conn"
-	"github.com/lnetd/lnetd/internal/fifo"
+	"github.com/lnetd/lnetd/internal/dialing"
 	"github.com/lnetd/lnetd/internal/lock"
 	"github.com/lnetd/lnetd/internal/recall"
 	"github.com/lnetd/lnetd/internal/table"
@@ -61,6 +61,7 @@ type Driver struct {
 	placer  lnd.Partitioned // the host, if it has partitions
 	manager *conn.Manager
 	world   world.World
+	dials   *dialing.Gate
 
 	chores *worker.Queue // sends keepalives, and listens again after a device's removal
 	// Only chores touches these.
@@ -74,9 +75,8 @@ type Driver struct {
 
 	mu        lock.Mutex // taken after any peer's. An open connection never needs it
 	devices   map[*conn.Device]*device
-	dialing   int
-	accepting int
-	dialQueue fifo.Queue[*peer] // waiting for dialing to fall
+	accepting tally // incoming handshakes
+	accepted  tally // incoming connections, from their requests until they are destroyed
 }
 
 func (c Config) withDefaults() Config {
@@ -94,7 +94,7 @@ func New(fabric rdma.Fabric, host lnd.Host, config Config) (*Driver, error) {
 	w := world.Of(fabric)
 	d := &Driver{
 		config: config, host: host,
-		world: w, chores: worker.StartIn(w),
+		world: w, chores: worker.StartIn(w), dials: dialing.NewGate(w, freshDials, slowDials),
 		devices: map[*conn.Device]*device{},
 	}
 	d.placer, _ = host.(lnd.Partitioned)
@@ -179,6 +179,8 @@ func (d *Driver) Pending(to lnd.Process) *lnd.ConnError {
 		return p.lastFailure
 	case len(p.attempts) > 0:
 		return explain(to.NID, d.config.Port, &conn.Failure{State: p.attempts[0].link.State(), Err: conn.ErrTimeout})
+	case p.queued != nil:
+		return &lnd.ConnError{Peer: to.NID, Stage: lnd.StageLocal, Err: dialing.ErrWaiting}
 	}
 	return nil
 }
@@ -216,10 +218,12 @@ func (d *Driver) Close() error {
 		return nil
 	}
 	d.endChores()
+	d.dials.Close()
 	d.peers.Each(func(p *peer) {
 		p.mu.Lock()
 		waiting := p.waiting.Drain()
 		p.cancelRetryLocked()
+		p.leaveQueueLocked()
 		p.mu.Unlock()
 		lnd.Finish(waiting, lnd.Result{Err: lnd.ErrClosed, Unsent: true})
 	})

@@ -98,7 +98,7 @@ func rejectAdvice(peer nid.NID, reject wire.Reject) string {
 	case wire.RejectDepth:
 		return fmt.Sprintf("the peer's peer_credits is %d: raise it to 8 or more", reject.Limits.Depth)
 	case wire.RejectNoResources:
-		return "the peer is short of memory or queue pairs: read its log"
+		return "the peer is short of memory or queue pairs, or at a limit on connections: read its log"
 	case wire.RejectIncompatible:
 		return fmt.Sprintf("the peer wants protocol version %#x, and lnetd speaks %#x", reject.Version, wire.IBVersion)
 	case wire.RejectRace, wire.RejectStale:

@@ -135,11 +135,16 @@ func (d acceptor) Accept(link *conn.Conn, privateData []byte) (conn.Handler, []b
 		d.config.Logger.Info("rejected a connection", zap.Stringer("from", link.Remote()), zap.Stringer("reason", reason), zap.Error(err))
 		return nil, d.reject(reason, self.Incarnation)
 	}
-	if !d.beginAccept() {
-		return nil, d.reject(wire.RejectNoResources, busyIncarnation)
-	}
 	p := d.lockPeer(request.Src.NID)
 	defer p.mu.Unlock()
+	if exceeded, ok := p.admitLocked(link.Remote().Addr(), request.Src.Incarnation); !ok {
+		d.limitReached(exceeded, p.nid)
+		p.forgetIfIdleLocked()
+		if exceeded == limitHandshakes {
+			return nil, d.reject(wire.RejectNoResources, busyIncarnation)
+		}
+		return nil, d.reject(wire.RejectNoResources, self.Incarnation)
+	}
 	c := &connection{driver: d.Driver, link: link, peer: p, self: p.selfLocked(), remote: request.Src, limits: request.Limits}
 	c.limits.MessageSize = wire.IBMessageSize
 	p.attempts = append(p.attempts, c)

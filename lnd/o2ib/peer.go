@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/lnetd/lnetd/internal/dialing"
 	"github.com/lnetd/lnetd/internal/lock"
 	"github.com/lnetd/lnetd/internal/recall"
 	"github.com/lnetd/lnetd/internal/wire"
@@ -32,9 +33,10 @@ type peer struct {
 	// loss is why the last connection closed, until the host has been told.
 	loss *lnd.ConnError
 
-	limits      wire.IBLimits // to ask for; rejects lower them
-	queued      bool          // in the driver's dialQueue
-	due         int           // connections still to dial
+	limits      wire.IBLimits   // to ask for; rejects lower them
+	queued      *dialing.Ticket // of the next dial, while that waits for a slot
+	isSlow      bool            // a dial has been interrupted, and none has had an answer since
+	due         int             // connections still to dial
 	retries     int
 	retry       world.Timer
 	lastFailure *lnd.ConnError
@@ -106,11 +108,15 @@ func (p *peer) opened(c *connection) lnd.Way {
 	p.retries = 0
 	p.lastFailure = nil
 	p.cancelRetryLocked()
+	if p.isSlow {
+		p.isSlow = false
+		p.leaveQueueLocked()
+	}
 	p.endAttemptLocked(c)
 	p.connectLocked()
 	p.mu.Unlock()
 	p.reporting.Unlock()
-	p.driver.dialQueued()
+	p.driver.dials.Advance()
 	finish(refused)
 	return way
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/conn"
@@ -147,10 +148,16 @@ func (p *peer) write(request *wire.IBMessage, length uint32) {
 
 func (p *peer) next() *wire.IBMessage {
 	var wcs [1]rdma.Completion
+	const patience = 10 * time.Minute
+	defer time.AfterFunc(patience, p.cq.Wake).Stop()
+	began, n := time.Now(), 0
 	must(p.bed.t, p.cq.Watch(func() bool {
-		n, _ := p.cq.Poll(wcs[:])
-		return n == 0
+		n, _ = p.cq.Poll(wcs[:])
+		return n == 0 && time.Since(began) < patience
 	}))
+	if n == 0 {
+		p.bed.t.Fatalf("nothing has come in %v, want a message", patience)
+	}
 	m := new(wire.IBMessage)
 	must(p.bed.t, m.Parse(slices.Clone(p.buffer(int(wcs[0].ID))[:wcs[0].Length])))
 	return m

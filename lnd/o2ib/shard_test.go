@@ -12,8 +12,8 @@ import (
 // connectMany opens count connections between two nodes, and returns a function that makes a small PUT on the next.
 func connectMany(t *testing.T, network *testnet.Network, count int) (put func()) {
 	t.Helper()
-	client := network.Start(t, 0, func(c *lnet.Config) { c.Transient, c.Interfaces[0].ConnsPerPeer = true, count })
-	_, err := network.Start(t, 1).Attach(1, lnet.Match{}, lnet.MD{Put: true}, func(lnet.Event) {})
+	client := network.Start(t, 0, transient, connsPerPeer(count))
+	_, err := network.Start(t, 1, connsPerPeer(count)).Attach(1, lnet.Match{}, lnet.MD{Put: true}, func(lnet.Event) {})
 	must(t, err)
 	put = func() {
 		must(t, client.Put(t.Context(), lnet.Target{NID: network.NID(1), Portal: 1}, nil, lnet.PutOptions{Ack: true}))

@@ -11,7 +11,6 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/lnetd/lnetd/internal/list"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
@@ -20,7 +19,7 @@ import (
 const (
 	greetingTimeout = 5 * time.Second
 	raceWait        = 2 * time.Second
-	maxGreeting     = 1024 // beyond it the oldest is closed, so silent connections lock nobody out
+	acceptPause     = 100 * time.Millisecond
 )
 
 // AcceptPolicy says who may connect.
@@ -80,14 +79,13 @@ func (d *Driver) acceptLoop() {
 	for d.ctx.Err() == nil {
 		socket, err := d.listener.AcceptTCP()
 		if err != nil {
-			if d.ctx.Err() == nil { // out of descriptors, most likely
-				d.config.Logger.Warn("cannot accept a connection", zap.Error(err))
-				time.Sleep(100 * time.Millisecond)
-			}
+			d.acceptFailed(err)
 			continue
 		}
-		n := &newcomer{socket: socket}
-		d.addNewcomer(n)
+		n := d.addNewcomer(socket)
+		if n == nil {
+			continue
+		}
 		d.running.Go(func() {
 			if err := d.greet(n); err != nil {
 				d.config.Logger.Info("rejected a connection", zap.Stringer("from", socket.RemoteAddr()), zap.Error(err))
@@ -98,44 +96,16 @@ func (d *Driver) acceptLoop() {
 	}
 }
 
-// newcomer is a socket that has been accepted, and has yet to say HELLO.
-type newcomer struct {
-	socket *net.TCPConn
-	node   list.Node[*newcomer]
-}
-
-func (d *Driver) addNewcomer(n *newcomer) {
-	limit := maxGreeting
-	d.mu.Lock()
-	d.newcomers.Push(&n.node, n)
-	d.greeting++
-	if d.closed {
-		limit = 0
+// acceptFailed pauses, since the request stays in the kernel's backlog and the next accept would fail at once.
+func (d *Driver) acceptFailed(err error) {
+	if isOutOfDescriptors(err) {
+		d.limitReached(limitDescriptors, nid.NID{})
+	} else if d.ctx.Err() == nil {
+		d.config.Logger.Warn("cannot accept a connection", zap.Error(err))
 	}
-	d.mu.Unlock()
-	d.dropNewcomersAbove(limit)
-}
-
-func (d *Driver) removeNewcomer(n *newcomer) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if n.node.Remove() {
-		d.greeting--
-	}
-}
-
-// dropNewcomersAbove closes the oldest newcomers until limit are left.
-func (d *Driver) dropNewcomersAbove(limit int) {
-	for {
-		d.mu.Lock()
-		if d.greeting <= limit {
-			d.mu.Unlock()
-			return
-		}
-		oldest, _ := d.newcomers.Pop()
-		d.greeting--
-		d.mu.Unlock()
-		_ = oldest.socket.Close() // its goroutine reports the failure
+	select {
+	case <-time.After(acceptPause):
+	case <-d.ctx.Done():
 	}
 }
 
@@ -251,13 +221,27 @@ func (d *Driver) lockAfterRace(id lnd.Process) (p *peer, raced bool) {
 }
 
 func (d *Driver) greet(n *newcomer) error {
-	socket := n.socket
-	hello, err := d.readGreeting(socket)
+	hello, err := d.readGreeting(n.socket)
 	d.removeNewcomer(n)
 	if err != nil {
 		return err
 	}
-	c, err := d.newConnection(socket, &hello, false)
+	if err := d.admit(n, hello.Src.NID); err != nil {
+		refusal := d.hello(hello.Version, hello.Src, wire.ConnNone)
+		refusal.DstIncarnation = hello.SrcIncarnation
+		_, _ = n.socket.Write(refusal.Append(nil)) // it only tells the dialer to try again
+		return err
+	}
+	err = d.answer(n.socket, &hello)
+	if err != nil {
+		d.dismiss(n.from)
+	}
+	return err
+}
+
+// answer attaches an incoming connection to its peer, or refuses it.
+func (d *Driver) answer(socket *net.TCPConn, hello *wire.Hello) error {
+	c, err := d.newConnection(socket, hello, false)
 	if err != nil {
 		return err
 	}
@@ -275,6 +259,7 @@ func (d *Driver) greet(n *newcomer) error {
 	case d.wins(hello.Src) && (p.dial != nil || ourDialWon):
 		answer.Type, refusal = wire.ConnNone, errors.New("both sides dialed at once, and ours wins")
 	case hasConnections && len(p.conns) >= maxConnsPerPeer:
+		d.limitReached(limitPeer, p.id.NID)
 		answer.Type, refusal = wire.ConnNone, fmt.Errorf("it has %d connections already", len(p.conns))
 	}
 	// The first write to a socket cannot block, so the answer and its effect are one step.

@@ -44,10 +44,12 @@ type connection struct {
 
 	// Guarded by the lane's mutex.
 	queue      recall.Queue[*lnd.Message]
-	acks       []uint64 // zero-copy cookies to acknowledge
-	writing    bool     // a goroutine is in pump, or the writer is about to be
-	handedOver bool     // the writer goroutine is to go on with the writing
-	failure    error    // set under the peer's mutex too
+	acks       []uint64  // zero-copy cookies to acknowledge
+	writing    bool      // a goroutine is in pump, or the writer is about to be
+	handedOver bool      // the writer goroutine is to go on with the writing
+	failure    error     // set under the peer's mutex too
+	readUntil  time.Time // after a failure
+	trimTimer  *time.Timer
 }
 
 func (d *Driver) newConnection(socket *net.TCPConn, hello *wire.Hello, active bool) (*connection, error) {
@@ -85,13 +87,17 @@ func (c *connection) describe() lnd.Connection {
 
 // closeLocked gives the reader and the writer that much longer to finish. The caller holds the peer's mutex.
 func (c *connection) closeLocked(cause error, readTime, writeTime time.Duration) {
+	now := time.Now()
 	c.lane.mu.Lock()
 	c.failure = cause
+	c.readUntil = now.Add(readTime)
+	if c.trimTimer != nil {
+		c.trimTimer.Stop()
+	}
 	c.lane.conns = without(c.lane.conns, c)
 	c.lane.mu.Unlock()
 	c.peer.driver.observeSocket(lnd.EventFailure, c.socket, cause)
 	c.peer.draining++
-	now := time.Now()
 	// The socket stays open until both have ended, so these cannot fail.
 	_ = c.socket.SetReadDeadline(now.Add(readTime))
 	_ = c.socket.SetWriteDeadline(now.Add(writeTime))

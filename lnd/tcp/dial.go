@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lnetd/lnetd/internal/dialing"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/internal/worker"
 	"github.com/lnetd/lnetd/lnd"
@@ -24,13 +25,13 @@ const (
 	firstPrivilegedPort, lastPrivilegedPort = 512, 1023
 
 	dialTimeout = 12 * time.Second // for a whole set of connections
-	maxDialing  = 256              // further peers wait
 )
 
 var (
-	errTryAgain  = errors.New("the peer keeps answering \"try again\"")
-	errNoAnswer  = errors.New("no answer in time")
-	errOtherName = errors.New("the peer calls itself")
+	errTryAgain     = errors.New("the peer keeps answering \"try again\"")
+	errNoAnswer     = errors.New("no answer in time")
+	errOtherName    = errors.New("the peer calls itself")
+	errStillClosing = errors.New("the earlier connections are still closing")
 )
 
 // dial opens a peer's set of connections, one after another, as a kernel does.
@@ -42,23 +43,20 @@ type dial struct {
 }
 
 func newDial(p *peer) *dial {
-	return &dial{peer: p, nudged: make(chan struct{}, 1), ended: make(chan struct{})}
+	dl := &dial{peer: p, nudged: make(chan struct{}, 1), ended: make(chan struct{})}
+	dl.stalled.Store(&lnd.ConnError{Peer: p.id.NID, Stage: lnd.StageLocal, Err: errors.New("the dial has yet to begin")})
+	return dl
 }
 
 func (dl *dial) nudge() { worker.Signal(dl.nudged) }
 
 func (dl *dial) run() {
-	p, d := dl.peer, dl.peer.driver
-	failure := lnd.ErrClosed
-	select {
-	case d.dialSlots <- struct{}{}:
-		failure = dl.openAll()
-		<-d.dialSlots
-	case <-d.ctx.Done():
-	}
+	p := dl.peer
+	failure := dl.openAll()
 	p.mu.Lock()
 	var failed []*lnd.Message
-	if failure != nil && len(p.conns) == 0 {
+	hasFailed := failure != nil && len(p.conns) == 0
+	if hasFailed {
 		failed = p.waiting.Drain() // before the wait: what is sent during that gets a dial of its own
 		p.awaitReportsLocked()
 	}
@@ -66,7 +64,8 @@ func (dl *dial) run() {
 	close(dl.ended)
 	p.publishLocked()
 	p.advanceLocked()
-	if len(failed) > 0 && len(p.conns) == 0 {
+	// The host hears of it even if it has recalled all its messages, so that it need not find out again.
+	if hasFailed && len(p.conns) == 0 && p.driver.ctx.Err() == nil {
 		p.reportLocked(func(host lnd.Host) { host.Disconnected(p.id, failure) })
 	}
 	p.unlock()
@@ -89,9 +88,59 @@ func (dl *dial) count(kind wire.ConnType) (n int, wanted bool) {
 	return p.countLocked(kind), p.waiting.Len() > 0 || len(p.conns) > 0
 }
 
+// openAll opens the connections in a slot of the driver's gate. If it is interrupted, it begins again in a slow slot.
 func (dl *dial) openAll() error {
+	interrupted, err := dl.openInSlot(false)
+	if interrupted {
+		_, err = dl.openInSlot(true)
+	}
+	return err
+}
+
+func (dl *dial) openInSlot(slow bool) (interrupted bool, err error) {
 	d := dl.peer.driver
-	ctx, cancel := context.WithTimeout(d.ctx, dialTimeout)
+	ctx, interrupt := context.WithCancel(d.ctx)
+	defer interrupt()
+	started := make(chan struct{})
+	ticket := &dialing.Ticket{Slow: slow, Start: func() { close(started) }, Interrupt: func() {
+		if !dl.answered() { // a peer that has answered is not dead, and may go on without a slot
+			interrupt()
+		}
+	}}
+	defer func() {
+		d.dials.Leave(ticket, dl.answered())
+		d.dials.Advance()
+	}()
+	if !d.dials.Enter(ticket) && !dl.awaitSlot(started, slow) {
+		return false, nil
+	}
+	err = dl.openSet(ctx)
+	wasCut := err != nil && ctx.Err() != nil && d.ctx.Err() == nil
+	return wasCut && !dl.answered(), err
+}
+
+// awaitSlot returns false if the driver closes first, or the peer connects by itself.
+func (dl *dial) awaitSlot(started <-chan struct{}, slow bool) bool {
+	p, d := dl.peer, dl.peer.driver
+	d.limitReached(limitDials, p.id.NID)
+	if !slow { // or else it still stands where its first try was interrupted
+		dl.stalled.Store(&lnd.ConnError{Peer: p.id.NID, Stage: lnd.StageLocal, Err: dialing.ErrWaiting})
+	}
+	for !dl.accepted() {
+		select {
+		case <-started:
+			return true
+		case <-dl.nudged:
+		case <-d.ctx.Done():
+			return false
+		}
+	}
+	return false
+}
+
+func (dl *dial) openSet(ctx context.Context) error {
+	d := dl.peer.driver
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	for i, kind := range d.kinds() {
 		for wait := 2 * time.Millisecond; ; wait = min(2*wait, time.Second) {
@@ -127,6 +176,8 @@ func (dl *dial) openAll() error {
 	return nil
 }
 
+func (dl *dial) answered() bool { return dl.peer.layout.Load() != nil }
+
 func (dl *dial) accepted() bool {
 	p := dl.peer
 	p.mu.Lock()
@@ -142,6 +193,9 @@ func (dl *dial) open(ctx context.Context, kind wire.ConnType) error {
 	dl.stalled.Store(d.explain(p.id.NID, lnd.StageConnect, errNoAnswer))
 	socket, err := d.connect(ctx, netip.AddrPortFrom(p.id.NID.Addr(), d.config.Port))
 	if err != nil {
+		if isOutOfDescriptors(err) {
+			d.limitReached(limitDescriptors, p.id.NID)
+		}
 		failure := d.explain(p.id.NID, lnd.StageConnect, err)
 		if attempt, ok := errors.AsType[*net.OpError](err); ok {
 			d.observe(lnd.EventFailure, attempt.Source, attempt.Addr, failure)
@@ -227,6 +281,9 @@ func mayBindPrivileged(local netip.Addr) bool {
 func (d *Driver) connect(ctx context.Context, to netip.AddrPort) (socket *net.TCPConn, err error) {
 	const ports = lastPrivilegedPort - firstPrivilegedPort + 1
 	dialer := net.Dialer{Control: func(_, _ string, raw syscall.RawConn) error {
+		if descriptorOf(raw) >= d.descriptors().dialCeiling() {
+			return syscall.EMFILE
+		}
 		return setOption(raw, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
 	}}
 	for range ports {

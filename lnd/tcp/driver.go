@@ -7,17 +7,19 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
 
-	"github.com/lnetd/lnetd/internal/list"
+	"github.com/lnetd/lnetd/internal/dialing"
 	"github.com/lnetd/lnetd/internal/lock"
 	"github.com/lnetd/lnetd/internal/recall"
 	"github.com/lnetd/lnetd/internal/table"
 	"github.com/lnetd/lnetd/internal/worker"
+	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -50,7 +52,9 @@ type Driver struct {
 	nextPort    atomic.Uint32
 	bulkConns   atomic.Int32 // to dial in each direction
 	listener    *net.TCPListener
-	dialSlots   chan struct{}
+	dials       *dialing.Gate
+	descriptors func() descriptors
+	trimDelay   time.Duration
 	ctx         context.Context // ends with Close
 	cancel      context.CancelFunc
 	running     sync.WaitGroup
@@ -59,18 +63,23 @@ type Driver struct {
 
 	mu        lock.Mutex
 	closed    bool
-	newcomers list.List[*newcomer] // oldest first
-	greeting  int                  // the length of newcomers
+	newcomers newcomers
+	accepted  map[netip.Addr]int // connections, by source address
 }
 
 // New starts a driver.
 func New(host lnd.Host, config Config) (*Driver, error) {
+	return start(host, config, descriptorLimit, trimDelay)
+}
+
+func start(host lnd.Host, config Config, limit func() descriptors, trimDelay time.Duration) (*Driver, error) {
 	config.PID = cmp.Or(config.PID, lnd.DefaultPID)
 	config.Port = cmp.Or(config.Port, DefaultPort)
 	config.Timeout = cmp.Or(config.Timeout, 50*time.Second)
 	config.Logger = cmp.Or(config.Logger, zap.NewNop())
 	d := &Driver{
-		config: config, host: host, dialSlots: make(chan struct{}, maxDialing),
+		config: config, host: host, descriptors: limit, trimDelay: trimDelay, accepted: map[netip.Addr]int{},
+		dials:       dialing.NewGate(world.Real{}, limit().freshDials(), limit().slowDials()),
 		incarnation: rand.Uint64() | 1, privileged: mayBindPrivileged(config.NID.Addr()),
 	}
 	d.placer, _ = host.(lnd.Partitioned)
@@ -145,6 +154,9 @@ func (d *Driver) Pending(to lnd.Process) *lnd.ConnError {
 		if p.dial != nil {
 			return p.dial.stalled.Load()
 		}
+		if p.lossIsUnreportedLocked() && p.waiting.Len() > 0 {
+			return &lnd.ConnError{Peer: to.NID, Stage: lnd.StageConnect, Err: errStillClosing}
+		}
 	}
 	return nil
 }
@@ -203,6 +215,7 @@ func (d *Driver) Close() (err error) {
 	if !wasClosed && d.listener != nil {
 		err = d.listener.Close()
 	}
+	d.dials.Close()
 	d.dropNewcomersAbove(0)
 	d.peers.Each(func(p *peer) {
 		p.mu.Lock()

@@ -73,7 +73,7 @@ func (d *Driver) explainHandshake(e *lnd.ConnError) {
 		e.Fault, e.Err = lnd.FaultWrongNID, errors.New("the peer hung up without an answer")
 		e.Advice = fmt.Sprintf("check that its net is %v ('lnetctl net show' there), that it allows this node, and that no NAT changes the source port", e.Peer.Net())
 	case errors.Is(e.Err, errTryAgain):
-		e.Fault, e.Advice = lnd.FaultRejected, "check that no other node uses this NID"
+		e.Fault, e.Advice = lnd.FaultRejected, "check that no other node uses this NID, and that the peer has not reached a limit on connections"
 	case errors.Is(e.Err, errNoAnswer):
 		e.Fault = lnd.FaultSilent
 	case errors.Is(e.Err, wire.ErrVersion), errors.Is(e.Err, errOtherName):

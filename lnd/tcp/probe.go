@@ -18,7 +18,7 @@ import (
 // user-flagged PID in config it is a peer of its own, so another node may have its NID.
 func Probe(ctx context.Context, config Config, to nid.NID) error {
 	config.Port = cmp.Or(config.Port, DefaultPort)
-	d := &Driver{config: config, ctx: context.WithoutCancel(ctx), incarnation: rand.Uint64() | 1, privileged: mayBindPrivileged(config.NID.Addr())}
+	d := &Driver{config: config, descriptors: descriptorLimit, ctx: context.WithoutCancel(ctx), incarnation: rand.Uint64() | 1, privileged: mayBindPrivileged(config.NID.Addr())}
 	d.nextPort.Store(rand.Uint32())
 	if failure := d.mayDial(to); failure != nil {
 		return failure

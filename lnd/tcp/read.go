@@ -1,7 +1,9 @@
 package tcp
 
 import (
+	"errors"
 	"io"
+	"os"
 
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
@@ -52,11 +54,14 @@ func (c *connection) uncork() {
 	}
 }
 
-// read waits for bytes. They fill sink first, and then at most room of the buffer.
+// read waits for bytes. They fill sink first, and then at most room of the buffer. It may replace the buffer instead, and read nothing.
 func (c *connection) read(sink []byte, room int) (intoSink int, err error) {
 	in := &c.in
 	c.uncork()
 	n, err := in.call.run(c.raw, sink, in.buffer[in.end:][:room], true)
+	if err != nil && errors.Is(err, os.ErrDeadlineExceeded) && c.trimInput() {
+		return 0, nil
+	}
 	if err == nil && n == 0 {
 		err = io.EOF
 	}
@@ -72,6 +77,9 @@ func (c *connection) need(size int) error {
 		outgrown := in.end == len(in.buffer) && in.end < lastBufferSize
 		if size > len(in.buffer) || outgrown {
 			in.buffer = make([]byte, min(max(4*len(in.buffer), size), lastBufferSize))
+			c.lane.mu.Lock()
+			c.trimLaterLocked()
+			c.lane.mu.Unlock()
 		}
 		in.start, in.end = 0, copy(in.buffer, held)
 		room := len(in.buffer) - in.end

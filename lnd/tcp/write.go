@@ -108,6 +108,9 @@ func (c *connection) runWriter() {
 	lnd.Finish(unsent, lnd.Result{Err: c.failure, Unsent: true})
 	<-c.readerDone
 	_ = c.socket.Close() // the connection has a cause already
+	if !c.active {
+		c.peer.driver.dismiss(remoteAddr(c.socket))
+	}
 }
 
 // pump writes until nothing is queued. A reader, which must not wait, hands what is slow to the writer.
@@ -166,6 +169,9 @@ func (c *connection) gather() bool {
 		}
 		if len(out.frames) == 0 && len(out.messages) == 0 {
 			c.writing = false
+			if cap(out.frames) > firstBufferSize {
+				c.trimLaterLocked()
+			}
 			if c.failure != nil {
 				worker.Signal(c.wake)
 			}

@@ -1,0 +1,25 @@
+package tcp
+
+import (
+	"math"
+	"time"
+
+	"github.com/lnetd/lnetd/lnd"
+)
+
+// NewLimited is New in a process that may open limit() descriptors, with buffers that are trimmed at once.
+func NewLimited(host lnd.Host, config Config, limit func() int) (*Driver, error) {
+	return start(host, config, func() descriptors { return descriptors(limit()) }, time.Millisecond)
+}
+
+// Buffers returns the bytes that a peer's only connection holds.
+// The host calls it from Receive, since only the reader may look at its own buffer.
+func (d *Driver) Buffers(id lnd.Process) int {
+	c := d.peers.Get(id).layout.Load().conns[0]
+	c.lane.mu.Lock()
+	defer c.lane.mu.Unlock()
+	if c.writing {
+		return math.MaxInt
+	}
+	return len(c.in.buffer) + cap(c.out.frames) + 8*cap(c.acks)
+}
