@@ -2,6 +2,7 @@ package lnet
 
 import (
 	"github.com/lnetd/lnetd/internal/engine"
+	"github.com/lnetd/lnetd/peers"
 )
 
 // Handle names an operation or an attached buffer. Once that has ended, the handle names nothing, for ever.
@@ -36,12 +37,14 @@ type Event struct {
 	Offset                int       // of Data in the buffer
 	Requested             int       // more than len(Data) if it was truncated
 	Partition             Partition // in which it arrived
+
+	via *peers.Link
 }
 
 // ReplyTo addresses the peer whose operation this was, over the connection that it came by. Unlike a new request, such an
 // answer does not fail because the local link is down, while its connection stands: the peer would wait for it in vain.
 func (e *Event) ReplyTo(portal uint32, matchBits uint64) Target {
-	return Target{NID: e.From.NID, PID: e.From.PID, Source: e.To.NID, Portal: portal, MatchBits: matchBits, Partition: e.Partition, isAnswer: true}
+	return Target{NID: e.From.NID, PID: e.From.PID, Source: e.To.NID, Portal: portal, MatchBits: matchBits, Partition: e.Partition, isAnswer: true, via: e.via}
 }
 
 // Handler takes events. It runs on one of the node's goroutines, never inside
@@ -57,11 +60,11 @@ type engineHandler Handler
 func (h engineHandler) Handle(e engine.Event) {
 	h(Event{
 		Kind: EventKind(e.Kind), Last: e.Last, Handle: Handle{e.Handle}, Err: e.Err, Data: e.Data, From: e.From, To: e.To, Portal: e.Portal,
-		MatchBits: e.MatchBits, HeaderData: e.HeaderData, Offset: e.Offset, Requested: e.Requested, Partition: Partition(e.Partition),
+		MatchBits: e.MatchBits, HeaderData: e.HeaderData, Offset: e.Offset, Requested: e.Requested, Partition: Partition(e.Partition), via: e.Via,
 	})
 }
 
 // Cancel ends an operation or detaches a buffer, unless it has ended. The
 // buffer is in use until the event marked Last: a transfer that has begun gets
-// half a second to finish, and then its connection is closed.
+// half a second to finish, and then its connection is closed. On a silent path it gets no time.
 func (n *Node) Cancel(h Handle) { h.handle.Cancel() }

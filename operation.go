@@ -11,6 +11,7 @@ import (
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
+	"github.com/lnetd/lnetd/peers"
 )
 
 // Target is the remote end of a PUT or GET.
@@ -27,7 +28,9 @@ type Target struct {
 	// Partition, if it is one of [Node.PartitionsOf] the peer, picks the connection there. Otherwise messages take them in turn.
 	Partition Partition
 
-	isAnswer bool // it is from [Event.ReplyTo]
+	// Set by [Event.ReplyTo].
+	isAnswer bool
+	via      *peers.Link
 }
 
 // PutOptions holds the optional parts of a PUT.
@@ -39,9 +42,12 @@ type PutOptions struct {
 	Repeatable bool
 	// Answers lists attached buffers that the target is to write or read in answer. If the path that
 	// has carried the PUT is lost, they detach with a [*ConnError]. The slice is the node's until the PUT ends.
-	Answers    []Handle
-	HeaderData uint64
-	Timeout    time.Duration // 0 is the node's
+	Answers []Handle
+	// CallerRetries says that the caller makes the whole exchange again after [ErrPathLost]. The PUT
+	// and its Answers then end so as soon as their path is silent, and not only at the path timeout.
+	CallerRetries bool
+	HeaderData    uint64
+	Timeout       time.Duration // 0 is the node's
 }
 
 // GetOptions holds the optional parts of a GET.
@@ -109,15 +115,15 @@ func (o *PutOptions) appendAnswers(handles []engine.Handle) []engine.Handle {
 
 func (o *PutOptions) request(to *Target, data []byte) engine.Request {
 	return engine.Request{
-		Type: lnd.Put, To: Process{NID: to.NID, PID: to.PID}, Source: to.Source, Partition: int(to.Partition), IsAnswer: to.isAnswer,
+		Type: lnd.Put, To: Process{NID: to.NID, PID: to.PID}, Source: to.Source, Partition: int(to.Partition), IsAnswer: to.isAnswer, Via: to.via,
 		Portal: to.Portal, Offset: to.Offset, MatchBits: to.MatchBits, Buffer: data,
-		HeaderData: o.HeaderData, Answered: o.Ack, Repeatable: o.Repeatable, Timeout: o.Timeout,
+		HeaderData: o.HeaderData, Answered: o.Ack, Repeatable: o.Repeatable, Retried: o.CallerRetries, Timeout: o.Timeout,
 	}
 }
 
 func (o *GetOptions) request(from *Target, into []byte) engine.Request {
 	return engine.Request{
-		Type: lnd.Get, To: Process{NID: from.NID, PID: from.PID}, Source: from.Source, Partition: int(from.Partition), IsAnswer: from.isAnswer,
+		Type: lnd.Get, To: Process{NID: from.NID, PID: from.PID}, Source: from.Source, Partition: int(from.Partition), IsAnswer: from.isAnswer, Via: from.via,
 		Portal: from.Portal, Offset: from.Offset, MatchBits: from.MatchBits, Buffer: into,
 		Answered: true, Exact: o.Exact, Repeatable: o.Repeatable, Timeout: o.Timeout,
 	}

@@ -100,7 +100,8 @@ func TestPayloadsCrossARouterIntact(t *testing.T) {
 	}
 }
 
-// LU-13605: routers leave the destination alone. LU-13471: a push uses the ping's NIDs.
+// LU-13605: the sender spreads its traffic over the destination's NIDs, and routers leave its choice alone.
+// LU-13471: a push uses the ping's NIDs.
 func TestTwoHopsKeepTheHeaderAndDiscoveryWorksAcrossThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		site, a, b := testnet.NewSite(t, 1), testnet.NIDs("10.0.0.1@o2ib", "10.0.0.11@o2ib"), testnet.NIDs("10.0.2.2@o2ib2", "10.0.2.12@o2ib2")
@@ -112,7 +113,7 @@ func TestTwoHopsKeepTheHeaderAndDiscoveryWorksAcrossThem(t *testing.T) {
 		time.Sleep(time.Second)
 		must(t, last.SetHealth(b[1], 0))
 		p.settle()
-		p.wantSpread("over two hops", map[nid.NID]int{b[1]: 100, a[0]: 50, a[1]: 50})
+		p.wantSpread("over two hops", map[nid.NID]int{b[0]: 50, b[1]: 50, a[0]: 50, a[1]: 50})
 		if route := p.a.Routes()[0]; !route.Up || route.SingleHop {
 			t.Errorf("%+v", route)
 		}
@@ -146,9 +147,10 @@ func TestTrafficMovesToTheOtherRouter(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			behindRouters(t, 2, func(t *testing.T, r routed) {
-				if failed, took := r.burst(100, lnet.PutOptions{Repeatable: true}, func() { kill(r) }); len(failed) > 0 || took > 6*time.Second {
+				if failed, took := r.burst(100, lnet.PutOptions{Repeatable: true}, func() { kill(r) }); len(failed) > 0 || took > time.Second {
 					t.Errorf("after %v: %v", took, failed)
 				}
+				time.Sleep(6 * time.Second)
 				if routes := r.a.Routes(); routes[0].Up || !routes[1].Up {
 					t.Errorf("%+v", routes)
 				}
@@ -165,7 +167,6 @@ func TestTrafficMovesToTheOtherRouter(t *testing.T) {
 	}
 }
 
-// LU-13714: only a router's links decide what it says of its sides, whatever traffic it has seen.
 func TestARouteIsDownWhileItsGatewayCannotServeIt(t *testing.T) {
 	behindRouters(t, 1, func(t *testing.T, r routed) {
 		wantDown := func(why string) {
@@ -201,7 +202,7 @@ func TestADeadNodeBehindARouterCostsTheRouterNothing(t *testing.T) {
 	behindRouters(t, 2, func(t *testing.T, r routed) {
 		must(t, r.b.Close(t.Context()))
 		for range 4 {
-			if err := r.put(lnet.PutOptions{}); !errors.Is(err, lnet.ErrTimeout) {
+			if err := r.put(lnet.PutOptions{Timeout: 20 * time.Second}); !errors.Is(err, lnet.ErrTimeout) {
 				t.Error(err)
 			}
 			for _, peer := range r.a.Peers() {

@@ -108,6 +108,7 @@ const (
 	PathActive     PathState = "active"     // it is among the best
 	PathStandby    PathState = "standby"    // it is ready to take over
 	PathRecovering PathState = "recovering" // it works again, and is regaining its health
+	PathSilent     PathState = "silent"     // nothing comes over it, so others have its traffic
 	PathFailed     PathState = "failed"
 )
 
@@ -126,6 +127,8 @@ func pathState(t *paths.Topology, l *peers.Link) PathState {
 		return PathFailed
 	case !status.Connected:
 		return ""
+	case l.Suspect():
+		return PathSilent
 	case !t.IsOutranked(l):
 		return PathActive
 	case l.Degraded():

@@ -24,7 +24,7 @@ func TestACutRailLosesNothingAndIsUsedAgain(t *testing.T) {
 	}
 	faults := map[string]fault{"silence": {
 		func(sim *rdmasim.Network) { sim.SetSilent(railsB[0].Addr(), true) }, func(sim *rdmasim.Network) { sim.SetSilent(railsB[0].Addr(), false) },
-		lnet.DefaultTunables().PathTimeout + 500*time.Millisecond,
+		time.Second,
 	}}
 	for name, id := range map[string]nid.NID{"our device": railsA[0], "the peer's device": railsB[0]} {
 		cut, mend := unplug(id)

@@ -248,7 +248,7 @@ func TestARunRidesThroughACutRail(t *testing.T) {
 	}{
 		"the client's device": {func(sim *rdmasim.Network) { sim.RemoveDevice(clients[0].Addr()) }, time.Second},
 		"the server's device": {func(sim *rdmasim.Network) { sim.RemoveDevice(servers[0].Addr()) }, time.Second},
-		"silence":             {func(sim *rdmasim.Network) { sim.SetSilent(servers[0].Addr(), true) }, 6 * time.Second},
+		"silence":             {func(sim *rdmasim.Network) { sim.SetSilent(servers[0].Addr(), true) }, 1200 * time.Millisecond},
 	} {
 		for _, op := range []bench.Op{bench.Write, bench.Read} {
 			t.Run(name+"/"+string(op), func(t *testing.T) {

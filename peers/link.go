@@ -29,16 +29,6 @@ func (c *Cause) Load() error {
 // Store replaces the error.
 func (c *Cause) Store(err error) { c.err.Store(&err) }
 
-// Moment is a time in nanoseconds on the node's clock. 0 is never.
-type Moment struct{ atomic.Int64 }
-
-// Advance moves the moment forward. It writes nothing if the clock has not turned, so many cores may call it often.
-func (m *Moment) Advance(now time.Duration) {
-	if m.Load() < int64(now) {
-		m.Store(int64(now))
-	}
-}
-
 // Local is one of this node's interfaces, as the near end of links. It is safe for concurrent use.
 type Local struct {
 	NID    nid.NID
@@ -52,6 +42,8 @@ type Local struct {
 	Health                  Health
 	// Credits bounds the messages in flight on the interface.
 	Credits depot.Credits
+	// Pinged is when another node's ping last arrived, while this node was a router.
+	Pinged Moment
 }
 
 // LocalSettings are the settings of a [Local] that can change while it runs.
@@ -92,6 +84,13 @@ type Link struct {
 	Turn      atomic.Uint64 // of equal links, the one with the lowest is next; 0 if it was never chosen
 	// Heard is when the peer last gave a sign of life, in nanoseconds on the node's clock.
 	Heard atomic.Int64
+	// Progressed is when a message last left over it.
+	Progressed Moment
+	// SuspectedAt ends with the next sign of life, and StalledAt and FrozenAt with the next progress.
+	SuspectedAt, StalledAt, FrozenAt Moment
+	// Wanted is about when a message in transit last found it unreachable.
+	Wanted Moment
+	Echo   Echo
 	// NextPing is set while a ping is due that connects the link or heals it.
 	NextPing atomic.Pointer[time.Time]
 }
@@ -108,6 +107,8 @@ type Status struct {
 	Failure   error  // why it was lost, until it works again
 	Losses    uint32 // tells a message whether that happened in its time
 	LostAt    time.Time
+	// Unreachable says that the failure is of an attempt to connect, and not this host's fault.
+	Unreachable bool
 }
 
 func newLink(local *Local, r *Remote) *Link {
@@ -127,9 +128,12 @@ func (l *Link) Restore(was *Status) bool {
 // Lose marks the link as lost, and returns its earlier status.
 func (l *Link) Lose(cause error, now time.Time) *Status {
 	l.Remote.State.LastFailure.Store(cause)
+	l.SuspectedAt.Store(0)
+	failed, isConnError := errors.AsType[*lnd.ConnError](cause)
+	unreachable := isConnError && failed.Stage != lnd.StageEstablished && failed.Stage != lnd.StageLocal
 	for {
 		was := l.Status()
-		lost := &Status{Failure: cause, Losses: was.Losses + 1, LostAt: was.LostAt}
+		lost := &Status{Failure: cause, Losses: was.Losses + 1, LostAt: was.LostAt, Unreachable: unreachable}
 		if was.Failure == nil {
 			lost.LostAt = now
 		}
@@ -142,11 +146,14 @@ func (l *Link) Lose(cause error, now time.Time) *Status {
 // Works reports whether the link can carry a message at once.
 func (l *Link) Works() bool { return l.Status().Connected && l.Local.Down() == nil }
 
+// Answers reports whether the link works, and is not suspect.
+func (l *Link) Answers() bool { return l.Works() && !l.Suspect() }
+
 // Degraded reports whether the link is short of connected and healthy.
 func (l *Link) Degraded() bool {
 	remote := &l.Remote.State
 	healthy := remote.Health.Value() == MaxHealth && l.Local.Health.Value() == MaxHealth
-	return !healthy || !l.Status().Connected || remote.ReportedDown.Load()
+	return !healthy || !l.Status().Connected || remote.ReportedDown.Load() || l.Suspect()
 }
 
 // Load is the sum of [Lane.Load].

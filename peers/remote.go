@@ -31,6 +31,9 @@ type State struct {
 	Health       Health
 	// Relayed is when the NID last sent a message through this node, and Described when it last had this node's description.
 	Relayed, Described Moment
+	// Turn puts the NIDs of a peer beyond a gateway in order: of equal ones, the one with the lowest is next.
+	Turn  atomic.Uint64
+	usage usage
 
 	// Credits bounds the messages in flight to the NID.
 	Credits depot.Credits
@@ -130,6 +133,8 @@ func (s *State) install(w *wired) {
 
 // forget drops what was learnt of a NID that has been removed.
 func (s *State) forget() {
+	s.Touch() // so that its age starts anew if it returns
+	s.usage.dropSponsor()
 	s.Source.Store(nil)
 	s.Discovered.Store(false)
 	s.KnowsUs.Store(false)

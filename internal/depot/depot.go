@@ -198,6 +198,17 @@ func (d *Depot[Token]) Withdraw(ticket *Ticket[Token]) bool {
 	return true
 }
 
+// Dismiss takes the first waiter out of the queue without a token, and returns it or nil.
+func (d *Depot[Token]) Dismiss() Waiter[Token] {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	first, ok := d.queue.Pop()
+	if ok {
+		d.waiting.Add(-1)
+	}
+	return first
+}
+
 // Waiting returns the length of the queue, and takes no lock.
 func (d *Depot[Token]) Waiting() int { return int(d.waiting.Load()) }
 

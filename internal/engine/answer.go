@@ -12,14 +12,22 @@ type answer outbound
 func (l *lane) newAnswer(hop lnd.Process, request *lnd.Header, h lnd.Header) *outbound {
 	e := l.partition.engine
 	h.Dst, h.Src, h.Handle = request.Src, lnd.Process{NID: request.Dst.NID, PID: e.config.PID}, request.Handle
-	m := l.newOutbound(hop, &h, e.timeout())
+	terms := sendTerms{timeout: e.timeout()}
+	if isPing(request) {
+		terms.semantics = pingOrPush
+	}
+	m := l.newOutbound(hop, &h, &terms)
 	m.Owner = (*answer)(m)
+	m.isExcess = l.waiting() >= assuredAnswers
+	if m.isExcess {
+		e.excessAnswers.Add(1)
+	}
 	return m
 }
 
 // newAck returns the ACK of a PUT, or nil if none is wanted or the sender has too much queued.
 func (l *lane) newAck(hop lnd.Process, put *lnd.Header, accepted int) *outbound {
-	if put.Handle == lnd.NoAck() || checkQueue(l.link) != nil {
+	if put.Handle == lnd.NoAck() || !l.takesAnswer() {
 		return nil
 	}
 	return l.newAnswer(hop, put, lnd.Header{Type: lnd.Ack, MatchBits: put.MatchBits, Count: uint32(accepted)})
@@ -38,6 +46,9 @@ func (l *lane) newReply(hop lnd.Process, get *lnd.Header, data []byte) *outbound
 func (a *answer) Done(result lnd.Result) {
 	m, b := (*outbound)(a), a.buffer
 	result.Err = m.blame(result, false)
+	if m.isExcess {
+		m.lane.partition.engine.excessAnswers.Add(-1)
+	}
 	var d delivery
 	b.takeBack(&m.message, result.Err, &d)
 	m.release(result)

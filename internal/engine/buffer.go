@@ -73,7 +73,7 @@ func (s *stripe) attachLocked(a *Attachment, handler Handler) (Handle, error) {
 	if s.engine.closed.Load() {
 		return Handle{}, lnd.ErrClosed
 	}
-	if err := s.quota.take(&s.engine.handles); err != nil {
+	if err := s.quota.take(s.engine); err != nil {
 		return Handle{}, err
 	}
 	b := s.free.get()
@@ -122,7 +122,7 @@ func (b *buffer) lendLocked(m *message, a *arrival, part bufferPart) {
 	m.buffer, m.Data = b, part.data
 	m.event = Event{
 		Kind: kind, Handle: b.handle(), Data: part.data, From: h.Src, To: h.Dst, Portal: h.Portal, MatchBits: h.MatchBits,
-		HeaderData: h.HeaderData, Offset: part.offset, Requested: part.requested, Partition: a.lane.partition.index + 1,
+		HeaderData: h.HeaderData, Offset: part.offset, Requested: part.requested, Partition: a.lane.partition.index + 1, Via: a.lane.link,
 	}
 	b.users.Push(&m.bufferNode, m)
 	b.holds++
@@ -181,16 +181,20 @@ func (b *buffer) shutLocked() {
 		b.open = false
 		b.stripe.entries.Remove(&b.entry)
 		b.stripe.open.Add(-1)
+	}
+	// A caller who retries is to hear of a silent path even in mid-transfer.
+	if b.waiter.semantics != retried || b.err != nil {
 		b.waiter.leave()
 	}
 }
 
 func (b *buffer) freeLocked() {
 	s := b.stripe
+	b.waiter.leave()
 	b.id, b.bufferState = 0, bufferState{}
 	b.node.Remove()
 	s.deadlines.StopLocked(&b.deadline)
-	s.quota.giveBack(&s.engine.handles)
+	s.quota.giveBack(s.engine)
 	if !b.deadline.HasFired() {
 		s.free.put(b, maxFreeBuffers)
 	}
@@ -200,8 +204,9 @@ func (b *buffer) freeLocked() {
 func (b *buffer) await(id uint64, request *outbound) {
 	var lost error
 	b.stripe.mu.Lock()
-	if b.id == id && b.open {
-		lost = b.waiter.await(request, b.handle(), b.from.NID.Net())
+	inTransfer := request.semantics == retried && b.err == nil && !b.users.Empty()
+	if b.id == id && (b.open || inTransfer) {
+		lost = b.waiter.await(request, b.handle(), request.Header.Dst.NID.Net())
 	}
 	b.stripe.mu.Unlock()
 	if lost != nil {

@@ -69,6 +69,8 @@ type Engine struct {
 	pingBuffer atomic.Pointer[[]byte]
 	closed     atomic.Bool
 	handles    atomic.Int64 // reserved by the quotas
+	// excessAnswers counts those that were made for peers whose queues were long already.
+	excessAnswers atomic.Int32
 
 	lanesMu lock.Mutex // held to give a link another lane; taken before a partition's
 
@@ -82,7 +84,7 @@ func New(config Config) *Engine {
 		Pools: forward.NewPools(config.Regions, config.Partitions), Clock: wheel.NewClock(config.World), Faults: Faults{world: config.World},
 		later: worker.StartIn(config.World), drained: make(chan struct{}, 1),
 	}
-	e.Peers = peers.NewDirectory(config.Partitions, peers.Wiring{Policy: paths.Rules(nil)}, e.retired)
+	e.Peers = peers.NewDirectory(config.Partitions, peers.Wiring{Policy: paths.Rules(nil)}, e.resetPeerTraffic)
 	for i := range config.Partitions {
 		e.partitions = append(e.partitions, newPartition(e, i))
 	}

@@ -2,9 +2,10 @@ package engine
 
 import (
 	"fmt"
-	"sync/atomic"
 
 	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
+	"github.com/lnetd/lnetd/peers"
 )
 
 // EventKind has the values of lnet.EventKind.
@@ -31,7 +32,8 @@ type Event struct {
 	Portal                uint32
 	MatchBits, HeaderData uint64
 	Offset, Requested     int
-	Partition             int // from 1
+	Partition             int         // from 1
+	Via                   *peers.Link // by which it came
 }
 
 // Handler takes events. It must not block.
@@ -93,10 +95,12 @@ const (
 // quota is a partition's or a stripe's part of maxHandles. It is reserved in chunks, so that the shared count is seldom written.
 type quota struct{ spare int }
 
-func (q *quota) take(reserved *atomic.Int64) error {
+func (q *quota) take(e *Engine) error {
+	reserved := &e.handles
 	if q.spare == 0 {
 		if reserved.Add(quotaChunk) > maxHandles {
 			reserved.Add(-quotaChunk)
+			e.limitReached(handlesLimit, nid.NID{})
 			return fmt.Errorf("%w: %d operations and buffers", ErrOverloaded, maxHandles)
 		}
 		q.spare = quotaChunk
@@ -105,10 +109,10 @@ func (q *quota) take(reserved *atomic.Int64) error {
 	return nil
 }
 
-func (q *quota) giveBack(reserved *atomic.Int64) {
+func (q *quota) giveBack(e *Engine) {
 	q.spare++
 	if q.spare > 4*quotaChunk {
 		q.spare -= quotaChunk
-		reserved.Add(-quotaChunk)
+		e.handles.Add(-quotaChunk)
 	}
 }

@@ -34,10 +34,15 @@ func reword(link *peers.Link, cause error) error {
 	return cause
 }
 
+// mayResend reports whether a message that has been resent so often may be resent again.
+func (e *Engine) mayResend(resends int) bool {
+	t := &e.Topology().Tunables
+	return !e.closed.Load() && resends < t.Retries && t.HealthSensitivity > 0
+}
+
 // otherPath finds where a message that has been resent so often can go in the place of a link.
 func (e *Engine) otherPath(r paths.Request, failed *peers.Link, resends int) (paths.Path, bool) {
-	t := &e.Topology().Tunables
-	if failed == nil || e.closed.Load() || resends >= t.Retries || t.HealthSensitivity == 0 {
+	if failed == nil || !e.mayResend(resends) {
 		return paths.Path{}, false
 	}
 	r.Avoid = failed
@@ -54,6 +59,9 @@ func (e *Engine) takeTurn(path *paths.Path, m *outbound) {
 	if link.Displaced.Load() && link.Status().Connected && link.Displaced.CompareAndSwap(true, false) {
 		m.lane.partition.count(func(s *Stats) { s.Failbacks++ })
 		e.notifyOf(FailedBack, link)
+	}
+	if path.PeerTurn != 0 {
+		path.Peer.State.Turn.Store(path.PeerTurn)
 	}
 	if !m.looksAround {
 		return
@@ -92,44 +100,52 @@ func (e *Engine) lose(link *peers.Link, cause error) {
 		if worked {
 			e.charge(link, classify(link.Local, lnd.Result{Err: cause}), cause)
 		}
-		for _, l := range lanesOf(link) {
-			e.later.Post(l.(*lane).recallQueued)
-		}
 		e.notifyOf(Degraded, link)
+	}
+	for _, l := range lanesOf(link) {
+		e.later.Post(l.(*lane).recallQueued)
 	}
 	if g := t.Routes.GatewayOf(link.Remote); g != nil && worked {
 		e.notify(Notice{Subject: Subject{Kind: Lost, Link: link}, Cause: cause})
-		failAnswersThrough(t, g, link, cause)
+		failAnswersThrough(t, g, link, markedError{cause, ErrPathLost}, allWaiters)
 	}
 }
 
-// recallQueued takes back the messages that wait for a lost link while another works, so that they are resent or fail now.
+// endsQueue reports whether what waited for a lost link is not to dial it again: it has been dialed in vain, or another link works.
+func (e *Engine) endsQueue(link *peers.Link, status *peers.Status) bool {
+	return status.Failure != nil && (status.Unreachable || e.Topology().Alternative(link) != nil)
+}
+
+// recallQueued takes back the messages that waited for a link when it was lost, so that they are resent or fail together.
 func (l *lane) recallQueued() {
 	p, status := l.partition, l.link.Status()
-	if status.Failure == nil || p.engine.Topology().Alternative(l.link) == nil {
+	p.mu.Lock()
+	isDone := l.recalled == status.Losses
+	p.mu.Unlock()
+	if isDone || !p.engine.endsQueue(l.link, status) {
 		return
 	}
 	missed := false
 	list.Walk(&l.outbound, &p.mu, func(m *outbound) (*outbound, bool) {
-		older := m.losses != status.Losses && !m.ended
+		older := m.losses < status.Losses && !m.ended && m.isWithNode()
 		m.pinned = m.pinned || older
 		return m, older
 	}, func(m *outbound) { missed = !m.withdraw(status.Failure) || missed })
-	if missed { // it may only have been between two queues, so the next turn looks again
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.deadlines.SetLocked(&l.watch, l, 0)
+	if missed {
+		return // it may only have been between two queues, so the lane's next look tries again
 	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	l.recalled = status.Losses
 }
 
-// lostMeanwhile returns why the message's link was lost since the message was made, if another link works.
+// lostMeanwhile returns why the message's link was lost since the message was made, if that ends its queue.
 func (m *outbound) lostMeanwhile() error {
-	link := m.lane.link
-	if link == nil {
+	if !m.isWithNode() {
 		return nil
 	}
-	status := link.Status()
-	if status.Losses == m.losses || m.lane.partition.engine.Topology().Alternative(link) == nil {
+	status := m.lane.link.Status()
+	if status.Losses == m.losses || !m.lane.partition.engine.endsQueue(m.lane.link, status) {
 		return nil
 	}
 	return status.Failure
@@ -147,17 +163,17 @@ func failWaiters(link *peers.Link, cause error, picks func(*waiter) bool) {
 
 func allWaiters(*waiter) bool { return true }
 
-// failAnswersThrough follows the loss of a link to a gateway. A peer beyond it chooses its own way back,
+// failAnswersThrough follows the loss or silence of a link to a gateway. A peer beyond it chooses its own way back,
 // so the answer to a request that went through another gateway may have been in this one.
-func failAnswersThrough(t *paths.Topology, g *paths.Gateway, lost *peers.Link, cause error) {
-	if g.IsConnected() {
+func failAnswersThrough(t *paths.Topology, g *paths.Gateway, lost *peers.Link, cause error, picks func(*waiter) bool) {
+	if g.HasLink((*peers.Link).Answers) {
 		return
 	}
 	seen := map[*peers.Link]bool{}
 	for other := range t.Siblings(lost) {
 		if !seen[other] {
 			seen[other] = true
-			failWaiters(other, markedError{cause, ErrPathLost}, func(w *waiter) bool { return g.Reaches(w.net) })
+			failWaiters(other, cause, func(w *waiter) bool { return g.Reaches(w.net) && picks(w) })
 		}
 	}
 }

@@ -52,6 +52,8 @@ func classify(local *peers.Local, result lnd.Result) Failure {
 	switch {
 	case errors.Is(err, ErrCanceled), errors.Is(err, lnd.ErrClosed):
 		return LocalAborted
+	case errors.Is(err, errFrozenHop):
+		return RemoteDropped
 	case down && result.Unsent:
 		return LocalNoRoute
 	case down:
@@ -79,8 +81,8 @@ func blamesPath(err error) bool {
 
 // blame books a message if it has failed, and returns its error as the caller should see it. A probe tests one pair of NIDs.
 func (m *message) blame(result lnd.Result, probe bool) error {
-	if result.Err == nil {
-		return nil
+	if result.Err == nil || errors.Is(result.Err, errMoved) {
+		return result.Err
 	}
 	p, link := m.lane.partition, m.lane.link
 	if link != nil {
@@ -89,12 +91,16 @@ func (m *message) blame(result lnd.Result, probe bool) error {
 	class, err := classify(&m.lane.ni.Local, result), result.Err
 	p.mu.Lock()
 	increment(&p.stats.Failures, class, 1)
-	abortedByUs := m.aborted != nil && !errors.Is(err, ErrTimeout)
+	aborted := m.aborted
 	p.mu.Unlock()
 	if link == nil {
 		return err
 	}
 	record(link, class)
+	abortedByUs := aborted != nil && !errors.Is(err, ErrTimeout)
+	if abortedByUs && errors.Is(aborted, ErrPathLost) {
+		return aborted
+	}
 	if !blamesPath(err) || abortedByUs || m.Hop.IsUser() {
 		return err
 	}

@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"net/netip"
+	"sync/atomic"
 
 	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/lnd"
@@ -20,6 +21,7 @@ type Interface struct {
 	ready    chan struct{}
 	linkless *lane      // for the messages that have no link
 	traffic  []*Traffic // by partition, each guarded by its mutex
+	revival  atomic.Pointer[[]byte]
 }
 
 // NewInterface returns an interface without a driver. Peers that connect to it wait until [Interface.Ready].
@@ -66,6 +68,7 @@ func (ni *Interface) Place(peer lnd.Process, n int) (partition int, way lnd.Way)
 func (ni *Interface) linkTo(id nid.NID) *peers.Link {
 	remote, err := ni.engine.Peers.Get(id)
 	if err != nil {
+		ni.LimitReached(PeerTableLimit, id)
 		return nil
 	}
 	return ni.engine.Peers.Link(remote, &ni.Local)
@@ -93,10 +96,13 @@ func (ni *Interface) Connected(peer lnd.Process, incarnation uint64) lnd.Way {
 	if link == nil {
 		return nil
 	}
+	link.Remote.State.Vouch()
+	link.Progressed.Advance(ni.engine.Clock.Now())
 	var isNews bool
 	if peer.IsUser() {
 		isNews = !link.Remote.State.Visited.Swap(true)
 	} else {
+		ni.engine.laneAt(link, 0).hear()
 		isNews = restore(link, incarnation)
 	}
 	if isNews {
@@ -153,5 +159,5 @@ func (ni *Interface) LinkChanged(down error) {
 
 // LimitReached implements [lnd.LimitRecorder].
 func (ni *Interface) LimitReached(limit lnd.Limit, peer nid.NID) {
-	ni.engine.config.Monitor.LimitReached(limit, peer)
+	ni.engine.limitReached(limit, peer)
 }

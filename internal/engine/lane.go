@@ -3,7 +3,6 @@ package engine
 import (
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sys/cpu"
 
@@ -27,15 +26,13 @@ type lane struct {
 	sending, awaited atomic.Int32  // the lengths of outbound and waiters
 
 	// Guarded by the partition's mutex.
-	outbound       list.List[*outbound]
-	waiters        list.List[*waiter]
-	queuedBytes    uint64
-	traffic        Traffic
-	niTraffic      *Traffic      // the interface's, in this partition
-	outstanding    int           // messages and waiters that a sound peer would bring to an end
-	busySince      time.Duration // when outstanding last left 0
-	standbysLooked time.Duration
-	watch          wheel.Deadline // set while something is outstanding
+	outbound    list.List[*outbound]
+	waiters     list.List[*waiter]
+	queuedBytes uint64
+	traffic     Traffic
+	niTraffic   *Traffic       // the interface's, in this partition
+	watch       wheel.Deadline // set while the lane is busy
+	watchState
 
 	_ cpu.CacheLinePad // the next lane in memory is most likely another partition's
 }
@@ -53,7 +50,7 @@ type paddedTraffic struct {
 }
 
 func (ni *Interface) newLane(link *peers.Link, index int, p *partition) *lane {
-	l := &lane{partition: p, ni: ni, link: link, index: index, standbysLooked: -1}
+	l := &lane{partition: p, ni: ni, link: link, index: index, watchState: watchState{lastSend: -1, lastPut: -1}}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if ni.traffic[p.index] == nil {
@@ -122,63 +119,16 @@ func (e *Engine) PartitionsOf(link *peers.Link) (partitions []int) {
 	return partitions
 }
 
-// addOutstandingLocked counts something for which the peer is due to give a sign of life, or its end.
-func (l *lane) addOutstandingLocked(change int) {
-	wakes := l.outstanding == 0
-	l.outstanding += change
-	if !wakes {
-		return
-	}
-	e := l.partition.engine
-	if !l.watch.IsSet() {
-		l.partition.deadlines.SetLocked(&l.watch, l, e.Topology().SuspectAfter())
-	}
-	l.busySince = e.Clock.Now()
-}
-
-// hear notes a sign of life.
-func (l *lane) hear() {
-	now := int64(l.partition.engine.Clock.Now())
-	if l.link.Heard.Load() < now {
-		l.link.Heard.Store(now)
-	}
-}
-
-// Expire looks at a lane on which something may be outstanding, to notice a link that drops packets without a word.
-func (l *lane) Expire() {
-	p, e := l.partition, l.partition.engine
-	t := e.Topology()
-	hasSibling := t.HasSibling(l.link)
-	p.mu.Lock()
-	busy := l.outstanding > 0
-	since := max(l.busySince, time.Duration(l.link.Heard.Load()))
-	patience := t.SuspectAfter()
-	if hasSibling {
-		patience -= e.Clock.Now() - since
-	}
-	if busy {
-		p.deadlines.SetLocked(&l.watch, l, patience)
-	}
-	p.mu.Unlock()
-	switch {
-	case !busy:
-		return
-	case l.link.Status().Failure != nil:
-		l.recallQueued()
-	case patience <= 0:
-		e.notify(Notice{Subject: Subject{Kind: Silent, Link: l.link}, Since: since})
-	}
-}
-
 // waiter ties an operation or a buffer to the lane over which its answer is to come. Its owner's lock guards it.
 type waiter struct {
 	lane *lane
 
 	// Changed under the lane's partition's mutex too.
-	node   list.Node[*waiter]
-	handle Handle
-	pid    uint32  // at the link's other end
-	net    nid.Net // of a buffer's peer
+	node      list.Node[*waiter]
+	handle    Handle
+	pid       uint32  // at the link's other end
+	net       nid.Net // of a buffer's peer
+	semantics semantics
 }
 
 // await ties w to the lane over which a request has gone. It returns why that link was lost, if that happened since the request was made.
@@ -187,10 +137,11 @@ func (w *waiter) await(request *outbound, owner Handle, net nid.Net) (lost error
 	l := request.lane
 	l.partition.mu.Lock()
 	w.lane, w.handle, w.pid, w.net = l, owner, request.Hop.PID, net
+	w.semantics = request.semantics
 	l.waiters.Push(&w.node, w)
 	l.awaited.Add(1)
 	if w.pid == lnd.DefaultPID {
-		l.addOutstandingLocked(1)
+		l.addOutstandingLocked(w.semantics, 1)
 	}
 	l.partition.mu.Unlock()
 	if status := l.link.Status(); status.Losses != request.losses {
@@ -210,6 +161,6 @@ func (w *waiter) leave() {
 	w.node.Remove()
 	l.awaited.Add(-1)
 	if w.pid == lnd.DefaultPID {
-		l.addOutstandingLocked(-1)
+		l.addOutstandingLocked(w.semantics, -1)
 	}
 }

@@ -1,6 +1,14 @@
 package engine
 
-import "github.com/lnetd/lnetd/lnd"
+import (
+	"time"
+
+	"github.com/lnetd/lnetd/internal/portals"
+	"github.com/lnetd/lnetd/lnd"
+)
+
+// backlogLooks is how often in the node's timeout the held PUTs are checked for their age.
+const backlogLooks = 8
 
 // heldPut is a copy of a PUT that waits on a lazy portal for a buffer.
 type heldPut struct {
@@ -8,6 +16,7 @@ type heldPut struct {
 	hop    lnd.Process
 	header lnd.Header
 	data   []byte
+	since  time.Duration // on the engine's clock
 }
 
 func (p *heldPut) arrival() arrival { return arrival{lane: p.lane, hop: p.hop, header: &p.header} }
@@ -24,7 +33,8 @@ func (a *arrival) acceptLazyPut() (*inbound, DropCause) {
 	if !backlog.IsLazy(a.header.Portal) {
 		return nil, DropNoMatch
 	}
-	if !backlog.Reserve(int(a.header.Length)) {
+	if !backlog.Reserve(a.header.Src.NID, int(a.header.Length)) {
+		a.lane.partition.engine.limitReached(backlogLimit, a.header.Src.NID)
 		return nil, DropOverloaded
 	}
 	m := a.newInbound()
@@ -38,15 +48,16 @@ type lazyPut inbound
 // Done implements [lnd.Owner].
 func (p *lazyPut) Done(result lnd.Result) {
 	m, e := (*inbound)(p), p.lane.partition.engine
-	held := &heldPut{lane: m.lane, hop: m.Hop, header: m.Header, data: m.Data}
+	held := &heldPut{lane: m.lane, hop: m.Hop, header: m.Header, data: m.Data, since: e.Clock.Read()}
 	result.Err = m.blame(result, false)
 	m.release(result, func(*inbound, *Traffic) {}) // it counts when a buffer takes it
 	if result.Err != nil {
-		e.buffers.backlog.Release(len(held.data))
+		e.buffers.backlog.Release(held.header.Src.NID, len(held.data))
 		return
 	}
 	portal := held.header.Portal
 	e.buffers.backlog.Hold(portal, held)
+	e.watchBacklog()
 	// A buffer may have been attached, or the portal changed, while the payload was arriving.
 	a := held.arrival()
 	b := a.lockMatch()
@@ -58,6 +69,26 @@ func (p *lazyPut) Done(result lnd.Result) {
 	}
 }
 
+// watchBacklog has the held PUTs looked at again, so that none outlives the node's timeout by much.
+func (e *Engine) watchBacklog() {
+	p := e.partitions[0]
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !e.buffers.ageing.IsSet() {
+		p.deadlines.SetLocked(&e.buffers.ageing, &e.buffers, e.timeout()/backlogLooks)
+	}
+}
+
+// Expire is that look.
+func (t *bufferTable) Expire() {
+	for portal := range uint32(portals.Count) {
+		if !t.backlog.IsEmpty(portal) {
+			t.engine.replayLater(portal)
+			t.engine.watchBacklog()
+		}
+	}
+}
+
 func (e *Engine) replayLater(portal uint32) {
 	if e.buffers.replaying[portal].CompareAndSwap(false, true) {
 		e.later.Post(func() { e.replay(portal) })
@@ -66,12 +97,22 @@ func (e *Engine) replayLater(portal uint32) {
 
 func (e *Engine) replay(portal uint32) {
 	e.buffers.replaying[portal].Store(false)
-	anyKept := false
+	anyKept, oldest := false, e.Clock.Read()-e.timeout()
 	e.buffers.backlog.Replay(portal, func(p *heldPut) bool {
+		if p.since < oldest {
+			p.expire()
+			return true
+		}
 		taken := p.deliver(anyKept)
 		anyKept = anyKept || !taken
 		return taken
 	})
+}
+
+// expire drops a PUT whose sender has long given up.
+func (p *heldPut) expire() {
+	p.lane.partition.engine.buffers.backlog.Release(p.header.Src.NID, len(p.data))
+	p.lane.countDrop(&p.header, DropNoMatch)
 }
 
 // deliver reports whether the PUT has been taken or dropped. hasElder says that an older PUT has just found no buffer.
@@ -93,7 +134,7 @@ func (p *heldPut) deliver(hasElder bool) bool {
 		m, drop = a.placePutLocked(b)
 		b.stripe.mu.Unlock()
 	}
-	backlog.Release(len(p.data))
+	backlog.Release(p.header.Src.NID, len(p.data))
 	if sink := a.conclude(m, drop); sink != nil {
 		copy(sink.Data, p.data)
 		sink.Owner.Done(lnd.Result{})

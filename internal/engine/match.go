@@ -30,6 +30,7 @@ type bufferTable struct {
 	hasLocal  [portals.Count]atomic.Bool // a buffer of that portal has named a partition
 	backlog   portals.Backlog[*heldPut]
 	replaying [portals.Count]atomic.Bool // a replay of the backlog is queued
+	ageing    wheel.Deadline             // of the backlog; the first partition's mutex guards it
 }
 
 // stripe is a share of the attached buffers, with their deadlines.

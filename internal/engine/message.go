@@ -35,7 +35,8 @@ type messageState struct {
 	event      Event               // for the buffer's handler
 
 	// Guarded by the partition's mutex.
-	outstanding bool          // it counts as that in its lane
+	outstanding bool // it counts as that in its lane
+	semantics   semantics
 	notBefore   time.Duration // if a fault rule delays it
 	aborted     error         // why its operation or buffer has ended early
 	grace       time.Duration // that it still gets, once it has been looked at
@@ -76,9 +77,9 @@ func (m *message) setOutstandingLocked(outstanding bool) {
 	}
 	m.outstanding = outstanding
 	if outstanding {
-		m.lane.addOutstandingLocked(1)
+		m.lane.addOutstandingLocked(m.semantics, 1)
 	} else {
-		m.lane.addOutstandingLocked(-1)
+		m.lane.addOutstandingLocked(m.semantics, -1)
 	}
 }
 
@@ -107,11 +108,16 @@ func (m *message) isDelayedLocked() bool {
 }
 
 // cutOff closes an overdue message's connection, which is the only way to stop a transfer that has begun.
+// On a suspect link the transfer gets no grace: it has stood still for longer than that.
 func (m *message) cutOff() {
 	p := m.lane.partition
+	isSilent := m.isWithNode() && m.lane.link.Suspect()
 	p.mu.Lock()
-	overdue := !m.ended && m.grace == 0
+	overdue := !m.ended && (m.grace == 0 || isSilent)
 	cause := cmp.Or(m.aborted, ErrTimeout)
+	if isSilent {
+		cause = errSilent
+	}
 	if !m.ended {
 		m.expireAfterLocked(cmp.Or(m.grace, p.engine.timeout()))
 		m.grace = 0

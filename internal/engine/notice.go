@@ -23,14 +23,15 @@ const (
 	Disconnected                       // Link, Process, Cause
 	Lost                               // Link, Cause: it had worked
 	Degraded                           // Link: it needs pings, to connect it or to heal it
-	Silent                             // Link, Since: nothing has come over it while something was outstanding
+	Silent                             // Link, Since: nothing has come over it while something was due
 	FailedOver                         // Link, Other, Cause
 	FailedBack                         // Link
 	FirstContact                       // Link, Peer: it has not been discovered
 	Pushed                             // Link, Peer, Data, Ack
 	InterfaceChanged                   // Local: it may have gone down or come up
-	PeerRemoved
-	OutOfMemory // Cause: a message for another node was dropped
+	SidePinged                         // Local: its net is reported down for the lack of a ping
+	Wanted                             // Link: it is unreachable, and messages in transit come for it
+	OutOfMemory                        // Cause: a message for another node was dropped
 )
 
 // Subject is what a notice is about. Of two notices with one subject, the later makes the earlier needless.

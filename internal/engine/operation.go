@@ -110,7 +110,7 @@ func (op *operation) beginLocked(r *Request, answers []Handle, handler Handler) 
 	if e.closed.Load() {
 		return lnd.ErrClosed
 	}
-	if err := p.quota.take(&e.handles); err != nil {
+	if err := p.quota.take(e); err != nil {
 		return err
 	}
 	p.lastID++
@@ -186,7 +186,7 @@ func (op *operation) leaveLocked(recycle bool) {
 	}
 	op.node.Remove()
 	p.deadlines.StopLocked(&op.deadline)
-	p.quota.giveBack(&e.handles)
+	p.quota.giveBack(e)
 	op.id, op.operationState = 0, operationState{}
 	if recycle {
 		p.recycleLocked(op)
@@ -306,21 +306,51 @@ func (op *operation) answerLostLocked(link *peers.Link, cause error) *outbound {
 	return op.retryLocked(link, lnd.Result{Err: op.partition.engine.markLost(link, cause)})
 }
 
+func (op *operation) isIdleLocked() bool {
+	return op.err == nil && op.sending == nil && op.receiving == nil
+}
+
 // retryLocked returns a new request for another path, if that is safe and there is one. Otherwise the operation fails.
 func (op *operation) retryLocked(failed *peers.Link, result lnd.Result) *outbound {
-	e, r := op.partition.engine, &op.request
+	r := &op.request
+	if op.isIdleLocked() && errors.Is(result.Err, errMoved) {
+		return op.moveLocked(failed)
+	}
 	safe := result.Unsent || r.Repeatable || r.Portal == wire.PingPortal // pings and pushes are harmless twice
-	idle := op.err == nil && op.sending == nil && op.receiving == nil
-	if safe && idle && blamesPath(result.Err) {
-		if path, ok := e.otherPath(r.pathRequest(), failed, op.resends); ok && checkQueue(path.Link) == nil {
-			op.resends++
-			op.partition.count(func(s *Stats) { s.Resends++ })
-			op.waiter.leave()
-			return op.dispatchLocked(&path, e.pickLane(path.Link, r.wantedPartition()))
+	if safe && op.isIdleLocked() && blamesPath(result.Err) {
+		if resend := op.resendLocked(failed, func(*peers.Link) bool { return true }); resend != nil {
+			return resend
 		}
 	}
 	op.failLocked(result.Err)
 	return nil
+}
+
+// resendLocked returns a new request, if there is another path and its link passes a test.
+func (op *operation) resendLocked(failed *peers.Link, test func(*peers.Link) bool) *outbound {
+	e, r := op.partition.engine, &op.request
+	path, ok := e.otherPath(r.pathRequest(), failed, op.resends)
+	if !ok || !test(path.Link) || e.checkQueue(path.Link) != nil {
+		return nil
+	}
+	op.resends++
+	op.partition.count(func(s *Stats) { s.Resends++ })
+	op.waiter.leave()
+	return op.dispatchLocked(&path, e.pickLane(path.Link, r.wantedPartition()))
+}
+
+// moveLocked returns a new request for the best path now, which may be the same. It uses up none of the resends.
+func (op *operation) moveLocked(silent *peers.Link) *outbound {
+	e, r := op.partition.engine, &op.request
+	path, err := e.Choose(r.pathRequest())
+	if err != nil {
+		op.failLocked(err)
+		return nil
+	}
+	if path.Link != silent {
+		op.partition.count(func(s *Stats) { s.Resends++ })
+	}
+	return op.dispatchLocked(&path, e.pickLane(path.Link, r.wantedPartition()))
 }
 
 func isNoMatch(err error) bool { return err != nil && errors.Is(err, lnd.ErrNoMatch) }

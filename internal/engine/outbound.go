@@ -2,7 +2,7 @@ package engine
 
 import (
 	"cmp"
-	"fmt"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/cpu"
@@ -10,13 +10,6 @@ import (
 	"github.com/lnetd/lnetd/internal/depot"
 	"github.com/lnetd/lnetd/internal/list"
 	"github.com/lnetd/lnetd/lnd"
-	"github.com/lnetd/lnetd/peers"
-)
-
-const (
-	// maxQueuedPerPeer bounds the messages that wait for one peer NID's credits.
-	maxQueuedPerPeer = 1 << 16
-	noDeadline       = 0
 )
 
 // outbound is a message on its way out. send.go has its steps.
@@ -25,29 +18,33 @@ type outbound struct {
 	outboundState
 	laneNode                    list.Node[*outbound] // guarded by the partition's mutex
 	peerTicket, interfaceTicket depot.Ticket[depot.Credit]
+	interfaceCredit             atomic.Uint32 // a stall may take the credit back at any moment
 
 	_ cpu.CacheLinePad
 }
 
 type outboundState struct {
-	losses        uint32 // of its link, when the message was made
-	timeout       time.Duration
-	unmetered     bool // it takes no credits
-	looksAround   bool // it is its lane's first since the clock last turned
-	hasPeerCredit bool
-	// hasInterfaceCredit, like hasPeerCredit, belongs to whoever is moving the message on.
-	hasInterfaceCredit bool
+	timeout       time.Duration // 0 is none
+	owner         Handle        // its operation, if it has one
+	losses        uint32        // of its link, when the message was made
+	unmetered     bool          // it takes no credits
+	movable       bool          // it could have taken another path
+	looksAround   bool          // it is its lane's first since the clock last turned
+	hasPeerCredit bool          // belongs to whoever is moving the message on
+	isExcess      bool          // it counts in the engine's excessAnswers
 }
 
-func checkQueue(link *peers.Link) error {
-	if link != nil && link.Remote.State.Credits.Waiting() >= maxQueuedPerPeer {
-		return fmt.Errorf("%w: %d messages wait for %v", ErrOverloaded, maxQueuedPerPeer, link.Remote.NID)
-	}
-	return nil
+// sendTerms are the fields of an outbound message that others may read as soon as it exists.
+type sendTerms struct {
+	timeout            time.Duration
+	semantics          semantics
+	unmetered, movable bool
+	owner              Handle
+	transit            *transit
 }
 
 // newOutbound makes a message. The caller gives it its Owner and its Data.
-func (l *lane) newOutbound(hop lnd.Process, h *lnd.Header, timeout time.Duration) *outbound {
+func (l *lane) newOutbound(hop lnd.Process, h *lnd.Header, terms *sendTerms) *outbound {
 	p := l.partition
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -57,27 +54,26 @@ func (l *lane) newOutbound(hop lnd.Process, h *lnd.Header, timeout time.Duration
 		m.self = m
 	}
 	m.beginLocked(l, hop, h)
-	m.outboundState = outboundState{timeout: timeout}
+	m.outboundState = outboundState{timeout: terms.timeout, owner: terms.owner, unmetered: terms.unmetered, movable: terms.movable}
+	m.semantics, m.transit = terms.semantics, terms.transit
 	m.Partition, m.Shortcut = p.index, nil
 	if m.isWithNode() && hop.PID == lnd.DefaultPID {
 		m.Shortcut = &l.shortcut
 	}
-	if l.link != nil {
-		m.losses = l.link.Status().Losses
-	}
 	l.outbound.Push(&m.laneNode, m)
-	l.sending.Add(1)
+	sending := l.sending.Add(1)
 	l.queuedBytes += uint64(h.Length)
 	m.startClockLocked()
-	now := p.engine.Clock.Now()
-	m.looksAround = l.standbysLooked != now
-	l.standbysLooked = now
+	if l.link != nil {
+		m.losses = l.link.Status().Losses
+		l.noteSendLocked(m, sending == 1)
+	}
 	return m
 }
 
 func (m *outbound) startClockLocked() {
 	m.setOutstandingLocked(true)
-	if m.timeout != noDeadline {
+	if m.timeout != 0 {
 		m.expireAfterLocked(m.timeout)
 	}
 }

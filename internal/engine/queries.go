@@ -137,12 +137,6 @@ func (e *Engine) resetPeerTraffic(r *peers.Remote) {
 	eachLane(r.State.Links(), func(l *lane) { l.traffic = Traffic{} })
 }
 
-// retired follows the removal of a NID from the peer table.
-func (e *Engine) retired(r *peers.Remote) {
-	e.resetPeerTraffic(r)
-	e.notifyOf(PeerRemoved, nil)
-}
-
 // ResetStats zeroes the counters of the node, its interfaces and its peers, and forgets past queueing.
 func (e *Engine) ResetStats() {
 	nis := []*Interface{e.Loopback}

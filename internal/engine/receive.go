@@ -21,11 +21,12 @@ import (
 
 // arrival is a header that has been offered.
 type arrival struct {
-	lane    *lane
-	hop     lnd.Process
-	header  *lnd.Header
-	foreign bool          // it is for another node
-	delay   time.Duration // by a fault rule
+	lane      *lane
+	hop       lnd.Process
+	header    *lnd.Header
+	foreign   bool          // it is for another node
+	delay     time.Duration // by a fault rule
+	semantics semantics
 }
 
 // Receive implements [lnd.Host].
@@ -83,10 +84,29 @@ func (a *arrival) screen(ni *Interface, way lnd.Way) (DropCause, error) {
 		return DropClosed, nil
 	case !h.Src.NID.IsValid(), relayed && !t.Allows(h.Src.NID):
 		return DropNotAllowed, nil
-	case routed && t.Tunables.DropAsymmetricRoute && !t.Routes.LeadsThrough(h.Src.NID.Net(), a.lane.link.Remote):
+	case routed && a.isAsymmetric():
 		return DropAsymmetric, nil
 	}
+	if h.Type == lnd.Get && h.Portal == wire.PingPortal {
+		a.noteSideAlive()
+	}
+	if routed && !a.foreign {
+		a.touchSource()
+	}
 	return a.injectFault(), nil
+}
+
+// isAsymmetric applies drop_asym_route, which concerns only the messages for this node.
+func (a *arrival) isAsymmetric() bool {
+	t := a.lane.partition.engine.Topology()
+	return t.Tunables.DropAsymmetricRoute && !a.foreign && !t.Routes.LeadsThrough(a.header.Src.NID.Net(), a.lane.link.Remote)
+}
+
+// touchSource keeps a peer beyond a gateway in the table. No connection does that for it.
+func (a *arrival) touchSource() {
+	if source := a.lane.partition.engine.Peers.Find(a.header.Src.NID); source != nil {
+		source.State.Touch()
+	}
 }
 
 // accept returns the message that takes the payload, if there is one, or says why to drop the arrival.
@@ -103,10 +123,6 @@ func (a *arrival) accept() (*inbound, DropCause) {
 	default:
 		return a.acceptResponse()
 	}
-}
-
-func isPing(h *lnd.Header) bool {
-	return h.Portal == wire.PingPortal && h.MatchBits == wire.PingMatchBits
 }
 
 func (a *arrival) acceptPut() (*inbound, DropCause) {
@@ -129,19 +145,10 @@ func (a *arrival) placePutLocked(b *buffer) (*inbound, DropCause) {
 	return m, ""
 }
 
-func (a *arrival) acceptPush() *inbound {
-	m := a.newInbound()
-	m.Owner, m.Data = (*push)(m), make([]byte, min(a.header.Length, wire.MaxPingSize))
-	return m
-}
-
 // findSource returns what a GET asks for. If that lies in an attached buffer, the buffer is returned with its stripe locked.
 func (a *arrival) findSource() (b *buffer, part bufferPart, drop DropCause) {
-	if h := a.header; isPing(h) {
-		a.notePing()
-		whole := a.lane.partition.engine.PingBuffer()
-		rest := whole[min(h.Offset, uint32(len(whole))):]
-		return nil, bufferPart{data: rest[:min(h.Count, uint32(len(rest)))]}, ""
+	if isPing(a.header) {
+		return nil, bufferPart{data: a.answerPing()}, ""
 	}
 	if b = a.lockMatch(); b == nil {
 		return nil, part, DropNoMatch
@@ -154,16 +161,9 @@ func (a *arrival) findSource() (b *buffer, part bufferPart, drop DropCause) {
 	return b, part, ""
 }
 
-// notePing records that a neighbour is being told the node's state.
-func (a *arrival) notePing() {
-	if link := a.lane.link; link != nil && a.header.Src.NID == a.hop.NID && !a.hop.IsUser() {
-		link.Remote.State.Described.Advance(a.lane.partition.engine.Clock.Read())
-	}
-}
-
 // answerGet sends the REPLY.
 func (a *arrival) answerGet() DropCause {
-	if checkQueue(a.lane.link) != nil {
+	if !a.lane.takesAnswer() {
 		return DropOverloaded
 	}
 	b, part, drop := a.findSource()
@@ -220,6 +220,7 @@ func (a *arrival) acceptResponse() (*inbound, DropCause) {
 	if uint64(max(length, h.Length)) > uint64(len(op.request.Buffer)) {
 		return nil, DropNoRoom
 	}
+	a.semantics = op.semanticsLocked(!op.request.Source.IsValid())
 	m := a.newInbound()
 	m.Owner, m.operation = (*response)(m), op
 	if h.Type == lnd.Reply {
@@ -261,32 +262,6 @@ func (p *put) Done(result lnd.Result) {
 		ack.send()
 	}
 	b.deliver(&d)
-}
-
-// push is an inbound PUT in which a peer describes itself.
-type push inbound
-
-// Done implements [lnd.Owner].
-func (p *push) Done(result lnd.Result) {
-	m := (*inbound)(p)
-	l, hop, h, data := m.lane, m.Hop, m.Header, m.Data
-	result.Err = m.blame(result, false)
-	m.release(result, countReceived)
-	if result.Err != nil {
-		return
-	}
-	acknowledge := func() {
-		if ack := l.newAck(hop, &h, len(data)); ack != nil {
-			ack.send()
-		}
-	}
-	e := l.partition.engine
-	peer := e.Peers.Find(h.Src.NID)
-	if peer == nil || l.link == nil || h.Src.IsUser() {
-		acknowledge()
-		return
-	}
-	e.notify(Notice{Subject: Subject{Kind: Pushed, Link: l.link, Peer: peer}, Data: data, Ack: acknowledge})
 }
 
 // directGet is an inbound GET that its driver answers without a REPLY.

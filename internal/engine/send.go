@@ -6,6 +6,7 @@ package engine
 //  2. Choose picks a path, without a lock, and the path gives a lane and so a partition.
 //  3. dispatchLocked makes the request.
 //  4. The request takes a credit of its peer, and then one of its interface. It may wait for each.
+//     A message for a peer that is not connected, or has stalled, does without the interface's if those are short.
 //  5. submit hands it to the driver.
 //  6. The driver calls Done. The operation now waits for its ACK or REPLY, is resent, or ends.
 //  7. release counts the message, and passes its credits on.
@@ -22,6 +23,7 @@ import (
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
+	"github.com/lnetd/lnetd/peers"
 )
 
 // Request is a PUT or GET as it was asked for.
@@ -34,10 +36,12 @@ type Request struct {
 	MatchBits, HeaderData uint64
 	Buffer                []byte
 	Timeout               time.Duration // 0 is the node's
+	Via                   *peers.Link   // of an answer: by which its request came
 
 	Answered   bool // a response follows
 	Exact      bool // the reply fills the buffer
 	Repeatable bool
+	Retried    bool // its caller makes the exchange again if its path is lost
 	IsAnswer   bool // the peer waits for it
 	Unmetered  bool // it takes no credits
 	AnyRail    bool // although it is on portal 0
@@ -51,7 +55,7 @@ func (e *Engine) Start(r *Request, answers []Handle, handler Handler) (Handle, e
 	}
 	path, err := e.Choose(r.pathRequest())
 	if err == nil {
-		err = checkQueue(path.Link)
+		err = e.checkQueue(path.Link)
 	}
 	if err != nil {
 		return Handle{}, err
@@ -91,8 +95,12 @@ func (e *Engine) Choose(r paths.Request) (paths.Path, error) {
 	if named == nil && t.HasNet(r.To.Net()) {
 		var err error
 		if named, err = e.Peers.Get(r.To); err != nil {
+			e.limitReached(PeerTableLimit, r.To)
 			return paths.Path{}, err
 		}
+	}
+	if named != nil {
+		named.State.Touch()
 	}
 	path, err := t.Choose(r, named)
 	if err == nil && path.Sticky && path.Peer.State.Source.Load() != path.Link.Local {
@@ -105,7 +113,7 @@ func (e *Engine) Choose(r paths.Request) (paths.Path, error) {
 func (r *Request) pathRequest() paths.Request {
 	ping := r.Portal == wire.PingPortal
 	exact := (ping && !r.AnyRail) || r.Source.IsValid() || r.To.IsUser()
-	return paths.Request{To: r.To.NID, Source: r.Source, Exact: exact, AnySource: ping, Answer: r.IsAnswer}
+	return paths.Request{To: r.To.NID, Source: r.Source, Exact: exact, AnySource: ping, Answer: r.IsAnswer, Via: r.Via}
 }
 
 func (r *Request) wantedPartition() int {
@@ -131,20 +139,36 @@ func (op *operation) dispatchLocked(path *paths.Path, l *lane) *outbound {
 	if r.Answered {
 		h.Handle = op.wireHandle()
 	}
-	m := l.newOutbound(path.Hop(h.Dst.PID), &h, noDeadline) // the operation's deadline rules
-	m.Owner, m.operation, m.unmetered = (*request)(m), op, r.Unmetered
+	isTraffic := path.Link != nil && r.Portal != wire.PingPortal && !h.Dst.IsUser()
+	hasChoice := isTraffic && (!r.Source.IsValid() || path.Link.Remote != path.Peer)
+	// The message has no deadline: the operation's rules.
+	m := l.newOutbound(path.Hop(h.Dst.PID), &h, &sendTerms{
+		semantics: op.semanticsLocked(hasChoice), unmetered: r.Unmetered, movable: hasChoice, owner: op.handle(),
+	})
+	m.Owner, m.operation = (*request)(m), op
 	if r.Type == lnd.Put || r.Exact {
 		m.Data = r.Buffer
 	}
 	op.sending, op.open, op.target = m, r.Answered, h.Dst
-	if path.Link != nil && r.Portal != wire.PingPortal && !h.Dst.IsUser() {
-		hadChoice := !r.Source.IsValid() || path.Link.Remote != path.Peer
-		if hadChoice {
-			e.takeTurn(path, m)
-		}
+	if hasChoice {
+		e.takeTurn(path, m)
+	}
+	if isTraffic {
 		e.noteFirstContact(path)
 	}
 	return m
+}
+
+func (op *operation) semanticsLocked(hasChoice bool) semantics {
+	switch r := &op.request; {
+	case r.Portal == wire.PingPortal:
+		return pingOrPush
+	case r.Retried && hasChoice:
+		return retried
+	case r.Repeatable && hasChoice && op.resends < op.partition.engine.Topology().Tunables.Retries:
+		return repeatable
+	}
+	return atMostOnce
 }
 
 // send takes a message through the fault rules and its credits to its driver. The caller holds no lock.
@@ -170,15 +194,27 @@ func (w *peerCreditWaiter) Grant(depot.Credit) { (*outbound)(w).takeInterfaceCre
 func (m *outbound) takeInterfaceCredit() {
 	m.hasPeerCredit = true
 	l := m.lane
+	// A few dozen dead peers would otherwise hold all of the interface's credits.
+	if !m.isFlowing() && l.ni.isShortOfCredits() {
+		m.interfaceCredit.Store(creditWaived)
+		m.submit()
+		return
+	}
 	if credit, ok := l.ni.Credits.Take(l.partition.index, &m.interfaceTicket, (*interfaceCreditWaiter)(m)); ok {
 		(*interfaceCreditWaiter)(m).Grant(credit)
 	}
 }
 
+// isFlowing reports whether the peer can be expected to take the message soon.
+func (m *outbound) isFlowing() bool {
+	link := m.lane.link
+	return (link.Status().Connected || m.Hop.IsUser()) && !link.Stalled()
+}
+
 type interfaceCreditWaiter outbound
 
 func (w *interfaceCreditWaiter) Grant(depot.Credit) {
-	w.hasInterfaceCredit = true
+	w.interfaceCredit.Store(creditHeld)
 	(*outbound)(w).submit()
 }
 
@@ -238,9 +274,13 @@ func (op *operation) requestEndedLocked(m *outbound, result lnd.Result) *outboun
 // release ends an outbound message. The caller holds no lock.
 func (m *outbound) release(result lnd.Result) {
 	l, p := m.lane, m.lane.partition
-	hasPeerCredit, hasInterfaceCredit := m.hasPeerCredit, m.hasInterfaceCredit
+	hasPeerCredit := m.hasPeerCredit
+	hasInterfaceCredit := m.interfaceCredit.Swap(creditLacking) == creditHeld
 	if result.Err == nil {
 		m.noteSuccess(result.Fetched, result.Fetched)
+	}
+	if result.Err == nil && hasPeerCredit {
+		l.link.Progressed.Advance(p.engine.Clock.Now())
 	}
 	p.mu.Lock()
 	if result.Err == nil {

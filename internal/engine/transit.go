@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"errors"
+
 	"golang.org/x/sys/cpu"
 
 	"github.com/lnetd/lnetd/internal/forward"
@@ -21,17 +23,13 @@ type transit struct {
 type transitState struct {
 	in      *inbound // until it has ended
 	parked  bool
+	refused bool // it is read only to be dropped
 	ingress *lane
 	header  lnd.Header
 	data    []byte
 	onward  paths.Path
 	egress  *lane
 	resends int
-}
-
-// onwardRequest keeps the header as it is: only the first sender chooses among the destination's NIDs.
-func onwardRequest(h *lnd.Header) paths.Request {
-	return paths.Request{To: h.Dst.NID, Exact: true, AnySource: true}
 }
 
 // acceptTransit finds a message for another net its way and, now or later, a buffer.
@@ -43,15 +41,24 @@ func (a *arrival) acceptTransit() (*inbound, DropCause) {
 	case !topology.Allows(h.Dst.NID):
 		return nil, DropNotAllowed
 	}
-	onward, err := e.Choose(onwardRequest(h))
-	if err != nil || onward.Link == nil {
+	a.lane.link.Remote.State.Relayed.Advance(e.Clock.Now() + 1)
+	if drop := a.admitDestination(); drop != "" {
+		return nil, drop
+	}
+	onward, found := e.nextHop(h, nil)
+	switch {
+	case !found:
 		return nil, DropNoRoute
+	case isHopDown(&onward, h):
+		return nil, DropInTransit
+	case onward.Link.Frozen() && !e.Pools.HoldsStalled(int(h.Length), onward.Link.Remote.State.Transit(true)):
+		e.limitReached(frozenHopLimit, onward.Link.Remote.NID)
+		return nil, DropOverloaded
 	}
 	t, m := p.newTransit(), a.newInbound()
 	m.Owner, m.transit = (*transitIn)(m), t
 	t.transitState = transitState{in: m, ingress: a.lane, header: *h}
 	t.setPath(onward)
-	a.lane.link.Remote.State.Relayed.Advance(e.Clock.Now() + 1)
 	need := forward.Need{
 		Sender: a.hop, Length: int(h.Length), From: a.lane.link.Remote.State.Transit(true), Toward: onward.Link.Remote.State.Transit(true),
 		Partition: p.index, InLane: a.lane.index, OutLane: t.egress.index,
@@ -106,6 +113,12 @@ func (t *transit) Fill(data []byte, stale bool, err error) {
 	}
 }
 
+// Refuse implements [forward.Transit].
+func (t *transit) Refuse() {
+	t.refused = true
+	t.in.unpark()
+}
+
 // transitIn is the inbound leg.
 type transitIn inbound
 
@@ -113,31 +126,55 @@ type transitIn inbound
 func (in *transitIn) Done(result lnd.Result) {
 	m, t := (*inbound)(in), in.transit
 	result.Err = m.blame(result, false)
-	if result.Err != nil || len(t.data) < int(t.header.Length) {
+	isWhole := result.Err == nil && !t.refused && len(t.data) == int(t.header.Length)
+	if !isWhole || !t.confirmPath() {
 		m.lane.countDrop(&m.Header, DropInTransit)
 		t.end() // first, so that the claim leaves the message alone
 		m.release(result, countReceived)
 		return
 	}
-	if t.onward.Link.Status().Failure != nil { // it may have been lost while the message arrived
-		if onward, err := m.lane.partition.engine.Choose(onwardRequest(&t.header)); err == nil && onward.Link != nil {
-			t.setPath(onward)
-		}
-	}
 	out := t.newOutbound()
 	m.release(result, countReceived)
-	out.send()
+	t.forward(out)
+}
+
+// confirmPath chooses again if the next hop was lost while the message arrived, and reports whether there is a way on.
+func (t *transit) confirmPath() bool {
+	if t.onward.Link.Status().Failure == nil {
+		return true
+	}
+	if onward, found := t.ingress.partition.engine.nextHop(&t.header, nil); found {
+		t.setPath(onward)
+	}
+	return !isHopDown(&t.onward, &t.header)
 }
 
 func (t *transit) newOutbound() *outbound {
+	e, h := t.egress.partition.engine, t.header
+	h.Dst.NID = t.onward.To
 	pid := uint32(lnd.DefaultPID)
-	if t.header.Dst.IsUser() {
-		pid = t.header.Dst.PID
+	if h.Dst.IsUser() {
+		pid = h.Dst.PID
 	}
-	m := t.egress.newOutbound(t.onward.Hop(pid), &t.header, noDeadline)
-	m.Owner, m.transit, m.Data = (*transitOut)(m), t, t.data
-	t.egress.partition.engine.takeTurn(&t.onward, m)
+	m := t.egress.newOutbound(t.onward.Hop(pid), &h, &sendTerms{movable: !h.Dst.IsUser(), transit: t})
+	m.Owner, m.Data = (*transitOut)(m), t.data
+	e.takeTurn(&t.onward, m)
+	// The last router must know the destination's other NIDs before the named one fails.
+	isLastHop := m.Hop.NID == h.Dst.NID && !h.Dst.IsUser()
+	if isLastHop && !isPing(&h) && t.onward.Link.Status().Connected {
+		e.noteFirstContact(&t.onward)
+	}
 	return m
+}
+
+// forward sends an outbound leg. One that will have to wait does not keep its sender's credit.
+func (t *transit) forward(out *outbound) {
+	if out.isFlowing() || t.claim.FreeSender() || !out.lane.link.Frozen() {
+		out.send()
+		return
+	}
+	out.lane.partition.engine.limitReached(frozenHopLimit, out.Hop.NID)
+	out.finishLater(lnd.Result{Err: errFrozenHop, Unsent: true})
 }
 
 // transitOut is an outbound leg.
@@ -149,7 +186,7 @@ func (out *transitOut) Done(result lnd.Result) {
 	result.Err = m.blame(result, false)
 	if resend := t.retry(result); resend != nil {
 		m.release(result)
-		resend.send()
+		t.forward(resend)
 		return
 	}
 	if result.Err != nil {
@@ -161,16 +198,35 @@ func (out *transitOut) Done(result lnd.Result) {
 
 // retry returns a leg for another path, if the last has failed before it left.
 func (t *transit) retry(result lnd.Result) *outbound {
-	if result.Err == nil || !result.Unsent || !blamesPath(result.Err) {
+	if result.Err == nil || !result.Unsent {
 		return nil
 	}
-	p := t.egress.partition
-	onward, ok := p.engine.otherPath(onwardRequest(&t.header), t.onward.Link, t.resends)
-	if !ok {
+	p, failed := t.egress.partition, t.onward.Link
+	if errors.Is(result.Err, errMoved) {
+		return t.move()
+	}
+	if failed.Status().Unreachable {
+		p.engine.noteWanted(failed)
+	}
+	if !blamesPath(result.Err) || !p.engine.mayResend(t.resends) {
+		return nil
+	}
+	onward, found := p.engine.nextHop(&t.header, failed)
+	if !found || onward.Link.OffSubnet.Load() || isHopDown(&onward, &t.header) {
 		return nil
 	}
 	t.resends++
 	p.count(func(s *Stats) { s.Resends++ })
+	t.setPath(onward)
+	return t.newOutbound()
+}
+
+// move returns a leg for the best path now, which may be the same.
+func (t *transit) move() *outbound {
+	onward, found := t.egress.partition.engine.nextHop(&t.header, nil)
+	if !found {
+		return nil
+	}
 	t.setPath(onward)
 	return t.newOutbound()
 }

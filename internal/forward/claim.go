@@ -7,7 +7,7 @@ import (
 	"github.com/lnetd/lnetd/peers"
 )
 
-// A message in transit takes three things in turn, and holds them until it has left.
+// A message in transit takes three things in turn, and holds them until it has left or its next hop stalls.
 const (
 	senderCredit = iota
 	hopCredit
@@ -21,6 +21,8 @@ type Transit interface {
 	Park()
 	// Fill gives the message its buffer, which may hold another peer's bytes if stale, or says why there is no memory.
 	Fill(data []byte, stale bool, err error)
+	// Refuse says that a parked message gets no buffer.
+	Refuse()
 }
 
 // Need describes a message that wants a buffer.
@@ -33,18 +35,26 @@ type Need struct {
 
 // Claim is a message's hold on its credits and its buffer. The zero value is ready.
 type Claim struct {
-	mu       lock.Mutex
-	need     Need
-	transit  Transit
-	pool     *pool
-	credits  [poolBuffer]*depot.Credits
-	lanes    [poolBuffer]int
-	held     int  // steps
-	released bool // while a grant was on its way
-	buffer   buffer
+	mu      lock.Mutex
+	need    Need
+	transit Transit
+	pool    *pool
+	credits [poolBuffer]*depot.Credits
+	lanes   [poolBuffer]int
+	buffer  buffer
+	claimState
 
 	creditTicket depot.Ticket[depot.Credit]
 	bufferTicket depot.Ticket[buffer]
+}
+
+// claimState is what a claim forgets when it is used again.
+type claimState struct {
+	held        int  // steps
+	senderFreed bool // the first of them has been given back early
+	refused     bool
+	ended       bool
+	released    bool // it has ended while a grant was on its way
 }
 
 // Acquire gets a message its buffer, now or later.
@@ -52,7 +62,8 @@ func (c *Claim) Acquire(pools *Pools, need Need, transit Transit) {
 	class := pools.classOf(need.Length)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.need, c.transit, c.pool, c.held = need, transit, &pools[class], 0
+	c.need, c.transit, c.pool, c.claimState = need, transit, &pools[class], claimState{}
+	c.pool.usage.touch()
 	c.credits = [...]*depot.Credits{senderCredit: &need.From.From, hopCredit: &need.Toward.Toward[class]}
 	c.lanes = [...]int{senderCredit: need.InLane, hopCredit: need.OutLane}
 	if !c.advanceLocked() {
@@ -115,7 +126,8 @@ func (c *Claim) granted(b buffer) {
 // It reports whether the claim can be used again. The caller holds no lock.
 func (c *Claim) Release() (reusable bool) {
 	c.mu.Lock()
-	reusable = c.held == steps || c.withdrawLocked()
+	c.ended = true
+	reusable = c.held == steps || c.refused || c.withdrawLocked()
 	c.released = !reusable
 	c.mu.Unlock()
 	if reusable {
@@ -135,7 +147,12 @@ func (c *Claim) giveBack() {
 	if c.held == steps {
 		c.pool.buffers.Return(c.need.Partition, c.buffer)
 	}
-	for step := min(c.held, poolBuffer) - 1; step >= 0; step-- {
-		c.credits[step].Return(c.lanes[step], depot.Credit{})
+	if c.held > hopCredit {
+		c.credits[hopCredit].Return(c.lanes[hopCredit], depot.Credit{})
+	}
+	if c.senderFreed {
+		c.pool.stalled.Add(-1)
+	} else if c.held > senderCredit {
+		c.credits[senderCredit].Return(c.lanes[senderCredit], depot.Credit{})
 	}
 }

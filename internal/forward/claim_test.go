@@ -9,12 +9,13 @@ import (
 )
 
 type message struct {
-	claim  Claim
-	parked bool
-	data   []byte
+	claim           Claim
+	parked, refused bool
+	data            []byte
 }
 
 func (m *message) Park()                             { m.parked = true }
+func (m *message) Refuse()                           { m.refused = true }
 func (m *message) Fill(data []byte, _ bool, _ error) { m.data = data }
 
 func TestOneBufferServesAllPartitionsInTurn(t *testing.T) {
@@ -44,5 +45,33 @@ func TestOneBufferServesAllPartitionsInTurn(t *testing.T) {
 	}
 	if _, level, bytes := pools.Describe(2); level.Available != 1 || bytes != 0 || credits.From.Level().Available != 8 {
 		t.Errorf("the pool has %+v and %d bytes, and the sender %+v; want all credits back and no memory", level, bytes, credits.From.Level())
+	}
+}
+
+func TestAStalledHopFreesItsSendersUpToHalfThePool(t *testing.T) {
+	pools := NewPools(new(rdma.Regions), 1)
+	if err := pools.Resize(Limits{4, 4, 4}); err != nil {
+		t.Fatal(err)
+	}
+	var credits peers.TransitCredits
+	credits.From.Resize(8)
+	credits.Toward[0].Resize(3)
+	var messages [4]message
+	for i := range messages {
+		messages[i].claim.Acquire(pools, Need{From: &credits, Toward: &credits}, &messages[i])
+	}
+	for i, want := range []bool{true, true, false} {
+		if got := messages[i].claim.FreeSender(); got != want {
+			t.Errorf("message %d is within the share: %v", i, got)
+		}
+	}
+	if !Refuse(&credits) || !messages[3].refused || credits.From.Level().Available != 6 {
+		t.Errorf("want the waiting message refused, and two credits in use: %+v", credits.From.Level())
+	}
+	for i := range messages {
+		messages[i].claim.Release()
+	}
+	if from, toward := credits.From.Level(), credits.Toward[0].Level(); from.Available != 8 || toward.Available != 3 || !pools.HoldsStalled(0, &credits) {
+		t.Errorf("want all credits back: %+v, %+v", from, toward)
 	}
 }

@@ -3,6 +3,7 @@ package forward
 
 import (
 	"errors"
+	"sync/atomic"
 
 	"github.com/lnetd/lnetd/credits"
 	"github.com/lnetd/lnetd/internal/depot"
@@ -37,6 +38,8 @@ type pool struct {
 	size    int // of each buffer
 	source  *rdma.Regions
 	buffers depot.Depot[buffer]
+	stalled atomic.Int32 // the buffers whose messages hold no credit of their sender
+	usage   usage
 
 	mu      lock.Mutex // taken after the depot's
 	regions []*rdma.Region

@@ -68,8 +68,12 @@ func (m *Monitor) apply(s Settings, configurePeers func() error) (err error) {
 	m.followRouting(s.Routing)
 	m.publish(s, routes)
 	changed := m.watchGateways(old.Routes, retuned) // first, since news of a carrier may concern a new gateway
+	m.checkSides()
 	m.watchCarriers()
 	m.describeSelf()
+	if len(s.Allow) > 0 && !slices.EqualFunc(s.Allow, old.Allow, sameRange) {
+		m.forgetUnallowed()
+	}
 	for _, id := range changed {
 		m.checkGateway(id)
 	}
@@ -107,3 +111,5 @@ func (m *Monitor) publish(s Settings, routes *paths.Routes) {
 		m.forgetGoneLinks()
 	}
 }
+
+func sameRange(a, b nid.Range) bool { return a.String() == b.String() }

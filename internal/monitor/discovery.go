@@ -3,6 +3,7 @@ package monitor
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"go.uber.org/zap"
 
@@ -13,6 +14,11 @@ import (
 	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/peers"
 )
+
+// maxRepairs is how many discoveries may be under way before a malformed push starts no other.
+const maxRepairs = 64
+
+var repairsLimit = lnd.Limit{Name: "malformed_pushes", Effect: "too many peers push malformed descriptions: further ones are not pinged for a better"}
 
 // pingRequest is a GET of a node's description, or a PUT of ours.
 func pingRequest(kind lnd.Type, to, source nid.NID, buffer []byte) *engine.Request {
@@ -88,10 +94,15 @@ func (m *Monitor) discoverSoon(peer *peers.Remote, source nid.NID) {
 func (m *Monitor) pushed(n engine.Notice) {
 	defer n.Ack()
 	discovers := m.Engine.Topology().Discovers()
-	if ping, err := wire.ParsePing(n.Data); err == nil {
+	ping, err := wire.ParsePing(n.Data)
+	switch {
+	case err == nil:
 		m.learn(n.Peer.NID, &ping, discovers) // it has pinged us before
-	} else if discovers {
+	case discovers && len(m.discovering) < maxRepairs:
 		m.discoverSoon(n.Peer, n.Link.Local.NID)
+	case discovers:
+		n.Peer.State.Discovered.Store(false) // so the next message to it discovers it
+		m.LimitReached(repairsLimit, n.Peer.NID)
 	}
 }
 
@@ -119,7 +130,7 @@ func (m *Monitor) learn(via nid.NID, ping *wire.Ping, knowsUs bool) *peers.Remot
 	}
 	for _, ni := range ping.NIs {
 		if rail := table.Find(ni.NID); rail != nil && table.Same(ni.NID, via) {
-			m.setReported(rail, known, ni.Up)
+			m.setReported(rail, known, ni.Up, ping.Features&wire.FeatureNoRouting == 0)
 			m.gatewayDescribed(ni.NID, ping)
 		}
 	}
@@ -130,12 +141,36 @@ func (m *Monitor) learn(via nid.NID, ping *wire.Ping, knowsUs bool) *peers.Remot
 func (m *Monitor) regroup(via *peers.Remote, ping *wire.Ping) {
 	var nids []nid.NID
 	for _, ni := range ping.NIs {
-		if !m.Engine.Topology().IsSelf(ni.NID) {
-			nids = append(nids, ni.NID)
+		nids = append(nids, ni.NID)
+	}
+	m.setRails(via, nids, takesPushes(ping))
+}
+
+// forgetUnallowed follows a change of the access list, and takes the NIDs that it no longer admits from the peers that advertised them.
+func (m *Monitor) forgetUnallowed() {
+	t := m.Engine.Topology()
+	for _, p := range m.Engine.Peers.Sorted() {
+		var nids []nid.NID
+		for _, rail := range p.NIs {
+			nids = append(nids, rail.NID)
+		}
+		via := slices.IndexFunc(nids, t.Allows)
+		if via >= 0 && slices.ContainsFunc(nids, func(id nid.NID) bool { return !t.Allows(id) }) {
+			m.setRails(p.NIs[via], nids, p.MultiRail)
 		}
 	}
+}
+
+// setRails takes of the NIDs that a peer advertises those that the node may deal with, if there is room for them.
+func (m *Monitor) setRails(via *peers.Remote, nids []nid.NID, multiRail bool) {
+	t := m.Engine.Topology()
+	nids = slices.DeleteFunc(nids, func(id nid.NID) bool { return t.IsSelf(id) || (id != via.NID && !t.Allows(id)) })
+	if multiRail && !m.Engine.Peers.FitsAdvertised(nids) {
+		m.LimitReached(engine.PeerTableLimit, via.NID)
+		multiRail = false
+	}
 	before := via.Peer()
-	m.Engine.Peers.Learn(via.NID, nids, takesPushes(ping))
+	m.Engine.Peers.Learn(via.NID, nids, multiRail)
 	if now := via.Peer(); before == nil || now == nil || !now.MultiRail {
 		return
 	}
@@ -148,14 +183,20 @@ func (m *Monitor) regroup(via *peers.Remote, ping *wire.Ping) {
 
 // setReported acts on what a peer says of one of its interfaces. That is how
 // the far end of a rail hears of a link that is down, without waiting for a timeout.
-func (m *Monitor) setReported(rail, via *peers.Remote, up bool) {
+// A router also reports a net down on which nobody pings it, so its link is tested before it is given up.
+func (m *Monitor) setReported(rail, via *peers.Remote, up, isRouter bool) {
 	if wasDown := rail.State.ReportedDown.Swap(!up); wasDown != up {
 		return
 	}
 	for _, l := range rail.State.Links() {
-		if up {
+		switch status := l.Status(); {
+		case up:
 			m.revive(l)
-		} else if rail != via && l.Status().Failure == nil {
+		case rail == via || status.Failure != nil:
+			continue
+		case isRouter && status.Connected:
+			m.probe(l)
+		default:
 			m.Engine.Abandon(l, fmt.Errorf("the peer reports that its interface %v is down", rail.NID))
 		}
 	}

@@ -128,7 +128,7 @@ func (m *Monitor) gatewayLinkLost(l *peers.Link, cause error) {
 	if g == nil {
 		return
 	}
-	if !g.IsConnected() {
+	if !g.HasLink((*peers.Link).Works) {
 		m.judge(g, paths.Report{Ping: g.Report().Ping, Failure: cause})
 	}
 	m.checkGateway(g.Remote.NID)

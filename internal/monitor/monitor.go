@@ -21,9 +21,6 @@ import (
 	"github.com/lnetd/lnetd/peers"
 )
 
-// ageingPeriod is the least time for which a deleted peer's links are kept.
-const ageingPeriod = 10 * time.Second
-
 // Monitor is a control plane. Its exported methods are safe for concurrent use.
 type Monitor struct {
 	Engine *engine.Engine
@@ -51,6 +48,7 @@ type Monitor struct {
 	discovering  map[*peers.Remote]bool
 	pushes       map[*peers.Remote][]*push // by primary NID; the first is on its way
 	ageing       world.Timer
+	sides        sides
 	drain        *drain // nil unless routing is off and forwarding goes on
 	stopCarriers func() error
 }
@@ -66,6 +64,7 @@ func New(config engine.Config, log *zap.Logger) *Monitor {
 	m.life, m.end = context.WithCancelCause(context.Background())
 	config.Monitor = m
 	m.Engine = engine.New(config)
+	m.post(m.scheduleAgeing)
 	return m
 }
 
@@ -116,8 +115,10 @@ func (m *Monitor) handle(n engine.Notice) {
 		m.pushed(n)
 	case engine.InterfaceChanged:
 		m.interfaceChanged(n.Local)
-	case engine.PeerRemoved:
-		m.ageSoon()
+	case engine.SidePinged:
+		m.reviewSides()
+	case engine.Wanted:
+		m.wanted(n.Link)
 	case engine.OutOfMemory:
 		m.log.Warn("no memory for a router buffer", zap.Error(n.Cause))
 	}
@@ -168,25 +169,12 @@ func stopTimer(slot *world.Timer) {
 	}
 }
 
-// ageSoon has deleted peers dropped, once they are idle.
-func (m *Monitor) ageSoon() {
-	if m.ageing != nil {
-		return
-	}
-	m.after(&m.ageing, ageingPeriod, func() {
-		m.forgetGoneLinks()
-		routes := m.Engine.Topology().Routes
-		if m.Engine.Peers.Age(func(r *peers.Remote) bool { return routes.Gateway(r.NID) != nil }) {
-			m.ageSoon()
-		}
-	})
-}
-
 // Stop ends all pings and timers. The engine goes on.
 func (m *Monitor) Stop() {
 	m.end(lnd.ErrClosed)
 	m.loop.Do(func() {
 		stopTimer(&m.ageing)
+		stopTimer(&m.sides.timer)
 		if m.drain != nil {
 			stopTimer(&m.drain.timer)
 		}

@@ -44,14 +44,15 @@ func (m *Monitor) describeSelf() {
 		self.Features |= wire.FeatureDiscovery
 	}
 	for _, local := range t.Locals {
-		self.NIs = append(self.NIs, wire.PingNI{NID: local.NID, Up: local.Down() == nil})
+		self.NIs = append(self.NIs, wire.PingNI{NID: local.NID, Up: local.Down() == nil && !m.sides.unpinged[local.NID.Net()]})
 	}
-	if self.Features == m.self.Features && slices.Equal(self.NIs, m.self.NIs) {
-		return
+	changed := self.Features != m.self.Features || !slices.Equal(self.NIs, m.self.NIs)
+	if changed {
+		m.self = self
+		m.Engine.SetPingBuffer(self.Bytes())
 	}
-	m.self = self
-	m.Engine.SetPingBuffer(self.Bytes())
-	if t.Transient {
+	m.prepareRevivals(m.self)
+	if !changed || t.Transient {
 		return
 	}
 	for _, p := range m.Engine.Peers.Sorted() {

@@ -4,44 +4,119 @@ import (
 	"fmt"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/lnetd/lnetd/internal/engine"
 	"github.com/lnetd/lnetd/peers"
 )
 
-// maxWitnesses bounds the other links that are pinged for a silent one.
-const maxWitnesses = 8
+const (
+	// maxWitnesses bounds the other links that are pinged for a silent one.
+	maxWitnesses = 8
+	// witnessRounds is how many pings in a row other links must answer before a silent one is suspect.
+	// A peer that is slow on all rails answers the first ping of the silent link before that.
+	witnessRounds = 2
+	// minPatience is the least wait for a ping's answer. It outlasts one retransmission by TCP, which comes after 200 ms.
+	minPatience = 400 * time.Millisecond
+	// patienceFactor turns a link's round trip into that wait.
+	patienceFactor = 4
+)
 
-// silent is told at each tick of a link over which nothing has come for a while, although something is outstanding.
-// It gives the link up only if another has answered meanwhile: a peer that is merely slow keeps its connections.
+// silence is the state of the test of a link over which nothing comes. Its times are on the engine's clock.
+type silence struct {
+	since     time.Duration // when a sign of life became due
+	probedAt  time.Duration
+	round     time.Duration // when the current round of pings over other links began
+	rounds    int           // that have been answered
+	witnessed time.Duration // when another link was heard, long after this one had fallen silent
+}
+
+// silent is told at each tick of a link over which nothing has come for a moment, although something is due.
+// The link is suspected and later given up only if another answers: a peer that is merely slow keeps its connections.
 func (m *Monitor) silent(l *peers.Link, since time.Duration) {
-	t, now := m.Engine.Topology(), m.Engine.Clock.Now()
-	since = max(since, time.Duration(l.Heard.Load()))
-	suspect := since + t.SuspectAfter()
-	if now < suspect || l.Status().Failure != nil {
+	now, heard := m.Engine.Clock.Now(), time.Duration(l.Heard.Load())
+	if heard > since || l.Status().Failure != nil {
 		return
 	}
-	w := m.watchOf(l)
+	s := &m.watchOf(l).silence
 	m.probe(l)
-	if w.witnessed < suspect && m.findWitness(l, suspect) {
-		w.witnessed = now
+	if s.probedAt <= heard {
+		*s = silence{since: since, probedAt: now, round: m.Engine.Clock.Read()}
+		m.probeOtherGateways(l)
+		return
 	}
-	timeout := t.Tunables.PathTimeout
-	if w.witnessed >= suspect && now >= max(since+timeout, w.witnessed+timeout/2) {
-		m.Engine.Abandon(l, fmt.Errorf("%w: the path from %v was silent for %v while another worked", engine.ErrTimeout, l.Local.NID, timeout))
+	m.advanceRounds(l, s)
+	patience := max(minPatience, patienceFactor*l.Echo.RoundTrip())
+	if s.rounds >= witnessRounds && now-s.probedAt >= patience {
+		m.suspect(l)
+	}
+	m.abandonIfOverdue(l, s)
+}
+
+// probeOtherGateways follows a wait for an answer from beyond a gateway. The answer may be lost in another one.
+func (m *Monitor) probeOtherGateways(l *peers.Link) {
+	t := m.Engine.Topology()
+	if _, awaited := l.Load(); awaited > 0 && t.Routes.GatewayOf(l.Remote) != nil {
+		m.findWitness(l, m.Engine.Clock.Now()-t.FrozenAfter())
 	}
 }
 
-// findWitness reports whether a sibling of l has been heard from since a time. If none has, it pings some.
-func (m *Monitor) findWitness(l *peers.Link, since time.Duration) bool {
-	pinged := 0
-	for other := range m.Engine.Topology().Siblings(l) {
-		if other.Works() && time.Duration(other.Heard.Load()) >= since {
-			return true
+func (m *Monitor) advanceRounds(l *peers.Link, s *silence) {
+	siblings := m.Engine.Topology().Siblings(l)
+	for other := range siblings {
+		if other.Works() && other.Echo.Asked.Time() >= s.round {
+			s.rounds++
+			s.round = m.Engine.Clock.Read()
+			break
 		}
-		if other.Status().Failure == nil && pinged < maxWitnesses {
+	}
+	if s.rounds >= witnessRounds {
+		return
+	}
+	pinged := 0
+	for other := range siblings {
+		if other.Status().Failure == nil && !other.Suspect() && pinged < maxWitnesses {
 			m.probe(other)
 			pinged++
 		}
 	}
-	return false
+}
+
+func (m *Monitor) suspect(l *peers.Link) {
+	if m.Engine.Topology().Alternative(l) == nil {
+		return
+	}
+	if !l.Suspect() && l.Status().Connected {
+		m.log.Info("a path is silent: others take its traffic", zap.Stringer("ni", l.Local.NID), zap.Stringer("peer", l.Remote.NID))
+	}
+	m.Engine.Suspect(l)
+}
+
+func (m *Monitor) abandonIfOverdue(l *peers.Link, s *silence) {
+	t, now := m.Engine.Topology(), m.Engine.Clock.Now()
+	longAfter := s.since + t.FrozenAfter()
+	if now < longAfter {
+		return
+	}
+	if s.witnessed == 0 && m.findWitness(l, longAfter) {
+		s.witnessed = now
+	}
+	timeout := t.Tunables.PathTimeout
+	if s.witnessed != 0 && now >= max(s.since+timeout, s.witnessed+timeout/2) {
+		m.Engine.Abandon(l, fmt.Errorf("%w: the path from %v was silent for %v while another worked", engine.ErrTimeout, l.Local.NID, timeout))
+	}
+}
+
+// findWitness reports whether a sibling of l has been heard from since a time. It pings some of those that have not.
+func (m *Monitor) findWitness(l *peers.Link, since time.Duration) (found bool) {
+	pinged := 0
+	for other := range m.Engine.Topology().Siblings(l) {
+		if other.Works() && time.Duration(other.Heard.Load()) >= since {
+			found = true
+		} else if other.Status().Failure == nil && pinged < maxWitnesses {
+			m.probe(other)
+			pinged++
+		}
+	}
+	return found
 }

@@ -20,6 +20,8 @@ const (
 	firstGap = time.Second // between pings of a link that does not answer; it doubles
 	// healingGap lies between pings that succeed, each of which gives some health back.
 	healingGap = 200 * time.Millisecond
+	// wantedFor is how long a next hop that is down is pinged after the last message for it.
+	wantedFor = 30 * time.Second
 )
 
 // watch is the state of the pings that connect a link ahead of need, test it, or bring it back. A sound link has none.
@@ -27,8 +29,8 @@ type watch struct {
 	timer     world.Timer // set while a ping is due
 	gap       time.Duration
 	probing   bool
-	revivedAt time.Time     // when there was last news that the link may work again
-	witnessed time.Duration // when its peer was found alive on another link, while this one was silent
+	revivedAt time.Time // when there was last news that the link may work again
+	silence   silence
 }
 
 func (m *Monitor) watchOf(l *peers.Link) *watch {
@@ -69,8 +71,8 @@ func (m *Monitor) isWorthPinging(l *peers.Link, w *watch) bool {
 	t, status := &m.Engine.Topology().Tunables, l.Status()
 	now := m.world.Now()
 	lostFor := min(now.Sub(status.LostAt), now.Sub(w.revivedAt))
-	givenUp := status.Failure != nil && t.RecoveryLimit > 0 && lostFor > t.RecoveryLimit
-	cannotHeal := status.Connected && t.HealthSensitivity == 0 && !l.Remote.State.ReportedDown.Load()
+	givenUp := status.Failure != nil && t.RecoveryLimit > 0 && lostFor > t.RecoveryLimit && !m.isWanted(l)
+	cannotHeal := status.Connected && t.HealthSensitivity == 0 && !l.Remote.State.ReportedDown.Load() && !l.Suspect()
 	return !givenUp && !cannotHeal && !l.OffSubnet.Load() && l.Local.Down() == nil
 }
 
@@ -93,6 +95,19 @@ func (m *Monitor) resetBackoff(l *peers.Link) {
 			m.pingAfter(l, healingGap)
 		}
 	}
+}
+
+// wanted has a next hop that is down pinged soon.
+func (m *Monitor) wanted(l *peers.Link) {
+	if w := m.watches[l]; w != nil && w.gap > firstGap {
+		m.resetBackoff(l)
+	}
+	m.schedulePing(l)
+}
+
+func (m *Monitor) isWanted(l *peers.Link) bool {
+	last := l.Wanted.Time()
+	return last != 0 && m.Engine.Clock.Read()-last < wantedFor
 }
 
 // revive acts on news that a link may work again.
@@ -146,8 +161,16 @@ func (m *Monitor) probe(l *peers.Link) {
 	}
 	request := pingRequest(lnd.Get, l.Remote.NID, l.Local.NID, make([]byte, wire.MaxPingSize))
 	request.Unmetered = true
-	before := l.Status()
-	handler := func(e engine.Event) { m.post(func() { m.probed(l, before, e) }) }
+	before, asked := l.Status(), m.Engine.Clock.Read()
+	handler := func(e engine.Event) {
+		answered := m.Engine.Clock.Read()
+		m.post(func() {
+			m.probed(l, before, e)
+			if e.Err == nil {
+				m.recordEcho(l, before, asked, answered)
+			}
+		})
+	}
 	if _, err := m.Engine.Start(request, nil, engine.HandlerFunc(handler)); err != nil {
 		w.gap = max(w.gap, firstGap)
 		return
@@ -155,6 +178,18 @@ func (m *Monitor) probe(l *peers.Link) {
 	w.probing = true
 	l.Local.Health.Pings.Add(1)
 	l.Remote.State.Health.Pings.Add(1)
+}
+
+// recordEcho takes in the times of a ping that was answered.
+func (m *Monitor) recordEcho(l *peers.Link, before *peers.Status, asked, answered time.Duration) {
+	l.Echo.Asked.Advance(asked)
+	if !before.Connected {
+		return // the time includes a handshake
+	}
+	l.Echo.Record(answered - asked)
+	if l.SuspectedAt.Time() > asked {
+		m.probe(l) // which tells an outage from a slow path
+	}
 }
 
 func (m *Monitor) probed(l *peers.Link, before *peers.Status, e engine.Event) {
@@ -174,7 +209,7 @@ func (m *Monitor) probed(l *peers.Link, before *peers.Status, e engine.Event) {
 		w.gap = 0
 	}
 	// A peer that is gone altogether is left alone until something is sent to it.
-	if l.Status().Connected || t.Alternative(l) != nil || isGone(l) {
+	if l.Status().Connected || t.Alternative(l) != nil || isGone(l) || m.isWanted(l) {
 		m.schedulePing(l)
 	}
 }

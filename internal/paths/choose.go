@@ -3,6 +3,7 @@ package paths
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
@@ -18,6 +19,8 @@ type Request struct {
 	AnySource bool
 	Answer    bool        // the peer waits for the message
 	Avoid     *peers.Link // the message has just failed there
+	// Via is the link by which the request for an answer came. Of equal gateways that one is taken, so that an exchange needs only one.
+	Via *peers.Link
 }
 
 func (r *Request) permits(l *peers.Link) bool {
@@ -31,6 +34,8 @@ type Path struct {
 	From, To nid.NID
 	// Turn is the [peers.Link.Turn] that puts the link behind its equals.
 	Turn uint64
+	// PeerTurn, unless it is 0, does the same for the NID of a peer beyond a gateway.
+	PeerTurn uint64
 	// Sticky says that the peer is not Multi-Rail, and must see this source from now on.
 	Sticky bool
 }
@@ -62,7 +67,7 @@ func (t *Topology) Choose(r Request, named *peers.Remote) (Path, error) {
 		if p, err = t.routed(&r, named); err != nil {
 			return Path{}, err
 		}
-		p.Peer = named
+		p.Peer = cmp.Or(p.Peer, named)
 	}
 	p.From, p.Sticky = p.Link.Local.NID, sticky
 	waitsOutFlap := r.Answer && mayOutlastFlap(p.Link)
@@ -101,22 +106,36 @@ func direct(r *Request, named *peers.Remote) Path {
 	return Path{Link: sel.best, Peer: sel.best.Remote, To: sel.best.Remote.NID, Turn: sel.lastTurn + 1}
 }
 
-// routed returns the best path through a gateway: to the NID that is named, or failing that to another of its node.
+// routed returns the best path through a gateway. The NIDs of a Multi-Rail peer that are equally good take turns.
 func (t *Topology) routed(r *Request, named *peers.Remote) (Path, error) {
-	p, err := t.throughGateway(r, r.To)
-	if named == nil || r.Exact {
-		return p, err
+	if named == nil || r.Exact || len(peers.Rails(named)) == 1 {
+		return t.throughGateway(r, r.To)
 	}
-	if err == nil && !named.State.ReportedDown.Load() {
-		return p, nil
-	}
+	var (
+		best      Path
+		bestScore score
+		lastTurn  uint64
+	)
 	for _, rail := range peers.Rails(named) {
-		other, otherErr := t.throughGateway(r, rail.NID)
-		if otherErr == nil && !rail.State.ReportedDown.Load() {
-			return other, nil
+		if len(t.Routes.to(rail.NID.Net())) == 0 {
+			continue
+		}
+		p, err := t.throughGateway(r, rail.NID)
+		if err != nil {
+			continue
+		}
+		p.Peer = rail
+		s := scoreDestination(rail, &p, r.To)
+		lastTurn = max(lastTurn, rail.State.Turn.Load())
+		if best.Link == nil || slices.Compare(s[:], bestScore[:]) > 0 {
+			best, bestScore = p, s
 		}
 	}
-	return p, err
+	if best.Link == nil {
+		return t.throughGateway(r, r.To)
+	}
+	best.PeerTurn = lastTurn + 1
+	return best, nil
 }
 
 func (t *Topology) throughGateway(r *Request, to nid.NID) (Path, error) {
@@ -161,6 +180,7 @@ func (t *Topology) offerRoute(sel *selector, r *Request, route *Route, to nid.NI
 			s.addRoute(route)
 			s[byRouteState] = point(route.Down.Load() == nil)
 			s[byGatewayRule] = point(t.Rules.prefersGateway(to, route.Gateway))
+			s[byNamed] += point(l == r.Via)
 			sel.offer(l, &s)
 		}
 	}

@@ -227,9 +227,9 @@ func (rs *Routes) withFarSide(id nid.NID) *Gateway {
 	return g
 }
 
-// IsConnected reports whether a link works to one of the gateway's NIDs on the near net.
-func (g *Gateway) IsConnected() bool {
+// HasLink reports whether a link to one of the gateway's NIDs on the near net passes a test.
+func (g *Gateway) HasLink(test func(*peers.Link) bool) bool {
 	return slices.ContainsFunc(peers.Rails(g.Remote), func(rail *peers.Remote) bool {
-		return rail.NID.Net() == g.Remote.NID.Net() && slices.ContainsFunc(rail.State.Links(), (*peers.Link).Works)
+		return rail.NID.Net() == g.Remote.NID.Net() && slices.ContainsFunc(rail.State.Links(), test)
 	})
 }

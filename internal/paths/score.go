@@ -35,7 +35,7 @@ const (
 type score [criteria]int64
 
 // soundState is byState of a link with which nothing is wrong.
-const soundState = 0b11111
+const soundState = 0b111111
 
 func point(condition bool) int64 {
 	if condition {
@@ -54,7 +54,9 @@ func priorityScore(priority int64) int64 {
 // scoreLink rates a link for a message to a NID.
 func scoreLink(l *peers.Link, named nid.NID) (s score) {
 	status, remote := l.Status(), &l.Remote.State
-	for _, good := range [...]bool{l.Local.Down() == nil, !l.OffSubnet.Load(), !remote.ReportedDown.Load(), status.Connected, status.Failure == nil} {
+	for _, good := range [...]bool{
+		l.Local.Down() == nil, !l.OffSubnet.Load(), !remote.ReportedDown.Load(), status.Connected, status.Failure == nil, !l.Suspect(),
+	} {
 		s[byState] = s[byState]<<1 | point(good)
 	}
 	s[byHealth] = int64(l.Local.Health.Value() + remote.Health.Value())
@@ -78,6 +80,19 @@ func scoreLink(l *peers.Link, named nid.NID) (s score) {
 func transportScore(l *peers.Link, wanted nid.Type) int64 {
 	ranked := l.Local.Settings().Priorities.Net >= 0 || l.Remote.State.Priorities().Net >= 0
 	return point(ranked || l.Local.NID.Net().Type == wanted)
+}
+
+// scoreDestination rates one of a peer's NIDs, which a path through a gateway reaches, for a message to another of them.
+func scoreDestination(rail *peers.Remote, p *Path, named nid.NID) (s score) {
+	theirs := rail.State.Priorities()
+	s[byState] = point(!rail.State.ReportedDown.Load())
+	s[byRouteState] = point(p.Link.Answers())
+	s[byHealth] = int64(rail.State.Health.Value())
+	s[byPeerNetPriority] = priorityScore(theirs.Net)
+	s[byPeerPriority] = priorityScore(theirs.NID)
+	s[byTransport] = point(theirs.Net >= 0 || rail.NID.Net().Type == named.Net().Type)
+	s[byTurn] = -int64(rail.State.Turn.Load())
+	return s
 }
 
 // addRoute turns the score of a link to a gateway into that of a route.

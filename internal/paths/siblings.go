@@ -64,10 +64,10 @@ func (rs *Routes) substitutes(g *Gateway) iter.Seq[*Gateway] {
 	}
 }
 
-// Alternative returns a sibling that works now, or nil.
+// Alternative returns a sibling that works now and is not suspect, or nil.
 func (t *Topology) Alternative(l *peers.Link) *peers.Link {
 	for other := range t.Siblings(l) {
-		if other.Works() {
+		if other.Answers() {
 			return other
 		}
 	}

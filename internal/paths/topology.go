@@ -77,5 +77,5 @@ func (t *Topology) Allows(id nid.NID) bool {
 // Discovers reports whether the node learns its peers' NIDs and tells them its own.
 func (t *Topology) Discovers() bool { return t.Tunables.Discovery && !t.Transient }
 
-// SuspectAfter is how long a link may be silent before it is tested against its siblings.
-func (t *Topology) SuspectAfter() time.Duration { return t.Tunables.PathTimeout / 4 }
+// FrozenAfter is how long a peer may leave a ping unanswered before it is more than slow.
+func (t *Topology) FrozenAfter() time.Duration { return t.Tunables.PathTimeout / 4 }

@@ -4,12 +4,13 @@ import (
 	"sync/atomic"
 
 	"github.com/lnetd/lnetd/internal/lock"
+	"github.com/lnetd/lnetd/nid"
 )
 
-// The limits of all lazy portals together. Beyond them PUTs are dropped.
+// The limits of all lazy portals together. A sender may hold no more than is left free, so at most half. Beyond that PUTs are dropped.
 const (
-	maxBacklogMessages = 1 << 16
-	maxBacklogBytes    = 64 << 20
+	maxBacklogMessages = 1 << 17
+	maxBacklogBytes    = 128 << 20
 )
 
 // Backlog holds the PUTs that wait on lazy portals for a buffer. A kernel would leave such a PUT
@@ -18,10 +19,13 @@ type Backlog[Put comparable] struct {
 	lazy    [Count]atomic.Bool
 	waiting [Count]atomic.Int32 // held, or being tried
 
-	mu              lock.Mutex
-	messages, bytes int
-	held            [Count][]Put
+	mu       lock.Mutex
+	total    amount
+	bySender map[nid.NID]amount
+	held     [Count][]Put
 }
+
+type amount struct{ messages, bytes int }
 
 // SetLazy says whether a portal holds PUTs.
 func (b *Backlog[Put]) SetLazy(portal uint32, lazy bool) { b.lazy[portal].Store(lazy) }
@@ -33,24 +37,38 @@ func (b *Backlog[Put]) IsLazy(portal uint32) bool { return portal < Count && b.l
 func (b *Backlog[Put]) IsEmpty(portal uint32) bool { return b.waiting[portal].Load() == 0 }
 
 // Reserve makes room for a PUT, if the limits allow it.
-func (b *Backlog[Put]) Reserve(length int) bool {
+func (b *Backlog[Put]) Reserve(sender nid.NID, length int) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.messages >= maxBacklogMessages || b.bytes+length > maxBacklogBytes {
+	own := b.bySender[sender]
+	if own.messages+b.total.messages >= maxBacklogMessages || own.bytes+b.total.bytes+length > maxBacklogBytes {
 		return false
 	}
-	b.messages++
-	b.bytes += length
+	b.addLocked(sender, amount{1, length})
 	return true
 }
 
 // Release undoes a Reserve.
-func (b *Backlog[Put]) Release(length int) {
+func (b *Backlog[Put]) Release(sender nid.NID, length int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.messages--
-	b.bytes -= length
+	b.addLocked(sender, amount{-1, -length})
 }
+
+func (b *Backlog[Put]) addLocked(sender nid.NID, change amount) {
+	b.total = b.total.plus(change)
+	own := b.bySender[sender].plus(change)
+	if own.messages == 0 {
+		delete(b.bySender, sender)
+		return
+	}
+	if b.bySender == nil {
+		b.bySender = map[nid.NID]amount{}
+	}
+	b.bySender[sender] = own
+}
+
+func (a amount) plus(b amount) amount { return amount{a.messages + b.messages, a.bytes + b.bytes} }
 
 // Hold keeps a PUT for which there is room.
 func (b *Backlog[Put]) Hold(portal uint32, put Put) {

@@ -68,6 +68,7 @@ type call struct {
 	request, reply wire.Selftest
 	bulk           []byte
 	bulkIsSink     bool
+	retried        bool // it is made again if its path is lost
 	done           func(error)
 
 	// id is the match bits of the reply, and id+1 those of the bulk data. The high half counts the call's RPCs.
@@ -136,7 +137,8 @@ func (c *call) sendLocked() error {
 		NID: c.to.NID, PID: c.to.PID, Source: c.caller.source, Partition: c.partition,
 		Portal: c.request.Service.Portal(), MatchBits: uint64(c.request.Service),
 	}
-	handle, err := c.caller.node.StartPut(target, c.requestBytes[:], lnet.PutOptions{Answers: c.handles[:requestHandle]}, c.handler)
+	options := lnet.PutOptions{Answers: c.handles[:requestHandle], CallerRetries: c.retried}
+	handle, err := c.caller.node.StartPut(target, c.requestBytes[:], options, c.handler)
 	if err != nil {
 		return err
 	}
@@ -220,14 +222,14 @@ func (c *Caller) do(ctx context.Context, to nid.NID, request *wire.Selftest, bul
 	rpc := c.newCall(lnet.Process{NID: to, PID: lnd.DefaultPID}, func(err error) { done <- err })
 	rpc.request, rpc.bulk = *request, bulk
 	rpc.bulkIsSink = request.Service == wire.ServiceBRW && request.BRW.Direction == wire.Read
+	// Only a request that changes nothing can safely be sent twice.
+	rpc.retried = request.Service == wire.ServiceStat || request.Service == wire.ServiceDebug
 	if err := rpc.start(); err != nil {
 		return &rpc.reply, err
 	}
 	defer context.AfterFunc(ctx, rpc.abort)()
 	err := <-done
-	// Only a request that changes nothing can safely be sent twice.
-	repeatable := request.Service == wire.ServiceStat || request.Service == wire.ServiceDebug
-	for try := 0; repeatable && try < maxRetries && errors.Is(err, lnet.ErrPathLost) && ctx.Err() == nil; try++ {
+	for try := 0; rpc.retried && try < maxRetries && errors.Is(err, lnet.ErrPathLost) && ctx.Err() == nil; try++ {
 		err = rpc.start()
 		if err == nil {
 			err = <-done

@@ -98,6 +98,7 @@ func (c *Caller) NewLoad(work Work) (*Load, error) {
 		for number := range work.Concurrency {
 			s := &stream{load: l, destination: destination, number: number}
 			s.rpc = c.newCall(to.Process, s.finished)
+			s.rpc.retried = true
 			s.rpc.request = wire.Selftest{Service: work.Service, Features: work.Features, BRW: work.BRW, Magic: wire.PingMagic, Seed: rand.Uint64()}
 			l.streams = append(l.streams, s)
 			if err := errors.Join(s.prepareBulk(), s.pin(partitions)); err != nil {
