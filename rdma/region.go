@@ -18,12 +18,15 @@ import (
 type Regions struct {
 	mu     sync.Mutex                // held to replace sorted
 	sorted atomic.Pointer[[]*Region] // by address; never changed in place
+	pauses atomic.Int32
 }
 
 // Region is memory outside the Go heap, registered with a device when first used there.
 type Region struct {
-	set   *Regions
-	bytes []byte
+	set     *Regions
+	bytes   []byte
+	pooled  bool
+	holders atomic.Int32
 
 	// mu is held to replace registrations. Only the first transfers on a device
 	// take it, and those have to wait for the registration in any case.
@@ -60,12 +63,14 @@ func NewRegion(size int) (*Region, error) {
 }
 
 // Alloc adds a new region to the set.
-func (s *Regions) Alloc(size int) (*Region, error) {
+func (s *Regions) Alloc(size int) (*Region, error) { return s.alloc(size, false) }
+
+func (s *Regions) alloc(size int, pooled bool) (*Region, error) {
 	r, err := NewRegion(size)
 	if err != nil {
 		return nil, err
 	}
-	r.set = s
+	r.set, r.pooled = s, pooled
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	list := slices.Insert(slices.Clone(s.list()), after(s.list(), Addr(r.bytes)), r)

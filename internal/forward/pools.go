@@ -126,7 +126,7 @@ func (p *pool) newBuffer() (buffer, error) {
 	if p.size == smallBufferSize {
 		count = min(smallPerRegion, p.buffers.Level().Max)
 	}
-	region, err := p.source.Alloc(p.size * count)
+	region, err := p.source.AllocPooled(p.size * count)
 	if err != nil {
 		return buffer{}, err
 	}

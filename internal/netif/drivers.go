@@ -73,7 +73,7 @@ func (m *Manager) startO2IB(ni NI, node *Config, log *zap.Logger) (lnd.Driver, e
 	config := o2ib.Config{
 		NID: ni.NID, Port: node.Service, Depth: ni.Spec.PeerCredits, Keys: ni.Spec.Keys, SharedReceives: ni.Spec.SharedReceives,
 		HighWater: ni.Spec.HighWater, ConcurrentSends: ni.Spec.ConcurrentSends,
-		ConnsPerPeer: ni.Spec.ConnsPerPeer, ListenOptional: node.Transient, Regions: m.Regions, Logger: log, Observe: m.Observe,
+		ConnsPerPeer: ni.Spec.ConnsPerPeer, ListenOptional: node.Transient, Regions: m.Regions, Timeout: node.Timeout, Logger: log, Observe: m.Observe,
 	}
 	if ni.Subnet.IsValid() {
 		config.LinkDown = func() bool { return host.IsDown(ni.Spec.Name) }

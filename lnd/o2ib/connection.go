@@ -58,6 +58,7 @@ type connection struct {
 	transfers  transferTable
 	queue      sendQueue
 	keys       keyring
+	shortage   shortage
 }
 
 // Prepare implements [conn.Handler].
@@ -67,7 +68,9 @@ func (c *connection) Prepare(link *conn.Conn) (_ []byte, err error) {
 		return nil, err
 	}
 	c.place(c.peer.number(c))
-	if err := c.makeQueues(link); err != nil {
+	if err := c.makeQueues(link); isShortOfMemory(err) {
+		return nil, c.makeRoom(err)
+	} else if err != nil {
 		return nil, err
 	}
 	// The destination incarnation of a request is always 0, so a peer that restarted costs no extra round.
@@ -78,7 +81,7 @@ func (c *connection) Prepare(link *conn.Conn) (_ []byte, err error) {
 	return hello.Bytes(), nil
 }
 
-func (c *connection) makeQueues(link *conn.Conn) (err error) {
+func (c *connection) makeQueues(link *conn.Conn) error {
 	depth := int(c.limits.Depth)
 	config := rdma.QPConfig{Sends: min(4*depth, c.device.info.MaxQPEntries)}
 	if c.device.leastShared == 0 {
@@ -95,17 +98,31 @@ func (c *connection) makeQueues(link *conn.Conn) (err error) {
 	if shared != nil {
 		config.SRQ = shared.queue
 	}
-	if c.qp, err = link.NewQP(config); err != nil {
+	if err := c.shard.buffers.prime(); err != nil {
+		return err
+	}
+	if err := c.makeQP(link, config); err != nil {
 		return err
 	}
 	if shared != nil {
 		shared.add(c)
 		return nil
 	}
-	if err := c.buffers.init(c.device.Device, config.Receives, c.tag); err != nil {
+	if err := c.device.pin(func() error { return c.buffers.init(c.device.Device, config.Receives, c.tag) }); err != nil {
 		return err
 	}
 	return c.qp.PostRecv(c.buffers.all())
+}
+
+func (c *connection) makeQP(link *conn.Conn, config rdma.QPConfig) (err error) {
+	_ = c.device.pin(func() error { // err has the outcome
+		c.qp, err = link.NewQP(config)
+		if c.qp != nil {
+			return nil // the link has its one queue pair, even if readying that has failed
+		}
+		return err
+	})
+	return err
 }
 
 // Established implements [conn.Handler].
@@ -145,6 +162,7 @@ func (c *connection) Closed(link *conn.Conn, f *conn.Failure) {
 	c.mu.Lock()
 	c.isOpen = false
 	c.failure = failure
+	c.stopRetryLocked()
 	c.mu.Unlock()
 	if c.shard != nil {
 		// The shard first delivers what arrived before the end.
@@ -247,7 +265,7 @@ func (c *connection) describe() lnd.Connection {
 	if c.isOpen {
 		w := c.scheduler.Window()
 		info.Depth, info.Credits, info.Owed, info.Reserve = w.Depth, w.Credits, w.Owed, w.Reserve
-		info.Queued = c.scheduler.Queued() + c.queue.bulk.Len()
+		info.Queued = c.scheduler.Queued() + c.queue.bulk.Len() + len(c.shortage.outgoing)
 		info.InFlight = c.transfers.inUse() - info.Queued
 		info.Keys = c.device.keys.String()
 	}

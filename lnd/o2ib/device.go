@@ -25,6 +25,8 @@ type device struct {
 	leastShared int
 	// fail closes the device, with all its connections, and takes the interface down meanwhile.
 	fail func(cause error)
+	// unpin frees some of a router's idle pinned memory, and reports whether there was any.
+	unpin func() bool
 
 	shards      []*shard         // in the order of their making
 	byPartition map[int][]*shard // likewise
@@ -41,7 +43,7 @@ func (d *Driver) deviceOf(opened *conn.Device) (*device, error) {
 	dev := &device{
 		Device: opened.Device, world: d.world, info: info, quirks: quirks.Of(info.SoftRoCE),
 		keys: d.config.Keys, byPartition: map[int][]*shard{},
-		fail: func(cause error) { d.manager.FailDevice(opened, cause) },
+		fail: func(cause error) { d.manager.FailDevice(opened, cause) }, unpin: d.unpin,
 	}
 	if d.config.SharedReceives {
 		dev.leastShared = credits.ReceiveBuffers(d.config.Depth)
@@ -77,7 +79,11 @@ func (dev *device) assignShard(c *connection) error {
 	if reserveInAny(own, c) {
 		return nil
 	}
-	s, err := newShard(dev, c.partition, dev.nextSize(own, c.room))
+	var s *shard
+	err := dev.pin(func() (err error) {
+		s, err = newShard(dev, c.partition, dev.nextSize(own, c.room))
+		return err
+	})
 	if err != nil {
 		if reserveInAny(dev.shards, c) {
 			return nil

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -50,6 +51,8 @@ type Config struct {
 	LinkDown func() bool
 	// Regions is the zero-copy memory. Other memory is registered for each transfer.
 	Regions *rdma.Regions
+	// Timeout is the host's for a transfer. One in a router's buffer waits three quarters of it for memory to pin. The default is 50 s.
+	Timeout time.Duration
 	Logger  *zap.Logger
 	Observe lnd.Observer
 }
@@ -73,6 +76,9 @@ type Driver struct {
 	closed       atomic.Bool
 	connsPerPeer atomic.Int64
 
+	starved  starved
+	pausedAt time.Time // see makeRoom. Only the manager's goroutine touches it
+
 	mu        lock.Mutex // taken after any peer's. An open connection never needs it
 	devices   map[*conn.Device]*device
 	accepting tally // incoming handshakes
@@ -83,6 +89,7 @@ func (c Config) withDefaults() Config {
 	c.Port = cmp.Or(c.Port, DefaultPort)
 	c.Depth = min(max(c.Depth, minDepth), maxDepth)
 	c.ConcurrentSends = cmp.Or(c.ConcurrentSends, c.Depth)
+	c.Timeout = cmp.Or(c.Timeout, 50*time.Second)
 	c.Regions = cmp.Or(c.Regions, new(rdma.Regions))
 	c.Logger = cmp.Or(c.Logger, zap.NewNop())
 	return c

@@ -78,6 +78,9 @@ func rejectOf(err error) (wire.Reject, bool) {
 
 // retryAfter says whether a failed request is worth repeating, and with which limits.
 func retryAfter(err error, asked wire.IBLimits) (wire.IBLimits, bool) {
+	if _, ok := errors.AsType[crowdedOut](err); ok {
+		return asked, true
+	}
 	reject, ok := rejectOf(err)
 	if !ok {
 		rejected, ok := errors.AsType[*rdma.RejectError](err)
@@ -101,7 +104,7 @@ func retryAfter(err error, asked wire.IBLimits) (wire.IBLimits, bool) {
 }
 
 // busyIncarnation, which newIncarnation never gives, marks a NO_RESOURCES that only means
-// too many handshakes at once. Kernels do not read the incarnation of that reject.
+// a passing lack of handshakes or memory. Kernels do not read the incarnation of that reject.
 const busyIncarnation = 2
 
 // acceptor is the driver as its listener's user.
@@ -152,6 +155,9 @@ func (d acceptor) Accept(link *conn.Conn, privateData []byte) (conn.Handler, []b
 }
 
 func (d acceptor) Refusal(cause error) []byte {
+	if _, ok := errors.AsType[crowdedOut](cause); ok {
+		return d.reject(wire.RejectNoResources, busyIncarnation)
+	}
 	d.config.Logger.Warn("cannot accept a connection", zap.Error(cause))
 	return d.reject(wire.RejectNoResources, d.self().Incarnation)
 }

@@ -62,9 +62,10 @@ func (k KeyMode) regionAccess() rdma.Access {
 // memory is a transfer's data as the device sees it.
 type memory struct {
 	mr     rdma.MR
-	owned  bool        // mr ends with the transfer
-	window rdma.Window // if the sink is exposed through one
-	slot   []byte      // if it is filled through the bounce buffer
+	owned  bool         // mr ends with the transfer
+	held   *rdma.Region // the pooled region that mr belongs to
+	window rdma.Window  // if the sink is exposed through one
+	slot   []byte       // if it is filled through the bounce buffer
 	addr   uint64
 	rkey   uint32
 }
@@ -96,14 +97,48 @@ func (k *keyring) freeWindows(dev *device) (err error) {
 }
 
 // sourceLocked makes data readable by the device.
-func (c *connection) sourceLocked(data []byte) (m memory, err error) {
-	if region := c.driver.config.Regions.Find(data); region != nil {
-		m.mr, err = region.Register(c.device.Device, c.device.keys.regionAccess())
-		return m, err
+func (c *connection) sourceLocked(data []byte) (memory, error) {
+	region := c.driver.config.Regions.Find(data)
+	if err := c.mayPinLocked(region); err != nil {
+		return memory{}, err
 	}
-	m.mr, err = c.device.Register(data, 0)
+	if region == nil {
+		return c.device.register(data, 0)
+	}
+	return c.device.registerRegion(region)
+}
+
+// register pins b for one transfer.
+func (dev *device) register(b []byte, access rdma.Access) (m memory, err error) {
+	err = dev.pin(func() (err error) {
+		m.mr, err = dev.Register(b, access)
+		return err
+	})
 	m.owned = err == nil
 	return m, err
+}
+
+// registerRegion finds or makes a region's own registration.
+func (dev *device) registerRegion(region *rdma.Region) (m memory, err error) {
+	if region.Pooled() {
+		region.Hold()
+		m.held = region
+	}
+	err = dev.pin(func() (err error) {
+		m.mr, err = region.Register(dev.Device, dev.keys.regionAccess())
+		return err
+	})
+	if err != nil {
+		m.releaseRegion()
+	}
+	return m, err
+}
+
+func (m *memory) releaseRegion() {
+	if m.held != nil {
+		m.held.Release()
+		m.held = nil
+	}
 }
 
 // exposeLocked makes sink writable by the peer.
@@ -116,20 +151,24 @@ func (c *connection) exposeLocked(sink []byte) (m memory, err error) {
 			return m, nil
 		}
 	}
-	m.addr = rdma.Addr(sink)
 	region := c.driver.config.Regions.Find(sink)
-	if region == nil || dev.keys == KeysRegister {
-		m.mr, err = dev.Register(sink, rdma.LocalWrite|rdma.RemoteWrite)
-		m.owned = err == nil
-		m.rkey = m.mr.RKey
+	if err := c.mayPinLocked(region); err != nil {
 		return m, err
 	}
-	m.mr, err = region.Register(dev.Device, dev.keys.regionAccess())
-	m.rkey = m.mr.RKey
-	if err == nil && dev.keys == KeysWindow {
-		m.window, err = c.keys.takeWindow(dev)
-		m.rkey = m.window.Key
+	isOwn := region == nil || dev.keys == KeysRegister
+	if isOwn {
+		m, err = dev.register(sink, rdma.LocalWrite|rdma.RemoteWrite)
+	} else {
+		m, err = dev.registerRegion(region)
 	}
+	m.addr, m.rkey = rdma.Addr(sink), m.mr.RKey
+	if err != nil || isOwn || dev.keys != KeysWindow {
+		return m, err
+	}
+	if m.window, err = c.keys.takeWindow(dev); err != nil {
+		m.releaseRegion()
+	}
+	m.rkey = m.window.Key
 	return m, err
 }
 
@@ -142,6 +181,10 @@ func (c *connection) releaseLocked(m *memory) (err error) {
 		c.keys.idle.Push(m.window)
 	case m.slot != nil:
 		c.keys.bounce.slots = append(c.keys.bounce.slots, m.slot)
+	}
+	if m.owned || m.held != nil {
+		m.releaseRegion()
+		c.driver.starved.wakeNext()
 	}
 	*m = memory{}
 	return err

@@ -22,6 +22,7 @@ var (
 	limitHandshakes  = lnd.Limit{Name: "o2ib_handshakes", Effect: "too many incoming o2ib handshakes, in all or from one address; further ones are rejected"}
 	limitConnections = lnd.Limit{Name: "o2ib_connections", Effect: "the interface has its most o2ib connections; further ones are rejected"}
 	limitAddress     = lnd.Limit{Name: "o2ib_address_connections", Effect: "one address has its share of the o2ib connections; further ones from it are rejected"}
+	limitPinning     = lnd.Limit{Name: "locked_memory", Effect: "no more memory can be pinned, so o2ib messages wait; raise 'ulimit -l' or LimitMEMLOCK"}
 	limitPeer        = lnd.Limit{Name: "o2ib_peer_connections", Effect: "a peer has its share of the o2ib connections; further ones from it are rejected"}
 )
 

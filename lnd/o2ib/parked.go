@@ -8,7 +8,7 @@ import (
 	"github.com/lnetd/lnetd/lnd"
 )
 
-// parked is an arrival that the host is not ready for. Its buffer is not posted
+// parked is an arrival that the host is not ready for, or whose sink cannot be pinned yet. Its buffer is not posted
 // again, so the peer lacks that credit: this is how back-pressure reaches it.
 // The transfer table holds its message, so a closing connection fails that.
 type parked struct {
@@ -27,24 +27,21 @@ func (d *Driver) Resume(from lnd.Process) {
 }
 
 func (c *connection) resumeParked() {
-	r := &c.receiver
 	c.shard.enter(c)
 	defer c.shard.leave(c)
-	if !c.isOpen {
-		return
+	if c.isOpen {
+		c.resumeParkedLocked()
 	}
-	r.parked = slices.DeleteFunc(r.parked, func(p parked) bool {
-		if p.transfer.message.Parked.Load() {
-			return false
-		}
-		c.takeLocked(p)
-		return true
-	})
+}
+
+func (c *connection) resumeParkedLocked() {
+	r := &c.receiver
+	r.parked = slices.DeleteFunc(r.parked, func(p parked) bool { return !p.transfer.message.Parked.Load() && c.takeLocked(p) })
 	c.hasParked.Store(len(r.parked) > 0)
 }
 
-// takeLocked goes on with an arrival whose message is ready.
-func (c *connection) takeLocked(p parked) {
+// takeLocked goes on with an arrival whose message is ready. It returns false if the arrival has to wait for memory.
+func (c *connection) takeLocked(p parked) bool {
 	t, kind := p.transfer, kindOf(p.form)
 	switch {
 	case p.form == wire.GetReq:
@@ -53,10 +50,13 @@ func (c *connection) takeLocked(p parked) {
 		copy(t.message.Data, p.bytes)
 		t.holds++
 		c.unholdLocked(t)
+	case !c.exposeSinkLocked(t):
+		return false
 	case c.answerPutLocked(t):
 		kind = credits.Noop // its credit is owed after the PUT_DONE
 	}
 	c.receiver.spend(p.buffer, kind)
+	return true
 }
 
 // beginTransfer makes the transfer for an arrival, and takes or parks it.
@@ -73,8 +73,8 @@ func (c *connection) beginTransfer(m *wire.IBMessage, buffer int, message *lnd.M
 	if m.Type == wire.Immediate {
 		p.bytes = m.Payload
 	}
-	if message == nil || !c.mustPark(message) {
-		c.takeLocked(p)
+	isReady := message == nil || !c.mustPark(message)
+	if isReady && c.takeLocked(p) {
 		return
 	}
 	if buffer == noBuffer {

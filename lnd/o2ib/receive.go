@@ -140,14 +140,22 @@ func (c *connection) deliver(m *wire.IBMessage, buffer int) (err error) {
 	return nil
 }
 
-// answerPutLocked reports whether the payload is wanted.
+// exposeSinkLocked readies the sink of a PUT_REQ, if it has one. It returns false if that has to wait for memory.
+func (c *connection) exposeSinkLocked(t *transfer) bool {
+	if t.message == nil || len(t.message.Data) == 0 {
+		return true
+	}
+	t.memory, t.result.Err = c.exposeLocked(t.message.Data)
+	return !c.waitsLocked(t, t.result.Err)
+}
+
+// answerPutLocked follows exposeSinkLocked, and reports whether the payload is wanted.
 func (c *connection) answerPutLocked(t *transfer) bool {
 	if sink := t.message; sink != nil && len(sink.Data) > 0 {
-		if sink.Stale {
-			clear(sink.Data) // a DONE does not prove that anything was written
-		}
-		t.memory, t.result.Err = c.exposeLocked(sink.Data)
 		if t.result.Err == nil {
+			if sink.Stale {
+				clear(sink.Data) // a DONE does not prove that anything was written
+			}
 			c.scheduler.Hold()
 			c.enqueueLocked(t, wire.PutAck)
 			return true

@@ -4,6 +4,7 @@ import (
 	"github.com/lnetd/lnetd/credits"
 	"github.com/lnetd/lnetd/internal/fifo"
 	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/internal/worker"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/rdma"
 )
@@ -115,14 +116,22 @@ func (c *connection) flushLocked(onShard bool) {
 	if c.keys.bounce.state == bounceUnbound {
 		c.bindBounceBufferLocked()
 	}
-	for send, ok := c.scheduler.Next(); ok; send, ok = c.scheduler.Next() {
-		buffer, err := c.shard.buffers.get()
+	for send, ok := c.nextSendLocked(); ok; send, ok = c.nextSendLocked() {
+		buffer, isLast, err := c.shard.buffers.get()
+		if isShortOfMemory(err) {
+			c.postponeSendLocked(send)
+			break
+		}
 		if err != nil {
 			c.link.Fail(err)
 			return
 		}
 		c.buildLocked(send, buffer, onShard)
 		c.sent = true
+		if isLast {
+			c.queue.awaited = true
+			c.shortage.retry = worker.Retry{} // the buffer is back within a round trip
+		}
 	}
 	if err := c.queue.post(c.shard, c.qp, c.tag); err != nil {
 		c.link.Fail(err)

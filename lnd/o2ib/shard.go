@@ -86,9 +86,10 @@ func newShard(dev *device, partition int, size shardSize) (*shard, error) {
 	s := &shard{
 		size: size, world: dev.world, cq: cq, slots: make([]atomic.Pointer[connection], size.entries/leastRoom),
 		capacity: size.entries - size.entries/8 - size.sharedBuffers, // the eighth is for flushes of connections that have left
-		buffers:  bufferPool{device: dev.Device, nextChunk: firstChunk},
+		buffers:  bufferPool{device: dev, nextChunk: firstChunk},
 		wake:     make(chan struct{}, 1), done: make(chan struct{}),
 	}
+	s.buffers.post = s.post
 	if size.sharedBuffers > 0 {
 		if s.shared, err = newSharedReceives(dev.Device, size.sharedBuffers); err != nil {
 			return nil, errors.Join(err, cq.Destroy())

@@ -1,6 +1,9 @@
 package o2ib
 
 import (
+	"slices"
+	"time"
+
 	"github.com/lnetd/lnetd/credits"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
@@ -24,6 +27,8 @@ type transfer struct {
 	status     int32           // for a NAK or DONE
 	sink       []wire.Fragment // where to WRITE before the DONE
 	sinkKey    uint32
+
+	giveUpAt time.Time // once it has had to wait for memory
 }
 
 const cookieIndexBits = 20
@@ -115,12 +120,17 @@ func (c *connection) send(m *lnd.Message) (taken bool, err error) {
 		return false, nil
 	}
 	form, mem, err := c.prepareLocked(m)
-	if err != nil {
+	if err != nil && !c.mayWait(m.Data, err) {
 		return false, err
 	}
 	t := c.transfers.get(m)
-	t.memory = mem
 	c.unsent.Push(m, indexOf(t.cookie))
+	if err != nil {
+		c.waitLocked(t, err)
+		c.shortage.outgoing = append(c.shortage.outgoing, t)
+		return true, nil
+	}
+	t.memory = mem
 	c.enqueueLocked(t, form)
 	// A registration is slow, so a batch waits for only one.
 	if mem.owned && c.registered {
@@ -151,7 +161,11 @@ func (c *connection) prepareLocked(m *lnd.Message) (form wire.IBType, mem memory
 // recalledLocked ends the transfer of a message that the host has taken back.
 func (c *connection) recalledLocked(_ *lnd.Message, index int) {
 	t := c.transfers.all[index]
-	c.scheduler.Withdraw(t)
+	if i := slices.Index(c.shortage.outgoing, t); i >= 0 {
+		c.shortage.outgoing = slices.Delete(c.shortage.outgoing, i, i+1)
+	} else {
+		c.scheduler.Withdraw(t)
+	}
 	c.driver.report(c.releaseLocked(&t.memory)) // its key was never told to anyone
 	c.transfers.put(t)
 	c.probeIfStarvedLocked()
