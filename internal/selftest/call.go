@@ -22,7 +22,7 @@ import (
 
 const (
 	rpcTimeout = 64 * time.Second // stock's
-	maxRetries = 3                // of an RPC whose path was lost while another works
+	maxRetries = 3                // of a control request whose path was lost while another works; a test's further ones come after a pause
 )
 
 // Caller makes RPCs from a node.
@@ -69,6 +69,7 @@ type call struct {
 	bulk           []byte
 	bulkIsSink     bool
 	retried        bool // it is made again if its path is lost
+	isRepeat       bool // it is not counted as sent again: a console takes that count for the work done
 	done           func(error)
 
 	// id is the match bits of the reply, and id+1 those of the bulk data. The high half counts the call's RPCs.
@@ -144,7 +145,9 @@ func (c *call) sendLocked() error {
 	}
 	c.handles[requestHandle] = handle
 	c.pending++
-	c.counters().sent.Add(1)
+	if !c.isRepeat {
+		c.counters().sent.Add(1)
+	}
 	return nil
 }
 
@@ -166,11 +169,16 @@ func (c *call) failLocked(err error) {
 	}
 }
 
-func (c *call) abort() {
+func (c *call) abort() { c.fail(lnet.ErrCanceled) }
+
+func (c *call) fail(err error) { c.failIf(err, func() bool { return true }) }
+
+// failIf ends the RPC in flight, if there is one and the condition holds. Meanwhile the next RPC cannot start.
+func (c *call) failIf(err error, condition func() bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.pending > 0 {
-		c.failLocked(lnet.ErrCanceled)
+	if c.pending > 0 && condition() {
+		c.failLocked(err)
 	}
 }
 
@@ -222,21 +230,39 @@ func (c *Caller) do(ctx context.Context, to nid.NID, request *wire.Selftest, bul
 	rpc := c.newCall(lnet.Process{NID: to, PID: lnd.DefaultPID}, func(err error) { done <- err })
 	rpc.request, rpc.bulk = *request, bulk
 	rpc.bulkIsSink = request.Service == wire.ServiceBRW && request.BRW.Direction == wire.Read
-	// Only a request that changes nothing can safely be sent twice.
-	rpc.retried = request.Service == wire.ServiceStat || request.Service == wire.ServiceDebug
-	if err := rpc.start(); err != nil {
-		return &rpc.reply, err
-	}
-	defer context.AfterFunc(ctx, rpc.abort)()
-	err := <-done
-	for try := 0; rpc.retried && try < maxRetries && errors.Is(err, lnet.ErrPathLost) && ctx.Err() == nil; try++ {
-		err = rpc.start()
-		if err == nil {
+	rpc.retried = isRepeatable(request)
+	watched := rpc.retried && hasSeveralRoutes(c.node.Settings().Routes, to)
+	var err error
+	for try := range maxRetries + 1 {
+		if err := rpc.start(); err != nil {
+			return &rpc.reply, err
+		}
+		var overdue <-chan time.Time
+		if watched && try < maxRetries {
+			overdue = time.After(overdueControl << try)
+		}
+		select {
+		case err = <-done:
+		case <-ctx.Done():
+			rpc.abort()
 			err = <-done
+		case <-overdue:
+			rpc.fail(errOverdue)
+			err = <-done
+		}
+		if !rpc.retried || !errors.Is(err, lnet.ErrPathLost) || ctx.Err() != nil {
+			break
 		}
 	}
 	if !IsConnError(err) && errors.Is(err, lnet.ErrCanceled) {
 		err = ctx.Err()
 	}
 	return &rpc.reply, err
+}
+
+// isRepeatable reports whether a control request does no harm if it arrives twice. A second
+// client test would double the load. A second reference to a session is removed by [Session.End].
+func isRepeatable(request *wire.Selftest) bool {
+	addsClient := request.Service == wire.ServiceAddTest && request.Test.Client
+	return request.Service.Portal() == wire.ControlPortal && !addsClient
 }

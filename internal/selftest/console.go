@@ -272,10 +272,21 @@ func (s *Session) End(ctx context.Context) error {
 				return err
 			}
 		}
-		_, err := s.ask(ctx, node, "remove the session", wire.Selftest{Service: wire.ServiceRemoveSession}, nil)
+		err := s.leave(ctx, node)
 		if !members[node].joined || errors.Is(err, syscall.ESRCH) || errors.Is(err, syscall.EBUSY) {
 			return nil // the node does not hold this session
 		}
 		return err
 	})
+}
+
+// leave removes each reference to the session that a node has. A request to make it may have arrived more than once.
+func (s *Session) leave(ctx context.Context, node nid.NID) error {
+	for range maxRetries + 1 {
+		reply, err := s.ask(ctx, node, "remove the session", wire.Selftest{Service: wire.ServiceRemoveSession}, nil)
+		if err != nil || reply.Session != s.id {
+			return err
+		}
+	}
+	return nil
 }

@@ -2,6 +2,7 @@ package selftest
 
 import (
 	"errors"
+	"sync/atomic"
 	"syscall"
 
 	"go.uber.org/zap"
@@ -13,6 +14,8 @@ import (
 	"github.com/lnetd/lnetd/internal/wire"
 )
 
+var errExpired = errors.New("the request has expired")
+
 // exchange is the server's side of one RPC.
 type exchange struct {
 	server         *Server
@@ -22,6 +25,12 @@ type exchange struct {
 	request, reply wire.Selftest
 	replyBytes     [wire.SelftestSize]byte
 	buffer         *lnet.Region // the bulk buffer, if the transfer has one to itself
+	reserved       int64        // bytes of the client's share
+	account        *account
+	began          uint32 // the sweep
+	awaitsBuffer   atomic.Bool
+	// serial counts the requests that the exchange has served, and expired is the last of them that the sweeper has dropped.
+	serial, expired atomic.Uint64
 
 	afterBulk, afterReply lnet.Handler
 
@@ -33,6 +42,28 @@ type exchange struct {
 
 func (x *exchange) release() { x.partition.endExchange(x) }
 
+// drop leaves the request unanswered.
+func (x *exchange) drop() {
+	x.partition.dropped.Add(1)
+	x.release()
+}
+
+// hasExpired reports whether the sweeper, or the server's Close, has ended the request.
+func (x *exchange) hasExpired() bool {
+	return x.expired.Load() == x.serial.Load() || x.server.ctx.Err() != nil
+}
+
+// expire ends a request, and reports whether it was still in progress. One that waits for a buffer ends when its turn comes.
+func (x *exchange) expire(serial uint64) bool {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.serial.Load() != serial || x.expired.Swap(serial) == serial {
+		return false
+	}
+	x.server.node.Cancel(x.handle)
+	return true
+}
+
 // class is the size class of the transfer's buffer.
 func (x *exchange) class() int { return classOf(int(x.request.BRW.Length)) }
 
@@ -40,23 +71,23 @@ func (x *exchange) class() int { return classOf(int(x.request.BRW.Length)) }
 func (x *exchange) step(bits uint64, data []byte, fetch bool, handler lnet.Handler) {
 	x.peer.MatchBits = bits
 	if err := x.start(data, fetch, handler); err != nil {
-		x.partition.dropped.Add(1)
-		x.release()
+		x.drop()
 	}
 }
 
-// start keeps the operation's handle, so that the server's Close can cancel it.
+// start keeps the operation's handle, so that it can be cancelled. The client's buffers take one
+// message each, so a step may be repeated on another path.
 func (x *exchange) start(data []byte, fetch bool, handler lnet.Handler) (err error) {
 	s := x.server
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if err := s.ctx.Err(); err != nil {
-		return err
+	if x.hasExpired() {
+		return errExpired
 	}
 	if fetch {
-		x.handle, err = s.node.StartGet(x.peer, data, lnet.GetOptions{Exact: true}, handler)
+		x.handle, err = s.node.StartGet(x.peer, data, lnet.GetOptions{Exact: true, Repeatable: true}, handler)
 	} else {
-		x.handle, err = s.node.StartPut(x.peer, data, lnet.PutOptions{}, handler)
+		x.handle, err = s.node.StartPut(x.peer, data, lnet.PutOptions{Repeatable: true}, handler)
 	}
 	return err
 }
@@ -94,7 +125,7 @@ func (x *exchange) serveTest() {
 	case request.BRW.Validate() != nil:
 		x.answer(syscall.EINVAL)
 	default:
-		x.server.lender.lend(x)
+		x.server.lender.request(x)
 	}
 }
 
@@ -123,8 +154,7 @@ func (x *exchange) bulkDone(e lnet.Event) {
 		x.outOfMemory(e.Err)
 	case e.Err != nil:
 		p.failed.Add(1)
-		p.dropped.Add(1)
-		x.release()
+		x.drop()
 	case e.Kind == lnet.EventSent:
 		p.bulkPut.Add(uint64(len(e.Data)))
 		x.answer(0)

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -63,10 +65,13 @@ type Load struct {
 	streams []*stream
 	regions []*lnet.Region // the buffers that belong to one stream each
 	// common holds, by [lnet.Partition], one buffer for all streams there that send the stock pattern or do not check what they read.
-	common   []atomic.Pointer[lnet.Region]
-	stopping atomic.Bool
-	retries  atomic.Uint64
-	active   atomic.Int32
+	common     []atomic.Pointer[lnet.Region]
+	stopping   atomic.Bool
+	aborting   atomic.Bool
+	retries    atomic.Uint64
+	pathLosses atomic.Uint64 // the retries that the node has asked for
+	watcher    sync.WaitGroup
+	active     atomic.Int32
 
 	mu   lock.Mutex
 	idle chan struct{} // closed when the run has ended
@@ -77,11 +82,13 @@ type stream struct {
 	destination int
 	number      int // among the streams to its destination
 	rpc         *call
-	sharesBulk  bool // its bulk buffer is one of the load's common ones
-	settled     bool // it has been pinned since the server last began to answer
-	left        int  // RPCs in this run
-	retries     int  // of the RPC in flight
-	began       time.Duration
+	sharesBulk  bool          // its bulk buffer is one of the load's common ones
+	settled     bool          // it has been pinned since the server last began to answer
+	left        int           // RPCs in this run
+	retries     int           // of the RPC in flight
+	began, sent time.Duration // its first try, and its last
+	watched     bool          // its RPCs are repeated when they are overdue
+	history     history
 
 	_ cpu.CacheLinePad
 }
@@ -93,10 +100,12 @@ func (c *Caller) NewLoad(work Work) (*Load, error) {
 		common: make([]atomic.Pointer[lnet.Region], c.node.Partitions()+1),
 	}
 	close(l.idle)
+	routes := c.node.Settings().Routes
 	for destination, to := range work.To {
+		watched := hasSeveralRoutes(routes, to.NID)
 		partitions := c.node.PartitionsOf(to.NID)
 		for number := range work.Concurrency {
-			s := &stream{load: l, destination: destination, number: number}
+			s := &stream{load: l, destination: destination, number: number, watched: watched}
 			s.rpc = c.newCall(to.Process, s.finished)
 			s.rpc.retried = true
 			s.rpc.request = wire.Selftest{Service: work.Service, Features: work.Features, BRW: work.BRW, Magic: wire.PingMagic, Seed: rand.Uint64()}
@@ -168,10 +177,15 @@ func (l *Load) commonBuffer(partition lnet.Partition) (*lnet.Region, error) {
 
 // Start begins a run. The one before must have ended.
 func (l *Load) Start() {
+	idle := make(chan struct{})
 	l.mu.Lock()
-	l.idle = make(chan struct{})
+	l.idle = idle
 	l.mu.Unlock()
+	if slices.ContainsFunc(l.streams, func(s *stream) bool { return s.watched }) {
+		l.watcher.Go(func() { l.watch(idle) })
+	}
 	l.stopping.Store(false)
+	l.aborting.Store(false)
 	l.active.Store(int32(len(l.streams)))
 	for _, s := range l.streams {
 		s.left, s.settled = l.work.Loop, false
@@ -183,6 +197,7 @@ func (l *Load) Start() {
 func (l *Load) Stop(force bool) {
 	l.stopping.Store(true)
 	if force {
+		l.aborting.Store(true)
 		for _, s := range l.streams {
 			s.rpc.abort()
 		}
@@ -198,7 +213,7 @@ func (l *Load) Retry(destination int) {
 	}
 }
 
-// Retries returns how many RPCs have been made again because their path was lost.
+// Retries returns how many RPCs have been made again because their path was lost, or they were overdue beyond routers.
 func (l *Load) Retries() uint64 { return l.retries.Load() }
 
 // Active returns the number of streams that have not ended.
@@ -222,6 +237,7 @@ func (l *Load) Close() (err error) {
 		case <-time.After(10 * time.Millisecond):
 		}
 	}
+	l.watcher.Wait()
 	for i := range l.common {
 		err = errors.Join(err, freeRegions(l.common[i].Load()))
 	}
@@ -243,10 +259,32 @@ func (s *stream) next(now time.Duration) {
 		return
 	}
 	s.began, s.retries = now, 0
-	s.send()
+	s.send(now)
 }
 
-func (s *stream) send() {
+// repeat makes the RPC again, under new match bits. It keeps its start time, so the maximum latency shows the stall.
+func (s *stream) repeat(cause error, now time.Duration) {
+	l := s.load
+	s.retries++
+	l.retries.Add(1)
+	if !errors.Is(cause, errOverdue) {
+		l.pathLosses.Add(1)
+	}
+	if s.retries <= maxRetries {
+		s.send(now)
+		return
+	}
+	time.AfterFunc(errorPause, func() {
+		if l.aborting.Load() {
+			s.end()
+		} else {
+			s.send(time.Since(l.epoch))
+		}
+	})
+}
+
+func (s *stream) send(now time.Duration) {
+	s.sent, s.rpc.isRepeat = now, s.retries > 0
 	request := &s.rpc.request
 	request.Sequence++
 	request.Seed++
@@ -299,11 +337,11 @@ func (s *stream) finished(err error) {
 	switch {
 	case err == nil:
 		err = s.verify()
-	case errors.Is(err, lnet.ErrPathLost) && s.retries < maxRetries:
-		// The RPC keeps its start time, so the maximum latency shows the stall.
-		s.retries++
-		l.retries.Add(1)
-		s.send()
+		if s.watched {
+			s.history.add(s.sent, now)
+		}
+	case errors.Is(err, lnet.ErrPathLost) && now-s.began < rpcTimeout:
+		s.repeat(err, now)
 		return
 	case errors.Is(err, syscall.EBADMSG):
 		err = fmt.Errorf("%w, says the server", ErrCorrupt)

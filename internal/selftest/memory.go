@@ -3,6 +3,7 @@ package selftest
 import (
 	"errors"
 	"math/bits"
+	"slices"
 	"sync/atomic"
 
 	lnet "github.com/lnetd/lnetd"
@@ -20,14 +21,21 @@ func classOf(size int) int { return max(bits.Len(uint(size-1)), smallestClass) }
 
 // bulkMemory is a partition's memory for transfers. The partition's mutex guards it.
 type bulkMemory struct {
-	free     [classCount][]*lnet.Region // buffers that serve one transfer at a time
-	constant *lnet.Region               // the source of all reads of the stock pattern
-	discard  *lnet.Region               // the sink of all writes that nobody checks
+	free      [classCount][]*lnet.Region // buffers that serve one transfer at a time
+	untouched [classCount]int            // how many at the bottom of free have not been used since the sweeper last looked
+	constant  *lnet.Region               // the source of all reads of the stock pattern
+	discard   *lnet.Region               // the sink of all writes that nobody checks
 }
 
 func (m *bulkMemory) keep(buffer *lnet.Region) {
 	class := classOf(len(buffer.Bytes()))
 	push(&m.free[class], buffer)
+}
+
+func (m *bulkMemory) take(class int) *lnet.Region {
+	buffer := pop(&m.free[class])
+	m.untouched[class] = min(m.untouched[class], len(m.free[class]))
+	return buffer
 }
 
 // commonRegion returns the field for the region that a request can use together with others, or nil if it needs its own buffer.
@@ -49,43 +57,87 @@ func (p *partition) cachedMemory(x *exchange) *lnet.Region {
 	if common := p.memory.commonRegion(&x.request); common != nil {
 		return *common
 	}
-	x.buffer = pop(&p.memory.free[x.class()])
+	x.buffer = p.memory.take(x.class())
 	return x.buffer
+}
+
+func (p *partition) takeBuffer(class int) *lnet.Region {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.memory.take(class)
+}
+
+// setBuffer takes the lock because the sweeper looks at who has buffers.
+func (x *exchange) setBuffer(buffer *lnet.Region) {
+	x.partition.mu.Lock()
+	defer x.partition.mu.Unlock()
+	x.buffer = buffer
 }
 
 // lender finds memory for transfers. While a partition has what its transfers need, they only
 // read the count of waiters. The others wait in turn for one goroutine, which maps memory under no lock.
 type lender struct {
-	server  *Server
-	queue   *worker.Queue
-	freed   chan struct{} // there may be memory for the first waiter now
-	waiters atomic.Int32
-	mapped  atomic.Int64 // bytes of buffers, without the common regions
+	server       *Server
+	queue        *worker.Queue
+	freed        chan struct{} // there may be memory for the first waiter now
+	waiters      atomic.Int32
+	mapped       atomic.Int64 // bytes of buffers, without the common regions
+	starvedSince atomic.Int64 // 1 more than the sweep at which the first waiter found no memory; else 0
 }
 
 func newLender(s *Server) *lender {
 	return &lender{server: s, queue: worker.Start(), freed: make(chan struct{}, 1)}
 }
 
-// lend starts x's transfer, now or when there is memory for it.
+// request starts x's transfer, now or when there is memory for it. A common region costs its client nothing.
+func (l *lender) request(x *exchange) {
+	p := x.partition
+	if p.memory.commonRegion(&x.request) == nil {
+		x.awaitsBuffer.Store(true)
+		x.account.client.borrow(x)
+	} else if region := p.cachedMemory(x); region != nil {
+		x.startBulk(region)
+	} else {
+		l.enqueue(x)
+	}
+}
+
+// lend finds a buffer for a transfer that is within its client's share.
 func (l *lender) lend(x *exchange) {
 	if l.waiters.Load() == 0 {
 		if region := x.partition.cachedMemory(x); region != nil {
+			x.awaitsBuffer.Store(false)
 			x.startBulk(region)
 			return
 		}
 	}
+	l.enqueue(x)
+}
+
+func (l *lender) enqueue(x *exchange) {
 	l.waiters.Add(1)
 	l.queue.Post(func() {
 		region, err := l.await(x)
 		l.waiters.Add(-1)
-		if err != nil {
+		x.awaitsBuffer.Store(false)
+		switch {
+		case errors.Is(err, errExpired):
+			x.drop()
+		case err != nil:
 			x.outOfMemory(err)
-			return
+		default: // filling the buffer would hold up the next waiter
+			x.partition.running.Go(func() { x.startBulk(region) })
 		}
-		// Filling the buffer would hold up the next waiter.
-		x.partition.running.Go(func() { x.startBulk(region) })
 	})
+}
+
+// starvedFor returns for how many sweeps the first waiter has found no memory.
+func (l *lender) starvedFor(now uint32) uint32 {
+	since := l.starvedSince.Load()
+	if since == 0 {
+		return 0
+	}
+	return now - uint32(since-1)
 }
 
 // wake says that a buffer has become free.
@@ -96,13 +148,16 @@ func (l *lender) wake() {
 }
 
 func (l *lender) await(x *exchange) (*lnet.Region, error) {
-	for {
+	defer l.starvedSince.Store(0)
+	for !x.hasExpired() {
 		region, err := l.find(x)
 		if region != nil || err != nil {
 			return region, err
 		}
+		l.starvedSince.CompareAndSwap(0, int64(l.server.sweeper.sweeps.Load())+1)
 		<-l.freed
 	}
+	return nil, errExpired
 }
 
 // find returns nil and no error if x has to wait.
@@ -119,7 +174,8 @@ func (l *lender) find(x *exchange) (*lnet.Region, error) {
 		return l.mapBuffer(x, size)
 	}
 	for other := range l.server.usedPartitions() {
-		if region := other.cachedMemory(x); region != nil {
+		if region := other.takeBuffer(x.class()); region != nil {
+			x.setBuffer(region)
 			return region, nil
 		}
 	}
@@ -137,7 +193,7 @@ func (l *lender) mapBuffer(x *exchange, size int64) (*lnet.Region, error) {
 		return nil, err
 	}
 	l.mapped.Add(size)
-	x.buffer = region
+	x.setBuffer(region)
 	return region, nil
 }
 
@@ -156,14 +212,17 @@ func (l *lender) mapCommon(p *partition, field **lnet.Region) (*lnet.Region, err
 // trim frees the memory that no transfer is using.
 func (l *lender) trim() (err error) {
 	for p := range l.server.usedPartitions() {
-		unused := p.takeUnusedMemory()
-		for class, buffers := range unused.free {
-			err = errors.Join(err, freeRegions(buffers...))
-			l.mapped.Add(-int64(len(buffers)) << class)
-		}
-		err = errors.Join(err, freeRegions(unused.constant, unused.discard))
+		err = errors.Join(err, l.free(p.takeUnusedMemory()))
 	}
 	return err
+}
+
+func (l *lender) free(unused bulkMemory) (err error) {
+	for class, buffers := range unused.free {
+		err = errors.Join(err, freeRegions(buffers...))
+		l.mapped.Add(-int64(len(buffers)) << class)
+	}
+	return errors.Join(err, freeRegions(unused.constant, unused.discard))
 }
 
 func (p *partition) takeUnusedMemory() (unused bulkMemory) {
@@ -173,6 +232,20 @@ func (p *partition) takeUnusedMemory() (unused bulkMemory) {
 		unused, p.memory = p.memory, unused
 	} else {
 		unused.free, p.memory.free = p.memory.free, unused.free
+		clear(p.memory.untouched[:])
+	}
+	return unused
+}
+
+// takeUntouchedMemory takes the buffers that have been free since the last call.
+func (p *partition) takeUntouchedMemory() (unused bulkMemory) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	m := &p.memory
+	for class, count := range m.untouched {
+		unused.free[class] = slices.Clone(m.free[class][:count])
+		m.free[class] = slices.Delete(m.free[class], 0, count)
+		m.untouched[class] = len(m.free[class])
 	}
 	return unused
 }

@@ -2,6 +2,7 @@ package selftest
 
 import (
 	"iter"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/lnetd/lnetd/internal/list"
 	"github.com/lnetd/lnetd/internal/lock"
 	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/nid"
 )
 
 // maxExchanges is the most requests in progress on a server. Further ones are dropped.
@@ -27,10 +29,13 @@ type partition struct {
 	received, dropped, failed atomic.Uint32
 	bulkGet, bulkPut          atomic.Uint64
 
-	mu     lock.Mutex
-	busy   list.List[*exchange]
-	idle   []*exchange
-	memory bulkMemory
+	mu          lock.Mutex
+	busy        list.List[*exchange]
+	idle        []*exchange
+	untouched   int // how many at the bottom of idle have not been used since the sweeper last looked
+	memory      bulkMemory
+	accounts    map[nid.NID]*account
+	accountList list.List[*account] // the same, for the sweeper to walk
 
 	_ cpu.CacheLinePad
 }
@@ -65,54 +70,70 @@ func (p *partition) openInboxes(id lnet.Partition) {
 	}
 }
 
-// beginExchange returns nil if the server has too many requests in progress.
-func (p *partition) beginExchange() *exchange {
-	x := p.reuseExchange()
+// beginExchange returns nil if the server, or the client, has too many requests in progress.
+func (p *partition) beginExchange(from nid.NID) *exchange {
+	x, a := p.reuseExchange(from)
+	if x == nil && a != nil {
+		x = p.newExchange(a)
+	}
 	if x == nil {
-		x = p.newExchange()
+		p.server.node.LimitReached(requestLimit, from)
+		return nil
 	}
-	if x != nil {
-		p.running.Add(1)
-	}
+	p.running.Add(1)
 	return x
 }
 
-func (p *partition) reuseExchange() *exchange {
+// reuseExchange returns no account if the client has its share, and no exchange if none is idle.
+func (p *partition) reuseExchange(from nid.NID) (*exchange, *account) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	x := pop(&p.idle)
-	if x != nil {
-		p.busy.Push(&x.node, x)
+	a := p.chargeLocked(from)
+	if a == nil {
+		return nil, nil
 	}
-	return x
+	x := pop(&p.idle)
+	p.untouched = min(p.untouched, len(p.idle))
+	if x != nil {
+		p.enlistLocked(x, a)
+	}
+	return x, a
 }
 
-func (p *partition) newExchange() *exchange {
+func (p *partition) newExchange(a *account) *exchange {
 	s := p.server
 	if s.exchanges.Load() >= maxExchanges {
 		for other := range s.usedPartitions() {
 			other.dropIdleExchanges()
 		}
 	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	if s.exchanges.Add(1) > maxExchanges {
 		s.exchanges.Add(-1)
+		p.refundLocked(a)
 		return nil
 	}
 	x := &exchange{server: s, partition: p}
 	x.afterBulk, x.afterReply = x.bulkDone, x.replied
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.busy.Push(&x.node, x)
+	p.enlistLocked(x, a)
 	return x
+}
+
+func (p *partition) enlistLocked(x *exchange, a *account) {
+	x.account, x.began = a, p.server.sweeper.sweeps.Load()
+	x.serial.Add(1)
+	p.busy.Push(&x.node, x)
 }
 
 // endExchange takes back an exchange and its bulk buffer.
 func (p *partition) endExchange(x *exchange) {
-	buffer := x.buffer
-	x.buffer = nil
 	p.mu.Lock()
+	buffer, reserved, a := x.buffer, x.reserved, x.account
+	x.buffer, x.reserved, x.account = nil, 0, nil
 	x.node.Remove()
 	push(&p.idle, x)
+	p.refundLocked(a)
 	if buffer != nil {
 		p.memory.keep(buffer)
 	}
@@ -120,15 +141,27 @@ func (p *partition) endExchange(x *exchange) {
 	if buffer != nil {
 		p.server.lender.wake()
 	}
+	if reserved > 0 {
+		a.client.giveBack(reserved)
+	}
 	p.running.Done()
 }
 
 func (p *partition) dropIdleExchanges() {
 	p.mu.Lock()
 	count := len(p.idle)
-	p.idle = nil
+	p.idle, p.untouched = nil, 0
 	p.mu.Unlock()
 	p.server.exchanges.Add(-int32(count))
+}
+
+// dropUntouchedExchanges drops those that have been idle since the last call.
+func (p *partition) dropUntouchedExchanges() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.server.exchanges.Add(-int32(p.untouched))
+	p.idle = slices.Delete(p.idle, 0, p.untouched)
+	p.untouched = len(p.idle)
 }
 
 // cancel detaches the partition's inboxes, and cancels the operations of its exchanges.

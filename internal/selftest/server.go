@@ -31,11 +31,13 @@ type Server struct {
 	cancel     context.CancelFunc
 	inboxes    []*inbox                    // those that belong to no partition
 	partitions []atomic.Pointer[partition] // by [lnet.Partition]; nil until a request arrives there
-	control    chan struct{}               // a slot for each control request in progress
 
+	sweeper   sweeper
+	clients   clients
 	sessions  sessions
 	running   sync.WaitGroup // open inboxes, and goroutines
 	exchanges atomic.Int32   // that exist, busy or idle
+	control   atomic.Int32   // requests in progress
 }
 
 // Serve starts a server on node.
@@ -43,11 +45,12 @@ func Serve(node *lnet.Node, log *zap.Logger) (*Server, error) {
 	s := &Server{
 		node: node, log: log, caller: NewCaller(node, nid.NID{}),
 		partitions: make([]atomic.Pointer[partition], node.Partitions()+1),
-		control:    make(chan struct{}, maxControlCalls),
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.lender = newLender(s)
 	s.sessions.server = s
+	s.sweeper.server, s.sweeper.needed = s, make(chan struct{}, 1)
+	s.running.Go(s.sweeper.run)
 	for _, portal := range []uint32{wire.TestPortal, wire.ControlPortal} {
 		if err := s.listen(portal); err != nil {
 			return nil, errors.Join(err, s.Close())
@@ -136,7 +139,7 @@ func (s *Server) reportLostInbox(err error) {
 
 // dispatch reports whether the request will be answered.
 func (s *Server) dispatch(p *partition, e *lnet.Event) bool {
-	x := p.beginExchange()
+	x := p.beginExchange(e.From.NID)
 	if x == nil {
 		return false
 	}
@@ -152,17 +155,28 @@ func (s *Server) dispatch(p *partition, e *lnet.Event) bool {
 		x.serveTest()
 		return true
 	}
-	select {
-	case s.control <- struct{}{}:
-		s.running.Go(func() {
-			s.sessions.serve(x)
-			<-s.control
-		})
-		return true
-	default:
+	return s.serveControl(x)
+}
+
+// serveControl reports whether the server and the client have room for the request.
+func (s *Server) serveControl(x *exchange) bool {
+	c := x.account.client
+	all, own := s.control.Add(1), c.control.Add(1)
+	leave := func() {
+		s.control.Add(-1)
+		c.control.Add(-1)
+	}
+	if all > maxControlCalls || own > controlShare {
+		leave()
+		s.node.LimitReached(requestLimit, c.nid)
 		x.release()
 		return false
 	}
+	s.running.Go(func() {
+		defer leave()
+		s.sessions.serve(x)
+	})
+	return true
 }
 
 // parseRequest reports whether a PUT holds a well-formed request.

@@ -57,9 +57,14 @@ func (ss *sessions) serve(x *exchange) {
 	if status == 0 {
 		status, answered = ss.handleLocked(request, reply, to)
 	}
+	if status == syscall.ENOMEM {
+		ss.server.node.LimitReached(testLimit, x.peer.NID)
+	}
 	reply.Session, reply.Features = wire.NoSession(), wire.FeatureBulkBytes
 	if s := ss.current; s != nil {
-		s.expiry.Reset(sessionTimeout)
+		if request.Session == s.id || request.Session.IsNone() { // a console that waits for the node must not keep a dead session alive
+			s.expiry.Reset(sessionTimeout)
+		}
 		reply.Session, reply.Name, reply.Timeout = s.id, s.name, uint32(sessionTimeout.Seconds())
 		if status != syscall.EPROTO {
 			reply.Features = s.features
