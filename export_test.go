@@ -1,7 +1,13 @@
 package lnet
 
 import (
+	"context"
+
+	"github.com/lnetd/lnetd/internal/engine"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/internal/world"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
 )
 
 // SetLinkDown does to the first interface what the host's news of its link would, which a simulated fabric has none of.
@@ -9,3 +15,10 @@ func (n *Node) SetLinkDown(down error) { n.monitor.SetCarrier(&n.nis.Running()[0
 
 // WithWorld replaces the node's clock and randomness.
 func WithWorld(w world.World) Option { return func(n *Node) { n.env.World = w } }
+
+// Push sends any bytes in the place of the node's description.
+func (n *Node) Push(ctx context.Context, to nid.NID, data []byte) error {
+	request := engine.Request{Type: lnd.Put, To: lnd.Process{NID: to}, Portal: wire.PingPortal, MatchBits: wire.PingMatchBits, Buffer: data}
+	_, err := n.engine.Run(ctx, &request, nil)
+	return err
+}

@@ -6,7 +6,9 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/rdmasim"
 	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -66,6 +68,54 @@ func TestPeersThatHaveGoneLeaveTheTable(t *testing.T) {
 		}
 		if got := r.a.Peers(); len(got) != 1 || !got[0].NIs[0].Gateway {
 			t.Errorf("want only the gateway: %+v", got)
+		}
+	})
+}
+
+// deafTo has a node keep the messages of one type that it receives, with their credits, for longer than any test.
+func deafTo(t *testing.T, node *lnet.Node, kind lnd.Type, from nid.NID) {
+	t.Helper()
+	must(t, node.AddFault(lnet.Fault{Source: pattern(from.String()), Types: []lnd.Type{kind}, Rate: 1, Delay: time.Hour}))
+}
+
+func TestMalformedPushesCostOnePing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPair(t, railsA[:1], railsB[:1])
+		p.settle()
+		deafTo(t, p.a, lnd.Get, p.to)
+		before := p.b.Stats().Sent.Get
+		for range 200 {
+			must(t, p.a.Push(t.Context(), p.to, make([]byte, 64)))
+		}
+		time.Sleep(time.Second)
+		if pings := p.b.Stats().Sent.Get - before; pings != 1 {
+			t.Errorf("200 malformed pushes led to %d pings, want 1", pings)
+		}
+	})
+}
+
+func TestAPeerThatReadsNoAnswersGetsOnlyItsShare(t *testing.T) {
+	const share, requests = 65_536, 70_000
+	synctest.Test(t, func(t *testing.T) {
+		p := newPair(t, railsA[:1], railsB[:1])
+		other := p.site.Start(t, testnet.NIDs("10.0.0.3@o2ib"))
+		p.settle()
+		p.site.Sim.SetFaults(rdmasim.Faults{})
+		deafTo(t, p.a, lnd.Ack, p.to)
+		for range requests / 1000 {
+			for range 1000 {
+				_, err := p.a.StartPut(target(p.to, 0), nil, lnet.PutOptions{Ack: true}, ignore)
+				must(t, err)
+			}
+			time.Sleep(time.Millisecond)
+		}
+		if held := p.b.Stats().Messages; held > share+8 || !hasReached(p.b, "answers") {
+			t.Errorf("%d answers wait, want at most %d and those in flight; %+v", held, share, p.b.Limits())
+		}
+		must(t, other.Put(t.Context(), target(p.to, 0), nil, lnet.PutOptions{Ack: true}))
+		time.Sleep(2 * time.Minute)
+		if held := p.b.Stats().Messages; held != 0 {
+			t.Errorf("%d answers still wait after the timeout", held)
 		}
 	})
 }
