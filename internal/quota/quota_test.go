@@ -86,6 +86,7 @@ func TestAClientWaitsOnlyForTheSharesOfOthers(t *testing.T) {
 		wantWait(hold)
 		cancel()
 		time.Sleep(2 * hold)
+		synctest.Wait()
 		if len(slots.clients) != 0 || len(reached) != 197 {
 			t.Errorf("%d clients are left after %d reports, want 0 and 197", len(slots.clients), len(reached))
 		}
