@@ -108,9 +108,9 @@ tcp-only:
 lab: packages
 	go test -count 1 -timeout 2h -v ./test -args $(LAB_FLAGS)
 
-# The unit under systemd, the batch script under Slurm, and a matrix of 64 processes. It needs root.
+# The unit under systemd, the batch script under Slurm, a matrix of 64 processes, and silent rails between namespaces. It needs root.
 sites:
-	@test/packages.sh systemd slurmctld slurmd slurm-client munge
+	@test/packages.sh systemd slurmctld slurmd slurm-client munge nftables
 	go test -count 1 -timeout 60m -v -run TestSite ./test -args -sites
 
 interop: packages

@@ -60,6 +60,15 @@ func (g guest) expectKernelConnections(want string) {
 	}
 }
 
+var kernelFault = regexp.MustCompile(`.*(ASSERTION|LBUG|Oops|BUG:|general protection|blocked for more).*`)
+
+func (g guest) wantSoundKernel() {
+	g.t.Helper()
+	if fault := kernelFault.FindString(g.Console() + g.sh("dmesg")); fault != "" {
+		g.t.Errorf("guest %d: want a kernel log without faults, got: %s", g.Number, fault)
+	}
+}
+
 // stock is one release of Lustre on one network. The kernel runs in guest A, and lnetd in B.
 type stock struct {
 	*lab.Lustre
@@ -153,11 +162,8 @@ func TestInterop(t *testing.T) {
 			step(t, pair, "through our router", stock{release, "o2ib"}.testThroughOurRouter)
 			step(t, pair, "through their router", stock{release, "o2ib"}.testThroughTheirRouter)
 			step(t, pair, "IPv6", stock{release, "tcp"}.testIPv6)
-			for _, g := range []guest{{pair.A, t}, {pair.B, t}} {
-				if fault := regexp.MustCompile(`.*(ASSERTION|LBUG|Oops|BUG:|general protection|blocked for more).*`).FindString(g.Console() + g.sh("dmesg")); fault != "" {
-					t.Errorf("guest %d: want a kernel log without faults, got: %s", g.Number, fault)
-				}
-			}
+			guest{pair.A, t}.wantSoundKernel()
+			guest{pair.B, t}.wantSoundKernel()
 		})
 	}
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/lnetd/lnetd/test/internal/lab"
 )
 
-var sites = flag.Bool("sites", false, "run the packages under systemd and Slurm, the manifests' commands, and a matrix of 64 processes")
+var sites = flag.Bool("sites", false, "run the packages under systemd and Slurm, the manifests' commands, a matrix of 64 processes, and silent rails")
 
 func TestSite(t *testing.T) {
 	if !*sites {
@@ -21,6 +21,7 @@ func TestSite(t *testing.T) {
 	}
 	dist := buildPackages(t)
 	t.Run("64 processes", func(t *testing.T) { testManyProcesses(t, dist) })
+	t.Run("silent rails", func(t *testing.T) { testSilentRails(t, dist) })
 	t.Run("slurm", func(t *testing.T) { testSlurm(t, dist) })
 	t.Run("kubernetes", func(t *testing.T) { testKubernetes(t, dist) })
 	t.Run("systemd", func(t *testing.T) { testSystemd(t, dist) })

@@ -1,4 +1,4 @@
-// Package lab runs two QEMU guests joined by two rails, each with a Soft-RoCE
+// Package lab runs two or three QEMU guests joined by two rails, each with a Soft-RoCE
 // device. They run the host's programs, and have no other network.
 //
 // Guest N has 192.0.2.N on eth0 (rxe0), and 198.51.100.N and 2001:db8::N on eth1 (rxe1).
@@ -149,27 +149,62 @@ type Pair struct{ A, B *Guest }
 
 // Boot starts both guests, with memory MiB each, and waits until they are ready.
 func (l *Lab) Boot(ctx context.Context, memory int) (*Pair, error) {
+	guests, err := l.boot(ctx, memory, [2]bool{true, true}, [2]bool{})
+	if err != nil {
+		return nil, err
+	}
+	return &Pair{guests[0], guests[1]}, nil
+}
+
+// Chain is three running guests. Guest 1 is on the first rail alone and guest 3 on the second, so only guest 2 can join them.
+type Chain struct{ OnO2IB, Middle, OnTCP *Guest }
+
+// BootChain starts three guests, with memory MiB each, and waits until they are ready.
+func (l *Lab) BootChain(ctx context.Context, memory int) (*Chain, error) {
+	guests, err := l.boot(ctx, memory, [2]bool{true, false}, [2]bool{}, [2]bool{false, true})
+	if err != nil {
+		return nil, err
+	}
+	return &Chain{guests[0], guests[1], guests[2]}, nil
+}
+
+// Close ends the guests.
+func (c *Chain) Close() {
+	c.OnO2IB.close()
+	c.Middle.close()
+	c.OnTCP.close()
+}
+
+// boot starts a guest for each element of plugs, which says on which rails it is plugged into guest 2.
+func (l *Lab) boot(ctx context.Context, memory int, plugs ...[2]bool) ([]*Guest, error) {
 	ctx, cancel := context.WithTimeout(ctx, bootTimeout)
 	defer cancel()
 	sockets, err := os.MkdirTemp(l.dir, "")
 	if err != nil {
 		return nil, err
 	}
-	p := &Pair{l.newGuest(1, memory, sockets), l.newGuest(2, memory, sockets)}
-	err = p.B.launch(ctx) // first, since its QEMU listens on the rails' sockets
-	if err == nil {
-		err = p.A.launch(ctx)
+	var guests []*Guest
+	for i, plugged := range plugs {
+		guests = append(guests, l.newGuest(i+1, memory, sockets, plugged))
 	}
-	for _, g := range []*Guest{p.A, p.B} {
+	err = guests[1].launch(ctx) // first, since its QEMU listens on the rails' sockets
+	for _, g := range guests {
+		if err == nil && g != guests[1] {
+			err = g.launch(ctx)
+		}
+	}
+	for _, g := range guests {
 		if err == nil {
 			_, err = g.Output(ctx, "true")
 		}
 	}
 	if err != nil {
-		p.Close()
+		for _, g := range guests {
+			g.close()
+		}
 		return nil, err
 	}
-	return p, nil
+	return guests, nil
 }
 
 // Reset gives both guests the network and the RDMA devices that they had after booting. No program may be using those.
@@ -190,7 +225,7 @@ func (p *Pair) Close() {
 	p.B.close()
 }
 
-func (l *Lab) arguments(number, memory int, sockets, console, control string) []string {
+func (l *Lab) arguments(number, memory int, sockets, console, control string, plugged [2]bool) []string {
 	// tsc=reliable: otherwise an emulated guest falls back to a clock that costs a trap to read.
 	boot := fmt.Sprintf("console=ttyS0 loglevel=4 panic=-1 net.ifnames=0 tsc=reliable clocksource=tsc no_timer_check guest=%d work=%s modules=%s", number, l.dir, l.kernel.modules())
 	accelerator := l.Accelerator
@@ -206,23 +241,25 @@ func (l *Lab) arguments(number, memory int, sockets, console, control string) []
 		"-device", "virtio-serial-pci", "-device", "virtserialport,chardev=agent",
 		"-chardev", "socket,id=agent,server=on,wait=off,path=" + control,
 	}
-	listens := "off"
-	if number == 2 {
-		listens = "on"
-	}
 	for rail := range 2 {
+		listens, socket := "on", fmt.Sprintf("%s/rail%d", sockets, rail)
+		if plugged[rail] {
+			listens = "off"
+		} else if number != 2 {
+			socket += "-unplugged" // nobody connects to it
+		}
 		args = append(args,
-			"-netdev", fmt.Sprintf("stream,id=rail%d,server=%s,addr.type=unix,addr.path=%s/rail%[1]d", rail, listens, sockets),
+			"-netdev", fmt.Sprintf("stream,id=rail%d,server=%s,addr.type=unix,addr.path=%s", rail, listens, socket),
 			"-device", fmt.Sprintf("virtio-net-pci,netdev=rail%d,mac=52:54:00:00:0%[1]d:0%d,romfile=", rail, number))
 	}
 	return args
 }
 
-func (l *Lab) newGuest(number, memory int, sockets string) *Guest {
+func (l *Lab) newGuest(number, memory int, sockets string, plugged [2]bool) *Guest {
 	g := &Guest{
 		Number: number, lastRail: filepath.Join(sockets, "rail1"),
 		console: filepath.Join(sockets, fmt.Sprint("console", number)), control: filepath.Join(sockets, fmt.Sprint("control", number)),
 	}
-	g.arguments = l.arguments(number, memory, sockets, g.console, g.control)
+	g.arguments = l.arguments(number, memory, sockets, g.console, g.control, plugged)
 	return g
 }

@@ -31,13 +31,14 @@ func FindLustres() (found []*Lustre, err error) {
 			return nil, err
 		}
 		l := &Lustre{Name: filepath.Base(dir), files: map[string]string{}}
-		wanted := slices.Concat(lustreModules, lustreTools)
+		required := slices.Concat(lustreModules, lustreTools)
+		wanted := slices.Concat(required, fileSystemFiles)
 		if err := filepath.WalkDir(dir+"/", func(path string, entry fs.DirEntry, err error) error {
 			if err != nil {
 				return err
 			}
 			switch {
-			case strings.HasPrefix(entry.Name(), "liblnetconfig.so"):
+			case strings.HasPrefix(entry.Name(), "liblnetconfig.so"), strings.HasPrefix(entry.Name(), "liblustreapi.so"):
 				l.libraries = append(l.libraries, filepath.Dir(path))
 			case slices.Contains(wanted, entry.Name()) && isELF(path): // and not a wrapper script
 				l.files[entry.Name()] = path
@@ -46,7 +47,7 @@ func FindLustres() (found []*Lustre, err error) {
 		}); err != nil {
 			return nil, fmt.Errorf("LNETD_LUSTRE_DIR: %w", err)
 		}
-		for _, name := range wanted {
+		for _, name := range required {
 			if l.files[name] == "" {
 				return nil, fmt.Errorf("LNETD_LUSTRE_DIR: %s has no %s", dir, name)
 			}
@@ -61,14 +62,19 @@ func isELF(path string) bool {
 	return err == nil && file.Close() == nil
 }
 
+// install returns a command line that puts a tool on a guest's path.
+func (l *Lustre) install(tool string) string {
+	return fmt.Sprintf(`printf '#!/bin/sh\nLD_LIBRARY_PATH=%s exec %s "$@"\n' >/usr/sbin/%s; chmod +x /usr/sbin/%[3]s`,
+		strings.Join(slices.Compact(l.libraries), ":"), l.files[tool], tool)
+}
+
 // Load starts the kernel's LNet with no network, and puts lnetctl and lst on the
 // guest's path. Options holds module parameters by module name, such as "ko2iblnd".
 func (l *Lustre) Load(ctx context.Context, g *Guest, options map[string]string) error {
 	// 2.15 runs ksocklnd-config to set up IP routing, which the lab does not want.
 	script := []string{"set -e", "modprobe -a sunrpc rdma_cm", "ln -sf /bin/true /usr/sbin/ksocklnd-config"}
 	for _, tool := range lustreTools {
-		script = append(script, fmt.Sprintf(`printf '#!/bin/sh\nLD_LIBRARY_PATH=%s exec %s "$@"\n' >/usr/sbin/%s; chmod +x /usr/sbin/%[3]s`,
-			strings.Join(slices.Compact(l.libraries), ":"), l.files[tool], tool))
+		script = append(script, l.install(tool))
 	}
 	for _, module := range lustreModules[:4] {
 		script = append(script, "insmod "+l.files[module]+" "+options[strings.TrimSuffix(module, ".ko")])
