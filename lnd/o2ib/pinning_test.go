@@ -138,7 +138,7 @@ func TestSmallMessagesPassWithoutFurtherSendBuffers(t *testing.T) {
 }
 
 func TestARoutersTransfersMakeRoomForAConnection(t *testing.T) {
-	behindRouter(t, o2ib.KeysAuto, func(t *testing.T, r routed) {
+	behindRouter(t, o2ib.KeysAuto, func(_ *testing.T, r routed) {
 		a, b := r.end(0, 1), r.end(1, 1)
 		r.Sim.LimitPinning(3*lnet.MTU, routerNIDs[0].Addr(), routerNIDs[1].Addr())
 		await := r.putAll(a, b, 400, 9000)
