@@ -3,6 +3,7 @@ package test
 import (
 	"fmt"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -65,24 +66,54 @@ func testSilentRails(t *testing.T, dist string) {
 			}
 		})
 	}
+	t.Run("a slow server", func(t *testing.T) { testSlowServer(t, dist) })
 	for name, disturb := range map[string]func(twoSandboxes){
 		"full load":                func(twoSandboxes) {},
 		"1% loss on both rails":    func(s twoSandboxes) { s.drop("numgen random mod 100 0") },
 		"1% loss on only one rail": func(s twoSandboxes) { s.drop("iifname rail0 numgen random mod 100 0") },
-		"a slow server": func(s twoSandboxes) {
-			s.server.sh(fmt.Sprintf("for pause in 0.3 0.7 1.5 0.5 2; do kill -STOP %d; sleep $pause; kill -CONT %[1]d; sleep 0.2; done", s.daemons[1].PID))
-		},
 	} {
-		for _, work := range []string{"--op ping --concurrency 8", "--op write --size 1M --concurrency 64"} {
+		for _, work := range steadyLoads {
 			t.Run("no failover with "+name+" under "+work, func(t *testing.T) {
 				s := startTwoSandboxes(t, dist)
-				r := s.load(work+" --duration 10", func() { disturb(s) })
-				t.Logf("%d RPCs, the longest %.2f s", r.Ops, r.Latency.Max/1e6)
-				log := s.client.logOf(s.daemons[0]) + s.server.logOf(s.daemons[1])
-				if r.Retries > 0 || strings.Contains(log, "a path is silent") || strings.Contains(log, "traffic moved off a path") {
-					t.Errorf("want no path left, got %d retries and:\n%s", r.Retries, log)
-				}
+				s.wantNoFailover(s.load(work+" --duration 10", func() { disturb(s) }))
 			})
 		}
 	}
+}
+
+var steadyLoads = []string{"--op ping --concurrency 8", "--op write --size 1M --concurrency 64"}
+
+func (s twoSandboxes) wantNoFailover(r bench.Result) {
+	t := s.client.t
+	t.Helper()
+	t.Logf("%d RPCs, the longest %.2f s", r.Ops, r.Latency.Max/1e6)
+	log := s.client.logOf(s.daemons[0]) + s.server.logOf(s.daemons[1])
+	if r.Retries > 0 || strings.Contains(log, "a path is silent") || strings.Contains(log, "traffic moved off a path") {
+		t.Errorf("want no path left, got %d retries and:\n%s", r.Retries, log)
+	}
+}
+
+func testSlowServer(t *testing.T, dist string) {
+	for _, work := range steadyLoads {
+		t.Run(work, func(t *testing.T) {
+			s := startTwoSandboxes(t, dist)
+			r := s.load(work+" --duration 10", func() {
+				for _, ms := range []int{300, 700, 1500, 500, 2000} {
+					s.signalServer(syscall.SIGSTOP)
+					time.Sleep(time.Duration(ms) * time.Millisecond)
+					s.signalServer(syscall.SIGCONT)
+					time.Sleep(200 * time.Millisecond)
+				}
+			})
+			if longest := r.Latency.Max / 1e6; longest < 1.9 {
+				t.Errorf("want an RPC to have waited out the pause of 2 s, but the longest took %.2f s", longest)
+			}
+			s.wantNoFailover(r)
+		})
+	}
+}
+
+func (s twoSandboxes) signalServer(signal syscall.Signal) {
+	_, err := s.daemons[1].Signal(signal)
+	must(s.server.t, err)
 }
