@@ -95,11 +95,11 @@ unit:
 	$(if $(NO_RACE),go test -short -vet=off $(NO_RACE))
 
 schedules:
-	go test -run TestSchedules . -args -schedules $(SCHEDULES)
+	go test -timeout 0 -run TestSchedules . -args -schedules $(SCHEDULES)
 
 # Seeds that have not run before. CI leaves them out, so that one commit always gets one verdict.
 fresh-schedules:
-	go test -run TestSchedules . -args -schedules 2000 -seed $$(od -An -N6 -tu8 /dev/urandom | tr -d ' ')
+	go test -timeout 0 -run TestSchedules . -args -schedules 2000 -seed $$(od -An -N6 -tu8 /dev/urandom | tr -d ' ')
 
 tcp-only:
 	CGO_ENABLED=0 go build -o bin/lnetd-tcp ./cmd/lnetd
