@@ -44,20 +44,51 @@ func (f *faultBed) faults() []func() {
 	if *quick { // on the only rail, a link that goes down can cost a whole timeout of 50 s
 		return replugs
 	}
-	return append(replugs,
-		func() {
-			// The kernel would repeat the packets of a dial left over from the last fault, and on a dead link that stops Soft-RoCE's CM.
-			f.b.await("! lnetd conn show | grep -E ' (resolving|connecting|accepting|closing) '")
-			f.b.sh("ip link set eth0 down")
-			f.b.await("lnetd net show | grep 'status: down'")
-			f.b.sh("ip link set eth0 up")
-		},
-		func() {
-			f.signalServer(syscall.SIGSTOP)
-			time.Sleep(3 * time.Second)
-			f.signalServer(syscall.SIGCONT)
-		},
-	)
+	faults := append(replugs, f.flap, func() {
+		f.signalServer(syscall.SIGSTOP)
+		time.Sleep(3 * time.Second)
+		f.signalServer(syscall.SIGCONT)
+	})
+	if *soak > 0 { // a flap's outcome depends on what is in flight, so it needs the most tries
+		faults = append(faults, f.flap, f.flap, f.flap)
+	}
+	return faults
+}
+
+func (f *faultBed) flap() {
+	// The kernel would repeat the packets of a dial left over from the last fault, and on a dead link that stops Soft-RoCE's CM.
+	f.b.await("! lnetd conn show | grep -E ' (resolving|connecting|accepting|closing) '")
+	f.b.sh("ip link set eth0 down")
+	f.b.await("lnetd net show | grep 'status: down'")
+	f.b.sh("ip link set eth0 up")
+}
+
+// stallEvidence shows what the daemon, the queue pairs, the CM and the link each hold.
+const stallEvidence = `exec 2>&1; lnetd conn show --json; lnetd stats show --json; rdma resource show qp; rdma statistic show
+	grep . /sys/class/infiniband/rxe0/ports/1/cm_[rt]x_msgs/*re[qp]; ip neighbour; tc -s qdisc show dev eth0; dmesg | tail -5`
+
+// awaitResumption waits for traffic. If that takes long, it logs the state in the stall, and what the daemons said of its end.
+func (f *faultBed) awaitResumption() {
+	described := make(chan struct{})
+	stalled := time.AfterFunc(25*time.Second, func() {
+		defer close(described)
+		for _, g := range []guest{f.a, f.b} {
+			status, err := g.Run(g.ctx(), stallEvidence)
+			g.t.Logf("guest %d in a stall: %v\n%s", g.Number, err, status.Stdout)
+		}
+	})
+	defer func() {
+		if !stalled.Stop() {
+			<-described
+			f.a.t.Logf("the client's log ends with:\n%s\nthe server's with:\n%s", lastLines(f.a.logOf(f.client)), lastLines(f.b.logOf(f.server)))
+		}
+	}()
+	f.b.awaitTraffic()
+}
+
+func lastLines(log string) string {
+	lines := strings.Split(log, "\n")
+	return strings.Join(lines[max(0, len(lines)-12):], "\n")
 }
 
 // footprint describes what a daemon holds, apart from its memory.
@@ -90,7 +121,7 @@ func (f *faultBed) underLoad(faults ...func()) {
 	for i, fault := range faults {
 		fault()
 		repaired := time.Now()
-		f.b.awaitTraffic()
+		f.awaitResumption()
 		t.Logf("fault %d of %d: traffic resumed after %v", i+1, len(faults), time.Since(repaired).Round(time.Millisecond))
 	}
 	f.a.end(load, syscall.SIGINT)
