@@ -167,11 +167,15 @@ func testLastHop(c chain) {
 // testUnpingedSide cuts the router's tcp side off, and leaves its carrier on. The kernel on o2ib
 // keeps its own side alive with plain pings, whose answers it does not read, and so learns only by pushes.
 func testUnpingedSide(c chain) {
-	c.ib.start(fmt.Sprintf("sh -c 'while sleep 1; do lnetctl ping %s; done' >/dev/null", gateway("1", "o2ib")))
-	c.middle.sh(onRouter("1", "set alive_router_check_interval 3") + " && " + onRouter("1", "set router_ping_timeout 3"))
+	for _, e := range c.ends() { // a kernel's own check may still be waiting for an earlier step's fault
+		e.within(time.Minute, answers(gateway("1", e.net)), routingEvidence)
+		e.start(fmt.Sprintf("sh -c 'while sleep 1; do lnetctl ping %s; done' >/dev/null", gateway("1", e.net)))
+	}
+	c.awaitRoutes("1", "up")
+	c.middle.sh(onRouter("1", "set alive_router_check_interval 5") + " && " + onRouter("1", "set router_ping_timeout 5"))
 	c.ib.sh("echo 3600 >/sys/module/lnet/parameters/alive_router_check_interval")
-	time.Sleep(7 * time.Second) // longer than the router's period, which the pings must keep from running out
-	c.ib.sh("grep ' up ' /sys/kernel/debug/lnet/routes")
+	time.Sleep(12 * time.Second) // longer than the router's period, which the pings must keep from running out
+	c.ib.within(0, "grep ' up ' /sys/kernel/debug/lnet/routes", routingEvidence)
 
 	c.eth.sh("tc qdisc add dev eth1 root netem loss 100%")
 	began := time.Now()
