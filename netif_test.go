@@ -39,3 +39,37 @@ func TestAnAnswerOutlastsAFlapOfTheOnlyLink(t *testing.T) {
 		}
 	})
 }
+
+func TestALinkLossUnderASendClosesOnlySoftRoCEsConnection(t *testing.T) {
+	for name, softRoCE := range map[string]bool{"Soft-RoCE": true, "another device": false} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				network := testnet.Simulated(t, 1, 2)
+				if softRoCE {
+					network.Sim.SetSoftRoCE(network.Addr(0))
+				}
+				sender, receiver := network.Start(t, 0), network.Start(t, 1)
+				_, err := receiver.Attach(portal, lnet.Match{}, lnet.MD{Put: true}, ignore)
+				must(t, err)
+				to := target(network.NID(1), 0)
+				must(t, sender.Put(t.Context(), to, nil, lnet.PutOptions{Ack: true}))
+				synctest.Wait()
+
+				network.Sim.SetSilent(network.Addr(0), true)
+				ended := make(chan error, 1)
+				_, err = sender.StartPut(to, nil, lnet.PutOptions{Ack: true}, func(e lnet.Event) { ended <- e.Err })
+				must(t, err)
+				synctest.Wait()
+				down := errors.New("the link is down")
+				sender.SetLinkDown(down)
+				time.Sleep(time.Second)
+				network.Sim.SetSilent(network.Addr(0), false)
+				sender.SetLinkDown(nil)
+				if err := <-ended; softRoCE && !errors.Is(err, down) || !softRoCE && err != nil {
+					t.Errorf("the PUT ended with %v; want the link's loss on Soft-RoCE, and success elsewhere", err)
+				}
+				must(t, sender.Put(t.Context(), to, nil, lnet.PutOptions{Ack: true}))
+			})
+		})
+	}
+}

@@ -41,7 +41,7 @@ func (f *faultBed) faults() []func() {
 		func() { replug(f.b) },
 		func() { replug(f.a) },
 	}
-	if *quick { // on the only rail, a link that goes down can cost a whole timeout of 50 s
+	if *quick {
 		return replugs
 	}
 	faults := append(replugs, f.flap, func() {
@@ -122,7 +122,11 @@ func (f *faultBed) underLoad(faults ...func()) {
 		fault()
 		repaired := time.Now()
 		f.awaitResumption()
-		t.Logf("fault %d of %d: traffic resumed after %v", i+1, len(faults), time.Since(repaired).Round(time.Millisecond))
+		took := time.Since(repaired).Round(time.Millisecond)
+		t.Logf("fault %d of %d: traffic resumed after %v", i+1, len(faults), took)
+		if took > 40*time.Second && !*quick {
+			t.Errorf("traffic resumed after %v; want under 40 s, so that it has not waited out the timeout of 50", took)
+		}
 	}
 	f.a.end(load, syscall.SIGINT)
 	if log := f.b.logOf(f.server); strings.Contains(log, "bad data") {

@@ -7,6 +7,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/lnetd/lnetd/internal/engine"
 	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/peers"
@@ -65,7 +66,13 @@ func (m *Monitor) SetCarrier(local *peers.Local, down error) {
 func (m *Monitor) setCarrier(local *peers.Local, down error) {
 	local.CarrierDown.Store(down)
 	m.interfaceChanged(local)
+	if driver, ok := local.Host.(*engine.Interface).Driver.(linkWatcher); ok && down != nil {
+		driver.LinkLost(down)
+	}
 }
+
+// linkWatcher is a driver that must hear when its link goes down.
+type linkWatcher interface{ LinkLost(cause error) }
 
 // interfaceChanged moves traffic off an interface that has failed, or lets it return, and tells the peers.
 func (m *Monitor) interfaceChanged(local *peers.Local) {

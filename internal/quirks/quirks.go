@@ -14,12 +14,15 @@ type Quirks struct {
 	// ReplaysBinds: after packet loss the send queue runs a bind again, if an earlier request was still
 	// unacknowledged. The o2ib driver binds a bounce buffer's window only on an empty send queue.
 	ReplaysBinds bool
+	// HangsOnLinkLoss: a send that finds the link down, behind one that is unacknowledged, stops the send queue for good.
+	// No completion or change of state says so. The o2ib driver closes such a connection when the link goes down.
+	HangsOnLinkLoss bool
 }
 
 // Of returns the quirks of Soft-RoCE, or of any other device.
 func Of(softRoCE bool) Quirks {
 	if softRoCE {
-		return Quirks{SlowDestroy: true, LossBreaksWindows: true, ReplaysBinds: true}
+		return Quirks{SlowDestroy: true, LossBreaksWindows: true, ReplaysBinds: true, HangsOnLinkLoss: true}
 	}
 	return Quirks{}
 }

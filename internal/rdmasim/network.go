@@ -96,6 +96,13 @@ func (n *Network) AddDevice(addr netip.Addr) {
 	n.byKey[key] = n.adapters[addr]
 }
 
+// SetSoftRoCE makes a device call itself Soft-RoCE, and so get that one's workarounds. It behaves as before.
+func (n *Network) SetSoftRoCE(addr netip.Addr) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.adapters[addr].info.SoftRoCE = true
+}
+
 // MoveAddress puts addr on the device that has the address beside.
 func (n *Network) MoveAddress(addr, beside netip.Addr) {
 	n.mu.Lock()

@@ -34,6 +34,15 @@ func (d *Driver) scheduleKeepAlives() {
 	})
 }
 
+// LinkLost tells the driver that its link has gone down. It closes the connections that the device cannot bring through that.
+func (d *Driver) LinkLost(cause error) {
+	for _, c := range d.connections() {
+		if c.mayHangOnLinkLoss() {
+			c.link.Fail(cause)
+		}
+	}
+}
+
 // takeDown takes the interface down until it can listen again, as when its device is back.
 func (d *Driver) takeDown(cause error) {
 	d.chores.Post(func() {

@@ -233,6 +233,13 @@ func (c *connection) keepAlive() {
 	c.sent = false
 }
 
+// mayHangOnLinkLoss reports whether the send queue could have stopped without a sign, now that the link is down.
+func (c *connection) mayHangOnLinkLoss() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.isOpen && c.device.quirks.HangsOnLinkLoss && c.queue.work.Len() > 0
+}
+
 // probeIfStarvedLocked follows a message that gave up waiting for a credit. If the peer has
 // vanished with them all, only a NOOP can still be sent, and so find that out.
 func (c *connection) probeIfStarvedLocked() {
