@@ -37,7 +37,7 @@ func testManyQueuePairs(t *testing.T, a, b guest) {
 	t.Logf("resident: %d KiB at first, then %d KiB a connection, or %d with shared receives, the provider's queues included; %d ms of CPU in 3 idle seconds",
 		serverBefore, (clientAfter-clientBefore)/pairs, (serverAfter-serverBefore)/pairs, 10*(idle-cpu))
 	if s := a.counters(); len(s.Failures) > 0 {
-		t.Errorf("want no failed message, got %+v", s.Failures)
+		t.Errorf("want no failed message, got %+v; the client's log is:\n%s", s.Failures, a.logOf(client))
 	}
 	a.stop(client)
 	b.stop(server)
