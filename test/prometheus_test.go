@@ -100,6 +100,16 @@ func adaptExample(t *testing.T, changes map[string]string) string {
 	return path
 }
 
+// fillHandshakes opens more silent connections than a node lets wait for their first bytes.
+func fillHandshakes(t *testing.T, address string) {
+	t.Helper()
+	for range 1100 {
+		silent, err := net.Dial("tcp", address)
+		must(t, err)
+		t.Cleanup(func() { must(t, silent.Close()) })
+	}
+}
+
 func TestPrometheus(t *testing.T) {
 	slow(t)
 	if testing.Short() {
@@ -174,6 +184,7 @@ func TestPrometheus(t *testing.T) {
 		} {
 			awaitSeries(t, server, query)
 		}
+		fillHandshakes(t, "127.0.11.1:"+acceptPort) // a limit has no series until it is reached
 		for _, name := range regexp.MustCompile(`lnetd_\w+`).FindAllString(readExample(t, "alerts.yml"), -1) {
 			if name != "lnetd_route_up" { // this daemon has no route
 				awaitSeries(t, server, name)
