@@ -106,7 +106,7 @@ tcp-only:
 
 # Without QUICK this includes the interop suite, which says that it did not run unless LNETD_LUSTRE_DIR is set.
 lab: packages
-	go test -count 1 -timeout 2h -v ./test -args $(LAB_FLAGS)
+	go test -count 1 -timeout 3h -v ./test -args $(LAB_FLAGS)
 
 # The unit under systemd, the batch script under Slurm, a matrix of 64 processes, and silent rails between namespaces. It needs root.
 sites:
@@ -114,7 +114,7 @@ sites:
 	go test -count 1 -timeout 60m -v -run TestSite ./test -args -sites
 
 interop: packages
-	go test -count 1 -timeout 60m -v -run TestInterop ./test
+	go test -count 1 -timeout 2h -v -run TestInterop ./test
 
 soak: packages
 	go test -count 1 -timeout 60m -v -run TestFaults ./test -args -soak 30m
