@@ -159,9 +159,11 @@ func testLastHop(c chain) {
 	c.middle.within(20*time.Second, onRouter("1", "peer show --nid", c.eth.NID("tcp"), "| grep", secondNID), onRouter("1", "peer show"))
 	c.eth.sh("ip address del 198.51.100.13/24 dev eth1")
 	defer c.eth.sh("ip address add 198.51.100.13/24 dev eth1 label eth1:1")
+	// A router expects no answers, so it takes a flow to show it a silent NID. These pings are lost, and each blocks until the kernel's timeout.
+	c.ib.sh(fmt.Sprintf("for i in 1 2 3 4; do lnetctl ping %s >/dev/null 2>&1 & sleep 1; done", secondNID))
 	began := time.Now()
 	c.ib.within(time.Minute, answers(secondNID), routingEvidence)
-	c.t.Logf("a ping of the NID that is down was answered after %.1f s", time.Since(began).Seconds())
+	c.t.Logf("after four pings of the NID that is down, the next was answered in %.1f s", time.Since(began).Seconds())
 }
 
 // testUnpingedSide cuts the router's tcp side off, and leaves its carrier on. The kernel on o2ib
