@@ -161,6 +161,7 @@ func testLastHop(c chain) {
 	defer c.eth.sh("ip address add 198.51.100.13/24 dev eth1 label eth1:1")
 	// A router expects no answers, so it takes a flow to show it a silent NID. These pings are lost, and each blocks until the kernel's timeout.
 	c.ib.sh(fmt.Sprintf("for i in 1 2 3 4; do lnetctl ping %s >/dev/null 2>&1 & sleep 1; done", secondNID))
+	c.t.Logf("the router has:\n%s\nthe destination has:\n%s", c.middle.sh(onRouter("1", "conn show")+"; "+onRouter("1", "stats show --json")), c.eth.sh(routingEvidence))
 	began := time.Now()
 	c.ib.within(time.Minute, answers(secondNID), routingEvidence)
 	c.t.Logf("after four pings of the NID that is down, the next was answered in %.1f s", time.Since(began).Seconds())
