@@ -37,14 +37,14 @@ func replug(g guest) {
 }
 
 func (f *faultBed) faults() []func() {
-	replugs := []func(){
+	faults := []func(){
 		func() { replug(f.b) },
 		func() { replug(f.a) },
 	}
 	if *quick {
-		return replugs
+		return faults
 	}
-	faults := append(replugs, f.flap, func() {
+	faults = append(faults, f.flap, func() {
 		f.signalServer(syscall.SIGSTOP)
 		time.Sleep(3 * time.Second)
 		f.signalServer(syscall.SIGCONT)
