@@ -23,11 +23,6 @@ type faultBed struct {
 
 const faultFlags = "--selftest --networks 'o2ib(eth0)'"
 
-func (f *faultBed) signalServer(signal syscall.Signal) {
-	_, err := f.server.Signal(signal)
-	must(f.b.t, err)
-}
-
 func replug(g guest) {
 	began := time.Now()
 	g.sh("rdma link delete rxe0")
@@ -45,9 +40,9 @@ func (f *faultBed) faults() []func() {
 		return faults
 	}
 	faults = append(faults, f.flap, func() {
-		f.signalServer(syscall.SIGSTOP)
+		f.b.signal(f.server, syscall.SIGSTOP)
 		time.Sleep(3 * time.Second)
-		f.signalServer(syscall.SIGCONT)
+		f.b.signal(f.server, syscall.SIGCONT)
 	})
 	if *soak > 0 { // a flap's outcome depends on what is in flight, so it needs the most tries
 		faults = append(faults, f.flap, f.flap, f.flap)

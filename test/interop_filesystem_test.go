@@ -199,10 +199,7 @@ func (f fileSystems) testKill(c chain) {
 }
 
 func (f fileSystems) testFreeze(c chain) {
-	thaw := func() {
-		_, err := f.routers["2"].Signal(syscall.SIGCONT)
-		must(c.t, err)
-	}
+	thaw := func() { c.middle.signal(f.routers["2"], syscall.SIGCONT) }
 	defer thaw() // after a failure too, or the router could not be stopped
 	f.interrupt(c, "freeze", "2", syscall.SIGSTOP)
 	thaw() // before the comparison, since what the router still holds must do no harm when it arrives late

@@ -227,6 +227,12 @@ func (g guest) logOf(p *lab.Process) string {
 	return status.Stderr
 }
 
+func (g guest) signal(p *lab.Process, signal syscall.Signal) {
+	g.t.Helper()
+	_, err := p.Signal(signal)
+	must(g.t, err)
+}
+
 // end ends a command that must still be running.
 func (g guest) end(p *lab.Process, signal syscall.Signal) {
 	g.t.Helper()

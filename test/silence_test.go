@@ -99,9 +99,9 @@ func testSlowServer(t *testing.T, dist string) {
 			s := startTwoSandboxes(t, dist)
 			r := s.load(work+" --duration 10", func() {
 				for _, ms := range []int{300, 700, 1500, 500, 2000} {
-					s.signalServer(syscall.SIGSTOP)
+					s.server.signal(s.daemons[1], syscall.SIGSTOP)
 					time.Sleep(time.Duration(ms) * time.Millisecond)
-					s.signalServer(syscall.SIGCONT)
+					s.server.signal(s.daemons[1], syscall.SIGCONT)
 					time.Sleep(200 * time.Millisecond)
 				}
 			})
@@ -111,9 +111,4 @@ func testSlowServer(t *testing.T, dist string) {
 			s.wantNoFailover(r)
 		})
 	}
-}
-
-func (s twoSandboxes) signalServer(signal syscall.Signal) {
-	_, err := s.daemons[1].Signal(signal)
-	must(s.server.t, err)
 }
