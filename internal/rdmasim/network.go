@@ -96,7 +96,7 @@ func (n *Network) AddDevice(addr netip.Addr) {
 	n.byKey[key] = n.adapters[addr]
 }
 
-// SetSoftRoCE makes a device call itself Soft-RoCE, and so get that one's workarounds. It behaves as before.
+// SetSoftRoCE makes a device report itself as Soft-RoCE, so that drivers apply their workarounds. Soft-RoCE's faults are not simulated.
 func (n *Network) SetSoftRoCE(addr netip.Addr) {
 	n.mu.Lock()
 	defer n.mu.Unlock()

@@ -22,7 +22,7 @@ import (
 
 const (
 	rpcTimeout = 64 * time.Second // stock's
-	maxRetries = 3                // of a control request whose path was lost while another works; a test's further ones come after a pause
+	maxRetries = 3                // of an RPC whose path is lost. After them a control request fails, and a test's RPC pauses before each further try
 )
 
 // Caller makes RPCs from a node.

@@ -16,12 +16,12 @@ const (
 	watchPeriod = 100 * time.Millisecond
 	// lossMemory is how long after the loss of a path a server may still be using it.
 	lossMemory = 30 * time.Second
-	// An RPC is overdue after so many times the usual latency, and after one of the two least times.
+	// An RPC is overdue once it has taken overdueFactor times the usual latency, and also overdueAfterLoss or overdueWhenOvertaken.
 	overdueFactor = 4
 	// overdueAfterLoss holds within lossMemory. It doubles for an RPC's first maxBackoff repeats.
 	overdueAfterLoss = 500 * time.Millisecond
 	maxBackoff       = 2
-	// overdueWhenOvertaken holds with no sign of a loss but that later RPCs succeed. It outlasts TCP's first retransmissions.
+	// overdueWhenOvertaken holds when RPCs that were sent later have succeeded. It outlasts TCP's first retransmissions.
 	overdueWhenOvertaken = 3 * time.Second
 	// overdueControl is the time for a control request's first try. It doubles with each.
 	overdueControl = time.Second

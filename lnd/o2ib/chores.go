@@ -34,7 +34,8 @@ func (d *Driver) scheduleKeepAlives() {
 	})
 }
 
-// LinkLost tells the driver that its link has gone down. It closes the connections that the device cannot bring through that.
+// LinkLost tells the driver that its link has gone down. On Soft-RoCE it closes the connections
+// that have sends outstanding, since those can hang with no error. On other devices it does nothing.
 func (d *Driver) LinkLost(cause error) {
 	for _, c := range d.connections() {
 		if c.mayHangOnLinkLoss() {

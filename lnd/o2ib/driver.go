@@ -51,7 +51,8 @@ type Config struct {
 	LinkDown func() bool
 	// Regions is the zero-copy memory. Other memory is registered for each transfer.
 	Regions *rdma.Regions
-	// Timeout is the host's for a transfer. One in a router's buffer waits three quarters of it for memory to pin. The default is 50 s.
+	// Timeout is how long the host lets a transfer take; the default is 50 s.
+	// A transfer in a router's buffer waits up to three quarters of that for memory to pin.
 	Timeout time.Duration
 	Logger  *zap.Logger
 	Observe lnd.Observer
