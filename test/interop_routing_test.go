@@ -10,8 +10,11 @@ import (
 	"github.com/lnetd/lnetd/bench"
 )
 
-// secondNID is the other NID of a chain's kernel on tcp.
-const secondNID = "198.51.100.13@tcp"
+// A chain's kernel on tcp has a second interface.
+const (
+	secondAddress = "198.51.100.13"
+	secondNID     = secondAddress + "@tcp"
+)
 
 // TestInteropRouting has stock kernels judge lnetd as their router, and as a node behind one.
 func TestInteropRouting(t *testing.T) {
@@ -19,7 +22,7 @@ func TestInteropRouting(t *testing.T) {
 		t.Run(release.Name, func(t *testing.T) {
 			c := bootChain(t, release)
 			c.atBothEnds(func(e kernelEnd) error { return release.LoadSelftest(e.ctx(), e.Guest) })
-			c.eth.sh("ip address add 198.51.100.13/24 dev eth1 label eth1:1 && lnetctl net add --net tcp --if eth1:1")
+			c.eth.addTCPInterface("second", secondAddress)
 			c.middle.router("1")
 			c.addRoutes("1")
 			c.step("a push through a router", testRoutedPush)
@@ -34,6 +37,14 @@ func TestInteropRouting(t *testing.T) {
 	}
 }
 
+// addTCPInterface gives a kernel another NID, on a device of its own. A kernel dials from the last
+// address of a device, so with an alias the loss of one address would end the other NID's connections too.
+func (g guest) addTCPInterface(device, address string) {
+	g.t.Helper()
+	g.sh(fmt.Sprintf(`set -e; modprobe macvlan; ip link add %s link eth1 type macvlan; ip address add %s/24 dev %[1]s; ip link set %[1]s up
+		lnetctl net add --net tcp --if %[1]s`, device, address))
+}
+
 // answers returns a line that succeeds if a kernel's ping is answered. The exit code of 2.15's lnetctl does not tell.
 func answers(target string) string {
 	return fmt.Sprintf("lnetctl ping --timeout 3 %s | grep 'primary nid'", target)
@@ -41,15 +52,16 @@ func answers(target string) string {
 
 // testRoutedPush has a kernel discover lnetd, which sends nothing of its own, and so can learn the kernel's NIDs only by its pushes.
 func testRoutedPush(c chain) {
-	const third = "198.51.100.23@tcp"
+	const thirdAddress = "198.51.100.23"
+	const third = thirdAddress + "@tcp"
 	c.middle.routedDaemon("", "o2ib", "tcp", gateway("1", "o2ib"))
 	c.middle.await("lnetd route show -v | grep 'state: up'")
 	peer := "lnetd peer show --nid " + c.eth.NID("tcp")
 	c.eth.prints("lnetctl discover "+c.middle.NID("o2ib"), "primary nid: "+c.middle.NID("o2ib"))
 	c.middle.within(20*time.Second, peer+" | grep "+secondNID, "lnetd peer show")
-	c.eth.sh("ip address add 198.51.100.23/24 dev eth1 label eth1:2 && lnetctl net add --net tcp --if eth1:2")
+	c.eth.addTCPInterface("third", thirdAddress)
 	func() {
-		defer c.eth.sh("lnetctl net del --net tcp --if eth1:2")
+		defer c.eth.sh("lnetctl net del --net tcp --if third && ip link del third")
 		c.middle.within(20*time.Second, peer+" | grep "+third, "lnetd peer show")
 	}()
 	c.middle.within(20*time.Second, fmt.Sprintf("%s >/run/peer && ! grep %s /run/peer", peer, third), "lnetd peer show")
@@ -155,16 +167,25 @@ func testDeadHop(c chain) {
 
 // testLastHop uses pings, which a kernel sends to the very NID that is named.
 func testLastHop(c chain) {
-	c.ib.within(20*time.Second, answers(secondNID), routingEvidence)
-	c.middle.within(20*time.Second, onRouter("1", "peer show --nid", c.eth.NID("tcp"), "| grep", secondNID), onRouter("1", "peer show"))
-	c.eth.sh("ip address del 198.51.100.13/24 dev eth1")
-	defer c.eth.sh("ip address add 198.51.100.13/24 dev eth1 label eth1:1")
-	// A router expects no answers, so it takes a flow to show it a silent NID. These pings are lost, and each blocks until the kernel's timeout.
-	c.ib.sh(fmt.Sprintf("for i in 1 2 3 4; do lnetctl ping %s >/dev/null 2>&1 & sleep 1; done", secondNID))
-	c.t.Logf("the router has:\n%s\nthe destination has:\n%s", c.middle.sh(onRouter("1", "conn show")+"; "+onRouter("1", "stats show --json")), c.eth.sh(routingEvidence))
-	began := time.Now()
-	c.ib.within(time.Minute, answers(secondNID), routingEvidence)
-	c.t.Logf("after four pings of the NID that is down, the next was answered in %.1f s", time.Since(began).Seconds())
+	faults := []struct{ name, begin, end string }{
+		{"silent", "ip rule add from %s blackhole", "ip rule del from %s blackhole"},
+		{"reported down", "ip address del %s/24 dev second", "ip address add %s/24 dev second"},
+	}
+	for _, fault := range faults {
+		isActive := onRouter("1", "conn show | grep '^"+secondNID+" .* established  *active'")
+		c.ib.within(time.Minute, answers(secondNID), routingEvidence)
+		c.middle.within(time.Minute, isActive, onRouter("1", "conn show"))
+		c.middle.within(20*time.Second, onRouter("1", "peer show --nid", c.eth.NID("tcp"), "| grep", secondNID), onRouter("1", "peer show"))
+		c.eth.sh(fmt.Sprintf(fault.begin, secondAddress))
+		func() {
+			defer c.eth.sh(fmt.Sprintf(fault.end, secondAddress))
+			// A router expects no answers, so it takes a flow to show it a silent NID. These pings may be lost.
+			c.ib.sh(fmt.Sprintf("for i in 1 2 3; do lnetctl ping %s >/dev/null 2>&1 & sleep 1; done", secondNID))
+			began := time.Now()
+			c.ib.within(0, answers(secondNID), routingEvidence)
+			c.t.Logf("after three pings of a NID that is %s, the next was answered in %.1f s", fault.name, time.Since(began).Seconds())
+		}()
+	}
 }
 
 // testUnpingedSide cuts the router's tcp side off, and leaves its carrier on. The kernel on o2ib
