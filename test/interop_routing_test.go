@@ -27,10 +27,10 @@ func TestInteropRouting(t *testing.T) {
 			c.addRoutes("1")
 			c.step("a push through a router", testRoutedPush)
 			c.step("Multi-Rail across a router", testRoutedMultiRail)
+			c.step("another NID at the last hop", testLastHop)
 			c.step("routing is turned off", testRoutingOff)
 			c.step("an asymmetric route in transit", testAsymmetricTransit)
 			c.step("a dead next hop", testDeadHop)
-			c.step("another NID at the last hop", testLastHop)
 			c.step("a side that nobody pings", testUnpingedSide)
 			c.wantSoundKernels()
 		})
@@ -165,17 +165,20 @@ func testDeadHop(c chain) {
 	}
 }
 
-// testLastHop uses pings, which a kernel sends to the very NID that is named.
+// testLastHop uses pings, which a kernel sends to the very NID that is named, unless it has discovered the destination.
+// So it comes before the steps that run selftest between the kernels.
 func testLastHop(c chain) {
+	awaitSecondNID := func() {
+		c.ib.within(time.Minute, answers(secondNID), routingEvidence)
+		c.middle.within(time.Minute, onRouter("1", "conn show | grep '^"+secondNID+" .* established  *active'"), onRouter("1", "conn show"))
+	}
+	awaitSecondNID()
+	c.middle.within(20*time.Second, onRouter("1", "peer show --nid", c.eth.NID("tcp"), "| grep", secondNID), onRouter("1", "peer show"))
 	faults := []struct{ name, begin, end string }{
 		{"silent", "ip rule add from %s blackhole", "ip rule del from %s blackhole"},
 		{"reported down", "ip address del %s/24 dev second", "ip address add %s/24 dev second"},
 	}
 	for _, fault := range faults {
-		isActive := onRouter("1", "conn show | grep '^"+secondNID+" .* established  *active'")
-		c.ib.within(time.Minute, answers(secondNID), routingEvidence)
-		c.middle.within(time.Minute, isActive, onRouter("1", "conn show"))
-		c.middle.within(20*time.Second, onRouter("1", "peer show --nid", c.eth.NID("tcp"), "| grep", secondNID), onRouter("1", "peer show"))
 		c.eth.sh(fmt.Sprintf(fault.begin, secondAddress))
 		func() {
 			defer c.eth.sh(fmt.Sprintf(fault.end, secondAddress))
@@ -185,7 +188,9 @@ func testLastHop(c chain) {
 			c.ib.within(0, answers(secondNID), routingEvidence)
 			c.t.Logf("after three pings of a NID that is %s, the next was answered in %.1f s", fault.name, time.Since(began).Seconds())
 		}()
+		awaitSecondNID()
 	}
+	c.ib.prints("lnetctl peer show --nid "+secondNID, "primary nid: "+secondNID) // so it was not the sender that chose the other
 }
 
 // testUnpingedSide cuts the router's tcp side off, and leaves its carrier on. The kernel on o2ib
