@@ -168,15 +168,17 @@ func testDeadHop(c chain) {
 // testLastHop uses pings, which a kernel sends to the very NID that is named, unless it has discovered the destination.
 // So it comes before the steps that run selftest between the kernels.
 func testLastHop(c chain) {
+	evidence := onRouter("1", "conn show") + "; " + onRouter("1", "peer show --json --nid", secondNID) + "; " + onRouter("1", "ping --json", c.eth.NID("tcp"))
 	awaitSecondNID := func() {
 		c.ib.within(time.Minute, answers(secondNID), routingEvidence)
-		c.middle.within(time.Minute, onRouter("1", "conn show | grep '^"+secondNID+" .* established  *active'"), onRouter("1", "conn show"))
+		c.middle.within(time.Minute, onRouter("1", "conn show | grep '^"+secondNID+" .* established  *active'"), evidence)
 	}
 	awaitSecondNID()
 	c.middle.within(20*time.Second, onRouter("1", "peer show --nid", c.eth.NID("tcp"), "| grep", secondNID), onRouter("1", "peer show"))
 	faults := []struct{ name, begin, end string }{
 		{"silent", "ip rule add from %s blackhole", "ip rule del from %s blackhole"},
-		{"reported down", "ip address del %s/24 dev second", "ip address add %s/24 dev second"},
+		// 2.17 goes on reporting the NID as down once its address is back, until the interface is added anew.
+		{"reported down", "ip address del %s/24 dev second", "ip address add %s/24 dev second; lnetctl net del --net tcp --if second; lnetctl net add --net tcp --if second"},
 	}
 	for _, fault := range faults {
 		c.eth.sh(fmt.Sprintf(fault.begin, secondAddress))
