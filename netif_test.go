@@ -7,6 +7,7 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/rdmasim"
 	"github.com/lnetd/lnetd/internal/testnet"
 )
 
@@ -46,7 +47,7 @@ func TestALinkLossUnderASendClosesOnlySoftRoCEsConnection(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				network := testnet.Simulated(t, 1, 2)
 				if softRoCE {
-					network.Sim.SetSoftRoCE(network.Addr(0))
+					network.Sim.SetProfile(rdmasim.RXE)
 				}
 				sender, receiver := network.Start(t, 0), network.Start(t, 1)
 				_, err := receiver.Attach(portal, lnet.Match{}, lnet.MD{Put: true}, ignore)
@@ -69,6 +70,40 @@ func TestALinkLossUnderASendClosesOnlySoftRoCEsConnection(t *testing.T) {
 					t.Errorf("the PUT ended with %v; want the link's loss on Soft-RoCE, and success elsewhere", err)
 				}
 				must(t, sender.Put(t.Context(), to, nil, lnet.PutOptions{Ack: true}))
+			})
+		})
+	}
+}
+
+func TestANodeFollowsItsAddressToAnotherDevice(t *testing.T) {
+	for name, move := range map[string]func(*testnet.Network, *lnet.Node){
+		"a bond fails over": func(n *testnet.Network, _ *lnet.Node) { n.Sim.FailOver(n.Addr(0), n.Addr(2)) },
+		"only the host has news": func(n *testnet.Network, node *lnet.Node) {
+			n.Sim.MoveAddress(n.Addr(0), n.Addr(2))
+			node.SetLinkDown(nil)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				network := testnet.Simulated(t, 1, 4)
+				server, client := network.Start(t, 0), network.Start(t, 1)
+				ping := func(from *lnet.Node) {
+					_, err := from.Ping(t.Context(), network.NID(0), lnet.PingOptions{})
+					must(t, err)
+				}
+				ping(client)
+				server.SetLinkDown(nil)
+				time.Sleep(time.Second)
+				if failure := client.Connections()[0].LastFailure; failure != "" {
+					t.Fatalf("news without a move ended a connection: %s", failure)
+				}
+				move(network, server)
+				time.Sleep(time.Second)
+				if client.Connections()[0].LastFailure == "" {
+					t.Error("the connection on the old device is still open, want it ended")
+				}
+				ping(network.Start(t, 3))
+				ping(client)
 			})
 		})
 	}

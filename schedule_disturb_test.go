@@ -65,6 +65,7 @@ var (
 		{"cancel a handle", 5, (*schedule).cancelHandle},
 		{"restart the node", 2, (*schedule).restartNode},
 		{"replug a device", 2, (*schedule).replugDevice},
+		{"fail a device", 1, (*schedule).failDevice},
 		{"silence a device", 2, (*schedule).silenceDevice},
 		{"set a fault rule", 1, (*schedule).setFaultRule},
 		{"change a queue depth", 1, (*schedule).changeDepth},
@@ -161,6 +162,11 @@ func (s *schedule) replugDevice(h *simHost) {
 		s.t.Errorf("the device of %v is still open a second after its removal, want it closed", addr)
 	}
 	s.site.Sim.AddDevice(addr)
+	s.sleep(s.upTo(500 * time.Millisecond))
+}
+
+func (s *schedule) failDevice(h *simHost) {
+	s.site.Sim.FailDevice(pickOne(&s.actor, h.nids...).Addr())
 	s.sleep(s.upTo(500 * time.Millisecond))
 }
 

@@ -8,6 +8,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/lnd/o2ib"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -108,6 +109,9 @@ func (s *schedule) configure(h *simHost, c *lnet.Config) {
 		ni.PeerCredits = pickOne(&s.actor, 8, 16)
 		ni.ConnsPerPeer = s.pickConnsPerPeer()
 		ni.Keys = pickOne(&s.actor, allKeyModes...)
+		if ni.Keys == o2ib.KeysWindow && s.profile.NoWindows {
+			ni.Keys = o2ib.KeysAuto
+		}
 		ni.SharedReceives = s.oneIn(6)
 	}
 }

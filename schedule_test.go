@@ -110,14 +110,15 @@ type schedule struct {
 	total    *outcomeCounts
 
 	// These are set before any caller starts.
-	t      *testing.T
-	site   *testnet.Site
-	world  world.World
-	calm   bool // nothing is done that may fail an operation
-	bulk   bool // some transfers are of 1 MiB
-	faults rdmasim.Faults
-	hosts  []*simHost // the ends, and then the routers
-	ends   []*simHost
+	t       *testing.T
+	site    *testnet.Site
+	world   world.World
+	calm    bool // nothing is done that may fail an operation
+	bulk    bool // some transfers are of 1 MiB
+	faults  rdmasim.Faults
+	profile rdmasim.Profile
+	hosts   []*simHost // the ends, and then the routers
+	ends    []*simHost
 
 	actor // the test's own goroutine, which starts the callers and disturbs them
 
@@ -164,6 +165,9 @@ func (s *schedule) run(t *testing.T) {
 
 	s.world = s.site.Sim.World("schedule")
 	s.actor = s.newActor("main")
+	s.profile = rdmasim.Profiles[s.seed%uint64(len(rdmasim.Profiles))]
+	s.profile.DeregisterTime = 0 // a region is freed under a mutex, and a goroutine that waits for a mutex stops virtual time
+	s.site.Sim.SetProfile(s.profile)
 	s.calm, s.bulk = s.oneIn(6), s.oneIn(10)
 	s.faults = s.pickFaults()
 	s.startHosts()

@@ -74,6 +74,8 @@ type Conn struct {
 	device  *Device
 	timer   world.Timer
 	held    bool // the id outlives the queue pair, until the link is back: see Manager.hold
+
+	destroyMayWait bool // see leaveHandshake
 }
 
 // State returns the current state, which may be stale at once.
@@ -98,6 +100,7 @@ func (c *Conn) NewQP(config rdma.QPConfig) (rdma.QP, error) {
 		return nil, err
 	}
 	c.qp = qp
+	c.device.conns[qp.Number()] = c
 	return qp, c.id.Init(qp)
 }
 
@@ -145,18 +148,33 @@ func (c *Conn) References() int { return int(c.refs.Load()) }
 
 // destroy runs on the reaper.
 func (c *Conn) destroy() {
-	m := c.manager
+	if !c.destroyMayWait {
+		c.destroyObjects()
+		c.destroyed()
+		return
+	}
+	c.manager.aside(func() {
+		c.destroyObjects()
+		c.manager.reaper.Post(c.destroyed)
+	})
+}
+
+func (c *Conn) destroyObjects() {
 	if c.qp != nil {
-		m.report(c.qp.Destroy())
+		c.manager.report(c.qp.Destroy())
 	}
 	if !c.held {
 		c.destroyID()
 	}
+}
+
+// destroyed runs on the reaper.
+func (c *Conn) destroyed() {
 	if c.handler != nil {
 		c.handler.Destroyed(c)
 	}
 	if c.held {
-		m.hold(c)
+		c.manager.hold(c)
 	} else {
 		c.release()
 	}

@@ -181,7 +181,7 @@ func (b *bed) reach(state conn.State) (*conn.Conn, *user, netip.Addr) {
 func TestEventStatus(t *testing.T) {
 	fails := map[rdma.EventType]bool{
 		rdma.AddrError: true, rdma.RouteError: true, rdma.ConnectError: true, rdma.Unreachable: true,
-		rdma.Rejected: true, rdma.Disconnected: true, rdma.DeviceRemoval: true,
+		rdma.Rejected: true, rdma.Disconnected: true, rdma.DeviceRemoval: true, rdma.AddrChange: true,
 	}
 	steps := map[rdma.EventType]bool{rdma.AddrResolved: true, rdma.RouteResolved: true, rdma.ConnectResponse: true, rdma.Established: true}
 	for state := range conn.Closed {
@@ -195,6 +195,11 @@ func TestEventStatus(t *testing.T) {
 					case state == conn.Closing:
 						if !errors.Is(u.failure, errAbort) {
 							t.Errorf("the cause is %v, want the first one, the abort", u.failure)
+						}
+					case state == conn.Accepting && kind == rdma.AddrChange: // like any abort, it waits for the handshake's outcome
+						<-u.closed
+						if !errors.Is(u.failure, conn.ErrAddressMoved) {
+							t.Errorf("the cause is %v, want ErrAddressMoved", u.failure)
 						}
 					case fails[kind], steps[kind] && status != 0:
 						if !failed || u.failure.State != state {

@@ -2,6 +2,7 @@ package conn_test
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -14,7 +15,7 @@ import (
 	"github.com/lnetd/lnetd/rdma"
 )
 
-// These tests run on the simulator and, in the lab, on Soft-RoCE. That keeps the simulator honest.
+// These tests run on each simulated family of devices and, in the lab, on Soft-RoCE and Soft-iWARP. That keeps the simulator honest.
 
 var aborts = flag.Int("aborts", 50, "how many connects TestContractAbortedConnects aborts")
 
@@ -37,7 +38,11 @@ func (b *bed) connect() (active, passive *end) {
 		region, err := rdma.NewRegion(8192)
 		must(b.t, err)
 		e := &end{user: u, t: b.t, device: u.link.Device().Device, memory: region.Bytes()}
-		e.mr, err = region.Register(e.device, rdma.LocalWrite|rdma.WindowBind)
+		access := rdma.LocalWrite | rdma.WindowBind
+		if b.Profile.NoWindows {
+			access = rdma.LocalWrite
+		}
+		e.mr, err = region.Register(e.device, access)
 		must(b.t, err)
 		b.t.Cleanup(func() {
 			u.link.Fail(errAbort)
@@ -68,13 +73,28 @@ func (e *end) do(wr rdma.SendWR) rdma.Status {
 	return e.next().Status
 }
 
-func TestContractHandshake(t *testing.T) {
-	b, u := newBed(t, testnet.RDMA(t)), newUser()
+// doAndConfirm follows wr with a message to the peer, whose arrival proves that wr has landed.
+func (e *end) doAndConfirm(wr rdma.SendWR, peer *end) rdma.Status {
+	must(e.t, peer.qp.PostRecv([]rdma.RecvWR{{Addr: rdma.Addr(peer.memory), Length: 1, LKey: peer.mr.LKey}}))
+	if status := cmp.Or(e.do(wr), e.do(rdma.SendWR{Op: rdma.OpSend, Length: 1})); status != 0 {
+		return status
+	}
+	return peer.next().Status
+}
+
+func TestContractHandshake(t *testing.T) { testnet.EachFamily(t, testHandshake) }
+
+func testHandshake(t *testing.T, network *testnet.Network) {
+	b, u := newBed(t, network), newUser()
 	u.data = []byte("hello")
 	c := b.dial(u)
 	passive := <-b.acceptor.accepted
-	if answer := <-u.established; len(passive.data) != 56 || len(answer) != 196 || string(bytes.TrimRight(answer, "\x00")) != "hello" {
-		t.Errorf("the request has %d bytes, and the answer is %q; want 56, and hello padded to 196", len(passive.data), answer)
+	requestSize, answerSize := 56, 196
+	if network.Profile.OverTCP { // which pads nothing
+		requestSize, answerSize = len(u.data), len(u.data)
+	}
+	if answer := <-u.established; len(passive.data) != requestSize || len(answer) != answerSize || string(bytes.TrimRight(answer, "\x00")) != "hello" {
+		t.Errorf("the request has %d bytes, and the answer is %q; want %d, and hello in %d", len(passive.data), answer, requestSize, answerSize)
 	}
 	<-passive.established
 	if passive.link.Remote().Addr() != b.Addr(0) {
@@ -90,22 +110,30 @@ func TestContractHandshake(t *testing.T) {
 	}
 }
 
-func TestContractRejects(t *testing.T) {
-	b := newBed(t, testnet.RDMA(t))
-	for to, want := range map[uint16]string{port: "28 true because", port + 1: "8 false "} {
+func TestContractRejects(t *testing.T) { testnet.EachFamily(t, testRejects) }
+
+func testRejects(t *testing.T, network *testnet.Network) {
+	b := newBed(t, network)
+	wants := map[uint16]string{port: "28 true 148 because", port + 1: "8 false 148 "}
+	if network.Profile.OverTCP {
+		wants = map[uint16]string{port: "-104 true 7 because", port + 1: "-111 false 0 "}
+	}
+	for to, want := range wants {
 		u := newUser()
 		u.data = []byte("no")
 		b.dialTo(netip.AddrPortFrom(b.Addr(1), to), u)
 		<-u.destroyed
 		rejected, ok := errors.AsType[*rdma.RejectError](u.failure)
-		if !ok || len(rejected.PrivateData) != 148 || fmt.Sprint(rejected.Reason, rejected.ByApplication(), " ", string(bytes.TrimRight(rejected.PrivateData, "\x00"))) != want {
+		if !ok || fmt.Sprint(rejected.Reason, rejected.ByApplication(), len(rejected.PrivateData), " ", string(bytes.TrimRight(rejected.PrivateData, "\x00"))) != want {
 			t.Errorf("port %d gave %v, want a reject like %q", to, u.failure, want)
 		}
 	}
 }
 
-func TestContractSendsAndFlushes(t *testing.T) {
-	a, b := newBed(t, testnet.RDMA(t)).connect()
+func TestContractSendsAndFlushes(t *testing.T) { testnet.EachFamily(t, testSendsAndFlushes) }
+
+func testSendsAndFlushes(t *testing.T, network *testnet.Network) {
+	a, b := newBed(t, network).connect()
 	must(t, b.qp.PostRecv([]rdma.RecvWR{
 		{ID: 1, Addr: rdma.Addr(b.memory), Length: 4096, LKey: b.mr.LKey},
 		{ID: 2, Addr: rdma.Addr(b.memory[4096:]), Length: 4096, LKey: b.mr.LKey},
@@ -121,6 +149,10 @@ func TestContractSendsAndFlushes(t *testing.T) {
 }
 
 func TestContractAKeyStopsWorkingWhenItsTransferEnds(t *testing.T) {
+	testnet.EachFamily(t, testKeyEnds)
+}
+
+func testKeyEnds(t *testing.T, network *testnet.Network) {
 	for name, expose := range map[string]func(*end, []byte) (key uint32, revoke func()){
 		"registration": func(e *end, sink []byte) (uint32, func()) {
 			mr, err := e.device.Register(sink, rdma.LocalWrite|rdma.RemoteWrite)
@@ -140,26 +172,37 @@ func TestContractAKeyStopsWorkingWhenItsTransferEnds(t *testing.T) {
 			}
 		},
 	} {
+		if name == "window" && network.Profile.NoWindows {
+			continue
+		}
 		t.Run(name, func(t *testing.T) {
-			a, b := newBed(t, testnet.RDMA(t)).connect()
+			a, b := newBed(t, network).connect()
 			sink := b.memory[100:5100]
 			key, revoke := expose(b, sink)
 			write := rdma.SendWR{Op: rdma.OpWrite, Length: uint32(len(sink)), RemoteAddr: rdma.Addr(sink), RKey: key}
 			testnet.Fill(a.memory, 1)
-			if status := a.do(write); status != 0 || !bytes.Equal(sink, a.memory[:len(sink)]) {
+			if status := a.doAndConfirm(write, b); status != 0 || !bytes.Equal(sink, a.memory[:len(sink)]) {
 				t.Fatalf("the write gave %v, want it to land", status)
 			}
 			revoke()
 			testnet.Fill(a.memory, 2)
-			if status := a.do(write); status != rdma.StatusRemoteAccess || !bytes.Equal(sink, testnet.Pattern(len(sink), 1)) {
-				t.Errorf("the late write gave %v, want a remote access error and an unchanged sink", status)
+			status := a.do(write)
+			if network.Profile.OverTCP { // a WRITE is done once TCP has taken it, so only its target can tell
+				<-b.closed
+			} else if status != rdma.StatusRemoteAccess {
+				t.Errorf("the late write gave %v, want a remote access error", status)
+			}
+			if !bytes.Equal(sink, testnet.Pattern(len(sink), 1)) {
+				t.Error("the late write has changed the sink, want it refused")
 			}
 		})
 	}
 }
 
-func TestContractAbortedConnects(t *testing.T) {
-	b := newBed(t, testnet.RDMA(t))
+func TestContractAbortedConnects(t *testing.T) { testnet.EachFamily(t, testAbortedConnects) }
+
+func testAbortedConnects(t *testing.T, network *testnet.Network) {
+	b := newBed(t, network)
 	began, first := time.Now(), newUser()
 	b.dial(first)
 	<-first.established

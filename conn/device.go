@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"syscall"
 
+	"github.com/lnetd/lnetd/internal/quirks"
+	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -11,7 +13,12 @@ import (
 // it: the kernel cannot finish a removal before it closes, and tells only ids.
 type Device struct {
 	rdma.Device
-	key rdma.DeviceKey
+	key    rdma.DeviceKey
+	quirks quirks.Quirks
+
+	// Only the loop touches these.
+	conns    map[uint32]*Conn // by queue pair, until they are closed
+	handlers []func(rdma.AsyncEvent)
 
 	// Guarded by the manager's mutex.
 	users   int
@@ -37,7 +44,15 @@ func (m *Manager) acquire(key rdma.DeviceKey) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Device{Device: opened, key: key, users: 1}
+	info := opened.Info()
+	d := &Device{
+		Device: opened, key: key, users: 1, conns: map[uint32]*Conn{},
+		quirks: quirks.Of(quirks.Kind{Driver: info.Driver, SoftRoCE: info.SoftRoCE, IWARP: info.IWARP}),
+	}
+	if source, ok := opened.(rdma.EventDevice); ok {
+		turn := world.NewTurn(m.world)
+		m.goroutines.Go(func() { m.watchDevice(d, source, turn) })
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.devices[key] = d

@@ -16,7 +16,7 @@ type Acceptor interface {
 	Accept(c *Conn, privateData []byte) (h Handler, reject []byte)
 	// Refusal returns the private data with which to reject a request that could not be prepared.
 	Refusal(cause error) []byte
-	// Stopped says that the listener has ended: the manager closed, its device was removed, or there is an outage.
+	// Stopped says that the listener has ended: the manager closed, its device was removed, its address has moved, or there is an outage.
 	Stopped(cause error)
 }
 
@@ -27,6 +27,7 @@ type listener struct {
 	addr     netip.AddrPort
 	id       rdma.ID
 	device   *Device // nil on a wildcard address
+	port     uint8   // of the device
 	acceptor Acceptor
 }
 
@@ -64,6 +65,9 @@ func (l *listener) start(addr netip.AddrPort) (err error) {
 	if l.id, err = l.manager.fabric.NewID(l.token); err != nil {
 		return err
 	}
+	if err := setPath(l.id, l.manager.config.Path); err != nil {
+		return err
+	}
 	if err := l.id.Bind(addr, false); err != nil {
 		return err
 	}
@@ -72,6 +76,7 @@ func (l *listener) start(addr netip.AddrPort) (err error) {
 		if err != nil {
 			return err
 		}
+		l.port = route.Port
 		if l.device, err = l.manager.acquire(route.Device); err != nil {
 			return err
 		}
@@ -127,6 +132,9 @@ func (c *Conn) accept(acceptor Acceptor, request rdma.Event) (reject []byte, err
 		return reject, errRefused
 	}
 	answer, err := c.prepare()
+	if err == nil {
+		err = setPath(c.id, c.manager.config.Path)
+	}
 	if err == nil {
 		err = c.id.Accept(c.token, c.qp, answer)
 	}

@@ -24,6 +24,8 @@ type Config struct {
 	ResolveTimeout time.Duration
 	// HandshakeTimeout bounds a connect or an accept. The default is 12 s.
 	HandshakeTimeout time.Duration
+	// Path is that of all connections. Nil means [rdma.DefaultPath], and any other needs ids that are an [rdma.PathID].
+	Path *rdma.Path
 	// OnError is told of failures to release a resource, which have no caller.
 	OnError func(error)
 	// OnOutage is told when events have failed to be read for about a second, or of [Manager.FailDevice].
@@ -42,7 +44,7 @@ type Manager struct {
 	world        world.World
 	config       Config
 	loop, reaper *worker.Queue
-	reader       sync.WaitGroup
+	goroutines   sync.WaitGroup // all but the loop and the reaper
 	drained      chan struct{}  // closed once Close needs no more events
 	live         sync.WaitGroup // connections and listeners not yet destroyed
 	lastToken    atomic.Uint64
@@ -74,7 +76,7 @@ func NewManager(fabric rdma.Fabric, config Config) *Manager {
 		drained: make(chan struct{}),
 	}
 	turn := world.NewTurn(w)
-	m.reader.Go(func() { m.readEvents(turn) })
+	m.goroutines.Go(func() { m.readEvents(turn) })
 	return m
 }
 
@@ -96,10 +98,16 @@ func (m *Manager) dispatch(e rdma.Event) {
 		m.trace(l.token, Trace{Local: l.addr, Step: Received, Event: e})
 		m.remove(l.device)
 		l.end(ErrDeviceRemoved)
+	case l != nil && e.Type == rdma.AddrChange:
+		m.trace(l.token, Trace{Local: l.addr, Step: Received, Event: e})
+		l.moved()
 	case c != nil:
 		c.trace(Trace{Step: Received, Event: e})
 		if e.Type == rdma.DeviceRemoval {
 			m.remove(c.device)
+		}
+		if e.Type == rdma.AddrChange {
+			c.Fail(ErrAddressMoved)
 		}
 		c.step(classify(e), e)
 	}
@@ -116,6 +124,17 @@ func (m *Manager) begin(start func()) bool {
 	return !m.closed
 }
 
+func setPath(id rdma.ID, path *rdma.Path) error {
+	if path == nil || *path == rdma.DefaultPath() {
+		return nil
+	}
+	settable, ok := id.(rdma.PathID)
+	if !ok {
+		return fmt.Errorf("this fabric cannot set a traffic class or retry counts: %w", errors.ErrUnsupported)
+	}
+	return settable.SetPath(*path)
+}
+
 func (m *Manager) newConn() *Conn {
 	c := &Conn{manager: m, token: m.lastToken.Add(1)}
 	c.refs.Store(1)
@@ -128,6 +147,8 @@ type Dial struct {
 	Remote netip.AddrPort
 	// Privileged takes a source port below 1024, if the process may.
 	Privileged bool
+	// Path, if set, takes the place of [Config.Path].
+	Path *rdma.Path
 }
 
 // Dial starts connecting and returns at once, giving the caller no reference.
@@ -155,6 +176,9 @@ func (c *Conn) dial(d Dial) (err error) {
 		return err
 	}
 	if c.id, err = c.manager.fabric.NewID(c.token); err != nil {
+		return err
+	}
+	if err := setPath(c.id, cmp.Or(d.Path, c.manager.config.Path)); err != nil {
 		return err
 	}
 	// Connections may share a port, but a trace is easier to follow if those to one peer do not.
@@ -207,7 +231,7 @@ func (m *Manager) Close() error {
 	turn.Wait()
 	close(m.drained)
 	err := m.fabric.Close()
-	m.reader.Wait()
+	m.goroutines.Wait()
 	m.loop.Close()
 	m.reaper.Close()
 	if err != nil {

@@ -90,19 +90,20 @@ const (
 	confirm    // finish the handshake, then open
 	open       // hand the connection to its user
 	disconnect // stop the queue pair and wait for the peer
+	withdraw   // disconnect, though the peer has not confirmed the accept
 	drop       // stop the queue pair and end at once
 	finish     // the wait for the peer is over
 )
 
 // table gives the action for every input in every state; the rest do nothing.
 //
-// An abort while Accepting waits for the outcome: destroying the id sends a
-// reject, and one that reaches an established Lustre 2.15 peer crashes it.
+// Destroying an id that is Accepting sends a reject, and one that reaches an established Lustre 2.15
+// peer crashes it. So an abort in that state waits for the outcome, and its deadline withdraws.
 var table = [stateCount][inputCount]action{
 	ResolvingAddr:  {addrResolved: resolveRoute, failed: drop, disconnected: drop, removed: drop, aborted: drop, expired: drop},
 	ResolvingRoute: {routeResolved: connect, failed: drop, disconnected: drop, removed: drop, aborted: drop, expired: drop},
 	Connecting:     {responded: confirm, established: open, failed: drop, disconnected: drop, removed: drop, aborted: drop, expired: drop},
-	Accepting:      {established: open, failed: drop, disconnected: drop, removed: drop, expired: drop},
+	Accepting:      {established: open, failed: drop, disconnected: drop, removed: drop, expired: withdraw},
 	Established:    {failed: disconnect, disconnected: drop, removed: drop, aborted: disconnect},
 	Closing:        {disconnected: finish, removed: finish, expired: finish},
 }
@@ -123,6 +124,10 @@ func (c *Conn) step(in input, e rdma.Event) {
 		}
 	case open:
 		c.open(e.PrivateData)
+	case withdraw:
+		c.record(causeOf(in, e))
+		_ = c.id.Notify() // the CM then counts the id as established, and ends it with a DREQ. It fails if the handshake is over
+		c.stop(disconnectAndWait)
 	case disconnect, drop:
 		c.record(causeOf(in, e))
 		c.stop(teardownOf(act, in))
@@ -193,6 +198,10 @@ func (c *Conn) connect() error {
 		return err
 	}
 	c.enter(Connecting, c.manager.config.HandshakeTimeout)
+	if c.device.quirks.BlockingHandshake {
+		c.connectAside(privateData)
+		return nil
+	}
 	return c.id.Connect(c.qp, privateData)
 }
 
@@ -235,6 +244,7 @@ func teardownOf(act action, in input) teardown {
 // first; the reaper's destroy is what makes memory safe.
 func (c *Conn) stop(how teardown) {
 	c.trace(Trace{Step: Stopping, Failure: c.failure.Load()})
+	c.leaveHandshake()
 	c.held = how != noDisconnect && c.manager.linkIsDown()
 	awaitsReply := false
 	if how != noDisconnect && !c.held {
@@ -255,6 +265,9 @@ func (c *Conn) stop(how teardown) {
 
 func (c *Conn) finish() {
 	c.enter(Closed, 0)
+	if c.qp != nil {
+		delete(c.device.conns, c.qp.Number())
+	}
 	if !c.held { // a held id must still hear of its device's removal
 		delete(c.manager.conns, c.token)
 	}

@@ -19,9 +19,10 @@ const (
 	Stopping       // for the cause in Failure
 	Released       // the last reference was dropped
 	Destroyed      // the queue pair and the id are gone
+	Reported       // by the device: the event in Async
 )
 
-// Trace is a step in the life of a connection, or an event of a listener, which has no Remote.
+// Trace is a step in the life of a connection, or an event of a listener, which has no Remote, or of a device, which has no Conn either.
 type Trace struct {
 	Time          time.Time
 	Conn          uint64 // tells it from the others of this process
@@ -29,6 +30,7 @@ type Trace struct {
 	Step          Step
 	Event         rdma.Event
 	Failure       *Failure
+	Async         rdma.AsyncEvent
 }
 
 func (m *Manager) trace(token uint64, t Trace) {
@@ -38,6 +40,12 @@ func (m *Manager) trace(token uint64, t Trace) {
 			t.Time = m.world.Now()
 		}
 		m.config.Observe(t)
+	}
+}
+
+func (m *Manager) traceDevice(e rdma.AsyncEvent) {
+	if m.config.Observe != nil {
+		m.config.Observe(Trace{Time: m.world.Now(), Step: Reported, Async: e})
 	}
 }
 

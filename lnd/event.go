@@ -32,6 +32,8 @@ type Event struct {
 	Reason  string         `json:"reason,omitempty"`
 	Reject  string         `json:"reject,omitempty"` // the reason of a reject, sent or received, out of a small fixed set
 	Failure bool           `json:"failure,omitempty"`
+	// FromDevice marks an RDMA device's asynchronous event, which has the name that verbs gives it, such as QP_FATAL.
+	FromDevice bool `json:"from_device,omitempty"`
 }
 
 // Observer takes events. It is called concurrently and under a driver's locks, so it must neither block nor call the node.

@@ -74,7 +74,7 @@ func (f *kernelFabric) call(cmd command, in []byte, response *uint64, out []byte
 }
 
 func (f *kernelFabric) NewID(token uint64) (ID, error) {
-	id := &kernelID{fabric: f}
+	id := &kernelID{fabric: f, path: DefaultPath()}
 	in := createIDCommand{uid: token, portSpace: portSpaceTCP, qpType: qpTypeRC}
 	if err := f.call(cmdCreateID, bytesOf(&in), &in.response, bytesOf(&id.number)); err != nil {
 		return nil, fmt.Errorf("create CM id: %w", err)
@@ -103,7 +103,7 @@ func (f *kernelFabric) NextEvent() (Event, error) {
 		PrivateData: out.param.privateData[:out.param.privateDataLen],
 	}
 	if event.Type == ConnectRequest {
-		event.Request = &kernelID{f, out.id}
+		event.Request = &kernelID{fabric: f, number: out.id, path: DefaultPath()}
 	}
 	return event, nil
 }

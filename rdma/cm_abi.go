@@ -34,6 +34,7 @@ const (
 	portSpaceTCP    = 0x0106
 	qpTypeRC        = 2
 	optionLevelID   = 0
+	optionTOS       = 0
 	optionReuseAddr = 1
 	eventCommEst    = 4
 	noDeviceIndex   = 0xFFFFFFFF

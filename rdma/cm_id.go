@@ -1,23 +1,24 @@
 package rdma
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
 	"time"
 )
 
-// Transport retries, as Lustre sets them.
-const (
-	transportRetries = 5
-	notReadyRetries  = 6
-	retryForever     = 7
-)
+// retryForever is the count of receiver-not-ready retries that has no end.
+const retryForever = 7
 
 type kernelID struct {
-	fabric *kernelFabric
-	number uint32
+	fabric  *kernelFabric
+	number  uint32
+	path    Path
+	connect pendingConnect
 }
+
+var _ PathID = (*kernelID)(nil)
 
 // kernelQP is a queue pair that the kernel's CM can connect.
 type kernelQP interface {
@@ -44,12 +45,23 @@ func describe(what string, err error) error {
 	return nil
 }
 
+func (id *kernelID) setOption(what string, name uint32, value []byte) error {
+	in := optionCommand{id: id.number, level: optionLevelID, name: name, length: uint32(len(value))}
+	return describe(what, id.fabric.call(cmdSetOption, bytesOf(&in), &in.value, value))
+}
+
+func (id *kernelID) SetPath(path Path) error {
+	id.path = path
+	if !path.HasTOS {
+		return nil
+	}
+	return id.setOption("set the traffic class", optionTOS, []byte{path.TOS})
+}
+
 func (id *kernelID) Bind(local netip.AddrPort, shared bool) error {
 	if shared {
-		on := int32(1)
-		in := optionCommand{id: id.number, level: optionLevelID, name: optionReuseAddr, length: 4}
-		if err := id.fabric.call(cmdSetOption, bytesOf(&in), &in.value, bytesOf(&on)); err != nil {
-			return describe("share the port", err)
+		if err := id.setOption("share the port", optionReuseAddr, bytesOf(new(int32(1)))); err != nil {
+			return err
 		}
 	}
 	return id.call("bind "+local.String(), cmdBind, bytesOf(&bindCommand{addr: newSockaddr(local), id: id.number}))
@@ -73,9 +85,9 @@ func (id *kernelID) Route() (Route, error) {
 	if err := id.query("query route", cmdQueryRoute, 0, bytesOf(&out)); err != nil {
 		return Route{}, err
 	}
-	route := Route{Local: out.src.addrPort(), Remote: out.dst.addrPort()}
+	route := Route{Local: out.src.addrPort(), Remote: out.dst.addrPort(), Port: out.port}
 	if out.port != 0 {
-		route.Device = DeviceKey{true, out.deviceIndex, out.guid}
+		route.Device = DeviceKey{Present: true, Index: out.deviceIndex, GUID: out.guid}
 	}
 	return route, nil
 }
@@ -105,7 +117,7 @@ func (id *kernelID) Init(qp QP) error {
 
 func (id *kernelID) offer(qp kernelQP, privateData []byte) (connectCommand, error) {
 	in := connectCommand{id: id.number, param: connParam{
-		qpNumber: qp.Number(), flowControl: 1, retries: transportRetries, rnrRetries: notReadyRetries, valid: 1,
+		qpNumber: qp.Number(), flowControl: 1, retries: id.path.Retries, rnrRetries: id.path.NotReadyRetries, valid: 1,
 	}}
 	if qp.sharesReceives() {
 		in.param.shared, in.param.rnrRetries = 1, retryForever // the credits promise more buffers than there are
@@ -131,8 +143,12 @@ func (id *kernelID) Connect(qp QP, privateData []byte) error {
 	if err != nil {
 		return err
 	}
-	return id.call("connect", cmdConnect, bytesOf(&in))
+	closed := id.fabric.raw.Control(func(fd uintptr) { err = id.connect.call(fd, &in) })
+	return describe("connect", cmp.Or(closed, err))
 }
+
+// Interrupt may be called from any goroutine.
+func (id *kernelID) Interrupt() { id.connect.interrupt() }
 
 func (id *kernelID) Establish(qp QP) error {
 	// INIT again: the first one, made before the connect, granted no remote access.

@@ -23,6 +23,9 @@ type Fabric interface {
 }
 
 // ID is one end of a connection, or a listener. It must not be used after Destroy.
+//
+// On iWARP, Connect may wait for TCP, and the destroy of an id or its queue pair for the end of its handshake.
+// The ids of [Open] have a method Interrupt(), which makes a Connect that waits, or a later one, fail at once.
 type ID interface {
 	// Bind takes a local address. With shared, other outgoing ids may take the same port.
 	Bind(local netip.AddrPort, shared bool) error
@@ -44,17 +47,39 @@ type ID interface {
 	Destroy() error
 }
 
+// PathID is an [ID] whose path can be set.
+type PathID interface {
+	// SetPath comes before ResolveRoute, Listen or Accept.
+	SetPath(Path) error
+}
+
+// Path holds the settings of a connection that show on the wire.
+type Path struct {
+	// TOS is the traffic class, if HasTOS. On RoCE the dialer's counts for both directions.
+	TOS    uint8
+	HasTOS bool
+	// Retries is how often an unacknowledged packet is sent again, up to 7. The dialer's counts for both directions.
+	Retries uint8
+	// NotReadyRetries is how often the peer tries again when this side has no receive buffer. 7 is for ever.
+	NotReadyRetries uint8
+}
+
+// DefaultPath returns the path of an id for which none is set. Its values are Lustre's.
+func DefaultPath() Path { return Path{Retries: 5, NotReadyRetries: 6} }
+
 // DeviceKey names a device. The zero value names none.
 type DeviceKey struct {
 	Present bool
 	Index   uint32
 	GUID    uint64
+	Name    string // if set, it decides alone
 }
 
 // Route is what an id is bound to.
 type Route struct {
 	Device        DeviceKey
 	Local, Remote netip.AddrPort
+	Port          uint8 // of the device, from 1
 }
 
 // Device is an open device with one protection domain. Close it last.
@@ -85,6 +110,8 @@ type DeviceInfo struct {
 	SoftRoCE     bool
 	MaxCQEntries int
 	MaxQPEntries int
+	Driver       string // the kernel's, such as mlx5_core. A software device has none
+	IWARP        bool
 }
 
 // Access is a set of rights to registered memory. Local reads are always allowed; remote reads never.
@@ -189,4 +216,5 @@ type Completion struct {
 	Status Status // 0 is success
 	Length uint32 // bytes received
 	QP     uint32
+	Vendor uint32 // the device's own code for an error, or 0
 }

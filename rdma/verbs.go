@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"sync"
 	"unsafe"
 
@@ -57,7 +58,15 @@ func viaCgo(function unsafe.Pointer, a quickArgs) C.int {
 // inlineSize fits a header and a small RPC, which then need no DMA read.
 const inlineSize = 320
 
+// allowDestroy is libibverbs' switch for a device that was reset or unplugged. Without it every destroy then fails, and frees nothing.
+const allowDestroy = "RDMAV_ALLOW_DISASSOC_DESTROY"
+
 var loadVerbs = sync.OnceValue(func() error {
+	if _, isSet := os.LookupEnv(allowDestroy); !isSet {
+		if err := os.Setenv(allowDestroy, "1"); err != nil {
+			return err
+		}
+	}
 	if why := C.v_load(); why != nil {
 		defer C.free(unsafe.Pointer(why))
 		return fmt.Errorf("%w: %s; install rdma-core (Debian: libibverbs1 and ibverbs-providers), or use a tcp network", ErrUnavailable, C.GoString(why))
@@ -78,42 +87,82 @@ type verbsDevice struct {
 	info        DeviceInfo
 	context, pd C.handle
 	destroyer   *asyncDestroyer
+	async       asyncChannel
 }
 
 var _ VectorDevice = (*verbsDevice)(nil)
 
 func openDevice(key DeviceKey) (Device, error) {
-	var name [64]C.char
-	context := C.v_open(C.int(key.Index), C.uint64_t(key.GUID), &name[0], C.size_t(len(name)))
+	var name [64]byte
+	copy(name[:len(name)-1], key.Name)
+	context := C.v_open(C.int(key.Index), C.uint64_t(key.GUID), (*C.char)(unsafe.Pointer(&name[0])), C.size_t(len(name)))
+	if context.err == C.ENOTUNIQ {
+		return nil, fmt.Errorf("%w: several devices have this one's GUID, and the kernel or rdma-core is too old to tell them apart; give each its own GUID", ErrUnavailable)
+	}
 	if err := check("open the verbs device", context.err); err != nil {
 		return nil, fmt.Errorf("%w: %w; install its provider (Debian: ibverbs-providers) and allow access to /dev/infiniband", ErrUnavailable, err)
 	}
-	var attr C.struct_v_device_attr
-	if err := check("query device", C.v_query(context.h, &attr)); err != nil {
+	d := &verbsDevice{context: context.h, info: DeviceInfo{Name: unix.ByteSliceToString(name[:]), IWARP: context.b != 0}}
+	if err := d.init(int(context.a)); err != nil {
 		return nil, errors.Join(err, check("close device", C.v_close(context.h)))
-	}
-	pd := C.v_new_pd(context.h)
-	if err := check("create protection domain", pd.err); err != nil {
-		return nil, errors.Join(err, check("close device", C.v_close(context.h)))
-	}
-	d := &verbsDevice{context: context.h, pd: pd.h, info: DeviceInfo{
-		Name:         C.GoString(&name[0]),
-		Windows:      attr.device_cap_flags&C.V_DEVICE_MW_TYPE_2 != 0,
-		MaxCQEntries: int(attr.max_cqe),
-		MaxQPEntries: int(attr.max_qp_wr),
-	}}
-	description, _ := os.ReadFile("/sys/class/infiniband/" + d.info.Name + "/node_desc")
-	d.info.SoftRoCE = quirks.IsSoftRoCE(string(description), uint32(attr.vendor_id))
-	if quirks.Of(d.info.SoftRoCE).SlowDestroy {
-		d.destroyer = newAsyncDestroyer()
 	}
 	return d, nil
+}
+
+func (d *verbsDevice) init(asyncFD int) (err error) {
+	var attr C.struct_v_device_attr
+	if err := check("query device", C.v_query(d.context, &attr)); err != nil {
+		return err
+	}
+	if d.async.file, err = pollable(asyncFD, "event channel"); err != nil {
+		return err
+	}
+	d.async.queues = map[uintptr]*verbsCQ{}
+	pd := C.v_new_pd(d.context)
+	if err := check("create protection domain", pd.err); err != nil {
+		return errors.Join(err, d.async.close())
+	}
+	d.pd = pd.h
+	info, dir := &d.info, "/sys/class/infiniband/"+d.info.Name
+	info.MaxCQEntries, info.MaxQPEntries = int(attr.max_cqe), int(attr.max_qp_wr)
+	if w, err := d.NewWindow(); err == nil { // the capability flag is not to be trusted
+		info.Windows = d.FreeWindow(w) == nil
+	}
+	description, _ := os.ReadFile(dir + "/node_desc")
+	info.SoftRoCE = quirks.IsSoftRoCE(string(description), uint32(attr.vendor_id))
+	if driver, err := os.Readlink(dir + "/device/driver"); err == nil {
+		info.Driver = filepath.Base(driver)
+	}
+	if quirks.Of(quirks.Kind{Driver: info.Driver, SoftRoCE: info.SoftRoCE, IWARP: info.IWARP}).SlowDestroy {
+		d.destroyer = newAsyncDestroyer()
+	}
+	return nil
 }
 
 func (d *verbsDevice) Info() DeviceInfo { return d.info }
 
 func (d *verbsDevice) Close() error {
-	return errors.Join(d.destroyer.close(), check("free protection domain", C.v_free_pd(d.pd)), check("close device", C.v_close(d.context)))
+	return errors.Join(d.destroyer.close(), d.async.close(), check("free protection domain", C.v_free_pd(d.pd)), check("close device", C.v_close(d.context)))
+}
+
+func (d *verbsDevice) takeAsyncEvent(handle func(AsyncEvent)) (found bool, err error) {
+	taken := C.v_take_async(d.context)
+	if taken.err == C.EAGAIN {
+		return false, nil
+	}
+	if err := check("read asynchronous event", taken.err); err != nil {
+		return false, err
+	}
+	defer C.v_ack_async(taken)
+	e := AsyncEvent{Type: AsyncType(taken._type), QP: uint32(taken.qp)}
+	if e.Type == CQOverrun {
+		e.CQ = d.async.queue(uintptr(taken.element))
+	}
+	if e.Type == SRQError {
+		e.SRQ = verbsSRQ{taken.element, d.destroyer}
+	}
+	handle(e)
+	return true, nil
 }
 
 func (d *verbsDevice) Register(b []byte, access Access) (MR, error) {
@@ -140,7 +189,7 @@ func (d *verbsDevice) FreeWindow(w Window) error {
 type verbsCQ struct {
 	*watcher
 	cq, channel C.handle
-	destroyer   *asyncDestroyer
+	device      *verbsDevice
 }
 
 func (d *verbsDevice) NewCQ(entries int) (CQ, error) { return d.NewCQOnVector(entries, 0) }
@@ -155,11 +204,12 @@ func (d *verbsDevice) NewCQOnVector(entries, vector int) (CQ, error) {
 	if err := check("create completion queue", cq.err); err != nil {
 		return nil, errors.Join(explainPinning(err, entries*64), check("free completion channel", C.v_free_channel(channel.h)))
 	}
-	q := &verbsCQ{cq: cq.h, channel: channel.h, destroyer: d.destroyer}
+	q := &verbsCQ{cq: cq.h, channel: channel.h, device: d}
 	var err error
 	if q.watcher, err = newWatcher(int(channel.a), q); err != nil {
 		return nil, errors.Join(err, q.free())
 	}
+	d.async.add(q)
 	return q, nil
 }
 
@@ -195,7 +245,8 @@ func (q *verbsCQ) free() error {
 }
 
 func (q *verbsCQ) Destroy() error {
-	q.destroyer.wait()
+	q.device.destroyer.wait()
+	defer q.device.async.remove(q)
 	return errors.Join(q.file.Close(), q.free())
 }
 

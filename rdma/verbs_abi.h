@@ -47,6 +47,10 @@ struct v_context {
 	int cmd_fd, async_fd, num_comp_vectors;
 };
 
+struct v_device { void *unused[2]; int node_type, transport_type; };
+
+struct v_async_event { void *element; int event_type; };
+
 // Protection domains, queues and windows all begin like this.
 struct v_object { struct v_context *context; };
 
@@ -77,5 +81,6 @@ enum {
 	V_SEND_SIGNALED = 2, V_SEND_INLINE = 8,
 	V_ACCESS_REMOTE_WRITE = 2,
 	V_QPT_RC = 2, V_QPS_RESET = 0, V_QPS_ERR = 6, V_QP_STATE = 1,
-	V_MW_TYPE_2 = 2, V_DEVICE_MW_TYPE_2 = 3 << 23,
+	V_MW_TYPE_2 = 2, V_TRANSPORT_IWARP = 1,
+	V_EVENT_QP_FATAL = 1, V_EVENT_PATH_MIG_ERR = 7, V_EVENT_QP_LAST_WQE_REACHED = 16,
 };

@@ -26,6 +26,8 @@ static struct {
 	int (*destroy_cq)(handle);
 	int (*get_cq_event)(handle, void **, void **);
 	void (*ack_cq_events)(void *, unsigned);
+	int (*get_async_event)(handle, struct v_async_event *);
+	void (*ack_async_event)(struct v_async_event *);
 	handle (*create_srq)(handle, struct v_srq_init_attr *);
 	int (*destroy_srq)(handle);
 	struct v_qp *(*create_qp)(handle, struct v_qp_init_attr *);
@@ -43,7 +45,7 @@ static char *v_load(void) {
 	NEED(get_device_list); NEED(free_device_list); NEED(get_device_name); NEED(get_device_guid);
 	NEED(open_device); NEED(close_device); NEED(query_device); NEED(alloc_pd); NEED(dealloc_pd);
 	NEED(reg_mr); NEED(dereg_mr); NEED(create_comp_channel); NEED(destroy_comp_channel);
-	NEED(create_cq); NEED(destroy_cq); NEED(get_cq_event); NEED(ack_cq_events);
+	NEED(create_cq); NEED(destroy_cq); NEED(get_cq_event); NEED(ack_cq_events); NEED(get_async_event); NEED(ack_async_event);
 	NEED(create_srq); NEED(destroy_srq); NEED(create_qp); NEED(modify_qp); NEED(destroy_qp); NEED(copy_qp_attr_from_kern);
 	return NULL;
 }
@@ -55,21 +57,45 @@ static struct made failed(void) { return (struct made){.err = errno ? errno : EI
 
 static struct v_context *context_of(handle h) { return ((struct v_object *)h)->context; }
 
+static int v_is(void *device, const char *name, int index, uint64_t guid) {
+	if (*name) return strcmp(ibv.get_device_name(device), name) == 0;
+	int its_index = ibv.get_device_index ? ibv.get_device_index(device) : -1;
+	return index >= 0 && its_index >= 0 ? its_index == index : ibv.get_device_guid(device) == guid;
+}
+
+// v_open fills in the name if it is empty. It refuses a GUID that several devices have, as virtual functions can.
 static struct made v_open(int index, uint64_t guid, char *name, size_t name_size) {
-	struct made result = {.err = ENODEV};
-	void **list = ibv.get_device_list(NULL);
+	void **list = ibv.get_device_list(NULL), *device = NULL;
 	if (!list) return failed();
+	int matches = 0;
 	for (void **d = list; *d; d++) {
-		int its_index = ibv.get_device_index ? ibv.get_device_index(*d) : -1;
-		if (index >= 0 && its_index >= 0 ? its_index != index : ibv.get_device_guid(*d) != guid) continue;
-		strncpy(name, ibv.get_device_name(*d), name_size - 1);
-		void *context = ibv.open_device(*d);
-		result = context ? (struct made){(handle)context} : failed();
-		break;
+		if (!v_is(*d, name, index, guid)) continue;
+		device = *d;
+		matches++;
+	}
+	struct made result = {.err = matches ? ENOTUNIQ : ENODEV};
+	if (matches == 1) {
+		strncpy(name, ibv.get_device_name(device), name_size - 1);
+		struct v_context *context = ibv.open_device(device);
+		int is_iwarp = ((struct v_device *)device)->transport_type == V_TRANSPORT_IWARP;
+		result = context ? (struct made){(handle)context, 0, context->async_fd, is_iwarp} : failed();
 	}
 	ibv.free_device_list(list);
 	return result;
 }
+
+// async is an asynchronous event. A destroy of the object that it names waits until it is acknowledged.
+struct async { handle element; int type, err; uint32_t qp; };
+
+static struct async v_take_async(handle context) {
+	struct v_async_event e = {0};
+	if (ibv.get_async_event(context, &e)) return (struct async){.err = failed().err};
+	int type = e.event_type;
+	int of_qp = (type >= V_EVENT_QP_FATAL && type <= V_EVENT_PATH_MIG_ERR) || type == V_EVENT_QP_LAST_WQE_REACHED;
+	return (struct async){(handle)e.element, type, 0, of_qp ? ((struct v_qp *)e.element)->qp_num : 0};
+}
+
+static void v_ack_async(struct async a) { ibv.ack_async_event(&(struct v_async_event){(void *)a.element, a.type}); }
 
 static int v_close(handle context) { return ibv.close_device(context) ? errno : 0; }
 static int v_query(handle context, struct v_device_attr *attr) { return ibv.query_device(context, attr); }
@@ -139,7 +165,7 @@ static int v_halt_qp(handle qp, uint32_t state) {
 // The data path. These three mirror the Go types SendWR, RecvWR and Completion.
 struct send { uint64_t id, addr, remote_addr; handle window, mr; uint32_t length, lkey, rkey; uint8_t op, signal; };
 struct recv { uint64_t id, addr; uint32_t length, lkey; };
-struct completion { uint64_t id; uint32_t status, length, qp; };
+struct completion { uint64_t id; uint32_t status, length, qp, vendor; };
 
 enum { BATCH = 128 };
 
@@ -218,6 +244,9 @@ int lnetd_poll(struct args *a) {
 	struct completion *into = a->list;
 	struct v_wc wcs[BATCH];
 	int n = context_of(a->object)->poll_cq((void *)a->object, a->n, wcs);
-	for (int i = 0; i < n; i++) into[i] = (struct completion){wcs[i].wr_id, wcs[i].status, wcs[i].byte_len, wcs[i].qp_num};
+	for (int i = 0; i < n; i++) {
+		const struct v_wc *wc = &wcs[i];
+		into[i] = (struct completion){wc->wr_id, wc->status, wc->byte_len, wc->qp_num, wc->status ? wc->vendor_err : 0};
+	}
 	return n;
 }

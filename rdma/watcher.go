@@ -18,21 +18,30 @@ type eventSource interface {
 
 // watcher parks a goroutine in the netpoller until a completion channel has an event.
 type watcher struct {
-	file   *os.File // a duplicate, since libibverbs closes the original
+	file   *os.File
 	source eventSource
 	// The queue is armed again only once its event is taken, so at most one is ever waiting.
 	armed bool
 }
 
-func newWatcher(fd int, source eventSource) (*watcher, error) {
+// pollable returns a file with which to wait for one of libibverbs' descriptors. It is a duplicate, since the library closes the original.
+func pollable(fd int, name string) (*os.File, error) {
 	if err := unix.SetNonblock(fd, true); err != nil {
-		return nil, describe("configure completion channel", err)
+		return nil, describe("configure "+name, err)
 	}
 	duplicate, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
-		return nil, describe("duplicate completion channel", err)
+		return nil, describe("duplicate "+name, err)
 	}
-	return &watcher{file: os.NewFile(uintptr(duplicate), "completion channel"), source: source}, nil
+	return os.NewFile(uintptr(duplicate), name), nil
+}
+
+func newWatcher(fd int, source eventSource) (*watcher, error) {
+	file, err := pollable(fd, "completion channel")
+	if err != nil {
+		return nil, err
+	}
+	return &watcher{file: file, source: source}, nil
 }
 
 // Wake interrupts the wait with a deadline in the past.

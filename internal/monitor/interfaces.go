@@ -66,13 +66,13 @@ func (m *Monitor) SetCarrier(local *peers.Local, down error) {
 func (m *Monitor) setCarrier(local *peers.Local, down error) {
 	local.CarrierDown.Store(down)
 	m.interfaceChanged(local)
-	if driver, ok := local.Host.(*engine.Interface).Driver.(linkWatcher); ok && down != nil {
-		driver.LinkLost(down)
+	if driver, ok := local.Host.(*engine.Interface).Driver.(linkWatcher); ok {
+		driver.LinkChanged(down)
 	}
 }
 
-// linkWatcher is a driver that must hear when its link goes down.
-type linkWatcher interface{ LinkLost(cause error) }
+// linkWatcher is a driver that must hear of changes to the host's interfaces.
+type linkWatcher interface{ LinkChanged(down error) }
 
 // interfaceChanged moves traffic off an interface that has failed, or lets it return, and tells the peers.
 func (m *Monitor) interfaceChanged(local *peers.Local) {

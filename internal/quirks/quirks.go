@@ -1,9 +1,10 @@
-// Package quirks is the one table of the ways in which RDMA devices misbehave, and of what lnetd does about each.
+// Package quirks is the one table of the ways in which RDMA devices differ, and of what lnetd does about each.
+// It holds only what cannot be found out by trying. Memory windows and shared receive queues are tried.
 package quirks
 
 import "strings"
 
-// Quirks is what one kind of device gets wrong. The zero value is a device that gets nothing wrong.
+// Quirks is what one kind of device needs. The zero value is a device that needs nothing.
 type Quirks struct {
 	// SlowDestroy: destroying a queue pair waits up to 50 s for packets that are stuck on a dead or
 	// paused link. Package rdma resets the queue pair, and leaves the rest to its async destroyer.
@@ -17,12 +18,35 @@ type Quirks struct {
 	// HangsOnLinkLoss: a send that finds the link down, behind one that is unacknowledged, stops the send queue for good.
 	// No completion or change of state says so. The o2ib driver closes such a connection when the link goes down.
 	HangsOnLinkLoss bool
+	// NoLastReceiveEvent: a stopped queue pair on a shared receive queue raises no LAST_WQE_REACHED.
+	// The o2ib driver does not wait for one.
+	NoLastReceiveEvent bool
+	// SlowDeregister: each deregistration waits for an RCU grace period, some 20 ms. The o2ib driver
+	// copies through staging buffers that stay registered, and frees memory in the background.
+	SlowDeregister bool
+	// NoReceiverRetry: a message that finds no receive buffer ends its connection.
+	// The o2ib driver gives each connection its own buffers, even if shared ones were asked for.
+	NoReceiverRetry bool
+	// BlockingHandshake: a connect can wait for TCP, and a destroy for the end of a handshake.
+	// Package conn makes those calls on goroutines of their own.
+	BlockingHandshake bool
 }
 
-// Of returns the quirks of Soft-RoCE, or of any other device.
-func Of(softRoCE bool) Quirks {
-	if softRoCE {
-		return Quirks{SlowDestroy: true, LossBreaksWindows: true, ReplaysBinds: true, HangsOnLinkLoss: true}
+// Kind is what tells devices apart. Its fields are those of rdma.DeviceInfo.
+type Kind struct {
+	Driver          string
+	SoftRoCE, IWARP bool
+}
+
+// Of returns the quirks of a kind of device.
+func Of(k Kind) Quirks {
+	switch {
+	case k.SoftRoCE:
+		return Quirks{SlowDestroy: true, LossBreaksWindows: true, ReplaysBinds: true, HangsOnLinkLoss: true, NoLastReceiveEvent: true}
+	case k.IWARP:
+		return Quirks{NoReceiverRetry: true, BlockingHandshake: true}
+	case k.Driver == "hfi1", k.Driver == "ib_qib": // both are built on rdmavt
+		return Quirks{SlowDeregister: true}
 	}
 	return Quirks{}
 }

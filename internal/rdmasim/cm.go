@@ -101,6 +101,8 @@ type id struct {
 	peer          *id
 	qp            *qp
 	lastEvent     time.Time
+	path          *rdma.Path    // if one was set
+	wake          chan struct{} // ends a wait: see iwarp.go
 }
 
 func (f *fabric) NewID(token uint64) (rdma.ID, error) {
@@ -109,7 +111,7 @@ func (f *fabric) NewID(token uint64) (rdma.ID, error) {
 	if err := f.usable(); err != nil {
 		return nil, err
 	}
-	return &id{object: f.newChild("id"), fabric: f, token: token}, nil
+	return &id{object: f.newChild("id"), fabric: f, token: token, wake: make(chan struct{}, 1)}, nil
 }
 
 // deliver queues an event. One may still arrive after its id is destroyed, as when it has been read just before.
@@ -164,7 +166,10 @@ func (i *id) raise(e rdma.Event) {
 	}
 }
 
-func padded(data []byte, room int) []byte {
+func (n *Network) padded(data []byte, room int) []byte {
+	if n.profile.OverTCP {
+		return slices.Clone(data)
+	}
 	return append(slices.Clone(data), make([]byte, room-len(data))...)
 }
 
@@ -205,6 +210,14 @@ func (i *id) detach() {
 	ids[i.index] = ids[last]
 	ids[i.index].index = i.index
 	i.adapter.ids = slices.Delete(ids, last, last+1)
+}
+
+// SetPath implements [rdma.PathID]. The class of a route that has been resolved no longer changes.
+func (i *id) SetPath(path rdma.Path) error {
+	return i.do(func() error {
+		i.path = &path
+		return nil
+	}, fresh, resolved, requested)
 }
 
 func (i *id) Bind(local netip.AddrPort, _ bool) error {
@@ -285,15 +298,23 @@ func (i *id) Connect(_ rdma.QP, data []byte) error {
 			listener = n.ports[netip.AddrPortFrom(netip.IPv4Unspecified(), i.remote.Port())]
 		}
 		remote := n.adapters[i.remote.Addr()]
-		if remote == nil || remote.silent || i.adapter.silent {
-			return nil // nobody answers
-		}
-		if listener == nil || listener.deviceRemoved() {
-			i.raise(rdma.Event{Type: rdma.Rejected, Status: rdma.RejectNoListener, PrivateData: padded(nil, rejectRoom)})
+		isSilent := remote == nil || remote.silent || i.adapter.silent
+		// A listener that is bound to an address stays on the device that had it then.
+		isClosed := listener == nil || (listener.adapter != nil && listener.adapter != remote)
+		switch {
+		case isSilent && n.profile.OverTCP:
+			return i.awaitTCP()
+		case isSilent:
+			return nil
+		case isClosed && n.profile.OverTCP:
+			i.state = routed
+			return syscall.ECONNREFUSED
+		case isClosed:
+			i.raise(rdma.Event{Type: rdma.Rejected, Status: rdma.RejectNoListener, PrivateData: i.net.padded(nil, rejectRoom)})
 			return nil
 		}
 		i.peer = &id{object: i.newChild("id"), fabric: listener.fabric, state: requested, local: i.remote, remote: i.local, peer: i}
-		listener.raise(rdma.Event{Type: rdma.ConnectRequest, PrivateData: padded(data, connectRoom), Request: i.peer})
+		listener.raise(rdma.Event{Type: rdma.ConnectRequest, PrivateData: i.net.padded(data, connectRoom), Request: i.peer})
 		return i.peer.attach(i.remote.Addr())
 	}, routed)
 }
@@ -302,7 +323,10 @@ func (i *id) Accept(token uint64, _ rdma.QP, data []byte) error {
 	return i.do(func() error {
 		i.token, i.state = token, accepted
 		i.qp.peer = i.peer.qp
-		i.peer.raise(rdma.Event{Type: rdma.ConnectResponse, PrivateData: padded(data, acceptRoom)})
+		if i.net.profile.OverTCP {
+			return i.acceptOverTCP(data)
+		}
+		i.peer.raise(rdma.Event{Type: rdma.ConnectResponse, PrivateData: i.net.padded(data, acceptRoom)})
 		return nil
 	}, requested)
 }
@@ -312,26 +336,34 @@ func (i *id) Establish(rdma.QP) error {
 		if i.peer == nil || i.peer.state != accepted {
 			return syscall.EINVAL
 		}
-		i.state, i.peer.state = connected, connected
+		i.state = connected
 		i.qp.peer = i.peer.qp
-		i.peer.raise(rdma.Event{Type: rdma.Established})
+		if !i.net.losesRTUs {
+			i.peer.state = connected
+			i.peer.raise(rdma.Event{Type: rdma.Established})
+		}
 		return nil
 	}, requesting)
 }
 
 func (i *id) Notify() error {
 	return i.do(func() error {
-		i.raise(rdma.Event{Type: rdma.Established}) // in case the first was dropped
+		i.state = connected
+		i.raise(rdma.Event{Type: rdma.Established}) // also if the first was dropped
 		return nil
-	}, connected)
+	}, accepted, connected)
 }
 
 // refuse ends both sides of a handshake.
 func (i *id) refuse(reason int, data []byte) {
+	if i.net.profile.OverTCP {
+		reason = -int(syscall.ECONNRESET)
+	}
 	i.state = ended
 	if i.peer != nil && i.peer.state != ended {
 		i.peer.state = ended
-		i.peer.raise(rdma.Event{Type: rdma.Rejected, Status: reason, PrivateData: padded(data, rejectRoom)})
+		worker.Signal(i.peer.wake)
+		i.peer.raise(rdma.Event{Type: rdma.Rejected, Status: reason, PrivateData: i.net.padded(data, rejectRoom)})
 	}
 }
 
@@ -382,6 +414,7 @@ func (i *id) Destroy() (err error) {
 	if i.qp != nil && !i.qp.destroyed {
 		err = i.net.violate("an id destroyed before its queue pair")
 	}
+	i.awaitAnswer()
 	err = errors.Join(err, i.exists())
 	i.end()
 	return err

@@ -2,6 +2,7 @@ package rdmasim
 
 import (
 	"errors"
+	"slices"
 	"syscall"
 
 	"github.com/lnetd/lnetd/internal/fifo"
@@ -19,6 +20,10 @@ type device struct {
 	objects int      // that must be destroyed before the device closes
 	memory  []memory // by key; the slots are recycled at once, as a device's are
 	free    []uint32
+
+	events fifo.Queue[asyncEvent]
+	wake   chan struct{}
+	turn   world.Turn // of the goroutine in WatchEvents
 }
 
 // memory is a registration or a window.
@@ -39,13 +44,12 @@ func (f *fabric) OpenDevice(key rdma.DeviceKey) (rdma.Device, error) {
 		return nil, err
 	}
 	if a := f.net.byKey[key]; a != nil && !a.removed {
-		a.opened++
-		return &device{object: f.newChild("device"), adapter: a, memory: make([]memory, 1)}, nil
+		d := &device{object: f.newChild("device"), adapter: a, memory: make([]memory, 1), turn: f.net.newTurn(), wake: make(chan struct{}, 1)}
+		a.contexts = append(a.contexts, d)
+		return d, nil
 	}
 	return nil, syscall.ENODEV
 }
-
-func (d *device) Info() rdma.DeviceInfo { return d.adapter.info }
 
 func (d *device) Close() (err error) {
 	d.net.mu.Lock()
@@ -53,7 +57,8 @@ func (d *device) Close() (err error) {
 	if d.objects > 0 {
 		err = d.net.violate("a device closed before its objects")
 	}
-	d.adapter.opened--
+	d.adapter.contexts = slices.DeleteFunc(d.adapter.contexts, func(other *device) bool { return other == d })
+	worker.Signal(d.wake)
 	return errors.Join(err, d.destroy())
 }
 
@@ -62,6 +67,9 @@ func (d *device) add(kind string, m memory) (slot, key uint32, err error) {
 	defer d.net.mu.Unlock()
 	if err := d.usable(); err != nil {
 		return 0, 0, err
+	}
+	if m.window && d.net.profile.NoWindows {
+		return 0, 0, syscall.EOPNOTSUPP
 	}
 	if left := d.adapter.pinnable; left != nil {
 		if len(m.bytes) > *left {
@@ -85,6 +93,9 @@ func (d *device) add(kind string, m memory) (slot, key uint32, err error) {
 func (d *device) remove(kind string, slot uintptr) error {
 	d.net.mu.Lock()
 	defer d.net.mu.Unlock()
+	if wait := d.net.profile.DeregisterTime; wait > 0 {
+		d.net.sleep(wait, nil)
+	}
 	m := &d.memory[slot]
 	switch {
 	case !m.live || d.destroyed:
@@ -147,6 +158,7 @@ type cq struct {
 	device  *device
 	size    int
 	pairs   int
+	overran bool
 	entries fifo.Queue[rdma.Completion]
 	wake    chan struct{}
 	turn    world.Turn // of the goroutine in Watch
@@ -163,6 +175,9 @@ func (d *device) NewCQ(entries int) (rdma.CQ, error) {
 }
 
 func (c *cq) add(wc rdma.Completion) {
+	if c.overran {
+		return
+	}
 	if c.entries.Len() >= c.size {
 		_ = c.net.violate("a completion queue overran")
 	}

@@ -8,6 +8,7 @@
 package rdmasim
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -48,6 +49,7 @@ type Network struct {
 	root       stream // the parent of all fabrics
 	trace      io.Writer
 	faults     Faults
+	profile    Profile
 	adapters   map[netip.Addr]*adapter
 	byKey      map[rdma.DeviceKey]*adapter
 	ports      map[netip.AddrPort]*id // listeners
@@ -57,16 +59,17 @@ type Network struct {
 	lastSerial uint32 // of all objects
 	calls      uint64
 	dropNext   *rdma.EventType
+	losesRTUs  bool
 }
 
 // adapter is one life of a device.
 type adapter struct {
-	key     rdma.DeviceKey
-	info    rdma.DeviceInfo
-	ids     []*id // each knows its index
-	opened  int
-	removed bool
-	silent  bool
+	key      rdma.DeviceKey
+	name     string
+	ids      []*id     // each knows its index
+	contexts []*device // that are open
+	removed  bool
+	silent   bool
 
 	pinnable     *int // bytes, or nil without a limit
 	failingWaits int  // of its completion channels
@@ -87,20 +90,13 @@ func (n *Network) SetFaults(f Faults) {
 	n.faults = f
 }
 
-// AddDevice plugs in a device with the given address, and with memory windows.
+// AddDevice plugs in a device with the given address.
 func (n *Network) AddDevice(addr netip.Addr) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	key := rdma.DeviceKey{Present: true, Index: n.number()}
-	n.adapters[addr] = &adapter{key: key, info: rdma.DeviceInfo{Name: fmt.Sprint("sim", key.Index), Windows: true, MaxCQEntries: 1<<22 - 1, MaxQPEntries: 16384}}
+	n.adapters[addr] = &adapter{key: key, name: fmt.Sprint("sim", key.Index)}
 	n.byKey[key] = n.adapters[addr]
-}
-
-// SetSoftRoCE makes a device report itself as Soft-RoCE, so that drivers apply their workarounds. Soft-RoCE's faults are not simulated.
-func (n *Network) SetSoftRoCE(addr netip.Addr) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.adapters[addr].info.SoftRoCE = true
 }
 
 // MoveAddress puts addr on the device that has the address beside.
@@ -108,6 +104,35 @@ func (n *Network) MoveAddress(addr, beside netip.Addr) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.adapters[addr] = n.adapters[beside]
+}
+
+// FailOver moves addr to the device that has the address beside, as a bond does whose hardware address changes. Its ids are told.
+func (n *Network) FailOver(addr, beside netip.Addr) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, i := range n.adapters[addr].ids {
+		if i.local.Addr() == addr {
+			i.deliver(rdma.Event{Type: rdma.AddrChange}, 0)
+		}
+	}
+	n.adapters[addr] = n.adapters[beside]
+}
+
+// LoseRTUs has the last packet of each handshake lost from now on, so that only the dialer is established.
+func (n *Network) LoseRTUs() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.losesRTUs = true
+}
+
+// Paths returns the path of each id on a device: its listeners, and its ends of connections.
+func (n *Network) Paths(addr netip.Addr) (paths []rdma.Path) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, i := range n.adapters[addr].ids {
+		paths = append(paths, *cmp.Or(i.path, new(rdma.DefaultPath())))
+	}
+	return paths
 }
 
 // RemoveDevice unplugs a device. The result reports whether its last user has closed it, which a kernel waits for.
@@ -123,7 +148,7 @@ func (n *Network) RemoveDevice(addr netip.Addr) (released func() bool) {
 	return func() bool {
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		return a.opened == 0
+		return len(a.contexts) == 0
 	}
 }
 

@@ -53,6 +53,9 @@ func (d *device) NewSRQ(entries int) (rdma.SRQ, error) {
 	if err := d.usable(); err != nil {
 		return nil, err
 	}
+	if d.net.profile.NoSharedReceives {
+		return nil, syscall.EOPNOTSUPP
+	}
 	d.objects++
 	return &receiveQueue{object: d.newChild("shared receive queue"), device: d, size: entries, shared: true}, nil
 }
@@ -93,7 +96,11 @@ func (q *qp) complete(id uint64, status rdma.Status, length int) {
 	if q.net.trace != nil {
 		q.record(fmt.Sprintf("completion %#x, status %d, %d bytes", id, status, length))
 	}
-	q.cq.add(rdma.Completion{ID: id, Status: status, Length: uint32(length), QP: q.number})
+	wc := rdma.Completion{ID: id, Status: status, Length: uint32(length), QP: q.number}
+	if status != 0 && status != rdma.StatusFlushed {
+		wc.Vendor = VendorCode
+	}
+	q.cq.add(wc)
 }
 
 func (d *device) NewQP(config rdma.QPConfig) (rdma.QP, error) {
@@ -207,6 +214,9 @@ func (q *qp) execute(wr *rdma.SendWR) (status rdma.Status, wait time.Duration) {
 		return rdma.StatusNotReady, 0
 	case wr.Op == rdma.OpWrite:
 		return peer.acceptWrite(wr, data), 0
+	case peer.receives.Len() == 0 && n.profile.NoReceiverRetry:
+		peer.fail(rdma.QPFatal)
+		return statusRemoteInvalid, 0
 	case peer.receives.Len() == 0 && peer.receives.shared:
 		return 0, notReadyTime
 	case peer.receives.Len() == 0 && q.retries < maxNotReady:
@@ -232,7 +242,7 @@ func (q *qp) execute(wr *rdma.SendWR) (status rdma.Status, wait time.Duration) {
 func (q *qp) acceptWrite(wr *rdma.SendWR, data []byte) rdma.Status {
 	sink := q.device.reach(q, wr.RKey, wr.RemoteAddr, wr.Length, rdma.RemoteWrite)
 	if sink == nil {
-		q.stop()
+		q.fail(rdma.QPAccessError)
 		return rdma.StatusRemoteAccess
 	}
 	if lose := q.net.faults.LoseWrite; lose == nil || !lose() {
@@ -268,6 +278,9 @@ func (q *qp) stop() {
 	if !q.stopped && q.peer != nil {
 		q.writeLate()
 		q.peer.writeLate()
+	}
+	if !q.stopped && q.receives.shared {
+		q.leaveSharedQueue()
 	}
 	q.stopped = true
 	for _, wr := range q.sends.Drain() {
@@ -311,6 +324,9 @@ func (q *qp) Destroy() (err error) {
 	}
 	q.stopped = true
 	q.sends = fifo.Queue[rdma.SendWR]{}
+	if q.net.profile.CleansCompletions {
+		q.cq.clean(q.number)
+	}
 	q.device.objects--
 	q.cq.pairs--
 	q.receives.pairs--

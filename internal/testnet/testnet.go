@@ -20,13 +20,14 @@ import (
 
 // Network is a place to start nodes.
 type Network struct {
-	Net    nid.Net
-	Keys   o2ib.KeyMode
-	Shared bool                        // connections share their receive buffers
-	Sim    *rdmasim.Network            // set on a simulated network
-	Open   func() (rdma.Fabric, error) // set on an RDMA network
-	Port   uint16                      // set on a TCP network
-	addrs  []netip.Addr
+	Net     nid.Net
+	Keys    o2ib.KeyMode
+	Shared  bool                        // connections share their receive buffers
+	Sim     *rdmasim.Network            // set on a simulated network
+	Open    func() (rdma.Fabric, error) // set on an RDMA network
+	Profile rdmasim.Profile             // of its RDMA devices; in the lab, the one that models them
+	Port    uint16                      // set on a TCP network
+	addrs   []netip.Addr
 }
 
 // RealAddrs returns the addresses in $LNETD_TEST_RDMA, which the lab sets: three
@@ -88,12 +89,38 @@ func Simulated(tb testing.TB, seed uint64, devices int) *Network {
 func RDMA(tb testing.TB) *Network {
 	tb.Helper()
 	if addrs := RealAddrs(); len(addrs) > 0 {
-		return &Network{Net: nid.Net{Type: nid.O2IB}, Open: rdma.Open, addrs: addrs}
+		profile := rdmasim.RXE
+		if os.Getenv("LNETD_TEST_PROVIDER") == "siw" {
+			profile = rdmasim.IWARP
+		}
+		return &Network{Net: nid.Net{Type: nid.O2IB}, Open: rdma.Open, Profile: profile, addrs: addrs}
 	}
 	return Simulated(tb, 1, 3)
 }
 
+// Family returns a simulated fabric with three devices of one family.
+func Family(tb testing.TB, profile rdmasim.Profile) *Network {
+	tb.Helper()
+	n := Simulated(tb, 1, 3)
+	n.Profile = profile
+	n.Sim.SetProfile(profile)
+	return n
+}
+
+// EachFamily runs test on the real fabric in the lab, and elsewhere on each simulated family of devices.
+func EachFamily(t *testing.T, test func(*testing.T, *Network)) {
+	t.Helper()
+	if len(RealAddrs()) > 0 {
+		test(t, RDMA(t))
+		return
+	}
+	for _, profile := range rdmasim.Profiles {
+		t.Run(profile.Name, func(t *testing.T) { test(t, Family(t, profile)) })
+	}
+}
+
 // Each runs test on tcp, and on o2ib with shared receives, and on o2ib with each of the given key modes, or else the default one.
+// The simulator runs the default mode on each family of devices too.
 func Each(t *testing.T, test func(*testing.T, *Network), modes ...o2ib.KeyMode) {
 	t.Helper()
 	t.Run("tcp", func(t *testing.T) { test(t, TCP(t)) })
@@ -106,11 +133,17 @@ func Each(t *testing.T, test func(*testing.T, *Network), modes ...o2ib.KeyMode) 
 		test(t, n)
 	})
 	for _, mode := range modes {
+		if mode == o2ib.KeysWindow && RDMA(t).Profile.NoWindows {
+			continue
+		}
 		t.Run("o2ib-"+mode.String(), func(t *testing.T) {
 			n := RDMA(t)
 			n.Keys = mode
 			test(t, n)
 		})
+	}
+	if len(RealAddrs()) == 0 {
+		EachFamily(t, test)
 	}
 }
 

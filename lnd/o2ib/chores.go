@@ -10,6 +10,7 @@ import (
 const (
 	keepAlivePeriod = 50 * time.Second // a whole period without a send makes a NOOP due
 	relistenPeriod  = 250 * time.Millisecond
+	addressSettles  = 250 * time.Millisecond // the kernel gives a device its addresses a moment after an interface has them
 	drainTime       = 250 * time.Millisecond
 	drainPoll       = time.Millisecond
 )
@@ -34,14 +35,35 @@ func (d *Driver) scheduleKeepAlives() {
 	})
 }
 
-// LinkLost tells the driver that its link has gone down. On Soft-RoCE it closes the connections
-// that have sends outstanding, since those can hang with no error. On other devices it does nothing.
-func (d *Driver) LinkLost(cause error) {
+// LinkChanged tells the driver that the host's interfaces have changed. down is nil if its own link is up.
+//
+// On a link that is up, the driver follows its address to whichever device has it now. On one that is down,
+// it closes Soft-RoCE's connections that have sends outstanding, since those can hang with no error.
+func (d *Driver) LinkChanged(down error) {
+	if down == nil {
+		d.chores.Post(d.checkAddressSoon)
+		return
+	}
 	for _, c := range d.connections() {
 		if c.mayHangOnLinkLoss() {
-			c.link.Fail(cause)
+			c.link.Fail(down)
 		}
 	}
+}
+
+// checkAddressSoon makes one check for all the news that comes within addressSettles, and another if there was more than one piece.
+func (d *Driver) checkAddressSoon() {
+	d.checkAgain = d.addressTimer != nil
+	if d.choresEnded || d.checkAgain {
+		return
+	}
+	d.addressTimer = d.choreAfter(addressSettles, func() {
+		d.addressTimer = nil
+		d.manager.CheckAddresses()
+		if d.checkAgain {
+			d.checkAddressSoon()
+		}
+	})
 }
 
 // takeDown takes the interface down until it can listen again, as when its device is back.
@@ -69,7 +91,7 @@ func (d *Driver) endChores() {
 	turn := world.NewTurn(d.world)
 	d.chores.Post(func() {
 		d.choresEnded = true
-		for _, timer := range []world.Timer{d.keepAliveTimer, d.relistenTimer} {
+		for _, timer := range []world.Timer{d.keepAliveTimer, d.relistenTimer, d.addressTimer} {
 			if timer != nil {
 				timer.Stop()
 			}

@@ -1,6 +1,16 @@
 package o2ib
 
-import "github.com/lnetd/lnetd/rdma"
+import (
+	"fmt"
+	"time"
+
+	"github.com/lnetd/lnetd/conn"
+	"github.com/lnetd/lnetd/rdma"
+)
+
+// causeWait is how long a queue pair that has stopped by itself is given to say why. Its
+// completions say only that they were flushed, and the cause comes as an event of the device or the CM.
+const causeWait = 10 * time.Millisecond
 
 // handleBatch finds the connection of each completion, and then handles the completions in order.
 func (s *shard) handleBatch(batch []rdma.Completion) {
@@ -42,12 +52,23 @@ func (s *shard) handle(c *connection, wc rdma.Completion) {
 	}
 	switch id := workID(wc.ID); {
 	case wc.Status != 0:
-		c.receiver.broken = true
-		c.link.Fail(wc.Status)
+		c.workFailed(wc)
 	case id&workSend != 0:
 		c.sendsCompleted(id.value())
 	default:
 		a := s.arrivalOf(c, wc)
 		c.received(a.buffer, a.bytes)
+	}
+}
+
+func (c *connection) workFailed(wc rdma.Completion) {
+	c.receiver.broken = true
+	switch {
+	case wc.Status == rdma.StatusFlushed && c.link.State() < conn.Closing:
+		c.driver.world.AfterFunc(causeWait, func() { c.link.Fail(wc.Status) })
+	case wc.Vendor != 0:
+		c.link.Fail(fmt.Errorf("%w, vendor code %#x", wc.Status, wc.Vendor))
+	default:
+		c.link.Fail(wc.Status)
 	}
 }

@@ -153,9 +153,8 @@ func (c *connection) Established(link *conn.Conn, privateData []byte) {
 }
 
 // Closed implements [conn.Handler].
-func (c *connection) Closed(link *conn.Conn, f *conn.Failure) {
-	d := c.driver
-	failure := explain(c.peer.nid, d.config.Port, f)
+func (c *connection) Closed(_ *conn.Conn, f *conn.Failure) {
+	failure := explain(c.peer.nid, c.driver.config.Port, f)
 	if c.wasOpen {
 		c.peer.closed(c, failure)
 	}
@@ -165,17 +164,7 @@ func (c *connection) Closed(link *conn.Conn, f *conn.Failure) {
 	c.stopRetryLocked()
 	c.mu.Unlock()
 	if c.shard != nil {
-		// The shard first delivers what arrived before the end.
-		c.shard.post(func() {
-			c.shard.retire(c)
-			if c.wasOpen {
-				c.mu.Lock()
-				d.report(c.keys.freeWindows(c.device)) // a bound one would make the queue pair's destroy fail
-				c.mu.Unlock()
-				c.peer.retired()
-			}
-			link.Unref()
-		})
+		c.shard.post(c.beginRetiring)
 	}
 }
 
@@ -200,10 +189,14 @@ func (c *connection) Destroyed(link *conn.Conn) {
 			}
 		}
 		d.report(c.keys.bounce.free())
+		c.keys.staging.close(c.device)
 		c.transfers = transferTable{}
 	}
 	c.mu.Unlock()
-	d.report(c.buffers.free())
+	if c.buffers.memory != nil {
+		c.device.free(c.buffers.region)
+		c.buffers = receiveBuffers{}
+	}
 	if c.shard != nil {
 		c.shard.giveBack(c.room)
 	}
@@ -274,7 +267,7 @@ func (c *connection) describe() lnd.Connection {
 		info.Depth, info.Credits, info.Owed, info.Reserve = w.Depth, w.Credits, w.Owed, w.Reserve
 		info.Queued = c.scheduler.Queued() + c.queue.bulk.Len() + len(c.shortage.outgoing)
 		info.InFlight = c.transfers.inUse() - info.Queued
-		info.Keys = c.device.keys.String()
+		info.Keys = c.device.describeKeys()
 	}
 	return info
 }

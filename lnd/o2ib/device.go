@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"math/bits"
 	"slices"
+	"sync/atomic"
 
 	"github.com/lnetd/lnetd/conn"
-	"github.com/lnetd/lnetd/credits"
 	"github.com/lnetd/lnetd/internal/quirks"
 	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/rdma"
@@ -22,7 +22,12 @@ type device struct {
 	keys    KeyMode // never KeysAuto
 	bounces bool    // small sinks go through a connection's bounce buffer
 	// leastShared is the least size of a shard's shared receive queue, or 0 if shards have none.
-	leastShared int
+	leastShared        int
+	reportsLastReceive bool
+	releaser           *releaser
+	idleStaging        atomic.Int64 // bytes. Any goroutine changes it
+	// report is told of failures to release a resource.
+	report func(error)
 	// fail closes the device, with all its connections, and takes the interface down meanwhile.
 	fail func(cause error)
 	// unpin frees some of a router's idle pinned memory, and reports whether there was any.
@@ -33,43 +38,61 @@ type device struct {
 	placed      int              // connections so far, for a host without partitions
 }
 
+// deviceOf runs on the manager's goroutine, so only one ever makes a device.
 func (d *Driver) deviceOf(opened *conn.Device) (*device, error) {
 	d.mu.Lock()
-	defer d.mu.Unlock()
-	if dev := d.devices[opened]; dev != nil {
+	dev := d.devices[opened]
+	d.mu.Unlock()
+	if dev != nil {
 		return dev, nil
 	}
 	info := opened.Info()
-	dev := &device{
-		Device: opened.Device, world: d.world, info: info, quirks: quirks.Of(info.SoftRoCE),
-		keys: d.config.Keys, byPartition: map[int][]*shard{},
-		fail: func(cause error) { d.manager.FailDevice(opened, cause) }, unpin: d.unpin,
+	dev = &device{
+		Device: opened.Device, world: d.world, info: info, byPartition: map[int][]*shard{},
+		quirks: quirks.Of(quirks.Kind{Driver: info.Driver, SoftRoCE: info.SoftRoCE, IWARP: info.IWARP}),
+		fail:   func(cause error) { d.manager.FailDevice(opened, cause) }, unpin: d.unpin, report: d.report,
 	}
-	if d.config.SharedReceives {
-		dev.leastShared = credits.ReceiveBuffers(d.config.Depth)
+	if err := errors.Join(dev.chooseKeys(d.config.Keys), dev.chooseReceives(&d.config)); err != nil {
+		return nil, err
 	}
-	switch {
-	case dev.keys == KeysAuto:
-		dev.bounces = info.Windows
-		dev.keys = KeysWindow
-		if !info.Windows || dev.quirks.LossBreaksWindows {
-			dev.keys = KeysRegister
-		}
-	case dev.keys == KeysWindow && !info.Windows:
-		return nil, fmt.Errorf("%s has no memory windows: choose the key mode auto or register", info.Name)
+	if dev.quirks.SlowDeregister {
+		dev.releaser = newReleaser(d.world)
 	}
-	d.devices[opened] = dev
+	opened.OnEvent(dev.handleEvent)
 	opened.OnClose(func() error {
 		d.mu.Lock()
 		delete(d.devices, opened)
 		d.mu.Unlock()
-		err := d.config.Regions.Forget(dev.Device)
-		for _, s := range dev.shards {
-			err = errors.Join(err, s.close())
-		}
-		return err
+		return errors.Join(d.config.Regions.Forget(dev.Device), dev.close())
 	})
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.devices[opened] = dev
 	return dev, nil
+}
+
+func (dev *device) close() (err error) {
+	for _, s := range dev.shards {
+		err = errors.Join(err, s.close())
+	}
+	dev.releaser.close(dev.world)
+	return err
+}
+
+// handleEvent passes an asynchronous event to the shard that it concerns.
+func (dev *device) handleEvent(e rdma.AsyncEvent) {
+	for _, s := range dev.shards {
+		ofItsQueues := e.CQ == s.cq || (s.shared != nil && e.SRQ == s.shared.queue)
+		if ofItsQueues && e.IsFailure() {
+			s.post(func() { s.pollErr = e })
+		}
+		if s.shared == nil || e.Type != rdma.LastReceive {
+			continue
+		}
+		if c := s.shared.find(e.QP); c != nil {
+			s.post(c.lastReceiveReached)
+		}
+	}
 }
 
 // assignShard gives c a shard of its partition, with room for all its completions. It prefers the newest, which is the

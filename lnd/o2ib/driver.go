@@ -45,6 +45,10 @@ type Config struct {
 	Keys            KeyMode
 	// SharedReceives has each shard's connections share one receive queue, for nodes with thousands of peers.
 	SharedReceives bool
+	// TOS is the traffic class of what the driver dials. On iWARP it is also that of what it accepts.
+	TOS lnd.Setting
+	// Retries and NotReadyRetries are retry_count and rnr_retry_count, kept within 7: see [rdma.Path].
+	Retries, NotReadyRetries lnd.Setting
 	// ListenOptional lets a process that may not bind Port go on without a listener.
 	ListenOptional bool
 	// LinkDown is [conn.Config.LinkDown].
@@ -67,10 +71,10 @@ type Driver struct {
 	world   world.World
 	dials   *dialing.Gate
 
-	chores *worker.Queue // sends keepalives, and listens again after a device's removal
+	chores *worker.Queue // sends keepalives, and listens again after a device's removal or an address's move
 	// Only chores touches these.
-	keepAliveTimer, relistenTimer world.Timer
-	choresEnded                   bool
+	keepAliveTimer, relistenTimer, addressTimer world.Timer
+	checkAgain, choresEnded                     bool
 
 	peers        table.Table[nid.NID, *peer]
 	incarnation  atomic.Uint64 // towards peers that have no connection
@@ -96,6 +100,15 @@ func (c Config) withDefaults() Config {
 	return c
 }
 
+func (c Config) path() *rdma.Path {
+	const mostRetries = 7
+	path := rdma.DefaultPath()
+	path.TOS, path.HasTOS = c.TOS.Value, c.TOS.IsSet
+	path.Retries = min(c.Retries.Or(path.Retries), mostRetries)
+	path.NotReadyRetries = min(c.NotReadyRetries.Or(path.NotReadyRetries), mostRetries)
+	return &path
+}
+
 // New starts a driver. It takes over fabric, and closes it on an error too.
 func New(fabric rdma.Fabric, host lnd.Host, config Config) (*Driver, error) {
 	config = config.withDefaults()
@@ -108,7 +121,7 @@ func New(fabric rdma.Fabric, host lnd.Host, config Config) (*Driver, error) {
 	d.placer, _ = host.(lnd.Partitioned)
 	d.incarnation.Store(newIncarnation(w))
 	d.SetConnsPerPeer(config.ConnsPerPeer)
-	d.manager = conn.NewManager(fabric, conn.Config{OnError: d.report, OnOutage: d.takeDown, LinkDown: config.LinkDown, Observe: config.observer()})
+	d.manager = conn.NewManager(fabric, conn.Config{Path: config.path(), OnError: d.report, OnOutage: d.takeDown, LinkDown: config.LinkDown, Observe: config.observer()})
 	if err := d.listen(); err != nil {
 		d.endChores()
 		return nil, errors.Join(d.explainListen(err), d.manager.Close())

@@ -18,7 +18,8 @@ const (
 	KeysAuto KeyMode = iota
 	// KeysWindow binds a memory window for each transfer.
 	KeysWindow
-	// KeysRegister registers the sink for each transfer.
+	// KeysRegister registers the sink for each transfer. On Omni-Path, where ending a
+	// registration is slow, it fills the sink by a copy from a buffer of the connection's own.
 	KeysRegister
 	// KeysLasting gives out a key to the whole region that stays valid, for every
 	// peer. It is the fastest, and only for fabrics on which all nodes are trusted.
@@ -61,13 +62,14 @@ func (k KeyMode) regionAccess() rdma.Access {
 
 // memory is a transfer's data as the device sees it.
 type memory struct {
-	mr     rdma.MR
-	owned  bool         // mr ends with the transfer
-	held   *rdma.Region // the pooled region that mr belongs to
-	window rdma.Window  // if the sink is exposed through one
-	slot   []byte       // if it is filled through the bounce buffer
-	addr   uint64
-	rkey   uint32
+	mr      rdma.MR
+	owned   bool         // mr ends with the transfer
+	held    *rdma.Region // the pooled region that mr belongs to
+	window  rdma.Window  // if the sink is exposed through one
+	slot    []byte       // if the data is copied, through the bounce buffer or a staging buffer
+	staging *stagingBuffer
+	addr    uint64
+	rkey    uint32
 }
 
 // keyring holds a connection's means of exposing sinks.
@@ -75,6 +77,7 @@ type keyring struct {
 	idle    fifo.Queue[rdma.Window] // taken in turn, so that a key repeats as late as can be
 	windows []rdma.Window
 	bounce  bounceBuffer
+	staging stagingPool
 }
 
 func (k *keyring) takeWindow(dev *device) (rdma.Window, error) {
@@ -102,19 +105,26 @@ func (c *connection) sourceLocked(data []byte) (memory, error) {
 	if err := c.mayPinLocked(region); err != nil {
 		return memory{}, err
 	}
-	if region == nil {
-		return c.device.register(data, 0)
+	if region != nil {
+		return c.device.registerRegion(region)
 	}
-	return c.device.registerRegion(region)
+	m, err := c.registerLocked(data, 0)
+	copy(m.slot, data)
+	return m, err
 }
 
-// register pins b for one transfer.
-func (dev *device) register(b []byte, access rdma.Access) (m memory, err error) {
+// registerLocked pins b for one transfer, or else stages it.
+func (c *connection) registerLocked(b []byte, access rdma.Access) (m memory, err error) {
+	dev := c.device
+	if dev.quirks.SlowDeregister {
+		return c.stageLocked(len(b), access)
+	}
 	err = dev.pin(func() (err error) {
 		m.mr, err = dev.Register(b, access)
 		return err
 	})
 	m.owned = err == nil
+	m.addr, m.rkey = rdma.Addr(b), m.mr.RKey
 	return m, err
 }
 
@@ -155,21 +165,20 @@ func (c *connection) exposeLocked(sink []byte) (m memory, err error) {
 	if err := c.mayPinLocked(region); err != nil {
 		return m, err
 	}
-	isOwn := region == nil || dev.keys == KeysRegister
-	if isOwn {
-		m, err = dev.register(sink, rdma.LocalWrite|rdma.RemoteWrite)
-	} else {
-		m, err = dev.registerRegion(region)
+	if region == nil || dev.keys == KeysRegister {
+		return c.registerLocked(sink, rdma.LocalWrite|rdma.RemoteWrite)
 	}
+	m, err = dev.registerRegion(region)
 	m.addr, m.rkey = rdma.Addr(sink), m.mr.RKey
-	if err != nil || isOwn || dev.keys != KeysWindow {
+	if err != nil || dev.keys != KeysWindow {
 		return m, err
 	}
-	if m.window, err = c.keys.takeWindow(dev); err != nil {
+	if m.window, err = c.keys.takeWindow(dev); err != nil { // a device has only so many
 		m.releaseRegion()
+		return c.registerLocked(sink, rdma.LocalWrite|rdma.RemoteWrite)
 	}
 	m.rkey = m.window.Key
-	return m, err
+	return m, nil
 }
 
 // releaseLocked ends a transfer's hold on its memory. A window is not bound by now.
@@ -179,6 +188,8 @@ func (c *connection) releaseLocked(m *memory) (err error) {
 		err = c.device.Deregister(m.mr)
 	case m.window != rdma.Window{}:
 		c.keys.idle.Push(m.window)
+	case m.staging != nil:
+		c.putStagingLocked(m.staging)
 	case m.slot != nil:
 		c.keys.bounce.slots = append(c.keys.bounce.slots, m.slot)
 	}

@@ -1,6 +1,7 @@
 package o2ib
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/lnetd/lnetd/conn"
@@ -34,6 +35,10 @@ func (c Config) observer() func(conn.Trace) {
 			e.Name = lnd.EventReleased
 		case conn.Destroyed:
 			e.Name = lnd.EventDestroyed
+		case conn.Reported:
+			e.Name, e.FromDevice = t.Async.Type.String(), true
+			e.Reason, e.Failure = t.Async.Error(), t.Async.IsFailure()
+			e.Local = cmp.Or(e.Local, c.address(c.NID))
 		}
 		c.Observe(e)
 	}

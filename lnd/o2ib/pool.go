@@ -42,7 +42,6 @@ type bufferPool struct {
 	chunks    []chunk
 	nextChunk int // buffers; it doubles up to largestChunk
 	trimTimer world.Timer
-	freeErr   error
 }
 
 // prime makes the first chunk, so that an open connection can always send sooner or later.
@@ -115,7 +114,7 @@ func (p *bufferPool) trimLaterLocked() {
 // trim runs on the shard, so it never meets close.
 func (p *bufferPool) trim() {
 	for _, unused := range p.takeUnused() {
-		p.freeErr = errors.Join(p.freeErr, unused.region.Free())
+		p.device.free(unused.region)
 	}
 }
 
@@ -143,13 +142,11 @@ func (p *bufferPool) takeUnused() (unused []chunk) {
 	return unused
 }
 
-func (p *bufferPool) close() error {
+func (p *bufferPool) close() {
 	if p.trimTimer != nil {
 		p.trimTimer.Stop()
 	}
-	err := p.freeErr
 	for _, c := range p.chunks {
-		err = errors.Join(err, c.region.Free())
+		p.device.free(c.region)
 	}
-	return err
 }

@@ -46,7 +46,7 @@ func NewProber(fabric rdma.Fabric) *Prober {
 // Close ends the probes that are under way, and closes the fabric.
 func (p *Prober) Close() error { return p.manager.Close() }
 
-// Probe contacts a peer from the NID and at the port in config, and returns the peer's queue depth.
+// Probe contacts a peer from the NID, at the port and in the traffic class of config, and returns the peer's queue depth.
 func (p *Prober) Probe(ctx context.Context, config Config, to nid.NID) (depth int, err error) {
 	config = config.withDefaults()
 	request := wire.IBMessage{
@@ -55,7 +55,7 @@ func (p *Prober) Probe(ctx context.Context, config Config, to nid.NID) (depth in
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	first, err := p.start(ctx, request, config.address(to))
+	first, err := p.start(ctx, request, config.address(to), config.path())
 	if err != nil {
 		return 0, err
 	}
@@ -63,7 +63,7 @@ func (p *Prober) Probe(ctx context.Context, config Config, to nid.NID) (depth in
 	for !first.endsWithin(secondLook) {
 		if second == nil && first.link.State() == conn.Connecting {
 			// This fails only if the prober is closed, which ends the first probe too.
-			second, _ = p.start(ctx, request, netip.AddrPortFrom(to.Addr(), closedPort))
+			second, _ = p.start(ctx, request, netip.AddrPortFrom(to.Addr(), closedPort), config.path())
 		}
 	}
 	failure := first.failure.Load()
@@ -84,9 +84,9 @@ func (p *Prober) Probe(ctx context.Context, config Config, to nid.NID) (depth in
 	return 0, e
 }
 
-func (p *Prober) start(ctx context.Context, request wire.IBMessage, remote netip.AddrPort) (_ *probe, err error) {
+func (p *Prober) start(ctx context.Context, request wire.IBMessage, remote netip.AddrPort, path *rdma.Path) (_ *probe, err error) {
 	attempt := &probe{prober: p, request: request, wake: make(chan struct{}, 1)}
-	if attempt.link, err = p.manager.Dial(conn.Dial{Local: request.Src.NID.Addr(), Remote: remote, Privileged: true}, attempt); err != nil {
+	if attempt.link, err = p.manager.Dial(conn.Dial{Local: request.Src.NID.Addr(), Remote: remote, Privileged: true, Path: path}, attempt); err != nil {
 		return nil, err
 	}
 	context.AfterFunc(ctx, func() { attempt.link.Fail(conn.ErrTimeout) })

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lnetd/lnetd/credits"
 	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/rdma"
 )
@@ -19,6 +20,9 @@ type receiver struct {
 	early   []arrival // came before ESTABLISHED
 	spent   []spentBuffer
 	parked  []parked
+
+	tookLast         bool // of the shared receive buffers: see retire.go
+	lastReceiveTimer world.Timer
 }
 
 // arrival is a received buffer that has to wait.
@@ -211,7 +215,9 @@ func (c *connection) answeredLocked(m *wire.IBMessage) error {
 		c.enqueueLocked(t, wire.PutDone)
 	} else {
 		t.result = resultOf(m, int(size))
-		c.closeSinkLocked(t)
+		if m.Type != wire.PutNak { // which answers a source
+			c.closeSinkLocked(t)
+		}
 	}
 	c.unholdLocked(t)
 	return nil
@@ -232,7 +238,7 @@ func resultOf(m *wire.IBMessage, size int) lnd.Result {
 	return lnd.Result{Fetched: m.Type == wire.GetDone, Length: size}
 }
 
-// closeSinkLocked ends the peer's access to t's sink, if it has one.
+// closeSinkLocked ends the peer's access to t's sink.
 func (c *connection) closeSinkLocked(t *transfer) {
 	switch mem := &t.memory; {
 	case mem.slot != nil:

@@ -230,6 +230,9 @@ func (c *connection) writeLocked(t *transfer) {
 		return
 	}
 	data := t.message.Data[:t.status]
+	if t.memory.staging != nil {
+		data = t.memory.slot[:t.status]
+	}
 	for _, f := range t.sink {
 		if n := min(uint32(len(data)), f.Length); n > 0 {
 			c.queue.add(rdma.SendWR{

@@ -122,8 +122,8 @@ func (s *shard) reserve(c *connection) bool {
 	return false
 }
 
-// retire makes the shard forget c; its later completions are ignored.
-func (s *shard) retire(c *connection) {
+// forget has c's later completions ignored.
+func (s *shard) forget(c *connection) {
 	s.slots[c.tag.slot()].Store(nil)
 	if s.shared != nil && c.qp != nil {
 		s.shared.remove(c)
@@ -215,19 +215,33 @@ func (s *shard) run(turn world.Turn, failDevice func(error)) {
 func (s *shard) drain() bool {
 	for {
 		tasks := s.takeTasks()
-		var n int
-		n, s.pollErr = s.cq.Poll(s.completions[:])
-		s.handleBatch(s.completions[:n])
-		if s.shared != nil && s.pollErr == nil {
-			s.pollErr = s.shared.repost()
-		}
-		s.flush()
+		n := s.poll()
 		s.runTasks(tasks)
 		if s.stopping || s.pollErr != nil {
 			return false
 		}
 		if n == 0 {
 			return true
+		}
+	}
+}
+
+// poll handles one batch of completions, and returns its size.
+func (s *shard) poll() (n int) {
+	n, s.pollErr = s.cq.Poll(s.completions[:])
+	s.handleBatch(s.completions[:n])
+	if s.shared != nil && s.pollErr == nil {
+		s.pollErr = s.shared.repost()
+	}
+	s.flush()
+	return n
+}
+
+// catchUp handles all completions that are in the queue now.
+func (s *shard) catchUp() {
+	for polled := 0; polled < s.size.entries && s.pollErr == nil; polled += pollBatch {
+		if s.poll() < pollBatch {
+			return
 		}
 	}
 }
@@ -280,5 +294,6 @@ func (s *shard) close() error {
 	s.mu.Lock()
 	s.ended = true
 	s.mu.Unlock()
-	return errors.Join(s.shared.close(), s.cq.Destroy(), s.buffers.close())
+	s.buffers.close()
+	return errors.Join(s.shared.close(), s.cq.Destroy())
 }

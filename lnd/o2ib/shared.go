@@ -48,6 +48,12 @@ func (s *sharedReceives) remove(c *connection) {
 	delete(s.connections, c.qp.Number())
 }
 
+func (s *sharedReceives) find(queuePair uint32) *connection {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.connections[queuePair]
+}
+
 // spend has a batch's buffers posted again after it, and finds the connection that filled each, unless that has left.
 func (s *sharedReceives) spend(batch []rdma.Completion, owners []*connection) {
 	s.mu.Lock()

@@ -1,0 +1,59 @@
+package rdmasim
+
+import (
+	"time"
+
+	"github.com/lnetd/lnetd/rdma"
+)
+
+// Profile is the behaviour of a family of devices, as their drivers' sources give it. The zero value is an ideal device.
+type Profile struct {
+	Name string
+	// Driver, SoftRoCE and IWARP are what the device says of itself. They change nothing in its behaviour.
+	Driver          string
+	SoftRoCE, IWARP bool
+
+	// NoWindows: making a memory window fails. With AdvertisesWindows the device claims to have them all the same.
+	NoWindows, AdvertisesWindows bool
+	// NoSharedReceives: making a shared receive queue fails.
+	NoSharedReceives bool
+	// DeregisterTime is how long a deregistration waits. Several can wait at once.
+	DeregisterTime time.Duration
+	// CleansCompletions: a queue pair that stops flushes the shared receive buffer that it was about to fill,
+	// a moment later, and destroying it deletes its completions that have not been polled.
+	CleansCompletions bool
+	// NoLastReceiveEvent: a queue pair on a shared receive queue raises no event when it has stopped.
+	NoLastReceiveEvent bool
+	// NoReceiverRetry: a message that finds no receive buffer ends its connection.
+	NoReceiverRetry bool
+	// OverTCP: the handshake is iWARP's. See iwarp.go.
+	OverTCP bool
+}
+
+// The families. Soft-RoCE's faults under packet loss are not simulated: the lab has the real ones.
+var (
+	MLX5   = Profile{Name: "mlx5", Driver: "mlx5_core", CleansCompletions: true}
+	HFI1   = Profile{Name: "hfi1", Driver: "hfi1", NoWindows: true, DeregisterTime: 20 * time.Millisecond}
+	BnxtRE = Profile{Name: "bnxt_re", Driver: "bnxt_en", NoWindows: true, AdvertisesWindows: true, CleansCompletions: true}
+	IWARP  = Profile{Name: "iwarp", IWARP: true, NoWindows: true, NoSharedReceives: true, NoReceiverRetry: true, OverTCP: true}
+	RXE    = Profile{Name: "rxe", SoftRoCE: true, NoLastReceiveEvent: true}
+
+	Profiles = []Profile{MLX5, HFI1, BnxtRE, IWARP, RXE}
+)
+
+// SetProfile makes all of the network's devices, present and future, of one family. Call it before any is opened.
+func (n *Network) SetProfile(p Profile) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.profile = p
+}
+
+func (d *device) Info() rdma.DeviceInfo {
+	d.net.mu.Lock()
+	defer d.net.mu.Unlock()
+	p := &d.net.profile
+	return rdma.DeviceInfo{
+		Name: d.adapter.name, Driver: p.Driver, SoftRoCE: p.SoftRoCE, IWARP: p.IWARP,
+		Windows: !p.NoWindows || p.AdvertisesWindows, MaxCQEntries: 1<<22 - 1, MaxQPEntries: 16384,
+	}
+}
