@@ -83,6 +83,7 @@ linters:
             - github.com/lnetd/lnetd$
             - github.com/lnetd/lnetd/lnd/o2ib$
             - github.com/lnetd/lnetd/lnd/tcp$
+            - github.com/lnetd/lnetd/lnd$
             - github.com/lnetd/lnetd/nid$
         daemon-and-reports:
           list-mode: lax

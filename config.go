@@ -36,6 +36,8 @@ type Config struct {
 	Accept tcp.AcceptPolicy
 	// Service is the RDMA port to listen on and to dial: 987.
 	Service uint16
+	// RDMARetries and RDMANotReadyRetries are ko2iblnd's retry_count and rnr_retry_count, up to 7: 5 and 6.
+	RDMARetries, RDMANotReadyRetries lnd.Setting
 	// Timeout bounds every message, and the wait for its response: 50 s.
 	Timeout time.Duration
 	// Allow, if set, lists who may connect. Both a peer's NID and its source address must be in it.
@@ -67,6 +69,8 @@ type Interface struct {
 	Keys o2ib.KeyMode
 	// SharedReceives has o2ib's connections share their receive buffers, for nodes with thousands of peers.
 	SharedReceives bool
+	// TOS is the traffic class: IP's type of service on tcp and RoCE. If unset, the host's default applies.
+	TOS lnd.Setting
 }
 
 // InterfaceOf describes the interface that has a NID, with the default settings.

@@ -14,7 +14,7 @@ import (
 // of peers can be tried at once. It is safe for concurrent use.
 type Prober struct{ prober netif.Prober }
 
-// NewProber returns a prober for the ports in config.
+// NewProber returns a prober for the ports in config. It takes the traffic classes of its interfaces, which need no addresses.
 func NewProber(config Config, options ...Option) *Prober {
 	n := new(Node)
 	n.settings.Store(new(config.Effective()))
@@ -24,10 +24,11 @@ func NewProber(config Config, options ...Option) *Prober {
 	return n.NewProber()
 }
 
-// NewProber returns a prober for the node's ports.
+// NewProber returns a prober for the node's ports and traffic classes.
 func (n *Node) NewProber() *Prober {
 	config := n.settings.Load()
-	return &Prober{netif.Prober{Env: &n.env, AcceptPort: config.AcceptPort, Service: config.Service}}
+	specs := convert(config.Interfaces, func(i Interface) netif.Spec { return netif.Spec(i) })
+	return &Prober{netif.Prober{Env: &n.env, AcceptPort: config.AcceptPort, Service: config.Service, Specs: specs}}
 }
 
 // Probe contacts a peer from a NID whose address this host has. On o2ib it returns the peer's

@@ -69,6 +69,7 @@ type Options struct {
 	// AcceptPort and Service are the peers' TCP and RDMA ports: 988 and 987.
 	AcceptPort, Service uint16
 	// Interface gives the settings, such as PeerCredits, of those nodes' interfaces.
+	// Without a TOS they take that of the kernel's LNet, if the host has one.
 	Interface lnet.Interface
 	// NodeOptions are passed to [lnet.New].
 	NodeOptions []lnet.Option

@@ -20,6 +20,7 @@ type local struct {
 	config     lnet.Config
 	prober     *lnet.Prober
 	interfaces []lnet.InterfaceInfo // of the caller's node
+	settings   []lnet.Interface     // likewise
 	depths     map[[2]nid.NID]int   // of its connections, by local and remote NID
 
 	mu    sync.Mutex
@@ -52,16 +53,35 @@ type source struct {
 func newLocal(o Options) *local {
 	l := &local{Options: o, config: lnet.Config{AcceptPort: o.AcceptPort, Service: o.Service, Transient: true}, nodes: map[nodeKey]startedNode{}}
 	if o.Node == nil {
-		l.prober = lnet.NewProber(l.config, o.NodeOptions...)
+		probes := l.config
+		for _, kind := range []nid.Type{nid.TCP, nid.O2IB} {
+			tos, _ := host.TOS(o.Interface.TOS, kind)
+			probes.Interfaces = append(probes.Interfaces, lnet.Interface{Net: nid.Net{Type: kind}, TOS: tos})
+		}
+		l.prober = lnet.NewProber(probes, o.NodeOptions...)
 		return l
 	}
 	l.prober, l.interfaces, l.depths = o.Node.NewProber(), o.Node.Interfaces(), map[[2]nid.NID]int{}
+	l.settings = o.Node.Settings().Interfaces
 	for _, c := range o.Node.Connections() {
 		if c.State == "established" && !c.Peer.IsUser() {
 			l.depths[[2]nid.NID{c.Local, c.Peer.NID}] = c.Depth
 		}
 	}
 	return l
+}
+
+// tosOf returns the traffic class of what is sent from a NID, and where it is from.
+func (l *local) tosOf(from nid.NID) (tos lnd.Setting, origin string) {
+	if l.Node == nil {
+		return host.TOS(l.Interface.TOS, from.Net().Type)
+	}
+	for _, i := range l.settings {
+		if nid.FromAddr(i.Addr, i.Net) == from {
+			tos = i.TOS
+		}
+	}
+	return tos, "the running node's"
 }
 
 // unusableError says that this host would never send to a NID.
@@ -160,6 +180,7 @@ func (l *local) start(key nodeKey) (*lnet.Node, error) {
 		config, i, start := l.config, l.Interface, lnet.New
 		if key.nid != nid.Loopback() {
 			i.Net, i.Name, i.Addr = key.nid.Net(), "", key.nid.Addr()
+			i.TOS, _ = host.TOS(i.TOS, i.Net.Type)
 			i.Credits = nid.MaxExpansion // so that no peer waits behind one that hangs
 			config.Interfaces = []lnet.Interface{i}
 		}

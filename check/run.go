@@ -119,6 +119,9 @@ func (r *run) walk(t *test) error {
 		return unusable(errors.New("it is not among the NIDs that this node allows"), "")
 	}
 	r.update(t, func(result *Result) { result.Source, result.Stage = from.nid, StageConnect })
+	if tos, origin := r.local.tosOf(from.nid); tos.IsSet {
+		r.note(t, "tested in the traffic class %d (%s)", tos.Value, origin)
+	}
 	if err := r.handshake(t, from); err != nil {
 		return err
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/lnetd/lnetd/bench"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/control"
+	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -171,8 +172,8 @@ func (a *app) benchTargets(ctx context.Context, f *benchFlags, plan bench.Plan, 
 		return err
 	}
 	if daemon != nil {
-		if f.partitions != 0 {
-			a.Notef("note: the daemon runs this bench, so its settings apply, and not --partitions or the other node flags")
+		if f.partitions != 0 || f.Template.TOS.IsSet {
+			a.Notef("note: the daemon runs this bench, so its settings apply, and not --partitions, --tos or the other node flags")
 		}
 		return control.Bench.Stream(ctx, daemon, plan, func(u control.BenchUpdate) {
 			if u.Final {
@@ -190,7 +191,13 @@ func (a *app) benchTargets(ctx context.Context, f *benchFlags, plan bench.Plan, 
 		}
 		sources = append(sources, source)
 	}
-	node, err := lnet.New(f.TransientConfig(sources...), f.partitions.option())
+	config := f.TransientConfig(sources...)
+	for _, i := range config.Interfaces {
+		if tos, origin := host.TOS(f.Template.TOS, i.Net.Type); tos.IsSet {
+			a.Notef("note: %v uses the traffic class %d (%s)", nid.FromAddr(i.Addr, i.Net), tos.Value, origin)
+		}
+	}
+	node, err := lnet.New(config, f.partitions.option())
 	if errors.Is(err, lnet.ErrAddressInUse) {
 		return fmt.Errorf("%w, and name it with --source", err)
 	}

@@ -72,6 +72,9 @@ func (a *app) check(ctx context.Context, f *cmdline.ClientFlags, r control.Check
 			Timeout: r.Timeout, Bulk: r.Bulk, Source: r.Source, AcceptPort: f.AcceptPort, Service: f.Service, Interface: f.Template,
 		})
 	}
+	if f.Template.TOS.IsSet {
+		a.Notef("note: the daemon runs this check, so its traffic class applies, and not --tos")
+	}
 	ctx, cancel := context.WithTimeout(ctx, r.Timeout+daemonSlack)
 	defer cancel()
 	return control.Check.Call(ctx, daemon, r)

@@ -104,7 +104,10 @@ func (f *serveFlags) addOverrides(d *config.Document, given *pflag.FlagSet) {
 			d.Settings = append(d.Settings, s)
 		}
 	}
+	tos := config.Setting{Name: "tos", Value: int64(f.Template.TOS.Value)}
 	for flag, s := range map[string]config.Setting{
+		"tos":            tos,
+		"traffic-class":  tos,
 		"credits":        {Name: "credits", Value: int64(f.Template.Credits)},
 		"peer-credits":   {Name: "peer_credits", Value: int64(f.Template.PeerCredits)},
 		"conns-per-peer": {Name: "conns_per_peer", Value: int64(f.Template.ConnsPerPeer)},

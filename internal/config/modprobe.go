@@ -48,11 +48,13 @@ var modules = map[string]module{
 	},
 	"ko2iblnd": {
 		driver: nid.O2IB,
-		settings: sameNames(map[string]string{"peer_credits_hiw": "peercredits_hiw"}, `peer_timeout peer_credits peer_buffer_credits credits
+		settings: sameNames(map[string]string{
+			"peer_credits_hiw": "peercredits_hiw", "retry_count": "ko2iblnd_retry_count", "rnr_retry_count": "ko2iblnd_rnr_retry_count",
+		}, `peer_timeout peer_credits peer_buffer_credits credits
 			concurrent_sends map_on_demand fmr_pool_size fmr_flush_trigger fmr_cache ntx conns_per_peer timeout tos service`),
 		texts:  []string{"ipif_name"},
-		idle:   strings.Fields("wrq_sge use_privileged_port dev_failover use_fastreg_gaps ib_mtu keepalive rnr_retry_count retry_count nscheds"),
-		missed: []string{"require_privileged_port", "cksum"},
+		idle:   strings.Fields("wrq_sge use_privileged_port dev_failover use_fastreg_gaps keepalive nscheds"),
+		missed: []string{"require_privileged_port", "cksum", "ib_mtu"},
 	},
 	"ksocklnd": {
 		driver:   nid.TCP,
@@ -164,7 +166,7 @@ func (r *reader) readOption(m module, option string, value Word, omniPath bool) 
 	case option == "forwarding" && value.Text == "": // its default
 	case option == "alive_router_check_interval" && value.Text == "0":
 		r.warnf(value.At, "lnetd always checks its gateways, so alive_router_check_interval=0 is ignored")
-	case m.driver == 0 && name != "peer_buffer_credits", name == "service":
+	case m.driver == 0 && name != "peer_buffer_credits", slices.Contains(startKnobs.names(), name):
 		r.readNodeOption(option, name, value)
 	default:
 		for _, driver := range []nid.Type{nid.TCP, nid.O2IB} {

@@ -10,7 +10,9 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
+	"github.com/lnetd/lnetd/rdma"
 )
 
 const (
@@ -48,6 +50,23 @@ func seconds[T any](name string, low int64, field func(*T) *time.Duration) knob[
 
 func toggle[T any](name string, field func(*T) *bool) knob[T] {
 	return knob[T]{name, 0, 1, 0, func(t *T) int64 { return bit(*field(t)) }, func(t *T, v int64) { *field(t) = v != 0 }}
+}
+
+// optional is a setting that has the value unset until it is given another.
+func optional[T any](name string, low, high, unset int64, field func(*T) *lnd.Setting) knob[T] {
+	get := func(t *T) int64 {
+		if s := field(t); s.IsSet {
+			return int64(s.Value)
+		}
+		return unset
+	}
+	set := func(t *T, v int64) {
+		*field(t) = lnd.Setting{}
+		if v != unset {
+			*field(t) = lnd.Setting{Value: uint8(min(v, math.MaxUint8)), IsSet: true}
+		}
+	}
+	return knob[T]{name, low, high, 0, get, set}
 }
 
 func bit(on bool) int64 {
@@ -143,18 +162,21 @@ var (
 		number("small_buffers", 0, most, func(c *lnet.Config) *int { return &c.Buffers.Small }),
 		number("large_buffers", 0, most, func(c *lnet.Config) *int { return &c.Buffers.Large }),
 	}
-	portKnobs = table[lnet.Config]{
+	// These restart the drivers that they concern.
+	startKnobs = table[lnet.Config]{
 		number("accept_port", 1, math.MaxUint16, func(c *lnet.Config) *uint16 { return &c.AcceptPort }),
 		number("service", 1, math.MaxUint16, func(c *lnet.Config) *uint16 { return &c.Service }),
+		optional("ko2iblnd_retry_count", 0, most, int64(rdma.DefaultPath().Retries), func(c *lnet.Config) *lnd.Setting { return &c.RDMARetries }),
+		optional("ko2iblnd_rnr_retry_count", 0, most, int64(rdma.DefaultPath().NotReadyRetries), func(c *lnet.Config) *lnd.Setting { return &c.RDMANotReadyRetries }),
 	}
-	nodeKnobs = slices.Concat(globalKnobs, extraKnobs, routerKnobs, portKnobs)
+	nodeKnobs = slices.Concat(globalKnobs, extraKnobs, routerKnobs, startKnobs)
 )
 
 // NodeSettings lists the settings that a running node can change.
 func NodeSettings() []string { return slices.Concat(globalKnobs, extraKnobs, routerKnobs).names() }
 
 // OtherSettings lists the settings that lnetctl's YAML has no key for.
-func OtherSettings() []string { return slices.Concat(portKnobs, extraKnobs).names() }
+func OtherSettings() []string { return slices.Concat(startKnobs, extraKnobs).names() }
 
 // The settings of an interface: "tunables", and each driver's "lnd tunables". Most take 0 for the default.
 var (
@@ -168,7 +190,7 @@ var (
 	tcpKnobs = table[lnet.Interface]{
 		number("conns_per_peer", 0, MaxConnsPerPeer, func(i *lnet.Interface) *int { return &i.ConnsPerPeer }),
 		kept[lnet.Interface]("timeout", 0, most, DefaultLNDTimeout),
-		kept[lnet.Interface]("tos", -1, 255, -1),
+		optional("tos", -1, 255, -1, func(i *lnet.Interface) *lnd.Setting { return &i.TOS }),
 	}
 	o2ibKnobs = append(table[lnet.Interface]{
 		number("peercredits_hiw", 0, most, func(i *lnet.Interface) *int { return &i.HighWater }),

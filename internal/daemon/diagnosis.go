@@ -15,8 +15,9 @@ import (
 
 func newDiagnosis() *diagnosis {
 	return &diagnosis{
-		cmEvents: newCounters("lnetd_cm_events_total", "Events that the RDMA connection manager gave this node.", "event"),
-		rejects:  newCounters("lnetd_rejects_total", "Connections that this node refused (sent) or was refused (received).", "transport", "direction", "reason"),
+		cmEvents:     newCounters("lnetd_cm_events_total", "Events that the RDMA connection manager gave this node.", "event"),
+		deviceEvents: newCounters("lnetd_rdma_async_events_total", "Asynchronous events of this node's RDMA devices, queue pairs and queues.", "event"),
+		rejects:      newCounters("lnetd_rejects_total", "Connections that this node refused (sent) or was refused (received).", "transport", "direction", "reason"),
 	}
 }
 
@@ -26,8 +27,8 @@ func newCounters(name, help string, labels ...string) *prometheus.CounterVec {
 
 // diagnosis is the daemon's side of check and trace.
 type diagnosis struct {
-	feed              trace.Feed
-	cmEvents, rejects *prometheus.CounterVec
+	feed                            trace.Feed
+	cmEvents, deviceEvents, rejects *prometheus.CounterVec
 }
 
 func (p *diagnosis) observe(e lnd.Event) {
@@ -35,6 +36,9 @@ func (p *diagnosis) observe(e lnd.Event) {
 	if e.FromCM {
 		direction = "received"
 		p.cmEvents.WithLabelValues(e.Name).Inc()
+	}
+	if e.FromDevice {
+		p.deviceEvents.WithLabelValues(e.Name).Inc()
 	}
 	if e.Reject != "" {
 		p.rejects.WithLabelValues(e.Transport.String(), direction, e.Reject).Inc()
@@ -46,7 +50,12 @@ func (p *diagnosis) start(ctx context.Context, d *daemon) (stop func() error) {
 	for event := range rdma.DeviceRemoval + 1 { // a rate misses the first step of a counter that did not exist
 		p.cmEvents.WithLabelValues(event.String())
 	}
-	d.collectors = append(d.collectors, p.cmEvents, p.rejects)
+	for event := range rdma.LastReceive {
+		if (rdma.AsyncEvent{Type: event}).IsFailure() {
+			p.deviceEvents.WithLabelValues(event.String())
+		}
+	}
+	d.collectors = append(d.collectors, p.cmEvents, p.deviceEvents, p.rejects)
 	history, stop := func() []trace.Timeline { return nil }, func() error { return nil }
 	if d.Trace {
 		history, stop = p.startTracing(ctx, d)

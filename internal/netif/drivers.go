@@ -20,14 +20,16 @@ type driverSettings struct {
 	port      uint16
 	accept    tcp.AcceptPolicy
 	transient bool
+
+	retries, notReadyRetries lnd.Setting
 }
 
 func (i Spec) fixed(c *Config) driverSettings {
 	if i.Net.Type == nid.TCP {
-		return driverSettings{Spec{Name: i.Name}, c.AcceptPort, c.Accept, c.Transient}
+		return driverSettings{Spec: Spec{Name: i.Name, TOS: i.TOS}, port: c.AcceptPort, accept: c.Accept, transient: c.Transient}
 	}
 	i.Credits, i.PeerBufferCredits, i.ConnsPerPeer = 0, 0, 0
-	return driverSettings{Spec: i, port: c.Service, transient: c.Transient}
+	return driverSettings{Spec: i, port: c.Service, transient: c.Transient, retries: c.RDMARetries, notReadyRetries: c.RDMANotReadyRetries}
 }
 
 // claim refuses a NID that another node has. A user-flagged PID is a peer of its own, and harms nobody.
@@ -56,7 +58,7 @@ func (m *Manager) startDriver(ni NI, node *Config) (lnd.Driver, error) {
 
 func (m *Manager) startTCP(ni NI, node *Config, log *zap.Logger) (lnd.Driver, error) {
 	config := tcp.Config{
-		NID: ni.NID, PID: m.PID, Port: node.AcceptPort, Accept: node.Accept,
+		NID: ni.NID, PID: m.PID, Port: node.AcceptPort, Accept: node.Accept, TOS: ni.Spec.TOS,
 		ConnsPerPeer: ni.Spec.ConnsPerPeer, ListenOptional: node.Transient, Timeout: node.Timeout, Logger: log, Observe: m.Observe,
 	}
 	use, err := m.claim(ni, config.Port, node)
@@ -73,6 +75,7 @@ func (m *Manager) startO2IB(ni NI, node *Config, log *zap.Logger) (lnd.Driver, e
 	config := o2ib.Config{
 		NID: ni.NID, Port: node.Service, Depth: ni.Spec.PeerCredits, Keys: ni.Spec.Keys, SharedReceives: ni.Spec.SharedReceives,
 		HighWater: ni.Spec.HighWater, ConcurrentSends: ni.Spec.ConcurrentSends,
+		TOS: ni.Spec.TOS, Retries: node.RDMARetries, NotReadyRetries: node.RDMANotReadyRetries,
 		ConnsPerPeer: ni.Spec.ConnsPerPeer, ListenOptional: node.Transient, Regions: m.Regions, Timeout: node.Timeout, Logger: log, Observe: m.Observe,
 	}
 	if ni.Subnet.IsValid() {

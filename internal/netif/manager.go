@@ -38,6 +38,9 @@ type Config struct {
 	AcceptPort       uint16
 	Accept           tcp.AcceptPolicy
 	Service          uint16
+
+	RDMARetries, RDMANotReadyRetries lnd.Setting
+
 	// Peers become the only configured peers, unless KeepPeers is set.
 	Peers     []peers.Spec
 	KeepPeers bool

@@ -17,6 +17,7 @@ import (
 type Prober struct {
 	Env                 *Env
 	AcceptPort, Service uint16
+	Specs               []Spec // for their traffic classes
 
 	opening sync.Once
 	rdma    *o2ib.Prober
@@ -29,7 +30,7 @@ func (p *Prober) Probe(ctx context.Context, from, to nid.NID) (depth int, err er
 	case from.Net() != to.Net():
 		return 0, fmt.Errorf("%v is not on the net of %v", from, to)
 	case to.Net().Type == nid.TCP:
-		return 0, tcp.Probe(ctx, tcp.Config{NID: from, PID: NewUserPID(), Port: p.AcceptPort}, to)
+		return 0, tcp.Probe(ctx, tcp.Config{NID: from, PID: NewUserPID(), Port: p.AcceptPort, TOS: p.tosOf(from)}, to)
 	case to.Net().Type != nid.O2IB:
 		return 0, fmt.Errorf("lnetd has no driver for %v, only for tcp and o2ib", to.Net())
 	}
@@ -42,7 +43,20 @@ func (p *Prober) Probe(ctx context.Context, from, to nid.NID) (depth int, err er
 	if p.rdma == nil {
 		return 0, p.rdmaErr
 	}
-	return p.rdma.Probe(ctx, o2ib.Config{NID: from, Port: p.Service}, to)
+	return p.rdma.Probe(ctx, o2ib.Config{NID: from, Port: p.Service, TOS: p.tosOf(from)}, to)
+}
+
+// tosOf returns the traffic class of the interface that has a NID, or else that of the last one with the same driver.
+func (p *Prober) tosOf(from nid.NID) (tos lnd.Setting) {
+	for _, spec := range p.Specs {
+		if spec.Net == from.Net() && spec.Addr == from.Addr() {
+			return spec.TOS
+		}
+		if spec.Net.Type == from.Net().Type {
+			tos = spec.TOS
+		}
+	}
+	return tos
 }
 
 // Close releases the prober's RDMA resources.

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/lnd/o2ib"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -20,6 +21,7 @@ type Spec struct {
 	HighWater, ConcurrentSends, ConnsPerPeer int
 	Keys                                     o2ib.KeyMode
 	SharedReceives                           bool
+	TOS                                      lnd.Setting
 }
 
 // WithDefaults fills in the settings that are zero. After an error the spec is as it was.

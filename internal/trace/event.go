@@ -79,6 +79,7 @@ const (
 	echoes                       // the daemon was told of it by the kernel
 	leads                        // the thread's next ib_cma event belongs to the same connection
 	hidden                       // the event is not shown, and only helps to join others
+	alone                        // it is a device's, and belongs to no connection
 	reset
 )
 
@@ -104,6 +105,8 @@ func fromDaemon(e lnd.Event) sighting {
 		s.role = echoes
 	}
 	switch {
+	case e.FromDevice && e.Conn == 0:
+		s.role = alone
 	case e.Name == lnd.EventDial:
 		s.role |= opens | dials
 	case e.Name == rdma.ConnectRequest.String():

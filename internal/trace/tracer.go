@@ -79,10 +79,13 @@ func (t *Tracer) collectLocked(hold time.Duration) {
 	done := 0
 	// An event far in the future follows a step of the clock, and would wait for as long.
 	for ; done < len(t.waiting) && t.waiting[done].Time.Sub(now).Abs() >= hold; done++ {
-		if s := &t.waiting[done]; s.Name == Lost {
+		switch s := &t.waiting[done]; {
+		case s.Name == Lost:
 			t.joiner.onEvent(s.Event)
 			t.joiner.flush()
-		} else {
+		case s.is(alone):
+			t.joiner.onEvent(s.Event)
+		default:
 			t.joiner.add(s)
 		}
 	}

@@ -61,7 +61,9 @@ func (d *Driver) listen() (err error) {
 		return nil
 	}
 	addr := netip.AddrPortFrom(d.config.NID.Addr(), d.config.Port)
-	d.listener, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(addr))
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error { return d.setTOS(raw) }}
+	listener, err := config.Listen(d.ctx, "tcp", addr.String())
+	d.listener, _ = listener.(*net.TCPListener)
 	switch {
 	case errors.Is(err, syscall.EACCES) && d.config.ListenOptional:
 		return nil

@@ -72,6 +72,18 @@ func (d *Driver) newConnection(socket *net.TCPConn, hello *wire.Hello, active bo
 	return c, err
 }
 
+// setTOS comes before a connect or a listen, so that the handshake is in the class too. Accepted sockets inherit it.
+func (d *Driver) setTOS(raw syscall.RawConn) error {
+	switch tos := d.config.TOS; {
+	case !tos.IsSet:
+		return nil
+	case d.config.NID.Addr().Is4():
+		return setOption(raw, unix.IPPROTO_IP, unix.IP_TOS, int(tos.Value))
+	default:
+		return setOption(raw, unix.IPPROTO_IPV6, unix.IPV6_TCLASS, int(tos.Value))
+	}
+}
+
 func setOption(raw syscall.RawConn, level, name, value int) (err error) {
 	if closed := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), level, name, value) }); closed != nil {
 		return closed

@@ -284,7 +284,7 @@ func (d *Driver) connect(ctx context.Context, to netip.AddrPort) (socket *net.TC
 		if descriptorOf(raw) >= d.descriptors().dialCeiling() {
 			return syscall.EMFILE
 		}
-		return setOption(raw, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
+		return errors.Join(setOption(raw, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1), d.setTOS(raw))
 	}}
 	for range ports {
 		var port uint16

@@ -34,6 +34,8 @@ type Config struct {
 	Port         uint16
 	Accept       AcceptPolicy
 	ConnsPerPeer int // bulk connections in each direction
+	// TOS is the type of service of all that the driver sends.
+	TOS lnd.Setting
 	// ListenOptional lets a process that may not bind Port go on without a listener.
 	ListenOptional bool
 	// Timeout ends a connection whose data makes no progress. The default is 50 s.

@@ -12,6 +12,8 @@ import (
 	"github.com/spf13/pflag"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/config"
+	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/lnd/o2ib"
 	"github.com/lnetd/lnetd/lnd/tcp"
 	"github.com/lnetd/lnetd/nid"
@@ -75,6 +77,26 @@ func ParseSize(text string) (int, error) {
 	return 0, fmt.Errorf("bad size %q: write one like 4096, 4k or 1M, up to 1M", text)
 }
 
+type tosFlag lnd.Setting
+
+func (t *tosFlag) Type() string { return "0-255" }
+
+func (t *tosFlag) String() string {
+	if !t.IsSet {
+		return ""
+	}
+	return strconv.Itoa(int(t.Value))
+}
+
+func (t *tosFlag) Set(text string) error {
+	value, err := config.ParseValue("tos", text)
+	if err != nil || value < 0 || value > math.MaxUint8 {
+		return errors.New("write a number from 0 to 255, such as 104 or 0x68")
+	}
+	*t = tosFlag{Value: uint8(value), IsSet: true}
+	return nil
+}
+
 // NodeFlags are the settings of a node, the daemon's or one made for a command.
 type NodeFlags struct {
 	AcceptPort, Service uint16
@@ -90,6 +112,8 @@ func (f *NodeFlags) Register(flags *pflag.FlagSet) {
 	flags.IntVar(&f.Template.ConnsPerPeer, "conns-per-peer", 1, "connections to open to each peer (tcp: bulk ones, each way)")
 	flags.BoolVar(&f.Template.SharedReceives, "shared-receives", false, "let o2ib connections share receive buffers, for thousands of peers")
 	flags.TextVar(&f.Template.Keys, "keys", o2ib.KeysAuto, "how o2ib exposes memory: `auto`, window, register, or lasting (trusted fabrics only)")
+	flags.Var((*tosFlag)(&f.Template.TOS), "tos", "the traffic class, as IP's type of service (DSCP times 4)")
+	flags.Var((*tosFlag)(&f.Template.TOS), "traffic-class", "the same as --tos")
 }
 
 // Check refuses values that no node could run with.

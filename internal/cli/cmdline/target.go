@@ -225,7 +225,7 @@ func (f *ClientFlags) SourceFor(to nid.NID) (nid.NID, error) {
 	return source, err
 }
 
-// TransientConfig describes a node that has these NIDs and lives for one command.
+// TransientConfig describes a node that has these NIDs and lives for one command. Unless it is given a traffic class, it takes the kernel LNet's.
 func (f *ClientFlags) TransientConfig(sources ...nid.NID) lnet.Config {
 	var interfaces []lnet.Interface
 	for _, source := range sources {
@@ -235,5 +235,8 @@ func (f *ClientFlags) TransientConfig(sources ...nid.NID) lnet.Config {
 	}
 	config := f.config(interfaces...)
 	config.Transient = true
+	for at, i := range config.Interfaces {
+		config.Interfaces[at].TOS, _ = host.TOS(i.TOS, i.Net.Type)
+	}
 	return config
 }

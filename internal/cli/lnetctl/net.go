@@ -106,14 +106,14 @@ func (a *app) netAddCommand() *cobra.Command {
 	settings.add(flags, "peer-buffer-credits", "b", "peer_buffer_credits", "the `number` of router buffers that a peer may hold")
 	settings.add(flags, "credits", "r", "credits", "the `number` of messages in flight on each interface")
 	settings.add(flags, "conns-per-peer", "m", "conns_per_peer", "the `number` of connections to each peer")
-	settings.add(flags, "tos", "", "tos", "the type of service: a `number` that is kept, without effect")
+	settings.add(flags, "tos", "", "tos", "the traffic class, as IP's type of service: a `number` up to 255, or -1 for the host's default")
+	settings.add(flags, "traffic-class", "T", "tos", "the same as --tos; a `number`, since named classes are for kfi networks")
 	flags.FuncP("cpt", "s", "CPU `partitions`, such as [0,1]: kept, without effect", func(text string) (err error) {
 		cpt, err = config.ParseCPT(text)
 		return err
 	})
 	flags.BoolP("skip-mr-route-setup", "k", false, "accepted: lnetd never changes the host's routes")
 	unsupported(cmd, "auth-key", "a", true, "it is for kfi networks")
-	unsupported(cmd, "traffic-class", "T", true, "it is for kfi networks")
 	for _, other := range []string{"net", "if", "nid"} {
 		cmd.MarkFlagsMutuallyExclusive("ip2net", other)
 	}

@@ -1,0 +1,28 @@
+package host
+
+import (
+	"fmt"
+	"testing"
+	"testing/fstest"
+
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
+)
+
+func TestTOS(t *testing.T) {
+	modules := fstest.MapFS{"ko2iblnd/parameters/tos": {Data: []byte("106\n")}, "ksocklnd/parameters/tos": {Data: []byte("-1\n")}}
+	for _, c := range []struct {
+		given lnd.Setting
+		kind  nid.Type
+		want  string
+	}{
+		{lnd.Setting{}, nid.O2IB, "{106 true} the option tos of the kernel's ko2iblnd"},
+		{lnd.Setting{IsSet: true}, nid.O2IB, "{0 true} as asked"},
+		{lnd.Setting{}, nid.TCP, "{0 false} "},
+		{lnd.Setting{}, nid.Lo, "{0 false} "},
+	} {
+		if tos, origin := tosIn(modules, c.given, c.kind); fmt.Sprint(tos, " ", origin) != c.want {
+			t.Errorf("%v on %v gave %v %q, want %s", c.given, c.kind, tos, origin, c.want)
+		}
+	}
+}
