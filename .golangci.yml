@@ -49,6 +49,7 @@ linters:
             - github.com/lnetd/lnetd/internal/metrics$
             - github.com/lnetd/lnetd/internal/config$
             - github.com/lnetd/lnetd/internal/doctor$
+            - github.com/lnetd/lnetd/internal/qualify$
             - github.com/lnetd/lnetd/internal/trace$
             - github.com/lnetd/lnetd/internal/naming$
             - github.com/lnetd/lnetd/internal/host$
@@ -114,6 +115,19 @@ linters:
             - github.com/lnetd/lnetd$
             - github.com/lnetd/lnetd/credits$
             - github.com/lnetd/lnetd/lnd$
+            - github.com/lnetd/lnetd/nid$
+        qualify:
+          list-mode: lax
+          files: ["${config-path}/internal/qualify/*.go", "!$test"]
+          deny: *layers
+          allow:
+            - github.com/lnetd/lnetd/bench$
+            - github.com/lnetd/lnetd$
+            - github.com/lnetd/lnetd/lnd/o2ib$
+            - github.com/lnetd/lnetd/internal/host$
+            - github.com/lnetd/lnetd/internal/wire$
+            - github.com/lnetd/lnetd/lnd$
+            - github.com/lnetd/lnetd/rdma$
             - github.com/lnetd/lnetd/nid$
         bench-and-check:
           list-mode: lax

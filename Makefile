@@ -19,18 +19,20 @@ SCHEDULES := 10000
 SLOW_CHECKS := vet-builds fresh-schedules
 endif
 
-.PHONY: build dist dist-tools test test-all timed untimed packages lint vet-builds api api-baseline unit schedules fresh-schedules tcp-only \
+.PHONY: build dist dist-tools test test-all timed untimed packages lint vet-builds api api-baseline unit schedules fresh-schedules arm64 tcp-only \
 	lab sites interop lab-bench compare scaling soak
 
 build:
 	go build -o bin/lnetd ./cmd/lnetd
 
-# ARCHES, VERSION and MAINTAINER may be set: see docs/install.md.
+# ARCHES, VERSION, MAINTAINER and SYSROOTS may be set: see docs/install.md.
 dist: $(NFPM)
+	@packaging/sysroot.sh $(ARCHES)
 	@packaging/dist.sh $(NFPM)
 
 # After this, 'make dist' needs no network.
 dist-tools: $(NFPM)
+	@packaging/sysroot.sh $(ARCHES)
 	go list -deps -tags manual ./cmd/lnetd >/dev/null
 
 # CI runs 'make test'. Run 'make test-all' before you call a change done.
@@ -101,11 +103,18 @@ schedules:
 fresh-schedules:
 	go test -timeout 0 -run TestSchedules . -args -schedules 2000 -seed $$(od -An -N6 -tu8 /dev/urandom | tr -d ' ')
 
+# The emulator has no RDMA, and cannot run the programs that tests of the commands start, so these are the library's tests.
+ARM64_PACKAGES := . ./bench ./conn ./credits ./lnd/... ./nid ./peers ./rdma $(addprefix ./internal/,depot engine forward selftest wire)
+arm64:
+	@test/packages.sh qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+	CGO_ENABLED=1 GOARCH=arm64 CC=aarch64-linux-gnu-gcc go test -short -vet=off -exec 'qemu-aarch64 -L /usr/aarch64-linux-gnu' $(ARM64_PACKAGES)
+
 tcp-only:
 	CGO_ENABLED=0 go build -o bin/lnetd-tcp ./cmd/lnetd
 
 # Without QUICK this includes the interop suite, which says that it did not run unless LNETD_LUSTRE_DIR is set.
 lab: packages
+	$(if $(QUICK),,@test/packages.sh linux-headers-amd64 linux-source-6.1 xz-utils)
 	go test -count 1 -timeout 3h -v ./test -args $(LAB_FLAGS)
 
 # The unit under systemd, the batch script under Slurm, a matrix of 64 processes, and silent rails between namespaces. It needs root.

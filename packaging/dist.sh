@@ -5,6 +5,9 @@ umask 022
 
 nfpm=$1
 native=$(go env GOHOSTARCH)
+sysroots=$(realpath -m "${SYSROOTS:-bin/sysroots}")
+# RHEL 8's.
+oldest_glibc=2.28
 
 compiler_for() {
 	case $1 in
@@ -57,10 +60,21 @@ install -D -m 644 -t "$STAGE/share/lnetd/prometheus" packaging/prometheus/*.yml
 mkdir -p dist
 rm -f dist/lnetd[-_]*
 for ARCH in $arches; do
-	CGO_ENABLED=1 GOARCH=$ARCH CC=$(compiler_for "$ARCH") \
+	compiler=$(compiler_for "$ARCH") sysroot=$sysroots/$ARCH
+	# Debian's compilers look in their own folders before the sysroot's.
+	[ ! -d "$sysroot" ] || compiler="$compiler --sysroot=$sysroot -isystem $sysroot/usr/include -B$sysroot/usr/lib64 -L$sysroot/usr/lib64"
+	CGO_ENABLED=1 GOARCH=$ARCH CC=$compiler \
 		go build -trimpath -buildvcs=auto -ldflags "-w -X main.release=v$VERSION" -o "$STAGE/bin/lnetd" ./cmd/lnetd
 	# The packages ask for the newest glibc whose symbols the program uses.
 	GLIBC=$(readelf -V "$STAGE/bin/lnetd" | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -1 | cut -d_ -f2)
+	if printf '%s\n' "$GLIBC" $oldest_glibc | sort -CV; then
+		echo "dist: $ARCH is built for glibc $GLIBC and later, which includes RHEL 8"
+	elif [ -d "$sysroot" ]; then
+		echo "dist: $ARCH needs glibc $GLIBC, though $sysroot should give at most $oldest_glibc" >&2
+		exit 1
+	else
+		echo "dist: $ARCH is built for glibc $GLIBC and later, which leaves out RHEL 8; that needs a sysroot: see docs/install.md"
+	fi
 	export ARCH GLIBC
 	name=lnetd-$VERSION-linux-$ARCH
 	tar -C "$STAGE" --transform "s,^\.,$name," --sort=name --owner=root:0 --group=root:0 --mtime "@$SOURCE_DATE_EPOCH" -czf "dist/$name.tar.gz" .

@@ -10,6 +10,12 @@ import (
 // ErrUnavailable is wrapped by errors that say why this host or build cannot use RDMA.
 var ErrUnavailable = errors.New("RDMA is not available")
 
+// IsUnsupported reports whether the failure to make a window or a shared receive queue says
+// that the device has none at all, and not only none to spare. Drivers differ in the errno that they give.
+func IsUnsupported(err error) bool {
+	return errors.Is(err, errors.ErrUnsupported) || errors.Is(err, unix.EPROTONOSUPPORT) || errors.Is(err, unix.EINVAL)
+}
+
 // Status is the status of a [Completion]. One that is not 0 is an error.
 type Status uint32
 

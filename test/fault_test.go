@@ -19,22 +19,23 @@ var soak = flag.Duration("soak", 0, "repeat the faults for this long")
 type faultBed struct {
 	a, b           guest
 	client, server *lab.Process
+	provider       string // rxe or siw
 }
 
 const faultFlags = "--selftest --networks 'o2ib(eth0)'"
 
-func replug(g guest) {
+func (f *faultBed) replug(g guest) {
 	began := time.Now()
-	g.sh("rdma link delete rxe0")
+	g.sh(fmt.Sprintf("rdma link delete %s0", f.provider))
 	g.t.Logf("guest %d: rdma link delete took %v", g.Number, time.Since(began).Round(time.Millisecond))
 	g.await("lnetd net show | grep 'status: down'")
-	g.sh("rdma link add rxe0 type rxe netdev eth0")
+	g.sh(fmt.Sprintf("rdma link add %s0 type %[1]s netdev eth0", f.provider))
 }
 
 func (f *faultBed) faults() []func() {
 	faults := []func(){
-		func() { replug(f.b) },
-		func() { replug(f.a) },
+		func() { f.replug(f.b) },
+		func() { f.replug(f.a) },
 	}
 	if *quick {
 		return faults
@@ -60,7 +61,7 @@ func (f *faultBed) flap() {
 
 // stallEvidence shows what the daemon, the queue pairs, the CM and the link each hold.
 const stallEvidence = `exec 2>&1; lnetd conn show --json; lnetd stats show --json; rdma resource show qp; rdma statistic show
-	grep . /sys/class/infiniband/rxe0/ports/1/cm_[rt]x_msgs/*re[qp]; ip neighbour; tc -s qdisc show dev eth0; dmesg | tail -5`
+	grep . /sys/class/infiniband/*/ports/1/cm_[rt]x_msgs/*re[qp]; ip neighbour; tc -s qdisc show dev eth0; dmesg | tail -5`
 
 // awaitResumption waits for traffic. If that takes long, it logs the state in the stall, and what the daemons said of its end.
 func (f *faultBed) awaitResumption() {
@@ -103,7 +104,7 @@ func residentMiB(g guest, daemon *lab.Process) int {
 // settled replugs the devices, which ends all connections, and returns both daemons' footprints.
 func (f *faultBed) settled() string {
 	for _, g := range []guest{f.a, f.b} {
-		replug(g)
+		f.replug(g)
 		g.await("! lnetd net show | grep 'status: down'")
 	}
 	return footprint(f.a, f.client) + "; " + footprint(f.b, f.server)
@@ -142,40 +143,45 @@ func describeIfFailed(guests ...guest) {
 	}
 }
 
+// testFaults needs guests whose only RDMA device is on eth0.
+func testFaults(t *testing.T, a, b guest, provider string) {
+	f := &faultBed{a, b, a.serve(faultFlags), b.serve(faultFlags), provider}
+	defer describeIfFailed(a, b)
+	f.underLoad(func() {
+		b.end(f.server, syscall.SIGKILL)
+		f.server = b.serve(faultFlags)
+	})
+	before, memory := f.settled(), residentMiB(a, f.client)+residentMiB(b, f.server)
+	for end := time.Now().Add(*soak); !t.Failed(); {
+		f.underLoad(f.faults()...)
+		if !time.Now().Before(end) {
+			break
+		}
+		underLoss(a, b, "")
+		b.sh("LNETD_TEST_RDMA='192.0.2.2 192.0.2.2' conn.test -test.run AbortedConnects -aborts 200")
+	}
+	after := f.settled()
+	for tries := 0; after != before && tries < 10; tries++ { // a command's own socket may still be open
+		after = footprint(a, f.client) + "; " + footprint(b, f.server)
+	}
+	grown := residentMiB(a, f.client) + residentMiB(b, f.server) - memory
+	t.Logf("%s; memory grew by %d MiB", after, grown)
+	if after != before {
+		t.Errorf("after the faults the daemons hold %s; want, as before them, %s", after, before)
+	}
+	if grown > 24 {
+		t.Errorf("the daemons' memory grew by %d MiB, want at most 24", grown)
+	}
+	a.stop(f.client)
+	b.stop(f.server)
+}
+
 func TestFaults(t *testing.T) {
 	pair := sharedPair(t)
 	step(t, pair, "traffic resumes and nothing leaks", func(t *testing.T, a, b guest) {
 		a.sh("rdma link delete rxe1")
 		b.sh("rdma link delete rxe1")
-		f := &faultBed{a, b, a.serve(faultFlags), b.serve(faultFlags)}
-		defer describeIfFailed(a, b)
-		f.underLoad(func() {
-			b.end(f.server, syscall.SIGKILL)
-			f.server = b.serve(faultFlags)
-		})
-		before, memory := f.settled(), residentMiB(a, f.client)+residentMiB(b, f.server)
-		for end := time.Now().Add(*soak); !t.Failed(); {
-			f.underLoad(f.faults()...)
-			if !time.Now().Before(end) {
-				break
-			}
-			underLoss(a, b, "")
-			b.sh("LNETD_TEST_RDMA='192.0.2.2 192.0.2.2' conn.test -test.run AbortedConnects -aborts 200")
-		}
-		after := f.settled()
-		for tries := 0; after != before && tries < 10; tries++ { // a command's own socket may still be open
-			after = footprint(a, f.client) + "; " + footprint(b, f.server)
-		}
-		grown := residentMiB(a, f.client) + residentMiB(b, f.server) - memory
-		t.Logf("%s; memory grew by %d MiB", after, grown)
-		if after != before {
-			t.Errorf("after the faults the daemons hold %s; want, as before them, %s", after, before)
-		}
-		if grown > 24 {
-			t.Errorf("the daemons' memory grew by %d MiB, want at most 24", grown)
-		}
-		a.stop(f.client)
-		b.stop(f.server)
+		testFaults(t, a, b, "rxe")
 	})
 	// Windows for each transfer are left out: Soft-RoCE itself fails with them under loss.
 	for _, keys := range []string{"auto", "register", "lasting"} {

@@ -28,7 +28,7 @@ func nodeSuite(program string, patterns ...string) string {
 func (g guest) startSuites(lines ...string) *lab.Process {
 	g.t.Helper()
 	g.addAddresses()
-	return g.start(fmt.Sprintf(`env LNETD_TEST_RDMA='192.0.2.%d 192.0.2.1%[1]d 192.0.2.2%[1]d' sh -ec "%s"`, g.Number, strings.Join(lines, "; ")))
+	return g.start(fmt.Sprintf(`env LNETD_TEST_PROVIDER=$(ls /sys/class/infiniband | head -1 | tr -d 0-9) LNETD_TEST_RDMA='192.0.2.%d 192.0.2.1%[1]d 192.0.2.2%[1]d' sh -ec "%s"`, g.Number, strings.Join(lines, "; ")))
 }
 
 // finishSuites waits for the test binaries, which must pass, skip nothing, and run a test with want in its name.

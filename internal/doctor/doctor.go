@@ -36,18 +36,27 @@ type Ports struct{ TCP, RDMA uint16 }
 type exam struct {
 	root      fs.FS // for /proc and /sys
 	addresses []host.Address
-	topic     string
-	findings  []Finding
+	// interfaceCounters asks an interface's driver.
+	interfaceCounters func(name string) map[string]uint64
+
+	topic    string
+	findings []Finding
 }
 
 // Examine looks at the host, as this process sees it.
 func Examine(ports Ports) []Finding {
-	e := &exam{root: os.DirFS("/"), topic: "interfaces"}
+	e := &exam{root: os.DirFS("/"), interfaceCounters: interfaceCounters, topic: "interfaces"}
 	var err error
 	if e.addresses, err = host.Addresses(); err != nil {
 		e.report(Problem, "see 'ip address'", "they cannot be listed: %v", err)
 	}
 	devices := e.devices()
+	for _, device := range devices {
+		e.pcie(device)
+		for _, port := range e.list(deviceDir, device, "ports") {
+			e.counters(device, port)
+		}
+	}
 	e.libraries(devices)
 	e.lockedMemory(len(devices) > 0, lockedMemoryLimit())
 	e.capabilities(ports)

@@ -1,11 +1,7 @@
 package doctor
 
 import (
-	"encoding/binary"
-	"encoding/hex"
 	"fmt"
-	"math"
-	"slices"
 	"strings"
 
 	"github.com/lnetd/lnetd/rdma"
@@ -38,20 +34,19 @@ func (e *exam) devices() []string {
 	return names
 }
 
+func portDir(device, port string) string { return deviceDir + "/" + device + "/ports/" + port }
+
 // port reports whether o2ib could use a port.
 func (e *exam) port(device, port string) bool {
-	dir := strings.Join([]string{deviceDir, device, "ports", port}, "/")
+	dir := portDir(device, port)
 	_, state, _ := strings.Cut(e.read(dir, "state"), ": ")
 	_, physical, _ := strings.Cut(e.read(dir, "phys_state"), ": ")
 	text := fmt.Sprintf("%s port %s: %s, %s, %s", device, port, state, e.read(dir, "link_layer"), e.read(dir, "rate"))
 	interfaces, usable := e.interfacesOf(device, port, dir), false
 	for _, name := range interfaces {
-		text += fmt.Sprintf("; %s (MTU %d)", name, e.number("sys/class/net", name, "mtu"))
-		for _, a := range e.addresses {
-			if a.Interface == name && a.Prefix.Addr().Is4() {
-				text, usable = text+" "+a.Prefix.String(), true
-			}
-		}
+		description, hasAddress := e.describeInterface(name)
+		text += "; " + description
+		usable = usable || hasAddress
 	}
 	switch {
 	case state == "INIT" || state == "ARMED":
@@ -67,24 +62,6 @@ func (e *exam) port(device, port string) bool {
 		return true
 	}
 	return false
-}
-
-// interfacesOf finds a RoCE port's interfaces in its GID table, and an InfiniBand port's on its adapter.
-func (e *exam) interfacesOf(device, port, dir string) (names []string) {
-	for _, index := range e.list(dir, "gid_attrs/ndevs") {
-		if name := e.read(dir, "gid_attrs/ndevs", index); name != "" && !slices.Contains(names, name) {
-			names = append(names, name)
-		}
-	}
-	for _, name := range e.list(deviceDir, device, "device/net") {
-		if fmt.Sprint(e.number("sys/class/net", name, "dev_port")+1) == port && !slices.Contains(names, name) {
-			names = append(names, name)
-		}
-	}
-	if parent := e.read(deviceDir, device, "parent"); len(names) == 0 && parent != "" { // a software device's
-		names = append(names, parent)
-	}
-	return names
 }
 
 // libraries opens each device as a node would, since only that proves its provider.
@@ -105,11 +82,7 @@ func (e *exam) libraries(devices []string) {
 	defer func() { _ = fabric.Close() }()
 	e.ok("libibverbs loads, and the connection manager opens")
 	for _, name := range devices {
-		key := rdma.DeviceKey{Present: true, Index: math.MaxUint32} // the device is then found by its GUID, as on old kernels
-		if guid, _ := hex.DecodeString(strings.ReplaceAll(e.read(deviceDir, name, "node_guid"), ":", "")); len(guid) == 8 {
-			key.GUID = binary.NativeEndian.Uint64(guid)
-		}
-		device, err := fabric.OpenDevice(key)
+		device, err := fabric.OpenDevice(rdma.DeviceKey{Present: true, Name: name})
 		if err != nil {
 			failed(err, "%s: ", name)
 			continue

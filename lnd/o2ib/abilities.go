@@ -1,9 +1,7 @@
 package o2ib
 
 import (
-	"errors"
 	"fmt"
-	"syscall"
 
 	"go.uber.org/zap"
 
@@ -11,16 +9,11 @@ import (
 	"github.com/lnetd/lnetd/rdma"
 )
 
-// isUnsupported tells a device that cannot make something from one that cannot just now.
-func isUnsupported(err error) bool {
-	return errors.Is(err, errors.ErrUnsupported) || errors.Is(err, syscall.EPROTONOSUPPORT) || errors.Is(err, syscall.EINVAL)
-}
-
 // hasWindows tries, because Broadcom's driver advertises windows and cannot make one.
 func (dev *device) hasWindows() (bool, error) {
 	w, err := dev.NewWindow()
 	switch {
-	case isUnsupported(err):
+	case rdma.IsUnsupported(err):
 		return false, nil
 	case err != nil:
 		return false, err
@@ -66,7 +59,7 @@ func (dev *device) whyNotShared() (string, error) {
 	}
 	queue, err := dev.NewSRQ(1)
 	switch {
-	case isUnsupported(err):
+	case rdma.IsUnsupported(err):
 		return "the device has no shared receive queues", nil
 	case err != nil:
 		return "", err

@@ -112,6 +112,11 @@ func (f *NodeFlags) Register(flags *pflag.FlagSet) {
 	flags.IntVar(&f.Template.ConnsPerPeer, "conns-per-peer", 1, "connections to open to each peer (tcp: bulk ones, each way)")
 	flags.BoolVar(&f.Template.SharedReceives, "shared-receives", false, "let o2ib connections share receive buffers, for thousands of peers")
 	flags.TextVar(&f.Template.Keys, "keys", o2ib.KeysAuto, "how o2ib exposes memory: `auto`, window, register, or lasting (trusted fabrics only)")
+	f.RegisterTOS(flags)
+}
+
+// RegisterTOS declares only the flags for the traffic class.
+func (f *NodeFlags) RegisterTOS(flags *pflag.FlagSet) {
 	flags.Var((*tosFlag)(&f.Template.TOS), "tos", "the traffic class, as IP's type of service (DSCP times 4)")
 	flags.Var((*tosFlag)(&f.Template.TOS), "traffic-class", "the same as --tos")
 }
