@@ -28,7 +28,7 @@ type Result struct {
 	// From and To are the client and the server, in a matrix.
 	From nid.NID `json:"from,omitzero"`
 	To   nid.NID `json:"to,omitzero"`
-	// Keys is how this node exposed its sinks on o2ib: window, register or lasting.
+	// Keys is how this node exposed its sinks on o2ib: window, register, staged or lasting.
 	Keys string `json:"keys,omitempty"`
 }
 

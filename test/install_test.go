@@ -59,6 +59,7 @@ func newBuilder(t *testing.T, shared ...string) sandbox {
 		git --git-dir /tmp/lnetd.git --work-tree '%[1]s' -c user.name=test -c user.email=test@localhost -c commit.gpgsign=false commit -qm snapshot
 		git clone -q file:///tmp/lnetd.git %[2]s
 		mkdir %[2]s/bin; cp '%[1]s'/bin/nfpm-* %[2]s/bin
+		if [ -d '%[1]s/bin/sysroots' ]; then mkdir %[2]s/bin/sysroots; mount --bind '%[1]s/bin/sysroots' %[2]s/bin/sysroots; fi
 		mount -t tmpfs hidden '%[1]s'`, checkout, clonePath))
 	return s
 }
@@ -104,12 +105,25 @@ func (s sandbox) hasManualAndCompletion(prefix string) {
 	s.prints("cat "+prefix+"/lib/systemd/system/lnetd.service", "Type=notify")
 }
 
+// runsWithOldestGlibc also builds without a sysroot, which is all that a machine without micromamba can do.
+func (s sandbox) runsWithOldestGlibc() {
+	const sysroot = clonePath + "/bin/sysroots/" + runtime.GOARCH
+	s.prints(inClone+"SYSROOTS=/nonexistent make dist ARCHES="+runtime.GOARCH, "is built for glibc")
+	if _, err := exec.LookPath("micromamba"); err != nil {
+		return
+	}
+	s.prints("dpkg-deb --field /tmp/dist/*.deb Depends | grep -E '>= 2\\.([0-9]|1[0-9]|2[0-8])\\b'", "libc6")
+	s.prints(fmt.Sprintf("tar -C /tmp --strip-components 2 --wildcards -xzf /tmp/dist/*.tar.gz '*/bin/lnetd' && "+
+		"%s/lib64/ld-2.28.so --library-path %[1]s/lib64 /tmp/lnetd version", sysroot), "version: v0.0.0-")
+}
+
 func TestInstall(t *testing.T) {
 	slow(t)
 	s := newBuilder(t)
 	commit := strings.TrimSpace(s.sh(inClone + "git rev-parse HEAD"))
 	s.compile("make dist ARCHES=" + runtime.GOARCH + " && mv dist /tmp/dist && GOBIN=/tmp/gobin go install ./cmd/lnetd")
-	s.sh("rm -r " + clonePath + " /tmp/lnetd.git && cd /tmp/dist && sha256sum --check SHA256SUMS")
+	t.Run("it runs with the oldest glibc", func(t *testing.T) { sandbox{guest{s.Guest, t}, s.box}.runsWithOldestGlibc() })
+	s.sh("umount " + clonePath + "/bin/sysroots; rm -r " + clonePath + " /tmp/lnetd.git && cd /tmp/dist && sha256sum --check SHA256SUMS")
 	way := func(name string, test func(sandbox)) {
 		t.Run(name, func(t *testing.T) { test(sandbox{guest{s.Guest, t}, s.box}) })
 	}
