@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/test/internal/lab"
 )
 
@@ -164,4 +165,19 @@ func TestInstall(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestTheUnitsLockedMemoryCoversThePools(t *testing.T) {
+	const (
+		interfaces, selftest = 2, 256 << 20
+		// At depth 128: receive buffers, mlx5's queues, and the bounce buffer.
+		connections, connection = 4000, 258*4096 + 512<<10 + 256<<10
+	)
+	buffers := lnet.Config{}.Effective().Buffers
+	needed := interfaces*(buffers.Large*lnet.MTU+buffers.Small*4096+selftest) + connections*connection
+	unit, err := os.ReadFile("../packaging/lnetd.service")
+	must(t, err)
+	if want := fmt.Sprintf("\nLimitMEMLOCK=%dG\n", needed>>30+1); !strings.Contains(string(unit), want) {
+		t.Errorf("the defaults need %d MiB, so want %q in the unit", needed>>20, want)
+	}
 }

@@ -177,3 +177,23 @@ func TestPartitions(t *testing.T) {
 		t.Errorf("exit %d, want 0 and a note that the daemon's settings apply:\n%s", code, log)
 	}
 }
+
+func TestTheTrafficClass(t *testing.T) {
+	port := testnet.FreePort(t)
+	server, bare := clitest.NewShell(t, port), clitest.NewShell(t, port)
+	server.Serve("--nid 127.0.8.2@tcp --tos 0x68")
+	server.Shows("export --backup", "tos: 104")
+	server.OK("net add --net tcp1 --nid 127.0.8.3@tcp1 --traffic-class 0")
+	server.Shows("export --backup", "tos: 104", "tos: 0\n")
+	bare.Shows("check $PORT --traffic-class 8 127.0.8.2", "tested in the traffic class 8 (as asked)")
+	bare.Fails("check --tos 256 127.0.8.2", cmdline.ExitUsage, "from 0 to 255")
+	bare.Shows("config check --json "+bare.File("options ko2iblnd retry_count=7 rnr_retry_count=0\n"), `"ko2iblnd_retry_count":7,"ko2iblnd_rnr_retry_count":0`)
+}
+
+func TestQualifyRefusesWhatItCannotTry(t *testing.T) {
+	s := clitest.NewShell(t, 0)
+	s.Fails("doctor 192.0.2.2@o2ib", cmdline.ExitUsage, "need --qualify")
+	s.Fails("doctor --qualify 127.0.0.1@tcp", cmdline.ExitUsage, "one peer on an o2ib net")
+	s.Fails("doctor --qualify 192.0.2.[1-2]@o2ib", cmdline.ExitUsage, "one peer on an o2ib net")
+	s.Fails("doctor --qualify --source 127.0.0.1@tcp", cmdline.ExitUsage, "must be an o2ib NID")
+}
