@@ -179,41 +179,45 @@ func (b *bed) reach(state conn.State) (*conn.Conn, *user, netip.Addr) {
 }
 
 func TestEventStatus(t *testing.T) {
+	for state := range conn.Closed {
+		for kind := range rdma.EventType(18) {
+			for _, status := range []int{0, -110, 28} {
+				simulate(t, fmt.Sprint(state, "/", kind, "/", status), func(t *testing.T, b *bed) {
+					testEvent(t, b, state, rdma.Event{Type: kind, Status: status})
+				})
+			}
+		}
+	}
+}
+
+func testEvent(t *testing.T, b *bed, state conn.State, e rdma.Event) {
 	fails := map[rdma.EventType]bool{
 		rdma.AddrError: true, rdma.RouteError: true, rdma.ConnectError: true, rdma.Unreachable: true,
 		rdma.Rejected: true, rdma.Disconnected: true, rdma.DeviceRemoval: true, rdma.AddrChange: true,
 	}
 	steps := map[rdma.EventType]bool{rdma.AddrResolved: true, rdma.RouteResolved: true, rdma.ConnectResponse: true, rdma.Established: true}
-	for state := range conn.Closed {
-		for kind := range rdma.EventType(18) {
-			for _, status := range []int{0, -110, 28} {
-				simulate(t, fmt.Sprint(state, "/", kind, "/", status), func(t *testing.T, b *bed) {
-					c, u, addr := b.reach(state)
-					b.Sim.Inject(addr, rdma.Event{Type: kind, Status: status})
-					synctest.Wait()
-					switch failed := isClosed(u.closed); {
-					case state == conn.Closing:
-						if !errors.Is(u.failure, errAbort) {
-							t.Errorf("the cause is %v, want the first one, the abort", u.failure)
-						}
-					case state == conn.Accepting && kind == rdma.AddrChange: // like any abort, it waits for the handshake's outcome
-						<-u.closed
-						if !errors.Is(u.failure, conn.ErrAddressMoved) {
-							t.Errorf("the cause is %v, want ErrAddressMoved", u.failure)
-						}
-					case fails[kind], steps[kind] && status != 0:
-						if !failed || u.failure.State != state {
-							t.Errorf("the failure is %v, want one in the state that the event met", u.failure)
-						}
-					case failed && !steps[kind]: // a step out of turn may make the next call fail
-						t.Errorf("the connection failed with %v, want the event ignored", u.failure)
-					}
-					c.Fail(errAbort)
-					<-u.destroyed
-				})
-			}
+	c, u, addr := b.reach(state)
+	b.Sim.Inject(addr, e)
+	synctest.Wait()
+	switch failed := isClosed(u.closed); {
+	case state == conn.Closing:
+		if !errors.Is(u.failure, errAbort) {
+			t.Errorf("the cause is %v, want the first one, the abort", u.failure)
 		}
+	case state == conn.Accepting && e.Type == rdma.AddrChange: // like any abort, it waits for the handshake's outcome
+		<-u.closed
+		if !errors.Is(u.failure, conn.ErrAddressMoved) {
+			t.Errorf("the cause is %v, want ErrAddressMoved", u.failure)
+		}
+	case fails[e.Type], steps[e.Type] && e.Status != 0:
+		if !failed || u.failure.State != state {
+			t.Errorf("the failure is %v, want one in the state that the event met", u.failure)
+		}
+	case failed && !steps[e.Type]: // a step out of turn may make the next call fail
+		t.Errorf("the connection failed with %v, want the event ignored", u.failure)
 	}
+	c.Fail(errAbort)
+	<-u.destroyed
 }
 
 func TestEventStatusDestroyWaitsForTheLastReference(t *testing.T) {

@@ -126,8 +126,7 @@ func (c *Conn) step(in input, e rdma.Event) {
 		c.open(e.PrivateData)
 	case withdraw:
 		c.record(causeOf(in, e))
-		_ = c.id.Notify() // the CM then counts the id as established, and ends it with a DREQ. It fails if the handshake is over
-		c.stop(disconnectAndWait)
+		c.withdraw()
 	case disconnect, drop:
 		c.record(causeOf(in, e))
 		c.stop(teardownOf(act, in))
@@ -213,6 +212,15 @@ func (c *Conn) open(privateData []byte) {
 	}
 	c.trace(Trace{Step: Opened})
 	c.handler.Established(c, privateData)
+}
+
+func (c *Conn) withdraw() {
+	if c.device.quirks.BlockingHandshake { // a disconnect would wait for the handshake, and TCP has no reject to fear
+		c.stop(noDisconnect)
+		return
+	}
+	_ = c.id.Notify() // the CM then counts the id as established, and ends it with a DREQ. It fails if the handshake is over
+	c.stop(disconnectAndWait)
 }
 
 // abandon ends an attempt whose own step failed.
