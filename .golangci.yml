@@ -28,11 +28,13 @@ linters:
           deny:
             - { pkg: github.com/lnetd/lnetd/internal/rdmasim, desc: the simulator is for tests }
             - { pkg: github.com/lnetd/lnetd/internal/testnet, desc: it is for tests }
+            - { pkg: github.com/lnetd/lnetd/internal/mgs/mgstest, desc: it is for tests }
         main:
           list-mode: lax
           files: ["${config-path}/cmd/lnetd/*.go", "!$test"]
           deny: &layers [{ pkg: github.com/lnetd/lnetd, desc: a package imports only from the rows below it }]
           allow:
+            - github.com/lnetd/lnetd/internal/kernel$
             - github.com/lnetd/lnetd/internal/cli$
             - github.com/lnetd/lnetd/internal/cli/cmdline$
             - github.com/lnetd/lnetd/internal/cli/lnetctl$
@@ -41,6 +43,9 @@ linters:
           files: ["${config-path}/internal/cli/*.go", "!$test"]
           deny: *layers
           allow:
+            - github.com/lnetd/lnetd/internal/kernel$
+            - github.com/lnetd/lnetd/internal/localnode$
+            - github.com/lnetd/lnetd/internal/hostlist$
             - github.com/lnetd/lnetd/internal/cli/lnetctl$
             - github.com/lnetd/lnetd/internal/cli/cmdline$
             - github.com/lnetd/lnetd/internal/daemon$
@@ -65,6 +70,8 @@ linters:
           files: ["${config-path}/internal/cli/lnetctl/*.go", "!$test"]
           deny: *layers
           allow:
+            - github.com/lnetd/lnetd/internal/kernel$
+            - github.com/lnetd/lnetd/internal/localnode$
             - github.com/lnetd/lnetd/internal/cli/cmdline$
             - github.com/lnetd/lnetd/internal/control$
             - github.com/lnetd/lnetd/internal/config$
@@ -134,6 +141,9 @@ linters:
           files: ["${config-path}/bench/*.go", "${config-path}/check/*.go", "!$test"]
           deny: *layers
           allow:
+            - github.com/lnetd/lnetd/internal/mgs$
+            - github.com/lnetd/lnetd/internal/kernel$
+            - github.com/lnetd/lnetd/internal/localnode$
             - github.com/lnetd/lnetd/internal/selftest$
             - github.com/lnetd/lnetd/internal/naming$
             - github.com/lnetd/lnetd/internal/host$
@@ -146,9 +156,11 @@ linters:
             - github.com/lnetd/lnetd/nid$
         services:
           list-mode: lax
-          files: ["${config-path}/internal/selftest/*.go", "${config-path}/internal/config/*.go", "${config-path}/internal/doctor/*.go", "${config-path}/internal/trace/*.go", "${config-path}/internal/naming/*.go", "${config-path}/internal/hostlist/*.go", "!$test"]
+          files: ["${config-path}/internal/selftest/*.go", "${config-path}/internal/mgs/*.go", "${config-path}/internal/config/*.go", "${config-path}/internal/doctor/*.go", "${config-path}/internal/trace/*.go", "${config-path}/internal/naming/*.go", "${config-path}/internal/hostlist/*.go", "!$test"]
           deny: *layers
           allow:
+            - github.com/lnetd/lnetd/internal/kernel$
+            - github.com/lnetd/lnetd/internal/localnode$
             - github.com/lnetd/lnetd$
             - github.com/lnetd/lnetd/peers$
             - github.com/lnetd/lnetd/internal/host$
@@ -158,6 +170,22 @@ linters:
             - github.com/lnetd/lnetd/internal/lock$
             - github.com/lnetd/lnetd/lnd$
             - github.com/lnetd/lnetd/rdma$
+            - github.com/lnetd/lnetd/nid$
+        kernel:
+          list-mode: lax
+          files: ["${config-path}/internal/kernel/*.go", "!$test"]
+          deny: *layers
+          allow:
+            - github.com/lnetd/lnetd/internal/localnode$
+            - github.com/lnetd/lnetd/internal/host$
+            - github.com/lnetd/lnetd/lnd$
+            - github.com/lnetd/lnetd/nid$
+        local-node:
+          list-mode: lax
+          files: ["${config-path}/internal/localnode/*.go", "!$test"]
+          deny: *layers
+          allow:
+            - github.com/lnetd/lnetd/internal/host$
             - github.com/lnetd/lnetd/nid$
         api:
           list-mode: lax

@@ -114,7 +114,7 @@ tcp-only:
 
 # Without QUICK this includes the interop suite, which says that it did not run unless LNETD_LUSTRE_DIR is set.
 lab: packages
-	$(if $(QUICK),,@test/packages.sh linux-headers-amd64 linux-source-6.1 xz-utils)
+	$(if $(QUICK),,@test/packages.sh linux-headers-amd64 linux-source-6.1 xz-utils nftables)
 	go test -count 1 -timeout 3h -v ./test -args $(LAB_FLAGS)
 
 # The unit under systemd, the batch script under Slurm, a matrix of 64 processes, and silent rails between namespaces. It needs root.

@@ -25,6 +25,8 @@ type PingNI struct {
 // PingOptions holds the optional parts of a ping.
 type PingOptions struct {
 	Source nid.NID // the local NID to send from
+	// Gateway, if set, is the router to send through, whatever the routes say. [Node.Discover] does not use it.
+	Gateway nid.NID
 }
 
 func replyOf(p *wire.Ping, err error) (PingReply, error) {
@@ -47,7 +49,7 @@ func (n *Node) Ping(ctx context.Context, to nid.NID, o PingOptions) (PingReply, 
 	if !to.IsValid() {
 		return PingReply{}, errors.New("the target has no NID")
 	}
-	return replyOf(n.monitor.Ping(ctx, to, o.Source))
+	return replyOf(n.monitor.Ping(ctx, to, o.Source, o.Gateway))
 }
 
 // Discover pings a node and records its NIDs as one peer. If both sides are

@@ -48,6 +48,8 @@ type PutOptions struct {
 	CallerRetries bool
 	HeaderData    uint64
 	Timeout       time.Duration // 0 is the node's
+	// Gateway, if set, is the router to send through, whatever the routes say.
+	Gateway nid.NID
 }
 
 // GetOptions holds the optional parts of a GET.
@@ -63,7 +65,7 @@ type GetOptions struct {
 // Put sends data. The buffer is the caller's again on return, even if ctx ended.
 func (n *Node) Put(ctx context.Context, to Target, data []byte, o PutOptions) error {
 	r := o.request(&to, data)
-	if err := n.checkRequest(&r); err != nil {
+	if err := cmp.Or(n.checkRequest(&r), n.route(&r, o.Gateway)); err != nil {
 		return err
 	}
 	_, err := n.engine.Run(ctx, &r, o.appendAnswers(make([]engine.Handle, 0, fewAnswers)))
@@ -83,6 +85,9 @@ func (n *Node) Get(ctx context.Context, from Target, into []byte, o GetOptions) 
 // StartPut begins a PUT. Unless it fails, handler gets exactly one event, and the buffer is the node's until then.
 func (n *Node) StartPut(to Target, data []byte, o PutOptions, handler Handler) (Handle, error) {
 	r := o.request(&to, data)
+	if err := n.route(&r, o.Gateway); err != nil {
+		return Handle{}, err
+	}
 	return n.start(&r, o.appendAnswers(make([]engine.Handle, 0, fewAnswers)), handler)
 }
 
@@ -127,6 +132,13 @@ func (o *GetOptions) request(from *Target, into []byte) engine.Request {
 		Portal: from.Portal, Offset: from.Offset, MatchBits: from.MatchBits, Buffer: into,
 		Answered: true, Exact: o.Exact, Repeatable: o.Repeatable, Timeout: o.Timeout,
 	}
+}
+
+func (n *Node) route(r *engine.Request, gateway nid.NID) error {
+	if !gateway.IsValid() {
+		return nil
+	}
+	return n.engine.ForceGateway(r, gateway)
 }
 
 func (n *Node) checkRequest(r *engine.Request) error {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/lnetd/lnetd/internal/netif"
+	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/lnd/tcp"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -34,7 +35,13 @@ func (n *Node) NewProber() *Prober {
 // Probe contacts a peer from a NID whose address this host has. On o2ib it returns the peer's
 // queue depth. An error is a [*ConnError], unless this host cannot use the net at all.
 func (p *Prober) Probe(ctx context.Context, from, to nid.NID) (depth int, err error) {
-	return p.prober.Probe(ctx, from, to)
+	seen, err := p.Handshake(ctx, from, to)
+	return seen.Depth, err
+}
+
+// Handshake is [Prober.Probe] that says all that it has seen, also after a failure.
+func (p *Prober) Handshake(ctx context.Context, from, to nid.NID) (lnd.Handshake, error) {
+	return p.prober.Handshake(ctx, from, to)
 }
 
 // Close releases the prober's RDMA resources.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"syscall"
-	"time"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/selftest"
@@ -19,6 +18,21 @@ const bulkSize = 128 << 10
 var errBorrowed = &lnd.ConnError{
 	Fault: lnd.FaultNotTested, Err: errors.New("another node on this host has the source NID"),
 	Advice: "give this host another address, and name it with --source",
+}
+
+var errNoSelftest = &lnd.ConnError{
+	Fault: lnd.FaultNotTested, Err: errors.New("the peer answers a ping, but no selftest request"),
+	Advice: "run 'modprobe lnet_selftest' or 'lnetd serve --selftest' there",
+}
+
+func explainGreeting(err error, from nid.NID) error {
+	switch {
+	case errors.Is(err, selftest.ErrUnanswered):
+		return noWayBack(err, from)
+	case errors.Is(err, lnet.ErrTimeout):
+		return errNoSelftest
+	}
+	return err
 }
 
 // server is a peer's selftest service. It takes one session, which all its NIDs share.
@@ -53,10 +67,7 @@ func (s *server) join(ctx context.Context, to nid.NID, rails int) error {
 	err := s.session.Join(ctx, to)
 	if errors.Is(err, lnet.ErrTimeout) {
 		s.session.Abandon(to)
-		return &lnd.ConnError{
-			Fault: lnd.FaultNotTested, Err: errors.New("the peer answers a ping, but no selftest request"),
-			Advice: "run 'modprobe lnet_selftest' or 'lnetd serve --selftest' there",
-		}
+		return errNoSelftest
 	}
 	if err == nil {
 		err = s.session.Expect(ctx, to, bulkSize, rails)
@@ -67,12 +78,15 @@ func (s *server) join(ctx context.Context, to nid.NID, rails int) error {
 	return nil
 }
 
-func (r *run) bulk(node *lnet.Node, from, to nid.NID, peer lnet.PingReply) error {
-	// The rest of the time is for a connection that is stuck to be cut, and the session removed.
-	deadline, _ := r.ctx.Deadline()
-	ctx, cancel := context.WithTimeout(r.ctx, time.Until(deadline)*2/3)
+func (r *run) bulk(s sender, to nid.NID, peer lnet.PingReply) error {
+	ctx, cancel := r.mostOfTheTime() // the rest is for a connection that is stuck to be cut, and the session removed
 	defer cancel()
-	caller := selftest.NewCaller(node, from)
+	caller := selftest.NewRoutedCaller(s.node, s.from, s.gateway)
+	if s.gateway.IsValid() {
+		if err := caller.Greet(ctx, to); err != nil {
+			return explainGreeting(err, s.from)
+		}
+	}
 	if err := r.join(ctx, caller, to, peer); err != nil {
 		return err
 	}

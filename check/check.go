@@ -1,5 +1,5 @@
-// Package check tests whether LNet peers can be reached, and says why not. It needs no
-// kernel module and no daemon, and is harmless beside a kernel client.
+// Package check tests whether this host can reach LNet peers and mount a file system, and says why not.
+// It needs no kernel module and no daemon. Beside a kernel client it judges as that client, and leaves its connections alone.
 package check
 
 import (
@@ -9,7 +9,6 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/internal/naming"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -27,13 +26,20 @@ const (
 	StageHandshake       = Stage(lnd.StageHandshake)
 	StagePing      Stage = "ping"
 	StageBulk      Stage = "bulk"
+	// StageFileSystem is that of the verdict on a mount string.
+	StageFileSystem Stage = "filesystem"
 )
 
-// Result is the outcome for one NID.
+// Result is the outcome for one NID, or for one gateway of a NID on another net.
+//
+// At [StageFileSystem] it is the verdict on a mount string. NID is then the MGS's, OK says
+// that this client would mount the file system, and Cause is the verdict in words.
 type Result struct {
 	// NID is name@net if the name could not be resolved.
 	NID string `json:"nid"`
-	OK  bool   `json:"ok"`
+	// Host is the name that the target gave. For a server that the MGS has named, it is what the address resolves to.
+	Host string `json:"host,omitempty"`
+	OK   bool   `json:"ok"`
 	// Stage is the one that failed, or else the last.
 	Stage Stage     `json:"stage"`
 	Fault lnd.Fault `json:"fault,omitempty"`
@@ -43,12 +49,27 @@ type Result struct {
 	Advice   string `json:"advice"`
 	// Candidates lists what would look the same from here, the likeliest first.
 	Candidates []string `json:"candidates,omitempty"`
+	// Warnings say what works, but badly: a path that loses packets, or has a smaller MTU.
+	Warnings []string `json:"warnings,omitempty"`
 	// Notes say what was not tested, and what is odd but works.
 	Notes  []string `json:"notes,omitempty"`
 	Source nid.NID  `json:"source,omitzero"`
+	// SourcePort and Port are those of a connection that failed.
+	SourcePort uint16 `json:"source_port,omitempty"`
+	Port       uint16 `json:"port,omitempty"`
+	// Gateway is the router that this result is about, and FarSide what that says of its interfaces on the NID's net.
+	Gateway nid.NID       `json:"gateway,omitzero"`
+	FarSide []lnet.PingNI `json:"far_side,omitempty"`
+	// Retransmits and MTU are those of the first hop, if that is on tcp.
+	Retransmits uint32 `json:"retransmits,omitempty"`
+	MTU         int    `json:"mtu,omitempty"`
 	// AdvertisedBy is set if no target named this NID, and a peer did.
 	AdvertisedBy nid.NID `json:"advertised_by,omitzero"`
-	// Skipped marks an advertised NID that would never be used from here, as one on a net that this host lacks.
+	// Targets lists the MDTs and OSTs that the NID's node can serve, such as demo-OST0001.
+	Targets []string `json:"targets,omitempty"`
+	// FileSystem is the name that a verdict is about.
+	FileSystem string `json:"filesystem,omitempty"`
+	// Skipped marks what could not be tested, and a NID that a mount would pass over, as one on a net that this host lacks.
 	Skipped bool    `json:"skipped,omitempty"`
 	Seconds float64 `json:"seconds"`
 }
@@ -66,7 +87,10 @@ type Options struct {
 	Source nid.NID
 	// Node, if set, is a running node to test from. Otherwise the check starts its own, with the rest of these.
 	Node *lnet.Node
-	// AcceptPort and Service are the peers' TCP and RDMA ports: 988 and 987.
+	// Config, if set, describes the node to test as: its interfaces, routes and ports. The default
+	// is the kernel's LNet. Where there is none, each NID is tested from the address that IP routes to it.
+	Config *lnet.Config
+	// AcceptPort and Service are the peers' TCP and RDMA ports: that node's, or else 988 and 987.
 	AcceptPort, Service uint16
 	// Interface gives the settings, such as PeerCredits, of those nodes' interfaces.
 	// Without a TOS they take that of the kernel's LNet, if the host has one.
@@ -85,12 +109,18 @@ const (
 // Run tests, in parallel, each NID of each target and each further NID that those peers
 // advertise. A target is a NID, a NID range, a host name with or without @net, or a mount string.
 //
-// There is a result for each distinct NID, in the order of the targets, with advertised NIDs after
-// their peer. Run fails only on a bad target or option, or if ctx is cancelled. It returns
-// within half a second of the timeout or of ctx's deadline; a connection that is slow to close
-// then does so in the background.
+// A NID on another net is tested through each gateway. For a mount string, the MGS is asked for
+// the file system's servers, and those are tested too.
+//
+// There is a result for each distinct NID and gateway, in the order of the targets, with advertised NIDs after
+// their peer. The servers follow, and last a verdict for each mount string. Run fails only on a bad target or
+// option, or if ctx is cancelled. It returns within half a second of the timeout or of ctx's deadline; a
+// connection that is slow to close then does so in the background.
+//
+// Where only the kernel's LNet can send, Run asks it for a ping. One that waits for a
+// connection cannot be interrupted, and can delay the exit of the process by about 50 s.
 func Run(ctx context.Context, targets []string, o Options) ([]Result, error) {
-	parsed, err := naming.Parse(targets...)
+	names, mounts, err := parse(targets)
 	if err != nil {
 		return nil, err
 	}
@@ -101,9 +131,9 @@ func Run(ctx context.Context, targets []string, o Options) ([]Result, error) {
 	defer cancel()
 	r := newRun(limited, o)
 	tested, closed := make(chan struct{}), make(chan struct{})
-	r.start(parsed)
+	r.start(names, mounts)
 	go func() {
-		r.running.Wait()
+		r.wait()
 		close(tested)
 		r.close()
 		close(closed)

@@ -20,6 +20,7 @@ import (
 	"github.com/lnetd/lnetd/bench"
 	"github.com/lnetd/lnetd/check"
 	"github.com/lnetd/lnetd/internal/rdmasim"
+	"github.com/lnetd/lnetd/internal/selftest"
 	"github.com/lnetd/lnetd/internal/testnet"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
@@ -119,7 +120,7 @@ func TestEveryRailIsTestedOnce(t *testing.T) {
 	each(t, func(t *testing.T, n *testnet.Network) {
 		serveSelftest(t, n.Start(t, 1, twoRails(n)))
 		o := options(n)
-		results := run(t, o, fmt.Sprintf("%v:%[1]v:/fs", n.NID(1)))
+		results := run(t, o, fmt.Sprintf("%v:%[1]v", n.NID(1)))
 		expect(t, results, "ping ok", "ping ok")
 		expectNote(t, results[0], "bulk was not tested")
 		if r := results[1]; r.NID != n.NID(2).String() || r.AdvertisedBy != n.NID(1) {
@@ -232,7 +233,7 @@ func TestBehindARouter(t *testing.T) {
 		expect(t, run(t, o, "10.0.1.[2-3]@o2ib1", "10.0.2.2@o2ib2"), "ping ok", "ping no-answer", "local no-interface")
 		must(t, router.Close(t.Context()))
 		time.Sleep(time.Second)
-		if r := run(t, o, "10.0.1.2@o2ib1")[0]; !r.Failed() || !strings.Contains(fmt.Sprint(r.Evidence, r.Notes), gateway[0].String()) {
+		if r := run(t, o, "10.0.1.2@o2ib1")[0]; !r.Failed() || !strings.Contains(r.Cause, gateway[0].String()) {
 			t.Errorf("want the gateway blamed: %+v", r)
 		}
 	})
@@ -330,4 +331,33 @@ func TestNames(t *testing.T) {
 			t.Errorf("%q passes for a target", bad)
 		}
 	}
+}
+
+func TestABusyServerGetsOnlySafeAdvice(t *testing.T) {
+	simulated(t, 3, func(t *testing.T, n *testnet.Network) {
+		serveSelftest(t, n.Start(t, 1))
+		must(t, selftest.NewCaller(n.Start(t, 2), nid.NID{}).NewSession(time.Minute, false).Join(t.Context(), n.NID(1)))
+		o := options(n)
+		o.Bulk = true
+		results := run(t, o, n.NID(1).String())
+		expect(t, results, "bulk not-tested")
+		if text := fmt.Sprint(results); !strings.Contains(text, "is busy") || strings.Contains(text, "--force") || strings.Contains(text, "end_session") {
+			t.Errorf("want a busy server, and neither --force nor end_session: %s", text)
+		}
+	})
+}
+
+func TestLatePingsAreAWarning(t *testing.T) {
+	simulated(t, 2, func(t *testing.T, n *testnet.Network) {
+		server := n.Start(t, 1)
+		if r := run(t, options(n), n.NID(1).String())[0]; len(r.Warnings) > 0 {
+			t.Errorf("a sound path has the warnings %q", r.Warnings)
+		}
+		all, err := nid.ParsePattern("*@o2ib")
+		must(t, err)
+		must(t, server.AddFault(lnet.Fault{Source: all, Destination: all, Rate: 10, Delay: 300 * time.Millisecond}))
+		if r := run(t, options(n), n.NID(1).String())[0]; !r.OK || !strings.Contains(fmt.Sprint(r.Warnings), "pings were late or lost") {
+			t.Errorf("want a pass with a warning: %+v", r)
+		}
+	})
 }

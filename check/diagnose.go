@@ -5,9 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
+	"time"
 
 	"github.com/lnetd/lnetd/internal/host"
+	"github.com/lnetd/lnetd/internal/localnode"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/rdma"
@@ -23,11 +24,11 @@ func (r *Result) fail(err error) {
 		}
 		r.Fault, r.Advice, err = failure.Fault, failure.Advice, failure.Err
 	}
-	_, isUnusable := errors.AsType[unusableError](err)
+	noWay, hasNoWay := errors.AsType[*localnode.NoWayError](err)
 	pinning, isPinning := errors.AsType[*rdma.LockedMemoryError](err)
 	switch {
-	case isUnusable:
-		r.Skipped = r.AdvertisedBy.IsValid()
+	case hasNoWay:
+		r.Cause = fmt.Sprintf("this client has no net or route for %v", noWay.To.Net())
 	case isPinning:
 		r.Stage, r.Fault, r.Advice = StageLocal, lnd.FaultLockedMemory, "raise it with 'ulimit -l unlimited', or LimitMEMLOCK=infinity in the systemd unit"
 		err = fmt.Errorf("at least %d bytes must be pinned, and the limit is %d", pinning.Needed, pinning.Limit)
@@ -41,36 +42,41 @@ func (r *Result) fail(err error) {
 	r.Evidence = err.Error()
 }
 
-// diagnose weighs the evidence, and gives the cause.
-func (r *Result) diagnose(to nid.NID, neighbours func() map[netip.Addr]host.Presence) {
-	onTCP := to.Net().Type == nid.TCP
-	unanswered := r.Fault == lnd.FaultNoAnswer && r.Stage == StageConnect
-	unreachable := r.Fault == lnd.FaultUnreachable && onTCP
-	if unanswered || unreachable {
-		const ruleAdvice = "let %s through the firewalls on the way, the peer's too"
-		switch presence := neighbours()[to.Addr()]; {
-		case presence == host.Absent:
-			r.Stage, r.Fault, r.Evidence = StageAddress, lnd.FaultUnreachable, r.Evidence+", and no host answers ARP for the address"
-			r.Advice = fmt.Sprintf("check that the host is up and on this network: 'ping %v'", to.Addr())
-		case presence == host.Present && onTCP:
-			r.Stage, r.Fault, r.Evidence = StageConnect, lnd.FaultFiltered, r.Evidence+", though the host answers ARP"
-			r.Advice = fmt.Sprintf(ruleAdvice, "LNet's TCP port")
-		case presence == host.Present:
-			r.Fault, r.Evidence = lnd.FaultFiltered, r.Evidence+", though the host answers ARP"
-			r.Advice = fmt.Sprintf(ruleAdvice, "RDMA (RoCE: UDP 4791)") + ", and check 'rdma link' there"
-		case r.Fault == lnd.FaultUnreachable:
-			r.Candidates = []string{"the host is down, says a router", "a firewall rejects the port with an ICMP error"}
-		}
+// isUnanswered reports whether ARP can say more of a failure.
+func (r *Result) isUnanswered(hop nid.NID) bool {
+	isUnreachable := r.Fault == lnd.FaultUnreachable && hop.Net().Type == nid.TCP
+	return isUnreachable || (r.Fault == lnd.FaultNoAnswer && r.Stage == StageConnect)
+}
+
+// weighARP tells a host that is off from a port that is filtered. An answer counts only if it came during the check, which has lasted that long.
+func (r *Result) weighARP(hop nid.NID, neighbour host.Neighbour, lasted time.Duration) {
+	const ruleAdvice = "let %s through the firewalls on the way, the peer's too"
+	answers := neighbour.AnsweredWithin(lasted)
+	switch {
+	case neighbour.IsUnanswered():
+		r.Stage, r.Fault, r.Evidence = StageAddress, lnd.FaultUnreachable, r.Evidence+", and no host answers ARP for the address"
+		r.Advice = fmt.Sprintf("check that the host is up and on this network: 'ping %v'", hop.Addr())
+	case answers && hop.Net().Type == nid.TCP:
+		r.Stage, r.Fault, r.Evidence = StageConnect, lnd.FaultFiltered, r.Evidence+", though the host answers ARP"
+		r.Advice = fmt.Sprintf(ruleAdvice, "LNet's TCP port")
+	case answers:
+		r.Fault, r.Evidence = lnd.FaultFiltered, r.Evidence+", though the host answers ARP"
+		r.Advice = fmt.Sprintf(ruleAdvice, "RDMA (RoCE: UDP 4791)") + ", and check 'rdma link' there"
+	case r.Fault == lnd.FaultUnreachable:
+		r.Candidates = []string{"the host is down, says a router", "a firewall rejects the port with an ICMP error"}
 	}
+}
+
+// diagnose gives the cause of a failure at a NID.
+func (r *Result) diagnose(to nid.NID) {
 	cause, candidates := causeOf(r.Fault, to)
-	if r.Stage == StageRoute && r.Fault == "" {
-		r.Fault = lnd.FaultNoRoute // through a gateway, and the evidence says which
-	}
 	if r.Stage == StageLocal && r.Fault == lnd.FaultUnprivileged {
 		cause, candidates = "this process may not take a source port below 1024", nil
 	}
-	r.Cause = cmp.Or(cause, r.Evidence)
-	r.Candidates = append(r.Candidates, candidates...)
+	r.Cause = cmp.Or(r.Cause, cause, r.Evidence)
+	if len(r.Candidates) == 0 {
+		r.Candidates = candidates
+	}
 	r.Advice = cmp.Or(r.Advice, "see 'lnetd doctor' and 'lnetd trace', here and on the peer")
 }
 
@@ -123,9 +129,11 @@ func causeOf(fault lnd.Fault, to nid.NID) (cause string, candidates []string) {
 		return "a wrong net number, most likely; LNet gives no reason", []string{otherNet, "the peer's LNet does not have that address", notAllowed}
 	case lnd.FaultBulk:
 		return "an MTU mismatch, most likely", []string{"one end, or a switch on the way, has a smaller MTU", "the path loses packets under load", "the peer is too slow for the timeout"}
+	case lnd.FaultNoWayBack:
+		return "the peer has no route back to this host's net, most likely", []string{"it has no such route, or the route is down", "its route leads through a router that fails", "its service is hung"}
 	case lnd.FaultNotTested:
 		return "bulk was not tested", nil
-	case lnd.FaultRejected: // the evidence is the peer's own reason
+	case lnd.FaultRejected, lnd.FaultGateway, lnd.FaultNoMGS, lnd.FaultNoFileSystem, lnd.FaultNoTarget: // the evidence is the cause
 		return "", nil
 	}
 	return "", nil

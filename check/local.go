@@ -4,28 +4,32 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"sync"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/host"
+	"github.com/lnetd/lnetd/internal/kernel"
+	"github.com/lnetd/lnetd/internal/localnode"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
+	"github.com/lnetd/lnetd/rdma"
 )
 
 // local is this host's side of a check: the caller's node, or else those started for the check.
 type local struct {
-	Options
-	config     lnet.Config
-	prober     *lnet.Prober
-	interfaces []lnet.InterfaceInfo // of the caller's node
-	settings   []lnet.Interface     // likewise
-	depths     map[[2]nid.NID]int   // of its connections, by local and remote NID
+	identity
+	host     kernel.Host
+	config   lnet.Config
+	prober   *lnet.Prober
+	settings []lnet.Interface // of the caller's node, or of the configuration
+	before   map[pair]traffic // of the caller's node
 
 	mu    sync.Mutex
 	nodes map[nodeKey]startedNode
 }
+
+// pair is a local NID and a neighbour's.
+type pair struct{ from, to nid.NID }
 
 type nodeKey struct {
 	nid  nid.NID
@@ -37,139 +41,134 @@ type startedNode struct {
 	err  error
 }
 
-// node is one to send from.
-type node struct {
-	*lnet.Node
-	borrowed bool // its NID is another node's, to which a kernel could send the data
-}
-
-// source is the local end of a test.
-type source struct {
-	nid      nid.NID
-	depth    int
-	indirect bool // the target is behind a router, or is this node, so it cannot be probed
-}
-
-func newLocal(o Options) *local {
-	l := &local{Options: o, config: lnet.Config{AcceptPort: o.AcceptPort, Service: o.Service, Transient: true}, nodes: map[nodeKey]startedNode{}}
-	if o.Node == nil {
-		probes := l.config
-		for _, kind := range []nid.Type{nid.TCP, nid.O2IB} {
-			tos, _ := host.TOS(o.Interface.TOS, kind)
-			probes.Interfaces = append(probes.Interfaces, lnet.Interface{Net: nid.Net{Type: kind}, TOS: tos})
-		}
-		l.prober = lnet.NewProber(probes, o.NodeOptions...)
+func newLocal(o Options, h kernel.Host) *local {
+	l := &local{identity: newIdentity(o, h), host: h, nodes: map[nodeKey]startedNode{}}
+	if o.Node != nil {
+		l.prober, l.settings, l.before = o.Node.NewProber(), o.Node.Settings().Interfaces, trafficOf(o.Node)
 		return l
 	}
-	l.prober, l.interfaces, l.depths = o.Node.NewProber(), o.Node.Interfaces(), map[[2]nid.NID]int{}
-	l.settings = o.Node.Settings().Interfaces
-	for _, c := range o.Node.Connections() {
-		if c.State == "established" && !c.Peer.IsUser() {
-			l.depths[[2]nid.NID{c.Local, c.Peer.NID}] = c.Depth
-		}
+	if o.Config != nil {
+		l.settings = o.Config.Interfaces
 	}
+	l.config = lnet.Config{AcceptPort: l.AcceptPort, Service: l.Service, Transient: true}
+	probes := l.config
+	for _, i := range l.settings {
+		i.TOS, _ = l.tosOf(nid.FromAddr(i.Addr, i.Net))
+		probes.Interfaces = append(probes.Interfaces, i)
+	}
+	for _, kind := range []nid.Type{nid.TCP, nid.O2IB} {
+		tos, _ := host.TOS(o.Interface.TOS, kind)
+		probes.Interfaces = append(probes.Interfaces, lnet.Interface{Net: nid.Net{Type: kind}, TOS: tos})
+	}
+	l.prober = lnet.NewProber(probes, o.NodeOptions...)
 	return l
 }
 
 // tosOf returns the traffic class of what is sent from a NID, and where it is from.
 func (l *local) tosOf(from nid.NID) (tos lnd.Setting, origin string) {
-	if l.Node == nil {
-		return host.TOS(l.Interface.TOS, from.Net().Type)
-	}
 	for _, i := range l.settings {
 		if nid.FromAddr(i.Addr, i.Net) == from {
 			tos = i.TOS
 		}
 	}
-	return tos, "the running node's"
-}
-
-// unusableError says that this host would never send to a NID.
-type unusableError struct{ error }
-
-func unusable(err error, advice string) error {
-	return &lnd.ConnError{Stage: lnd.StageLocal, Fault: lnd.FaultNoInterface, Err: unusableError{err}, Advice: advice}
-}
-
-func (l *local) sourceFor(to nid.NID) (source, error) {
-	switch kind := to.Net().Type; {
-	case kind == nid.Lo:
-		return source{nid: to, indirect: true}, nil
+	switch {
 	case l.Node != nil:
-		return l.interfaceFor(to)
-	case kind != nid.TCP && kind != nid.O2IB:
-		return source{}, unusable(fmt.Errorf("lnetd has no driver for %v", to.Net()), "check a tcp or o2ib NID of the peer")
-	case l.Source.IsValid() && l.Source.Net() != to.Net():
-		return source{}, unusable(fmt.Errorf("the source %v is on another net", l.Source), fmt.Sprintf("choose a --source on %v", to.Net()))
+		return tos, "the running node's"
+	case tos.IsSet && !l.Interface.TOS.IsSet:
+		return tos, "the configuration's"
 	}
-	from := source{nid: l.Source, depth: min(max(l.Interface.PeerCredits, 8), 255)}
-	if from.nid.IsValid() {
-		return from, nil
-	}
-	addr, err := host.SourceFor(to.Addr())
-	if err != nil {
-		return from, &lnd.ConnError{Stage: lnd.StageRoute, Fault: lnd.FaultNoRoute, Err: err, Advice: "bring up an interface on the peer's network, or add a route to it"}
-	}
-	from.nid = nid.FromAddr(addr, to.Net())
-	return from, nil
+	return host.TOS(l.Interface.TOS, from.Net().Type)
 }
 
-// interfaceFor keeps to the target's own net, where the node itself would fall back to another NID of the peer.
-func (l *local) interfaceFor(to nid.NID) (source, error) {
-	if slices.Contains(l.Node.NIDs(), to) {
-		return source{nid: to, indirect: true}, nil
-	}
-	routed, _ := host.SourceFor(to.Addr())
-	chosen, noPath := l.Node.Source(to)
-	rank := func(i lnet.InterfaceInfo) int {
-		return slices.Index([]bool{i.Up && i.NID.Addr() == routed, i.Up && i.NID == chosen, i.Up, true}, true)
-	}
-	onNet := slices.DeleteFunc(slices.Clone(l.interfaces), func(i lnet.InterfaceInfo) bool {
-		otherSource := l.Source.IsValid() && i.NID != l.Source
-		return i.NID.Net() != to.Net() || i.NID.IsLarge() != to.IsLarge() || otherSource
-	})
-	if len(onNet) == 0 && noPath != nil {
-		return source{}, markUnusable(noPath)
-	}
-	if len(onNet) == 0 { // there may be a router, and the ping will tell
-		return source{nid: cmp.Or(l.Source, chosen), indirect: true}, nil
-	}
-	best := slices.MinFunc(onNet, func(a, b lnet.InterfaceInfo) int { return cmp.Compare(rank(a), rank(b)) })
-	if !best.Up {
-		return source{}, &lnd.ConnError{Stage: lnd.StageLocal, Fault: lnd.FaultNoInterface, Err: fmt.Errorf("%v is down: %s", best.NID, best.DownBecause), Advice: "see 'ip link' and 'rdma link'"}
-	}
-	return source{nid: best.NID, depth: best.PeerCredits}, nil
+// depthOf returns the queue depth that an interface asks for.
+func (l *local) depthOf(ni localnode.NI) int {
+	return min(max(cmp.Or(ni.Depth, l.Interface.PeerCredits), 8), 255)
 }
 
-// markUnusable takes a node's error for a NID on whose net it has no interface. A route that is down is a real failure.
-func markUnusable(err error) error {
-	if failure, ok := errors.AsType[*lnd.ConnError](err); ok && failure.Stage == lnd.StageLocal {
-		return unusable(failure.Err, failure.Advice)
+// handshake probes a neighbour, unless it is connected already, since each probe is a line in a server's log.
+func (l *local) handshake(ctx context.Context, from, to nid.NID) (lnd.Handshake, error) {
+	existing, isConnected := l.before[pair{from, to}]
+	isSelf := to == nid.Loopback() || (l.Node != nil && from == to)
+	onlyKernelKnowsNet := !hasDriver(to.Net()) && l.kernel.Has(from)
+	if isConnected || isSelf || onlyKernelKnowsNet {
+		return lnd.Handshake{Depth: existing.depth}, nil
 	}
-	return err
+	seen, err := l.prober.Handshake(ctx, from, to)
+	failure, wasTried := errors.AsType[*lnd.ConnError](err)
+	lacksNet := wasTried && failure.Fault == lnd.FaultNoInterface
+	switch {
+	case l.kernel.Has(from) && errors.Is(err, rdma.ErrUnavailable): // the kernel needs no library, and its ping will tell
+		return seen, nil
+	case err != nil && !wasTried:
+		return seen, unusable(err, "see 'lnetd doctor'")
+	case lacksNet && l.guesses(to):
+		return seen, unusable(failure.Err, failure.Advice)
+	}
+	return seen, err
 }
 
-// nodeFor fails with [lnet.ErrAddressInUse] if nothing more than a probe is harmless.
+// sender is what sends a test's messages.
+type sender struct {
+	node          *lnet.Node // nil if the kernel's LNet has to
+	from, gateway nid.NID
+	// borrowed says that the NID is another node's, to which a kernel could send the data of a transfer.
+	borrowed bool
+}
+
+// senderFor fails with [lnet.ErrAddressInUse] if nothing more than a probe is harmless.
 //
-// On tcp the check is a user process, which no peer mistakes for this host's own node. Only
-// bulk needs the NID itself, since a kernel dials it before it sends data. No kernel is on loopback.
-func (l *local) nodeFor(from, to nid.NID) (node, error) {
-	if l.Node != nil {
-		return node{Node: l.Node}, nil
+// On tcp the check is a user process, which no peer mistakes for this host's own node. Only requests need the NID
+// itself, since a kernel dials it before it sends a reply. No kernel is on loopback. On other nets a NID has only one node.
+func (l *local) senderFor(way localnode.Way, to nid.NID, makesRequests bool) (s sender, err error) {
+	from := way.From.NID
+	s = sender{node: l.Node, from: from, gateway: way.Gateway}
+	if s.node != nil {
+		return s, nil
 	}
 	onTCP, onLoopback := from.Net().Type == nid.TCP, from.Addr().IsLoopback()
-	mayBeDialed := l.Bulk && !onLoopback
+	mayBeDialed := makesRequests && !onLoopback
 	if !onTCP || mayBeDialed {
-		own, err := (*lnet.Node)(nil), lnet.ErrAddressInUse
-		if from != to || to == nid.Loopback() { // a node of ours would answer itself
-			own, err = l.start(nodeKey{nid: from})
-		}
-		if err == nil || !onTCP {
-			return node{Node: own}, err
+		s.node, err = l.startOwn(from, to)
+		if err == nil {
+			return s, nil
 		}
 	}
-	user, err := l.start(nodeKey{nid: from, user: true})
-	return node{Node: user, borrowed: !onLoopback}, err
+	s.borrowed = !onLoopback
+	switch {
+	case onTCP:
+		s.node, err = l.start(nodeKey{nid: from, user: true})
+	case l.kernelCanSend(way):
+		err = nil
+	}
+	return s, err
+}
+
+func (l *local) startOwn(from, to nid.NID) (*lnet.Node, error) {
+	wouldAnswerItself := from == to && to != nid.Loopback()
+	if wouldAnswerItself || l.kernel.Has(from) {
+		return nil, lnet.ErrAddressInUse
+	}
+	return l.start(nodeKey{nid: from})
+}
+
+// kernelCanSend is false for a route that only the configuration has.
+func (l *local) kernelCanSend(way localnode.Way) bool {
+	return l.kernel.Has(way.From.NID) && (!way.Gateway.IsValid() || l.Config == nil)
+}
+
+// ping gives no word on which NIDs are up if the kernel sends it, and cannot choose the gateway.
+func (l *local) ping(ctx context.Context, s sender, to nid.NID) (reply lnet.PingReply, err error) {
+	if s.node != nil {
+		return s.node.Ping(ctx, to, lnet.PingOptions{Source: s.from, Gateway: s.gateway})
+	}
+	answer, err := l.host.Ping(ctx, s.from, to)
+	if err != nil {
+		return reply, errors.Join(ctx.Err(), err)
+	}
+	for _, id := range answer.NIDs {
+		reply.NIs = append(reply.NIs, lnet.PingNI{NID: id, Up: true})
+	}
+	return reply, nil
 }
 
 func (l *local) start(key nodeKey) (*lnet.Node, error) {
@@ -180,7 +179,7 @@ func (l *local) start(key nodeKey) (*lnet.Node, error) {
 		config, i, start := l.config, l.Interface, lnet.New
 		if key.nid != nid.Loopback() {
 			i.Net, i.Name, i.Addr = key.nid.Net(), "", key.nid.Addr()
-			i.TOS, _ = host.TOS(i.TOS, i.Net.Type)
+			i.TOS, _ = l.tosOf(key.nid)
 			i.Credits = nid.MaxExpansion // so that no peer waits behind one that hangs
 			config.Interfaces = []lnet.Interface{i}
 		}
@@ -193,13 +192,23 @@ func (l *local) start(key nodeKey) (*lnet.Node, error) {
 	return started.node, started.err
 }
 
+// started lists the nodes that the check has started.
+func (l *local) started() (nodes []*lnet.Node) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, started := range l.nodes {
+		if started.node != nil {
+			nodes = append(nodes, started.node)
+		}
+	}
+	return nodes
+}
+
 func (l *local) close(ctx context.Context) {
 	var closing sync.WaitGroup
 	closing.Go(func() { _ = l.prober.Close() })
-	for _, started := range l.nodes {
-		if started.node != nil {
-			closing.Go(func() { _ = started.node.Close(ctx) })
-		}
+	for _, node := range l.started() {
+		closing.Go(func() { _ = node.Close(ctx) })
 	}
 	closing.Wait()
 }

@@ -1,16 +1,17 @@
 package check
 
+// A run turns each name into a peer, and tests each peer on each of its ways: walk.go has the stages,
+// gateway.go the first hop of a routed way, and mount.go the file system. results.go then collects what was found.
+
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
-	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/internal/host"
+	"github.com/lnetd/lnetd/internal/kernel"
+	"github.com/lnetd/lnetd/internal/localnode"
 	"github.com/lnetd/lnetd/internal/naming"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
@@ -18,224 +19,213 @@ import (
 
 // run is one call of [Run].
 type run struct {
-	ctx     context.Context
-	options Options
-	began   time.Time
-	local   *local
-	running sync.WaitGroup
-	named   []*test
+	ctx      context.Context
+	began    time.Time
+	local    *local
+	running  sync.WaitGroup
+	names    []*name
+	mounts   []*mount
+	samplers chan struct{}
+	// traffic is read once, at the end, and before the nodes close.
+	traffic func() map[pair]traffic
 
-	mu      sync.Mutex // also guards the tests' results
-	byNID   map[nid.NID]*test
-	servers map[nid.NID]*server // by primary NID
+	mu       sync.Mutex // also guards the names, peers, tests and mounts
+	peers    map[nid.NID]*peer
+	gateways map[pair]*gateway
+	servers  map[nid.NID]*server // by primary NID
 }
 
-// test is the work on one NID. Until that ends, its result says that the stage in progress did not finish.
+// name is one NID or host among the targets.
+type name struct {
+	naming.Target
+	// isOptional says that only mount strings have it, so it is passed over if this host lacks its net.
+	isOptional bool
+	resolved   chan struct{}
+	peer       *peer // once resolved, unless that has failed
+	lookup     test  // the result, until then
+}
+
+// peer is one NID.
+type peer struct {
+	nid          nid.NID
+	host         string
+	isNamed      bool // by a target, or by the MGS
+	isRequired   bool
+	advertisedBy nid.NID
+	advertised   []*peer   // the NIDs that it was the first to tell of
+	nids         []nid.NID // all that its node has
+	reportedDown bool
+	targets      []string
+	tests        []*test
+}
+
+// test is the work on one way to a peer. Until that ends, its result says that the stage in progress did not finish.
 type test struct {
-	result     Result
-	to         nid.NID
-	gateway    nid.NID // if the failure is that one's
-	ended      bool
-	repeated   bool // another test has its NID
-	advertised []*test
+	result Result
+	peer   *peer
+	way    localnode.Way
+	// hop is the node that a failure is at: the gateway, until that has passed.
+	hop      nid.NID
+	seen     lnd.Handshake
+	err      error
+	ended    bool
+	byKernel bool          // its ping was lost, and the kernel had chosen the gateway
+	answered bool          // the peer has answered a ping
+	pinged   chan struct{} // closed once answered is settled
+}
+
+func parse(texts []string) (names []*name, mounts []*mount, err error) {
+	known := map[naming.Target]*name{}
+	for _, text := range texts {
+		targets, err := naming.Parse(text)
+		if err != nil {
+			return nil, nil, err
+		}
+		m := &mount{fileSystem: naming.FileSystem(text)}
+		for _, target := range targets {
+			n := known[target]
+			if n == nil {
+				n = &name{Target: target, isOptional: true, resolved: make(chan struct{})}
+				n.lookup.result = Result{NID: target.String(), Host: target.Host, Stage: StageResolve}
+				known[target], names = n, append(names, n)
+			}
+			n.isOptional = n.isOptional && m.fileSystem != ""
+			m.names = append(m.names, n)
+		}
+		if m.fileSystem != "" {
+			mounts = append(mounts, m)
+		}
+		if len(names) > nid.MaxExpansion {
+			return nil, nil, fmt.Errorf("more than %d targets: narrow the ranges", nid.MaxExpansion)
+		}
+	}
+	return names, mounts, nil
 }
 
 func newRun(ctx context.Context, o Options) *run {
-	return &run{ctx: ctx, options: o, began: time.Now(), local: newLocal(o), byNID: map[nid.NID]*test{}, servers: map[nid.NID]*server{}}
+	r := &run{
+		ctx: ctx, began: time.Now(), local: newLocal(o, kernel.FromContext(ctx)), samplers: make(chan struct{}, maxSamplers),
+		peers: map[nid.NID]*peer{}, gateways: map[pair]*gateway{}, servers: map[nid.NID]*server{},
+	}
+	r.traffic = sync.OnceValue(r.local.trafficSinceStart)
+	return r
 }
 
-func (r *run) start(targets []naming.Target) {
+func (r *run) start(names []*name, mounts []*mount) {
 	r.mu.Lock() // no peer can advertise a NID before the targets have claimed theirs
 	defer r.mu.Unlock()
-	seen := map[naming.Target]bool{}
-	for _, to := range targets {
-		if seen[to] {
-			continue
-		}
-		t := &test{result: Result{NID: to.String(), Stage: StageResolve}, to: to.NID}
-		seen[to] = true
-		r.named = append(r.named, t)
-		if to.Host == "" {
-			r.byNID[to.NID] = t
-		}
-		r.running.Go(func() {
-			if to.Host == "" || r.resolve(t, to) {
-				r.end(t, r.walk(t))
-			}
-		})
-	}
-}
-
-// resolve reports whether there is a new NID to test.
-func (r *run) resolve(t *test, name naming.Target) bool {
-	to, err := name.Resolve(r.ctx)
-	if err != nil {
-		r.end(t, &lnd.ConnError{Fault: lnd.FaultUnresolved, Err: err, Advice: fmt.Sprintf("see 'getent hosts %s', or write a NID like 192.0.2.1@%v", name.Host, name.Net)})
-		return false
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	other := r.byNID[to]
-	t.repeated = other != nil && !other.result.AdvertisedBy.IsValid()
-	if t.repeated {
-		return false
-	}
-	if other != nil {
-		other.repeated = true // a name outranks an advertisement, which may be skipped
-	}
-	t.to, t.result.NID, r.byNID[to] = to, to.String(), t
-	return true
-}
-
-func (r *run) update(t *test, change func(*Result)) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	change(&t.result)
-}
-
-func (r *run) enter(t *test, stage Stage) { r.update(t, func(result *Result) { result.Stage = stage }) }
-
-func (r *run) note(t *test, format string, args ...any) {
-	r.update(t, func(result *Result) { result.Notes = append(result.Notes, fmt.Sprintf(format, args...)) })
-}
-
-func (r *run) end(t *test, err error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	t.ended, t.result.OK, t.result.Seconds = true, err == nil, time.Since(r.began).Seconds()
-	if err != nil {
-		t.result.fail(err)
-	}
-}
-
-// walk takes a NID through the stages.
-func (r *run) walk(t *test) error {
-	r.enter(t, StageLocal)
-	from, err := r.local.sourceFor(t.to)
-	if err != nil {
-		return err
-	}
-	if node := r.options.Node; node != nil && t.result.AdvertisedBy.IsValid() && !node.Allows(t.to) {
-		return unusable(errors.New("it is not among the NIDs that this node allows"), "")
-	}
-	r.update(t, func(result *Result) { result.Source, result.Stage = from.nid, StageConnect })
-	if tos, origin := r.local.tosOf(from.nid); tos.IsSet {
-		r.note(t, "tested in the traffic class %d (%s)", tos.Value, origin)
-	}
-	if err := r.handshake(t, from); err != nil {
-		return err
-	}
-	node, err := r.local.nodeFor(from.nid, t.to)
-	if errors.Is(err, lnet.ErrAddressInUse) {
-		r.enter(t, StageHandshake)
-		r.note(t, "no ping was sent: another node on this host has %v, and would lose its connections; use --source with another address", from.nid)
-		return r.withoutBulk(t, errBorrowed)
-	}
-	if err != nil {
-		return &lnd.ConnError{Stage: lnd.StageLocal, Err: err}
-	}
-	r.enter(t, StagePing)
-	reply, err := node.Ping(r.ctx, t.to, lnet.PingOptions{Source: from.nid})
-	if err != nil && from.nid.Net() != t.to.Net() {
-		return r.explainRouted(t, err)
-	}
-	if err != nil {
-		return err
-	}
-	r.follow(t, reply)
-	if !r.options.Bulk || node.borrowed {
-		return r.withoutBulk(t, errBorrowed)
-	}
-	r.enter(t, StageBulk)
-	return r.bulk(node.Node, from.nid, t.to, reply)
-}
-
-// handshake probes a peer unless it is connected already, since each probe is a line in a server's log.
-func (r *run) handshake(t *test, from source) (err error) {
-	depth, connected := r.local.depths[[2]nid.NID{from.nid, t.to}]
-	if !connected && !from.indirect {
-		depth, err = r.local.prober.Probe(r.ctx, from.nid, t.to)
-		if _, tried := errors.AsType[*lnd.ConnError](err); err != nil && !tried {
-			return unusable(err, "see 'lnetd doctor'")
+	r.names, r.mounts = names, mounts
+	for _, n := range names {
+		if n.Host == "" {
+			r.claimLocked(n, n.NID)
+		} else {
+			r.running.Go(func() { r.resolve(n) })
 		}
 	}
-	if depth != 0 && depth != from.depth {
-		r.note(t, "the queue depth (peer_credits) is %d here and %d there; connections use %d", from.depth, depth, min(from.depth, depth))
+	for _, m := range mounts {
+		r.running.Go(func() { r.askMGS(m) })
 	}
-	return err
 }
 
-// explainRouted takes the error of a ping to another net. Only the way to the gateway can be seen from here.
-func (r *run) explainRouted(t *test, err error) error {
-	failure, ok := errors.AsType[*lnd.ConnError](err)
-	switch {
-	case !ok:
-		return &lnd.ConnError{Fault: lnd.FaultNoAnswer, Err: errors.New("the gateway took the ping, and no answer came back"), Advice: "check the peer from the gateway, and the peer's route to this net"}
-	case failure.Peer == t.to:
-		return markUnusable(err)
-	}
-	r.note(t, "it is the gateway %v that fails", failure.Peer)
-	r.update(t, func(*Result) { t.gateway = failure.Peer })
-	return err
-}
-
-func (r *run) withoutBulk(t *test, why error) error {
-	if r.options.Bulk {
-		r.enter(t, StageBulk)
-		return why
-	}
-	r.note(t, "bulk was not tested, so an MTU mismatch would not show; --bulk tests it")
-	return nil
-}
-
-// follow tests the further NIDs of a target. What those advertise in turn is left alone.
-func (r *run) follow(t *test, reply lnet.PingReply) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if t.result.AdvertisedBy.IsValid() {
+func (r *run) resolve(n *name) {
+	to, err := n.Resolve(r.ctx)
+	if err != nil {
+		r.end(&n.lookup, &lnd.ConnError{Fault: lnd.FaultUnresolved, Err: err, Advice: fmt.Sprintf("see 'getent hosts %s', or write a NID like 192.0.2.1@%v", n.Host, n.Net)})
+		close(n.resolved)
 		return
 	}
-	for _, ni := range reply.NIs {
-		further := r.byNID[ni.NID]
-		if further == nil {
-			further = &test{to: ni.NID, result: Result{NID: ni.NID.String(), Stage: StageLocal, AdvertisedBy: t.to}}
-			r.byNID[ni.NID] = further
-			t.advertised = append(t.advertised, further)
-			r.running.Go(func() { r.end(further, r.walk(further)) })
-		}
-		const down = "the peer itself reports this NID as down"
-		if !ni.Up && !slices.Contains(further.result.Notes, down) {
-			further.result.Notes = append(further.result.Notes, down)
-		}
-	}
-}
-
-func (r *run) results() (results []Result) {
-	neighbours := sync.OnceValue(host.Neighbours)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, named := range r.named {
-		for _, t := range append([]*test{named}, named.advertised...) {
-			if t.repeated {
-				continue
-			}
-			result := t.result
-			result.Notes = slices.Clone(result.Notes)
-			if !t.ended {
-				result.Seconds = time.Since(r.began).Seconds()
-				result.fail(context.DeadlineExceeded)
-			}
-			if !result.OK {
-				result.diagnose(cmp.Or(t.gateway, t.to), neighbours)
-			}
-			results = append(results, result)
-		}
+	r.claimLocked(n, to)
+}
+
+func (r *run) claimLocked(n *name, to nid.NID) {
+	p := r.peerLocked(to, nid.NID{})
+	p.isNamed, p.isRequired = true, p.isRequired || !n.isOptional
+	if p.host == "" {
+		p.host = n.Host
 	}
-	return results
+	n.peer = p
+	close(n.resolved)
+}
+
+// peerLocked returns the peer with a NID, and starts its tests if it is new. namedBy is the node that has told of it, if one has.
+func (r *run) peerLocked(to, namedBy nid.NID) *peer {
+	if p := r.peers[to]; p != nil {
+		return p
+	}
+	p := &peer{nid: to}
+	r.peers[to] = p
+	ways, err := r.local.ways(to)
+	if node := r.local.Node; node != nil && namedBy.IsValid() && !node.Allows(to) {
+		ways, err = nil, unusable(errors.New("it is not among the NIDs that this node allows"), "")
+	}
+	if err != nil {
+		t := p.addTest(localnode.Way{})
+		r.endLocked(t, err)
+		close(t.pinged)
+	}
+	for _, way := range ways {
+		t := p.addTest(way)
+		r.running.Go(func() { r.walk(t) })
+	}
+	return p
+}
+
+func (p *peer) addTest(way localnode.Way) *test {
+	t := &test{peer: p, way: way, hop: way.Hop(p.nid), pinged: make(chan struct{})}
+	t.result = Result{NID: p.nid.String(), Stage: StageLocal, Source: way.From.NID, Gateway: way.Gateway}
+	p.tests = append(p.tests, t)
+	return t
+}
+
+// locked makes a change under the run's mutex.
+func (r *run) locked(change func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change()
+}
+
+func (r *run) enter(t *test, stage Stage) { r.locked(func() { t.result.Stage = stage }) }
+
+func (r *run) note(t *test, format string, args ...any) {
+	r.locked(func() { t.result.Notes = append(t.result.Notes, fmt.Sprintf(format, args...)) })
+}
+
+func (r *run) warn(t *test, format string, args ...any) {
+	r.locked(func() { t.result.Warnings = append(t.result.Warnings, fmt.Sprintf(format, args...)) })
+}
+
+func (r *run) end(t *test, err error) { r.locked(func() { r.endLocked(t, err) }) }
+
+func (r *run) endLocked(t *test, err error) {
+	t.ended, t.err = true, err
+	t.result.Seconds = time.Since(r.began).Seconds()
+}
+
+func (r *run) timeLeft() time.Duration {
+	deadline, _ := r.ctx.Deadline()
+	return time.Until(deadline)
+}
+
+// mostOfTheTime is for a step that something has to follow, even if it hangs.
+func (r *run) mostOfTheTime() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(r.ctx, r.timeLeft()*2/3)
+}
+
+// wait returns once all tests have ended.
+func (r *run) wait() {
+	done := make(chan struct{})
+	go func() {
+		r.running.Wait()
+		close(done)
+	}()
+	r.confirmNeighbours(done)
 }
 
 // close follows the end of all tests. Its errors change no result, and a server ends a session that is left by itself.
 func (r *run) close() {
+	r.traffic()
 	var ending sync.WaitGroup
 	for _, s := range r.servers {
 		ending.Go(func() { _ = s.session.End(r.ctx) })

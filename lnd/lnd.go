@@ -3,6 +3,7 @@ package lnd
 
 import (
 	"net/netip"
+	"time"
 
 	"github.com/lnetd/lnetd/nid"
 )
@@ -75,4 +76,26 @@ type Connection struct {
 	InFlight   int     `json:"in_flight"`      // transfers that have begun
 	References int     `json:"references"`
 	Keys       string  `json:"keys,omitempty"` // o2ib: how sinks are exposed
+	TCP        TCPInfo `json:"tcp,omitzero"`
+}
+
+// TCPInfo is what the kernel knows of a TCP connection. The counts are since it was made.
+type TCPInfo struct {
+	RTT           time.Duration `json:"rtt_ns"`
+	Segments      uint32        `json:"segments"` // of data that this side has sent, with the retransmits
+	Retransmits   uint32        `json:"retransmits"`
+	BytesSent     uint64        `json:"bytes_sent"`
+	BytesReceived uint64        `json:"bytes_received"`
+	// LocalMTU is that of this host's route. PathMTU is less if the peer or a router has asked for smaller packets.
+	LocalMTU int `json:"local_mtu"`
+	PathMTU  int `json:"path_mtu"`
+}
+
+// Handshake is what a probe has seen, as far as it got. Fields that it could not see are zero.
+type Handshake struct {
+	LocalPort, RemotePort uint16
+	// Depth is an o2ib peer's queue depth.
+	Depth int
+	// PeerMTU is the largest packet that a tcp peer takes. Reading it needs CAP_NET_ADMIN.
+	PeerMTU int
 }

@@ -16,6 +16,7 @@ import (
 func TestDiagnosis(t *testing.T) {
 	pair := sharedPair(t)
 	slowStep(t, pair, "check", testCheck)
+	slowStep(t, pair, "check sees a bad path", testBadPath)
 	step(t, pair, "trace", testTrace)
 	slowStep(t, pair, "trace without privilege", testTraceWithoutPrivilege)
 	slowStep(t, pair, "doctor", testDoctor)
@@ -112,6 +113,37 @@ func testCheck(t *testing.T, a, b guest) {
 	defer b.filter("match u16 0 0xf800 at 2", "match u32 0 0")()
 	a.checks("ip neigh flush all; "+patient+"192.0.2.2@o2ib", "192.0.2.2@o2ib ping ok", "198.51.100.2@tcp ping ok")
 	a.checks("lnetd check --timeout 15 --bulk 192.0.2.2@o2ib", "192.0.2.2@o2ib bulk bulk", "198.51.100.2@tcp bulk bulk")
+}
+
+func testBadPath(t *testing.T, a, b guest) {
+	server := b.NID("tcp")
+	b.serve("--nid " + server)
+	warns := func(want string) {
+		t.Helper()
+		if r := a.checks("ip route flush cache; "+patientCheck+server, server+" ping ok")[0]; !strings.Contains(fmt.Sprint(r.Warnings), want) {
+			t.Errorf("want a warning with %q in %+v", want, r)
+		}
+	}
+	for g, want := range map[guest]string{a: "4200 at the peer, and only 1500 here", b: "4200 here, and only 1500 at the peer"} {
+		g.sh("ip link set eth1 mtu 1500")
+		warns(want)
+		g.sh("ip link set eth1 mtu 4200")
+	}
+
+	b.sh("modprobe nf_tables; nft 'add table ip t; add chain ip t c { type filter hook input priority 0; }; add rule ip t c tcp dport 988 tcp flags & syn == 0 numgen inc mod 10 0 drop'")
+	for range 4 {
+		warns("TCP segments were retransmitted")
+	}
+	a.sh("lnetd ping --count 30 --interval 10ms --timeout 60 " + server + " | grep -E '30 received, 0% lost, [1-9][0-9]* TCP retransmits'")
+	b.sh("nft delete table ip t")
+
+	// The server is switched off while its ARP entry is fresh.
+	a.sh("ip neigh flush all; lnetd ping " + server + "; ip neigh show 198.51.100.2 | grep REACHABLE")
+	b.sh("tc qdisc add dev eth1 root netem loss 100%")
+	defer b.sh("tc qdisc del dev eth1 root")
+	if r := a.checks("lnetd check --timeout 2 "+server, server+" address unreachable")[0]; r.SourcePort == 0 || r.Port != 988 {
+		t.Errorf("want both ports in %+v", r)
+	}
 }
 
 func (g guest) doctor(prefix string) (findings []doctor.Finding, code int) {

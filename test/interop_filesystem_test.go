@@ -39,6 +39,7 @@ func TestInteropFileSystem(t *testing.T) {
 			}
 			f.mount(c)
 			// Each step needs the routers as the one before should have left them.
+			c.undisturbedStep("check lists the targets", f.testCheck)
 			_ = c.step("striped, direct and small files", f.testFiles) &&
 				c.step("a router is drained and restarted", f.testDrain) &&
 				c.step("a router is killed", f.testKill) &&

@@ -11,6 +11,7 @@ import (
 // container is the part of a Kubernetes container that decides what its lnetd does.
 type container struct {
 	Args            []string
+	Command         []string
 	Env             []struct{ Name, Value string }
 	ReadinessProbe  struct{ Exec struct{ Command []string } }     `yaml:"readinessProbe"`
 	SecurityContext struct{ Capabilities struct{ Add []string } } `yaml:"securityContext"`
@@ -38,12 +39,16 @@ func firstContainer(t *testing.T, manifest string) container {
 
 // line returns the container's command, with only its capabilities and with its variables filled in.
 func (c container) line() string {
-	arguments := strings.Join(c.Args, "' '")
+	command := c.Command
+	if command == nil {
+		command = []string{"lnetd"} // the image's entry point
+	}
+	arguments := strings.Join(append(command, c.Args...), "' '")
 	for _, variable := range c.Env {
 		arguments = strings.ReplaceAll(arguments, "$("+variable.Name+")", variable.Value)
 	}
 	capabilities := strings.ToLower(strings.Join(c.SecurityContext.Capabilities.Add, ",+"))
-	return "setpriv --no-new-privs --bounding-set -all,+" + capabilities + " lnetd '" + arguments + "'"
+	return "setpriv --no-new-privs --bounding-set -all,+" + capabilities + " '" + arguments + "'"
 }
 
 // testKubernetes runs the manifests' commands in sandboxes. There is no kubelet.
@@ -58,5 +63,5 @@ func testKubernetes(t *testing.T, dist string) {
 		server.start(daemon.line())
 		server.await(probe)
 	}
-	client.prints(check.line(), "192.0.2.1@tcp: ok", "192.0.2.2@tcp: ok")
+	client.prints("! "+check.line(), "2 ok, 0 failed", "takes no request for an MGS") // TestInteropFileSystem has one
 }

@@ -167,8 +167,7 @@ func TestInteropDiagnosis(t *testing.T) {
 			}
 
 			before := b.settledKernelConnections()
-			b.checks(patient+"192.0.2.1@o2ib", "192.0.2.1@o2ib handshake ok")
-			b.checks(patient+"198.51.100.1@tcp", "198.51.100.1@tcp ping ok", "192.0.2.1@o2ib handshake ok")
+			expectNote(t, b.checks(patient+"192.0.2.1@o2ib", "192.0.2.1@o2ib ping ok", "198.51.100.1@tcp ping ok")[0], "the kernel sent the ping")
 			b.checks(patient+"--bulk 198.51.100.1@tcp", "198.51.100.1@tcp bulk not-tested", "192.0.2.1@o2ib bulk not-tested")
 			b.expectKernelConnections(before)
 			findings, _ := b.doctor("")

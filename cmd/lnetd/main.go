@@ -13,6 +13,7 @@ import (
 	"github.com/lnetd/lnetd/internal/cli"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/cli/lnetctl"
+	"github.com/lnetd/lnetd/internal/kernel"
 )
 
 // release is set by 'make dist VERSION=...'. Otherwise the version is the one that Go takes from git.
@@ -21,6 +22,9 @@ var release string
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	thisHost := kernel.ThisHost()
+	thisHost.Device = kernel.NewHelper()
+	ctx = kernel.NewContext(ctx, thisHost)
 	app := &cmdline.App{In: os.Stdin, Out: os.Stdout, Log: os.Stderr}
 	os.Exit(app.Run(ctx, tree(app, filepath.Base(os.Args[0])), os.Args[1:]))
 }

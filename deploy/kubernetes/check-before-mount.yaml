@@ -1,5 +1,5 @@
-# Mounts Lustre on each node that has the label lustre=client, once 'lnetd check' has reached the servers.
-# If it has not, 'kubectl describe pod' shows the stage that failed, the cause and what to try.
+# Mounts Lustre on each node that has the label lustre=client, once 'lnetd check' says that it would mount.
+# If it would not, 'kubectl describe pod' shows the stage that failed, the cause and what to try.
 #
 # The kubelet mounts a pod's volumes before its init containers run. So the check cannot guard
 # a volume of its own pod, and the mount is made by a container. Other pods use it as a hostPath.
@@ -26,7 +26,12 @@ spec:
             - { name: SOURCE, value: "192.0.2.1@tcp:192.0.2.2@tcp:/fs" }
             - { name: MOUNT_POINT, value: /mnt/fs }
           # For o2ib, add IPC_LOCK and the device, as in daemonset.yaml.
-          args: [check, $(SOURCE)]
+          command: [sh, -c]
+          args:
+            - | # one server that is down fails the check, but need not stop the mount
+              report=`lnetd check --failures "$(SOURCE)"` && exit
+              echo "$report"
+              echo "$report" | grep -q ": would mount through"
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             runAsUser: 0

@@ -3,56 +3,53 @@ package cli
 import (
 	"context"
 	"errors"
+	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/lnetd/lnetd/check"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
-	"github.com/lnetd/lnetd/internal/control"
+	"github.com/lnetd/lnetd/internal/kernel"
 )
 
-// daemonSlack is how much longer than its timeout a check may take in the daemon.
-const daemonSlack = 450 * time.Millisecond
+type checkFlags struct {
+	cmdline.ClientFlags
+	bulk, failuresOnly bool
+	files              []string
+}
 
 func (a *app) checkCommand() *cobra.Command {
-	var flags cmdline.ClientFlags
-	var bulk bool
+	var flags checkFlags
 	cmd := &cobra.Command{
-		Use: "check TARGET...", Short: "Test whether peers can be reached, and say why not", Args: cobra.MinimumNArgs(1),
+		Use: "check TARGET...", Short: "Test whether this host can reach peers or mount a file system, and say why not", Args: cobra.MinimumNArgs(1),
 		Long: `Test every NID of every target, and each further NID that a peer advertises, in
-parallel and within --timeout. A failure names its stage, the evidence, the likely
-cause and the remedy. It is harmless beside a kernel client.
+parallel and within --timeout. A NID on another net is tested through each gateway.
+For a mount string, the MGS is asked for the file system's servers, those are tested
+too, and the last line is a verdict. A failure names its stage, the evidence, the
+likely cause and the remedy.
+
+The check judges as the node that --config describes, or else as the kernel's LNet,
+or else as the daemon. It leaves a kernel client's connections alone.
 
 ` + cmdline.TargetHelp,
-		Example: "  lnetd check mgs1@o2ib,mgs1@tcp:mgs2@o2ib:/scratch\n  lnetd check --bulk '192.0.2.[1-64]@o2ib'",
+		Example: "  lnetd check mgs1@o2ib,mgs1@tcp:mgs2@o2ib:/scratch\n  lnetd check --failures --bulk '192.0.2.[1-64]@o2ib'\n  lnetd check --config /etc/lnet.conf mgs1@o2ib:/scratch",
 	}
 	flags.Register(cmd.Flags())
-	cmd.Flags().BoolVar(&bulk, "bulk", false, "also move data each way, which finds an MTU mismatch; the peer must serve selftest")
+	cmd.Flags().BoolVar(&flags.bulk, "bulk", false, "also move data each way, which finds an MTU mismatch; the peer must serve selftest")
+	cmd.Flags().BoolVar(&flags.failuresOnly, "failures", false, "print only what failed, and the verdict")
+	cmd.Flags().StringArrayVar(&flags.files, "config", nil, "test as the node that this `file` describes: lnet.conf, modprobe.d or lnet_routes.conf (repeatable)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		targets, err := cmdline.ListTargets(args)
-		err = errors.Join(err, flags.Check())
+		if err := errors.Join(err, flags.Check()); err != nil {
+			return err
+		}
+		results, err := a.check(cmd.Context(), &flags, spellTargets(targets))
 		if err != nil {
 			return err
 		}
-		request := control.CheckRequest{Source: flags.Source, Bulk: bulk, Timeout: a.Timeout}
-		for _, t := range targets {
-			if !t.NID.IsValid() { // looking it up is a stage of the check
-				t.Name += "@" + t.Net.String()
-			}
-			request.Targets = append(request.Targets, t.Name)
-		}
-		results, err := a.check(cmd.Context(), &flags, request)
-		switch {
-		case err != nil:
-			return err
-		case a.JSON:
-			cmdline.PrintJSON(a.App, results...)
-		default:
-			a.printChecks(results)
-		}
+		a.presentChecks(results, flags.failuresOnly)
 		a.warnOfLimits(cmd.Context())
 		if slices.ContainsFunc(results, check.Result.Failed) {
 			return cmdline.ErrReported
@@ -62,56 +59,55 @@ cause and the remedy. It is harmless beside a kernel client.
 	return cmd
 }
 
-func (a *app) check(ctx context.Context, f *cmdline.ClientFlags, r control.CheckRequest) ([]check.Result, error) {
-	daemon, err := a.Daemon(ctx)
-	if err != nil {
-		a.Notef("checking without the daemon: %v", err) // a check is harmless beside a daemon
+// spellTargets writes targets as [check.Run] reads them. It leaves host names as they are: looking them up is a stage of the check.
+func spellTargets(targets []cmdline.Target) (texts []string) {
+	var words []string
+	for i, t := range targets {
+		if !t.NID.IsValid() {
+			t.Name += "@" + t.Net.String()
+		}
+		words = append(words, t.Name)
+		switch {
+		case t.Mount == nil:
+			texts, words = append(texts, t.Name), nil
+		case i+1 == len(targets) || targets[i+1].Mount != t.Mount:
+			texts, words = append(texts, strings.Join(words, ",")+":/"+t.Mount.FileSystem), nil
+		}
 	}
-	if daemon == nil {
-		return check.Run(ctx, r.Targets, check.Options{
-			Timeout: r.Timeout, Bulk: r.Bulk, Source: r.Source, AcceptPort: f.AcceptPort, Service: f.Service, Interface: f.Template,
-		})
-	}
-	if f.Template.TOS.IsSet {
-		a.Notef("note: the daemon runs this check, so its traffic class applies, and not --tos")
-	}
-	ctx, cancel := context.WithTimeout(ctx, r.Timeout+daemonSlack)
-	defer cancel()
-	return control.Check.Call(ctx, daemon, r)
+	return texts
 }
 
-func (a *app) printChecks(results []check.Result) {
-	counts := map[string]int{}
-	for _, r := range results {
-		verdict, how := "ok", "up to"
-		if !r.OK {
-			verdict, how = map[bool]string{true: "skipped", false: "FAILED"}[r.Skipped], "at"
+func (a *app) check(ctx context.Context, f *checkFlags, targets []string) ([]check.Result, error) {
+	options := check.Options{Timeout: a.Timeout, Bulk: f.bulk, Source: f.Source, Interface: f.Template}
+	options.AcceptPort, options.Service = f.GivenPorts()
+	if len(f.files) > 0 {
+		config, err := a.describedNode(f.files, f.Source.IsValid())
+		if err != nil {
+			return nil, err
 		}
-		counts[verdict]++
-		a.Printf("%s: %s %s %s, %v", r.NID, verdict, how, r.Stage, time.Duration(r.Seconds*float64(time.Second)).Round(100*time.Microsecond))
-		if r.Source.IsValid() {
-			a.Printf(", from %v", r.Source)
-		}
-		if r.AdvertisedBy.IsValid() {
-			a.Printf(" (advertised by %v)", r.AdvertisedBy)
-		}
-		a.Printf("\n")
-		a.printDetail("evidence", r.Evidence)
-		if r.Cause != r.Evidence {
-			a.printDetail("cause", r.Cause)
-		}
-		a.printDetail("could be", r.Candidates...)
-		a.printDetail("remedy", r.Advice)
-		a.printDetail("note", r.Notes...)
+		options.Config = config
+		return check.Run(ctx, targets, options)
 	}
-	if len(results) > 1 {
-		a.Printf("%d NIDs: %d ok, %d failed, %d skipped\n", len(results), counts["ok"], counts["FAILED"], counts["skipped"])
+	running, unseen := kernel.FromContext(ctx).Read()
+	isKernels := running != nil && (!f.Source.IsValid() || running.Has(f.Source))
+	if isKernels && !a.SocketFlagged {
+		return check.Run(ctx, targets, options)
 	}
+	if daemon := a.daemonForCheck(ctx, options); daemon != nil {
+		daemon.isBesideKernel = running != nil || unseen != nil
+		return a.checkWithDaemon(ctx, daemon, targets, options)
+	}
+	results, err := check.Run(ctx, targets, options)
+	if running == nil {
+		noteHostsFiles(kernel.FromContext(ctx).Files, results)
+	}
+	return results, err
 }
 
-// printDetail prints lines under a finding, the first with a label.
-func (a *app) printDetail(label string, lines ...string) {
-	if text := strings.Join(lines, "\n"); text != "" {
-		a.Printf("    %-9s %s\n", label+":", strings.ReplaceAll(text, "\n", "\n"+strings.Repeat(" ", 14)))
+// kernelPingCommand is the other end of a [kernel.Helper].
+func kernelPingCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: kernel.HelperCommand, Hidden: true, Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error { return kernel.ServeHelper(os.Stdin, os.Stdout) },
 	}
 }

@@ -17,6 +17,6 @@ func Tree(shared *cmdline.App, release string) *cobra.Command {
 	a := &app{shared}
 	root := a.Root("lnetd", lnetctl.Commands(shared)...)
 	root.AddCommand(a.serveCommand(), a.benchCommand(), a.checkCommand(), a.doctorCommand(release), a.traceCommand(),
-		a.connCommand(), a.configCommand(), a.versionCommand(release))
+		a.connCommand(), a.configCommand(), a.versionCommand(release), kernelPingCommand())
 	return root
 }

@@ -7,8 +7,7 @@ import (
 
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/doctor"
-	"github.com/lnetd/lnetd/lnd/o2ib"
-	"github.com/lnetd/lnetd/lnd/tcp"
+	"github.com/lnetd/lnetd/internal/kernel"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -18,7 +17,8 @@ func (a *app) doctorCommand(release string) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "doctor [--qualify [PEER]]", Short: "Say whether this host is ready for LNet", Args: cobra.MaximumNArgs(1),
 		Long: `Report this host's RDMA devices with their PCIe links and counters, libraries,
-locked-memory limit, capabilities, LNet's ports, kernel LNet, the ARP and routing
+locked-memory limit, capabilities, LNet's ports, the kernel LNet's interfaces,
+routes and peers, the ARP and routing
 settings that several rails on one subnet need, and the limits that a running daemon
 has reached, each with its remedy. It changes nothing and sends nothing to the network.
 It exits with 1 if it finds a problem; a warning limits only what can be done.
@@ -28,22 +28,24 @@ each key mode, shared receives, the depths, and aborted and crossing connects. I
 between two addresses of this host, or against a PEER that serves selftest.`,
 		Example: "  lnetd doctor\n  lnetd doctor --qualify\n  lnetd doctor --qualify 192.0.2.2@o2ib",
 	}
-	cmd.Flags().Uint16Var(&flags.AcceptPort, "accept-port", tcp.DefaultPort, "LNet's TCP port")
-	cmd.Flags().Uint16Var(&flags.Service, "service", o2ib.DefaultPort, "LNet's RDMA port")
+	flags.RegisterPorts(cmd.Flags())
 	cmd.Flags().BoolVar(&qualifies, "qualify", false, "try each way in which lnetd uses an RDMA adapter, and print a report")
 	cmd.Flags().TextVar(&flags.Source, "source", nid.NID{}, "with --qualify, the local `NID` whose adapter to try")
 	flags.RegisterTOS(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		ports := doctor.Ports{TCP: flags.AcceptPort, RDMA: flags.Service}
 		switch {
-		case ports.TCP == 0 || ports.RDMA == 0:
+		case flags.AcceptPort == 0 || flags.Service == 0:
 			return cmdline.Usagef("ports must be 1 or more")
 		case qualifies:
 			return a.qualify(cmd.Context(), &flags, args, readVersion(release).Version)
 		case len(args) > 0 || flags.Source.IsValid() || flags.Template.TOS.IsSet:
 			return cmdline.Usagef("a peer, --source and --tos need --qualify")
 		}
-		findings := append(doctor.Examine(ports), a.limitFindings(cmd.Context())...)
+		thisHost := kernel.FromContext(cmd.Context())
+		if running, _ := thisHost.Read(); running != nil { // the exam says if it cannot be read
+			flags.AdoptPorts(running.AcceptPort, running.Service)
+		}
+		findings := append(doctor.Examine(doctor.Ports{TCP: flags.AcceptPort, RDMA: flags.Service}, thisHost), a.limitFindings(cmd.Context())...)
 		for _, f := range findings {
 			if a.JSON {
 				cmdline.PrintJSON(a.App, f)

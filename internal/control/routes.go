@@ -15,6 +15,7 @@ type Route[In, Out any] string
 // The routes.
 const (
 	Ping        Route[PingRequest, lnet.PingReply]     = "/v1/ping"
+	TimedPing   Route[PingRequest, TimedReply]         = "/v1/ping/timed"
 	Discover    Route[PingRequest, lnet.PingReply]     = "/v1/discover"
 	Interfaces  Route[struct{}, []lnet.InterfaceInfo]  = "/v1/interfaces"
 	Connections Route[struct{}, []lnet.ConnectionInfo] = "/v1/connections"
@@ -27,6 +28,12 @@ type PingRequest struct {
 	To      nid.NID       `json:"to"`
 	Source  nid.NID       `json:"source"`
 	Timeout time.Duration `json:"timeout_ns"`
+}
+
+// TimedReply is a ping's reply, with the time that the node waited for it.
+type TimedReply struct {
+	lnet.PingReply
+	Took time.Duration `json:"took_ns"`
 }
 
 // Counters holds the node's counters, and the numbers of the daemon's goroutines and the node's partitions.

@@ -171,10 +171,18 @@ func (contact Contact) Do(ctx context.Context, r PingRequest) (lnet.PingReply, e
 	return contact(ctx, r.To, lnet.PingOptions{Source: r.Source})
 }
 
+// Time is [Contact.Do] that also takes the time.
+func (contact Contact) Time(ctx context.Context, r PingRequest) (TimedReply, error) {
+	began := time.Now()
+	reply, err := contact.Do(ctx, r)
+	return TimedReply{reply, time.Since(began)}, err
+}
+
 // NewHandler serves the routes for node. [NewAdmin] and [HandleDiagnosis] add the rest.
 func NewHandler(node *lnet.Node) *http.ServeMux {
 	mux := http.NewServeMux()
 	Ping.handle(mux, Contact(node.Ping).Do)
+	TimedPing.handle(mux, Contact(node.Ping).Time)
 	Discover.handle(mux, Contact(node.Discover).Do)
 	snapshot(mux, Interfaces, node.Interfaces)
 	serveList(mux, Connections, func() iter.Seq[lnet.ConnectionInfo] { return slices.Values(node.Connections()) })

@@ -4,11 +4,11 @@ package doctor
 import (
 	"fmt"
 	"io/fs"
-	"os"
 	"strconv"
 	"strings"
 
 	"github.com/lnetd/lnetd/internal/host"
+	"github.com/lnetd/lnetd/internal/kernel"
 )
 
 // Level says how much a finding matters.
@@ -39,13 +39,15 @@ type exam struct {
 	// interfaceCounters asks an interface's driver.
 	interfaceCounters func(name string) map[string]uint64
 
+	kernel kernel.Host
+
 	topic    string
 	findings []Finding
 }
 
 // Examine looks at the host, as this process sees it.
-func Examine(ports Ports) []Finding {
-	e := &exam{root: os.DirFS("/"), interfaceCounters: interfaceCounters, topic: "interfaces"}
+func Examine(ports Ports, k kernel.Host) []Finding {
+	e := &exam{root: k.Files, kernel: k, interfaceCounters: interfaceCounters, topic: "interfaces"}
 	var err error
 	if e.addresses, err = host.Addresses(); err != nil {
 		e.report(Problem, "see 'ip address'", "they cannot be listed: %v", err)

@@ -16,6 +16,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/lnetd/lnetd/internal/depot"
@@ -45,6 +46,20 @@ type Request struct {
 	IsAnswer   bool // the peer waits for it
 	Unmetered  bool // it takes no credits
 	AnyRail    bool // although it is on portal 0
+	OnlyVia    bool // see [Engine.ForceGateway]
+}
+
+// ForceGateway makes a request go through one neighbour, whatever the routes say.
+func (e *Engine) ForceGateway(r *Request, gateway nid.NID) error {
+	path, err := e.Choose(paths.Request{To: gateway, Source: r.Source, Exact: true, AnySource: true})
+	if err != nil {
+		return err
+	}
+	if path.Link == nil || path.Link.Remote.NID != gateway || r.To.NID.Net() == gateway.Net() {
+		return fmt.Errorf("%v cannot be the gateway to %v: it must be another node on one of this node's nets, and the target on another net", gateway, r.To.NID)
+	}
+	r.Source, r.Via, r.OnlyVia = path.From, path.Link, true
+	return nil
 }
 
 // Start begins an operation. Unless it fails, handler gets exactly one event.
@@ -113,7 +128,7 @@ func (e *Engine) Choose(r paths.Request) (paths.Path, error) {
 func (r *Request) pathRequest() paths.Request {
 	ping := r.Portal == wire.PingPortal
 	exact := (ping && !r.AnyRail) || r.Source.IsValid() || r.To.IsUser()
-	return paths.Request{To: r.To.NID, Source: r.Source, Exact: exact, AnySource: ping, Answer: r.IsAnswer, Via: r.Via}
+	return paths.Request{To: r.To.NID, Source: r.Source, Exact: exact, AnySource: ping, Answer: r.IsAnswer, Via: r.Via, OnlyVia: r.OnlyVia}
 }
 
 func (r *Request) wantedPartition() int {
@@ -140,7 +155,7 @@ func (op *operation) dispatchLocked(path *paths.Path, l *lane) *outbound {
 		h.Handle = op.wireHandle()
 	}
 	isTraffic := path.Link != nil && r.Portal != wire.PingPortal && !h.Dst.IsUser()
-	hasChoice := isTraffic && (!r.Source.IsValid() || path.Link.Remote != path.Peer)
+	hasChoice := isTraffic && !r.OnlyVia && (!r.Source.IsValid() || path.Link.Remote != path.Peer)
 	// The message has no deadline: the operation's rules.
 	m := l.newOutbound(path.Hop(h.Dst.PID), &h, &sendTerms{
 		semantics: op.semanticsLocked(hasChoice), unmetered: r.Unmetered, movable: hasChoice, owner: op.handle(),
@@ -153,7 +168,7 @@ func (op *operation) dispatchLocked(path *paths.Path, l *lane) *outbound {
 	if hasChoice {
 		e.takeTurn(path, m)
 	}
-	if isTraffic {
+	if isTraffic && !r.OnlyVia {
 		e.noteFirstContact(path)
 	}
 	return m

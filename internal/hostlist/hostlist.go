@@ -4,6 +4,7 @@ package hostlist
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 )
@@ -70,4 +71,47 @@ func expandNumbers(list string, limit int) (numbers []string, err error) {
 		}
 	}
 	return numbers, nil
+}
+
+var lastNumber = regexp.MustCompile(`^([^@]*?)(\d{1,9})([^\d@]*(?:@.*)?)$`)
+
+// Fold is the reverse of [Expand]. It joins neighbours that differ only in their last number before any @net, so it folds NIDs too.
+func Fold(names []string) (patterns []string) {
+	for len(names) > 0 {
+		parts := lastNumber.FindStringSubmatch(names[0])
+		if parts == nil || strings.Contains(names[0], ":") { // an IPv6 address has no ranges
+			patterns, names = append(patterns, names[0]), names[1:]
+			continue
+		}
+		var numbers []string
+		for ; len(names) > 0; names = names[1:] {
+			next := lastNumber.FindStringSubmatch(names[0])
+			if next == nil || next[1] != parts[1] || next[3] != parts[3] {
+				break
+			}
+			numbers = append(numbers, next[2])
+		}
+		patterns = append(patterns, parts[1]+foldNumbers(numbers)+parts[3])
+	}
+	return patterns
+}
+
+func foldNumbers(numbers []string) string {
+	if len(numbers) == 1 {
+		return numbers[0]
+	}
+	var items []string
+	for len(numbers) > 0 {
+		first, _ := strconv.Atoi(numbers[0])
+		count := 1
+		for count < len(numbers) && numbers[count] == fmt.Sprintf("%0*d", len(numbers[0]), first+count) {
+			count++
+		}
+		item := numbers[0]
+		if count > 1 {
+			item += "-" + numbers[count-1]
+		}
+		items, numbers = append(items, item), numbers[count:]
+	}
+	return "[" + strings.Join(items, ",") + "]"
 }

@@ -1,6 +1,7 @@
 package hostlist_test
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 
@@ -43,4 +44,22 @@ func FuzzExpand(f *testing.F) {
 			t.Errorf("%q gave %q, want 1 to %d names without brackets", pattern, names, limit)
 		}
 	})
+}
+
+func TestFold(t *testing.T) {
+	for _, text := range []string{
+		"node[008-011,020]-ib", "login,node[9-10]", "192.0.2.[1-3,7]@o2ib1,192.0.3.1@o2ib1,192.0.3.2@tcp", "2001:db8::1@tcp,2001:db8::2@tcp", "n[1,01]",
+	} {
+		var names []string
+		for _, pattern := range regexp.MustCompile(`(?:\[.*?\]|[^,])+`).FindAllString(text, -1) {
+			more, err := hostlist.Expand(pattern, 100)
+			if err != nil {
+				t.Fatal(err)
+			}
+			names = append(names, more...)
+		}
+		if got := strings.Join(hostlist.Fold(names), ","); got != text {
+			t.Errorf("%q folds to %q, want %q", names, got, text)
+		}
+	}
 }

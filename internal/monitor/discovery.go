@@ -32,10 +32,16 @@ func takesPushes(p *wire.Ping) bool {
 	return p.Features&both == both
 }
 
-// Ping asks a node for its description. Neither side changes its view of the other.
-func (m *Monitor) Ping(ctx context.Context, to, source nid.NID) (*wire.Ping, error) {
+// Ping asks a node for its description, through the gateway if that is set. Neither side changes its view of the other.
+func (m *Monitor) Ping(ctx context.Context, to, source, gateway nid.NID) (*wire.Ping, error) {
 	buffer := make([]byte, wire.MaxPingSize)
-	length, err := m.Engine.Run(ctx, pingRequest(lnd.Get, to, source, buffer), nil)
+	request := pingRequest(lnd.Get, to, source, buffer)
+	if gateway.IsValid() {
+		if err := m.Engine.ForceGateway(request, gateway); err != nil {
+			return nil, err
+		}
+	}
+	length, err := m.Engine.Run(ctx, request, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +59,7 @@ func (m *Monitor) Discover(ctx context.Context, to, source nid.NID) (*wire.Ping,
 		return nil, err
 	}
 	// The push must use the same two NIDs as the ping, or a peer cannot tie them together.
-	ping, err := m.Ping(ctx, path.To, path.From)
+	ping, err := m.Ping(ctx, path.To, path.From, nid.NID{})
 	if err != nil || path.Link == nil {
 		return ping, err
 	}

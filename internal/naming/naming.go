@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/lnetd/lnetd/nid"
 )
@@ -22,6 +23,16 @@ var (
 
 // IsHostName reports whether text could be a host's name, and not an address.
 func IsHostName(text string) bool { return hostName.MatchString(text) }
+
+// FileSystem returns the name after the ":/" of a mount string, without any subdirectory. It is empty for any other text.
+func FileSystem(text string) string {
+	path := strings.TrimPrefix(fileSystem.FindString(text), ":/")
+	words := strings.FieldsFunc(path, func(r rune) bool { return r == '/' || unicode.IsSpace(r) })
+	if len(words) == 0 {
+		return ""
+	}
+	return words[0]
+}
 
 // Split cuts at commas and spaces outside brackets, and at colons outside IPv6 addresses.
 func Split(text string) (words []string) {

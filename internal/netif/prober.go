@@ -24,15 +24,15 @@ type Prober struct {
 	rdmaErr error
 }
 
-// Probe contacts a peer, and on o2ib returns its queue depth.
-func (p *Prober) Probe(ctx context.Context, from, to nid.NID) (depth int, err error) {
+// Handshake contacts a peer.
+func (p *Prober) Handshake(ctx context.Context, from, to nid.NID) (seen lnd.Handshake, err error) {
 	switch {
 	case from.Net() != to.Net():
-		return 0, fmt.Errorf("%v is not on the net of %v", from, to)
+		return seen, fmt.Errorf("%v is not on the net of %v", from, to)
 	case to.Net().Type == nid.TCP:
-		return 0, tcp.Probe(ctx, tcp.Config{NID: from, PID: NewUserPID(), Port: p.AcceptPort, TOS: p.tosOf(from)}, to)
+		return tcp.Handshake(ctx, tcp.Config{NID: from, PID: NewUserPID(), Port: p.AcceptPort, TOS: p.tosOf(from)}, to)
 	case to.Net().Type != nid.O2IB:
-		return 0, fmt.Errorf("lnetd has no driver for %v, only for tcp and o2ib", to.Net())
+		return seen, fmt.Errorf("lnetd has no driver for %v, only for tcp and o2ib", to.Net())
 	}
 	p.opening.Do(func() {
 		var fabric rdma.Fabric
@@ -41,9 +41,9 @@ func (p *Prober) Probe(ctx context.Context, from, to nid.NID) (depth int, err er
 		}
 	})
 	if p.rdma == nil {
-		return 0, p.rdmaErr
+		return seen, p.rdmaErr
 	}
-	return p.rdma.Probe(ctx, o2ib.Config{NID: from, Port: p.Service, TOS: p.tosOf(from)}, to)
+	return p.rdma.Handshake(ctx, o2ib.Config{NID: from, Port: p.Service, TOS: p.tosOf(from)}, to)
 }
 
 // tosOf returns the traffic class of the interface that has a NID, or else that of the last one with the same driver.

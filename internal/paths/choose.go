@@ -21,6 +21,8 @@ type Request struct {
 	Avoid     *peers.Link // the message has just failed there
 	// Via is the link by which the request for an answer came. Of equal gateways that one is taken, so that an exchange needs only one.
 	Via *peers.Link
+	// OnlyVia makes Via the only link to use. It leads to a gateway, which needs no route.
+	OnlyVia bool
 }
 
 func (r *Request) permits(l *peers.Link) bool {
@@ -50,6 +52,9 @@ func (p *Path) Hop(pid uint32) lnd.Process {
 
 // Choose picks a path to another node. named is the entry of the request's NID, or nil. A net that we share with the peer beats any route.
 func (t *Topology) Choose(r Request, named *peers.Remote) (Path, error) {
+	if r.OnlyVia {
+		return t.forced(&r)
+	}
 	var (
 		p      Path
 		sticky = named != nil && !r.AnySource && !r.Source.IsValid() && !peers.IsMultiRail(named)
@@ -75,6 +80,13 @@ func (t *Topology) Choose(r Request, named *peers.Remote) (Path, error) {
 		return p, &lnd.ConnError{Peer: r.To, Stage: lnd.StageLocal, Err: down, Advice: "see 'ip link' and 'rdma link'"}
 	}
 	return p, nil
+}
+
+func (t *Topology) forced(r *Request) (Path, error) {
+	if r.Avoid == r.Via {
+		return Path{}, t.noPath(r, nil)
+	}
+	return Path{Link: r.Via, From: r.Via.Local.NID, To: r.To}, nil
 }
 
 // mayOutlastFlap reports whether the connection of an interface that is down can work again when it returns.

@@ -29,6 +29,7 @@ const (
 type Caller struct {
 	node     *lnet.Node
 	source   nid.NID
+	gateway  nid.NID
 	counters []callCounters // by [lnet.Partition]
 	calls    atomic.Uint32  // numbers the calls, from a random start
 }
@@ -70,6 +71,7 @@ type call struct {
 	bulkIsSink     bool
 	retried        bool // it is made again if its path is lost
 	isRepeat       bool // it is not counted as sent again: a console takes that count for the work done
+	wantsAck       bool
 	done           func(error)
 
 	// id is the match bits of the reply, and id+1 those of the bulk data. The high half counts the call's RPCs.
@@ -83,6 +85,7 @@ type call struct {
 	handles [handleCount]lnet.Handle
 	pending int // handles that have not ended
 	err     error
+	wasSent bool // with wantsAck: a server has taken the request
 
 	_ cpu.CacheLinePad
 }
@@ -138,7 +141,7 @@ func (c *call) sendLocked() error {
 		NID: c.to.NID, PID: c.to.PID, Source: c.caller.source, Partition: c.partition,
 		Portal: c.request.Service.Portal(), MatchBits: uint64(c.request.Service),
 	}
-	options := lnet.PutOptions{Answers: c.handles[:requestHandle], CallerRetries: c.retried}
+	options := lnet.PutOptions{Answers: c.handles[:requestHandle], CallerRetries: c.retried, Ack: c.wantsAck, Gateway: c.caller.gateway}
 	handle, err := c.caller.node.StartPut(target, c.requestBytes[:], options, c.handler)
 	if err != nil {
 		return err
@@ -204,6 +207,8 @@ func (c *call) checkLocked(e *lnet.Event) error {
 	switch {
 	case e.Err != nil:
 		return e.Err
+	case e.Handle == c.handles[requestHandle]:
+		c.wasSent = true
 	case e.Handle == c.handles[replyHandle]:
 		return c.parseReply(len(e.Data))
 	case e.Handle == c.handles[bulkHandle] && c.bulkIsSink && len(e.Data) != len(c.bulk):
@@ -231,7 +236,7 @@ func (c *Caller) do(ctx context.Context, to nid.NID, request *wire.Selftest, bul
 	rpc.request, rpc.bulk = *request, bulk
 	rpc.bulkIsSink = request.Service == wire.ServiceBRW && request.BRW.Direction == wire.Read
 	rpc.retried = isRepeatable(request)
-	watched := rpc.retried && hasSeveralRoutes(c.node.Settings().Routes, to)
+	watched := rpc.retried && !c.gateway.IsValid() && hasSeveralRoutes(c.node.Settings().Routes, to)
 	var err error
 	for try := range maxRetries + 1 {
 		if err := rpc.start(); err != nil {

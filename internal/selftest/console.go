@@ -120,8 +120,7 @@ func (s *Session) Join(ctx context.Context, node nid.NID) error {
 	if errors.Is(err, syscall.EBUSY) {
 		leftover := reply.Session.NID == s.id.NID && reply.Name == request.Name
 		if !leftover && !s.force {
-			return fmt.Errorf("%v is busy with the selftest session %q of %v; wait for it, end it there with 'lst end_session', or take it over with --force",
-				node, reply.Name, reply.Session.Console())
+			return s.explainBusy(node, reply)
 		}
 		if err := s.quiesce(ctx, node, wire.Selftest{Session: reply.Session, Features: reply.Features}); err != nil {
 			return err
@@ -136,6 +135,15 @@ func (s *Session) Join(ctx context.Context, node nid.NID) error {
 		s.forget(node)
 	}
 	return err
+}
+
+// explainBusy does not suggest 'lst end_session', which deadlocks a stock client whose batch is running.
+func (s *Session) explainBusy(node nid.NID, reply *wire.Selftest) error {
+	busy := fmt.Errorf("%v is busy with the selftest session %q of %v", node, reply.Name, reply.Session.Console())
+	if s.name == trialName { // a check takes no node from another console
+		return busy
+	}
+	return fmt.Errorf("%w; wait for it, or take it over with --force, which first stops its batches", busy)
 }
 
 // quiesce stops the batches of a session, ours or the one named in base, and waits for them. It

@@ -7,12 +7,49 @@ import (
 	"syscall"
 	"time"
 
+	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
 // trialName keeps a trial and a bench from one NID from taking each other's session for a leftover.
 const trialName = "lnetd-check"
+
+// ErrUnanswered says that a selftest server has acknowledged a request, and no reply has come.
+var ErrUnanswered = errors.New("its selftest server acknowledged a request, and no reply came")
+
+// NewRoutedCaller returns a caller whose requests all go through one gateway, if that is set.
+func NewRoutedCaller(node *lnet.Node, source, gateway nid.NID) *Caller {
+	c := NewCaller(node, source)
+	c.gateway = gateway
+	return c
+}
+
+// Greet makes an RPC that changes nothing. If ctx ends first, the error is [ErrUnanswered], or else [lnet.ErrTimeout] if no server took it.
+//
+// An acknowledgement goes back the way that its request came. A reply is a new message, for which the server needs a route.
+func (c *Caller) Greet(ctx context.Context, server nid.NID) error {
+	done := make(chan error, 1)
+	rpc := c.newCall(lnet.Process{NID: server, PID: lnd.DefaultPID}, func(err error) { done <- err })
+	rpc.request = wire.Selftest{Service: wire.ServiceDebug, Session: c.NewSession(0, false).id, Features: wire.FeatureBulkBytes}
+	rpc.wantsAck = true
+	if err := rpc.start(); err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, rpc.abort)()
+	err := <-done
+	_, isReply := errors.AsType[statusError](err)
+	switch {
+	case err == nil || isReply:
+		return nil
+	case !errors.Is(err, lnet.ErrCanceled) || IsConnError(err):
+		return err
+	case rpc.wasSent:
+		return ErrUnanswered
+	}
+	return lnet.ErrTimeout
+}
 
 // NewTrial returns a session for single transfers, which takes no node from another console.
 func (c *Caller) NewTrial(timeout time.Duration) *Session {

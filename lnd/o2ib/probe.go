@@ -48,7 +48,14 @@ func (p *Prober) Close() error { return p.manager.Close() }
 
 // Probe contacts a peer from the NID, at the port and in the traffic class of config, and returns the peer's queue depth.
 func (p *Prober) Probe(ctx context.Context, config Config, to nid.NID) (depth int, err error) {
+	seen, err := p.Handshake(ctx, config, to)
+	return seen.Depth, err
+}
+
+// Handshake is [Prober.Probe] that also says which ports it has used.
+func (p *Prober) Handshake(ctx context.Context, config Config, to nid.NID) (seen lnd.Handshake, err error) {
 	config = config.withDefaults()
+	seen.RemotePort = config.Port
 	request := wire.IBMessage{
 		Version: wire.IBVersion, Type: wire.ConnReq, Limits: ownLimits(minDepth),
 		Src: wire.IBEnd{NID: config.NID, Incarnation: newIncarnation(p.world)}, Dst: wire.IBEnd{NID: to, Incarnation: neverUsedIncarnation},
@@ -57,7 +64,7 @@ func (p *Prober) Probe(ctx context.Context, config Config, to nid.NID) (depth in
 	defer cancel()
 	first, err := p.start(ctx, request, config.address(to), config.path())
 	if err != nil {
-		return 0, err
+		return seen, err
 	}
 	var second *probe
 	for !first.endsWithin(secondLook) {
@@ -67,12 +74,14 @@ func (p *Prober) Probe(ctx context.Context, config Config, to nid.NID) (depth in
 		}
 	}
 	failure := first.failure.Load()
+	seen.LocalPort = first.link.Local().Port()
 	if reject, ok := rejectOf(failure); ok && reject.Reason == wire.RejectStale {
-		return int(reject.Limits.Depth), nil
+		seen.Depth = int(reject.Limits.Depth)
+		return seen, nil
 	}
 	e := explain(to, config.Port, failure)
 	switch {
-	case e.Fault == lnd.FaultWrongNID && first.link.Local().Port() > 1023:
+	case e.Fault == lnd.FaultWrongNID && seen.LocalPort > 1023:
 		e.Fault, e.Advice = lnd.FaultUnprivileged, "run as root, or 'setcap cap_net_bind_service=ep' on the program; if that does not help, "+e.Advice
 	case e.Fault == lnd.FaultNoAnswer && second.wasRejected():
 		e.Stage, e.Fault = lnd.StageHandshake, lnd.FaultSilent
@@ -81,7 +90,7 @@ func (p *Prober) Probe(ctx context.Context, config Config, to nid.NID) (depth in
 	case e.Fault == lnd.FaultNoAnswer && second != nil:
 		e.Err = fmt.Errorf("%w, not even from the peer's kernel for a closed port", e.Err)
 	}
-	return 0, e
+	return seen, e
 }
 
 func (p *Prober) start(ctx context.Context, request wire.IBMessage, remote netip.AddrPort, path *rdma.Path) (_ *probe, err error) {

@@ -194,16 +194,21 @@ func (d *Driver) SetConnsPerPeer(count int) {
 
 // Connections implements [lnd.Driver].
 func (d *Driver) Connections() (all []lnd.Connection) {
+	sockets := map[int]*connection{} // by place in all. Asking the kernel can wait until no lock is held
 	d.peers.Each(func(p *peer) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		for _, c := range p.conns {
+			sockets[len(all)] = c
 			all = append(all, c.describe())
 		}
 		if p.dial != nil {
 			all = append(all, lnd.Connection{Peer: p.id, State: "connecting", Active: true, Queued: p.waiting.Len()})
 		}
 	})
+	for i, c := range sockets {
+		all[i].TCP = readInfo(c.raw, d.config.NID.IsLarge())
+	}
 	return all
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"net/netip"
 	"time"
 
@@ -17,16 +18,41 @@ import (
 // Probe proves a peer's address, listener and NID by a handshake, and hangs up. With a
 // user-flagged PID in config it is a peer of its own, so another node may have its NID.
 func Probe(ctx context.Context, config Config, to nid.NID) error {
+	_, err := Handshake(ctx, config, to)
+	return err
+}
+
+// Handshake is [Probe] that also says what it has seen.
+func Handshake(ctx context.Context, config Config, to nid.NID) (lnd.Handshake, error) {
 	config.Port = cmp.Or(config.Port, DefaultPort)
 	d := &Driver{config: config, descriptors: descriptorLimit, ctx: context.WithoutCancel(ctx), incarnation: rand.Uint64() | 1, privileged: mayBindPrivileged(config.NID.Addr())}
 	d.nextPort.Store(rand.Uint32())
+	seen := lnd.Handshake{RemotePort: config.Port}
+	err := d.probe(ctx, to, &seen)
+	return seen, err
+}
+
+func portOf(addr net.Addr) uint16 {
+	onTCP, _ := addr.(*net.TCPAddr)
+	return onTCP.AddrPort().Port()
+}
+
+func (d *Driver) probe(ctx context.Context, to nid.NID, seen *lnd.Handshake) error {
 	if failure := d.mayDial(to); failure != nil {
 		return failure
 	}
+	config := &d.config
 	remote := netip.AddrPortFrom(to.Addr(), config.Port)
 	socket, err := d.connect(ctx, remote)
+	if attempt, ok := errors.AsType[*net.OpError](err); ok {
+		seen.LocalPort = portOf(attempt.Source)
+	}
 	if err == nil {
+		seen.LocalPort = portOf(socket.LocalAddr())
 		_, err = d.exchangeHellos(ctx, socket, lnd.Process{NID: to, PID: lnd.DefaultPID}, wire.ConnControl)
+		if err == nil {
+			seen.PeerMTU = offeredMTU(socket, to.IsLarge())
+		}
 		_ = socket.Close() // the outcome is known
 	} else if !isHangUp(err) {
 		return d.explain(to, lnd.StageConnect, err)

@@ -44,6 +44,9 @@ type App struct {
 	JSON    bool
 	Timeout time.Duration
 
+	// SocketFlagged says that --socket has named a daemon.
+	SocketFlagged bool
+
 	name        string
 	socketNamed bool  // by a flag or the environment
 	parsed      bool  // the flags and arguments were accepted
@@ -69,7 +72,8 @@ func (a *App) checkFlags(cmd *cobra.Command) error {
 	if a.Timeout <= 0 {
 		return Usagef("--timeout must be above 0")
 	}
-	a.socketNamed = cmd.Flags().Changed("socket") || os.Getenv("LNETD_SOCKET") != ""
+	a.SocketFlagged = cmd.Flags().Changed("socket")
+	a.socketNamed = a.SocketFlagged || os.Getenv("LNETD_SOCKET") != ""
 	if release := os.Getenv("LNETD_LAYOUT"); release != "" && !cmd.Flags().Changed("layout") {
 		if err := a.Layout.Set(release); err != nil {
 			return Usagef("$LNETD_LAYOUT is %q: %w", release, err)

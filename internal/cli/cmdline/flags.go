@@ -1,6 +1,7 @@
 package cmdline
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -101,18 +102,43 @@ func (t *tosFlag) Set(text string) error {
 type NodeFlags struct {
 	AcceptPort, Service uint16
 	Template            lnet.Interface
+
+	set *pflag.FlagSet
 }
 
 // Register declares the flags.
 func (f *NodeFlags) Register(flags *pflag.FlagSet) {
-	flags.Uint16Var(&f.AcceptPort, "accept-port", tcp.DefaultPort, "the TCP port to listen on and to dial")
-	flags.Uint16Var(&f.Service, "service", o2ib.DefaultPort, "the RDMA port to listen on and to dial")
+	f.RegisterPorts(flags)
 	flags.IntVar(&f.Template.Credits, "credits", 256, "messages in flight on each interface")
 	flags.IntVar(&f.Template.PeerCredits, "peer-credits", 8, "messages in flight to each peer; o2ib's queue depth")
 	flags.IntVar(&f.Template.ConnsPerPeer, "conns-per-peer", 1, "connections to open to each peer (tcp: bulk ones, each way)")
 	flags.BoolVar(&f.Template.SharedReceives, "shared-receives", false, "let o2ib connections share receive buffers, for thousands of peers")
 	flags.TextVar(&f.Template.Keys, "keys", o2ib.KeysAuto, "how o2ib exposes memory: `auto`, window, register, or lasting (trusted fabrics only)")
 	f.RegisterTOS(flags)
+}
+
+// RegisterPorts declares only the flags for the ports.
+func (f *NodeFlags) RegisterPorts(flags *pflag.FlagSet) {
+	f.set = flags
+	flags.Uint16Var(&f.AcceptPort, "accept-port", tcp.DefaultPort, "the TCP port to listen on and to dial")
+	flags.Uint16Var(&f.Service, "service", o2ib.DefaultPort, "the RDMA port to listen on and to dial")
+}
+
+// GivenPorts returns the ports that the command line has named, and 0 for the others.
+func (f *NodeFlags) GivenPorts() (acceptPort, service uint16) {
+	if f.set.Changed("accept-port") {
+		acceptPort = f.AcceptPort
+	}
+	if f.set.Changed("service") {
+		service = f.Service
+	}
+	return acceptPort, service
+}
+
+// AdoptPorts takes another node's ports, apart from those that are 0 or that the command line has named.
+func (f *NodeFlags) AdoptPorts(acceptPort, service uint16) {
+	givenAcceptPort, givenService := f.GivenPorts()
+	f.AcceptPort, f.Service = cmp.Or(givenAcceptPort, acceptPort, f.AcceptPort), cmp.Or(givenService, service, f.Service)
 }
 
 // RegisterTOS declares only the flags for the traffic class.

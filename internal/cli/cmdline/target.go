@@ -34,7 +34,12 @@ type Target struct {
 	Net  nid.Net
 	NID  nid.NID // of a host name, only once it is resolved
 	Err  error
+	// Mount is set if the target is part of a mount string.
+	Mount *Mount
 }
+
+// Mount is one mount string.
+type Mount struct{ FileSystem string }
 
 // targetList gathers what the arguments name, before any host is looked up.
 type targetList struct{ named, excluded []Target }
@@ -102,6 +107,10 @@ func (l *targetList) add(text, hostNet string) error {
 	if _, last, found := strings.Cut(words[len(words)-1], "@"); found && strings.Count(text, "@") == 1 && !strings.Contains(text, ":") {
 		hostNet = last
 	}
+	var mount *Mount
+	if name := naming.FileSystem(text); name != "" {
+		mount = &Mount{name}
+	}
 	for _, word := range words {
 		into := &l.named
 		if rest, isExcluded := strings.CutPrefix(word, "-"); isExcluded {
@@ -111,7 +120,10 @@ func (l *targetList) add(text, hostNet string) error {
 		if err != nil {
 			return err
 		}
-		*into = append(*into, targets...)
+		for _, t := range targets {
+			t.Mount = mount
+			*into = append(*into, t)
+		}
 		if len(*into) > nid.MaxExpansion {
 			return fmt.Errorf("more than %d targets: narrow the ranges", nid.MaxExpansion)
 		}

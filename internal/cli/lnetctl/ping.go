@@ -3,8 +3,6 @@ package lnetctl
 import (
 	"context"
 	"errors"
-	"fmt"
-	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -28,10 +26,46 @@ type pingResult struct {
 	Seconds float64 `json:"seconds"` // with connecting, if that was needed
 	Note    string  `json:"note,omitempty"`
 	Error   string  `json:"error,omitempty"`
+	*pingSeries
 }
 
-// pinger contacts one target. A nil reply without an error means that only the note is known.
-type pinger func(context.Context, control.PingRequest) (reply *lnet.PingReply, note string, err error)
+// answer is the outcome of one ping. Without a reply, only the note is known.
+type answer struct {
+	reply *lnet.PingReply
+	took  time.Duration
+	note  string
+}
+
+// pinger is who sends a command's pings: the daemon, or [ownNodes].
+type pinger interface {
+	ping(context.Context, control.PingRequest) (answer, error)
+	connections(context.Context) []lnet.ConnectionInfo
+}
+
+// daemonPinger asks for the time only with --count, since a daemon of an earlier release cannot give it.
+type daemonPinger struct {
+	client  *control.Client
+	route   control.Route[control.PingRequest, lnet.PingReply]
+	isTimed bool
+}
+
+func (d daemonPinger) ping(ctx context.Context, request control.PingRequest) (answer, error) {
+	ctx, cancel := context.WithTimeout(ctx, request.Timeout+time.Second)
+	defer cancel()
+	if d.isTimed {
+		reply, err := control.TimedPing.Call(ctx, d.client, request)
+		return answer{reply: &reply.PingReply, took: reply.Took}, err
+	}
+	reply, err := d.route.Call(ctx, d.client, request)
+	return answer{reply: &reply}, err
+}
+
+func (d daemonPinger) connections(ctx context.Context) []lnet.ConnectionInfo {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cmdline.DefaultTimeout)
+	defer cancel()
+	list, _ := control.Connections.Call(ctx, d.client, struct{}{}) // without it, only the retransmits are missing
+	return list
+}
 
 func (a *app) pingCommand() *cobra.Command {
 	return a.contactCommand("ping", "Ask nodes for their NIDs", control.Ping)
@@ -43,6 +77,7 @@ func (a *app) discoverCommand() *cobra.Command {
 
 func (a *app) contactCommand(name, short string, route control.Route[control.PingRequest, lnet.PingReply]) *cobra.Command {
 	var flags cmdline.ClientFlags
+	repeat := repetition{interval: time.Second}
 	cmd := &cobra.Command{
 		Use: name + " TARGET...", Short: short, Args: cobra.MinimumNArgs(1),
 		Long: short + ", through the daemon if one is running.\n\n" + cmdline.TargetHelp,
@@ -53,12 +88,15 @@ func (a *app) contactCommand(name, short string, route control.Route[control.Pin
 	options.VarP((*cmdline.Duration)(&a.Timeout), "timeout", "t", "how long to wait for each target")
 	if route == control.Discover {
 		options.BoolP("force", "f", false, "accepted: a discovery always asks anew")
+	} else {
+		options.IntVarP(&repeat.count, "count", "c", 0, "ping each target this many times, and give the loss and the times")
+		options.VarP((*cmdline.Duration)(&repeat.interval), "interval", "i", "with --count, the time from one ping to the next")
 	}
 	cmd.Flags().AddFlagSet(options)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
 		targets, err := a.ParseTargets(ctx, args)
-		err = errors.Join(err, flags.Check())
+		err = errors.Join(err, flags.Check(), repeat.check(options))
 		if err != nil {
 			return err
 		}
@@ -66,30 +104,30 @@ func (a *app) contactCommand(name, short string, route control.Route[control.Pin
 		if err != nil {
 			return err
 		}
-		own := &ownNodes{flags: &flags, nodes: map[nid.NID]*lnet.Node{}}
-		ping := own.ping
+		own := newOwnNodes(ctx, &flags)
+		var p pinger = own
 		if daemon != nil {
-			ping = func(ctx context.Context, request control.PingRequest) (*lnet.PingReply, string, error) {
-				ctx, cancel := context.WithTimeout(ctx, request.Timeout+time.Second)
-				defer cancel()
-				reply, err := route.Call(ctx, daemon, request)
-				return &reply, "", err
-			}
+			p = daemonPinger{daemon, route, repeat.count > 0}
 		}
-		return errors.Join(a.pingAll(ctx, name, targets, flags.Source, ping), own.close(ctx))
+		if repeat.count > 0 {
+			err = a.pingRepeatedly(ctx, targets, flags.Source, p, repeat)
+		} else {
+			err = a.pingAll(ctx, name, targets, flags.Source, p)
+		}
+		return errors.Join(err, own.close(ctx))
 	}
 	return cmd
 }
 
 // pingAll prints the results in the order of the targets, each as soon as it can.
-func (a *app) pingAll(ctx context.Context, heading string, targets []cmdline.Target, source nid.NID, ping pinger) (failure error) {
+func (a *app) pingAll(ctx context.Context, heading string, targets []cmdline.Target, source nid.NID, p pinger) (failure error) {
 	results := make(chan chan pingResult, maxPings-1)
 	go func() {
 		defer close(results)
 		for _, t := range targets {
 			done := make(chan pingResult, 1)
 			results <- done
-			go func() { done <- a.pingOne(ctx, t, source, ping) }()
+			go func() { done <- a.pingOne(ctx, t, source, p) }()
 		}
 	}()
 	section := longSection{indentation: a.layout().or(compact), emit: a.emit}
@@ -109,21 +147,27 @@ func (a *app) pingAll(ctx context.Context, heading string, targets []cmdline.Tar
 	return failure
 }
 
-func (a *app) pingOne(ctx context.Context, t cmdline.Target, source nid.NID, ping pinger) pingResult {
+func (a *app) pingOne(ctx context.Context, t cmdline.Target, source nid.NID, p pinger) pingResult {
+	var got answer
 	r, began, err := pingResult{NID: t.Name}, time.Now(), t.Err
 	if err == nil {
-		r.PingReply, r.Note, err = ping(ctx, control.PingRequest{To: t.NID, Source: source, Timeout: a.Timeout})
+		got, err = p.ping(ctx, control.PingRequest{To: t.NID, Source: source, Timeout: a.Timeout})
 	}
 	r.Seconds = time.Since(began).Seconds()
 	if err != nil {
-		r.PingReply, r.Note, r.Error = nil, "", err.Error()
+		r.Error = err.Error()
 		return r
 	}
-	r.OK, r.Primary = true, t.NID
+	r.OK = true
+	r.take(got, t.NID)
+	return r
+}
+
+func (r *pingResult) take(got answer, to nid.NID) {
+	r.PingReply, r.Note, r.Primary = got.reply, got.note, to
 	if r.PingReply != nil && len(r.NIs) > 0 {
 		r.Primary = r.NIs[0].NID
 	}
-	return r
 }
 
 // pingItem notes on standard error what lnetctl's layout has no line for.
@@ -145,78 +189,4 @@ func (a *app) pingItem(r *pingResult) []entry {
 		}
 	}
 	return []entry{scalar("primary nid", r.Primary), a.layout().boolean("Multi-Rail", r.MultiRail), rails}
-}
-
-// ownNodes are the nodes that a command starts for itself, one for each source.
-type ownNodes struct {
-	flags *cmdline.ClientFlags
-
-	mu    sync.Mutex
-	nodes map[nid.NID]*lnet.Node
-}
-
-func (o *ownNodes) node(source nid.NID) (node *lnet.Node, err error) {
-	node = o.nodes[source]
-	if node == nil {
-		if node, err = lnet.New(o.flags.TransientConfig(source)); err == nil {
-			o.nodes[source] = node
-		}
-	}
-	return node, err
-}
-
-func (o *ownNodes) nodeFor(to nid.NID) (*lnet.Node, nid.NID, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	source, err := o.flags.SourceFor(to)
-	if err != nil {
-		return nil, source, err
-	}
-	for existing := range o.nodes { // sourceFor passes over loopback addresses that are taken, ours too
-		if existing.Net() == to.Net() && existing != to && existing.Addr().IsLoopback() && source.Addr().IsLoopback() && existing.IsLarge() == to.IsLarge() {
-			source = existing
-		}
-	}
-	if source == to && to != nid.Loopback() { // a node of ours would answer itself
-		return nil, source, lnet.ErrAddressInUse
-	}
-	node, err := o.node(source)
-	return node, source, err
-}
-
-func (o *ownNodes) ping(ctx context.Context, request control.PingRequest) (*lnet.PingReply, string, error) {
-	node, source, err := o.nodeFor(request.To)
-	if errors.Is(err, lnet.ErrAddressInUse) {
-		return o.probe(ctx, source, request)
-	}
-	if err != nil {
-		return nil, "", err
-	}
-	reply, err := control.Contact(node.Ping).Do(ctx, request)
-	return &reply, "", err
-}
-
-// probe contacts a peer in a form that is harmless to the node that has the source NID.
-func (o *ownNodes) probe(ctx context.Context, source nid.NID, request control.PingRequest) (*lnet.PingReply, string, error) {
-	config, note := o.flags.TransientConfig(source), fmt.Sprintf("another node on this host has %v, so lnetd ", source)
-	if request.To.Net().Type == nid.TCP {
-		node, err := lnet.NewUserProcess(config)
-		if err != nil {
-			return nil, "", err
-		}
-		reply, err := control.Contact(node.Ping).Do(ctx, request)
-		return &reply, note + "pinged as a user process, which proves the path and the peer's LNet", errors.Join(err, node.Close(ctx))
-	}
-	ctx, cancel := context.WithTimeout(ctx, request.Timeout)
-	defer cancel()
-	prober := lnet.NewProber(config)
-	_, err := prober.Probe(ctx, source, request.To)
-	return nil, note + "sent a request that is always rejected, which proves the address, route, listener and NID but moves no data", errors.Join(err, prober.Close())
-}
-
-func (o *ownNodes) close(ctx context.Context) (err error) {
-	for _, node := range o.nodes {
-		err = errors.Join(err, node.Close(ctx))
-	}
-	return err
 }

@@ -1,0 +1,199 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/localnode"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
+)
+
+// railTime is how long a gateway's further NIDs get to take a connection.
+const railTime = time.Second
+
+// errLostBeyond is the failure of a ping that a gateway has taken. The other gateways show whose fault that is.
+var errLostBeyond = errors.New("the gateway took the ping, and no answer came back")
+
+// errUnproven is the outcome of a routed test that only another node on this host could finish.
+var errUnproven = errors.New("the gateway passes a probe, and nothing was sent through it: another node on this host has the source NID")
+
+// gateway is the first hop of many tests. It is tested once.
+type gateway struct {
+	once  sync.Once
+	seen  lnd.Handshake
+	stage Stage
+	reply lnet.PingReply // unless only the kernel can send
+	err   error
+}
+
+func (r *run) gatewayOf(way localnode.Way) (g *gateway) {
+	r.locked(func() {
+		key := pair{way.From.NID, way.Gateway}
+		if r.gateways[key] == nil {
+			r.gateways[key] = new(gateway)
+		}
+		g = r.gateways[key]
+	})
+	g.once.Do(func() { g.err = r.testGateway(g, way) })
+	return g
+}
+
+func (r *run) testGateway(g *gateway, way localnode.Way) (err error) {
+	g.stage = StageConnect
+	if g.seen, err = r.local.handshake(r.ctx, way.From.NID, way.Gateway); err != nil {
+		return err
+	}
+	s, err := r.local.senderFor(way, way.Gateway, r.local.Bulk)
+	switch {
+	case errors.Is(err, lnet.ErrAddressInUse):
+		g.stage = StageHandshake
+		return errUnproven
+	case err != nil:
+		return &lnd.ConnError{Stage: lnd.StageLocal, Err: err}
+	case s.node == nil:
+		return nil
+	}
+	g.stage, s.gateway = StagePing, nid.NID{}
+	g.reply, err = r.local.ping(r.ctx, s, way.Gateway)
+	mayBeUserProcess := r.local.Node == nil && s.from.Net().Type == nid.TCP
+	if mayBeUserProcess {
+		r.connectRails(s, way.Gateway, g.reply)
+	}
+	return err
+}
+
+// connectRails dials a gateway's further NIDs on our net. It may send an answer from any of them, and cannot dial a user process.
+func (r *run) connectRails(s sender, gateway nid.NID, reply lnet.PingReply) {
+	ctx, cancel := context.WithTimeout(r.ctx, min(railTime, r.timeLeft()/4))
+	defer cancel()
+	var dialing sync.WaitGroup
+	for _, ni := range reply.NIs {
+		if ni.Up && ni.NID != gateway && ni.NID.Net() == gateway.Net() {
+			dialing.Go(func() { _, _ = r.local.ping(ctx, s, ni.NID) }) // the test is of the NID that the route names
+		}
+	}
+	dialing.Wait()
+}
+
+func (r *run) reachRouted(t *test) (s sender, reply lnet.PingReply, err error) {
+	to := t.peer.nid
+	r.enter(t, StageConnect)
+	g := r.gatewayOf(t.way)
+	r.noteHandshake(t, g.seen)
+	r.enter(t, g.stage)
+	if g.err != nil {
+		return s, reply, g.err
+	}
+	if s, err = r.local.senderFor(t.way, to, r.local.Bulk); err != nil {
+		return s, reply, err
+	}
+	farSide := slices.DeleteFunc(slices.Clone(g.reply.NIs), func(ni lnet.PingNI) bool { return ni.NID.Net() != to.Net() })
+	r.locked(func() { t.result.FarSide = farSide })
+	if err := judgeGateway(t.way, s.node != nil, g.reply.Router, farSide); err != nil {
+		return s, reply, err
+	}
+	r.locked(func() { t.hop, t.result.Stage = to, StagePing })
+	switch {
+	case slices.ContainsFunc(farSide, func(ni lnet.PingNI) bool { return ni.NID == to }):
+		r.note(t, "the NID is the gateway's own, and was not sent to") // a gateway takes that as an error
+		return s, reply, nil
+	case s.node == nil:
+		reply, err = r.pingByKernel(t, s)
+	default:
+		reply, err = r.local.ping(r.ctx, s, to)
+	}
+	if _, isFirstHop := errors.AsType[*lnd.ConnError](err); isFirstHop {
+		r.locked(func() { t.hop = t.way.Gateway })
+		return s, reply, err
+	}
+	if err != nil {
+		return s, reply, errLostBeyond
+	}
+	r.answered(t, reply)
+	if !r.local.Bulk && len(r.mounts) == 0 {
+		r.note(t, "a ping is answered the way it came, so the peer's own route back was not tested; --bulk or a mount string tests it")
+	}
+	return s, reply, nil
+}
+
+// judgeGateway weighs what a gateway says of itself, if it has been heard, and what this host's node says of the route.
+func judgeGateway(way localnode.Way, wasHeard, routes bool, farSide []lnet.PingNI) error {
+	failure := &lnd.ConnError{Stage: lnd.StageRoute, Fault: lnd.FaultGateway, Advice: "see 'lnetctl net show' on the gateway"}
+	isUp := slices.ContainsFunc(farSide, func(ni lnet.PingNI) bool { return ni.Up })
+	switch {
+	case wasHeard && !routes:
+		failure.Err = fmt.Errorf("the gateway %v has routing off", way.Gateway)
+		failure.Advice = "unless it is out of service on purpose, run 'lnetctl set routing 1' there"
+	case wasHeard && len(farSide) > 0 && !isUp:
+		failure.Err = fmt.Errorf("the gateway %v reports its side on %v down", way.Gateway, way.Net)
+		failure.Advice = fmt.Sprintf("check its link to %v, and that the servers there have a route through it: it marks a side down that nobody pings", way.Net)
+	case wasHeard && len(farSide) == 0 && way.Hops == 1:
+		failure.Err = fmt.Errorf("the gateway %v has no interface on %v, and the route has one hop", way.Gateway, way.Net)
+	case way.Down != "":
+		failure.Err = fmt.Errorf("the gateway %v takes a connection, but is not used: %s", way.Gateway, way.Down)
+		failure.Advice = "if it has just come back, wait a minute for this host's next check of it; otherwise " + failure.Advice
+	default:
+		return nil
+	}
+	return failure
+}
+
+// pingByKernel cannot choose a gateway. The kernel takes them in turn, so each gateway's test makes two pings, and one answer is enough.
+func (r *run) pingByKernel(t *test, s sender) (reply lnet.PingReply, err error) {
+	const pings = 2
+	r.note(t, "the kernel sent the pings, since only it can use %v, and it chooses their gateway; use --source with another address to test through each", s.from)
+	ctx, cancel := r.mostOfTheTime()
+	defer cancel()
+	var replies [pings]lnet.PingReply
+	var errs [pings]error
+	var pinging sync.WaitGroup
+	for i := range pings {
+		pinging.Go(func() { replies[i], errs[i] = r.local.ping(ctx, s, t.peer.nid) })
+	}
+	pinging.Wait()
+	answered := slices.Index(errs[:], nil)
+	if answered < 0 {
+		r.locked(func() { t.byKernel = true })
+		return reply, errs[0]
+	}
+	if errors.Join(errs[:]...) != nil {
+		r.warn(t, someLost)
+	}
+	return replies[answered], nil
+}
+
+const someLost = "some of the kernel's pings got no answer, so one of its gateways loses messages"
+
+// noWayBack is the failure of a routed peer that takes a request, and whose reply does not come.
+func noWayBack(evidence error, from nid.NID) error {
+	return &lnd.ConnError{Fault: lnd.FaultNoWayBack, Err: evidence, Advice: returnRouteAdvice(from)}
+}
+
+func returnRouteAdvice(from nid.NID) string {
+	return fmt.Sprintf("see 'lnetctl route show -v' on the peer: it needs a route to %v that is up", from.Net())
+}
+
+// blame says whether a ping was lost by the gateway or by the peer.
+func (t *test) blame(result *Result) {
+	gateway := t.way.Gateway
+	working := slices.IndexFunc(t.peer.tests, func(other *test) bool { return other.answered })
+	switch {
+	case working >= 0 && t.byKernel: // the kernel may have sent them through any gateway
+		result.OK, result.Warnings = true, append(result.Warnings, someLost)
+	case working >= 0:
+		result.Fault, result.Evidence = lnd.FaultGateway, errLostBeyond.Error()
+		result.Cause = fmt.Sprintf("the gateway %v loses messages: the peer answers through %v", gateway, t.peer.tests[working].way.Gateway)
+		result.Advice = fmt.Sprintf("check the gateway's link to %v; 'lnetctl set routing 0' there takes it out of service", t.way.Net)
+	default:
+		result.Fault, result.Evidence = lnd.FaultNoAnswer, errLostBeyond.Error()
+		result.Cause = "the gateway works, and the peer does not answer through it"
+		result.Candidates = []string{"the peer is down, or its LNet is", "the gateway cannot reach the peer", "the peer has that address on another net"}
+		result.Advice = fmt.Sprintf("run 'lnetd check %v' on the gateway", t.peer.nid)
+	}
+}

@@ -1,0 +1,163 @@
+package check
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/host"
+	"github.com/lnetd/lnetd/internal/kernel"
+	"github.com/lnetd/lnetd/internal/localnode"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
+)
+
+// identity is the node as which a check judges.
+type identity struct {
+	Options
+	// node is nil if nothing describes one.
+	node *localnode.Node
+	// kernel is the kernel's LNet, if that can be seen, even where node is another.
+	kernel *localnode.Node
+	// note says, with each result, which node it is or what could not be seen.
+	note string
+}
+
+func newIdentity(o Options, h kernel.Host) identity {
+	id := identity{Options: o}
+	if o.Node != nil {
+		id.node = describeRunning(o.Node)
+		id.keepToSource()
+		return id
+	}
+	running, unseen := h.Read()
+	if running != nil {
+		id.kernel = &running.Node
+	}
+	switch {
+	case o.Config != nil:
+		id.node = describeConfig(o.Config)
+		id.adopt(o.Config.AcceptPort, o.Config.Service, "judged as the node that the configuration describes")
+	case running != nil && o.Source.IsValid() && !running.Has(o.Source):
+		id.node = &running.Node
+		id.adopt(running.AcceptPort, running.Service, "judged with the routes of the kernel's LNet, from a NID that it lacks")
+	case running != nil:
+		id.node = &running.Node
+		id.adopt(running.AcceptPort, running.Service, "judged as the kernel's LNet")
+	case unseen != nil:
+		id.note = unseen.Error()
+	}
+	id.keepToSource()
+	return id
+}
+
+func (id *identity) adopt(acceptPort, service uint16, note string) {
+	id.AcceptPort, id.Service = cmp.Or(id.AcceptPort, acceptPort), cmp.Or(id.Service, service)
+	id.note = note
+}
+
+func describeRunning(node *lnet.Node) *localnode.Node {
+	described := &localnode.Node{Name: "the running node"}
+	for _, i := range node.Interfaces()[1:] {
+		described.NIs = append(described.NIs, localnode.NI{NID: i.NID, Depth: i.PeerCredits, Down: i.DownBecause})
+	}
+	for _, r := range node.Routes() {
+		described.Routes = append(described.Routes, localnode.Route{Net: r.Net, Gateway: r.Gateway, Hops: r.Hops, Down: r.DownBecause})
+	}
+	return described
+}
+
+func describeConfig(config *lnet.Config) *localnode.Node {
+	described := &localnode.Node{Name: "the configuration"}
+	for _, i := range config.Interfaces {
+		ni := localnode.NI{NID: nid.FromAddr(i.Addr, i.Net), Depth: i.PeerCredits}
+		if !i.Addr.IsValid() {
+			address, err := host.Find(i.Name, i.Addr)
+			if err != nil {
+				continue
+			}
+			ni.NID = nid.FromAddr(address.Prefix.Addr(), i.Net)
+		}
+		described.NIs = append(described.NIs, ni)
+	}
+	for _, r := range config.Routes {
+		described.Routes = append(described.Routes, localnode.Route{Net: r.Net, Gateway: r.Gateway, Hops: r.Hops})
+	}
+	return described
+}
+
+// keepToSource leaves the node only the interface that was asked for. A check's own node can take any address of this host.
+func (id *identity) keepToSource() {
+	if !id.Source.IsValid() {
+		return
+	}
+	only := localnode.Node{Name: "the source " + id.Source.String()}
+	if id.node != nil {
+		only.Routes = id.node.Routes
+		only.NIs = slices.DeleteFunc(slices.Clone(id.node.NIs), func(ni localnode.NI) bool { return ni.NID != id.Source })
+	}
+	if len(only.NIs) == 0 && id.Node == nil {
+		only.NIs = []localnode.NI{{NID: id.Source}}
+	}
+	id.node = &only
+}
+
+// unusableError says that this host would never send to a NID.
+type unusableError struct{ error }
+
+func (e unusableError) Unwrap() error { return e.error }
+
+func unusable(err error, advice string) error {
+	return &lnd.ConnError{Stage: lnd.StageLocal, Fault: lnd.FaultNoInterface, Err: unusableError{err}, Advice: advice}
+}
+
+func isUnusable(err error) bool {
+	_, is := errors.AsType[unusableError](err)
+	return is
+}
+
+func hasDriver(net nid.Net) bool { return net.Type == nid.TCP || net.Type == nid.O2IB }
+
+// guesses reports whether nothing says how this host reaches a NID. No kernel has a NID on loopback.
+func (id *identity) guesses(to nid.NID) bool {
+	isKernel := id.node != nil && id.node == id.kernel
+	return id.node == nil || (isKernel && hasDriver(to.Net()) && to.Addr().IsLoopback())
+}
+
+// ways returns how a NID is to be reached: directly, or through each gateway.
+func (id *identity) ways(to nid.NID) ([]localnode.Way, error) {
+	switch {
+	case to.Net().Type == nid.Lo:
+		return []localnode.Way{{From: localnode.NI{NID: to}}}, nil
+	case id.guesses(to):
+		return guessWay(to)
+	}
+	var preferred nid.NID
+	if id.Node != nil {
+		preferred, _ = id.Node.Source(to)
+	}
+	ways, err := id.node.Ways(to, preferred)
+	switch {
+	case err == nil:
+		return ways, nil
+	case id.Source.IsValid():
+		return nil, unusable(err, fmt.Sprintf("choose a --source on %v, or on the net of a gateway to it", to.Net()))
+	}
+	return nil, unusable(err, fmt.Sprintf("give this client the net %v or a route to it, or name a NID that the peer has on one of this client's nets", to.Net()))
+}
+
+func guessWay(to nid.NID) ([]localnode.Way, error) {
+	if !hasDriver(to.Net()) {
+		return nil, unusable(fmt.Errorf("lnetd has no driver for %v", to.Net()), "check a tcp or o2ib NID of the peer")
+	}
+	addr, err := host.SourceFor(to.Addr())
+	if err != nil {
+		return nil, &lnd.ConnError{
+			Stage: lnd.StageRoute, Fault: lnd.FaultNoRoute, Err: unusableError{err},
+			Advice: "bring up an interface on the peer's network; if an LNet router leads there, name the files with its route in --config",
+		}
+	}
+	return []localnode.Way{{From: localnode.NI{NID: nid.FromAddr(addr, to.Net())}}}, nil
+}

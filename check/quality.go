@@ -1,0 +1,124 @@
+package check
+
+// A path that answers can still be bad: it loses packets, has a small MTU, or has failed the kernel lately.
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/kernel"
+	"github.com/lnetd/lnetd/nid"
+)
+
+const (
+	// samplePings miss a loss of 10% once in 800 times.
+	samplePings = 64
+	sampleTime  = time.Second
+	maxSamplers = 256
+	// lateBy is a little less than TCP's and RDMA's shortest waits before they send again.
+	lateBy = 150 * time.Millisecond
+	// largestMTU is as far as TCP's segments follow the MTU. Beyond it the peer's window bounds them.
+	largestMTU = 16000
+)
+
+// sample pings a peer that has passed some more, so that a loss shows.
+func (r *run) sample(t *test, s sender) {
+	select {
+	case r.samplers <- struct{}{}:
+		defer func() { <-r.samplers }()
+	case <-r.ctx.Done():
+	}
+	sent, late, fastest := 0, 0, sampleTime
+	for end := time.Now().Add(min(sampleTime, r.timeLeft()-sampleTime/2)); sent < samplePings && time.Now().Before(end); sent++ {
+		ctx, cancel := context.WithTimeout(r.ctx, sampleTime/2+4*fastest)
+		began := time.Now()
+		_, err := r.local.ping(ctx, s, t.peer.nid)
+		took := time.Since(began)
+		cancel()
+		fastest = min(fastest, took)
+		if err != nil || took > lateBy+4*fastest {
+			late++
+		}
+	}
+	isCounted := s.from.Net().Type == nid.TCP && !s.gateway.IsValid() // TCP's own count is surer
+	switch {
+	case sent == 0:
+		r.note(t, "no time was left to look for packet loss; raise --timeout")
+	case late > 0 && !isCounted:
+		r.warn(t, "%d of %d pings were late or lost, while the fastest took %v: the path loses packets, or a node on it is overloaded",
+			late, sent, fastest.Round(10*time.Microsecond))
+	}
+}
+
+// warnOfHealth passes on what the kernel thinks of the NIDs on a test's way.
+func (r *run) warnOfHealth(t *test) {
+	const format = "the kernel rates the health of %v at %d of %d, so its messages have failed there lately"
+	from, to := t.way.From.NID, t.peer.nid
+	if !r.local.kernel.Has(from) {
+		return
+	}
+	if health, err := r.local.host.LocalHealth(from); err == nil && health < kernel.MaxHealth {
+		r.warn(t, format, from, health, kernel.MaxHealth)
+	}
+	hop := t.way.Hop(to)
+	if health, err := r.local.host.PeerHealth(hop); err == nil && health < kernel.MaxHealth {
+		r.warn(t, format, hop, health, kernel.MaxHealth)
+	}
+}
+
+// traffic sums a pair's established connections.
+type traffic struct {
+	depth                 int
+	segments, retransmits uint32
+	localMTU, pathMTU     int
+}
+
+func trafficOf(nodes ...*lnet.Node) map[pair]traffic {
+	sums := map[pair]traffic{}
+	for _, node := range nodes {
+		for _, c := range node.Connections() {
+			if c.State != "established" || c.Peer.IsUser() {
+				continue
+			}
+			key := pair{c.Local, c.Peer.NID}
+			sum := sums[key]
+			sums[key] = traffic{c.Depth, sum.segments + c.TCP.Segments, sum.retransmits + c.TCP.Retransmits, c.TCP.LocalMTU, c.TCP.PathMTU}
+		}
+	}
+	return sums
+}
+
+func (l *local) trafficSinceStart() map[pair]traffic {
+	if l.Node == nil {
+		return trafficOf(l.started()...)
+	}
+	sums := trafficOf(l.Node)
+	for key, now := range sums {
+		before := l.before[key]
+		now.segments -= min(before.segments, now.segments) // a connection may have been replaced
+		now.retransmits -= min(before.retransmits, now.retransmits)
+		sums[key] = now
+	}
+	return sums
+}
+
+// addTraffic adds what TCP has seen on the first hop. peerMTU is 0 if it is not known.
+func (r *Result) addTraffic(sum traffic, peerMTU int) {
+	const rule = "hosts on one network should have one MTU"
+	hop := "the peer"
+	if r.Gateway.IsValid() {
+		hop = "the gateway"
+	}
+	r.Retransmits, r.MTU = sum.retransmits, sum.pathMTU
+	if sum.retransmits > 0 {
+		r.Warnings = append(r.Warnings, fmt.Sprintf("the path to %s loses packets: %d of %d TCP segments were retransmitted", hop, sum.retransmits, sum.segments))
+	}
+	switch {
+	case sum.pathMTU < min(sum.localMTU, largestMTU):
+		r.Warnings = append(r.Warnings, fmt.Sprintf("the MTU is %d here, and only %d at %s or on the way; %s", sum.localMTU, sum.pathMTU, hop, rule))
+	case sum.localMTU > 0 && sum.localMTU < min(peerMTU, largestMTU):
+		r.Warnings = append(r.Warnings, fmt.Sprintf("the MTU is %d at %s, and only %d here; %s", peerMTU, hop, sum.localMTU, rule))
+	}
+}

@@ -1,0 +1,99 @@
+package check
+
+import (
+	"errors"
+	"fmt"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/lnd"
+)
+
+// walk takes a test through the stages. The path is sampled last, so that a timeout meanwhile fails nothing.
+func (r *run) walk(t *test) {
+	s, reply, err := r.reach(t)
+	close(t.pinged)
+	switch {
+	case err != nil:
+	case !r.local.Bulk:
+		r.note(t, "bulk was not tested, so a switch with a small MTU would not show; --bulk tests it")
+	case !t.answered || s.borrowed:
+		r.enter(t, StageBulk)
+		err = errBorrowed
+	default:
+		r.enter(t, StageBulk)
+		err = r.bulk(s, t.peer.nid, reply)
+	}
+	r.end(t, err)
+	if err == nil && t.answered {
+		r.warnOfHealth(t)
+		r.sample(t, s)
+	}
+}
+
+// reach goes as far as a ping. Without an error, it has stopped short of one only if that would harm another node.
+func (r *run) reach(t *test) (s sender, reply lnet.PingReply, err error) {
+	from, to := t.way.From, t.peer.nid
+	if from.Down != "" {
+		return s, reply, &lnd.ConnError{Stage: lnd.StageLocal, Fault: lnd.FaultNoInterface, Err: fmt.Errorf("%v is down: %s", from.NID, from.Down), Advice: "see 'ip link' and 'rdma link'"}
+	}
+	if tos, origin := r.local.tosOf(from.NID); tos.IsSet {
+		r.note(t, "tested in the traffic class %d (%s)", tos.Value, origin)
+	}
+	if t.way.Gateway.IsValid() {
+		return r.reachRouted(t)
+	}
+	r.enter(t, StageConnect)
+	seen, err := r.local.handshake(r.ctx, from.NID, to)
+	r.noteHandshake(t, seen)
+	if err != nil {
+		return s, reply, err
+	}
+	s, err = r.local.senderFor(t.way, to, r.local.Bulk)
+	if errors.Is(err, lnet.ErrAddressInUse) {
+		r.enter(t, StageHandshake)
+		r.note(t, "no ping was sent: another node on this host has %v, and would lose its connections; use --source with another address", from.NID)
+		return s, reply, nil
+	}
+	if err != nil {
+		return s, reply, &lnd.ConnError{Stage: lnd.StageLocal, Err: err}
+	}
+	if s.node == nil {
+		r.note(t, "the kernel sent the ping, since only it can use %v", from.NID)
+	}
+	r.enter(t, StagePing)
+	reply, err = r.local.ping(r.ctx, s, to)
+	if err == nil {
+		r.answered(t, reply)
+	} else if s.node == nil {
+		err = &lnd.ConnError{Err: err, Advice: "see 'dmesg' for the kernel's reason"}
+	}
+	return s, reply, err
+}
+
+func (r *run) noteHandshake(t *test, seen lnd.Handshake) {
+	r.locked(func() { t.seen = seen })
+	if own := r.local.depthOf(t.way.From); seen.Depth != 0 && seen.Depth != own {
+		r.note(t, "the queue depth (peer_credits) is %d here and %d there; connections use %d", own, seen.Depth, min(own, seen.Depth))
+	}
+}
+
+// answered takes in a peer's reply, and tests its further NIDs. What those advertise in turn is left alone.
+func (r *run) answered(t *test, reply lnet.PingReply) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	t.answered = true
+	p := t.peer
+	if !p.isNamed {
+		return
+	}
+	p.nids = nil
+	for _, ni := range reply.NIs {
+		p.nids = append(p.nids, ni.NID)
+		isNew := r.peers[ni.NID] == nil
+		further := r.peerLocked(ni.NID, p.nid)
+		further.reportedDown = further.reportedDown || !ni.Up
+		if isNew {
+			further.advertisedBy, p.advertised = p.nid, append(p.advertised, further)
+		}
+	}
+}

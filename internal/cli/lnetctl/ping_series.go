@@ -1,0 +1,158 @@
+package lnetctl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/pflag"
+	"golang.org/x/sync/errgroup"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/cli/cmdline"
+	"github.com/lnetd/lnetd/internal/control"
+	"github.com/lnetd/lnetd/nid"
+)
+
+const (
+	maxCount = 1_000_000
+	// maxSeries is how many targets are pinged repeatedly at once. Each spends most of its time waiting.
+	maxSeries = 4096
+)
+
+// repetition holds --count and --interval.
+type repetition struct {
+	count    int
+	interval time.Duration
+}
+
+func (r repetition) check(flags *pflag.FlagSet) error {
+	switch {
+	case flags.Changed("count") && (r.count < 1 || r.count > maxCount):
+		return cmdline.Usagef("--count must be from 1 to %d", maxCount)
+	case flags.Changed("interval") && r.count == 0:
+		return cmdline.Usagef("--interval needs --count")
+	}
+	return nil
+}
+
+// pingSeries is what --count adds to a line of JSON.
+type pingSeries struct {
+	Sent        int        `json:"sent"`
+	Received    int        `json:"received"`
+	RTT         *roundTrip `json:"rtt_us,omitempty"`
+	Retransmits *uint32    `json:"retransmits,omitempty"` // of the tcp connections to the target
+}
+
+type roundTrip struct {
+	Min float64 `json:"min"`
+	P50 float64 `json:"p50"`
+	P99 float64 `json:"p99"`
+	Max float64 `json:"max"`
+}
+
+// summarize leaves out the first of several times, which may include connecting.
+func summarize(times []time.Duration) *roundTrip {
+	if len(times) == 0 {
+		return nil
+	}
+	times = slices.Sorted(slices.Values(times[min(1, len(times)-1):]))
+	at := func(percent int) float64 {
+		rank := max((len(times)*percent+99)/100, 1)
+		return float64(times[rank-1]) / float64(time.Microsecond)
+	}
+	return &roundTrip{at(0), at(50), at(99), at(100)}
+}
+
+func retransmitsByPeer(connections []lnet.ConnectionInfo) map[nid.NID]uint32 {
+	counts := map[nid.NID]uint32{}
+	for _, c := range connections {
+		if c.Local.Net().Type == nid.TCP && c.State == "established" && !c.Peer.IsUser() {
+			counts[c.Peer.NID] += c.TCP.Retransmits
+		}
+	}
+	return counts
+}
+
+// pingRepeatedly prints a line for each target at the end. An interrupt ends the series early.
+func (a *app) pingRepeatedly(ctx context.Context, targets []cmdline.Target, source nid.NID, p pinger, repeat repetition) (failure error) {
+	before := retransmitsByPeer(p.connections(ctx))
+	results := make([]pingResult, len(targets))
+	var pinging errgroup.Group
+	pinging.SetLimit(maxSeries)
+	if _, isDaemon := p.(daemonPinger); isDaemon { // which takes only so many requests at once
+		pinging.SetLimit(maxPings)
+	}
+	for i, t := range targets {
+		pinging.Go(func() error {
+			results[i] = a.series(ctx, t, source, p, repeat)
+			return nil
+		})
+	}
+	_ = pinging.Wait() // none fails
+	after := retransmitsByPeer(p.connections(ctx))
+	for i, r := range results {
+		if now, onTCP := after[targets[i].NID]; onTCP {
+			r.Retransmits = new(now - min(now, before[targets[i].NID]))
+		}
+		if !r.OK {
+			failure = cmdline.ErrReported
+			a.Complain(errors.New(r.Error))
+		}
+		if r.Note != "" && !a.JSON {
+			a.Notef("%s: %s", r.NID, r.Note)
+		}
+		cmdline.Present(a.App, r.describeSeries(), r)
+	}
+	return failure
+}
+
+func (a *app) series(ctx context.Context, t cmdline.Target, source nid.NID, p pinger, repeat repetition) pingResult {
+	r := pingResult{NID: t.Name, pingSeries: new(pingSeries)}
+	var times []time.Duration
+	began, lastErr := time.Now(), t.Err
+	for t.Err == nil && r.Sent < repeat.count {
+		due := time.After(repeat.interval)
+		got, err := p.ping(ctx, control.PingRequest{To: t.NID, Source: source, Timeout: a.Timeout})
+		if ctx.Err() != nil {
+			break
+		}
+		r.Sent++
+		if err != nil {
+			lastErr = err
+		} else {
+			r.take(got, t.NID)
+			times = append(times, got.took)
+		}
+		if r.Sent < repeat.count {
+			select {
+			case <-due:
+			case <-ctx.Done():
+			}
+		}
+	}
+	r.Received, r.RTT, r.Seconds = len(times), summarize(times), time.Since(began).Seconds()
+	switch {
+	case t.Err != nil:
+		r.Error = t.Err.Error()
+	case r.Sent == 0:
+		r.Error = fmt.Sprintf("%s: interrupted before the first answer", r.NID)
+	case lastErr != nil:
+		r.Error = fmt.Sprintf("%d of %d pings failed; the last: %v", r.Sent-r.Received, r.Sent, lastErr)
+	}
+	r.OK = r.Error == ""
+	return r
+}
+
+func (r *pingResult) describeSeries() string {
+	text := fmt.Sprintf("%s: %d sent, %d received, %.3g%% lost", r.NID, r.Sent, r.Received, 100*float64(r.Sent-r.Received)/float64(max(r.Sent, 1)))
+	if r.Retransmits != nil {
+		text += fmt.Sprintf(", %d TCP retransmits", *r.Retransmits)
+	}
+	if t := r.RTT; t != nil {
+		text += fmt.Sprintf("; round trip min %.0f, median %.0f, p99 %.0f, max %.0f µs", t.Min, t.P50, t.P99, t.Max)
+	}
+	return text + "\n"
+}

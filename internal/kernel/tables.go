@@ -1,0 +1,75 @@
+package kernel
+
+// The tables in debugfs. A row that names no NID where one belongs is a heading.
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/lnetd/lnetd/internal/localnode"
+	"github.com/lnetd/lnetd/nid"
+)
+
+// parseNIs reads rows of: nid status alive refs peer rtr max tx min. An interface has one for each CPU partition.
+func parseNIs(rows [][]string) (nis []localnode.NI) {
+	for _, row := range rows {
+		if len(row) < 5 {
+			continue
+		}
+		id, err := nid.Parse(row[0])
+		isRepeat := slices.ContainsFunc(nis, func(ni localnode.NI) bool { return ni.NID == id })
+		if err != nil || isRepeat || id == nid.Loopback() {
+			continue
+		}
+		ni := localnode.NI{NID: id}
+		ni.Depth, _ = strconv.Atoi(row[4])
+		if row[1] == "down" {
+			ni.Down = "the kernel marks it down"
+		}
+		nis = append(nis, ni)
+	}
+	return nis
+}
+
+// parseRoutes reads rows of: net hops priority state router.
+func parseRoutes(rows [][]string) (routes []localnode.Route) {
+	for _, row := range rows {
+		if len(row) != 5 {
+			continue
+		}
+		net, netErr := nid.ParseNet(row[0])
+		gateway, err := nid.Parse(row[4])
+		if netErr != nil || err != nil {
+			continue
+		}
+		hops, _ := strconv.Atoi(row[1])
+		route := localnode.Route{Net: net, Gateway: gateway, Hops: max(hops, 0)}
+		if row[3] == "down" {
+			route.Down = "the kernel marks the route down"
+		}
+		routes = append(routes, route)
+	}
+	return routes
+}
+
+// Peer is a NID that the kernel has talked to.
+type Peer struct {
+	NID nid.NID
+	// Waiting is the number of messages that wait for one of its credits.
+	Waiting int
+}
+
+// Peers reads rows of: nid refs state last max rtr min tx min queue.
+func (h Host) Peers() (peers []Peer, err error) {
+	rows, err := h.table("peers")
+	for _, row := range rows {
+		if len(row) < 8 {
+			continue
+		}
+		if id, err := nid.Parse(row[0]); err == nil && id != nid.Loopback() {
+			credits, _ := strconv.Atoi(row[7])
+			peers = append(peers, Peer{id, max(-credits, 0)})
+		}
+	}
+	return peers, err
+}

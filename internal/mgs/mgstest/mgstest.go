@@ -1,0 +1,212 @@
+// Package mgstest is an MGS for tests. It shares no code with the client, and fails the test on a request that a real one would mind.
+package mgstest
+
+import (
+	"encoding/binary"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/nid"
+)
+
+const blockSize = 8192
+
+var order = binary.LittleEndian
+
+func words(values ...uint32) (b []byte) {
+	for _, v := range values {
+		b = order.AppendUint32(b, v)
+	}
+	return b
+}
+
+func withBuffers(b []byte, buffers ...[]byte) []byte {
+	align := func() { b = append(b, make([]byte, -len(b)&7)...) }
+	for _, buffer := range buffers {
+		b = order.AppendUint32(b, uint32(len(buffer)))
+	}
+	for _, buffer := range buffers {
+		align()
+		b = append(b, buffer...)
+	}
+	align()
+	return b
+}
+
+// Log is a client log.
+type Log struct {
+	Blocks    [][]byte
+	lasts     []uint32 // the last record of each block
+	records   uint32
+	cancelled map[uint32]bool
+}
+
+func (l *Log) appendRecord(kind uint32, data []byte) {
+	l.records++
+	length := uint32(16 + len(data) + 8)
+	last := len(l.Blocks) - 1
+	l.Blocks[last] = append(append(append(l.Blocks[last], words(length, l.records, kind, 0)...), data...), words(length, l.records)...)
+	l.lasts[last] = l.records
+}
+
+// Command adds a record.
+func (l *Log) Command(command uint32, id uint64, arguments ...string) {
+	var buffers [][]byte
+	for _, argument := range arguments {
+		buffers = append(buffers, []byte(argument+"\x00"))
+	}
+	data := withBuffers(words(0x1cf60001, command, 0, 0, uint32(id), uint32(id>>32), 0, uint32(len(buffers))), buffers...)
+	if last := len(l.Blocks) - 1; last < 0 || len(l.Blocks[last])+len(data)+48 > blockSize {
+		if last >= 0 {
+			l.appendRecord(0x10600000, make([]byte, blockSize-len(l.Blocks[last])-24))
+		}
+		l.Blocks, l.lasts = append(l.Blocks, nil), append(l.lasts, 0)
+	}
+	l.appendRecord(0x10620000, data)
+}
+
+// The flags of a target's marker.
+const (
+	Skipped  = 0x4
+	Inactive = 0x10
+)
+
+// Add adds a target. Each server is a list of NIDs with commas between them.
+func (l *Log) Add(flags uint32, target string, servers ...string) *Log {
+	l.Command(0xcf010, 0, "", string(words(1, 1|flags)))
+	for i, server := range servers {
+		node, _, _ := strings.Cut(server, ",")
+		for text := range strings.SplitSeq(server, ",") {
+			if id := nid.MustParse(text); id.IsLarge() {
+				l.Command(0xcf005, 0, "", node, text)
+			} else {
+				l.Command(0xcf005, id.Short(), "", node)
+			}
+		}
+		if i == 0 {
+			l.Command(0xcf003, 0, target+"-osc", target+"_UUID", node)
+		} else {
+			l.Command(0xcf00b, 0, target+"-osc", node)
+		}
+	}
+	l.Command(0xcf010, 0, "", string(words(1, 2|flags)))
+	return l
+}
+
+// AddCancelled adds a target as 'lctl del_ost' leaves it.
+func (l *Log) AddCancelled(target string, servers ...string) *Log {
+	first := l.records + 1
+	l.Add(0, target, servers...)
+	l.cancelled = map[uint32]bool{}
+	for record := first; record <= l.records; record++ {
+		l.cancelled[record] = true
+	}
+	return l
+}
+
+// Header returns the log's first block.
+func (l *Log) Header() []byte {
+	const bitmapAt = 88
+	header := make([]byte, blockSize)
+	copy(header, words(blockSize, 0, 0x10645539, 0, 0, 0, l.records+1, bitmapAt, 0, 4))
+	for record := range l.records + 1 {
+		if !l.cancelled[record] {
+			header[bitmapAt+record/8] |= 1 << (record % 8)
+		}
+	}
+	copy(header[blockSize-8:], words(blockSize, l.records))
+	return header
+}
+
+// Server is an MGS with one file system.
+type Server struct {
+	tb   testing.TB
+	node *lnet.Node
+	name string
+	log  *Log
+
+	mu      sync.Mutex
+	exports map[string]bool
+	served  int
+	drop    func(request int) bool
+}
+
+// Serve runs a server on a node, until that closes.
+func Serve(tb testing.TB, node *lnet.Node, fileSystem string, log *Log) *Server {
+	tb.Helper()
+	s := &Server{tb: tb, node: node, name: fileSystem, log: log, exports: map[string]bool{}}
+	md := lnet.MD{Buffer: make([]byte, 1<<20), Put: true, MaxSize: 7 << 10}
+	if _, err := node.Attach(26, lnet.Match{Ignore: ^uint64(0)}, md, s.handle); err != nil {
+		tb.Fatal(err)
+	}
+	return s
+}
+
+// DropReplies loses the replies to the requests, counted from 1, that drop picks.
+func (s *Server) DropReplies(drop func(request int) bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.drop = drop
+}
+
+// Exports returns the number of clients that are connected.
+func (s *Server) Exports() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.exports)
+}
+
+func (s *Server) handle(e lnet.Event) {
+	if e.Kind != lnet.EventPut {
+		return
+	}
+	count := int(order.Uint32(e.Data))
+	var buffers [][]byte
+	for i, at := 0, (32+4*count+7)&^7; i < count; i++ {
+		length := int(order.Uint32(e.Data[32+4*i:]))
+		buffers, at = append(buffers, e.Data[at:at+length]), at+(length+7)&^7
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	answer, status := s.answerLocked(buffers)
+	body := append(words(7, 0, 4713, 3, order.Uint32(buffers[0][16:]), uint32(-int32(status))), make([]byte, 160)...)
+	reply := withBuffers(words(uint32(1+len(answer)), 0, 0x0BD00BD3, 0, 0, 0, 0, 0), append([][]byte{body}, answer...)...)
+	s.served++
+	if s.drop == nil || !s.drop(s.served) {
+		_, _ = s.node.StartPut(e.ReplyTo(25, e.MatchBits), reply, lnet.PutOptions{}, func(lnet.Event) {}) // it may have no route
+	}
+}
+
+func (s *Server) answerLocked(request [][]byte) ([][]byte, syscall.Errno) {
+	operation := order.Uint32(request[0][16:])
+	switch {
+	case operation == 250:
+		if string(request[1][:4]) != "MGS\x00" || order.Uint64(request[4])&0x10000000000 == 0 {
+			s.tb.Errorf("a connect to %q with the flags %#x; want the MGS, and imperative recovery", request[1], order.Uint64(request[4]))
+		}
+		s.exports[string(request[2])] = true
+		return [][]byte{request[4]}, 0
+	case order.Uint64(request[0]) != 7 || len(s.exports) == 0:
+		return nil, syscall.ENOTCONN
+	case operation == 251:
+		clear(s.exports)
+		return nil, 0
+	case operation == 501 && string(request[2]) != s.name+"-client\x00":
+		return nil, syscall.ENOENT
+	case operation == 501:
+		return [][]byte{request[1]}, 0
+	case operation == 503:
+		return [][]byte{s.log.Header()}, 0
+	case operation == 502:
+		for i, last := range s.log.lasts {
+			if last >= order.Uint32(request[1][28:]) {
+				return [][]byte{request[1], append(s.log.Blocks[i], make([]byte, blockSize-len(s.log.Blocks[i]))...)}, 0
+			}
+		}
+	}
+	s.tb.Errorf("a reader of the log has no use for the request %d", operation)
+	return nil, syscall.EPROTO
+}

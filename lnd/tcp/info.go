@@ -1,0 +1,55 @@
+package tcp
+
+import (
+	"net"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lnetd/lnetd/lnd"
+)
+
+// headerSize is that of IP and TCP without options, by which an MTU exceeds its MSS.
+func headerSize(isIPv6 bool) int {
+	if isIPv6 {
+		return 60
+	}
+	return 40
+}
+
+// readInfo returns nothing for a socket that has closed.
+func readInfo(raw syscall.RawConn, isIPv6 bool) lnd.TCPInfo {
+	const hasTimestamps, timestampSize = 1, 12
+	var info *unix.TCPInfo
+	var err error
+	closed := raw.Control(func(fd uintptr) { info, err = unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO) })
+	if closed != nil || err != nil {
+		return lnd.TCPInfo{}
+	}
+	overhead := headerSize(isIPv6)
+	if info.Options&hasTimestamps != 0 {
+		overhead += timestampSize
+	}
+	return lnd.TCPInfo{
+		RTT: time.Duration(info.Rtt) * time.Microsecond, Segments: info.Data_segs_out, Retransmits: info.Total_retrans,
+		BytesSent: info.Bytes_sent, BytesReceived: info.Bytes_received,
+		LocalMTU: int(info.Advmss) + overhead, PathMTU: int(info.Snd_mss) + overhead,
+	}
+}
+
+// offeredMTU returns the MTU that the peer's SYN stood for, or 0 without CAP_NET_ADMIN. Linux shows
+// a peer's MSS that is above ours only in repair mode, so the socket must have no other user.
+func offeredMTU(socket *net.TCPConn, isIPv6 bool) (mtu int) {
+	raw, err := socket.SyscallConn()
+	if err != nil || setOption(raw, unix.IPPROTO_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_ON) != nil {
+		return 0
+	}
+	_ = raw.Control(func(fd uintptr) { // the socket is open
+		if mss, err := unix.GetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_MAXSEG); err == nil {
+			mtu = mss + headerSize(isIPv6)
+		}
+	})
+	_ = setOption(raw, unix.IPPROTO_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_OFF) // or Close would not tell the peer
+	return mtu
+}
