@@ -32,6 +32,8 @@ type Config struct {
 	Tunables *Tunables
 	// AcceptPort is the TCP port to listen on and to dial: 988.
 	AcceptPort uint16
+	// AcceptPortBulk, if set, is a second TCP port to listen on, and the one at which bulk connections are dialed.
+	AcceptPortBulk uint16
 	// Accept says which TCP source ports may connect.
 	Accept tcp.AcceptPolicy
 	// Service is the RDMA port to listen on and to dial: 987.
@@ -48,7 +50,7 @@ type Config struct {
 }
 
 // Interface describes one NI. Name, Addr or both pick the host's interface;
-// with neither, it is the first that is up.
+// with neither, it is the first that is up. Name may be an address's label, such as eth0:1. Several nets may share an address.
 type Interface struct {
 	Net  nid.Net
 	Name string
@@ -71,6 +73,8 @@ type Interface struct {
 	SharedReceives bool
 	// TOS is the traffic class: IP's type of service on tcp and RoCE. If unset, the host's default applies.
 	TOS lnd.Setting
+	// Timeout is how long tcp's data may make no progress, and o2ib's wait for memory that can be pinned: the node's Timeout.
+	Timeout time.Duration
 }
 
 // InterfaceOf describes the interface that has a NID, with the default settings.

@@ -32,10 +32,12 @@ func prioritiesOf(p peers.Priorities) Priorities { return Priorities{Priority(p.
 
 // InterfaceInfo is a snapshot of a local interface. [Node.Config] has the rest of its settings.
 type InterfaceInfo struct {
-	NID          nid.NID       `json:"nid"`
-	Name         string        `json:"name,omitempty"`
-	Up           bool          `json:"up"`
-	DownBecause  string        `json:"down_because,omitempty"`
+	NID         nid.NID `json:"nid"`
+	Name        string  `json:"name,omitempty"`
+	Up          bool    `json:"up"`
+	DownBecause string  `json:"down_because,omitempty"`
+	// ReportedDown says why peers are told that the interface is down, although it can send.
+	ReportedDown string        `json:"reported_down,omitempty"`
 	Health       Health        `json:"health"`
 	Priorities   Priorities    `json:"priorities"`
 	Credits      credits.Level `json:"credits"`
@@ -60,7 +62,7 @@ func (n *Node) describeInterface(ni *engine.Interface, config Interface) Interfa
 	}
 	down := ni.Down()
 	return InterfaceInfo{
-		NID: ni.NID, Name: config.Name, Up: down == nil, DownBecause: errorText(down),
+		NID: ni.NID, Name: config.Name, Up: down == nil, DownBecause: errorText(down), ReportedDown: errorText(ni.ReportedDown()),
 		Health: healthOf(&ni.Health, healing), Priorities: prioritiesOf(ni.Settings().Priorities),
 		Credits: ni.Credits.Level(), PeerCredits: config.PeerCredits, ConnsPerPeer: config.ConnsPerPeer, Traffic: trafficOf(ni.Traffic()),
 	}

@@ -86,6 +86,9 @@ type TCPInfo struct {
 	Retransmits   uint32        `json:"retransmits"`
 	BytesSent     uint64        `json:"bytes_sent"`
 	BytesReceived uint64        `json:"bytes_received"`
+	RemotePort    uint16        `json:"remote_port"`
+	SendBuffer    int           `json:"send_buffer"`
+	ReceiveBuffer int           `json:"receive_buffer"`
 	// LocalMTU is that of this host's route. PathMTU is less if the peer or a router has asked for smaller packets.
 	LocalMTU int `json:"local_mtu"`
 	PathMTU  int `json:"path_mtu"`

@@ -44,6 +44,24 @@ type Local struct {
 	Credits depot.Credits
 	// Pinged is when another node's ping last arrived, while this node was a router.
 	Pinged Moment
+	// Spent and Unpinged are the reasons of [Local.ReportedDown].
+	Spent, Unpinged atomic.Bool
+}
+
+var (
+	errSpent    = errors.New("its health is 0")
+	errUnpinged = errors.New("no node has pinged this router on that net lately")
+)
+
+// ReportedDown returns why peers are told that the interface is down although it can send, or nil.
+func (l *Local) ReportedDown() error {
+	switch {
+	case l.Spent.Load():
+		return errSpent
+	case l.Unpinged.Load():
+		return errUnpinged
+	}
+	return nil
 }
 
 // LocalSettings are the settings of a [Local] that can change while it runs.

@@ -30,11 +30,16 @@ func main() {
 }
 
 // tree chooses the commands by the name under which the program was called.
-func tree(app *cmdline.App, program string) *cobra.Command {
-	if program == lnetctl.Name {
-		return lnetctl.Tree(app)
+func tree(app *cmdline.App, program string) (root *cobra.Command) {
+	switch program {
+	case lnetctl.Name:
+		root = lnetctl.Tree(app)
+	case lnetctl.LctlName:
+		root = lnetctl.LctlTree(app)
+	default:
+		root = cli.Tree(app, release)
+		root.AddCommand(manualCommands()...)
 	}
-	root := cli.Tree(app, release)
-	root.AddCommand(manualCommands()...)
+	root.Version = cli.Version(release)
 	return root
 }

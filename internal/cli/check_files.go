@@ -48,7 +48,7 @@ func hostsFiles(root fs.FS) (files []config.File) {
 // noteHostsFiles marks the results from a net that the kernel's LNet would not have.
 func noteHostsFiles(root fs.FS, results []check.Result) {
 	files := hostsFiles(root)
-	document, report := config.Read(files...)
+	document, report := config.Read(config.NoLookup, files...)
 	if !document.NamesNets() {
 		return
 	}

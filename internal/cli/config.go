@@ -24,7 +24,7 @@ func (a *app) configCommand() *cobra.Command {
 	check := &cobra.Command{
 		Use: "check FILE...", Short: "Read configuration files without applying them", Args: cobra.MinimumNArgs(1),
 		Long: "Read lnet.conf, modprobe.d and lnet_routes.conf files together, print the effective values, and\n" +
-			"warn where stock Lustre would refuse or misread them. It needs no daemon and sends nothing.",
+			"warn where stock Lustre would refuse or misread them. It needs no daemon, and only looks up host names.",
 		Example: "  lnetd config check /etc/modprobe.d/lustre.conf /etc/lnet.conf\n  lnetd config check lnet.conf --interfaces eth0=192.0.2.10/24,ib0=203.0.113.10/24",
 		RunE: func(_ *cobra.Command, paths []string) error {
 			if described != nil {

@@ -54,7 +54,7 @@ func (a *app) serveCommand() *cobra.Command {
 	f.partitions.register(flags)
 	f.metrics.register(flags)
 	flags.BoolVar(&f.trace, "trace", false, "keep eBPF probes attached, for the metrics and for the history in 'conn show'")
-	flags.StringVar(&f.networks, "networks", "", "networks and their interfaces, as in 'o2ib(ib0),tcp(eth0)'")
+	flags.StringVar(&f.networks, "networks", "", "networks and their interfaces, as in 'o2ib(ib0),tcp(eth0)'; 'none' for no default")
 	flags.StringArrayVar(&f.files, "config", nil, "an lnet.conf, modprobe.d or lnet_routes.conf `FILE`; may be repeated")
 	flags.StringArrayVar(&f.nids, "nid", nil, "a `NID` to take, whose address the host has; may be repeated")
 	flags.StringArrayVar(&f.allow, "allow", nil, "a `RANGE` of NIDs that may connect and be tested against; may be repeated (default: all)")
@@ -69,7 +69,7 @@ func (f *serveFlags) startup(given *pflag.FlagSet) (s daemon.Startup, err error)
 	s.Files = f.files
 	s.Base.Kept.Template = f.Template
 	var interfaces []lnet.Interface
-	if f.networks != "" {
+	if f.networks != "" && f.networks != "none" {
 		if interfaces, err = lnet.ParseNetworks(f.networks); err != nil {
 			return s, err
 		}

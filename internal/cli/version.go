@@ -62,9 +62,17 @@ func readVersion(release string) versionInfo {
 		settings[s.Key] = s.Value
 	}
 	return versionInfo{
-		Version: cmp.Or(release, build.Main.Version, "unknown"), Commit: cmp.Or(settings["vcs.revision"], "unknown"), Modified: settings["vcs.modified"] == "true",
+		Version: Version(release), Commit: cmp.Or(settings["vcs.revision"], "unknown"), Modified: settings["vcs.modified"] == "true",
 		Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH, RDMA: probeRDMA(settings["CGO_ENABLED"] == "1"),
 	}
+}
+
+// Version returns release if it is set, or else the version that Go has taken from git.
+func Version(release string) string {
+	if build, ok := debug.ReadBuildInfo(); ok {
+		release = cmp.Or(release, build.Main.Version)
+	}
+	return cmp.Or(release, "unknown")
 }
 
 func (a *app) versionCommand(release string) *cobra.Command {

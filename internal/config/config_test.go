@@ -141,7 +141,7 @@ func TestOversizedInputIsRefused(t *testing.T) {
 		"options lnet routes=\"tcp[1-60000] 10.0.[0-255].[1-9]@tcp\"": "narrow the ranges",
 		strings.Repeat("tcp1: { gateway: 10.0.*.*@tcp }\n", 10_000):   "narrow the ranges",
 	} {
-		if _, report := Read(File{"f", []byte(text)}); !strings.Contains(findings(report), want) {
+		if _, report := Read(NoLookup, File{"f", []byte(text)}); !strings.Contains(findings(report), want) {
 			t.Errorf("%.60q: want %q in %.600s", text, want, findings(report))
 		}
 	}

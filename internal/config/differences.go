@@ -17,6 +17,9 @@ func (s *State) Differences(before *State, h Host) []string {
 	if was.Accept != is.Accept {
 		list = append(list, fmt.Sprintf("accept: %s to %s", was.Accept, is.Accept))
 	}
+	if was.Allow != is.Allow {
+		list = append(list, fmt.Sprintf("allow: %q to %q", was.Allow, is.Allow))
+	}
 	for _, driver := range []nid.Type{nid.TCP, nid.O2IB} {
 		list = append(list, changedValues(fmt.Sprintf("%v default ", nid.Net{Type: driver}), before.Kept.drivers[driver], s.Kept.drivers[driver])...)
 	}

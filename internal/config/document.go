@@ -5,6 +5,7 @@
 package config
 
 import (
+	"cmp"
 	"net/netip"
 
 	lnet "github.com/lnetd/lnetd"
@@ -23,6 +24,10 @@ type Document struct {
 	Drivers []DriverSetting `json:"drivers,omitempty"`
 	// Accept is the policy for TCP source ports.
 	Accept Word `json:"accept,omitzero"`
+	// Allow lists the NID ranges that may connect.
+	Allow Word `json:"allow,omitzero"`
+	// Pings and Discoveries are the NIDs that 'import --exec' contacts.
+	Pings, Discoveries []nid.NID `json:"-"`
 	// DefaultIB names the interface of an o2ib net that names none.
 	DefaultIB string `json:"default_ib,omitempty"`
 	// DefaultNet asks for tcp on the first interface if no net is named.
@@ -42,7 +47,11 @@ type Setting struct {
 	At    Position `json:"at"`
 	Name  string   `json:"name"`
 	Value int64    `json:"value"`
+	// Written is the name as a file has it.
+	Written string `json:"-"`
 }
+
+func (s Setting) spelt() string { return cmp.Or(s.Written, s.Name) }
 
 // DriverSetting is an option of a driver's module.
 type DriverSetting struct {

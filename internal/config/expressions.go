@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/naming"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -76,7 +77,7 @@ func splitWords(text string) []string {
 
 // ReadIP2Nets reads rules like those of the ip2nets option.
 func ReadIP2Nets(text string) ([]NetRule, Report) {
-	r := newReader()
+	r := newReader(NoLookup)
 	r.readIP2Nets(Word{Text: text})
 	return r.NetRules, r.Report
 }
@@ -206,6 +207,9 @@ func (r *reader) readGateways(template Route, words []string) (routes []Route) {
 		priorities[priority.Value] = true
 		route := template
 		route.Settings = append(slices.Clip(template.Settings), priority)
+		if host, _, _ := strings.Cut(gateway, "@"); naming.IsHostName(host) {
+			r.warnf(word.At, "a kernel does not look up `%s`: write its address", host)
+		}
 		for _, route.Gateway = range r.nids(Word{word.At, gateway}) {
 			routes = append(routes, route)
 		}

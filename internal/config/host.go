@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"math/bits"
 	"net/netip"
 	"path/filepath"
 	"slices"
@@ -17,6 +18,17 @@ type Host struct {
 	Addresses []host.Address
 	// OmniPath says that it has an hfi or qib device.
 	OmniPath bool
+	// Speed, if set, returns that of an interface's link in Mbit/s, or 0.
+	Speed func(name string) int
+}
+
+// connsPerPeer is ksocklnd's default for a link: 1 below 4 Gbit/s, and one more each time that the speed is four times as high.
+func (h Host) connsPerPeer(name string) int {
+	if h.Speed == nil {
+		return 1
+	}
+	gigabits := max(h.Speed(name)/1000, 1)
+	return (bits.Len(uint(gigabits))-1)/2 + 1
 }
 
 // ThisHost looks at the machine that the program runs on.
@@ -25,6 +37,7 @@ func ThisHost() (h Host, err error) {
 		devices, _ := filepath.Glob("/sys/class/infiniband/" + kind + "*") // the pattern is well formed
 		h.OmniPath = h.OmniPath || len(devices) > 0
 	}
+	h.Speed = host.Speed
 	h.Addresses, err = host.Addresses()
 	return h, err
 }
@@ -83,7 +96,7 @@ func (h Host) match(rule NetRule) (matched []Interface) {
 			addr := a.Prefix.Addr()
 			eligible := addr.Is4() && !addr.IsLoopback()
 			if rule.Selects && i.Name != "" {
-				eligible = a.Interface == i.Name
+				eligible = a.Interface == i.Name || a.Label == i.Name
 			}
 			if !eligible || !fits(a) || seen[a.Interface] {
 				continue
@@ -93,7 +106,7 @@ func (h Host) match(rule NetRule) (matched []Interface) {
 			}
 			seen[a.Interface] = true
 			chosen := i
-			chosen.Name, chosen.Addr = a.Interface, addr
+			chosen.Name, chosen.Addr = cmp.Or(i.Name, a.Interface), addr
 			matched = append(matched, chosen)
 		}
 	}

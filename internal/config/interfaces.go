@@ -97,7 +97,7 @@ func (e *editor) addInterfaces() {
 		list = []Interface{{Net: nid.Net{Type: nid.TCP}}}
 	}
 	seen := map[nid.NID]map[string]Setting{}
-	for _, i := range list {
+	for _, i := range e.withoutForeign(list) {
 		name, addr, ok := e.resolve(i)
 		if !ok {
 			continue
@@ -124,6 +124,35 @@ func (e *editor) addInterfaces() {
 	}
 }
 
+func hasDriver(i Interface) bool { return i.Net.Type == nid.TCP || i.Net.Type == nid.O2IB }
+
+// withoutForeign passes over a file's nets that lnetd has no driver for, unless nothing else is left.
+func (e *editor) withoutForeign(list []Interface) (left []Interface) {
+	if !slices.ContainsFunc(list, hasDriver) {
+		return list
+	}
+	for _, i := range list {
+		if hasDriver(i) || i.At.File == "" {
+			left = append(left, i)
+			continue
+		}
+		e.warnf(i.At, "lnetd has no driver for the network %v, so it is skipped", i.Net)
+		if !slices.Contains(e.foreign, i.Net) {
+			e.foreign = append(e.foreign, i.Net)
+		}
+	}
+	return left
+}
+
+// followLNDTimeout gives the node's lnd_timeout to the interfaces whose timeout was set to 0.
+func (e *editor) followLNDTimeout() {
+	for at, i := range e.Node.Interfaces {
+		if timeout, given := e.Kept.interfaces[nidOf(i)].values["timeout"]; given && timeout == 0 {
+			e.Node.Interfaces[at].Timeout = lndTimeout(&e.Node)
+		}
+	}
+}
+
 // tune builds an interface anew from its settings, so that the defaults follow those that they depend on.
 func (e *editor) tune(id nid.NID, kept keptInterface, i Interface, seen map[string]Setting) {
 	knobs, have := interfaceKnobs(id.Net().Type), &e.Node.Interfaces[e.interfaceIndex(id)]
@@ -134,18 +163,34 @@ func (e *editor) tune(id nid.NID, kept keptInterface, i Interface, seen map[stri
 	built := e.Kept.Template
 	built.Net, built.Name, built.Addr = have.Net, have.Name, have.Addr
 	knobs.store(&built, kept.values)
+	if built.Net.Type == nid.TCP && kept.values["conns_per_peer"] == 0 {
+		built.ConnsPerPeer = e.host.connsPerPeer(built.Name)
+	}
 	*have, e.Kept.interfaces[id] = built, kept
 	if id.Net().Type != nid.O2IB {
 		return
 	}
 	depth := lnet.Config{Interfaces: []lnet.Interface{built}}.Effective().Interfaces[0].PeerCredits
 	if built.PeerCredits != 0 && built.PeerCredits != depth {
-		e.warnf(cmp.Or(seen["peer_credits"].At, i.At), "o2ib cannot have %d peer_credits, and takes %d", built.PeerCredits, depth)
+		s := e.lastGiven("peer_credits", i, seen)
+		e.warnf(s.At, "o2ib cannot have %d %s, and takes %d", built.PeerCredits, s.spelt(), depth)
 	}
 	if built.HighWater >= depth {
 		have.HighWater = depth - 1
-		e.warnf(cmp.Or(seen["peercredits_hiw"].At, i.At), "peercredits_hiw must be below peer_credits, so %d becomes %d", built.HighWater, depth-1)
+		s := e.lastGiven("peercredits_hiw", i, seen)
+		e.warnf(s.At, "%s must be below peer_credits, so %d becomes %d", s.spelt(), built.HighWater, depth-1)
 	}
+}
+
+// lastGiven finds where an interface has a setting from: its entry, or else its driver's options.
+func (e *editor) lastGiven(name string, i Interface, seen map[string]Setting) Setting {
+	last := Setting{At: i.At, Name: name}
+	for _, s := range e.driverSettings(i.Net.Type) {
+		if s.Name == name {
+			last = s
+		}
+	}
+	return cmp.Or(seen[name], last)
 }
 
 func (e *editor) existing(i Interface) []lnet.Interface {

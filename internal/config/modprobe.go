@@ -1,11 +1,13 @@
 package config
 
 import (
+	"cmp"
 	"maps"
 	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/lnetd/lnetd/lnd/tcp"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -40,11 +42,10 @@ var modules = map[string]module{
 			"router_sensitivity_percentage": "router_sensitivity", "lnet_response_tracking": "response_tracking",
 			"lnet_recovery_limit": "recovery_limit", "lnet_max_recovery_ping_interval": "max_recovery_ping_interval",
 			"forwarding": "routing", "tiny_router_buffers": "tiny_buffers", "small_router_buffers": "small_buffers", "large_router_buffers": "large_buffers",
-		}, "alive_router_check_interval router_ping_timeout check_routers_before_use avoid_asym_router_failure accept_port peer_buffer_credits"),
+		}, "alive_router_check_interval router_ping_timeout check_routers_before_use avoid_asym_router_failure accept_port accept_port_bulk peer_buffer_credits"),
 		texts: []string{"networks", "ip2nets", "routes", "accept"},
 		idle: strings.Fields(`config_on_load lock_prim_nid use_tcp_bonding rnet_htable_size portal_rotor local_nid_dist_zero enable_sysctl_setup
 			live_router_check_interval dead_router_check_interval auto_down accept_timeout accept_backlog cpu_pattern cpu_npartitions`),
-		missed: []string{"accept_port_bulk"},
 	},
 	"ko2iblnd": {
 		driver: nid.O2IB,
@@ -91,7 +92,7 @@ func (r *reader) readModprobe(text string) {
 		}
 		switch command {
 		case "options":
-			r.readOptions(name, Word{line.At, parts[3]})
+			r.readOptions(name, logicalLine{Word{line.At, parts[3]}, line.tails})
 		case "install", "remove":
 			r.notef(line.At, "the `%s` command for %s is not run", command, parts[2])
 		case "alias", "blacklist", "softdep", "weakdep":
@@ -102,7 +103,7 @@ func (r *reader) readModprobe(text string) {
 	}
 }
 
-func (r *reader) readOptions(moduleName string, text Word) {
+func (r *reader) readOptions(moduleName string, text logicalLine) {
 	omniPath := moduleName == omniPathAlias
 	if omniPath {
 		moduleName = "ko2iblnd"
@@ -120,16 +121,16 @@ func (r *reader) readOptions(moduleName string, text Word) {
 	for _, o := range r.splitOptions(text) {
 		name, known := spelling(o.name, options)
 		if !known {
-			if !r.tolerates(text.At) {
+			if !r.tolerates(o.at) {
 				return
 			}
-			r.unknownOption(text.At, moduleName, o.name)
+			r.unknownOption(o.at, moduleName, o.name)
 			continue
 		}
 		if name != underscored(o.name) {
-			r.warnf(text.At, "write `%s`: the kernel ignores `%s`", name, o.name)
+			r.warnf(o.at, "write `%s`: the kernel ignores `%s`", name, o.name)
 		}
-		r.readOption(m, name, Word{text.At, o.value}, omniPath)
+		r.readOption(m, name, Word{o.at, o.value}, omniPath)
 	}
 }
 
@@ -173,7 +174,7 @@ func (r *reader) readOption(m module, option string, value Word, omniPath bool) 
 			if m.driver != 0 && m.driver != driver {
 				continue
 			}
-			if s, ok := readSetting(r, interfaceKnobs(driver), name, value); ok {
+			if s, ok := readSpelt(r, interfaceKnobs(driver), name, option, value); ok {
 				r.Drivers = append(r.Drivers, DriverSetting{s, driver, omniPath})
 			}
 		}
@@ -181,7 +182,7 @@ func (r *reader) readOption(m module, option string, value Word, omniPath bool) 
 }
 
 func (r *reader) readNodeOption(option, name string, value Word) {
-	s, ok := readSetting(r, nodeKnobs, name, value)
+	s, ok := readSpelt(r, nodeKnobs, name, option, value)
 	if !ok {
 		return
 	}
@@ -191,37 +192,52 @@ func (r *reader) readNodeOption(option, name string, value Word) {
 	if option == "forwarding" && value.Text != "enabled" && value.Text != "disabled" {
 		r.warnf(value.At, "write forwarding=enabled or forwarding=disabled: stock Lustre refuses %q", value.Text)
 	}
+	if name == "accept_port" {
+		r.acceptPort = s
+	}
+	r.hasBulkPort = r.hasBulkPort || name == "accept_port_bulk"
 	r.Settings = append(r.Settings, s)
 }
 
-type option struct{ name, value string }
+func (r *reader) checkBulkPort() {
+	if port := r.acceptPort.Value; port != 0 && port != tcp.DefaultPort && !r.hasBulkPort {
+		r.warnf(r.acceptPort.At, "Lustre 2.17 still dials bulk connections at %d, where lnetd then does not listen: on such nodes and here, add accept_port_bulk=%d",
+			tcp.DefaultPort, port)
+	}
+}
+
+type option struct {
+	at          Position
+	name, value string
+}
 
 // Quotes may enclose a whole option, or its value.
 var optionSyntax = regexp.MustCompile(`^(?:'([\w-]+)=([^']*)'|"([\w-]+)=([^"]*)"|([\w-]+)(\s+=\s*|=)("[^"]*"|'[^']*'|[^\s"']*))(?:\s+|$)`)
 
-func (r *reader) splitOptions(text Word) (options []option) {
+func (r *reader) splitOptions(text logicalLine) (options []option) {
 	for rest := text.Text; rest != ""; {
+		at := text.positionOf(rest)
 		if len(options) > maxFindings {
-			r.errorf(text.At, "the line has more than %d options, and no module has so many", maxFindings)
+			r.errorf(at, "the line has more than %d options, and no module has so many", maxFindings)
 			return nil
 		}
 		if rest[0] == '#' {
 			if strings.Contains(rest, "=") {
-				r.warnf(text.At, "modprobe has no comments at the end of a line, so the kernel would take the options in this one: move it to its own line")
+				r.warnf(at, "modprobe has no comments at the end of a line, so the kernel would take the options in this one: move it to its own line")
 			}
 			break
 		}
 		parts := optionSyntax.FindStringSubmatch(rest)
 		if parts == nil {
-			r.errorf(text.At, `cannot read %q: write NAME=VALUE, with double quotes on both sides of a value that has spaces`, rest)
+			r.errorf(at, `cannot read %q: write NAME=VALUE, with double quotes on both sides of a value that has spaces`, rest)
 			return nil
 		}
-		o := option{parts[1] + parts[3] + parts[5], parts[2] + parts[4] + parts[7]}
+		o := option{at, parts[1] + parts[3] + parts[5], parts[2] + parts[4] + parts[7]}
 		if len(parts[6]) > 1 {
-			r.warnf(text.At, "remove the spaces around `=`: the kernel does not read `%s` with them", o.name)
+			r.warnf(at, "remove the spaces around `=`: the kernel does not read `%s` with them", o.name)
 		}
 		if parts[1] != "" || strings.HasPrefix(o.value, "'") {
-			r.warnf(text.At, "write %s=\"...\": the kernel takes single quotes for text", o.name)
+			r.warnf(at, "write %s=\"...\": the kernel takes single quotes for text", o.name)
 		}
 		o.value = strings.TrimSpace(strings.Trim(o.value, `"'`))
 		options = append(options, o)
@@ -242,5 +258,5 @@ func (r *reader) readTextOptions() {
 		r.readIP2Nets(ip2nets)
 	}
 	r.readRoutesOption(r.options["routes"])
-	r.Accept, r.DefaultIB = r.options["accept"], r.options["ipif_name"].Text
+	r.Accept, r.DefaultIB = cmp.Or(r.Accept, r.options["accept"]), r.options["ipif_name"].Text
 }

@@ -62,6 +62,9 @@ func (e *editor) extendPeer(i int, p Peer, configured map[nid.NID]int) {
 		e.errorf(p.At, "%v belongs to the peer %v: name that as the primary NID, or delete it there", p.Primary, have.Primary)
 		return
 	}
+	if len(have.Others) >= peers.MaxNIDsPerPeer { // an earlier entry has been refused for it
+		return
+	}
 	have.Others = slices.Clip(have.Others) // the original state shares the array
 	for _, id := range p.NIDs {
 		switch owner, taken := configured[id]; {

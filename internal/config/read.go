@@ -2,16 +2,16 @@ package config
 
 import (
 	"bytes"
-	"encoding/binary"
 	"fmt"
 	"io"
 	"os"
 	"regexp"
 	"slices"
 	"strings"
-	"unicode/utf16"
-	"unicode/utf8"
 
+	"github.com/lnetd/lnetd/internal/naming"
+	"github.com/lnetd/lnetd/internal/plain"
+	"github.com/lnetd/lnetd/lnd/o2ib"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -62,14 +62,22 @@ type reader struct {
 	gateways map[nid.NID]bool
 	// options are the module options that hold text, of which only the last value counts.
 	options map[string]Word
+	// private are the lines that begin with [Private].
+	private map[Position]bool
+	// acceptPort is the module option of that name, and hasBulkPort says that accept_port_bulk is there too.
+	acceptPort  Setting
+	hasBulkPort bool
+	lookup      Lookup
 }
 
-func newReader() *reader { return &reader{gateways: map[nid.NID]bool{}, options: map[string]Word{}} }
+func newReader(lookup Lookup) *reader {
+	return &reader{gateways: map[nid.NID]bool{}, options: map[string]Word{}, private: map[Position]bool{}, lookup: lookup}
+}
 
 // Read reads lnet.conf, modprobe.d and lnet_routes.conf files, which it tells apart by content.
 // The document is complete only if the report has no errors.
-func Read(files ...File) (*Document, Report) {
-	r := newReader()
+func Read(lookup Lookup, files ...File) (*Document, Report) {
+	r := newReader(lookup)
 	for _, f := range files {
 		r.file, r.idle = f.Name, nil
 		r.readFile(f.Content)
@@ -78,7 +86,8 @@ func Read(files ...File) (*Document, Report) {
 		}
 	}
 	r.readTextOptions()
-	if d := &r.Document; len(files) > 0 && len(r.Errors) == 0 && !d.NamesNets() && !d.DefaultNet && len(d.Routes)+len(d.Peers)+len(d.Rules)+len(d.Settings) == 0 {
+	r.checkBulkPort()
+	if d := &r.Document; len(files) > 0 && len(r.Errors) == 0 && !d.NamesNets() && !d.DefaultNet && len(d.Routes)+len(d.Peers)+len(d.Rules)+len(d.Settings)+len(d.Pings)+len(d.Discoveries) == 0 {
 		r.notef(r.at(0), "nothing was configured")
 	}
 	r.Merge(Report{})
@@ -113,7 +122,7 @@ func (r *reader) readFile(content []byte) {
 	case isRoutesLine(first):
 		r.readRoutesFile(text)
 	default:
-		r.readYAML(text)
+		r.readYAML(r.uncoverPrivate(text))
 		return
 	}
 	r.DefaultNet = true
@@ -136,31 +145,23 @@ var pasted = strings.NewReplacer("\u00a0", " ", "\u202f", " ", "\u200b", "", "\u
 
 // decode returns plain text whose lines end in a line feed.
 func (r *reader) decode(content []byte) (text string, ok bool) {
-	text = string(content)
-	for mark, order := range map[string]binary.ByteOrder{"\xff\xfe": binary.LittleEndian, "\xfe\xff": binary.BigEndian} {
-		if rest, found := bytes.CutPrefix(content, []byte(mark)); found {
-			units := make([]uint16, len(rest)/2)
-			for i := range units {
-				units[i] = order.Uint16(rest[2*i:])
-			}
-			text = string(utf16.Decode(units))
-			r.warnf(r.at(1), "the file is in UTF-16, which stock tools may refuse: save it as UTF-8")
-		}
-	}
-	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(text, "\ufeff"))
+	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(plain.Decode(content))
 	if i := strings.IndexByte(text, 0); i >= 0 {
 		r.errorf(r.at(1+strings.Count(text[:i], "\n")), "this is not text, or it is UTF-16 with no byte order mark: save it as UTF-8")
 		return "", false
 	}
+	if bytes.ContainsRune(content, 0) {
+		r.warnf(r.at(1), "the file is in UTF-16, which stock tools may refuse: save it as UTF-8")
+	}
 	var clean strings.Builder
 	number := 0
-	for line := range strings.Lines(strings.ToValidUTF8(text, string(utf8.RuneError))) { // other encodings occur in comments
+	for line := range strings.Lines(text) {
 		number++
-		plain := pasted.Replace(line)
-		if code, _, _ := strings.Cut(line, "#"); plain != line && pasted.Replace(code) != code {
+		typed := pasted.Replace(line)
+		if code, _, _ := strings.Cut(line, "#"); typed != line && pasted.Replace(code) != code {
 			r.warnf(r.at(number), "stock tools misread typographic quotes and spaces: type plain ones")
 		}
-		clean.WriteString(plain)
+		clean.WriteString(typed)
 	}
 	return clean.String(), true
 }
@@ -213,7 +214,13 @@ func (r *reader) net(w Word) (nid.Net, bool) {
 
 // nids expands a list of NIDs and ranges.
 func (r *reader) nids(w Word) (all []nid.NID) {
-	ranges, err := nid.ParseRanges(r.lowered(w))
+	text := naming.WithoutPID(r.lowered(w))
+	ranges, err := nid.ParseRanges(text)
+	if err != nil {
+		if named, ok := r.namedNIDs(w.At, text); ok {
+			return named
+		}
+	}
 	r.check(w.At, err)
 	for _, each := range ranges {
 		if !r.spend(w.At, 0) {
@@ -235,40 +242,22 @@ func (r *reader) nids(w Word) (all []nid.NID) {
 
 // readSetting parses a value for one of the knobs.
 func readSetting[T any](r *reader, knobs table[T], name string, w Word) (Setting, bool) {
-	value, err := ParseValue(name, w.Text)
-	s := Setting{w.At, name, value}
-	if knobs.isKept(name) {
-		r.noEffect(w.At, name)
-	}
-	return s, r.check(w.At, err) && r.check(w.At, knobs.check(s))
+	return readSpelt(r, knobs, name, name, w)
 }
 
-// logicalLines joins the lines that end in a backslash, and leaves out comments and blank lines.
-func (r *reader) logicalLines(text string) (lines []Word) {
-	var joined strings.Builder
-	number, start := 0, 0
-	for line := range strings.Lines(text + "\n\n") {
-		number++
-		if joined.Len() == 0 {
-			start = number
-		}
-		body, continues := strings.CutSuffix(strings.TrimRight(line, " \t\n"), `\`)
-		if continues && !strings.HasSuffix(line, "\\\n") {
-			r.warnf(r.at(number), "a blank follows the backslash, so stock tools do not join the next line: remove it")
-		}
-		joined.WriteString(body)
-		if continues {
-			continue
-		}
-		switch whole := strings.TrimSpace(joined.String()); {
-		case strings.HasPrefix(whole, "#") && start < number && modprobeStart.MatchString(strings.TrimSpace(body)):
-			r.warnf(r.at(number), "the comment above ends in a backslash, which hides this line: remove the backslash")
-		case whole != "" && whole[0] != '#':
-			lines = append(lines, Word{r.at(start), whole})
-		}
-		joined.Reset()
+// readSpelt is readSetting for a name that the file writes in its own way.
+func readSpelt[T any](r *reader, knobs table[T], name, written string, w Word) (Setting, bool) {
+	value, err := ParseValue(written, w.Text)
+	if name == "keys" {
+		var mode o2ib.KeyMode
+		err = mode.UnmarshalText([]byte(w.Text))
+		value = int64(mode)
 	}
-	return lines
+	s := Setting{w.At, name, value, written}
+	if knobs.isKept(name) {
+		r.noEffect(w.At, written)
+	}
+	return s, r.check(w.At, err) && r.check(w.At, knobs.check(s))
 }
 
 // OpenFiles loads the files at paths, of which "-" is stdin.
@@ -290,7 +279,7 @@ func OpenFiles(paths []string, stdin io.Reader) (files []File, report Report) {
 // ReadFiles is [OpenFiles] and then [Read].
 func ReadFiles(paths []string, stdin io.Reader) (*Document, Report) {
 	files, report := OpenFiles(paths, stdin)
-	document, reading := Read(files...)
+	document, reading := Read(SystemLookup(), files...)
 	report.Merge(reading)
 	return document, report
 }

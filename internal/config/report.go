@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/lnetd/lnetd/internal/plain"
 )
 
 const (
@@ -25,9 +27,9 @@ func (p Position) String() string {
 	case p.File == "":
 		return "the command line"
 	case p.Line == 0:
-		return p.File
+		return plain.Line(p.File)
 	}
-	return fmt.Sprintf("%s: line %d", p.File, p.Line)
+	return fmt.Sprintf("%s: line %d", plain.Line(p.File), p.Line)
 }
 
 // Finding is something to tell the administrator.
@@ -65,7 +67,7 @@ func record(list *[]Finding, at Position, format string, args ...any) {
 	if len(f.Message) > maxMessageLength {
 		f.Message = f.Message[:maxMessageLength/2] + "..." + f.Message[len(f.Message)-maxMessageLength/2:]
 	}
-	f.Message = strings.ToValidUTF8(f.Message, string(utf8.RuneError))
+	f.Message = plain.Line(strings.ToValidUTF8(f.Message, string(utf8.RuneError)))
 	if len(*list) == maxFindings {
 		f.Message = "there is more from here on, which is not listed"
 	}

@@ -23,7 +23,7 @@ func TestImportingRoutesIsLinear(t *testing.T) {
 		var before, after runtime.MemStats
 		var state State
 		runtime.ReadMemStats(&before)
-		document, report := Read(file)
+		document, report := Read(NoLookup, file)
 		report.Merge(state.Apply(Change{Verb: Add, Document: document}, host))
 		routes := state.Summary(host).Routes
 		runtime.ReadMemStats(&after)

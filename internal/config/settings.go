@@ -11,14 +11,15 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/lnd/o2ib"
 	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/rdma"
 )
 
 const (
 	most = math.MaxInt32
-	// DefaultLNDTimeout is the default of the "timeout" among an interface's "lnd tunables".
-	DefaultLNDTimeout = 50
+	// keepDefault is what lnetctl takes for "not given", among the settings of an interface or a route.
+	keepDefault = -1
 	// MaxConnsPerPeer is the most that conns_per_peer can be.
 	MaxConnsPerPeer = 127
 )
@@ -33,23 +34,25 @@ type knob[T any] struct {
 	fallback  int64 // of one that is only kept
 	get       func(*T) int64
 	set       func(*T, int64)
+	// defaults says that the knob takes keepDefault.
+	defaults bool
 }
 
 func kept[T any](name string, low, high, fallback int64) knob[T] {
 	return knob[T]{name: name, low: low, high: high, fallback: fallback}
 }
 
-func number[T any, N int | uint16 | uint32](name string, low, high int64, field func(*T) *N) knob[T] {
-	return knob[T]{name, low, high, 0, func(t *T) int64 { return int64(*field(t)) }, func(t *T, v int64) { *field(t) = N(v) }}
+func number[T any, N int | uint16 | uint32 | o2ib.KeyMode](name string, low, high int64, field func(*T) *N) knob[T] {
+	return knob[T]{name: name, low: low, high: high, get: func(t *T) int64 { return int64(*field(t)) }, set: func(t *T, v int64) { *field(t) = N(v) }}
 }
 
 func seconds[T any](name string, low int64, field func(*T) *time.Duration) knob[T] {
-	return knob[T]{name, low, most, 0,
-		func(t *T) int64 { return int64(*field(t) / time.Second) }, func(t *T, v int64) { *field(t) = time.Duration(v) * time.Second }}
+	return knob[T]{name: name, low: low, high: most,
+		get: func(t *T) int64 { return int64(*field(t) / time.Second) }, set: func(t *T, v int64) { *field(t) = time.Duration(v) * time.Second }}
 }
 
 func toggle[T any](name string, field func(*T) *bool) knob[T] {
-	return knob[T]{name, 0, 1, 0, func(t *T) int64 { return bit(*field(t)) }, func(t *T, v int64) { *field(t) = v != 0 }}
+	return knob[T]{name: name, high: 1, get: func(t *T) int64 { return bit(*field(t)) }, set: func(t *T, v int64) { *field(t) = v != 0 }}
 }
 
 // optional is a setting that has the value unset until it is given another.
@@ -66,7 +69,7 @@ func optional[T any](name string, low, high, unset int64, field func(*T) *lnd.Se
 			*field(t) = lnd.Setting{Value: uint8(min(v, math.MaxUint8)), IsSet: true}
 		}
 	}
-	return knob[T]{name, low, high, 0, get, set}
+	return knob[T]{name: name, low: low, high: high, get: get, set: set}
 }
 
 func bit(on bool) int64 {
@@ -77,6 +80,19 @@ func bit(on bool) int64 {
 }
 
 type table[T any] []knob[T]
+
+// defaulting lets the knobs take keepDefault, unless that is a value of theirs.
+func defaulting[T any](knobs ...knob[T]) table[T] {
+	for i := range knobs {
+		knobs[i].defaults = knobs[i].low >= 0
+	}
+	return knobs
+}
+
+func (t table[T]) keepsDefault(s Setting) bool {
+	k, _ := t.find(s.Name)
+	return k.defaults && s.Value == keepDefault
+}
 
 func (t table[T]) names() (names []string) {
 	for _, k := range t {
@@ -95,9 +111,10 @@ func (t table[T]) find(name string) (knob[T], bool) {
 func (t table[T]) check(s Setting) error {
 	switch k, known := t.find(s.Name); {
 	case !known:
-		return fmt.Errorf("%s is not a setting here: there are %s", s.Name, strings.Join(t.names(), ", "))
+		return fmt.Errorf("%s is not a setting here: there are %s", s.spelt(), strings.Join(t.names(), ", "))
+	case t.keepsDefault(s):
 	case s.Value < k.low || s.Value > k.high:
-		return fmt.Errorf("%s is %d: it goes from %d to %d", s.Name, s.Value, k.low, k.high)
+		return fmt.Errorf("%s is %d: it goes from %d to %d", s.spelt(), s.Value, k.low, k.high)
 	}
 	return nil
 }
@@ -165,6 +182,11 @@ var (
 	// These restart the drivers that they concern.
 	startKnobs = table[lnet.Config]{
 		number("accept_port", 1, math.MaxUint16, func(c *lnet.Config) *uint16 { return &c.AcceptPort }),
+		{
+			name: "accept_port_bulk", low: 1, high: math.MaxUint16,
+			get: func(c *lnet.Config) int64 { return int64(cmp.Or(c.AcceptPortBulk, c.AcceptPort)) },
+			set: func(c *lnet.Config, v int64) { c.AcceptPortBulk = uint16(v) },
+		},
 		number("service", 1, math.MaxUint16, func(c *lnet.Config) *uint16 { return &c.Service }),
 		optional("ko2iblnd_retry_count", 0, most, int64(rdma.DefaultPath().Retries), func(c *lnet.Config) *lnd.Setting { return &c.RDMARetries }),
 		optional("ko2iblnd_rnr_retry_count", 0, most, int64(rdma.DefaultPath().NotReadyRetries), func(c *lnet.Config) *lnd.Setting { return &c.RDMANotReadyRetries }),
@@ -175,24 +197,35 @@ var (
 // NodeSettings lists the settings that a running node can change.
 func NodeSettings() []string { return slices.Concat(globalKnobs, extraKnobs, routerKnobs).names() }
 
+// Defaults returns the values that a node's settings have until they are set.
+func Defaults() Values { return nodeKnobs.load(new(lnet.Config{}.Effective()), nil) }
+
+// HasEffect reports whether a setting of the node changes what it does.
+func HasEffect(name string) bool { return !nodeKnobs.isKept(name) }
+
 // OtherSettings lists the settings that lnetctl's YAML has no key for.
 func OtherSettings() []string { return slices.Concat(startKnobs, extraKnobs).names() }
 
 // The settings of an interface: "tunables", and each driver's "lnd tunables". Most take 0 for the default.
 var (
-	commonKnobs = table[lnet.Interface]{
+	commonKnobs = defaulting(
 		kept[lnet.Interface]("peer_timeout", 0, most, 180),
 		number("peer_credits", 0, most, func(i *lnet.Interface) *int { return &i.PeerCredits }),
 		// It is shown as it was given, since 0 means to follow peer_credits.
-		{name: "peer_buffer_credits", high: most, set: func(i *lnet.Interface, v int64) { i.PeerBufferCredits = int(v) }},
+		knob[lnet.Interface]{name: "peer_buffer_credits", high: most, set: func(i *lnet.Interface, v int64) { i.PeerBufferCredits = int(v) }},
 		number("credits", 0, most, func(i *lnet.Interface) *int { return &i.Credits }),
-	}
-	tcpKnobs = table[lnet.Interface]{
+	)
+	tcpKnobs = defaulting(
 		number("conns_per_peer", 0, MaxConnsPerPeer, func(i *lnet.Interface) *int { return &i.ConnsPerPeer }),
-		kept[lnet.Interface]("timeout", 0, most, DefaultLNDTimeout),
+		seconds("timeout", 0, func(i *lnet.Interface) *time.Duration { return &i.Timeout }),
 		optional("tos", -1, 255, -1, func(i *lnet.Interface) *lnd.Setting { return &i.TOS }),
+	)
+	// Only lnetd has these.
+	ownO2IBKnobs = table[lnet.Interface]{
+		number("keys", 0, int64(o2ib.KeysLasting), func(i *lnet.Interface) *o2ib.KeyMode { return &i.Keys }),
+		toggle("shared_receives", func(i *lnet.Interface) *bool { return &i.SharedReceives }),
 	}
-	o2ibKnobs = append(table[lnet.Interface]{
+	o2ibKnobs = slices.Concat(defaulting(
 		number("peercredits_hiw", 0, most, func(i *lnet.Interface) *int { return &i.HighWater }),
 		number("concurrent_sends", 0, most, func(i *lnet.Interface) *int { return &i.ConcurrentSends }),
 		kept[lnet.Interface]("map_on_demand", 0, most, 1),
@@ -200,7 +233,7 @@ var (
 		kept[lnet.Interface]("fmr_flush_trigger", 0, most, 384),
 		kept[lnet.Interface]("fmr_cache", 0, most, 1),
 		kept[lnet.Interface]("ntx", 0, most, 512),
-	}, tcpKnobs...)
+	), tcpKnobs, ownO2IBKnobs)
 )
 
 func driverKnobs(t nid.Type) table[lnet.Interface] {
@@ -214,11 +247,14 @@ func interfaceKnobs(t nid.Type) table[lnet.Interface] {
 	return slices.Concat(commonKnobs, driverKnobs(t))
 }
 
-var routeKnobs = table[lnet.Route]{
-	{"hop", -1, 255, 0, func(r *lnet.Route) int64 { return int64(cmp.Or(r.Hops, -1)) }, func(r *lnet.Route, v int64) { r.Hops = int(max(v, 0)) }},
+var routeKnobs = defaulting(
+	knob[lnet.Route]{
+		name: "hop", low: -1, high: 255,
+		get: func(r *lnet.Route) int64 { return int64(cmp.Or(r.Hops, -1)) }, set: func(r *lnet.Route, v int64) { r.Hops = int(max(v, 0)) },
+	},
 	number("priority", 0, math.MaxUint32, func(r *lnet.Route) *uint32 { return &r.Priority }),
 	kept[lnet.Route]("health_sensitivity", 0, most, 1),
-}
+)
 
 // ParseValue reads a whole number, or a word for on or off.
 func ParseValue(name, text string) (int64, error) {
@@ -237,7 +273,7 @@ func ParseValue(name, text string) (int64, error) {
 	v, err := strconv.ParseInt(digits, base, 64)
 	switch {
 	case err != nil:
-		return 0, fmt.Errorf("%s is %q: write a whole number in digits, with no unit", name, text)
+		return 0, fmt.Errorf("%s has the invalid value %q: write a whole number in digits, with no unit", name, text)
 	case !isHex && v > 7 && text[0] == '0':
 		return 0, fmt.Errorf("%s is %s, which Lustre may read as octal: leave out the leading zero", name, text)
 	}

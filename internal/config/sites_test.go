@@ -27,7 +27,7 @@ func (s *State) use(h Host, verb Verb, texts ...string) Report {
 	for i, text := range texts {
 		files = append(files, File{fmt.Sprint("f", i), []byte(text)})
 	}
-	document, report := Read(files...)
+	document, report := Read(NoLookup, files...)
 	if len(report.Errors) == 0 {
 		report.Merge(s.Apply(Change{Verb: verb, Document: document, Fresh: true}, h))
 	}

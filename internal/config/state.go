@@ -88,7 +88,7 @@ func (c Change) SolePeer() (Peer, bool) {
 	if !c.Strict || !addsOrDeletes || d == nil || len(d.Peers) != 1 {
 		return Peer{}, false
 	}
-	others := len(d.Interfaces) + len(d.NetRules) + len(d.Routes) + len(d.Rules) + len(d.Settings) + len(d.Drivers) + len(d.Accept.Text)
+	others := len(d.Interfaces) + len(d.NetRules) + len(d.Routes) + len(d.Rules) + len(d.Settings) + len(d.Drivers) + len(d.Accept.Text) + len(d.Allow.Text)
 	return d.Peers[0], others == 0 && !c.Fresh
 }
 
@@ -98,6 +98,8 @@ type editor struct {
 	State
 	Report
 	host Host
+	// foreign are the nets that were passed over for the lack of a driver.
+	foreign []nid.Net
 }
 
 // Apply changes the state, unless the report has errors.
@@ -109,6 +111,9 @@ func (s *State) Apply(c Change, h Host) Report {
 	e.Node = s.Node.Effective()
 	e.Node.Peers = slices.Clone(s.Node.Peers)
 	e.Kept = Kept{s.Kept.Template, cloned(s.Kept.node), cloned(s.Kept.drivers), cloned(s.Kept.interfaces), cloned(s.Kept.routes)}
+	if len(e.Document.Pings)+len(e.Document.Discoveries) > 0 {
+		e.warnf(Position{}, "`ping` and `discover` sections are skipped: 'import --exec' runs them")
+	}
 	switch c.Verb {
 	case Add:
 		e.addSettings()
@@ -134,6 +139,7 @@ func (s *State) Apply(c Change, h Host) Report {
 		e.errorf(Position{}, "unknown change %q", c.Verb)
 	}
 	if len(e.Errors) == 0 {
+		e.followLNDTimeout()
 		e.checkWhole()
 	}
 	e.Merge(Report{}) // sorts the findings
@@ -167,11 +173,11 @@ func (e *editor) objectf(at Position, format string, args ...any) {
 func assign[T any](e *editor, knobs table[T], values Values, seen map[string]Setting, settings ...Setting) Values {
 	values = cloned(values)
 	for _, s := range settings {
-		if !e.check(s.At, knobs.check(s)) {
+		if !e.check(s.At, knobs.check(s)) || knobs.keepsDefault(s) {
 			continue
 		}
 		if earlier, given := seen[s.Name]; given && earlier.Value != s.Value {
-			e.warnf(s.At, "%s is set again: %d replaces the %d from %v", s.Name, s.Value, earlier.Value, earlier.At)
+			e.warnf(s.At, "%s is set again: %d replaces the %d from %v", s.spelt(), s.Value, earlier.Value, earlier.At)
 		}
 		if e.Strict && knobs.isKept(s.Name) {
 			e.notef(s.At, "no effect in lnetd: %s", s.Name)
@@ -196,6 +202,11 @@ func (e *editor) addSettings() {
 	}
 	if d.Accept.Text != "" {
 		e.check(d.Accept.At, e.Node.Accept.UnmarshalText([]byte(d.Accept.Text)))
+	}
+	if d.Allow.Text != "" {
+		var err error
+		e.Node.Allow, err = nid.ParseRanges(d.Allow.Text)
+		e.check(d.Allow.At, err)
 	}
 	for _, driver := range []nid.Type{nid.TCP, nid.O2IB} {
 		e.Kept.drivers[driver] = assign(e, interfaceKnobs(driver), e.Kept.drivers[driver], map[string]Setting{}, e.driverSettings(driver)...)

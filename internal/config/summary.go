@@ -3,6 +3,8 @@ package config
 import (
 	"cmp"
 	"net/netip"
+	"strings"
+	"time"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/nid"
@@ -15,6 +17,7 @@ type Summary struct {
 	Rules      []lnet.Rule        `json:"udsp"`
 	Settings   Values             `json:"settings"`
 	Accept     string             `json:"accept"`
+	Allow      string             `json:"allow,omitempty"`
 }
 
 // InterfaceSummary holds an interface's effective values.
@@ -43,8 +46,12 @@ func (s *State) Summary(h Host) Summary {
 		Interfaces: []InterfaceSummary{}, Routes: []RouteSummary{}, Rules: append([]lnet.Rule{}, node.Rules...),
 		Settings: nodeKnobs.load(&node, s.Kept.node), Accept: node.Accept.String(),
 	}
-	sum.Settings["lnd_timeout"] = max((sum.Settings["transaction_timeout"]-1)/(sum.Settings["retry_count"]+1), 1)
+	sum.Settings["lnd_timeout"] = int64(lndTimeout(&node) / time.Second)
+	for _, allowed := range node.Allow {
+		sum.Allow = strings.TrimSpace(sum.Allow + " " + allowed.String())
+	}
 	for _, i := range node.Interfaces {
+		i.Timeout = cmp.Or(i.Timeout, node.Timeout)
 		kept := s.Kept.interfaces[nidOf(i)]
 		first, _ := h.find(i.Name, netip.Addr{}) // an interface that is gone has no first address
 		sum.Interfaces = append(sum.Interfaces, InterfaceSummary{
@@ -60,13 +67,8 @@ func (s *State) Summary(h Host) Summary {
 	return sum
 }
 
-// Unexported lists the settings that lnetctl's YAML has no key for, and that differ from their defaults.
-func (s *Summary) Unexported() (names []string) {
-	defaults := extraKnobs.load(new(lnet.Config{}.Effective()), nil)
-	for _, name := range extraKnobs.names() {
-		if s.Settings[name] != defaults[name] {
-			names = append(names, name)
-		}
-	}
-	return names
+// lndTimeout is the share of a message's time that each attempt has.
+func lndTimeout(node *lnet.Config) time.Duration {
+	share := (node.Timeout - time.Second) / time.Duration(node.Tunables.Retries+1)
+	return max(share.Truncate(time.Second), time.Second)
 }

@@ -14,7 +14,7 @@ import (
 const PeerConfigured = 1 << 3
 
 var (
-	sections    = []string{"net", "ip2nets", "route", "routing", "buffers", "peer", "global", "udsp", "numa", "statistics"}
+	sections    = []string{"net", "ip2nets", "route", "routing", "buffers", "peer", "global", "udsp", "numa", "statistics", "ping", "discover"}
 	sectionKeys = keys{
 		what: "an LNet configuration", known: sections, lists: sections,
 		former: map[string]string{"buffer": "buffers"},
@@ -34,9 +34,11 @@ var (
 			"refcount", "statistics", "sent_stats", "received_stats", "dropped_stats", "health stats", "udsp info", "send_count", "recv_count", "drop_count",
 		},
 	}
-	globalKeys = keys{
-		what: "`global`", known: slices.Concat(globalKnobs, extraKnobs).names(), saved: []string{"lnd_timeout", "seq_no"},
-		former: map[string]string{"maxintf": "max_interfaces"}, lists: slices.Concat(globalKnobs, extraKnobs).names(),
+	privateGlobals = append(OtherSettings(), "accept", "allow")
+	globalKeys     = keys{
+		what: "`global`", known: slices.Concat(globalKnobs.names(), privateGlobals), saved: []string{"lnd_timeout", "seq_no"},
+		aliases: map[string]string{"max_intf": "max_interfaces"}, former: map[string]string{"maxintf": "max_interfaces"},
+		lists: slices.Concat(globalKnobs.names(), privateGlobals),
 	}
 	bufferKeys = keys{what: "`buffers`", known: []string{"tiny", "small", "large"}, saved: []string{"seq_no"}}
 	ruleKeys   = keys{what: "a rule", known: []string{"idx", "src", "dst", "rte", "action", "priority"}, saved: []string{"seq_no"}}
@@ -79,17 +81,39 @@ func (r *reader) readSections(root *yaml.Node) {
 			r.readRenamed(p, keys{what: "`numa`", known: []string{"range"}, saved: []string{"seq_no"}}, "numa_%s")
 		case "global":
 			r.readGlobal(p)
+		case "ping":
+			r.Pings = append(r.Pings, r.readContacts(p)...)
+		case "discover":
+			r.Discoveries = append(r.Discoveries, r.readContacts(p)...)
 		}
 	}
 }
 
 func (r *reader) readGlobal(section pair) {
-	for _, s := range readSettings(r, r.fields(section.value, globalKeys), nodeKnobs) {
-		if _, extra := extraKnobs.find(s.Name); extra {
-			r.warnf(s.At, "only lnetd knows `%s` here: lnetctl 2.17 refuses the file", s.Name)
+	f := r.fields(section.value, globalKeys)
+	r.Settings = append(r.Settings, readSettings(r, f, nodeKnobs)...)
+	for _, p := range f {
+		if slices.Contains(privateGlobals, p.key.Text) {
+			r.warnUnlessPrivate(p)
 		}
-		r.Settings = append(r.Settings, s)
+		switch p.key.Text {
+		case "accept":
+			r.Accept, _ = r.scalar(p)
+		case "allow":
+			r.Allow, _ = r.scalar(p)
+		}
 	}
+}
+
+// readContacts reads the NIDs of a `ping` or `discover` section.
+func (r *reader) readContacts(section pair) (nids []nid.NID) {
+	k := keys{what: "`" + section.key.Text + "`", known: []string{"nids", "primary nid"}, saved: []string{"seq_no", "timeout", "force"}, lists: []string{"nids", "primary nid"}}
+	for _, p := range r.fields(section.value, k) {
+		for _, w := range r.words(p) {
+			nids = append(nids, r.nids(w)...)
+		}
+	}
+	return nids
 }
 
 // readRenamed reads settings whose keys are part of their names.
@@ -103,7 +127,7 @@ func (r *reader) readRenamed(section pair, k keys, pattern string) {
 
 func (r *reader) readRouting(section pair) {
 	k := keys{what: "`routing`", known: []string{"enable"}, saved: []string{"seq_no"}, misplaced: belongUnder(map[string]string{}, "buffers", bufferKeys.known)}
-	pairs := []pair{{Word{section.key.At, "enable"}, section.value}}
+	pairs := []pair{{Word{section.key.At, "enable"}, section.value, section.written}}
 	if section.value.Kind != yaml.ScalarNode {
 		pairs = r.pairs(section.value, k.what)
 	} else if !isEmpty(section.value) {
@@ -123,7 +147,7 @@ func (r *reader) readRouting(section pair) {
 			w.Text = settled
 		}
 		if given {
-			if s, ok := readSetting(r, nodeKnobs, "routing", w); ok {
+			if s, ok := readSpelt(r, nodeKnobs, "routing", p.written, w); ok {
 				r.Settings = append(r.Settings, s)
 			}
 		}
@@ -197,7 +221,7 @@ func (r *reader) readPeer(entry *yaml.Node) {
 
 func (r *reader) readPeerNIDs(list pair) (nids []nid.NID) {
 	for _, item := range items(list.value) {
-		named := fields{{list.key, item}}
+		named := fields{{list.key, item, list.written}}
 		if item.Kind == yaml.MappingNode && len(item.Content) > 0 && item.Content[0].Tag != "!!int" {
 			named = r.fields(item, peerNIKeys)
 		}

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/lnetd/lnetd/nid"
 )
 
 // This file reads the shapes that people use for maps, lists and values.
@@ -15,6 +17,8 @@ type keys struct {
 	known []string
 	// saved are keys that hold state, which an export has and an import passes over.
 	saved []string
+	// aliases maps other names that stock takes too to the known ones.
+	aliases map[string]string
 	// former maps other names to the known ones.
 	former map[string]string
 	// misplaced says where keys belong that are put here by mistake.
@@ -26,6 +30,8 @@ type keys struct {
 type pair struct {
 	key   Word
 	value *yaml.Node
+	// written is the key as the file has it.
+	written string
 }
 
 // fields are a map's pairs, in order, under their known names.
@@ -80,7 +86,8 @@ func (r *reader) pairs(n *yaml.Node, what string) (list []pair) {
 				r.warnf(r.at(kv[0].Line), "stock lnetctl does not merge with `<<`: write the keys out")
 				inherited = append(inherited, r.pairs(kv[1], what)...)
 			} else {
-				list = append(list, pair{Word{r.at(kv[0].Line), target(kv[0]).Value}, target(kv[1])})
+				key := target(kv[0]).Value
+				list = append(list, pair{Word{r.at(kv[0].Line), key}, target(kv[1]), key})
 			}
 		}
 	}
@@ -115,7 +122,7 @@ func (r *reader) fields(n *yaml.Node, k keys) (found fields) {
 		if !slices.Contains(k.lists, name) {
 			if earlier, repeated := single.find(name); repeated {
 				if p.value.Kind != yaml.ScalarNode || earlier.value.Kind != yaml.ScalarNode || p.value.Value != earlier.value.Value {
-					r.errorf(p.key.At, "%s already has `%s`, on line %d: remove one, or begin a new entry with `- `", k.what, name, earlier.key.At.Line)
+					r.errorf(p.key.At, "%s already has `%s`, on line %d: remove one, or begin a new entry with `- `", k.what, p.written, earlier.key.At.Line)
 				}
 				continue
 			}
@@ -130,6 +137,9 @@ func (r *reader) keyName(p pair, k keys) (name string, known bool) {
 	at, written := p.key.At, p.key.Text
 	if slices.Contains(k.saved, written) {
 		return "", false
+	}
+	if name = k.aliases[written]; name != "" {
+		return name, true
 	}
 	if name, known = spelling(written, k.known); known {
 		if name != written {
@@ -147,11 +157,14 @@ func (r *reader) keyName(p pair, k keys) (name string, known bool) {
 	}
 	unknownSection := k.what == sectionKeys.what && p.value.Anchor == ""
 	if home := k.misplaced[fold(written)]; home != "" {
+		if proper, found := spelling(written, interfaceKnobs(nid.O2IB).names()); found && proper != written {
+			home += ", where it is spelt `" + proper + "`"
+		}
 		r.warnf(at, "`%s` is ignored here, as stock ignores it: it belongs under %s", written, home)
 	} else if near := nearest(written, k.known); near != "" {
 		r.errorf(at, "%s has no key `%s`; did you mean `%s`?", k.what, written, near)
 	} else if isStructural(written) || unknownSection {
-		r.errorf(at, "%s has no key `%s`: check its indentation; the keys here are %s", k.what, written, strings.Join(k.known, ", "))
+		r.errorf(at, "invalid key `%s`: check its indentation; %s has the keys %s", written, k.what, strings.Join(k.known, ", "))
 	} else {
 		r.warnf(at, "%s has no key `%s`, so it is ignored", k.what, written)
 	}
@@ -176,7 +189,7 @@ func (r *reader) scalar(p pair) (Word, bool) {
 	case len(list) == 0:
 		return Word{}, false
 	case len(list) > 1 || list[0].Kind != yaml.ScalarNode:
-		r.errorf(p.key.At, "`%s` takes one value: put it after the colon, in quotes if it has brackets, and fill in any template", p.key.Text)
+		r.errorf(p.key.At, "`%s` takes one value: put it after the colon, in quotes if it has brackets, and fill in any template", p.written)
 		return Word{}, false
 	}
 	return Word{p.key.At, strings.TrimSpace(list[0].Value)}, true
@@ -212,10 +225,10 @@ func readSettings[T any](r *reader, f fields, knobs table[T]) (settings []Settin
 			continue
 		}
 		if isEmpty(p.value) {
-			r.warnf(p.key.At, "`%s` has no value, so it is ignored", p.key.Text)
+			r.warnf(p.key.At, "`%s` has no value, so it is ignored", p.written)
 		}
 		if w, given := r.scalar(p); given {
-			if s, ok := readSetting(r, knobs, p.key.Text, w); ok {
+			if s, ok := readSpelt(r, knobs, p.key.Text, p.written, w); ok {
 				settings = append(settings, s)
 			}
 		}

@@ -17,9 +17,6 @@ func belongUnder(misplaced map[string]string, home string, names []string) map[s
 	for _, name := range names {
 		misplaced[fold(name)] = "`" + home + "`"
 	}
-	if slices.Contains(names, "peercredits_hiw") {
-		misplaced["peercreditshiw"] += ", where it is spelt `peercredits_hiw`"
-	}
 	return misplaced
 }
 
@@ -96,6 +93,7 @@ func (r *reader) readNet(entry *yaml.Node) {
 // readInterfaces reads an entry, which may name several. With a zero net, the NID gives it.
 func (r *reader) readInterfaces(at Position, net nid.Net, f fields) (list []Interface) {
 	i := Interface{At: at, Net: net}
+	f = r.withTunablesHoisted(f)
 	if w, given := r.scalarIn(f, "nid"); given {
 		r.readLocalNID(&i, w, f)
 	}
@@ -136,6 +134,30 @@ func (r *reader) readInterfaces(at Position, net nid.Net, f fields) (list []Inte
 	return list
 }
 
+// withTunablesHoisted moves `lnd tunables` out of `interfaces`, where Lustre 2.9 has them.
+func (r *reader) withTunablesHoisted(f fields) (hoisted fields) {
+	for _, p := range f {
+		if p.key.Text != "interfaces" || p.value.Kind != yaml.MappingNode {
+			hoisted = append(hoisted, p)
+			continue
+		}
+		names := *p.value
+		names.Content = nil
+		for kv := range slices.Chunk(p.value.Content, 2) {
+			if name, found := spelling(kv[0].Value, []string{"lnd tunables"}); found {
+				at := r.at(kv[0].Line)
+				r.warnf(at, "`%s` stands under `%s`, as in Lustre 2.9: later releases need it beside that", kv[0].Value, p.written)
+				hoisted = append(hoisted, pair{Word{at, name}, target(kv[1]), kv[0].Value})
+			} else {
+				names.Content = append(names.Content, kv...)
+			}
+		}
+		p.value = &names
+		hoisted = append(hoisted, p)
+	}
+	return hoisted
+}
+
 func (r *reader) readLocalNID(i *Interface, w Word, f fields) {
 	text := r.lowered(w)
 	address, netName, hasNet := strings.Cut(text, "@")
@@ -173,6 +195,11 @@ func (r *reader) readTunables(i *Interface, f fields) {
 		case "lnd tunables":
 			inner := r.fields(p.value, driverKeys(i.Net.Type))
 			i.Settings = append(i.Settings, readSettings(r, inner, driverKnobs(i.Net.Type))...)
+			for _, name := range ownO2IBKnobs.names() {
+				if own, given := inner.find(name); given {
+					r.warnUnlessPrivate(own)
+				}
+			}
 			if mod, given := r.scalarIn(inner, "map_on_demand"); given && strings.Trim(mod.Text, "0123456789") != "" {
 				r.warnf(mod.At, "write map_on_demand as 1 or 0: lnetctl 2.17.0 exports `%s` but refuses to import it", mod.Text)
 			}

@@ -53,7 +53,8 @@ func (r *reader) readTabbed(text string, first Position) {
 		if width == 2 && len(widths) > 0 { // so rare that it makes no doubt
 			break
 		}
-		trial := newReader()
+		trial := newReader(r.lookup)
+		trial.file, trial.private = r.file, r.private
 		trial.readDocuments(expandTabs(text, width))
 		meaning, err := json.Marshal(trial.Document)
 		if err != nil || len(trial.Errors) > 0 || len(trial.Warnings) > fewest {

@@ -108,10 +108,8 @@ func NewAdmin(mux *http.ServeMux, node Node, kept config.Kept, startup func() (*
 	Describe.open(mux, a.describe)
 	snapshot(mux, Routing, a.routing)
 	configure(mux, Change, a, func(c config.Change) (config.Change, config.Report) { return c, config.Report{} })
-	configure(mux, Import, a, func(r ImportRequest) (config.Change, config.Report) {
-		document, report := config.Read(r.Files...)
-		return config.Change{Verb: r.Verb, Document: document}, report
-	})
+	configure(mux, Import, a, ImportRequest.read)
+	PreviewImport.handle(mux, a.preview)
 	configure(mux, Configure, a, func(struct{}) (config.Change, config.Report) {
 		document, report := a.startup()
 		return config.Change{Verb: config.Add, Document: document, Fresh: true}, report

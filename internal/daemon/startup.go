@@ -29,6 +29,9 @@ func (s *Startup) read() (*config.Document, config.Report) {
 	d.Interfaces = slices.Concat(s.Flags.Interfaces, d.Interfaces)
 	d.Settings = append(d.Settings, s.Flags.Settings...)
 	d.Drivers = append(d.Drivers, s.Flags.Drivers...)
+	if len(s.Base.Node.Allow) > 0 {
+		d.Allow = config.Word{}
+	}
 	d.DefaultNet = s.Flags.DefaultNet
 	if s.Flags.Accept.Text != "" {
 		d.Accept = s.Flags.Accept

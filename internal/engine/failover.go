@@ -40,9 +40,9 @@ func (e *Engine) mayResend(resends int) bool {
 	return !e.closed.Load() && resends < t.Retries && t.HealthSensitivity > 0
 }
 
-// otherPath finds where a message that has been resent so often can go in the place of a link.
+// otherPath finds where a message that has been resent so often can go in the place of a link. With none, any path will do.
 func (e *Engine) otherPath(r paths.Request, failed *peers.Link, resends int) (paths.Path, bool) {
-	if failed == nil || !e.mayResend(resends) {
+	if !e.mayResend(resends) {
 		return paths.Path{}, false
 	}
 	r.Avoid = failed

@@ -167,6 +167,9 @@ func (r *faultRule) strikesByRateLocked(w world.World) bool {
 	if rate := uint64(r.Rate); r.matched%rate == 0 {
 		r.nextMatch = r.matched + w.Uint64()%rate
 	}
+	if r.matched == 0 && r.Rate == 2 { // the kernel's does so too, so that a script can fail one message and not its resend
+		r.nextMatch = 0
+	}
 	return r.matched == r.nextMatch
 }
 

@@ -120,20 +120,25 @@ func record(link *peers.Link, class Failure) {
 }
 
 // charge lowers the health of what a failure points to, so that traffic goes
-// elsewhere until pings have shown it sound. With nowhere else to go that would be useless.
+// elsewhere until pings have shown it sound. A peer's only NID keeps its health.
 func (e *Engine) charge(link *peers.Link, class Failure, cause error) {
 	t := e.Topology()
-	other := t.Alternative(link)
-	if other == nil {
-		return
-	}
+	_, isInjected := errors.AsType[injectedError](cause)
+	other, isToSelf := t.Alternative(link), t.IsSelf(link.Remote.NID)
+	steers := other != nil && !isToSelf
 	cost := t.Tunables.HealthSensitivity
 	local, remote := class.blames()
-	if local {
+	// A peer that is gone altogether must not move the others' traffic off an interface. With only one, none can move.
+	if local && (steers || isInjected || isToSelf || len(t.Locals) == 1) {
 		link.Local.Health.Add(-cost)
+		e.notify(Notice{Subject: Subject{Kind: HealthChanged, Local: link.Local}})
 	}
-	if remote {
+	if remote && (steers || (isInjected && !isToSelf && t.HasSibling(link))) {
 		link.Remote.State.Health.Add(-cost)
+		e.notifyOf(Degraded, link)
+	}
+	if !steers {
+		return
 	}
 	hadTraffic, losesTraffic := link.Turn.Load() != 0, cost > 0 || !link.Status().Connected
 	if hadTraffic && losesTraffic && !link.Displaced.Swap(true) {
@@ -161,6 +166,9 @@ func (l *lane) heal(received bool) {
 	t, remote := l.partition.engine.Topology(), l.link.Remote
 	gain := t.Tunables.HealthSensitivity
 	l.link.Local.Health.Add(gain)
+	if l.link.Local.Spent.Load() && gain > 0 {
+		l.partition.engine.notify(Notice{Subject: Subject{Kind: HealthChanged, Local: l.link.Local}})
+	}
 	if !received || remote.State.Health.Value() == peers.MaxHealth {
 		return
 	}

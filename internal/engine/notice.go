@@ -30,6 +30,7 @@ const (
 	Pushed                             // Link, Peer, Data, Ack
 	InterfaceChanged                   // Local: it may have gone down or come up
 	SidePinged                         // Local: its net is reported down for the lack of a ping
+	HealthChanged                      // Local has lost health, or has some again after none
 	Wanted                             // Link: it is unreachable, and messages in transit come for it
 	OutOfMemory                        // Cause: a message for another node was dropped
 )

@@ -317,16 +317,26 @@ func (op *operation) retryLocked(failed *peers.Link, result lnd.Result) *outboun
 		return op.moveLocked(failed)
 	}
 	safe := result.Unsent || r.Repeatable || r.Portal == wire.PingPortal // pings and pushes are harmless twice
-	if safe && op.isIdleLocked() && blamesPath(result.Err) {
+	if safe && failed != nil && op.isIdleLocked() && blamesPath(result.Err) {
 		if resend := op.resendLocked(failed, func(*peers.Link) bool { return true }); resend != nil {
 			return resend
+		}
+		if op.mayTryAgainLocked(failed, result) {
+			return op.resendLocked(nil, func(*peers.Link) bool { return true })
 		}
 	}
 	op.failLocked(result.Err)
 	return nil
 }
 
-// resendLocked returns a new request, if there is another path and its link passes a test.
+// mayTryAgainLocked reports whether a request that has no other path may take the same again. That is so for a
+// Multi-Rail peer, as in the kernel, if the link is still connected and the request has not left.
+func (op *operation) mayTryAgainLocked(failed *peers.Link, result lnd.Result) bool {
+	isRecoveryPing := op.request.Unmetered
+	return failed.Works() && result.Unsent && !isRecoveryPing && op.partition.engine.Topology().HasSibling(failed)
+}
+
+// resendLocked returns a new request, if there is a path other than failed and its link passes a test.
 func (op *operation) resendLocked(failed *peers.Link, test func(*peers.Link) bool) *outbound {
 	e, r := op.partition.engine, &op.request
 	path, ok := e.otherPath(r.pathRequest(), failed, op.resends)

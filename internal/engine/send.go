@@ -103,7 +103,7 @@ func (e *Engine) Run(ctx context.Context, r *Request, answers []Handle) (int, er
 // Choose picks a path, and makes a neighbour known if it is not.
 func (e *Engine) Choose(r paths.Request) (paths.Path, error) {
 	t := e.Topology()
-	if t.IsSelf(r.To) {
+	if t.IsSelf(r.To) && !dialsItself(t, &r) {
 		return paths.Path{From: r.To, To: r.To}, nil
 	}
 	named := e.Peers.Find(r.To)
@@ -124,11 +124,22 @@ func (e *Engine) Choose(r paths.Request) (paths.Path, error) {
 	return path, err
 }
 
+// dialsItself reports whether a message for the node itself is to take a connection, and not loopback.
+func dialsItself(t *paths.Topology, r *paths.Request) bool {
+	local := t.Local(r.To)
+	if !r.IsPing || local == nil || local.Down() != nil || !t.Allows(r.To) || t.Transient {
+		return false
+	}
+	driver, ok := local.Host.(*Interface).Driver.(interface{ ReachesItself() bool })
+	isFromItsNet := !r.Source.IsValid() || (r.Source.Net() == r.To.Net() && r.Source.IsLarge() == r.To.IsLarge())
+	return ok && driver.ReachesItself() && isFromItsNet
+}
+
 // pathRequest keeps a ping to the NID that it names, and lets it come from any of ours.
 func (r *Request) pathRequest() paths.Request {
 	ping := r.Portal == wire.PingPortal
 	exact := (ping && !r.AnyRail) || r.Source.IsValid() || r.To.IsUser()
-	return paths.Request{To: r.To.NID, Source: r.Source, Exact: exact, AnySource: ping, Answer: r.IsAnswer, Via: r.Via, OnlyVia: r.OnlyVia}
+	return paths.Request{To: r.To.NID, Source: r.Source, Exact: exact, AnySource: ping, IsPing: ping, Answer: r.IsAnswer, Via: r.Via, OnlyVia: r.OnlyVia}
 }
 
 func (r *Request) wantedPartition() int {

@@ -22,12 +22,23 @@ const (
 	Held
 )
 
+// KernelHas reports whether the kernel's LNet is known to have a NID.
+func KernelHas(n nid.NID) bool {
+	has, _ := kernelHas(n)
+	return has
+}
+
+func kernelHas(n nid.NID) (bool, error) {
+	nis, err := os.ReadFile("/sys/kernel/debug/lnet/nis")
+	return slices.Contains(strings.Fields(string(nis)), n.String()), err
+}
+
 // Holder looks for another node with the NID n, on the given port. A second
 // node with one NID makes servers drop the connections of the first. The text
 // says what was seen. Sources that cannot be read count as showing nothing.
 func Holder(n nid.NID, port uint16) (Use, string) {
-	nis, err := os.ReadFile("/sys/kernel/debug/lnet/nis")
-	if slices.Contains(strings.Fields(string(nis)), n.String()) {
+	has, err := kernelHas(n)
+	if has {
 		return Held, "the kernel's LNet has it"
 	}
 	addr := netip.AddrPortFrom(n.Addr(), port)

@@ -2,6 +2,7 @@
 package host
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 )
 
@@ -19,6 +21,7 @@ var ErrMissing = errors.New("no such interface")
 type Address struct {
 	Interface string
 	Prefix    netip.Prefix // the address itself, with its subnet's length
+	Label     string       // of an IPv4 address: the interface's name, or one of its own such as eth0:1
 	Up        bool
 	loopback  bool
 }
@@ -30,6 +33,7 @@ func Addresses() ([]Address, error) {
 		return nil, err
 	}
 	var all []Address
+	labels := addressLabels()
 	for _, ifc := range interfaces {
 		addrs, err := ifc.Addrs()
 		if err != nil {
@@ -38,11 +42,29 @@ func Addresses() ([]Address, error) {
 		const working = net.FlagUp | net.FlagRunning
 		for _, addr := range addrs {
 			if prefix, err := netip.ParsePrefix(addr.String()); err == nil && (prefix.Addr().Is4() || !prefix.Addr().IsLinkLocalUnicast()) {
-				all = append(all, Address{ifc.Name, prefix, ifc.Flags&working == working, ifc.Flags&net.FlagLoopback != 0})
+				all = append(all, Address{ifc.Name, prefix, labels[placed{ifc.Index, prefix.Addr()}], ifc.Flags&working == working, ifc.Flags&net.FlagLoopback != 0})
 			}
 		}
 	}
 	return all, nil
+}
+
+type placed struct {
+	index int
+	addr  netip.Addr
+}
+
+// addressLabels returns the names that IPv4 addresses have, which package net leaves out.
+func addressLabels() map[placed]string {
+	const indexAt = 4
+	labels, header := map[placed]string{}, [unix.SizeofIfAddrmsg]byte{unix.AF_INET}
+	entries, _ := ask(unix.NETLINK_ROUTE, unix.RTM_GETADDR, netlink.Dump, header[:]) // without them, only a label is not found
+	for _, entry := range entries {
+		byType := attributes(entry.Data[copy(header[:], entry.Data):])
+		addr, _ := netip.AddrFromSlice(byType[unix.IFA_LOCAL])
+		labels[placed{int(binary.NativeEndian.Uint32(header[indexAt:])), addr}] = unix.ByteSliceToString(byType[unix.IFA_LABEL])
+	}
+	return labels
 }
 
 // Has reports whether a is the given address. A loopback interface has its whole subnet.
@@ -64,6 +86,9 @@ func Find(name string, addr netip.Addr) (Address, error) {
 func Choose(all []Address, name string, addr netip.Addr) (Address, error) {
 	var names []string
 	for _, a := range all {
+		if name != "" && a.Label == name {
+			a.Interface = name
+		}
 		if (name == "" || a.Interface == name) && (a.Has(addr) || !addr.IsValid() && (name != "" || a.Up && !a.loopback)) {
 			if addr.IsValid() {
 				a.Prefix = netip.PrefixFrom(addr, a.Prefix.Bits())

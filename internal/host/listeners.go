@@ -44,7 +44,7 @@ func (l Listener) Owner() string {
 	if err != nil {
 		return ""
 	}
-	return fmt.Sprintf("%s (process %s)", strings.TrimSpace(string(name)), filepath.Base(process))
+	return fmt.Sprintf("%s (process %s)", strings.Join(strings.Fields(string(name)), " "), filepath.Base(process))
 }
 
 // TCPListeners lists those of this network namespace.

@@ -95,6 +95,7 @@ func (m *Monitor) publish(s Settings, routes *paths.Routes) {
 		if !slices.Contains(t.Locals, i.Local) {
 			i.Local.Removed.Store(true)
 			delete(m.down, i.Local)
+			m.forgetSelf(i.Local.NID)
 		}
 	}
 	var orphans []*peers.Link
@@ -109,6 +110,15 @@ func (m *Monitor) publish(s Settings, routes *paths.Routes) {
 	}
 	if len(orphans) > 0 {
 		m.forgetGoneLinks()
+	}
+}
+
+// forgetSelf deletes the peer that the node is to itself, since a NID that it gives up may become another node's.
+func (m *Monitor) forgetSelf(own nid.NID) {
+	if r := m.Engine.Peers.Find(own); r != nil && m.pid == lnd.DefaultPID {
+		if p := r.Peer(); p != nil && !p.Configured {
+			_ = m.Engine.Peers.Delete(p.Primary(), nil) // it may just have gone
+		}
 	}
 }
 

@@ -54,7 +54,7 @@ func (m *Monitor) Ping(ctx context.Context, to, source, gateway nid.NID) (*wire.
 
 // Discover pings a node and records its NIDs as one peer. If both sides are Multi-Rail, it tells the peer ours.
 func (m *Monitor) Discover(ctx context.Context, to, source nid.NID) (*wire.Ping, error) {
-	path, err := m.Engine.Choose(paths.Request{To: to, Source: source, Exact: true, AnySource: true})
+	path, err := m.Engine.Choose(paths.Request{To: to, Source: source, Exact: true, AnySource: true, IsPing: true})
 	if err != nil {
 		return nil, err
 	}
@@ -168,9 +168,10 @@ func (m *Monitor) forgetUnallowed() {
 }
 
 // setRails takes of the NIDs that a peer advertises those that the node may deal with, if there is room for them.
+// The node itself is a peer once it has pinged itself, and no other peer can have its NIDs.
 func (m *Monitor) setRails(via *peers.Remote, nids []nid.NID, multiRail bool) {
 	t := m.Engine.Topology()
-	nids = slices.DeleteFunc(nids, func(id nid.NID) bool { return t.IsSelf(id) || (id != via.NID && !t.Allows(id)) })
+	nids = slices.DeleteFunc(nids, func(id nid.NID) bool { return t.IsSelf(id) != t.IsSelf(via.NID) || (id != via.NID && !t.Allows(id)) })
 	if multiRail && !m.Engine.Peers.FitsAdvertised(nids) {
 		m.LimitReached(engine.PeerTableLimit, via.NID)
 		multiRail = false

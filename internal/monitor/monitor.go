@@ -44,6 +44,7 @@ type Monitor struct {
 	self         wire.Ping
 	down         map[*peers.Local]bool // the interfaces that were down when last looked at
 	watches      map[*peers.Link]*watch
+	recoveries   map[*peers.Local]*recovery
 	gateways     map[nid.NID]*gatewayCheck
 	discovering  map[*peers.Remote]bool
 	pushes       map[*peers.Remote][]*push // by primary NID; the first is on its way
@@ -60,6 +61,7 @@ func New(config engine.Config, log *zap.Logger) *Monitor {
 		notices: map[engine.Subject]*engine.Notice{}, down: map[*peers.Local]bool{}, watches: map[*peers.Link]*watch{},
 		gateways: map[nid.NID]*gatewayCheck{}, discovering: map[*peers.Remote]bool{}, pushes: map[*peers.Remote][]*push{},
 	}
+	m.recoveries = map[*peers.Local]*recovery{}
 	m.limits.entries = map[string]*limitEntry{}
 	m.life, m.end = context.WithCancelCause(context.Background())
 	config.Monitor = m
@@ -115,6 +117,8 @@ func (m *Monitor) handle(n engine.Notice) {
 		m.pushed(n)
 	case engine.InterfaceChanged:
 		m.interfaceChanged(n.Local)
+	case engine.HealthChanged:
+		m.healthChanged(n.Local, false)
 	case engine.SidePinged:
 		m.reviewSides()
 	case engine.Wanted:
@@ -183,6 +187,9 @@ func (m *Monitor) Stop() {
 		}
 		for _, g := range m.gateways {
 			stopTimer(&g.timer)
+		}
+		for _, r := range m.recoveries {
+			stopTimer(&r.timer)
 		}
 	})
 }

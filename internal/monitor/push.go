@@ -44,7 +44,7 @@ func (m *Monitor) describeSelf() {
 		self.Features |= wire.FeatureDiscovery
 	}
 	for _, local := range t.Locals {
-		self.NIs = append(self.NIs, wire.PingNI{NID: local.NID, Up: local.Down() == nil && !m.sides.unpinged[local.NID.Net()]})
+		self.NIs = append(self.NIs, wire.PingNI{NID: local.NID, Up: local.Down() == nil && local.ReportedDown() == nil})
 	}
 	changed := self.Features != m.self.Features || !slices.Equal(self.NIs, m.self.NIs)
 	if changed {

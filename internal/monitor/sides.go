@@ -26,6 +26,7 @@ func (m *Monitor) checkSides() {
 	if !t.Routing {
 		stopTimer(&s.timer)
 		s.since, s.unpinged = nil, nil
+		m.markSides()
 		return
 	}
 	since, unpinged, next := map[nid.Net]time.Duration{}, map[nid.Net]bool{}, m.checkPeriod()
@@ -46,7 +47,14 @@ func (m *Monitor) checkSides() {
 		m.logSide(net, unpinged[net])
 	}
 	s.since, s.unpinged = since, unpinged
+	m.markSides()
 	m.after(&s.timer, next, m.reviewSides)
+}
+
+func (m *Monitor) markSides() {
+	for _, local := range m.Engine.Topology().Locals {
+		local.Unpinged.Store(m.sides.unpinged[local.NID.Net()])
+	}
 }
 
 func (m *Monitor) reviewSides() {
@@ -86,7 +94,7 @@ func (m *Monitor) prepareRevivals(self wire.Ping) {
 		revived.NIs = slices.Clone(self.NIs)
 		for i, other := range locals {
 			if other.NID.Net() == net {
-				revived.NIs[i].Up = other.Down() == nil
+				revived.NIs[i].Up = other.Down() == nil && !other.Spent.Load()
 			}
 		}
 		ni.SetRevival(revived.Bytes())

@@ -73,7 +73,7 @@ func (m *Monitor) isWorthPinging(l *peers.Link, w *watch) bool {
 	lostFor := min(now.Sub(status.LostAt), now.Sub(w.revivedAt))
 	givenUp := status.Failure != nil && t.RecoveryLimit > 0 && lostFor > t.RecoveryLimit && !m.isWanted(l)
 	cannotHeal := status.Connected && t.HealthSensitivity == 0 && !l.Remote.State.ReportedDown.Load() && !l.Suspect()
-	return !givenUp && !cannotHeal && !l.OffSubnet.Load() && l.Local.Down() == nil
+	return !givenUp && !cannotHeal && !l.OffSubnet.Load() && l.Local.Down() == nil && !m.isToSelf(l)
 }
 
 func (m *Monitor) pingAfter(l *peers.Link, wait time.Duration) {
@@ -218,6 +218,7 @@ func (m *Monitor) probed(l *peers.Link, before *peers.Status, e engine.Event) {
 func (m *Monitor) SetHealth(id nid.NID, value int) error {
 	if local := m.Engine.Topology().Local(id); local != nil {
 		local.Health.Set(value)
+		m.do(func() { m.healthChanged(local, true) })
 		return nil
 	}
 	peer := m.Engine.Peers.Find(id)

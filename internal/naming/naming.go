@@ -18,8 +18,12 @@ import (
 var (
 	fileSystem = regexp.MustCompile(`:/(?:\D|\d+[^\d@]|$).*`) // but not the length of an IPv6 prefix
 	listItem   = regexp.MustCompile(`(?:\[[^\]]*\]?|[^\s,@\[])+(?:@[^\s,:]*)?|@[^\s,:]*`)
+	defaultPID = regexp.MustCompile(`(^|[\s,]|@\w+:)12345-([\d.\[\],/*-]+(?:@|$)|[[:xdigit:]]*:)`)
 	hostName   = regexp.MustCompile(`^(?:[\w-]+\.)*[\w-]*[A-Za-z][\w-]*\.?$`)
 )
+
+// WithoutPID takes the "12345-" that lctl prints from before each NID in text.
+func WithoutPID(text string) string { return defaultPID.ReplaceAllString(text, "$1$2") }
 
 // IsHostName reports whether text could be a host's name, and not an address.
 func IsHostName(text string) bool { return hostName.MatchString(text) }
@@ -36,6 +40,7 @@ func FileSystem(text string) string {
 
 // Split cuts at commas and spaces outside brackets, and at colons outside IPv6 addresses.
 func Split(text string) (words []string) {
+	text = WithoutPID(text)
 	if end := fileSystem.FindStringIndex(text); end != nil {
 		text = text[:end[0]]
 	}

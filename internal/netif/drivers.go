@@ -17,18 +17,18 @@ import (
 // driverSettings are those that a driver takes only when it starts.
 type driverSettings struct {
 	Spec
-	port      uint16
-	accept    tcp.AcceptPolicy
-	transient bool
+	port, bulkPort uint16
+	accept         tcp.AcceptPolicy
+	transient      bool
 
 	retries, notReadyRetries lnd.Setting
 }
 
 func (i Spec) fixed(c *Config) driverSettings {
 	if i.Net.Type == nid.TCP {
-		return driverSettings{Spec: Spec{Name: i.Name, TOS: i.TOS}, port: c.AcceptPort, accept: c.Accept, transient: c.Transient}
+		return driverSettings{Spec: Spec{Name: i.Name, TOS: i.TOS}, port: c.AcceptPort, bulkPort: c.AcceptPortBulk, accept: c.Accept, transient: c.Transient}
 	}
-	i.Credits, i.PeerBufferCredits, i.ConnsPerPeer = 0, 0, 0
+	i.Credits, i.PeerBufferCredits, i.ConnsPerPeer, i.Timeout = 0, 0, 0, 0
 	return driverSettings{Spec: i, port: c.Service, transient: c.Transient, retries: c.RDMARetries, notReadyRetries: c.RDMANotReadyRetries}
 }
 
@@ -48,18 +48,42 @@ func (m *Manager) claim(ni NI, port uint16, node *Config) (host.Use, error) {
 	return use, nil
 }
 
-func (m *Manager) startDriver(ni NI, node *Config) (lnd.Driver, error) {
-	log := m.Log.With(zap.Stringer("ni", ni.NID))
-	if ni.Spec.Net.Type == nid.TCP {
-		return m.startTCP(ni, node, log)
+// sibling returns nil unless one of others has the interface's address, and can share its listener.
+func sibling[D interface {
+	*tcp.Driver | *o2ib.Driver
+	Sibling(lnd.Host, C) (D, error)
+}, C tcp.Config | o2ib.Config](ni NI, config C, others []NI) (D, error) {
+	for _, other := range others {
+		driver, ok := other.Driver.(D)
+		if !ok || other.NID.Addr() != ni.NID.Addr() {
+			continue
+		}
+		if ni.Subnet.IsValid() && host.KernelHas(ni.NID) {
+			return nil, fmt.Errorf("%w (the kernel's LNet has it)", lnd.ErrAddressInUse)
+		}
+		if started, err := driver.Sibling(ni.Interface, config); started != nil || err != nil {
+			return started, err
+		}
 	}
-	return m.startO2IB(ni, node, log)
+	return nil, nil
 }
 
-func (m *Manager) startTCP(ni NI, node *Config, log *zap.Logger) (lnd.Driver, error) {
+// startDriver starts an interface beside the others that run.
+func (m *Manager) startDriver(ni NI, node *Config, others []NI) (lnd.Driver, error) {
+	log := m.Log.With(zap.Stringer("ni", ni.NID))
+	if ni.Spec.Net.Type == nid.TCP {
+		return m.startTCP(ni, node, others, log)
+	}
+	return m.startO2IB(ni, node, others, log)
+}
+
+func (m *Manager) startTCP(ni NI, node *Config, others []NI, log *zap.Logger) (lnd.Driver, error) {
 	config := tcp.Config{
-		NID: ni.NID, PID: m.PID, Port: node.AcceptPort, Accept: node.Accept, TOS: ni.Spec.TOS,
+		NID: ni.NID, PID: m.PID, Port: node.AcceptPort, BulkPort: node.AcceptPortBulk, Accept: node.Accept, TOS: ni.Spec.TOS,
 		ConnsPerPeer: ni.Spec.ConnsPerPeer, ListenOptional: node.Transient, Timeout: node.Timeout, Logger: log, Observe: m.Observe,
+	}
+	if driver, err := sibling[*tcp.Driver](ni, config, others); driver != nil || err != nil {
+		return driver, err
 	}
 	use, err := m.claim(ni, config.Port, node)
 	if err != nil {
@@ -71,7 +95,7 @@ func (m *Manager) startTCP(ni NI, node *Config, log *zap.Logger) (lnd.Driver, er
 	return tcp.New(ni.Interface, config)
 }
 
-func (m *Manager) startO2IB(ni NI, node *Config, log *zap.Logger) (lnd.Driver, error) {
+func (m *Manager) startO2IB(ni NI, node *Config, others []NI, log *zap.Logger) (lnd.Driver, error) {
 	config := o2ib.Config{
 		NID: ni.NID, Port: node.Service, Depth: ni.Spec.PeerCredits, Keys: ni.Spec.Keys, SharedReceives: ni.Spec.SharedReceives,
 		HighWater: ni.Spec.HighWater, ConcurrentSends: ni.Spec.ConcurrentSends,
@@ -80,6 +104,9 @@ func (m *Manager) startO2IB(ni NI, node *Config, log *zap.Logger) (lnd.Driver, e
 	}
 	if ni.Subnet.IsValid() {
 		config.LinkDown = func() bool { return host.IsDown(ni.Spec.Name) }
+	}
+	if driver, err := sibling[*o2ib.Driver](ni, config, others); driver != nil || err != nil {
+		return driver, err
 	}
 	if _, err := m.claim(ni, config.Port, node); err != nil {
 		return nil, err

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -33,11 +34,11 @@ type Env struct {
 
 // Config is a node's configuration, with its defaults.
 type Config struct {
-	monitor.Settings // without Interfaces, which follow from Specs
-	Specs            []Spec
-	AcceptPort       uint16
-	Accept           tcp.AcceptPolicy
-	Service          uint16
+	monitor.Settings           // without Interfaces, which follow from Specs
+	Specs                      []Spec
+	AcceptPort, AcceptPortBulk uint16
+	Accept                     tcp.AcceptPolicy
+	Service                    uint16
 
 	RDMARetries, RDMANotReadyRetries lnd.Setting
 
@@ -213,7 +214,7 @@ func (m *Manager) start(next *running) (started []NI, err error) {
 			if restarts {
 				m.remove(*old)
 			}
-			driver, err := m.startDriver(ni, &next.config)
+			driver, err := m.startDriver(ni, &next.config, slices.Concat(m.Running(), started))
 			if err != nil {
 				return started, fmt.Errorf("cannot start %v: %w", ni.NID, err)
 			}
@@ -256,6 +257,9 @@ func (m *Manager) switchTo(next *running) error {
 	next.config.Peers, next.config.KeepPeers = nil, true // the peer table has them
 	for _, ni := range next.nis {
 		ni.Driver.SetConnsPerPeer(ni.Spec.ConnsPerPeer)
+		if driver, ok := ni.Driver.(interface{ SetTimeout(time.Duration) }); ok {
+			driver.SetTimeout(cmp.Or(ni.Spec.Timeout, settings.Timeout))
+		}
 	}
 	for _, old := range m.running.Swap(next).nis {
 		if old.Removed.Load() {

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/lnd/o2ib"
@@ -22,6 +23,7 @@ type Spec struct {
 	Keys                                     o2ib.KeyMode
 	SharedReceives                           bool
 	TOS                                      lnd.Setting
+	Timeout                                  time.Duration
 }
 
 // WithDefaults fills in the settings that are zero. After an error the spec is as it was.
@@ -31,6 +33,9 @@ func (i Spec) WithDefaults() (Spec, error) {
 	}
 	if min(i.Credits, i.PeerCredits, i.PeerBufferCredits, i.HighWater, i.ConcurrentSends, i.ConnsPerPeer) < 0 {
 		return i, fmt.Errorf("%v: credits and connection counts cannot be negative", i.Net)
+	}
+	if i.Timeout < 0 {
+		return i, fmt.Errorf("%v: the timeout %v is negative", i.Net, i.Timeout)
 	}
 	i.Credits, i.PeerCredits, i.ConnsPerPeer = cmp.Or(i.Credits, 256), cmp.Or(i.PeerCredits, 8), cmp.Or(i.ConnsPerPeer, 1)
 	if i.Net.Type == nid.O2IB {

@@ -17,8 +17,10 @@ type Request struct {
 	Exact  bool    // no other NID of the peer will do
 	// AnySource frees the message from the one source that a peer without Multi-Rail must see.
 	AnySource bool
-	Answer    bool        // the peer waits for the message
-	Avoid     *peers.Link // the message has just failed there
+	// IsPing lets a message for one of the node's own NIDs go through its driver, which tests the listener.
+	IsPing bool
+	Answer bool        // the peer waits for the message
+	Avoid  *peers.Link // the message has just failed there
 	// Via is the link by which the request for an answer came. Of equal gateways that one is taken, so that an exchange needs only one.
 	Via *peers.Link
 	// OnlyVia makes Via the only link to use. It leads to a gateway, which needs no route.

@@ -10,6 +10,7 @@ import (
 	"text/tabwriter"
 
 	"github.com/lnetd/lnetd/bench"
+	"github.com/lnetd/lnetd/internal/plain"
 )
 
 const (
@@ -76,7 +77,11 @@ func Table(rows [][]string) string {
 	var text strings.Builder
 	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	for _, cells := range rows {
-		_, _ = io.WriteString(w, strings.Join(cells, "\t")+"\n") // to memory
+		line := make([]string, len(cells))
+		for i, cell := range cells {
+			line[i] = plain.Line(cell)
+		}
+		_, _ = io.WriteString(w, strings.Join(line, "\t")+"\n") // to memory
 	}
 	_ = w.Flush()
 	return text.String()

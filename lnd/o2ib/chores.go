@@ -59,7 +59,7 @@ func (d *Driver) checkAddressSoon() {
 	}
 	d.addressTimer = d.choreAfter(addressSettles, func() {
 		d.addressTimer = nil
-		d.manager.CheckAddresses()
+		d.endpoint.manager.CheckAddresses()
 		if d.checkAgain {
 			d.checkAddressSoon()
 		}
@@ -79,7 +79,7 @@ func (d *Driver) takeDown(cause error) {
 }
 
 func (d *Driver) relisten() {
-	if d.listen() != nil {
+	if d.endpoint.listen(&d.config) != nil {
 		d.relistenTimer = d.choreAfter(relistenPeriod, d.relisten)
 		return
 	}

@@ -172,6 +172,7 @@ func (c *connection) Closed(_ *conn.Conn, f *conn.Failure) {
 // WRITE land, so only now do unfinished transfers go back to their owners.
 func (c *connection) Destroyed(link *conn.Conn) {
 	d := c.driver
+	defer d.undestroyed.Done()
 	var failed, unsent []*lnd.Message
 	c.mu.Lock()
 	if c.wasOpen {

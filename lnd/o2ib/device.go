@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/bits"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/lnetd/lnetd/conn"
@@ -26,6 +27,8 @@ type device struct {
 	reportsLastReceive bool
 	releaser           *releaser
 	idleStaging        atomic.Int64 // bytes. Any goroutine changes it
+	closing            sync.Once
+	closed             atomic.Bool
 	// report is told of failures to release a resource.
 	report func(error)
 	// fail closes the device, with all its connections, and takes the interface down meanwhile.
@@ -50,7 +53,7 @@ func (d *Driver) deviceOf(opened *conn.Device) (*device, error) {
 	dev = &device{
 		Device: opened.Device, world: d.world, info: info, byPartition: map[int][]*shard{},
 		quirks: quirks.Of(quirks.Kind{Driver: info.Driver, SoftRoCE: info.SoftRoCE, IWARP: info.IWARP}),
-		fail:   func(cause error) { d.manager.FailDevice(opened, cause) }, unpin: d.unpin, report: d.report,
+		fail:   func(cause error) { d.endpoint.manager.FailDevice(opened, cause) }, unpin: d.unpin, report: d.report,
 	}
 	if err := errors.Join(dev.chooseKeys(d.config.Keys), dev.chooseReceives(&d.config)); err != nil {
 		return nil, err
@@ -71,7 +74,14 @@ func (d *Driver) deviceOf(opened *conn.Device) (*device, error) {
 	return dev, nil
 }
 
+// close may come twice: from a driver that closes before its siblings, and when the device closes.
 func (dev *device) close() (err error) {
+	dev.closing.Do(func() { err = dev.closeShards() })
+	return err
+}
+
+func (dev *device) closeShards() (err error) {
+	dev.closed.Store(true)
 	for _, s := range dev.shards {
 		err = errors.Join(err, s.close())
 	}
@@ -81,6 +91,9 @@ func (dev *device) close() (err error) {
 
 // handleEvent passes an asynchronous event to the shard that it concerns.
 func (dev *device) handleEvent(e rdma.AsyncEvent) {
+	if dev.closed.Load() {
+		return
+	}
 	for _, s := range dev.shards {
 		ofItsQueues := e.CQ == s.cq || (s.shared != nil && e.SRQ == s.shared.queue)
 		if ofItsQueues && e.IsFailure() {

@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"go.uber.org/zap"
@@ -64,12 +64,12 @@ type Config struct {
 
 // Driver is an [lnd.Driver] for one interface.
 type Driver struct {
-	config  Config
-	host    lnd.Host
-	placer  lnd.Partitioned // the host, if it has partitions
-	manager *conn.Manager
-	world   world.World
-	dials   *dialing.Gate
+	config   Config
+	host     lnd.Host
+	placer   lnd.Partitioned // the host, if it has partitions
+	endpoint *endpoint
+	world    world.World
+	dials    *dialing.Gate
 
 	chores *worker.Queue // sends keepalives, and listens again after a device's removal or an address's move
 	// Only chores touches these.
@@ -77,6 +77,8 @@ type Driver struct {
 	checkAgain, choresEnded                     bool
 
 	peers        table.Table[nid.NID, *peer]
+	undestroyed  sync.WaitGroup // counts the connections
+	timeout      atomic.Int64
 	incarnation  atomic.Uint64 // towards peers that have no connection
 	closed       atomic.Bool
 	connsPerPeer atomic.Int64
@@ -111,8 +113,12 @@ func (c Config) path() *rdma.Path {
 
 // New starts a driver. It takes over fabric, and closes it on an error too.
 func New(fabric rdma.Fabric, host lnd.Host, config Config) (*Driver, error) {
-	config = config.withDefaults()
-	w := world.Of(fabric)
+	d := newDriver(world.Of(fabric), host, config.withDefaults())
+	d.endpoint = newEndpoint(fabric, d)
+	return d.start()
+}
+
+func newDriver(w world.World, host lnd.Host, config Config) *Driver {
 	d := &Driver{
 		config: config, host: host,
 		world: w, chores: worker.StartIn(w), dials: dialing.NewGate(w, freshDials, slowDials),
@@ -121,14 +127,20 @@ func New(fabric rdma.Fabric, host lnd.Host, config Config) (*Driver, error) {
 	d.placer, _ = host.(lnd.Partitioned)
 	d.incarnation.Store(newIncarnation(w))
 	d.SetConnsPerPeer(config.ConnsPerPeer)
-	d.manager = conn.NewManager(fabric, conn.Config{Path: config.path(), OnError: d.report, OnOutage: d.takeDown, LinkDown: config.LinkDown, Observe: config.observer()})
-	if err := d.listen(); err != nil {
-		d.endChores()
-		return nil, errors.Join(d.explainListen(err), d.manager.Close())
+	d.SetTimeout(config.Timeout)
+	return d
+}
+
+func (d *Driver) start() (*Driver, error) {
+	if err := d.endpoint.listen(&d.config); err != nil {
+		return nil, errors.Join(d.explainListen(err), d.Close())
 	}
 	d.chores.Post(d.scheduleKeepAlives)
 	return d, nil
 }
+
+// SetTimeout replaces [Config.Timeout].
+func (d *Driver) SetTimeout(timeout time.Duration) { d.timeout.Store(int64(timeout)) }
 
 func (d *Driver) report(err error) {
 	if err != nil {
@@ -137,14 +149,6 @@ func (d *Driver) report(err error) {
 }
 
 func (c Config) address(n nid.NID) netip.AddrPort { return netip.AddrPortFrom(n.Addr(), c.Port) }
-
-func (d *Driver) listen() error {
-	err := d.manager.Listen(d.config.address(d.config.NID), acceptor{d})
-	if d.config.ListenOptional && errors.Is(err, syscall.EACCES) {
-		return nil
-	}
-	return err
-}
 
 // connections returns all open connections.
 func (d *Driver) connections() (all []*connection) {
@@ -249,7 +253,10 @@ func (d *Driver) Close() error {
 		lnd.Finish(waiting, lnd.Result{Err: lnd.ErrClosed, Unsent: true})
 	})
 	d.awaitDrained()
-	return d.manager.Close()
+	if d.endpoint.leave(d) {
+		return d.closeAlone()
+	}
+	return d.endpoint.manager.Close()
 }
 
 func process(n nid.NID) lnd.Process { return lnd.Process{NID: n, PID: lnd.DefaultPID} }

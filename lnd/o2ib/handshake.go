@@ -107,14 +107,11 @@ func retryAfter(err error, asked wire.IBLimits) (wire.IBLimits, bool) {
 // a passing lack of handshakes or memory. Kernels do not read the incarnation of that reject.
 const busyIncarnation = 2
 
-// acceptor is the driver as its listener's user.
-type acceptor struct{ *Driver }
-
-func (d acceptor) reject(reason wire.RejectReason, incarnation uint64) []byte {
+func (d *Driver) reject(reason wire.RejectReason, incarnation uint64) []byte {
 	return wire.Reject{Version: wire.IBVersion, Reason: reason, Incarnation: incarnation, Limits: ownLimits(d.config.Depth)}.Bytes()
 }
 
-func (d acceptor) selfFor(n nid.NID) wire.IBEnd {
+func (d *Driver) selfFor(n nid.NID) wire.IBEnd {
 	p := d.peers.Get(n)
 	if p == nil {
 		return d.self()
@@ -124,12 +121,12 @@ func (d acceptor) selfFor(n nid.NID) wire.IBEnd {
 	return p.selfLocked()
 }
 
-func (d acceptor) Accept(link *conn.Conn, privateData []byte) (conn.Handler, []byte) {
-	var request wire.IBMessage
-	reason, err := wire.RejectFatal, request.Parse(privateData)
+// accept decides on a request. malformed says why it could not be read.
+func (d *Driver) accept(link *conn.Conn, request *wire.IBMessage, malformed error) (conn.Handler, []byte) {
+	reason, err := wire.RejectFatal, malformed
 	self := d.selfFor(request.Src.NID)
 	if err == nil {
-		reason, err = judge(&request, self, ownLimits(d.config.Depth))
+		reason, err = judge(request, self, ownLimits(d.config.Depth))
 	}
 	if request.Src.NID.IsValid() && !d.host.Allow(request.Src.NID, link.Remote().Addr()) {
 		reason, err = wire.RejectFatal, fmt.Errorf("%v is not allowed from there", request.Src.NID)
@@ -140,6 +137,10 @@ func (d acceptor) Accept(link *conn.Conn, privateData []byte) (conn.Handler, []b
 	}
 	p := d.lockPeer(request.Src.NID)
 	defer p.mu.Unlock()
+	if d.closed.Load() { // Close has not found this peer, or has been here already
+		p.forgetIfIdleLocked()
+		return nil, d.reject(wire.RejectFatal, self.Incarnation)
+	}
 	if exceeded, ok := p.admitLocked(link.Remote().Addr(), request.Src.Incarnation); !ok {
 		d.limitReached(exceeded, p.nid)
 		p.forgetIfIdleLocked()
@@ -148,18 +149,17 @@ func (d acceptor) Accept(link *conn.Conn, privateData []byte) (conn.Handler, []b
 		}
 		return nil, d.reject(wire.RejectNoResources, self.Incarnation)
 	}
-	c := &connection{driver: d.Driver, link: link, peer: p, self: p.selfLocked(), remote: request.Src, limits: request.Limits}
+	d.undestroyed.Add(1)
+	c := &connection{driver: d, link: link, peer: p, self: p.selfLocked(), remote: request.Src, limits: request.Limits}
 	c.limits.MessageSize = wire.IBMessageSize
 	p.attempts = append(p.attempts, c)
 	return c, nil
 }
 
-func (d acceptor) Refusal(cause error) []byte {
+func (d *Driver) refusal(cause error) []byte {
 	if _, ok := errors.AsType[crowdedOut](cause); ok {
 		return d.reject(wire.RejectNoResources, busyIncarnation)
 	}
 	d.config.Logger.Warn("cannot accept a connection", zap.Error(cause))
 	return d.reject(wire.RejectNoResources, d.self().Incarnation)
 }
-
-func (d acceptor) Stopped(cause error) { d.takeDown(cause) }

@@ -161,7 +161,7 @@ func (c *connection) waitsLocked(t *transfer, err error) bool {
 func (c *connection) waitLocked(t *transfer, cause error) {
 	if d := c.driver; t.giveUpAt.IsZero() {
 		// Failing it alone is better than the host's timeout, which would close the connection.
-		t.giveUpAt = d.world.Now().Add(d.config.Timeout - d.config.Timeout/4)
+		t.giveUpAt = d.world.Now().Add(time.Duration(d.timeout.Load()) * 3 / 4)
 		d.limitReached(limitPinning, c.peer.nid)
 	}
 	c.shortage.cause = cause

@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"syscall"
 	"time"
 
 	"go.uber.org/zap"
@@ -19,7 +18,6 @@ import (
 const (
 	greetingTimeout = 5 * time.Second
 	raceWait        = 2 * time.Second
-	acceptPause     = 100 * time.Millisecond
 )
 
 // AcceptPolicy says who may connect.
@@ -56,58 +54,12 @@ func (a *AcceptPolicy) UnmarshalText(text []byte) error {
 	return nil
 }
 
-func (d *Driver) listen() (err error) {
-	if d.config.Accept == AcceptNone {
-		return nil
-	}
-	addr := netip.AddrPortFrom(d.config.NID.Addr(), d.config.Port)
-	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error { return d.setTOS(raw) }}
-	listener, err := config.Listen(d.ctx, "tcp", addr.String())
-	d.listener, _ = listener.(*net.TCPListener)
-	switch {
-	case errors.Is(err, syscall.EACCES) && d.config.ListenOptional:
-		return nil
-	case errors.Is(err, syscall.EACCES):
-		return fmt.Errorf("%w; a port below 1024 needs root or 'setcap cap_net_bind_service=ep' on the program, or choose another accept port", err)
-	case errors.Is(err, syscall.EADDRINUSE):
-		return fmt.Errorf("%w: TCP port %v is in use; stop that node, or give this one another address", lnd.ErrAddressInUse, addr)
-	case errors.Is(err, syscall.EADDRNOTAVAIL):
-		return fmt.Errorf("%w; no interface of this host has that address: see 'ip address'", err)
-	}
-	return err
-}
-
-func (d *Driver) acceptLoop() {
-	for d.ctx.Err() == nil {
-		socket, err := d.listener.AcceptTCP()
-		if err != nil {
-			d.acceptFailed(err)
-			continue
-		}
-		n := d.addNewcomer(socket)
-		if n == nil {
-			continue
-		}
-		d.running.Go(func() {
-			if err := d.greet(n); err != nil {
-				d.config.Logger.Info("rejected a connection", zap.Stringer("from", socket.RemoteAddr()), zap.Error(err))
-				d.observeSocket(lnd.EventRefused, socket, err)
-				_ = socket.Close()
-			}
-		})
-	}
-}
-
-// acceptFailed pauses, since the request stays in the kernel's backlog and the next accept would fail at once.
-func (d *Driver) acceptFailed(err error) {
-	if isOutOfDescriptors(err) {
-		d.limitReached(limitDescriptors, nid.NID{})
-	} else if d.ctx.Err() == nil {
-		d.config.Logger.Warn("cannot accept a connection", zap.Error(err))
-	}
-	select {
-	case <-time.After(acceptPause):
-	case <-d.ctx.Done():
+// logRefusal closes a socket that was not taken.
+func (d *Driver) logRefusal(socket *net.TCPConn, cause error) {
+	if cause != nil {
+		d.config.Logger.Info("rejected a connection", zap.Stringer("from", socket.RemoteAddr()), zap.Error(cause))
+		d.observeSocket(lnd.EventRefused, socket, cause)
+		_ = socket.Close()
 	}
 }
 
@@ -125,38 +77,40 @@ func (d *Driver) ownVersion() uint32 {
 	return wire.HelloShort
 }
 
-// readGreeting reads a dialer's request and HELLO, and names the process behind them.
-func (d *Driver) readGreeting(socket *net.TCPConn) (wire.Hello, error) {
-	tcpAddr, _ := socket.RemoteAddr().(*net.TCPAddr)
-	from := tcpAddr.AddrPort()
-	user := from.Port() > lastPrivilegedPort
-	if user && d.config.Accept != AcceptAll {
-		return wire.Hello{}, errors.New("the source port is not privileged")
+func sourceOf(socket *net.TCPConn) netip.AddrPort {
+	addr, _ := socket.RemoteAddr().(*net.TCPAddr)
+	return addr.AddrPort()
+}
+
+// readRequest returns the NID that a dialer asks for.
+func (d *Driver) readRequest(socket *net.TCPConn) (nid.NID, error) {
+	if sourceOf(socket).Port() > lastPrivilegedPort && d.config.Accept != AcceptAll {
+		return nid.NID{}, errors.New("the source port is not privileged")
 	}
 	if err := socket.SetDeadline(time.Now().Add(greetingTimeout)); err != nil {
-		return wire.Hello{}, err
+		return nid.NID{}, err
 	}
-	// The two writes below only tell a dialer that is about to be dropped which version we speak.
-	switch target, err := wire.ReadRequest(socket); {
-	case errors.Is(err, wire.ErrVersion):
+	target, err := wire.ReadRequest(socket)
+	if errors.Is(err, wire.ErrVersion) { // this only tells a dialer that is about to be dropped which version we speak
 		_, _ = socket.Write(wire.AppendRequest(nil, nid.NID{}))
-		return wire.Hello{}, err
-	case err != nil:
-		return wire.Hello{}, err
-	case target != d.config.NID:
-		return wire.Hello{}, fmt.Errorf("it asks for %v", target)
 	}
+	return target, err
+}
+
+// readHello reads a dialer's HELLO, and names the process behind it.
+func (d *Driver) readHello(socket *net.TCPConn) (wire.Hello, error) {
+	from := sourceOf(socket)
 	hello, err := wire.ReadHello(socket)
 	tooOld := err == nil && hello.Version < d.ownVersion()
 	if errors.Is(err, wire.ErrVersion) || tooOld {
 		refusal := d.hello(d.ownVersion(), lnd.Process{}, wire.ConnNone)
-		_, _ = socket.Write(refusal.Append(nil))
+		_, _ = socket.Write(refusal.Append(nil)) // it only tells the dialer which version we speak
 		return hello, fmt.Errorf("HELLO version %d", hello.Version)
 	}
 	if err != nil {
 		return hello, err
 	}
-	if user {
+	if from.Port() > lastPrivilegedPort {
 		hello.Src = lnd.Process{NID: nid.FromAddr(from.Addr(), d.config.NID.Net()), PID: lnd.UserPID | uint32(from.Port())}
 	}
 	switch {
@@ -222,9 +176,30 @@ func (d *Driver) lockAfterRace(id lnd.Process) (p *peer, raced bool) {
 	}
 }
 
+// greet reads a newcomer's request, and passes it on if it is for another net on this address.
 func (d *Driver) greet(n *newcomer) error {
-	hello, err := d.readGreeting(n.socket)
+	target, err := d.readRequest(n.socket)
+	if err == nil && target == d.config.NID {
+		return d.welcome(n)
+	}
 	d.removeNewcomer(n)
+	takeOver := func(sibling *Driver) {
+		if n := sibling.addNewcomer(n.socket); n != nil {
+			sibling.logRefusal(n.socket, sibling.welcome(n))
+		}
+	}
+	if err == nil && (!target.IsValid() || !d.acceptor.run(target, takeOver)) {
+		err = fmt.Errorf("it asks for %v", target)
+	}
+	return err
+}
+
+func (d *Driver) welcome(n *newcomer) error {
+	hello, err := d.readHello(n.socket)
+	d.removeNewcomer(n)
+	if err == nil && d.config.TOS != d.acceptor.tos {
+		err = d.replaceTOS(n.socket)
+	}
 	if err != nil {
 		return err
 	}

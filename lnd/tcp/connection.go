@@ -62,7 +62,7 @@ func (d *Driver) newConnection(socket *net.TCPConn, hello *wire.Hello, active bo
 		c.raw, err = socket.SyscallConn()
 	}
 	if err == nil {
-		err = setOption(c.raw, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(d.config.Timeout.Milliseconds()))
+		err = setOption(c.raw, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(time.Duration(d.timeout.Load()).Milliseconds()))
 	}
 	if err == nil && d.config.NID.Addr().IsLoopback() {
 		err = socket.SetWriteBuffer(loopbackBuffer)
@@ -74,14 +74,26 @@ func (d *Driver) newConnection(socket *net.TCPConn, hello *wire.Hello, active bo
 
 // setTOS comes before a connect or a listen, so that the handshake is in the class too. Accepted sockets inherit it.
 func (d *Driver) setTOS(raw syscall.RawConn) error {
-	switch tos := d.config.TOS; {
-	case !tos.IsSet:
+	if !d.config.TOS.IsSet {
 		return nil
-	case d.config.NID.Addr().Is4():
-		return setOption(raw, unix.IPPROTO_IP, unix.IP_TOS, int(tos.Value))
-	default:
-		return setOption(raw, unix.IPPROTO_IPV6, unix.IPV6_TCLASS, int(tos.Value))
 	}
+	return d.writeTOS(raw)
+}
+
+// replaceTOS is for a socket that has inherited the class of another net's listener.
+func (d *Driver) replaceTOS(socket *net.TCPConn) error {
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return d.writeTOS(raw)
+}
+
+func (d *Driver) writeTOS(raw syscall.RawConn) error {
+	if d.config.NID.IsLarge() {
+		return setOption(raw, unix.IPPROTO_IPV6, unix.IPV6_TCLASS, int(d.config.TOS.Value))
+	}
+	return setOption(raw, unix.IPPROTO_IP, unix.IP_TOS, int(d.config.TOS.Value))
 }
 
 func setOption(raw syscall.RawConn, level, name, value int) (err error) {

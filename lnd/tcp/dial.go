@@ -191,7 +191,11 @@ func (dl *dial) open(ctx context.Context, kind wire.ConnType) error {
 		return failure
 	}
 	dl.stalled.Store(d.explain(p.id.NID, lnd.StageConnect, errNoAnswer))
-	socket, err := d.connect(ctx, netip.AddrPortFrom(p.id.NID.Addr(), d.config.Port))
+	port := d.config.BulkPort
+	if kind == wire.ConnControl {
+		port = d.config.Port
+	}
+	socket, err := d.connect(ctx, netip.AddrPortFrom(p.id.NID.Addr(), port))
 	if err != nil {
 		if isOutOfDescriptors(err) {
 			d.limitReached(limitDescriptors, p.id.NID)
@@ -278,25 +282,24 @@ func mayBindPrivileged(local netip.Addr) bool {
 }
 
 // connect dials from the NID's own address, because peers count connections and settle races by address.
+// It takes the highest free port below 1024, as the kernel does: some firewalls let only the first few through.
 func (d *Driver) connect(ctx context.Context, to netip.AddrPort) (socket *net.TCPConn, err error) {
-	const ports = lastPrivilegedPort - firstPrivilegedPort + 1
 	dialer := net.Dialer{Control: func(_, _ string, raw syscall.RawConn) error {
 		if descriptorOf(raw) >= d.descriptors().dialCeiling() {
 			return syscall.EMFILE
 		}
 		return errors.Join(setOption(raw, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1), d.setTOS(raw))
 	}}
-	for range ports {
-		var port uint16
-		if d.privileged {
-			port = uint16(lastPrivilegedPort - d.nextPort.Add(1)%ports)
-			if port == d.config.Port {
-				continue
-			}
+	if !d.privileged {
+		return dialer.DialTCP(ctx, "tcp", netip.AddrPortFrom(d.config.NID.Addr(), 0), to)
+	}
+	for port := uint16(lastPrivilegedPort); port >= firstPrivilegedPort; port-- {
+		if port == d.config.Port || port == d.config.BulkPort {
+			continue
 		}
 		socket, err = dialer.DialTCP(ctx, "tcp", netip.AddrPortFrom(d.config.NID.Addr(), port), to)
 		portIsTaken := errors.Is(err, syscall.EADDRINUSE) || errors.Is(err, syscall.EADDRNOTAVAIL)
-		if !d.privileged || !portIsTaken {
+		if !portIsTaken {
 			break
 		}
 	}

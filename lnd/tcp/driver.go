@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"net"
 	"net/netip"
 	"sync"
 	"sync/atomic"
@@ -32,6 +31,7 @@ type Config struct {
 	NID          nid.NID
 	PID          uint32
 	Port         uint16
+	BulkPort     uint16 // where bulk connections are dialed, and also listened for: Port
 	Accept       AcceptPolicy
 	ConnsPerPeer int // bulk connections in each direction
 	// TOS is the type of service of all that the driver sends.
@@ -50,10 +50,10 @@ type Driver struct {
 	host        lnd.Host
 	placer      lnd.Partitioned // the host, if it has partitions
 	incarnation uint64
-	privileged  bool // source ports below 1024 can be had
-	nextPort    atomic.Uint32
+	privileged  bool         // source ports below 1024 can be had
+	timeout     atomic.Int64 // for the connections to come
 	bulkConns   atomic.Int32 // to dial in each direction
-	listener    *net.TCPListener
+	acceptor    *acceptor    // nil without a listener
 	dials       *dialing.Gate
 	descriptors func() descriptors
 	trimDelay   time.Duration
@@ -75,10 +75,27 @@ func New(host lnd.Host, config Config) (*Driver, error) {
 }
 
 func start(host lnd.Host, config Config, limit func() descriptors, trimDelay time.Duration) (*Driver, error) {
-	config.PID = cmp.Or(config.PID, lnd.DefaultPID)
-	config.Port = cmp.Or(config.Port, DefaultPort)
-	config.Timeout = cmp.Or(config.Timeout, 50*time.Second)
-	config.Logger = cmp.Or(config.Logger, zap.NewNop())
+	d := newDriver(host, config.withDefaults(), limit, trimDelay)
+	acceptor, err := d.listen()
+	if err != nil {
+		d.cancel()
+		return nil, err
+	}
+	d.acceptor = acceptor
+	acceptor.start()
+	return d, nil
+}
+
+func (c Config) withDefaults() Config {
+	c.PID = cmp.Or(c.PID, lnd.DefaultPID)
+	c.Port = cmp.Or(c.Port, DefaultPort)
+	c.BulkPort = cmp.Or(c.BulkPort, c.Port)
+	c.Timeout = cmp.Or(c.Timeout, 50*time.Second)
+	c.Logger = cmp.Or(c.Logger, zap.NewNop())
+	return c
+}
+
+func newDriver(host lnd.Host, config Config, limit func() descriptors, trimDelay time.Duration) *Driver {
 	d := &Driver{
 		config: config, host: host, descriptors: limit, trimDelay: trimDelay, accepted: map[netip.Addr]int{},
 		dials:       dialing.NewGate(world.Real{}, limit().freshDials(), limit().slowDials()),
@@ -86,16 +103,13 @@ func start(host lnd.Host, config Config, limit func() descriptors, trimDelay tim
 	}
 	d.placer, _ = host.(lnd.Partitioned)
 	d.SetConnsPerPeer(config.ConnsPerPeer)
-	d.nextPort.Store(rand.Uint32()) // so that one-shot commands rarely meet each other's TIME_WAIT
-	if err := d.listen(); err != nil {
-		return nil, err
-	}
+	d.SetTimeout(config.Timeout)
 	d.ctx, d.cancel = context.WithCancel(context.Background())
-	if d.listener != nil {
-		d.running.Go(d.acceptLoop)
-	}
-	return d, nil
+	return d
 }
+
+// SetTimeout replaces [Config.Timeout] for the connections to come.
+func (d *Driver) SetTimeout(timeout time.Duration) { d.timeout.Store(int64(timeout)) }
 
 // lockPeer returns a process's peer, made if need be, with its mutex held. It is nil once the driver is closed.
 func (d *Driver) lockPeer(id lnd.Process) *peer {
@@ -207,20 +221,20 @@ func (d *Driver) Connections() (all []lnd.Connection) {
 		}
 	})
 	for i, c := range sockets {
-		all[i].TCP = readInfo(c.raw, d.config.NID.IsLarge())
+		all[i].TCP = c.readInfo(d.config.NID.IsLarge())
 	}
 	return all
 }
 
 // Close implements [lnd.Driver]. Messages already reported as sent get a second to leave.
 func (d *Driver) Close() (err error) {
-	d.cancel() // first, so that the acceptor knows why it fails
+	d.cancel()
 	d.mu.Lock()
 	wasClosed := d.closed
 	d.closed = true
 	d.mu.Unlock()
-	if !wasClosed && d.listener != nil {
-		err = d.listener.Close()
+	if !wasClosed && d.acceptor != nil {
+		err = d.acceptor.leave(d)
 	}
 	d.dials.Close()
 	d.dropNewcomersAbove(0)

@@ -2,7 +2,6 @@ package tcp
 
 import (
 	"net"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -19,11 +18,16 @@ func headerSize(isIPv6 bool) int {
 }
 
 // readInfo returns nothing for a socket that has closed.
-func readInfo(raw syscall.RawConn, isIPv6 bool) lnd.TCPInfo {
+func (c *connection) readInfo(isIPv6 bool) lnd.TCPInfo {
 	const hasTimestamps, timestampSize = 1, 12
 	var info *unix.TCPInfo
+	var sendBuffer, receiveBuffer int
 	var err error
-	closed := raw.Control(func(fd uintptr) { info, err = unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO) })
+	closed := c.raw.Control(func(fd uintptr) {
+		info, err = unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
+		sendBuffer, _ = unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_SNDBUF)
+		receiveBuffer, _ = unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUF)
+	})
 	if closed != nil || err != nil {
 		return lnd.TCPInfo{}
 	}
@@ -34,6 +38,7 @@ func readInfo(raw syscall.RawConn, isIPv6 bool) lnd.TCPInfo {
 	return lnd.TCPInfo{
 		RTT: time.Duration(info.Rtt) * time.Microsecond, Segments: info.Data_segs_out, Retransmits: info.Total_retrans,
 		BytesSent: info.Bytes_sent, BytesReceived: info.Bytes_received,
+		RemotePort: portOf(c.socket.RemoteAddr()), SendBuffer: sendBuffer, ReceiveBuffer: receiveBuffer,
 		LocalMTU: int(info.Advmss) + overhead, PathMTU: int(info.Snd_mss) + overhead,
 	}
 }

@@ -161,8 +161,8 @@ func (p *peer) attachLocked(c *connection, incarnation uint64) {
 	p.driver.running.Go(c.runWriter)
 }
 
-func without(list []*connection, c *connection) []*connection {
-	return slices.DeleteFunc(slices.Clone(list), func(other *connection) bool { return other == c })
+func without[T *connection | *Driver](list []T, item T) []T {
+	return slices.DeleteFunc(slices.Clone(list), func(other T) bool { return other == item })
 }
 
 func (p *peer) closeAllLocked(cause error, readTime, writeTime time.Duration) {

@@ -26,7 +26,6 @@ func Probe(ctx context.Context, config Config, to nid.NID) error {
 func Handshake(ctx context.Context, config Config, to nid.NID) (lnd.Handshake, error) {
 	config.Port = cmp.Or(config.Port, DefaultPort)
 	d := &Driver{config: config, descriptors: descriptorLimit, ctx: context.WithoutCancel(ctx), incarnation: rand.Uint64() | 1, privileged: mayBindPrivileged(config.NID.Addr())}
-	d.nextPort.Store(rand.Uint32())
 	seen := lnd.Handshake{RemotePort: config.Port}
 	err := d.probe(ctx, to, &seen)
 	return seen, err

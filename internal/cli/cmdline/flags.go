@@ -14,6 +14,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/config"
+	"github.com/lnetd/lnetd/internal/naming"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/lnd/o2ib"
 	"github.com/lnetd/lnetd/lnd/tcp"
@@ -111,7 +112,7 @@ func (f *NodeFlags) Register(flags *pflag.FlagSet) {
 	f.RegisterPorts(flags)
 	flags.IntVar(&f.Template.Credits, "credits", 256, "messages in flight on each interface")
 	flags.IntVar(&f.Template.PeerCredits, "peer-credits", 8, "messages in flight to each peer; o2ib's queue depth")
-	flags.IntVar(&f.Template.ConnsPerPeer, "conns-per-peer", 1, "connections to open to each peer (tcp: bulk ones, each way)")
+	flags.IntVar(&f.Template.ConnsPerPeer, "conns-per-peer", 1, "connections to open to each peer (tcp: bulk ones, each way; a daemon's default follows the link's speed)")
 	flags.BoolVar(&f.Template.SharedReceives, "shared-receives", false, "let o2ib connections share receive buffers, for thousands of peers")
 	flags.TextVar(&f.Template.Keys, "keys", o2ib.KeysAuto, "how o2ib exposes memory: `auto`, window, register, or lasting (trusted fabrics only)")
 	f.RegisterTOS(flags)
@@ -168,7 +169,7 @@ func (f *NodeFlags) config(interfaces ...lnet.Interface) lnet.Config {
 // ExpandRanges lists the NIDs of each range in texts.
 func ExpandRanges(texts ...string) (nids []nid.NID, err error) {
 	for _, text := range texts {
-		ranges, err := nid.ParseRanges(text)
+		ranges, err := nid.ParseRanges(naming.WithoutPID(text))
 		if err != nil {
 			return nil, usageError{err}
 		}

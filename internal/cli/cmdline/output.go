@@ -4,14 +4,16 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 
 	"github.com/lnetd/lnetd/internal/config"
+	"github.com/lnetd/lnetd/internal/plain"
 )
 
 // Notef prints a line on standard error, after the program's name.
 func (a *App) Notef(format string, args ...any) {
-	_, _ = fmt.Fprintf(a.Log, a.name+": "+format+"\n", args...) // there is nowhere to report this failure
+	_, _ = fmt.Fprintf(a.Log, "%s: %s\n", a.name, plain.Line(fmt.Sprintf(format, args...))) // there is nowhere to report this failure
 }
 
 // Complain prints each line of an error as a note.
@@ -21,9 +23,9 @@ func (a *App) Complain(err error) {
 	}
 }
 
-// Printf prints results. If that fails, so does the command, once it ends.
+// Printf prints results, with escapes for control characters. If that fails, so does the command, once it ends.
 func (a *App) Printf(format string, args ...any) {
-	if _, err := fmt.Fprintf(a.Out, format, args...); err != nil && a.outErr == nil {
+	if _, err := io.WriteString(a.Out, plain.Lines(fmt.Sprintf(format, args...))); err != nil && a.outErr == nil {
 		a.outErr = fmt.Errorf("cannot write the results: %w", err)
 	}
 }

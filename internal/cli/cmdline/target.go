@@ -16,6 +16,7 @@ import (
 	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/internal/hostlist"
 	"github.com/lnetd/lnetd/internal/naming"
+	"github.com/lnetd/lnetd/internal/plain"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -82,7 +83,7 @@ func (l *targetList) addFile(path string) error {
 		return fmt.Errorf("cannot read the list of targets: %w", err)
 	}
 	empty := true
-	for i, line := range strings.Split(string(text), "\n") {
+	for i, line := range strings.Split(plain.Decode(text), "\n") {
 		line, _, _ = strings.Cut(line, "#")
 		if strings.TrimSpace(line) == "" {
 			continue
@@ -192,6 +193,21 @@ func (a *App) NIDsOf(ctx context.Context, args []string) (nids []nid.NID, err er
 		err = errors.Join(err, t.Err)
 	}
 	return nids, err
+}
+
+// ResolveRanges is [ExpandRanges] that also takes host names, with or without a net.
+func (a *App) ResolveRanges(ctx context.Context, texts ...string) ([]nid.NID, error) {
+	nids, err := ExpandRanges(texts...)
+	if err == nil {
+		return nids, nil
+	}
+	if _, namingErr := naming.Parse(texts...); namingErr != nil {
+		return nil, err
+	}
+	if nids, err = a.NIDsOf(ctx, texts); err != nil {
+		return nil, usageError{err}
+	}
+	return nids, nil
 }
 
 // ClientFlags are the settings of a command that starts a node of its own when there is no daemon.

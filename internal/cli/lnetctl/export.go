@@ -62,9 +62,6 @@ func (a *app) prepareExport(ctx context.Context, backup bool) (printer, error) {
 	if a.JSON {
 		return func(emit func(string)) error { return exportJSON(emit, &d.Config, pages, noPeers) }, nil
 	}
-	if lost := d.Config.Unexported(); len(lost) > 0 {
-		a.Notef("warning: the export lacks %s, since lnetctl refuses a file with such keys", strings.Join(lost, ", "))
-	}
 	level := levelState
 	if backup {
 		level = levelBackup
@@ -129,7 +126,7 @@ func (l layout) export(emit func(string), d *control.Description, views []interf
 	if !routingFirst {
 		emit(routing)
 	}
-	emit(l.global(s.Settings))
+	emit(l.global(s.Settings, l.privateGlobals(s)...))
 	emit(l.rules(ruleLines(s.Rules)))
 	return nil
 }
@@ -208,7 +205,9 @@ func Effective(release cmdline.Layout, s *config.Summary, configured []lnet.Peer
 		peers []lnet.PeerInfo
 	)
 	for _, i := range s.Interfaces {
-		views = append(views, interfaceView{InterfaceInfo: lnet.InterfaceInfo{NID: i.NID, Name: i.Name}, Tunables: i.Tunables, CPT: i.CPT, needsNID: true})
+		view := interfaceViews(s, []lnet.InterfaceInfo{{NID: i.NID, Name: i.Name}})[0]
+		view.needsNID = true
+		views = append(views, view)
 	}
 	for _, p := range configured {
 		info := lnet.PeerInfo{Primary: p.Primary, MultiRail: !p.NonMultiRail}

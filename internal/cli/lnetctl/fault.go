@@ -23,9 +23,32 @@ func (a *app) faultCommand() *cobra.Command {
 }
 
 func (a *app) faultKindCommand(kind string, delay bool) *cobra.Command {
-	some, all := control.FaultSelector{Delay: delay}, control.FaultSelector{Delay: delay, All: true}
+	show := cmdline.Action("show", "List the rules, with their counters", func(ctx context.Context) error {
+		faults, err := a.faultsOfKind(ctx, delay)
+		cmdline.Present(a.App, a.layout().faults(faults), faults...)
+		return err
+	})
+	show.Aliases = []string{"list"}
+	return cmdline.Group(kind, "Rules that "+kind+" messages",
+		a.faultAddCommand(delay, func(lnet.Fault) {}), a.faultDeleteCommand(kind, delay, func(int) {}), a.faultResetCommand(delay), show)
+}
+
+func (a *app) faultsOfKind(ctx context.Context, delay bool) ([]lnet.FaultInfo, error) {
+	all := control.FaultSelector{Delay: delay, All: true}
+	faults, err := cmdline.Ask(ctx, a.App, control.Faults, struct{}{})
+	return slices.DeleteFunc(faults, func(f lnet.FaultInfo) bool { return !all.Picks(f.Fault) }), err
+}
+
+func (a *app) faultDeleteCommand(kind string, delay bool, deleted func(count int)) *cobra.Command {
+	some := control.FaultSelector{Delay: delay}
 	del := cmdline.Action("del --source NID --dest NID|--all", "Delete rules", func(ctx context.Context) error {
-		_, err := cmdline.Ask(ctx, a.App, control.DeleteFault, some)
+		faults, err := a.faultsOfKind(ctx, delay)
+		if err == nil {
+			_, err = cmdline.Ask(ctx, a.App, control.DeleteFault, some)
+		}
+		if err == nil {
+			deleted(len(slices.DeleteFunc(faults, func(f lnet.FaultInfo) bool { return !some.Picks(f.Fault) })))
+		}
 		return err
 	})
 	faultPatternFlag(del, &some.Source, "source", "s", "the rule's source `NIDS`")
@@ -34,18 +57,14 @@ func (a *app) faultKindCommand(kind string, delay bool) *cobra.Command {
 	del.MarkFlagsOneRequired("source", "dest", "all")
 	del.MarkFlagsMutuallyExclusive("source", "all")
 	del.MarkFlagsMutuallyExclusive("dest", "all")
-	reset := cmdline.Action("reset", "Zero the rules' counters", func(ctx context.Context) error {
-		_, err := cmdline.Ask(ctx, a.App, control.ResetFaults, all)
+	return del
+}
+
+func (a *app) faultResetCommand(delay bool) *cobra.Command {
+	return cmdline.Action("reset", "Zero the rules' counters", func(ctx context.Context) error {
+		_, err := cmdline.Ask(ctx, a.App, control.ResetFaults, control.FaultSelector{Delay: delay, All: true})
 		return err
 	})
-	show := cmdline.Action("show", "List the rules, with their counters", func(ctx context.Context) error {
-		faults, err := cmdline.Ask(ctx, a.App, control.Faults, struct{}{})
-		faults = slices.DeleteFunc(faults, func(f lnet.FaultInfo) bool { return !all.Picks(f.Fault) })
-		cmdline.Present(a.App, a.layout().faults(faults), faults...)
-		return err
-	})
-	show.Aliases = []string{"list"}
-	return cmdline.Group(kind, "Rules that "+kind+" messages", a.faultAddCommand(delay), del, reset, show)
 }
 
 // faultPatternFlag also takes lnetctl's forms: * for any NID, and the broadcast address for a whole net.
@@ -74,7 +93,7 @@ func listFlag[T any](cmd *cobra.Command, list *[]T, name, short, usage string, p
 
 var messageTypes = map[string]lnd.Type{"put": lnd.Put, "get": lnd.Get, "ack": lnd.Ack, "reply": lnd.Reply}
 
-func (a *app) faultAddCommand(delay bool) *cobra.Command {
+func (a *app) faultAddCommand(delay bool, added func(lnet.Fault)) *cobra.Command {
 	var (
 		fault         lnet.Fault
 		every, random bool
@@ -90,6 +109,9 @@ func (a *app) faultAddCommand(delay bool) *cobra.Command {
 			fault.Failures = failureClasses
 		}
 		_, err := cmdline.Ask(ctx, a.App, control.AddFault, fault)
+		if err == nil {
+			added(fault)
+		}
 		return err
 	})
 	flags := cmd.Flags()
@@ -130,16 +152,20 @@ func (a *app) faultAddCommand(delay bool) *cobra.Command {
 	return cmd
 }
 
+func masksOf(f lnet.Fault) (portals, types uint64) {
+	for _, portal := range f.Portals {
+		portals |= 1 << portal
+	}
+	for _, t := range f.Types {
+		types |= 1 << t
+	}
+	return portals, types
+}
+
 func (l layout) faults(faults []lnet.FaultInfo) string {
 	section := listing("fault")
 	for _, f := range faults {
-		var portals, types uint64
-		for _, portal := range f.Portals {
-			portals |= 1 << portal
-		}
-		for _, t := range f.Types {
-			types |= 1 << t
-		}
+		portals, types := masksOf(f.Fault)
 		kind, rule := 0, []entry{scalar("da_rate", f.Rate), scalar("da_interval", f.Interval.Seconds()), scalar("ds_dropped", f.Hits.Total())}
 		if f.Delay > 0 {
 			kind, rule = 1, []entry{
@@ -147,7 +173,7 @@ func (l layout) faults(faults []lnet.FaultInfo) string {
 			}
 		}
 		section.items = append(section.items, slices.Concat([]entry{
-			scalar("rule_type", kind), scalar("fa_src", cmp.Or(f.Source.String(), "*")), scalar("fa_dst", cmp.Or(f.Destination.String(), "*")),
+			scalar("rule_type", kind), quoted("fa_src", cmp.Or(f.Source.String(), "*")), quoted("fa_dst", cmp.Or(f.Destination.String(), "*")),
 			scalar("fa_ptl_mask", portals), scalar("fa_msg_mask", types),
 		}, rule, []entry{
 			scalar("fs_count", f.Matched), scalar("fs_put", f.Hits.Put), scalar("fs_ack", f.Hits.Ack), scalar("fs_get", f.Hits.Get), scalar("fs_reply", f.Hits.Reply),

@@ -2,6 +2,7 @@ package lnetctl
 
 import (
 	"context"
+	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -10,12 +11,12 @@ import (
 	"github.com/lnetd/lnetd/internal/config"
 )
 
-const noEffect = "Kept for lnetctl's sake, without effect"
-
 // settingHelp describes each of [config.NodeSettings].
 var settingHelp = map[string]string{
-	"numa_range": noEffect, "max_interfaces": noEffect, "recovery_interval": noEffect, "router_sensitivity": noEffect,
-
+	"numa_range":                  "The NUMA distance up to which a kernel counts interfaces as equally near",
+	"max_interfaces":              "How many NIDs a kernel expects in a ping's reply",
+	"recovery_interval":           "Seconds between a kernel's recovery pings",
+	"router_sensitivity":          "The percentage of full health that a kernel wants of a gateway",
 	"discovery":                   "1 to learn peers' NIDs on first contact, 0 not to",
 	"drop_asym_route":             "1 to drop messages from a gateway that is no route back to their source",
 	"retry_count":                 "How many times a failed message is sent again",
@@ -30,15 +31,20 @@ var settingHelp = map[string]string{
 	"check_routers_before_use":    "1 to use a gateway only once it has answered a ping",
 	"avoid_asym_router_failure":   "1 to avoid a gateway whose interfaces on the remote net are down",
 	"routing":                     "1 to forward messages between this node's nets; 0 starts a drain",
-	"tiny_buffers":                "Router buffers for messages with no payload (default 2048)",
-	"small_buffers":               "4 KiB router buffers (default 16384)",
-	"large_buffers":               "1 MiB router buffers (default 1024)",
+	"tiny_buffers":                "How many router buffers there are for messages with no payload",
+	"small_buffers":               "How many router buffers of 4 KiB there are",
+	"large_buffers":               "How many router buffers of 1 MiB there are",
 }
 
 func (a *app) setCommand() *cobra.Command {
 	set := cmdline.Group("set", "Change a setting of the node")
+	defaults := config.Defaults()
 	for _, name := range config.NodeSettings() {
-		set.AddCommand(&cobra.Command{Use: name + " VALUE", Short: settingHelp[name], Args: cobra.ExactArgs(1), RunE: func(cmd *cobra.Command, args []string) error {
+		help := fmt.Sprintf("%s (default %d)", settingHelp[name], defaults[name])
+		if !config.HasEffect(name) {
+			help += "; kept, without effect"
+		}
+		set.AddCommand(&cobra.Command{Use: name + " VALUE", Short: help, Args: cobra.ExactArgs(1), RunE: func(cmd *cobra.Command, args []string) error {
 			value, err := config.ParseValue(name, args[0])
 			if err != nil {
 				return cmdline.Usage(err)
@@ -61,11 +67,11 @@ func (a *app) showGlobal(ctx context.Context) error {
 	return err
 }
 
-func (l layout) global(settings config.Values) string {
+func (l layout) global(settings config.Values, more ...entry) string {
 	names := strings.Fields(`numa_range max_interfaces discovery drop_asym_route retry_count transaction_timeout
 		health_sensitivity recovery_interval router_sensitivity lnd_timeout response_tracking recovery_limit`)
 	if l == layout217 {
 		names = append(names, "max_recovery_ping_interval")
 	}
-	return classic.render(mapping("global", valuesOf(settings, names...)...))
+	return classic.render(mapping("global", append(valuesOf(settings, names...), more...)...))
 }

@@ -5,10 +5,12 @@ import (
 	"strconv"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
+
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 )
 
-// Scripts read lnetctl's YAML by line and column, so it is written here and not by a YAML library.
+// Scripts read lnetctl's YAML by line and column, so it is laid out here. The YAML library only quotes.
 
 // layout is the release of lnetctl whose output is matched.
 type layout cmdline.Layout
@@ -53,12 +55,19 @@ type entry struct {
 	items      [][]entry
 }
 
-func scalar[T any](key string, value T) entry {
-	text := fmt.Sprint(value)
-	if strings.IndexAny(text, `*[]{}&!|>'"%@#`) == 0 || strings.ContainsAny(text, "\t\n") {
-		text = strconv.Quote(text)
+// scalar is for numbers, NIDs and fixed words.
+func scalar[T any](key string, value T) entry { return entry{key: key, value: fmt.Sprint(value)} }
+
+// quoted is for any other text. It gets double quotes, as in lnetctl, if YAML needs any.
+func quoted(key, text string) entry {
+	encode := func(style yaml.Style) string {
+		encoded, _ := yaml.Marshal(&yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: strings.ToValidUTF8(text, "\ufffd"), Style: style}) // valid text always encodes
+		return strings.TrimSuffix(string(encoded), "\n")
 	}
-	return entry{key: key, value: text}
+	if encode(0) == text {
+		return entry{key: key, value: text}
+	}
+	return entry{key: key, value: encode(yaml.DoubleQuotedStyle)}
 }
 
 func mapping(key string, fields ...entry) entry  { return entry{key: key, fields: fields} }

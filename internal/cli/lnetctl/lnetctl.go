@@ -1,4 +1,5 @@
-// Package lnetctl has the commands of Lustre's lnetctl, with its flags and the layout of its YAML.
+// Package lnetctl has the commands of Lustre's lnetctl, with its flags and the layout of its YAML,
+// and the LNet commands of lctl.
 package lnetctl
 
 import (
@@ -30,10 +31,10 @@ func Commands(shared *cmdline.App) []*cobra.Command {
 	a := &app{shared}
 	commands := []*cobra.Command{
 		a.lnetCommand(), a.netCommand(), a.peerCommand(), a.routeCommand(), a.routingCommand(), a.setCommand(), a.globalCommand(), a.statsCommand(),
-		a.pingCommand(), a.discoverCommand(), a.udspCommand(), a.faultCommand(), a.importCommand(), a.exportCommand(),
+		a.pingCommand(), a.discoverCommand(), a.udspCommand(), a.faultCommand(), a.importCommand(), a.exportCommand(), a.debugCommand(),
 	}
 	cmdline.AllowAbbreviations(commands...)
-	return commands
+	return append(commands, absentCommands(absentFromLnetctl)...)
 }
 
 func (a *app) lnetCommand() *cobra.Command {

@@ -139,7 +139,7 @@ func (a *app) netSetCommand() *cobra.Command {
 		net      nid.Net
 		settings settingFlags
 	)
-	cmd := &cobra.Command{Use: "set --nid NID|--net NET|--all", Short: "Change interfaces' health or connection count", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "set --nid NID|--net NET|--all", Short: "Change interfaces' health, connection count or timeout", Args: cobra.NoArgs}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		d, err := a.describe(cmd.Context())
 		if err != nil {
@@ -170,7 +170,11 @@ func (a *app) netSetCommand() *cobra.Command {
 	health.register(cmd)
 	netFlag(cmd, &net, "i", "change the interfaces of this `network`")
 	settings.add(cmd.Flags(), "conns-per-peer", "m", "conns_per_peer", "the `number` of connections to each peer")
-	settings.add(cmd.Flags(), "lnd-timeout", "l", "timeout", "kept, in `seconds`, without effect")
+	settings.add(cmd.Flags(), "lnd-timeout", "l", "timeout", "the `seconds` for which a transfer may make no progress")
+	cmd.Long = `Change a running interface.
+  --health: 0 to 1000; pings then raise it again
+  --conns-per-peer: on tcp, 0 takes it from the link's speed
+  --lnd-timeout: 0 takes lnd_timeout of 'global show'`
 	cmd.MarkFlagsOneRequired("nid", "net", "all")
 	cmd.MarkFlagsOneRequired("health", "conns-per-peer", "lnd-timeout")
 	return cmd
@@ -203,6 +207,8 @@ func (a *app) showNets(ctx context.Context, level int, only ...nid.Net) error {
 	for _, v := range views {
 		if !v.Up && !a.JSON {
 			a.Notef("%v is down: %s", v.NID, v.DownBecause)
+		} else if v.ReportedDown != "" && !a.JSON {
+			a.Notef("%v is reported down: %s", v.NID, v.ReportedDown)
 		}
 	}
 	return nil

@@ -15,6 +15,8 @@ type interfaceView struct {
 	CPT      string        `json:"cpt"`
 	// needsNID says that a backup must have the NID.
 	needsNID bool
+	// hasOwnTimeout says that the interface's differs from the node's.
+	hasOwnTimeout bool
 	// exported has map_on_demand written as a number, since lnetctl 2.17.0 cannot import its own "true".
 	exported bool
 }
@@ -24,6 +26,7 @@ func interfaceViews(s *config.Summary, infos []lnet.InterfaceInfo) (views []inte
 		view := interfaceView{InterfaceInfo: info, CPT: "[0]"}
 		if i := slices.IndexFunc(s.Interfaces, func(i config.InterfaceSummary) bool { return i.NID == info.NID }); i >= 0 {
 			view.Tunables, view.CPT, view.needsNID = s.Interfaces[i].Tunables, s.Interfaces[i].CPT, s.Interfaces[i].Secondary
+			view.hasOwnTimeout = view.Tunables["timeout"] != s.Settings["transaction_timeout"]
 		}
 		views = append(views, view)
 	}
@@ -61,15 +64,15 @@ func (l layout) localNI(v *interfaceView, level int) (fields []entry) {
 		device = 0
 	}
 	add(level != levelBackup || v.needsNID, scalar("nid", v.NID))
-	add(level != levelBackup, upOrDown("status", v.Up))
-	add(v.Name != "", mapping("interfaces", numbered("", v.Name)...))
+	add(level != levelBackup, upOrDown("status", v.Up && v.ReportedDown == ""))
+	add(v.Name != "", mapping("interfaces", quoted("0", v.Name)))
 	add(level >= levelCounters, trafficTotals(v.Traffic))
 	add(level >= levelRules, ruleInfo(v.Priorities))
 	add(level >= levelHealth, append(trafficByType(v.Traffic), localHealth(&v.InterfaceInfo))...)
 	add(level != 0, mapping("tunables", valuesOf(v.Tunables, "peer_timeout", "peer_credits", "peer_buffer_credits", "credits")...))
 	add(level != 0 && (!loopback || l == layout215), mapping("lnd tunables", l.driverTunables(v, level)...))
 	add(level >= levelCounters, scalar("dev cpt", device))
-	add(level != 0, scalar("CPT", v.CPT))
+	add(level != 0, quoted("CPT", v.CPT))
 	return fields
 }
 
@@ -86,11 +89,14 @@ func (l layout) driverTunables(v *interfaceView, level int) (fields []entry) {
 		}
 	}
 	fields = append(fields, valuesOf(v.Tunables, "conns_per_peer")...)
-	if l == layout215 {
-		return fields
-	}
-	if level != levelBackup || v.Tunables["timeout"] != config.DefaultLNDTimeout {
+	if l == layout217 && (level != levelBackup || v.hasOwnTimeout) {
 		fields = append(fields, valuesOf(v.Tunables, "timeout")...)
 	}
-	return append(fields, valuesOf(v.Tunables, "tos")...)
+	if l == layout217 {
+		fields = append(fields, valuesOf(v.Tunables, "tos")...)
+	}
+	if v.exported {
+		fields = append(fields, l.privateTunables(v)...)
+	}
+	return fields
 }

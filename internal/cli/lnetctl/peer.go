@@ -21,11 +21,15 @@ func (a *app) peerCommand() *cobra.Command {
 func (a *app) peerEditCommand(name, short string, verb config.Verb) *cobra.Command {
 	var (
 		peer       config.Peer
+		primary    string
 		nids       []string
 		singleRail bool
 	)
 	cmd := cmdline.Action(name+" --prim_nid NID [--nid NIDS]", short, func(ctx context.Context) (err error) {
-		if peer.NIDs, err = cmdline.ExpandRanges(nids...); err != nil {
+		if peer.NIDs, err = a.ResolveRanges(ctx, nids...); err != nil {
+			return err
+		}
+		if peer.Primary, err = a.primaryOf(ctx, primary); err != nil {
 			return err
 		}
 		if !peer.Primary.IsValid() {
@@ -40,7 +44,7 @@ func (a *app) peerEditCommand(name, short string, verb config.Verb) *cobra.Comma
 		return a.change(ctx, verb, &config.Document{Peers: []config.Peer{peer}})
 	})
 	flags := cmd.Flags()
-	flags.TextVarP(&peer.Primary, "prim_nid", "k", nid.NID{}, "the peer's primary `NID`")
+	flags.StringVarP(&primary, "prim_nid", "k", "", "the peer's primary `NID`")
 	flags.StringArrayVarP(&nids, "nid", "n", nil, "its other `NIDS`: a list of NIDs and ranges")
 	if verb == config.Add {
 		flags.BoolVarP(&singleRail, "non_mr", "m", false, "the peer is not Multi-Rail")
@@ -51,10 +55,22 @@ func (a *app) peerEditCommand(name, short string, verb config.Verb) *cobra.Comma
 	return cmd
 }
 
-func (a *app) peerListCommand() *cobra.Command {
-	type line struct {
-		NID nid.NID `json:"nid"`
+// primaryOf returns no NID for no text.
+func (a *app) primaryOf(ctx context.Context, text string) (nid.NID, error) {
+	if text == "" {
+		return nid.NID{}, nil
 	}
+	nids, err := a.ResolveRanges(ctx, text)
+	if err != nil {
+		return nid.NID{}, err
+	}
+	if len(nids) != 1 {
+		return nid.NID{}, cmdline.Usagef("--prim_nid takes one NID, and %q has %d", text, len(nids))
+	}
+	return nids[0], nil
+}
+
+func (a *app) peerListCommand() *cobra.Command {
 	return cmdline.Action("list", "List the peers' primary NIDs", func(ctx context.Context) error {
 		primaries, err := a.peerTable().primaries(ctx)
 		if err != nil {
@@ -63,7 +79,7 @@ func (a *app) peerListCommand() *cobra.Command {
 		section := longSection{indentation: a.layout().or(wide), emit: a.emit}
 		for _, id := range primaries {
 			if a.JSON {
-				cmdline.PrintJSON(a.App, line{id})
+				cmdline.PrintJSON(a.App, nidLine{id})
 			} else {
 				section.add(listing("peer list", []entry{scalar("nid", id)}))
 			}
@@ -116,7 +132,7 @@ func (a *app) peerNIDs(ctx context.Context, ranges []string) (nids []nid.NID, er
 func (a *app) peerShowCommand() *cobra.Command {
 	var texts []string
 	cmd := cmdline.ShowCommand("Describe the peers", func(cmd *cobra.Command, level int) error {
-		only, err := cmdline.ExpandRanges(texts...)
+		only, err := a.ResolveRanges(cmd.Context(), texts...)
 		if err != nil {
 			return err
 		}

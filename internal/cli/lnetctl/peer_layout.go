@@ -1,6 +1,8 @@
 package lnetctl
 
 import (
+	"slices"
+
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/config"
 	"github.com/lnetd/lnetd/nid"
@@ -70,12 +72,20 @@ func (l peerLayout) listing(peers []lnet.PeerInfo) entry {
 			item = append(item, scalar("peer state", peerState(&p)))
 		}
 		rails := listing("peer ni")
-		for _, ni := range p.NIs {
+		for _, ni := range byNet(p.NIs) {
 			rails.items = append(rails.items, l.peerNI(&ni))
 		}
 		section.items = append(section.items, append(item, rails))
 	}
 	return section
+}
+
+// byNet puts the NIDs of each net together, as a kernel keeps them.
+func byNet(nis []lnet.PeerNIInfo) []lnet.PeerNIInfo {
+	first := func(ni lnet.PeerNIInfo) int {
+		return slices.IndexFunc(nis, func(other lnet.PeerNIInfo) bool { return other.NID.Net() == ni.NID.Net() })
+	}
+	return slices.SortedStableFunc(slices.Values(nis), func(a, b lnet.PeerNIInfo) int { return first(a) - first(b) })
 }
 
 func peerState(p *lnet.PeerInfo) (state int) {

@@ -100,23 +100,26 @@ func (a *app) contactCommand(name, short string, route control.Route[control.Pin
 		if err != nil {
 			return err
 		}
-		daemon, err := a.Daemon(ctx)
-		if err != nil {
-			return err
-		}
-		own := newOwnNodes(ctx, &flags)
-		var p pinger = own
-		if daemon != nil {
-			p = daemonPinger{daemon, route, repeat.count > 0}
-		}
-		if repeat.count > 0 {
-			err = a.pingRepeatedly(ctx, targets, flags.Source, p, repeat)
-		} else {
-			err = a.pingAll(ctx, name, targets, flags.Source, p)
-		}
-		return errors.Join(err, own.close(ctx))
+		return a.withPinger(ctx, &flags, daemonPinger{route: route, isTimed: repeat.count > 0}, func(p pinger) error {
+			if repeat.count > 0 {
+				return a.pingRepeatedly(ctx, targets, flags.Source, p, repeat)
+			}
+			return a.pingAll(ctx, name, targets, flags.Source, p)
+		})
 	}
 	return cmd
+}
+
+// withPinger calls use with the daemon if one is running, or else with nodes made for the call.
+func (a *app) withPinger(ctx context.Context, flags *cmdline.ClientFlags, daemon daemonPinger, use func(pinger) error) (err error) {
+	if daemon.client, err = a.Daemon(ctx); err != nil {
+		return err
+	}
+	if daemon.client != nil {
+		return use(daemon)
+	}
+	own := newOwnNodes(ctx, flags)
+	return errors.Join(use(own), own.close(ctx))
 }
 
 // pingAll prints the results in the order of the targets, each as soon as it can.

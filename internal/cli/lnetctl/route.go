@@ -31,8 +31,8 @@ func (f *routeFlags) register(cmd *cobra.Command, withSettings bool) {
 	}
 }
 
-func (f *routeFlags) routes() (routes []config.Route, err error) {
-	gateways, err := cmdline.ExpandRanges(f.gateways...)
+func (f *routeFlags) routes(ctx context.Context, a *app) (routes []config.Route, err error) {
+	gateways, err := a.ResolveRanges(ctx, f.gateways...)
 	if len(gateways) == 0 {
 		gateways = []nid.NID{{}}
 	}
@@ -46,7 +46,7 @@ func (a *app) routeCommand() *cobra.Command {
 	var f routeFlags
 	edit := func(name, short string, verb config.Verb) *cobra.Command {
 		cmd := cmdline.Action(name+" --net NET --gateway NIDS", short, func(ctx context.Context) error {
-			routes, err := f.routes()
+			routes, err := f.routes(ctx, a)
 			if err != nil {
 				return err
 			}
@@ -60,7 +60,7 @@ func (a *app) routeCommand() *cobra.Command {
 	add := edit("add", "Add routes to a remote network", config.Add)
 	f.settings.add(add.Flags(), "health_sensitivity", "s", "health_sensitivity", "a `number` that is kept, without effect")
 	show := cmdline.ShowCommand("List the routes", func(cmd *cobra.Command, level int) error {
-		filters, err := f.routes()
+		filters, err := f.routes(cmd.Context(), a)
 		if err != nil {
 			return err
 		}
@@ -111,6 +111,9 @@ func (l layout) routes(routes []config.RouteSummary, infos []lnet.RouteInfo, lev
 		}
 		if level != 0 && l == layout215 {
 			item = append(item, scalar("health_sensitivity", cmp.Or(r.HealthSensitivity, 1)))
+		}
+		if isExport := level == levelBackup || level == levelState; isExport && l == layout217 && r.HealthSensitivity > 1 {
+			item = append(item, private(scalar("health_sensitivity", r.HealthSensitivity)))
 		}
 		if level >= levelCounters {
 			kind := "multi-hop"

@@ -128,6 +128,8 @@ func (a *app) showRouting(ctx context.Context) error {
 	text := drainProgress(status)
 	if status.Routing {
 		text = routerPools(&d) + bufferCounts(&d.Config)
+	} else if a.layout() == layout217 {
+		text = classic.render(listing("routing", []entry{scalar("enable", 0)})) + text
 	}
 	cmdline.Present(a.App, text, line{status, d.Pools[0], d.Pools[1], d.Pools[2]})
 	return nil

@@ -75,7 +75,7 @@ func (l layout) rules(lines []ruleLine) string {
 		item := []entry{scalar("idx", r.Index)}
 		for i, pattern := range []nid.Pattern{r.Source, r.Destination, r.Gateway} {
 			if key := []string{"src", "dst", "rte"}[i]; !pattern.IsZero() {
-				item = append(item, scalar(key, pattern))
+				item = append(item, quoted(key, pattern.String()))
 			} else if l == layout215 {
 				item = append(item, scalar(key, "NA"))
 			}
