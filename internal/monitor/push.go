@@ -56,7 +56,7 @@ func (m *Monitor) describeSelf() {
 		return
 	}
 	for _, p := range m.Engine.Peers.Sorted() {
-		if peers.IsMultiRail(p.NIs[0]) {
+		if peers.IsMultiRail(p.NIs[0]) && !t.IsSelf(p.NIs[0].NID) {
 			m.announce(p.NIs[0])
 		}
 	}

@@ -10,9 +10,11 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/lnetd/lnetd/internal/engine"
+	"github.com/lnetd/lnetd/internal/paths"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/peers"
 )
 
@@ -21,6 +23,8 @@ type recovery struct {
 	timer   world.Timer
 	gap     time.Duration
 	pinging bool
+	// failures picks the next ping's source, so that one bad path does not keep the interface sick.
+	failures int
 }
 
 // healthChanged follows a loss of an interface's health, or its return from 0.
@@ -74,7 +78,7 @@ func (m *Monitor) pingSelf(local *peers.Local, r *recovery) {
 		return
 	}
 	before := local.Health.Value()
-	request := pingRequest(lnd.Get, local.NID, local.NID, make([]byte, wire.MaxPingSize))
+	request := pingRequest(lnd.Get, local.NID, sourceFor(t, local, r.failures), make([]byte, wire.MaxPingSize))
 	request.Unmetered = true
 	handler := func(e engine.Event) { m.post(func() { m.pingedSelf(local, r, before, e.Err) }) }
 	r.pinging = true
@@ -84,11 +88,24 @@ func (m *Monitor) pingSelf(local *peers.Local, r *recovery) {
 	}
 }
 
+// sourceFor takes the interface itself first, and then the others of its net in turn.
+func sourceFor(t *paths.Topology, local *peers.Local, turn int) nid.NID {
+	sources := []nid.NID{local.NID}
+	for _, other := range t.Locals {
+		if other != local && other.NID.Net() == local.NID.Net() && other.Down() == nil {
+			sources = append(sources, other.NID)
+		}
+	}
+	return sources[turn%len(sources)]
+}
+
 func (m *Monitor) pingedSelf(local *peers.Local, r *recovery, before int, err error) {
 	t := &m.Engine.Topology().Tunables
 	r.pinging, r.gap = false, min(2*r.gap, t.MaxRecoveryInterval)
 	if err == nil {
 		r.gap = firstGap
+	} else {
+		r.failures++
 	}
 	if tookLoopback := err == nil && local.Health.Value() == before; tookLoopback {
 		local.Health.Add(t.HealthSensitivity)

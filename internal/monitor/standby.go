@@ -156,7 +156,7 @@ func (m *Monitor) disconnected(n engine.Notice) {
 // probe pings over one link, ahead of all that waits for credits.
 func (m *Monitor) probe(l *peers.Link) {
 	w := m.watchOf(l)
-	if w.probing || l.Local.Down() != nil {
+	if w.probing || l.Local.Down() != nil || m.isToSelf(l) {
 		return
 	}
 	request := pingRequest(lnd.Get, l.Remote.NID, l.Local.NID, make([]byte, wire.MaxPingSize))

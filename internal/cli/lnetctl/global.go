@@ -56,7 +56,9 @@ func (a *app) setCommand() *cobra.Command {
 }
 
 func (a *app) globalCommand() *cobra.Command {
-	return cmdline.Group("global", "The node's settings", cmdline.Action("show", "Show the node's settings", a.showGlobal))
+	show := cmdline.ShowCommand("Show the node's settings", func(cmd *cobra.Command, _ int) error { return a.showGlobal(cmd.Context()) })
+	show.Flags().Lookup("verbose").Usage = "accepted: all is shown anyway"
+	return cmdline.Group("global", "The node's settings", show)
 }
 
 func (a *app) showGlobal(ctx context.Context) error {
