@@ -126,7 +126,7 @@ func TestParallelBelongsToAMatrix(t *testing.T) {
 func TestConfigCheck(t *testing.T) {
 	s := clitest.NewShell(t, 0)
 	const check = "config check --interfaces eth0=192.0.2.10/24,ib0=203.0.113.10/24 "
-	nets, routes := s.File("options lnet networks=o2ib forwarding=enabled accept_port=6988\n"), s.File("route:\n- {net: tcp, Gateway: 203.0.113.1@o2ib}\n")
+	nets, routes := s.File("options lnet networks=o2ib forwarding=enabled accept_port=6988 accept_port_bulk=6988\n"), s.File("route:\n- {net: tcp, Gateway: 203.0.113.1@o2ib}\n")
 	s.Shows(check+nets+" "+routes, "nid: 203.0.113.10@o2ib\n", "peercredits_hiw: 4", "gateway: 203.0.113.1@o2ib", "#     accept_port: 6988\n")
 	for files, want := range map[string]string{
 		nets + " " + routes:      `["203.0.113.10@o2ib"] [{"net":"tcp","gateway":"203.0.113.1@o2ib","hop":-1,"priority":0}] true [{"file":"` + routes + `","line":2,"message":"write`,

@@ -18,6 +18,8 @@ import (
 
 const (
 	most = math.MaxInt32
+	// DefaultLNDTimeout is the default of the "timeout" among an interface's "lnd tunables". It stands for the node's timeout.
+	DefaultLNDTimeout = 50
 	// keepDefault is what lnetctl takes for "not given", among the settings of an interface or a route.
 	keepDefault = -1
 	// MaxConnsPerPeer is the most that conns_per_peer can be.
@@ -217,7 +219,7 @@ var (
 	)
 	tcpKnobs = defaulting(
 		number("conns_per_peer", 0, MaxConnsPerPeer, func(i *lnet.Interface) *int { return &i.ConnsPerPeer }),
-		seconds("timeout", 0, func(i *lnet.Interface) *time.Duration { return &i.Timeout }),
+		knob[lnet.Interface]{name: "timeout", high: most, get: timeoutOf, set: setTimeout},
 		optional("tos", -1, 255, -1, func(i *lnet.Interface) *lnd.Setting { return &i.TOS }),
 	)
 	// Only lnetd has these.
@@ -235,6 +237,17 @@ var (
 		kept[lnet.Interface]("ntx", 0, most, 512),
 	), tcpKnobs, ownO2IBKnobs)
 )
+
+func timeoutOf(i *lnet.Interface) int64 {
+	return cmp.Or(int64(i.Timeout/time.Second), DefaultLNDTimeout)
+}
+
+func setTimeout(i *lnet.Interface, seconds int64) {
+	i.Timeout = time.Duration(seconds) * time.Second
+	if seconds == DefaultLNDTimeout {
+		i.Timeout = 0
+	}
+}
 
 func driverKnobs(t nid.Type) table[lnet.Interface] {
 	if t == nid.O2IB {

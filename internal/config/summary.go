@@ -51,7 +51,6 @@ func (s *State) Summary(h Host) Summary {
 		sum.Allow = strings.TrimSpace(sum.Allow + " " + allowed.String())
 	}
 	for _, i := range node.Interfaces {
-		i.Timeout = cmp.Or(i.Timeout, node.Timeout)
 		kept := s.Kept.interfaces[nidOf(i)]
 		first, _ := h.find(i.Name, netip.Addr{}) // an interface that is gone has no first address
 		sum.Interfaces = append(sum.Interfaces, InterfaceSummary{

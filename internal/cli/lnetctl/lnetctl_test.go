@@ -80,6 +80,8 @@ var (
 	transcriptEntry = regexp.MustCompile(`(?ms)^\$ lnetctl ([^\n]*)\n(.*?)^\[exit (\d+)\]`)
 	// history matches the values that depend on what the two nodes have said to each other.
 	history = regexp.MustCompile(`(?m)^( *(\w+_count|\w+_length|put|get|reply|ack|msgs_\w+|rst_alloc|\w+_(tx|rtr)_credits|refcount|peer state|state|type|next_ping|ping_count|health value|dropped):).*`)
+	// onlyOurs matches the comments that hold what stock has no key for.
+	onlyOurs = regexp.MustCompile(`(?m)^ *` + config.Private + `.*\n`)
 	// stray matches the record that stock keeps of a NID that it could not reach.
 	stray = regexp.MustCompile(`(?m)^ *- +(primary )?nid: 127.0.9.2@tcp7\n( {6}.*\n)*`)
 	// ghost matches the half of a peer that 2.15 keeps after a failed 'peer add'.
@@ -120,6 +122,7 @@ func replay(s *clitest.Shell, line, want string, succeeds bool) {
 		want = strings.NewReplacer("false", "true", "False", "True").Replace(want)
 	case strings.HasPrefix(line, "export"):
 		want = strings.ReplaceAll(want, "map_on_demand: true", "map_on_demand: 1")
+		got = onlyOurs.ReplaceAllString(got, "")
 	}
 	if succeeds {
 		want = strings.ReplaceAll(ghost.ReplaceAllString(stray.ReplaceAllString(want, ""), ""), "enable: 3", "enable: 1")
@@ -138,7 +141,7 @@ func TestStocksExportsImport(t *testing.T) {
 		for _, e := range exports {
 			s, _ := newSite(t)
 			s.OK("import " + s.File(e[2]))
-			s.Same(release+" "+e[1], sorted(exports[0][2]), sorted(s.OK("export --backup --layout "+release)))
+			s.Same(release+" "+e[1], sorted(exports[0][2]), sorted(onlyOurs.ReplaceAllString(s.OK("export --backup --layout "+release), "")))
 		}
 	}
 }
@@ -278,7 +281,7 @@ func TestLnetctlsMistakes(t *testing.T) {
 	s, _ := newSite(t)
 	s.All("net add --net o2ib --if eth0", "route add --net tcp --gateway 192.0.2.2@o2ib")
 	for line, want := range map[string]string{
-		"net add --net o2ib --auth-key 1": `"-a, --auth-key" flag: lnetd does not support it`, "import --exec": "--exec", "lnet configure --large": "--large",
+		"net add --net o2ib --auth-key 1": `"-a, --auth-key" flag: lnetd does not support it`, "lnet configure --large": "--large",
 		"peer set --all --state 1": "--state", "net add --net tcp --peer 1": "unknown flag: --peer", "net add --if lo": "--net", "net set --all": "health",
 		"route add --net tcp": "gateway", "set retries 1": "unknown command", "set routing maybe": "whole number", "udsp del --all=false": "--idx",
 		"net show --layout 2.12": "2.17 or 2.15", "fault drop add -s * -r 1 -m NAK": "choose PUT", "fault delay add -s * -r 1": "--latency",

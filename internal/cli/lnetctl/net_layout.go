@@ -15,10 +15,12 @@ type interfaceView struct {
 	CPT      string        `json:"cpt"`
 	// needsNID says that a backup must have the NID.
 	needsNID bool
-	// hasOwnTimeout says that the interface's differs from the node's.
-	hasOwnTimeout bool
 	// exported has map_on_demand written as a number, since lnetctl 2.17.0 cannot import its own "true".
 	exported bool
+}
+
+func (v *interfaceView) hasOwnTimeout() bool {
+	return v.Tunables["timeout"] != config.DefaultLNDTimeout
 }
 
 func interfaceViews(s *config.Summary, infos []lnet.InterfaceInfo) (views []interfaceView) {
@@ -26,7 +28,6 @@ func interfaceViews(s *config.Summary, infos []lnet.InterfaceInfo) (views []inte
 		view := interfaceView{InterfaceInfo: info, CPT: "[0]"}
 		if i := slices.IndexFunc(s.Interfaces, func(i config.InterfaceSummary) bool { return i.NID == info.NID }); i >= 0 {
 			view.Tunables, view.CPT, view.needsNID = s.Interfaces[i].Tunables, s.Interfaces[i].CPT, s.Interfaces[i].Secondary
-			view.hasOwnTimeout = view.Tunables["timeout"] != s.Settings["transaction_timeout"]
 		}
 		views = append(views, view)
 	}
@@ -89,7 +90,7 @@ func (l layout) driverTunables(v *interfaceView, level int) (fields []entry) {
 		}
 	}
 	fields = append(fields, valuesOf(v.Tunables, "conns_per_peer")...)
-	if l == layout217 && (level != levelBackup || v.hasOwnTimeout) {
+	if l == layout217 && (level != levelBackup || v.hasOwnTimeout()) {
 		fields = append(fields, valuesOf(v.Tunables, "timeout")...)
 	}
 	if l == layout217 {

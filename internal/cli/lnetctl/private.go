@@ -36,7 +36,7 @@ func (l layout) privateGlobals(s *config.Summary) (fields []entry) {
 }
 
 func (l layout) privateTunables(v *interfaceView) (fields []entry) {
-	if l == layout215 && v.hasOwnTimeout {
+	if l == layout215 && v.hasOwnTimeout() {
 		fields = append(fields, private(scalar("timeout", v.Tunables["timeout"])))
 	}
 	if tos := v.Tunables["tos"]; l == layout215 && tos >= 0 {

@@ -128,7 +128,7 @@ func (a *app) showRouting(ctx context.Context) error {
 	text := drainProgress(status)
 	if status.Routing {
 		text = routerPools(&d) + bufferCounts(&d.Config)
-	} else if a.layout() == layout217 {
+	} else if text != "" { // as a kernel, which says nothing unless it has routed
 		text = classic.render(listing("routing", []entry{scalar("enable", 0)})) + text
 	}
 	cmdline.Present(a.App, text, line{status, d.Pools[0], d.Pools[1], d.Pools[2]})
