@@ -154,6 +154,9 @@ func TestInterop(t *testing.T) {
 					step(t, pair, "unequal limits", s.testUnequalLimits)
 					step(t, pair, "partitions", s.testPartitions)
 					step(t, pair, "other settings", s.testOtherSettings)
+					step(t, pair, "shared address", s.testSharedAddress)
+					step(t, pair, "label and ports", s.testLabelAndPorts)
+					step(t, pair, "spent health", s.testSpentHealth)
 					step(t, pair, "beside a kernel client", s.testBesideAKernel)
 				})
 			}

@@ -81,7 +81,7 @@ func (a *app) check(ctx context.Context, f *checkFlags, targets []string) ([]che
 	options := check.Options{Timeout: a.Timeout, Bulk: f.bulk, Source: f.Source, Interface: f.Template}
 	options.AcceptPort, options.Service = f.GivenPorts()
 	if len(f.files) > 0 {
-		config, err := a.describedNode(f.files, f.Source.IsValid())
+		config, err := a.describedNode(f.files, f.Source)
 		if err != nil {
 			return nil, err
 		}

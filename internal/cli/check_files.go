@@ -13,22 +13,25 @@ import (
 	"github.com/lnetd/lnetd/nid"
 )
 
-// describedNode reads the files of --config. With a source, files that name no net get no default one.
-func (a *app) describedNode(paths []string, hasSource bool) (*lnet.Config, error) {
+// describedNode reads the files of --config. If they name no net, a source gives the interface.
+func (a *app) describedNode(paths []string, source nid.NID) (*lnet.Config, error) {
 	document, report := config.ReadFiles(paths, a.In)
-	state, applied := applyHere(document, report, !hasSource)
+	var state config.State
+	if source.IsValid() && !document.NamesNets() {
+		state.Node.Interfaces = []lnet.Interface{lnet.InterfaceOf(source)}
+	}
+	applied := applyHere(&state, document, report, !source.IsValid())
 	applied.Notes = nil // they are about what a daemon would do
 	return &state.Node, a.Conclude(applied, nil)
 }
 
 // applyHere gives a document its meaning on this host.
-func applyHere(document *config.Document, report config.Report, isWhole bool) (config.State, config.Report) {
-	var state config.State
+func applyHere(state *config.State, document *config.Document, report config.Report, isWhole bool) config.Report {
 	if len(report.Errors) == 0 {
 		host, _ := config.ThisHost() // without addresses, each interface is reported as missing
 		report.Merge(state.Apply(config.Change{Verb: config.Add, Document: document, Fresh: isWhole, Fragment: true}, host))
 	}
-	return state, report
+	return report
 }
 
 var lnetOptions = regexp.MustCompile(`(?m)^\s*options\s+lnet\s`)
@@ -56,7 +59,8 @@ func noteHostsFiles(root fs.FS, results []check.Result) {
 	for _, f := range files {
 		flags = append(flags, "--config "+f.Name)
 	}
-	state, report := applyHere(document, report, true)
+	var state config.State
+	report = applyHere(&state, document, report, true)
 	for _, i := range state.Node.Interfaces {
 		if !slices.Contains(nets, i.Net.String()) {
 			nets = append(nets, i.Net.String())
