@@ -70,6 +70,8 @@ linters:
           files: ["${config-path}/internal/cli/lnetctl/*.go", "!$test"]
           deny: *layers
           allow:
+            - github.com/lnetd/lnetd/lnd/o2ib$
+            - github.com/lnetd/lnetd/lnd/tcp$
             - github.com/lnetd/lnetd/internal/kernel$
             - github.com/lnetd/lnetd/internal/localnode$
             - github.com/lnetd/lnetd/internal/cli/cmdline$
@@ -83,6 +85,7 @@ linters:
           files: ["${config-path}/internal/cli/cmdline/*.go", "!$test"]
           deny: *layers
           allow:
+            - github.com/lnetd/lnetd/internal/plain$
             - github.com/lnetd/lnetd/internal/control$
             - github.com/lnetd/lnetd/internal/config$
             - github.com/lnetd/lnetd/internal/naming$
@@ -98,6 +101,7 @@ linters:
           files: ["${config-path}/internal/daemon/*.go", "${config-path}/internal/report/*.go", "!$test"]
           deny: *layers
           allow:
+            - github.com/lnetd/lnetd/internal/plain$
             - github.com/lnetd/lnetd/internal/control$
             - github.com/lnetd/lnetd/internal/metrics$
             - github.com/lnetd/lnetd/internal/config$
@@ -156,9 +160,13 @@ linters:
             - github.com/lnetd/lnetd/nid$
         services:
           list-mode: lax
-          files: ["${config-path}/internal/selftest/*.go", "${config-path}/internal/mgs/*.go", "${config-path}/internal/config/*.go", "${config-path}/internal/doctor/*.go", "${config-path}/internal/trace/*.go", "${config-path}/internal/naming/*.go", "${config-path}/internal/hostlist/*.go", "!$test"]
+          files: ["${config-path}/internal/selftest/*.go", "${config-path}/internal/mgs/*.go", "${config-path}/internal/config/*.go", "${config-path}/internal/doctor/*.go", "${config-path}/internal/trace/*.go", "${config-path}/internal/hostlist/*.go", "!$test"]
           deny: *layers
           allow:
+            - github.com/lnetd/lnetd/internal/naming$
+            - github.com/lnetd/lnetd/internal/plain$
+            - github.com/lnetd/lnetd/lnd/o2ib$
+            - github.com/lnetd/lnetd/lnd/tcp$
             - github.com/lnetd/lnetd/internal/kernel$
             - github.com/lnetd/lnetd/internal/localnode$
             - github.com/lnetd/lnetd$
@@ -170,6 +178,12 @@ linters:
             - github.com/lnetd/lnetd/internal/lock$
             - github.com/lnetd/lnetd/lnd$
             - github.com/lnetd/lnetd/rdma$
+            - github.com/lnetd/lnetd/nid$
+        text:
+          list-mode: lax
+          files: ["${config-path}/internal/naming/*.go", "${config-path}/internal/plain/*.go", "!$test"]
+          deny: *layers
+          allow:
             - github.com/lnetd/lnetd/nid$
         kernel:
           list-mode: lax

@@ -34,8 +34,8 @@ func TestInteropCheck(t *testing.T) {
 }
 
 // undisturbedStep is a step after which both kernels must have the very connections that they had before.
-func (c chain) undisturbedStep(name string, test func(chain)) bool {
-	return c.step(name, func(c chain) {
+func (c chain) undisturbedStep(name string, test func(chain)) {
+	c.step(name, func(c chain) {
 		onO2IB, onTCP := c.ib.settledKernelConnections(), c.eth.sh(kernelConnections)
 		test(c)
 		c.ib.expectKernelConnections(onO2IB)

@@ -72,7 +72,7 @@ func noteHostsFiles(root fs.FS, results []check.Result) {
 	}
 	for i, r := range results {
 		if net := r.Source.Net(); r.Source.IsValid() && net.Type != nid.Lo && !slices.Contains(nets, net.String()) {
-			results[i].Notes = append(r.Notes, fmt.Sprintf("this was tested on %v, and this host's own files %s; add '%s' to test as they describe", net, named, strings.Join(flags, " ")))
+			results[i].Notes = append(results[i].Notes, fmt.Sprintf("this was tested on %v, and this host's own files %s; add '%s' to test as they describe", net, named, strings.Join(flags, " ")))
 		}
 	}
 }

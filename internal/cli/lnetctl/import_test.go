@@ -40,7 +40,7 @@ global: {path_timeout: 7, max_recovery_ping_interval: 5, ko2iblnd_retry_count: 2
 		if code != 0 || strings.Contains(log, "warning") {
 			t.Errorf("importing it: exit %d: %s", code, log)
 		}
-		settings := func(text string) string { return text[:strings.Index(text, `"peers":`)] }
+		settings := func(text string) string { return strings.Split(text, `"peers":`)[0] }
 		to.Same("the node"+layout, settings(from.OK("export --json")), settings(to.OK("export --json")))
 	}
 }
