@@ -8,7 +8,7 @@ import (
 // Private begins a key that lnetctl would refuse. To lnetctl the line is a comment.
 const Private = "# lnetd-only: "
 
-var privateLine = regexp.MustCompile(`^( *)` + Private + `([a-z0-9_]+: )`)
+var privateLine = regexp.MustCompile(`^([ \t]*)` + Private + `([a-z0-9_]+: )`)
 
 // uncoverPrivate turns such comments into keys, and records their lines.
 func (r *reader) uncoverPrivate(text string) string {

@@ -145,7 +145,7 @@ var pasted = strings.NewReplacer("\u00a0", " ", "\u202f", " ", "\u200b", "", "\u
 
 // decode returns plain text whose lines end in a line feed.
 func (r *reader) decode(content []byte) (text string, ok bool) {
-	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(plain.Decode(content))
+	text = plain.Decode(content)
 	if i := strings.IndexByte(text, 0); i >= 0 {
 		r.errorf(r.at(1+strings.Count(text[:i], "\n")), "this is not text, or it is UTF-16 with no byte order mark: save it as UTF-8")
 		return "", false

@@ -4,6 +4,7 @@ package plain
 import (
 	"fmt"
 	"regexp"
+	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -24,8 +25,8 @@ func Line(text string) string { return unfitForLine.ReplaceAllStringFunc(text, e
 // Lines is [Line] for text whose line feeds and tabs are meant.
 func Lines(text string) string { return unfitForLines.ReplaceAllStringFunc(text, escape) }
 
-// Decode reads a file as UTF-8, or as its byte order mark says.
+// Decode reads a file as UTF-8, or as its byte order mark says. Its lines then end in line feeds.
 func Decode(content []byte) string {
 	text, _, _ := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), content) // bad bytes become U+FFFD, and are no error
-	return string(text)
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text))
 }

@@ -16,9 +16,9 @@ func TestNothingActsOnATerminal(t *testing.T) {
 	}
 }
 
-func TestByteOrderMarksAreFollowed(t *testing.T) {
-	for _, content := range []string{"aé", "\ufeffaé", "\xff\xfea\x00\xe9\x00", "\xfe\xff\x00a\x00\xe9"} {
-		if got := plain.Decode([]byte(content)); got != "aé" {
+func TestByteOrderMarksAndLineEndings(t *testing.T) {
+	for _, content := range []string{"aé\r", "\ufeffaé\r\n", "\xff\xfea\x00\xe9\x00\n\x00", "\xfe\xff\x00a\x00\xe9\x00\n"} {
+		if got := plain.Decode([]byte(content)); got != "aé\n" {
 			t.Errorf("%q is read as %q", content, got)
 		}
 	}
