@@ -43,6 +43,8 @@ linters:
           files: ["${config-path}/internal/cli/*.go", "!$test"]
           deny: *layers
           allow:
+            - github.com/lnetd/lnetd/internal/activity$
+            - github.com/lnetd/lnetd/internal/plain$
             - github.com/lnetd/lnetd/internal/kernel$
             - github.com/lnetd/lnetd/internal/localnode$
             - github.com/lnetd/lnetd/internal/hostlist$
@@ -101,6 +103,9 @@ linters:
           files: ["${config-path}/internal/daemon/*.go", "${config-path}/internal/report/*.go", "!$test"]
           deny: *layers
           allow:
+            - github.com/lnetd/lnetd/internal/activity$
+            - github.com/lnetd/lnetd/internal/mesh$
+            - github.com/lnetd/lnetd/credits$
             - github.com/lnetd/lnetd/internal/plain$
             - github.com/lnetd/lnetd/internal/control$
             - github.com/lnetd/lnetd/internal/metrics$
@@ -117,6 +122,9 @@ linters:
           files: ["${config-path}/internal/control/*.go", "${config-path}/internal/metrics/*.go", "!$test"]
           deny: *layers
           allow:
+            - github.com/lnetd/lnetd/internal/activity$
+            - github.com/lnetd/lnetd/internal/mesh$
+            - github.com/lnetd/lnetd/internal/kernel$
             - github.com/lnetd/lnetd/internal/config$
             - github.com/lnetd/lnetd/internal/trace$
             - github.com/lnetd/lnetd/internal/naming$
@@ -126,6 +134,15 @@ linters:
             - github.com/lnetd/lnetd$
             - github.com/lnetd/lnetd/credits$
             - github.com/lnetd/lnetd/lnd$
+            - github.com/lnetd/lnetd/nid$
+        watching:
+          list-mode: lax
+          files: ["${config-path}/internal/activity/*.go", "${config-path}/internal/mesh/*.go", "!$test"]
+          deny: *layers
+          allow:
+            - github.com/lnetd/lnetd/internal/kernel$
+            - github.com/lnetd/lnetd$
+            - github.com/lnetd/lnetd/credits$
             - github.com/lnetd/lnetd/nid$
         qualify:
           list-mode: lax
@@ -190,6 +207,7 @@ linters:
           files: ["${config-path}/internal/kernel/*.go", "!$test"]
           deny: *layers
           allow:
+            - github.com/lnetd/lnetd/credits$
             - github.com/lnetd/lnetd/internal/localnode$
             - github.com/lnetd/lnetd/internal/host$
             - github.com/lnetd/lnetd/lnd$

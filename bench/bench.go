@@ -39,7 +39,7 @@ const (
 	CheckFull   Check = "full"
 )
 
-// Case is one measurement.
+// Case is one measurement. Its zero values stand for writes of 1 MiB, 8 at a time, with the simple check.
 type Case struct {
 	Op          Op    `json:"op"`
 	Size        int   `json:"size"`        // of the bulk payload; 0 for Ping
@@ -49,8 +49,16 @@ type Case struct {
 
 // Validate reports whether every selftest server can run the case.
 func (c Case) Validate() error {
-	_, err := c.work()
+	_, err := c.withDefaults().work()
 	return err
+}
+
+func (c Case) withDefaults() Case {
+	c.Op, c.Concurrency, c.Check = cmp.Or(c.Op, Write), cmp.Or(c.Concurrency, 8), cmp.Or(c.Check, CheckSimple)
+	if c.Op != Ping {
+		c.Size = cmp.Or(c.Size, lnet.MTU)
+	}
+	return c
 }
 
 func (c Case) work() (selftest.Work, error) {
@@ -83,8 +91,16 @@ type Plan struct {
 	From []nid.NID `json:"from"`
 	// Distribute gives each run of Clients clients the next Servers servers, as lst does. Zero is 1:1.
 	Distribute Distribution `json:"distribute"`
-	// Matrix measures every ordered pair of the nodes in To, in rounds in which no node is in two pairs. See [Matrices].
+	// Matrix measures ordered pairs of the nodes in To, in rounds in which no node is in two pairs. See [Matrices].
 	Matrix bool `json:"matrix"`
+	// Pairs says which. Unless it is all, the nodes of each slow pair are then measured against good partners.
+	Pairs Pairs `json:"pairs,omitempty"`
+	// SlowShare is [Matrix.SlowShare] for that.
+	SlowShare float64 `json:"slow_share,omitempty"`
+	// PerNode adds a result for each server, and for each of the clients in From.
+	PerNode bool `json:"per_node,omitempty"`
+	// Interval, if set, adds a result for each such time. It is a second or more.
+	Interval time.Duration `json:"interval_ns,omitempty"`
 	// Parallel, if set, is the most pairs in a round.
 	Parallel int `json:"parallel"`
 	// Source, if set, is the local NID to send from.
@@ -115,6 +131,14 @@ func (p *Plan) Validate() error {
 		return errors.New("the duration must be above 0, and the warm-up and timeout cannot be negative")
 	case p.Parallel < 0, p.Parallel > 0 && !p.Matrix:
 		return errors.New("only a matrix has a number of pairs at once, and that cannot be negative")
+	case p.Pairs < Ring, p.Pairs != AllPairs && !p.Matrix:
+		return errors.New("only a matrix has a choice of pairs: all, a ring, or a number of partners")
+	case !(p.SlowShare >= 0 && p.SlowShare <= 1):
+		return errors.New("the share below which a node is slow goes from 0 to 100%")
+	case p.Matrix && (p.PerNode || p.Interval != 0):
+		return errors.New("a matrix has a result for each pair, and none for each node or interval")
+	case p.Interval != 0 && p.Interval < time.Second:
+		return errors.New("an interval is a second or more")
 	case d.Clients < 0 || d.Servers < 0 || d.Servers > min(len(p.To), wire.MaxDestinations):
 		return fmt.Errorf("cannot distribute %d:%d: a client can have 1 to %d servers here", d.Clients, d.Servers, min(len(p.To), wire.MaxDestinations))
 	}
@@ -129,7 +153,7 @@ func (p *Plan) Validate() error {
 // Observer is told how a run goes. Its calls do not overlap. Nil fields are skipped.
 type Observer struct {
 	Progress func(Result) // a few times a second, with the figures so far
-	Result   func(Result) // once for each case
+	Result   func(Result) // once for each case, and for each of its parts that the plan asks for
 }
 
 func (o Observer) withDefaults() Observer {
@@ -147,6 +171,10 @@ func Run(ctx context.Context, node *lnet.Node, plan Plan, observer Observer) err
 	plan.To, plan.From = distinct(plan.To), distinct(plan.From)
 	if err := plan.Validate(); err != nil {
 		return err
+	}
+	plan.Cases = slices.Clone(plan.Cases)
+	for i, c := range plan.Cases {
+		plan.Cases[i] = c.withDefaults()
 	}
 	if plan.Matrix {
 		return runMatrix(ctx, node, plan, observer.withDefaults())

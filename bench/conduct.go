@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -40,7 +41,7 @@ func (r *runner) conduct(ctx context.Context, session *selftest.Session, c Case)
 		return err
 	}
 	result, cpu := r.newResult(c), cpuTime()
-	meter := meter{runner: r, session: session}
+	meter, series := meter{runner: r, session: session}, r.newSeries()
 	end := time.Now().Add(r.plan.Duration)
 	err = meter.sample(ctx, &result)
 	unfinished := func() bool {
@@ -59,12 +60,17 @@ func (r *runner) conduct(ctx context.Context, session *selftest.Session, c Case)
 			err = meter.sample(ctx, &result)
 		}
 		result.CPUSeconds = (cpuTime() - cpu).Seconds()
+		series.add(result)
 		r.observer.Progress(result)
 	}
 	if err != nil {
 		return err
 	}
+	result.Time, result.Spread = time.Now(), series.spread()
 	r.observer.Result(result)
+	if r.plan.PerNode {
+		meter.reportNodes(&result)
+	}
 	return selftest.Each(r.plan.From, func(_ int, client nid.NID) error { return session.Stop(ctx, client) })
 }
 
@@ -116,6 +122,8 @@ type meter struct {
 	last    []wire.SelftestStats
 	ops     uint64
 	millis  uint64 // summed over the clients
+	// sent and served count each node's test RPCs, as a client and as a server.
+	sent, served map[nid.NID]uint64
 }
 
 func (m *meter) sample(ctx context.Context, result *Result) error {
@@ -135,7 +143,7 @@ func (m *meter) sample(ctx context.Context, result *Result) error {
 	for i, client := range clients {
 		if failed := now[i].BRWErrors + now[i].PingErrors; failed > 0 {
 			result.Errors += uint64(failed)
-			result.FirstError = fmt.Sprintf("RPCs of the client %v failed: read its log", client)
+			result.FirstError = clientFailure(client)
 		}
 		if m.last != nil {
 			// Each stream has one request out, so the requests sent are the RPCs finished.
@@ -143,7 +151,44 @@ func (m *meter) sample(ctx context.Context, result *Result) error {
 			m.millis += uint64(now[i].Millis - m.last[i].Millis)
 		}
 	}
+	m.countNodes(nodes, now)
 	m.last = now
 	result.setTotals(m.ops, time.Duration(m.millis)*time.Millisecond/time.Duration(len(clients)))
 	return nil
+}
+
+func (m *meter) countNodes(nodes []nid.NID, now []wire.SelftestStats) {
+	if m.last == nil {
+		m.sent, m.served = map[nid.NID]uint64{}, map[nid.NID]uint64{}
+		return
+	}
+	for i, n := range nodes {
+		m.sent[n] += uint64(now[i].RPCsSent - m.last[i].RPCsSent)
+		m.served[n] += uint64(max(now[i].RPCsReceived-m.last[i].RPCsReceived, 1) - 1) // one was this sample's request
+	}
+}
+
+func (m *meter) reportNodes(total *Result) {
+	firstClient := map[nid.NID]nid.NID{}
+	for i, client := range m.plan.From {
+		servers := m.plan.Distribute.serversOf(i, m.plan.To)
+		part := total.partOf(KindClient, client, servers[0], m.sent[client])
+		part.Servers, part.Errors = len(servers), uint64(m.last[i].BRWErrors+m.last[i].PingErrors)
+		if part.Errors > 0 {
+			part.FirstError = clientFailure(client)
+		}
+		m.observer.Result(part)
+		for _, server := range servers {
+			firstClient[server] = cmp.Or(firstClient[server], client)
+		}
+	}
+	for _, server := range m.plan.To {
+		if client, isUsed := firstClient[server]; isUsed {
+			m.observer.Result(total.partOf(KindServer, client, server, m.served[server]))
+		}
+	}
+}
+
+func clientFailure(client nid.NID) string {
+	return fmt.Sprintf("RPCs of the client %v failed: read its log", client)
 }

@@ -3,6 +3,8 @@ package bench
 import (
 	"cmp"
 	"fmt"
+	"iter"
+	"maps"
 	"slices"
 	"strings"
 
@@ -10,25 +12,26 @@ import (
 )
 
 const (
-	// slowShare is the part of the typical rate below which a pair is slow.
-	slowShare = 0.5
+	defaultSlowShare = 0.5
 	// nodeShare is the part of a node's pairs that must be slow for the node to be blamed, and not its links.
 	nodeShare = 0.75
 )
 
-// Matrix is one case's results for every ordered pair of nodes.
+// Matrix is one case's results for ordered pairs of nodes.
 type Matrix struct {
 	// Case is what each pair ran.
 	Case Case
 	// Nodes is sorted.
 	Nodes []nid.NID
-	pairs map[pair]Result
+	// SlowShare is the part of the typical rate below which a pair is slow: 0.5.
+	SlowShare float64
+	pairs     map[pair]Result
 }
 
 // Matrices groups the results of a [Plan.Matrix] run by case.
 func Matrices(results []Result) (matrices []*Matrix) {
 	for _, r := range results {
-		if !r.From.IsValid() {
+		if !r.Is(KindPair) {
 			continue
 		}
 		i := slices.IndexFunc(matrices, func(m *Matrix) bool { return m.Case == r.Case })
@@ -52,6 +55,9 @@ func (m *Matrix) Pair(from, to nid.NID) (Result, bool) {
 	return r, ok
 }
 
+// All returns the results of the pairs that the run came to, in no order.
+func (m *Matrix) All() iter.Seq[Result] { return maps.Values(m.pairs) }
+
 // Typical returns the RPC rate of a healthy pair, or 0 if none moved anything. It is
 // the upper quartile, since among few nodes one slow node is in most of the pairs.
 func (m *Matrix) Typical() float64 {
@@ -68,32 +74,45 @@ func (m *Matrix) Typical() float64 {
 	return rates[len(rates)*3/4]
 }
 
-// Suspects names each node that was lost, then each that is slow in most of its
+func (m *Matrix) isSlow(r *Result, typical float64) bool {
+	return r.OpsPerS < cmp.Or(m.SlowShare, defaultSlowShare)*typical || r.Ops == 0
+}
+
+// Suspects names each node that was lost or failed, then each that is slow in most of its
 // pairs as client or as server, and then each other slow link, the slowest first.
 func (m *Matrix) Suspects() (suspects []string) {
-	typical := m.Typical()
+	typical, record := m.Typical(), newRecord()
 	asClient, asServer, lost := map[nid.NID]pairCount{}, map[nid.NID]pairCount{}, map[nid.NID]int{}
-	var slow []Result
 	for _, r := range m.pairs {
 		if n, ok := lostNode(&r); ok {
 			lost[n]++
+		} else {
+			record.add(&r)
+		}
+	}
+	hasFailed := map[nid.NID]bool{}
+	for _, n := range m.Nodes {
+		if hasFailed[n] = record.hasFailed(n); lost[n] > 0 {
+			suspects = append(suspects, fmt.Sprintf("the node %v was lost, and %d of its pairs with it", n, lost[n]))
+		} else if hasFailed[n] {
+			suspects = append(suspects, describeFailure(n, m.Case.Op))
+		}
+	}
+	var slow []Result
+	for _, r := range m.pairs {
+		if _, isLost := lostNode(&r); isLost || hasFailed[r.From] || hasFailed[r.To] {
 			continue
 		}
-		isSlow := r.OpsPerS < slowShare*typical || r.Ops == 0
-		asClient[r.From] = asClient[r.From].with(isSlow)
-		asServer[r.To] = asServer[r.To].with(isSlow)
+		isSlow := m.isSlow(&r, typical)
+		asClient[r.From] = asClient[r.From].with(isSlow, r.Ops == 0)
+		asServer[r.To] = asServer[r.To].with(isSlow, r.Ops == 0)
 		if isSlow {
 			slow = append(slow, r)
 		}
 	}
 	for _, n := range m.Nodes {
-		if lost[n] > 0 {
-			suspects = append(suspects, fmt.Sprintf("the node %v was lost, and %d of its pairs with it", n, lost[n]))
-		}
-	}
-	for _, n := range m.Nodes {
 		if how := howSlow(asClient[n], asServer[n]); how != "" {
-			suspects = append(suspects, fmt.Sprintf("the node %v is slow %s", n, how))
+			suspects = append(suspects, fmt.Sprintf("the node %v %s", n, how))
 		}
 	}
 	slices.SortFunc(slow, func(a, b Result) int {
@@ -124,12 +143,15 @@ func lostNode(r *Result) (nid.NID, bool) {
 }
 
 // pairCount counts a node's pairs in one role.
-type pairCount struct{ all, slow int }
+type pairCount struct{ all, slow, dead int }
 
-func (c pairCount) with(isSlow bool) pairCount {
+func (c pairCount) with(isSlow, isDead bool) pairCount {
 	c.all++
 	if isSlow {
 		c.slow++
+	}
+	if isDead {
+		c.dead++
 	}
 	return c
 }
@@ -144,12 +166,16 @@ func howSlow(asClient, asServer pairCount) string {
 		return "every peer"
 	}
 	switch {
+	case asClient.blamesNode() && asClient.dead == asClient.all:
+		return "failed as a client of every peer: check its MTU, and its log"
+	case asServer.blamesNode() && asServer.dead == asServer.all:
+		return "failed as a server to every peer: check its MTU, and its log"
 	case asClient.blamesNode() && asServer.blamesNode():
-		return "with " + peers(asClient, asServer)
+		return "is slow with " + peers(asClient, asServer)
 	case asClient.blamesNode():
-		return "as a client of " + peers(asClient)
+		return "is slow as a client of " + peers(asClient)
 	case asServer.blamesNode():
-		return "as a server to " + peers(asServer)
+		return "is slow as a server to " + peers(asServer)
 	}
 	return ""
 }

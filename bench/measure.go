@@ -47,6 +47,7 @@ func (r *runner) measure(ctx context.Context, session *selftest.Session, c Case)
 	}
 	m.result.Keys = r.keyMode()
 	m.tally = newTally(len(r.plan.To), r.node.Partitions())
+	m.tally.perServer = r.plan.PerNode
 	m.work.Observe, m.work.Ready = m.tally.observe, m.tally.isTrusted
 	m.load, err = r.caller.NewLoad(m.work)
 	if err != nil {
@@ -63,13 +64,37 @@ func (r *runner) measure(ctx context.Context, session *selftest.Session, c Case)
 	if r.plan.Warmup > 0 {
 		err = m.phase(ctx, r.plan.Warmup, func(Result) {})
 	}
+	series := r.newSeries()
 	if err == nil {
-		err = m.phase(ctx, r.plan.Duration, r.observer.Progress)
+		err = m.phase(ctx, r.plan.Duration, func(totals Result) {
+			series.add(totals)
+			r.observer.Progress(totals)
+		})
+		if r.plan.Interval != 0 {
+			series.add(m.result)
+		}
 	}
 	if ctx.Err() == nil {
-		r.observer.Result(m.result)
+		m.result.Time, m.result.Spread = time.Now(), series.spread()
+		m.report()
 	}
 	return err
+}
+
+func (m *measurement) report() {
+	m.observer.Result(m.result)
+	if !m.plan.PerNode {
+		return
+	}
+	for i, server := range m.plan.To {
+		s := &m.tally.servers[i]
+		part := m.result.partOf(KindServer, m.result.From, server, s.ops.Load())
+		part.Errors = s.errors.Load()
+		if part.Failed() {
+			part.FirstError = s.whySilent().Error()
+		}
+		m.observer.Result(part)
+	}
 }
 
 // keyMode returns how o2ib exposes this node's sinks to the servers. Only a list of all

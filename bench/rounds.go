@@ -15,32 +15,6 @@ import (
 	"github.com/lnetd/lnetd/nid"
 )
 
-type pair struct{ from, to nid.NID }
-
-// tournament yields every ordered pair once, in the fewest rounds that have no node twice.
-// It is the circle method: the first seat is fixed, the others turn, and opposite seats meet.
-func tournament(nodes []nid.NID) iter.Seq[[]pair] {
-	return func(yield func([]pair) bool) {
-		seats := slices.Clone(nodes)
-		if len(seats)%2 == 1 {
-			seats = append(seats, nid.NID{}) // the node that meets this empty seat sits the round out
-		}
-		last := len(seats) - 1
-		for range last {
-			var there, back []pair
-			for i := range len(seats) / 2 {
-				if a, b := seats[i], seats[last-i]; a.IsValid() && b.IsValid() {
-					there, back = append(there, pair{a, b}), append(back, pair{b, a})
-				}
-			}
-			if !yield(there) || !yield(back) {
-				return
-			}
-			seats = slices.Concat(seats[:1], seats[last:], seats[1:last])
-		}
-	}
-}
-
 // pairsAtOnce is the bound on a matrix's round. Each pair has one client.
 func (p *Plan) pairsAtOnce() int { return cmp.Or(p.Parallel, len(p.To)) }
 
@@ -51,12 +25,16 @@ type matrixRun struct {
 	observer Observer
 	primary  map[nid.NID]nid.NID // two of the NIDs may be one node
 	lost     map[nid.NID]error
+	failed   []Result // with no node lost
+	// These are of the current case.
+	record  *record
+	results []Result
 
 	progressMu sync.Mutex // the observer's calls must not overlap
 }
 
 // runMatrix measures in rounds, in which no node is in two pairs. A pair that fails has a rate
-// of 0. Once a node is lost its pairs are not tried, since each could cost a timeout.
+// of 0. Once a node is lost or has failed, its pairs are not tried, since each could cost a timeout.
 func runMatrix(ctx context.Context, node *lnet.Node, plan Plan, observer Observer) error {
 	plan.Timeout = cmp.Or(plan.Timeout, 10*time.Second)
 	m := &matrixRun{node: node, plan: plan, observer: observer, primary: map[nid.NID]nid.NID{}, lost: map[nid.NID]error{}}
@@ -66,30 +44,46 @@ func runMatrix(ctx context.Context, node *lnet.Node, plan Plan, observer Observe
 	if len(m.lost) == 0 && !severalNodes {
 		return fmt.Errorf("a matrix needs two or more nodes, and these NIDs all belong to %v", m.primary[plan.To[0]])
 	}
-	var failed []Result
 	for _, c := range plan.Cases {
-		for round := range m.rounds() {
-			results := m.runRound(ctx, c, round)
-			if ctx.Err() != nil {
-				return context.Cause(ctx)
-			}
-			for _, r := range results {
-				observer.Result(r)
-				if r.Errors > 0 && m.lossOf(r.From, r.To) == nil {
-					failed = append(failed, r)
-				}
-			}
+		m.record, m.results = newRecord(), nil
+		m.runBatches(ctx, c, plan.Pairs.of(plan.To))
+		if matrices := Matrices(m.results); plan.Pairs != AllPairs && len(matrices) > 0 {
+			matrices[0].SlowShare = plan.SlowShare
+			m.runBatches(ctx, c, matrices[0].secondOpinions())
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
 		}
 	}
 	var failures error
 	for _, n := range plan.To {
 		failures = errors.Join(failures, m.lost[n])
 	}
-	if len(failed) > 0 {
-		r := failed[0]
-		failures = errors.Join(failures, fmt.Errorf("%d pairs failed, the first from %v to %v with: %s", len(failed), r.From, r.To, r.FirstError))
+	if len(m.failed) > 0 {
+		r := m.failed[0]
+		failures = errors.Join(failures, fmt.Errorf("%d pairs failed, the first from %v to %v with: %s", len(m.failed), r.From, r.To, r.FirstError))
 	}
 	return failures
+}
+
+func (m *matrixRun) runBatches(ctx context.Context, c Case, batches iter.Seq[[]pair]) {
+	for round := range m.rounds(batches) {
+		results := m.runRound(ctx, c, round)
+		if ctx.Err() != nil {
+			return
+		}
+		for _, r := range results {
+			m.observer.Result(r)
+			if m.lossOf(r.From, r.To) != nil {
+				continue
+			}
+			m.record.add(&r)
+			m.results = append(m.results, r)
+			if r.Errors > 0 {
+				m.failed = append(m.failed, r)
+			}
+		}
+	}
 }
 
 func (m *matrixRun) identify(ctx context.Context) {
@@ -129,10 +123,10 @@ func lossPrefix(n nid.NID) string { return fmt.Sprintf("the node %v was lost: ",
 
 func (m *matrixRun) lossOf(from, to nid.NID) error { return cmp.Or(m.lost[from], m.lost[to]) }
 
-// rounds splits a round of the tournament where it is too large, or has two NIDs of one node.
-func (m *matrixRun) rounds() iter.Seq[[]pair] {
+// rounds splits a batch where it is too large, or has a node twice.
+func (m *matrixRun) rounds(batches iter.Seq[[]pair]) iter.Seq[[]pair] {
 	return func(yield func([]pair) bool) {
-		for waiting := range tournament(m.plan.To) {
+		for waiting := range batches {
 			waiting = slices.DeleteFunc(waiting, func(p pair) bool { return m.primary[p.from] == m.primary[p.to] })
 			for len(waiting) > 0 {
 				var now, later []pair
@@ -179,22 +173,22 @@ func (m *matrixRun) runRound(ctx context.Context, c Case, round []pair) []Result
 
 func (m *matrixRun) runPair(ctx context.Context, c Case, p pair) Result {
 	plan := m.plan
-	plan.Matrix, plan.Parallel, plan.Distribute = false, 0, Distribution{}
+	plan.Matrix, plan.Parallel, plan.Pairs, plan.Distribute = false, 0, AllPairs, Distribution{}
 	plan.Cases, plan.From, plan.To = []Case{c}, []nid.NID{p.from}, []nid.NID{p.to}
 	result := (&runner{plan: plan}).newResult(c)
-	err := m.lossOf(p.from, p.to)
+	err := cmp.Or(m.lossOf(p.from, p.to), m.record.failure(p, c.Op))
 	if err == nil {
 		err = Run(ctx, m.node, plan, Observer{
 			Result: func(r Result) { result = r },
 			Progress: func(r Result) {
 				m.progressMu.Lock()
 				defer m.progressMu.Unlock()
-				r.From, r.To = p.from, p.to
+				r.Kind = KindPair
 				m.observer.Progress(r)
 			},
 		})
 	}
-	result.From, result.To = p.from, p.to
+	result.Kind = KindPair
 	if err != nil {
 		result.Errors, result.FirstError = max(result.Errors, 1), err.Error()
 	}

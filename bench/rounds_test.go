@@ -24,6 +24,7 @@ type cluster struct {
 	t       *testing.T
 	network *testnet.Network
 	console *lnet.Node
+	last    *lnet.Node // that was added
 	plan    bench.Plan
 	log     *zap.Logger
 	logs    *observer.ObservedLogs
@@ -50,6 +51,7 @@ func (c *cluster) add(nids int) (silence func()) {
 			config.Interfaces = append(config.Interfaces, c.network.Config(i).Interfaces...)
 		}
 	})
+	c.last = node
 	server, err := bench.Serve(node, c.log)
 	must(c.t, err)
 	silence = func() { must(c.t, server.Close()) }

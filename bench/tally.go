@@ -21,6 +21,8 @@ const longestLatency = 2 * time.Minute
 type tally struct {
 	latencies []atomic.Pointer[histogram] // by [lnet.Partition]; nil until an RPC ends there
 	servers   []serverState
+	// perServer has each server's RPCs counted, at the price of a word that its streams share.
+	perServer bool
 
 	mu         lock.Mutex
 	errors     uint64
@@ -43,9 +45,10 @@ type serverState struct {
 	answered atomic.Bool // since the last checkSilence
 	// suspect holds the server's streams back until it is known to have its test. A stock
 	// server without one leaves a request unread, which on tcp blocks the add-test behind it.
-	suspect   atomic.Bool
-	lastError atomic.Pointer[error] // nil if the last RPC succeeded
-	silent    time.Duration         // only checkSilence uses it
+	suspect     atomic.Bool
+	lastError   atomic.Pointer[error] // nil if the last RPC succeeded
+	silent      time.Duration         // only checkSilence uses it
+	ops, errors atomic.Uint64
 }
 
 func newTally(servers, partitions int) *tally {
@@ -64,6 +67,9 @@ func (t *tally) observe(o selftest.Outcome) {
 	if s.lastError.Load() != nil {
 		s.lastError.Store(nil)
 	}
+	if t.perServer {
+		s.ops.Add(1)
+	}
 	slot := &t.latencies[o.Partition]
 	if slot.Load() == nil {
 		slot.CompareAndSwap(nil, newHistogram())
@@ -76,6 +82,7 @@ func (t *tally) observe(o selftest.Outcome) {
 
 func (t *tally) observeFailure(server int, err error) {
 	t.setLastError(server, err)
+	t.servers[server].errors.Add(1)
 	if errors.Is(err, selftest.ErrCorrupt) {
 		t.servers[server].answered.Store(true)
 	} else if !errors.Is(err, lnet.ErrCanceled) {
@@ -123,6 +130,9 @@ func (s *serverState) whySilent() error {
 
 // resetLatencies forgets the RPCs that have succeeded. No stream may be running.
 func (t *tally) resetLatencies() {
+	for i := range t.servers {
+		t.servers[i].ops.Store(0)
+	}
 	for i := range t.latencies {
 		if h := t.latencies[i].Load(); h != nil {
 			h.counts.Reset()

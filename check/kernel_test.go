@@ -19,6 +19,7 @@ import (
 
 // fakeKernel shows a node as the kernel's LNet.
 type fakeKernel struct {
+	kernel.Device
 	node   *lnet.Node
 	files  fstest.MapFS
 	health map[nid.NID]int

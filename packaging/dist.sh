@@ -56,6 +56,7 @@ install -D -m 644 -t "$STAGE/share/doc/lnetd" LICENSE README.md
 install -D -m 644 -t "$STAGE/share/doc/lnetd/docs" docs/*.md
 install -D -m 644 -t "$STAGE/share/lnetd" packaging/lnetd.conf packaging/lnetd.env deploy/slurm/lnetd-matrix.sbatch
 install -D -m 644 -t "$STAGE/share/lnetd/prometheus" packaging/prometheus/*.yml
+install -D -m 644 -t "$STAGE/share/lnetd/grafana" packaging/grafana/*.json
 
 mkdir -p dist
 rm -f dist/lnetd[-_]*

@@ -157,6 +157,8 @@ func TestInterop(t *testing.T) {
 					step(t, pair, "shared address", s.testSharedAddress)
 					step(t, pair, "label and ports", s.testLabelAndPorts)
 					step(t, pair, "spent health", s.testSpentHealth)
+					step(t, pair, "watching the kernel", s.testWatchingTheKernel)
+					step(t, pair, "matrix of kernels", s.testMatrixOfKernels)
 					step(t, pair, "beside a kernel client", s.testBesideAKernel)
 				})
 			}

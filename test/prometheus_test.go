@@ -144,7 +144,7 @@ func TestPrometheus(t *testing.T) {
 	rules, err := filepath.Abs(prometheusExamples + "alerts.yml")
 	must(t, err)
 	config := adaptExample(t, map[string]string{
-		"127.0.0.1:9988": exporter, "192.0.2.2@o2ib": peer, "192.0.2.3@o2ib": absent, "30s": "2s", "alerts.yml": rules,
+		"127.0.0.1:9988": exporter, "192.0.2.2@o2ib": peer, "192.0.2.3@o2ib": absent, "15s": "2s", "alerts.yml, mesh.yml": rules,
 	})
 	startOnHost(t, filepath.Join(programs, "prometheus"), "--config.file", config, "--storage.tsdb.path", filepath.Join(dir, "data"),
 		"--web.listen-address", server, "--log.level=error")

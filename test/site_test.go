@@ -21,6 +21,7 @@ func TestSite(t *testing.T) {
 	}
 	dist := buildPackages(t)
 	t.Run("64 processes", func(t *testing.T) { testManyProcesses(t, dist) })
+	t.Run("mesh", func(t *testing.T) { testMesh(t, dist) })
 	t.Run("silent rails", func(t *testing.T) { testSilentRails(t, dist) })
 	t.Run("slurm", func(t *testing.T) { testSlurm(t, dist) })
 	t.Run("kubernetes", func(t *testing.T) { testKubernetes(t, dist) })

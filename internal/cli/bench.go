@@ -28,10 +28,13 @@ type benchFlags struct {
 	parallel             int
 	plan                 bench.Plan
 	report               reportFlags
+	release              string
+	// hosts has the names by which targets were given.
+	hosts map[nid.NID]string
 }
 
-func (a *app) benchCommand() *cobra.Command {
-	f := &benchFlags{plan: bench.Plan{Duration: 3 * time.Second, Warmup: 300 * time.Millisecond}}
+func (a *app) benchCommand(release string) *cobra.Command {
+	f := &benchFlags{release: release, hosts: map[nid.NID]string{}, plan: bench.Plan{Duration: 3 * time.Second, Warmup: 300 * time.Millisecond}}
 	cmd := &cobra.Command{
 		Use: "bench [TARGET...]", Short: "Measure bandwidth, rate and latency",
 		Long: `Measure against selftest servers: stock nodes with lnet_selftest loaded, or
@@ -52,7 +55,10 @@ goes through it, and its settings apply in the place of --partitions,
 	f.Register(flags)
 	f.partitions.register(flags)
 	f.report.register(flags)
-	flags.BoolVar(&f.plan.Matrix, "matrix", false, "measure every pair of the targets in rounds, draw a heat map, and name a slow node or link")
+	flags.BoolVar(&f.plan.Matrix, "matrix", false, "measure pairs of the targets in rounds, draw a heat map, and name a slow node or link")
+	flags.Func("pairs", "with --matrix, which to measure: `all`, ring, or a number of partners for each node (default all)", f.setPairs)
+	flags.BoolVar(&f.plan.PerNode, "per-node", false, "add a row for each server, and for each client of --from")
+	flags.Var((*cmdline.Duration)(&f.plan.Interval), "interval", "add a row for each such time, of a second or more")
 	flags.IntVar(&f.parallel, "parallel", 0, "with --matrix, the most `pairs` in a round (default: half the nodes)")
 	flags.StringSliceVar(&f.ops, "op", []string{"write", "read", "ping"}, "a list of write, read and ping")
 	flags.StringSliceVar(&f.sizes, "size", []string{"4k", "1M"}, "a list of sizes, each a multiple of 8 up to 1M")
@@ -65,6 +71,33 @@ goes through it, and its settings apply in the place of --partitions,
 	flags.StringVar(&f.distribute, "distribute", "1:1", "with --from, give each `a:b` clients the next b servers")
 	flags.BoolVar(&f.plan.Force, "force", false, "take nodes away from another console's session")
 	return cmd
+}
+
+func (f *benchFlags) setPairs(text string) error {
+	switch partners, _ := strconv.Atoi(text); {
+	case text == "all":
+		f.plan.Pairs = bench.AllPairs
+	case text == "ring":
+		f.plan.Pairs = bench.Ring
+	case partners > 0:
+		f.plan.Pairs = bench.Pairs(partners)
+	default:
+		return errors.New("choose all, ring, or a number above 0")
+	}
+	return nil
+}
+
+// validate refuses the zero values that a library's caller may leave to the defaults.
+func validate(c bench.Case) error {
+	switch {
+	case c.Op == "" || c.Check == "":
+		return errors.New("--op and --check cannot be empty")
+	case c.Concurrency == 0:
+		return errors.New("concurrency 0: choose 1 to 1024")
+	case c.Size == 0 && c.Op != bench.Ping:
+		return errors.New("size 0: choose a multiple of 8 from 8 bytes to 1 MiB, since others crash a Lustre server")
+	}
+	return c.Validate()
 }
 
 func (f *benchFlags) cases() (cases []bench.Case, err error) {
@@ -82,7 +115,7 @@ func (f *benchFlags) cases() (cases []bench.Case, err error) {
 		for _, size := range own {
 			for _, concurrency := range f.concurrencies {
 				c := bench.Case{Op: bench.Op(op), Size: size, Concurrency: concurrency, Check: bench.Check(f.check)}
-				if err := c.Validate(); err != nil {
+				if err := validate(c); err != nil {
 					return nil, err
 				}
 				cases = append(cases, c)
@@ -117,7 +150,7 @@ func (a *app) benchPlan(cmd *cobra.Command, f *benchFlags, args []string) (plan 
 	if len(targets) == 0 && !changed("duration") {
 		plan.Duration = time.Second
 	}
-	plan.Source, plan.Timeout, plan.Parallel = f.Source, a.Timeout, f.parallel
+	plan.Source, plan.Timeout, plan.Parallel, plan.SlowShare = f.Source, a.Timeout, f.parallel, f.report.SlowBelow/100
 	if plan.Cases, err = f.cases(); err == nil {
 		plan.Distribute, err = parseDistribution(f.distribute)
 	}
@@ -134,8 +167,8 @@ func (a *app) benchPlan(cmd *cobra.Command, f *benchFlags, args []string) (plan 
 	case len(targets) == 0:
 		plan.To = []nid.NID{nid.MustParse(selfServer)}
 	default:
-		if plan.To, err = a.NIDsOf(cmd.Context(), targets); err == nil {
-			plan.From, err = a.NIDsOf(cmd.Context(), f.from)
+		if plan.To, err = a.benchNIDs(cmd.Context(), f, targets); err == nil {
+			plan.From, err = a.benchNIDs(cmd.Context(), f, f.from)
 		}
 		if err != nil {
 			return plan, err
@@ -147,6 +180,16 @@ func (a *app) benchPlan(cmd *cobra.Command, f *benchFlags, args []string) (plan 
 	return plan, nil
 }
 
+// benchNIDs resolves targets, and keeps their host names for the report.
+func (a *app) benchNIDs(ctx context.Context, f *benchFlags, args []string) (nids []nid.NID, err error) {
+	targets, err := a.ParseTargets(ctx, args)
+	for _, t := range targets {
+		nids, f.hosts[t.NID] = append(nids, t.NID), t.Host
+		err = errors.Join(err, t.Err)
+	}
+	return nids, err
+}
+
 func (a *app) bench(cmd *cobra.Command, f *benchFlags, args []string) error {
 	ctx := cmd.Context()
 	plan, err := a.benchPlan(cmd, f, args)
@@ -156,7 +199,7 @@ func (a *app) bench(cmd *cobra.Command, f *benchFlags, args []string) error {
 	if err != nil {
 		return err
 	}
-	output := &benchReport{app: a, reportFlags: f.report, plan: &plan, live: isTerminal(a.Log)}
+	output := &benchReport{app: a, reportFlags: f.report, plan: &plan, version: Version(f.release), hosts: f.hosts, live: isTerminal(a.Log)}
 	observer := bench.Observer{Progress: output.progress, Result: output.result}
 	if len(args)+len(f.to) == 0 {
 		err = a.benchSelf(ctx, f, plan, observer)
@@ -198,11 +241,30 @@ func (a *app) benchTargets(ctx context.Context, f *benchFlags, plan bench.Plan, 
 		}
 	}
 	node, err := lnet.New(config, f.partitions.option())
+	if errors.Is(err, lnet.ErrAddressInUse) && isConsoleOnTCP(&plan) {
+		a.Notef("note: another node on this host has %v, so lnetd is the console as a user process", sources[0])
+		node, err = lnet.NewUserProcess(config)
+	}
 	if errors.Is(err, lnet.ErrAddressInUse) {
-		return fmt.Errorf("%w, and name it with --source", err)
+		return fmt.Errorf("%w, and name it with --source%s", err, spareAddressSteps(sources[0]))
 	}
 	if err != nil {
 		return err
 	}
 	return errors.Join(bench.Run(ctx, node, plan, observer), node.Close(context.WithoutCancel(ctx)))
+}
+
+// isConsoleOnTCP reports whether this node only gives orders, and can do so beside another that has its NID.
+func isConsoleOnTCP(plan *bench.Plan) bool {
+	offTCP := func(n nid.NID) bool { return n.Net().Type != nid.TCP }
+	return (plan.Matrix || len(plan.From) > 0) && !slices.ContainsFunc(slices.Concat(plan.To, plan.From), offTCP)
+}
+
+func spareAddressSteps(taken nid.NID) string {
+	own, err := host.Find("", taken.Addr())
+	if err != nil {
+		return ""
+	}
+	return fmt.Sprintf(": set SPARE to a free address in %v, run 'ip address add $SPARE/%d dev %s', and add '--source $SPARE@%v'",
+		own.Prefix.Masked(), own.Prefix.Bits(), own.Interface, taken.Net())
 }

@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"strings"
-	"time"
 
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
@@ -15,6 +14,7 @@ import (
 	"github.com/lnetd/lnetd/bench"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/report"
+	"github.com/lnetd/lnetd/nid"
 )
 
 // toStdout is the value of --csv or --html when no file is named.
@@ -22,17 +22,17 @@ const toStdout = "-"
 
 // reportFlags say what to do with the results.
 type reportFlags struct {
-	csv, html    string
-	minBandwidth float64
-	maxP99       time.Duration
+	csv, html string
+	report.Limits
 }
 
 func (f *reportFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.csv, "csv", "", "print CSV, or write it to a `FILE` as well")
 	flags.StringVar(&f.html, "html", "", "print one self-contained page with plots, or write it to a `FILE` as well")
 	flags.Lookup("csv").NoOptDefVal, flags.Lookup("html").NoOptDefVal = toStdout, toStdout
-	flags.Float64Var(&f.minBandwidth, "min-bandwidth", 0, "fail if a read or write case is below this many `MiB/s`")
-	flags.Var((*cmdline.Duration)(&f.maxP99), "max-p99", "fail if a case's 99th percentile of latency is above this, such as 500us")
+	flags.Float64Var(&f.MinBandwidth, "min-bandwidth", 0, "fail if a read or write case is below this many `MiB/s`")
+	flags.Var((*cmdline.Duration)(&f.MaxP99), "max-p99", "fail if a case's 99th percentile of latency is above this, such as 500us")
+	flags.Float64Var(&f.SlowBelow, "slow-below", 0, "with --matrix or --per-node, fail if a node or link has less than this `PERCENT` of the typical rate")
 }
 
 // takeFiles lets "--html out.html" mean "--html=out.html", and returns the other arguments.
@@ -57,10 +57,12 @@ func (f *reportFlags) check(json bool, plan *bench.Plan) error {
 	switch {
 	case json && toOutput, sameFile:
 		return cmdline.Usagef("two formats would go to one place: name a file, as in --html=bench.html")
-	case f.maxP99 > 0 && (plan.Matrix || len(plan.From) > 0):
+	case f.MaxP99 > 0 && (plan.Matrix || len(plan.From) > 0):
 		return cmdline.Usagef("--max-p99 needs this node as the client, since others report no latency")
-	case !(f.minBandwidth >= 0):
+	case !(f.MinBandwidth >= 0):
 		return cmdline.Usagef("--min-bandwidth must be 0 or more")
+	case f.SlowBelow != 0 && !plan.Matrix && !plan.PerNode:
+		return cmdline.Usagef("--slow-below compares nodes, so it needs --matrix or --per-node")
 	}
 	for _, path := range []string{f.csv, f.html} {
 		if path == "" || path == toStdout {
@@ -87,8 +89,11 @@ type benchReport struct {
 	reportFlags
 	live, drawn bool
 	plan        *bench.Plan
-	results     []bench.Result
-	failures    []string
+	version     string
+	hosts       map[nid.NID]string
+	records     []report.Record
+	// printed counts the records that are out. Those that wait need a verdict, which depends on later ones.
+	printed int
 }
 
 func isTerminal(w io.Writer) bool {
@@ -106,54 +111,95 @@ func (b *benchReport) draw(text string) {
 }
 
 func (b *benchReport) progress(r bench.Result) {
-	if nodes := len(b.plan.To); b.plan.Matrix {
-		b.draw(fmt.Sprintf("%s: %d of %d pairs done", report.CaseName(r.Case), len(b.results), nodes*(nodes-1)*len(b.plan.Cases)))
+	if nodes := len(b.plan.To); b.plan.Matrix && b.plan.Pairs == bench.AllPairs {
+		b.draw(fmt.Sprintf("%s: %d of %d pairs done", report.CaseName(r.Case), len(b.records), nodes*(nodes-1)*len(b.plan.Cases)))
 		return
 	}
+	if b.plan.Matrix {
+		b.draw(fmt.Sprintf("%s: %d pairs done", report.CaseName(r.Case), len(b.records)))
+		return
+	}
+	b.flush()
 	b.draw(fmt.Sprintf("%s: %.1f s, %s MiB/s, %s RPC/s", report.CaseName(r.Case), r.Seconds, report.Figure(r.MiBPerS), report.Figure(r.OpsPerS)))
 }
 
-func (b *benchReport) judge(r *bench.Result) {
-	fail := func(why string) { b.failures = append(b.failures, report.ResultName(r)+": "+why) }
-	if r.Errors > 0 {
-		fail(fmt.Sprintf("%d RPCs failed, the first with: %s", r.Errors, r.FirstError))
+func (b *benchReport) result(r bench.Result) {
+	record := report.NewRecord(r)
+	record.Version, record.Command, record.FromHost, record.Host = b.version, b.CommandLine, b.hosts[r.From], b.hosts[r.To]
+	if !b.plan.Matrix && len(b.plan.From) == 0 {
+		record.FromHost, _ = os.Hostname() // the NID is enough without it
 	}
-	if r.Op != bench.Ping && r.MiBPerS < b.minBandwidth {
-		fail(fmt.Sprintf("%.1f MiB/s is below --min-bandwidth %v", r.MiBPerS, b.minBandwidth))
+	isNodesPart := r.Is(bench.KindClient) || r.Is(bench.KindServer)
+	if !isNodesPart {
+		b.flush()
 	}
-	if r.Latency == nil {
-		return
+	if r.Is(bench.KindTotal) || r.Is(bench.KindPair) {
+		b.Judge(&record)
 	}
-	if p99 := time.Duration(r.Latency.P99 * 1e3); b.maxP99 > 0 && p99 > b.maxP99 {
-		fail(fmt.Sprintf("a p99 of %v is above --max-p99 %v", p99, b.maxP99))
+	b.records = append(b.records, record)
+	if !isNodesPart && !r.Is(bench.KindPair) { // the last pair gets the summary
+		b.flush()
 	}
 }
 
-func (b *benchReport) result(r bench.Result) {
-	b.draw("")
-	b.judge(&r)
-	b.results = append(b.results, r)
-	if b.JSON {
-		cmdline.PrintJSON(b.App, r)
-	} else if r.Retries > 0 {
-		defer b.Notef("%s: %d RPCs were made again because their path was lost", report.ResultName(&r), r.Retries)
-	}
-	if !b.printsText() || r.From.IsValid() {
+// flush prints the records that wait.
+func (b *benchReport) flush() {
+	waiting := b.records[b.printed:]
+	if len(waiting) == 0 {
 		return
 	}
-	if len(b.results) == 1 {
+	b.draw("")
+	if waiting[0].Is(bench.KindClient) || waiting[0].Is(bench.KindServer) {
+		b.JudgeNodes(waiting)
+	}
+	if b.printsText() && b.printed == 0 && !b.plan.Matrix {
 		b.Printf("%s", report.BenchHeader())
 	}
-	b.Printf("%s", report.BenchRow(&r))
+	b.printed = len(b.records)
+	for _, r := range waiting {
+		if b.JSON {
+			cmdline.PrintJSON(b.App, r)
+			continue
+		}
+		if b.printsText() && !b.plan.Matrix {
+			b.Printf("%s", report.BenchRow(&r))
+		}
+		if r.Retries > 0 && !r.Is(bench.KindInterval) {
+			b.Notef("%s: %d RPCs were made again because their path was lost", r.Name(), r.Retries)
+		}
+	}
 }
 
-func (b *benchReport) save(path string, write func(io.Writer, []bench.Result) error) error {
-	if path == "" || len(b.results) == 0 {
+// concludeMatrix gives the last pair the verdict on all, and returns the suspects if they fail the run.
+func (b *benchReport) concludeMatrix(ranThrough bool) (failures []string) {
+	summary := &report.Summary{Suspects: []string{}, SlowBelow: b.SlowBelow}
+	b.records[len(b.records)-1].Summary = summary
+	for _, h := range report.HeatMaps(b.records) {
+		if b.printsText() {
+			b.Printf("%s\n", h.Text())
+		}
+		for _, suspect := range h.Suspects {
+			summary.Suspects = append(summary.Suspects, h.Case+": "+suspect)
+			if !b.printsText() {
+				b.Notef("%s: %s", h.Case, suspect)
+			}
+		}
+	}
+	if b.SlowBelow > 0 && len(summary.Suspects) > 0 {
+		failures = []string{fmt.Sprint("not all nodes and links pass --slow-below ", b.SlowBelow)}
+	}
+	summary.Verdict = report.VerdictOf(ranThrough && len(failures)+len(report.Failures(b.records)) == 0)
+	return failures
+}
+
+// save writes to the file at path, if one is named.
+func (a *app) save(path string, write func(io.Writer) error) error {
+	if path == "" {
 		return nil
 	}
 	var text bytes.Buffer
-	if err := write(&text, b.results); err != nil || path == toStdout {
-		b.Printf("%s", &text)
+	if err := write(&text); err != nil || path == toStdout {
+		a.Printf("%s", &text)
 		return err
 	}
 	return os.WriteFile(path, text.Bytes(), 0o666)
@@ -162,17 +208,18 @@ func (b *benchReport) save(path string, write func(io.Writer, []bench.Result) er
 // finish writes what has been measured, also after a failure. It returns what stopped the run, or else what failed in it.
 func (b *benchReport) finish(err error) error {
 	b.draw("")
-	for _, m := range bench.Matrices(b.results) {
-		if h := report.NewHeatMap(m); b.printsText() {
-			b.Printf("%s\n", h.Text())
-		} else {
-			for _, suspect := range h.Suspects {
-				b.Notef("%s: %s", report.CaseName(m.Case), suspect)
-			}
-		}
+	if len(b.records) == 0 {
+		return err
 	}
-	if err == nil && len(b.failures) > 0 {
-		err = errors.New(strings.Join(report.Abridge(b.failures), "\n"))
+	var slowness []string
+	if b.plan.Matrix {
+		slowness = b.concludeMatrix(err == nil)
 	}
-	return errors.Join(err, b.save(b.csv, report.WriteCSV), b.save(b.html, report.WriteHTML))
+	b.flush()
+	if failures := append(report.Abridge(report.Failures(b.records)), slowness...); err == nil && len(failures) > 0 {
+		err = errors.New(strings.Join(failures, "\n"))
+	}
+	return errors.Join(err,
+		b.save(b.csv, func(w io.Writer) error { return report.WriteCSV(w, b.records) }),
+		b.save(b.html, func(w io.Writer) error { return report.WriteHTML(w, b.records) }))
 }

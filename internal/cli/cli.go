@@ -16,7 +16,7 @@ type app struct{ *cmdline.App }
 func Tree(shared *cmdline.App, release string) *cobra.Command {
 	a := &app{shared}
 	root := a.Root("lnetd", lnetctl.Commands(shared)...)
-	root.AddCommand(a.serveCommand(), a.benchCommand(), a.checkCommand(), a.doctorCommand(release), a.traceCommand(),
+	root.AddCommand(a.serveCommand(), a.benchCommand(release), a.reportCommand(), a.topCommand(), a.checkCommand(), a.doctorCommand(release), a.traceCommand(),
 		a.connCommand(), a.configCommand(), a.versionCommand(release), kernelPingCommand())
 	return root
 }

@@ -29,7 +29,9 @@ func TestBenchWithNoTarget(t *testing.T) {
 	for _, line := range lines {
 		var fields map[string]json.RawMessage
 		must(t, json.Unmarshal([]byte(line), &fields))
-		const want = "bytes check concurrency cpu_seconds errors latency_us mib_per_s op ops ops_per_s seconds size transport"
+		const want = "bytes check clients command concurrency cpu_seconds errors from from_host kind latency_us link mean_latency_us mib_per_s op ops ops_per_s " +
+			"seconds servers size thresholds time to transport verdict version"
+		delete(fields, "spread") // which only a case that the host has slowed is long enough for
 		if got := strings.Join(slices.Sorted(maps.Keys(fields)), " "); got != want || len(lines) != 6 ||
 			string(fields["errors"]) != "0" || string(fields["ops"]) == "0" || string(fields["check"]) != `"full"` {
 			t.Errorf("%d lines, among them %s; want 6, fully checked, with RPCs, no errors and the fields %s", len(lines), line, want)
@@ -50,8 +52,8 @@ func TestBenchReportsAndThresholds(t *testing.T) {
 	records, err := csv.NewReader(strings.NewReader(s.Fails(quick+"--csv --html "+dir+"/out.html --min-bandwidth 1e9", cmdline.ExitFailure, "below --min-bandwidth"))).ReadAll()
 	page, readErr := os.ReadFile(dir + "/out.html")
 	must(t, errors.Join(err, readErr))
-	if len(records) != 2 || records[1][2] != "4096" || !strings.Contains(string(page), `style="width: 85%"`) {
-		t.Errorf("want one record of size 4096 in %q, and a full bar in:\n%s", records, page)
+	if len(records) != 2 || records[1][2] != "4096" || !strings.Contains(string(page), "<svg") {
+		t.Errorf("want one record of size 4096 in %q, and a chart in:\n%s", records, page)
 	}
 }
 

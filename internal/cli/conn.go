@@ -60,7 +60,7 @@ func (a *app) printHistory(history []trace.Timeline, all bool) {
 func (a *app) printConnections(conns []lnet.ConnectionInfo) {
 	var rows [][]string
 	row := func(cells ...string) { rows = append(rows, cells) }
-	row("PEER", "LOCAL", "STATE", "PATH", "TYPE", "DIALED", "DEPTH", "CREDITS", "OWED", "RESERVE", "QUEUED", "IN FLIGHT", "REFS", "LAST FAILURE")
+	row("PEER", "LOCAL", "STATE", "PATH", "TYPE", "DIALED", "DEPTH", "CREDITS", "OWED", "RESERVE", "QUEUED", "IN FLIGHT", "REFS", "RTT", "RETRANS", "BYTES OUT", "BYTES IN", "LAST FAILURE")
 	for _, c := range conns {
 		peer, dialed := c.Peer.NID.String(), "-"
 		if c.Peer.IsUser() {
@@ -75,8 +75,15 @@ func (a *app) printConnections(conns []lnet.ConnectionInfo) {
 			}
 			return strconv.Itoa(n)
 		}
+		onTCP := func(n uint64) string {
+			if c.Type == "" {
+				return "-"
+			}
+			return strconv.FormatUint(n, 10)
+		}
 		row(peer, c.Local.String(), c.State, cmp.Or(string(c.Path), "-"), cmp.Or(c.Type, c.Keys, "-"), dialed, onRDMA(c.Depth), onRDMA(c.Credits), onRDMA(c.Owed), onRDMA(c.Reserve),
-			strconv.Itoa(c.Queued), onRDMA(c.InFlight), onRDMA(c.References), cmp.Or(c.LastFailure, "-"))
+			strconv.Itoa(c.Queued), onRDMA(c.InFlight), onRDMA(c.References),
+			report.FormatRTT(c.TCP.RTT), onTCP(uint64(c.TCP.Retransmits)), onTCP(c.TCP.BytesSent), onTCP(c.TCP.BytesReceived), cmp.Or(c.LastFailure, "-"))
 	}
 	a.Printf("%s", report.Table(rows))
 }

@@ -34,16 +34,19 @@ type serveFlags struct {
 func (a *app) serveCommand() *cobra.Command {
 	f := serveFlags{drainTimeout: daemon.DefaultDrainTimeout}
 	cmd := &cobra.Command{
-		Use: "serve", Short: "Run a node", Args: cobra.NoArgs,
+		Use: "serve", Short: "Run a node",
 		Long:    "Run a node until SIGTERM or SIGINT. With no network named, it is tcp on the first interface that is up.\nSIGHUP reads the files of --config again. A router drains before it stops; a second signal stops it at once.",
 		Example: "  lnetd serve --selftest --networks 'o2ib(ib0),tcp(eth0)'",
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: func(cmd *cobra.Command, args []string) error {
 			options := daemon.Options{Socket: a.Socket, Timeout: a.Timeout, DrainTimeout: f.drainTimeout, Partitions: int(f.partitions), Selftest: f.selftest, Trace: f.trace}
 			var err error
 			if options.Startup, err = f.startup(cmd.Flags()); err != nil {
 				return cmdline.Usage(err)
 			}
 			if options.Metrics, err = f.metrics.options(a.Timeout); err != nil {
+				return err
+			}
+			if options.Mesh, err = a.meshOf(cmd.Context(), &f.metrics, args); err != nil {
 				return err
 			}
 			return a.serve(cmd.Context(), f.level, options)

@@ -6,6 +6,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/bench"
+	"github.com/lnetd/lnetd/internal/activity"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -20,6 +21,7 @@ const (
 	Interfaces  Route[struct{}, []lnet.InterfaceInfo]  = "/v1/interfaces"
 	Connections Route[struct{}, []lnet.ConnectionInfo] = "/v1/connections"
 	Stats       Route[struct{}, Counters]              = "/v1/stats"
+	Activity    Route[struct{}, activity.Sample]       = "/v1/activity"
 	Bench       Route[bench.Plan, BenchUpdate]         = "/v1/bench"
 )
 

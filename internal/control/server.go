@@ -15,6 +15,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/bench"
+	"github.com/lnetd/lnetd/internal/activity"
 	"github.com/lnetd/lnetd/internal/config"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -189,6 +190,7 @@ func NewHandler(node *lnet.Node) *http.ServeMux {
 	snapshot(mux, Stats, func() Counters {
 		return Counters{node.Stats(), append([]lnet.LimitInfo{}, node.Limits()...), runtime.NumGoroutine(), node.Partitions()}
 	})
+	snapshot(mux, Activity, func() activity.Sample { return activity.OfNode(node) })
 	turn := make(chan struct{}, 1)
 	Bench.stream(mux, func(ctx context.Context, plan bench.Plan, send func(BenchUpdate)) error {
 		// A bench that was interrupted needs a moment to remove its sessions.

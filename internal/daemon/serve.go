@@ -46,6 +46,7 @@ type Options struct {
 	// Trace keeps the eBPF probes attached.
 	Trace   bool
 	Metrics Metrics
+	Mesh    Mesh
 }
 
 type daemon struct {
@@ -93,6 +94,9 @@ func Run(ctx context.Context, logs *Log, o Options) (err error) {
 	defer endServices()
 	stopDiagnosis := diagnosis.start(services, d)
 	defer func() { err = errors.Join(err, stopDiagnosis()) }()
+	if len(o.Mesh.Targets) > 0 {
+		defer d.startMesh(services)()
+	}
 	if o.Metrics.Address != "" {
 		stopMetrics, startErr := d.serveMetrics(services)
 		if startErr != nil {

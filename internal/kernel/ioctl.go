@@ -21,6 +21,7 @@ const (
 
 	askPing        = readWrite | 8<<16 | 62
 	askPeer        = readWrite | 184<<16 | 94
+	askLocalCounts = readWrite | 184<<16 | 101
 	askLocalHealth = readWrite | 184<<16 | 103
 
 	argumentVersion = 0x1000b
@@ -48,6 +49,12 @@ type localHealthArgument struct {
 	_      [7]uint32
 	health int32
 	_      [2]uint64
+}
+
+type localCountsArgument struct {
+	header
+	place                   uint32
+	sent, received, dropped [5]uint32 // by the type of message
 }
 
 type peerArgument struct {
@@ -132,6 +139,15 @@ func (ioctls) LocalHealth(id nid.NID) (int, error) {
 	a := localHealthArgument{nid: id.Short()}
 	err := ask(askLocalHealth, &a.header, unsafe.Sizeof(a))
 	return int(a.health), err
+}
+
+func (ioctls) LocalMessages(place int) (m Messages, err error) {
+	a := localCountsArgument{place: uint32(place)}
+	err = ask(askLocalCounts, &a.header, unsafe.Sizeof(a))
+	for i := range a.sent {
+		m = Messages{m.Sent + uint64(a.sent[i]), m.Received + uint64(a.received[i]), m.Dropped + uint64(a.dropped[i])}
+	}
+	return m, err
 }
 
 func (ioctls) PeerHealth(id nid.NID) (int, error) {

@@ -31,7 +31,12 @@ type Device interface {
 	// LocalHealth and PeerHealth return [fs.ErrNotExist] for a NID that the kernel does not know.
 	LocalHealth(nid.NID) (int, error)
 	PeerHealth(nid.NID) (int, error)
+	// LocalMessages counts those of the interface at a place in [Load.NIs].
+	LocalMessages(place int) (Messages, error)
 }
+
+// Messages counts an interface's.
+type Messages struct{ Sent, Received, Dropped uint64 }
 
 // Reply is what the kernel passes on of a ping's reply. That leaves out which NIDs are up.
 type Reply struct {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/lnetd/lnetd/credits"
 	"github.com/lnetd/lnetd/internal/localnode"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -54,21 +55,27 @@ func parseRoutes(rows [][]string) (routes []localnode.Route) {
 
 // Peer is a NID that the kernel has talked to.
 type Peer struct {
-	NID nid.NID
-	// Waiting is the number of messages that wait for one of its credits.
-	Waiting int
+	NID         nid.NID
+	Down        bool
+	Credits     credits.Level
+	QueuedBytes uint64
 }
+
+// Waiting returns the number of messages that wait for one of its credits.
+func (p Peer) Waiting() int { return max(-p.Credits.Available, 0) }
 
 // Peers reads rows of: nid refs state last max rtr min tx min queue.
 func (h Host) Peers() (peers []Peer, err error) {
 	rows, err := h.table("peers")
 	for _, row := range rows {
-		if len(row) < 8 {
+		if len(row) < 10 {
 			continue
 		}
 		if id, err := nid.Parse(row[0]); err == nil && id != nid.Loopback() {
-			credits, _ := strconv.Atoi(row[7])
-			peers = append(peers, Peer{id, max(-credits, 0)})
+			p := Peer{NID: id, Down: row[2] == "down"}
+			addLevel(&p.Credits, row[4], row[7], row[8])
+			p.QueuedBytes, _ = strconv.ParseUint(row[9], 10, 64)
+			peers = append(peers, p)
 		}
 	}
 	return peers, err

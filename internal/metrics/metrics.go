@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/kernel"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -23,6 +24,8 @@ type Options struct {
 	PerPeer bool
 	// LustreNames adds the names of the Lustre exporters.
 	LustreNames bool
+	// Kernel adds the kernel's LNet. Those names then carry its figures, and not the node's.
+	Kernel bool
 	// Collectors are served with the node's metrics.
 	Collectors []prometheus.Collector
 	Probes     ProbeOptions
@@ -46,6 +49,9 @@ func NewHandler(ctx context.Context, node *lnet.Node, log *zap.Logger, o Options
 		registry.Register(prometheus.NewGoCollector()),                                       //nolint:staticcheck // its successor's package would add database/sql to the build
 		registry.Register(prometheus.NewProcessCollector(prometheus.ProcessCollectorOpts{})), //nolint:staticcheck // likewise
 	)
+	if o.Kernel {
+		err = errors.Join(err, registry.Register(kernelCollector(kernel.FromContext(ctx), log)))
+	}
 	for _, c := range o.Collectors {
 		err = errors.Join(err, registry.Register(c))
 	}
@@ -63,6 +69,9 @@ func NewHandler(ctx context.Context, node *lnet.Node, log *zap.Logger, o Options
 	})
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		err := readiness(node.Interfaces())
+		if o.Kernel && len(node.Interfaces()) == 1 { // the daemon is only an exporter
+			_, err = kernel.FromContext(ctx).Load()
+		}
 		if routing := node.Routing(); o.leavesService(routing) {
 			err = drainReason(routing)
 		}
@@ -125,7 +134,7 @@ func nodeCollector(node *lnet.Node, o Options) collector {
 		collectDrain(out, routing, o.leavesService(routing))
 		collectPeerSums(out, census.sums)
 		collectEachPeer(out, census.peers)
-		if o.LustreNames {
+		if o.LustreNames && !o.Kernel {
 			collectLustreNames(out, stats.Traffic, interfaces)
 		}
 	}

@@ -1,39 +1,204 @@
 package report
 
 import (
+	"cmp"
 	"encoding/csv"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/lnetd/lnetd/bench"
+	"github.com/lnetd/lnetd/nid"
 )
 
-// asText keeps a spreadsheet from running a cell as a formula.
-func asText(cell string) string {
-	if cell != "" && strings.ContainsRune("=+-@\t\r", rune(cell[0])) {
-		return "'" + cell
-	}
-	return cell
+// column is one field of a record, as a cell. New columns go last, since scripts count them.
+type column struct {
+	name  string
+	write func(*Record) string
+	read  func(*Record, string) error // it gets no empty cell
 }
 
-// WriteCSV writes a header, and a record for each result.
-func WriteCSV(w io.Writer, results []bench.Result) error {
-	records := [][]string{strings.Fields("transport op size concurrency check seconds ops bytes mib_per_s ops_per_s p50_us p99_us p999_us max_us cpu_seconds errors keys from to first_error retries")}
-	decimal := func(v float64) string { return strconv.FormatFloat(v, 'f', 3, 64) }
-	for _, r := range results {
-		latencies := make([]string, 4)
-		if l := r.Latency; l != nil {
-			latencies = []string{decimal(l.P50), decimal(l.P99), decimal(l.P999), decimal(l.Max)}
+// formulaMarks make a spreadsheet run a cell that begins with one.
+const formulaMarks = "=+-@\t\r"
+
+func textColumn[T ~string](name string, field func(*Record) *T) column {
+	write := func(r *Record) string {
+		cell := string(*field(r))
+		if strings.IndexAny(cell, formulaMarks) == 0 {
+			return "'" + cell
 		}
-		from, _ := r.From.MarshalText()
-		to, _ := r.To.MarshalText()
-		record := append([]string{
-			r.Transport, string(r.Op), fmt.Sprint(r.Size), fmt.Sprint(r.Concurrency), string(r.Check), decimal(r.Seconds),
-			fmt.Sprint(r.Ops), fmt.Sprint(r.Bytes), decimal(r.MiBPerS), decimal(r.OpsPerS),
-		}, latencies...)
-		records = append(records, append(record, decimal(r.CPUSeconds), fmt.Sprint(r.Errors), r.Keys, string(from), string(to), asText(r.FirstError), fmt.Sprint(r.Retries)))
+		return cell
 	}
-	return csv.NewWriter(w).WriteAll(records)
+	return column{name, write, func(r *Record, cell string) error {
+		if cell[0] == '\'' && strings.IndexAny(cell, formulaMarks) == 1 {
+			cell = cell[1:]
+		}
+		*field(r) = T(cell)
+		return nil
+	}}
+}
+
+func numberColumn[T int | uint64 | float64](name string, decimals int, field func(*Record) *T) column {
+	return column{name, func(r *Record) string { return strconv.FormatFloat(float64(*field(r)), 'f', decimals, 64) }, func(r *Record, cell string) error {
+		var value float64
+		if json.Unmarshal([]byte(cell), &value) != nil || value < 0 { // unlike ParseFloat, this refuses NaN
+			return errors.New("write a number with a decimal point, and no other marks")
+		}
+		*field(r) = T(value)
+		return nil
+	}}
+}
+
+func nidColumn(name string, field func(*Record) *nid.NID) column {
+	return column{name, func(r *Record) string {
+		text, _ := field(r).MarshalText() // it cannot fail
+		return string(text)
+	}, func(r *Record, cell string) error { return field(r).UnmarshalText([]byte(strings.ToLower(cell))) }}
+}
+
+func jsonColumn[T []Threshold | *Summary](name string, field func(*Record) *T) column {
+	return column{name, func(r *Record) string {
+		text, _ := json.Marshal(field(r)) // it has only words and finite numbers
+		return strings.TrimPrefix(string(text), "null")
+	}, func(r *Record, cell string) error { return json.Unmarshal([]byte(cell), field(r)) }}
+}
+
+// within has columns written as empty while the record lacks a part, and makes the part for a cell that is not.
+func within[T bench.Latency | bench.Link](part func(*Record) **T, columns ...column) []column {
+	for i, c := range columns {
+		columns[i].write = func(r *Record) string {
+			if *part(r) == nil {
+				return ""
+			}
+			return c.write(r)
+		}
+		columns[i].read = func(r *Record, cell string) error {
+			*part(r) = cmp.Or(*part(r), new(T))
+			return c.read(r, cell)
+		}
+	}
+	return columns
+}
+
+var timeColumn = column{"time", func(r *Record) string {
+	if r.Time.IsZero() {
+		return ""
+	}
+	return r.Time.Format(time.RFC3339)
+}, func(r *Record, cell string) error { return r.Time.UnmarshalText([]byte(cell)) }}
+
+var columns = slices.Concat([]column{
+	textColumn("transport", func(r *Record) *string { return &r.Transport }),
+	textColumn("op", func(r *Record) *bench.Op { return &r.Op }),
+	numberColumn("size", 0, func(r *Record) *int { return &r.Size }),
+	numberColumn("concurrency", 0, func(r *Record) *int { return &r.Concurrency }),
+	textColumn("check", func(r *Record) *bench.Check { return &r.Check }),
+	numberColumn("seconds", 3, func(r *Record) *float64 { return &r.Seconds }),
+	numberColumn("ops", 0, func(r *Record) *uint64 { return &r.Ops }),
+	numberColumn("bytes", 0, func(r *Record) *uint64 { return &r.Bytes }),
+	numberColumn("mib_per_s", 3, func(r *Record) *float64 { return &r.MiBPerS }),
+	numberColumn("ops_per_s", 3, func(r *Record) *float64 { return &r.OpsPerS }),
+}, within(func(r *Record) **bench.Latency { return &r.Latency },
+	numberColumn("p50_us", 3, func(r *Record) *float64 { return &r.Latency.P50 }),
+	numberColumn("p99_us", 3, func(r *Record) *float64 { return &r.Latency.P99 }),
+	numberColumn("p999_us", 3, func(r *Record) *float64 { return &r.Latency.P999 }),
+	numberColumn("max_us", 3, func(r *Record) *float64 { return &r.Latency.Max }),
+), []column{
+	numberColumn("cpu_seconds", 3, func(r *Record) *float64 { return &r.CPUSeconds }),
+	numberColumn("errors", 0, func(r *Record) *uint64 { return &r.Errors }),
+	textColumn("keys", func(r *Record) *string { return &r.Keys }),
+	nidColumn("from", func(r *Record) *nid.NID { return &r.From }),
+	nidColumn("to", func(r *Record) *nid.NID { return &r.To }),
+	textColumn("first_error", func(r *Record) *string { return &r.FirstError }),
+	numberColumn("retries", 0, func(r *Record) *uint64 { return &r.Retries }),
+	textColumn("kind", func(r *Record) *bench.Kind { return &r.Kind }),
+	timeColumn,
+	textColumn("version", func(r *Record) *string { return &r.Version }),
+	textColumn("command", func(r *Record) *string { return &r.Command }),
+	textColumn("from_host", func(r *Record) *string { return &r.FromHost }),
+	textColumn("host", func(r *Record) *string { return &r.Host }),
+	numberColumn("clients", 0, func(r *Record) *int { return &r.Clients }),
+	numberColumn("servers", 0, func(r *Record) *int { return &r.Servers }),
+	numberColumn("spread", 4, func(r *Record) *float64 { return &r.Spread }),
+	numberColumn("line_share", 4, func(r *Record) *float64 { return &r.LineShare }),
+	numberColumn("mean_latency_us", 3, func(r *Record) *float64 { return &r.MeanLatency }),
+}, within(func(r *Record) **bench.Link { return &r.Link },
+	textColumn("interface", func(r *Record) *string { return &r.Link.Interface }),
+	numberColumn("mtu", 0, func(r *Record) *int { return &r.Link.MTU }),
+	numberColumn("mbit_per_s", 0, func(r *Record) *int { return &r.Link.MbitPerS }),
+	numberColumn("credits", 0, func(r *Record) *int { return &r.Link.Credits }),
+	numberColumn("peer_credits", 0, func(r *Record) *int { return &r.Link.PeerCredits }),
+	numberColumn("conns_per_peer", 0, func(r *Record) *int { return &r.Link.ConnsPerPeer }),
+), []column{
+	textColumn("verdict", func(r *Record) *string { return &r.Verdict }),
+	jsonColumn("thresholds", func(r *Record) *[]Threshold { return &r.Thresholds }),
+	jsonColumn("summary", func(r *Record) **Summary { return &r.Summary }),
+})
+
+// WriteCSV writes a header, and a row for each record.
+func WriteCSV(w io.Writer, records []Record) error {
+	rows := make([][]string, 1+len(records))
+	for _, c := range columns {
+		rows[0] = append(rows[0], c.name)
+		for i := range records {
+			rows[1+i] = append(rows[1+i], c.write(&records[i]))
+		}
+	}
+	return csv.NewWriter(w).WriteAll(rows)
+}
+
+// readCSV takes the text from its header on, which is on the given line of the file.
+func readCSV(text string, separator rune, firstLine int) (records []Record, err error) {
+	rows := csv.NewReader(strings.NewReader(text))
+	rows.Comma, rows.FieldsPerRecord = separator, -1
+	var header []string
+	for {
+		row, err := rows.Read()
+		if errors.Is(err, io.EOF) {
+			return records, nil
+		}
+		if syntax, ok := errors.AsType[*csv.ParseError](err); ok {
+			return nil, fmt.Errorf("line %d: %w", firstLine-1+syntax.Line, syntax.Err)
+		}
+		if slices.ContainsFunc(row, func(cell string) bool { return columnName(cell) == rateColumn }) { // also where files were joined
+			header = row
+			continue
+		}
+		if strings.TrimSpace(strings.Join(row, "")) == "" {
+			continue
+		}
+		r, err := readRow(header, row)
+		if line, _ := rows.FieldPos(0); err != nil {
+			return nil, fmt.Errorf("line %d: %w", firstLine-1+line, err)
+		}
+		records = append(records, r)
+	}
+}
+
+func columnName(cell string) string {
+	return strings.NewReplacer(" ", "_", "-", "_").Replace(strings.ToLower(strings.TrimSpace(cell)))
+}
+
+func readRow(header, row []string) (r Record, err error) {
+	if len(row) > len(header) && strings.Join(row[len(header):], "") != "" {
+		return r, fmt.Errorf("the row has %d cells, and the header %d", len(row), len(header))
+	}
+	given := map[string]bool{}
+	for i, cell := range row[:min(len(row), len(header))] {
+		name, cell := columnName(header[i]), strings.TrimSpace(cell)
+		at := slices.IndexFunc(columns, func(c column) bool { return c.name == name })
+		if at < 0 || cell == "" {
+			continue
+		}
+		if err := columns[at].read(&r, cell); err != nil {
+			return r, fmt.Errorf("%s is %q: %w", name, cell, err)
+		}
+		given[name] = true
+	}
+	return r, r.complete(func(name string) bool { return given[name] })
 }

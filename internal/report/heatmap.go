@@ -8,10 +8,15 @@ import (
 	"strings"
 
 	"github.com/lnetd/lnetd/bench"
+	"github.com/lnetd/lnetd/nid"
 )
 
-// mostNodesWithFigures is the largest heat map whose cells have room for their rates.
-const mostNodesWithFigures = 12
+const (
+	// mostNodesWithFigures is the largest heat map whose cells have room for their rates.
+	mostNodesWithFigures = 12
+	// mostCellsForAPair is how empty a larger map may be. Beyond it only the nodes are listed.
+	mostCellsForAPair = 4
+)
 
 // Shade is how a pair's rate compares with the typical one.
 type Shade struct {
@@ -34,6 +39,7 @@ type HeatMap struct {
 	Rows       []heatRow
 	Suspects   []string
 	Errors     []string // the distinct ones
+	HasCells   bool
 }
 
 type heatRow struct {
@@ -41,7 +47,8 @@ type heatRow struct {
 	Cells []heatCell
 	// AsClient and AsServer are the medians of the node's pairs that moved data.
 	AsClient, AsServer float64
-	Failed             int // pairs, in either role
+	Latency            float64 // the mean time of an RPC at the lower of those rates, in microseconds
+	Failed             int     // pairs, in either role
 }
 
 // heatCell is zero for a pair that was not run.
@@ -58,43 +65,91 @@ func median(values []float64) float64 {
 	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
 }
 
-// NewHeatMap shades each pair of a matrix by its rate.
-func NewHeatMap(m *bench.Matrix) HeatMap {
+// HeatMaps returns one for each case that the records have pairs of.
+func HeatMaps(records []Record) (maps []HeatMap) {
+	var (
+		results   []bench.Result
+		slowBelow float64
+	)
+	hosts := map[nid.NID]string{}
+	for _, r := range ofKind(records, bench.KindPair) {
+		results = append(results, r.Result)
+		hosts[r.From], hosts[r.To] = r.FromHost, r.Host
+		if r.Summary != nil {
+			slowBelow = r.Summary.SlowBelow
+		}
+	}
+	for _, m := range bench.Matrices(results) {
+		m.SlowShare = slowBelow / 100
+		maps = append(maps, newHeatMap(m, hosts))
+	}
+	return maps
+}
+
+func newHeatMap(m *bench.Matrix, hosts map[nid.NID]string) HeatMap {
 	unit, perRPC := "MiB/s", float64(m.Case.Size)/(1<<20)
 	if m.Case.Op == bench.Ping {
 		unit, perRPC = "RPC/s", 1
 	}
-	h := HeatMap{Case: CaseName(m.Case), Unit: unit, Typical: m.Typical() * perRPC, Suspects: Abridge(m.Suspects()), Rows: make([]heatRow, len(m.Nodes))}
+	pairs, nodes := slices.Collect(m.All()), len(m.Nodes)
+	h := HeatMap{Case: CaseName(m.Case), Unit: unit, Typical: m.Typical() * perRPC, Suspects: Abridge(m.Suspects()), Rows: make([]heatRow, nodes)}
 	if len(h.Suspects) > mostListed {
 		h.Suspects[mostListed] += "; if the pairs share a link or a host, measure fewer at once with --parallel"
 	}
-	asClient, asServer := make([][]float64, len(m.Nodes)), make([][]float64, len(m.Nodes))
-	for i, from := range m.Nodes {
-		h.Rows[i].Node, h.Rows[i].Cells = from.String(), make([]heatCell, len(m.Nodes))
-		for j, to := range m.Nodes {
-			r, ok := m.Pair(from, to)
-			if !ok {
-				continue
-			}
-			switch rate := r.OpsPerS * perRPC; {
-			case r.Ops == 0 || r.Errors > 0:
-				h.Rows[i].Cells[j] = heatCell{failedShade.Meaning, failedShade}
-				h.Errors = append(h.Errors, cmp.Or(r.FirstError, "no RPC ended in time"))
-				h.Rows[i].Failed++
-				h.Rows[j].Failed++
-			default:
-				h.Rows[i].Cells[j] = heatCell{Figure(rate), rateShades[slices.IndexFunc(rateShades, func(s Shade) bool { return rate >= s.least*h.Typical })]}
-				asClient[i] = append(asClient[i], rate)
-				asServer[j] = append(asServer[j], rate)
-			}
+	h.HasCells = h.HasFigures() || nodes*nodes <= mostCellsForAPair*len(pairs)
+	place := map[nid.NID]int{}
+	for i, n := range m.Nodes {
+		place[n], h.Rows[i].Node = i, endName(n, hosts[n], 1)
+		if h.HasCells {
+			h.Rows[i].Cells = make([]heatCell, nodes)
+		}
+	}
+	asClient, asServer := make([][]float64, nodes), make([][]float64, nodes)
+	for _, r := range pairs {
+		i, j, rate := place[r.From], place[r.To], r.OpsPerS*perRPC
+		cell := heatCell{Figure(rate), rateShades[slices.IndexFunc(rateShades, func(s Shade) bool { return rate >= s.least*h.Typical })]}
+		if r.Failed() {
+			cell = heatCell{failedShade.Meaning, failedShade}
+			h.Errors = append(h.Errors, cmp.Or(r.FirstError, "no RPC ended in time"))
+			h.Rows[i].Failed++
+			h.Rows[j].Failed++
+		} else {
+			asClient[i], asServer[j] = append(asClient[i], rate), append(asServer[j], rate)
+		}
+		if h.HasCells {
+			h.Rows[i].Cells[j] = cell
 		}
 	}
 	for i := range h.Rows {
-		h.Rows[i].AsClient, h.Rows[i].AsServer = median(asClient[i]), median(asServer[i])
+		row := &h.Rows[i]
+		row.AsClient, row.AsServer = median(asClient[i]), median(asServer[i])
+		if row.lowerRate() > 0 {
+			row.Latency = 1e6 * float64(m.Case.Concurrency) * perRPC / row.lowerRate()
+		}
 	}
 	slices.Sort(h.Errors)
 	h.Errors = Abridge(slices.Compact(h.Errors))
 	return h
+}
+
+func (r heatRow) lowerRate() float64 { return min(r.AsClient, r.AsServer) }
+
+// WorstFirst orders the nodes by the lower of their two rates.
+func (h HeatMap) WorstFirst() []heatRow {
+	return slices.SortedStableFunc(slices.Values(h.Rows), func(a, b heatRow) int { return cmp.Compare(a.lowerRate(), b.lowerRate()) })
+}
+
+func (h HeatMap) verdict() string {
+	return cmp.Or(strings.Join(h.Suspects, "\n"), "no node or link stands out")
+}
+
+// worstNodes is the text of a map that has no cells.
+func (h HeatMap) worstNodes() string {
+	rows := [][]string{{"NODE", "AS CLIENT", "AS SERVER", "RPC TIME", "FAILED PAIRS"}}
+	for _, r := range h.WorstFirst()[:mostListed] {
+		rows = append(rows, []string{r.Node, Figure(r.AsClient), Figure(r.AsServer), FormatMicros(r.Latency), strconv.Itoa(r.Failed)})
+	}
+	return fmt.Sprintf("%s in %s; a typical pair has %s, and these are the slowest of %d nodes\n%s%s\n", h.Case, h.Unit, Figure(h.Typical), len(h.Rows), Table(rows), h.verdict())
 }
 
 // Shades is for the legend.
@@ -105,6 +160,9 @@ func (h HeatMap) HasFigures() bool { return len(h.Rows) <= mostNodesWithFigures 
 
 // Text draws the map for a terminal. A large one has a character for each pair.
 func (h HeatMap) Text() string {
+	if !h.HasCells {
+		return h.worstNodes()
+	}
 	rows := [][]string{{"", ruler(len(h.Rows))}}
 	if h.HasFigures() {
 		rows[0] = rows[0][:1]
@@ -128,7 +186,7 @@ func (h HeatMap) Text() string {
 		legend = append(legend, s.glyph+" "+s.Meaning)
 	}
 	return fmt.Sprintf("%s in %s; each row is a client, each column a server\n%sof the typical %s %[2]s: %[5]s\n%s\n", h.Case, h.Unit, Table(rows),
-		Figure(h.Typical), strings.Join(legend, "  "), cmp.Or(strings.Join(h.Suspects, "\n"), "no node or link stands out"))
+		Figure(h.Typical), strings.Join(legend, "  "), h.verdict())
 }
 
 // ruler numbers every tenth of so many columns.

@@ -2,10 +2,11 @@ package report
 
 import (
 	_ "embed"
+	"fmt"
 	"html/template"
 	"io"
-	"math"
 	"slices"
+	"time"
 
 	"github.com/lnetd/lnetd/bench"
 )
@@ -13,41 +14,114 @@ import (
 //go:embed bench.html
 var pageSource string
 
-// longestBar is in percent of its table cell.
-const longestBar = 85
-
 type page struct {
-	HeatMaps []HeatMap
-	Plots    []plot
-	Results  []bench.Result // without a matrix's pairs
+	Verdict     string // empty if the records have none
+	Facts       []fact
+	Thresholds  []tally
+	Failures    []string
+	Comparisons []Comparison
+	HeatMaps    []HeatMap
+	Charts      []chart
+	Rows        []*Record // the totals, and the nodes' parts
 }
 
-// Bar returns the length of a result's bandwidth bar.
-func (p page) Bar(r bench.Result) float64 {
-	most := 0.0
-	for _, other := range p.Results {
-		most = max(most, other.MiBPerS)
+// fact is something about the run, with each value that the records have for it.
+type fact struct {
+	Name   string
+	Values []string
+}
+
+// tally counts the results that were held against a threshold.
+type tally struct {
+	Name           string
+	Passed, Failed int
+}
+
+func (t tally) Verdict() string { return VerdictOf(t.Failed == 0) }
+
+func factsOf(records []Record) (facts []fact) {
+	add := func(name string, of []Record, value func(*Record) string) {
+		f, seen := fact{Name: name}, map[string]bool{"": true}
+		for i := range of {
+			if text := value(&of[i]); !seen[text] {
+				f.Values, seen[text] = append(f.Values, text), true
+			}
+		}
+		if f.Values = Abridge(f.Values); len(f.Values) > 0 {
+			facts = append(facts, f)
+		}
 	}
-	return math.Round(10*longestBar*r.MiBPerS/most) / 10
+	if dated := slices.DeleteFunc(slices.Clone(records), func(r Record) bool { return r.Time.IsZero() }); len(dated) > 0 {
+		slices.SortFunc(dated, func(a, b Record) int { return a.Time.Compare(b.Time) })
+		began := dated[0].Time.Add(-time.Duration(dated[0].Seconds * float64(time.Second)))
+		facts = append(facts, fact{"Time", []string{began.Format(time.DateTime) + " to " + dated[len(dated)-1].Time.Format(time.DateTime+" -07:00")}})
+	}
+	add("Command", records, func(r *Record) string { return r.Command })
+	add("lnetd", records, func(r *Record) string { return r.Version })
+	ends := slices.DeleteFunc(ofKind(records, bench.KindTotal), func(r Record) bool { return !r.To.IsValid() })
+	add("Client", ends, (*Record).Client)
+	add("Server", ends, (*Record).Server)
+	add("Client's link", records, describeLink)
+	add("Key mode", records, func(r *Record) string { return r.Keys })
+	return facts
 }
 
-// Frame returns the edges of every plot.
-func (page) Frame() (frame struct{ Left, Right, Top, Bottom float64 }) {
-	frame.Left, frame.Right, frame.Top, frame.Bottom = plotLeft, plotRight, plotTop, plotBottom
-	return frame
+func describeLink(r *Record) string {
+	l, speed := r.Link, "speed unknown"
+	if l == nil {
+		return ""
+	}
+	if l.MbitPerS > 0 {
+		speed = fmt.Sprintf("%g Gbit/s", float64(l.MbitPerS)/1000)
+	}
+	return fmt.Sprintf("%s, MTU %d, %s; credits %d, peer_credits %d, conns_per_peer %d", l.Interface, l.MTU, speed, l.Credits, l.PeerCredits, l.ConnsPerPeer)
+}
+
+func (p *page) count(name string, ok bool) {
+	at := slices.IndexFunc(p.Thresholds, func(t tally) bool { return t.Name == name })
+	if at < 0 {
+		at, p.Thresholds = len(p.Thresholds), append(p.Thresholds, tally{Name: name})
+	}
+	if ok {
+		p.Thresholds[at].Passed++
+	} else {
+		p.Thresholds[at].Failed++
+	}
+	p.Verdict = VerdictOf(ok && p.Verdict != Fail)
+}
+
+func (p *page) judge(records []Record) {
+	for _, r := range records {
+		for _, t := range r.Thresholds {
+			p.count(t.Name, t.OK)
+		}
+		if s := r.Summary; s != nil && s.SlowBelow > 0 {
+			p.count(fmt.Sprint("--slow-below ", s.SlowBelow), len(s.Suspects) == 0)
+		}
+	}
+	for _, c := range p.Comparisons {
+		p.count("no worse than the baseline", c.Verdict == Pass)
+	}
 }
 
 // WriteHTML writes one page that needs no other file.
-func WriteHTML(w io.Writer, results []bench.Result) error {
-	p := page{Results: slices.DeleteFunc(slices.Clone(results), func(r bench.Result) bool { return r.From.IsValid() })}
-	p.Plots = plotsOf(p.Results)
-	for _, m := range bench.Matrices(results) {
-		p.HeatMaps = append(p.HeatMaps, NewHeatMap(m))
+func WriteHTML(w io.Writer, records []Record, comparisons ...Comparison) error {
+	p := page{Facts: factsOf(records), Failures: Abridge(Failures(records)), Comparisons: comparisons, HeatMaps: HeatMaps(records)}
+	p.judge(records)
+	for _, r := range ofKind(records, bench.KindTotal, bench.KindClient, bench.KindServer) {
+		p.Rows = append(p.Rows, &r)
 	}
+	sweeps, err := sweepCharts(ofKind(records, bench.KindTotal))
+	if err != nil {
+		return err
+	}
+	series, err := timeCharts(ofKind(records, bench.KindInterval))
+	if err != nil {
+		return err
+	}
+	p.Charts = slices.Concat(series, sweeps)
 	layout, err := template.New("").Funcs(template.FuncMap{
-		"figure":  Figure,
-		"name":    CaseName,
-		"latency": func(r bench.Result) bench.Latency { return latencyOf(&r) },
+		"figure": Figure, "micros": FormatMicros, "latency": latencyOf, "share": formatShare,
 	}).Parse(pageSource)
 	if err != nil {
 		return err

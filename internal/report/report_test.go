@@ -23,12 +23,12 @@ var must = testnet.Must
 
 // keptResults opens the sample of --json, and fails if a field is lost on the way in or out.
 // The samples are what users have stored: add to them, but never change a line.
-func keptResults(t *testing.T) (results []bench.Result) {
+func keptResults(t *testing.T) (results []Record) {
 	t.Helper()
 	text, err := os.ReadFile("testdata/bench-results.json")
 	must(t, err)
 	for line := range strings.Lines(string(text)) {
-		var r bench.Result
+		var r Record
 		var kept, again map[string]json.RawMessage
 		must(t, json.Unmarshal([]byte(line), &r))
 		must(t, json.Unmarshal([]byte(line), &kept))
@@ -61,12 +61,12 @@ func TestKeptResultsOpenWhole(t *testing.T) {
 	if diff := cmp.Diff(kept, now); diff != "" {
 		t.Errorf("the CSV of the same runs has changed:\n%s", diff)
 	}
-	if suspects := bench.Matrices(results)[0].Suspects(); !slices.Equal(suspects, []string{"the node 127.0.0.5@tcp was lost, and 6 of its pairs with it"}) {
+	if suspects := HeatMaps(results)[0].Suspects; !slices.Equal(suspects, []string{"the node 127.0.0.5@tcp was lost, and 6 of its pairs with it"}) {
 		t.Errorf("the kept matrix now gives %q, want only that 127.0.0.5@tcp was lost with 6 pairs", suspects)
 	}
 }
 
-func pageOf(t *testing.T, results []bench.Result) string {
+func pageOf(t *testing.T, results []Record) string {
 	t.Helper()
 	var page strings.Builder
 	must(t, WriteHTML(&page, results))
@@ -76,40 +76,49 @@ func pageOf(t *testing.T, results []bench.Result) string {
 	return page.String()
 }
 
-func TestASweepIsPlottedToScale(t *testing.T) {
-	var results []bench.Result
-	for _, concurrency := range []int{1, 8} {
+func TestASweepHasABarForEachCase(t *testing.T) {
+	var results []Record
+	for _, concurrency := range []int{8, 1} {
 		for i, size := range []int{1 << 20, 4 << 10, 64 << 10} {
-			results = append(results, bench.Result{
-				Case: bench.Case{Op: bench.Read, Size: size, Concurrency: concurrency}, MiBPerS: []float64{500, 100, 250}[i],
-				Latency: &bench.Latency{P50: 10, P99: 100},
-			})
+			results = append(results, NewRecord(bench.Result{
+				Transport: "tcp", Case: bench.Case{Op: bench.Read, Size: size, Concurrency: concurrency}, MiBPerS: []float64{512, 103, 257}[i],
+				Latency: &bench.Latency{P50: 13, P99: 1.3e6},
+			}))
 		}
 	}
-	plots := plotsOf(append(results, bench.Result{Case: bench.Case{Op: bench.Write, Size: 8, Concurrency: 1}, Errors: 1}))
-	if len(plots) != 2 || len(plots[0].Lines) != 2 || len(plots[1].Lines) != 4 {
-		t.Fatalf("want 2 plots, of 2 and 4 lines, got %+v", plots)
+	_, _, rate := rateOf(bench.Read)
+	if got := fmt.Sprint(newSweep(results, rate)); got != "{[4096 65536 1048576] [1 8] [[103 257 512] [103 257 512]]}" {
+		t.Errorf("the sweep is %s", got)
 	}
-	// 64K is halfway from 4K to 1M, 250 from 0 to 500, and 100 from 10 to 1000.
-	middle := plotPoint{(plotLeft + plotRight) / 2, (plotTop + plotBottom) / 2, "read 64K x8: 250 MiB/s"}
-	if line := plots[0].Lines[1]; line.Name != "8 in flight" || line.Points[1] != middle || line.Points[2].Y != plotTop {
-		t.Errorf("got %+v, want the line of 8 in flight, through %+v to the top", line, middle)
+	page := pageOf(t, append(results, NewRecord(bench.Result{Case: bench.Case{Op: bench.Write, Size: 8, Concurrency: 1}, Errors: 1})))
+	for text, want := range map[string]int{"<svg": 3, ">257</text>": 2, ">13 µs</text>": 6, ">1.3 s</text>": 6} {
+		if got := strings.Count(page, text); got < want {
+			t.Errorf("the page has %q %d times, want %d", text, got, want)
+		}
 	}
-	if p99 := plots[1].Lines[1]; !p99.Dashed || p99.Points[0].Y != middle.Y {
-		t.Errorf("got %+v, want a dashed line from the height %v", p99, middle.Y)
+	if page := pageOf(t, keptResults(t)); !strings.Contains(page, "ping on tcp: RPC/s") || !strings.Contains(page, "connection refused") {
+		t.Errorf("want the ping chart and the refused connection in:\n%s", page)
 	}
-	if page := pageOf(t, results); strings.Count(page, "<polyline") != 6 || strings.Count(page, "<circle") != 18 {
-		t.Errorf("want 6 lines and 18 points in:\n%s", page)
+}
+
+func TestASampleOfManyNodesListsTheSlowest(t *testing.T) {
+	const nodes = 2000
+	var results []Record
+	for n := range nodes {
+		r := bench.Result{Case: bench.Case{Op: bench.Ping, Concurrency: 1}, Ops: 1, OpsPerS: float64(50000 + n)}
+		r.From, r.To = nid.MustParse(fmt.Sprint(n+1, "@gni")), nid.MustParse(fmt.Sprint((n+1)%nodes+1, "@gni"))
+		results = append(results, NewRecord(r))
 	}
-	if page := pageOf(t, keptResults(t)); !strings.Contains(page, "ping rate, RPC/s") || !strings.Contains(page, "connection refused") {
-		t.Errorf("want the ping plot and the refused connection in:\n%s", page)
+	text := HeatMaps(results)[0].Text()
+	if !regexp.MustCompile(`\n1@gni +50000 +51999 +20 µs`).MatchString(text) || len(text) > 2000 || len(pageOf(t, results)) > 400<<10 {
+		t.Errorf("want a short list, with the slowest first, and a page under 400 KiB:\n%s", text)
 	}
 }
 
 func TestALargeMatrixFitsATerminalAndAPage(t *testing.T) {
 	const nodes, slow = 64, 20
 	node := func(n int) nid.NID { return nid.MustParse("192.0.2." + strconv.Itoa(n) + "@o2ib") }
-	var results []bench.Result
+	var results []Record
 	for from := nodes; from > 0; from-- {
 		for to := 1; to <= nodes; to++ {
 			r := bench.Result{Case: bench.Case{Op: bench.Write, Size: 1 << 20, Concurrency: 8}, From: node(from), To: node(to), Ops: 1, OpsPerS: 1000}
@@ -117,11 +126,11 @@ func TestALargeMatrixFitsATerminalAndAPage(t *testing.T) {
 				r.OpsPerS = 300
 			}
 			if from != to {
-				results = append(results, r)
+				results = append(results, NewRecord(r))
 			}
 		}
 	}
-	text := NewHeatMap(bench.Matrices(results)[0]).Text()
+	text := HeatMaps(results)[0].Text()
 	for _, want := range []string{
 		fmt.Sprintf(" 1 192.0.2.1@o2ib    %s░%s\n", strings.Repeat("█", slow-2), strings.Repeat("█", nodes-slow)),
 		"\nthe node 192.0.2.20@o2ib is slow as a server to every peer\n",
@@ -138,7 +147,7 @@ func TestALargeMatrixFitsATerminalAndAPage(t *testing.T) {
 
 func TestTextFromPeersStaysText(t *testing.T) {
 	var page, sheet strings.Builder
-	results := []bench.Result{{Errors: 1, FirstError: `=cmd("<script>")`}}
+	results := []Record{{Result: bench.Result{Errors: 1, Transport: "<script>", MiBPerS: 1, FirstError: `=cmd("<script>")`}, Host: "<script>", Command: "<script>"}}
 	must(t, errors.Join(WriteHTML(&page, results), WriteCSV(&sheet, results)))
 	if strings.Contains(page.String(), "<script") ||
 		!strings.Contains(page.String(), "&lt;script&gt;") || !strings.Contains(sheet.String(), `,"'=cmd(""<script>"")"`) {

@@ -1,4 +1,4 @@
-// Package report turns results into bytes: aligned tables, CSV, heat maps, and an HTML page with plots.
+// Package report judges, saves, reads and compares results, and draws them as tables, heat maps and an HTML page.
 package report
 
 import (
@@ -25,10 +25,12 @@ func BenchHeader() string {
 }
 
 // BenchRow returns a result as a line with columns of fixed widths, so that it can be printed before the next is known.
-func BenchRow(r *bench.Result) string {
+// A part of a case is named after the last column.
+func BenchRow(r *Record) string {
 	l := latencyOf(r)
-	return fmt.Sprintf(benchRow, r.Transport, r.Op, FormatSize(r.Size), strconv.Itoa(r.Concurrency), r.Check, Figure(r.MiBPerS), Figure(r.OpsPerS),
+	row := fmt.Sprintf(benchRow, r.Transport, r.Op, FormatSize(r.Size), strconv.Itoa(r.Concurrency), r.Check, Figure(r.MiBPerS), Figure(r.OpsPerS),
 		Figure(l.P50), Figure(l.P99), Figure(l.P999), Figure(l.Max), Figure(r.CPUSeconds), strconv.FormatUint(r.Errors, 10))
+	return plain.Line(strings.TrimRight(strings.TrimSuffix(row, "\n")+"  "+r.Part(), " ")) + "\n"
 }
 
 // FormatSize writes a size as the command line takes it, and 0 as a dash.
@@ -49,12 +51,11 @@ func CaseName(c bench.Case) string {
 	return strings.Replace(fmt.Sprintf("%s %s x%d", c.Op, FormatSize(c.Size), c.Concurrency), " - ", " ", 1)
 }
 
-// ResultName names a result by its case and, in a matrix, its pair.
-func ResultName(r *bench.Result) string {
-	if r.From.IsValid() {
-		return fmt.Sprintf("%s, %v to %v", CaseName(r.Case), r.From, r.To)
+func formatShare(share float64) string {
+	if share == 0 {
+		return "-"
 	}
-	return CaseName(r.Case)
+	return fmt.Sprintf("%.0f%%", 100*share)
 }
 
 // Figure shows at least three digits.
@@ -70,7 +71,7 @@ func Figure(v float64) string {
 	return strconv.FormatFloat(v, 'f', 0, 64)
 }
 
-func latencyOf(r *bench.Result) bench.Latency { return *cmp.Or(r.Latency, &bench.Latency{}) }
+func latencyOf(r *Record) bench.Latency { return *cmp.Or(r.Latency, &bench.Latency{}) }
 
 // Table aligns rows of cells.
 func Table(rows [][]string) string {

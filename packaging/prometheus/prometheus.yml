@@ -1,9 +1,9 @@
 # An example for: lnetd serve --metrics 127.0.0.1:9988 --probe-target '192.0.2.[2-3]@o2ib'
 global:
-  scrape_interval: 30s
-  evaluation_interval: 30s
+  scrape_interval: 15s
+  evaluation_interval: 15s
 
-rule_files: [alerts.yml]
+rule_files: [alerts.yml, mesh.yml]
 
 scrape_configs:
   - job_name: lnetd

@@ -47,6 +47,9 @@ type App struct {
 	// SocketFlagged says that --socket has named a daemon.
 	SocketFlagged bool
 
+	// CommandLine is the run as it was typed.
+	CommandLine string
+
 	name        string
 	socketNamed bool  // by a flag or the environment
 	parsed      bool  // the flags and arguments were accepted
@@ -87,6 +90,7 @@ func (a *App) checkFlags(cmd *cobra.Command) error {
 
 // Run carries out a command line, and returns the exit status.
 func (a *App) Run(ctx context.Context, root *cobra.Command, args []string) int {
+	a.CommandLine = strings.Join(append([]string{a.name}, args...), " ")
 	root.SetArgs(spellOut(root, args))
 	root.SetOut(a.Out)
 	root.SetErr(a.Log)

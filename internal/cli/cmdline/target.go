@@ -34,6 +34,7 @@ type Target struct {
 	Name string
 	Net  nid.Net
 	NID  nid.NID // of a host name, only once it is resolved
+	Host string  // the name that NID was resolved from
 	Err  error
 	// Mount is set if the target is part of a mount string.
 	Mount *Mount
@@ -182,7 +183,7 @@ func (a *App) resolve(ctx context.Context, name string, network nid.Net) Target 
 	if err != nil {
 		return Target{Name: name, Net: network, Err: fmt.Errorf("%q is neither a NID nor a host that can be resolved; write a NID like 192.0.2.1@%v", name, network)}
 	}
-	return Target{Name: n.String(), Net: network, NID: n}
+	return Target{Name: n.String(), Net: network, NID: n, Host: name}
 }
 
 // NIDsOf is ParseTargets for a command that needs all of them.

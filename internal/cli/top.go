@@ -1,0 +1,83 @@
+package cli
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lnetd/lnetd/internal/activity"
+	"github.com/lnetd/lnetd/internal/cli/cmdline"
+	"github.com/lnetd/lnetd/internal/control"
+	"github.com/lnetd/lnetd/internal/kernel"
+	"github.com/lnetd/lnetd/internal/report"
+)
+
+const (
+	shortestInterval = 100 * time.Millisecond
+	// listedPeers is the length of each list of peers in JSON.
+	listedPeers = 10
+)
+
+type topFlags struct {
+	kernel   bool
+	interval time.Duration
+	count    int
+}
+
+func (a *app) topCommand() *cobra.Command {
+	f := topFlags{interval: time.Second}
+	cmd := cmdline.Action("top", "Show rates, credits, health and the busiest and sickest peers, live", func(ctx context.Context) error {
+		if f.interval < shortestInterval || f.count < 0 {
+			return cmdline.Usagef("--interval must be %v or more, and --count cannot be negative", shortestInterval)
+		}
+		first, err := a.sample(ctx, &f)
+		if err != nil {
+			return err
+		}
+		if !a.JSON && isTerminal(a.Out) {
+			return a.topOnScreen(ctx, &f, &first)
+		}
+		header := report.TopHeader()
+		return a.follow(ctx, &f, &first, func(before, now *activity.Sample) {
+			frame := activity.Between(before, now, listedPeers)
+			cmdline.Present(a.App, header+report.TopRow(&frame), frame)
+			header = ""
+		})
+	})
+	cmd.Long = cmd.Short + ".\nOn a terminal it fills the screen until q is pressed. Elsewhere it prints a line for each interval."
+	cmd.Flags().BoolVar(&f.kernel, "kernel", false, "show the kernel's LNet, and not the daemon")
+	cmd.Flags().Var((*cmdline.Duration)(&f.interval), "interval", "the time that each view covers")
+	cmd.Flags().IntVar(&f.count, "count", 0, "stop after `N` intervals")
+	return cmd
+}
+
+func (a *app) sample(ctx context.Context, f *topFlags) (activity.Sample, error) {
+	if f.kernel {
+		return activity.OfKernel(kernel.FromContext(ctx))
+	}
+	return cmdline.Ask(ctx, a.App, control.Activity, struct{}{})
+}
+
+// follow shows each interval, until the count is reached or ctx ends.
+func (a *app) follow(ctx context.Context, f *topFlags, before *activity.Sample, show func(before, now *activity.Sample)) error {
+	ticker := time.NewTicker(f.interval)
+	defer ticker.Stop()
+	for shown := 0; (f.count == 0 || shown < f.count) && !a.OutputFailed(); shown++ {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return nil
+		}
+		now, err := a.sample(ctx, f)
+		if ctx.Err() != nil {
+			return nil //nolint:nilerr // the user has ended it
+		}
+		if err != nil {
+			return err
+		}
+		show(before, &now)
+		before = &now
+	}
+	return nil
+}

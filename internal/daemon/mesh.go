@@ -1,0 +1,33 @@
+package daemon
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/lnetd/lnetd/internal/mesh"
+	"github.com/lnetd/lnetd/internal/metrics"
+	"github.com/lnetd/lnetd/nid"
+)
+
+// Mesh describes the probes that a site's nodes make of each other. With no Targets there are none.
+type Mesh struct {
+	Targets  []nid.NID
+	Interval time.Duration
+}
+
+// startMesh adds a collector.
+func (d *daemon) startMesh(ctx context.Context) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	recorder, rings := metrics.NewMesh(), mesh.NewRings(d.Mesh.Targets)
+	d.collectors = append(d.collectors, recorder)
+	d.log.Info("probing a share of the mesh", zap.Int("targets", len(d.Mesh.Targets)), zap.Stringer("interval", d.Mesh.Interval))
+	var running sync.WaitGroup
+	running.Go(func() { mesh.Run(ctx, d.node, rings, d.Mesh.Interval, recorder) })
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}

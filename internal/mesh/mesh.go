@@ -1,0 +1,103 @@
+package mesh
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/nid"
+)
+
+const (
+	// pingTimeout is after how long a ping counts as lost.
+	pingTimeout = 5 * time.Second
+	// reviewPeriod is between looks at the node's interfaces and routes, which commands may change.
+	reviewPeriod = 5 * time.Second
+)
+
+// Outcome is that of one ping.
+type Outcome struct {
+	Lost bool
+	// RTT is 0 for the first ping and the first after a loss, which include the time to connect.
+	RTT time.Duration
+}
+
+// Recorder is told of the pings, from many goroutines.
+type Recorder interface {
+	Record(Pair, Outcome)
+	// Forget follows a pair's last outcome.
+	Forget(Pair)
+}
+
+// Run pings each pair of the node's share once an interval, until ctx ends.
+func Run(ctx context.Context, node *lnet.Node, rings Rings, interval time.Duration, recorder Recorder) {
+	stops := map[Pair]func(){}
+	for ctx.Err() == nil {
+		share := rings.Share(node.NIDs(), gatewaysOf(node))
+		for p, stop := range stops {
+			if !slices.Contains(share, p) {
+				stop()
+				delete(stops, p)
+				recorder.Forget(p)
+			}
+		}
+		for _, p := range share {
+			if stops[p] == nil {
+				stops[p] = start(ctx, func(ctx context.Context) { probe(ctx, node, p, interval, recorder) })
+			}
+		}
+		sleep(ctx, reviewPeriod)
+	}
+	for _, stop := range stops {
+		stop()
+	}
+}
+
+func gatewaysOf(node *lnet.Node) map[nid.Net]nid.Net {
+	gateways := map[nid.Net]nid.Net{}
+	for _, r := range node.Settings().Routes {
+		gateways[r.Net] = r.Gateway.Net()
+	}
+	return gateways
+}
+
+// start runs work until stop is called, which waits for it.
+func start(ctx context.Context, work func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { work(ctx) })
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}
+
+// probe has one ping out at a time, so a target that is dead or slow gets no more than a sound one.
+func probe(ctx context.Context, node *lnet.Node, p Pair, interval time.Duration, recorder Recorder) {
+	sleep(ctx, rand.N(interval)) // so that nodes which start together do not ping together
+	for connected := false; ctx.Err() == nil; {
+		began := time.Now()
+		limited, cancel := context.WithTimeout(ctx, pingTimeout)
+		_, err := node.Ping(limited, p.Target, lnet.PingOptions{Source: p.Source})
+		cancel()
+		outcome := Outcome{Lost: err != nil}
+		if connected && err == nil {
+			outcome.RTT = max(time.Since(began), time.Nanosecond)
+		}
+		connected = err == nil
+		if ctx.Err() == nil {
+			recorder.Record(p, outcome)
+		}
+		sleep(ctx, interval-time.Since(began))
+	}
+}
