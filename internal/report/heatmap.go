@@ -36,13 +36,14 @@ var (
 type HeatMap struct {
 	Case, Unit string
 	Typical    float64
-	Rows       []heatRow
+	Rows       []NodeRow
 	Suspects   []string
 	Errors     []string // the distinct ones
 	HasCells   bool
 }
 
-type heatRow struct {
+// NodeRow is one node of a [HeatMap].
+type NodeRow struct {
 	Node  string
 	Cells []heatCell
 	// AsClient and AsServer are the medians of the node's pairs that moved data.
@@ -92,7 +93,7 @@ func newHeatMap(m *bench.Matrix, hosts map[nid.NID]string) HeatMap {
 		unit, perRPC = "RPC/s", 1
 	}
 	pairs, nodes := slices.Collect(m.All()), len(m.Nodes)
-	h := HeatMap{Case: CaseName(m.Case), Unit: unit, Typical: m.Typical() * perRPC, Suspects: Abridge(m.Suspects()), Rows: make([]heatRow, nodes)}
+	h := HeatMap{Case: CaseName(m.Case), Unit: unit, Typical: m.Typical() * perRPC, Suspects: Abridge(m.Suspects()), Rows: make([]NodeRow, nodes)}
 	if len(h.Suspects) > mostListed {
 		h.Suspects[mostListed] += "; if the pairs share a link or a host, measure fewer at once with --parallel"
 	}
@@ -132,11 +133,11 @@ func newHeatMap(m *bench.Matrix, hosts map[nid.NID]string) HeatMap {
 	return h
 }
 
-func (r heatRow) lowerRate() float64 { return min(r.AsClient, r.AsServer) }
+func (r NodeRow) lowerRate() float64 { return min(r.AsClient, r.AsServer) }
 
 // WorstFirst orders the nodes by the lower of their two rates.
-func (h HeatMap) WorstFirst() []heatRow {
-	return slices.SortedStableFunc(slices.Values(h.Rows), func(a, b heatRow) int { return cmp.Compare(a.lowerRate(), b.lowerRate()) })
+func (h HeatMap) WorstFirst() []NodeRow {
+	return slices.SortedStableFunc(slices.Values(h.Rows), func(a, b NodeRow) int { return cmp.Compare(a.lowerRate(), b.lowerRate()) })
 }
 
 func (h HeatMap) verdict() string {

@@ -88,7 +88,7 @@ func (r *Record) complete(has func(field string) bool) error {
 		return fmt.Errorf("the op is %q, and not write, read or ping", r.Op)
 	case min(r.MiBPerS, r.OpsPerS, r.Spread, float64(r.Size)) < 0:
 		return errors.New("a figure is negative")
-	case r.Is(bench.KindPair) && !(r.From.IsValid() && r.To.IsValid()):
+	case r.Is(bench.KindPair) && (!r.From.IsValid() || !r.To.IsValid()):
 		return errors.New("a pair needs both from and to")
 	}
 	return nil
