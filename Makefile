@@ -13,7 +13,7 @@ LAB_FLAGS := -quick
 # These take a minute under the race detector. The target schedules runs the first without it.
 UNIT_FLAGS := -skip 'TestSchedules|TestShardsGrow|TestIdleConnectionsKeep|TestQueuedMessagesAllEnd'
 # The race detector needs a second build of every library, so it is kept for the packages that carry messages.
-NO_RACE := ./cmd/... ./test/... $(addprefix ./internal/,cli/... config control daemon doctor hostlist metrics report trace wire)
+NO_RACE := ./cmd/... ./test/... $(addprefix ./internal/,cli/... activity config control daemon doctor hostlist kernel metrics plain report trace wire)
 else
 SCHEDULES := 10000
 SLOW_CHECKS := vet-builds fresh-schedules

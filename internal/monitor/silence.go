@@ -7,6 +7,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/lnetd/lnetd/internal/engine"
+	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/peers"
 )
 
@@ -16,8 +17,10 @@ const (
 	// witnessRounds is how many pings in a row other links must answer before a silent one is suspect.
 	// A peer that is slow on all rails answers the first ping of the silent link before that.
 	witnessRounds = 2
-	// minPatience is the least wait for a ping's answer. It outlasts one retransmission by TCP, which comes after 200 ms.
+	// minPatience is the least wait for a ping's answer.
 	minPatience = 400 * time.Millisecond
+	// minSilenceOnTCP outlasts a segment that is lost twice, whose third try comes after 200 + 400 ms, and a tick of the clock.
+	minSilenceOnTCP = 800 * time.Millisecond
 	// patienceFactor turns a link's round trip into that wait.
 	patienceFactor = 4
 )
@@ -47,7 +50,8 @@ func (m *Monitor) silent(l *peers.Link, since time.Duration) {
 	}
 	m.advanceRounds(l, s)
 	patience := max(minPatience, patienceFactor*l.Echo.RoundTrip())
-	if s.rounds >= witnessRounds && now-s.probedAt >= patience {
+	mayRetransmit := l.Local.NID.Net().Type == nid.TCP && now-s.since < minSilenceOnTCP
+	if s.rounds >= witnessRounds && now-s.probedAt >= patience && !mayRetransmit {
 		m.suspect(l)
 	}
 	m.abandonIfOverdue(l, s)
