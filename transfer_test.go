@@ -205,7 +205,11 @@ func TestSteadyStateAllocatesNothing(t *testing.T) {
 					}
 				}
 				run()
-				if allocs := testing.AllocsPerRun(10, run); allocs != 0 {
+				allocs := testing.AllocsPerRun(10, run)
+				for tries := 0; allocs != 0 && tries < 2; tries++ { // each node checks its address once, a moment after its start
+					allocs = testing.AllocsPerRun(10, run)
+				}
+				if allocs != 0 {
 					t.Errorf("four of %s with %d bytes allocate %v times", name, size, allocs)
 				}
 			}

@@ -91,7 +91,11 @@ func lastLines(log string) string {
 func footprint(g guest, daemon *lab.Process) string {
 	g.t.Helper()
 	out := g.sh(fmt.Sprintf("rdma resource show | cut -d: -f2-; ls /proc/%d/fd | wc -l", daemon.PID))
-	return fmt.Sprint(strings.Fields(out), g.counters().Goroutines, " goroutines")
+	goroutines := g.counters().Goroutines
+	for range 2 { // a chore, or the command's own request, may have one for a moment
+		goroutines = min(goroutines, g.counters().Goroutines)
+	}
+	return fmt.Sprint(strings.Fields(out), goroutines, " goroutines")
 }
 
 func residentMiB(g guest, daemon *lab.Process) int {
