@@ -207,6 +207,9 @@ func countChecks(results []check.Result) string {
 		counts[o]++
 	}
 	text := fmt.Sprintf("%d NIDs: %d ok, %d failed, %d skipped", len(worst), counts[passed]+counts[warned], counts[failed], counts[skipped])
+	if len(worst) == 1 {
+		text = strings.Replace(text, "NIDs", "NID", 1)
+	}
 	if counts[warned] > 0 {
 		text += fmt.Sprintf("; %d with warnings", counts[warned])
 	}
