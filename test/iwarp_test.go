@@ -16,6 +16,7 @@ func TestSoftIWARP(t *testing.T) {
 	pair := ownPair(t, l, 1024)
 	for _, g := range []guest{{pair.A, t}, {pair.B, t}} {
 		g.sh("set -e; rdma link delete rxe0; rdma link delete rxe1; modprobe libcrc32c; insmod " + module + "; rdma link add siw0 type siw netdev eth0")
+		g.sh("prlimit --pid $PPID --memlock=unlimited") // for all that the agent starts: this driver holds even root to the limit
 	}
 	step(t, pair, "doctor finds its interface", func(_ *testing.T, a, _ guest) {
 		a.prints("lnetd doctor | grep '^ok'", "eth0 (MTU 4200) 192.0.2.1/24", "siw0 opens, without memory windows")

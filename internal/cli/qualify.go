@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -25,7 +26,11 @@ func (a *app) qualifyOptions(ctx context.Context, f *cmdline.ClientFlags, args [
 		return o, cmdline.Usagef("--qualify tries an RDMA adapter, so --source must be an o2ib NID")
 	}
 	if len(args) == 0 {
-		pair, err := qualify.OwnAddresses(f.Source.Addr())
+		var first netip.Addr
+		if f.Source.IsValid() {
+			first = f.Source.Addr()
+		}
+		pair, err := qualify.OwnAddresses(first)
 		net := nid.Net{Type: nid.O2IB, Num: qualifyNet}
 		o.Local, o.Peer, o.OwnPeer, o.Service = nid.FromAddr(pair[0], net), nid.FromAddr(pair[1], net), true, qualifyService
 		return o, err
