@@ -27,7 +27,10 @@ import (
 	"github.com/lnetd/lnetd/rdma"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	check.UseNoNameServer()
+	goleak.VerifyTestMain(m)
+}
 
 var must = testnet.Must
 

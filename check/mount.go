@@ -161,6 +161,9 @@ func (r *run) addServersLocked(m *mount) {
 	}
 }
 
+// lookUpAddr is replaced in tests, whose addresses no name server knows.
+var lookUpAddr = net.DefaultResolver.LookupAddr
+
 func (r *run) lookUpHosts(servers []*peer) {
 	ctx, cancel := context.WithTimeout(r.ctx, lookupTime)
 	defer cancel()
@@ -171,7 +174,7 @@ func (r *run) lookUpHosts(servers []*peer) {
 			continue
 		}
 		lookups.Go(func() error {
-			names, _ := net.DefaultResolver.LookupAddr(ctx, p.nid.Addr().String())
+			names, _ := lookUpAddr(ctx, p.nid.Addr().String())
 			r.locked(func() {
 				if len(names) > 0 && p.host == "" {
 					p.host = strings.TrimSuffix(names[0], ".")

@@ -70,9 +70,16 @@ func (r *run) warnOfHealth(t *test) {
 
 // traffic sums a pair's established connections.
 type traffic struct {
-	depth                 int
-	segments, retransmits uint32
-	localMTU, pathMTU     int
+	depth                           int
+	segments, retransmits, needless uint32
+	localMTU, pathMTU               int
+}
+
+// losesPackets passes over a few needless retransmits, which TCP also makes for a peer that is slow to answer. Many mean that the answers are lost.
+func (t traffic) losesPackets() bool {
+	const few, fewShare = 2, 0.05
+	areMany := t.retransmits > few && float64(t.retransmits) > fewShare*float64(t.segments)
+	return t.retransmits > t.needless || areMany
 }
 
 func trafficOf(nodes ...*lnet.Node) map[pair]traffic {
@@ -84,7 +91,7 @@ func trafficOf(nodes ...*lnet.Node) map[pair]traffic {
 			}
 			key := pair{c.Local, c.Peer.NID}
 			sum := sums[key]
-			sums[key] = traffic{c.Depth, sum.segments + c.TCP.Segments, sum.retransmits + c.TCP.Retransmits, c.TCP.LocalMTU, c.TCP.PathMTU}
+			sums[key] = traffic{c.Depth, sum.segments + c.TCP.Segments, sum.retransmits + c.TCP.Retransmits, sum.needless + c.TCP.Needless, c.TCP.LocalMTU, c.TCP.PathMTU}
 		}
 	}
 	return sums
@@ -99,6 +106,7 @@ func (l *local) trafficSinceStart() map[pair]traffic {
 		before := l.before[key]
 		now.segments -= min(before.segments, now.segments) // a connection may have been replaced
 		now.retransmits -= min(before.retransmits, now.retransmits)
+		now.needless -= min(before.needless, now.needless)
 		sums[key] = now
 	}
 	return sums
@@ -112,7 +120,7 @@ func (r *Result) addTraffic(sum traffic, peerMTU int) {
 		hop = "the gateway"
 	}
 	r.Retransmits, r.MTU = sum.retransmits, sum.pathMTU
-	if sum.retransmits > 0 {
+	if sum.losesPackets() {
 		r.Warnings = append(r.Warnings, fmt.Sprintf("the path to %s loses packets: %d of %d TCP segments were retransmitted", hop, sum.retransmits, sum.segments))
 	}
 	switch {

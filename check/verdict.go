@@ -230,6 +230,9 @@ func nonEmpty(text string) []string {
 
 func (m *mount) describeList() string {
 	count := fmt.Sprintf("%d targets on %d NIDs", len(m.targets), len(m.servers))
+	if len(m.servers) == 1 {
+		count = fmt.Sprintf("%d targets on one NID", len(m.targets))
+	}
 	if m.states != nil {
 		return "the MGS was not asked, and the mounted client lists " + count
 	}

@@ -84,6 +84,7 @@ type TCPInfo struct {
 	RTT           time.Duration `json:"rtt_ns"`
 	Segments      uint32        `json:"segments"` // of data that this side has sent, with the retransmits
 	Retransmits   uint32        `json:"retransmits"`
+	Needless      uint32        `json:"needless"` // retransmits of what the peer already had
 	BytesSent     uint64        `json:"bytes_sent"`
 	BytesReceived uint64        `json:"bytes_received"`
 	RemotePort    uint16        `json:"remote_port"`

@@ -170,10 +170,19 @@ func (fileSystems) testCheck(c chain) {
 // wantMGSRequests has tshark read what a user process has sent: a ping, a connect, the log's three requests, and a disconnect.
 func wantMGSRequests(t *testing.T, file string) {
 	t.Helper()
-	const fromUser = "lnet.src_pid != 12345 && lustre.ptlrpc_body.pb_type == 4711"
-	out, err := exec.Command("tshark", "-r", file, "-Y", fromUser, "-T", "fields", "-e", "lustre.ptlrpc_body.pb_opc", "-e", "_ws.malformed").Output()
-	must(t, err)
-	if got := fmt.Sprint(slices.Compact(strings.Fields(string(out)))); got != "[400 250 501 503 502 251]" {
+	requests := func(filter string, fields ...string) []string {
+		args := append([]string{"-r", file, "-Y", "lustre.ptlrpc_body.pb_type == 4711 && " + filter, "-T", "fields"}, fields...)
+		out, err := exec.Command("tshark", args...).Output()
+		must(t, err)
+		return slices.Compact(strings.Fields(string(out)))
+	}
+	streams := requests("lustre.ptlrpc_body.pb_opc in {250,251,501..503}", "-e", "tcp.stream") // the kernel's requests take others
+	ours := "tcp.stream in {" + strings.Join(streams, ",") + "}"
+	// tshark does not know the fourth buffer of 501, which stock clients send too.
+	if malformed := requests(ours+" && _ws.malformed && lustre.ptlrpc_body.pb_opc != 501", "-e", "frame.number"); len(malformed) > 0 {
+		t.Errorf("tshark calls the frames %v malformed", malformed)
+	}
+	if got := fmt.Sprint(requests(ours, "-e", "lustre.ptlrpc_body.pb_opc")); got != "[400 250 501 503 502 251]" {
 		t.Errorf("tshark saw the requests %s", got)
 	}
 }

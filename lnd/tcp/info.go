@@ -36,7 +36,7 @@ func (c *connection) readInfo(isIPv6 bool) lnd.TCPInfo {
 		overhead += timestampSize
 	}
 	return lnd.TCPInfo{
-		RTT: time.Duration(info.Rtt) * time.Microsecond, Segments: info.Data_segs_out, Retransmits: info.Total_retrans,
+		RTT: time.Duration(info.Rtt) * time.Microsecond, Segments: info.Data_segs_out, Retransmits: info.Total_retrans, Needless: info.Dsack_dups,
 		BytesSent: info.Bytes_sent, BytesReceived: info.Bytes_received,
 		RemotePort: portOf(c.socket.RemoteAddr()), SendBuffer: sendBuffer, ReceiveBuffer: receiveBuffer,
 		LocalMTU: int(info.Advmss) + overhead, PathMTU: int(info.Snd_mss) + overhead,
