@@ -105,7 +105,7 @@ func (c chain) awaitRoutes(digit, state string) {
 	}
 }
 
-// awaitRoute looks for either NID of the router, since a kernel lists a gateway under its primary NID once it knows that.
+// awaitRoute looks for either NID of the router, so that it serves both ends.
 func (g guest) awaitRoute(digit, state string) {
 	g.t.Helper()
 	g.within(patience/2, fmt.Sprintf("grep -E ' %s +(%s|%s)' /sys/kernel/debug/lnet/routes", state, gateway(digit, "o2ib"), gateway(digit, "tcp")),

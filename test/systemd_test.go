@@ -47,7 +47,7 @@ func testSystemd(t *testing.T, dist string) {
 	t.Log("it is ready when the start returns, with the files as they are shipped")
 	b.prints(systemctl+"enable --now lnetd && /usr/bin/lnetd net show", "nid: 192.0.2.2@tcp")
 	b.prints(underSystemd+"ps -o user= -C lnetd", "lnetd\n")
-	b.prints(ofDaemon+" | tr -s ' \t' ' '", "CapEff: 0000000000000400\n", "CapBnd: 0000000000000400\n", "NoNewPrivs: 1\n", "Max locked memory 1073741824 1073741824")
+	b.prints(ofDaemon+" | tr -s ' \t' ' '", "CapEff: 0000000000000400\n", "CapBnd: 0000000000000400\n", "NoNewPrivs: 1\n", "Max locked memory 10737418240 10737418240")
 
 	t.Log("RDMA works within those bounds")
 	configure(o2ib)
