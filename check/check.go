@@ -83,6 +83,8 @@ type Options struct {
 	Timeout time.Duration
 	// Bulk also moves data each way, which needs a selftest server on the peer.
 	Bulk bool
+	// OnePing leaves out the further pings that look for packet loss, for a check that is repeated often.
+	OnePing bool
 	// Source, if set, is the local NID to test from.
 	Source nid.NID
 	// Node, if set, is a running node to test from. Otherwise the check starts its own, with the rest of these.

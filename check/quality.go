@@ -25,6 +25,9 @@ const (
 
 // sample pings a peer that has passed some more, so that a loss shows.
 func (r *run) sample(t *test, s sender) {
+	if r.local.OnePing {
+		return
+	}
 	select {
 	case r.samplers <- struct{}{}:
 		defer func() { <-r.samplers }()

@@ -94,7 +94,7 @@ func (p *prober) run(client netip.Addr, target naming.Target, timeout time.Durat
 		return nil, fmt.Errorf("too many probes in progress: try again, or raise --probe-concurrency from %d", p.slots.limit)
 	}
 	defer p.slots.release(client)
-	return check.Run(p.life, []string{target.String()}, check.Options{Node: p.node, Timeout: timeout})
+	return check.Run(p.life, []string{target.String()}, check.Options{Node: p.node, Timeout: timeout, OnePing: true})
 }
 
 func requestedTarget(rawQuery string) (naming.Target, error) {
