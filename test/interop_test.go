@@ -371,8 +371,11 @@ func (s stock) testBesideAKernel(t *testing.T, a, b guest) {
 	server := a.NID(s.net)
 	b.sh("lnetctl discover " + server)
 	before := b.settledKernelConnections()
-	proof := map[string]string{"o2ib": "always rejected", "tcp": "primary nid: " + server}[s.net]
-	b.prints("lnetd ping "+server+" && lnetd discover "+server, "another node on this host has "+b.NID(s.net), proof)
+	sender := map[string]string{"o2ib": "the kernel's LNet sent the ping", "tcp": "another node on this host has " + b.NID(s.net)}[s.net]
+	b.prints("lnetd ping "+server+" && lnetd discover "+server, sender, "primary nid: "+server)
+	if s.net == "o2ib" {
+		b.prints("chmod 666 /dev/infiniband/*; "+asNobody+"lnetd ping "+server, "another node on this host has "+b.NID(s.net), "always rejected")
+	}
 	b.refuses("lnetd bench "+server, "the kernel's LNet has it", "another address")
 	b.refuses("lnetd serve --nid "+b.NID(s.net), "the kernel's LNet has it", "another address")
 	b.refuses("chmod 666 /dev/infiniband/*; "+asNobody+"lnetd bench "+server, "listens on", "another address")
