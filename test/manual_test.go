@@ -16,12 +16,17 @@ var (
 // shownCommand is a line of a page. Its comment may say "on 192.0.2.2" and "exits with 1".
 type shownCommand struct{ line, comment string }
 
-// shownCommands returns the commands of a page for one machine, and those for two.
-func shownCommands(t *testing.T, page string) (alone, paired []shownCommand) {
+func readPage(t *testing.T, page string) string {
 	t.Helper()
 	text, err := os.ReadFile("../" + page)
 	must(t, err)
-	for _, block := range shellBlock.FindAllStringSubmatch(string(text), -1) {
+	return string(text)
+}
+
+// shownCommands returns the commands of a text for one machine, and those for two.
+func shownCommands(t *testing.T, text string) (alone, paired []shownCommand) {
+	t.Helper()
+	for _, block := range shellBlock.FindAllStringSubmatch(text, -1) {
 		list := &alone
 		if twoHosts.MatchString(block[1]) {
 			list = &paired
@@ -32,8 +37,8 @@ func shownCommands(t *testing.T, page string) (alone, paired []shownCommand) {
 			}
 		}
 	}
-	if len(alone) == 0 {
-		t.Fatalf("want %s to show a command for one machine, got none", page)
+	if len(alone)+len(paired) == 0 {
+		t.Fatalf("want a command in %.80q", text)
 	}
 	return alone, paired
 }
@@ -53,9 +58,9 @@ func (g guest) runShown(c shownCommand, dir, user string) {
 	case strings.Contains(c.line, "lnetd serve"):
 		must(g.t, g.start(strings.TrimSuffix(line, "&")).Await(g.ctx(), "\tready\t"))
 	case strings.Contains(c.comment, "exits with 1"):
-		g.sh(line + "; [ $? = 1 ]")
+		g.t.Log(g.sh(line + "; [ $? = 1 ]"))
 	case isOurs:
-		g.sh(line)
+		g.t.Log(g.sh(line))
 	case line == "make test": // running it would run these tests again
 		g.prints(inClone+"make --dry-run test", "go test")
 	default:
@@ -71,7 +76,7 @@ func TestTheCommandsInTheManualWork(t *testing.T) {
 		t.Run(page, func(t *testing.T) {
 			s := newBuilder(t)
 			s.sh("chmod 777 " + clonePath)
-			alone, _ := shownCommands(t, page)
+			alone, _ := shownCommands(t, readPage(t, page))
 			for _, c := range alone {
 				s.runShown(c, clonePath, asNobody)
 			}
@@ -83,9 +88,11 @@ func TestTheCommandsInTheManualWork(t *testing.T) {
 			g.sh("set -e; for names in eth0:ib0 eth1:eth0; do ip link set ${names%:*} down; ip link set ${names%:*} name ${names#*:} up; done")
 			g.await("rdma link show rxe0/1 | grep ACTIVE")
 		}
-		for _, page := range pages {
-			step(t, pair, page, func(t *testing.T, a, b guest) {
-				_, paired := shownCommands(t, page)
+		guides := strings.Split(readPage(t, "docs/guides.md"), "\n## ")[1:]
+		for _, text := range append(guides, readPage(t, pages[0]), readPage(t, pages[1])) {
+			title, _, _ := strings.Cut(text, "\n")
+			step(t, pair, strings.TrimPrefix(title, "# "), func(t *testing.T, a, b guest) {
+				_, paired := shownCommands(t, text)
 				for _, c := range paired {
 					if strings.Contains(c.comment, "on 192.0.2.2") {
 						b.runShown(c, "/tmp", "")
