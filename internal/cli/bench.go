@@ -87,7 +87,7 @@ func (f *benchFlags) setPairs(text string) error {
 	return nil
 }
 
-// validate refuses the zero values that a library's caller may leave to the defaults.
+// validate also refuses zero values, which the library would replace with its defaults.
 func validate(c bench.Case) error {
 	switch {
 	case c.Op == "" || c.Check == "":
@@ -167,8 +167,8 @@ func (a *app) benchPlan(cmd *cobra.Command, f *benchFlags, args []string) (plan 
 	case len(targets) == 0:
 		plan.To = []nid.NID{nid.MustParse(selfServer)}
 	default:
-		if plan.To, err = a.benchNIDs(cmd.Context(), f, targets); err == nil {
-			plan.From, err = a.benchNIDs(cmd.Context(), f, f.from)
+		if plan.To, err = a.NamedNIDsOf(cmd.Context(), targets, f.hosts); err == nil {
+			plan.From, err = a.NamedNIDsOf(cmd.Context(), f.from, f.hosts)
 		}
 		if err != nil {
 			return plan, err
@@ -178,16 +178,6 @@ func (a *app) benchPlan(cmd *cobra.Command, f *benchFlags, args []string) (plan 
 		return plan, cmdline.Usage(err)
 	}
 	return plan, nil
-}
-
-// benchNIDs resolves targets, and keeps their host names for the report.
-func (a *app) benchNIDs(ctx context.Context, f *benchFlags, args []string) (nids []nid.NID, err error) {
-	targets, err := a.ParseTargets(ctx, args)
-	for _, t := range targets {
-		nids, f.hosts[t.NID] = append(nids, t.NID), t.Host
-		err = errors.Join(err, t.Err)
-	}
-	return nids, err
 }
 
 func (a *app) bench(cmd *cobra.Command, f *benchFlags, args []string) error {

@@ -92,7 +92,7 @@ type benchReport struct {
 	version     string
 	hosts       map[nid.NID]string
 	records     []report.Record
-	// printed counts the records that are out. Those that wait need a verdict, which depends on later ones.
+	// printed counts the records that have been printed. The others wait for later results, on which their verdicts depend.
 	printed int
 }
 
@@ -123,21 +123,22 @@ func (b *benchReport) progress(r bench.Result) {
 	b.draw(fmt.Sprintf("%s: %.1f s, %s MiB/s, %s RPC/s", report.CaseName(r.Case), r.Seconds, report.Figure(r.MiBPerS), report.Figure(r.OpsPerS)))
 }
 
+func isNodesPart(r *bench.Result) bool { return r.Is(bench.KindClient) || r.Is(bench.KindServer) }
+
 func (b *benchReport) result(r bench.Result) {
 	record := report.NewRecord(r)
 	record.Version, record.Command, record.FromHost, record.Host = b.version, b.CommandLine, b.hosts[r.From], b.hosts[r.To]
 	if !b.plan.Matrix && len(b.plan.From) == 0 {
 		record.FromHost, _ = os.Hostname() // the NID is enough without it
 	}
-	isNodesPart := r.Is(bench.KindClient) || r.Is(bench.KindServer)
-	if !isNodesPart {
+	if !isNodesPart(&r) {
 		b.flush()
 	}
 	if r.Is(bench.KindTotal) || r.Is(bench.KindPair) {
 		b.Judge(&record)
 	}
 	b.records = append(b.records, record)
-	if !isNodesPart && !r.Is(bench.KindPair) { // the last pair gets the summary
+	if !isNodesPart(&r) && !r.Is(bench.KindPair) { // a pair waits, since the last one carries the summary
 		b.flush()
 	}
 }
@@ -149,7 +150,7 @@ func (b *benchReport) flush() {
 		return
 	}
 	b.draw("")
-	if waiting[0].Is(bench.KindClient) || waiting[0].Is(bench.KindServer) {
+	if isNodesPart(&waiting[0].Result) {
 		b.JudgeNodes(waiting)
 	}
 	if b.printsText() && b.printed == 0 && !b.plan.Matrix {

@@ -30,7 +30,7 @@ func (a *Admin) apply(ctx context.Context, change config.Change, report config.R
 	case alone:
 		err = a.changePeer(peer, &state, edit)
 	default:
-		state.Learned = a.learnedPeers()
+		_, state.Learned = a.peerConfigs()
 		err = a.node.Reconfigure(edit)
 	}
 	if len(report.Errors) > 0 {
@@ -90,13 +90,15 @@ func withPrimary(list []lnet.PeerConfig, primary nid.NID) (lnet.PeerConfig, bool
 	return lnet.PeerConfig{}, false
 }
 
-func (a *Admin) learnedPeers() (list []lnet.PeerConfig) {
+func (a *Admin) peerConfigs() (configured, learned []lnet.PeerConfig) {
 	for p := range a.node.AllPeers() {
-		if !p.Configured {
-			list = append(list, configOf(p))
+		if p.Configured {
+			configured = append(configured, configOf(p))
+		} else {
+			learned = append(learned, configOf(p))
 		}
 	}
-	return list
+	return configured, learned
 }
 
 func configOf(p lnet.PeerInfo) lnet.PeerConfig {

@@ -28,12 +28,8 @@ func (a *Admin) preview(_ context.Context, r ImportRequest) (Preview, error) {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	before := config.State{Node: a.node.Settings(), Kept: a.kept, Learned: a.learnedPeers()}
-	for p := range a.node.AllPeers() {
-		if p.Configured {
-			before.Node.Peers = append(before.Node.Peers, configOf(p))
-		}
-	}
+	before := config.State{Node: a.node.Settings(), Kept: a.kept}
+	before.Node.Peers, before.Learned = a.peerConfigs()
 	after := before
 	report.Merge(after.Apply(change, host))
 	return Preview{report, after.Differences(&before, host)}, nil

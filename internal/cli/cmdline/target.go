@@ -187,10 +187,16 @@ func (a *App) resolve(ctx context.Context, name string, network nid.Net) Target 
 }
 
 // NIDsOf is ParseTargets for a command that needs all of them.
-func (a *App) NIDsOf(ctx context.Context, args []string) (nids []nid.NID, err error) {
+func (a *App) NIDsOf(ctx context.Context, args []string) ([]nid.NID, error) {
+	return a.NamedNIDsOf(ctx, args, map[nid.NID]string{})
+}
+
+// NamedNIDsOf is [App.NIDsOf] that also records in hosts the name from which each NID was resolved.
+func (a *App) NamedNIDsOf(ctx context.Context, args []string, hosts map[nid.NID]string) (nids []nid.NID, err error) {
 	targets, err := a.ParseTargets(ctx, args)
 	for _, t := range targets {
 		nids = append(nids, t.NID)
+		hosts[t.NID] = t.Host
 		err = errors.Join(err, t.Err)
 	}
 	return nids, err

@@ -52,22 +52,8 @@ func (a *app) recoveringInterfaces(ctx context.Context) (nids []nid.NID, err err
 	return nids, err
 }
 
-func (a *app) recoveringPeers(ctx context.Context) (nids []nid.NID, err error) {
-	table := a.peerTable()
-	primaries, err := table.primaries(ctx)
-	if err != nil {
-		return nil, err
-	}
-	err = table.pages(ctx, primaries)(func(peers []lnet.PeerInfo) {
-		for _, p := range peers {
-			for _, ni := range p.NIs {
-				if ni.Health.Value < lnet.MaxHealth && !ni.Health.NextPing.IsZero() {
-					nids = append(nids, ni.NID)
-				}
-			}
-		}
-	})
-	return nids, err
+func (a *app) recoveringPeers(ctx context.Context) ([]nid.NID, error) {
+	return a.peerNIDs(ctx, nil, func(ni lnet.PeerNIInfo) bool { return ni.Health.Value < lnet.MaxHealth && !ni.Health.NextPing.IsZero() })
 }
 
 // nidLine is a line of JSON in a list of NIDs.

@@ -91,7 +91,7 @@ func (a *app) peerListCommand() *cobra.Command {
 func (a *app) peerSetCommand() *cobra.Command {
 	var health healthFlags
 	cmd := cmdline.Action("set --nid NIDS|--all --health VALUE", "Set the health of peers' NIDs", func(ctx context.Context) error {
-		known, err := a.peerNIDs(ctx, health.nids)
+		known, err := a.peerNIDs(ctx, health.nids, func(lnet.PeerNIInfo) bool { return true })
 		if err != nil {
 			return err
 		}
@@ -108,8 +108,8 @@ func (a *app) peerSetCommand() *cobra.Command {
 	return cmd
 }
 
-// peerNIDs lists every NID of the peers that have a NID in ranges, or with no ranges of all peers.
-func (a *app) peerNIDs(ctx context.Context, ranges []string) (nids []nid.NID, err error) {
+// peerNIDs lists the wanted NIDs of the peers that have a NID in ranges. With no ranges it looks at all peers.
+func (a *app) peerNIDs(ctx context.Context, ranges []string, wanted func(lnet.PeerNIInfo) bool) (nids []nid.NID, err error) {
 	named, err := cmdline.ExpandRanges(ranges...)
 	if err != nil {
 		return nil, err
@@ -122,7 +122,9 @@ func (a *app) peerNIDs(ctx context.Context, ranges []string) (nids []nid.NID, er
 	err = table.pages(ctx, primaries)(func(peers []lnet.PeerInfo) {
 		for _, p := range peers {
 			for _, ni := range p.NIs {
-				nids = append(nids, ni.NID)
+				if wanted(ni) {
+					nids = append(nids, ni.NID)
+				}
 			}
 		}
 	})
