@@ -241,14 +241,27 @@ func resultOf(m *wire.IBMessage, size int) lnd.Result {
 // closeSinkLocked ends the peer's access to t's sink.
 func (c *connection) closeSinkLocked(t *transfer) {
 	switch mem := &t.memory; {
+	case mem.staging != nil && len(mem.slot) >= bulkBytes:
+		c.emptyAsideLocked(t)
 	case mem.slot != nil:
-		bounced := mem.slot[:len(t.message.Data)]
-		if t.result.Err == nil {
-			copy(t.message.Data, bounced)
-		}
-		clear(bounced) // a DONE does not prove that anything was written
+		t.emptySlot()
 	case mem.window != rdma.Window{}:
 		t.holds++
 		c.queue.add(rdma.SendWR{Op: rdma.OpInvalidate, RKey: mem.window.Key}, work{transfer: t})
+	}
+}
+
+// copyPiece is small enough to be still in the first cache when it is cleared.
+const copyPiece = 16 << 10
+
+// emptySlot copies what the peer wrote into t's sink, and leaves the slot zeroed for the next transfer.
+func (t *transfer) emptySlot() {
+	written := t.memory.slot[:len(t.message.Data)]
+	sink := t.message.Data
+	for piece := range slices.Chunk(written, copyPiece) {
+		if t.result.Err == nil {
+			sink = sink[copy(sink, piece):]
+		}
+		clear(piece) // a DONE does not prove that anything was written
 	}
 }
