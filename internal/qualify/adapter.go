@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/lnetd/lnetd/internal/host"
+	"github.com/lnetd/lnetd/internal/quirks"
+	"github.com/lnetd/lnetd/lnd/o2ib"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -22,8 +24,16 @@ type Adapter struct {
 	Link     string `json:"link"`
 	Kernel   string `json:"kernel"`
 
+	quirks     quirks.Quirks
 	hasWindows bool
 	unshared   skip // why it cannot share receive buffers, if it cannot
+}
+
+// mayRecommend rules out a key mode that can be fast in a trial and wrong in service.
+// Lasting keys are only for trusted fabrics, and a trial loses no packets.
+func (a *Adapter) mayRecommend(mode o2ib.KeyMode) bool {
+	isFragile := mode == o2ib.KeysWindow && a.quirks.LossBreaksWindows
+	return mode != o2ib.KeysLasting && !isFragile
 }
 
 func (o *Options) openFabric() (rdma.Fabric, error) {
@@ -78,6 +88,7 @@ func describe(info rdma.DeviceInfo, port uint8) Adapter {
 		Model: strings.TrimSpace(read(dir, "hca_type") + " " + read(dir, "board_id")),
 		Link:  strings.TrimSpace(read(portDir, "link_layer") + " " + read(portDir, "rate")),
 	}
+	a.quirks = quirks.Of(quirks.Kind{Driver: info.Driver, SoftRoCE: info.SoftRoCE, IWARP: info.IWARP})
 	switch {
 	case info.SoftRoCE:
 		a.Model = "Soft-RoCE"

@@ -72,7 +72,7 @@ type Report struct {
 	Local   nid.NID `json:"local"`
 	Peer    nid.NID `json:"peer"`
 	Trials  []Trial `json:"trials"`
-	// Best has the flags for the fastest settings that passed, apart from lasting keys.
+	// Best has the flags for the fastest settings that passed, among those that are fit for service.
 	Best    string  `json:"best"`
 	OK      bool    `json:"ok"`
 	Seconds float64 `json:"seconds"`

@@ -92,6 +92,26 @@ func TestBestKeepsTheDefaultsUnlessAnotherIsClearlyFaster(t *testing.T) {
 	}
 }
 
+func TestOnlyKeysThatAreFitForServiceAreRecommended(t *testing.T) {
+	for _, c := range []struct {
+		device rdma.DeviceInfo
+		want   string
+	}{
+		{rdma.DeviceInfo{Driver: "mlx5_core"}, "auto window register"},
+		{rdma.DeviceInfo{SoftRoCE: true}, "auto register"},
+	} {
+		var modes []string
+		for _, p := range (&runner{adapter: describe(c.device, 1)}).plan() {
+			if p.keys != "" {
+				modes = append(modes, p.keys)
+			}
+		}
+		if got := strings.Join(modes, " "); got != c.want {
+			t.Errorf("%+v may be told to use %q, want %q", c.device, got, c.want)
+		}
+	}
+}
+
 func TestChoosePair(t *testing.T) {
 	on := func(prefix string, device uint32) placed {
 		return placed{netip.MustParsePrefix(prefix), rdma.DeviceKey{Index: device}}

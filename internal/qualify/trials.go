@@ -29,7 +29,7 @@ var awkwardSizes = []int{8, wire.IBMaxImmediate &^ 7, wire.IBMaxImmediate&^7 + 8
 func (r *runner) plan() (trials []planned) {
 	for _, mode := range []o2ib.KeyMode{o2ib.KeysAuto, o2ib.KeysWindow, o2ib.KeysRegister, o2ib.KeysLasting} {
 		t := Trial{Name: "keys " + mode.String()}
-		if mode != o2ib.KeysLasting { // which is for trusted fabrics only, and so never recommended
+		if r.adapter.mayRecommend(mode) {
 			t.keys = mode.String()
 		}
 		trials = append(trials, planned{t, func(ctx context.Context, t *Trial) error { return r.tryKeys(ctx, t, mode) }})
