@@ -60,6 +60,12 @@ func TestInfiniBandPorts(t *testing.T) {
 	}
 }
 
+func TestSoftIWARPLimitsEvenRoot(t *testing.T) {
+	e := newExam(fmt.Sprintf("proc/self/status=CapEff:\t%016x", 1<<unix.CAP_IPC_LOCK), deviceDir+"/siw0/node_desc=Software iWARP stack")
+	e.lockedMemory(true, 8<<20)
+	e.expect(t, "warning Soft-iWARP")
+}
+
 func TestLockedMemory(t *testing.T) {
 	e := newExam()
 	for limit, want := range map[uint64]string{64 << 10: "problem ulimit -l", 8 << 20: "warning 8192 KiB", unix.RLIM_INFINITY: "ok unlimited"} {

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 
@@ -36,6 +37,8 @@ func (e *exam) lockedMemory(hasRDMA bool, limit uint64) {
 	switch {
 	case limit == unix.RLIM_INFINITY:
 		e.ok("locked memory is unlimited")
+	case e.may(unix.CAP_IPC_LOCK) && limit < enoughLocked && e.hasSoftIWARP():
+		e.report(Warning, remedy, "locked memory is limited to %d KiB, and the Soft-iWARP of Linux 6.1 holds even root to that", limit>>10)
 	case e.may(unix.CAP_IPC_LOCK):
 		e.ok("locked memory is limited to %d KiB, but CAP_IPC_LOCK lifts that", limit>>10)
 	case limit >= enoughLocked:
@@ -47,6 +50,12 @@ func (e *exam) lockedMemory(hasRDMA bool, limit uint64) {
 	default:
 		e.report(Warning, remedy, "locked memory is limited to %d KiB: enough to ping, too little for bulk or many peers on o2ib", limit>>10)
 	}
+}
+
+func (e *exam) hasSoftIWARP() bool {
+	return slices.ContainsFunc(e.list(deviceDir), func(device string) bool {
+		return strings.HasPrefix(e.read(deviceDir, device, "node_desc"), "Software iWARP")
+	})
 }
 
 func (e *exam) capabilities(ports Ports) {
