@@ -32,7 +32,7 @@ func (f *reportFlags) register(flags *pflag.FlagSet) {
 	flags.Lookup("csv").NoOptDefVal, flags.Lookup("html").NoOptDefVal = toStdout, toStdout
 	flags.Float64Var(&f.MinBandwidth, "min-bandwidth", 0, "fail if a read or write case is below this many `MiB/s`")
 	flags.Var((*cmdline.Duration)(&f.MaxP99), "max-p99", "fail if a case's 99th percentile of latency is above this, such as 500us")
-	flags.Float64Var(&f.SlowBelow, "slow-below", 0, "with --matrix or --per-node, fail if a node or link has less than this `PERCENT` of the typical rate")
+	flags.Float64Var(&f.SlowBelow, "slow-below", 0, "with --matrix or --per-node, fail if a node or pair has less than this `PERCENT` of the typical rate")
 }
 
 // takeFiles lets "--html out.html" mean "--html=out.html", and returns the other arguments.

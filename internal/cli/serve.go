@@ -35,7 +35,7 @@ func (a *app) serveCommand() *cobra.Command {
 	f := serveFlags{drainTimeout: daemon.DefaultDrainTimeout}
 	cmd := &cobra.Command{
 		Use: "serve", Short: "Run a node",
-		Long:    "Run a node until SIGTERM or SIGINT. With no network named, it is tcp on the first interface that is up.\nSIGHUP reads the files of --config again. A router drains before it stops; a second signal stops it at once.",
+		Long:    "Run a node until SIGTERM or SIGINT. If no net is named, it uses tcp on the first network device that is up.\nSIGHUP reads the files of --config again. A router drains before it stops; a second signal stops it at once.",
 		Example: "  lnetd serve --selftest --networks 'o2ib(ib0),tcp(eth0)'",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			options := daemon.Options{Socket: a.Socket, Timeout: a.Timeout, DrainTimeout: f.drainTimeout, Partitions: int(f.partitions), Selftest: f.selftest, Trace: f.trace}
@@ -57,7 +57,7 @@ func (a *app) serveCommand() *cobra.Command {
 	f.partitions.register(flags)
 	f.metrics.register(flags)
 	flags.BoolVar(&f.trace, "trace", false, "keep eBPF probes attached, for the metrics and for the history in 'conn show'")
-	flags.StringVar(&f.networks, "networks", "", "networks and their interfaces, as in 'o2ib(ib0),tcp(eth0)'; 'none' for no default")
+	flags.StringVar(&f.networks, "networks", "", "nets and their network devices, as in 'o2ib(ib0),tcp(eth0)'; 'none' for no default")
 	flags.StringArrayVar(&f.files, "config", nil, "an lnet.conf, modprobe.d or lnet_routes.conf `FILE`; may be repeated")
 	flags.StringArrayVar(&f.nids, "nid", nil, "a `NID` to take, whose address the host has; may be repeated")
 	flags.StringArrayVar(&f.allow, "allow", nil, "a `RANGE` of NIDs that may connect and be tested against; may be repeated (default: all)")

@@ -120,7 +120,7 @@ func (a *app) faultAddCommand(delay bool, added func(lnet.Fault)) *cobra.Command
 	faultPatternFlag(cmd, &fault.Local, "local_nid", "o", "the local `NIDS` that they pass")
 	cmd.MarkFlagsOneRequired("source", "dest", "local_nid")
 	flags.IntVarP(&fault.Rate, "rate", "r", 0, "hit one message in every `N`")
-	flags.VarP((*cmdline.Duration)(&fault.Interval), "interval", "i", "hit one message in each such time")
+	flags.VarP((*cmdline.Duration)(&fault.Interval), "interval", "i", "hit one message in each interval of this length")
 	listFlag(cmd, &fault.Portals, "portal", "p", "only PUTs and GETs on these `portals`", func(word string) ([]uint32, error) {
 		portal, err := strconv.ParseUint(word, 0, 32)
 		if err != nil {

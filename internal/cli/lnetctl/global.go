@@ -42,7 +42,7 @@ func (a *app) setCommand() *cobra.Command {
 	for _, name := range config.NodeSettings() {
 		help := fmt.Sprintf("%s (default %d)", settingHelp[name], defaults[name])
 		if !config.HasEffect(name) {
-			help += "; kept, without effect"
+			help += "; stored, but has no effect"
 		}
 		set.AddCommand(&cobra.Command{Use: name + " VALUE", Short: help, Args: cobra.ExactArgs(1), RunE: func(cmd *cobra.Command, args []string) error {
 			value, err := config.ParseValue(name, args[0])
@@ -57,7 +57,7 @@ func (a *app) setCommand() *cobra.Command {
 
 func (a *app) globalCommand() *cobra.Command {
 	show := cmdline.ShowCommand("Show the node's settings", func(cmd *cobra.Command, _ int) error { return a.showGlobal(cmd.Context()) })
-	show.Flags().Lookup("verbose").Usage = "accepted: all is shown anyway"
+	show.Flags().Lookup("verbose").Usage = "ignored, since all is shown anyway"
 	return cmdline.Group("global", "The node's settings", show)
 }
 

@@ -56,7 +56,7 @@ func TestImportPingsAndDiscoversOnlyWithExec(t *testing.T) {
 
 func TestHelpAndAdvice(t *testing.T) {
 	s, _ := newSite(t)
-	s.Shows("set --help", "Seconds that a message, and the wait for its response, may take (default 50)", "(default 200); kept, without effect")
+	s.Shows("set --help", "Seconds that a message, and the wait for its response, may take (default 50)", "(default 200); stored, but has no effect")
 	s.Fails("setup-sysctl --all", cmdline.ExitUsage, "'lnetd doctor'")
 	s.All("net add --net o2ib --if eth0", "set health_sensitivity 0", "net set --nid 192.0.2.1@o2ib --health 0")
 	s.Shows("debug recovery --local", "local NI recovery:\n    nid-0: 192.0.2.1@o2ib\n")

@@ -35,7 +35,7 @@ func LctlTree(shared *cmdline.App) *cobra.Command {
 	l := &lctl{app: app{shared}}
 	root := shared.Root(LctlName, l.commands()...)
 	root.Short = "The LNet commands of Lustre's lctl, for lnetd. With no command, they are read from standard input."
-	root.PersistentFlags().Func("net", "the `network` whose peers or connections to list", func(text string) error { return l.net.UnmarshalText([]byte(text)) })
+	root.PersistentFlags().Func("net", "the `net` whose peers or connections to list", func(text string) error { return l.net.UnmarshalText([]byte(text)) })
 	refuse := root.RunE
 	root.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(args) > 0 {

@@ -48,7 +48,7 @@ func (a *app) lnetCommand() *cobra.Command {
 	})
 	configure.Flags().BoolVarP(&all, "all", "a", false, "add the nets and settings of the daemon's flags and files")
 	unsupported(configure, "large", "l", false, "name an IPv6 address with 'net add --nid'")
-	return cmdline.Group("lnet", "Start and stop the node's networks", configure,
+	return cmdline.Group("lnet", "Start and stop the node's nets", configure,
 		cmdline.Action("unconfigure", "Remove all nets, routes, peers and rules; the daemon keeps running", func(ctx context.Context) error {
 			return a.change(ctx, config.Clear, nil)
 		}))

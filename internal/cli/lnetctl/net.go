@@ -14,7 +14,7 @@ import (
 )
 
 func (a *app) netCommand() *cobra.Command {
-	return cmdline.Group("net", "Local networks and interfaces", a.netAddCommand(), a.netDeleteCommand(), a.netShowCommand(), a.netSetCommand())
+	return cmdline.Group("net", "Local nets and interfaces", a.netAddCommand(), a.netDeleteCommand(), a.netShowCommand(), a.netSetCommand())
 }
 
 func netFlag(cmd *cobra.Command, net *nid.Net, short, usage string) {
@@ -28,7 +28,7 @@ type interfaceFlags struct {
 }
 
 func (f *interfaceFlags) register(cmd *cobra.Command) {
-	netFlag(cmd, &f.net, "n", "the `network`, such as tcp or o2ib1")
+	netFlag(cmd, &f.net, "n", "the `net`, such as tcp or o2ib1")
 	cmd.Flags().StringArrayVarP(&f.names, "if", "i", nil, "its `interfaces`, such as ib0,ib1")
 	cmd.Flags().StringArrayVar(&f.nids, "nid", nil, "the `NIDS`, whose addresses pick the interfaces")
 }
@@ -101,18 +101,18 @@ func (a *app) netAddCommand() *cobra.Command {
 	flags := cmd.Flags()
 	which.register(cmd)
 	flags.StringVarP(&patterns, "ip2net", "p", "", "a `rule` that picks the interfaces by address, as in 'tcp(eth0) 192.0.2.*'")
-	settings.add(flags, "peer-timeout", "t", "peer_timeout", "kept, in `seconds`, without effect")
+	settings.add(flags, "peer-timeout", "t", "peer_timeout", "`seconds` that are stored, but have no effect")
 	settings.add(flags, "peer-credits", "c", "peer_credits", "the `number` of messages in flight to each peer")
 	settings.add(flags, "peer-buffer-credits", "b", "peer_buffer_credits", "the `number` of router buffers that a peer may hold")
 	settings.add(flags, "credits", "r", "credits", "the `number` of messages in flight on each interface")
 	settings.add(flags, "conns-per-peer", "m", "conns_per_peer", "the `number` of connections to each peer")
 	settings.add(flags, "tos", "", "tos", "the traffic class, as IP's type of service: a `number` up to 255, or -1 for the host's default")
-	settings.add(flags, "traffic-class", "T", "tos", "the same as --tos; a `number`, since named classes are for kfi networks")
-	flags.FuncP("cpt", "s", "CPU `partitions`, such as [0,1]: kept, without effect", func(text string) (err error) {
+	settings.add(flags, "traffic-class", "T", "tos", "the same as --tos; a `number`, since named classes are for kfi nets")
+	flags.FuncP("cpt", "s", "CPU `partitions`, such as [0,1]: stored, but has no effect", func(text string) (err error) {
 		cpt, err = config.ParseCPT(text)
 		return err
 	})
-	flags.BoolP("skip-mr-route-setup", "k", false, "accepted: lnetd never changes the host's routes")
+	flags.BoolP("skip-mr-route-setup", "k", false, "ignored, since lnetd never changes the host's routes")
 	unsupported(cmd, "auth-key", "a", true, "it is for kfi networks")
 	for _, other := range []string{"net", "if", "nid"} {
 		cmd.MarkFlagsMutuallyExclusive("ip2net", other)
@@ -122,7 +122,7 @@ func (a *app) netAddCommand() *cobra.Command {
 
 func (a *app) netDeleteCommand() *cobra.Command {
 	var which interfaceFlags
-	cmd := cmdline.Action("del --net NET [--if NAMES]", "Delete a network, or some of its interfaces", func(ctx context.Context) error {
+	cmd := cmdline.Action("del --net NET [--if NAMES]", "Delete a net, or some of its interfaces", func(ctx context.Context) error {
 		list, err := which.interfaces()
 		if err != nil {
 			return err
@@ -168,7 +168,7 @@ func (a *app) netSetCommand() *cobra.Command {
 		return err
 	}
 	health.register(cmd)
-	netFlag(cmd, &net, "i", "change the interfaces of this `network`")
+	netFlag(cmd, &net, "i", "change the interfaces of this `net`")
 	settings.add(cmd.Flags(), "conns-per-peer", "m", "conns_per_peer", "the `number` of connections to each peer")
 	settings.add(cmd.Flags(), "lnd-timeout", "l", "timeout", "the `seconds` for which a transfer may make no progress")
 	cmd.Long = `Change a running interface.
@@ -188,7 +188,7 @@ func (a *app) netShowCommand() *cobra.Command {
 		}
 		return a.showNets(cmd.Context(), level, only)
 	})
-	netFlag(cmd, &only, "n", "show only this `network`")
+	netFlag(cmd, &only, "n", "show only this `net`")
 	return cmd
 }
 

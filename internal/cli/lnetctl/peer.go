@@ -48,9 +48,9 @@ func (a *app) peerEditCommand(name, short string, verb config.Verb) *cobra.Comma
 	flags.StringArrayVarP(&nids, "nid", "n", nil, "its other `NIDS`: a list of NIDs and ranges")
 	if verb == config.Add {
 		flags.BoolVarP(&singleRail, "non_mr", "m", false, "the peer is not Multi-Rail")
-		flags.BoolP("lock_prim", "l", false, "accepted: a configured peer always keeps its primary NID")
+		flags.BoolP("lock_prim", "l", false, "ignored, since a configured peer always keeps its primary NID")
 	} else {
-		flags.BoolP("force", "f", false, "accepted: no peer needs force")
+		flags.BoolP("force", "f", false, "ignored, since no peer needs force")
 	}
 	return cmd
 }

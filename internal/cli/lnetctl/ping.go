@@ -87,7 +87,7 @@ func (a *app) contactCommand(name, short string, route control.Route[control.Pin
 	options.Lookup("source").Shorthand = "s"
 	options.VarP((*cmdline.Duration)(&a.Timeout), "timeout", "t", "how long to wait for each target")
 	if route == control.Discover {
-		options.BoolP("force", "f", false, "accepted: a discovery always asks anew")
+		options.BoolP("force", "f", false, "ignored, since a discovery always asks anew")
 	} else {
 		options.IntVarP(&repeat.count, "count", "c", 0, "ping each target this many times, and give the loss and the times")
 		options.VarP((*cmdline.Duration)(&repeat.interval), "interval", "i", "with --count, the time from one ping to the next")

@@ -22,8 +22,8 @@ type routeFlags struct {
 
 func (f *routeFlags) register(cmd *cobra.Command, withSettings bool) {
 	flags := cmd.Flags()
-	netFlag(cmd, &f.net, "n", "the remote `network`")
-	flags.StringArrayVarP(&f.gateways, "gateway", "g", nil, "the gateways' `NIDS`, on a local network")
+	netFlag(cmd, &f.net, "n", "the remote `net`")
+	flags.StringArrayVarP(&f.gateways, "gateway", "g", nil, "the gateways' `NIDS`, on a local net")
 	if withSettings {
 		f.settings.add(flags, "hop", "c", "hop", "the `number` of hops, from 1 to 255")
 		f.settings.add(flags, "hop-count", "", "hop", "the same `number`")
@@ -57,8 +57,8 @@ func (a *app) routeCommand() *cobra.Command {
 		cmd.MarkFlagsOneRequired("gateway")
 		return cmd
 	}
-	add := edit("add", "Add routes to a remote network", config.Add)
-	f.settings.add(add.Flags(), "health_sensitivity", "s", "health_sensitivity", "a `number` that is kept, without effect")
+	add := edit("add", "Add routes to a remote net", config.Add)
+	f.settings.add(add.Flags(), "health_sensitivity", "s", "health_sensitivity", "a `number` that is stored, but has no effect")
 	show := cmdline.ShowCommand("List the routes", func(cmd *cobra.Command, level int) error {
 		filters, err := f.routes(cmd.Context(), a)
 		if err != nil {
@@ -67,7 +67,7 @@ func (a *app) routeCommand() *cobra.Command {
 		return a.showRoutes(cmd.Context(), level, filters)
 	})
 	f.register(show, true)
-	return cmdline.Group("route", "Routes to remote networks", add, edit("del", "Delete routes", config.Delete), show)
+	return cmdline.Group("route", "Routes to remote nets", add, edit("del", "Delete routes", config.Delete), show)
 }
 
 // showRoutes shows the routes that any filter matches, or with no filters all. A filter's zero net or gateway matches any.
