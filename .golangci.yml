@@ -153,6 +153,7 @@ linters:
             - github.com/lnetd/lnetd$
             - github.com/lnetd/lnetd/lnd/o2ib$
             - github.com/lnetd/lnetd/internal/host$
+            - github.com/lnetd/lnetd/internal/quirks$
             - github.com/lnetd/lnetd/internal/wire$
             - github.com/lnetd/lnetd/lnd$
             - github.com/lnetd/lnetd/rdma$
