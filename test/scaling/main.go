@@ -1,5 +1,3 @@
-// Command scaling shows whether a node's traffic spreads over cores. It prints a report and then
-// one line of JSON, and exits with 1 if a target is missed. docs/scaling.md explains the figures.
 package main
 
 import (
