@@ -175,6 +175,7 @@ func TestAsynchronousEvents(t *testing.T) {
 func TestAFailedRequestGivesTheVendorsCode(t *testing.T) {
 	onFamily(t, rdmasim.MLX5, func(s *site) {
 		s.exchange(0, 100)
+		time.Sleep(time.Second) // or the server's last send could be the one that fails
 		s.Sim.SetFaults(rdmasim.Faults{FailRequest: 1})
 		err := s.clients[0].Put(s.t.Context(), lnet.Target{NID: s.NID(0), Portal: 1}, nil, lnet.PutOptions{Ack: true})
 		if want := fmt.Sprintf("vendor code %#x", rdmasim.VendorCode); !errors.Is(err, rdma.StatusNotReady) || !strings.Contains(err.Error(), want) {

@@ -242,7 +242,7 @@ func resultOf(m *wire.IBMessage, size int) lnd.Result {
 func (c *connection) closeSinkLocked(t *transfer) {
 	switch mem := &t.memory; {
 	case mem.staging != nil && len(mem.slot) >= bulkBytes:
-		c.emptyAsideLocked(t)
+		mem.staging.copier.startLocked(c, t)
 	case mem.slot != nil:
 		t.emptySlot()
 	case mem.window != rdma.Window{}:

@@ -65,6 +65,7 @@ type shard struct {
 	owners      [pollBatch]*connection // of the completions
 	touched     []*connection
 	outcomes    []outcome
+	spareTasks  []func() // empty, to take the place of tasks
 	parsed      wire.IBMessage
 	reposts     []rdma.RecvWR
 	stopping    bool
@@ -153,7 +154,8 @@ func (s *shard) takeTasks() (tasks []func()) {
 	if s.hasWork.Load() {
 		s.mu.Lock()
 		tasks = s.tasks
-		s.tasks = nil
+		s.tasks = s.spareTasks
+		s.spareTasks = nil
 		s.hasWork.Store(false)
 		s.mu.Unlock()
 	}
@@ -164,6 +166,10 @@ func (s *shard) runTasks(tasks []func()) {
 	for _, task := range tasks {
 		task()
 		s.flush()
+	}
+	if len(tasks) > 0 {
+		clear(tasks)
+		s.spareTasks = tasks[:0]
 	}
 }
 

@@ -8,7 +8,6 @@ package o2ib
 import (
 	"errors"
 	"math/bits"
-	"runtime"
 	"slices"
 	"time"
 
@@ -34,6 +33,7 @@ type stagingBuffer struct {
 	region *rdma.Region
 	mr     rdma.MR
 	used   bool // since the last trim
+	copier copier
 }
 
 // stagingPool holds a connection's idle staging buffers. The connection's mutex guards it.
@@ -82,28 +82,6 @@ func (dev *device) newStagingBuffer(class stagingClass) (*stagingBuffer, error) 
 		return nil, errors.Join(err, region.Free())
 	}
 	return b, nil
-}
-
-// emptyAsideLocked has another goroutine empty t's staging buffer. A large copy on the shard would
-// hold up the requests that keep the link busy, and limit a connection to the speed of one core.
-func (c *connection) emptyAsideLocked(t *transfer) {
-	t.holds++
-	c.link.Ref() // or a destroy could hand the sink back to its owner during the copy
-	turn := world.NewTurn(c.driver.world)
-	go func() {
-		runtime.Gosched() // a new goroutine runs ahead of those that were waiting, and a stream of copies would starve them
-		turn.Wait()
-		t.emptySlot()
-		c.shard.post(func() { c.emptied(t) })
-	}()
-}
-
-// emptied runs on the shard.
-func (c *connection) emptied(t *transfer) {
-	defer c.link.Unref()
-	c.shard.enter(c)
-	defer c.shard.leave(c)
-	c.unholdLocked(t)
 }
 
 func (c *connection) putStagingLocked(b *stagingBuffer) {
