@@ -75,6 +75,23 @@ func TestAnIWARPHandshakeHoldsUpNoOther(t *testing.T) {
 	}
 }
 
+func TestAConnectIsInterruptedEvenAfterAnEventHasOvertakenIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, u := newBed(t, testnet.Family(t, rdmasim.IWARP)), newUser()
+		b.Sim.SetSilent(b.Addr(2), true)
+		c := b.dialTo(netip.AddrPortFrom(b.Addr(2), port), u)
+		pass(time.Second)
+		b.Sim.Inject(c.Local().Addr(), rdma.Event{Type: rdma.Established})
+		<-u.established
+		began := time.Now()
+		c.Fail(errAbort)
+		<-u.destroyed
+		if took := time.Since(began); took > time.Second {
+			t.Errorf("the connection took %v to end, want no wait for TCP", took)
+		}
+	})
+}
+
 func TestAPathIsSetOnEveryID(t *testing.T) {
 	simulate(t, "listener, dial and accept", func(t *testing.T, b *bed) {
 		want := rdma.Path{TOS: 104, HasTOS: true, Retries: 7}

@@ -25,8 +25,10 @@ func (m *Manager) aside(call func()) {
 
 func (c *Conn) connectAside(privateData []byte) {
 	c.Ref()
+	c.isInConnect.Store(true)
 	c.manager.aside(func() {
 		defer c.Unref()
+		defer c.isInConnect.Store(false)
 		if err := c.id.Connect(c.qp, privateData); err != nil {
 			c.Fail(asEvent(err))
 		}
@@ -46,7 +48,8 @@ func asEvent(err error) error {
 
 // leaveHandshake runs when a connection stops. If its handshake may still be under way, nothing is to wait for that.
 func (c *Conn) leaveHandshake() {
-	c.destroyMayWait = c.qp != nil && c.device.quirks.BlockingHandshake && c.State() < Established
+	isUnderWay := c.State() < Established || c.isInConnect.Load() // an event can overtake the call
+	c.destroyMayWait = c.qp != nil && c.device.quirks.BlockingHandshake && isUnderWay
 	if id, ok := c.id.(interruptible); ok && c.destroyMayWait {
 		id.Interrupt()
 	}

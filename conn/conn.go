@@ -75,7 +75,8 @@ type Conn struct {
 	timer   world.Timer
 	held    bool // the id outlives the queue pair, until the link is back: see Manager.hold
 
-	destroyMayWait bool // see leaveHandshake
+	destroyMayWait bool        // see leaveHandshake
+	isInConnect    atomic.Bool // see connectAside
 }
 
 // State returns the current state, which may be stale at once.
