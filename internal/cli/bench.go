@@ -68,7 +68,7 @@ goes through it, and its settings apply in the place of --partitions,
 	flags.Var((*cmdline.Duration)(&f.plan.Warmup), "warmup", "how long each case runs before it is measured")
 	flags.StringArrayVar(&f.from, "from", nil, "be the console, with these `TARGETS` as clients")
 	flags.StringArrayVar(&f.to, "to", nil, "the servers, as `TARGETS`")
-	flags.StringVar(&f.distribute, "distribute", "1:1", "with --from, give each `a:b` clients the next b servers")
+	flags.StringVar(&f.distribute, "distribute", "1:1", "with --from, `a:b` has each group of a clients test the next b servers")
 	flags.BoolVar(&f.plan.Force, "force", false, "take nodes away from another console's session")
 	return cmd
 }
@@ -205,8 +205,8 @@ func (a *app) benchTargets(ctx context.Context, f *benchFlags, plan bench.Plan, 
 		return err
 	}
 	if daemon != nil {
-		if f.partitions != 0 || f.Template.TOS.IsSet {
-			a.Notef("note: the daemon runs this bench, so its settings apply, and not --partitions, --tos or the other node flags")
+		if ignored := f.Given("partitions"); len(ignored) > 0 {
+			a.Notef("note: the daemon runs this bench with its own settings, and ignores %s", strings.Join(ignored, ", "))
 		}
 		return control.Bench.Stream(ctx, daemon, plan, func(u control.BenchUpdate) {
 			if u.Final {

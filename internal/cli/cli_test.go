@@ -175,7 +175,7 @@ func TestPartitions(t *testing.T) {
 	client := clitest.NewShell(t, port)
 	client.Serve("--nid 127.0.8.1@tcp")
 	code, _, log := client.Run(t.Context(), quick+"127.0.8.2")
-	if code != 0 || !strings.Contains(log, "its settings apply, and not --partitions") {
+	if code != 0 || !strings.Contains(log, "and ignores --conns-per-peer, --partitions") {
 		t.Errorf("exit %d, want 0 and a note that the daemon's settings apply:\n%s", code, log)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -112,7 +113,7 @@ func (f *NodeFlags) Register(flags *pflag.FlagSet) {
 	f.RegisterPorts(flags)
 	flags.IntVar(&f.Template.Credits, "credits", 256, "messages in flight on each interface")
 	flags.IntVar(&f.Template.PeerCredits, "peer-credits", 8, "messages in flight to each peer; o2ib's queue depth")
-	flags.IntVar(&f.Template.ConnsPerPeer, "conns-per-peer", 1, "connections to open to each peer (tcp: bulk ones, each way; a daemon's default follows the link's speed)")
+	flags.IntVar(&f.Template.ConnsPerPeer, "conns-per-peer", 1, "connections to each peer; on tcp, bulk connections in each direction, which a daemon takes from the link's speed if this is not given")
 	flags.BoolVar(&f.Template.SharedReceives, "shared-receives", false, "let o2ib connections share receive buffers, for thousands of peers")
 	flags.TextVar(&f.Template.Keys, "keys", o2ib.KeysAuto, "how o2ib exposes memory: `auto`, window, register, or lasting (trusted fabrics only)")
 	f.RegisterTOS(flags)
@@ -123,6 +124,18 @@ func (f *NodeFlags) RegisterPorts(flags *pflag.FlagSet) {
 	f.set = flags
 	flags.Uint16Var(&f.AcceptPort, "accept-port", tcp.DefaultPort, "the TCP port to listen on and to dial")
 	flags.Uint16Var(&f.Service, "service", o2ib.DefaultPort, "the RDMA port to listen on and to dial")
+}
+
+// Given returns those of a node's flags, and of the further ones, that the command line has named.
+func (f *NodeFlags) Given(further ...string) (given []string) {
+	declared := pflag.NewFlagSet("", pflag.ContinueOnError)
+	new(NodeFlags).Register(declared)
+	f.set.Visit(func(flag *pflag.Flag) {
+		if declared.Lookup(flag.Name) != nil || slices.Contains(further, flag.Name) {
+			given = append(given, "--"+flag.Name)
+		}
+	})
+	return given
 }
 
 // GivenPorts returns the ports that the command line has named, and 0 for the others.
