@@ -101,7 +101,7 @@ func (r *run) reachRouted(t *test) (s sender, reply lnet.PingReply, err error) {
 	r.locked(func() { t.hop, t.result.Stage = to, StagePing })
 	switch {
 	case slices.ContainsFunc(farSide, func(ni lnet.PingNI) bool { return ni.NID == to }):
-		r.note(t, "the NID is the gateway's own, and was not sent to") // a gateway takes that as an error
+		r.note(t, "this NID is the gateway's own, so forwarding was not tested") // a gateway refuses to forward to itself
 		return s, reply, nil
 	case s.node == nil:
 		reply, err = r.pingByKernel(t, s)

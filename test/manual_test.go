@@ -13,7 +13,7 @@ var (
 	twoHosts = regexp.MustCompile(`192\.0\.2\.|\bib0\b`)
 )
 
-// shownCommand is a line of a page. Its comment may say "on 192.0.2.2" and "exits with 1".
+// shownCommand is a line of a page. Its comment may say "on 192.0.2.2", "on 198.51.100.1" and "exits with 1".
 type shownCommand struct{ line, comment string }
 
 func readPage(t *testing.T, page string) string {
@@ -94,9 +94,12 @@ func TestTheCommandsInTheManualWork(t *testing.T) {
 			step(t, pair, strings.TrimPrefix(title, "# "), func(t *testing.T, a, b guest) {
 				_, paired := shownCommands(t, text)
 				for _, c := range paired {
-					if strings.Contains(c.comment, "on 192.0.2.2") {
+					switch {
+					case strings.Contains(c.comment, "on 192.0.2.2"):
 						b.runShown(c, "/tmp", "")
-					} else {
+					case strings.Contains(c.comment, "on 198.51.100.1"): // a second node in the first guest
+						a.runShown(c, "/tmp", "LNETD_SOCKET=/run/far.sock ")
+					default:
 						a.runShown(c, "/tmp", "")
 					}
 				}

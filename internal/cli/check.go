@@ -30,8 +30,8 @@ For a mount string, the MGS is asked for the file system's servers, those are te
 too, and the last line is a verdict. A failure names its stage, the evidence, the
 likely cause and the remedy.
 
-The check judges as the node that --config describes, or else as the kernel's LNet,
-or else as the daemon. It leaves a kernel client's connections alone.
+It uses the nets and routes of --config, or else the kernel's, or else the daemon's.
+It leaves a kernel client's connections alone.
 
 ` + cmdline.TargetHelp,
 		Example: "  lnetd check mgs1@o2ib,mgs1@tcp:mgs2@o2ib:/scratch\n  lnetd check --failures --bulk '192.0.2.[1-64]@o2ib'\n  lnetd check --config /etc/lnet.conf mgs1@o2ib:/scratch",

@@ -23,7 +23,7 @@ settings that several rails on one subnet need, and the limits that a running da
 has reached, each with its remedy. It changes nothing and sends nothing to the network.
 It exits with 1 if it finds a problem; a warning limits only what can be done.
 
-With --qualify it proves an RDMA adapter instead, under full load for up to a minute:
+With --qualify it tests an RDMA adapter instead, under full load for up to a minute:
 each key mode, shared receives, the depths, and aborted and crossing connects. It runs
 between two addresses of this host, or against a PEER that serves selftest.`,
 		Example: "  lnetd doctor\n  lnetd doctor --qualify\n  lnetd doctor --qualify 192.0.2.2@o2ib",

@@ -25,7 +25,7 @@ var settingHelp = map[string]string{
 	"response_tracking":           "Which missing responses cost health: 0 none, 1 those to GETs, 2 those to PUTs, 3 both",
 	"recovery_limit":              "Seconds after which a failed peer NID is no longer pinged; 0 for never",
 	"max_recovery_ping_interval":  "The most seconds between pings of a failed interface",
-	"path_timeout":                "Seconds of silence after which traffic leaves a path for another",
+	"path_timeout":                "Seconds after which a silent path's connection is closed, if another path works",
 	"alive_router_check_interval": "Seconds between pings of a gateway",
 	"router_ping_timeout":         "Seconds that a gateway has to answer a ping",
 	"check_routers_before_use":    "1 to use a gateway only once it has answered a ping",

@@ -86,6 +86,7 @@ func (a *app) contactCommand(name, short string, route control.Route[control.Pin
 	flags.Register(options)
 	options.Lookup("source").Shorthand = "s"
 	options.VarP((*cmdline.Duration)(&a.Timeout), "timeout", "t", "how long to wait for each target")
+	options.Lookup("timeout").DefValue = cmdline.DefaultTimeout.String()
 	if route == control.Discover {
 		options.BoolP("force", "f", false, "ignored, since a discovery always asks anew")
 	} else {
