@@ -67,6 +67,16 @@ func testSilentRails(t *testing.T, dist string) {
 		})
 	}
 	t.Run("a slow server", func(t *testing.T) { testSlowServer(t, dist) })
+	t.Run("no failover when a segment is lost three times", func(t *testing.T) {
+		s := startTwoSandboxes(t, dist)
+		r := s.load("--op ping --duration 4", func() {
+			s.server.sh("nft add rule inet faults in iifname rail0 meta length gt 100 drop; sleep 1.1; nft flush chain inet faults in") // keepalives are shorter
+		})
+		if longest := r.Latency.Max / 1e6; longest < 1.1 {
+			t.Errorf("want an RPC to have waited out the loss, but the longest took %.2f s", longest)
+		}
+		s.wantNoFailover(r)
+	})
 	for name, disturb := range map[string]func(twoSandboxes){
 		"full load":                func(twoSandboxes) {},
 		"1% loss on both rails":    func(s twoSandboxes) { s.drop("numgen random mod 100 0") },

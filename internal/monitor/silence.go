@@ -7,7 +7,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/lnetd/lnetd/internal/engine"
-	"github.com/lnetd/lnetd/nid"
+	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/peers"
 )
 
@@ -21,6 +21,10 @@ const (
 	minPatience = 400 * time.Millisecond
 	// minSilenceOnTCP outlasts a segment that is lost twice, whose third try comes after 200 + 400 ms, and a tick of the clock.
 	minSilenceOnTCP = 800 * time.Millisecond
+	// maxSilenceOnTCP outlasts a segment that is lost four times. It applies while keepalives show that packets pass.
+	maxSilenceOnTCP = 3200 * time.Millisecond
+	// recentAck is how fresh their acknowledgement must be. One is sent at each tick.
+	recentAck = 300 * time.Millisecond
 	// patienceFactor turns a link's round trip into that wait.
 	patienceFactor = 4
 )
@@ -50,11 +54,29 @@ func (m *Monitor) silent(l *peers.Link, since time.Duration) {
 	}
 	m.advanceRounds(l, s)
 	patience := max(minPatience, patienceFactor*l.Echo.RoundTrip())
-	mayRetransmit := l.Local.NID.Net().Type == nid.TCP && now-s.since < minSilenceOnTCP
+	mayRetransmit := m.mayRetransmit(l, s)
 	if s.rounds >= witnessRounds && now-s.probedAt >= patience && !mayRetransmit {
 		m.suspect(l)
 	}
 	m.abandonIfOverdue(l, s)
+}
+
+// keepAliver is the tcp driver.
+type keepAliver interface {
+	KeepAlive(to lnd.Process, within time.Duration) (acknowledged bool)
+}
+
+// mayRetransmit reports whether a lost packet could still explain the silence. On tcp it holds up all that follows it, pings too.
+func (m *Monitor) mayRetransmit(l *peers.Link, s *silence) bool {
+	driver, isTCP := l.Local.Host.(*engine.Interface).Driver.(keepAliver)
+	lasted := m.Engine.Clock.Now() - s.since
+	if !isTCP || lasted >= maxSilenceOnTCP {
+		return false
+	}
+	// The kernel of a frozen node acknowledges too. Only the node's own answer on another rail rules that out, and a gateway's witness may be another gateway.
+	isRunning := s.rounds > 0 && m.Engine.Topology().Routes.GatewayOf(l.Remote) == nil
+	carriesPackets := isRunning && driver.KeepAlive(lnd.Process{NID: l.Remote.NID, PID: lnd.DefaultPID}, recentAck)
+	return carriesPackets || lasted < minSilenceOnTCP
 }
 
 // probeOtherGateways follows a wait for an answer from beyond a gateway. The answer may be lost in another one.

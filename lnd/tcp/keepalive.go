@@ -1,0 +1,50 @@
+package tcp
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lnetd/lnetd/lnd"
+)
+
+// keepAliveCookie makes a NOOP a keepalive, which a peer does not answer.
+const keepAliveCookie = 1
+
+// KeepAlive sends a keepalive on each of a peer's connections, and reports whether the peer's TCP has acknowledged
+// anything within the given time. That shows that packets pass, even while one connection waits to retransmit.
+func (d *Driver) KeepAlive(to lnd.Process, within time.Duration) (acknowledged bool) {
+	p := d.peers.Get(to)
+	if p == nil {
+		return false
+	}
+	l := p.layout.Load()
+	if l == nil {
+		return false
+	}
+	for _, c := range l.conns {
+		c.keepAlive()
+		acknowledged = acknowledged || c.acknowledgedWithin(within)
+	}
+	return acknowledged
+}
+
+// keepAlive leaves a connection alone that has something to write already.
+func (c *connection) keepAlive() {
+	c.lane.mu.Lock()
+	defer c.lane.mu.Unlock()
+	if c.failure != nil || c.writing {
+		return
+	}
+	c.acks = append(c.acks, keepAliveCookie)
+	c.writing = true
+	c.handOverLocked()
+}
+
+func (c *connection) acknowledgedWithin(limit time.Duration) (recent bool) {
+	_ = c.raw.Control(func(fd uintptr) { // a closed socket has heard nothing
+		info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
+		recent = err == nil && time.Duration(info.Last_ack_recv)*time.Millisecond < limit
+	})
+	return recent
+}
