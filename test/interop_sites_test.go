@@ -4,14 +4,19 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 )
 
 // testSharedAddress has each side dial the other on both of two nets that have one address.
-func (s stock) testSharedAddress(_ *testing.T, a, b guest) {
+func (s stock) testSharedAddress(t *testing.T, a, b guest) {
 	s.load(a, nil)
 	a.sh(fmt.Sprintf("lnetctl net add --net %s1 --if %s", s.net, devices[s.net]))
 	theirs := func() {
-		a.sh(fmt.Sprintf("lnetctl ping --source %s %s && lnetctl ping --source %[1]s1 %[2]s1", a.NID(s.net), b.NID(s.net)))
+		for _, number := range []string{"", "1"} {
+			began := time.Now()
+			a.sh(firstPing + "--source " + a.NID(s.net) + number + " " + b.NID(s.net) + number)
+			t.Logf("the kernel's first ping on %s%s took %v", s.net, number, time.Since(began).Round(time.Millisecond))
+		}
 	}
 	ours := func() { b.prints(fmt.Sprintf("lnetd ping %s %[1]s1", a.NID(s.net)), "nid: "+a.NID(s.net)+"1") }
 	for _, first := range []func(){theirs, ours} {
@@ -41,7 +46,7 @@ func (s stock) testLabelAndPorts(t *testing.T, a, b guest) {
 	daemon := b.serve("--selftest --config /tmp/labelled.conf")
 	defer b.stop(daemon)
 	b.bench(a.NID(s.net) + " --op write,read --size 68k --duration 1")
-	a.prints("lnetctl ping "+labelled, "nid: "+labelled)
+	a.prints(firstPing+labelled, "nid: "+labelled)
 	if s.net != "tcp" {
 		return
 	}

@@ -24,6 +24,9 @@ var (
 
 const allSizes = " --size 8,4k,68k,1M --concurrency 2"
 
+// firstPing is for a ping that has to connect. lnetctl's own timeout, a second, is too short for that between emulated guests.
+const firstPing = "lnetctl ping --timeout 5 "
+
 // stockMemory is the MiB that a guest needs to run stock Lustre.
 const stockMemory = 3072
 
@@ -193,7 +196,7 @@ func (s stock) testOneShot(t *testing.T, a, b guest) {
 
 func (s stock) testFirstContact(_ *testing.T, a, b guest) {
 	theirs := func() {
-		a.prints("lnetctl ping "+b.NID(s.net)+" && lnetctl discover "+b.NID(s.net), "nid: "+b.NID(s.net), "discover:")
+		a.prints(firstPing+b.NID(s.net)+" && lnetctl discover "+b.NID(s.net), "nid: "+b.NID(s.net), "discover:")
 	}
 	ours := func() {
 		b.prints("lnetd ping "+a.NID(s.net)+" && lnetd discover "+a.NID(s.net), "Multi-Rail: true", "discover:")
@@ -253,7 +256,7 @@ func (s stock) testCounters(t *testing.T, a, b guest) {
 		// lst's sample spans the whole run, so that both count the same RPCs.
 		const period = 10 * time.Second
 		before, flags := moved(), fmt.Sprintf("--op %s --size %d %s", c.Op, c.Size, a.NID(s.net))
-		load := b.start(`sh -c "sleep 2; lnetd bench --json --warmup 0 --duration 4 ` + flags + `"`)
+		load := b.start(`sh -c "sleep 3; lnetd bench --json --warmup 0 --duration 4 ` + flags + `"`)
 		rate, err := session.Rate(a.ctx(), "c", c, period)
 		status, waitErr := load.Wait(b.ctx())
 		must(t, errors.Join(err, waitErr))

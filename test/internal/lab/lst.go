@@ -72,7 +72,9 @@ var lstAverage = regexp.MustCompile(`\[[RW]\] Avg: *([0-9.]+)`)
 // Rate samples a group's counters with "lst stat" while c runs, and returns RPCs
 // per second. lst itself counts LNet messages, and the requests' bytes too.
 func (l *LST) Rate(ctx context.Context, group string, c bench.Case, period time.Duration) (float64, error) {
-	out, err := l.console.Output(ctx, fmt.Sprintf(lstEnv+"lst stat --delay %d --timeout %[1]d --count 1 %s", max(int(period.Seconds()), 1), group))
+	// lst counts its delay in whole seconds of the clock, so it samples a second less if one begins during its first query.
+	const atNextSecond = `now=$(date +%s); while [ "$(date +%s)" = "$now" ]; do :; done; `
+	out, err := l.console.Output(ctx, atNextSecond+fmt.Sprintf(lstEnv+"lst stat --delay %d --timeout %[1]d --count 1 %s", max(int(period.Seconds()), 1), group))
 	found := lstAverage.FindAllStringSubmatch(out, -1)
 	if len(found) != 4 {
 		return 0, errors.Join(err, fmt.Errorf("lst stat: want four averages, got: %s", out))
