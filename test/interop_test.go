@@ -24,7 +24,7 @@ var (
 
 const allSizes = " --size 8,4k,68k,1M --concurrency 2"
 
-// firstPing is for a ping that has to connect. lnetctl's own timeout, a second, is too short for that between emulated guests.
+// firstPing is for a ping that has to connect. lnetctl's own timeout, a second, leaves no room for one lost packet of the set-up.
 const firstPing = "lnetctl ping --timeout 5 "
 
 // stockMemory is the MiB that a guest needs to run stock Lustre.
