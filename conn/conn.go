@@ -76,7 +76,7 @@ type Conn struct {
 	held    bool // the id outlives the queue pair, until the link is back: see Manager.hold
 
 	destroyMayWait bool        // see leaveHandshake
-	isInConnect    atomic.Bool // see connectAside
+	isInConnect    atomic.Bool // a blocking connect call has not returned yet
 }
 
 // State returns the current state, which may be stale at once.

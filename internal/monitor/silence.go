@@ -23,7 +23,7 @@ const (
 	minSilenceOnTCP = 800 * time.Millisecond
 	// maxSilenceOnTCP outlasts a segment that is lost four times. It applies while keepalives show that packets pass.
 	maxSilenceOnTCP = 3200 * time.Millisecond
-	// recentAck is how fresh their acknowledgement must be. One is sent at each tick.
+	// recentAck is how lately TCP must have acknowledged a keepalive to show that. Keepalives go out at each tick.
 	recentAck = 300 * time.Millisecond
 	// patienceFactor turns a link's round trip into that wait.
 	patienceFactor = 4
@@ -66,14 +66,15 @@ type keepAliver interface {
 	KeepAlive(to lnd.Process, within time.Duration) (acknowledged bool)
 }
 
-// mayRetransmit reports whether a lost packet could still explain the silence. On tcp it holds up all that follows it, pings too.
+// mayRetransmit reports whether a lost packet could still explain the silence. On tcp, all later messages wait behind it, pings too.
 func (m *Monitor) mayRetransmit(l *peers.Link, s *silence) bool {
 	driver, isTCP := l.Local.Host.(*engine.Interface).Driver.(keepAliver)
 	lasted := m.Engine.Clock.Now() - s.since
 	if !isTCP || lasted >= maxSilenceOnTCP {
 		return false
 	}
-	// The kernel of a frozen node acknowledges too. Only the node's own answer on another rail rules that out, and a gateway's witness may be another gateway.
+	// A frozen node's kernel acknowledges too, so keepalives count only once the node has answered on another rail.
+	// They never count for a gateway, because that answer may have come from a different gateway.
 	isRunning := s.rounds > 0 && m.Engine.Topology().Routes.GatewayOf(l.Remote) == nil
 	carriesPackets := isRunning && driver.KeepAlive(lnd.Process{NID: l.Remote.NID, PID: lnd.DefaultPID}, recentAck)
 	return carriesPackets || lasted < minSilenceOnTCP

@@ -30,7 +30,7 @@ type Adapter struct {
 }
 
 // mayRecommend rules out a key mode that can be fast in a trial and wrong in service.
-// Lasting keys are only for trusted fabrics, and a trial loses no packets.
+// Lasting keys are only for trusted fabrics, and some devices' windows fail under packet loss, which no trial causes.
 func (a *Adapter) mayRecommend(mode o2ib.KeyMode) bool {
 	isFragile := mode == o2ib.KeysWindow && a.quirks.LossBreaksWindows
 	return mode != o2ib.KeysLasting && !isFragile

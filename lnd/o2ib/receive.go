@@ -251,7 +251,7 @@ func (c *connection) closeSinkLocked(t *transfer) {
 	}
 }
 
-// copyPiece is small enough to be still in the first cache when it is cleared.
+// copyPiece is how much is copied and then cleared at a time, so that the clear finds it in the L1 cache.
 const copyPiece = 16 << 10
 
 // emptySlot copies what the peer wrote into t's sink, and leaves the slot zeroed for the next transfer.

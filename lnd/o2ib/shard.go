@@ -65,7 +65,7 @@ type shard struct {
 	owners      [pollBatch]*connection // of the completions
 	touched     []*connection
 	outcomes    []outcome
-	spareTasks  []func() // empty, to take the place of tasks
+	spareTasks  []func() // an emptied task list, reused so that post allocates nothing
 	parsed      wire.IBMessage
 	reposts     []rdma.RecvWR
 	stopping    bool
