@@ -225,6 +225,7 @@ linters:
           files: ["${config-path}/*.go", "!$test"]
           deny: *layers
           allow:
+            - github.com/lnetd/lnetd/internal/spin$
             - github.com/lnetd/lnetd/internal/netif$
             - github.com/lnetd/lnetd/internal/monitor$
             - github.com/lnetd/lnetd/internal/engine$
@@ -246,6 +247,7 @@ linters:
           files: ["${config-path}/internal/netif/*.go", "!$test"]
           deny: *layers
           allow:
+            - github.com/lnetd/lnetd/internal/spin$
             - github.com/lnetd/lnetd/internal/monitor$
             - github.com/lnetd/lnetd/internal/engine$
             - github.com/lnetd/lnetd/peers$
@@ -319,6 +321,7 @@ linters:
           files: ["${config-path}/lnd/o2ib/*.go", "${config-path}/lnd/tcp/*.go", "!$test"]
           deny: *layers
           allow:
+            - github.com/lnetd/lnetd/internal/spin$
             - github.com/lnetd/lnetd/internal/dialing$
             - github.com/lnetd/lnetd/conn$
             - github.com/lnetd/lnetd/credits$
@@ -372,7 +375,7 @@ linters:
             - github.com/lnetd/lnetd/internal/world$
         bottom:
           list-mode: lax
-          files: ["${config-path}/nid/*.go", "${config-path}/internal/fifo/*.go", "${config-path}/internal/list/*.go", "${config-path}/internal/lock/*.go", "${config-path}/internal/quirks/*.go", "${config-path}/internal/quota/*.go", "${config-path}/internal/world/*.go", "!$test"]
+          files: ["${config-path}/nid/*.go", "${config-path}/internal/fifo/*.go", "${config-path}/internal/list/*.go", "${config-path}/internal/lock/*.go", "${config-path}/internal/quirks/*.go", "${config-path}/internal/quota/*.go", "${config-path}/internal/spin/*.go", "${config-path}/internal/world/*.go", "!$test"]
           deny: *layers
 
 formatters:

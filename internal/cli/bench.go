@@ -22,6 +22,7 @@ import (
 type benchFlags struct {
 	cmdline.ClientFlags
 	partitions           partitionsFlag
+	busyPoll             bool
 	ops, sizes, from, to []string
 	concurrencies        []int
 	check, distribute    string
@@ -54,6 +55,7 @@ goes through it, and its settings apply in the place of --partitions,
 	flags := cmd.Flags()
 	f.Register(flags)
 	f.partitions.register(flags)
+	flags.BoolVar(&f.busyPoll, "busy-poll", true, busyPollHelp)
 	f.report.register(flags)
 	flags.BoolVar(&f.plan.Matrix, "matrix", false, "measure pairs of the targets in rounds, draw a heat map, and name a slow node or pair")
 	flags.Func("pairs", "with --matrix, which to measure: `all`, ring, or a number of partners for each node (default all)", f.setPairs)
@@ -205,7 +207,7 @@ func (a *app) benchTargets(ctx context.Context, f *benchFlags, plan bench.Plan, 
 		return err
 	}
 	if daemon != nil {
-		if ignored := f.Given("partitions"); len(ignored) > 0 {
+		if ignored := f.Given("partitions", "busy-poll"); len(ignored) > 0 {
 			a.Notef("note: the daemon runs this bench with its own settings, and ignores %s", strings.Join(ignored, ", "))
 		}
 		return control.Bench.Stream(ctx, daemon, plan, func(u control.BenchUpdate) {
@@ -230,7 +232,7 @@ func (a *app) benchTargets(ctx context.Context, f *benchFlags, plan bench.Plan, 
 			a.Notef("note: %v uses the traffic class %d (%s)", nid.FromAddr(i.Addr, i.Net), tos.Value, origin)
 		}
 	}
-	node, err := lnet.New(config, f.partitions.option())
+	node, err := lnet.New(config, a.nodeOptions(f, &plan)...)
 	if errors.Is(err, lnet.ErrAddressInUse) && isConsoleOnTCP(&plan) {
 		a.Notef("note: another node on this host has %v, so lnetd is the console as a user process", sources[0])
 		node, err = lnet.NewUserProcess(config)
@@ -244,10 +246,22 @@ func (a *app) benchTargets(ctx context.Context, f *benchFlags, plan bench.Plan, 
 	return errors.Join(bench.Run(ctx, node, plan, observer), node.Close(context.WithoutCancel(ctx)))
 }
 
+// nodeOptions returns the options of a node that is started for the bench, and says if it will poll.
+func (a *app) nodeOptions(f *benchFlags, plan *bench.Plan) []lnet.Option {
+	if isConsole(plan) || !f.busyPoll || !hasSpareCore() {
+		return []lnet.Option{f.partitions.option()}
+	}
+	a.Notef("note: busy polling is on, and counts as CPU time; --busy-poll=false turns it off")
+	return []lnet.Option{f.partitions.option(), lnet.WithBusyPoll()}
+}
+
+// isConsole reports whether this node only gives orders.
+func isConsole(plan *bench.Plan) bool { return plan.Matrix || len(plan.From) > 0 }
+
 // isConsoleOnTCP reports whether this node only gives orders, and can do so beside another that has its NID.
 func isConsoleOnTCP(plan *bench.Plan) bool {
 	offTCP := func(n nid.NID) bool { return n.Net().Type != nid.TCP }
-	return (plan.Matrix || len(plan.From) > 0) && !slices.ContainsFunc(slices.Concat(plan.To, plan.From), offTCP)
+	return isConsole(plan) && !slices.ContainsFunc(slices.Concat(plan.To, plan.From), offTCP)
 }
 
 func spareAddressSteps(taken nid.NID) string {

@@ -45,7 +45,7 @@ func (a *app) benchSelf(ctx context.Context, f *benchFlags, plan bench.Plan, obs
 	defer stop()
 	client := f.TransientConfig(nid.MustParse(selfClient))
 	client.Accept = tcp.AcceptNone
-	node, err := lnet.New(client, f.partitions.option())
+	node, err := lnet.New(client, a.nodeOptions(f, &plan)...)
 	if err != nil {
 		return err
 	}
@@ -59,6 +59,7 @@ func (f *benchFlags) serverArgs(socket string) []string {
 		"--accept-port", strconv.Itoa(int(f.AcceptPort)), "--socket", socket, "--log-level", "warn",
 		"--credits", strconv.Itoa(f.Template.Credits), "--peer-credits", strconv.Itoa(f.Template.PeerCredits),
 		"--conns-per-peer", strconv.Itoa(min(f.Template.ConnsPerPeer, config.MaxConnsPerPeer)), "--partitions", f.partitions.String(),
+		"--busy-poll=" + strconv.FormatBool(f.busyPoll),
 	}
 }
 

@@ -26,6 +26,7 @@ type serveFlags struct {
 	files           []string
 	accept          tcp.AcceptPolicy
 	selftest, trace bool
+	busyPoll        bool
 	level           zapcore.Level
 	drainTimeout    time.Duration
 	metrics         metricsFlags
@@ -38,7 +39,7 @@ func (a *app) serveCommand() *cobra.Command {
 		Long:    "Run a node until SIGTERM or SIGINT. If no net is named, it uses tcp on the first network device that is up.\nSIGHUP reads the files of --config again. A router drains before it stops; a second signal stops it at once.",
 		Example: "  lnetd serve --selftest --networks 'o2ib(ib0),tcp(eth0)'",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			options := daemon.Options{Socket: a.Socket, Timeout: a.Timeout, DrainTimeout: f.drainTimeout, Partitions: int(f.partitions), Selftest: f.selftest, Trace: f.trace}
+			options := daemon.Options{Socket: a.Socket, Timeout: a.Timeout, DrainTimeout: f.drainTimeout, Partitions: int(f.partitions), BusyPoll: f.busyPoll, Selftest: f.selftest, Trace: f.trace}
 			var err error
 			if options.Startup, err = f.startup(cmd.Flags()); err != nil {
 				return cmdline.Usage(err)
@@ -55,6 +56,7 @@ func (a *app) serveCommand() *cobra.Command {
 	flags := cmd.Flags()
 	f.Register(flags)
 	f.partitions.register(flags)
+	flags.BoolVar(&f.busyPoll, "busy-poll", false, busyPollHelp)
 	f.metrics.register(flags)
 	flags.BoolVar(&f.trace, "trace", false, "keep eBPF probes attached, for the metrics and for the history in 'conn show'")
 	flags.StringVar(&f.networks, "networks", "", "nets and their network devices, as in 'o2ib(ib0),tcp(eth0)'; 'none' for no default")

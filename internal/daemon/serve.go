@@ -41,6 +41,8 @@ type Options struct {
 	DrainTimeout time.Duration
 	// Partitions is passed to [lnet.WithPartitions].
 	Partitions int
+	// BusyPoll adds [lnet.WithBusyPoll].
+	BusyPoll bool
 	// Selftest serves lnet_selftest.
 	Selftest bool
 	// Trace keeps the eBPF probes attached.
@@ -70,6 +72,9 @@ func Run(ctx context.Context, logs *Log, o Options) (err error) {
 	options := []lnet.Option{lnet.WithLogger(log), lnet.WithPartitions(o.Partitions), lnet.WithObserver(diagnosis.observe)}
 	if o.Metrics.Address != "" {
 		options = append(options, lnet.WithLatencies())
+	}
+	if o.BusyPoll {
+		options = append(options, lnet.WithBusyPoll())
 	}
 	kept, err := d.startNode(ctx, options)
 	if err != nil {

@@ -79,7 +79,7 @@ func (m *Manager) startDriver(ni NI, node *Config, others []NI) (lnd.Driver, err
 
 func (m *Manager) startTCP(ni NI, node *Config, others []NI, log *zap.Logger) (lnd.Driver, error) {
 	config := tcp.Config{
-		NID: ni.NID, PID: m.PID, Port: node.AcceptPort, BulkPort: node.AcceptPortBulk, Accept: node.Accept, TOS: ni.Spec.TOS,
+		NID: ni.NID, PID: m.PID, Port: node.AcceptPort, BulkPort: node.AcceptPortBulk, Accept: node.Accept, TOS: ni.Spec.TOS, BusyPoll: m.BusyPoll,
 		ConnsPerPeer: ni.Spec.ConnsPerPeer, ListenOptional: node.Transient, Timeout: node.Timeout, Logger: log, Observe: m.Observe,
 	}
 	if driver, err := sibling[*tcp.Driver](ni, config, others); driver != nil || err != nil {
@@ -98,7 +98,7 @@ func (m *Manager) startTCP(ni NI, node *Config, others []NI, log *zap.Logger) (l
 func (m *Manager) startO2IB(ni NI, node *Config, others []NI, log *zap.Logger) (lnd.Driver, error) {
 	config := o2ib.Config{
 		NID: ni.NID, Port: node.Service, Depth: ni.Spec.PeerCredits, Keys: ni.Spec.Keys, SharedReceives: ni.Spec.SharedReceives,
-		HighWater: ni.Spec.HighWater, ConcurrentSends: ni.Spec.ConcurrentSends,
+		HighWater: ni.Spec.HighWater, ConcurrentSends: ni.Spec.ConcurrentSends, BusyPoll: m.BusyPoll,
 		TOS: ni.Spec.TOS, Retries: node.RDMARetries, NotReadyRetries: node.RDMANotReadyRetries,
 		ConnsPerPeer: ni.Spec.ConnsPerPeer, ListenOptional: node.Transient, Regions: m.Regions, Timeout: node.Timeout, Logger: log, Observe: m.Observe,
 	}

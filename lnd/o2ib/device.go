@@ -10,6 +10,7 @@ import (
 
 	"github.com/lnetd/lnetd/conn"
 	"github.com/lnetd/lnetd/internal/quirks"
+	"github.com/lnetd/lnetd/internal/spin"
 	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/rdma"
 )
@@ -18,6 +19,7 @@ import (
 type device struct {
 	rdma.Device
 	world   world.World
+	cores   *spin.Cores // for its shards to poll on
 	info    rdma.DeviceInfo
 	quirks  quirks.Quirks
 	keys    KeyMode // never KeysAuto
@@ -51,7 +53,7 @@ func (d *Driver) deviceOf(opened *conn.Device) (*device, error) {
 	}
 	info := opened.Info()
 	dev = &device{
-		Device: opened.Device, world: d.world, info: info, byPartition: map[int][]*shard{},
+		Device: opened.Device, world: d.world, cores: d.config.BusyPoll, info: info, byPartition: map[int][]*shard{},
 		quirks: quirks.Of(quirks.Kind{Driver: info.Driver, SoftRoCE: info.SoftRoCE, IWARP: info.IWARP}),
 		fail:   func(cause error) { d.endpoint.manager.FailDevice(opened, cause) }, unpin: d.unpin, report: d.report,
 	}

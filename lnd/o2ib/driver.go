@@ -17,6 +17,7 @@ import (
 	"github.com/lnetd/lnetd/internal/dialing"
 	"github.com/lnetd/lnetd/internal/lock"
 	"github.com/lnetd/lnetd/internal/recall"
+	"github.com/lnetd/lnetd/internal/spin"
 	"github.com/lnetd/lnetd/internal/table"
 	"github.com/lnetd/lnetd/internal/worker"
 	"github.com/lnetd/lnetd/internal/world"
@@ -58,8 +59,10 @@ type Config struct {
 	// Timeout is how long the host lets a transfer take; the default is 50 s.
 	// A transfer in a router's buffer waits up to three quarters of that for memory to pin.
 	Timeout time.Duration
-	Logger  *zap.Logger
-	Observe lnd.Observer
+	// BusyPoll is the node's share of cores for polling, or nil if it always sleeps between messages.
+	BusyPoll *spin.Cores
+	Logger   *zap.Logger
+	Observe  lnd.Observer
 }
 
 // Driver is an [lnd.Driver] for one interface.

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/lnetd/lnetd/internal/lock"
+	"github.com/lnetd/lnetd/internal/spin"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/internal/worker"
 	"github.com/lnetd/lnetd/internal/world"
@@ -68,6 +69,7 @@ type shard struct {
 	spareTasks  []func() // an emptied task list, reused so that post allocates nothing
 	parsed      wire.IBMessage
 	reposts     []rdma.RecvWR
+	poller      spin.Poller
 	stopping    bool
 	pollErr     error
 
@@ -91,6 +93,7 @@ func newShard(dev *device, partition int, size shardSize) (*shard, error) {
 		wake:     make(chan struct{}, 1), done: make(chan struct{}),
 	}
 	s.buffers.post = s.post
+	s.poller.Cores = dev.cores
 	if size.sharedBuffers > 0 {
 		if s.shared, err = newSharedReceives(dev.Device, size.sharedBuffers); err != nil {
 			return nil, errors.Join(err, cq.Destroy())
@@ -178,6 +181,7 @@ func (s *shard) watch(turn world.Turn) (channelErr error) {
 	var retry worker.Retry
 	for {
 		err := s.cq.Watch(s.drain)
+		s.poller.Rest()
 		if err == nil || s.stopping || s.pollErr != nil {
 			return nil
 		}
@@ -219,17 +223,25 @@ func (s *shard) run(turn world.Turn, failDevice func(error)) {
 }
 
 func (s *shard) drain() bool {
-	for {
+	for s.pollErr == nil {
 		tasks := s.takeTasks()
 		n := s.poll()
 		s.runTasks(tasks)
 		if s.stopping || s.pollErr != nil {
 			return false
 		}
-		if n == 0 {
+		if n == 0 && !s.pollsBusily() {
 			return true
 		}
 	}
+	return false
+}
+
+// pollsBusily reports whether more work came before the shard would have slept. The queue stays unarmed meanwhile, and so raises no interrupt.
+func (s *shard) pollsBusily() bool {
+	return s.poller.Begin() && s.poller.Until(func() bool {
+		return s.poll() > 0 || s.pollErr != nil || s.hasWork.Load()
+	})
 }
 
 // poll handles one batch of completions, and returns its size.

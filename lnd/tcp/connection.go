@@ -5,7 +5,6 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -67,8 +66,8 @@ func (d *Driver) newConnection(socket *net.TCPConn, hello *wire.Hello, active bo
 	if err == nil && d.config.NID.Addr().IsLoopback() {
 		err = socket.SetWriteBuffer(loopbackBuffer)
 	}
-	c.in.call.init(unix.SYS_READV)
-	c.out.call.init(unix.SYS_SENDMSG)
+	c.in.call.init(d.config.BusyPoll)
+	c.out.call.init()
 	return c, err
 }
 
@@ -127,60 +126,4 @@ func (c *connection) closeLocked(cause error, readTime, writeTime time.Duration)
 	_ = c.socket.SetWriteDeadline(now.Add(writeTime))
 	worker.Signal(c.wake)
 	worker.Signal(c.resume)
-}
-
-// vectorCall is a readv or a sendmsg of two buffers that allocates nothing. It
-// never blocks in the kernel, so it need not go through the scheduler.
-//
-// With unix.Syscall in the place of RawSyscall, the lab's tcp ping row of 'make compare' loses 37%
-// (1,328/s to 835/s), in emulated guests. The loopback rows stay within their noise.
-type vectorCall struct {
-	trap    uintptr
-	vectors [2]unix.Iovec
-	header  unix.Msghdr
-	wait    bool
-	n       int
-	errno   syscall.Errno
-	attempt func(fd uintptr) bool
-}
-
-func (v *vectorCall) init(trap uintptr) {
-	v.trap, v.attempt = trap, v.try
-	v.header.Iov, v.header.Iovlen = &v.vectors[0], 2
-}
-
-func (v *vectorCall) try(fd uintptr) bool {
-	var n uintptr
-	for v.errno = unix.EINTR; v.errno == unix.EINTR; {
-		if v.trap == unix.SYS_READV {
-			n, _, v.errno = unix.RawSyscall(v.trap, fd, uintptr(unsafe.Pointer(&v.vectors)), 2)
-		} else {
-			n, _, v.errno = unix.RawSyscall(v.trap, fd, uintptr(unsafe.Pointer(&v.header)), unix.MSG_NOSIGNAL)
-		}
-	}
-	v.n = int(n)
-	return v.errno != unix.EAGAIN || !v.wait
-}
-
-// run returns EAGAIN only without wait.
-func (v *vectorCall) run(raw syscall.RawConn, first, second []byte, wait bool) (int, error) {
-	for i, b := range [2][]byte{first, second} {
-		v.vectors[i].Base = unsafe.SliceData(b)
-		v.vectors[i].SetLen(len(b))
-	}
-	v.wait = wait
-	var err error
-	if v.trap == unix.SYS_READV {
-		err = raw.Read(v.attempt)
-	} else {
-		err = raw.Write(v.attempt)
-	}
-	v.vectors = [2]unix.Iovec{}
-	switch {
-	case err != nil:
-		return 0, err
-	case v.errno != 0:
-		return 0, v.errno
-	}
-	return v.n, nil
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/lnetd/lnetd/internal/dialing"
 	"github.com/lnetd/lnetd/internal/lock"
 	"github.com/lnetd/lnetd/internal/recall"
+	"github.com/lnetd/lnetd/internal/spin"
 	"github.com/lnetd/lnetd/internal/table"
 	"github.com/lnetd/lnetd/internal/worker"
 	"github.com/lnetd/lnetd/internal/world"
@@ -40,8 +41,10 @@ type Config struct {
 	ListenOptional bool
 	// Timeout ends a connection whose data makes no progress. The default is 50 s.
 	Timeout time.Duration
-	Logger  *zap.Logger
-	Observe lnd.Observer
+	// BusyPoll is the node's share of cores for polling, or nil if it always sleeps between messages.
+	BusyPoll *spin.Cores
+	Logger   *zap.Logger
+	Observe  lnd.Observer
 }
 
 // Driver is an [lnd.Driver] for one interface.

@@ -21,7 +21,7 @@ const (
 
 // input is a connection's read side.
 type input struct {
-	call       vectorCall
+	call       readCall
 	buffer     []byte
 	start, end int
 	afterLarge bool
@@ -42,6 +42,7 @@ func (c *connection) runReader() {
 		}
 	}
 	c.uncork()
+	c.in.call.poller.Rest()
 	cause := c.peer.failed(c, err)
 	close(c.readerDone)
 	c.peer.readerEnded(cause)
@@ -58,7 +59,7 @@ func (c *connection) uncork() {
 func (c *connection) read(sink []byte, room int) (intoSink int, err error) {
 	in := &c.in
 	c.uncork()
-	n, err := in.call.run(c.raw, sink, in.buffer[in.end:][:room], true)
+	n, err := in.call.run(c.raw, sink, in.buffer[in.end:][:room])
 	if err != nil && errors.Is(err, os.ErrDeadlineExceeded) && c.trimInput() {
 		return 0, nil
 	}
@@ -181,6 +182,7 @@ func (c *connection) awaitHost(m *lnd.Message) error {
 		if failure != nil {
 			return failure
 		}
+		c.in.call.poller.Rest()
 		<-c.resume
 	}
 	return nil

@@ -23,7 +23,7 @@ const (
 
 // output is one write in the making: frames, and perhaps the last one's large payload.
 type output struct {
-	call     vectorCall
+	call     writeCall
 	frames   []byte
 	written  int // of frames
 	large    []byte

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"runtime"
 	"strconv"
 
 	"github.com/spf13/pflag"
@@ -29,3 +30,7 @@ func (p *partitionsFlag) Set(text string) error {
 }
 
 func (p *partitionsFlag) option() lnet.Option { return lnet.WithPartitions(int(*p)) }
+
+const busyPollHelp = "while traffic flows and a core is spare, poll for a moment before sleeping, which lowers latency"
+
+func hasSpareCore() bool { return min(runtime.GOMAXPROCS(0), runtime.NumCPU()) > 1 }

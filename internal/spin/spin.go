@@ -1,0 +1,98 @@
+// Package spin lets a goroutine poll for its next message for a moment, where it would otherwise sleep.
+//
+// A wake-up costs several times what a small message does. Polling saves it, but only pays while
+// messages follow each other closely and a core has nothing else to do. So a poll is short, gives way to
+// any other thread, and is tried less and less often while it finds nothing.
+package spin
+
+import (
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// window is how long one wait may poll.
+	window = 500 * time.Microsecond
+	// pollsPerYield is how often a poller asks before it offers its core to other threads.
+	pollsPerYield = 8
+	// maxBackoff is the most waits that sleep at once between two that poll in vain.
+	maxBackoff = 255
+)
+
+// Cores limits how many of a node's goroutines poll at once. A nil Cores lets none.
+type Cores struct{ spare atomic.Int32 }
+
+// NewCores returns the limit for a process that has so many cores. One always stays free for other goroutines.
+func NewCores(total int) *Cores {
+	if total < 2 {
+		return nil
+	}
+	c := new(Cores)
+	c.spare.Store(int32(total - 1))
+	return c
+}
+
+func (c *Cores) take() bool {
+	for {
+		spare := c.spare.Load()
+		if spare == 0 {
+			return false
+		}
+		if c.spare.CompareAndSwap(spare, spare-1) {
+			return true
+		}
+	}
+}
+
+// Poller is one goroutine's polling. It keeps its core from one wait to the next, until it sleeps.
+type Poller struct {
+	Cores   *Cores
+	hasCore bool
+	backoff int // the waits to skip after the latest miss
+	skips   int // those of them that are left
+}
+
+// Begin reports whether this wait may poll. If so, the caller calls [Poller.Until].
+func (p *Poller) Begin() bool {
+	if p.Cores == nil {
+		return false
+	}
+	if p.skips > 0 {
+		p.skips--
+		return false
+	}
+	if !p.hasCore {
+		p.hasCore = p.Cores.take()
+	}
+	return p.hasCore
+}
+
+// Until calls found until it returns true. If that takes too long it returns false, and the caller sleeps.
+func (p *Poller) Until(found func() bool) bool {
+	for began, inTime := time.Now(), true; inTime; inTime = time.Since(began) < window {
+		for range pollsPerYield {
+			if found() {
+				p.backoff /= 2
+				return true
+			}
+		}
+		yield()
+	}
+	p.backoff = min(2*p.backoff+1, maxBackoff)
+	p.skips = p.backoff
+	p.Rest()
+	return false
+}
+
+// Rest gives up the core. The goroutine calls it before it blocks for any other reason, and before it ends.
+func (p *Poller) Rest() {
+	if p.hasCore {
+		p.hasCore = false
+		p.Cores.spare.Add(1)
+	}
+}
+
+// yield runs another thread that waits for this core. If that takes long, the window is over.
+func yield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) } // it cannot fail
