@@ -50,6 +50,7 @@ type Network struct {
 	trace      io.Writer
 	faults     Faults
 	profile    Profile
+	link       *Link
 	adapters   map[netip.Addr]*adapter
 	byKey      map[rdma.DeviceKey]*adapter
 	ports      map[netip.AddrPort]*id // listeners

@@ -36,6 +36,7 @@ type qp struct {
 	binds            int
 	retries          int // how often the first send has been retried
 	running, stopped bool
+	wire             wire // if the network has a link
 }
 
 // receiveQueue is a queue pair's own, or a shared one.
@@ -141,15 +142,25 @@ func (q *qp) PostSend(wrs []rdma.SendWR) error {
 		return err
 	case q.peer == nil:
 		return syscall.EINVAL
-	case q.unreported+q.sends.Len()+len(wrs) > q.maxSends:
+	case q.unreported+q.sends.Len()+q.wire.requests.Len()+len(wrs) > q.maxSends:
 		return q.net.violate("a send queue overran")
 	}
 	for _, wr := range wrs {
 		if q.net.trace != nil {
 			q.record(fmt.Sprintf("post %#x, opcode %d, %d bytes", wr.ID, wr.Op, wr.Length))
 		}
-		q.sends.Push(wr)
+		if q.net.link != nil && !q.stopped {
+			q.transmit(wr)
+		} else {
+			q.sends.Push(wr)
+		}
 	}
+	q.start()
+	return nil
+}
+
+// start has the send queue run, unless it does already.
+func (q *qp) start() {
 	switch {
 	case q.stopped:
 		q.stop()
@@ -161,7 +172,6 @@ func (q *qp) PostSend(wrs []rdma.SendWR) error {
 			q.run() // after would do that too, but passing it a method allocates
 		}
 	}
-	return nil
 }
 
 // run carries out the sends in order, until one has to wait.
@@ -179,10 +189,12 @@ func (q *qp) run() {
 		q.unreported++
 		if wr.Signal || status != 0 {
 			q.unreported = 0
-			q.complete(wr.ID, status, 0)
 		}
 		if status != 0 {
+			q.complete(wr.ID, status, 0)
 			q.stop()
+		} else if wr.Signal {
+			q.acknowledge(wr.ID)
 		}
 		if q.sends.Len() > 0 && q.net.faults.Delay > 0 {
 			q.net.after(q.delay(), q.run)
@@ -283,7 +295,7 @@ func (q *qp) stop() {
 		q.leaveSharedQueue()
 	}
 	q.stopped = true
-	for _, wr := range q.sends.Drain() {
+	for _, wr := range append(q.sends.Drain(), q.wire.requests.Drain()...) {
 		q.complete(wr.ID, rdma.StatusFlushed, 0)
 	}
 	for !q.receives.shared && q.receives.Len() > 0 {

@@ -57,6 +57,7 @@ type connection struct {
 	scheduler  credits.Scheduler[*transfer]
 	transfers  transferTable
 	queue      sendQueue
+	bulk       bulkWindow
 	keys       keyring
 	shortage   shortage
 }
@@ -266,7 +267,7 @@ func (c *connection) describe() lnd.Connection {
 	if c.isOpen {
 		w := c.scheduler.Window()
 		info.Depth, info.Credits, info.Owed, info.Reserve = w.Depth, w.Credits, w.Owed, w.Reserve
-		info.Queued = c.scheduler.Queued() + c.queue.bulk.Len() + len(c.shortage.outgoing)
+		info.Queued = c.scheduler.Queued() + c.bulk.waiting.Len() + len(c.shortage.outgoing)
 		info.InFlight = c.transfers.inUse() - info.Queued
 		info.Keys = c.device.describeKeys()
 	}

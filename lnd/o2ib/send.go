@@ -10,11 +10,6 @@ import (
 )
 
 const (
-	// bulkBytes is the size of WRITE whose end is reported at once, not with the rest of its batch.
-	bulkBytes = 64 << 10
-	// maxBulkPosted keeps the link busy, and lets small messages overtake the
-	// bulk behind it. Otherwise the requests that refill the pipeline wait for it to run dry.
-	maxBulkPosted = 3 << 20
 	maxUnsignaled = 16 // posted requests that no completion is coming for
 	// maxUnsignaledQueues is how many of a full-size shard's connections may have such requests. They hold
 	// their send buffers until more traffic comes, which must not be so for thousands of idle peers.
@@ -39,9 +34,6 @@ type sendQueue struct {
 	awaited      bool // something waits for a completion of the backlog
 	backlog      []rdma.SendWR
 	work         fifo.Queue[work] // of the posted requests, then of the backlog
-
-	bulkPosted int
-	bulk       fifo.Queue[*transfer] // waiting for bulkPosted to fall
 }
 
 // fit adapts the queue to the agreed depth, which may be far below the one that it was made for.
@@ -184,6 +176,9 @@ func (c *connection) buildLocked(send credits.Send[*transfer], buffer sendBuffer
 		m.Cookie, m.Status = t.peerCookie, t.status
 		c.writeLocked(t)
 		w.bulk = t.bulk()
+		if w.bulk > 0 {
+			c.bulk.posts.Push(c.driver.world.Now())
+		}
 	case wire.Noop, wire.ConnReq, wire.ConnAck: // a NOOP has no body, and the others are never queued
 	}
 	length := m.Put(buffer.bytes[:])
@@ -196,24 +191,6 @@ func (c *connection) buildLocked(send credits.Send[*transfer], buffer sendBuffer
 		w.transfer = t
 	}
 	c.queue.add(rdma.SendWR{Op: rdma.OpSend, Addr: rdma.Addr(buffer.bytes[:]), Length: uint32(length), LKey: buffer.lkey, Signal: w.bulk > 0}, w)
-}
-
-// bulk returns the bytes that t is about to write, if they are many.
-func (t *transfer) bulk() int {
-	if t.status < bulkBytes {
-		return 0
-	}
-	return int(t.status)
-}
-
-func (c *connection) releaseBulkLocked(completed int) {
-	q := &c.queue
-	q.bulkPosted -= completed
-	for q.bulk.Len() > 0 && q.bulkPosted < maxBulkPosted {
-		t, _ := q.bulk.Pop()
-		q.bulkPosted += t.bulk()
-		c.scheduler.Enqueue(kindOf(t.next), t)
-	}
 }
 
 // offerLocked describes t's sink, and binds its window ahead of the message that names it.
@@ -256,7 +233,8 @@ func (c *connection) sendsCompleted(count int) {
 			c.scheduler.Completed(w.kind)
 		}
 		if w.bulk > 0 {
-			c.releaseBulkLocked(w.bulk)
+			c.bulk.completed(w.bulk, c.driver.world.Now())
+			c.admitBulkLocked()
 		}
 		if w.bindsBounce {
 			c.keys.bounce.state = bounceReady

@@ -90,8 +90,8 @@ func (c *connection) enqueueLocked(t *transfer, next wire.IBType) {
 	if t.bulk() == 0 {
 		c.scheduler.Enqueue(kindOf(next), t)
 	} else { // a DONE, with the WRITEs before it
-		c.queue.bulk.Push(t)
-		c.releaseBulkLocked(0)
+		c.bulk.waiting.Push(t)
+		c.admitBulkLocked()
 	}
 }
 

@@ -1,0 +1,68 @@
+package o2ib
+
+import (
+	"time"
+
+	"github.com/lnetd/lnetd/internal/fifo"
+)
+
+const (
+	// bulkBytes is the size of WRITE whose end is reported at once, not with the rest of its batch.
+	bulkBytes = 64 << 10
+	// leastWindow keeps a short link busy.
+	leastWindow = 3 << 20
+)
+
+// bulkWindow bounds the bytes of a connection's large WRITEs that are under way. With too few, a long path idles.
+// With too many, small messages queue behind them, and the requests that refill the pipeline wait for it to run dry.
+//
+// The window follows the path's rate and delay without knowing either. A WRITE that takes little longer
+// than the fastest has met no queue, so there is room for more. One that takes twice as long has met one.
+type bulkWindow struct {
+	extra    int // bytes beyond leastWindow
+	admitted int
+	waiting  fifo.Queue[*transfer]
+	posts    fifo.Queue[time.Time] // of the WRITEs that the device has, which end in order
+	fastest  time.Duration
+}
+
+// bulk returns the bytes that t is about to write, if they are many.
+func (t *transfer) bulk() int {
+	if t.status < bulkBytes {
+		return 0
+	}
+	return int(t.status)
+}
+
+// admit returns the next transfer that has room, if there is one.
+func (w *bulkWindow) admit() (*transfer, bool) {
+	if w.admitted >= leastWindow+w.extra {
+		return nil, false
+	}
+	t, ok := w.waiting.Pop()
+	if ok {
+		w.admitted += t.bulk()
+	}
+	return t, ok
+}
+
+func (w *bulkWindow) completed(bytes int, now time.Time) {
+	posted, _ := w.posts.Pop()
+	took := now.Sub(posted)
+	if w.fastest == 0 || took < w.fastest {
+		w.fastest = took
+	}
+	w.admitted -= bytes
+	switch {
+	case took > 2*w.fastest:
+		w.extra = max(w.extra-bytes/2, 0)
+	case took < w.fastest*3/2 && w.waiting.Len() > 0:
+		w.extra += bytes
+	}
+}
+
+func (c *connection) admitBulkLocked() {
+	for t, ok := c.bulk.admit(); ok; t, ok = c.bulk.admit() {
+		c.scheduler.Enqueue(kindOf(t.next), t)
+	}
+}
