@@ -22,11 +22,15 @@ func (s *Regions) Unpin() (found bool, err error) {
 	defer s.mu.Unlock()
 	for _, r := range s.list() {
 		if ended := r.takeIdleRegistrations(); len(ended) > 0 {
+			s.hasUnpinned.Store(true)
 			return true, deregister(ended)
 		}
 	}
 	return false, nil
 }
+
+// HasUnpinned reports whether [Regions.Unpin] has ever had to make room.
+func (s *Regions) HasUnpinned() bool { return s.hasUnpinned.Load() }
 
 func (r *Region) takeIdleRegistrations() []registration {
 	if !r.pooled || r.holders.Load() > 0 || len(r.registered()) == 0 {

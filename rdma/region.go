@@ -19,6 +19,8 @@ type Regions struct {
 	mu     sync.Mutex                // held to replace sorted
 	sorted atomic.Pointer[[]*Region] // by address; never changed in place
 	pauses atomic.Int32
+
+	hasUnpinned atomic.Bool
 }
 
 // Region is memory outside the Go heap, registered with a device when first used there.

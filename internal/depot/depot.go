@@ -5,6 +5,7 @@
 package depot
 
 import (
+	"slices"
 	"sync/atomic"
 
 	"github.com/lnetd/lnetd/credits"
@@ -256,4 +257,37 @@ func (d *Depot[Token]) Clear(cleared func()) {
 		d.spare = nil
 		cleared()
 	}
+}
+
+// Trade gives a lent token for an idle one that fits better, if there is one. Otherwise it gives it for
+// a zero token, as long as fewer than most tokens exist; and otherwise it returns the same token.
+func (d *Depot[Token]) Trade(user int, token Token, fits func(Token) bool, most int) Token {
+	if c := d.cacheOf(user); c != nil && c.swap(&token, fits) {
+		return token
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if swap(d.spare, &token, fits) || d.lent+len(d.spare) >= min(most, d.size) {
+		return token
+	}
+	d.spare = append(d.spare, token)
+	var unused Token
+	return unused
+}
+
+func (c *cache[Token]) swap(token *Token, fits func(Token) bool) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return swap(c.tokens, token, fits)
+}
+
+// swap looks from the end, where the tokens that were used last are.
+func swap[Token any](idle []Token, token *Token, fits func(Token) bool) bool {
+	for i, other := range slices.Backward(idle) {
+		if fits(other) {
+			idle[i], *token = *token, other
+			return true
+		}
+	}
+	return false
 }

@@ -1,9 +1,11 @@
 package forward
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/peers"
 	"github.com/lnetd/lnetd/rdma"
 )
@@ -11,12 +13,13 @@ import (
 type message struct {
 	claim           Claim
 	parked, refused bool
+	stale           bool
 	data            []byte
 }
 
-func (m *message) Park()                             { m.parked = true }
-func (m *message) Refuse()                           { m.refused = true }
-func (m *message) Fill(data []byte, _ bool, _ error) { m.data = data }
+func (m *message) Park()                                 { m.parked = true }
+func (m *message) Refuse()                               { m.refused = true }
+func (m *message) Fill(data []byte, stale bool, _ error) { m.data, m.stale = data, stale }
 
 func TestOneBufferServesAllPartitionsInTurn(t *testing.T) {
 	pools := NewPools(new(rdma.Regions), 3)
@@ -73,5 +76,40 @@ func TestAStalledHopFreesItsSendersUpToHalfThePool(t *testing.T) {
 	}
 	if from, toward := credits.From.Level(), credits.Toward[0].Level(); from.Available != 8 || toward.Available != 3 || !pools.HoldsStalled(0, &credits) {
 		t.Errorf("want all credits back: %+v, %+v", from, toward)
+	}
+}
+
+func TestSendersThatTakeTurnsKeepTheirOwnBuffers(t *testing.T) {
+	const limit, rounds = 32, 10
+	for _, c := range []struct{ partitions, senders, wantBuffers, wantStale int }{
+		{1, 8, 8, 0}, {4, 8, 8, 0}, {1, limit / 2, limit / 2, 0}, {1, limit/2 + 1, limit / 2, 2*rounds - 1},
+	} {
+		pools := NewPools(new(rdma.Regions), c.partitions)
+		var credits peers.TransitCredits
+		credits.From.Resize(8)
+		credits.Toward[2].Resize(8)
+		if err := pools.Resize(Limits{limit, limit, limit}); err != nil {
+			t.Fatal(err)
+		}
+		stale := 0
+		for i := range rounds * c.senders {
+			var m message
+			mark := byte(1 + i%c.senders)
+			sender := lnd.Process{NID: nid.MustParse(fmt.Sprintf("192.0.2.%d@o2ib", mark))}
+			m.claim.Acquire(pools, Need{Sender: sender, Length: lnd.MTU, From: &credits, Toward: &credits}, &m)
+			if m.stale {
+				stale++
+			} else if m.data[0] != 0 && m.data[0] != mark {
+				t.Fatalf("%+v: sender %d got the bytes of sender %d, and no warning", c, mark, m.data[0])
+			}
+			m.data[0] = mark
+			m.claim.Release()
+		}
+		if _, _, bytes := pools.Describe(2); bytes != c.wantBuffers*lnd.MTU || stale > c.wantStale {
+			t.Errorf("%+v: the pool has %d MiB, and %d buffers had to be cleared", c, bytes>>20, stale)
+		}
+		if err := pools.Trim(); err != nil {
+			t.Fatal(err)
+		}
 	}
 }

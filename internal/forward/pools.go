@@ -38,6 +38,7 @@ type pool struct {
 	size    int // of each buffer
 	source  *rdma.Regions
 	buffers depot.Depot[buffer]
+	limit   atomic.Int32
 	stalled atomic.Int32 // the buffers whose messages hold no credit of their sender
 	usage   usage
 
@@ -75,6 +76,7 @@ func (ps *Pools) classOf(length int) (class int) {
 func (ps *Pools) Resize(limits Limits) error {
 	for i := range ps {
 		ps[i].buffers.Resize(limits[i])
+		ps[i].limit.Store(int32(limits[i]))
 	}
 	return ps.Trim()
 }
@@ -115,6 +117,20 @@ func (ps *Pools) Describe(class int) (size int, level credits.Level, bytes int) 
 		bytes += len(region.Bytes())
 	}
 	return p.size, level, bytes
+}
+
+// ownBuffer trades b for a buffer that needs no clearing: one that the same sender has used last, or a new one.
+// It keeps b if the pool has grown to half its limit, or if pinned memory is short.
+func (p *pool) ownBuffer(b buffer, need *Need) buffer {
+	isOwn := func(idle buffer) bool { return idle.user == need.Sender }
+	if b.bytes == nil || isOwn(b) {
+		return b
+	}
+	most := int(p.limit.Load()) / 2
+	if p.source.HasUnpinned() {
+		most = 0
+	}
+	return p.buffers.Trade(need.Partition, b, isOwn, most)
 }
 
 // newBuffer maps memory, if need be, under no lock.
