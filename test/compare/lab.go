@@ -74,10 +74,14 @@ func (b *bed) writeLoop(ctx context.Context, c bench.Case, timed timer) error {
 	})
 }
 
-func (b *bed) perftest(ctx context.Context, c bench.Case, timed timer) error {
+func (b *bed) writeBandwidth(ctx context.Context, c bench.Case, timed timer) error {
 	const roughRate = 15
 	tool := fmt.Sprintf("ib_write_bw -d rxe0 -x 1 -F -s %d -t %d -n %d", c.Size, c.Concurrency, int(duration.Seconds()*roughRate))
-	server, err := b.B.Start(ctx, "exec stdbuf -oL "+tool)
+	return perftest(ctx, b.A, b.B, tool, timed, func(out string) (float64, error) { return lastFigure(out, 1) })
+}
+
+func perftest(ctx context.Context, from, to *lab.Guest, tool string, timed timer, parse func(string) (float64, error)) error {
+	server, err := to.Start(ctx, "exec stdbuf -oL "+tool)
 	if err == nil {
 		err = server.Await(ctx, "Waiting for client")
 	}
@@ -85,11 +89,11 @@ func (b *bed) perftest(ctx context.Context, c bench.Case, timed timer) error {
 		return err
 	}
 	err = timed(func() (float64, error) {
-		out, err := b.A.Output(ctx, tool+" 192.0.2.2")
+		out, err := from.Output(ctx, fmt.Sprintf("%s 192.0.2.%d", tool, to.Number))
 		if err != nil {
 			return 0, err
 		}
-		return lastFigure(out, 1)
+		return parse(out)
 	})
 	_, stopErr := server.Stop(ctx)
 	return errors.Join(err, stopErr)
@@ -98,16 +102,16 @@ func (b *bed) perftest(ctx context.Context, c bench.Case, timed timer) error {
 func (b *bed) rdmaRows() []row {
 	const where = "lab, o2ib"
 	lnetd, kernel := b.direct("192.0.2.%s2@o2ib"), b.kernel("o2ib")
-	bulk, atLeast := append([]contender{{"bare WRITE loop", b.writeLoop}}, kernel...), 0.95
+	bulk := append([]contender{{"bare WRITE loop", b.writeLoop}}, kernel...)
 	if kernel == nil {
-		bulk, atLeast = append(bulk, contender{"ib_write_bw", b.perftest}), 0.9
+		bulk = append(bulk, contender{"ib_write_bw", b.writeBandwidth})
 	}
 	return []row{
-		{where, work(bench.Write, 1<<20, 8), atLeast, lnetd, bulk},
-		{where, work(bench.Read, 1<<20, 8), atLeast, lnetd, bulk},
-		{where, work(bench.Write, 4<<10, 8), 1, lnetd, kernel},
-		{where, work(bench.Ping, 0, 8), 1.2, lnetd, kernel},
-		{where, work(bench.Ping, 0, 1), 0.9, lnetd, kernel},
+		{where, work(bench.Write, 1<<20, 8), 0.95, lnetd, bulk},
+		{where, work(bench.Read, 1<<20, 8), 0.95, lnetd, bulk},
+		{where, work(bench.Write, 4<<10, 8), 1.6, lnetd, kernel},
+		{where, work(bench.Ping, 0, 8), 2, lnetd, kernel},
+		{where, work(bench.Ping, 0, 1), 1, lnetd, kernel},
 	}
 }
 
@@ -117,7 +121,7 @@ func (b *bed) tcpRows() []row {
 	return []row{
 		{where, work(bench.Write, 1<<20, 8), 1, lnetd, kernel},
 		{where, work(bench.Write, 4<<10, 8), 1.3, lnetd, kernel},
-		{where, work(bench.Ping, 0, 8), 1.5, lnetd, kernel},
+		{where, work(bench.Ping, 0, 8), 3, lnetd, kernel},
 	}
 }
 
@@ -169,9 +173,26 @@ func guestPrograms() []lab.Program {
 	return programs
 }
 
+func (b *bed) sleepingRows() []row {
+	return slices.Concat(b.rdmaRows(), b.tcpRows(), b.railRows(), b.routerRows())
+}
+
 func compareInLab(ctx context.Context, t *table) (err error) {
+	if b := new(bed); !anyWanted(b.sleepingRows()) && !anyWanted(b.pollingRows()) {
+		return nil
+	}
+	l, err := lab.New(ctx, guestPrograms()...)
+	if err != nil {
+		return err
+	}
+	log.Printf("the lab: Soft-RoCE on Linux %s, QEMU accelerator %s", l.Kernel(), l.Accelerator)
+	return errors.Join(comparePolling(ctx, t, l), compareSleeping(ctx, t, l), l.Close())
+}
+
+// compareSleeping uses two guests with one CPU each, where nothing can poll.
+func compareSleeping(ctx context.Context, t *table, l *lab.Lab) (err error) {
 	b := new(bed)
-	if !anyWanted(slices.Concat(b.rdmaRows(), b.tcpRows(), b.railRows(), b.routerRows())) {
+	if !anyWanted(b.sleepingRows()) {
 		return nil
 	}
 	switch lustres, err := lab.FindLustres(); {
@@ -182,17 +203,11 @@ func compareInLab(ctx context.Context, t *table) (err error) {
 	case !*noKernel:
 		log.Print("kernel LNet is not measured: LNETD_LUSTRE_DIR is not set")
 	}
-	l, err := lab.New(ctx, guestPrograms()...)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, l.Close()) }()
 	b.Pair, err = l.Boot(ctx, 3072)
 	if err != nil {
 		return err
 	}
 	defer b.Close()
-	log.Printf("the lab: Soft-RoCE on Linux %s, QEMU accelerator %s", l.Kernel(), l.Accelerator)
 	if err := errors.Join(b.setUp(ctx, b.A), b.setUp(ctx, b.B)); err != nil {
 		return err
 	}

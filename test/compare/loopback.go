@@ -18,9 +18,9 @@ import (
 )
 
 func shell(ctx context.Context, line string) (string, error) {
-	out, err := exec.CommandContext(ctx, "sh", "-c", line).CombinedOutput()
-	if err != nil {
-		err = fmt.Errorf("%s: %w: %s", line, err, out)
+	out, err := exec.CommandContext(ctx, "sh", "-c", line).Output()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		err = fmt.Errorf("%s: %w: %s%s", line, err, out, exit.Stderr)
 	}
 	return string(out), err
 }
@@ -90,10 +90,16 @@ func iperf(ctx context.Context, _ bench.Case, timed timer) error {
 	})
 }
 
-func ucx(ctx context.Context, _ bench.Case, timed timer) error {
+// ucx runs one of ucx_perftest's tests, which counts so many messages for each operation.
+func ucx(test string, messages float64) contender {
 	const tool, roughRate = "env UCX_TLS=tcp UCX_NET_DEVICES=lo ucx_perftest", 200_000
-	client := fmt.Sprintf("%s 127.0.0.1 -t tag_bw -s 160 -f -n %d", tool, int(duration.Seconds()*roughRate))
-	return pair(ctx, tool, client, timed, func(out string) (float64, error) { return lastFigure(out, 0) })
+	return contender{"UCX " + test, func(ctx context.Context, _ bench.Case, timed timer) error {
+		client := fmt.Sprintf("%s 127.0.0.1 -t %s -s 160 -f -n %d", tool, test, int(duration.Seconds()*roughRate/messages))
+		return pair(ctx, tool, client, timed, func(out string) (float64, error) {
+			rate, err := lastFigure(out, 0)
+			return rate / messages, err
+		})
+	}}
 }
 
 func compareOnLoopback(ctx context.Context, t *table) (err error) {
@@ -107,7 +113,8 @@ func compareOnLoopback(ctx context.Context, t *table) (err error) {
 	}
 	rows := []row{
 		{"loopback tcp", work(bench.Write, 1<<20, 8), 0.9, lnetd, []contender{{"iperf3 -l 1M", iperf}}},
-		{"loopback tcp", work(bench.Ping, 0, 64), 1, lnetd, []contender{{"ucx_perftest tag_bw, one way", ucx}}},
+		{"loopback tcp", work(bench.Ping, 0, 64), 2.5, lnetd, []contender{ucx("tag_bw", 1)}},
+		{"loopback tcp", work(bench.Ping, 0, 1), 1, lnetd, []contender{ucx("tag_lat", 2)}},
 	}
 	if !anyWanted(rows) {
 		return nil

@@ -57,8 +57,7 @@ func builds() []build {
 	return []build{currentBuild, baselineBuild}
 }
 
-// row is one piece of work. lnetd must reach atLeast times the fastest of the others.
-// The baseline is not one of the others, and has no say in whether the target is met.
+// row is one piece of work. lnetd must reach atLeast times the rate of the first of the others.
 type row struct {
 	where   string
 	work    bench.Case
@@ -97,41 +96,28 @@ func (r *row) interleave(ctx context.Context, all []contender) ([]samples, error
 	return results, nil
 }
 
-// verdict compares lnetd's rate with the fastest of the others, and returns the last two cells of lnetd's line.
-func (r *row) verdict(rate float64, others []samples) (cells string, met bool) {
-	best := 0.0
-	for _, s := range others {
-		best = max(best, median(s.rates))
-	}
-	if best == 0 {
-		return " | ", true
-	}
-	cells = fmt.Sprintf("**%.2f** | %.2f", rate/best, r.atLeast)
-	if rate/best < r.atLeast {
-		return cells + ", missed", false
-	}
-	return cells, true
-}
-
 // measure prints a line for each contender, and reports whether lnetd met the target.
 func (r *row) measure(ctx context.Context) (met bool, err error) {
-	var ours []contender
-	for _, b := range builds() {
-		ours = append(ours, r.lnetd(b))
+	all := append([]contender{r.lnetd(currentBuild)}, r.others...)
+	for _, b := range builds()[1:] {
+		all = append(all, r.lnetd(b))
 	}
-	results, err := r.interleave(ctx, slices.Concat(ours, r.others))
+	results, err := r.interleave(ctx, all)
 	if err != nil {
 		return false, err
 	}
-	current, baselines, others := results[0], results[1:len(ours)], results[len(ours):]
-	rate := median(current.rates)
-	verdict, met := r.verdict(rate, others)
-	fmt.Printf("| %s | lnetd | %s | %s |\n", r.name(), current.format(r.work), verdict)
-	for _, old := range baselines {
-		fmt.Printf("| | | baseline | %s | new/old %.2f | |\n", old.format(r.work), rate/median(old.rates))
-	}
-	for i, other := range r.others {
-		fmt.Printf("| | | %s | %s | | |\n", other.name, others[i].format(r.work))
+	fmt.Printf("| %s | lnetd | %s | | |\n", r.name(), results[0].format(r.work))
+	met = true
+	for i := 1; i < len(all); i++ {
+		ratios, target := results[0].over(&results[i]), ""
+		if i == 1 && len(r.others) > 0 {
+			target = fmt.Sprintf("%.2f", r.atLeast)
+			met = median(ratios) >= r.atLeast
+		}
+		if target != "" && !met {
+			target += ", missed"
+		}
+		fmt.Printf("| | | %s | %s | **%.2f** (%.2f to %.2f) | %s |\n", all[i].name, results[i].format(r.work), median(ratios), slices.Min(ratios), slices.Max(ratios), target)
 	}
 	return met, nil
 }
@@ -162,8 +148,8 @@ func anyWanted(rows []row) bool {
 func run() error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
-	fmt.Printf("Medians of %d interleaved runs of %v, with their range. CPU is the whole machine's, in µs for each operation.\n\n", *rounds, *duration)
-	fmt.Println("| Where | Work | Who | Rate | CPU | lnetd / best other | Target |\n|---|---|---|---|---|---|---|")
+	fmt.Printf("Medians of %d interleaved runs of %v, with their range. A ratio is taken within each round. CPU is the whole machine's, in µs for each operation.\n\n", *rounds, *duration)
+	fmt.Println("| Where | Work | Who | Rate | CPU | lnetd / it | Target |\n|---|---|---|---|---|---|---|")
 	var t table
 	if err := errors.Join(compareOnLoopback(ctx, &t), compareInLab(ctx, &t)); err != nil {
 		return err

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,7 +42,8 @@ func (d *daemons) startEnds(ctx context.Context, g *lab.Guest, of build, digit, 
 	fill := strings.NewReplacer("D", digit).Replace
 	return errors.Join(
 		d.start(ctx, g, of, "near"+digit, fill("--nid 192.0.2.D1@o2ib"), fill("route add --net tcp --gateway 192.0.2.D2@o2ib")),
-		d.start(ctx, g, of, "far"+digit, fill("--selftest --nid 198.51.100.D1@tcp ")+serverFlags, fill("route add --net o2ib --gateway 198.51.100.D2@tcp")))
+		d.start(ctx, g, of, "far"+digit, fill("--selftest --nid 198.51.100.D1@tcp ")+serverFlags, fill("route add --net o2ib --gateway 198.51.100.D2@tcp")),
+		d.startSenders(ctx, g, of, digit))
 }
 
 func (d *daemons) stop(ctx context.Context) (err error) {
@@ -78,19 +80,50 @@ func (b *bed) measureRails(ctx context.Context, t *table) (err error) {
 	return t.add(ctx, b.railRows())
 }
 
-// routerRows have the router alone in guest B. Both ends are lnetd nodes in guest A, a pair for each router.
-func (b *bed) routerRows() (rows []row) {
-	ours := func(of build) contender {
-		return b.bench(of, "near"+of.groupDigit, "198.51.100."+of.groupDigit+"1@tcp")
+// senders is how many clients share a router in the rows that have several.
+const senders = 8
+
+// senderAddress returns that of a client of the router whose digit is given, from 1 to senders.
+func senderAddress(digit string, number int) string {
+	return fmt.Sprintf("192.0.2.1%s%d", cmp.Or(digit, "0"), number)
+}
+
+func (d *daemons) startSenders(ctx context.Context, g *lab.Guest, of build, digit string) error {
+	for i := 1; i <= senders; i++ {
+		address := senderAddress(digit, i)
+		if _, err := g.Output(ctx, "ip address add "+address+"/24 dev eth0"); err != nil {
+			return err
+		}
+		if err := d.start(ctx, g, of, address, "--selftest --nid "+address+"@o2ib", "route add --net tcp --gateway 192.0.2."+digit+"2@o2ib"); err != nil {
+			return err
+		}
 	}
+	return nil
+}
+
+// routerRows have the router alone in guest B. Both ends are lnetd nodes in guest A, a set for each router.
+func (b *bed) routerRows() []row {
+	alone := func(digit string) string { return "198.51.100." + digit + "1@tcp" }
+	together := func(digit string) string {
+		arguments := fmt.Sprintf("--distribute %d:1 --to %s", senders, alone(digit))
+		for i := 1; i <= senders; i++ {
+			arguments += " --from " + senderAddress(digit, i) + "@o2ib"
+		}
+		return arguments
+	}
+	return append(b.routedRows("lab, router", 8, alone), b.routedRows(fmt.Sprintf("lab, router, %d senders", senders), 1, together)...)
+}
+
+func (b *bed) routedRows(where string, concurrency int, ends func(digit string) string) (rows []row) {
+	ours := func(of build) contender { return b.bench(of, "near"+of.groupDigit, ends(of.groupDigit)) }
 	var theirs []contender
 	if b.lustre != nil {
-		kernel := b.bench(currentBuild, "near", "198.51.100.1@tcp")
+		kernel := b.bench(currentBuild, "near", ends(""))
 		kernel.name = "kernel router"
 		theirs = append(theirs, kernel)
 	}
-	for _, c := range []bench.Case{work(bench.Write, 1<<20, 8), work(bench.Read, 1<<20, 8), work(bench.Write, 4<<10, 8)} {
-		rows = append(rows, row{"lab, router", c, 0.95, ours, theirs})
+	for _, c := range []bench.Case{work(bench.Write, 1<<20, concurrency), work(bench.Read, 1<<20, concurrency), work(bench.Write, 4<<10, concurrency)} {
+		rows = append(rows, row{where, c, 1.1, ours, theirs})
 	}
 	return rows
 }

@@ -84,6 +84,14 @@ func (s *samples) take(ctx context.Context, c contender, work bench.Case) error 
 	return nil
 }
 
+// over returns the ratio of the rates in each round, in which both met the same drift of the machine's speed.
+func (s *samples) over(other *samples) (ratios []float64) {
+	for round, rate := range s.rates {
+		ratios = append(ratios, rate/other.rates[round])
+	}
+	return ratios
+}
+
 func median(values []float64) float64 {
 	sorted := slices.Sorted(slices.Values(values))
 	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
