@@ -83,10 +83,10 @@ func (r *report) print(out io.Writer) {
 }
 
 func (r *report) speedTable() []string {
-	lines := []string{"On a driver that costs nothing\tns a message\ttwo flows\tserial share"}
+	lines := []string{"On a driver that costs nothing\tns a message\tchannel messages\ttwo flows\tserial share"}
 	for _, w := range freeWorkloads {
 		s := r.Speeds[w.name]
-		lines = append(lines, fmt.Sprintf("%s\t%.0f\t%.3f\t%.5f", w.name, s.NsPerMessage, s.TwoFlows, r.serialShare(w.name)))
+		lines = append(lines, fmt.Sprintf("%s\t%.0f\t%.1f\t%.3f\t%.5f", w.name, s.NsPerMessage, s.OfChannel, s.TwoFlows, r.serialShare(w.name)))
 	}
 	return append(lines, "")
 }

@@ -41,3 +41,17 @@ func TestOnlyAHoldThatRepeatsCountsAsTheLongest(t *testing.T) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
+
+// BenchmarkWorkloads is for profiles. An operation is a message.
+func BenchmarkWorkloads(b *testing.B) {
+	for _, w := range freeWorkloads {
+		b.Run(w.name, func(b *testing.B) {
+			r := w.spread(1)
+			defer r.close()
+			b.ResetTimer()
+			for done := 0; done < b.N; {
+				done += r.flows[0].run(batchSize)
+			}
+		})
+	}
+}

@@ -17,6 +17,7 @@ const (
 // speed is how fast a workload runs.
 type speed struct {
 	NsPerMessage float64      `json:"ns_per_message"`
+	OfChannel    float64      `json:"of_channel"` // NsPerMessage over the time for a message on a channel
 	TwoFlows     float64      `json:"two_flows"`
 	Curve        []curvePoint `json:"curve"`
 }
@@ -70,6 +71,23 @@ func nsPerMessage(w workload, trials int) float64 {
 	return 1e9 / medianRate(w, 1, trials)
 }
 
+// nsPerChannelMessage is the yardstick for nsPerMessage: a send and a receive of 160 bytes on a buffered channel.
+func nsPerChannelMessage(trials int) float64 {
+	messages := make(chan [160]byte, 1)
+	times := make([]float64, trials)
+	for i := range times {
+		count, began := 0, time.Now()
+		for ; time.Since(began) < trialTime; count += batchSize {
+			for range batchSize {
+				messages <- [160]byte{}
+				<-messages
+			}
+		}
+		times[i] = float64(time.Since(began)) / float64(count)
+	}
+	return median(times)
+}
+
 // twoFlows compares two flows through one node with two through a node each. Each trial
 // has new nodes, because a node's speed depends on where its objects happen to lie in memory.
 func twoFlows(w workload, trials int) float64 {
@@ -104,7 +122,9 @@ func flowCounts() (counts []int) {
 }
 
 func measureSpeed(w workload, trials int) speed {
-	s := speed{NsPerMessage: nsPerMessage(w, trials), TwoFlows: twoFlows(w, trials)}
+	s := speed{NsPerMessage: nsPerMessage(w, trials)}
+	s.OfChannel = s.NsPerMessage / nsPerChannelMessage(trials)
+	s.TwoFlows = twoFlows(w, trials)
 	for _, count := range flowCounts() {
 		s.Curve = append(s.Curve, curvePoint{count, medianRate(w, count, trials)})
 	}
