@@ -44,7 +44,7 @@ func TestLayoutsMatchTheInstalledHeaders(t *testing.T) {
 			equal(fmt.Sprintf("offsetof(struct %s, %s)", ours, own), fmt.Sprintf("offsetof(struct %s, %s)", theirs, other))
 		}
 	}
-	for _, name := range strings.Fields("WR_SEND WR_BIND_MW WR_LOCAL_INV SEND_SIGNALED SEND_INLINE ACCESS_REMOTE_WRITE QPT_RC QPS_RESET QPS_ERR QP_STATE MW_TYPE_2 TRANSPORT_IWARP EVENT_QP_FATAL EVENT_PATH_MIG_ERR EVENT_QP_LAST_WQE_REACHED") {
+	for _, name := range strings.Fields("WR_SEND WR_BIND_MW WR_LOCAL_INV SEND_SIGNALED SEND_INLINE ACCESS_REMOTE_WRITE ACCESS_RELAXED_ORDERING QPT_RC QPS_RESET QPS_ERR QP_STATE MW_TYPE_2 TRANSPORT_IWARP EVENT_QP_FATAL EVENT_PATH_MIG_ERR EVENT_QP_LAST_WQE_REACHED") {
 		equal("V_"+name, "IBV_"+name)
 	}
 	for value := range AsyncType(len(asyncTypes)) {

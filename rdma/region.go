@@ -55,11 +55,17 @@ func after(list []*Region, addr uint64) int {
 	return sort.Search(len(list), func(i int) bool { return Addr(list[i].bytes) > addr })
 }
 
+// hugePageSize is that of amd64, and of arm64 with 4 KiB pages. Huge pages are quicker to pin, and save the adapter address translations.
+const hugePageSize = 2 << 20
+
 // NewRegion maps size zeroed bytes that belong to no set.
 func NewRegion(size int) (*Region, error) {
 	b, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
 		return nil, fmt.Errorf("map %d bytes: %w", size, err)
+	}
+	if size >= hugePageSize {
+		_ = unix.Madvise(b, unix.MADV_HUGEPAGE) // it fails only on a kernel without them
 	}
 	return &Region{bytes: b}, nil
 }

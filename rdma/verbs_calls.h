@@ -19,6 +19,7 @@ static struct {
 	handle (*alloc_pd)(handle);
 	int (*dealloc_pd)(handle);
 	struct v_mr *(*reg_mr)(handle, uintptr_t, size_t, int);
+	struct v_mr *(*reg_mr_iova2)(handle, uintptr_t, size_t, uint64_t, unsigned); // absent before rdma-core 28
 	int (*dereg_mr)(handle);
 	struct v_channel *(*create_comp_channel)(handle);
 	int (*destroy_comp_channel)(handle);
@@ -41,6 +42,7 @@ static char *v_load(void) {
 	void *lib = dlopen("libibverbs.so.1", RTLD_NOW);
 	if (!lib) return strdup(dlerror());
 	ibv.get_device_index = dlsym(lib, "ibv_get_device_index");
+	ibv.reg_mr_iova2 = dlsym(lib, "ibv_reg_mr_iova2");
 #define NEED(name) if (!(ibv.name = dlsym(lib, "ibv_" #name))) return strdup("libibverbs lacks ibv_" #name)
 	NEED(get_device_list); NEED(free_device_list); NEED(get_device_name); NEED(get_device_guid);
 	NEED(open_device); NEED(close_device); NEED(query_device); NEED(alloc_pd); NEED(dealloc_pd);
@@ -113,8 +115,12 @@ static struct made v_new_pd(handle context) {
 	return pd ? (struct made){pd} : failed();
 }
 
+// Relaxed ordering lets a transfer's bytes cross PCIe in any order, which is safe since none is read before its completion.
+// The flag is an optional one: a device or kernel that lacks it ignores it.
 static struct made v_register(handle pd, uintptr_t addr, size_t length, int access) {
-	struct v_mr *mr = ibv.reg_mr(pd, addr, length, access);
+	struct v_mr *mr = ibv.reg_mr_iova2
+		? ibv.reg_mr_iova2(pd, addr, length, addr, access | V_ACCESS_RELAXED_ORDERING)
+		: ibv.reg_mr(pd, addr, length, access);
 	return mr ? (struct made){(handle)mr, 0, mr->lkey, mr->rkey} : failed();
 }
 
