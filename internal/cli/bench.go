@@ -232,6 +232,9 @@ func (a *app) benchTargets(ctx context.Context, f *benchFlags, plan bench.Plan, 
 			a.Notef("note: %v uses the traffic class %d (%s)", nid.FromAddr(i.Addr, i.Net), tos.Value, origin)
 		}
 	}
+	if f.partitions == 0 {
+		a.moveNear(config.Interfaces)
+	}
 	node, err := lnet.New(config, a.nodeOptions(f, &plan)...)
 	if errors.Is(err, lnet.ErrAddressInUse) && isConsoleOnTCP(&plan) {
 		a.Notef("note: another node on this host has %v, so lnetd is the console as a user process", sources[0])
@@ -244,15 +247,6 @@ func (a *app) benchTargets(ctx context.Context, f *benchFlags, plan bench.Plan, 
 		return err
 	}
 	return errors.Join(bench.Run(ctx, node, plan, observer), node.Close(context.WithoutCancel(ctx)))
-}
-
-// nodeOptions returns the options of a node that is started for the bench, and says if it will poll.
-func (a *app) nodeOptions(f *benchFlags, plan *bench.Plan) []lnet.Option {
-	if isConsole(plan) || !f.busyPoll || !hasSpareCore() {
-		return []lnet.Option{f.partitions.option()}
-	}
-	a.Notef("note: busy polling is on, and counts as CPU time; --busy-poll=false turns it off")
-	return []lnet.Option{f.partitions.option(), lnet.WithBusyPoll()}
 }
 
 // isConsole reports whether this node only gives orders.

@@ -8,13 +8,15 @@ import (
 	"github.com/spf13/pflag"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/bench"
+	"github.com/lnetd/lnetd/internal/daemon"
 )
 
 // partitionsFlag is the number of a node's partitions, or 0 for the default.
 type partitionsFlag int
 
 func (p *partitionsFlag) register(flags *pflag.FlagSet) {
-	flags.Var(p, "partitions", "spread the node's work over `N` partitions, each of which can use a core (default: GOMAXPROCS)")
+	flags.Var(p, "partitions", "spread the node's work over `N` partitions, each of which can use a core (default: the cores of the adapters' NUMA node, or else all)")
 }
 
 func (p *partitionsFlag) Type() string   { return "int" }
@@ -34,3 +36,21 @@ func (p *partitionsFlag) option() lnet.Option { return lnet.WithPartitions(int(*
 const busyPollHelp = "while traffic flows and a core is spare, poll for a moment before sleeping, which lowers latency"
 
 func hasSpareCore() bool { return min(runtime.GOMAXPROCS(0), runtime.NumCPU()) > 1 }
+
+// nodeOptions returns the options of a node that is started for the bench, and says if it will poll.
+func (a *app) nodeOptions(f *benchFlags, plan *bench.Plan) []lnet.Option {
+	if isConsole(plan) || !f.busyPoll || !hasSpareCore() {
+		return []lnet.Option{f.partitions.option()}
+	}
+	a.Notef("note: busy polling is on, and counts as CPU time; --busy-poll=false turns it off")
+	return []lnet.Option{f.partitions.option(), lnet.WithBusyPoll()}
+}
+
+func (a *app) moveNear(interfaces []lnet.Interface) {
+	switch node, err := daemon.MoveNear(interfaces); {
+	case err != nil:
+		a.Notef("warning: cannot move to the adapter's NUMA node: %v", err)
+	case node != nil:
+		a.Notef("note: running on NUMA node %d, which has the adapter", node.Number)
+	}
+}

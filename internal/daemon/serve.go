@@ -121,6 +121,7 @@ func (d *daemon) startNode(ctx context.Context, options []lnet.Option) (config.K
 	for first := true; ; first = false {
 		state, err := d.Startup.state(document, report, d.log)
 		if err == nil {
+			d.moveNear(state.Node.Interfaces)
 			d.node, err = lnet.New(state.Node, options...)
 		}
 		if !errors.Is(err, lnet.ErrNoInterface) {
