@@ -103,6 +103,7 @@ linters:
           files: ["${config-path}/internal/daemon/*.go", "${config-path}/internal/report/*.go", "!$test"]
           deny: *layers
           allow:
+            - github.com/lnetd/lnetd/internal/host$
             - github.com/lnetd/lnetd/internal/activity$
             - github.com/lnetd/lnetd/internal/mesh$
             - github.com/lnetd/lnetd/credits$

@@ -22,7 +22,7 @@ import (
 type benchFlags struct {
 	cmdline.ClientFlags
 	partitions           partitionsFlag
-	busyPoll             bool
+	busyPoll, hasPolled  bool
 	ops, sizes, from, to []string
 	concurrencies        []int
 	check, distribute    string
@@ -198,7 +198,13 @@ func (a *app) bench(cmd *cobra.Command, f *benchFlags, args []string) error {
 	} else {
 		err = a.benchTargets(ctx, f, plan, observer)
 	}
-	return output.finish(err)
+	if err := output.finish(err); err != nil {
+		return err
+	}
+	if f.hasPolled {
+		a.Notef("note: busy polling was on, and counts as CPU time; --busy-poll=false turns it off")
+	}
+	return nil
 }
 
 func (a *app) benchTargets(ctx context.Context, f *benchFlags, plan bench.Plan, observer bench.Observer) error {
@@ -235,7 +241,7 @@ func (a *app) benchTargets(ctx context.Context, f *benchFlags, plan bench.Plan, 
 	if f.partitions == 0 {
 		a.moveNear(config.Interfaces)
 	}
-	node, err := lnet.New(config, a.nodeOptions(f, &plan)...)
+	node, err := lnet.New(config, f.nodeOptions(&plan)...)
 	if errors.Is(err, lnet.ErrAddressInUse) && isConsoleOnTCP(&plan) {
 		a.Notef("note: another node on this host has %v, so lnetd is the console as a user process", sources[0])
 		node, err = lnet.NewUserProcess(config)

@@ -45,7 +45,7 @@ func (a *app) benchSelf(ctx context.Context, f *benchFlags, plan bench.Plan, obs
 	defer stop()
 	client := f.TransientConfig(nid.MustParse(selfClient))
 	client.Accept = tcp.AcceptNone
-	node, err := lnet.New(client, a.nodeOptions(f, &plan)...)
+	node, err := lnet.New(client, f.nodeOptions(&plan)...)
 	if err != nil {
 		return err
 	}

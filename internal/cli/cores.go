@@ -37,13 +37,13 @@ const busyPollHelp = "while traffic flows and a core is spare, poll for a moment
 
 func hasSpareCore() bool { return min(runtime.GOMAXPROCS(0), runtime.NumCPU()) > 1 }
 
-// nodeOptions returns the options of a node that is started for the bench, and says if it will poll.
-func (a *app) nodeOptions(f *benchFlags, plan *bench.Plan) []lnet.Option {
-	if isConsole(plan) || !f.busyPoll || !hasSpareCore() {
-		return []lnet.Option{f.partitions.option()}
+// nodeOptions returns the options of a node that is started for the bench.
+func (f *benchFlags) nodeOptions(plan *bench.Plan) []lnet.Option {
+	f.hasPolled = f.busyPoll && hasSpareCore() && !isConsole(plan)
+	if f.hasPolled {
+		return []lnet.Option{f.partitions.option(), lnet.WithBusyPoll()}
 	}
-	a.Notef("note: busy polling is on, and counts as CPU time; --busy-poll=false turns it off")
-	return []lnet.Option{f.partitions.option(), lnet.WithBusyPoll()}
+	return []lnet.Option{f.partitions.option()}
 }
 
 func (a *app) moveNear(interfaces []lnet.Interface) {
