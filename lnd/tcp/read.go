@@ -59,6 +59,7 @@ func (c *connection) uncork() {
 func (c *connection) read(sink []byte, room int) (intoSink int, err error) {
 	in := &c.in
 	c.uncork()
+	in.call.isBulk = in.afterLarge || len(sink) > 0
 	n, err := in.call.run(c.raw, sink, in.buffer[in.end:][:room])
 	if err != nil && errors.Is(err, os.ErrDeadlineExceeded) && c.trimInput() {
 		return 0, nil
