@@ -23,6 +23,8 @@ var (
 	ErrDeviceRemoved = errors.New("the RDMA device was removed")
 	// ErrTimeout says that the peer did not finish the handshake in time.
 	ErrTimeout = errors.New("no answer in time")
+
+	errNoQueuePair = errors.New("the handler made no queue pair")
 )
 
 // Handler is the user of one connection. Its first three methods run on the
@@ -75,6 +77,10 @@ type Conn struct {
 	timer   world.Timer
 	held    bool // the id outlives the queue pair, until the link is back: see Manager.hold
 
+	// Only the manager's goroutine touches these: see slowly.
+	isBusy     bool
+	heldInputs []heldInput
+
 	destroyMayWait bool        // see leaveHandshake
 	isInConnect    atomic.Bool // a blocking connect call has not returned yet
 }
@@ -101,7 +107,6 @@ func (c *Conn) NewQP(config rdma.QPConfig) (rdma.QP, error) {
 		return nil, err
 	}
 	c.qp = qp
-	c.device.conns[qp.Number()] = c
 	return qp, c.id.Init(qp)
 }
 

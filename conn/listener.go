@@ -113,33 +113,47 @@ func (m *Manager) handleRequest(l *listener, e rdma.Event) {
 	c.id = e.Request
 	m.conns[c.token] = c
 	c.enter(Accepting, m.config.HandshakeTimeout)
-	if reject, err := c.accept(l.acceptor, e); err != nil {
-		c.trace(Trace{Step: Refused, Event: rdma.Event{Type: rdma.Rejected, Status: rdma.RejectApplication, PrivateData: reject}})
-		_ = c.id.Reject(reject) // the requester may have given up already
-		c.abandon(err)
-	}
+	c.consider(l.acceptor, e)
 }
 
-func (c *Conn) accept(acceptor Acceptor, request rdma.Event) (reject []byte, err error) {
+// consider accepts or refuses a request.
+func (c *Conn) consider(acceptor Acceptor, request rdma.Event) {
+	refuseOnError := func(err error) {
+		if err != nil {
+			c.refuse(acceptor.Refusal(err), err)
+		}
+	}
 	route, err := c.bindDevice()
 	c.remote = route.Remote
 	c.trace(Trace{Step: Received, Event: request})
 	if err != nil {
-		return acceptor.Refusal(err), err
+		refuseOnError(err)
+		return
 	}
+	var reject []byte
 	c.handler, reject = acceptor.Accept(c, request.PrivateData)
 	if c.handler == nil {
-		return reject, errRefused
+		c.refuse(reject, errRefused)
+		return
 	}
-	answer, err := c.prepare()
-	if err == nil {
-		err = setPath(c.id, c.manager.config.Path)
+	c.prepare(func(answer []byte, err error) {
+		if err != nil {
+			refuseOnError(err)
+		} else {
+			c.slowly(func() error { return c.accept(answer) }, refuseOnError)
+		}
+	})
+}
+
+func (c *Conn) accept(answer []byte) error {
+	if err := setPath(c.id, c.manager.config.Path); err != nil {
+		return err
 	}
-	if err == nil {
-		err = c.id.Accept(c.token, c.qp, answer)
-	}
-	if err != nil {
-		return acceptor.Refusal(err), err
-	}
-	return nil, nil
+	return c.id.Accept(c.token, c.qp, answer)
+}
+
+func (c *Conn) refuse(reject []byte, cause error) {
+	c.trace(Trace{Step: Refused, Event: rdma.Event{Type: rdma.Rejected, Status: rdma.RejectApplication, PrivateData: reject}})
+	_ = c.id.Reject(reject) // the requester may have given up already
+	c.abandon(cause)
 }

@@ -47,6 +47,8 @@ type Manager struct {
 	goroutines   sync.WaitGroup // all but the loop and the reaper
 	drained      chan struct{}  // closed once Close needs no more events
 	live         sync.WaitGroup // connections and listeners not yet destroyed
+	building     atomic.Int32   // connections that are busy: see Conn.slowly
+	built        chan struct{}  // signalled when there is one fewer
 	lastToken    atomic.Uint64
 	traceBase    uint64 // keeps our connections apart from other managers' in a trace
 
@@ -73,7 +75,7 @@ func NewManager(fabric rdma.Fabric, config Config) *Manager {
 	m := &Manager{
 		fabric: fabric, world: w, config: config, loop: worker.StartIn(w), reaper: worker.StartIn(w), traceBase: w.Uint64(),
 		conns: map[uint64]*Conn{}, listeners: map[uint64]*listener{}, devices: map[rdma.DeviceKey]*Device{},
-		drained: make(chan struct{}),
+		drained: make(chan struct{}), built: make(chan struct{}, 1),
 	}
 	turn := world.NewTurn(w)
 	m.goroutines.Go(func() { m.readEvents(turn) })

@@ -13,6 +13,7 @@ import (
 func (m *Manager) readEvents(turn world.Turn) {
 	for {
 		turn.Wait()
+		m.awaitBuilders(turn)
 		e, err := m.fabric.NextEvent()
 		if err == nil {
 			m.loop.Do(func() {

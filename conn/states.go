@@ -1,7 +1,6 @@
 package conn
 
 import (
-	"errors"
 	"time"
 
 	"github.com/lnetd/lnetd/rdma"
@@ -110,18 +109,20 @@ var table = [stateCount][inputCount]action{
 
 // step runs on the manager's goroutine, as does everything below.
 func (c *Conn) step(in input, e rdma.Event) {
-	var err error
+	if c.isBusy {
+		c.heldInputs = append(c.heldInputs, heldInput{in, e})
+		return
+	}
 	switch act := table[c.State()][in]; act {
 	case nothing:
-		return
 	case resolveRoute:
-		err = c.resolveRoute()
-	case connect:
-		err = c.connect()
-	case confirm:
-		if err = c.id.Establish(c.qp); err == nil {
-			c.open(e.PrivateData)
+		if err := c.resolveRoute(); err != nil {
+			c.abandon(err)
 		}
+	case connect:
+		c.prepare(c.connect)
+	case confirm:
+		c.confirm(e.PrivateData)
 	case open:
 		c.open(e.PrivateData)
 	case withdraw:
@@ -132,9 +133,6 @@ func (c *Conn) step(in input, e rdma.Event) {
 		c.stop(teardownOf(act, in))
 	case finish:
 		c.finish()
-	}
-	if err != nil {
-		c.abandon(err)
 	}
 }
 
@@ -183,25 +181,28 @@ func (c *Conn) bindDevice() (rdma.Route, error) {
 	return route, err
 }
 
-func (c *Conn) prepare() ([]byte, error) {
-	privateData, err := c.handler.Prepare(c)
-	if err == nil && c.qp == nil {
-		err = errors.New("the handler made no queue pair")
-	}
-	return privateData, err
-}
-
-func (c *Conn) connect() error {
-	privateData, err := c.prepare()
+// connect follows prepare, whose outcome it gets.
+func (c *Conn) connect(privateData []byte, err error) {
 	if err != nil {
-		return err
+		c.abandon(err)
+		return
 	}
 	c.enter(Connecting, c.manager.config.HandshakeTimeout)
 	if c.device.quirks.BlockingHandshake {
 		c.connectAside(privateData)
-		return nil
+	} else if err := c.id.Connect(c.qp, privateData); err != nil {
+		c.abandon(err)
 	}
-	return c.id.Connect(c.qp, privateData)
+}
+
+func (c *Conn) confirm(privateData []byte) {
+	c.slowly(func() error { return c.id.Establish(c.qp) }, func(err error) {
+		if err != nil {
+			c.abandon(err)
+		} else {
+			c.open(privateData)
+		}
+	})
 }
 
 func (c *Conn) open(privateData []byte) {

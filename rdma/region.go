@@ -3,6 +3,7 @@ package rdma
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"sort"
 	"sync"
@@ -148,6 +149,12 @@ func (r *Region) find(device Device, access Access) (MR, bool) {
 // Bytes returns the memory, which is gone after [Region.Free].
 func (r *Region) Bytes() []byte { return r.bytes }
 
+// IsRegistered reports whether [Region.Register] would return at once.
+func (r *Region) IsRegistered(device Device, access Access) bool {
+	_, ok := r.find(device, access)
+	return ok
+}
+
 // Register returns the region's registration with a device, making it the first time. Later calls take no lock.
 func (r *Region) Register(device Device, access Access) (MR, error) {
 	if mr, ok := r.find(device, access); ok {
@@ -157,6 +164,9 @@ func (r *Region) Register(device Device, access Access) (MR, error) {
 	defer r.mu.Unlock()
 	if mr, ok := r.find(device, access); ok {
 		return mr, nil
+	}
+	if r.freed {
+		return MR{}, fmt.Errorf("the region has been freed: %w", os.ErrClosed)
 	}
 	mr, err := device.Register(r.bytes, access)
 	if err != nil {

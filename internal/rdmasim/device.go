@@ -14,6 +14,9 @@ import (
 // keyShift leaves a key's low byte to the binds of a window.
 const keyShift = 8
 
+// messageSize is the most that one LNet message carries.
+const messageSize = 1 << 20
+
 type device struct {
 	object
 	adapter *adapter
@@ -65,6 +68,9 @@ func (d *device) Close() (err error) {
 func (d *device) add(kind string, m memory) (slot, key uint32, err error) {
 	d.net.mu.Lock()
 	defer d.net.mu.Unlock()
+	if wait := d.net.profile.PinTime; wait > 0 && len(m.bytes) > messageSize {
+		d.net.sleep(wait, nil)
+	}
 	if err := d.usable(); err != nil {
 		return 0, 0, err
 	}

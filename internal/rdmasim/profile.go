@@ -19,6 +19,10 @@ type Profile struct {
 	NoSharedReceives bool
 	// DeregisterTime is how long a deregistration waits. Several can wait at once.
 	DeregisterTime time.Duration
+	// CreateTime is how long the making of a queue pair waits. Several can wait at once.
+	CreateTime time.Duration
+	// PinTime is how long a registration of more than one message waits.
+	PinTime time.Duration
 	// CleansCompletions: a queue pair that stops flushes the shared receive buffer that it was about to fill,
 	// a moment later, and destroying it deletes its completions that have not been polled.
 	CleansCompletions bool

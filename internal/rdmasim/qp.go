@@ -107,6 +107,9 @@ func (q *qp) complete(id uint64, status rdma.Status, length int) {
 func (d *device) NewQP(config rdma.QPConfig) (rdma.QP, error) {
 	d.net.mu.Lock()
 	defer d.net.mu.Unlock()
+	if wait := d.net.profile.CreateTime; wait > 0 {
+		d.net.sleep(wait, nil)
+	}
 	c, _ := config.CQ.(*cq)
 	if err := errors.Join(d.usable(), c.exists()); err != nil {
 		return nil, err

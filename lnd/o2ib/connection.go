@@ -69,10 +69,8 @@ func (c *connection) Prepare(link *conn.Conn) (_ []byte, err error) {
 		return nil, err
 	}
 	c.place(c.peer.number(c))
-	if err := c.makeQueues(link); isShortOfMemory(err) {
+	if err := c.joinShard(link); err != nil {
 		return nil, c.makeRoom(err)
-	} else if err != nil {
-		return nil, err
 	}
 	// The destination incarnation of a request is always 0, so a peer that restarted costs no extra round.
 	hello := wire.IBMessage{Version: wire.IBVersion, Type: wire.ConnAck, Src: c.self, Dst: c.remote, Limits: c.limits}
@@ -82,25 +80,37 @@ func (c *connection) Prepare(link *conn.Conn) (_ []byte, err error) {
 	return hello.Bytes(), nil
 }
 
-func (c *connection) makeQueues(link *conn.Conn) error {
+// queueSizes returns how many requests the queue pair must take.
+func (c *connection) queueSizes() (sends, receives int) {
 	depth := int(c.limits.Depth)
-	config := rdma.QPConfig{Sends: min(4*depth, c.device.info.MaxQPEntries)}
 	if c.device.leastShared == 0 {
-		config.Receives = credits.ReceiveBuffers(depth)
+		receives = credits.ReceiveBuffers(depth)
 	}
-	c.queue.size = config.Sends
-	c.room = config.Sends + config.Receives
+	return min(4*depth, c.device.info.MaxQPEntries), receives
+}
+
+func (c *connection) joinShard(link *conn.Conn) error {
+	sends, receives := c.queueSizes()
+	c.queue.size = sends
+	c.room = sends + receives
 	if err := c.device.assignShard(c); err != nil {
 		return err
 	}
 	link.Ref()
+	return c.shard.buffers.prime()
+}
+
+var _ conn.Builder = (*connection)(nil)
+
+// Build implements [conn.Builder].
+func (c *connection) Build(link *conn.Conn) error { return c.makeRoom(c.makeQueues(link)) }
+
+func (c *connection) makeQueues(link *conn.Conn) error {
+	config := rdma.QPConfig{CQ: c.shard.cq}
+	config.Sends, config.Receives = c.queueSizes()
 	shared := c.shard.shared
-	config.CQ = c.shard.cq
 	if shared != nil {
 		config.SRQ = shared.queue
-	}
-	if err := c.shard.buffers.prime(); err != nil {
-		return err
 	}
 	if err := c.makeQP(link, config); err != nil {
 		return err

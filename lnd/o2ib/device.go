@@ -28,6 +28,7 @@ type device struct {
 	leastShared        int
 	reportsLastReceive bool
 	releaser           *releaser
+	registrar          registrar
 	idleStaging        atomic.Int64 // bytes. Any goroutine changes it
 	closing            sync.Once
 	closed             atomic.Bool
@@ -56,6 +57,7 @@ func (d *Driver) deviceOf(opened *conn.Device) (*device, error) {
 		Device: opened.Device, world: d.world, cores: d.config.BusyPoll, info: info, byPartition: map[int][]*shard{},
 		quirks: quirks.Of(quirks.Kind{Driver: info.Driver, SoftRoCE: info.SoftRoCE, IWARP: info.IWARP}),
 		fail:   func(cause error) { d.endpoint.manager.FailDevice(opened, cause) }, unpin: d.unpin, report: d.report,
+		registrar: registrar{underWay: map[*rdma.Region]bool{}},
 	}
 	if err := errors.Join(dev.chooseKeys(d.config.Keys), dev.chooseReceives(&d.config)); err != nil {
 		return nil, err
@@ -68,7 +70,7 @@ func (d *Driver) deviceOf(opened *conn.Device) (*device, error) {
 		d.mu.Lock()
 		delete(d.devices, opened)
 		d.mu.Unlock()
-		return errors.Join(d.config.Regions.Forget(dev.Device), dev.close())
+		return errors.Join(dev.close(), d.config.Regions.Forget(dev.Device))
 	})
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -87,6 +89,7 @@ func (dev *device) closeShards() (err error) {
 	for _, s := range dev.shards {
 		err = errors.Join(err, s.close())
 	}
+	dev.registrar.close(dev.world)
 	dev.releaser.close(dev.world)
 	return err
 }

@@ -86,13 +86,13 @@ type Driver struct {
 	closed       atomic.Bool
 	connsPerPeer atomic.Int64
 
-	starved  starved
-	pausedAt time.Time // see makeRoom. Only the manager's goroutine touches it
+	starved starved
 
 	mu        lock.Mutex // taken after any peer's. An open connection never needs it
 	devices   map[*conn.Device]*device
-	accepting tally // incoming handshakes
-	accepted  tally // incoming connections, from their requests until they are destroyed
+	accepting tally     // incoming handshakes
+	accepted  tally     // incoming connections, from their requests until they are destroyed
+	pausedAt  time.Time // see makeRoom
 }
 
 func (c Config) withDefaults() Config {

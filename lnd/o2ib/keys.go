@@ -105,7 +105,7 @@ func (c *connection) sourceLocked(data []byte) (memory, error) {
 	if err := c.mayPinLocked(region); err != nil {
 		return memory{}, err
 	}
-	if region != nil {
+	if region != nil && !c.device.isRegistering(region) {
 		return c.device.registerRegion(region)
 	}
 	m, err := c.registerLocked(data, 0)
@@ -165,7 +165,7 @@ func (c *connection) exposeLocked(sink []byte) (m memory, err error) {
 	if err := c.mayPinLocked(region); err != nil {
 		return m, err
 	}
-	if region == nil || dev.keys == KeysRegister {
+	if region == nil || dev.keys == KeysRegister || dev.isRegistering(region) {
 		return c.registerLocked(sink, rdma.LocalWrite|rdma.RemoteWrite)
 	}
 	m, err = dev.registerRegion(region)

@@ -54,21 +54,35 @@ func (d *Driver) unpin() bool {
 	return found
 }
 
-// makeRoom follows a connection's failure to pin its memory, and returns the cause to give. It runs on the manager's goroutine.
+// makeRoom pauses a router's transfers if a connection could not pin its memory. It returns the cause to give.
 func (c *connection) makeRoom(cause error) error {
+	if !isShortOfMemory(cause) {
+		return cause
+	}
 	d := c.driver
 	resume := d.config.Regions.Pause()
 	if resume == nil {
 		return cause
 	}
 	d.limitReached(limitPinning, c.peer.nid)
-	if now := d.world.Now(); now.Sub(d.pausedAt) >= pauseGap {
-		d.pausedAt = now
+	if d.takePause() {
 		d.world.AfterFunc(pauseTime, resume)
 	} else {
 		resume()
 	}
 	return crowdedOut{cause}
+}
+
+// takePause reports whether the last pause is long enough ago for another.
+func (d *Driver) takePause() bool {
+	now := d.world.Now()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if now.Sub(d.pausedAt) < pauseGap {
+		return false
+	}
+	d.pausedAt = now
+	return true
 }
 
 // shortage is what waits for memory on one connection, apart from the parked arrivals. The connection's mutex guards it.
