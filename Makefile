@@ -5,6 +5,7 @@ NFPM := bin/nfpm-$(NFPM_VERSION)
 APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
 APIDIFF := bin/apidiff-$(APIDIFF_VERSION)
 API_BASELINE := test/testdata/api.baseline
+PROFILE := packaging/lnetd.pgo
 
 # 'make test' sets QUICK, and so runs part of what 'make test-all' runs.
 ifdef QUICK
@@ -20,7 +21,7 @@ SLOW_CHECKS := vet-builds fresh-schedules
 endif
 
 .PHONY: build dist dist-tools test test-all timed untimed packages lint vet-builds api api-baseline unit schedules fresh-schedules arm64 tcp-only \
-	lab sites interop lab-bench compare scaling soak
+	lab sites interop lab-bench compare scaling soak shipped profile
 
 build:
 	go build -o bin/lnetd ./cmd/lnetd
@@ -128,11 +129,22 @@ interop: packages
 soak: packages
 	go test -count 1 -timeout 60m -v -run TestFaults ./test -args -soak 30m
 
-lab-bench: packages
+# The program as 'make dist' optimizes it. That recompiles every library, so other builds do without.
+shipped:
+	go build -trimpath -pgo $(PROFILE) -o bin/lnetd-shipped ./cmd/lnetd
+
+lab-bench: packages shipped
 	go run ./test/compare -no-kernel -only 'lab, o2ib' -duration 3s
 
-compare: packages
+compare: packages shipped
 	go run ./test/compare
 
 scaling:
 	go run ./test/scaling
+
+# The profile by which the compiler optimizes the shipped program. It need not be exact: renew it when the way of a message has changed.
+profile:
+	mkdir -p bin
+	go test -trimpath -run '^$$' -bench Selftest -o bin/profiled -cpuprofile bin/selftest.pprof ./bench
+	go test -trimpath -run '^$$' -bench Workloads/forward -o bin/profiled -cpuprofile bin/forward.pprof ./test/scaling
+	go tool pprof -proto -output $(PROFILE) bin/selftest.pprof bin/forward.pprof

@@ -65,7 +65,7 @@ for ARCH in $arches; do
 	# Debian's compilers look in their own folders before the sysroot's.
 	[ ! -d "$sysroot" ] || compiler="$compiler --sysroot=$sysroot -isystem $sysroot/usr/include -B$sysroot/usr/lib64 -L$sysroot/usr/lib64"
 	CGO_ENABLED=1 GOARCH=$ARCH CC=$compiler \
-		go build -trimpath -buildvcs=auto -ldflags "-w -X main.release=v$VERSION" -o "$STAGE/bin/lnetd" ./cmd/lnetd
+		go build -trimpath -buildvcs=auto -pgo packaging/lnetd.pgo -ldflags "-w -X main.release=v$VERSION" -o "$STAGE/bin/lnetd" ./cmd/lnetd
 	# The packages ask for the newest glibc whose symbols the program uses.
 	GLIBC=$(readelf -V "$STAGE/bin/lnetd" | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -1 | cut -d_ -f2)
 	if printf '%s\n' "$GLIBC" $oldest_glibc | sort -CV; then

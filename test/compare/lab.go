@@ -166,7 +166,7 @@ func (b *bed) kernelOn(ctx context.Context, net, device string) error {
 }
 
 func guestPrograms() []lab.Program {
-	programs := []lab.Program{{Name: currentBuild.program, Package: "cmd/lnetd"}, {Name: "writeloop", Package: "test/writeloop"}}
+	programs := []lab.Program{{Name: currentBuild.program, Binary: *program}, {Name: "writeloop", Package: "test/writeloop"}}
 	if *baseline != "" {
 		programs = append(programs, lab.Program{Name: baselineBuild.program, Binary: *baseline})
 	}

@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -102,8 +100,8 @@ func ucx(test string, messages float64) contender {
 	}}
 }
 
-func compareOnLoopback(ctx context.Context, t *table) (err error) {
-	programs := map[build]string{baselineBuild: *baseline}
+func compareOnLoopback(ctx context.Context, t *table) error {
+	programs := map[build]string{currentBuild: *program, baselineBuild: *baseline}
 	lnetd := func(b build) contender {
 		return contender{b.name, func(ctx context.Context, c bench.Case, timed timer) error {
 			return timed(func() (float64, error) {
@@ -115,18 +113,6 @@ func compareOnLoopback(ctx context.Context, t *table) (err error) {
 		{"loopback tcp", work(bench.Write, 1<<20, 8), 0.9, lnetd, []contender{{"iperf3 -l 1M", iperf}}},
 		{"loopback tcp", work(bench.Ping, 0, 64), 2.5, lnetd, []contender{ucx("tag_bw", 1)}},
 		{"loopback tcp", work(bench.Ping, 0, 1), 1, lnetd, []contender{ucx("tag_lat", 2)}},
-	}
-	if !anyWanted(rows) {
-		return nil
-	}
-	dir, err := os.MkdirTemp("", "lnetd-compare")
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	programs[currentBuild] = filepath.Join(dir, "lnetd")
-	if _, err := shell(ctx, "go build -o "+programs[currentBuild]+" github.com/lnetd/lnetd/cmd/lnetd"); err != nil {
-		return err
 	}
 	return t.add(ctx, rows)
 }

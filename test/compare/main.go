@@ -23,6 +23,7 @@ var (
 	duration = flag.Duration("duration", 4*time.Second, "length of each run")
 	only     = flag.String("only", "", "measure only the rows that match this regular expression")
 	flags    = flag.String("flags", "", "more flags for 'lnetd serve' in the lab; the baseline does not get them")
+	program  = flag.String("program", "bin/lnetd-shipped", "the lnetd `binary` to measure, which 'make shipped' builds")
 	baseline = flag.String("baseline", "", "an earlier lnetd `binary`, to measure beside this one in every row")
 	noKernel = flag.Bool("no-kernel", false, "leave out kernel LNet, even if $LNETD_LUSTRE_DIR is set")
 )
@@ -167,18 +168,26 @@ func checkFlags() error {
 	if *rounds < 1 || *duration < time.Second {
 		return errors.New("-rounds must be 1 or more, and -duration a second or more")
 	}
+	if err := findProgram(program); err != nil {
+		return fmt.Errorf("-program must be a program: %w; run 'make shipped'", err)
+	}
 	if *baseline == "" {
 		return nil
 	}
-	path, err := filepath.Abs(*baseline)
-	if err != nil {
-		return err
-	}
-	*baseline, err = exec.LookPath(path)
-	if err != nil {
+	if err := findProgram(baseline); err != nil {
 		return fmt.Errorf("-baseline must be a program: %w", err)
 	}
 	return nil
+}
+
+// findProgram makes the path absolute.
+func findProgram(path *string) error {
+	absolute, err := filepath.Abs(*path)
+	if err != nil {
+		return err
+	}
+	*path, err = exec.LookPath(absolute)
+	return err
 }
 
 func main() {
