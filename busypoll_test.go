@@ -2,6 +2,7 @@ package lnet_test
 
 import (
 	"bytes"
+	"runtime"
 	"testing"
 	"time"
 
@@ -26,6 +27,9 @@ func TestBusyPollingLosesNoMessageAndEndsWithTheTraffic(t *testing.T) {
 				node, err := lnet.New(network.Config(i), append(network.Options(), lnet.WithBusyPoll())...)
 				must(t, err)
 				defer func() { must(t, node.Close(t.Context())) }()
+				if want := min(runtime.GOMAXPROCS(0), runtime.NumCPU()) > 1; node.PollsBusily() != want {
+					t.Errorf("the node polls: %v, want %v", node.PollsBusily(), want)
+				}
 				nodes[i] = node
 			}
 			source := bytes.Repeat([]byte("polling "), 8<<10)

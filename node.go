@@ -150,6 +150,9 @@ func (n *Node) pathTo(to nid.NID) (paths.Path, error) {
 // Partitions returns the number of partitions.
 func (n *Node) Partitions() int { return n.engine.Partitions() }
 
+// PollsBusily reports whether the node has [WithBusyPoll], and a core to spare for it.
+func (n *Node) PollsBusily() bool { return n.env.BusyPoll != nil }
+
 // PartitionsOf returns the partitions that carry traffic to a NID now: one for
 // each connection, up to [Node.Partitions]. It is empty if there is no path.
 func (n *Node) PartitionsOf(to nid.NID) []Partition {

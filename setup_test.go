@@ -72,3 +72,24 @@ func TestTransfersDoNotWaitForALargeRegionToBePinned(t *testing.T) {
 		get(2)
 	})
 }
+
+func TestARegionThatIsTooLargeToPinStillCarriesTransfers(t *testing.T) {
+	const size = 64 << 20
+	synctest.Test(t, func(t *testing.T) {
+		network := testnet.Simulated(t, 1, 2)
+		network.Sim.LimitPinning(size/2, network.Addr(0))
+		client, server := network.Start(t, 0), network.Start(t, 1)
+		source, sink := testnet.Pattern(lnet.MTU, 1), testnet.Alloc(t, client, size)[:lnet.MTU]
+		_, err := server.Attach(portal, lnet.Match{}, lnet.MD{Buffer: source, Get: true, RemoteOffset: true}, ignore)
+		must(t, err)
+		for message := range 3 {
+			clear(sink)
+			_, err := client.Get(t.Context(), target(network.NID(1), 0), sink, lnet.GetOptions{Exact: true})
+			must(t, err)
+			if !bytes.Equal(sink, source) {
+				t.Errorf("GET %d brought other bytes than the source's", message)
+			}
+			time.Sleep(20 * time.Second)
+		}
+	})
+}

@@ -17,6 +17,7 @@ type Link struct {
 	Credits      int    `json:"credits"`
 	PeerCredits  int    `json:"peer_credits"`
 	ConnsPerPeer int    `json:"conns_per_peer"`
+	BusyPoll     bool   `json:"busy_poll,omitempty"`
 }
 
 // localEnd returns the interface that a plan's first server is reached from.
@@ -33,7 +34,7 @@ func localEnd(node *lnet.Node, plan *Plan) (nid.NID, *Link) {
 		if id != plan.Source && (plan.Source.IsValid() || i.Net != near) {
 			continue
 		}
-		link := &Link{Interface: i.Name, Credits: i.Credits, PeerCredits: i.PeerCredits, ConnsPerPeer: i.ConnsPerPeer}
+		link := &Link{Interface: i.Name, Credits: i.Credits, PeerCredits: i.PeerCredits, ConnsPerPeer: i.ConnsPerPeer, BusyPoll: node.PollsBusily()}
 		name, _, _ := strings.Cut(i.Name, ":") // of an address's label
 		if device, err := net.InterfaceByName(name); err == nil {
 			link.MTU, link.MbitPerS = device.MTU, host.Speed(name)

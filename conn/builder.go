@@ -20,39 +20,48 @@ type Builder interface {
 	Build(c *Conn) error
 }
 
-// heldInput came while its connection was busy.
-type heldInput struct {
+// inbox keeps the inputs that come while a connection is busy with a slow call. Only the manager's goroutine touches it.
+type inbox struct {
+	isBusy  bool
+	waiting []waitingInput
+}
+
+type waitingInput struct {
+	state State
 	input input
 	event rdma.Event
 }
 
-// slowly runs a slow call, and then goes on with next on the manager's goroutine. For a [Builder] the
+// runAside runs a slow call, and then goes on with next on the manager's goroutine. For a [Builder] the
 // call runs elsewhere. The connection's inputs wait meanwhile, so the table sees them as if they had come later.
-func (c *Conn) slowly(call func() error, next func(error)) {
+func (c *Conn) runAside(call func() error, next func(error)) {
 	if _, ok := c.handler.(Builder); !ok {
 		next(call())
 		return
 	}
 	m := c.manager
-	c.isBusy = true
+	c.inbox.isBusy = true
 	m.building.Add(1)
 	m.aside(func() {
 		err := call()
 		m.loop.Post(func() {
-			c.isBusy = false
+			c.inbox.isBusy = false
 			next(err)
-			c.takeHeldInputs()
+			c.takeWaitingInputs()
 			m.building.Add(-1)
 			worker.Signal(m.built)
 		})
 	})
 }
 
-func (c *Conn) takeHeldInputs() {
-	for len(c.heldInputs) > 0 && !c.isBusy {
-		first := c.heldInputs[0]
-		c.heldInputs = c.heldInputs[1:]
-		c.step(first.input, first.event)
+func (c *Conn) takeWaitingInputs() {
+	for in := c.inbox; len(in.waiting) > 0 && !in.isBusy; {
+		first := in.waiting[0]
+		in.waiting = in.waiting[1:]
+		isOutdated := first.input == expired && first.state != c.State()
+		if !isOutdated {
+			c.step(first.input, first.event)
+		}
 	}
 }
 
@@ -76,7 +85,7 @@ func (c *Conn) prepare(next func(privateData []byte, err error)) {
 		next(privateData, err)
 	}
 	if builder, ok := c.handler.(Builder); ok && err == nil {
-		c.slowly(func() error { return builder.Build(c) }, built)
+		c.runAside(func() error { return builder.Build(c) }, built)
 	} else {
 		built(err)
 	}

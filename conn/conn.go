@@ -31,7 +31,7 @@ var (
 // manager's goroutine, which they must not block; Destroyed runs on the reaper's.
 type Handler interface {
 	// Prepare is called once the device is known. It calls [Conn.NewQP], posts
-	// receives, and returns the private data of the connect or the accept.
+	// receives, and returns the private data of the connect or the accept. A [Builder] leaves the first two to Build.
 	Prepare(c *Conn) (privateData []byte, err error)
 	// Established is called when the connection can send. On the active side it
 	// gets the private data of the accept.
@@ -68,7 +68,7 @@ type Conn struct {
 	failure atomic.Pointer[Failure]
 	refs    atomic.Int32
 
-	// Set by the manager's goroutine, before any other can need them.
+	// Set by the manager's goroutine, or qp by a [Builder], before any other goroutine can need them.
 	local   netip.AddrPort
 	handler Handler
 	id      rdma.ID
@@ -77,9 +77,7 @@ type Conn struct {
 	timer   world.Timer
 	held    bool // the id outlives the queue pair, until the link is back: see Manager.hold
 
-	// Only the manager's goroutine touches these: see slowly.
-	isBusy     bool
-	heldInputs []heldInput
+	inbox *inbox // a pointer, so that Conn is comparable
 
 	destroyMayWait bool        // see leaveHandshake
 	isInConnect    atomic.Bool // a blocking connect call has not returned yet

@@ -140,7 +140,7 @@ func (c *Conn) consider(acceptor Acceptor, request rdma.Event) {
 		if err != nil {
 			refuseOnError(err)
 		} else {
-			c.slowly(func() error { return c.accept(answer) }, refuseOnError)
+			c.runAside(func() error { return c.accept(answer) }, refuseOnError)
 		}
 	})
 }

@@ -47,7 +47,7 @@ type Manager struct {
 	goroutines   sync.WaitGroup // all but the loop and the reaper
 	drained      chan struct{}  // closed once Close needs no more events
 	live         sync.WaitGroup // connections and listeners not yet destroyed
-	building     atomic.Int32   // connections that are busy: see Conn.slowly
+	building     atomic.Int32   // connections that are busy: see Conn.runAside
 	built        chan struct{}  // signalled when there is one fewer
 	lastToken    atomic.Uint64
 	traceBase    uint64 // keeps our connections apart from other managers' in a trace
@@ -138,7 +138,7 @@ func setPath(id rdma.ID, path *rdma.Path) error {
 }
 
 func (m *Manager) newConn() *Conn {
-	c := &Conn{manager: m, token: m.lastToken.Add(1)}
+	c := &Conn{manager: m, token: m.lastToken.Add(1), inbox: new(inbox)}
 	c.refs.Store(1)
 	return c
 }

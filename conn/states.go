@@ -107,10 +107,10 @@ var table = [stateCount][inputCount]action{
 	Closing:        {disconnected: finish, removed: finish, expired: finish},
 }
 
-// step runs on the manager's goroutine, as does everything below.
+// step runs on the manager's goroutine, as does everything below but the calls that runAside is given.
 func (c *Conn) step(in input, e rdma.Event) {
-	if c.isBusy {
-		c.heldInputs = append(c.heldInputs, heldInput{in, e})
+	if c.inbox.isBusy {
+		c.inbox.waiting = append(c.inbox.waiting, waitingInput{c.State(), in, e})
 		return
 	}
 	switch act := table[c.State()][in]; act {
@@ -183,7 +183,7 @@ func (c *Conn) bindDevice() (rdma.Route, error) {
 
 // connect follows prepare, whose outcome it gets.
 func (c *Conn) connect(privateData []byte, err error) {
-	if err != nil {
+	if err != nil || c.failure.Load() != nil {
 		c.abandon(err)
 		return
 	}
@@ -196,7 +196,7 @@ func (c *Conn) connect(privateData []byte, err error) {
 }
 
 func (c *Conn) confirm(privateData []byte) {
-	c.slowly(func() error { return c.id.Establish(c.qp) }, func(err error) {
+	c.runAside(func() error { return c.id.Establish(c.qp) }, func(err error) {
 		if err != nil {
 			c.abandon(err)
 		} else {

@@ -31,8 +31,7 @@ type Region struct {
 	pooled  bool
 	holders atomic.Int32
 
-	// mu is held to replace registrations. Only the first transfers on a device
-	// take it, and those have to wait for the registration in any case.
+	// mu is held to replace registrations, and for as long as the making of one takes.
 	mu            lock.Mutex
 	freed         bool
 	registrations atomic.Pointer[[]registration] // never changed in place
@@ -42,6 +41,12 @@ type registration struct {
 	device Device
 	access Access
 	mr     MR
+}
+
+// relaxedDevice can let a transfer's bytes cross PCIe in any order, which is safe since none is read before its completion.
+// Only regions ask for that: on some mlx5 adapters it bypasses the cache of keys, which a registration for one transfer needs.
+type relaxedDevice interface {
+	registerRelaxed(b []byte, access Access) (MR, error)
 }
 
 func (s *Regions) list() []*Region {
@@ -168,7 +173,11 @@ func (r *Region) Register(device Device, access Access) (MR, error) {
 	if r.freed {
 		return MR{}, fmt.Errorf("the region has been freed: %w", os.ErrClosed)
 	}
-	mr, err := device.Register(r.bytes, access)
+	register := device.Register
+	if relaxed, ok := device.(relaxedDevice); ok {
+		register = relaxed.registerRelaxed
+	}
+	mr, err := register(r.bytes, access)
 	if err != nil {
 		return mr, err
 	}
@@ -179,6 +188,13 @@ func (r *Region) Register(device Device, access Access) (MR, error) {
 
 // Free deregisters and unmaps the region. No transfer may be using it. A second call does nothing.
 func (r *Region) Free() error {
+	r.mu.Lock() // before the set's, since it may have to wait for a registration
+	wasFreed := r.freed
+	r.freed = true
+	r.mu.Unlock()
+	if wasFreed {
+		return nil
+	}
 	if s := r.set; s != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -186,12 +202,8 @@ func (r *Region) Free() error {
 		s.sorted.Store(&list)
 	}
 	r.mu.Lock()
-	wasFreed, registrations := r.freed, r.registered()
-	r.freed = true
+	registrations := r.registered()
 	r.registrations.Store(nil)
 	r.mu.Unlock()
-	if wasFreed {
-		return nil
-	}
 	return errors.Join(deregister(registrations), unix.Munmap(r.bytes))
 }

@@ -90,7 +90,10 @@ type verbsDevice struct {
 	async       asyncChannel
 }
 
-var _ VectorDevice = (*verbsDevice)(nil)
+var (
+	_ VectorDevice  = (*verbsDevice)(nil)
+	_ relaxedDevice = (*verbsDevice)(nil)
+)
 
 func openDevice(key DeviceKey) (Device, error) {
 	var name [64]byte
@@ -166,7 +169,15 @@ func (d *verbsDevice) takeAsyncEvent(handle func(AsyncEvent)) (found bool, err e
 }
 
 func (d *verbsDevice) Register(b []byte, access Access) (MR, error) {
-	mr := C.v_register(d.pd, C.uintptr_t(Addr(b)), C.size_t(len(b)), C.int(access))
+	return d.register(b, access, false)
+}
+
+func (d *verbsDevice) registerRelaxed(b []byte, access Access) (MR, error) {
+	return d.register(b, access, true)
+}
+
+func (d *verbsDevice) register(b []byte, access Access, relaxed bool) (MR, error) {
+	mr := C.v_register(d.pd, C.uintptr_t(Addr(b)), C.size_t(len(b)), C.int(access), C.bool(relaxed))
 	if err := check("register memory", mr.err); err != nil {
 		return MR{}, explainPinning(err, len(b))
 	}

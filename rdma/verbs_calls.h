@@ -2,6 +2,7 @@
 // integers. A result of type int is 0 or an errno, unless it says otherwise.
 #include <dlfcn.h>
 #include <errno.h>
+#include <stdbool.h>
 #include <string.h>
 #include "verbs_abi.h"
 
@@ -115,10 +116,9 @@ static struct made v_new_pd(handle context) {
 	return pd ? (struct made){pd} : failed();
 }
 
-// Relaxed ordering lets a transfer's bytes cross PCIe in any order, which is safe since none is read before its completion.
-// The flag is an optional one: a device or kernel that lacks it ignores it.
-static struct made v_register(handle pd, uintptr_t addr, size_t length, int access) {
-	struct v_mr *mr = ibv.reg_mr_iova2
+// Relaxed ordering is an optional flag: a device or kernel that lacks it ignores it.
+static struct made v_register(handle pd, uintptr_t addr, size_t length, int access, bool relaxed) {
+	struct v_mr *mr = relaxed && ibv.reg_mr_iova2
 		? ibv.reg_mr_iova2(pd, addr, length, addr, access | V_ACCESS_RELAXED_ORDERING)
 		: ibv.reg_mr(pd, addr, length, access);
 	return mr ? (struct made){(handle)mr, 0, mr->lkey, mr->rkey} : failed();

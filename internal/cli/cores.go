@@ -25,7 +25,7 @@ func (p *partitionsFlag) String() string { return strconv.Itoa(int(*p)) }
 func (p *partitionsFlag) Set(text string) error {
 	count, err := strconv.Atoi(text)
 	if err != nil || count < 0 || count > lnet.MaxPartitions {
-		return fmt.Errorf("write a number from 1 to %d, or 0 for GOMAXPROCS", lnet.MaxPartitions)
+		return fmt.Errorf("write a number from 1 to %d, or 0 for the default", lnet.MaxPartitions)
 	}
 	*p = partitionsFlag(count)
 	return nil

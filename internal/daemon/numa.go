@@ -28,8 +28,9 @@ func MoveNear(interfaces []lnet.Interface) (*host.NUMANode, error) {
 }
 
 // moveNear leaves the placement to an administrator who has chosen the number of partitions.
+// Nor does it follow a default interface, since the adapter that matters may be added later.
 func (d *daemon) moveNear(interfaces []lnet.Interface) {
-	if d.Partitions != 0 {
+	if d.Partitions != 0 || !d.Startup.namesNets {
 		return
 	}
 	switch node, err := MoveNear(interfaces); {

@@ -259,8 +259,8 @@ func (d *Depot[Token]) Clear(cleared func()) {
 	}
 }
 
-// Trade gives a lent token for an idle one that fits better, if there is one. Otherwise it gives it for
-// a zero token, as long as fewer than most tokens exist; and otherwise it returns the same token.
+// Trade gives a lent token for an idle one that fits better, if there is one, or else for a new zero token.
+// It returns the same token if none fits and most tokens exist already.
 func (d *Depot[Token]) Trade(user int, token Token, fits func(Token) bool, most int) Token {
 	if c := d.cacheOf(user); c != nil && c.swap(&token, fits) {
 		return token

@@ -133,6 +133,7 @@ func (in *transitIn) Done(result lnd.Result) {
 		m.release(result, countReceived)
 		return
 	}
+	t.claim.Arrived()
 	out := t.newOutbound()
 	m.release(result, countReceived)
 	t.forward(out)

@@ -34,9 +34,9 @@ type Need struct {
 	Partition, InLane, OutLane int // whose caches it uses
 }
 
-// isWrittenUnseen reports whether the sender fills the buffer by an RDMA WRITE. Nothing then proves that it has
+// arrivesByRDMAWrite reports whether the sender fills the buffer by an RDMA WRITE. Nothing then proves that it has
 // written every byte, so the buffer must hold nothing of another peer's. Small buffers cost little to clear.
-func (n *Need) isWrittenUnseen() bool {
+func (n *Need) arrivesByRDMAWrite() bool {
 	return n.Length > smallBufferSize && n.Sender.NID.Net().Type == nid.O2IB
 }
 
@@ -99,7 +99,7 @@ func (c *Claim) memoryLocked() (data []byte, stale bool, err error) {
 	if c.need.Length == 0 {
 		return nil, false, nil
 	}
-	if c.need.isWrittenUnseen() {
+	if c.need.arrivesByRDMAWrite() {
 		c.buffer = c.pool.ownBuffer(c.buffer, &c.need)
 	}
 	if c.buffer.bytes == nil {
@@ -108,6 +108,13 @@ func (c *Claim) memoryLocked() (data []byte, stale bool, err error) {
 		}
 	}
 	return c.buffer.bytes[:c.need.Length], c.buffer.lend(c.need.Sender, c.need.Length), nil
+}
+
+// Arrived says that the whole message is in its buffer. Until then a stale buffer may not have been cleared.
+func (c *Claim) Arrived() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.buffer.clean = max(c.buffer.clean, c.need.Length)
 }
 
 type (

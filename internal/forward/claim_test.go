@@ -103,6 +103,7 @@ func TestSendersThatTakeTurnsKeepTheirOwnBuffers(t *testing.T) {
 				t.Fatalf("%+v: sender %d got the bytes of sender %d, and no warning", c, mark, m.data[0])
 			}
 			m.data[0] = mark
+			m.claim.Arrived()
 			m.claim.Release()
 		}
 		if _, _, bytes := pools.Describe(2); bytes != c.wantBuffers*lnd.MTU || stale > c.wantStale {
@@ -111,5 +112,40 @@ func TestSendersThatTakeTurnsKeepTheirOwnBuffers(t *testing.T) {
 		if err := pools.Trim(); err != nil {
 			t.Fatal(err)
 		}
+	}
+}
+
+func TestABufferStaysStaleUntilAMessageHasArrivedInIt(t *testing.T) {
+	pools := NewPools(new(rdma.Regions), 1)
+	if err := pools.Resize(Limits{1, 1, 1}); err != nil {
+		t.Fatal(err)
+	}
+	var credits peers.TransitCredits
+	credits.From.Resize(1)
+	credits.Toward[2].Resize(1)
+	for i, step := range []struct {
+		sender             string
+		length             int
+		arrives, wantStale bool
+	}{
+		{"192.0.2.1@o2ib", lnd.MTU, true, false},
+		{"192.0.2.2@o2ib", lnd.MTU, false, true},
+		{"192.0.2.2@o2ib", lnd.MTU / 2, true, true},
+		{"192.0.2.2@o2ib", lnd.MTU / 2, false, false},
+		{"192.0.2.2@o2ib", lnd.MTU, true, true},
+		{"192.0.2.2@o2ib", lnd.MTU, true, false},
+	} {
+		var m message
+		m.claim.Acquire(pools, Need{Sender: lnd.Process{NID: nid.MustParse(step.sender)}, Length: step.length, From: &credits, Toward: &credits}, &m)
+		if m.stale != step.wantStale {
+			t.Errorf("message %d: stale is %v, want %v", i, m.stale, step.wantStale)
+		}
+		if step.arrives {
+			m.claim.Arrived()
+		}
+		m.claim.Release()
+	}
+	if err := pools.Trim(); err != nil {
+		t.Fatal(err)
 	}
 }

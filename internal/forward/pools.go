@@ -169,7 +169,6 @@ func (b *buffer) lend(to lnd.Process, length int) (stale bool) {
 	if b.user != to && b.user.NID.IsValid() {
 		b.clean = 0
 	}
-	stale = length > b.clean
-	b.user, b.clean = to, max(b.clean, length)
-	return stale
+	b.user = to
+	return length > b.clean
 }

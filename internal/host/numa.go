@@ -35,10 +35,13 @@ func NUMANodeOf(sys fs.FS, devices []string) (node NUMANode, ok bool) {
 	cores, _ := fs.Glob(sys, dir+"/cpu[0-9]*")
 	for _, core := range cores {
 		number, _ := strconv.Atoi(strings.TrimPrefix(path.Base(core), "cpu"))
-		node.Cores.Set(number)
+		online, _ := fs.ReadFile(sys, core+"/online") // a core that cannot go offline has none
+		if strings.TrimSpace(string(online)) != "0" {
+			node.Cores.Set(number)
+		}
 	}
 	node.Number, _ = strconv.Atoi(numbers[0])
-	return node, len(cores) > 0
+	return node, node.Cores.Count() > 0
 }
 
 // nodesUnder returns the node of a device's adapter, or those of the devices under a bond or VLAN.
@@ -55,7 +58,7 @@ func nodesUnder(sys fs.FS, device string) (numbers []string) {
 	return []string{strings.TrimSpace(string(number))}
 }
 
-// Enter moves the process to those of its cores that are the node's, and reports whether that changed anything.
+// Enter moves the process to the node's cores, and reports whether that changed anything.
 // Memory that it then touches comes from there. It does nothing if the process has been kept from some of the node's cores.
 func (n NUMANode) Enter() (moved bool, err error) {
 	var allowed unix.CPUSet

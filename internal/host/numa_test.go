@@ -14,6 +14,7 @@ import (
 func TestNUMANodeOf(t *testing.T) {
 	sys := fstest.MapFS{}
 	for _, file := range strings.Fields(`devices/system/node/node0/cpu0 devices/system/node/node1/cpu1 devices/system/node/node1/cpu3 devices/system/node/node1/cpulist
+		devices/system/node/node1/cpu5/online=0
 		class/net/ib0/device/numa_node=1 class/net/ib1/device/numa_node=1 class/net/ib2/device/numa_node=0 class/net/eth0/device/numa_node=-1
 		class/net/bond0/lower_ib0 class/net/bond0/lower_ib1 class/net/bond0.7/lower_bond0 class/net/bond1/lower_ib0 class/net/bond1/lower_ib2`) {
 		name, text, _ := strings.Cut(file, "=")

@@ -54,6 +54,15 @@ func numberColumn[T int | uint64 | float64](name string, decimals int, field fun
 	}}
 }
 
+func boolColumn(name string, field func(*Record) *bool) column {
+	return column{name, func(r *Record) string { return strconv.FormatBool(*field(r)) }, func(r *Record, cell string) (err error) {
+		if *field(r), err = strconv.ParseBool(strings.ToLower(cell)); err != nil {
+			return errors.New("write true or false")
+		}
+		return nil
+	}}
+}
+
 func nidColumn(name string, field func(*Record) *nid.NID) column {
 	return column{name, func(r *Record) string {
 		text, _ := field(r).MarshalText() // it cannot fail
@@ -138,7 +147,9 @@ var columns = slices.Concat([]column{
 	textColumn("verdict", func(r *Record) *string { return &r.Verdict }),
 	jsonColumn("thresholds", func(r *Record) *[]Threshold { return &r.Thresholds }),
 	jsonColumn("summary", func(r *Record) **Summary { return &r.Summary }),
-})
+}, within(func(r *Record) **bench.Link { return &r.Link },
+	boolColumn("busy_poll", func(r *Record) *bool { return &r.Link.BusyPoll }),
+))
 
 // WriteCSV writes a header, and a row for each record.
 func WriteCSV(w io.Writer, records []Record) error {

@@ -74,7 +74,11 @@ func describeLink(r *Record) string {
 	if l.MbitPerS > 0 {
 		speed = fmt.Sprintf("%g Gbit/s", float64(l.MbitPerS)/1000)
 	}
-	return fmt.Sprintf("%s, MTU %d, %s; credits %d, peer_credits %d, conns_per_peer %d", l.Interface, l.MTU, speed, l.Credits, l.PeerCredits, l.ConnsPerPeer)
+	text := fmt.Sprintf("%s, MTU %d, %s; credits %d, peer_credits %d, conns_per_peer %d", l.Interface, l.MTU, speed, l.Credits, l.PeerCredits, l.ConnsPerPeer)
+	if l.BusyPoll {
+		text += "; busy polling"
+	}
+	return text
 }
 
 func (p *page) count(name string, ok bool) {

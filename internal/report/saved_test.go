@@ -65,7 +65,7 @@ func fullRecord(rate, spread float64) Record {
 	return NewRecord(bench.Result{
 		Transport: "o2ib", Case: bench.Case{Op: bench.Write, Size: 1 << 20, Concurrency: 8}, Kind: bench.KindTotal, Ops: 1, MiBPerS: rate, OpsPerS: rate, Spread: spread,
 		From: nid.MustParse("192.0.2.1@o2ib"), To: nid.MustParse("192.0.2.2@o2ib"), Time: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC), Keys: "window",
-		Link: &bench.Link{Interface: "ib0", MTU: 4092, MbitPerS: 100000, Credits: 256, PeerCredits: 32, ConnsPerPeer: 1},
+		Link: &bench.Link{Interface: "ib0", MTU: 4092, MbitPerS: 100000, Credits: 256, PeerCredits: 32, ConnsPerPeer: 1, BusyPoll: true},
 	})
 }
 

@@ -94,5 +94,5 @@ func (p *Poller) Rest() {
 	}
 }
 
-// yield runs another thread that waits for this core. If that takes long, the window is over.
+// yield runs another thread that waits for this core. The time that the other takes counts towards the window.
 func yield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) } // it cannot fail

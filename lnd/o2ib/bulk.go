@@ -22,7 +22,7 @@ type bulkWindow struct {
 	extra    int // bytes beyond leastWindow
 	admitted int
 	waiting  fifo.Queue[*transfer]
-	posts    fifo.Queue[time.Time] // of the WRITEs that the device has, which end in order
+	posts    fifo.Queue[time.Time] // of the WRITEs in the send queue, which end in order
 	fastest  time.Duration
 }
 

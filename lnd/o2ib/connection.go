@@ -15,8 +15,8 @@ import (
 )
 
 // connection is the driver's side of one [conn.Conn]. Its shard holds a
-// reference from Prepare until it has handled the last completions. Everyone
-// else touches the queue pair only under mu, and only while isOpen.
+// reference from Prepare until it has handled the last completions. After Build,
+// everyone else touches the queue pair only under mu, and only while isOpen.
 type connection struct {
 	driver *Driver
 	peer   *peer

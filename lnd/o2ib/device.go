@@ -57,7 +57,7 @@ func (d *Driver) deviceOf(opened *conn.Device) (*device, error) {
 		Device: opened.Device, world: d.world, cores: d.config.BusyPoll, info: info, byPartition: map[int][]*shard{},
 		quirks: quirks.Of(quirks.Kind{Driver: info.Driver, SoftRoCE: info.SoftRoCE, IWARP: info.IWARP}),
 		fail:   func(cause error) { d.endpoint.manager.FailDevice(opened, cause) }, unpin: d.unpin, report: d.report,
-		registrar: registrar{underWay: map[*rdma.Region]bool{}},
+		registrar: registrar{log: d.config.Logger, underWay: map[*rdma.Region]bool{}},
 	}
 	if err := errors.Join(dev.chooseKeys(d.config.Keys), dev.chooseReceives(&d.config)); err != nil {
 		return nil, err

@@ -105,12 +105,16 @@ func (c *connection) sourceLocked(data []byte) (memory, error) {
 	if err := c.mayPinLocked(region); err != nil {
 		return memory{}, err
 	}
-	if region != nil && !c.device.isRegistering(region) {
-		return c.device.registerRegion(region)
+	if region == nil {
+		m, err := c.registerLocked(data, 0)
+		copy(m.slot, data)
+		return m, err
 	}
-	m, err := c.registerLocked(data, 0)
-	copy(m.slot, data)
-	return m, err
+	if m, ok := c.registerPartLocked(region, data, 0); ok {
+		copy(m.slot, data)
+		return m, nil
+	}
+	return c.device.registerRegion(region)
 }
 
 // registerLocked pins b for one transfer, or else stages it.
@@ -165,8 +169,11 @@ func (c *connection) exposeLocked(sink []byte) (m memory, err error) {
 	if err := c.mayPinLocked(region); err != nil {
 		return m, err
 	}
-	if region == nil || dev.keys == KeysRegister || dev.isRegistering(region) {
+	if region == nil || dev.keys == KeysRegister {
 		return c.registerLocked(sink, rdma.LocalWrite|rdma.RemoteWrite)
+	}
+	if part, ok := c.registerPartLocked(region, sink, rdma.LocalWrite|rdma.RemoteWrite); ok {
+		return part, nil
 	}
 	m, err = dev.registerRegion(region)
 	m.addr, m.rkey = rdma.Addr(sink), m.mr.RKey

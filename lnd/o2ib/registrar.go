@@ -4,53 +4,71 @@ import (
 	"errors"
 	"os"
 	"sync"
+	"time"
+
+	"go.uber.org/zap"
 
 	"github.com/lnetd/lnetd/internal/lock"
 	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/rdma"
 )
 
-// largeRegion is the size above which pinning a region would hold up a shard's other connections for milliseconds.
-const largeRegion = 8 << 20
+const (
+	// largeRegion is the size above which pinning a region would hold up a shard's other connections for milliseconds.
+	largeRegion = 8 << 20
+	// registrarPause follows a failure, which is likely to repeat.
+	registrarPause = 30 * time.Second
+)
 
 // registrar registers large regions in the background. Until one is ready, each transfer registers only its own part of it.
 type registrar struct {
+	log     *zap.Logger
 	running sync.WaitGroup
 
-	mu        lock.Mutex
-	underWay  map[*rdma.Region]bool
-	hasFailed bool // from then on a transfer registers the region itself, and so can report the cause
+	mu       lock.Mutex
+	underWay map[*rdma.Region]bool
+	resumeAt time.Time
 }
 
-// isRegistering reports whether a region is being registered in the background, and starts that if it is due.
-func (dev *device) isRegistering(region *rdma.Region) bool {
+// registerPartLocked registers b alone if its region is one for the registrar. Otherwise, or if that fails, it returns false.
+func (c *connection) registerPartLocked(region *rdma.Region, b []byte, access rdma.Access) (memory, bool) {
+	dev := c.device
 	if len(region.Bytes()) <= largeRegion || region.Pooled() || region.IsRegistered(dev.Device, dev.keys.regionAccess()) {
-		return false
+		return memory{}, false
 	}
+	dev.startRegistering(region)
+	m, err := c.registerLocked(b, access)
+	return m, err == nil // the region itself may have taken the room
+}
+
+func (dev *device) startRegistering(region *rdma.Region) {
 	r := &dev.registrar
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.hasFailed {
-		return false
+	if r.underWay[region] || dev.world.Now().Before(r.resumeAt) {
+		return
 	}
-	if !r.underWay[region] {
-		r.underWay[region] = true
-		turn := world.NewTurn(dev.world)
-		r.running.Go(func() {
-			turn.Wait()
-			dev.registerAhead(region)
-		})
-	}
-	return true
+	r.underWay[region] = true
+	turn := world.NewTurn(dev.world)
+	r.running.Go(func() {
+		turn.Wait()
+		dev.registerInBackground(region)
+	})
 }
 
-func (dev *device) registerAhead(region *rdma.Region) {
+func (dev *device) registerInBackground(region *rdma.Region) {
 	_, err := dev.registerRegion(region)
+	failed := err != nil && !errors.Is(err, os.ErrClosed)
 	r := &dev.registrar
+	if failed {
+		r.log.Warn("cannot register a region, so each transfer registers its own part, which is slower", zap.Error(err))
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.underWay, region)
-	r.hasFailed = r.hasFailed || (err != nil && !errors.Is(err, os.ErrClosed))
+	if failed {
+		r.resumeAt = dev.world.Now().Add(registrarPause)
+	}
 }
 
 // close waits for the registrations that are under way. No transfer may be left.

@@ -237,7 +237,7 @@ func (s *shard) drain() bool {
 	return false
 }
 
-// pollsBusily reports whether more work came before the shard would have slept. The queue stays unarmed meanwhile, and so raises no interrupt.
+// pollsBusily reports whether more work came before the shard would have slept. The queue is not armed again meanwhile, so it raises one interrupt at most.
 func (s *shard) pollsBusily() bool {
 	return s.poller.Begin() && s.poller.Until(func() bool {
 		return s.poll() > 0 || s.pollErr != nil || s.hasWork.Load()

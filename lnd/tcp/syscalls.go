@@ -89,7 +89,7 @@ func (r *readCall) try(fd uintptr) bool {
 		return false
 	}
 	r.setMuted(false)
-	return r.once() // for what came unannounced
+	return r.once() // bytes that arrived while it was muted have raised no event
 }
 
 // setMuted stops arrivals from waking the runtime's poller, whose thread would compete with the one that polls the socket.
