@@ -4,7 +4,6 @@ import (
 	"github.com/lnetd/lnetd/internal/depot"
 	"github.com/lnetd/lnetd/internal/lock"
 	"github.com/lnetd/lnetd/lnd"
-	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/peers"
 )
 
@@ -32,12 +31,6 @@ type Need struct {
 	Length                     int
 	From, Toward               *peers.TransitCredits
 	Partition, InLane, OutLane int // whose caches it uses
-}
-
-// arrivesByRDMAWrite reports whether the sender fills the buffer by an RDMA WRITE. Nothing then proves that it has
-// written every byte, so the buffer must hold nothing of another peer's. Small buffers cost little to clear.
-func (n *Need) arrivesByRDMAWrite() bool {
-	return n.Length > smallBufferSize && n.Sender.NID.Net().Type == nid.O2IB
 }
 
 // Claim is a message's hold on its credits and its buffer. The zero value is ready.
@@ -99,7 +92,7 @@ func (c *Claim) memoryLocked() (data []byte, stale bool, err error) {
 	if c.need.Length == 0 {
 		return nil, false, nil
 	}
-	if c.need.arrivesByRDMAWrite() {
+	if c.need.Length > smallBufferSize { // a small one costs little to clear
 		c.buffer = c.pool.ownBuffer(c.buffer, &c.need)
 	}
 	if c.buffer.bytes == nil {

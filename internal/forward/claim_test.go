@@ -149,3 +149,27 @@ func TestABufferStaysStaleUntilAMessageHasArrivedInIt(t *testing.T) {
 		t.Fatal(err)
 	}
 }
+
+func TestSendersOnTCPShareABufferAndLeaveTheOthersAlone(t *testing.T) {
+	pools := NewPools(new(rdma.Regions), 1)
+	if err := pools.Resize(Limits{64, 64, 64}); err != nil {
+		t.Fatal(err)
+	}
+	var credits peers.TransitCredits
+	credits.From.Resize(1)
+	credits.Toward[2].Resize(1)
+	for round := range 10 {
+		for _, sender := range []string{"192.0.2.1@o2ib", fmt.Sprintf("198.51.100.%d@tcp", 1+round)} {
+			var m message
+			m.claim.Acquire(pools, Need{Sender: lnd.Process{NID: nid.MustParse(sender)}, Length: lnd.MTU, From: &credits, Toward: &credits}, &m)
+			m.claim.Arrived()
+			m.claim.Release()
+		}
+	}
+	if _, _, bytes := pools.Describe(2); bytes != 2*lnd.MTU {
+		t.Errorf("the pool has %d MiB, want 1 for the sender on o2ib and 1 for all on tcp", bytes>>20)
+	}
+	if err := pools.Trim(); err != nil {
+		t.Fatal(err)
+	}
+}

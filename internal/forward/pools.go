@@ -9,6 +9,7 @@ import (
 	"github.com/lnetd/lnetd/internal/depot"
 	"github.com/lnetd/lnetd/internal/lock"
 	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/peers"
 	"github.com/lnetd/lnetd/rdma"
 )
@@ -119,10 +120,17 @@ func (ps *Pools) Describe(class int) (size int, level credits.Level, bytes int) 
 	return p.size, level, bytes
 }
 
+// writesByRDMA reports whether a sender fills a large buffer itself. Nothing then proves that it
+// has written every byte, so the buffer must hold nothing of another peer's.
+func writesByRDMA(sender lnd.Process) bool { return sender.NID.Net().Type == nid.O2IB }
+
 // ownBuffer trades b for a buffer that needs no clearing: one that the same sender has used last, or a new one.
+// Senders on tcp need no clearing and share their buffers, but leave those of the others alone.
 // It keeps b if the pool has grown to half its limit, or if pinned memory is short.
 func (p *pool) ownBuffer(b buffer, need *Need) buffer {
-	isOwn := func(idle buffer) bool { return idle.user == need.Sender }
+	isOwn := func(idle buffer) bool {
+		return idle.user == need.Sender || (!writesByRDMA(idle.user) && !writesByRDMA(need.Sender))
+	}
 	if b.bytes == nil || isOwn(b) {
 		return b
 	}
