@@ -66,7 +66,7 @@ func (a *App) Root(name string, commands ...*cobra.Command) *cobra.Command {
 	flags.StringVar(&a.Socket, "socket", control.DefaultSocket(), "the daemon's control socket ($LNETD_SOCKET)")
 	flags.BoolVar(&a.JSON, "json", false, "print one JSON object a line")
 	flags.Var(&a.Layout, "layout", "print YAML as lnetctl 2.17 or 2.15 does ($LNETD_LAYOUT)")
-	flags.Var((*Duration)(&a.Timeout), "timeout", "how long to wait for a peer, an interface or the daemon")
+	flags.Var((*Duration)(&a.Timeout), "timeout", "how long to wait for a peer, a network device or the daemon")
 	return root
 }
 

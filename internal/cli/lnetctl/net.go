@@ -29,8 +29,8 @@ type interfaceFlags struct {
 
 func (f *interfaceFlags) register(cmd *cobra.Command) {
 	netFlag(cmd, &f.net, "n", "the `net`, such as tcp or o2ib1")
-	cmd.Flags().StringArrayVarP(&f.names, "if", "i", nil, "its `interfaces`, such as ib0,ib1")
-	cmd.Flags().StringArrayVar(&f.nids, "nid", nil, "the `NIDS`, whose addresses pick the interfaces")
+	cmd.Flags().StringArrayVarP(&f.names, "if", "i", nil, "its network `devices`, such as ib0,ib1")
+	cmd.Flags().StringArrayVar(&f.nids, "nid", nil, "the `NIDS`, whose addresses pick the network devices")
 }
 
 func (f *interfaceFlags) interfaces() (list []config.Interface, err error) {
@@ -100,7 +100,7 @@ func (a *app) netAddCommand() *cobra.Command {
 	})
 	flags := cmd.Flags()
 	which.register(cmd)
-	flags.StringVarP(&patterns, "ip2net", "p", "", "a `rule` that picks the interfaces by address, as in 'tcp(eth0) 192.0.2.*'")
+	flags.StringVarP(&patterns, "ip2net", "p", "", "a `rule` that picks the network devices by address, as in 'tcp(eth0) 192.0.2.*'")
 	settings.add(flags, "peer-timeout", "t", "peer_timeout", "`seconds` that are stored, but have no effect")
 	settings.add(flags, "peer-credits", "c", "peer_credits", "the `number` of messages in flight to each peer")
 	settings.add(flags, "peer-buffer-credits", "b", "peer_buffer_credits", "the `number` of router buffers that a peer may hold")
