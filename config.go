@@ -2,13 +2,11 @@ package lnet
 
 import (
 	"net/netip"
-	"runtime"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/lnetd/lnetd/internal/netif"
-	"github.com/lnetd/lnetd/internal/spin"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/lnd/o2ib"
 	"github.com/lnetd/lnetd/lnd/tcp"
@@ -151,7 +149,5 @@ func WithPartitions(count int) Option { return func(n *Node) { n.env.Partitions 
 func WithLatencies() Option { return func(n *Node) { n.env.Latencies = true } }
 
 // WithBusyPoll has the node poll for up to half a millisecond before it sleeps, while messages follow each other closely.
-// That shortens a round trip, and costs CPU time. One core never polls, so with only one the option does nothing.
-func WithBusyPoll() Option {
-	return func(n *Node) { n.env.BusyPoll = spin.NewCores(min(runtime.GOMAXPROCS(0), runtime.NumCPU())) }
-}
+// That shortens a round trip, and costs CPU time. One of the process's cores never polls, so with only one the option does nothing.
+func WithBusyPoll() Option { return func(n *Node) { n.env.BusyPoll = true } }

@@ -38,6 +38,7 @@ import (
 	"github.com/lnetd/lnetd/internal/monitor"
 	"github.com/lnetd/lnetd/internal/netif"
 	"github.com/lnetd/lnetd/internal/paths"
+	"github.com/lnetd/lnetd/internal/spin"
 	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
@@ -151,7 +152,7 @@ func (n *Node) pathTo(to nid.NID) (paths.Path, error) {
 func (n *Node) Partitions() int { return n.engine.Partitions() }
 
 // PollsBusily reports whether the node has [WithBusyPoll], and a core to spare for it.
-func (n *Node) PollsBusily() bool { return n.env.BusyPoll != nil }
+func (n *Node) PollsBusily() bool { return spin.CoresIf(n.env.BusyPoll) != nil }
 
 // PartitionsOf returns the partitions that carry traffic to a NID now: one for
 // each connection, up to [Node.Partitions]. It is empty if there is no path.

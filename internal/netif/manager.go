@@ -16,7 +16,6 @@ import (
 	"github.com/lnetd/lnetd/internal/engine"
 	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/internal/monitor"
-	"github.com/lnetd/lnetd/internal/spin"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/lnd/tcp"
 	"github.com/lnetd/lnetd/nid"
@@ -29,8 +28,8 @@ type Env struct {
 	engine.Config
 	Log     *zap.Logger
 	Observe lnd.Observer
-	// BusyPoll is nil unless the drivers may poll.
-	BusyPoll *spin.Cores
+	// BusyPoll lets the drivers poll.
+	BusyPoll bool
 	// OpenFabric, if set, replaces [rdma.Open]. An o2ib interface then needs nothing of the host.
 	OpenFabric func() (rdma.Fabric, error)
 }

@@ -6,6 +6,8 @@
 package spin
 
 import (
+	"runtime"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,11 +23,21 @@ const (
 	maxBackoff = 255
 )
 
-// Cores limits how many of a node's goroutines poll at once. A nil Cores lets none.
+// Cores limits how many goroutines poll at once. A nil Cores lets none.
 type Cores struct{ spare atomic.Int32 }
 
-// NewCores returns the limit for a process that has so many cores. One always stays free for other goroutines.
-func NewCores(total int) *Cores {
+var processCores = sync.OnceValue(func() *Cores { return newCores(min(runtime.GOMAXPROCS(0), runtime.NumCPU())) })
+
+// CoresIf returns the limit that all nodes of the process share, or nil if polling is not wanted or there is only one core.
+func CoresIf(wanted bool) *Cores {
+	if !wanted {
+		return nil
+	}
+	return processCores()
+}
+
+// newCores returns the limit for so many cores. One always stays free for other goroutines.
+func newCores(total int) *Cores {
 	if total < 2 {
 		return nil
 	}

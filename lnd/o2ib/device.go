@@ -54,7 +54,7 @@ func (d *Driver) deviceOf(opened *conn.Device) (*device, error) {
 	}
 	info := opened.Info()
 	dev = &device{
-		Device: opened.Device, world: d.world, cores: d.config.BusyPoll, info: info, byPartition: map[int][]*shard{},
+		Device: opened.Device, world: d.world, cores: spin.CoresIf(d.config.BusyPoll), info: info, byPartition: map[int][]*shard{},
 		quirks: quirks.Of(quirks.Kind{Driver: info.Driver, SoftRoCE: info.SoftRoCE, IWARP: info.IWARP}),
 		fail:   func(cause error) { d.endpoint.manager.FailDevice(opened, cause) }, unpin: d.unpin, report: d.report,
 		registrar: registrar{log: d.config.Logger, underWay: map[*rdma.Region]bool{}},

@@ -17,7 +17,6 @@ import (
 	"github.com/lnetd/lnetd/internal/dialing"
 	"github.com/lnetd/lnetd/internal/lock"
 	"github.com/lnetd/lnetd/internal/recall"
-	"github.com/lnetd/lnetd/internal/spin"
 	"github.com/lnetd/lnetd/internal/table"
 	"github.com/lnetd/lnetd/internal/worker"
 	"github.com/lnetd/lnetd/internal/world"
@@ -59,8 +58,8 @@ type Config struct {
 	// Timeout is how long the host lets a transfer take; the default is 50 s.
 	// A transfer in a router's buffer waits up to three quarters of that for memory to pin.
 	Timeout time.Duration
-	// BusyPoll is the node's share of cores for polling, or nil if it always sleeps between messages.
-	BusyPoll *spin.Cores
+	// BusyPoll has the driver poll for a moment before it sleeps, if the process has a core to spare.
+	BusyPoll bool
 	Logger   *zap.Logger
 	Observe  lnd.Observer
 }

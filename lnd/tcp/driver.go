@@ -16,7 +16,6 @@ import (
 	"github.com/lnetd/lnetd/internal/dialing"
 	"github.com/lnetd/lnetd/internal/lock"
 	"github.com/lnetd/lnetd/internal/recall"
-	"github.com/lnetd/lnetd/internal/spin"
 	"github.com/lnetd/lnetd/internal/table"
 	"github.com/lnetd/lnetd/internal/worker"
 	"github.com/lnetd/lnetd/internal/world"
@@ -41,8 +40,8 @@ type Config struct {
 	ListenOptional bool
 	// Timeout ends a connection whose data makes no progress. The default is 50 s.
 	Timeout time.Duration
-	// BusyPoll is the node's share of cores for polling, or nil if it always sleeps between messages.
-	BusyPoll *spin.Cores
+	// BusyPoll has the driver poll for a moment before it sleeps, if the process has a core to spare.
+	BusyPoll bool
 	Logger   *zap.Logger
 	Observe  lnd.Observer
 }

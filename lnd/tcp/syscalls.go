@@ -61,9 +61,9 @@ type readCall struct {
 	isBulk bool
 }
 
-func (r *readCall) init(cores *spin.Cores) {
+func (r *readCall) init(busyPoll bool) {
 	r.attempt = r.try
-	r.poller.Cores = cores
+	r.poller.Cores = spin.CoresIf(busyPoll)
 }
 
 // run waits for bytes.
