@@ -175,8 +175,9 @@ func BenchmarkIdleConnections(b *testing.B) {
 			b.Run(fmt.Sprintf("shared=%v/%d", shared, count), func(b *testing.B) {
 				network := testnet.Simulated(b, 1, 2)
 				network.Shared = shared
-				hub := network.Start(b, 0, transient, func(c *lnet.Config) { c.Interfaces[0].ConnsPerPeer = count })
-				network.Start(b, 1)
+				many := func(c *lnet.Config) { c.Interfaces[0].ConnsPerPeer = count }
+				hub := network.Start(b, 0, transient, many)
+				network.Start(b, 1, many) // or it would refuse what is past one peer's share
 				ping := func() {
 					_, err := hub.Ping(b.Context(), network.NID(1), lnet.PingOptions{})
 					must(b, err)
