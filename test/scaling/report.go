@@ -74,7 +74,7 @@ func (r *report) print(out io.Writer) {
 		lines = append(lines, "MISSED: "+target)
 	}
 	if len(r.Missed) == 0 {
-		lines = append(lines, "All targets are met.")
+		lines = append(lines, "The targets for many cores are met. The cost of a message is not judged.")
 	}
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
 	_, err := fmt.Fprintln(table, strings.Join(lines, "\n"))
