@@ -23,12 +23,15 @@ func (s stock) testSharedRails(t *testing.T, a, b guest) {
 	kernel := a.NID("o2ib")
 	b.awaitBothRails(kernel)
 	b.wantEvenRails("lnetd to the kernel", func() { b.bench(kernel + " --op write,read --size 128k --duration 2") })
-	session := newLST(a, kernel, b.NID("o2ib"))
-	b.wantEvenRails("the kernel to lnetd", func() {
+	kernelWrites := func() {
+		session := newLST(a, kernel, b.NID("o2ib"))
 		must(t, session.Start(a.ctx(), 40, railLoad))
 		must(t, session.Finish(a.ctx()))
-	})
-	must(t, session.End(a.ctx()))
+		must(t, session.End(a.ctx()))
+	}
+	// 2.15 picks the net that has carried fewer messages so far, so its first run makes up for the bench above.
+	kernelWrites()
+	b.wantEvenRails("the kernel to lnetd", kernelWrites)
 	// The rail must come back each time, but its share may not: see "A rail that was cut" in docs/compatibility.md.
 	cutRails(b, kernel, b)
 }
