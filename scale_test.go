@@ -177,7 +177,7 @@ func BenchmarkIdleConnections(b *testing.B) {
 				network.Shared = shared
 				many := func(c *lnet.Config) { c.Interfaces[0].ConnsPerPeer = count }
 				hub := network.Start(b, 0, transient, many)
-				network.Start(b, 1, many) // or it would refuse what is past one peer's share
+				network.Start(b, 1, many) // by default a node accepts only 256 connections from one peer
 				ping := func() {
 					_, err := hub.Ping(b.Context(), network.NID(1), lnet.PingOptions{})
 					must(b, err)

@@ -17,19 +17,14 @@ func (s stock) loadOnTwoRails(g guest) {
 	g.sh("lnetctl net add --net o2ib1 --if eth1")
 }
 
-func (s stock) testSharedRails(t *testing.T, a, b guest) {
+func (s stock) testSharedRails(_ *testing.T, a, b guest) {
 	s.loadOnTwoRails(a)
 	b.serve("--selftest --networks 'o2ib(eth0),o2ib1(eth1)'")
 	kernel := a.NID("o2ib")
 	b.awaitBothRails(kernel)
 	b.wantEvenRails("lnetd to the kernel", func() { b.bench(kernel + " --op write,read --size 128k --duration 2") })
-	kernelWrites := func() {
-		session := newLST(a, kernel, b.NID("o2ib"))
-		must(t, session.Start(a.ctx(), 40, railLoad))
-		must(t, session.Finish(a.ctx()))
-		must(t, session.End(a.ctx()))
-	}
-	// 2.15 picks the net that has carried fewer messages so far, so its first run makes up for the bench above.
+	kernelWrites := func() { runLSTCases(a, kernel, b.NID("o2ib"), 40, railLoad) }
+	// Lustre 2.15 favours the net that has carried fewer messages so far. Its first run evens the counts, so the second is measured.
 	kernelWrites()
 	b.wantEvenRails("the kernel to lnetd", kernelWrites)
 	// The rail must come back each time, but its share may not: see "A rail that was cut" in docs/compatibility.md.

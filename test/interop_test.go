@@ -131,8 +131,14 @@ func runLST(console guest, client, server string, sizes ...int) {
 	for _, size := range sizes {
 		cases = append(cases, bench.Case{Op: bench.Read, Size: size, Concurrency: 2, Check: bench.CheckFull}, bench.Case{Op: bench.Write, Size: size, Concurrency: 2, Check: bench.CheckFull})
 	}
+	runLSTCases(console, client, server, 4, cases...)
+}
+
+// runLSTCases has the stock console repeat the cases so many times, in a session of their own.
+func runLSTCases(console guest, client, server string, loops int, cases ...bench.Case) {
+	console.t.Helper()
 	session := newLST(console, client, server)
-	must(console.t, session.Start(console.ctx(), 4, cases...))
+	must(console.t, session.Start(console.ctx(), loops, cases...))
 	must(console.t, session.Finish(console.ctx()))
 	must(console.t, session.End(console.ctx()))
 }
