@@ -27,9 +27,11 @@ type MD struct {
 	Put, Get bool // which operations it takes
 	// Threshold is the number of operations after which it detaches; 0 is no limit.
 	Threshold int
-	// RemoteOffset lets each operation say where it begins. Otherwise each begins where the one before ended.
+	// RemoteOffset lets each operation say where it begins, with [Target.Offset].
+	// Otherwise that is ignored, and each begins where the one before ended.
 	RemoteOffset bool
 	// MaxSize, if set, is the room offered to each operation. The buffer detaches once less is left.
+	// With Put it makes the portal lazy, so that a service loses no request between one buffer and the next: see [Node.SetLazy].
 	MaxSize int
 	// Truncate accepts part of an operation that does not fit. Otherwise that is dropped.
 	Truncate bool
@@ -73,8 +75,8 @@ func (n *Node) Attach(portal uint32, match Match, md MD, handler Handler) (Handl
 	return Handle{h}, err
 }
 
-// SetLazy makes a portal hold unmatched PUTs until a buffer for them is attached,
-// up to 65,536 messages and 64 MiB on the node. Turning that off drops those held.
+// SetLazy makes a portal hold unmatched PUTs until a buffer for them is attached: for up to the node's
+// timeout, and up to 65,536 messages and 64 MiB from one sender. Turning that off drops those held, and outranks [MD.MaxSize].
 func (n *Node) SetLazy(portal uint32, lazy bool) error {
 	if err := checkPortal(portal); err != nil {
 		return err

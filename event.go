@@ -2,6 +2,7 @@ package lnet
 
 import (
 	"github.com/lnetd/lnetd/internal/engine"
+	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/peers"
 )
 
@@ -17,7 +18,7 @@ const (
 	EventFetched                       // our GET has ended
 	EventPut                           // a peer has written to an attached buffer
 	EventGet                           // a peer has read from an attached buffer
-	EventDetached                      // an attached buffer has ended apart from any operation; Err is nil if it was used up
+	EventDetached                      // an attached buffer has ended apart from any operation; Err is nil only if it was used up
 )
 
 // Event is the end of an operation, ours or a peer's.
@@ -29,14 +30,17 @@ type Event struct {
 	Err    error
 	// Data is the part of the buffer that was sent, accepted or filled.
 	Data []byte
+	// Partition is that in which the handler runs. For a peer's operation, it is the one in which that arrived.
+	Partition Partition
 
 	// The rest describes a peer's operation.
+	// From has the peer's primary NID, on whichever rail the operation came, once discovery or [Config.Peers] has told this node of it.
 	From, To              Process
+	Source                nid.NID // the peer's NID that it was sent from
 	Portal                uint32
 	MatchBits, HeaderData uint64
-	Offset                int       // of Data in the buffer
-	Requested             int       // more than len(Data) if it was truncated
-	Partition             Partition // in which it arrived
+	Offset                int // of Data in the buffer
+	Requested             int // more than len(Data) if it was truncated
 
 	via *peers.Link
 }
@@ -44,14 +48,15 @@ type Event struct {
 // ReplyTo addresses the peer whose operation this was, over the connection that it came by. Unlike a new request, such an
 // answer does not fail because the local link is down, while its connection stands: the peer would wait for it in vain.
 func (e *Event) ReplyTo(portal uint32, matchBits uint64) Target {
-	return Target{NID: e.From.NID, PID: e.From.PID, Source: e.To.NID, Portal: portal, MatchBits: matchBits, Partition: e.Partition, isAnswer: true, via: e.via}
+	return Target{NID: e.Source, PID: e.From.PID, Source: e.To.NID, Portal: portal, MatchBits: matchBits, Partition: e.Partition, isAnswer: true, via: e.via}
 }
 
 // Handler takes events. It runs on one of the node's goroutines, never inside
 // the call that started the operation, and must not block; it may start other
 // operations, but not close the node or change its configuration or peers.
-// Events of one attached buffer may be handled concurrently, but the
-// one marked Last comes after all others have returned.
+//
+// Handlers never overlap if their events have the same Partition, so state that is kept for each partition needs no lock.
+// Events of one attached buffer may be in several partitions at once, but the one marked Last comes after all others have returned.
 type Handler func(Event)
 
 // engineHandler is a Handler as the engine calls it. Converting to it allocates nothing.
@@ -59,7 +64,7 @@ type engineHandler Handler
 
 func (h engineHandler) Handle(e engine.Event) {
 	h(Event{
-		Kind: EventKind(e.Kind), Last: e.Last, Handle: Handle{e.Handle}, Err: e.Err, Data: e.Data, From: e.From, To: e.To, Portal: e.Portal,
+		Kind: EventKind(e.Kind), Last: e.Last, Handle: Handle{e.Handle}, Err: e.Err, Data: e.Data, From: e.From, To: e.To, Source: e.Source, Portal: e.Portal,
 		MatchBits: e.MatchBits, HeaderData: e.HeaderData, Offset: e.Offset, Requested: e.Requested, Partition: Partition(e.Partition), via: e.Via,
 	})
 }
@@ -67,4 +72,5 @@ func (h engineHandler) Handle(e engine.Event) {
 // Cancel ends an operation or detaches a buffer, unless it has ended. The
 // buffer is in use until the event marked Last: a transfer that has begun gets
 // half a second to finish, and then its connection is closed. On a silent path it gets no time.
+// A buffer's last event has [ErrCanceled], unless that transfer has used the buffer up.
 func (n *Node) Cancel(h Handle) { h.handle.Cancel() }

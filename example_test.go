@@ -1,7 +1,6 @@
 package lnet_test
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"log"
@@ -22,46 +21,6 @@ func ExampleNode_Ping() {
 	reply, err := node.Ping(ctx, self, lnet.PingOptions{})
 	fmt.Println(reply.NIs, err, node.Close(ctx))
 	// Output: [{127.0.7.9@tcp true}] <nil> <nil>
-}
-
-// A service takes requests in a buffer that many share. Each request names, in its
-// header data, the match bits under which the client waits for the reply.
-func Example_requestAndReply() {
-	const requests, replies, longest = 10, 11, 256
-	ctx := context.Background()
-	node, err := lnet.New(lnet.Config{})
-	if err != nil {
-		log.Fatal(err)
-	}
-
-	// The buffer detaches when it is used up; a lasting service attaches another on the event marked Last.
-	inbox := lnet.MD{Buffer: make([]byte, 100*longest), Put: true, MaxSize: longest}
-	if _, err := node.Attach(requests, lnet.Match{}, inbox, func(e lnet.Event) {
-		if e.Kind == lnet.EventPut && e.Err == nil {
-			// A handler must not block, so it only starts the reply.
-			if _, err := node.StartPut(e.ReplyTo(replies, e.HeaderData), bytes.ToUpper(e.Data), lnet.PutOptions{}, func(lnet.Event) {}); err != nil {
-				log.Print(err)
-			}
-		}
-	}); err != nil {
-		log.Fatal(err)
-	}
-
-	const call = 1
-	server, answered := nid.Loopback(), make(chan lnet.Event, 1)
-	room := lnet.MD{Buffer: make([]byte, longest), Put: true, Threshold: 1}
-	reply, err := node.Attach(replies, lnet.Match{From: server, Bits: call}, room, func(e lnet.Event) { answered <- e })
-	if err != nil {
-		log.Fatal(err)
-	}
-	// With Answers, the wait ends at once if the request's path is lost.
-	options := lnet.PutOptions{HeaderData: call, Answers: []lnet.Handle{reply}}
-	if err := node.Put(ctx, lnet.Target{NID: server, Portal: requests}, []byte("hello"), options); err != nil {
-		node.Cancel(reply)
-	}
-	e := <-answered
-	fmt.Println(string(e.Data), e.Err, node.Close(ctx))
-	// Output: HELLO <nil> <nil>
 }
 
 // Memory from Alloc is registered once. On o2ib a transfer between two such buffers is an RDMA WRITE, and nothing is copied.

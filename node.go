@@ -16,8 +16,8 @@
 // # Partitions
 //
 // A node spreads its work over partitions, by default one for each core. Each peer NID has a home
-// partition, and with [Interface.ConnsPerPeer] its further connections lie in further ones. Handlers
-// of different partitions run at the same time.
+// partition, and with [Interface.ConnsPerPeer] its further connections lie in further ones. Each event
+// names a partition. The handlers of one partition run one at a time, and those of different ones at the same time.
 package lnet
 
 import (
@@ -59,8 +59,11 @@ var (
 	ErrClosed = lnd.ErrClosed
 	// ErrAddressInUse says that another node on this host has a NID. A [Prober] and [NewUserProcess] still work from it.
 	ErrAddressInUse = lnd.ErrAddressInUse
-	// ErrNoMatch says that the target has no buffer for an exact GET. Other unmatched operations time out.
+	// ErrNoMatch says that the target has no buffer for an exact GET. A stock node says so only over
+	// o2ib and without a router. Otherwise an unmatched operation times out.
 	ErrNoMatch = lnd.ErrNoMatch
+	// ErrTruncated says that the target has stored only part of an acknowledged PUT, or had too few bytes for an exact GET.
+	ErrTruncated = lnd.ErrTruncated
 	// ErrNoInterface says that the host lacks an interface or address, for now.
 	ErrNoInterface = host.ErrMissing
 	// ErrTimeout says that an operation or an attached buffer outlived its timeout.

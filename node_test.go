@@ -33,6 +33,7 @@ func TestMatchingRules(t *testing.T) {
 			to.Offset = offset
 			return node.Put(t.Context(), to, []byte(data), lnet.PutOptions{Ack: true})
 		}
+		must(t, node.SetLazy(portal, false)) // despite MaxSize
 		appended, placed := make([]byte, 7), make([]byte, 4)
 		_, events := attach(t, node, 1, lnet.MD{Buffer: appended, Put: true, MaxSize: 3})
 		attach(t, node, 2, lnet.MD{Buffer: placed, Put: true, RemoteOffset: true})

@@ -20,7 +20,8 @@ type Target struct {
 	PID       uint32 // 0 means 12345, which all Lustre nodes use
 	Portal    uint32
 	MatchBits uint64
-	// Offset counts if the target's buffer takes remote offsets. Kernels do not check it against the buffer's length.
+	// Offset is where in the target's buffer the operation begins, if that buffer has [MD.RemoteOffset].
+	// Any other buffer ignores it, and the sender is not told. Kernels do not check it against the buffer's length.
 	Offset uint32
 	// Source, if set, is the local NID to send from. NID is then used as it is, too,
 	// and not as the name of a Multi-Rail peer, so the message does not change rails.
@@ -35,8 +36,8 @@ type Target struct {
 
 // PutOptions holds the optional parts of a PUT.
 type PutOptions struct {
-	// Ack waits until the target has stored the data. Without it, success means only that
-	// the transport has taken the data: a peer drops what it has not read when a connection closes.
+	// Ack waits until the target has stored the data. If it stores only a part, the error is [ErrTruncated], and the event's Data is that part.
+	// Without Ack, success means only that the transport has taken the data: a peer drops what it has not read when a connection closes.
 	Ack bool
 	// Repeatable allows a resend on another path when the PUT may have been delivered, so it may arrive twice.
 	Repeatable bool
@@ -54,8 +55,7 @@ type PutOptions struct {
 
 // GetOptions holds the optional parts of a GET.
 type GetOptions struct {
-	// Exact promises that the reply fills the buffer. o2ib then saves a round trip,
-	// and treats a shorter reply as an error, because kernels lose its data.
+	// Exact demands that the reply fills the buffer: a shorter one is [ErrTruncated]. On o2ib it saves a round trip.
 	Exact bool
 	// Repeatable allows a resend on another path when the GET may have been delivered, so the target may serve it twice.
 	Repeatable bool

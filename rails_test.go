@@ -45,7 +45,7 @@ func (s *sink) take() (counts map[nid.NID]int, total int) {
 	defer s.mu.Unlock()
 	counts, total = map[nid.NID]int{}, len(s.events)
 	for _, e := range s.events {
-		counts[e.From.NID]++
+		counts[e.Source]++
 		counts[e.To.NID]++
 	}
 	s.events = nil

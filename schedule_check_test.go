@@ -73,6 +73,9 @@ func (s *schedule) targetEvent(x *simTransfer, e *lnet.Event) (firstArrival bool
 		}
 	}
 	if e.Last {
+		if usedUp := x.threshold > 0 && x.events == x.threshold; e.Err == nil && !usedUp {
+			s.t.Errorf("%v: its target's buffer ended early without an error, want the cause", x)
+		}
 		if x.arrivals > 0 && !bytes.Equal(x.remote.bytes, x.payload()) {
 			s.t.Errorf("%v has arrived, but its target's buffer came back with other bytes, want the payload", x)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
@@ -138,18 +139,35 @@ func (s *schedule) deletePeer(h *simHost) {
 
 // cancelHandle cancels one of the newest operations or attached buffers.
 func (s *schedule) cancelHandle(*simHost) {
-	s.mu.Lock()
-	newest := s.cancels[max(len(s.cancels)-6, 0):]
-	s.mu.Unlock()
-	if len(newest) > 0 {
+	if newest := s.newestCancels(); len(newest) > 0 {
 		newest[s.random.IntN(len(newest))]()
 	}
 }
 
+func (s *schedule) newestCancels() []func() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.cancels[max(len(s.cancels)-6, 0):]
+}
+
+// restartNode closes a node while other goroutines cancel what it is doing, as at a program's shutdown.
 func (s *schedule) restartNode(h *simHost) {
 	ctx, cancel := context.WithCancel(context.Background())
 	cancel() // so that Close does not wait for messages
+	var cancelling sync.WaitGroup
+	for i, cancelHandle := range s.newestCancels() {
+		if s.oneIn(2) {
+			canceller := s.newActor(fmt.Sprintf("canceller %d at restart %d of %v", i, h.starts, h))
+			cancelling.Go(func() {
+				canceller.turn.Wait()
+				cancelHandle()
+			})
+		}
+	}
+	s.turn.Wait()
 	must(s.t, h.node().Close(ctx))
+	s.turn.Wait()
+	cancelling.Wait()
 	s.turn.Wait()
 	s.withoutFaults(func() { s.startNode(h) })
 }

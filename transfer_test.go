@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -228,8 +229,8 @@ func TestGetOfAShorterReply(t *testing.T) {
 				t.Errorf("got %d bytes of %d, error %v", n, size, err)
 			}
 			// A kernel would report these bytes without sending them.
-			if _, err := a.Get(t.Context(), target(network.NID(1), uint64(size)), into, lnet.GetOptions{Exact: true}); (err != nil) != (network.Net.Type == nid.O2IB) {
-				t.Errorf("an exact GET of a short reply gave %v", err)
+			if _, err := a.Get(t.Context(), target(network.NID(1), uint64(size)), into, lnet.GetOptions{Exact: true}); !errors.Is(err, lnet.ErrTruncated) {
+				t.Errorf("an exact GET of a short reply gave %v, want ErrTruncated", err)
 			}
 		}
 	})
@@ -242,7 +243,10 @@ func TestTruncatedAndUnmatchedPutsLeaveTheConnectionUsable(t *testing.T) {
 		must(t, a.Put(t.Context(), target(network.NID(1), 99), data, lnet.PutOptions{}))
 		for _, room := range []int{0, 10, 30_000} {
 			_, events := attach(t, b, 1, lnet.MD{Buffer: make([]byte, room), Put: true, Truncate: true, Threshold: 1})
-			must(t, a.Put(t.Context(), target(network.NID(1), 1), data, lnet.PutOptions{Ack: true, HeaderData: 42}))
+			err := a.Put(t.Context(), target(network.NID(1), 1), data, lnet.PutOptions{Ack: true, HeaderData: 42})
+			if !errors.Is(err, lnet.ErrTruncated) || !errors.Is(err, lnet.ErrUncertain) || !strings.Contains(err.Error(), fmt.Sprintf(" %d of 70000 bytes", room)) {
+				t.Errorf("with room for %d, the PUT gave %v; want ErrTruncated with the sizes, and ErrUncertain", room, err)
+			}
 			if e := <-events; !bytes.Equal(e.Data, data[:room]) || e.Requested != len(data) || e.HeaderData != 42 || e.From.NID != network.NID(0) {
 				t.Errorf("with room for %d: %d bytes of %d from %v, header data %d", room, len(e.Data), e.Requested, e.From, e.HeaderData)
 			}

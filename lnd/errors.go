@@ -14,9 +14,10 @@ var (
 	ErrAddressInUse = errors.New("another LNet node has this address")
 	// ErrProtocol is wrapped by the cause of a connection that ended because the peer broke the rules.
 	ErrProtocol = errors.New("the peer broke the protocol")
-	// ErrNoMatch says that the target has no buffer for a GET. LNet reports that
-	// only for GETs that a driver fetches directly; others time out.
+	// ErrNoMatch says that the target has no buffer for an exact GET.
 	ErrNoMatch = errors.New("the target has no buffer that matches")
+	// ErrTruncated says that a transfer which had to be whole was cut to the size of the peer's buffer.
+	ErrTruncated = errors.New("the peer's buffer is too short for the whole transfer")
 )
 
 // Stage is a step on the way to a working connection.

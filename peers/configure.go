@@ -65,7 +65,7 @@ func (t *Table[S]) Add(primary nid.NID, others []nid.NID, multiRail bool) error 
 	case t.count+len(added) > MaxNIDs:
 		return ErrFull
 	}
-	t.groupLocked(&Peer[S]{Configured: true, MultiRail: multiRail}, nids)
+	t.describeLocked(&Peer[S]{Configured: true, MultiRail: multiRail}, nids)
 	return nil
 }
 
@@ -90,10 +90,18 @@ func (t *Table[S]) Delete(primary nid.NID, nids []nid.NID) error {
 	}
 	for _, ni := range p.NIs {
 		if len(nids) == 0 || slices.Contains(nids, ni.NID) {
-			t.removeLocked(ni)
+			t.deleteLocked(ni, p)
 		}
 	}
 	return nil
+}
+
+// deleteLocked removes a NID from the peer that it had before the command.
+func (t *Table[S]) deleteLocked(ni *NI[S], from *Peer[S]) {
+	if len(from.NIs) > 1 {
+		ni.former.Store(from)
+	}
+	t.removeLocked(ni)
 }
 
 // Specs returns the configured peers, ordered by primary NID.
@@ -122,21 +130,29 @@ func (t *Table[S]) Configure(specs []Spec) error {
 	if !t.hasRoom(added) {
 		return ErrFull
 	}
+	for ni := range t.entries() {
+		if p := ni.Peer(); p != nil && p.Configured && !wanted[ni.NID] {
+			t.deleteUnwanted(p, wanted)
+		}
+	}
 	for _, s := range specs {
 		if !t.isConfigured(s) {
 			t.mu.Lock()
-			t.groupLocked(&Peer[S]{Configured: true, MultiRail: !s.NonMultiRail}, s.NIDs())
-			t.mu.Unlock()
-		}
-	}
-	for ni := range t.entries() {
-		if p := ni.Peer(); p != nil && p.Configured && !wanted[ni.NID] {
-			t.mu.Lock()
-			t.removeLocked(ni)
+			t.describeLocked(&Peer[S]{Configured: true, MultiRail: !s.NonMultiRail}, s.NIDs())
 			t.mu.Unlock()
 		}
 	}
 	return nil
+}
+
+func (t *Table[S]) deleteUnwanted(p *Peer[S], wanted map[nid.NID]bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, ni := range p.NIs {
+		if !wanted[ni.NID] {
+			t.deleteLocked(ni, p)
+		}
+	}
 }
 
 func (t *Table[S]) hasRoom(nids int) bool {

@@ -163,6 +163,9 @@ func (d *Directory) Age(needed func(*Remote) bool) (left bool) {
 func (d *Directory) drop(r *Remote, needed bool) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if !d.retired[r] { // or else it has been removed again since
+		r.former.Store(nil)
+	}
 	if r.Peer() != nil {
 		return true
 	}

@@ -31,13 +31,32 @@ var (
 
 // NI is one NID of a peer, with the user's state S. It keeps its identity when it moves to another peer.
 type NI[S any] struct {
-	NID   nid.NID
-	peer  atomic.Pointer[Peer[S]]
-	State S
+	NID  nid.NID
+	peer atomic.Pointer[Peer[S]]
+	// former is the peer from which the NID was deleted by hand. Its node does not know of that, and goes on using all its NIDs.
+	// It lasts until the NID is described anew, or [Directory.Age] has seen it twice.
+	former atomic.Pointer[Peer[S]]
+	State  S
 }
 
 // Peer returns the node that the NID belongs to now, or nil once it has been removed.
 func (ni *NI[S]) Peer() *Peer[S] { return ni.peer.Load() }
+
+// node returns the NIDs that are known to be of one node with this one, or nil.
+func (ni *NI[S]) node() *Peer[S] {
+	if former := ni.former.Load(); former != nil {
+		return former
+	}
+	return ni.Peer()
+}
+
+// Primary returns the NID that names the NID's node.
+func (ni *NI[S]) Primary() nid.NID {
+	if p := ni.node(); p != nil {
+		return p.Primary()
+	}
+	return ni.NID
+}
 
 // Peer is a remote node at one moment. It never changes: the table replaces it. Callers only read it.
 type Peer[S any] struct {
@@ -125,13 +144,27 @@ func (t *Table[S]) getLocked(n nid.NID) (*NI[S], error) {
 	return p.NIs[0], nil
 }
 
-// Same reports whether two NIDs are known to be of one node.
-func (t *Table[S]) Same(a, b nid.NID) bool {
-	if a == b {
-		return true
-	}
-	p := t.peerOf(a)
+// Same reports whether two NIDs are known to be of one node. In a [Directory], a deletion leaves that known for a while.
+func (t *Table[S]) Same(a, b nid.NID) bool { return a == b || t.shares(a, b) || t.shares(b, a) }
+
+func (t *Table[S]) shares(a, b nid.NID) bool {
+	p := t.nodeOf(a)
 	return p != nil && p.has(b)
+}
+
+func (t *Table[S]) nodeOf(n nid.NID) *Peer[S] {
+	if ni := t.entry(n); ni != nil {
+		return ni.node()
+	}
+	return nil
+}
+
+// NIDsOf returns the NIDs that are known to be of one node with n, and n itself.
+func (t *Table[S]) NIDsOf(n nid.NID) []nid.NID {
+	if p := t.nodeOf(n); p != nil {
+		return p.nids()
+	}
+	return []nid.NID{n}
 }
 
 // entries yields every entry of the index, in no order.
@@ -184,6 +217,14 @@ func (t *Table[S]) groupLocked(p *Peer[S], nids []nid.NID) {
 	}
 }
 
+// describeLocked is groupLocked on the word of the peer itself, or of the configuration.
+func (t *Table[S]) describeLocked(p *Peer[S], nids []nid.NID) {
+	t.groupLocked(p, nids)
+	for _, ni := range p.NIs {
+		ni.former.Store(nil)
+	}
+}
+
 // shrink replaces a peer that has lost NIDs with one that has the rest.
 func (p *Peer[S]) shrink() {
 	rest := *p
@@ -223,7 +264,7 @@ func (t *Table[S]) Learn(via nid.NID, nids []nid.NID, multiRail bool) {
 		return other != nil && other.Configured
 	})
 	old, p := ni.Peer(), &Peer[S]{MultiRail: multiRail}
-	t.groupLocked(p, nids)
+	t.describeLocked(p, nids)
 	for _, former := range old.NIs {
 		if former.Peer() != p {
 			t.removeLocked(former)

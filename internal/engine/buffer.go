@@ -8,6 +8,7 @@ import (
 	"github.com/lnetd/lnetd/internal/list"
 	"github.com/lnetd/lnetd/internal/portals"
 	"github.com/lnetd/lnetd/internal/wheel"
+	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/lnd"
 )
 
@@ -45,6 +46,7 @@ type bufferState struct {
 	space             portals.Space
 	from              lnd.Process
 	portal            uint32
+	partition         int // of its EventDetached, from 1
 	puts, gets, noAck bool
 	open              bool  // it can be matched
 	holds             int   // its users, and the handlers that are running
@@ -59,12 +61,15 @@ type bufferPart struct {
 
 // Attach offers a buffer to peers.
 func (e *Engine) Attach(a *Attachment, handler Handler) (Handle, error) {
+	if takesRequests := a.Put && a.Space.MaxSize > 0; takesRequests {
+		e.buffers.backlog.SuggestLazy(a.Portal)
+	}
 	s := e.buffers.stripeFor(a)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	h, err := s.attachLocked(a, handler)
 	if err == nil && !e.buffers.backlog.IsEmpty(a.Portal) {
-		e.replayLater(a.Portal)
+		e.later.Post(func() { h.subject.(*buffer).fill(h.id) })
 	}
 	return h, err
 }
@@ -84,6 +89,7 @@ func (s *stripe) attachLocked(a *Attachment, handler Handler) (Handle, error) {
 	b.id = s.lastID
 	b.bufferState = bufferState{
 		handler: handler, bytes: a.Buffer, space: a.Space, from: a.From, portal: a.Portal, puts: a.Put, gets: a.Get, noAck: a.NoAck, open: true,
+		partition: max(a.Partition, 1),
 	}
 	b.entry = portals.Entry[*buffer]{Bits: a.Bits, Ignore: a.Ignore, Value: b}
 	s.entries.Insert(&b.entry)
@@ -121,7 +127,7 @@ func (b *buffer) lendLocked(m *message, a *arrival, part bufferPart) {
 	}
 	m.buffer, m.Data = b, part.data
 	m.event = Event{
-		Kind: kind, Handle: b.handle(), Data: part.data, From: h.Src, To: h.Dst, Portal: h.Portal, MatchBits: h.MatchBits,
+		Kind: kind, Handle: b.handle(), Data: part.data, From: a.sender(), To: h.Dst, Source: h.Src.NID, Portal: h.Portal, MatchBits: h.MatchBits,
 		HeaderData: h.HeaderData, Offset: part.offset, Requested: part.requested, Partition: a.lane.partition.index + 1, Via: a.lane.link,
 	}
 	b.users.Push(&m.bufferNode, m)
@@ -141,7 +147,8 @@ func (b *buffer) takeBack(m *message, err error, d *delivery) {
 	defer b.stripe.mu.Unlock()
 	m.bufferNode.Remove()
 	d.handler = b.handler
-	if !b.open && b.holds == 1 {
+	// A buffer that ends with room left gets an event of its own, which says why.
+	if b.space.Exhausted() && b.holds == 1 {
 		d.event.Last = true
 		b.freeLocked()
 	}
@@ -152,10 +159,11 @@ func (b *buffer) deliver(d *delivery) {
 	if b == nil {
 		return
 	}
-	d.run()
+	e := b.stripe.engine
+	d.run(e)
 	if !d.event.Last {
 		b.unhold(d)
-		d.run()
+		d.run(e)
 	}
 }
 
@@ -168,7 +176,7 @@ func (b *buffer) unhold(d *delivery) {
 		d.handler = nil
 		return
 	}
-	d.handler, d.event = b.handler, Event{Kind: EventDetached, Last: true, Handle: b.handle(), Err: b.err}
+	d.handler, d.event = b.handler, Event{Kind: EventDetached, Last: true, Handle: b.handle(), Err: b.err, Partition: b.partition}
 	if b.err == nil {
 		d.event.Data = b.bytes[:0]
 	}
@@ -216,27 +224,37 @@ func (b *buffer) await(id uint64, request *outbound) {
 
 // Expire detaches a buffer that has outlived its timeout. Such a buffer is never recycled, so any id is its own.
 func (b *buffer) Expire() {
-	b.fail(ErrTimeout, cancelGrace, func() bool { return b.id != 0 })
+	if d, failed := b.fail(ErrTimeout, cancelGrace, func() bool { return b.id != 0 }); failed {
+		d.runLater(b.stripe.engine)
+	}
 }
 
 func (b *buffer) abort(id uint64, cause error) {
-	b.fail(cause, cancelGrace, func() bool { return b.id == id })
+	e := b.stripe.engine
+	if d, failed := b.fail(cause, cancelGrace, func() bool { return b.id == id }); failed {
+		world.Preempt(e.config.World)
+		d.runLater(e)
+	}
 }
 
 // answerLost leaves a transfer that uses the buffer over another link all its time.
 func (b *buffer) answerLost(id uint64, l *lane, cause error) {
 	e := b.stripe.engine
-	b.fail(e.markLost(l.link, cause), e.timeout(), func() bool { return b.id == id && b.waiter.lane == l })
+	if d, failed := b.fail(e.markLost(l.link, cause), e.timeout(), func() bool { return b.id == id && b.waiter.lane == l }); failed {
+		d.runLater(e)
+	}
 }
 
 // fail detaches the buffer if applies, which is called under the lock, says so. Transfers that have begun get grace.
-func (b *buffer) fail(cause error, grace time.Duration, applies func() bool) {
+// If it has failed the buffer, the caller passes d to runLater.
+func (b *buffer) fail(cause error, grace time.Duration, applies func() bool) (d delivery, failed bool) {
 	s := b.stripe
 	s.mu.Lock()
 	if !applies() || b.err != nil {
 		s.mu.Unlock()
-		return
+		return d, false
 	}
+	s.engine.later.Hold()
 	b.err = cause
 	b.shutLocked()
 	b.holds++ // so that it is not recycled under the walk
@@ -248,7 +266,6 @@ func (b *buffer) fail(cause error, grace time.Duration, applies func() bool) {
 			return nil, false
 		}, nil)
 	}
-	var d delivery
 	b.unhold(&d)
-	d.runLater(s.engine)
+	return d, true
 }

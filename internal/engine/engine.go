@@ -7,7 +7,7 @@
 //
 //	an operation or a router's claim → a stripe → a partition
 //
-// Handlers are called, and credits returned, under no lock. Drivers are never called under a
+// Handlers are called, and credits returned, under none of these. Drivers are never called under a
 // stripe's or a partition's. The engine logs nothing and pings nobody: it tells its [Monitor].
 package engine
 

@@ -29,6 +29,7 @@ type Event struct {
 	Data   []byte
 
 	From, To              lnd.Process
+	Source                nid.NID
 	Portal                uint32
 	MatchBits, HeaderData uint64
 	Offset, Requested     int
@@ -51,18 +52,27 @@ type delivery struct {
 	event   Event
 }
 
-func (d *delivery) run() {
-	if d.handler != nil {
-		d.handler.Handle(d.event)
+// run calls the handler, apart from the others of the event's partition.
+func (d *delivery) run(e *Engine) {
+	if d.handler == nil {
+		return
 	}
+	if isForProgram := d.event.Partition > 0; isForProgram {
+		p := e.partitions[d.event.Partition-1]
+		p.handling.Lock()
+		defer p.handling.Unlock()
+	}
+	d.handler.Handle(d.event)
 }
 
-// runLater keeps a handler off the stack of a caller who may hold locks of its own.
+// runLater keeps a handler off the stack of a caller who may hold locks of its own. It releases the hold on the engine's
+// queue that the caller took before it made the event: Close no longer sees what has ended, and would not wait otherwise.
 func (d *delivery) runLater(e *Engine) {
 	if d.handler != nil {
 		own := *d
-		e.later.Post(own.run)
+		e.later.Post(func() { own.run(e) })
 	}
+	e.later.Release()
 }
 
 // Handle names an operation or an attached buffer. Those are recycled, but an id is never used twice for one of them.

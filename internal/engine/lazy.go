@@ -12,6 +12,7 @@ const backlogLooks = 8
 
 // heldPut is a copy of a PUT that waits on a lazy portal for a buffer.
 type heldPut struct {
+	place  portals.Held[*heldPut]
 	lane   *lane
 	hop    lnd.Process
 	header lnd.Header
@@ -24,7 +25,7 @@ func (p *heldPut) arrival() arrival { return arrival{lane: p.lane, hop: p.hop, h
 // SetLazy says whether a portal holds unmatched PUTs. Turning that off drops those held.
 func (e *Engine) SetLazy(portal uint32, lazy bool) {
 	e.buffers.backlog.SetLazy(portal, lazy)
-	e.replayLater(portal)
+	e.reviewLater(portal)
 }
 
 // acceptLazyPut takes a PUT that no buffer matches, if its portal is lazy.
@@ -55,8 +56,8 @@ func (p *lazyPut) Done(result lnd.Result) {
 		e.buffers.backlog.Release(held.header.Src.NID, len(held.data))
 		return
 	}
-	portal := held.header.Portal
-	e.buffers.backlog.Hold(portal, held)
+	held.place = portals.Held[*heldPut]{Portal: held.header.Portal, Bits: held.header.MatchBits, Sender: held.header.Src.NID, Value: held}
+	e.buffers.backlog.Hold(&held.place)
 	e.watchBacklog()
 	// A buffer may have been attached, or the portal changed, while the payload was arriving.
 	a := held.arrival()
@@ -64,8 +65,8 @@ func (p *lazyPut) Done(result lnd.Result) {
 	if b != nil {
 		b.stripe.mu.Unlock()
 	}
-	if b != nil || !e.buffers.backlog.IsLazy(portal) {
-		e.replayLater(portal)
+	if b != nil || !e.buffers.backlog.IsLazy(held.header.Portal) {
+		e.later.Post(held.review)
 	}
 }
 
@@ -83,58 +84,66 @@ func (e *Engine) watchBacklog() {
 func (t *bufferTable) Expire() {
 	for portal := range uint32(portals.Count) {
 		if !t.backlog.IsEmpty(portal) {
-			t.engine.replayLater(portal)
+			t.engine.reviewLater(portal)
 			t.engine.watchBacklog()
 		}
 	}
 }
 
-func (e *Engine) replayLater(portal uint32) {
-	if e.buffers.replaying[portal].CompareAndSwap(false, true) {
-		e.later.Post(func() { e.replay(portal) })
-	}
+// The rest runs on the engine's own goroutine, which alone takes PUTs out of the backlog.
+
+func (e *Engine) reviewLater(portal uint32) {
+	e.later.Post(func() { e.buffers.backlog.Walk(portal, (*heldPut).review) })
 }
 
-func (e *Engine) replay(portal uint32) {
-	e.buffers.replaying[portal].Store(false)
-	anyKept, oldest := false, e.Clock.Read()-e.timeout()
-	e.buffers.backlog.Replay(portal, func(p *heldPut) bool {
-		if p.since < oldest {
-			p.expire()
-			return true
+// review gives the PUT to a buffer if there is one. It drops one whose sender has long given up, or whose portal is no longer lazy.
+func (p *heldPut) review() {
+	e, a := p.lane.partition.engine, p.arrival()
+	backlog := &e.buffers.backlog
+	isStale := p.since < e.Clock.Read()-e.timeout()
+	for !isStale && backlog.Holds(&p.place) {
+		b := a.lockMatch()
+		if b == nil || !b.takeHeldAndUnlock() { // an older PUT goes first
+			break
 		}
-		taken := p.deliver(anyKept)
-		anyKept = anyKept || !taken
-		return taken
-	})
-}
-
-// expire drops a PUT whose sender has long given up.
-func (p *heldPut) expire() {
-	p.lane.partition.engine.buffers.backlog.Release(p.header.Src.NID, len(p.data))
-	p.lane.countDrop(&p.header, DropNoMatch)
-}
-
-// deliver reports whether the PUT has been taken or dropped. hasElder says that an older PUT has just found no buffer.
-func (p *heldPut) deliver(hasElder bool) bool {
-	table := &p.lane.partition.engine.buffers
-	backlog, a := &table.backlog, p.arrival()
-	b := a.lockMatch()
-	if b == nil && backlog.IsLazy(p.header.Portal) {
-		return false
 	}
-	// The buffer may be newer than that look. The replay that its Attach has queued offers it to the elder first.
-	if b != nil && hasElder && table.replaying[p.header.Portal].Load() {
+	if (isStale || !backlog.IsLazy(p.header.Portal)) && backlog.Remove(&p.place) {
+		backlog.Release(p.header.Src.NID, len(p.data))
+		p.lane.countDrop(&p.header, DropNoMatch)
+	}
+}
+
+// fill gives a new buffer the PUTs that have waited for it, for as long as it has room.
+func (b *buffer) fill(id uint64) {
+	for more := true; more; {
+		b.stripe.mu.Lock()
+		if b.id != id || !b.open {
+			b.stripe.mu.Unlock()
+			return
+		}
+		more = b.takeHeldAndUnlock()
+	}
+}
+
+// takeHeldAndUnlock gives an open buffer the oldest PUT that waits for it, and reports whether there was one. The caller has locked its stripe.
+func (b *buffer) takeHeldAndUnlock() bool {
+	e := b.stripe.engine
+	var p *heldPut
+	if b.puts {
+		wanted := portals.Wanted{Portal: b.portal, Bits: b.entry.Bits, Ignore: b.entry.Ignore}
+		if b.from.NID.IsValid() {
+			wanted.Senders = e.Peers.NIDsOf(b.from.NID)
+		}
+		p = e.buffers.backlog.Take(wanted, func(p *heldPut) bool { return b.takesLocked(&p.header) })
+	}
+	if p == nil {
 		b.stripe.mu.Unlock()
 		return false
 	}
-	var m *inbound
-	drop := DropNoMatch
-	if b != nil {
-		m, drop = a.placePutLocked(b)
-		b.stripe.mu.Unlock()
-	}
-	backlog.Release(p.header.Src.NID, len(p.data))
+	a := p.arrival()
+	m, drop := a.placePutLocked(b)
+	b.stripe.mu.Unlock()
+	e.buffers.backlog.Release(p.header.Src.NID, len(p.data))
 	if sink := a.conclude(m, drop); sink != nil {
 		copy(sink.Data, p.data)
 		sink.Owner.Done(lnd.Result{})

@@ -27,10 +27,9 @@ type bufferTable struct {
 	masked [portals.Count]atomic.Pointer[stripe]
 	exact  [1 << exactStripeBits]atomic.Pointer[stripe]
 
-	hasLocal  [portals.Count]atomic.Bool // a buffer of that portal has named a partition
-	backlog   portals.Backlog[*heldPut]
-	replaying [portals.Count]atomic.Bool // a replay of the backlog is queued
-	ageing    wheel.Deadline             // of the backlog; the first partition's mutex guards it
+	hasLocal [portals.Count]atomic.Bool // a buffer of that portal has named a partition
+	backlog  portals.Backlog[*heldPut]
+	ageing   wheel.Deadline // of the backlog; the first partition's mutex guards it
 }
 
 // stripe is a share of the attached buffers, with their deadlines.
@@ -141,4 +140,20 @@ func (b *buffer) takesLocked(h *lnd.Header) bool {
 		return false
 	}
 	return !b.from.NID.IsValid() || b.stripe.engine.Peers.Same(b.from.NID, h.Src.NID)
+}
+
+// sender names the source of a PUT or GET by its primary NID. A user process has only the NID that it has dialed from.
+func (a *arrival) sender() lnd.Process {
+	from, link := a.header.Src, a.lane.link
+	if link == nil || from.IsUser() {
+		return from
+	}
+	known := link.Remote
+	if known.NID != from.NID {
+		known = a.lane.partition.engine.Peers.Entry(from.NID)
+	}
+	if known != nil {
+		from.NID = known.Primary()
+	}
+	return from
 }

@@ -48,6 +48,7 @@ type operationState struct {
 	receiving *inbound    // the response, while it arrives
 	open      bool        // a response is awaited
 	departed  bool        // a request may have reached the target
+	refused   bool        // its only request has matched nothing: see refusal.go
 	resends   int
 	length    int
 	began     time.Duration
@@ -68,12 +69,19 @@ func (op *operation) handle() Handle { return Handle{op, op.id} }
 
 // wireHandle names the operation to its target, who sends that back with the response.
 func (op *operation) wireHandle() lnd.Handle {
-	return lnd.Handle{Instance: op.partition.engine.instance + uint64(op.partition.index), Object: op.id}
+	h := lnd.Handle{Instance: op.partition.engine.instance + uint64(op.partition.index), Object: op.id}
+	if op.request.Exact {
+		return invitingRefusal(h)
+	}
+	return h
 }
 
 // lockAwaiting returns the operation that a response names, locked, or nil.
 func (e *Engine) lockAwaiting(h lnd.Handle) *operation {
 	index := h.Instance - e.instance
+	if invitesRefusal(h) {
+		index = uint64(uint32(index))
+	}
 	if index >= uint64(len(e.partitions)) {
 		return nil
 	}
@@ -154,21 +162,39 @@ func (op *operation) endLocked(d *delivery) {
 	if op.open || op.sending != nil || op.receiving != nil {
 		return
 	}
-	d.event = Event{Kind: EventSent, Last: true, Handle: op.handle(), Err: op.err}
+	d.event = Event{Kind: EventSent, Last: true, Handle: op.handle()}
 	if op.request.Type == lnd.Get {
 		d.event.Kind = EventFetched
 	}
 	if op.err == nil {
 		d.event.Data = op.request.Buffer[:op.length]
-	} else if op.departed && op.request.Portal != wire.PingPortal {
+		op.err = op.shortfallLocked()
+	}
+	d.event.Err = op.err
+	if op.err != nil && op.departed && !op.refused && op.request.Portal != wire.PingPortal {
 		d.event.Err = fmt.Errorf("%w (%w)", op.err, ErrUncertain)
 	}
-	d.handler = op.handler
 	blocking := op.handler == nil
 	if blocking {
 		d.handler = (*blockedCaller)(op)
+	} else {
+		d.handler, d.event.Partition = op.handler, op.partition.index+1
 	}
 	op.leaveLocked(!blocking)
+}
+
+// shortfallLocked returns an error if the response stands for less than the whole of a PUT or of an exact GET.
+// A peer may cut a push to the size that it expects.
+func (op *operation) shortfallLocked() error {
+	r := &op.request
+	mustBeWhole := r.Exact || (r.Type == lnd.Put && r.Portal != wire.PingPortal)
+	switch {
+	case op.refused:
+		return lnd.ErrNoMatch
+	case mustBeWhole && op.length < len(r.Buffer):
+		return fmt.Errorf("%w: %d of %d bytes", lnd.ErrTruncated, op.length, len(r.Buffer))
+	}
+	return nil
 }
 
 // leaveLocked undoes beginLocked.
@@ -225,15 +251,15 @@ func (op *operation) wait(ctx context.Context, h Handle) (int, error) {
 // Expire ends an operation that is overdue.
 func (op *operation) Expire() {
 	op.mu.Lock()
-	defer op.mu.Unlock()
 	if op.id == 0 || op.err != nil {
+		op.mu.Unlock()
 		return
 	}
 	cause := fmt.Errorf("%w waiting for %v: it is down or stalled, or has no buffer that matches", ErrTimeout, op.target.NID)
 	if op.sending == nil {
 		op.responseMissedLocked(cause)
 	}
-	op.abortLocked(cause)
+	op.abortAndUnlock(cause)
 }
 
 // responseMissedLocked blames the target for an answer that did not come. A gateway is not to blame for what lies beyond it.
@@ -254,16 +280,19 @@ func (op *operation) responseMissedLocked(cause error) {
 
 func (op *operation) abort(id uint64, cause error) {
 	if op.lockIfIs(id) {
-		defer op.mu.Unlock()
-		op.abortLocked(cause)
+		op.abortAndUnlock(cause)
 	}
 }
 
-func (op *operation) abortLocked(cause error) {
+func (op *operation) abortAndUnlock(cause error) {
+	e := op.partition.engine
+	e.later.Hold()
 	op.failLocked(cause)
 	var d delivery
 	op.endLocked(&d)
-	d.runLater(op.partition.engine)
+	op.mu.Unlock()
+	world.Preempt(e.config.World)
+	d.runLater(e)
 }
 
 // failLocked keeps the first cause, and stops the operation's messages.
@@ -291,6 +320,7 @@ func (op *operation) answerLost(id uint64, l *lane, cause error) {
 		resend *outbound
 		d      delivery
 	)
+	op.partition.engine.later.Hold()
 	if op.waiter.lane == l {
 		resend = op.answerLostLocked(l.link, cause)
 		op.endLocked(&d)

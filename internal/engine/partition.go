@@ -13,6 +13,8 @@ type partition struct {
 	engine *Engine
 	index  int
 
+	handling lock.Mutex // held while a handler runs, and taken under no other lock
+
 	mu         lock.Mutex
 	deadlines  wheel.Wheel
 	operations list.List[*operation]

@@ -168,6 +168,7 @@ func (a *arrival) answerGet() DropCause {
 	}
 	b, part, drop := a.findSource()
 	if drop != "" {
+		a.refuse()
 		return drop
 	}
 	reply := a.lane.newReply(a.hop, a.header, part.data)
@@ -214,7 +215,8 @@ func (a *arrival) acceptResponse() (*inbound, DropCause) {
 		return nil, DropStale
 	}
 	defer op.mu.Unlock()
-	if !op.open || op.request.Type != asked {
+	isRefusal := op.isRefusedLocked(h)
+	if !op.open || (op.request.Type != asked && !isRefusal) {
 		return nil, DropStale
 	}
 	if uint64(max(length, h.Length)) > uint64(len(op.request.Buffer)) {
@@ -227,7 +229,7 @@ func (a *arrival) acceptResponse() (*inbound, DropCause) {
 		m.Data = op.request.Buffer[:length]
 	}
 	op.shutLocked()
-	op.receiving, op.length = m, int(length)
+	op.receiving, op.length, op.refused = m, int(length), isRefusal
 	return m, ""
 }
 
@@ -299,5 +301,5 @@ func (r *response) Done(result lnd.Result) {
 	if resend != nil {
 		resend.send()
 	}
-	d.run()
+	d.run(op.partition.engine)
 }

@@ -276,7 +276,7 @@ func (r *request) Done(result lnd.Result) {
 	if resend != nil {
 		resend.send()
 	}
-	d.run()
+	d.run(op.partition.engine)
 }
 
 // requestEndedLocked returns the resend, if there is one.

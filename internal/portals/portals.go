@@ -13,14 +13,14 @@ const keptBuckets = 64
 type Entry[T comparable] struct {
 	Bits, Ignore uint64
 	Value        T
-	list         *list[T]
+	chain        *chain[T]
 	prev, next   *Entry[T]
 }
 
-type list[T comparable] struct{ head, tail *Entry[T] }
+type chain[T comparable] struct{ head, tail *Entry[T] }
 
-func (l *list[T]) push(e *Entry[T]) {
-	e.list, e.prev, e.next = l, l.tail, nil
+func (l *chain[T]) push(e *Entry[T]) {
+	e.chain, e.prev, e.next = l, l.tail, nil
 	if l.tail == nil {
 		l.head = e
 	} else {
@@ -31,12 +31,12 @@ func (l *list[T]) push(e *Entry[T]) {
 
 // Portal holds entries, under its user's lock. Those with ignore bits are tried first, as in a kernel; otherwise the older wins.
 type Portal[T comparable] struct {
-	masked  list[T]
-	buckets []list[T] // by hash of the bits; a power of two
+	masked  chain[T]
+	buckets []chain[T] // by hash of the bits; a power of two
 	size    int
 }
 
-func (p *Portal[T]) bucket(matchBits uint64) *list[T] {
+func (p *Portal[T]) bucket(matchBits uint64) *chain[T] {
 	const goldenRatio = 0x9E3779B97F4A7C15
 	i, _ := bits.Mul64(matchBits*goldenRatio, uint64(len(p.buckets)))
 	return &p.buckets[i]
@@ -57,7 +57,7 @@ func (p *Portal[T]) Insert(e *Entry[T]) {
 
 func (p *Portal[T]) grow() {
 	old := p.buckets
-	p.buckets = make([]list[T], max(16, 4*len(old)))
+	p.buckets = make([]chain[T], max(16, 4*len(old)))
 	for _, l := range old {
 		for e := l.head; e != nil; {
 			next := e.next
@@ -69,7 +69,7 @@ func (p *Portal[T]) grow() {
 
 // Remove takes e out, if it is in.
 func (p *Portal[T]) Remove(e *Entry[T]) {
-	l := e.list
+	l := e.chain
 	if l == nil {
 		return
 	}
@@ -83,7 +83,7 @@ func (p *Portal[T]) Remove(e *Entry[T]) {
 	} else {
 		e.next.prev = e.prev
 	}
-	e.list, e.prev, e.next = nil, nil, nil
+	e.chain, e.prev, e.next = nil, nil, nil
 	p.size--
 	if p.size == 0 && len(p.buckets) > keptBuckets {
 		p.buckets = nil

@@ -7,6 +7,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/lnetd/lnetd/internal/portals"
+	"github.com/lnetd/lnetd/nid"
 )
 
 func TestMatchingAgreesWithAPlainList(t *testing.T) {
@@ -65,6 +66,37 @@ func TestOperationsStayInsideTheBuffer(t *testing.T) {
 				t.Fatalf("operation %d took %d bytes at %d", taken, n, offset)
 			}
 			end += n
+		}
+	})
+}
+
+func TestTheBacklogAgreesWithAPlainListAndLooksOnlyAtWhatIsWanted(t *testing.T) {
+	senders := []nid.NID{nid.MustParse("192.0.2.1@tcp"), nid.MustParse("192.0.2.2@tcp"), nid.MustParse("192.0.2.3@tcp")}
+	rapid.Check(t, func(t *rapid.T) {
+		var (
+			backlog portals.Backlog[int]
+			model   []*portals.Held[int]
+		)
+		bits := rapid.Uint64Range(0, 15)
+		for step := 1; step <= 200; step++ {
+			if rapid.IntRange(0, 2).Draw(t, "hold") > 0 {
+				h := &portals.Held[int]{Bits: bits.Draw(t, "bits"), Sender: rapid.SampledFrom(senders).Draw(t, "sender"), Value: step}
+				backlog.Hold(h)
+				model = append(model, h)
+				continue
+			}
+			w := portals.Wanted{Bits: bits.Draw(t, "asked"), Ignore: bits.Draw(t, "ignore"), Senders: rapid.SampledFrom([][]nid.NID{nil, senders[:1], senders[1:]}).Draw(t, "from")}
+			want := 0
+			if i := slices.IndexFunc(model, func(h *portals.Held[int]) bool {
+				return h.Bits|w.Ignore == w.Bits|w.Ignore && (w.Senders == nil || slices.Contains(w.Senders, h.Sender))
+			}); i >= 0 {
+				want = model[i].Value
+				model = slices.Delete(model, i, i+1)
+			}
+			looks := 0
+			if got := backlog.Take(w, func(int) bool { looks++; return true }); got != want || looks > max(len(w.Senders), 1) {
+				t.Fatalf("took %d after %d looks, want %d after one for each sender", got, looks, want)
+			}
 		}
 	})
 }

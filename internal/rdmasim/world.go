@@ -37,6 +37,16 @@ func (w *simulatedWorld) AfterFunc(d time.Duration, f func()) world.Timer {
 
 func (w *simulatedWorld) NewTurn() world.Turn { return w.network.newTurn() }
 
+// Preempt sets one caller in four aside, for long enough that a node can close meanwhile.
+func (w *simulatedWorld) Preempt() {
+	if w.Uint64()%4 != 0 {
+		return
+	}
+	turn := w.NewTurn()
+	time.Sleep(world.Jitter(w, 20*time.Millisecond))
+	turn.Wait()
+}
+
 func (n *Network) newTurn() world.Turn {
 	if n.scheduler == nil {
 		return nil

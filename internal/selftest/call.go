@@ -190,7 +190,9 @@ func (c *call) handle(e lnet.Event) {
 	if err := c.checkLocked(&e); err != nil {
 		c.failLocked(err)
 	}
-	c.pending--
+	if e.Last {
+		c.pending--
+	}
 	finished, err := c.pending == 0, c.err
 	c.mu.Unlock()
 	if !finished {

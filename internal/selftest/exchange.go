@@ -152,6 +152,8 @@ func (x *exchange) bulkDone(e lnet.Event) {
 	switch {
 	case errors.Is(e.Err, syscall.ENOMEM):
 		x.outOfMemory(e.Err)
+	case errors.Is(e.Err, lnet.ErrTruncated):
+		x.answer(syscall.EBADMSG)
 	case e.Err != nil:
 		p.failed.Add(1)
 		x.drop()
@@ -166,11 +168,7 @@ func (x *exchange) bulkDone(e lnet.Event) {
 
 // verify checks the data that the client has written, and returns the reply's status.
 func (x *exchange) verify(data []byte) syscall.Errno {
-	err := ErrCorrupt
-	if len(data) == int(x.request.BRW.Length) {
-		err = patternOf(&x.request).verify(data, x.request.Order)
-	}
-	if err != nil {
+	if err := patternOf(&x.request).verify(data, x.request.Order); err != nil {
 		x.server.log.Warn("selftest received bad data", zap.Stringer("peer", x.peer.NID), zap.Error(err))
 		return syscall.EBADMSG
 	}

@@ -17,6 +17,7 @@ type Queue struct {
 
 	mu      lock.Mutex
 	pending [][]func() // in chunks
+	holds   int        // see Hold
 	closing bool
 	ended   bool
 }
@@ -38,7 +39,7 @@ func (q *Queue) run() {
 		q.mu.Lock()
 		batch := q.pending
 		q.pending = nil
-		q.ended = q.closing && len(batch) == 0
+		q.ended = q.closing && len(batch) == 0 && q.holds == 0
 		ended := q.ended
 		q.mu.Unlock()
 		if ended {
@@ -82,6 +83,23 @@ func (q *Queue) Post(f func()) bool {
 	return true
 }
 
+// Hold keeps the queue from ending until Release, for a caller whose Post must not be dropped.
+func (q *Queue) Hold() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.holds++
+}
+
+// Release undoes Hold.
+func (q *Queue) Release() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.holds--
+	if q.closing {
+		Signal(q.wake)
+	}
+}
+
 // Do is Post that waits for f.
 func (q *Queue) Do(f func()) {
 	ran := make(chan struct{})
@@ -94,7 +112,7 @@ func (q *Queue) Do(f func()) {
 	}
 }
 
-// Close waits for the queued work, and any that it queues, then ends the goroutine.
+// Close waits for the holds, the queued work and any that it queues, then ends the goroutine.
 func (q *Queue) Close() {
 	q.mu.Lock()
 	q.closing = true

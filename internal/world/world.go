@@ -59,6 +59,13 @@ func (t Turn) Wait() {
 	}
 }
 
+// Preempt marks a place where the runtime may set a goroutine aside for any time, so that a simulation does. The caller holds no lock.
+func Preempt(w World) {
+	if simulated, ok := w.(interface{ Preempt() }); ok {
+		simulated.Preempt()
+	}
+}
+
 // Jitter returns a random duration from 0 up to limit.
 func Jitter(w World, limit time.Duration) time.Duration {
 	return time.Duration(w.Uint64() % uint64(limit+1))

@@ -223,8 +223,6 @@ func (c *connection) answeredLocked(m *wire.IBMessage) error {
 	return nil
 }
 
-var errShort = errors.New("the peer sent less than the buffer needs")
-
 func resultOf(m *wire.IBMessage, size int) lnd.Result {
 	switch status := int(m.Status); {
 	case m.Type == wire.GetDone && status == -int(syscall.ENODATA):
@@ -233,7 +231,7 @@ func resultOf(m *wire.IBMessage, size int) lnd.Result {
 		return lnd.Result{Err: fmt.Errorf("the peer failed the transfer: %w", syscall.Errno(-status))}
 	case m.Type != wire.PutNak && status < size:
 		// A kernel reports a short reply as sent without writing it, so the bytes cannot be trusted.
-		return lnd.Result{Err: fmt.Errorf("%w: %d of %d bytes", errShort, status, size)}
+		return lnd.Result{Err: fmt.Errorf("%w: %d of %d bytes", lnd.ErrTruncated, status, size)}
 	}
 	return lnd.Result{Fetched: m.Type == wire.GetDone, Length: size}
 }

@@ -1,0 +1,33 @@
+package engine
+
+// On o2ib the driver tells the sender of an exact GET that nothing has matched. tcp and routers have no such message, so
+// between lnetd nodes the target refuses with an empty ACK. The sender invites that by a mark in its handle.
+// A stock node only echoes handles, so it neither sends a refusal nor gets one.
+
+import "github.com/lnetd/lnetd/lnd"
+
+// refusalMark is the high half of an inviting handle's instance. A kernel's instance is a time, whose top bit is clear.
+const refusalMark = 0xe7ac76e7
+
+func invitingRefusal(h lnd.Handle) lnd.Handle {
+	h.Instance = refusalMark<<32 | uint64(uint32(h.Instance))
+	return h
+}
+
+func invitesRefusal(h lnd.Handle) bool { return h.Instance>>32 == refusalMark }
+
+// refuse answers a GET that no buffer takes, if its sender has invited that.
+func (a *arrival) refuse() {
+	if !invitesRefusal(a.header.Handle) {
+		return
+	}
+	if ack := a.lane.newAck(a.hop, a.header, 0); ack != nil {
+		ack.send()
+	}
+}
+
+// isRefusedLocked reports whether a response is a refusal that settles the operation.
+// After a resend it does not: the other request may have used the buffer up, and its reply be on its way.
+func (op *operation) isRefusedLocked(response *lnd.Header) bool {
+	return op.request.Exact && response.Type == lnd.Ack && response.Count == 0 && op.resends == 0
+}
