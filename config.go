@@ -34,6 +34,9 @@ type Config struct {
 	AcceptPort uint16
 	// AcceptPortBulk, if set, is a second TCP port to listen on, and the one at which bulk connections are dialed.
 	AcceptPortBulk uint16
+	// AcceptDefaultPort listens at 988 too, if that is permitted and no other node is there.
+	// Lustre 2.17 dials its bulk connections at 988 if only its accept_port is set.
+	AcceptDefaultPort bool
 	// Accept says which TCP source ports may connect.
 	Accept tcp.AcceptPolicy
 	// Service is the RDMA port to listen on and to dial: 987.

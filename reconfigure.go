@@ -61,7 +61,8 @@ func (c Config) Effective() Config {
 func (c Config) internal() netif.Config {
 	return netif.Config{
 		Specs:      convert(c.Interfaces, func(i Interface) netif.Spec { return netif.Spec(i) }),
-		AcceptPort: c.AcceptPort, AcceptPortBulk: c.AcceptPortBulk, Accept: c.Accept, Service: c.Service, Peers: c.Peers,
+		AcceptPort: c.AcceptPort, AcceptPortBulk: c.AcceptPortBulk, AcceptDefaultPort: c.AcceptDefaultPort,
+		Accept: c.Accept, Service: c.Service, Peers: c.Peers,
 		RDMARetries: c.RDMARetries, RDMANotReadyRetries: c.RDMANotReadyRetries,
 		Settings: monitor.Settings{
 			Routes:  convert(c.Routes, func(r Route) paths.RouteSpec { return paths.RouteSpec(r) }),

@@ -183,15 +183,13 @@ func Run(ctx context.Context, node *lnet.Node, plan Plan, observer Observer) err
 	plan.Distribute = Distribution{max(plan.Distribute.Clients, 1), max(plan.Distribute.Servers, 1)}
 	r := &runner{node: node, caller: selftest.NewCaller(node, plan.Source), plan: plan, observer: observer.withDefaults()}
 	for _, c := range plan.Cases {
-		// A session for each case, because stock nodes free a test's buffers only with its session.
-		session := r.caller.NewSession(plan.Timeout, plan.Force)
-		run := r.measure
+		var err error
 		if len(plan.From) > 0 {
-			run = r.conduct
+			err = r.conduct(ctx, c)
+		} else {
+			err = r.inSession(ctx, func(session *selftest.Session) error { return r.measure(ctx, session, c) })
 		}
-		err := run(ctx, session, c)
-		endErr := session.End(ctx)
-		if err := cmp.Or(err, endErr); err != nil {
+		if err != nil {
 			return cmp.Or(context.Cause(ctx), err)
 		}
 	}

@@ -135,7 +135,7 @@ func TestAClientsBatchIsStoppedBeforeItsSessionEnds(t *testing.T) {
 		client, err := bench.Serve(network.Start(t, 2), zap.New(core))
 		must(t, err)
 		ctx, other := t.Context(), selftest.NewCaller(network.Start(t, 3), nid.NID{}).NewSession(time.Second, false)
-		work := selftest.Work{Service: wire.ServicePing, Concurrency: 2, To: []selftest.Destination{other.Destination(network.NID(1))}}
+		work := selftest.Work{Service: wire.ServicePing, Concurrency: 2, Loop: 1000, To: []selftest.Destination{other.Destination(network.NID(1))}}
 		must(t, errors.Join(other.Join(ctx, network.NID(2)), other.AddClient(ctx, network.NID(2), &work), other.Run(ctx, network.NID(2))))
 		interrupted, cancel := context.WithTimeout(ctx, 3*time.Second)
 		defer cancel()

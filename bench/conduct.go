@@ -7,16 +7,9 @@ import (
 	"slices"
 	"time"
 
+	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/selftest"
-	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
-)
-
-const (
-	// samplePeriod is between readings of the nodes' counters, which also keep the session alive.
-	samplePeriod = time.Second
-	// overtimePeriod is between the samples of a case whose time is up before it has a figure.
-	overtimePeriod = 20 * time.Millisecond
 )
 
 // serversOf returns the servers of client i.
@@ -27,168 +20,107 @@ func (d Distribution) serversOf(i int, servers []nid.NID) (own []nid.NID) {
 	return own
 }
 
-// conduct runs a case as the console of other nodes. The figures come from
-// the clients' RPC counters, which leave out their other LNet traffic.
-func (r *runner) conduct(ctx context.Context, session *selftest.Session, c Case) error {
+// conductor runs a case as the console of other nodes, in the legs that flow.go describes.
+type conductor struct {
+	*runner
+	work  selftest.Work
+	nodes []nid.NID // the clients, and then the other servers
+	flows []*flow   // that have not failed
+	meter *meter
+	// The warm-up ends at warm. The case ends at deadline, if it has not been measured for its duration by then.
+	warm, deadline time.Time
+}
+
+func (r *runner) conduct(ctx context.Context, c Case) error {
 	work, err := c.work()
 	if err != nil {
 		return err
 	}
-	if err := r.setUp(ctx, session, work); err != nil {
-		return err
-	}
-	if err := sleep(ctx, r.plan.Warmup); err != nil {
-		return err
-	}
-	result, cpu := r.newResult(c), cpuTime()
-	meter, series := meter{runner: r, session: session}, r.newSeries()
-	end := time.Now().Add(r.plan.Duration)
-	err = meter.sample(ctx, &result)
-	unfinished := func() bool {
-		// A very short case goes on until an RPC has ended, so that a slow pair is not taken for a dead one.
-		noFigure := result.OpsPerS == 0 && result.Errors == 0
-		inOvertime := noFigure && time.Since(end) < r.plan.Timeout
-		return time.Now().Before(end) || inOvertime
-	}
-	for err == nil && unfinished() {
-		pause := min(samplePeriod, time.Until(end))
-		if pause <= 0 {
-			pause = overtimePeriod
-		}
-		err = sleep(ctx, pause)
-		if err == nil {
-			err = meter.sample(ctx, &result)
-		}
-		result.CPUSeconds = (cpuTime() - cpu).Seconds()
-		series.add(result)
-		r.observer.Progress(result)
-	}
-	if err != nil {
-		return err
-	}
-	result.Time, result.Spread = time.Now(), series.spread()
-	r.observer.Result(result)
-	if r.plan.PerNode {
-		meter.reportNodes(&result)
-	}
-	return selftest.Each(r.plan.From, func(_ int, client nid.NID) error { return session.Stop(ctx, client) })
-}
-
-func (r *runner) setUp(ctx context.Context, session *selftest.Session, work selftest.Work) error {
-	plan := &r.plan
-	clientsOf := map[nid.NID]int{}
-	for i := range plan.From {
-		for _, server := range plan.Distribute.serversOf(i, plan.To) {
-			clientsOf[server]++
+	k := &conductor{runner: r, work: work, nodes: distinct(slices.Concat(r.plan.From, r.plan.To)), meter: r.newMeter(c)}
+	for i, client := range r.plan.From {
+		for _, server := range r.plan.Distribute.serversOf(i, r.plan.To) {
+			k.flows = append(k.flows, &flow{pair: pair{client, server}})
 		}
 	}
-	for _, step := range []struct {
-		nodes []nid.NID
-		do    func(int, nid.NID) error
-	}{
-		{distinct(slices.Concat(plan.From, plan.To)), func(_ int, node nid.NID) error { return session.Join(ctx, node) }},
-		{plan.To, func(_ int, server nid.NID) error {
-			return session.AddServer(ctx, server, &work, max(clientsOf[server], 1))
-		}},
-		{plan.From, func(i int, client nid.NID) error {
-			own := work
-			for _, server := range plan.Distribute.serversOf(i, plan.To) {
-				own.To = append(own.To, session.Destination(server))
-			}
-			return session.AddClient(ctx, client, &own)
-		}},
-		{plan.From, func(_ int, client nid.NID) error { return session.Run(ctx, client) }},
-	} {
-		if err := selftest.Each(step.nodes, step.do); err != nil {
+	for len(k.flows) > 0 && !k.isOver() {
+		if err := r.inSession(ctx, func(session *selftest.Session) error { return k.newLeg(session).run(ctx) }); err != nil {
 			return err
 		}
 	}
+	k.meter.report()
 	return nil
 }
 
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
+func (k *conductor) isOver() bool {
+	return k.meter.hasEnough() || (!k.deadline.IsZero() && time.Now().After(k.deadline))
+}
+
+// newLeg picks the flows that run next.
+func (k *conductor) newLeg(session *selftest.Session) *leg {
+	l := &leg{conductor: k, session: session, stage: loading, tests: map[nid.NID][]*test{}}
+	for _, f := range k.flows {
+		l.stage = min(l.stage, f.stage)
 	}
-}
-
-// meter turns the clients' counters into figures.
-type meter struct {
-	*runner
-	session *selftest.Session
-	last    []wire.SelftestStats
-	ops     uint64
-	millis  uint64 // summed over the clients
-	// sent and served count each node's test RPCs, as a client and as a server.
-	sent, served map[nid.NID]uint64
-}
-
-func (m *meter) sample(ctx context.Context, result *Result) error {
-	clients := m.plan.From
-	nodes := distinct(slices.Concat(clients, m.plan.To)) // the servers only to keep their sessions
-	now := make([]wire.SelftestStats, len(nodes))
-	if err := selftest.Each(nodes, func(i int, node nid.NID) (err error) {
-		now[i], err = m.session.Stat(ctx, node)
-		if err != nil && ctx.Err() == nil {
-			m.session.Abandon(node)
+	for _, f := range k.flows {
+		others := l.tests[f.from]
+		waits := len(others) > 0 && (f.isSuspect || others[0].isSuspect)
+		if l.stage == proving && (f.stage > proving || waits) {
+			continue
 		}
-		return err
+		if len(others) == 0 {
+			l.clients = append(l.clients, f.from)
+		}
+		l.tests[f.from] = append(others, f.test(l.stage, k.work.Concurrency))
+	}
+	return l
+}
+
+// nameServers finds by which NIDs each client may know its servers. The nodes have joined the session.
+func (k *conductor) nameServers(ctx context.Context, session *selftest.Session) error {
+	ctx, cancel := context.WithTimeout(ctx, k.plan.Timeout)
+	defer cancel()
+	replies := make([]lnet.PingReply, len(k.nodes))
+	if err := selftest.Each(k.nodes, func(i int, node nid.NID) (err error) {
+		if replies[i], err = k.node.Ping(ctx, node, lnet.PingOptions{Source: k.plan.Source}); err != nil {
+			return fmt.Errorf("cannot ask %v for its NIDs: %w", node, err)
+		}
+		return nil
 	}); err != nil {
 		return err
 	}
-	result.Errors = 0
-	for i, client := range clients {
-		if failed := now[i].BRWErrors + now[i].PingErrors; failed > 0 {
-			result.Errors += uint64(failed)
-			result.FirstError = clientFailure(client)
+	described, clientWith := map[nid.NID]*lnet.PingReply{}, map[nid.NID]nid.NID{}
+	for i, node := range k.nodes {
+		described[node] = &replies[i]
+	}
+	for _, client := range k.plan.From {
+		if other, isTwice := clientWith[client]; isTwice {
+			return fmt.Errorf("the clients %v and %v are one node, whose counters cannot tell them apart: name it once", other, client)
 		}
-		if m.last != nil {
-			// Each stream has one request out, so the requests sent are the RPCs finished.
-			m.ops += uint64(now[i].RPCsSent - m.last[i].RPCsSent)
-			m.millis += uint64(now[i].Millis - m.last[i].Millis)
+		for _, ni := range described[client].NIs {
+			clientWith[ni.NID] = client
 		}
 	}
-	m.countNodes(nodes, now)
-	m.last = now
-	result.setTotals(m.ops, time.Duration(m.millis)*time.Millisecond/time.Duration(len(clients)))
+	for _, f := range k.flows {
+		f.names = []nid.NID{f.to}
+		if isStock := !session.Destination(f.from).Positional; isStock {
+			f.names = namesFor(f.to, described[f.from], described[f.to])
+		}
+	}
 	return nil
 }
 
-func (m *meter) countNodes(nodes []nid.NID, now []wire.SelftestStats) {
-	if m.last == nil {
-		m.sent, m.served = map[nid.NID]uint64{}, map[nid.NID]uint64{}
+// retryOrDrop follows the failure of a flow's one RPC. It goes on to the server's next name, or else without the flow.
+func (k *conductor) retryOrDrop(f *flow, failure string) {
+	if f.names = f.names[1:]; len(f.names) > 0 {
 		return
 	}
-	for i, n := range nodes {
-		m.sent[n] += uint64(now[i].RPCsSent - m.last[i].RPCsSent)
-		m.served[n] += uint64(max(now[i].RPCsReceived-m.last[i].RPCsReceived, 1) - 1) // one was this sample's request
-	}
+	k.meter.fail(f.from, 1, failure)
+	k.flows = slices.DeleteFunc(k.flows, func(other *flow) bool { return other == f })
 }
 
-func (m *meter) reportNodes(total *Result) {
-	firstClient := map[nid.NID]nid.NID{}
-	for i, client := range m.plan.From {
-		servers := m.plan.Distribute.serversOf(i, m.plan.To)
-		part := total.partOf(KindClient, client, servers[0], m.sent[client])
-		part.Servers, part.Errors = len(servers), uint64(m.last[i].BRWErrors+m.last[i].PingErrors)
-		if part.Errors > 0 {
-			part.FirstError = clientFailure(client)
-		}
-		m.observer.Result(part)
-		for _, server := range servers {
-			firstClient[server] = cmp.Or(firstClient[server], client)
-		}
-	}
-	for _, server := range m.plan.To {
-		if client, isUsed := firstClient[server]; isUsed {
-			m.observer.Result(total.partOf(KindServer, client, server, m.served[server]))
-		}
-	}
-}
-
-func clientFailure(client nid.NID) string {
-	return fmt.Sprintf("RPCs of the client %v failed: read its log", client)
+// inSession calls use with a new session, which it ends afterwards. Stock nodes free a test's buffers only with its session.
+func (r *runner) inSession(ctx context.Context, use func(*selftest.Session) error) error {
+	session := r.caller.NewSession(r.plan.Timeout, r.plan.Force)
+	err := use(session)
+	return cmp.Or(err, session.End(ctx))
 }

@@ -85,6 +85,8 @@ type Options struct {
 	Bulk bool
 	// OnePing leaves out the further pings that look for packet loss, for a check that is repeated often.
 	OnePing bool
+	// TakeNoNID tests as if another node had each of this host's NIDs. A check that is repeated often then never stands in the way of a kernel that starts.
+	TakeNoNID bool
 	// Source, if set, is the local NID to test from.
 	Source nid.NID
 	// Node, if set, is a running node to test from. Otherwise the check starts its own, with the rest of these.

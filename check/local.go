@@ -145,7 +145,7 @@ func (l *local) senderFor(way localnode.Way, to nid.NID, makesRequests bool) (s 
 
 func (l *local) startOwn(from, to nid.NID) (*lnet.Node, error) {
 	wouldAnswerItself := from == to && to != nid.Loopback()
-	if wouldAnswerItself || l.kernel.Has(from) {
+	if wouldAnswerItself || l.TakeNoNID || l.kernel.Has(from) {
 		return nil, lnet.ErrAddressInUse
 	}
 	return l.start(nodeKey{nid: from})

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os/signal"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -41,7 +43,7 @@ func (a *app) benchCommand(release string) *cobra.Command {
 		Long: `Measure against selftest servers: stock nodes with lnet_selftest loaded, or
 'lnetd serve --selftest'. Every combination of --op, --size and --concurrency runs.
 With no TARGET, it starts a server of its own and measures loopback tcp, for a
-second a case and with --check full. If a daemon is running, a bench with a TARGET
+second a case and with --check full. If a daemon has a net, a bench with a TARGET
 goes through it, and its settings apply in the place of --partitions,
 --conns-per-peer and the other flags of a node.
 
@@ -183,7 +185,8 @@ func (a *app) benchPlan(cmd *cobra.Command, f *benchFlags, args []string) (plan 
 }
 
 func (a *app) bench(cmd *cobra.Command, f *benchFlags, args []string) error {
-	ctx := cmd.Context()
+	ctx, stop := untilAbandoned(cmd.Context())
+	defer stop(nil)
 	plan, err := a.benchPlan(cmd, f, args)
 	if err == nil {
 		err = f.report.check(a.JSON, &plan)
@@ -192,7 +195,11 @@ func (a *app) bench(cmd *cobra.Command, f *benchFlags, args []string) error {
 		return err
 	}
 	output := &benchReport{app: a, reportFlags: f.report, plan: &plan, version: Version(f.release), hosts: f.hosts, live: isTerminal(a.Log)}
-	observer := bench.Observer{Progress: output.progress, Result: output.result}
+	observer := bench.Observer{Progress: output.progress, Result: func(r bench.Result) {
+		if output.result(r); a.OutputFailed() {
+			stop(errors.New("the run is stopped, since its results would be lost"))
+		}
+	}}
 	if len(args)+len(f.to) == 0 {
 		err = a.benchSelf(ctx, f, plan, observer)
 	} else {
@@ -207,8 +214,22 @@ func (a *app) bench(cmd *cobra.Command, f *benchFlags, args []string) error {
 	return nil
 }
 
+// untilAbandoned has a hang-up end the context, and a closed pipe fail a write. Either would otherwise end the process with its clients at work.
+func untilAbandoned(ctx context.Context) (context.Context, context.CancelCauseFunc) {
+	signal.Ignore(syscall.SIGPIPE)
+	stopCatching := func() {}
+	if underNohup := signal.Ignored(syscall.SIGHUP); !underNohup {
+		ctx, stopCatching = signal.NotifyContext(ctx, syscall.SIGHUP)
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	return ctx, func(cause error) {
+		cancel(cause)
+		stopCatching()
+	}
+}
+
 func (a *app) benchTargets(ctx context.Context, f *benchFlags, plan bench.Plan, observer bench.Observer) error {
-	daemon, err := a.Daemon(ctx)
+	daemon, err := a.Sender(ctx)
 	if err != nil {
 		return err
 	}

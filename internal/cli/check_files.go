@@ -3,7 +3,6 @@ package cli
 import (
 	"fmt"
 	"io/fs"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -34,23 +33,9 @@ func applyHere(state *config.State, document *config.Document, report config.Rep
 	return report
 }
 
-var lnetOptions = regexp.MustCompile(`(?m)^\s*options\s+lnet\s`)
-
-// hostsFiles reads the files from which the kernel's LNet would be configured.
-func hostsFiles(root fs.FS) (files []config.File) {
-	paths, _ := fs.Glob(root, "etc/modprobe.d/*.conf")
-	for _, path := range append(paths, "etc/lnet.conf", "etc/lnet_routes.conf") {
-		content, err := fs.ReadFile(root, path)
-		if err == nil && (!strings.Contains(path, "modprobe") || lnetOptions.Match(content)) {
-			files = append(files, config.File{Name: "/" + path, Content: content})
-		}
-	}
-	return files
-}
-
 // noteHostsFiles marks the results from a net that the kernel's LNet would not have.
 func noteHostsFiles(root fs.FS, results []check.Result) {
-	files := hostsFiles(root)
+	files := config.KernelFiles(root)
 	document, report := config.Read(config.NoLookup, files...)
 	if !document.NamesNets() {
 		return

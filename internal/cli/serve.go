@@ -3,7 +3,9 @@ package cli
 import (
 	"context"
 	"errors"
+	"os/user"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -24,6 +26,7 @@ type serveFlags struct {
 	networks        string
 	nids, allow     []string
 	files           []string
+	adminGroups     []uint32
 	accept          tcp.AcceptPolicy
 	selftest, trace bool
 	busyPoll        bool
@@ -36,10 +39,13 @@ func (a *app) serveCommand() *cobra.Command {
 	f := serveFlags{drainTimeout: daemon.DefaultDrainTimeout}
 	cmd := &cobra.Command{
 		Use: "serve", Short: "Run a node",
-		Long:    "Run a node until SIGTERM or SIGINT. If no net is named, it uses tcp on the first network device that is up.\nSIGHUP reads the files of --config again. A router drains before it stops; a second signal stops it at once.",
+		Long:    "Run a node until SIGTERM or SIGINT. If no net is named, it uses tcp on the first network device that is up,\nunless the kernel's LNet will need that. SIGHUP applies what has changed in the files of --config.\nA router drains before it stops; a second signal stops it at once.",
 		Example: "  lnetd serve --selftest --networks 'o2ib(ib0),tcp(eth0)'",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			options := daemon.Options{Socket: a.Socket, Timeout: a.Timeout, DrainTimeout: f.drainTimeout, Partitions: int(f.partitions), BusyPoll: f.busyPoll, Selftest: f.selftest, Trace: f.trace}
+			options := daemon.Options{
+				Socket: a.Socket, AdminGroups: f.adminGroups, Timeout: a.Timeout, DrainTimeout: f.drainTimeout,
+				Partitions: int(f.partitions), BusyPoll: f.busyPoll, Selftest: f.selftest, Trace: f.trace,
+			}
 			var err error
 			if options.Startup, err = f.startup(cmd.Flags()); err != nil {
 				return cmdline.Usage(err)
@@ -63,11 +69,24 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.StringArrayVar(&f.files, "config", nil, "an lnet.conf, modprobe.d or lnet_routes.conf `FILE`; may be repeated")
 	flags.StringArrayVar(&f.nids, "nid", nil, "a `NID` to take, whose address the host has; may be repeated")
 	flags.StringArrayVar(&f.allow, "allow", nil, "a `RANGE` of NIDs that may connect and be tested against; may be repeated (default: all)")
+	flags.Func("admin-group", "a `GROUP` whose members may change the node, beside root and the daemon's user; may be repeated", f.addAdminGroup)
 	flags.TextVar(&f.accept, "accept", tcp.AcceptSecure, "which TCP source ports may connect: `secure` (below 1024), all or none")
 	flags.BoolVar(&f.selftest, "selftest", false, "serve lnet_selftest, for 'lnetd bench' and 'lst'")
 	flags.Var((*cmdline.Duration)(&f.drainTimeout), "drain-timeout", "how long a router that is stopping waits for its peers to leave; 0 not to drain")
 	flags.TextVar(&f.level, "log-level", zapcore.InfoLevel, "the least `level` to log: debug, info, warn or error")
 	return cmd
+}
+
+func (f *serveFlags) addAdminGroup(name string) error {
+	if group, err := user.LookupGroup(name); err == nil {
+		name = group.Gid
+	}
+	id, err := strconv.ParseUint(name, 10, 32)
+	if err != nil {
+		return errors.New("no group has that name: see 'getent group'")
+	}
+	f.adminGroups = append(f.adminGroups, uint32(id))
+	return nil
 }
 
 func (f *serveFlags) startup(given *pflag.FlagSet) (s daemon.Startup, err error) {
@@ -109,6 +128,9 @@ func (f *serveFlags) addOverrides(d *config.Document, given *pflag.FlagSet) {
 			d.Settings = append(d.Settings, s)
 		}
 	}
+	if given.Changed("accept-port") { // a port of the daemon's own is its only one, whatever accept_port the files have
+		d.Settings = append(d.Settings, config.Setting{Name: "accept_default_port"})
+	}
 	tos := config.Setting{Name: "tos", Value: int64(f.Template.TOS.Value)}
 	for flag, s := range map[string]config.Setting{
 		"tos":            tos,
@@ -130,7 +152,11 @@ func (f *serveFlags) addOverrides(d *config.Document, given *pflag.FlagSet) {
 func (a *app) serve(ctx context.Context, level zapcore.Level, options daemon.Options) error {
 	log := daemon.NewLog(a.Log, level, a.JSON)
 	defer log.Close()
-	if err := daemon.Run(ctx, log, options); err != nil {
+	err := daemon.Run(ctx, log, options)
+	if errors.Is(err, daemon.ErrNameANet) { // starting again would not help, and this status tells systemd so
+		return cmdline.Usage(err)
+	}
+	if err != nil {
 		a.Log = log.LastWords()
 		a.Complain(err)
 		return cmdline.ErrReported

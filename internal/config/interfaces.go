@@ -238,6 +238,10 @@ func (e *editor) deleteInterfaces() {
 		}
 		e.Node.Interfaces = slices.DeleteFunc(e.Node.Interfaces, func(have lnet.Interface) bool { return slices.Contains(found, have) })
 	}
+	e.deleteStrandedRoutes()
+}
+
+func (e *editor) deleteStrandedRoutes() {
 	e.Node.Routes = slices.DeleteFunc(e.Node.Routes, func(r lnet.Route) bool {
 		stranded := !e.isLocal(r.Gateway.Net())
 		if stranded {

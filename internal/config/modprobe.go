@@ -199,10 +199,10 @@ func (r *reader) readNodeOption(option, name string, value Word) {
 	r.Settings = append(r.Settings, s)
 }
 
-func (r *reader) checkBulkPort() {
+// addDefaultPort follows Lustre 2.17, which dials its bulk connections at 988 if the options set only accept_port.
+func (r *reader) addDefaultPort() {
 	if port := r.acceptPort.Value; port != 0 && port != tcp.DefaultPort && !r.hasBulkPort {
-		r.warnf(r.acceptPort.At, "Lustre 2.17 still dials bulk connections at %d, where lnetd then does not listen: on such nodes and here, add accept_port_bulk=%d",
-			tcp.DefaultPort, port)
+		r.Settings = append(r.Settings, Setting{At: r.acceptPort.At, Name: "accept_default_port", Value: 1})
 	}
 }
 

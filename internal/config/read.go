@@ -86,7 +86,7 @@ func Read(lookup Lookup, files ...File) (*Document, Report) {
 		}
 	}
 	r.readTextOptions()
-	r.checkBulkPort()
+	r.addDefaultPort()
 	if d := &r.Document; len(files) > 0 && len(r.Errors) == 0 && !d.NamesNets() && !d.DefaultNet && len(d.Routes)+len(d.Peers)+len(d.Rules)+len(d.Settings)+len(d.Pings)+len(d.Discoveries) == 0 {
 		r.notef(r.at(0), "nothing was configured")
 	}

@@ -189,6 +189,7 @@ var (
 			get: func(c *lnet.Config) int64 { return int64(cmp.Or(c.AcceptPortBulk, c.AcceptPort)) },
 			set: func(c *lnet.Config, v int64) { c.AcceptPortBulk = uint16(v) },
 		},
+		toggle("accept_default_port", func(c *lnet.Config) *bool { return &c.AcceptDefaultPort }),
 		number("service", 1, math.MaxUint16, func(c *lnet.Config) *uint16 { return &c.Service }),
 		optional("ko2iblnd_retry_count", 0, most, int64(rdma.DefaultPath().Retries), func(c *lnet.Config) *lnd.Setting { return &c.RDMARetries }),
 		optional("ko2iblnd_rnr_retry_count", 0, most, int64(rdma.DefaultPath().NotReadyRetries), func(c *lnet.Config) *lnd.Setting { return &c.RDMANotReadyRetries }),

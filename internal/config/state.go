@@ -102,8 +102,7 @@ type editor struct {
 	foreign []nid.Net
 }
 
-// Apply changes the state, unless the report has errors.
-func (s *State) Apply(c Change, h Host) Report {
+func (s *State) beginEdit(c Change, h Host) *editor {
 	e := &editor{Change: c, State: *s, host: h}
 	if e.Document == nil {
 		e.Document = new(Document)
@@ -111,6 +110,12 @@ func (s *State) Apply(c Change, h Host) Report {
 	e.Node = s.Node.Effective()
 	e.Node.Peers = slices.Clone(s.Node.Peers)
 	e.Kept = Kept{s.Kept.Template, cloned(s.Kept.node), cloned(s.Kept.drivers), cloned(s.Kept.interfaces), cloned(s.Kept.routes)}
+	return e
+}
+
+// Apply changes the state, unless the report has errors.
+func (s *State) Apply(c Change, h Host) Report {
+	e := s.beginEdit(c, h)
 	if len(e.Document.Pings)+len(e.Document.Discoveries) > 0 {
 		e.warnf(Position{}, "`ping` and `discover` sections are skipped: 'import --exec' runs them")
 	}
@@ -138,6 +143,11 @@ func (s *State) Apply(c Change, h Host) Report {
 	default:
 		e.errorf(Position{}, "unknown change %q", c.Verb)
 	}
+	return s.endEdit(e)
+}
+
+// endEdit takes the editor's state, unless that has errors.
+func (s *State) endEdit(e *editor) Report {
 	if len(e.Errors) == 0 {
 		e.followLNDTimeout()
 		e.checkWhole()

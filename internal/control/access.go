@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-var errDenied = errors.New("permission denied: only root and the daemon's own user or group may change the node or start traffic; run this with sudo")
+var errDenied = errors.New("permission denied: only root, the daemon's own user and its --admin-group may change the node or start traffic; run this with sudo")
 
 // credentials are those of the process at the other end of a socket.
 type credentials struct {
@@ -56,8 +56,9 @@ func peerGroups(fd uintptr) []uint32 {
 
 func (c credentials) isRootOrSelf() bool { return c.user == 0 || int(c.user) == os.Geteuid() }
 
-func (c credentials) mayAdminister() bool {
-	return c.isRootOrSelf() || slices.Contains(c.groups, uint32(os.Getegid()))
+// mayAdminister trusts no group that was not named: on many clusters all users have one primary group.
+func (c credentials) mayAdminister(groups []uint32) bool {
+	return c.isRootOrSelf() || slices.ContainsFunc(c.groups, func(group uint32) bool { return slices.Contains(groups, group) })
 }
 
 // unknownUser stands for a caller without credentials. It is also the login user of a process that has none.
@@ -81,7 +82,7 @@ func (s *server) newCaller(peer credentials, err error) *caller {
 		return &caller{credentials{user: unknownUser}, false, s.readers, s}
 	case peer.user == 0:
 		return &caller{peer, true, s.root, s}
-	case peer.mayAdminister():
+	case peer.mayAdminister(s.AdminGroups):
 		return &caller{peer, true, s.admins, s}
 	}
 	return &caller{peer, false, s.readers, s}

@@ -134,24 +134,6 @@ func (a *Admin) describe() (Description, error) {
 	return Description{state.Summary(host), a.node.Interfaces(), a.node.Routes(), a.node.RouterBuffers()}, err
 }
 
-// Replace makes the node's configuration that of a state, or leaves it alone. A router that
-// is out of service stays so, and heldBack says that the state would have had it route.
-func (a *Admin) Replace(state config.State) (heldBack bool, err error) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.OutOfService() {
-		heldBack, state.Node.Routing = state.Node.Routing, false
-	}
-	err = a.node.Reconfigure(func(c *lnet.Config) error {
-		*c = state.Node
-		return nil
-	})
-	if err == nil {
-		a.kept = state.Kept
-	}
-	return heldBack, err
-}
-
 func (a *Admin) setHealth(r HealthRequest) (changes []string, err error) {
 	failures := make([]error, len(r.NIDs))
 	for i, id := range r.NIDs {

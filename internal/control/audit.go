@@ -32,10 +32,14 @@ func logChanges(ctx context.Context, changes ...string) {
 		who.server.Log.Info("a command changed nothing", who.fields()...)
 		return
 	}
+	who.server.Audit.Info("changed by a command", append(who.fields(), zap.Strings("changes", abridged(changes)))...)
+}
+
+func abridged(changes []string) []string {
 	if more := len(changes) - maxLoggedChanges; more > 0 {
-		changes = append(slices.Clip(changes[:maxLoggedChanges]), fmt.Sprintf("and %d more", more))
+		return append(slices.Clip(changes[:maxLoggedChanges]), fmt.Sprintf("and %d more", more))
 	}
-	who.server.Audit.Info("changed by a command", append(who.fields(), zap.Strings("changes", changes))...)
+	return changes
 }
 
 // logRefusal records a command that was not allowed, or could not be carried out.

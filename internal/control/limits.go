@@ -84,6 +84,8 @@ type ServerOptions struct {
 	// Log takes refused and failed commands. Audit takes the changes, so it must not drop lines for their rate.
 	Log, Audit *zap.Logger
 	Limits     lnd.LimitRecorder
+	// AdminGroups may change the node, beside root and the daemon's own user.
+	AdminGroups []uint32
 }
 
 // server knows who calls. Root is a class of its own, so that no other user can hold up its commands.

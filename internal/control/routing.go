@@ -48,7 +48,7 @@ func (a *Admin) Drain() error {
 	return err
 }
 
-// followRoutingLocked notes what a command has done to routing. Removing the whole configuration is no drain: a reload undoes it.
+// followRoutingLocked notes what a command has done to routing. Removing the whole configuration is no drain.
 func (a *Admin) followRoutingLocked(verb config.Verb, before, after bool) {
 	if after {
 		a.outOfService.Store(false)

@@ -18,7 +18,6 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/bench"
-	"github.com/lnetd/lnetd/internal/config"
 	"github.com/lnetd/lnetd/internal/control"
 )
 
@@ -35,6 +34,8 @@ type Options struct {
 	Startup Startup
 	// Socket is the path of the control socket.
 	Socket string
+	// AdminGroups may change the node through it.
+	AdminGroups []uint32
 	// Timeout bounds the wait for an interface, and for a request's header.
 	Timeout time.Duration
 	// DrainTimeout bounds a router's drain before it stops. With 0 there is none.
@@ -76,8 +77,7 @@ func Run(ctx context.Context, logs *Log, o Options) (err error) {
 	if o.BusyPoll {
 		options = append(options, lnet.WithBusyPoll())
 	}
-	kept, err := d.startNode(ctx, options)
-	if err != nil {
+	if err := d.startNode(ctx, options); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, d.node.Close(context.WithoutCancel(ctx))) }()
@@ -94,9 +94,10 @@ func Run(ctx context.Context, logs *Log, o Options) (err error) {
 		}()
 	}
 	d.routes = control.NewHandler(d.node)
-	d.admin = control.NewAdmin(d.routes, d.node, kept, d.Startup.read)
+	d.admin = control.NewAdmin(d.routes, d.node, d.Startup.loaded.Kept, d.Startup.read)
 	services, endServices := context.WithCancel(context.WithoutCancel(ctx)) // probes and traces go on during a drain
 	defer endServices()
+	defer d.watchKernel(services)()
 	stopDiagnosis := diagnosis.start(services, d)
 	defer func() { err = errors.Join(err, stopDiagnosis()) }()
 	if len(o.Mesh.Targets) > 0 {
@@ -114,18 +115,22 @@ func Run(ctx context.Context, logs *Log, o Options) (err error) {
 }
 
 // startNode waits up to the timeout for an interface that is missing, as one may be at boot.
-func (d *daemon) startNode(ctx context.Context, options []lnet.Option) (config.Kept, error) {
+func (d *daemon) startNode(ctx context.Context, options []lnet.Option) error {
 	giveUp := time.After(d.Timeout - 2*interfacePoll)
 	document, report := d.Startup.read()
 	d.Startup.namesNets = document.NamesNets()
 	for first := true; ; first = false {
 		state, err := d.Startup.state(document, report, d.log)
+		if err == nil && document.DefaultNet && !document.NamesNets() {
+			err = checkDefaultNet(&state.Node)
+		}
 		if err == nil {
 			d.moveNear(state.Node.Interfaces)
 			d.node, err = lnet.New(state.Node, options...)
 		}
 		if !errors.Is(err, lnet.ErrNoInterface) {
-			return state.Kept, err
+			d.Startup.loaded = state
+			return err
 		}
 		if first {
 			d.log.Info("waiting for an interface", zap.Stringer("timeout", d.Timeout))
@@ -133,9 +138,9 @@ func (d *daemon) startNode(ctx context.Context, options []lnet.Option) (config.K
 		select {
 		case <-time.After(interfacePoll):
 		case <-giveUp:
-			return config.Kept{}, err
+			return err
 		case <-ctx.Done():
-			return config.Kept{}, err
+			return err
 		}
 	}
 }
@@ -148,7 +153,7 @@ func (d *daemon) serveControl(ctx context.Context, hangups <-chan os.Signal) err
 	}
 	afterwards := context.WithoutCancel(ctx)
 	requests, endRequests := context.WithCancelCause(afterwards)
-	server := control.NewServer(requests, d.routes, control.ServerOptions{Timeout: d.Timeout, Log: d.log, Audit: d.audit, Limits: d.node})
+	server := control.NewServer(requests, d.routes, control.ServerOptions{Timeout: d.Timeout, Log: d.log, Audit: d.audit, Limits: d.node, AdminGroups: d.AdminGroups})
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	d.log.Info("ready", zap.Stringers("nids", d.node.NIDs()), zap.Bool("selftest", d.Selftest), zap.String("socket", d.Socket))

@@ -20,7 +20,8 @@ type Startup struct {
 	// Base is the state to which both are added.
 	Base config.State
 
-	// namesNets says that the configuration in use does not rely on the default net.
+	// loaded is what the flags and files meant when they were last applied, and namesNets says that it does not rely on the default net.
+	loaded    config.State
 	namesNets bool
 }
 
@@ -60,7 +61,7 @@ func (s *Startup) state(d *config.Document, report config.Report, log *zap.Logge
 	return state, nil
 }
 
-// reload makes the running configuration that of the flags and files, as a restart would.
+// reload applies what has changed in the files. What commands have changed stays.
 func (s *Startup) reload(admin *control.Admin, log *zap.Logger) error {
 	if len(s.Files) == 0 {
 		log.Info("nothing to reload: the daemon was started without --config")
@@ -74,13 +75,16 @@ func (s *Startup) reload(admin *control.Admin, log *zap.Logger) error {
 	if err != nil {
 		return err
 	}
-	heldBack, err := admin.Replace(state)
+	reloaded, err := admin.Reload(&s.loaded, &state)
 	if err != nil {
 		return err
 	}
-	s.namesNets = document.NamesNets()
-	log.Info("reloaded", zap.Strings("files", s.Files))
-	if heldBack {
+	s.loaded, s.namesNets = state, document.NamesNets()
+	for _, f := range reloaded.Warnings {
+		log.Warn(f.Error())
+	}
+	log.Info("reloaded", zap.Strings("files", s.Files), zap.Strings("changes", reloaded.Changes))
+	if reloaded.HeldBack {
 		log.Warn("routing stays off, since the router has been drained: 'lnetd set routing 1' or a restart puts it back in service")
 	}
 	return nil

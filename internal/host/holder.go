@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/lnetd/lnetd/nid"
 )
@@ -22,25 +21,24 @@ const (
 	Held
 )
 
-// KernelHas reports whether the kernel's LNet is known to have a NID.
-func KernelHas(n nid.NID) bool {
-	has, _ := kernelHas(n)
-	return has
-}
-
-func kernelHas(n nid.NID) (bool, error) {
-	nis, err := os.ReadFile("/sys/kernel/debug/lnet/nis")
-	return slices.Contains(strings.Fields(string(nis)), n.String()), err
-}
-
-// Holder looks for another node with the NID n, on the given port. A second
+// Holder looks for another node with the NID n, on any of the given ports. A second
 // node with one NID makes servers drop the connections of the first. The text
 // says what was seen. Sources that cannot be read count as showing nothing.
-func Holder(n nid.NID, port uint16) (Use, string) {
-	has, err := kernelHas(n)
-	if has {
+func Holder(n nid.NID, ports ...uint16) (use Use, seen string) {
+	nids, err := kernelNIDs(os.DirFS("/sys"), n.Net().Type, ports)
+	if slices.Contains(nids, n) {
 		return Held, "the kernel's LNet has it"
 	}
+	for _, port := range slices.Compact(slices.Clone(ports)) {
+		if u, s := listenerOn(n, port, err == nil); u > use {
+			use, seen = u, s
+		}
+	}
+	return use, seen
+}
+
+// listenerOn judges by who listens. kernelLacksIt says that the kernel's LNet is known not to have the NID.
+func listenerOn(n nid.NID, port uint16, kernelLacksIt bool) (Use, string) {
 	addr := netip.AddrPortFrom(n.Addr(), port)
 	if n.Net().Type == nid.O2IB {
 		for _, l := range RDMAListeners() {
@@ -57,7 +55,7 @@ func Holder(n nid.NID, port uint16) (Use, string) {
 		wildcard := l.Addr.Addr().IsUnspecified() && l.Addr.Port() == port && (l.Addr.Addr().Is6() || addr.Addr().Is4())
 		seen := fmt.Sprintf("something listens on TCP port %v", l.Addr)
 		switch {
-		case wildcard && (err == nil || addr.Addr().IsLoopback()): // a kernel has no loopback NIDs
+		case wildcard && (kernelLacksIt || addr.Addr().IsLoopback()): // a kernel has no loopback NIDs
 			return PortTaken, seen
 		case wildcard || l.Addr == addr:
 			return Held, seen

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
@@ -26,25 +27,36 @@ type Address struct {
 	loopback  bool
 }
 
-// Addresses lists the host's addresses that can be NIDs, IPv4 first within each interface.
+// Addresses lists the host's addresses that can be NIDs. Within an interface IPv4 comes first,
+// and temporary IPv6 addresses last, so that one of those is a NID only if it is named.
 func Addresses() ([]Address, error) {
 	interfaces, err := net.Interfaces()
 	if err != nil {
 		return nil, err
 	}
 	var all []Address
-	labels := addressLabels()
+	details := addressDetails()
 	for _, ifc := range interfaces {
 		addrs, err := ifc.Addrs()
 		if err != nil {
 			return nil, err
 		}
 		const working = net.FlagUp | net.FlagRunning
+		var temporary []Address
 		for _, addr := range addrs {
-			if prefix, err := netip.ParsePrefix(addr.String()); err == nil && (prefix.Addr().Is4() || !prefix.Addr().IsLinkLocalUnicast()) {
-				all = append(all, Address{ifc.Name, prefix, labels[placed{ifc.Index, prefix.Addr()}], ifc.Flags&working == working, ifc.Flags&net.FlagLoopback != 0})
+			prefix, err := netip.ParsePrefix(addr.String())
+			if err != nil || (prefix.Addr().Is6() && prefix.Addr().IsLinkLocalUnicast()) {
+				continue
+			}
+			detail := details[placed{ifc.Index, prefix.Addr()}]
+			a := Address{ifc.Name, prefix, detail.label, ifc.Flags&working == working, ifc.Flags&net.FlagLoopback != 0}
+			if detail.isTemporary {
+				temporary = append(temporary, a)
+			} else {
+				all = append(all, a)
 			}
 		}
+		all = append(all, temporary...)
 	}
 	return all, nil
 }
@@ -54,17 +66,30 @@ type placed struct {
 	addr  netip.Addr
 }
 
-// addressLabels returns the names that IPv4 addresses have, which package net leaves out.
-func addressLabels() map[placed]string {
-	const indexAt = 4
-	labels, header := map[placed]string{}, [unix.SizeofIfAddrmsg]byte{unix.AF_INET}
-	entries, _ := ask(unix.NETLINK_ROUTE, unix.RTM_GETADDR, netlink.Dump, header[:]) // without them, only a label is not found
+// detail is what package net leaves out of an address.
+type detail struct {
+	label       string
+	isTemporary bool
+}
+
+func addressDetails() map[placed]detail {
+	const familyAt, flagsAt, indexAt = 0, 2, 4
+	var header [unix.SizeofIfAddrmsg]byte
+	entries, _ := ask(unix.NETLINK_ROUTE, unix.RTM_GETADDR, netlink.Dump, header[:]) // package net has just asked the same
+	details := map[placed]detail{}
 	for _, entry := range entries {
 		byType := attributes(entry.Data[copy(header[:], entry.Data):])
-		addr, _ := netip.AddrFromSlice(byType[unix.IFA_LOCAL])
-		labels[placed{int(binary.NativeEndian.Uint32(header[indexAt:])), addr}] = unix.ByteSliceToString(byType[unix.IFA_LABEL])
+		local := byType[unix.IFA_LOCAL]
+		if local == nil { // IPv6 has it only on a point-to-point link
+			local = byType[unix.IFA_ADDRESS]
+		}
+		addr, _ := netip.AddrFromSlice(local)
+		details[placed{int(binary.NativeEndian.Uint32(header[indexAt:])), addr}] = detail{
+			label:       unix.ByteSliceToString(byType[unix.IFA_LABEL]),
+			isTemporary: header[familyAt] == unix.AF_INET6 && header[flagsAt]&unix.IFA_F_TEMPORARY != 0, // on IPv4 the flag means "secondary"
+		}
 	}
-	return labels
+	return details
 }
 
 // Has reports whether a is the given address. A loopback interface has its whole subnet.
@@ -109,10 +134,16 @@ func Choose(all []Address, name string, addr netip.Addr) (Address, error) {
 	return Address{}, fmt.Errorf("%w: %s; use one of: %s", ErrMissing, name, choices)
 }
 
-// SourceFor returns the address from which the kernel would reach to. Nothing is sent.
+// SourceFor returns the address from which the kernel would reach to, but a lasting one before a temporary one. Nothing is sent.
 func SourceFor(to netip.Addr) (netip.Addr, error) {
 	const discardPort = 9
-	socket, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(to, discardPort)))
+	const preferPublicSource = 0x0002 // IPV6_PREFER_SRC_PUBLIC, which x/sys lacks
+	dialer := net.Dialer{Control: func(_, _ string, raw syscall.RawConn) error {
+		return raw.Control(func(fd uintptr) {
+			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_IPV6, unix.IPV6_ADDR_PREFERENCES, preferPublicSource) // IPv4 has no such choice
+		})
+	}}
+	socket, err := dialer.Dial("udp", netip.AddrPortFrom(to, discardPort).String())
 	if err != nil {
 		return netip.Addr{}, fmt.Errorf("this host has no route to %v: see 'ip route get %[1]v'", to)
 	}

@@ -3,6 +3,7 @@ package host
 import (
 	"io/fs"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -27,4 +28,41 @@ func tosIn(modules fs.FS, given lnd.Setting, kind nid.Type) (tos lnd.Setting, or
 		return lnd.Setting{}, ""
 	}
 	return lnd.Setting{Value: uint8(value), IsSet: true}, "the option tos of the kernel's " + module
+}
+
+// KernelNIDs returns the kernel's NIDs of one kind of net, if it can be seen and uses one of the ports.
+// A node on other ports meets none of the kernel's peers.
+func KernelNIDs(kind nid.Type, ports ...uint16) []nid.NID {
+	nids, _ := kernelNIDs(os.DirFS("/sys"), kind, ports)
+	return nids
+}
+
+func kernelNIDs(sys fs.FS, kind nid.Type, ports []uint16) (nids []nid.NID, err error) {
+	table, err := fs.ReadFile(sys, "kernel/debug/lnet/nis")
+	if err != nil || !slices.ContainsFunc(kernelPorts(sys, kind), func(port uint16) bool { return slices.Contains(ports, port) }) {
+		return nil, err
+	}
+	for word := range strings.FieldsSeq(string(table)) {
+		if id, err := nid.Parse(word); err == nil && strings.Contains(word, "@") && id.Net().Type == kind {
+			nids = append(nids, id)
+		}
+	}
+	return nids, nil
+}
+
+// kernelPorts returns those at which the kernel's LNet listens and dials.
+func kernelPorts(sys fs.FS, kind nid.Type) []uint16 {
+	const defaultService, defaultAcceptPort = 987, 988
+	option := func(path string, fallback uint16) uint16 {
+		text, _ := fs.ReadFile(sys, "module/"+path)
+		if port, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 16); err == nil {
+			return uint16(port)
+		}
+		return fallback
+	}
+	if kind == nid.O2IB {
+		return []uint16{option("ko2iblnd/parameters/service", defaultService)}
+	}
+	port := option("lnet/parameters/accept_port", defaultAcceptPort)
+	return []uint16{port, option("lnet/parameters/accept_port_bulk", port)} // 2.15 has one port
 }

@@ -94,7 +94,15 @@ func (p *prober) run(client netip.Addr, target naming.Target, timeout time.Durat
 		return nil, fmt.Errorf("too many probes in progress: try again, or raise --probe-concurrency from %d", p.slots.limit)
 	}
 	defer p.slots.release(client)
-	return check.Run(p.life, []string{target.String()}, check.Options{Node: p.node, Timeout: timeout, OnePing: true})
+	options := check.Options{Node: p.node, Timeout: timeout, OnePing: true}
+	if len(p.node.NIDs()) == 0 { // the daemon only exports metrics, so the probe is that of a check without one
+		options.Node, options.TakeNoNID = nil, true
+		settings, defaults := p.node.Settings(), lnet.Config{}.Effective()
+		if settings.AcceptPort != defaults.AcceptPort || settings.Service != defaults.Service {
+			options.AcceptPort, options.Service = settings.AcceptPort, settings.Service
+		}
+	}
+	return check.Run(p.life, []string{target.String()}, options)
 }
 
 func requestedTarget(rawQuery string) (naming.Target, error) {

@@ -1,7 +1,9 @@
 package netif
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 
 	"go.uber.org/zap"
 
@@ -18,6 +20,7 @@ import (
 type driverSettings struct {
 	Spec
 	port, bulkPort uint16
+	defaultPort    bool
 	accept         tcp.AcceptPolicy
 	transient      bool
 
@@ -26,18 +29,21 @@ type driverSettings struct {
 
 func (i Spec) fixed(c *Config) driverSettings {
 	if i.Net.Type == nid.TCP {
-		return driverSettings{Spec: Spec{Name: i.Name, TOS: i.TOS}, port: c.AcceptPort, bulkPort: c.AcceptPortBulk, accept: c.Accept, transient: c.Transient}
+		return driverSettings{
+			Spec: Spec{Name: i.Name, TOS: i.TOS}, port: c.AcceptPort, bulkPort: cmp.Or(c.AcceptPortBulk, c.AcceptPort), defaultPort: c.AcceptDefaultPort,
+			accept: c.Accept, transient: c.Transient,
+		}
 	}
 	i.Credits, i.PeerBufferCredits, i.ConnsPerPeer, i.Timeout = 0, 0, 0, 0
 	return driverSettings{Spec: i, port: c.Service, transient: c.Transient, retries: c.RDMARetries, notReadyRetries: c.RDMANotReadyRetries}
 }
 
 // claim refuses a NID that another node has. A user-flagged PID is a peer of its own, and harms nobody.
-func (m *Manager) claim(ni NI, port uint16, node *Config) (host.Use, error) {
+func (m *Manager) claim(ni NI, node *Config, ports ...uint16) (host.Use, error) {
 	if !ni.Subnet.IsValid() || m.PID != lnd.DefaultPID {
 		return host.Free, nil
 	}
-	use, seen := host.Holder(ni.NID, port)
+	use, seen := host.Holder(ni.NID, ports...)
 	switch {
 	case use == host.Held:
 		return use, fmt.Errorf("%w (%s), and a second one would make servers drop its connections; stop it, or use another address: 'ip address add' one to %s",
@@ -52,13 +58,13 @@ func (m *Manager) claim(ni NI, port uint16, node *Config) (host.Use, error) {
 func sibling[D interface {
 	*tcp.Driver | *o2ib.Driver
 	Sibling(lnd.Host, C) (D, error)
-}, C tcp.Config | o2ib.Config](ni NI, config C, others []NI) (D, error) {
+}, C tcp.Config | o2ib.Config](ni NI, config C, others []NI, ports ...uint16) (D, error) {
 	for _, other := range others {
 		driver, ok := other.Driver.(D)
 		if !ok || other.NID.Addr() != ni.NID.Addr() {
 			continue
 		}
-		if ni.Subnet.IsValid() && host.KernelHas(ni.NID) {
+		if ni.Subnet.IsValid() && slices.Contains(host.KernelNIDs(ni.NID.Net().Type, ports...), ni.NID) {
 			return nil, fmt.Errorf("%w (the kernel's LNet has it)", lnd.ErrAddressInUse)
 		}
 		if started, err := driver.Sibling(ni.Interface, config); started != nil || err != nil {
@@ -82,15 +88,20 @@ func (m *Manager) startTCP(ni NI, node *Config, others []NI, log *zap.Logger) (l
 		NID: ni.NID, PID: m.PID, Port: node.AcceptPort, BulkPort: node.AcceptPortBulk, Accept: node.Accept, TOS: ni.Spec.TOS, BusyPoll: m.BusyPoll,
 		ConnsPerPeer: ni.Spec.ConnsPerPeer, ListenOptional: node.Transient, Timeout: node.Timeout, Logger: log, Observe: m.Observe,
 	}
-	if driver, err := sibling[*tcp.Driver](ni, config, others); driver != nil || err != nil {
+	ports := []uint16{config.Port, cmp.Or(config.BulkPort, config.Port)}
+	if driver, err := sibling[*tcp.Driver](ni, config, others, ports...); driver != nil || err != nil {
 		return driver, err
 	}
-	use, err := m.claim(ni, config.Port, node)
+	use, err := m.claim(ni, node, ports...)
 	if err != nil {
 		return nil, err
 	}
 	if use == host.PortTaken {
 		config.Accept = tcp.AcceptNone
+	}
+	if node.AcceptDefaultPort {
+		use, _ := host.Holder(ni.NID, tcp.DefaultPort)
+		config.AlsoDefaultPort = use == host.Free
 	}
 	return tcp.New(ni.Interface, config)
 }
@@ -105,10 +116,10 @@ func (m *Manager) startO2IB(ni NI, node *Config, others []NI, log *zap.Logger) (
 	if ni.Subnet.IsValid() {
 		config.LinkDown = func() bool { return host.IsDown(ni.Spec.Name) }
 	}
-	if driver, err := sibling[*o2ib.Driver](ni, config, others); driver != nil || err != nil {
+	if driver, err := sibling[*o2ib.Driver](ni, config, others, config.Port); driver != nil || err != nil {
 		return driver, err
 	}
-	if _, err := m.claim(ni, config.Port, node); err != nil {
+	if _, err := m.claim(ni, node, config.Port); err != nil {
 		return nil, err
 	}
 	fabric, err := m.fabric()

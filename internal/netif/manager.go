@@ -39,6 +39,7 @@ type Config struct {
 	monitor.Settings           // without Interfaces, which follow from Specs
 	Specs                      []Spec
 	AcceptPort, AcceptPortBulk uint16
+	AcceptDefaultPort          bool
 	Accept                     tcp.AcceptPolicy
 	Service                    uint16
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"maps"
-	"math"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -25,6 +24,10 @@ const (
 	sessionName  = "lnetd-bench"
 	maxParallel  = 256
 	leaveTimeout = 3500 * time.Millisecond
+	// drainTimeout is how long a stock client may need to time its RPCs out: its timer runs every 8 s.
+	drainTimeout = rpcTimeout + 10*time.Second
+	// leases is how many fit in a session's timeout.
+	leases = 10
 	// A session has one batch of each role, so a node can be client and server.
 	serverBatch, clientBatch = 1, 2
 	// otherBatches is how many batch ids are tried in another console's session. lst numbers them from 1.
@@ -45,7 +48,9 @@ type Session struct {
 
 type member struct {
 	joined, positional bool
-	client             bool          // its batch may be running
+	running            bool          // its batch may be
+	mayStart           bool          // a request to run its batch is unanswered, and may yet arrive
+	silent             bool          // it has missed a request
 	timeout            time.Duration // after which the node ends a silent session; 0 is never
 }
 
@@ -98,9 +103,11 @@ func (s *Session) member(node nid.NID) member {
 	return s.members[node]
 }
 
-func (s *Session) record(node nid.NID, m member) {
+func (s *Session) record(node nid.NID, change func(*member)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	m := s.members[node]
+	change(&m)
 	s.members[node] = m
 }
 
@@ -122,7 +129,7 @@ func (s *Session) Join(ctx context.Context, node nid.NID) error {
 		if !leftover && !s.force {
 			return s.explainBusy(node, reply)
 		}
-		if err := s.quiesce(ctx, node, wire.Selftest{Session: reply.Session, Features: reply.Features}); err != nil {
+		if err := s.quiesce(ctx, node, wire.Selftest{Session: reply.Session, Features: reply.Features}, s.timeout); err != nil {
 			return err
 		}
 		request.Force = 1
@@ -130,7 +137,9 @@ func (s *Session) Join(ctx context.Context, node nid.NID) error {
 	}
 	mayHaveArrived := err == nil || ctx.Err() != nil
 	if mayHaveArrived {
-		s.record(node, member{joined: err == nil, positional: reply.Positional, timeout: time.Duration(reply.Timeout) * time.Second})
+		s.record(node, func(m *member) {
+			*m = member{joined: err == nil, positional: reply.Positional, timeout: time.Duration(reply.Timeout) * time.Second}
+		})
 	} else {
 		s.forget(node)
 	}
@@ -148,11 +157,14 @@ func (s *Session) explainBusy(node nid.NID, reply *wire.Selftest) error {
 
 // quiesce stops the batches of a session, ours or the one named in base, and waits for them. It
 // must come before the session's end: a stock client whose session ends under a running batch deadlocks.
-func (s *Session) quiesce(ctx context.Context, node nid.NID, base wire.Selftest) error {
-	stat, stop := base, base
+func (s *Session) quiesce(ctx context.Context, node nid.NID, base wire.Selftest, patience time.Duration) error {
+	stat, stop, batches := base, base, uint64(otherBatches)
+	if base.Session == (wire.SessionID{}) {
+		batches = clientBatch
+	}
 	stat.Service = wire.ServiceStat
 	stop.Service, stop.Operation, stop.Argument = wire.ServiceBatch, wire.BatchStop, 1
-	for deadline := time.Now().Add(s.timeout); time.Now().Before(deadline); {
+	for began := time.Now(); time.Since(began) < patience; {
 		reply, err := s.ask(ctx, node, "read counters", stat, nil)
 		if errors.Is(err, syscall.ESRCH) {
 			return nil
@@ -161,14 +173,14 @@ func (s *Session) quiesce(ctx context.Context, node nid.NID, base wire.Selftest)
 			return err
 		}
 		for range 4 {
-			stop.Batch = stop.Batch%otherBatches + 1
+			stop.Batch = stop.Batch%batches + 1
 			if _, err := s.ask(ctx, node, "stop a batch", stop, nil); err != nil && !errors.Is(err, syscall.ENOENT) {
 				return err
 			}
 		}
-		time.Sleep(5 * time.Millisecond)
+		time.Sleep(pauseAfter(began))
 	}
-	return fmt.Errorf("%v is still running a selftest batch, and ending its session now could hang it; stop the batch from its console", node)
+	return fmt.Errorf("%v is still running a selftest batch, and ending its session or unloading its module now could hang it", node)
 }
 
 // Destination describes a member as a test server.
@@ -177,16 +189,22 @@ func (s *Session) Destination(node nid.NID) Destination {
 }
 
 // KeepAlivePeriod returns how often [Session.Refresh] must reach every member.
-func (s *Session) KeepAlivePeriod() time.Duration {
+func (s *Session) KeepAlivePeriod() time.Duration { return s.shortestTimeout() / 3 }
+
+// Lease returns for how long a client may be given work. If the console dies, that work
+// still ends before the session does, even if it has become several times slower.
+func (s *Session) Lease() time.Duration { return s.shortestTimeout() / leases }
+
+func (s *Session) shortestTimeout() time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	period := sessionTimeout / 3
+	shortest := sessionTimeout
 	for _, m := range s.members {
 		if m.timeout > 0 {
-			period = min(period, m.timeout/3)
+			shortest = min(shortest, m.timeout)
 		}
 	}
-	return period
+	return shortest
 }
 
 // Refresh keeps the session alive on a node. It reports whether the node has lost it, as by a restart, and must join again.
@@ -202,7 +220,7 @@ func (s *Session) Refresh(ctx context.Context, node nid.NID) (lost bool, err err
 func testRequest(batch uint64, work *Work) wire.Selftest {
 	return wire.Selftest{
 		Service: wire.ServiceAddTest, Batch: batch, BRW: work.BRW,
-		Test: wire.Test{Service: work.Service, Loop: math.MaxUint32, Concurrency: uint32(work.Concurrency), StopOnError: true},
+		Test: wire.Test{Service: work.Service, Loop: uint32(max(work.Loop, 1)), Concurrency: uint32(work.Concurrency), StopOnError: true},
 	}
 }
 
@@ -214,7 +232,7 @@ func (s *Session) AddServer(ctx context.Context, node nid.NID, work *Work, clien
 	return err
 }
 
-// AddClient gives a node endless work.
+// AddClient adds a test to a node's batch. It is never endless: the caller chooses a Loop that fits in [Session.Lease].
 func (s *Session) AddClient(ctx context.Context, node nid.NID, work *Work) error {
 	var list []byte
 	for _, to := range work.To {
@@ -229,27 +247,62 @@ func (s *Session) AddClient(ctx context.Context, node nid.NID, work *Work) error
 	return err
 }
 
-// Run starts a client's work.
+// Run starts a client's batch. It waits for the answer even if ctx ends, since only that shows that the request is no longer on its way.
 func (s *Session) Run(ctx context.Context, node nid.NID) error {
-	m := s.member(node)
-	m.client = true
-	s.record(node, m)
+	ctx, cancel := withGrace(ctx)
+	defer cancel()
 	_, err := s.ask(ctx, node, "run the batch", wire.Selftest{Service: wire.ServiceBatch, Batch: clientBatch, Operation: wire.BatchRun}, nil)
+	_, isRefusal := errors.AsType[statusError](err)
+	s.record(node, func(m *member) { m.running, m.mayStart = true, err != nil && !isRefusal })
 	return err
 }
 
-// Stop ends a client's work, and waits until its RPCs have finished.
+// withGrace returns a context that ends leaveTimeout after ctx does.
+func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
+	lasting, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(leaveTimeout, cancel) })
+	return lasting, func() {
+		stop()
+		cancel()
+	}
+}
+
+// Streams returns how many streams still run in each of the tests of a client's batch.
+func (s *Session) Streams(ctx context.Context, node nid.NID, tests int) ([]int, error) {
+	active := make([]int, tests)
+	queries, ctx := errgroup.WithContext(ctx)
+	queries.SetLimit(controlShare / 2)
+	for i := range tests {
+		queries.Go(func() error {
+			request := wire.Selftest{Service: wire.ServiceBatch, Batch: clientBatch, Operation: wire.BatchQuery, Index: uint32(i + 1)}
+			reply, err := s.ask(ctx, node, "query the batch", request, nil)
+			active[i] = int(reply.Active)
+			return err
+		})
+	}
+	return active, queries.Wait()
+}
+
+// Stop ends a client's work, and waits until its RPCs have finished. On a stock client they can then no longer be aborted.
 func (s *Session) Stop(ctx context.Context, node nid.NID) error {
 	request := wire.Selftest{Service: wire.ServiceBatch, Batch: clientBatch, Operation: wire.BatchStop}
-	for deadline := time.Now().Add(s.timeout); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+	for began := time.Now(); time.Since(began) < s.timeout; time.Sleep(pauseAfter(began)) {
 		reply, err := s.ask(ctx, node, "stop the batch", request, nil)
-		stopped := request.Operation == wire.BatchQuery && reply.Active == 0
-		if err != nil || stopped {
+		if err != nil {
 			return err
+		}
+		if request.Operation == wire.BatchQuery && reply.Active == 0 {
+			s.record(node, func(m *member) { m.running = false })
+			return nil
 		}
 		request.Operation = wire.BatchQuery
 	}
 	return fmt.Errorf("%v still waits for its servers after %v", node, s.timeout)
+}
+
+// pauseAfter returns the time until the next look at something that has been awaited since began.
+func pauseAfter(began time.Time) time.Duration {
+	return min(max(time.Since(began)/8, time.Millisecond), 100*time.Millisecond)
 }
 
 // Stat returns a node's counters.
@@ -258,30 +311,40 @@ func (s *Session) Stat(ctx context.Context, node nid.NID) (wire.SelftestStats, e
 	return reply.Stats, err
 }
 
-// Abandon leaves an unreachable node to end the session by its own timeout.
-func (s *Session) Abandon(node nid.NID) { s.forget(node) }
-
-// End removes the session from its nodes, also if ctx has ended.
-func (s *Session) End(ctx context.Context) error {
-	limit := s.timeout
-	if ctx.Err() != nil {
-		limit = min(limit, leaveTimeout)
+// Abandon leaves a node that does not answer to end the session by its own timeout. If its batch runs, [Session.End] gives it one more short try.
+func (s *Session) Abandon(node nid.NID) {
+	if s.member(node).running {
+		s.record(node, func(m *member) { m.silent = true })
+	} else {
+		s.forget(node)
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
+}
+
+// End aborts the batches that still run, and then removes the session from its nodes. If ctx ends, it goes on for a moment.
+func (s *Session) End(ctx context.Context) error {
+	ctx, cancel := withGrace(ctx)
 	defer cancel()
 	s.mu.Lock()
 	members := s.members
 	s.members = map[nid.NID]member{}
 	s.mu.Unlock()
 	nodes := slices.Collect(maps.Keys(members))
+	anyRunning := slices.ContainsFunc(nodes, func(node nid.NID) bool { return members[node].running })
 	return Each(nodes, func(_ int, node nid.NID) error {
-		if members[node].client {
-			if err := s.quiesce(ctx, node, wire.Selftest{}); err != nil {
-				return err
-			}
+		m, ctx := members[node], ctx
+		if m.silent || m.mayStart {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, leaveTimeout)
+			defer cancel()
 		}
-		err := s.leave(ctx, node)
-		if !members[node].joined || errors.Is(err, syscall.ESRCH) || errors.Is(err, syscall.EBUSY) {
+		var err error
+		if anyRunning { // a server may be that client under another NID
+			err = s.quiesce(ctx, node, wire.Selftest{}, drainTimeout)
+		}
+		if err == nil && !m.mayStart {
+			err = s.leave(ctx, node)
+		}
+		if !m.joined || errors.Is(err, syscall.ESRCH) || errors.Is(err, syscall.EBUSY) {
 			return nil // the node does not hold this session
 		}
 		return err

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
 
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
@@ -22,7 +23,7 @@ const acceptPause = 100 * time.Millisecond
 // acceptor listens for all the drivers that have one address. The oldest
 // reads each request, and passes the socket to the one whose NID it names.
 type acceptor struct {
-	listeners []*net.TCPListener // at Port, and at BulkPort if that is another
+	listeners []*net.TCPListener // one for each port
 	tos       lnd.Setting        // which accepted sockets inherit
 	closed    chan struct{}
 	running   sync.WaitGroup
@@ -37,16 +38,37 @@ func (d *Driver) listen() (*acceptor, error) {
 		return nil, nil
 	}
 	a := &acceptor{tos: d.config.TOS, closed: make(chan struct{}), drivers: []*Driver{d}}
-	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error { return d.setTOS(raw) }}
-	for _, port := range slices.Compact([]uint16{d.config.Port, d.config.BulkPort}) {
+	ports := slices.Compact([]uint16{d.config.Port, d.config.BulkPort})
+	for _, port := range ports {
 		addr := netip.AddrPortFrom(d.config.NID.Addr(), port)
-		listener, err := config.Listen(context.Background(), "tcp", addr.String())
-		if err != nil {
+		if err := a.open(d, addr); err != nil {
 			return nil, errors.Join(d.explainListen(addr, err), a.close())
 		}
-		a.listeners = append(a.listeners, listener.(*net.TCPListener))
+	}
+	if d.config.AlsoDefaultPort && !slices.Contains(ports, DefaultPort) {
+		if err := a.open(d, netip.AddrPortFrom(d.config.NID.Addr(), DefaultPort)); err != nil {
+			d.config.Logger.Warn("cannot listen at the port where Lustre 2.17 dials its bulk connections", zap.Error(err))
+		}
 	}
 	return a, nil
+}
+
+// open adds a listener. A kernel's LNet binds with SO_REUSEPORT alone, so without that option on our sockets it cannot
+// start until the last of them has left TIME_WAIT. The option is set after the bind, which therefore still fails on a port in use.
+func (a *acceptor) open(d *Driver, addr netip.AddrPort) error {
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error { return d.setTOS(raw) }}
+	config.SetMultipathTCP(false) // a kernel's LNet speaks plain TCP
+	opened, err := config.Listen(context.Background(), "tcp", addr.String())
+	if err != nil {
+		return err
+	}
+	listener := opened.(*net.TCPListener)
+	a.listeners = append(a.listeners, listener)
+	raw, err := listener.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return setOption(raw, unix.SOL_SOCKET, unix.SO_REUSEPORT, 1)
 }
 
 func (a *acceptor) start() {

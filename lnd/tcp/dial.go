@@ -294,7 +294,7 @@ func (d *Driver) connect(ctx context.Context, to netip.AddrPort) (socket *net.TC
 		return dialer.DialTCP(ctx, "tcp", netip.AddrPortFrom(d.config.NID.Addr(), 0), to)
 	}
 	for port := uint16(lastPrivilegedPort); port >= firstPrivilegedPort; port-- {
-		if port == d.config.Port || port == d.config.BulkPort {
+		if port == d.config.Port || port == d.config.BulkPort || port == DefaultPort { // a listener needs these
 			continue
 		}
 		socket, err = dialer.DialTCP(ctx, "tcp", netip.AddrPortFrom(d.config.NID.Addr(), port), to)

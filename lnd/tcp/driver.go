@@ -36,6 +36,8 @@ type Config struct {
 	ConnsPerPeer int // bulk connections in each direction
 	// TOS is the type of service of all that the driver sends.
 	TOS lnd.Setting
+	// AlsoDefaultPort listens at [DefaultPort] too, if it can.
+	AlsoDefaultPort bool
 	// ListenOptional lets a process that may not bind Port go on without a listener.
 	ListenOptional bool
 	// Timeout ends a connection whose data makes no progress. The default is 50 s.

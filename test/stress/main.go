@@ -79,7 +79,7 @@ func swallow(node *lnet.Node) {
 func race(ctx context.Context, self string, console *lnet.Node, peer nid.NID) {
 	session := selftest.NewCaller(console, nid.NID{}).NewSession(time.Minute, true)
 	check(session.Join(ctx, peer))
-	work := selftest.Work{Service: wire.ServicePing, Concurrency: 1, To: []selftest.Destination{session.Destination(nid.MustParse(self))}}
+	work := selftest.Work{Service: wire.ServicePing, Concurrency: 1, Loop: 1000, To: []selftest.Destination{session.Destination(nid.MustParse(self))}}
 	check(session.AddClient(ctx, peer, &work))
 	collisions := 0
 	for i := range *count {

@@ -3,8 +3,11 @@ package cmdline
 import (
 	"context"
 	"errors"
+	"slices"
 
+	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/control"
+	"github.com/lnetd/lnetd/nid"
 )
 
 // Ask calls a route that needs the daemon, and has one answer.
@@ -40,4 +43,22 @@ func (a *App) Daemon(ctx context.Context) (*control.Client, error) {
 		return nil, nil
 	}
 	return client, err
+}
+
+// Sender is [App.Daemon] for a command that sends. It passes over a daemon that has no net, such as one that only exports metrics.
+func (a *App) Sender(ctx context.Context) (*control.Client, error) {
+	client, err := a.Daemon(ctx)
+	if client == nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, a.Timeout)
+	defer cancel()
+	interfaces, err := control.Interfaces.Call(ctx, client, struct{}{})
+	if err != nil {
+		return nil, err
+	}
+	if !slices.ContainsFunc(interfaces, func(i lnet.InterfaceInfo) bool { return i.NID != nid.Loopback() }) {
+		return nil, nil
+	}
+	return client, nil
 }

@@ -80,7 +80,7 @@ func (a *app) contactCommand(name, short string, route control.Route[control.Pin
 	repeat := repetition{interval: time.Second}
 	cmd := &cobra.Command{
 		Use: name + " TARGET...", Short: short, Args: cobra.MinimumNArgs(1),
-		Long: short + ", through the daemon if one is running.\n\n" + cmdline.TargetHelp,
+		Long: short + ", through the daemon if one is running and has a net.\n\n" + cmdline.TargetHelp,
 	}
 	options := pflag.NewFlagSet(name, pflag.ContinueOnError)
 	flags.Register(options)
@@ -111,9 +111,9 @@ func (a *app) contactCommand(name, short string, route control.Route[control.Pin
 	return cmd
 }
 
-// withPinger calls use with the daemon if one is running, or else with nodes made for the call.
+// withPinger calls use with the daemon if one is running and has a net, or else with nodes made for the call.
 func (a *app) withPinger(ctx context.Context, flags *cmdline.ClientFlags, daemon daemonPinger, use func(pinger) error) (err error) {
-	if daemon.client, err = a.Daemon(ctx); err != nil {
+	if daemon.client, err = a.Sender(ctx); err != nil {
 		return err
 	}
 	if daemon.client != nil {

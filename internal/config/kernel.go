@@ -1,0 +1,88 @@
+package config
+
+import (
+	"cmp"
+	"io/fs"
+	"regexp"
+	"slices"
+	"strings"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/lnd/tcp"
+	"github.com/lnetd/lnetd/nid"
+)
+
+var (
+	lnetOptions = regexp.MustCompile(`(?m)^\s*options\s+lnet\s`)
+	lustreMount = regexp.MustCompile(`(?m)^\s*[^#\s]\S*\s+\S+\s+lustre(_tgt)?\s`)
+)
+
+// KernelFiles reads the files from which the kernel's LNet would be configured.
+func KernelFiles(root fs.FS) (files []File) {
+	paths, _ := fs.Glob(root, "etc/modprobe.d/*.conf")
+	for _, path := range append(paths, "etc/lnet.conf", "etc/lnet_routes.conf") {
+		content, err := fs.ReadFile(root, path)
+		if err == nil && (!strings.Contains(path, "modprobe") || lnetOptions.Match(content)) {
+			files = append(files, File{Name: "/" + path, Content: content})
+		}
+	}
+	return files
+}
+
+// signsOfLustre lists the files which say that the kernel's LNet is meant to run on a host.
+func signsOfLustre(root fs.FS, configured []File) (paths []string) {
+	for _, f := range configured {
+		paths = append(paths, f.Name)
+	}
+	if fstab, _ := fs.ReadFile(root, "etc/fstab"); lustreMount.Match(fstab) {
+		paths = append(paths, "/etc/fstab")
+	}
+	for _, helper := range []string{"sbin/mount.lustre", "usr/sbin/mount.lustre"} {
+		if _, err := fs.Stat(root, helper); err == nil {
+			return append(paths, "/"+helper)
+		}
+	}
+	return paths
+}
+
+// TCPPorts returns the ports at which a node may listen on tcp. Its configuration has the defaults filled in.
+func TCPPorts(node *lnet.Config) []uint16 {
+	ports := []uint16{node.AcceptPort, cmp.Or(node.AcceptPortBulk, node.AcceptPort)}
+	if node.AcceptDefaultPort {
+		ports = append(ports, tcp.DefaultPort)
+	}
+	return ports
+}
+
+// KernelNeeds returns the files by which the kernel's LNet, once it starts, needs the address or the port of a node with one tcp interface.
+// Lustre 2.15 listens on every address, and can share its port only with root's sockets.
+func KernelNeeds(root fs.FS, h Host, node *lnet.Config, isRoot bool) (evidence []string) {
+	files := KernelFiles(root)
+	read, _ := Read(NoLookup, files...) // a fault elsewhere in them does not free the nets
+	nets := &Document{Interfaces: read.Interfaces, NetRules: read.NetRules, DefaultIB: read.DefaultIB, DefaultNet: true}
+	ports := map[string]int64{}
+	for _, s := range read.Settings {
+		ports[s.Name] = s.Value
+	}
+	sharesPort := slices.ContainsFunc([]string{"accept_port", "accept_port_bulk"}, func(name string) bool {
+		return slices.Contains(TCPPorts(node), uint16(cmp.Or(ports[name], tcp.DefaultPort)))
+	})
+	var kernel State
+	report := kernel.Apply(Change{Verb: Add, Document: nets, Fresh: true}, h)
+	clashes := slices.ContainsFunc(kernel.Node.Interfaces, func(i lnet.Interface) bool {
+		return i.Net.Type == nid.TCP && (!isRoot || i.Addr == node.Interfaces[0].Addr)
+	})
+	mayClash := len(report.Errors) > 0 && nets.namesTCP() // as when a device has yet to come up
+	if sharesPort && (clashes || mayClash) {
+		return signsOfLustre(root, files)
+	}
+	return nil
+}
+
+func (d *Document) namesTCP() bool {
+	named := slices.Clone(d.Interfaces)
+	for _, rule := range d.NetRules {
+		named = append(named, rule.Interfaces...)
+	}
+	return slices.ContainsFunc(named, func(i Interface) bool { return i.Net.Type == nid.TCP })
+}
