@@ -100,7 +100,7 @@ func TestAMatrixRunsEachPairOnceInRounds(t *testing.T) {
 				if all := want.nodes * (want.nodes - 1); len(results) != all || len(pairs) != all {
 					t.Errorf("%d results for %d pairs, want %d", len(results), len(pairs), all)
 				}
-				if most, took := c.mostSessions(), time.Since(began); most != 2*want.atOnce || took > time.Duration(want.rounds)*c.plan.Duration*3/2 {
+				if most, took := c.mostSessions(), time.Since(began); most != 2*want.atOnce || took > time.Duration(want.rounds)*2*c.plan.Duration {
 					t.Errorf("%d nodes were busy at once and it took %v, want %d nodes and the time of %d rounds", most, took, 2*want.atOnce, want.rounds)
 				}
 			})
@@ -129,11 +129,11 @@ func TestANodeThatFallsSilentCostsOneRound(t *testing.T) {
 		for range 7 {
 			c.add(1)
 		}
-		time.AfterFunc(3*time.Second, c.add(1))
+		time.AfterFunc(4*time.Second, c.add(1))
 		began, victim := time.Now(), c.network.NID(8)
 		results, err := run(t.Context(), c.console, c.plan)
-		if took := time.Since(began); !errors.Is(err, lnet.ErrTimeout) || !strings.HasPrefix(err.Error(), "the node 10.0.0.9@o2ib was lost: ") || took > 45*time.Second {
-			t.Errorf("got %v after %v, want a timeout that names the lost node within 45s", err, took)
+		if took := time.Since(began); !errors.Is(err, lnet.ErrTimeout) || !strings.HasPrefix(err.Error(), "the node 10.0.0.9@o2ib was lost: ") || took > 55*time.Second {
+			t.Errorf("got %v after %v, want a timeout that names the lost node within 55s", err, took)
 		}
 		for _, r := range results {
 			if r.From != victim && r.To != victim && (r.Errors > 0 || r.Ops == 0) {

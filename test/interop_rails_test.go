@@ -81,7 +81,6 @@ func (s stock) testThroughOurRouter(_ *testing.T, a, b guest) {
 
 func (s stock) testThroughTheirRouter(t *testing.T, a, b guest) {
 	s.unload(a)
-	a.await(`[ -z "$(ss -Hta sport = :988)" ]`)
 	must(t, s.LoadRouter(a.ctx(), a.Guest))
 	crossRouter(b, b.beyond(a.NID("o2ib"), a.NID("tcp")))
 	if routed := a.sh("lnetctl stats show | grep route_count"); strings.HasSuffix(routed, ": 0\n") {

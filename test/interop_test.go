@@ -157,6 +157,7 @@ func TestInterop(t *testing.T) {
 					step(t, pair, "one-shot commands", s.testOneShot)
 					step(t, pair, "first contact", s.testFirstContact)
 					step(t, pair, "pairings", s.testPairings)
+					step(t, pair, "dead consoles", s.testDeadConsoles)
 					step(t, pair, "counters", s.testCounters)
 					step(t, pair, "races", s.testRaces)
 					step(t, pair, "restarts", s.testRestarts)
@@ -172,6 +173,9 @@ func TestInterop(t *testing.T) {
 				})
 			}
 			step(t, pair, "two rails", stock{release, "o2ib"}.testTwoRails)
+			step(t, pair, "second NIDs", stock{release, "o2ib"}.testSecondNIDs)
+			step(t, pair, "the kernel comes first", stock{release, "tcp"}.testKernelComesFirst)
+			step(t, pair, "only accept_port", stock{release, "tcp"}.testOnlyAcceptPort)
 			step(t, pair, "shared rails", stock{release, "o2ib"}.testSharedRails)
 			step(t, pair, "through our router", stock{release, "o2ib"}.testThroughOurRouter)
 			step(t, pair, "through their router", stock{release, "o2ib"}.testThroughTheirRouter)
@@ -235,7 +239,7 @@ func (s stock) testPairings(_ *testing.T, a, b guest) {
 	console := takeOver("write")
 	b.awaitTraffic()
 	b.end(console, syscall.SIGKILL)
-	console = takeOver("read") // the killed console's writes go on, so only sent bytes show these reads
+	console = takeOver("read") // the killed console's writes go on for a while, so only sent bytes show these reads
 	b.awaitBytes(func() uint64 { return b.counters().SentBytes })
 	b.end(console, syscall.SIGINT)
 	b.bench(kernel + " --op ping")
@@ -374,7 +378,6 @@ func (s stock) testOtherSettings(_ *testing.T, a, b guest) {
 
 func (s stock) testBesideAKernel(t *testing.T, a, b guest) {
 	s.load(a, nil)
-	b.await(`[ -z "$(ss -Hta sport = :988)" ]`) // a kernel cannot listen while an earlier test's sockets linger
 	s.load(b, nil)
 	defer func() { must(t, s.Unload(b.ctx(), b.Guest)) }()
 	server := a.NID(s.net)

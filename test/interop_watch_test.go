@@ -58,7 +58,6 @@ func (s stock) testWatchingTheKernel(t *testing.T, a, b guest) {
 // testMatrixOfKernels runs a matrix of two kernels from the host of one. On tcp that needs no spare address.
 func (s stock) testMatrixOfKernels(t *testing.T, a, b guest) {
 	s.load(a, nil)
-	b.await(`[ -z "$(ss -Hta sport = :988)" ]`)
 	s.load(b, nil)
 	defer func() { must(t, s.Unload(b.ctx(), b.Guest)) }()
 	b.sh("lnetctl discover " + a.NID(s.net))

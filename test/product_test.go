@@ -19,6 +19,8 @@ func TestProduct(t *testing.T) {
 	slowStep(t, pair, "a device's events show in the trace", testDeviceEvents)
 	step(t, pair, "failures give the remedy", testFailures)
 	slowStep(t, pair, "an ordinary user", testOrdinaryUser)
+	slowStep(t, pair, "a temporary address is no NID", testTemporaryAddress)
+	slowStep(t, pair, "a closed pipe stops a console", testClosedPipe)
 	slowStep(t, pair, "a matrix finds a slowed link", testMatrix)
 	step(t, pair, "the library's suites on Soft-RoCE", testSuites)
 	slowStep(t, pair, "a thousand queue pairs", testManyQueuePairs)
@@ -109,4 +111,22 @@ func testMatrix(_ *testing.T, a, b guest) {
 		tc filter add dev lo parent 1: protocol ip u32 match ip src 198.51.100.12 match ip dst 198.51.100.22 flowid 1:3`)
 	defer b.sh("tc qdisc del dev lo root")
 	a.prints("lnetd bench --matrix '198.51.100.[2,12,22]' --op ping --duration 1 --timeout 60", "the link from client 198.51.100.12@tcp to server 198.51.100.22@tcp is slow")
+}
+
+func testTemporaryAddress(_ *testing.T, a, _ guest) {
+	a.sh(`set -e; ip link add private type veth peer name far; cd /proc/sys/net/ipv6/conf/private; echo 2 >use_tempaddr; echo 0 >accept_dad
+		ip link set private up; ip link set far up; ip address add 2001:db8:7::10/64 dev private nodad mngtmpaddr valid_lft 9000 preferred_lft 8000`)
+	defer a.sh("ip link del private")
+	a.await("ip address show private | grep ' temporary'")
+	a.serve("--networks 'tcp(private)'")
+	a.prints("lnetd net show", "nid: 2001:db8:7::10@tcp")
+}
+
+func testClosedPipe(_ *testing.T, a, b guest) {
+	a.serve("--selftest --nid " + a.NID("tcp"))
+	b.serve("--selftest --nid " + b.NID("tcp"))
+	b.addAddresses()
+	pair := fmt.Sprintf(" --socket /run/none --op ping --from %s --to %s --source ", a.NID("tcp"), b.NID("tcp"))
+	b.prints("(lnetd bench --json --interval 1 --duration 1h"+pair+b.alias("tcp")+"; echo status $? >&2) | head -1", "status 1")
+	b.bench(pair + strings.Replace(b.alias("tcp"), ".12@", ".22@", 1)) // another console gets in only if the session is gone
 }

@@ -1,6 +1,9 @@
 package test
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 // underSystemd runs the rest of a line beside the guest's systemd.
 const underSystemd = "nsenter --mount --cgroup --pid=/proc/$(cat /run/systemd.pid)/ns/pid_for_children --target $(cat /run/systemd.pid) "
@@ -71,6 +74,20 @@ func testSystemd(t *testing.T, dist string) {
 	b.sh(systemctl + "log-level debug && " + systemctl + "kill --signal HUP lnetd")
 	b.await(journal + "| grep 'Changed running -> reload' && " + journal + "| grep 'Changed reload -> running'")
 	b.sh(systemctl + "log-level info")
+
+	t.Log("an upgrade restarts it, unless it is a router")
+	upgrade := underSystemd + "dpkg --install " + dist + "/*.deb && " + systemctl + "show -p MainPID lnetd"
+	b.prints("lnetd set routing 1 && "+upgrade, pid, "it may be a router")
+	b.sh("lnetd routing drain && lnetd lnet unconfigure")
+	b.await("lnetd routing show | grep 'state: off'")
+	if after := b.sh(upgrade); strings.Contains(after, pid) {
+		t.Errorf("want a new process after the upgrade, got %s", after)
+	}
+
+	t.Log("with no net named, it leaves the kernel its own")
+	b.sh("echo 'options lnet networks=tcp(eth0)' >/etc/modprobe.d/lustre.conf && : >/etc/lnetd/lnetd.conf")
+	b.prints("! "+systemctl+"restart lnetd && "+systemctl+"show -p ActiveState -p ExecMainStatus lnetd", "ActiveState=failed", "ExecMainStatus=2")
+	b.sh("rm /etc/modprobe.d/lustre.conf && " + systemctl + "restart lnetd")
 
 	t.Log("removing the package stops it")
 	b.prints(underSystemd+"dpkg --purge lnetd && ! pidof lnetd && ! ls /run/lnetd /etc/systemd/system/*/lnetd.service && "+journal, "\tstopping", "Deactivated successfully")

@@ -154,7 +154,6 @@ func TestInteropDiagnosis(t *testing.T) {
 			b.checks(patient+"192.0.2.1@o2ib5 198.51.100.1@tcp5", "192.0.2.1@o2ib5 handshake wrong-nid", "198.51.100.1@tcp5 handshake wrong-nid")
 			b.checks("chmod 666 /dev/infiniband/*; "+asNobody+patient+"192.0.2.1@o2ib 198.51.100.1@tcp", "192.0.2.1@o2ib handshake unprivileged", "198.51.100.1@tcp handshake unprivileged")
 
-			b.await(`[ -z "$(ss -Hta sport = :988)" ]`)
 			s.load(b, nil)
 			tracing := b.startTrace("lnetd trace --json", "16 kernel tracepoints")
 			a.addAddresses()

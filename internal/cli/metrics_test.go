@@ -86,3 +86,13 @@ func TestBadMetricsFlags(t *testing.T) {
 	}
 	s.Fails(serve+"--metrics "+taken.Addr().String(), cmdline.ExitFailure, "address already in use")
 }
+
+func TestADaemonWithoutANetFailsNoHealthyServer(t *testing.T) {
+	port := testnet.FreePort(t)
+	server, exporter := clitest.NewShell(t, port), clitest.NewShell(t, port)
+	address := fmt.Sprint("127.0.10.5:", port)
+	server.Serve("--selftest --nid 127.0.10.4@tcp")
+	exporter.Serve("--networks none --timeout 60 --probe-target 127.0.10.4@tcp --metrics " + address)
+	exporter.All("ping $PORT 127.0.10.4", "discover $PORT 127.0.10.4", "bench $PORT 127.0.10.4 --duration 20ms --warmup 0 --op ping")
+	expectAll(t, fetch(t, "http://"+address+"/probe?target=127.0.10.4@tcp", http.StatusOK), "\nprobe_success 1\n")
+}

@@ -129,7 +129,7 @@ var sites = map[string][]string{
 	},
 	"modprobe-unquoted-multi-net-multi-if":   {"203.0.113.10@o2ib1(ib0); 203.0.113.11@o2ib1(ib1); " + eth0 + "; 198.51.100.10@tcp(eth1)"},
 	"modprobe-net-without-interface":         {"192.0.2.10@tcp1(eth0); 198.51.100.10@tcp2(eth1); 203.0.113.10@o2ib(ib0)", "note 1: o2ib names no interface; using ib0"},
-	"modprobe-accept-port-only":              {eth0 + "; accept_port=6988 accept_port_bulk=6988", "warning ", "add accept_port_bulk=6988"},
+	"modprobe-accept-port-only":              {eth0 + "; accept_default_port=1 accept_port=6988 accept_port_bulk=6988"},
 	"modprobe-repeated-options-lines":        {"203.0.113.10@o2ib(ib0) concurrent_sends=32 peer_credits=16 peercredits_hiw=8; discovery=0 retry_count=3 transaction_timeout=120", "libcfs are skipped"},
 	"modprobe-ip2nets-comment-swallows-rule": {eth0, "warning 1: the comment hides the rule `tcp1(eth1) 198.51.100.[10,11]`; end it with `;`"},
 	"modprobe-ko2iblnd-alias-install":        {eth0, "note 5: the `install` command for ko2iblnd is not run", "note 2: the options of ko2iblnd-opa apply only"},

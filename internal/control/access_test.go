@@ -8,6 +8,7 @@ import (
 	"iter"
 	"net"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -173,5 +174,13 @@ func TestAPageIsBounded(t *testing.T) {
 	_, err := FindPeers.Call(t.Context(), client, slices.Repeat([]nid.NID{longest}, PageSize+1))
 	if err == nil || !strings.Contains(err.Error(), "at most 256") {
 		t.Errorf("more than a page gave %v, want the limit named", err)
+	}
+}
+
+func TestOnlyANamedGroupIsTrusted(t *testing.T) {
+	own := uint32(os.Getegid())
+	member := credentials{user: stranger, groups: []uint32{own}}
+	if member.mayAdminister(nil) || member.mayAdminister([]uint32{own + 1}) || !member.mayAdminister([]uint32{own}) {
+		t.Error("want a member of the daemon's group trusted if that group is named, and only then")
 	}
 }

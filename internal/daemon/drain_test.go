@@ -100,8 +100,7 @@ func TestADrainedRouterStaysOutOfService(t *testing.T) {
 	s.OK("set routing 1")
 	s.reload("serving")
 	wantState("on", "200 ready\n")
-	s.OK("lnet unconfigure")
-	s.reload("serving")
+	s.All("lnet unconfigure", "lnet configure --all")
 	wantState("on", "200 ready\n")
 }
 

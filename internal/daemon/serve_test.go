@@ -104,6 +104,21 @@ func TestReloading(t *testing.T) {
 	files.Fails("serve --config "+files.File("options lnet network=tcp\n"), cmdline.ExitFailure, "line 1: lnet has no option")
 }
 
+func TestAReloadKeepsWhatCommandsChanged(t *testing.T) {
+	const nets = "net: [{net type: tcp, nid: 127.0.8.1@tcp}, {net type: tcp1, nid: 127.0.8.5@tcp1}]\n"
+	path := clitest.NewShell(t, 0).File(nets)
+	s := startService(t, "--config", path)
+	s.expect("^READY=1")
+	s.All("set routing 1", "route add --net tcp7 --gateway 127.0.8.9@tcp", "set retry_count 1")
+	running := s.OK("export --backup")
+	s.reload("serving")
+	s.Same("after an unchanged file", running, s.OK("export --backup"))
+	must(t, os.WriteFile(path, []byte(nets+"route: [{net: tcp8, gateway: 127.0.8.9@tcp}]\n"), 0o600))
+	s.reload("serving")
+	s.Shows("export --backup", "net: tcp7", "net: tcp8", "retry_count: 1")
+	s.Shows("routing show", "enable: 1")
+}
+
 func TestAKilledDaemonsSocketIsReplaced(t *testing.T) {
 	s := startService(t, "--nid", "127.0.8.1@tcp")
 	s.expect("^READY=1")

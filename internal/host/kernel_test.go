@@ -26,3 +26,19 @@ func TestTOS(t *testing.T) {
 		}
 	}
 }
+
+func TestTheKernelsNIDsCountOnlyOnItsPorts(t *testing.T) {
+	sys := fstest.MapFS{
+		"kernel/debug/lnet/nis":              {Data: []byte("nid status\n0@lo up\n192.0.2.1@tcp up\n192.0.2.1@o2ib up\n")},
+		"module/ko2iblnd/parameters/service": {Data: []byte("7987\n")},
+	}
+	for _, c := range []struct {
+		kind nid.Type
+		port uint16
+		want string
+	}{{nid.TCP, 988, "[192.0.2.1@tcp]"}, {nid.TCP, 7988, "[]"}, {nid.O2IB, 7987, "[192.0.2.1@o2ib]"}, {nid.O2IB, 987, "[]"}} {
+		if got, err := kernelNIDs(sys, c.kind, []uint16{c.port}); err != nil || fmt.Sprint(got) != c.want {
+			t.Errorf("%v at port %d gave %v and %v, want %s", c.kind, c.port, got, err, c.want)
+		}
+	}
+}

@@ -5,8 +5,12 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/netip"
+	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testnet"
@@ -103,4 +107,23 @@ func TestAnswersLeaveWhileTheRestOfABurstIsHandled(t *testing.T) {
 	if _, err := io.ReadFull(p, make([]byte, early*(wire.FrameSize+wire.Short.HeaderSize()))); err != nil {
 		t.Errorf("%v, want %d ACKs before the last PUT has been handled", err, early)
 	}
+}
+
+// A kernel's LNet binds with SO_REUSEPORT, and without SO_REUSEADDR.
+func TestAKernelCanBindThePortAsSoonAsTheNodeHasClosed(t *testing.T) {
+	network := testnet.TCP(t)
+	node := network.Start(t, 1)
+	p := dial(t, network, 0, false)
+	p.greet(wire.ConnControl, 1)
+	must(t, node.Close(t.Context()))
+	asKernel := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+		return raw.Control(func(fd uintptr) {
+			must(t, unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEADDR, 0))
+			must(t, unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEPORT, 1))
+		})
+	}}
+	asKernel.SetMultipathTCP(false)
+	listener, err := asKernel.Listen(t.Context(), "tcp", netip.AddrPortFrom(network.Addr(1), network.Port).String())
+	must(t, err)
+	must(t, listener.Close())
 }

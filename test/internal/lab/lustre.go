@@ -97,8 +97,8 @@ func (l *Lustre) LoadRouter(ctx context.Context, g *Guest) error {
 }
 
 // LoadSelftest adds the selftest module.
-func (l *Lustre) LoadSelftest(ctx context.Context, g *Guest) error {
-	_, err := g.Output(ctx, "insmod "+l.files["lnet_selftest.ko"])
+func (l *Lustre) LoadSelftest(ctx context.Context, g *Guest, options ...string) error {
+	_, err := g.Output(ctx, "insmod "+l.files["lnet_selftest.ko"]+" "+strings.Join(options, " "))
 	return err
 }
 
