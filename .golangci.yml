@@ -303,6 +303,7 @@ linters:
             - github.com/lnetd/lnetd/peers$
             - github.com/lnetd/lnetd/internal/depot$
             - github.com/lnetd/lnetd/internal/wire$
+            - github.com/lnetd/lnetd/internal/list$
             - github.com/lnetd/lnetd/internal/lock$
             - github.com/lnetd/lnetd/credits$
             - github.com/lnetd/lnetd/lnd$

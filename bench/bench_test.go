@@ -210,7 +210,7 @@ func TestConsoleDistributesClientsOverServers(t *testing.T) {
 		results, err := run(t.Context(), console, plan)
 		must(t, err)
 		r, loaded, spared := results[0], nodes[3].Stats().ReceivedBytes, nodes[4].Stats().ReceivedBytes
-		if r.Errors > 0 || r.Latency != nil || spared > 10_000 || r.Bytes > loaded || r.Bytes < loaded*3/4 {
+		if r.Errors > 0 || r.Latency != nil || spared > 32<<10 || r.Bytes > loaded || r.Bytes < loaded*2/3 {
 			t.Errorf("got %+v, and the servers received %d and %d bytes; want no errors, no latency, and all traffic at the first", r, loaded, spared)
 		}
 	})

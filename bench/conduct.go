@@ -29,6 +29,7 @@ type conductor struct {
 	meter *meter
 	// The warm-up ends at warm. The case ends at deadline, if it has not been measured for its duration by then.
 	warm, deadline time.Time
+	notBefore      time.Time // of the next leg
 }
 
 func (r *runner) conduct(ctx context.Context, c Case) error {
@@ -43,6 +44,9 @@ func (r *runner) conduct(ctx context.Context, c Case) error {
 		}
 	}
 	for len(k.flows) > 0 && !k.isOver() {
+		if err := sleep(ctx, time.Until(k.notBefore)); err != nil {
+			return err
+		}
 		if err := r.inSession(ctx, func(session *selftest.Session) error { return k.newLeg(session).run(ctx) }); err != nil {
 			return err
 		}
@@ -103,7 +107,7 @@ func (k *conductor) nameServers(ctx context.Context, session *selftest.Session) 
 	for _, f := range k.flows {
 		f.names = []nid.NID{f.to}
 		if isStock := !session.Destination(f.from).Positional; isStock {
-			f.names = namesFor(f.to, described[f.from], described[f.to])
+			f.names, f.retries = namesFor(f.to, described[f.from], described[f.to]), stockRetries
 		}
 	}
 	return nil

@@ -34,6 +34,8 @@ const (
 	maxGrowth = 256
 	// fewestRounds of RPCs give a figure. A link that is too slow for so many in one lease gets up to as many leases.
 	fewestRounds = 4
+	// Lustre 2.15 can fail a sound peer's first messages on o2ib: those that wait for the connection have no deadline, and look overdue.
+	stockRetries, retryPause = 2, 300 * time.Millisecond
 )
 
 // flow is one client's streams to one server. It is a test of its own, so a slow server shortens only its own count.
@@ -42,6 +44,8 @@ type flow struct {
 	// names are the NIDs by which the client may know the server. The first is in use.
 	names []nid.NID
 	stage stage
+	// retries is how often its one RPC may still fail at once, before that counts against the name.
+	retries int
 	// isSuspect says that an RPC of its client has failed. To find whose, such flows are proved one at a time.
 	isSuspect bool
 	count     int           // RPCs for each stream, beyond proving

@@ -262,6 +262,9 @@ func (l *leg) suspect(client nid.NID, failures uint64) {
 	for _, t := range tests {
 		switch {
 		case t.active == t.streams:
+		case l.stage == proving && len(tests) == 1 && t.retries > 0:
+			t.retries--
+			l.notBefore = time.Now().Add(retryPause)
 		case len(tests) == 1:
 			l.setBack(t, failure)
 		default:

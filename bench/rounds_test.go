@@ -132,8 +132,8 @@ func TestANodeThatFallsSilentCostsOneRound(t *testing.T) {
 		time.AfterFunc(4*time.Second, c.add(1))
 		began, victim := time.Now(), c.network.NID(8)
 		results, err := run(t.Context(), c.console, c.plan)
-		if took := time.Since(began); !errors.Is(err, lnet.ErrTimeout) || !strings.HasPrefix(err.Error(), "the node 10.0.0.9@o2ib was lost: ") || took > 55*time.Second {
-			t.Errorf("got %v after %v, want a timeout that names the lost node within 55s", err, took)
+		if took := time.Since(began); !errors.Is(err, lnet.ErrTimeout) || !strings.HasPrefix(err.Error(), "the node 10.0.0.9@o2ib was lost: ") || took > 65*time.Second {
+			t.Errorf("got %v after %v, want a timeout that names the lost node within 65s", err, took)
 		}
 		for _, r := range results {
 			if r.From != victim && r.To != victim && (r.Errors > 0 || r.Ops == 0) {

@@ -17,8 +17,7 @@ func (g guest) wantSelftestIdle() {
 	ctx, cancel := context.WithTimeout(g.ctx(), 20*time.Second)
 	defer cancel()
 	if _, err := g.Output(ctx, "rmmod lnet_selftest"); err != nil {
-		g.t.Errorf("guest %d: want selftest to unload, got %v:\n%s", g.Number, err, g.sh("ps -eo stat,wchan:30,comm | grep ^D; dmesg | tail -5"))
-		must(g.t, g.Crash(g.ctx()))
+		g.t.Fatalf("guest %d: want selftest to unload, got %v:\n%s", g.Number, err, g.sh("ps -eo stat,wchan:30,comm | grep ^D; dmesg | tail -5"))
 	}
 }
 
@@ -44,8 +43,10 @@ func (s stock) testDeadConsoles(t *testing.T, a, b guest) {
 }
 
 // testSecondNIDs names two Multi-Rail kernels by their NIDs on tcp, where the primary ones are on o2ib.
+// It leaves B's LNet loaded, since 2.15 can panic if it is unloaded with connections on o2ib.
 func (s stock) testSecondNIDs(t *testing.T, a, b guest) {
-	defer s.unload(b)
+	s.load(b, nil)
+	b.sh("lnetctl net add --net tcp --if eth1")
 	for _, c := range []struct{ name, clientNet, options string }{
 		{"both have both nets", "o2ib", ""},
 		{"the client has only tcp", "tcp", ""},
@@ -53,13 +54,12 @@ func (s stock) testSecondNIDs(t *testing.T, a, b guest) {
 	} {
 		t.Log(c.name)
 		stock{s.Lustre, c.clientNet}.load(a, map[string]string{"lnet": c.options})
-		s.load(b, nil)
-		for _, g := range []guest{a, b} {
-			g.sh("lnetctl net show | grep -q @tcp || lnetctl net add --net tcp --if eth1")
-		}
+		a.sh("lnetctl net show | grep -q @tcp || lnetctl net add --net tcp --if eth1")
 		b.bench(fmt.Sprintf("--source %s --timeout 10 --from %s --to %s --size 68k --duration 1", b.alias("tcp"), a.NID("tcp"), b.NID("tcp")))
 		a.wantSelftestIdle()
 		b.wantSelftestIdle()
+		b.sh("lnetctl peer del --prim_nid " + a.NID(c.clientNet) + " || true") // without discovery, it knows each NID apart
+		must(t, s.LoadSelftest(b.ctx(), b.Guest))
 	}
 }
 
@@ -80,6 +80,7 @@ func (s stock) testKernelComesFirst(t *testing.T, a, b guest) {
 
 	t.Log("a daemon that came first gives way")
 	s.unload(b)
+	b.await(`[ -z "$(ss -Hta sport = :988)" ]`) // nobody but a kernel can listen while a kernel's connections linger
 	daemon = s.serve(b, "")
 	s.load(b, nil)
 	must(t, daemon.Await(b.ctx(), "giving up an interface"))

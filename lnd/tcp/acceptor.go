@@ -87,7 +87,7 @@ func (d *Driver) explainListen(addr netip.AddrPort, err error) error {
 	case errors.Is(err, syscall.EACCES):
 		return fmt.Errorf("%w; a port below 1024 needs root or 'setcap cap_net_bind_service=ep' on the program, or choose another accept port", err)
 	case errors.Is(err, syscall.EADDRINUSE):
-		return fmt.Errorf("%w: TCP port %v is in use; stop that node, or give this one another address", lnd.ErrAddressInUse, addr)
+		return fmt.Errorf("%w: TCP port %v is in use; stop that node, or give this one another address. If it has just stopped, wait a minute", lnd.ErrAddressInUse, addr)
 	case errors.Is(err, syscall.EADDRNOTAVAIL):
 		return fmt.Errorf("%w; no interface of this host has that address: see 'ip address'", err)
 	}
