@@ -61,7 +61,7 @@ func (k *conductor) isOver() bool {
 
 // newLeg picks the flows that run next.
 func (k *conductor) newLeg(session *selftest.Session) *leg {
-	l := &leg{conductor: k, session: session, stage: loading, tests: map[nid.NID][]*test{}}
+	l := &leg{conductor: k, session: session, stage: loading, tests: map[nid.NID][]*test{}, progress: map[nid.NID]progress{}}
 	for _, f := range k.flows {
 		l.stage = min(l.stage, f.stage)
 	}

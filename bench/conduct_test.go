@@ -89,8 +89,8 @@ func TestALongCaseKeepsItsRateAcrossLegs(t *testing.T) {
 			began := time.Now()
 			results, err := run(t.Context(), c.console, c.plan)
 			must(t, err)
-			if r, took := results[0], time.Since(began); r.Errors > 0 || r.Seconds < 0.8*duration.Seconds() || took > duration+15*time.Second {
-				t.Errorf("got %+v after %v, want no errors, and most of %v measured in little more", r, took, duration)
+			if r, took := results[0], time.Since(began); r.Errors > 0 || r.Seconds < duration.Seconds() || took > duration*5/4+5*time.Second {
+				t.Errorf("got %+v after %v, want no errors, and %v measured in little more", r, took, duration)
 			}
 			rates = append(rates, results[0].OpsPerS)
 		})
@@ -126,4 +126,21 @@ func TestTwoNIDsOfOneClientAreRefused(t *testing.T) {
 			t.Errorf("got %v, want the two NIDs named as one node", err)
 		}
 	})
+}
+
+func TestALostRPCIsAnErrorWheneverItIsLost(t *testing.T) {
+	for after := 2 * time.Second; after < 40*time.Second; after += 3 * time.Second {
+		simulateCluster(t, func(t *testing.T, c *cluster) {
+			c.conductPair()
+			c.plan.Duration, c.plan.Cases[0].Concurrency = time.Minute, 1
+			time.AfterFunc(after, func() {
+				c.spoil(lnet.Fault{Types: []lnd.Type{lnd.Put}})
+				time.Sleep(2 * time.Second)
+				c.last.DeleteFaults(func(lnet.Fault) bool { return true })
+			})
+			if results, err := run(t.Context(), c.console, c.plan); err == nil && results[0].Errors == 0 {
+				t.Errorf("a loss after %v gave %+v, want an error", after, results[0])
+			}
+		})
+	}
 }

@@ -62,11 +62,13 @@ type test struct {
 
 func (f *flow) test(leg stage, concurrency int) *test {
 	t := &test{flow: f, streams: 1, loop: 1}
-	if leg > proving {
+	switch {
+	case leg == loading:
+		t.streams, t.loop = concurrency, f.count
+	case leg == pacing && f.stage == loading: // it keeps another flow company, and its count is for a whole lease
+		t.loop = max(int(pacingTime/max(f.round, 1))*concurrency, 1)
+	case leg == pacing:
 		t.loop = f.count
-	}
-	if leg == loading {
-		t.streams = concurrency
 	}
 	t.active = t.streams
 	return t

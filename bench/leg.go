@@ -27,6 +27,13 @@ type leg struct {
 	clients []nid.NID
 	tests   map[nid.NID][]*test // by client, in the order of its batch
 	began   time.Time
+	// progress has each client's count of requests sent, and when that was first seen.
+	progress map[nid.NID]progress
+}
+
+type progress struct {
+	sent  uint32
+	since time.Time
 }
 
 func (l *leg) all() iter.Seq[*test] {
@@ -95,14 +102,14 @@ func (l *leg) setUp(ctx context.Context) error {
 	})
 }
 
-// start sets the clocks. The time between legs is not measured, so a long case would otherwise overrun by much.
+// start sets the clocks. The time between legs is not measured, so the deadline allows for it.
 func (l *leg) start() {
 	l.began = time.Now()
 	if l.stage == loading && l.warm.IsZero() {
 		l.warm = l.began.Add(l.plan.Warmup)
 	}
 	if l.stage > proving && l.deadline.IsZero() {
-		l.deadline = l.began.Add(l.plan.Warmup + l.plan.Duration + max(l.plan.Timeout, l.session.Lease()))
+		l.deadline = l.began.Add(l.plan.Warmup + l.plan.Duration + l.plan.Duration/4 + max(l.plan.Timeout, l.session.Lease()))
 	}
 }
 
@@ -119,6 +126,9 @@ func (l *leg) readCounters(ctx context.Context) (counters, error) {
 	byNode := counters{}
 	for i, node := range l.nodes {
 		byNode[node] = &stats[i]
+		if last, isKnown := l.progress[node]; !isKnown || last.sent != stats[i].RPCsSent {
+			l.progress[node] = progress{stats[i].RPCsSent, time.Now()}
+		}
 	}
 	return byNode, err
 }
@@ -245,9 +255,14 @@ func (l *leg) judge(before, after counters) error {
 		}
 	}
 	for t := range l.all() {
-		if l.isOverdue(t) {
-			l.setBack(t, fmt.Sprintf("the client %v got no answer from the server %v within %v", t.from, t.to, l.plan.Timeout))
+		if !l.isOverdue(t) {
+			continue
 		}
+		failure := fmt.Sprintf("the client %v got no answer from the server %v within %v", t.from, t.to, t.took.Round(time.Second))
+		if isStuck := time.Since(l.progress[t.from].since) > t.took/4; isStuck && l.stage > proving { // otherwise it has only become slower
+			l.meter.fail(t.from, uint64(t.active), failure)
+		}
+		l.setBack(t, failure)
 	}
 	l.advance(timed)
 	return nil

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 
 	lnet "github.com/lnetd/lnetd"
@@ -44,6 +45,7 @@ func (e *editor) followSettings(was, is *State) {
 }
 
 func (e *editor) followInterfaces(was, is *State) {
+	ran := slices.Clone(e.Node.Interfaces)
 	e.Node.Interfaces = followList(e.Node.Interfaces, was.Node.Interfaces, is.Node.Interfaces, nidOf, nil)
 	for _, i := range is.Node.Interfaces {
 		id := nidOf(i)
@@ -52,7 +54,10 @@ func (e *editor) followInterfaces(was, is *State) {
 		if isSame || at < 0 {
 			continue
 		}
-		kept := keptInterface{followValues(e.Kept.interfaces[id].values, before.values, after.values), after.cpt}
+		kept := keptInterface{cloned(after.values), after.cpt}
+		if slices.ContainsFunc(ran, func(r lnet.Interface) bool { return nidOf(r) == id }) {
+			kept.values = followValues(e.Kept.interfaces[id].values, before.values, after.values)
+		}
 		e.Node.Interfaces[at].Name = i.Name
 		e.tune(id, kept, Interface{}, map[string]Setting{})
 	}
@@ -60,11 +65,18 @@ func (e *editor) followInterfaces(was, is *State) {
 }
 
 func (e *editor) followRoutes(was, is *State) {
+	ran := map[routeKey]bool{}
+	for _, r := range e.Node.Routes {
+		ran[keyOf(r)] = true
+	}
 	e.Node.Routes = followList(e.Node.Routes, was.Node.Routes, is.Node.Routes, keyOf, nil)
 	kept := map[routeKey]Values{}
 	for i, r := range e.Node.Routes {
 		key := keyOf(r)
-		kept[key] = followValues(e.Kept.routes[key], was.Kept.routes[key], is.Kept.routes[key])
+		kept[key] = cloned(is.Kept.routes[key])
+		if ran[key] {
+			kept[key] = followValues(e.Kept.routes[key], was.Kept.routes[key], is.Kept.routes[key])
+		}
 		e.Node.Routes[i] = lnet.Route{Net: r.Net, Gateway: r.Gateway}
 		routeKnobs.store(&e.Node.Routes[i], kept[key])
 	}
@@ -99,7 +111,7 @@ func followValues(running, was, is Values) Values {
 	return running
 }
 
-// followList returns running with the items that the files have added, and without those that they have dropped.
+// followList returns running with the items that the files have added or changed, and without those that they have dropped.
 // If the files list other items than before, or in another order, theirs come first and in their order.
 // update, if set, gives the new value of a running item that the files have.
 func followList[T lnet.Interface | lnet.Route | lnet.PeerConfig | lnet.Rule | nid.NID, Key comparable](running, was, is []T, keyOf func(T) Key, update func(running, was, is T) T) (result []T) {
@@ -126,7 +138,8 @@ func followList[T lnet.Interface | lnet.Route | lnet.PeerConfig | lnet.Rule | ni
 		result = append(result, item)
 	}
 	for _, item := range is {
-		if key := keyOf(item); before[key] == 0 && runs[key] == 0 {
+		key := keyOf(item)
+		if isNews := before[key] == 0 || !reflect.DeepEqual(was[before[key]-1], item); isNews && runs[key] == 0 {
 			result = append(result, item)
 		}
 	}

@@ -16,6 +16,7 @@ func TestFollowAppliesOnlyWhatChangedInTheFiles(t *testing.T) {
 		"routing stays on":          {base, base, "routing: {enable: 1}", "", eth0 + "; routing=1"},
 		"an added route stays":      {base, base + "lnet_retry_count=1", route, "", eth0 + "; tcp7 via 192.0.2.1@tcp -1/0; retry_count=1"},
 		"a deleted route stays out": {base + `routes="tcp7 192.0.2.1@tcp"`, base + `routes="tcp7 192.0.2.1@tcp"`, "", route, eth0},
+		"a changed route returns":   {base + `routes="tcp7 2 192.0.2.1@tcp"`, base + `routes="tcp7 2 192.0.2.1@tcp:5"`, "", route, eth0 + "; tcp7 via 192.0.2.1@tcp 2/5"},
 		"a dropped route goes":      {base + `routes="tcp8 192.0.2.1@tcp"`, base, route, "", eth0 + "; tcp7 via 192.0.2.1@tcp -1/0"},
 		"a changed route changes":   {base + `routes="tcp7 2 192.0.2.1@tcp"`, base + `routes="tcp7 3 192.0.2.1@tcp"`, "", "", eth0 + "; tcp7 via 192.0.2.1@tcp 3/0"},
 		"the later change wins":     {base, base + "lnet_retry_count=1", "global: {retry_count: 3}", "", eth0 + "; retry_count=1"},
