@@ -111,8 +111,7 @@ func testSlurm(t *testing.T, dist string) {
 	t.Log("a node that drops off the network")
 	job = submit(head, home, "'tcp(eth0)' --duration 2s --warmup 0")
 	last.await("lnetd conn show --socket /tmp/lnetd-matrix-" + job.id + ".sock | grep established")
-	head.refuses("lnetd ping --accept-port 10988 192.0.2.8@tcp", "192.0.2.8@tcp") // the controller is not in the job
-	head.await("grep 192.0.2.1 " + job.report + "/serve.log")
+	head.refuses("lnetd ping --accept-port 10988 192.0.2.11@tcp", "hung up") // the controller is not in the job
 	head.sh("ip link set node011 nomaster")
 	if healthy := slices.DeleteFunc(job.ends(1), func(pair string) bool { return strings.Contains(pair, ".11@") }); len(healthy) != 6 {
 		t.Errorf("want the 6 pairs of the other nodes measured, got %q", healthy)

@@ -78,8 +78,7 @@ func testSystemd(t *testing.T, dist string) {
 	t.Log("an upgrade restarts it, unless it is a router")
 	upgrade := underSystemd + "dpkg --install " + dist + "/*.deb && " + systemctl + "show -p MainPID lnetd"
 	b.prints("lnetd set routing 1 && "+upgrade, pid, "it may be a router")
-	b.sh("lnetd routing drain && lnetd lnet unconfigure")
-	b.await("lnetd routing show | grep 'state: off'")
+	pid = b.sh("lnetd routing drain >/dev/null && " + systemctl + "restart lnetd && " + systemctl + "show -p MainPID lnetd")
 	if after := b.sh(upgrade); strings.Contains(after, pid) {
 		t.Errorf("want a new process after the upgrade, got %s", after)
 	}

@@ -157,8 +157,11 @@ func (p *Process) Await(ctx context.Context, text string) error {
 
 // Stop sends SIGTERM and waits.
 func (p *Process) Stop(ctx context.Context) (Status, error) {
-	if status, err := p.Signal(syscall.SIGTERM); err != nil {
-		return status, err
+	// After a pause, a sandbox's nsenter can stop itself again, and would never report the end.
+	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGCONT} {
+		if status, err := p.Signal(signal); err != nil {
+			return status, err
+		}
 	}
 	return p.Wait(ctx)
 }
