@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -44,14 +45,15 @@ func TestWhoMayChangeTheNode(t *testing.T) {
 		t.Skip("only root can be other users")
 	}
 	s := clitest.NewShell(t, testnet.FreePort(t))
-	s.Serve("--nid 127.0.8.1@tcp")
+	const admins = 4242
+	s.Serve(fmt.Sprint("--nid 127.0.8.1@tcp --admin-group ", admins))
 	dir := filepath.Dir(s.Socket)
 	program, err := os.ReadFile("/proc/self/exe")
 	must(t, errors.Join(err, os.Chmod(dir, 0o755), os.WriteFile(dir+"/"+lnetctl.Name, program, 0o755)))
 	const nobody = 65534
-	own, many := uint32(os.Getegid()), make([]uint32, 100)
+	many := make([]uint32, 100)
 	for i := range many {
-		many[i] = own + uint32(i)
+		many[i] = admins + uint32(i)
 	}
 	as := func(who syscall.Credential, line string) (string, error) {
 		cmd := exec.Command(dir+"/"+lnetctl.Name, strings.Fields(line+" --socket "+s.Socket)...)
@@ -59,7 +61,7 @@ func TestWhoMayChangeTheNode(t *testing.T) {
 		out, err := cmd.CombinedOutput()
 		return string(out), err
 	}
-	stranger := syscall.Credential{Uid: nobody, Gid: nobody}
+	stranger := syscall.Credential{Uid: nobody, Gid: uint32(os.Getegid())} // the daemon's own group is not named
 	for _, line := range []string{"export", "stats show", "fault drop show"} {
 		if out, err := as(stranger, line); err != nil {
 			t.Errorf("%s: %v, want any user to be able to read\n%s", line, err, out)
@@ -71,9 +73,9 @@ func TestWhoMayChangeTheNode(t *testing.T) {
 		}
 	}
 	s.Shows("global show", "retry_count: 2")
-	for _, member := range []syscall.Credential{{Uid: nobody, Gid: own}, {Uid: nobody, Gid: nobody, Groups: many}} {
+	for _, member := range []syscall.Credential{{Uid: nobody, Gid: admins}, {Uid: nobody, Gid: nobody, Groups: many}} {
 		if out, err := as(member, "set retry_count 1"); err != nil {
-			t.Errorf("%+v: %v, want a member of the group to be able to change the node\n%s", member, err, out)
+			t.Errorf("%+v: %v, want a member of the named group to be able to change the node\n%s", member, err, out)
 		}
 	}
 	s.Shows("global show", "retry_count: 1")
