@@ -85,7 +85,7 @@ func (t *tally) observeFailure(server int, err error) {
 	t.servers[server].errors.Add(1)
 	if errors.Is(err, selftest.ErrCorrupt) {
 		t.servers[server].answered.Store(true)
-	} else if !errors.Is(err, lnet.ErrCanceled) {
+	} else { // also if it was cancelled: that is the cause too when a stuck request costs the connection to a server that has died
 		t.servers[server].suspect.Store(true)
 	}
 	t.mu.Lock()
