@@ -8,6 +8,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/selftest"
+	"github.com/lnetd/lnetd/internal/sender"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -28,7 +29,7 @@ var errNoSelftest = &lnd.ConnError{
 func explainGreeting(err error, from nid.NID) error {
 	switch {
 	case errors.Is(err, selftest.ErrUnanswered):
-		return noWayBack(err, from)
+		return noWayBack(lnd.Stage(StageBulk), err, from)
 	case errors.Is(err, lnet.ErrTimeout):
 		return errNoSelftest
 	}
@@ -78,13 +79,14 @@ func (s *server) join(ctx context.Context, to nid.NID, rails int) error {
 	return nil
 }
 
-func (r *run) bulk(s sender, to nid.NID, peer lnet.PingReply) error {
+func (r *run) bulk(s sender.Sender, t *test, peer lnet.PingReply) error {
+	to := t.peer.nid
 	ctx, cancel := r.mostOfTheTime() // the rest is for a connection that is stuck to be cut, and the session removed
 	defer cancel()
-	caller := selftest.NewRoutedCaller(s.node, s.from, s.gateway)
-	if s.gateway.IsValid() {
+	caller := selftest.NewRoutedCaller(s.Node, s.From, s.Gateway)
+	if s.Gateway.IsValid() {
 		if err := caller.Greet(ctx, to); err != nil {
-			return explainGreeting(err, s.from)
+			return explainGreeting(err, s.From)
 		}
 	}
 	if err := r.join(ctx, caller, to, peer); err != nil {
@@ -92,13 +94,13 @@ func (r *run) bulk(s sender, to nid.NID, peer lnet.PingReply) error {
 	}
 	for _, way := range []string{"to", "from"} {
 		if err := caller.Transfer(ctx, to, bulkSize, way == "to"); err != nil {
-			return explainTransfer(err, way, to)
+			return t.explainTransfer(err, way)
 		}
 	}
 	return nil
 }
 
-func explainTransfer(err error, way string, to nid.NID) error {
+func (t *test) explainTransfer(err error, way string) error {
 	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, lnet.ErrCanceled) {
 		err = errNoAnswer
 	} else if failure, ok := errors.AsType[*lnd.ConnError](err); ok {
@@ -111,7 +113,7 @@ func explainTransfer(err error, way string, to nid.NID) error {
 	case errors.Is(err, syscall.ENOMEM):
 		e.Advice = "raise the peer's limit on locked memory"
 	default:
-		e.Fault, e.Advice = lnd.FaultBulk, fmt.Sprintf("give both ends and every switch between them one MTU; 'ping -M do -s SIZE %v' finds the largest packet that passes", to.Addr())
+		return t.largeLost(e.Err)
 	}
 	return e
 }

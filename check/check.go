@@ -9,6 +9,7 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/verdict"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -26,11 +27,25 @@ const (
 	StageHandshake       = Stage(lnd.StageHandshake)
 	StagePing      Stage = "ping"
 	StageBulk      Stage = "bulk"
+	// StageService is the request to a server's MDS or OSS.
+	StageService Stage = "service"
+	// StageMounted is that of the result on a file system that this host has mounted.
+	StageMounted Stage = "mounted"
 	// StageFileSystem is that of the verdict on a mount string.
 	StageFileSystem Stage = "filesystem"
 )
 
-// Result is the outcome for one NID, or for one gateway of a NID on another net.
+// Verdict is what is known of a claim.
+type Verdict = verdict.Verdict
+
+// The verdicts. A deadline, or something that this process may not do or see, leaves a claim Unknown.
+const (
+	Unknown = verdict.Unknown
+	Pass    = verdict.Pass
+	Fail    = verdict.Fail
+)
+
+// Result is the outcome of one claim: that one of this host's interfaces reaches a NID, through one gateway if that is on another net.
 //
 // At [StageFileSystem] it is the verdict on a mount string. NID is then the MGS's, OK says
 // that this client would mount the file system, and Cause is the verdict in words.
@@ -39,7 +54,8 @@ type Result struct {
 	NID string `json:"nid"`
 	// Host is the name that the target gave. For a server that the MGS has named, it is what the address resolves to.
 	Host string `json:"host,omitempty"`
-	OK   bool   `json:"ok"`
+	// OK is true only if the Verdict is [Pass].
+	OK bool `json:"ok"`
 	// Stage is the one that failed, or else the last.
 	Stage Stage     `json:"stage"`
 	Fault lnd.Fault `json:"fault,omitempty"`
@@ -49,6 +65,8 @@ type Result struct {
 	Advice   string `json:"advice"`
 	// Candidates lists what would look the same from here, the likeliest first.
 	Candidates []string `json:"candidates,omitempty"`
+	// Suspects has the NIDs, this host's included, whose node or link may be at fault. One stands alone only if other tests have cleared the rest.
+	Suspects []nid.NID `json:"suspects,omitempty"`
 	// Warnings say what works, but badly: a path that loses packets, or has a smaller MTU.
 	Warnings []string `json:"warnings,omitempty"`
 	// Notes say what was not tested, and what is odd but works.
@@ -68,14 +86,35 @@ type Result struct {
 	// Targets lists the MDTs and OSTs that the NID's node can serve, such as demo-OST0001.
 	Targets []string `json:"targets,omitempty"`
 	// FileSystem is the name that a verdict is about.
-	FileSystem string `json:"filesystem,omitempty"`
-	// Skipped marks what could not be tested, and a NID that a mount would pass over, as one on a net that this host lacks.
-	Skipped bool    `json:"skipped,omitempty"`
-	Seconds float64 `json:"seconds"`
+	FileSystem string  `json:"filesystem,omitempty"`
+	Verdict    Verdict `json:"verdict"`
+	// Skipped is true if the Verdict is [Unknown].
+	Skipped bool `json:"skipped,omitempty"`
+	// Optional marks what is no claim: a NID that a mount would pass over, as one on a net that this host lacks.
+	Optional bool    `json:"optional,omitempty"`
+	Seconds  float64 `json:"seconds"`
 }
 
-// Failed reports whether the NID was tested and did not pass.
+// Failed reports whether the NID was tested and did not pass. That nothing has failed does not mean that all has passed: see [Sum].
 func (r Result) Failed() bool { return !r.OK && !r.Skipped }
+
+func (r *Result) conclude(v Verdict) { r.Verdict, r.OK, r.Skipped = v, v == Pass, v == Unknown }
+
+func (r *Result) notTested(evidence, advice string) {
+	r.conclude(Unknown)
+	r.Fault, r.Evidence, r.Cause, r.Advice = lnd.FaultNotTested, evidence, evidence, advice
+}
+
+// Sum is [Fail] if any claim has failed, or else [Unknown] if any could not be tested, or else [Pass].
+func Sum(results []Result) Verdict {
+	var claims []Verdict
+	for _, r := range results {
+		if !r.Optional {
+			claims = append(claims, r.Verdict)
+		}
+	}
+	return verdict.Sum(claims...)
+}
 
 // Options holds the optional parts of a check.
 type Options struct {
@@ -92,7 +131,7 @@ type Options struct {
 	// Node, if set, is a running node to test from. Otherwise the check starts its own, with the rest of these.
 	Node *lnet.Node
 	// Config, if set, describes the node to test as: its interfaces, routes and ports. The default
-	// is the kernel's LNet. Where there is none, each NID is tested from the address that IP routes to it.
+	// is the kernel's LNet, or else what the host's files would make of it. Without either, each NID is tested from the address that IP routes to it.
 	Config *lnet.Config
 	// AcceptPort and Service are the peers' TCP and RDMA ports: that node's, or else 988 and 987.
 	AcceptPort, Service uint16
@@ -116,7 +155,7 @@ const (
 // A NID on another net is tested through each gateway. For a mount string, the MGS is asked for
 // the file system's servers, and those are tested too.
 //
-// There is a result for each distinct NID and gateway, in the order of the targets, with advertised NIDs after
+// There is a result for each distinct NID, gateway and local interface, in the order of the targets, with advertised NIDs after
 // their peer. The servers follow, and last a verdict for each mount string. Run fails only on a bad target or
 // option, or if ctx is cancelled. It returns within half a second of the timeout or of ctx's deadline; a
 // connection that is slow to close then does so in the background.
@@ -145,6 +184,8 @@ func Run(ctx context.Context, targets []string, o Options) ([]Result, error) {
 	select {
 	case <-tested:
 	case <-limited.Done():
+	case <-r.settled:
+		cancel()
 	}
 	if ctx.Err() == context.Canceled {
 		return nil, context.Cause(ctx)

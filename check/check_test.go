@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -19,6 +20,7 @@ import (
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/bench"
 	"github.com/lnetd/lnetd/check"
+	"github.com/lnetd/lnetd/internal/mgs/mgstest"
 	"github.com/lnetd/lnetd/internal/rdmasim"
 	"github.com/lnetd/lnetd/internal/selftest"
 	"github.com/lnetd/lnetd/internal/testnet"
@@ -52,7 +54,10 @@ func expect(t *testing.T, results []check.Result, wants ...string) {
 	for _, r := range results {
 		verdict := "ok"
 		if !r.OK {
-			verdict = map[bool]string{true: "skipped", false: string(r.Fault)}[r.Skipped]
+			verdict = map[bool]string{true: "skipped", false: string(r.Fault)}[r.Optional]
+			if isUnknown := r.Optional || r.Fault == lnd.FaultNotTested; isUnknown != (r.Verdict == check.Unknown) || isUnknown != r.Skipped {
+				t.Errorf("want what was not tested to be unknown, and nothing else: %+v", r)
+			}
 			if r.Evidence == "" || r.Cause == "" || r.Advice == "" {
 				t.Errorf("a failure lacks its evidence, cause or advice: %+v", r)
 			}
@@ -125,7 +130,9 @@ func TestEveryRailIsTestedOnce(t *testing.T) {
 		o := options(n)
 		results := run(t, o, fmt.Sprintf("%v:%[1]v", n.NID(1)))
 		expect(t, results, "ping ok", "ping ok")
-		expectNote(t, results[0], "bulk was not tested")
+		if isNoted := strings.Contains(fmt.Sprint(results[0].Notes), "large packets were not tested"); isNoted != (n.Sim != nil) {
+			t.Errorf("want large packets tested on tcp, and a note on o2ib: %q", results[0].Notes)
+		}
 		if r := results[1]; r.NID != n.NID(2).String() || r.AdvertisedBy != n.NID(1) {
 			t.Errorf("got %+v, want %v advertised by %v", r, n.NID(2), n.NID(1))
 		}
@@ -361,6 +368,41 @@ func TestLatePingsAreAWarning(t *testing.T) {
 		must(t, server.AddFault(lnet.Fault{Source: all, Destination: all, Rate: 10, Delay: 300 * time.Millisecond}))
 		if r := run(t, options(n), n.NID(1).String())[0]; !r.OK || !strings.Contains(fmt.Sprint(r.Warnings), "pings were late or lost") {
 			t.Errorf("want a pass with a warning: %+v", r)
+		}
+	})
+}
+
+func TestADeadlineBlamesNobody(t *testing.T) {
+	simulated(t, 2, func(t *testing.T, n *testnet.Network) {
+		serveFileSystem(t, n.Start(t, 1), new(mgstest.Log).Add(0, "demo-MDT0000", n.NID(1).String()))
+		n.Sim.SetFaults(rdmasim.Faults{Delay: 5 * time.Millisecond})
+		var seen [3]int
+		for limit := time.Duration(0); limit < time.Second; limit += 10 * time.Millisecond {
+			ctx, cancel := context.WithTimeout(t.Context(), limit)
+			results, err := check.Run(ctx, []string{n.NID(1).String() + ":/demo"}, options(n))
+			cancel()
+			must(t, err)
+			if seen[check.Sum(results)]++; check.Sum(results) == check.Fail {
+				t.Errorf("a deadline after %v gave a failure: %+v", limit, results)
+			}
+			time.Sleep(time.Minute) // for what closes in the background
+		}
+		if seen[check.Unknown] == 0 || seen[check.Pass] == 0 {
+			t.Errorf("got the verdicts %v, want some unknown and some passed", seen)
+		}
+	})
+}
+
+func TestEachLocalPortIsTested(t *testing.T) {
+	onSite(t, func(t *testing.T, site *testnet.Site) {
+		ports := testnet.NIDs("10.0.0.1@o2ib", "10.0.0.11@o2ib")
+		site.Start(t, testnet.NIDs("10.0.0.2@o2ib"))
+		o := check.Options{Node: site.Start(t, ports)}
+		expect(t, run(t, o, "10.0.0.2@o2ib"), "ping ok", "ping ok")
+		site.Sim.SetSilent(ports[1].Addr(), true)
+		results := run(t, o, "10.0.0.2@o2ib")
+		if r := results[1]; !results[0].OK || !r.Failed() || r.Source != ports[1] || !slices.Equal(r.Suspects, ports[1:]) {
+			t.Errorf("want only the second port failed and suspected: %+v", results)
 		}
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/lnetd/lnetd/internal/host"
@@ -34,7 +35,7 @@ func (r *Result) fail(err error) {
 		err = fmt.Errorf("at least %d bytes must be pinned, and the limit is %d", pinning.Needed, pinning.Limit)
 	case errors.Is(err, rdma.ErrUnavailable), errors.Is(err, host.ErrMissing):
 		r.Stage, r.Fault = StageLocal, lnd.FaultNoInterface
-	case r.Fault == "" && errors.Is(err, context.DeadlineExceeded):
+	case r.Fault == "" && slices.ContainsFunc([]error{context.DeadlineExceeded, context.Canceled, lnet.ErrTimeout, lnet.ErrPathLost}, func(e error) bool { return errors.Is(err, e) }):
 		err = errNoAnswer
 		r.Fault = map[Stage]lnd.Fault{StageResolve: lnd.FaultUnresolved, StageConnect: lnd.FaultNoAnswer, StagePing: lnd.FaultSilent}[r.Stage]
 		r.Advice = "check that the peer is up and not hung, or raise --timeout"
@@ -44,16 +45,17 @@ func (r *Result) fail(err error) {
 
 // isUnanswered reports whether ARP can say more of a failure.
 func (r *Result) isUnanswered(hop nid.NID) bool {
-	isUnreachable := r.Fault == lnd.FaultUnreachable && hop.Net().Type == nid.TCP
+	isUnreachable := (r.Fault == lnd.FaultUnreachable || r.Fault == lnd.FaultNoRoute) && r.Source.IsValid() && hop.Net().Type == nid.TCP
 	return isUnreachable || (r.Fault == lnd.FaultNoAnswer && r.Stage == StageConnect)
 }
 
 // weighARP tells a host that is off from a port that is filtered. An answer counts only if it came during the check, which has lasted that long.
-func (r *Result) weighARP(hop nid.NID, neighbour host.Neighbour, lasted time.Duration) {
+// An error from ICMP shows one too, since without an answer the kernel would have given up the neighbour.
+func (r *Result) weighARP(hop nid.NID, neighbour host.Neighbour, hasAnswered bool, lasted time.Duration) {
 	const ruleAdvice = "let %s through the firewalls on the way, the peer's too"
-	answers := neighbour.AnsweredWithin(lasted)
+	answers := hasAnswered || neighbour.AnsweredWithin(lasted) || (r.Fault == lnd.FaultUnreachable && neighbour.IsResolved())
 	switch {
-	case neighbour.IsUnanswered():
+	case neighbour.IsUnanswered() && !hasAnswered:
 		r.Stage, r.Fault, r.Evidence = StageAddress, lnd.FaultUnreachable, r.Evidence+", and no host answers ARP for the address"
 		r.Advice = fmt.Sprintf("check that the host is up and on this network: 'ping %v'", hop.Addr())
 	case answers && hop.Net().Type == nid.TCP:
@@ -63,8 +65,16 @@ func (r *Result) weighARP(hop nid.NID, neighbour host.Neighbour, lasted time.Dur
 		r.Fault, r.Evidence = lnd.FaultFiltered, r.Evidence+", though the host answers ARP"
 		r.Advice = fmt.Sprintf(ruleAdvice, "RDMA (RoCE: UDP 4791)") + ", and check 'rdma link' there"
 	case r.Fault == lnd.FaultUnreachable:
-		r.Candidates = []string{"the host is down, says a router", "a firewall rejects the port with an ICMP error"}
+		r.Cause, r.Candidates = "an ICMP error came back", []string{"the host is down, says a router", "a firewall rejects the port"}
+		r.Advice = fmt.Sprintf("if 'ping %v' works, ", hop.Addr()) + fmt.Sprintf(ruleAdvice, "LNet's TCP port")
 	}
+}
+
+// explainLostBeyond says what is known while no other test shows a difference.
+func (r *Result) explainLostBeyond(to nid.NID) {
+	r.Fault, r.Cause = lnd.FaultNoAnswer, "the gateway answers, and the peer does not answer through it"
+	r.Candidates = []string{"the peer is down, or its LNet is", "the gateway cannot reach the peer", "the peer has that address on another net, or no route back"}
+	r.Advice = fmt.Sprintf("run 'lnetd check %v' on the gateway", to)
 }
 
 // diagnose gives the cause of a failure at a NID.
@@ -72,6 +82,9 @@ func (r *Result) diagnose(to nid.NID) {
 	cause, candidates := causeOf(r.Fault, to)
 	if r.Stage == StageLocal && r.Fault == lnd.FaultUnprivileged {
 		cause, candidates = "this process may not take a source port below 1024", nil
+	}
+	if r.Stage == StageService && r.Fault == lnd.FaultSilent {
+		cause, candidates = "the service takes requests, and does not answer", nil
 	}
 	r.Cause = cmp.Or(r.Cause, cause, r.Evidence)
 	if len(r.Candidates) == 0 {
@@ -133,7 +146,9 @@ func causeOf(fault lnd.Fault, to nid.NID) (cause string, candidates []string) {
 		return "the peer has no route back to this host's net, most likely", []string{"it has no such route, or the route is down", "its route leads through a router that fails", "its service is hung"}
 	case lnd.FaultNotTested:
 		return "bulk was not tested", nil
-	case lnd.FaultRejected, lnd.FaultGateway, lnd.FaultNoMGS, lnd.FaultNoFileSystem, lnd.FaultNoTarget: // the evidence is the cause
+	case lnd.FaultDuplicate:
+		return "the address is used twice", []string{"two hosts have it", "one host answers on two ports of this subnet (see 'lnetd doctor' there)"}
+	case lnd.FaultLocalPort, lnd.FaultStalePeer, lnd.FaultNoService, lnd.FaultNoModules, lnd.FaultDisconnected, lnd.FaultRejected, lnd.FaultGateway, lnd.FaultNoMGS, lnd.FaultNoFileSystem, lnd.FaultNoTarget: // the evidence is the cause
 		return "", nil
 	}
 	return "", nil

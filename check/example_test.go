@@ -16,8 +16,9 @@ func ExampleRun() {
 		log.Fatal(err)
 	}
 	for _, r := range results {
-		if r.Failed() {
-			fmt.Printf("%s failed at %s: %s; %s\n", r.NID, r.Stage, r.Cause, r.Advice)
+		if !r.OK && !r.Optional {
+			fmt.Printf("%s: %v at %s: %s; %s\n", r.NID, r.Verdict, r.Stage, r.Cause, r.Advice)
 		}
 	}
+	fmt.Println(check.Sum(results))
 }

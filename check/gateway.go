@@ -10,6 +10,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/localnode"
+	"github.com/lnetd/lnetd/internal/sender"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -56,37 +57,27 @@ func (r *run) testGateway(g *gateway, way localnode.Way) (err error) {
 		return errUnproven
 	case err != nil:
 		return &lnd.ConnError{Stage: lnd.StageLocal, Err: err}
-	case s.node == nil:
+	case s.Node == nil:
 		return nil
 	}
-	g.stage, s.gateway = StagePing, nid.NID{}
-	g.reply, err = r.local.ping(r.ctx, s, way.Gateway)
-	mayBeUserProcess := r.local.Node == nil && s.from.Net().Type == nid.TCP
-	if mayBeUserProcess {
-		r.connectRails(s, way.Gateway, g.reply)
+	g.stage = StagePing
+	if g.reply, err = s.Node.Ping(r.ctx, way.Gateway, lnet.PingOptions{Source: s.From}); err != nil {
+		return err
+	}
+	if s, err = r.local.senderFor(way, way.Gateway, false); err == nil {
+		ctx, cancel := context.WithTimeout(r.ctx, min(railTime, r.timeLeft()/4))
+		defer cancel()
+		s.ConnectRails(ctx, g.reply)
 	}
 	return err
 }
 
-// connectRails dials a gateway's further NIDs on our net. It may send an answer from any of them, and cannot dial a user process.
-func (r *run) connectRails(s sender, gateway nid.NID, reply lnet.PingReply) {
-	ctx, cancel := context.WithTimeout(r.ctx, min(railTime, r.timeLeft()/4))
-	defer cancel()
-	var dialing sync.WaitGroup
-	for _, ni := range reply.NIs {
-		if ni.Up && ni.NID != gateway && ni.NID.Net() == gateway.Net() {
-			dialing.Go(func() { _, _ = r.local.ping(ctx, s, ni.NID) }) // the test is of the NID that the route names
-		}
-	}
-	dialing.Wait()
-}
-
-func (r *run) reachRouted(t *test) (s sender, reply lnet.PingReply, err error) {
+func (r *run) reachRouted(t *test) (s sender.Sender, reply lnet.PingReply, err error) {
 	to := t.peer.nid
 	r.enter(t, StageConnect)
 	g := r.gatewayOf(t.way)
 	r.noteHandshake(t, g.seen)
-	r.enter(t, g.stage)
+	r.locked(func() { t.result.Stage = g.stage })
 	if g.err != nil {
 		return s, reply, g.err
 	}
@@ -95,18 +86,18 @@ func (r *run) reachRouted(t *test) (s sender, reply lnet.PingReply, err error) {
 	}
 	farSide := slices.DeleteFunc(slices.Clone(g.reply.NIs), func(ni lnet.PingNI) bool { return ni.NID.Net() != to.Net() })
 	r.locked(func() { t.result.FarSide = farSide })
-	if err := judgeGateway(t.way, s.node != nil, g.reply.Router, farSide); err != nil {
+	if err := judgeGateway(t.way, s.Node != nil, g.reply.Router, farSide); err != nil {
 		return s, reply, err
 	}
-	r.locked(func() { t.hop, t.result.Stage = to, StagePing })
+	r.locked(func() { t.hop, t.result.Stage, t.since = to, StagePing, time.Now() })
 	switch {
 	case slices.ContainsFunc(farSide, func(ni lnet.PingNI) bool { return ni.NID == to }):
 		r.note(t, "this NID is the gateway's own, so forwarding was not tested") // a gateway refuses to forward to itself
 		return s, reply, nil
-	case s.node == nil:
+	case s.Node == nil:
 		reply, err = r.pingByKernel(t, s)
 	default:
-		reply, err = r.local.ping(r.ctx, s, to)
+		reply, err = s.Ping(r.ctx, to)
 	}
 	if _, isFirstHop := errors.AsType[*lnd.ConnError](err); isFirstHop {
 		r.locked(func() { t.hop = t.way.Gateway })
@@ -116,9 +107,6 @@ func (r *run) reachRouted(t *test) (s sender, reply lnet.PingReply, err error) {
 		return s, reply, errLostBeyond
 	}
 	r.answered(t, reply)
-	if !r.local.Bulk && len(r.mounts) == 0 {
-		r.note(t, "a ping is answered the way it came, so the peer's own route back was not tested; --bulk or a mount string tests it")
-	}
 	return s, reply, nil
 }
 
@@ -145,16 +133,16 @@ func judgeGateway(way localnode.Way, wasHeard, routes bool, farSide []lnet.PingN
 }
 
 // pingByKernel cannot choose a gateway. The kernel takes them in turn, so each gateway's test makes two pings, and one answer is enough.
-func (r *run) pingByKernel(t *test, s sender) (reply lnet.PingReply, err error) {
+func (r *run) pingByKernel(t *test, s sender.Sender) (reply lnet.PingReply, err error) {
 	const pings = 2
-	r.note(t, "the kernel sent the pings, since only it can use %v, and it chooses their gateway; use --source with another address to test through each", s.from)
+	r.note(t, "the kernel sent the pings, since only it can use %v, and it chooses their gateway; use --source with another address to test through each", s.From)
 	ctx, cancel := r.mostOfTheTime()
 	defer cancel()
 	var replies [pings]lnet.PingReply
 	var errs [pings]error
 	var pinging sync.WaitGroup
 	for i := range pings {
-		pinging.Go(func() { replies[i], errs[i] = r.local.ping(ctx, s, t.peer.nid) })
+		pinging.Go(func() { replies[i], errs[i] = s.Ping(ctx, t.peer.nid) })
 	}
 	pinging.Wait()
 	answered := slices.Index(errs[:], nil)
@@ -171,29 +159,10 @@ func (r *run) pingByKernel(t *test, s sender) (reply lnet.PingReply, err error) 
 const someLost = "some of the kernel's pings got no answer, so one of its gateways loses messages"
 
 // noWayBack is the failure of a routed peer that takes a request, and whose reply does not come.
-func noWayBack(evidence error, from nid.NID) error {
-	return &lnd.ConnError{Fault: lnd.FaultNoWayBack, Err: evidence, Advice: returnRouteAdvice(from)}
+func noWayBack(stage lnd.Stage, evidence error, from nid.NID) error {
+	return &lnd.ConnError{Stage: stage, Fault: lnd.FaultNoWayBack, Err: evidence, Advice: returnRouteAdvice(from)}
 }
 
 func returnRouteAdvice(from nid.NID) string {
 	return fmt.Sprintf("see 'lnetctl route show -v' on the peer: it needs a route to %v that is up", from.Net())
-}
-
-// blame says whether a ping was lost by the gateway or by the peer.
-func (t *test) blame(result *Result) {
-	gateway := t.way.Gateway
-	working := slices.IndexFunc(t.peer.tests, func(other *test) bool { return other.answered })
-	switch {
-	case working >= 0 && t.byKernel: // the kernel may have sent them through any gateway
-		result.OK, result.Warnings = true, append(result.Warnings, someLost)
-	case working >= 0:
-		result.Fault, result.Evidence = lnd.FaultGateway, errLostBeyond.Error()
-		result.Cause = fmt.Sprintf("the gateway %v loses messages: the peer answers through %v", gateway, t.peer.tests[working].way.Gateway)
-		result.Advice = fmt.Sprintf("check the gateway's link to %v; 'lnetctl set routing 0' there takes it out of service", t.way.Net)
-	default:
-		result.Fault, result.Evidence = lnd.FaultNoAnswer, errLostBeyond.Error()
-		result.Cause = "the gateway works, and the peer does not answer through it"
-		result.Candidates = []string{"the peer is down, or its LNet is", "the gateway cannot reach the peer", "the peer has that address on another net"}
-		result.Advice = fmt.Sprintf("run 'lnetd check %v' on the gateway", t.peer.nid)
-	}
 }

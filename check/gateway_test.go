@@ -1,6 +1,7 @@
 package check_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -61,7 +62,10 @@ func TestTheGatewayThatSwallowsIsNamedEveryTime(t *testing.T) {
 			}
 			results := run(t, o, server[0].String())
 			expect(t, results, "ping ok", "ping gateway")
-			expectCause(t, results[1], "the gateway 10.0.0.12@o2ib loses messages")
+			expectCause(t, results[1], "and not through 10.0.0.12@o2ib")
+			if r := results[1]; len(r.Suspects) != 2 || !strings.Contains(fmt.Sprint(r.Candidates), "drop_asym_route") || strings.Contains(r.Advice, "routing 0") {
+				t.Errorf("want the peer's route as a candidate too, and no advice to stop the gateway: %+v", r)
+			}
 			for i, r := range results {
 				if r.Gateway != gateways[i][0] || len(r.FarSide) != 1 || r.FarSide[0] != (lnet.PingNI{NID: gateways[i][1], Up: true}) {
 					t.Errorf("want the gateway %v with its far side in %+v", gateways[i][0], r)
@@ -89,7 +93,7 @@ func TestAServerThatIsDownIsNotTheGatewaysFault(t *testing.T) {
 		startRouters(t, site)
 		results := run(t, asConfigured(t, site), server[0].String(), gateways[0][1].String())
 		expect(t, results[:2], "ping no-answer", "ping no-answer")
-		expectCause(t, results[0], "the gateway works")
+		expectCause(t, results[0], "the gateway answers")
 		expect(t, results[2:4], "ping ok", "ping ok")
 		expectNote(t, results[2], "the gateway's own")
 	})

@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
+	"strings"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/config"
 	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/internal/kernel"
 	"github.com/lnetd/lnetd/internal/localnode"
@@ -20,13 +23,18 @@ type identity struct {
 	// node is nil if nothing describes one.
 	node *localnode.Node
 	// kernel is the kernel's LNet, if that can be seen, even where node is another.
-	kernel *localnode.Node
+	kernel    *localnode.Node
+	isKernels bool // node is the kernel's, as it runs or as it will
 	// note says, with each result, which node it is or what could not be seen.
 	note string
+	// unreadFiles is why the host's files could not say which node the kernel would be, and brokenFiles why it would not start.
+	unreadFiles, brokenFiles error
+	addresses                []host.Address
 }
 
 func newIdentity(o Options, h kernel.Host) identity {
 	id := identity{Options: o}
+	id.addresses, _ = host.Addresses() // without them, no link is seen to be down
 	if o.Node != nil {
 		id.node = describeRunning(o.Node)
 		id.keepToSource()
@@ -44,13 +52,44 @@ func newIdentity(o Options, h kernel.Host) identity {
 		id.node = &running.Node
 		id.adopt(running.AcceptPort, running.Service, "judged with the routes of the kernel's LNet, from a NID that it lacks")
 	case running != nil:
-		id.node = &running.Node
+		id.node, id.isKernels = &running.Node, !o.Source.IsValid()
 		id.adopt(running.AcceptPort, running.Service, "judged as the kernel's LNet")
-	case unseen != nil:
-		id.note = unseen.Error()
+	case !o.Source.IsValid():
+		id.readFiles(h)
+	}
+	if unseen != nil && o.Config == nil {
+		id.note = strings.TrimPrefix(id.note+"; "+unseen.Error(), "; ")
 	}
 	id.keepToSource()
 	return id
+}
+
+// readFiles judges as the node that the kernel's LNet will be, if the host's files name its nets.
+func (id *identity) readFiles(h kernel.Host) {
+	here, _ := config.ThisHost() // without addresses, each interface is reported as missing
+	node, paths, err := config.KernelNode(h.Files, here)
+	switch {
+	case err != nil && strings.Contains(err.Error(), host.ErrMissing.Error()):
+		id.node, id.brokenFiles = &localnode.Node{}, err
+	case err != nil:
+		id.unreadFiles, id.note = err, "this host's LNet files were left aside, since they cannot be understood"
+		return
+	case node == nil:
+		return
+	default:
+		id.node = describeConfig(node)
+		id.Config, id.node.Name = node, "the LNet of this host's files"
+		id.adopt(node.AcceptPort, node.Service, "judged as the node that this host's files describe: "+strings.Join(paths, ", "))
+	}
+	id.isKernels = true
+}
+
+func (id *identity) addressOf(addr netip.Addr) (host.Address, bool) {
+	i := slices.IndexFunc(id.addresses, func(a host.Address) bool { return a.Has(addr) })
+	if i < 0 {
+		return host.Address{}, false
+	}
+	return id.addresses[i], true
 }
 
 func (id *identity) adopt(acceptPort, service uint16, note string) {
@@ -122,23 +161,30 @@ func hasDriver(net nid.Net) bool { return net.Type == nid.TCP || net.Type == nid
 
 // guesses reports whether nothing says how this host reaches a NID. No kernel has a NID on loopback.
 func (id *identity) guesses(to nid.NID) bool {
-	isKernel := id.node != nil && id.node == id.kernel
-	return id.node == nil || (isKernel && hasDriver(to.Net()) && to.Addr().IsLoopback())
+	return id.node == nil || (id.isKernels && hasDriver(to.Net()) && to.Addr().IsLoopback())
 }
 
-// ways returns how a NID is to be reached: directly, or through each gateway.
+// ways returns how a NID is to be reached: from each interface, directly or through each gateway.
 func (id *identity) ways(to nid.NID) ([]localnode.Way, error) {
+	ways, err := id.plannedWays(to)
+	for i, way := range ways {
+		if own, isOurs := id.addressOf(way.From.NID.Addr()); isOurs && !own.Up {
+			ways[i].From.Down = fmt.Sprintf("the link of %s is down", own.Interface)
+		}
+	}
+	return ways, err
+}
+
+func (id *identity) plannedWays(to nid.NID) ([]localnode.Way, error) {
 	switch {
 	case to.Net().Type == nid.Lo:
 		return []localnode.Way{{From: localnode.NI{NID: to}}}, nil
 	case id.guesses(to):
-		return guessWay(to)
+		return id.guessWay(to)
+	case id.brokenFiles != nil:
+		return nil, &lnd.ConnError{Stage: lnd.StageLocal, Fault: lnd.FaultNoInterface, Err: id.brokenFiles, Advice: "the kernel's LNet would not start: correct the file, or the interface"}
 	}
-	var preferred nid.NID
-	if id.Node != nil {
-		preferred, _ = id.Node.Source(to)
-	}
-	ways, err := id.node.Ways(to, preferred)
+	ways, err := id.node.Ways(to)
 	switch {
 	case err == nil:
 		return ways, nil
@@ -148,11 +194,17 @@ func (id *identity) ways(to nid.NID) ([]localnode.Way, error) {
 	return nil, unusable(err, fmt.Sprintf("give this client the net %v or a route to it, or name a NID that the peer has on one of this client's nets", to.Net()))
 }
 
-func guessWay(to nid.NID) ([]localnode.Way, error) {
+func (id *identity) guessWay(to nid.NID) ([]localnode.Way, error) {
 	if !hasDriver(to.Net()) {
 		return nil, unusable(fmt.Errorf("lnetd has no driver for %v", to.Net()), "check a tcp or o2ib NID of the peer")
 	}
 	addr, err := host.SourceFor(to.Addr())
+	isOnSubnet := func(a host.Address) bool { return a.Prefix.Contains(to.Addr()) }
+	if i := slices.IndexFunc(id.addresses, isOnSubnet); i >= 0 && !id.addresses[i].Up {
+		if routed, _ := id.addressOf(addr); !isOnSubnet(routed) { // the interface has taken its route down with it
+			addr, err = id.addresses[i].Prefix.Addr(), nil
+		}
+	}
 	if err != nil {
 		return nil, &lnd.ConnError{
 			Stage: lnd.StageRoute, Fault: lnd.FaultNoRoute, Err: unusableError{err},

@@ -13,6 +13,7 @@ import (
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/check"
 	"github.com/lnetd/lnetd/internal/kernel"
+	"github.com/lnetd/lnetd/internal/localnode"
 	"github.com/lnetd/lnetd/internal/testnet"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -24,6 +25,7 @@ type fakeKernel struct {
 	files  fstest.MapFS
 	health map[nid.NID]int
 	hangs  bool
+	stale  []kernel.PeerNI
 }
 
 func newFakeKernel(node *lnet.Node) *fakeKernel {
@@ -53,14 +55,22 @@ func (k *fakeKernel) Ping(ctx context.Context, from, to nid.NID) (reply kernel.R
 	return reply, nil
 }
 
-func (k *fakeKernel) LocalHealth(id nid.NID) (int, error) { return k.PeerHealth(id) }
-
-func (k *fakeKernel) PeerHealth(id nid.NID) (int, error) {
+func (k *fakeKernel) LocalHealth(id nid.NID) (int, error) {
 	if health, known := k.health[id]; known {
 		return health, nil
 	}
 	return 0, fs.ErrNotExist
 }
+
+func (k *fakeKernel) Peer(id nid.NID) ([]kernel.PeerNI, error) {
+	health, err := k.LocalHealth(id)
+	if err != nil {
+		return nil, err
+	}
+	return append([]kernel.PeerNI{{NID: id, Health: health}}, k.stale...), nil
+}
+
+func (k *fakeKernel) Node() (localnode.Node, error) { return localnode.Node{}, fs.ErrPermission }
 
 func (k *fakeKernel) check(t *testing.T, site *testnet.Site, targets ...string) []check.Result {
 	t.Helper()
@@ -95,6 +105,9 @@ func TestJudgesAsTheKernel(t *testing.T) {
 		if r := results[0]; r.Source != client[0] || !strings.Contains(fmt.Sprint(r.Warnings), "10.0.0.2@o2ib at 400 of 1000") {
 			t.Errorf("want the kernel's NID and its view of the peer's health in %+v", r)
 		}
+
+		k.stale = []kernel.PeerNI{{NID: nid.MustParse("10.0.0.77@o2ib")}}
+		expect(t, k.check(t, site, "10.0.0.2@o2ib"), "local stale-peer")
 
 		k.hangs = true
 		began := time.Now()
@@ -135,14 +148,15 @@ func TestTargetsOfAMountedClient(t *testing.T) {
 		site.Start(t, testnet.NIDs("10.0.0.2@o2ib"))
 		k := newFakeKernel(site.Start(t, client))
 		results := k.check(t, site, "10.0.0.2@o2ib:/demo")
-		expect(t, results, "ping ok", "filesystem skipped")
+		expect(t, results, "ping ok", "filesystem not-tested")
 		expectCause(t, results[1], "were not listed")
 
 		const text = "import:\n    target: %s_UUID\n    state: %s\n    connection:\n       failover_nids: [ %s ]\n"
 		k.files["proc/fs/lustre/mdc/demo-MDT0000-mdc-ffff1/import"] = &fstest.MapFile{Data: fmt.Appendf(nil, text, "demo-MDT0000", "FULL", "10.0.0.2@o2ib")}
 		k.files["sys/kernel/debug/lustre/osc/demo-OST0007-osc-ffff1/import"] = &fstest.MapFile{Data: fmt.Appendf(nil, text, "demo-OST0007", "DISCONN", `"10.0.0.7@o2ib"`)}
 		results = k.check(t, site, "10.0.0.2@o2ib:/demo")
-		expect(t, results, "ping ok", "address unreachable", "filesystem ok")
-		expectCause(t, results[2], "demo-OST0007 on 10.0.0.7@o2ib is unreachable, so its files would hang; the mounted client's connection to demo-OST0007 is DISCONN")
+		expect(t, results, "ping ok", "address unreachable", "mounted disconnected", "filesystem ok")
+		expectCause(t, results[2], "demo-OST0007 is DISCONN")
+		expectCause(t, results[3], "demo-OST0007 on 10.0.0.7@o2ib is unreachable, so its files would hang")
 	})
 }

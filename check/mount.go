@@ -7,10 +7,13 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/lnetd/lnetd/internal/config"
+	"github.com/lnetd/lnetd/internal/kernel"
 	"github.com/lnetd/lnetd/internal/mgs"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -26,14 +29,15 @@ type mount struct {
 	fileSystem string
 	names      []*name
 
-	// greetings has the outcome for each test through which an MGS was looked for.
-	greetings map[*test]error
-	mgs       *test // the one that has led to an MGS
-	listErr   error // why that did not list the targets
-	targets   []mgs.Target
-	// states is set if the targets are those of a mounted client. It has the connections that do not work.
-	states  map[string]string
-	servers []*peer
+	// talks has the outcome for each test on which an MGS was looked for.
+	talks      map[*test]error
+	wasNotSent bool // a NID has answered the kernel, and nobody else could ask it
+	// targets are from the MGS, or else those of a mounted client.
+	targets    []mgs.Target
+	isFromMGS  bool
+	servers    []*peer
+	imports    []kernel.Import
+	importsErr error
 }
 
 // askMGS lists a file system's targets, and starts the tests of their servers.
@@ -41,38 +45,60 @@ func (r *run) askMGS(m *mount) {
 	if !mgs.IsName(m.fileSystem) {
 		return
 	}
+	var reading sync.WaitGroup
+	reading.Go(func() {
+		imports, err := r.local.host.SettledImports(m.fileSystem)
+		r.locked(func() { m.imports, m.importsErr = imports, err })
+	})
 	ctx, cancel := r.mostOfTheTime() // the rest is for the servers
 	defer cancel()
-	var targets []mgs.Target
-	var states map[string]string
-	client, t := r.findMGS(ctx, m)
-	err := errNotAsked
-	if client != nil {
-		targets, err = client.Targets(ctx, m.fileSystem)
-	}
-	if err != nil && !errors.Is(err, mgs.ErrNoFileSystem) {
-		targets, states = r.mountedTargets(m.fileSystem)
-	}
+	targets, through := r.listTargets(ctx, m)
+	reading.Wait()
 	var servers []*peer
 	r.locked(func() {
-		m.mgs, m.listErr, m.targets, m.states = t, err, targets, states
-		r.addServersLocked(m)
+		namedBy := nid.Loopback()
+		if m.targets, m.isFromMGS = targets, through != nil; m.isFromMGS {
+			namedBy = through.peer.nid
+		} else {
+			m.targets = targetsOf(m.imports)
+		}
+		r.addServersLocked(m, namedBy)
 		servers = m.servers
 	})
 	r.lookUpHosts(servers)
 }
 
-var errNotAsked = errors.New("no MGS was asked")
+// secondTry is how long one way to an MGS has to itself. It may lose packets that another would not.
+const secondTry = time.Second
 
-// findMGS greets each NID of a mount string as soon as it has answered a ping, and returns the first that is an MGS.
-func (r *run) findMGS(ctx context.Context, m *mount) (client *mgs.Client, through *test) {
+// listTargets greets each NID of a mount string as soon as it has answered a ping. The first MGS to list the targets ends the rest.
+func (r *run) listTargets(ctx context.Context, m *mount) (targets []mgs.Target, through *test) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var looking sync.WaitGroup
 	var first sync.Once
-	greet := func(t *test) {
-		if c := r.greet(ctx, m, t); c != nil {
-			first.Do(func() { client, through = c, t })
+	var turns atomic.Int64
+	talk := func(t *test) {
+		client, err := r.clientFor(ctx, t, mgs.MGS)
+		if err != nil {
+			r.locked(func() { m.wasNotSent = m.wasNotSent || errors.Is(err, errNotSent) })
+			return
+		}
+		var listed []mgs.Target
+		r.locked(func() { m.talks[t] = mgs.ErrNoEvidence })
+		if err = client.Greet(ctx); err == nil {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(time.Duration(turns.Add(1)-1) * secondTry):
+			}
+			listed, err = client.Targets(ctx, m.fileSystem)
+		}
+		r.locked(func() { m.talks[t] = err })
+		if err == nil {
+			first.Do(func() { targets, through = listed, t })
+		}
+		if err == nil || errors.Is(err, mgs.ErrNoFileSystem) {
 			cancel()
 		}
 	}
@@ -82,12 +108,12 @@ func (r *run) findMGS(ctx context.Context, m *mount) (client *mgs.Client, throug
 				return
 			}
 			for _, t := range n.peer.tests {
-				looking.Go(func() { greet(t) })
+				looking.Go(func() { talk(t) })
 			}
 		})
 	}
 	looking.Wait()
-	return client, through
+	return targets, through
 }
 
 func isClosedWithin(ctx context.Context, done <-chan struct{}) bool {
@@ -99,66 +125,77 @@ func isClosedWithin(ctx context.Context, done <-chan struct{}) bool {
 	}
 }
 
-// greet returns nil unless an MGS answers on a test's way.
-func (r *run) greet(ctx context.Context, m *mount, t *test) *mgs.Client {
-	if !isClosedWithin(ctx, t.pinged) || !t.answered {
-		return nil
-	}
-	s, err := r.local.senderFor(t.way, t.peer.nid, true)
-	if err != nil || s.node == nil {
-		return nil
-	}
-	client := &mgs.Client{Node: s.node, From: s.from, To: t.peer.nid, Gateway: s.gateway}
-	err = client.Greet(ctx)
-	r.locked(func() {
-		if m.greetings == nil {
-			m.greetings = map[*test]error{}
-		}
-		m.greetings[t] = err
-	})
-	if err != nil {
-		return nil
-	}
-	return client
-}
-
-// mountedTargets returns nothing unless this host has the file system mounted.
-func (r *run) mountedTargets(fileSystem string) (targets []mgs.Target, states map[string]string) {
-	for _, i := range r.local.host.Imports(fileSystem) {
+func targetsOf(imports []kernel.Import) (targets []mgs.Target) {
+	for _, i := range imports {
 		t := mgs.Target{Name: i.Target, Inactive: i.Inactive}
 		for _, server := range i.Servers {
 			t.Servers = append(t.Servers, []nid.NID{server})
 		}
 		targets = append(targets, t)
-		if states == nil {
-			states = map[string]string{}
-		}
-		if works := i.State == "FULL" || i.State == "IDLE"; !works && !i.Inactive {
-			states[i.Target] = i.State
-		}
 	}
-	return targets, states
+	return targets
 }
 
-func (r *run) addServersLocked(m *mount) {
-	namedBy := nid.Loopback()
-	if m.mgs != nil {
-		namedBy = m.mgs.peer.nid
-	}
+func (r *run) addServersLocked(m *mount, namedBy nid.NID) {
 	known := map[*peer]bool{}
-	for _, t := range m.targets {
-		if t.Inactive {
+	for _, target := range m.targets {
+		if target.Inactive {
 			continue
 		}
-		for _, id := range slices.Concat(t.Servers...) {
+		for _, id := range slices.Concat(target.Servers...) {
 			p := r.peerLocked(id, namedBy)
 			p.isNamed = true
-			p.targets = append(p.targets, t.Name)
+			p.targets = append(p.targets, target.Name)
 			if !known[p] {
 				known[p], m.servers = true, append(m.servers, p)
 			}
+			for _, t := range p.tests {
+				r.greetLocked(t, target.Service(), true)
+			}
 		}
 	}
+}
+
+// leastWait is how long a peer gets that no verdict depends on. ARP gives up after 3 s.
+const leastWait = 3500 * time.Millisecond
+
+// isSettled reports whether every target has answered, and the tests that are left are of failover partners or spare rails that never have.
+func (r *run) isSettled() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.mounts) == 0 || r.greeting > 0 || slices.ContainsFunc(r.mounts, r.isOpenLocked) || slices.ContainsFunc(r.names, func(n *name) bool { return !n.isOptional }) {
+		return false
+	}
+	wait, waited := leastWait, time.Since(r.began)
+	for _, p := range r.peers {
+		for _, t := range p.tests {
+			switch {
+			case t.ended && t.err == nil:
+				wait = max(wait, 4*time.Duration(t.result.Seconds*float64(time.Second)))
+			case !t.ended && t.answered:
+				return false
+			case !t.ended:
+				waited = min(waited, time.Since(t.since))
+			}
+		}
+	}
+	return waited >= wait
+}
+
+func (r *run) isOpenLocked(m *mount) bool {
+	return m.targets == nil || slices.ContainsFunc(m.targets, func(target mgs.Target) bool {
+		answers := func(t *test) bool {
+			g := t.greetings[target.Service()]
+			return t.answered && (g.small == nil || errors.Is(g.small, errNotSent))
+		}
+		return !target.Inactive && !slices.ContainsFunc(slices.Concat(target.Servers...), func(id nid.NID) bool { return slices.ContainsFunc(r.peers[id].tests, answers) })
+	})
+}
+
+func (r *run) lookAtModules() {
+	modules := r.local.host.Modules()
+	mismatch, isMeant := r.local.host.Mismatch(modules), config.IsMeantToMount(r.local.host.Files)
+	r.locked(func() { r.local.modules, r.local.mismatch, r.local.isMeantToMount = modules, mismatch, isMeant })
 }
 
 // lookUpAddr is replaced in tests, whose addresses no name server knows.

@@ -3,11 +3,21 @@ package check_test
 import (
 	"fmt"
 	"testing"
+	"time"
 
+	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/check"
 	"github.com/lnetd/lnetd/internal/mgs/mgstest"
 	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/nid"
 )
+
+// serveFileSystem makes a node the MGS of demo, and an MDS.
+func serveFileSystem(t *testing.T, node *lnet.Node, log *mgstest.Log) *mgstest.Server {
+	t.Helper()
+	mgstest.ServeMDS(t, node)
+	return mgstest.Serve(t, node, "demo", log)
+}
 
 func TestVerdicts(t *testing.T) {
 	const mgs, up, down, alsoDown = "10.0.0.2@o2ib", "10.0.0.3@o2ib", "10.0.0.8@o2ib", "10.0.0.9@o2ib"
@@ -36,13 +46,22 @@ func TestVerdicts(t *testing.T) {
 		},
 		"an OST on another net": {
 			mgs + ":/demo", withMDT().Add(0, "demo-OST0000", "10.0.0.3@tcp"), "no-target",
-			"would not mount, though the MGS " + mgs + " answers; demo-OST0000 on 10.0.0.3@tcp is on no net that this client has or routes to, " +
-				"so Lustre 2.15 would not mount, and on 2.17 its files would hang",
+			"would not mount, though the MGS " + mgs + " answers: before 2.17, Lustre needs a net for the first server of every target, and demo-OST0000 has none; " +
+				"demo-OST0000 on 10.0.0.3@tcp is on no net that this client has or routes to",
 		},
-		"another name":    {mgs + ":/nosuchfs", withMDT(), "no-filesystem", "would not mount: there is no such file system as nosuchfs on the MGS " + mgs},
-		"no MGS there":    {up + ":/demo", withMDT(), "no-mgs", "would not mount: " + up + ": it answers a ping, but takes no request for an MGS"},
-		"the MGS is down": {down + ":/demo", withMDT(), "no-mgs", "would not mount: no NID of the MGS can be reached"},
-		"no net":          {"10.0.0.2@tcp:/demo", withMDT(), "no-interface", "would not mount: this client has no net or route for any NID of the MGS"},
+		"a deactivated OST on another net": {
+			mgs + ":/demo", withMDT().Add(mgstest.Inactive, "demo-OST0000", "10.0.0.3@tcp"), "not-tested",
+			"no verdict, since it depends on the release: before 2.17, Lustre needs a net for the first server of demo-OST0000, and this client has none",
+		},
+		"the MDT is not mounted": {
+			mgs + ":/demo", new(mgstest.Log).Add(0, "demo-MDT0000", up), "no-target",
+			"would not mount, though the MGS " + mgs + " answers: a mount needs demo-MDT0000; demo-MDT0000 is not mounted on " + up + ", so its files would hang",
+		},
+		"the MDT has failed over": {mgs + ":/demo", new(mgstest.Log).Add(0, "demo-MDT0000", up, mgs), "ok", "would mount through " + mgs},
+		"another name":            {mgs + ":/nosuchfs", withMDT(), "no-filesystem", "would not mount: there is no such file system as nosuchfs on the MGS " + mgs},
+		"no MGS there":            {up + ":/demo", withMDT(), "no-mgs", "would not mount: " + up + ": it answers a ping, but takes no request for an MGS"},
+		"the MGS is down":         {down + ":/demo", withMDT(), "no-mgs", "would not mount: no NID of the MGS can be reached"},
+		"no net":                  {"10.0.0.2@tcp:/demo", withMDT(), "no-interface", "would not mount: this client has no net or route for any NID of the MGS"},
 		"a bad name": {
 			mgs + ":/de\x1bmo", withMDT(), "no-filesystem",
 			`would not mount: there is no such file system as "de\x1bmo": a name has up to 8 letters, digits, '-' and '_'`,
@@ -50,8 +69,8 @@ func TestVerdicts(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			onSite(t, func(t *testing.T, site *testnet.Site) {
-				served := mgstest.Serve(t, site.Start(t, testnet.NIDs(mgs)), "demo", c.log)
-				site.Start(t, testnet.NIDs(up))
+				served := serveFileSystem(t, site.Start(t, testnet.NIDs(mgs)), c.log)
+				mgstest.ServeOSS(t, site.Start(t, testnet.NIDs(up)))
 				results := run(t, asConfigured(t, site), c.mount)
 				verdict := results[len(results)-1:]
 				expect(t, verdict, "filesystem "+c.outcome)
@@ -66,8 +85,8 @@ func TestVerdicts(t *testing.T) {
 func TestServersAreListedWithTheirTargets(t *testing.T) {
 	n := testnet.TCP(t)
 	log := new(mgstest.Log).Add(0, "demo-MDT0000", n.NID(1).String()).Add(0, "demo-OST0000", n.NID(2).String()+",127.0.0.9@o2ib", n.NID(1).String())
-	mgstest.Serve(t, n.Start(t, 1), "demo", log)
-	n.Start(t, 2)
+	serveFileSystem(t, n.Start(t, 1), log)
+	mgstest.ServeOSS(t, n.Start(t, 2))
 	results := run(t, options(n), fmt.Sprintf("17@kfi,%v:/demo", n.NID(1)))
 	expect(t, results, "local skipped", "ping ok", "ping ok", "local skipped", "filesystem ok")
 	got := fmt.Sprint(results[1].Targets, results[2].Targets, results[4].NID)
@@ -86,10 +105,49 @@ func TestAMountThroughRouters(t *testing.T) {
 			t.Error("the check has connected to an MGS from which it could not disconnect")
 		}
 
-		mgstest.Serve(t, site.Start(t, server, toClients), "demo", new(mgstest.Log).Add(0, "demo-MDT0000", server[0].String()))
+		serveFileSystem(t, site.Start(t, server, toClients), new(mgstest.Log).Add(0, "demo-MDT0000", server[0].String()))
 		swallow(t, routers[0])
 		results := run(t, check.Options{Node: site.Start(t, client, toServers)}, mount)
 		expect(t, results, "ping gateway", "ping ok", "filesystem ok")
-		expectCause(t, results[2], "; the gateway 10.0.0.11@o2ib fails")
+		expectCause(t, results[2], "; the way through the gateway 10.0.0.11@o2ib fails")
+	})
+}
+
+func TestTheOtherLogsOfAMount(t *testing.T) {
+	onSite(t, func(t *testing.T, site *testnet.Site) {
+		const mgs = "10.0.0.2@o2ib"
+		served := serveFileSystem(t, site.Start(t, testnet.NIDs(mgs)), new(mgstest.Log).Add(0, "demo-MDT0000", mgs).Add(0, "demo-OST0001", "10.0.0.9@o2ib"))
+		served.SetLog("params", new(mgstest.Log).AddSetting(mgstest.Parameter, "general", "osc.demo-OST0001*.active=0"))
+		expect(t, run(t, asConfigured(t, site), mgs+":/demo"), "ping ok", "filesystem ok")
+		served.SetLog("demo-sptlrpc", new(mgstest.Log).AddSetting(mgstest.Security, "demo", "srpc.flavor.default.cli2mdt=krb5p"))
+		results := run(t, asConfigured(t, site), mgs+":/demo")
+		expect(t, results, "ping ok", "filesystem not-tested")
+		expectCause(t, results[1], "krb5p")
+	})
+}
+
+func TestAMuteMGSFails(t *testing.T) {
+	for answered, want := range []string{"silent", "silent", "silent", "bulk", "bulk"} {
+		onSite(t, func(t *testing.T, site *testnet.Site) {
+			const mgs = "10.0.0.2@o2ib"
+			served := serveFileSystem(t, site.Start(t, testnet.NIDs(mgs)), new(mgstest.Log).Add(0, "demo-MDT0000", mgs))
+			served.DropReplies(func(request int) bool { return request > answered })
+			expect(t, run(t, asConfigured(t, site), mgs+":/demo"), "ping ok", "filesystem "+want)
+		})
+	}
+}
+
+func TestADeadFailoverDoesNotUseUpTheTimeout(t *testing.T) {
+	onSite(t, func(t *testing.T, site *testnet.Site) {
+		const mgs, dead = "10.0.0.2@o2ib", "10.0.0.3@o2ib"
+		serveFileSystem(t, site.Start(t, testnet.NIDs(mgs)), new(mgstest.Log).Add(0, "demo-MDT0000", mgs, dead))
+		site.Start(t, testnet.NIDs(dead))
+		site.Sim.SetSilent(nid.MustParse(dead).Addr(), true)
+		o, began := asConfigured(t, site), time.Now()
+		o.Timeout = time.Minute
+		results := run(t, o, dead+":"+mgs+":/demo")
+		if took := time.Since(began); took > 5*time.Second || !results[0].Failed() || !results[2].OK {
+			t.Errorf("after %v got %+v, want the failover failed and a mount within 5 s", took, results)
+		}
 	})
 }

@@ -2,6 +2,7 @@ package check
 
 import (
 	"net/netip"
+	"sync"
 	"time"
 
 	"github.com/lnetd/lnetd/internal/host"
@@ -10,9 +11,27 @@ import (
 // confirmPeriod is how long a connect goes unanswered before ARP is asked whether the host is still there.
 const confirmPeriod = 300 * time.Millisecond
 
-// confirmNeighbours keeps a host that has just been switched off from passing for one that filters. It returns once done is closed.
-func (r *run) confirmNeighbours(done <-chan struct{}) {
-	asked := map[netip.Addr]bool{}
+// arpTime is how long a second host gets to answer for an address.
+const arpTime = 100 * time.Millisecond
+
+// surveyLocked asks who has the addresses on a test's first hop.
+func (r *run) surveyLocked(t *test) {
+	from := t.way.From.NID.Addr()
+	if _, isOurs := r.local.addressOf(from); !isOurs || from.IsLoopback() || r.local.OnePing {
+		return
+	}
+	if r.arp == nil {
+		r.arp = host.NewARPSurvey()
+	}
+	askedOwn := r.arp.Ask(from, from)
+	if r.arp.Ask(from, t.hop.Addr()) || askedOwn {
+		r.running.Go(func() { time.Sleep(arpTime) })
+	}
+}
+
+// watch looks after the tests that hang, until done is closed.
+func (r *run) watch(done <-chan struct{}) {
+	asked, settle := map[netip.Addr]bool{}, sync.OnceFunc(func() { close(r.settled) })
 	ticker := time.NewTicker(confirmPeriod)
 	defer ticker.Stop()
 	for {
@@ -21,18 +40,23 @@ func (r *run) confirmNeighbours(done <-chan struct{}) {
 			return
 		case <-ticker.C:
 		}
-		var table map[netip.Addr]host.Neighbour
-		for _, addr := range r.connecting() {
-			if asked[addr] || r.timeLeft() < confirmPeriod { // no answer yet would count as none
-				continue
-			}
-			if table == nil {
-				table = host.Neighbours()
-			}
-			asked[addr] = true
-			if !table[addr].AnsweredWithin(time.Since(r.began)) {
-				table[addr].Confirm()
-			}
+		r.confirmNeighbours(asked)
+		if r.isSettled() {
+			settle()
+		}
+	}
+}
+
+// confirmNeighbours keeps a host that has just been switched off from passing for one that filters.
+func (r *run) confirmNeighbours(asked map[netip.Addr]bool) {
+	table := sync.OnceValue(host.Neighbours)
+	for _, addr := range r.connecting() {
+		if asked[addr] || r.timeLeft() < confirmPeriod { // no answer yet would count as none
+			continue
+		}
+		asked[addr] = true
+		if !table()[addr].AnsweredWithin(time.Since(r.began)) {
+			table()[addr].Confirm()
 		}
 	}
 }
@@ -50,7 +74,7 @@ func (r *run) connecting() (addrs []netip.Addr) {
 		}
 	})
 	for from, hops := range bySource {
-		if _, err := host.Find("", from); err == nil {
+		if _, isOurs := r.local.addressOf(from); isOurs {
 			addrs = append(addrs, hops...)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/kernel"
+	"github.com/lnetd/lnetd/internal/sender"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -24,7 +25,7 @@ const (
 )
 
 // sample pings a peer that has passed some more, so that a loss shows.
-func (r *run) sample(t *test, s sender) {
+func (r *run) sample(t *test, s sender.Sender) {
 	if r.local.OnePing {
 		return
 	}
@@ -37,7 +38,7 @@ func (r *run) sample(t *test, s sender) {
 	for end := time.Now().Add(min(sampleTime, r.timeLeft()-sampleTime/2)); sent < samplePings && time.Now().Before(end); sent++ {
 		ctx, cancel := context.WithTimeout(r.ctx, sampleTime/2+4*fastest)
 		began := time.Now()
-		_, err := r.local.ping(ctx, s, t.peer.nid)
+		_, err := s.Ping(ctx, t.peer.nid)
 		took := time.Since(began)
 		cancel()
 		fastest = min(fastest, took)
@@ -45,7 +46,7 @@ func (r *run) sample(t *test, s sender) {
 			late++
 		}
 	}
-	isCounted := s.from.Net().Type == nid.TCP && !s.gateway.IsValid() // TCP's own count is surer
+	isCounted := s.From.Net().Type == nid.TCP && !s.Gateway.IsValid() // TCP's own count is surer
 	switch {
 	case sent == 0:
 		r.note(t, "no time was left to look for packet loss; raise --timeout")
@@ -102,7 +103,7 @@ func trafficOf(nodes ...*lnet.Node) map[pair]traffic {
 
 func (l *local) trafficSinceStart() map[pair]traffic {
 	if l.Node == nil {
-		return trafficOf(l.started()...)
+		return trafficOf(l.senders.Started()...)
 	}
 	sums := trafficOf(l.Node)
 	for key, now := range sums {

@@ -4,13 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/lnetd/lnetd/internal/host"
+	"github.com/lnetd/lnetd/internal/verdict"
 	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
 )
 
 // collector turns the tests into results, as they stand.
@@ -19,18 +23,34 @@ type collector struct {
 	lasted     time.Duration
 	sums       map[pair]traffic
 	neighbours func() map[netip.Addr]host.Neighbour
-	listed     map[*peer][]Result
+	passes     passes
+	judged     map[*test]*Result
+	isListed   map[*peer]bool
 	results    []Result
 }
 
 func (r *run) results() []Result {
-	c := &collector{run: r, sums: r.traffic(), neighbours: sync.OnceValue(host.Neighbours), listed: map[*peer][]Result{}}
+	c := &collector{run: r, sums: r.traffic(), neighbours: sync.OnceValue(host.Neighbours), passes: passes{}, judged: map[*test]*Result{}, isListed: map[*peer]bool{}}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	c.lasted = time.Since(r.began)
+	var tests []*test
+	for p := range maps.Values(r.peers) {
+		tests = append(tests, p.tests...)
+	}
+	for _, t := range tests {
+		t.addPasses(c.passes)
+	}
+	for _, t := range tests {
+		c.judged[t] = c.judge(t)
+	}
+	var verdicts []Result
+	for _, m := range r.mounts {
+		verdicts = append(verdicts, c.judgeMount(m)...)
+	}
 	for _, n := range r.names {
 		if n.peer == nil {
-			c.results = append(c.results, c.resultOf(&n.lookup))
+			c.results = append(c.results, *c.judge(&n.lookup))
 		} else {
 			c.listWithAdvertised(n.peer)
 		}
@@ -40,10 +60,7 @@ func (r *run) results() []Result {
 			c.listWithAdvertised(p)
 		}
 	}
-	for _, m := range r.mounts {
-		c.results = append(c.results, c.verdict(m))
-	}
-	return c.results
+	return append(c.results, verdicts...)
 }
 
 func (c *collector) listWithAdvertised(p *peer) {
@@ -56,13 +73,17 @@ func (c *collector) listWithAdvertised(p *peer) {
 }
 
 func (c *collector) list(p *peer) {
-	if c.listed[p] != nil {
+	if c.isListed[p] {
 		return
 	}
+	c.isListed[p] = true
 	for _, t := range p.tests {
-		result := c.resultOf(t)
+		result := *c.judged[t]
 		result.Host, result.Targets = p.host, slices.Compact(slices.Sorted(slices.Values(p.targets)))
-		result.Skipped = result.Skipped || (isUnusable(t.err) && !p.isRequired)
+		if isUnusable(t.err) && !p.isRequired {
+			result.conclude(Unknown)
+			result.Optional, result.Suspects = true, nil
+		}
 		if !p.isNamed {
 			result.AdvertisedBy = p.advertisedBy
 		}
@@ -72,48 +93,139 @@ func (c *collector) list(p *peer) {
 		if isLeftAside := c.local.node != nil && c.local.guesses(p.nid); c.local.note != "" && !isLeftAside {
 			result.Notes = append(result.Notes, c.local.note)
 		}
-		c.listed[p] = append(c.listed[p], result)
+		c.results = append(c.results, result)
 	}
-	c.results = append(c.results, c.listed[p]...)
 }
 
-func (c *collector) resultOf(t *test) Result {
-	result, err := t.result, t.err
+func (t *test) addPasses(p passes) {
+	from, gateway, to := t.way.From.NID, t.way.Gateway, t.peer.nid
+	hop := t.way.Hop(to)
+	if t.answered || (gateway.IsValid() && t.hop == to) || (t.ended && t.err == nil) {
+		p.add(trial{trialKind{}, from, hop})
+	}
+	if t.carriedLarge() || (t.seen.FullSize > 0 && !t.seen.FullSizeLost) {
+		p.add(trial{trialKind{isLarge: true}, from, hop})
+	}
+	if gateway.IsValid() && t.answered {
+		p.add(trial{trialKind{isBeyondGateway: true}, gateway, to})
+	}
+	if gateway.IsValid() && t.carriedLarge() {
+		p.add(trial{trialKind{isBeyondGateway: true, isLarge: true}, gateway, to})
+	}
+}
+
+// failedTrial returns the stretch on which a test has failed.
+func (t *test) failedTrial(fault lnd.Fault) trial {
+	kind := trialKind{isBeyondGateway: t.way.Gateway.IsValid() && t.hop != t.way.Gateway, isLarge: fault == lnd.FaultBulk}
+	if kind.isBeyondGateway {
+		return trial{kind, t.way.Gateway, t.hop}
+	}
+	return trial{kind, t.way.From.NID, t.hop}
+}
+
+// judge gives a test its verdict.
+func (c *collector) judge(t *test) *Result {
+	result := new(t.result)
 	result.Notes, result.Warnings = slices.Clone(result.Notes), slices.Clone(result.Warnings)
-	isBeyondGateway := t.way.Gateway.IsValid() && t.hop != t.way.Gateway
+	isCutShort, err := c.outcomeOf(t)
 	if !t.ended {
-		result.Seconds, err = c.lasted.Seconds(), context.DeadlineExceeded
-		if isBeyondGateway && result.Stage == StagePing {
-			err = errLostBeyond
-		}
+		result.Seconds = c.lasted.Seconds()
 	}
 	switch {
+	case isCutShort:
+		result.notTested("the time was over before the test could tell", "raise --timeout")
 	case err == nil:
-		result.OK = true
+		result.conclude(Pass)
 		result.addTraffic(c.sums[pair{t.way.From.NID, t.way.Hop(t.peer.nid)}], t.seen.PeerMTU)
-	case errors.Is(err, errLostBeyond):
-		t.blame(&result)
+		if !t.carriedLarge() && !c.local.Bulk && t.peer.nid.Net().Type != nid.Lo {
+			result.Notes = append(result.Notes, "large packets were not tested, so a switch with a small MTU would not show; --bulk tests them")
+			if t.way.Gateway.IsValid() {
+				result.Notes = append(result.Notes, "a ping is answered the way it came, so the peer's own route back was not tested either")
+			}
+		}
 	case errors.Is(err, errUnproven):
-		result.Skipped, result.Fault, result.Evidence = true, lnd.FaultNotTested, err.Error()
-		result.Cause, result.Advice = "the way beyond the gateway was not tested", errBorrowed.Advice
+		result.notTested(err.Error(), errBorrowed.Advice)
+		result.Cause = "the way beyond the gateway was not tested"
+	case errors.Is(err, errLostBeyond) && t.byKernel && slices.ContainsFunc(t.peer.tests, func(other *test) bool { return other.answered }):
+		result.conclude(Pass) // the kernel may have sent them through any gateway
+		result.Warnings = append(result.Warnings, someLost)
 	default:
-		c.explain(t, err, &result)
+		c.explain(t, err, result)
 	}
 	return result
 }
 
+// outcomeOf returns the worst that is known of a test. It is cut short if the time ended before a silence could mean anything.
+func (c *collector) outcomeOf(t *test) (isCutShort bool, err error) {
+	if duplicate := c.duplicateOn(t); duplicate != nil {
+		return false, duplicate
+	}
+	switch {
+	case t.ended && t.err != nil:
+		return t.timedOut && t.waited < verdict.MinSilence, t.err
+	case t.ended && t.serviceFailure() != nil:
+		return false, t.serviceFailure()
+	case t.ended:
+		return t.answered && t.hasOpenGreeting(), nil
+	case t.way.Gateway.IsValid() && t.hop != t.way.Gateway && t.result.Stage == StagePing:
+		err = errLostBeyond
+	default:
+		err = context.DeadlineExceeded
+	}
+	return time.Since(t.since) < verdict.MinSilence, err
+}
+
+// duplicateOn returns a failure if two hosts answer for an address on a test's first hop. A test may pass by luck then.
+func (c *collector) duplicateOn(t *test) error {
+	if t.peer == nil || !t.way.From.NID.IsValid() {
+		return nil
+	}
+	from, hop := t.way.From.NID.Addr(), t.way.Hop(t.peer.nid).Addr()
+	failure := &lnd.ConnError{Fault: lnd.FaultDuplicate, Advice: "find those hardware addresses on the switches, and give one of the hosts another address"}
+	if others := c.arp.Answers(from, from); len(others) > 0 {
+		failure.Stage, failure.Err = lnd.StageLocal, fmt.Errorf("%s answers ARP for this host's own address, %v", strings.Join(others, " and "), from)
+		return failure
+	}
+	if owners := c.arp.Answers(from, hop); len(owners) > 1 {
+		failure.Stage, failure.Err = lnd.StageAddress, fmt.Errorf("%s both answer ARP for the address", strings.Join(owners, " and "))
+		return failure
+	}
+	return nil
+}
+
 func (c *collector) explain(t *test, err error, result *Result) {
 	result.fail(err)
-	if !slices.Contains([]Stage{StageLocal, StagePing, StageBulk}, result.Stage) && result.Fault != lnd.FaultGateway {
+	hop := t.hop
+	if result.Fault == lnd.FaultDuplicate {
+		hop = t.way.Hop(t.peer.nid)
+	}
+	if slices.Contains([]Stage{StageAddress, StageRoute, StageConnect, StageHandshake}, result.Stage) && result.Fault != lnd.FaultGateway {
 		result.SourcePort, result.Port = t.seen.LocalPort, t.seen.RemotePort
 	}
-	if result.isUnanswered(t.hop) {
-		table := c.neighbours()
-		result.weighARP(t.hop, table[t.hop.Addr()], time.Since(c.began))
+	if result.isUnanswered(hop) && hop == t.way.Hop(t.peer.nid) {
+		result.weighARP(hop, c.neighbours()[hop.Addr()], len(c.arp.Answers(t.way.From.NID.Addr(), hop.Addr())) > 0, c.lasted)
 	}
-	result.diagnose(t.hop)
-	isGatewaysFault := t.hop == t.way.Gateway && result.Stage != StageLocal
-	if t.way.Gateway.IsValid() && isGatewaysFault && result.Fault != lnd.FaultGateway {
+	if errors.Is(err, errLostBeyond) {
+		result.explainLostBeyond(t.peer.nid)
+	}
+	result.diagnose(hop)
+	if slices.Contains(limitsOfThisProcess, result.Fault) {
+		result.conclude(Unknown)
+		return
+	}
+	result.conclude(Fail)
+	if t.peer == nil || !result.Source.IsValid() {
+		return
+	}
+	failed := t.failedTrial(result.Fault)
+	failed.far = hop
+	c.passes.blame(result, failed)
+	if slices.Equal(result.Suspects, []nid.NID{t.way.Gateway}) && result.Fault != lnd.FaultGateway {
 		result.Cause = fmt.Sprintf("the gateway %v fails: %s", t.way.Gateway, result.Cause)
+	} else if hop == t.way.Gateway && result.Stage != StageLocal && result.Fault != lnd.FaultGateway {
+		result.Cause = fmt.Sprintf("on the way to the gateway %v: %s", t.way.Gateway, result.Cause)
 	}
 }
+
+// limitsOfThisProcess say nothing of what the kernel, or root, could reach.
+var limitsOfThisProcess = []lnd.Fault{lnd.FaultNotTested, lnd.FaultUnprivileged, lnd.FaultLockedMemory}

@@ -1,17 +1,21 @@
 package check
 
 // A run turns each name into a peer, and tests each peer on each of its ways: walk.go has the stages,
-// gateway.go the first hop of a routed way, and mount.go the file system. results.go then collects what was found.
+// gateway.go the first hop of a routed way, services.go Lustre's services and mount.go the MGS. That is all the I/O.
+// results.go then gives each test its verdict, blame.go its suspects, and filesystem.go judges each mount string.
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/internal/kernel"
 	"github.com/lnetd/lnetd/internal/localnode"
+	"github.com/lnetd/lnetd/internal/mgs"
 	"github.com/lnetd/lnetd/internal/naming"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
@@ -26,6 +30,8 @@ type run struct {
 	names    []*name
 	mounts   []*mount
 	samplers chan struct{}
+	// settled is closed once only peers that do not answer are left, and no verdict depends on them.
+	settled chan struct{}
 	// traffic is read once, at the end, and before the nodes close.
 	traffic func() map[pair]traffic
 
@@ -33,6 +39,8 @@ type run struct {
 	peers    map[nid.NID]*peer
 	gateways map[pair]*gateway
 	servers  map[nid.NID]*server // by primary NID
+	arp      *host.ARPSurvey
+	greeting int // greetings that are on their way
 }
 
 // name is one NID or host among the targets.
@@ -65,13 +73,18 @@ type test struct {
 	peer   *peer
 	way    localnode.Way
 	// hop is the node that a failure is at: the gateway, until that has passed.
-	hop      nid.NID
-	seen     lnd.Handshake
-	err      error
-	ended    bool
-	byKernel bool          // its ping was lost, and the kernel had chosen the gateway
-	answered bool          // the peer has answered a ping
-	pinged   chan struct{} // closed once answered is settled
+	hop   nid.NID
+	seen  lnd.Handshake
+	err   error
+	since time.Time // of its stage
+	ended bool
+	// timedOut says that a deadline has ended it, after it had waited so long in its stage.
+	timedOut  bool
+	waited    time.Duration
+	greetings map[mgs.Service]*greeting
+	byKernel  bool          // its ping was lost, and the kernel had chosen the gateway
+	answered  bool          // the peer has answered a ping
+	pinged    chan struct{} // closed once answered is settled
 }
 
 func parse(texts []string) (names []*name, mounts []*mount, err error) {
@@ -81,7 +94,7 @@ func parse(texts []string) (names []*name, mounts []*mount, err error) {
 		if err != nil {
 			return nil, nil, err
 		}
-		m := &mount{fileSystem: naming.FileSystem(text)}
+		m := &mount{fileSystem: naming.FileSystem(text), talks: map[*test]error{}}
 		for _, target := range targets {
 			n := known[target]
 			if n == nil {
@@ -104,7 +117,7 @@ func parse(texts []string) (names []*name, mounts []*mount, err error) {
 
 func newRun(ctx context.Context, o Options) *run {
 	r := &run{
-		ctx: ctx, began: time.Now(), local: newLocal(o, kernel.FromContext(ctx)), samplers: make(chan struct{}, maxSamplers),
+		ctx: ctx, began: time.Now(), local: newLocal(o, kernel.FromContext(ctx)), samplers: make(chan struct{}, maxSamplers), settled: make(chan struct{}),
 		peers: map[nid.NID]*peer{}, gateways: map[pair]*gateway{}, servers: map[nid.NID]*server{},
 	}
 	r.traffic = sync.OnceValue(r.local.trafficSinceStart)
@@ -115,7 +128,11 @@ func (r *run) start(names []*name, mounts []*mount) {
 	r.mu.Lock() // no peer can advertise a NID before the targets have claimed theirs
 	defer r.mu.Unlock()
 	r.names, r.mounts = names, mounts
+	if len(mounts) > 0 {
+		r.running.Go(r.lookAtModules)
+	}
 	for _, n := range names {
+		n.lookup.since = r.began
 		if n.Host == "" {
 			r.claimLocked(n, n.NID)
 		} else {
@@ -167,13 +184,14 @@ func (r *run) peerLocked(to, namedBy nid.NID) *peer {
 	}
 	for _, way := range ways {
 		t := p.addTest(way)
+		r.surveyLocked(t)
 		r.running.Go(func() { r.walk(t) })
 	}
 	return p
 }
 
 func (p *peer) addTest(way localnode.Way) *test {
-	t := &test{peer: p, way: way, hop: way.Hop(p.nid), pinged: make(chan struct{})}
+	t := &test{peer: p, way: way, hop: way.Hop(p.nid), pinged: make(chan struct{}), since: time.Now()}
 	t.result = Result{NID: p.nid.String(), Stage: StageLocal, Source: way.From.NID, Gateway: way.Gateway}
 	p.tests = append(p.tests, t)
 	return t
@@ -186,7 +204,13 @@ func (r *run) locked(change func()) {
 	change()
 }
 
-func (r *run) enter(t *test, stage Stage) { r.locked(func() { t.result.Stage = stage }) }
+func (r *run) enter(t *test, stage Stage) {
+	r.locked(func() {
+		if t.result.Stage != stage {
+			t.result.Stage, t.since = stage, time.Now()
+		}
+	})
+}
 
 func (r *run) note(t *test, format string, args ...any) {
 	r.locked(func() { t.result.Notes = append(t.result.Notes, fmt.Sprintf(format, args...)) })
@@ -199,7 +223,8 @@ func (r *run) warn(t *test, format string, args ...any) {
 func (r *run) end(t *test, err error) { r.locked(func() { r.endLocked(t, err) }) }
 
 func (r *run) endLocked(t *test, err error) {
-	t.ended, t.err = true, err
+	t.ended, t.err, t.waited = true, err, time.Since(t.since)
+	t.timedOut = r.ctx.Err() != nil || slices.ContainsFunc([]error{context.DeadlineExceeded, errLostBeyond, errNoAnswer}, func(e error) bool { return errors.Is(err, e) })
 	t.result.Seconds = time.Since(r.began).Seconds()
 }
 
@@ -220,12 +245,13 @@ func (r *run) wait() {
 		r.running.Wait()
 		close(done)
 	}()
-	r.confirmNeighbours(done)
+	r.watch(done)
 }
 
 // close follows the end of all tests. Its errors change no result, and a server ends a session that is left by itself.
 func (r *run) close() {
 	r.traffic()
+	r.arp.Close()
 	var ending sync.WaitGroup
 	for _, s := range r.servers {
 		ending.Go(func() { _ = s.session.End(r.ctx) })

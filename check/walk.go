@@ -3,9 +3,13 @@ package check
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/mgs"
+	"github.com/lnetd/lnetd/internal/sender"
 	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
 )
 
 // walk takes a test through the stages. The path is sampled last, so that a timeout meanwhile fails nothing.
@@ -14,14 +18,20 @@ func (r *run) walk(t *test) {
 	close(t.pinged)
 	switch {
 	case err != nil:
+	case t.seen.FullSizeLost:
+		r.locked(func() { t.hop = t.way.Hop(t.peer.nid) })
+		err = t.largeLost(fmt.Errorf("small packets pass, but one of %d bytes does not", t.seen.FullSize))
 	case !r.local.Bulk:
-		r.note(t, "bulk was not tested, so a switch with a small MTU would not show; --bulk tests it")
-	case !t.answered || s.borrowed:
+		r.tryServices(t)
+	case !t.answered || (s.Borrowed && !s.From.Addr().IsLoopback()):
 		r.enter(t, StageBulk)
 		err = errBorrowed
 	default:
 		r.enter(t, StageBulk)
-		err = r.bulk(s, t.peer.nid, reply)
+		err = r.bulk(s, t, reply)
+	}
+	if err == nil && t.answered {
+		err = r.compareEntry(t, reply)
 	}
 	r.end(t, err)
 	if err == nil && t.answered {
@@ -30,11 +40,38 @@ func (r *run) walk(t *test) {
 	}
 }
 
+// tryServices greets whichever service a peer runs, where nothing else would test large packets and the route back.
+func (r *run) tryServices(t *test) {
+	if len(r.mounts) > 0 || r.local.OnePing || !t.needsLargeRequest() {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, service := range []mgs.Service{mgs.MGS, mgs.MDS, mgs.OSS} {
+		r.greetLocked(t, service, false)
+	}
+}
+
+// compareEntry fails if this host would send the peer's traffic to a NID that the peer does not have.
+func (r *run) compareEntry(t *test, reply lnet.PingReply) error {
+	stale := slices.DeleteFunc(r.local.entryOf(t.way.From.NID, t.peer.nid), func(id nid.NID) bool {
+		_, noWay := r.local.ways(id)
+		return noWay != nil || id == t.peer.nid || slices.ContainsFunc(reply.NIs, func(ni lnet.PingNI) bool { return ni.NID == id })
+	})
+	if len(stale) == 0 {
+		return nil
+	}
+	return &lnd.ConnError{
+		Stage: lnd.StageLocal, Fault: lnd.FaultStalePeer, Err: fmt.Errorf("this host's entry for the peer has %v, which the peer does not", stale),
+		Advice: "delete that from the entry with 'lnetctl peer del', and from the file that it came from",
+	}
+}
+
 // reach goes as far as a ping. Without an error, it has stopped short of one only if that would harm another node.
-func (r *run) reach(t *test) (s sender, reply lnet.PingReply, err error) {
+func (r *run) reach(t *test) (s sender.Sender, reply lnet.PingReply, err error) {
 	from, to := t.way.From, t.peer.nid
 	if from.Down != "" {
-		return s, reply, &lnd.ConnError{Stage: lnd.StageLocal, Fault: lnd.FaultNoInterface, Err: fmt.Errorf("%v is down: %s", from.NID, from.Down), Advice: "see 'ip link' and 'rdma link'"}
+		return s, reply, &lnd.ConnError{Stage: lnd.StageLocal, Fault: lnd.FaultNoInterface, Err: fmt.Errorf("%v is down: %s", from.NID, from.Down), Advice: "check this host's cable and switch port; see 'ip link' and 'rdma link'"}
 	}
 	if tos, origin := r.local.tosOf(from.NID); tos.IsSet {
 		r.note(t, "tested in the traffic class %d (%s)", tos.Value, origin)
@@ -57,14 +94,14 @@ func (r *run) reach(t *test) (s sender, reply lnet.PingReply, err error) {
 	if err != nil {
 		return s, reply, &lnd.ConnError{Stage: lnd.StageLocal, Err: err}
 	}
-	if s.node == nil {
+	if s.Node == nil {
 		r.note(t, "the kernel sent the ping, since only it can use %v", from.NID)
 	}
 	r.enter(t, StagePing)
-	reply, err = r.local.ping(r.ctx, s, to)
+	reply, err = s.Ping(r.ctx, to)
 	if err == nil {
 		r.answered(t, reply)
-	} else if s.node == nil {
+	} else if s.Node == nil {
 		err = &lnd.ConnError{Err: err, Advice: "see 'dmesg' for the kernel's reason"}
 	}
 	return s, reply, err

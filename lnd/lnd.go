@@ -102,4 +102,7 @@ type Handshake struct {
 	Depth int
 	// PeerMTU is the largest packet that a tcp peer takes. Reading it needs CAP_NET_ADMIN.
 	PeerMTU int
+	// FullSize is the size of the largest packet that a tcp connection would send, if one was tried. FullSizeLost says that it never arrived.
+	FullSize     int
+	FullSizeLost bool
 }

@@ -19,7 +19,9 @@ type device struct{ kernel.Device }
 
 func (device) LocalHealth(nid.NID) (int, error) { return 0, fs.ErrPermission }
 
-func (device) PeerHealth(id nid.NID) (int, error) { return 1000 - 100*int(id.Addr().As4()[3]%2), nil }
+func (device) Peer(id nid.NID) ([]kernel.PeerNI, error) {
+	return []kernel.PeerNI{{NID: id, Health: 1000 - 100*int(id.Addr().As4()[3]%2)}}, nil
+}
 
 func (device) LocalMessages(place int) (kernel.Messages, error) {
 	return kernel.Messages{Sent: uint64(place)}, nil

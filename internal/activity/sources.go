@@ -78,6 +78,9 @@ func OfKernel(h kernel.Host) (Sample, error) {
 	for _, r := range l.Routes {
 		s.Routes = append(s.Routes, Route{r.Net, r.Gateway, r.Down == ""})
 	}
+	if l.Partial {
+		return s, nil
+	}
 	peers, err := h.Peers()
 	for _, p := range peers {
 		s.Peers = append(s.Peers, Peer{NID: p.NID, Down: p.Down, Health: healthOr(h.PeerHealth(p.NID)), Credits: p.Credits, QueuedBytes: p.QueuedBytes})

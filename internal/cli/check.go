@@ -11,7 +11,9 @@ import (
 
 	"github.com/lnetd/lnetd/check"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
+	"github.com/lnetd/lnetd/internal/config"
 	"github.com/lnetd/lnetd/internal/kernel"
+	"github.com/lnetd/lnetd/internal/naming"
 )
 
 type checkFlags struct {
@@ -23,24 +25,31 @@ type checkFlags struct {
 func (a *app) checkCommand() *cobra.Command {
 	var flags checkFlags
 	cmd := &cobra.Command{
-		Use: "check TARGET...", Short: "Test whether this host can reach peers or mount a file system, and say why not", Args: cobra.MinimumNArgs(1),
+		Use: "check [TARGET...]", Short: "Test whether this host can reach peers or mount a file system, and say why not",
 		Long: `Test every NID of every target, and each further NID that a peer advertises, in
 parallel and within --timeout. A NID on another net is tested through each gateway.
 For a mount string, the MGS is asked for the file system's servers, those are tested
 too, and the last line is a verdict. A failure names its stage, the evidence, the
-likely cause and the remedy.
+likely cause and the remedy. A mount point is a target too, and with no target it tests
+every Lustre file system that is mounted or in fstab.
 
-It uses the nets and routes of --config, or else the kernel's, or else the daemon's.
-It leaves a kernel client's connections alone.
+It exits with 0 if all was proven, 1 if anything failed, and 3 if something could not be tested.
+
+It uses the nets and routes of --config, or else the kernel's, or else the daemon's,
+or else those of this host's LNet files. It leaves a kernel client's connections alone.
 
 ` + cmdline.TargetHelp,
 		Example: "  lnetd check mgs1@o2ib,mgs1@tcp:mgs2@o2ib:/scratch\n  lnetd check --failures --bulk '192.0.2.[1-64]@o2ib'\n  lnetd check --config /etc/lnet.conf mgs1@o2ib:/scratch",
 	}
 	flags.Register(cmd.Flags())
-	cmd.Flags().BoolVar(&flags.bulk, "bulk", false, "also move data each way, which finds an MTU mismatch; the peer must serve selftest")
-	cmd.Flags().BoolVar(&flags.failuresOnly, "failures", false, "print only what failed, and the verdict")
+	cmd.Flags().BoolVar(&flags.bulk, "bulk", false, "also move and verify data each way; the peer must serve selftest")
+	cmd.Flags().BoolVar(&flags.failuresOnly, "failures", false, "print only what did not pass, and the verdict")
 	cmd.Flags().StringArrayVar(&flags.files, "config", nil, "test as the node that this `file` describes: lnet.conf, modprobe.d or lnet_routes.conf (repeatable)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		args, err := withMounts(kernel.FromContext(cmd.Context()), args)
+		if err != nil {
+			return err
+		}
 		targets, err := cmdline.ListTargets(args)
 		if err := errors.Join(err, flags.Check()); err != nil {
 			return err
@@ -51,10 +60,7 @@ It leaves a kernel client's connections alone.
 		}
 		a.presentChecks(results, flags.failuresOnly)
 		a.warnOfLimits(cmd.Context())
-		if slices.ContainsFunc(results, check.Result.Failed) {
-			return cmdline.ErrReported
-		}
-		return nil
+		return cmdline.EndWith(check.Sum(results))
 	}
 	return cmd
 }
@@ -81,15 +87,18 @@ func (a *app) check(ctx context.Context, f *checkFlags, targets []string) ([]che
 	options := check.Options{Timeout: a.Timeout, Bulk: f.bulk, Source: f.Source, Interface: f.Template}
 	options.AcceptPort, options.Service = f.GivenPorts()
 	if len(f.files) > 0 {
-		config, err := a.describedNode(f.files, f.Source)
+		node, err := a.describedNode(f.files, f.Source)
 		if err != nil {
 			return nil, err
 		}
-		options.Config = config
+		options.Config = node
 		return check.Run(ctx, targets, options)
 	}
 	running, unseen := kernel.FromContext(ctx).Read()
 	isKernels := running != nil && (!f.Source.IsValid() || running.Has(f.Source))
+	// A mount will be the kernel's, whatever nets a daemon has.
+	described, _, _ := config.KernelNode(kernel.FromContext(ctx).Files, config.Host{})
+	isKernels = isKernels || (described != nil && slices.ContainsFunc(targets, func(t string) bool { return naming.FileSystem(t) != "" }))
 	if isKernels && !a.SocketFlagged {
 		return check.Run(ctx, targets, options)
 	}
@@ -97,11 +106,7 @@ func (a *app) check(ctx context.Context, f *checkFlags, targets []string) ([]che
 		daemon.isBesideKernel = running != nil || unseen != nil
 		return a.checkWithDaemon(ctx, daemon, targets, options)
 	}
-	results, err := check.Run(ctx, targets, options)
-	if running == nil {
-		noteHostsFiles(kernel.FromContext(ctx).Files, results)
-	}
-	return results, err
+	return check.Run(ctx, targets, options)
 }
 
 // kernelPingCommand is the other end of a [kernel.Helper].

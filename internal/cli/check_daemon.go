@@ -67,7 +67,7 @@ func (d *checkDaemon) reaches(target string) bool {
 		if t.Host != "" {
 			to = nid.FromAddr(nid.Loopback().Addr(), t.Net) // any address will do
 		}
-		ways, err := d.node.Ways(to, nid.NID{})
+		ways, err := d.node.Ways(to)
 		if err != nil {
 			return false
 		}

@@ -1,14 +1,14 @@
 package cli
 
 import (
-	"fmt"
-	"io/fs"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/check"
+	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/config"
+	"github.com/lnetd/lnetd/internal/kernel"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -33,31 +33,29 @@ func applyHere(state *config.State, document *config.Document, report config.Rep
 	return report
 }
 
-// noteHostsFiles marks the results from a net that the kernel's LNet would not have.
-func noteHostsFiles(root fs.FS, results []check.Result) {
-	files := config.KernelFiles(root)
-	document, report := config.Read(config.NoLookup, files...)
-	if !document.NamesNets() {
-		return
+// withMounts puts a file system's source in the place of its mount point. With no argument, it lists all that are mounted or in fstab.
+func withMounts(h kernel.Host, args []string) ([]string, error) {
+	mounts := h.Mounts()
+	if len(args) == 0 {
+		for _, m := range mounts {
+			if !slices.ContainsFunc(mounts[:slices.Index(mounts, m)], func(other kernel.Mount) bool { return other.Point == m.Point }) && !slices.Contains(args, m.Source) {
+				args = append(args, m.Source)
+			}
+		}
+		if len(args) == 0 {
+			return nil, cmdline.Usagef("no Lustre file system is mounted or in fstab: name a target")
+		}
+		return args, nil
 	}
-	var flags, nets []string
-	for _, f := range files {
-		flags = append(flags, "--config "+f.Name)
-	}
-	var state config.State
-	report = applyHere(&state, document, report, true)
-	for _, i := range state.Node.Interfaces {
-		if !slices.Contains(nets, i.Net.String()) {
-			nets = append(nets, i.Net.String())
+	args = slices.Clone(args)
+	for i, arg := range args {
+		if arg != "." && !strings.HasPrefix(arg, "/") && !strings.HasPrefix(arg, "./") && !strings.HasPrefix(arg, "../") {
+			continue
+		}
+		path, _ := filepath.Abs(arg) // it is not looked at: that could hang on a file system in trouble
+		if at := slices.IndexFunc(mounts, func(m kernel.Mount) bool { return m.Point == path }); at >= 0 {
+			args[i] = mounts[at].Source
 		}
 	}
-	named := "name the nets " + strings.Join(nets, ", ")
-	if len(report.Errors) > 0 {
-		named = "have an error"
-	}
-	for i, r := range results {
-		if net := r.Source.Net(); r.Source.IsValid() && net.Type != nid.Lo && !slices.Contains(nets, net.String()) {
-			results[i].Notes = append(results[i].Notes, fmt.Sprintf("this was tested on %v, and this host's own files %s; add '%s' to test as they describe", net, named, strings.Join(flags, " ")))
-		}
-	}
+	return args, nil
 }

@@ -9,16 +9,19 @@ import (
 	"github.com/lnetd/lnetd/check"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/hostlist"
+	"github.com/lnetd/lnetd/lnd"
 )
 
 // maxUnfolded is the most results with equal details that each keep a line.
 const maxUnfolded = 8
 
-func isVerdict(r check.Result) bool { return r.Stage == check.StageFileSystem }
+func isVerdict(r check.Result) bool { return r.FileSystem != "" }
 
 // presentChecks prints what has passed, then what has not, then the notes that several results share, and last the verdicts.
 func (a *app) presentChecks(all []check.Result, failuresOnly bool) {
-	shown := slices.DeleteFunc(slices.Clone(all), func(r check.Result) bool { return failuresOnly && !r.Failed() && !isVerdict(r) })
+	shown := slices.DeleteFunc(slices.Clone(all), func(r check.Result) bool {
+		return failuresOnly && (r.OK || r.Optional) && r.Stage != check.StageFileSystem
+	})
 	if a.JSON {
 		cmdline.PrintJSON(a.App, shown...)
 		return
@@ -75,6 +78,7 @@ const (
 	passed outcome = iota
 	skipped
 	warned
+	unknown
 	failed
 )
 
@@ -84,15 +88,17 @@ func outcomeOf(r check.Result) outcome {
 		return warned
 	case r.OK:
 		return passed
-	case r.Skipped:
+	case r.Optional:
 		return skipped
+	case r.Skipped:
+		return unknown
 	}
 	return failed
 }
 
 // String gives the words that come before the stage.
 func (o outcome) String() string {
-	return [...]string{passed: "ok up to", skipped: "skipped at", warned: "ok up to", failed: "FAILED at"}[o]
+	return [...]string{passed: "ok up to", skipped: "skipped at", warned: "ok up to", unknown: "UNKNOWN at", failed: "FAILED at"}[o]
 }
 
 // generalize takes a result's own NID and address out of its details, so that equal failures read alike.
@@ -113,7 +119,7 @@ func groupChecks(results []check.Result) (groups [][]check.Result) {
 			continue
 		}
 		g := generalize(r)
-		key := fmt.Sprintf("%q", []string{outcomeOf(r).String(), string(r.Stage), r.Gateway.String(), g.Evidence, g.Cause, g.Advice, fmt.Sprint(r.Warnings, r.Notes)})
+		key := fmt.Sprintf("%q", []string{outcomeOf(r).String(), string(r.Stage), r.Gateway.String(), r.Source.String(), g.Evidence, g.Cause, g.Advice, fmt.Sprint(r.Warnings, r.Notes)})
 		if _, known := places[key]; !known {
 			places[key], detailed = len(detailed), append(detailed, nil)
 		}
@@ -154,6 +160,9 @@ func (a *app) printFolded(group []check.Result) {
 	}
 	r := group[0]
 	a.Printf("%d NIDs: %s %s", len(group), outcomeOf(r), r.Stage)
+	if r.Fault == lnd.FaultLocalPort {
+		a.Printf(", from %v", r.Source)
+	}
 	if r.Gateway.IsValid() {
 		a.Printf(", through %v", r.Gateway)
 	}
@@ -209,6 +218,9 @@ func countChecks(results []check.Result) string {
 	text := fmt.Sprintf("%d NIDs: %d ok, %d failed, %d skipped", len(worst), counts[passed]+counts[warned], counts[failed], counts[skipped])
 	if len(worst) == 1 {
 		text = strings.Replace(text, "NIDs", "NID", 1)
+	}
+	if counts[unknown] > 0 {
+		text += fmt.Sprintf(", %d unknown", counts[unknown])
 	}
 	if counts[warned] > 0 {
 		text += fmt.Sprintf("; %d with warnings", counts[warned])

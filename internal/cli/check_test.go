@@ -24,8 +24,8 @@ func TestCheckReadsWellForManyNodes(t *testing.T) {
 	_, out, _ := client.Run(t.Context(), line)
 	expectAll(t, out, "127.0.0.1@tcp (localhost): ok up to ping", fmt.Sprintf("250 NIDs: FAILED at connect, to port %d\n    NIDs:     127.0.11.[1-250]@tcp\n", port),
 		"252 NIDs: 2 ok, 250 failed, 0 skipped")
-	if strings.Count(out, "\n") > 15 || strings.Count(out, "bulk was not tested") != 1 {
-		t.Errorf("want one group and each note once:\n%s", out)
+	if strings.Count(out, "\n") > 15 {
+		t.Errorf("want one group:\n%s", out)
 	}
 	code, out, _ := client.Run(t.Context(), line+" --failures")
 	if code != cmdline.ExitFailure || strings.Contains(out, "ok up to") || strings.Contains(out, "note") || !strings.Contains(out, "250 failed") {
@@ -37,7 +37,9 @@ func TestCheckReadsWellForManyNodes(t *testing.T) {
 
 func TestCheckEndsWithTheVerdict(t *testing.T) {
 	n := testnet.TCP(t)
-	mgstest.Serve(t, n.Start(t, 1), "demo", new(mgstest.Log).Add(0, "demo-MDT0000", n.NID(1).String()).Add(0, "demo-OST0007", n.NID(2).String()))
+	server := n.Start(t, 1)
+	mgstest.ServeMDS(t, server)
+	mgstest.Serve(t, server, "demo", new(mgstest.Log).Add(0, "demo-MDT0000", n.NID(1).String()).Add(0, "demo-OST0007", n.NID(2).String()))
 	client := clitest.NewShell(t, n.Port)
 	line := fmt.Sprintf("check $PORT --timeout 60 --failures 17@kfi,%v:/demo", n.NID(1))
 	code, out, _ := client.Run(t.Context(), line)
@@ -77,8 +79,26 @@ func TestCheckAsConfigured(t *testing.T) {
 	client.Fails("check --config /nonexistent 127.0.14.2@tcp2", cmdline.ExitFailure, "/nonexistent")
 
 	files := fstest.MapFS{"etc/modprobe.d/lustre.conf": {Data: []byte("options lnet networks=tcp7(lo)\n")}, "etc/modprobe.d/sound.conf": {Data: []byte("}")}}
-	_, out, _ := client.Run(kernel.NewContext(t.Context(), kernel.Host{Files: files}), "check $PORT --timeout 60 127.0.14.2@tcp2")
-	expectAll(t, out, "tested on tcp2, and this host's own files name the nets tcp7; add '--config /etc/modprobe.d/lustre.conf'")
+	_, out, _ := client.Run(kernel.NewContext(t.Context(), kernel.Host{Files: files}), "check $PORT --timeout 60 192.0.2.2@tcp2")
+	expectAll(t, out, "FAILED at local", "the LNet of this host's files has no net or route for tcp2", "/etc/modprobe.d/lustre.conf")
+}
+
+func TestCheckFindsTheHostsFileSystems(t *testing.T) {
+	n := testnet.TCP(t)
+	server := n.Start(t, 1)
+	mgstest.ServeMDS(t, server)
+	mgstest.Serve(t, server, "2024", new(mgstest.Log).Add(0, "2024-MDT0000", n.NID(1).String()))
+	client := clitest.NewShell(t, n.Port)
+	files := fstest.MapFS{"etc/fstab": {Data: fmt.Appendf(nil, "%v:/2024 /mnt/a lustre _netdev\n%[1]v:/gone /mnt/b lustre _netdev\n", n.NID(1))}}
+	for args, want := range map[string]int{"": cmdline.ExitFailure, "/mnt/a/": 0, "/mnt/b": cmdline.ExitFailure, "/mnt/a --timeout 1ns": cmdline.ExitUnknown} {
+		code, out, log := client.Run(kernel.NewContext(t.Context(), kernel.Host{Files: files}), "check $PORT --timeout 60 "+args)
+		if code != want || strings.Contains(out, "2024: ") == (args == "/mnt/b") {
+			t.Errorf("check %s: exit %d, want %d and the verdicts:\n%s%s", args, code, want, out, log)
+		}
+	}
+	if code, _, log := client.Run(kernel.NewContext(t.Context(), kernel.Host{Files: fstest.MapFS{}}), "check"); code != cmdline.ExitUsage || !strings.Contains(log, "name a target") {
+		t.Errorf("with no file system: exit %d, want 2:\n%s", code, log)
+	}
 }
 
 func TestPingAsTheKernel(t *testing.T) {

@@ -1,13 +1,16 @@
 package cli
 
 import (
-	"slices"
+	"context"
 
 	"github.com/spf13/cobra"
 
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
+	"github.com/lnetd/lnetd/internal/control"
 	"github.com/lnetd/lnetd/internal/doctor"
 	"github.com/lnetd/lnetd/internal/kernel"
+	"github.com/lnetd/lnetd/internal/localnode"
+	"github.com/lnetd/lnetd/internal/verdict"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -16,12 +19,12 @@ func (a *app) doctorCommand(release string) *cobra.Command {
 	var qualifies bool
 	cmd := &cobra.Command{
 		Use: "doctor [--qualify [PEER]]", Short: "Say whether this host is ready for LNet", Args: cobra.MaximumNArgs(1),
-		Long: `Report this host's RDMA devices with their PCIe links and counters, libraries,
+		Long: `Report this host's links, Lustre's modules and mounts, RDMA devices with their PCIe links and counters, libraries,
 locked-memory limit, capabilities, LNet's ports, the kernel LNet's interfaces,
 routes and peers, the ARP and routing
 settings that several rails on one subnet need, and the limits that a running daemon
 has reached, each with its remedy. It changes nothing and sends nothing to the network.
-It exits with 1 if it finds a problem; a warning limits only what can be done.
+It exits with 1 if it finds a problem, and with 3 if something could not be seen; a warning limits only what can be done.
 
 With --qualify it tests an RDMA adapter instead, under full load for up to a minute:
 each key mode, shared receives, the depths, and aborted and crossing connects. It runs
@@ -45,21 +48,43 @@ between two addresses of this host, or against a PEER that serves selftest.`,
 		if running, _ := thisHost.Read(); running != nil { // the exam says if it cannot be read
 			flags.AdoptPorts(running.AcceptPort, running.Service)
 		}
-		findings := append(doctor.Examine(doctor.Ports{TCP: flags.AcceptPort, RDMA: flags.Service}, thisHost), a.limitFindings(cmd.Context())...)
-		for _, f := range findings {
-			if a.JSON {
-				cmdline.PrintJSON(a.App, f)
-				continue
-			}
-			a.Printf("%-8s %-12s %s\n", f.Level, f.Topic, f.Text)
-			if f.Remedy != "" {
-				a.Printf("%21s remedy: %s\n", "", f.Remedy)
-			}
-		}
-		if slices.ContainsFunc(findings, func(f doctor.Finding) bool { return f.Level == doctor.Problem }) {
-			return cmdline.ErrReported
-		}
-		return nil
+		findings := append(doctor.Examine(doctor.Ports{TCP: flags.AcceptPort, RDMA: flags.Service}, thisHost, a.daemonInterfaces(cmd.Context())), a.limitFindings(cmd.Context())...)
+		return cmdline.EndWith(a.presentFindings(findings))
 	}
 	return cmd
+}
+
+func (a *app) presentFindings(findings []doctor.Finding) verdict.Verdict {
+	type line struct {
+		doctor.Finding
+		Verdict verdict.Verdict `json:"verdict"`
+		OK      bool            `json:"ok"`
+	}
+	var claims []verdict.Verdict
+	for _, f := range findings {
+		v := f.Level.Verdict()
+		claims = append(claims, v)
+		if a.JSON {
+			cmdline.PrintJSON(a.App, line{f, v, v == verdict.Pass})
+			continue
+		}
+		a.Printf("%-8s %-14s %s\n", f.Level, f.Topic, f.Text)
+		if f.Remedy != "" {
+			a.Printf("%23s remedy: %s\n", "", f.Remedy)
+		}
+	}
+	return verdict.Sum(claims...)
+}
+
+// daemonInterfaces returns none without a daemon. If one does not answer, the finding on its limits says so.
+func (a *app) daemonInterfaces(ctx context.Context) (nis []localnode.NI) {
+	ctx, cancel := context.WithTimeout(ctx, limitsTimeout)
+	defer cancel()
+	interfaces, _ := cmdline.Ask(ctx, a.App, control.Interfaces, struct{}{})
+	for _, i := range interfaces {
+		if i.NID != nid.Loopback() {
+			nis = append(nis, localnode.NI{NID: i.NID, Down: i.DownBecause})
+		}
+	}
+	return nis
 }

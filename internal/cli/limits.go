@@ -22,7 +22,7 @@ func (a *app) limitFindings(ctx context.Context) []doctor.Finding {
 	case errors.Is(err, control.ErrNoDaemon):
 		return nil
 	case err != nil:
-		return []doctor.Finding{{Topic: "limits", Level: doctor.Warning, Text: "the daemon's cannot be read: " + err.Error(), Remedy: "try 'lnetd stats show --json'"}}
+		return []doctor.Finding{{Topic: "limits", Level: doctor.Unknown, Text: "the daemon's cannot be read: " + err.Error(), Remedy: "try 'lnetd stats show --json'"}}
 	case counters.Limits == nil: // an earlier release keeps none
 		return nil
 	}

@@ -29,6 +29,24 @@ func KernelFiles(root fs.FS) (files []File) {
 	return files
 }
 
+// KernelNode describes the node that the host's files would make of the kernel's LNet. It is nil if they name no net.
+func KernelNode(root fs.FS, h Host) (node *lnet.Config, paths []string, err error) {
+	files := KernelFiles(root)
+	document, report := Read(NoLookup, files...)
+	for _, f := range files {
+		paths = append(paths, f.Name)
+	}
+	if err := report.Err(); err != nil || !document.NamesNets() {
+		return nil, paths, err
+	}
+	var state State
+	report = state.Apply(Change{Verb: Add, Document: document, Fresh: true, Fragment: true}, h)
+	return &state.Node, paths, report.Err()
+}
+
+// IsMeantToMount reports whether a host has Lustre's mount helper, or a line for it in fstab.
+func IsMeantToMount(root fs.FS) bool { return len(signsOfLustre(root, nil)) > 0 }
+
 // signsOfLustre lists the files which say that the kernel's LNet is meant to run on a host.
 func signsOfLustre(root fs.FS, configured []File) (paths []string) {
 	for _, f := range configured {

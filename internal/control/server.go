@@ -164,10 +164,15 @@ func configure[In any](mux *http.ServeMux, r Route[In, config.Report], a *Admin,
 // Contact is [lnet.Node.Ping] or [lnet.Node.Discover].
 type Contact func(context.Context, nid.NID, lnet.PingOptions) (lnet.PingReply, error)
 
+// Limit ends a context at the request's timeout, with a cause that says what to do.
+func (r PingRequest) Limit(ctx context.Context) (context.Context, context.CancelFunc) {
+	silence := fmt.Errorf("%v is connected but gave no answer in %v; check that its LNet is not hung, or raise --timeout", r.To, r.Timeout)
+	return context.WithTimeoutCause(ctx, r.Timeout, silence)
+}
+
 // Do carries out a request.
 func (contact Contact) Do(ctx context.Context, r PingRequest) (lnet.PingReply, error) {
-	silence := fmt.Errorf("%v is connected but gave no answer in %v; check that its LNet is not hung, or raise --timeout", r.To, r.Timeout)
-	ctx, cancel := context.WithTimeoutCause(ctx, r.Timeout, silence)
+	ctx, cancel := r.Limit(ctx)
 	defer cancel()
 	return contact(ctx, r.To, lnet.PingOptions{Source: r.Source})
 }

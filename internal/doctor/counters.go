@@ -30,15 +30,7 @@ func interfaceCounters(name string) map[string]uint64 {
 // counters shows those of a port's counters that are not 0. They count from the driver's start, so they prove no present fault.
 func (e *exam) counters(device, port string) {
 	e.topic = "counters"
-	dir := portDir(device, port)
-	values := map[string]uint64{}
-	for _, folder := range []string{"counters", "hw_counters"} {
-		for _, name := range e.list(dir, folder) {
-			if value, err := strconv.ParseUint(e.read(dir, folder, name), 10, 64); err == nil {
-				values[name] = value
-			}
-		}
-	}
+	values := e.portCounters(device, port)
 	for _, ifc := range e.adapterInterfaces(device, port) { // only Ethernet's driver counts pause frames
 		for name, value := range e.interfaceCounters(ifc) {
 			if kindOfCounter(name) == "pause" {
@@ -49,6 +41,18 @@ func (e *exam) counters(device, port string) {
 	if len(values) > 0 {
 		e.ok("%s port %s: %s", device, port, describeCounters(values))
 	}
+}
+
+func (e *exam) portCounters(device, port string) map[string]uint64 {
+	dir, values := portDir(device, port), map[string]uint64{}
+	for _, folder := range []string{"counters", "hw_counters"} {
+		for _, name := range e.list(dir, folder) {
+			if value, err := strconv.ParseUint(e.read(dir, folder, name), 10, 64); err == nil {
+				values[name] = value
+			}
+		}
+	}
+	return values
 }
 
 func kindOfCounter(name string) string {

@@ -6,9 +6,12 @@ import (
 	"io/fs"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/internal/kernel"
+	"github.com/lnetd/lnetd/internal/localnode"
+	"github.com/lnetd/lnetd/internal/verdict"
 )
 
 // Level says how much a finding matters.
@@ -18,8 +21,21 @@ type Level string
 const (
 	OK      Level = "ok"
 	Warning Level = "warning" // some uses will not work
-	Problem Level = "problem" // something that the host has does not work
+	Unknown Level = "unknown" // it could not be seen
+	Problem Level = "problem" // something that LNet uses does not work
 )
+
+// Verdict returns what a level counts as.
+func (l Level) Verdict() verdict.Verdict {
+	return map[Level]verdict.Verdict{OK: verdict.Pass, Warning: verdict.Pass, Problem: verdict.Fail}[l]
+}
+
+func problemIf(matters bool) Level {
+	if matters {
+		return Problem
+	}
+	return Warning
+}
 
 // Finding is one fact about the host. All but those that are [OK] have a remedy.
 type Finding struct {
@@ -40,18 +56,22 @@ type exam struct {
 	interfaceCounters func(name string) map[string]uint64
 
 	kernel kernel.Host
+	used   []localnode.NI // by the daemon or the kernel. It is empty if nothing says
 
 	topic    string
 	findings []Finding
 }
 
-// Examine looks at the host, as this process sees it.
-func Examine(ports Ports, k kernel.Host) []Finding {
+// Examine looks at the host, as this process sees it. daemon has the interfaces of one that is running.
+func Examine(ports Ports, k kernel.Host, daemon []localnode.NI) []Finding {
 	e := &exam{root: k.Files, kernel: k, interfaceCounters: interfaceCounters, topic: "interfaces"}
 	var err error
 	if e.addresses, err = host.Addresses(); err != nil {
-		e.report(Problem, "see 'ip address'", "they cannot be listed: %v", err)
+		e.report(Unknown, "see 'ip address'", "they cannot be listed: %v", err)
 	}
+	e.findUse(daemon)
+	errorsBefore, watched := e.errorCounts(), time.After(watchTime)
+	e.links()
 	devices := e.devices()
 	for _, device := range devices {
 		e.pcie(device)
@@ -60,10 +80,12 @@ func Examine(ports Ports, k kernel.Host) []Finding {
 		}
 	}
 	e.libraries(devices)
-	e.lockedMemory(len(devices) > 0, lockedMemoryLimit())
+	e.lockedMemory(len(devices) > 0 && e.mayUseRDMA(), lockedMemoryLimit())
 	e.capabilities(ports)
 	e.tracing()
+	e.modules()
 	kernelLNet := e.kernelLNet()
+	e.mounted()
 	var onRDMA []host.Listener
 	if len(devices) > 0 { // otherwise asking would load a module
 		onRDMA = host.RDMAListeners()
@@ -71,6 +93,10 @@ func Examine(ports Ports, k kernel.Host) []Finding {
 	e.listeners("RDMA", ports.RDMA, onRDMA, kernelLNet)
 	e.listeners("TCP", ports.TCP, host.TCPListeners(), kernelLNet)
 	e.rails(egress)
+	if len(errorsBefore) > 0 {
+		<-watched
+		e.rising(errorsBefore, e.errorCounts())
+	}
 	return e.findings
 }
 

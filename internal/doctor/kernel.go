@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,8 +13,8 @@ import (
 
 const shareRemedy = "'check', 'ping' and 'trace' work beside it; give a second node its own address ('ip address add')"
 
-// maxPeersListed is how many sick peers a finding names.
-const maxPeersListed = 8
+// maxListed is how many peers or targets a finding names.
+const maxListed = 8
 
 // kernelLNet reports whether the module is loaded.
 func (e *exam) kernelLNet() bool {
@@ -26,8 +27,10 @@ func (e *exam) kernelLNet() bool {
 	text := "loaded (" + strings.Join(modules, ", ") + ")"
 	running, unseen := e.kernel.Read()
 	switch {
+	case errors.Is(unseen, kernel.ErrElsewhere):
+		e.report(Warning, "to see it, run this in that namespace", "%s; %v", text, unseen)
 	case unseen != nil:
-		e.report(Warning, "see 'lnetctl net show'; "+shareRemedy, "%s; %v", text, unseen)
+		e.report(Unknown, "see 'lnetctl net show'; "+shareRemedy, "%s; %v", text, unseen)
 	case running == nil:
 		e.ok("%s; it has no network", text)
 	default:
@@ -47,8 +50,10 @@ func (e *exam) kernelInterfaces(nis []localnode.NI) {
 	for _, ni := range nis {
 		health, err := e.kernel.LocalHealth(ni.NID)
 		switch {
-		case ni.Down != "":
-			e.report(Problem, "see 'ip link' and 'rdma link'; a router also marks a side down that nobody pings", "its interface %v is down", ni.NID)
+		case ni.Down != "": // the first findings have said so
+		case errors.Is(err, kernel.ErrWedged):
+			e.report(Problem, "see 'dmesg' for a hung task or an LBUG", "%v", err)
+			return
 		case err != nil:
 			e.report(Warning, "see 'lnetctl net show -v 3'", "the health of %v was not seen: %v", ni.NID, err)
 		case health < kernel.MaxHealth:
@@ -105,7 +110,7 @@ func (e *exam) kernelPeers() {
 	switch {
 	case len(sick) > 0:
 		e.report(Warning, "'lnetd check' finds the cause", "messages to %d of its peers' %d NIDs have failed lately, such as %s",
-			len(sick), len(peers), strings.Join(sick[:min(len(sick), maxPeersListed)], ", "))
+			len(sick), len(peers), strings.Join(sick[:min(len(sick), maxListed)], ", "))
 	case rated == 0 && len(peers) > 0:
 		e.report(Warning, "see 'lnetctl peer show -v 3'", "the health of its peers' %d NIDs was not seen: that needs CAP_SYS_ADMIN", len(peers))
 	default:

@@ -9,25 +9,30 @@ import (
 
 const deviceDir = "sys/class/infiniband"
 
-// devices reports each port of each RDMA device, and returns the devices' names.
-func (e *exam) devices() []string {
+// devices reports each port of each RDMA device, and returns the names of the devices that o2ib could use.
+func (e *exam) devices() (names []string) {
 	e.topic = "devices"
-	names := e.list(deviceDir)
-	if len(names) == 0 {
-		e.report(Warning, "for o2ib, load the adapter's driver; for Soft-RoCE run 'rdma link add rxe0 type rxe netdev INTERFACE'", "no RDMA device, so only tcp networks work")
-	}
-	var down []int
+	var unusable []int // findings
 	ports := 0
-	for _, name := range names {
+	for _, name := range e.list(deviceDir) {
+		if layer := e.read(portDir(name, "1"), "link_layer"); layer == "Unknown" || layer == "Unspecified" {
+			e.ok("%s is neither InfiniBand nor RoCE nor iWARP, as an EFA is not, so o2ib does not use it", name)
+			continue
+		}
+		names = append(names, name)
 		for _, port := range e.list(deviceDir, name, "ports") {
 			ports++
 			if !e.port(name, port) {
-				down = append(down, len(e.findings)-1)
+				unusable = append(unusable, len(e.findings)-1)
+				e.findings[len(e.findings)-1].Level = problemIf(e.carriesO2IB(name, port))
 			}
 		}
 	}
-	if len(down) == ports { // otherwise they may be spare
-		for _, i := range down {
+	if len(names) == 0 {
+		e.report(problemIf(len(e.used) > 0 && e.mayUseRDMA()), "for o2ib, load the adapter's driver; for Soft-RoCE run 'rdma link add rxe0 type rxe netdev INTERFACE'", "no RDMA device, so only tcp networks work")
+	}
+	if len(unusable) == ports && e.mayUseRDMA() { // otherwise they may be spare
+		for _, i := range unusable {
 			e.findings[i].Level = Problem
 		}
 	}
@@ -72,7 +77,7 @@ func (e *exam) libraries(devices []string) {
 		if remedy == "" {
 			remedy = "read the kernel's log, and see whether 'ibv_devinfo' works"
 		}
-		e.report(map[bool]Level{true: Problem, false: Warning}[len(devices) > 0], remedy, "%s%s", fmt.Sprintf(format, args...), what)
+		e.report(problemIf(len(devices) > 0 && e.mayUseRDMA()), remedy, "%s%s", fmt.Sprintf(format, args...), what)
 	}
 	fabric, err := rdma.Open()
 	if err != nil {

@@ -33,6 +33,7 @@ const (
 	HealthChanged                      // Local has lost health, or has some again after none
 	Wanted                             // Link: it is unreachable, and messages in transit come for it
 	OutOfMemory                        // Cause: a message for another node was dropped
+	Asymmetric                         // Link, Process: a message from that process was dropped, since no route back leads through the link
 )
 
 // Subject is what a notice is about. Of two notices with one subject, the later makes the earlier needless.

@@ -85,6 +85,7 @@ func (a *arrival) screen(ni *Interface, way lnd.Way) (DropCause, error) {
 	case !h.Src.NID.IsValid(), relayed && !t.Allows(h.Src.NID):
 		return DropNotAllowed, nil
 	case routed && a.isAsymmetric():
+		e.notify(Notice{Subject: Subject{Kind: Asymmetric, Link: a.lane.link}, Process: h.Src})
 		return DropAsymmetric, nil
 	}
 	if h.Type == lnd.Get && h.Portal == wire.PingPortal {

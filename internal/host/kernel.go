@@ -1,11 +1,14 @@
 package host
 
 import (
+	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
@@ -30,6 +33,29 @@ func tosIn(modules fs.FS, given lnd.Setting, kind nid.Type) (tos lnd.Setting, or
 	return lnd.Setting{Value: uint8(value), IsSet: true}, "the option tos of the kernel's " + module
 }
 
+// ReadTable reads one of LNet's tables in debugfs. It does not use ReadFile, since the kernel fails a read that has
+// no room for all rows of an interface. It starts again if the table changes meanwhile, as when clients mount.
+func ReadTable(root fs.FS, path string) (table string, err error) {
+	const tries = 20
+	for range tries {
+		if table, err = readOnce(root, path); !errors.Is(err, syscall.ESTALE) {
+			break
+		}
+	}
+	return table, err
+}
+
+func readOnce(root fs.FS, path string) (string, error) {
+	file, err := root.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = file.Close() }() // it was only read
+	var text strings.Builder
+	_, err = io.Copy(&text, file)
+	return text.String(), err
+}
+
 // KernelNIDs returns the kernel's NIDs of one kind of net, if it can be seen and uses one of the ports.
 // A node on other ports meets none of the kernel's peers.
 func KernelNIDs(kind nid.Type, ports ...uint16) []nid.NID {
@@ -38,11 +64,11 @@ func KernelNIDs(kind nid.Type, ports ...uint16) []nid.NID {
 }
 
 func kernelNIDs(sys fs.FS, kind nid.Type, ports []uint16) (nids []nid.NID, err error) {
-	table, err := fs.ReadFile(sys, "kernel/debug/lnet/nis")
+	table, err := ReadTable(sys, "kernel/debug/lnet/nis")
 	if err != nil || !slices.ContainsFunc(kernelPorts(sys, kind), func(port uint16) bool { return slices.Contains(ports, port) }) {
 		return nil, err
 	}
-	for word := range strings.FieldsSeq(string(table)) {
+	for word := range strings.FieldsSeq(table) {
 		if id, err := nid.Parse(word); err == nil && strings.Contains(word, "@") && id.Net().Type == kind {
 			nids = append(nids, id)
 		}

@@ -49,6 +49,11 @@ func (n Neighbour) AnsweredWithin(limit time.Duration) bool {
 	return n.is(unix.NUD_REACHABLE) && n.confirmed <= limit
 }
 
+// IsResolved reports whether the kernel has a hardware address for the host, and has not begun to doubt it.
+func (n Neighbour) IsResolved() bool {
+	return n.is(unix.NUD_REACHABLE | unix.NUD_STALE | unix.NUD_DELAY | unix.NUD_PERMANENT)
+}
+
 // IsUnanswered reports whether the kernel has asked for the address, and no host has answered.
 func (n Neighbour) IsUnanswered() bool {
 	return n.is(unix.NUD_INCOMPLETE | unix.NUD_PROBE | unix.NUD_FAILED)

@@ -1,17 +1,19 @@
-// Package kernel reads the state of the kernel's LNet (Lustre 2.15 and 2.17), and can ask it for a ping. It changes no setting.
+// Package kernel reads the state of the kernel's LNet (Lustre 2.12 to 2.17), and can ask it for a ping. It changes no setting.
 package kernel
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"net/netip"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
+	"time"
 
 	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/internal/localnode"
@@ -28,11 +30,30 @@ const MaxHealth = 1000
 type Device interface {
 	// Ping pings from one of the kernel's NIDs. It returns when ctx ends, though the kernel may go on for a minute.
 	Ping(ctx context.Context, from, to nid.NID) (Reply, error)
-	// LocalHealth and PeerHealth return [fs.ErrNotExist] for a NID that the kernel does not know.
+	// LocalHealth and Peer return [fs.ErrNotExist] for a NID that the kernel does not know.
 	LocalHealth(nid.NID) (int, error)
-	PeerHealth(nid.NID) (int, error)
+	// Peer lists all NIDs that the kernel holds to be those of one NID's node.
+	Peer(nid.NID) ([]PeerNI, error)
+	// Node and Counters stand in for debugfs, which Secure Boot closes even to root. They leave out IPv6 NIDs.
+	Node() (localnode.Node, error)
+	Counters() (Counters, error)
 	// LocalMessages counts those of the interface at a place in [Load.NIs].
 	LocalMessages(place int) (Messages, error)
+}
+
+// patience is how long the kernel gets for a request that waits for no network.
+const patience = 2 * time.Second
+
+// ErrWedged says that a request has not returned.
+var ErrWedged = errors.New("the kernel's LNet does not answer: it may be hung")
+
+// ErrElsewhere says that the kernel's LNet has no bearing on this process.
+var ErrElsewhere = errors.New("is in another network namespace")
+
+// PeerNI is one NID of a peer.
+type PeerNI struct {
+	NID    nid.NID
+	Health int
 }
 
 // Messages counts an interface's.
@@ -50,11 +71,13 @@ type Host struct {
 	Device
 	// HasAddress reports whether this network namespace has an address.
 	HasAddress func(netip.Addr) bool
+	// Symbols, if set, returns the versions of those that a module's file needs, or exports.
+	Symbols func(file string, exported bool) map[string]string
 }
 
 // ThisHost returns the machine that the program runs on.
 func ThisHost() Host {
-	return Host{Files: os.DirFS("/"), Device: ioctls{}, HasAddress: func(addr netip.Addr) bool {
+	return Host{Files: os.DirFS("/"), Device: ioctls{}, Symbols: moduleSymbols, HasAddress: func(addr netip.Addr) bool {
 		_, err := host.Find("", addr)
 		return err == nil
 	}}
@@ -91,21 +114,56 @@ func (h Host) Read() (*LNet, error) {
 	if errors.Is(err, fs.ErrNotExist) && h.has(tables) {
 		return nil, nil
 	}
-	routes, routesErr := h.table("routes")
-	if err != nil || routesErr != nil {
-		return nil, errors.New("the kernel's LNet is loaded, but its nets and routes were not seen: that needs root, and debugfs at /sys/kernel/debug")
+	var routes [][]string
+	if err == nil {
+		routes, err = h.table("routes")
 	}
-	l := &LNet{
-		Node:       localnode.Node{Name: "the kernel's LNet", NIs: parseNIs(nis), Routes: parseRoutes(routes)},
-		AcceptPort: h.port("lnet", "accept_port"), Service: h.port("ko2iblnd", "service"),
+	l := &LNet{localnode.Node{NIs: parseNIs(nis), Routes: parseRoutes(routes)}, h.port("lnet", "accept_port"), h.port("ko2iblnd", "service")}
+	if h.asksInstead(err) {
+		l.Node, err = h.Node()
+	}
+	switch l.Name = "the kernel's LNet"; {
+	case errors.Is(err, ErrWedged):
+		return nil, err
+	case errors.Is(err, syscall.ENETDOWN): // it is not configured
+		return nil, nil
+	case err != nil:
+		return nil, errors.New("the kernel's LNet is loaded, but its nets and routes were not seen: that needs root")
 	}
 	if len(l.NIs) == 0 {
 		return nil, nil
 	}
 	if !slices.ContainsFunc(l.NIs, h.mayBeHere) {
-		return nil, fmt.Errorf("the kernel's LNet was left aside: %v is in another network namespace", l.NIs[0].NID)
+		return nil, fmt.Errorf("the kernel's LNet was left aside: %v %w", l.NIs[0].NID, ErrElsewhere)
 	}
 	return l, nil
+}
+
+// asksInstead reports whether the device may tell what a table has not.
+func (h Host) asksInstead(err error) bool {
+	return err != nil && !errors.Is(err, ErrWedged) && h.Device != nil
+}
+
+// PeerHealth returns [fs.ErrNotExist] for a NID that the kernel does not know.
+func (h Host) PeerHealth(id nid.NID) (int, error) {
+	nis, err := h.Peer(id)
+	if i := slices.IndexFunc(nis, func(ni PeerNI) bool { return ni.NID == id }); i >= 0 {
+		return nis[i].Health, nil
+	}
+	return 0, cmp.Or(err, fs.ErrNotExist)
+}
+
+// MayBeCutIPv6 reports whether a NID of a ping's [Reply] could be the first four bytes of an IPv6 NID, which is all that Lustre 2.16 and later pass on.
+func (h Host) MayBeCutIPv6(id nid.NID) bool {
+	if id.Net().Type != nid.TCP {
+		return false
+	}
+	first := id.Addr().AsSlice()[0]
+	if isGlobal, isUniqueLocal := first>>5 == 1, first>>1 == 0x7e; !isGlobal && !isUniqueLocal {
+		return false
+	}
+	_, err := h.PeerHealth(id)
+	return err != nil
 }
 
 // mayBeHere allows for an interface that is down because it has lost its address.
@@ -121,21 +179,37 @@ func (h Host) has(path string) bool {
 }
 
 func (h Host) port(module, option string) uint16 {
-	text, _ := fs.ReadFile(h.Files, "sys/module/"+module+"/parameters/"+option)
-	port, _ := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 16)
+	port, _ := strconv.ParseUint(h.text("sys/module/"+module+"/parameters/"+option), 10, 16)
 	return uint16(port)
 }
 
-// table returns a table's rows as words. It does not use ReadFile: the kernel fails a read that has no room for all of an interface's rows.
-func (h Host) table(name string) (rows [][]string, err error) {
-	file, err := h.Files.Open(tables + "/" + name)
-	if err != nil {
-		return nil, err
+// text returns nothing for a file that cannot be read.
+func (h Host) text(path string) string {
+	text, _ := h.read(path)
+	return strings.TrimSpace(text)
+}
+
+// read gives up on a file that hangs.
+func (h Host) read(path string) (string, error) {
+	var text string
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		text, err = host.ReadTable(h.Files, path)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return text, err
+	case <-time.After(patience):
+		return "", ErrWedged
 	}
-	defer func() { _ = file.Close() }() // it was only read
-	var text strings.Builder
-	_, err = io.Copy(&text, file)
-	for line := range strings.Lines(text.String()) {
+}
+
+// table returns a table's rows as words.
+func (h Host) table(name string) (rows [][]string, err error) {
+	text, err := h.read(tables + "/" + name)
+	for line := range strings.Lines(text) {
 		rows = append(rows, strings.Fields(line))
 	}
 	return rows, err

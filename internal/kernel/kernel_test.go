@@ -1,17 +1,24 @@
 package kernel
 
 import (
+	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/netip"
 	"net/rpc"
 	"net/rpc/jsonrpc"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/fstest"
+	"testing/synctest"
+	"time"
 	"unsafe"
 
+	"github.com/lnetd/lnetd/internal/localnode"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -67,30 +74,92 @@ func TestImports(t *testing.T) {
 		"proc/fs/lustre/osc/demo2-OST0000-osc-ffff3/import", fmt.Sprintf(text, "demo2-OST0000", "FULL", "", "192.0.2.1@tcp"),
 		"sys/kernel/debug/lustre/mdc/demo-MDT0000-mdc-ffff1/import", fmt.Sprintf(text, "demo-MDT0000", "DISCONN", "invalid, deactive", `"2001:db8::1@tcp"`))
 	const want = "[{demo-MDT0000 [2001:db8::1@tcp] DISCONN true} {demo-OST000a [192.0.2.1@tcp 192.0.2.2@tcp] IDLE false}]"
-	if got := fmt.Sprint(h.Imports("demo")); got != want {
+	if got := fmt.Sprint(h.Imports("demo")); got != want+" <nil>" {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
 
 func TestTheArgumentsHaveTheKernelsSizes(t *testing.T) {
-	got := fmt.Sprint(unsafe.Sizeof(pingArgument{}), unsafe.Sizeof(localHealthArgument{}), unsafe.Offsetof(localHealthArgument{}.health), unsafe.Sizeof(peerArgument{}))
-	if want := "56 64 44 48"; got != want {
+	got := fmt.Sprint(unsafe.Sizeof(pingArgument{}), unsafe.Sizeof(localHealthArgument{}), unsafe.Offsetof(localHealthArgument{}.health), unsafe.Sizeof(peerArgument{}),
+		unsafe.Sizeof(nidArgument{}), unsafe.Sizeof(routeArgument{}), unsafe.Offsetof(countersArgument{}.bytes))
+	if want := "56 64 44 48 128 184 36"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
 
-func TestTheHelperAnswersAndEndsWithItsInput(t *testing.T) {
-	requests, toHelper := io.Pipe()
-	replies, fromHelper := io.Pipe()
-	ended := make(chan error)
-	go func() { ended <- ServeHelper(requests, fromHelper) }()
-	h, client := NewHelper(), jsonrpc.NewClient(pipes{replies, toHelper})
-	h.client = func() (*rpc.Client, error) { return client, nil }
-	large := nid.MustParse("2001:db8::1@tcp") // which never reaches a kernel
-	if _, err := h.Ping(t.Context(), large, large); err == nil || err.Error() != errLarge.Error() {
-		t.Errorf("got %v, want %v", err, errLarge)
+func TestTheLayoutsOfLustre212(t *testing.T) {
+	if got := (&localHealthArgument{oldHealth: 900, health: unwritten}).value(); got != 900 {
+		t.Errorf("an interface's health is %d, want 900", got)
 	}
-	if closeErr, err := client.Close(), <-ended; closeErr != nil || err != nil {
-		t.Errorf("closing gave %v, and the helper %v", closeErr, err)
+	for _, size := range []int{272, 284} {
+		records := make([]byte, 2*size)
+		binary.NativeEndian.PutUint64(records[size:], nid.MustParse("192.0.2.1@tcp").Short())
+		binary.NativeEndian.PutUint32(records[size+268:], 700)
+		if got, want := fmt.Sprint(parsePeer(records, 2)), "[{192.0.2.1@tcp 700}] <nil>"; got != want {
+			t.Errorf("records of %d bytes gave %s, want %s", size, got, want)
+		}
+	}
+}
+
+// wedgedDevice knows no peer, and answers for its own health only once it is released.
+type wedgedDevice struct {
+	Device
+	released chan struct{}
+}
+
+func (wedgedDevice) Peer(nid.NID) ([]PeerNI, error) { return nil, syscall.ENOENT }
+
+func (d wedgedDevice) LocalHealth(nid.NID) (int, error) {
+	<-d.released
+	return MaxHealth, nil
+}
+
+func (wedgedDevice) Node() (localnode.Node, error) {
+	return localnode.Node{NIs: []localnode.NI{{NID: nid.MustParse("192.0.2.1@tcp")}}}, nil
+}
+
+func TestAWedgedKernelCostsOneWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		requests, toHelper := io.Pipe()
+		replies, fromHelper := io.Pipe()
+		ended, device := make(chan error), wedgedDevice{released: make(chan struct{})}
+		go func() { ended <- serve(device, requests, fromHelper) }()
+		h, client, id := NewHelper(), jsonrpc.NewClient(pipes{replies, toHelper}), nid.MustParse("192.0.2.1@tcp")
+		h.start = func() (*rpc.Client, error) { return client, nil }
+		began := time.Now()
+		for range 100 {
+			if _, err := h.LocalHealth(id); !errors.Is(err, ErrWedged) || time.Since(began) != patience {
+				t.Fatalf("got %v after %v, want %v after %v", err, time.Since(began), ErrWedged, patience)
+			}
+		}
+		close(device.released)
+		synctest.Wait()
+		if _, err := h.Peer(id); !errors.Is(err, fs.ErrNotExist) {
+			t.Errorf("an unknown peer gave %v, want %v", err, fs.ErrNotExist)
+		}
+		if closeErr, err := client.Close(), <-ended; closeErr != nil || err != nil {
+			t.Errorf("closing gave %v, and the helper %v", closeErr, err)
+		}
+	})
+}
+
+func TestTheDeviceStandsInForAClosedDebugfs(t *testing.T) {
+	h := hostWith(true, "sys/module/lnet/refcnt", "1")
+	h.Device = wedgedDevice{}
+	if running, err := h.Read(); err != nil || !running.Has(nid.MustParse("192.0.2.1@tcp")) {
+		t.Errorf("got %+v and %v, want the device's interface", running, err)
+	}
+	for text, want := range map[string]bool{"32.1.13.184@tcp": true, "253.0.0.0@tcp": true, "192.0.2.1@tcp": false, "32.1.13.184@o2ib": false} {
+		if got := h.MayBeCutIPv6(nid.MustParse(text)); got != want {
+			t.Errorf("%s may be a cut IPv6 NID: %v, want %v", text, got, want)
+		}
+	}
+}
+
+func TestMounts(t *testing.T) {
+	h := hostWith(true, "proc/self/mounts", "192.0.2.1@tcp:/a /mnt/a lustre rw 0 0\n/dev/sdb /mnt/ost lustre ro 0 0\n",
+		"etc/fstab", "#old@tcp:/c /c lustre defaults\r\nmgs1@o2ib:mgs2@o2ib:/b\t/mnt/my\\040b/ lustre _netdev\r\nserver:/x /x nfs defaults\n")
+	if got, want := fmt.Sprint(h.Mounts()), "[{192.0.2.1@tcp:/a /mnt/a} {mgs1@o2ib:mgs2@o2ib:/b /mnt/my b}]"; got != want {
+		t.Errorf("got %s, want %s", got, want)
 	}
 }

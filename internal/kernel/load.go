@@ -10,15 +10,23 @@ import (
 	"strconv"
 
 	"github.com/lnetd/lnetd/credits"
+	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/internal/localnode"
 	"github.com/lnetd/lnetd/nid"
 )
 
-// Load holds the kernel's counters and credits. Its counts of messages have 32 bits, and wrap.
-type Load struct {
+// Counters are the kernel's totals. Its counts of messages have 32 bits, and wrap.
+type Counters struct {
 	Active, Errors                                      uint64
 	Sent, Received, Routed, Dropped                     uint64
 	SentBytes, ReceivedBytes, RoutedBytes, DroppedBytes uint64
+}
+
+// Load holds the kernel's counters and credits.
+type Load struct {
+	Counters
+	// Partial says that debugfs is closed, so there are no credits, pools or peers.
+	Partial bool
 	// NIs has 0@lo too, since [Device.LocalMessages] goes by the place in this list.
 	NIs    []NILoad
 	Routes []localnode.Route
@@ -44,6 +52,14 @@ func (h Host) Load() (l Load, err error) {
 		if !h.has("sys/module/lnet") || (errors.Is(err, fs.ErrNotExist) && h.has(tables)) {
 			return l, ErrNotRunning
 		}
+		if h.asksInstead(err) {
+			if asked, err := h.askForLoad(); err == nil {
+				return asked, nil
+			}
+		}
+		if errors.Is(err, ErrWedged) {
+			return l, err
+		}
 		if err != nil {
 			return l, fmt.Errorf("cannot read the kernel's LNet: %w; that needs root or CAP_DAC_READ_SEARCH, and debugfs at /sys/kernel/debug", err)
 		}
@@ -59,6 +75,16 @@ func (h Host) Load() (l Load, err error) {
 	}
 	l.NIs, l.Routes, l.Pools = parseCredits(read["nis"]), parseRoutes(read["routes"]), parsePools(read["buffers"])
 	return l, nil
+}
+
+func (h Host) askForLoad() (Load, error) {
+	node, nodeErr := h.Node()
+	counters, err := h.Counters()
+	l := Load{Counters: counters, Partial: true, NIs: []NILoad{{NID: nid.Loopback(), Up: true}}, Routes: node.Routes}
+	for _, ni := range node.NIs {
+		l.NIs = append(l.NIs, NILoad{NID: ni.NID, Up: !host.IsAddressDown(ni.NID.Addr())})
+	}
+	return l, errors.Join(nodeErr, err)
 }
 
 // addLevel adds words that say: max, available, min.

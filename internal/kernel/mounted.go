@@ -2,9 +2,13 @@ package kernel
 
 import (
 	"cmp"
+	"errors"
 	"io/fs"
+	"path"
 	"regexp"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/lnetd/lnetd/nid"
 )
@@ -19,6 +23,57 @@ type Import struct {
 	Inactive bool
 }
 
+// Works reports whether the target is connected, or is not meant to be.
+func (i Import) Works() bool { return i.State == "FULL" || i.State == "IDLE" || i.Inactive }
+
+func (i Import) rank() int {
+	if i.Works() {
+		return 1
+	}
+	return 0
+}
+
+// settleTime is how long a connection that is being made gets, as an idle one is for each use.
+const settleTime = 500 * time.Millisecond
+
+// SettledImports is [Host.Imports], in which a connection works if it does at either of two looks.
+func (h Host) SettledImports(fileSystem string) ([]Import, error) {
+	imports, err := h.Imports(fileSystem)
+	if !slices.ContainsFunc(imports, func(i Import) bool { return !i.Works() }) {
+		return imports, err
+	}
+	time.Sleep(settleTime)
+	later, err := h.Imports(fileSystem)
+	for at, i := range later {
+		if before, found := slices.BinarySearchFunc(imports, i.Target, func(i Import, name string) int { return cmp.Compare(i.Target, name) }); found && imports[before].Works() {
+			later[at] = imports[before]
+		}
+	}
+	return later, err
+}
+
+// Mount is a Lustre client's line in the mount table, or in fstab.
+type Mount struct{ Source, Point string }
+
+// Mounts lists the clients that are mounted, and then those in fstab.
+func (h Host) Mounts() []Mount {
+	return parseMounts(h.text("proc/self/mounts") + "\n" + h.text("etc/fstab"))
+}
+
+// HasMounted reports whether a client is mounted.
+func (h Host) HasMounted() bool { return len(parseMounts(h.text("proc/self/mounts"))) > 0 }
+
+func parseMounts(table string) (mounts []Mount) {
+	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\134`, `\`).Replace
+	for line := range strings.Lines(table) {
+		// A server's target has the type too, and a device for its source.
+		if words := strings.Fields(line); len(words) >= 3 && words[2] == "lustre" && words[0][0] != '#' && strings.Contains(words[0], ":/") {
+			mounts = append(mounts, Mount{words[0], path.Clean(unescape(words[1]))})
+		}
+	}
+	return mounts
+}
+
 var (
 	importTarget   = regexp.MustCompile(`(?m)^\s*target: ([\w-]+-(?:MDT|OST)[0-9a-f]{4})_UUID$`)
 	importState    = regexp.MustCompile(`(?m)^\s*state: ([A-Z_]+)$`)
@@ -27,20 +82,23 @@ var (
 	importNID      = regexp.MustCompile(`[^\s",]+`)
 )
 
-// Imports lists the targets of a file system that this host has mounted, by name.
-func (h Host) Imports(fileSystem string) (imports []Import) {
+// Imports lists the targets of a file system that this host has mounted, by name. "*" stands for all file systems.
+func (h Host) Imports(fileSystem string) (imports []Import, err error) {
 	for _, dir := range []string{"proc/fs/lustre", "sys/kernel/debug/lustre"} { // 2.15's, and 2.17's
 		// A client's device ends in its mount's number, and a metadata server's in its own name.
 		paths, _ := fs.Glob(h.Files, dir+"/[mo][ds]c/"+fileSystem+"-[MO][DS]T????-[mo][ds]c-[0-9a-f]*/import")
 		for _, path := range paths {
-			text, _ := fs.ReadFile(h.Files, path)
-			if i := parseImport(string(text)); i.Target != "" {
+			text, err := h.read(path)
+			if errors.Is(err, ErrWedged) {
+				return nil, err
+			}
+			if i := parseImport(text); i.Target != "" {
 				imports = append(imports, i)
 			}
 		}
 	}
-	slices.SortStableFunc(imports, func(a, b Import) int { return cmp.Compare(a.Target, b.Target) })
-	return slices.CompactFunc(imports, func(a, b Import) bool { return a.Target == b.Target }) // each mount has its own
+	slices.SortStableFunc(imports, func(a, b Import) int { return cmp.Or(cmp.Compare(a.Target, b.Target), cmp.Compare(a.rank(), b.rank())) })
+	return slices.CompactFunc(imports, func(a, b Import) bool { return a.Target == b.Target }), nil // each mount has its own, and the worst counts
 }
 
 func parseImport(text string) Import {

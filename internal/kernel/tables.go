@@ -44,13 +44,17 @@ func parseRoutes(rows [][]string) (routes []localnode.Route) {
 			continue
 		}
 		hops, _ := strconv.Atoi(row[1])
-		route := localnode.Route{Net: net, Gateway: gateway, Hops: max(hops, 0)}
-		if row[3] == "down" {
-			route.Down = "the kernel marks the route down"
-		}
-		routes = append(routes, route)
+		routes = append(routes, newRoute(net, gateway, hops, row[3] != "down"))
 	}
 	return routes
+}
+
+func newRoute(net nid.Net, gateway nid.NID, hops int, isUp bool) localnode.Route {
+	route := localnode.Route{Net: net, Gateway: gateway, Hops: max(hops, 0)}
+	if !isUp {
+		route.Down = "the kernel marks the route down"
+	}
+	return route
 }
 
 // Peer is a NID that the kernel has talked to.

@@ -48,43 +48,46 @@ func (n *Node) Has(id nid.NID) bool {
 	return n != nil && slices.ContainsFunc(n.NIs, func(ni NI) bool { return ni.NID == id })
 }
 
-// Ways returns the one direct way to a NID, or else one through each gateway. The error is a [*NoWayError].
-// Of several interfaces on a net it takes the one that IP routes through, then preferred, then any that is up.
-func (n *Node) Ways(to, preferred nid.NID) (ways []Way, err error) {
-	if from, found := n.interfaceFor(to, preferred); found {
-		return []Way{{From: from}}, nil
+// HasRoute reports whether the node has a route to the same net through the same gateway.
+func (n *Node) HasRoute(r Route) bool {
+	return slices.ContainsFunc(n.Routes, func(own Route) bool { return own.Net == r.Net && own.Gateway == r.Gateway })
+}
+
+// Ways returns a direct way to a NID from each interface on its net, or else one for each gateway and each interface on that one's net.
+// LNet uses them all. The interface that IP routes through comes first. The error is a [*NoWayError].
+func (n *Node) Ways(to nid.NID) (ways []Way, err error) {
+	for _, from := range n.interfacesFor(to) {
+		ways = append(ways, Way{From: from})
+	}
+	if len(ways) > 0 {
+		return ways, nil
 	}
 	for _, route := range n.Routes {
-		if route.Net != to.Net() {
-			continue
-		}
-		if from, found := n.interfaceFor(route.Gateway, preferred); found {
-			ways = append(ways, Way{from, route})
+		if route.Net == to.Net() {
+			for _, from := range n.interfacesFor(route.Gateway) {
+				ways = append(ways, Way{from, route})
+			}
 		}
 	}
 	if len(ways) == 0 {
 		return nil, &NoWayError{n, to}
 	}
-	slices.SortFunc(ways, func(a, b Way) int { return a.Gateway.Compare(b.Gateway) }) // a kernel shuffles its routes
+	slices.SortStableFunc(ways, func(a, b Way) int { return a.Gateway.Compare(b.Gateway) }) // a kernel shuffles its routes
 	return ways, nil
 }
 
-func (n *Node) interfaceFor(neighbour, preferred nid.NID) (NI, bool) {
+func (n *Node) interfacesFor(neighbour nid.NID) []NI {
+	isSelf := n.Has(neighbour)
 	onNet := slices.DeleteFunc(slices.Clone(n.NIs), func(ni NI) bool {
-		return ni.NID.Net() != neighbour.Net() || ni.NID.IsLarge() != neighbour.IsLarge()
+		return ni.NID.Net() != neighbour.Net() || ni.NID.IsLarge() != neighbour.IsLarge() || (isSelf && ni.NID != neighbour)
 	})
-	switch len(onNet) {
-	case 0:
-		return NI{}, false
-	case 1:
-		return onNet[0], true
+	if len(onNet) > 1 {
+		routed, _ := host.SourceFor(neighbour.Addr())
+		if i := slices.IndexFunc(onNet, func(ni NI) bool { return ni.NID.Addr() == routed }); i > 0 {
+			onNet[0], onNet[i] = onNet[i], onNet[0]
+		}
 	}
-	routed, _ := host.SourceFor(neighbour.Addr())
-	rank := func(ni NI) int {
-		up := ni.Down == ""
-		return slices.Index([]bool{ni.NID == neighbour, up && ni.NID.Addr() == routed, up && ni.NID == preferred, up, true}, true)
-	}
-	return slices.MinFunc(onNet, func(a, b NI) int { return cmp.Compare(rank(a), rank(b)) }), true
+	return onNet
 }
 
 // NoWayError says that a node would never send to a NID.

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -141,12 +140,15 @@ func probeTimeout(header string, limit time.Duration) (time.Duration, error) {
 }
 
 func collectProbe(out samples, results []check.Result, took time.Duration) {
-	emit(out, probeSuccess, oneIf(!slices.ContainsFunc(results, check.Result.Failed)))
+	emit(out, probeSuccess, oneIf(check.Sum(results) == check.Pass))
 	emit(out, probeDuration, took.Seconds())
+	worst := map[string]check.Result{} // a NID has a result for each interface and gateway
 	for _, r := range results {
-		if r.Skipped {
-			continue
+		if other, isKnown := worst[r.NID]; !r.Optional && (!isKnown || other.OK || r.Failed() && !other.Failed()) {
+			worst[r.NID] = r
 		}
+	}
+	for _, r := range worst {
 		emit(out, probeNIDSuccess, oneIf(r.OK), r.NID)
 		emit(out, probeNIDDuration, r.Seconds, r.NID)
 		if !r.OK {

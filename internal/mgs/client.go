@@ -1,5 +1,5 @@
 // Package mgs asks Lustre's management server (MGS) which targets a file system has, and where they are.
-// It only reads: it connects, reads the log FSNAME-client, and disconnects. It takes no lock.
+// It only reads: it connects, reads the logs that a mount would, and disconnects. It takes no lock. It can also greet an MDS or OSS.
 package mgs
 
 import (
@@ -13,15 +13,20 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/verdict"
 	"github.com/lnetd/lnetd/nid"
 )
 
 var (
-	// ErrNoServer says that nothing has taken the request, as on a node that runs no MGS.
-	ErrNoServer = errors.New("it answers a ping, but takes no request for an MGS")
+	// ErrNoServer says that nothing has taken the request, as on a node that does not run the service.
+	ErrNoServer = errors.New("it answers a ping, but takes no such request")
 	// ErrUnanswered says that the request has arrived. An acknowledgement goes back the way
 	// that its request came. A reply is a new message, for which the server needs a route.
-	ErrUnanswered = errors.New("its MGS acknowledged a request, and no reply came")
+	ErrUnanswered = errors.New("acknowledged a request, and no reply came")
+	// ErrLargeLost says that small messages have passed, and a large one has not.
+	ErrLargeLost = errors.New("a large message did not arrive")
+	// ErrNoEvidence says that the call ended too soon for a silence to mean anything.
+	ErrNoEvidence = errors.New("no answer came in the time that was left")
 	// ErrNoFileSystem says that the MGS has no log for the name.
 	ErrNoFileSystem = errors.New("the MGS has no such file system")
 )
@@ -39,23 +44,15 @@ var fileSystemName = regexp.MustCompile(`^[\w-]{1,8}$`)
 // IsName reports whether Lustre allows a name for a file system.
 func IsName(name string) bool { return fileSystemName.MatchString(name) }
 
-// Client talks to one MGS, one call at a time.
+// Client talks to one service, one call at a time.
 type Client struct {
 	Node     *lnet.Node
+	Service  Service
 	From, To nid.NID
 	Gateway  nid.NID // if set, the router to send through
 
 	export     uint64 // the server's name for our connection
 	connection uint32 // counts our connects. The server drops a request that has an earlier count
-}
-
-// Greet finds out whether an MGS answers. It leaves nothing on the server, not even if the reply is lost.
-func (c *Client) Greet(ctx context.Context) error {
-	_, err := c.call(ctx, opPing)
-	if errors.Is(err, syscall.ENOTCONN) { // as it must, before a connect
-		return nil
-	}
-	return err
 }
 
 // Targets lists a file system's targets, by name. Call [Client.Greet] first: if the
@@ -68,6 +65,11 @@ func (c *Client) Targets(ctx context.Context, fileSystem string) (_ []Target, er
 	var config configuration
 	if err := c.readLog(ctx, fileSystem+"-client", config.add); err != nil {
 		return nil, err
+	}
+	for _, name := range []string{"params", fileSystem + "-sptlrpc"} {
+		if err := c.readLog(ctx, name, config.add); err != nil && !errors.Is(err, ErrNoFileSystem) {
+			return nil, err
+		}
 	}
 	return config.list(), nil
 }
@@ -103,44 +105,64 @@ func (c *Client) disconnect(ctx context.Context) {
 
 // exchange is one RPC, with all its tries. The first reply to any of them ends it.
 type exchange struct {
-	node         *lnet.Node
+	client       *Client
+	began        time.Time
 	handles      []lnet.Handle
 	outcomes     chan lnet.Event // replies, and failures to send
 	acknowledged atomic.Bool
 }
 
-func (c *Client) call(ctx context.Context, op operation, buffers ...[]byte) (message, error) {
+func (c *Client) newExchange() *exchange {
+	return &exchange{client: c, began: time.Now(), outcomes: make(chan lnet.Event, 2*(maxTries+overtakings))}
+}
+
+func (c *Client) request(op operation, buffers ...[]byte) []byte {
 	const firstConnect = 0x20
-	x := &exchange{node: c.Node, outcomes: make(chan lnet.Event, 2*maxTries)}
+	body := rpcBody{Export: c.export, Kind: kindRequest, Version: op.version, Operation: op.code}
+	if op == opConnect {
+		c.connection++
+		body.ConnectFlags = firstConnect
+	}
+	body.Connection = c.connection
+	return packMessage(services[c.Service].flavour, body, buffers...)
+}
+
+// call follows a greeting, so a silence is not that of a node without the service.
+func (c *Client) call(ctx context.Context, op operation, buffers ...[]byte) (message, error) {
+	x := c.newExchange()
 	defer x.close()
+	reply, err := x.repeat(ctx, op, buffers...)
+	if hasLargeReply := op == opLogHeader || op == opNextBlock; hasLargeReply && errors.Is(err, ErrUnanswered) {
+		err = ErrLargeLost
+	}
+	return reply, err
+}
+
+func (x *exchange) repeat(ctx context.Context, op operation, buffers ...[]byte) (message, error) {
 	for try := 0; try < maxTries && ctx.Err() == nil; try++ {
-		body := rpcBody{Export: c.export, Kind: kindRequest, Version: op.version, Operation: op.code}
-		if op == opConnect {
-			c.connection++
-			body.ConnectFlags = firstConnect
-		}
-		body.Connection = c.connection
-		if err := x.send(c, packMessage(body, buffers...)); err != nil {
+		if err := x.send(x.client.request(op, buffers...)); err != nil {
 			return message{}, err
 		}
 		if reply, ended, err := x.await(ctx, firstWait<<try); ended {
 			return reply, err
 		}
 	}
-	if x.acknowledged.Load() {
+	if x.hasWaited() {
 		return message{}, ErrUnanswered
 	}
-	return message{}, ErrNoServer
+	return message{}, ErrNoEvidence
 }
 
-func (x *exchange) send(c *Client, request []byte) error {
-	id := rand.Uint64()>>2 | 1
+func (x *exchange) hasWaited() bool { return time.Since(x.began) >= verdict.MinSilence }
+
+func (x *exchange) send(request []byte) error {
+	c, id := x.client, rand.Uint64()>>2|1
 	room := lnet.MD{Buffer: make([]byte, maxReply), Put: true, Threshold: 1, RemoteOffset: true}
-	if err := x.hold(x.node.Attach(replyPortal, lnet.Match{Bits: id}, room, x.handle)); err != nil {
+	if err := x.hold(c.Node.Attach(services[c.Service].replyPortal, lnet.Match{Bits: id}, room, x.handle)); err != nil {
 		return err
 	}
-	to := lnet.Target{NID: c.To, Source: c.From, Portal: requestPortal, MatchBits: id}
-	return x.hold(x.node.StartPut(to, request, lnet.PutOptions{Ack: true, Gateway: c.Gateway}, x.handle))
+	to := lnet.Target{NID: c.To, Source: c.From, Portal: services[c.Service].requestPortal, MatchBits: id}
+	return x.hold(c.Node.StartPut(to, request, lnet.PutOptions{Ack: true, Gateway: c.Gateway}, x.handle))
 }
 
 func (x *exchange) hold(handle lnet.Handle, err error) error {
@@ -180,6 +202,6 @@ func (x *exchange) await(ctx context.Context, limit time.Duration) (reply messag
 
 func (x *exchange) close() {
 	for _, handle := range x.handles {
-		x.node.Cancel(handle)
+		x.client.Node.Cancel(handle)
 	}
 }

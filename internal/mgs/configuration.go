@@ -5,8 +5,10 @@ package mgs
 import (
 	"cmp"
 	"encoding/binary"
+	"path"
 	"regexp"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -22,6 +24,8 @@ const (
 	commandAddNID         = 0xcf005 // -, node, and a large NID as text
 	commandAddFailover    = 0xcf00b // device, node
 	commandDeleteFailover = 0xcf00c // device, node
+	commandSecurity       = 0xce016 // target or file system, rule
+	commandSetParameter   = 0xce032 // -, pattern=value
 	commandMarker         = 0xcf010 // -, marker
 )
 
@@ -42,6 +46,8 @@ type Target struct {
 	Servers [][]nid.NID
 	// Inactive says that an administrator has taken the target out of use.
 	Inactive bool
+	// Keys is the security flavour that clients need, such as krb5p, if it is not null.
+	Keys string
 }
 
 type commandHeader struct {
@@ -54,6 +60,7 @@ type device struct {
 	target   string
 	nodes    []string
 	inactive bool
+	keys     string
 }
 
 // configuration is the effect of the commands so far.
@@ -107,8 +114,12 @@ func (c *configuration) apply(header commandHeader, name, first, second string) 
 		return c.addNID(first, header.NID, second)
 	case command == commandSetUp:
 		if match := targetName.FindStringSubmatch(first); match != nil {
-			c.devices[name] = &device{match[1], []string{second}, c.marker&markInactive != 0}
+			c.devices[name] = &device{target: match[1], nodes: []string{second}, inactive: c.marker&markInactive != 0}
 		}
+	case command == commandSetParameter:
+		c.setActive(first)
+	case command == commandSecurity:
+		c.requireKeys(name, first)
 	case command == commandCleanUp:
 		delete(c.devices, name)
 	case command == commandDeleteFailover && d != nil:
@@ -120,6 +131,38 @@ func (c *configuration) apply(header commandHeader, name, first, second string) 
 		d.nodes = append(d.nodes, first)
 	}
 	return nil
+}
+
+var (
+	activeParameter = regexp.MustCompile(`^(osc|mdc)\.(.+)\.active=([01])$`)
+	securityRule    = regexp.MustCompile(`^srpc\.flavor\.\w+(?:\.cli2(mdt|ost))?=(.+)$`)
+)
+
+// setActive follows 'lctl set_param -P'. A client's device ends in an address, so only a pattern can name it.
+func (c *configuration) setActive(parameter string) {
+	match := activeParameter.FindStringSubmatch(parameter)
+	if match == nil {
+		return
+	}
+	for _, d := range c.devices {
+		kind := map[Service]string{MDS: "mdc", OSS: "osc"}[Target{Name: d.target}.Service()]
+		if fits, _ := path.Match(match[2], d.target+"-"+kind+"-ffff000000000000"); fits && kind == match[1] {
+			d.inactive = match[3] == "0"
+		}
+	}
+}
+
+// requireKeys does not look at the rule's net, so it errs towards a verdict of unknown.
+func (c *configuration) requireKeys(name, rule string) {
+	match := securityRule.FindStringSubmatch(rule)
+	if match == nil || match[2] == "null" || strings.HasPrefix(match[2], "plain") {
+		return
+	}
+	for _, d := range c.devices {
+		if strings.HasPrefix(d.target, name) && strings.Contains(d.target, "-"+strings.ToUpper(match[1])) {
+			d.keys = match[2]
+		}
+	}
 }
 
 func (c *configuration) addNID(node string, short uint64, large string) error {
@@ -139,7 +182,7 @@ func (c *configuration) addNID(node string, short uint64, large string) error {
 
 func (c *configuration) list() (targets []Target) {
 	for _, d := range c.devices {
-		t := Target{Name: d.target, Inactive: d.inactive}
+		t := Target{Name: d.target, Inactive: d.inactive, Keys: d.keys}
 		for _, node := range d.nodes {
 			if nids := c.nids[node]; len(nids) > 0 {
 				t.Servers = append(t.Servers, nids)

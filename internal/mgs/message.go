@@ -11,8 +11,6 @@ import (
 )
 
 const (
-	requestPortal, replyPortal = 26, 25
-
 	messageMagic = 0x0BD00BD3
 	// fromMGC, in the security flavour, names the kind of client. The flavour itself is null.
 	fromMGC = 3 << 24
@@ -106,8 +104,8 @@ func splitBuffers(b []byte, count uint32) ([][]byte, error) {
 	return buffers, nil
 }
 
-func packMessage(body rpcBody, buffers ...[]byte) []byte {
-	header := messageHeader{Buffers: uint32(1 + len(buffers)), Flavour: fromMGC, Magic: messageMagic, ReplySize: maxReply}
+func packMessage(flavour uint32, body rpcBody, buffers ...[]byte) []byte {
+	header := messageHeader{Buffers: uint32(1 + len(buffers)), Flavour: flavour, Magic: messageMagic, ReplySize: maxReply}
 	return appendBuffers(encode(header), append([][]byte{encode(body)}, buffers...))
 }
 

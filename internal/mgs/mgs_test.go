@@ -25,8 +25,8 @@ func sampleLog() *mgstest.Log {
 		AddCancelled("demo-OST0001", "192.0.2.4@o2ib").Add(mgstest.Inactive, "demo-OST0002", "192.0.2.5@o2ib")
 }
 
-const sampleTargets = "[{demo-MDT0000 [[192.0.2.1@o2ib 2001:db8::1@tcp] [192.0.2.2@o2ib]] false} " +
-	"{demo-OST0000 [[192.0.2.3@o2ib]] false} {demo-OST0002 [[192.0.2.5@o2ib]] true}]"
+const sampleTargets = "[{demo-MDT0000 [[192.0.2.1@o2ib 2001:db8::1@tcp] [192.0.2.2@o2ib]] false } " +
+	"{demo-OST0000 [[192.0.2.3@o2ib]] false } {demo-OST0002 [[192.0.2.5@o2ib]] true }]"
 
 func TestTheSizesAreLustres(t *testing.T) {
 	got := fmt.Sprint(binary.Size(messageHeader{}), binary.Size(rpcBody{}), binary.Size(connectData{}), binary.Size(cursor{}), binary.Size(commandHeader{}))
@@ -57,7 +57,7 @@ func TestALogOfManyBlocks(t *testing.T) {
 		}
 		client, _ := serve(t, log)
 		targets, err := client.Targets(t.Context(), "demo")
-		if err != nil || len(targets) != 2000 || fmt.Sprint(targets[1999]) != "{demo-OST07cf [[10.0.7.249@o2ib]] false}" {
+		if err != nil || len(targets) != 2000 || fmt.Sprint(targets[1999]) != "{demo-OST07cf [[10.0.7.249@o2ib]] false }" {
 			t.Errorf("got %d targets from %d blocks, and %v; want 2000", len(targets), len(log.Blocks), err)
 		}
 	})
@@ -79,7 +79,7 @@ func TestFailuresLeaveNoExport(t *testing.T) {
 }
 
 func FuzzReply(f *testing.F) {
-	f.Add(packMessage(rpcBody{Kind: kindReply}, encode(cursor{}), []byte("text")))
+	f.Add(packMessage(fromMGC, rpcBody{Kind: kindReply}, encode(cursor{}), []byte("text")))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		m, err := parseReply(b)
 		size := 0

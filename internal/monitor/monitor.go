@@ -123,6 +123,8 @@ func (m *Monitor) handle(n engine.Notice) {
 		m.reviewSides()
 	case engine.Wanted:
 		m.wanted(n.Link)
+	case engine.Asymmetric:
+		m.log.Warn("dropped a message by drop_asym_route: no route back leads through its gateway", zap.Stringer("from", n.Process.NID), zap.Stringer("gateway", n.Link.Remote.NID))
 	case engine.OutOfMemory:
 		m.log.Warn("no memory for a router buffer", zap.Error(n.Cause))
 	}

@@ -16,10 +16,11 @@ import (
 )
 
 var (
-	fileSystem = regexp.MustCompile(`:/(?:\D|\d+[^\d@]|$).*`) // but not the length of an IPv6 prefix
-	listItem   = regexp.MustCompile(`(?:\[[^\]]*\]?|[^\s,@\[])+(?:@[^\s,:]*)?|@[^\s,:]*`)
-	defaultPID = regexp.MustCompile(`(^|[\s,]|@\w+:)12345-([\d.\[\],/*-]+(?:@|$)|[[:xdigit:]]*:)`)
-	hostName   = regexp.MustCompile(`^(?:[\w-]+\.)*[\w-]*[A-Za-z][\w-]*\.?$`)
+	fileSystem  = regexp.MustCompile(`:/(?:\D|\d+[^\d@]|\d{4,}|$).*`) // but not the length of an IPv6 prefix
+	shortNumber = regexp.MustCompile(`^(?:.*@\w+|[^:]*)(:/\d{1,3})$`) // a name, since what comes before it is no IPv6 prefix
+	listItem    = regexp.MustCompile(`(?:\[[^\]]*\]?|[^\s,@\[])+(?:@[^\s,:]*)?|@[^\s,:]*`)
+	defaultPID  = regexp.MustCompile(`(^|[\s,]|@\w+:)12345-([\d.\[\],/*-]+(?:@|$)|[[:xdigit:]]*:)`)
+	hostName    = regexp.MustCompile(`^(?:[\w-]+\.)*[\w-]*[A-Za-z][\w-]*\.?$`)
 )
 
 // WithoutPID takes the "12345-" that lctl prints from before each NID in text.
@@ -28,9 +29,20 @@ func WithoutPID(text string) string { return defaultPID.ReplaceAllString(text, "
 // IsHostName reports whether text could be a host's name, and not an address.
 func IsHostName(text string) bool { return hostName.MatchString(text) }
 
+// cutPath cuts a mount string at its ":/".
+func cutPath(text string) (nids, path string) {
+	if at := fileSystem.FindStringIndex(text); at != nil {
+		return text[:at[0]], text[at[0]+2 : at[1]]
+	}
+	if at := shortNumber.FindStringSubmatchIndex(text); at != nil {
+		return text[:at[2]], text[at[2]+2:]
+	}
+	return text, ""
+}
+
 // FileSystem returns the name after the ":/" of a mount string, without any subdirectory. It is empty for any other text.
 func FileSystem(text string) string {
-	path := strings.TrimPrefix(fileSystem.FindString(text), ":/")
+	_, path := cutPath(text)
 	words := strings.FieldsFunc(path, func(r rune) bool { return r == '/' || unicode.IsSpace(r) })
 	if len(words) == 0 {
 		return ""
@@ -40,10 +52,7 @@ func FileSystem(text string) string {
 
 // Split cuts at commas and spaces outside brackets, and at colons outside IPv6 addresses.
 func Split(text string) (words []string) {
-	text = WithoutPID(text)
-	if end := fileSystem.FindStringIndex(text); end != nil {
-		text = text[:end[0]]
-	}
+	text, _ = cutPath(WithoutPID(text))
 	for _, at := range listItem.FindAllStringIndex(text, -1) {
 		item := text[at[0]:at[1]]
 		if at[0] > 0 && !strings.ContainsAny(text[at[0]-1:at[0]], ", \t\n") {

@@ -17,9 +17,17 @@ func headerSize(isIPv6 bool) int {
 	return 40
 }
 
+// overhead is by how much a connection's packets exceed their data.
+func overhead(info *unix.TCPInfo, isIPv6 bool) int {
+	const hasTimestamps, timestampSize = 1, 12
+	if info.Options&hasTimestamps != 0 {
+		return headerSize(isIPv6) + timestampSize
+	}
+	return headerSize(isIPv6)
+}
+
 // readInfo returns nothing for a socket that has closed.
 func (c *connection) readInfo(isIPv6 bool) lnd.TCPInfo {
-	const hasTimestamps, timestampSize = 1, 12
 	var info *unix.TCPInfo
 	var sendBuffer, receiveBuffer int
 	var err error
@@ -31,15 +39,11 @@ func (c *connection) readInfo(isIPv6 bool) lnd.TCPInfo {
 	if closed != nil || err != nil {
 		return lnd.TCPInfo{}
 	}
-	overhead := headerSize(isIPv6)
-	if info.Options&hasTimestamps != 0 {
-		overhead += timestampSize
-	}
 	return lnd.TCPInfo{
 		RTT: time.Duration(info.Rtt) * time.Microsecond, Segments: info.Data_segs_out, Retransmits: info.Total_retrans, Needless: info.Dsack_dups,
 		BytesSent: info.Bytes_sent, BytesReceived: info.Bytes_received,
 		RemotePort: portOf(c.socket.RemoteAddr()), SendBuffer: sendBuffer, ReceiveBuffer: receiveBuffer,
-		LocalMTU: int(info.Advmss) + overhead, PathMTU: int(info.Snd_mss) + overhead,
+		LocalMTU: int(info.Advmss) + overhead(info, isIPv6), PathMTU: int(info.Snd_mss) + overhead(info, isIPv6),
 	}
 }
 

@@ -22,7 +22,7 @@ func Probe(ctx context.Context, config Config, to nid.NID) error {
 	return err
 }
 
-// Handshake is [Probe] that also says what it has seen.
+// Handshake is [Probe] that also says what it has seen. It ends with one packet of full size.
 func Handshake(ctx context.Context, config Config, to nid.NID) (lnd.Handshake, error) {
 	config.Port = cmp.Or(config.Port, DefaultPort)
 	d := &Driver{config: config, descriptors: descriptorLimit, ctx: context.WithoutCancel(ctx), incarnation: rand.Uint64() | 1, privileged: mayBindPrivileged(config.NID.Addr())}
@@ -50,6 +50,7 @@ func (d *Driver) probe(ctx context.Context, to nid.NID, seen *lnd.Handshake) err
 		seen.LocalPort = portOf(socket.LocalAddr())
 		_, err = d.exchangeHellos(ctx, socket, lnd.Process{NID: to, PID: lnd.DefaultPID}, wire.ConnControl)
 		if err == nil {
+			sendFullSize(ctx, socket, to.IsLarge(), seen)
 			seen.PeerMTU = offeredMTU(socket, to.IsLarge())
 		}
 		_ = socket.Close() // the outcome is known

@@ -14,12 +14,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lnetd/lnetd/internal/control"
+	"github.com/lnetd/lnetd/internal/verdict"
 )
 
 // The exit statuses other than 0.
 const (
 	ExitFailure = 1
 	ExitUsage   = 2
+	// ExitUnknown says that nothing failed, but something that was asked could not be tested.
+	ExitUnknown = 3
 )
 
 type usageError struct{ error }
@@ -32,6 +35,13 @@ func Usagef(format string, args ...any) error { return usageError{fmt.Errorf(for
 
 // ErrReported ends a command that has printed its failures already.
 var ErrReported = errors.New("failed")
+
+var errUnknown = errors.New("not everything could be tested")
+
+// EndWith ends a command that has printed its claims, with the status of their sum.
+func EndWith(sum verdict.Verdict) error {
+	return map[verdict.Verdict]error{verdict.Fail: ErrReported, verdict.Unknown: errUnknown}[sum]
+}
 
 // App is one run of the program.
 type App struct {
@@ -103,6 +113,8 @@ func (a *App) Run(ctx context.Context, root *cobra.Command, args []string) int {
 	case misused || !a.parsed:
 		a.Complain(fmt.Errorf("%s (see '%s --help')", strings.TrimSpace(err.Error()), cmd.CommandPath()))
 		return ExitUsage
+	case errors.Is(err, errUnknown) && a.outErr == nil:
+		return ExitUnknown
 	case !errors.Is(err, ErrReported):
 		a.Complain(err)
 	}

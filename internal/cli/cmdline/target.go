@@ -71,7 +71,7 @@ func ListTargets(args []string) ([]Target, error) {
 	return targets, nil
 }
 
-// addFile reads lines of targets, with comments after a '#'. A net after the path is for hosts that have none.
+// addFile reads lines of targets, with comments after a '#'. A net after the path is for the hosts and addresses that have none.
 func (l *targetList) addFile(path string) error {
 	netName := "tcp"
 	if at := strings.LastIndex(path, "@"); at >= 0 {
@@ -106,8 +106,11 @@ func (l *targetList) add(text, hostNet string) error {
 		return fmt.Errorf("bad NID %q: write one like 192.0.2.1@tcp", text)
 	}
 	// In "$SLURM_JOB_NODELIST@o2ib" the net is for every host. In a mount string each has its own.
-	if _, last, found := strings.Cut(words[len(words)-1], "@"); found && strings.Count(text, "@") == 1 && !strings.Contains(text, ":") {
-		hostNet = last
+	named := slices.DeleteFunc(slices.Clone(words), func(word string) bool { return word[0] == '-' && !strings.Contains(word, "@") })
+	if len(named) > 0 && strings.Count(text, "@") == 1 && !strings.Contains(text, ":") {
+		if _, last, found := strings.Cut(named[len(named)-1], "@"); found {
+			hostNet = last
+		}
 	}
 	var mount *Mount
 	if name := naming.FileSystem(text); name != "" {
@@ -135,16 +138,19 @@ func (l *targetList) add(text, hostNet string) error {
 
 // expandWord reads a NID range, or else a host list.
 func expandWord(word, hostNet string) (targets []Target, err error) {
+	pattern, netName, hasNet := strings.Cut(word, "@")
+	if !hasNet {
+		netName = hostNet
+	}
+	if !hasNet && hostNet != "tcp" {
+		word += "@" + hostNet
+	}
 	nids, nidErr := ExpandRanges(word)
 	for _, n := range nids {
 		targets = append(targets, Target{Name: n.String(), Net: n.Net(), NID: n})
 	}
-	pattern, netName, hasNet := strings.Cut(word, "@")
 	if nidErr == nil || !naming.IsHostName(brackets.ReplaceAllString(pattern, "0")) {
 		return targets, nidErr
-	}
-	if !hasNet {
-		netName = hostNet
 	}
 	network, err := nid.ParseNet(netName)
 	if err != nil {

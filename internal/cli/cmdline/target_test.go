@@ -14,15 +14,19 @@ import (
 func TestHostListsAndFilesAreExpanded(t *testing.T) {
 	t.Chdir(t.TempDir())
 	testnet.Must(t, os.WriteFile("nodes", []byte("# rack 1\nn[1-2]\r\n\n192.0.2.7@tcp1  # the MDS\nn9@tcp n3\n-n2\n"), 0o600))
+	testnet.Must(t, os.WriteFile("addresses", []byte("192.0.2.8\n192.0.2.9@tcp\n"), 0o600))
 	for args, want := range map[string]string{
-		"node[009-011]":               "node009@tcp node010@tcp node011@tcp",
-		"a[1,3],gpu[1-2]-ib@o2ib":     "a1@o2ib a3@o2ib gpu1-ib@o2ib gpu2-ib@o2ib",
-		"n[1-4],-n[2-3]@o2ib":         "n1@o2ib n4@o2ib",
-		"a,b@o2ib:/fs":                "a@tcp b@o2ib",
-		"a@tcp1,b,c@o2ib":             "a@tcp1 b@tcp c@o2ib",
-		"192.0.2.[1-2],-192.0.2.1 n1": "192.0.2.2@tcp n1@tcp",
-		"^nodes":                      "n1@tcp 192.0.2.7@tcp1 n9@tcp n3@tcp",
-		"./nodes@o2ib":                "n1@o2ib 192.0.2.7@tcp1 n9@tcp n3@o2ib",
+		"node[009-011]":                 "node009@tcp node010@tcp node011@tcp",
+		"a[1,3],gpu[1-2]-ib@o2ib":       "a1@o2ib a3@o2ib gpu1-ib@o2ib gpu2-ib@o2ib",
+		"n[1-4],-n[2-3]@o2ib":           "n1@o2ib n4@o2ib",
+		"a,b@o2ib:/fs":                  "a@tcp b@o2ib",
+		"a@tcp1,b,c@o2ib":               "a@tcp1 b@tcp c@o2ib",
+		"192.0.2.[1-2],-192.0.2.1 n1":   "192.0.2.2@tcp n1@tcp",
+		"192.0.2.[1-3]@o2ib,-192.0.2.2": "192.0.2.1@o2ib 192.0.2.3@o2ib",
+		"^addresses@o2ib":               "192.0.2.8@o2ib 192.0.2.9@tcp",
+		"a@o2ib:/2024":                  "a@o2ib",
+		"^nodes":                        "n1@tcp 192.0.2.7@tcp1 n9@tcp n3@tcp",
+		"./nodes@o2ib":                  "n1@o2ib 192.0.2.7@tcp1 n9@tcp n3@o2ib",
 	} {
 		targets, err := ListTargets(strings.Fields(args))
 		var got []string
@@ -43,6 +47,7 @@ func TestTargetsAreSplitIntoNIDsAndHosts(t *testing.T) {
 		"10.0.[1,2].3@tcp,mds":                     "10.0.[1,2].3@tcp mds",
 		"2001:db8::1@tcp:2001:db8::2@tcp1,::1:/fs": "2001:db8::1@tcp 2001:db8::2@tcp1 ::1",
 		"2001:db8::/126@tcp":                       "2001:db8::/126@tcp",
+		"a@o2ib:/24":                               "a@o2ib",
 		"db1:db2:db3:/fs":                          "db1 db2 db3",
 		"2001:db8::1,2001:db8::2":                  "2001:db8::1 2001:db8::2",
 	} {

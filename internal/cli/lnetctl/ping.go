@@ -120,7 +120,7 @@ func (a *app) withPinger(ctx context.Context, flags *cmdline.ClientFlags, daemon
 		return use(daemon)
 	}
 	own := newOwnNodes(ctx, flags)
-	return errors.Join(use(own), own.close(ctx))
+	return errors.Join(use(own), own.senders.Close(ctx))
 }
 
 // pingAll prints the results in the order of the targets, each as soon as it can.

@@ -13,186 +13,152 @@ import (
 	"github.com/lnetd/lnetd/internal/control"
 	"github.com/lnetd/lnetd/internal/kernel"
 	"github.com/lnetd/lnetd/internal/localnode"
+	"github.com/lnetd/lnetd/internal/sender"
 	"github.com/lnetd/lnetd/nid"
 )
 
-// ownNodes sends a command's pings when there is no daemon: from nodes that it starts, one for each source, or else from the kernel.
+// ownNodes sends a command's pings when there is no daemon. Beside the kernel's LNet, it takes the ways that the kernel would.
 type ownNodes struct {
-	flags *cmdline.ClientFlags
-	host  kernel.Host
-	// kernel returns the kernel's LNet, if the pings are to be its own.
-	kernel func() (*kernel.LNet, error)
+	flags   *cmdline.ClientFlags
+	senders sender.Pool
+	unseen  error // why a kernel's LNet that is loaded cannot be read
 
-	mu    sync.Mutex
-	nodes map[nid.NID]*lnet.Node
-	users map[nid.NID]*lnet.Node // user processes, beside another node with the NID
+	mu      sync.Mutex
+	sources []nid.NID // that have been chosen
+	hasMet  map[nid.NID]bool
 }
 
 func newOwnNodes(ctx context.Context, flags *cmdline.ClientFlags) *ownNodes {
-	o := &ownNodes{flags: flags, host: kernel.FromContext(ctx), nodes: map[nid.NID]*lnet.Node{}, users: map[nid.NID]*lnet.Node{}}
-	o.kernel = sync.OnceValues(o.readKernel)
+	o := &ownNodes{flags: flags, hasMet: map[nid.NID]bool{}}
+	o.senders.Host = kernel.FromContext(ctx)
+	o.senders.Config = func(source nid.NID) lnet.Config { return flags.TransientConfig(source) }
+	var running *kernel.LNet
+	if running, o.unseen = o.senders.Host.Read(); running != nil {
+		flags.AdoptPorts(running.AcceptPort, running.Service)
+		o.senders.Kernel = &running.Node
+	}
 	return o
 }
 
-func (o *ownNodes) readKernel() (*kernel.LNet, error) {
-	running, unseen := o.host.Read()
-	if running == nil {
-		return nil, unseen
-	}
-	o.flags.AdoptPorts(running.AcceptPort, running.Service)
-	if source := o.flags.Source; source.IsValid() {
-		if !running.Has(source) {
-			return nil, nil
-		}
-		running.NIs = slices.DeleteFunc(running.NIs, func(ni localnode.NI) bool { return ni.NID != source })
-	}
-	return running, nil
-}
-
 func (o *ownNodes) ping(ctx context.Context, request control.PingRequest) (answer, error) {
-	running, unseen := o.kernel()
-	isLocal := request.To == nid.Loopback() || (request.To.Net().Type == nid.TCP && request.To.Addr().IsLoopback())
-	if running != nil && !isLocal { // no kernel has a NID on loopback
-		return o.pingAsKernel(ctx, running, request)
+	ctx, cancel := request.Limit(ctx)
+	defer cancel()
+	way, err := o.wayTo(request.To)
+	var got answer
+	if err == nil {
+		got, err = o.pingOn(ctx, way, request)
 	}
-	got, err := o.pingFromOwn(ctx, request)
-	if unseen != nil && err != nil {
-		err = fmt.Errorf("%w (%w)", err, unseen)
-	} else if unseen != nil && got.note != "" {
-		got.note += "; " + unseen.Error()
+	if o.unseen != nil && err != nil {
+		err = fmt.Errorf("%w (%w)", err, o.unseen)
+	} else if o.unseen != nil && got.note != "" {
+		got.note += "; " + o.unseen.Error()
 	}
 	return got, err
 }
 
-func (o *ownNodes) pingFromOwn(ctx context.Context, request control.PingRequest) (answer, error) {
-	node, source, err := o.nodeFor(request.To)
-	isTaken := errors.Is(err, lnet.ErrAddressInUse)
-	switch {
-	case isTaken && request.To.Net().Type == nid.TCP:
-		return o.pingAsUser(ctx, source, request)
-	case isTaken:
-		return o.probe(ctx, source, request)
-	case err != nil:
-		return answer{}, err
+func (o *ownNodes) wayTo(to nid.NID) (localnode.Way, error) {
+	isLocal := to == nid.Loopback() || (to.Net().Type == nid.TCP && to.Addr().IsLoopback()) // no kernel has a NID on loopback
+	running, source := o.senders.Kernel, o.flags.Source
+	if running == nil || isLocal || (source.IsValid() && !running.Has(source)) {
+		from, err := o.sourceFor(to)
+		return localnode.Way{From: localnode.NI{NID: from}}, err
 	}
-	reply, err := control.Contact(node.Ping).Time(ctx, request)
-	return answer{reply: &reply.PingReply, took: reply.Took}, err
-}
-
-func (o *ownNodes) nodeFor(to nid.NID) (*lnet.Node, nid.NID, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	source, err := o.flags.SourceFor(to)
+	ways, err := running.Ways(to)
 	if err != nil {
-		return nil, source, err
+		return localnode.Way{}, fmt.Errorf("cannot reach %v: %w", to, err)
 	}
-	for existing := range o.nodes { // SourceFor passes over loopback addresses that are taken, ours too
-		if existing.Net() == to.Net() && existing != to && existing.Addr().IsLoopback() && source.Addr().IsLoopback() && existing.IsLarge() == to.IsLarge() {
-			source = existing
-		}
+	if source.IsValid() {
+		ways = slices.DeleteFunc(ways, func(w localnode.Way) bool { return w.From.NID != source })
 	}
-	if source == to && to != nid.Loopback() { // a node of ours would answer itself
-		return nil, source, lnet.ErrAddressInUse
+	if usable := slices.IndexFunc(ways, func(w localnode.Way) bool { return w.Down == "" && w.From.Down == "" }); usable >= 0 {
+		return ways[usable], nil
 	}
-	node, err := o.startLocked(o.nodes, source, lnet.New)
-	return node, source, err
-}
-
-func (o *ownNodes) startLocked(started map[nid.NID]*lnet.Node, source nid.NID, start func(lnet.Config, ...lnet.Option) (*lnet.Node, error)) (*lnet.Node, error) {
-	if node := started[source]; node != nil {
-		return node, nil
-	}
-	node, err := start(o.flags.TransientConfig(source))
-	if err == nil {
-		started[source] = node
-	}
-	return node, err
-}
-
-const takenNote = "another node on this host has %v, so lnetd %s"
-
-func (o *ownNodes) pingAsUser(ctx context.Context, source nid.NID, request control.PingRequest) (answer, error) {
-	o.mu.Lock()
-	node, err := o.startLocked(o.users, source, lnet.NewUserProcess)
-	o.mu.Unlock()
-	if err != nil {
-		return answer{}, err
-	}
-	request.Source = source
-	reply, err := control.Contact(node.Ping).Time(ctx, request)
-	return answer{&reply.PingReply, reply.Took, fmt.Sprintf(takenNote, source, "pinged as a user process, which proves the path and the peer's LNet")}, err
-}
-
-// probe contacts an o2ib peer in a form that is harmless to the node that has the source NID.
-func (o *ownNodes) probe(ctx context.Context, source nid.NID, request control.PingRequest) (answer, error) {
-	ctx, cancel := context.WithTimeout(ctx, request.Timeout)
-	defer cancel()
-	prober, began := lnet.NewProber(o.flags.TransientConfig(source)), time.Now()
-	_, err := prober.Probe(ctx, source, request.To)
-	note := fmt.Sprintf(takenNote, source, "sent a request that is always rejected, which proves the address, route, listener and NID but moves no data")
-	return answer{took: time.Since(began), note: note}, errors.Join(err, prober.Close())
-}
-
-// pingAsKernel takes the way that the kernel would. It leaves the sending to the kernel only where nothing else can do it.
-func (o *ownNodes) pingAsKernel(ctx context.Context, running *kernel.LNet, request control.PingRequest) (answer, error) {
-	ways, err := running.Ways(request.To, nid.NID{})
-	if err != nil {
-		return answer{}, fmt.Errorf("cannot reach %v: %w", request.To, err)
-	}
-	usable := slices.IndexFunc(ways, func(w localnode.Way) bool { return w.Down == "" && w.From.Down == "" })
-	if usable < 0 {
-		return answer{}, fmt.Errorf("cannot reach %v: %s; see 'lnetd doctor'", request.To, describeDown(ways))
-	}
-	way := ways[usable]
-	if !way.Gateway.IsValid() && request.To.Net().Type == nid.TCP {
-		return o.pingAsUser(ctx, way.From.NID, request)
-	}
-	limited, cancel := context.WithTimeout(ctx, request.Timeout)
-	defer cancel()
-	began := time.Now()
-	reply, err := o.host.Ping(limited, way.From.NID, request.To)
-	if err != nil {
-		return answer{}, fmt.Errorf("%v gave the kernel's LNet no answer (%w); 'lnetd check %[1]v' finds the cause", request.To, err)
-	}
-	got := answer{&lnet.PingReply{MultiRail: reply.MultiRail}, time.Since(began), "the kernel's LNet sent the ping, and does not say which NIDs are down"}
-	for _, id := range reply.NIDs {
-		got.reply.NIs = append(got.reply.NIs, lnet.PingNI{NID: id, Up: true})
-	}
-	return got, nil
+	return localnode.Way{}, fmt.Errorf("cannot reach %v: %s; see 'lnetd doctor'", to, describeDown(ways))
 }
 
 func describeDown(ways []localnode.Way) string {
-	if from := ways[0].From; from.Down != "" {
-		return fmt.Sprintf("the kernel's interface %v is down", from.NID)
-	}
 	var gateways []nid.NID
 	for _, way := range ways {
-		gateways = append(gateways, way.Gateway)
+		if way.From.Down == "" && !slices.Contains(gateways, way.Gateway) {
+			gateways = append(gateways, way.Gateway)
+		}
+	}
+	switch {
+	case len(ways) == 0:
+		return "the --source is on no net that leads there"
+	case len(gateways) == 0:
+		return fmt.Sprintf("the kernel's interface %v is down", ways[0].From.NID)
 	}
 	return fmt.Sprintf("the kernel's routes to %v are all down, through %v", ways[0].Net, gateways)
 }
 
-func (o *ownNodes) all() (nodes []*lnet.Node) {
+func (o *ownNodes) sourceFor(to nid.NID) (nid.NID, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for _, started := range []map[nid.NID]*lnet.Node{o.nodes, o.users} {
-		for _, node := range started {
-			nodes = append(nodes, node)
+	source, err := o.flags.SourceFor(to)
+	for _, chosen := range o.sources { // SourceFor passes over loopback addresses that are taken, ours too
+		if chosen.Net() == to.Net() && chosen != to && chosen.Addr().IsLoopback() && source.Addr().IsLoopback() && chosen.IsLarge() == to.IsLarge() {
+			return chosen, err
 		}
 	}
-	return nodes
+	if err == nil && !slices.Contains(o.sources, source) {
+		o.sources = append(o.sources, source)
+	}
+	return source, err
+}
+
+const takenNote = "another node on this host has %v, so lnetd %s"
+
+func (o *ownNodes) pingOn(ctx context.Context, way localnode.Way, request control.PingRequest) (got answer, err error) {
+	s, err := o.senders.For(way, request.To, true)
+	if errors.Is(err, lnet.ErrAddressInUse) {
+		return o.probe(ctx, s.From, request.To)
+	}
+	if err != nil {
+		return got, err
+	}
+	if s.Node != nil && s.Gateway.IsValid() {
+		o.meetGateway(ctx, s)
+	}
+	began := time.Now()
+	reply, err := s.Ping(ctx, request.To)
+	got = answer{reply: &reply, took: time.Since(began)}
+	switch {
+	case s.Node == nil && err != nil:
+		return got, fmt.Errorf("%v gave the kernel's LNet no answer (%w); 'lnetd check %[1]v' finds the cause", request.To, err)
+	case s.Node == nil:
+		got.note = "the kernel's LNet sent the ping, and does not say which NIDs are down"
+	case s.Borrowed:
+		got.note = fmt.Sprintf(takenNote, s.From, "pinged as a user process, which proves the path and the peer's LNet")
+	}
+	return got, err
+}
+
+// meetGateway connects to all rails of a gateway, before the first ping through it.
+func (o *ownNodes) meetGateway(ctx context.Context, s sender.Sender) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.hasMet[s.Gateway] {
+		return
+	}
+	o.hasMet[s.Gateway] = true
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	reply, _ := s.Node.Ping(ctx, s.Gateway, lnet.PingOptions{Source: s.From}) // the ping through it reports a failure
+	s.ConnectRails(ctx, reply)
+}
+
+// probe contacts an o2ib peer in a form that is harmless to the node that has the source NID.
+func (o *ownNodes) probe(ctx context.Context, source, to nid.NID) (answer, error) {
+	prober, began := lnet.NewProber(o.flags.TransientConfig(source)), time.Now()
+	_, err := prober.Probe(ctx, source, to)
+	note := fmt.Sprintf(takenNote, source, "sent a request that is always rejected, which proves the address, route, listener and NID but moves no data")
+	return answer{took: time.Since(began), note: note}, errors.Join(err, prober.Close())
 }
 
 func (o *ownNodes) connections(context.Context) (list []lnet.ConnectionInfo) {
-	for _, node := range o.all() {
+	for _, node := range o.senders.Started() {
 		list = append(list, node.Connections()...)
 	}
 	return list
-}
-
-func (o *ownNodes) close(ctx context.Context) (err error) {
-	for _, node := range o.all() {
-		err = errors.Join(err, node.Close(ctx))
-	}
-	return err
 }

@@ -3,10 +3,10 @@ package mgstest
 
 import (
 	"encoding/binary"
+	"hash/crc32"
 	"strings"
 	"sync"
 	"syscall"
-	"testing"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/nid"
@@ -96,6 +96,20 @@ func (l *Log) Add(flags uint32, target string, servers ...string) *Log {
 	return l
 }
 
+// AddSetting adds one command between markers, as the logs params and FSNAME-sptlrpc have them.
+func (l *Log) AddSetting(command uint32, name, setting string) *Log {
+	l.Command(0xcf010, 0, "", string(words(1, 1)))
+	l.Command(command, 0, name, setting)
+	l.Command(0xcf010, 0, "", string(words(1, 2)))
+	return l
+}
+
+// The commands for [Log.AddSetting].
+const (
+	Parameter = 0xce032
+	Security  = 0xce016
+)
+
 // AddCancelled adds a target as 'lctl del_ost' leaves it.
 func (l *Log) AddCancelled(target string, servers ...string) *Log {
 	first := l.records + 1
@@ -121,28 +135,52 @@ func (l *Log) Header() []byte {
 	return header
 }
 
-// Server is an MGS with one file system.
+// Reporter is a test, or a program that serves for one.
+type Reporter interface {
+	Errorf(format string, args ...any)
+}
+
+// Server is an MGS with one file system, or an MDS or OSS that knows no client.
 type Server struct {
-	tb   testing.TB
-	node *lnet.Node
-	name string
-	log  *Log
+	tb          Reporter
+	replyPortal uint32
+	node        *lnet.Node
+	logs        map[string]*Log
 
 	mu      sync.Mutex
-	exports map[string]bool
+	exports map[uint64]bool
 	served  int
+	opened  []*Log // a cursor has a place in this list
 	drop    func(request int) bool
 }
 
-// Serve runs a server on a node, until that closes.
-func Serve(tb testing.TB, node *lnet.Node, fileSystem string, log *Log) *Server {
-	tb.Helper()
-	s := &Server{tb: tb, node: node, name: fileSystem, log: log, exports: map[string]bool{}}
-	md := lnet.MD{Buffer: make([]byte, 1<<20), Put: true, MaxSize: 7 << 10}
-	if _, err := node.Attach(26, lnet.Match{Ignore: ^uint64(0)}, md, s.handle); err != nil {
-		tb.Fatal(err)
+// Serve runs an MGS on a node, until that closes.
+func Serve(tb Reporter, node *lnet.Node, fileSystem string, log *Log) *Server {
+	s := serve(tb, node, 26, 25, 7<<10)
+	s.SetLog(fileSystem+"-client", log)
+	return s
+}
+
+// ServeMDS is [Serve] for a metadata server.
+func ServeMDS(tb Reporter, node *lnet.Node) *Server { return serve(tb, node, 12, 10, 64<<10) }
+
+// ServeOSS is [Serve] for an object server.
+func ServeOSS(tb Reporter, node *lnet.Node) *Server { return serve(tb, node, 28, 4, 16<<10) }
+
+func serve(tb Reporter, node *lnet.Node, portal, replyPortal uint32, maxRequest int) *Server {
+	s := &Server{tb: tb, node: node, replyPortal: replyPortal, logs: map[string]*Log{}, exports: map[uint64]bool{}}
+	md := lnet.MD{Buffer: make([]byte, 4<<20), Put: true, MaxSize: maxRequest}
+	if _, err := node.Attach(portal, lnet.Match{Ignore: ^uint64(0)}, md, s.handle); err != nil {
+		tb.Errorf("cannot serve: %v", err)
 	}
 	return s
+}
+
+// SetLog adds a log, such as params.
+func (s *Server) SetLog(name string, log *Log) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.logs[name+"\x00"] = log
 }
 
 // DropReplies loses the replies to the requests, counted from 1, that drop picks.
@@ -172,12 +210,20 @@ func (s *Server) handle(e lnet.Event) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	answer, status := s.answerLocked(buffers)
-	body := append(words(7, 0, 4713, 3, order.Uint32(buffers[0][16:]), uint32(-int32(status))), make([]byte, 160)...)
+	body := append(words(cookieOf(buffers), 0, 4713, 3, order.Uint32(buffers[0][16:]), uint32(-int32(status))), make([]byte, 160)...)
 	reply := withBuffers(words(uint32(1+len(answer)), 0, 0x0BD00BD3, 0, 0, 0, 0, 0), append([][]byte{body}, answer...)...)
 	s.served++
 	if s.drop == nil || !s.drop(s.served) {
-		_, _ = s.node.StartPut(e.ReplyTo(25, e.MatchBits), reply, lnet.PutOptions{}, func(lnet.Event) {}) // it may have no route
+		_, _ = s.node.StartPut(e.ReplyTo(s.replyPortal, e.MatchBits), reply, lnet.PutOptions{}, func(lnet.Event) {}) // it may have no route
 	}
+}
+
+// cookieOf returns the export that a connect gets, which follows from its client's name.
+func cookieOf(request [][]byte) uint32 {
+	if order.Uint32(request[0][16:]) != 250 {
+		return 0
+	}
+	return crc32.ChecksumIEEE(request[2]) | 1
 }
 
 func (s *Server) answerLocked(request [][]byte) ([][]byte, syscall.Errno) {
@@ -187,23 +233,25 @@ func (s *Server) answerLocked(request [][]byte) ([][]byte, syscall.Errno) {
 		if string(request[1][:4]) != "MGS\x00" || order.Uint64(request[4])&0x10000000000 == 0 {
 			s.tb.Errorf("a connect to %q with the flags %#x; want the MGS, and imperative recovery", request[1], order.Uint64(request[4]))
 		}
-		s.exports[string(request[2])] = true
+		s.exports[uint64(cookieOf(request))] = true
 		return [][]byte{request[4]}, 0
-	case order.Uint64(request[0]) != 7 || len(s.exports) == 0:
+	case !s.exports[order.Uint64(request[0])]:
 		return nil, syscall.ENOTCONN
 	case operation == 251:
-		clear(s.exports)
+		delete(s.exports, order.Uint64(request[0]))
 		return nil, 0
-	case operation == 501 && string(request[2]) != s.name+"-client\x00":
+	case operation == 501 && s.logs[string(request[2])] == nil:
 		return nil, syscall.ENOENT
 	case operation == 501:
-		return [][]byte{request[1]}, 0
+		s.opened = append(s.opened, s.logs[string(request[2])])
+		return [][]byte{append(words(uint32(len(s.opened)-1)), request[1][4:]...)}, 0
 	case operation == 503:
-		return [][]byte{s.log.Header()}, 0
+		return [][]byte{s.opened[order.Uint32(request[1])].Header()}, 0
 	case operation == 502:
-		for i, last := range s.log.lasts {
+		log := s.opened[order.Uint32(request[1])]
+		for i, last := range log.lasts {
 			if last >= order.Uint32(request[1][28:]) {
-				return [][]byte{request[1], append(s.log.Blocks[i], make([]byte, blockSize-len(s.log.Blocks[i]))...)}, 0
+				return [][]byte{request[1], append(log.Blocks[i], make([]byte, blockSize-len(log.Blocks[i]))...)}, 0
 			}
 		}
 	}

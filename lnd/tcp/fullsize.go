@@ -1,0 +1,60 @@
+package tcp
+
+import (
+	"context"
+	"net"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/lnd"
+)
+
+// lostAfter timeouts in a row, which take about 1.5 s, a segment counts as too large for the path. Random loss seldom lasts so long.
+const lostAfter = 3
+
+// sendFullSize finds out whether the path carries the largest packet that its ends have agreed on. It sends one segment
+// of NOOPs, which any LNet skips, and watches TCP. More at once would go as one offloaded packet, which virtual links pass at any size.
+func sendFullSize(ctx context.Context, socket *net.TCPConn, isIPv6 bool, seen *lnd.Handshake) {
+	info, err := tcpInfo(socket)
+	if err != nil {
+		return
+	}
+	noops := make([]byte, (int(info.Snd_mss)/wire.FrameSize+1)*wire.FrameSize)
+	for at := 0; at < len(noops); at += wire.FrameSize {
+		wire.Frame{}.Put(noops[at:])
+	}
+	segment, rest := noops[:info.Snd_mss], noops[info.Snd_mss:]
+	size := len(segment) + overhead(info, isIPv6)
+	defer context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Now()) })()
+	if _, err := socket.Write(segment); err != nil {
+		return
+	}
+	for pause := 100 * time.Microsecond; ctx.Err() == nil; pause = min(2*pause, 20*time.Millisecond) {
+		time.Sleep(pause)
+		switch info, err = tcpInfo(socket); {
+		case err != nil, info.State != unix.BPF_TCP_ESTABLISHED:
+			return
+		case info.Unacked == 0 && info.Notsent_bytes == 0:
+			seen.FullSize = size
+			_, _ = socket.Write(rest) // so that the peer sees no torn frame
+			return
+		case info.Retransmits >= lostAfter:
+			seen.FullSize, seen.FullSizeLost = size, true
+			_ = socket.SetLinger(0) // or the kernel would go on sending it
+			return
+		}
+	}
+}
+
+func tcpInfo(socket *net.TCPConn) (info *unix.TCPInfo, err error) {
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	if closed := raw.Control(func(fd uintptr) { info, err = unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO) }); closed != nil {
+		return nil, closed
+	}
+	return info, err
+}
