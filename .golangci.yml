@@ -43,6 +43,7 @@ linters:
           files: ["${config-path}/internal/cli/*.go", "!$test"]
           deny: *layers
           allow:
+            - github.com/lnetd/lnetd/internal/verdict$
             - github.com/lnetd/lnetd/internal/activity$
             - github.com/lnetd/lnetd/internal/plain$
             - github.com/lnetd/lnetd/internal/kernel$
@@ -72,6 +73,7 @@ linters:
           files: ["${config-path}/internal/cli/lnetctl/*.go", "!$test"]
           deny: *layers
           allow:
+            - github.com/lnetd/lnetd/internal/sender$
             - github.com/lnetd/lnetd/lnd/o2ib$
             - github.com/lnetd/lnetd/lnd/tcp$
             - github.com/lnetd/lnetd/internal/kernel$
@@ -87,6 +89,7 @@ linters:
           files: ["${config-path}/internal/cli/cmdline/*.go", "!$test"]
           deny: *layers
           allow:
+            - github.com/lnetd/lnetd/internal/verdict$
             - github.com/lnetd/lnetd/internal/plain$
             - github.com/lnetd/lnetd/internal/control$
             - github.com/lnetd/lnetd/internal/config$
@@ -164,6 +167,9 @@ linters:
           files: ["${config-path}/bench/*.go", "${config-path}/check/*.go", "!$test"]
           deny: *layers
           allow:
+            - github.com/lnetd/lnetd/internal/verdict$
+            - github.com/lnetd/lnetd/internal/sender$
+            - github.com/lnetd/lnetd/internal/config$
             - github.com/lnetd/lnetd/internal/mgs$
             - github.com/lnetd/lnetd/internal/kernel$
             - github.com/lnetd/lnetd/internal/localnode$
@@ -179,9 +185,11 @@ linters:
             - github.com/lnetd/lnetd/nid$
         services:
           list-mode: lax
-          files: ["${config-path}/internal/selftest/*.go", "${config-path}/internal/mgs/*.go", "${config-path}/internal/config/*.go", "${config-path}/internal/doctor/*.go", "${config-path}/internal/trace/*.go", "${config-path}/internal/hostlist/*.go", "!$test"]
+          files: ["${config-path}/internal/selftest/*.go", "${config-path}/internal/sender/*.go", "${config-path}/internal/mgs/*.go", "${config-path}/internal/config/*.go", "${config-path}/internal/doctor/*.go", "${config-path}/internal/trace/*.go", "${config-path}/internal/hostlist/*.go", "!$test"]
           deny: *layers
           allow:
+            - github.com/lnetd/lnetd/internal/verdict$
+            - github.com/lnetd/lnetd/internal/config$
             - github.com/lnetd/lnetd/internal/naming$
             - github.com/lnetd/lnetd/internal/plain$
             - github.com/lnetd/lnetd/lnd/o2ib$
@@ -200,7 +208,7 @@ linters:
             - github.com/lnetd/lnetd/nid$
         text:
           list-mode: lax
-          files: ["${config-path}/internal/naming/*.go", "${config-path}/internal/plain/*.go", "!$test"]
+          files: ["${config-path}/internal/naming/*.go", "${config-path}/internal/plain/*.go", "${config-path}/internal/verdict/*.go", "!$test"]
           deny: *layers
           allow:
             - github.com/lnetd/lnetd/nid$

@@ -10,6 +10,7 @@ PROFILE := packaging/lnetd.pgo
 # 'make test' sets QUICK, and so runs part of what 'make test-all' runs.
 ifdef QUICK
 SCHEDULES := 2000
+PLANTED_SEEDS := 12
 LAB_FLAGS := -quick
 # These take a minute under the race detector. The target schedules runs the first without it.
 UNIT_FLAGS := -skip 'TestSchedules|TestShardsGrow|TestIdleConnectionsKeep|TestQueuedMessagesAllEnd'
@@ -17,11 +18,12 @@ UNIT_FLAGS := -skip 'TestSchedules|TestShardsGrow|TestIdleConnectionsKeep|TestQu
 NO_RACE := ./cmd/... ./test/... $(addprefix ./internal/,cli/... activity config control daemon doctor hostlist kernel metrics plain report trace wire)
 else
 SCHEDULES := 10000
+PLANTED_SEEDS := 500
 SLOW_CHECKS := vet-builds fresh-schedules
 endif
 
 .PHONY: build dist dist-tools test test-all timed untimed packages lint vet-builds api api-baseline unit schedules fresh-schedules arm64 tcp-only \
-	lab sites interop lab-bench compare scaling soak shipped profile
+	planted lab sites interop lab-bench compare scaling soak shipped profile
 
 build:
 	go build -o bin/lnetd ./cmd/lnetd
@@ -47,7 +49,7 @@ test-all: packages
 
 # The unit tests and the lab have real deadlines, so they run in turn.
 timed:
-	$(MAKE) -j1 unit lab
+	$(MAKE) -j1 unit planted lab
 
 # These checks have no deadlines, so they take only the CPU time that the timed ones leave.
 untimed:
@@ -115,8 +117,12 @@ tcp-only:
 
 # Without QUICK this includes the interop suite, which says that it did not run unless LNETD_LUSTRE_DIR is set.
 lab: packages
-	$(if $(QUICK),,@test/packages.sh linux-headers-amd64 linux-source-6.1 xz-utils nftables)
+	$(if $(QUICK),,@test/packages.sh linux-headers-amd64 linux-source-6.1 xz-utils)
 	go test -count 1 -timeout 3h -v ./test -args $(LAB_FLAGS)
+
+# Sites with one fault or none, in network namespaces. They mostly wait, so many run at once. It needs root.
+planted: packages
+	go test -count 1 -timeout 1h -parallel 6 -v ./test/planted -args -seeds $(PLANTED_SEEDS)
 
 # The unit under systemd, the batch script under Slurm, a matrix of 64 processes, and silent rails between namespaces. It needs root.
 sites:

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/internal/localnode"
 	"github.com/lnetd/lnetd/lnd"

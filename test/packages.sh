@@ -3,7 +3,7 @@
 set -eu
 
 wanted="qemu-system-x86 busybox-static cpio kmod iproute2 ibverbs-providers libibverbs-dev
-	perftest rdmacm-utils iperf3 ucx-utils tcpdump tshark git man-db rpm $*"
+	perftest rdmacm-utils iperf3 ucx-utils tcpdump tshark git man-db rpm nftables $*"
 
 if ! command -v apt-get >/dev/null; then
 	echo "This is not Debian, so nothing is installed. Tests that need these will say so:" $wanted

@@ -1,5 +1,6 @@
-# Mounts Lustre on each node that has the label lustre=client, once 'lnetd check' says that it would mount.
-# If it would not, 'kubectl describe pod' shows the stage that failed, the cause and what to try.
+# Mounts Lustre on each node that has the label lustre=client, unless 'lnetd check' finds that it would not mount.
+# 'kubectl describe pod' then shows the stage that failed, the cause and what to try.
+# On status 3 the check could not tell. Its report goes to the container's log, and the mount is tried.
 #
 # The kubelet mounts a pod's volumes before its init containers run. So the check cannot guard
 # a volume of its own pod, and the mount is made by a container. Other pods use it as a hostPath.
@@ -18,6 +19,9 @@ spec:
       hostNetwork: true # the check must take the path that the mount will take
       hostPID: true # to run the host's mount.lustre
       automountServiceAccountToken: false
+      volumes:
+        - { name: modprobe, hostPath: { path: /etc/modprobe.d, type: Directory } }
+        - { name: lnet-conf, hostPath: { path: /etc/lnet.conf, type: File } } # Lustre's packages install it
       initContainers:
         - name: check
           image: &image lnetd:latest # wherever you have pushed it
@@ -30,8 +34,12 @@ spec:
           args:
             - | # one server that is down fails the check, but need not stop the mount
               report=`lnetd check --failures "$(SOURCE)"` && exit
+              status=$?
               echo "$report"
-              echo "$report" | grep -q ": would mount through"
+              [ $status = 3 ] || echo "$report" | grep -q -e ": would mount through" -e ": no verdict"
+          volumeMounts: # so that it tests the nets and routes that the kernel will have
+            - { name: modprobe, mountPath: /etc/modprobe.d, readOnly: true }
+            - { name: lnet-conf, mountPath: /etc/lnet.conf, readOnly: true }
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             runAsUser: 0
