@@ -43,6 +43,7 @@ linters:
           files: ["${config-path}/internal/cli/*.go", "!$test"]
           deny: *layers
           allow:
+            - github.com/lnetd/lnetd/lnd$
             - github.com/lnetd/lnetd/internal/verdict$
             - github.com/lnetd/lnetd/internal/activity$
             - github.com/lnetd/lnetd/internal/plain$

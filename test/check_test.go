@@ -36,10 +36,7 @@ func (g guest) checks(line string, wants ...string) []check.Result {
 		}
 		got = append(got, fmt.Sprint(r.NID, " ", r.Stage, " ", outcome))
 	}
-	wantCode := 0
-	if slices.ContainsFunc(results, check.Result.Failed) {
-		wantCode = 1
-	}
+	wantCode := map[check.Verdict]int{check.Fail: 1, check.Unknown: 3}[check.Sum(results)]
 	if !slices.Equal(got, wants) || status.Code != wantCode {
 		g.t.Fatalf("%s: want %q and exit code %d, got %q and %d:\n%s%s", line, wants, wantCode, got, status.Code, status.Stdout, status.Stderr)
 	}
@@ -186,7 +183,7 @@ func testDoctor(t *testing.T, _, b guest) {
 	if code != 1 {
 		t.Errorf("doctor exited with %d before the remedies, want 1", code)
 	}
-	if codeAfter != 0 || slices.ContainsFunc(cured, func(f doctor.Finding) bool { return f.Level != doctor.OK }) {
-		t.Errorf("after %q, want exit code 0 and every finding ok, got %d and %q", remedies, codeAfter, cured)
+	if codeAfter != 0 || slices.ContainsFunc(cured, func(f doctor.Finding) bool { return f.Level != doctor.OK && f.Topic != "kernel modules" }) {
+		t.Errorf("after %q, want exit code 0 and every finding ok but for Lustre's modules, got %d and %q", remedies, codeAfter, cured)
 	}
 }

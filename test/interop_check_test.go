@@ -61,7 +61,7 @@ func testRoutedCheck(c chain) {
 				c.t.Errorf("want a test from the kernel's NID through %s, got %+v", want, r)
 			}
 		}
-		e.prints("lnetd ping --timeout 60 "+server, "primary nid: "+server, "the kernel's LNet sent the ping")
+		e.prints("lnetd ping --timeout 60 "+server, "primary nid: "+server, map[string]string{"o2ib": "the kernel's LNet sent the ping", "tcp": "as a user process"}[e.net])
 		findings, _ := e.doctor("")
 		expectFindings(c.t, findings, "ok its routes to "+e.remote+` are up \(2\)`, "ok its peers' NIDs are healthy")
 	}
@@ -80,7 +80,7 @@ func testSwallowingRouter(c chain) {
 	defer c.middle.sh(onRouter("2", "fault drop del -a"))
 	for range 3 {
 		results := c.eth.checks("lnetd check --timeout 6 "+server, server+" ping ok", server+" ping gateway")
-		expectCause(c.t, results[1], "the gateway "+gateway("2", "tcp")+" loses messages")
+		expectCause(c.t, results[1], "and not through "+gateway("2", "tcp"))
 	}
 }
 
@@ -141,7 +141,7 @@ func (fileSystems) testCheck(c chain) {
 	file := built.Out("mgs.pcap")
 	capture := c.eth.start("tcpdump -Z root -U --immediate-mode -B 16384 -i eth1 -w " + file)
 	must(c.t, capture.Await(c.eth.ctx(), "listening on"))
-	results := c.eth.checks(patientCheck+"17@kfi,"+onO2IB+":/o2ib", "17@kfi local no-interface", onO2IB+" ping ok", onO2IB+" ping ok", onO2IB+" filesystem ok")
+	results := c.eth.checks(patientCheck+"17@kfi,"+onO2IB+":/o2ib", "17@kfi local no-interface", onO2IB+" ping ok", onO2IB+" ping ok", onO2IB+" mounted ok", onO2IB+" filesystem ok")
 	_, err := capture.Stop(c.eth.ctx())
 	must(c.t, err)
 	wantMGSRequests(c.t, file)
@@ -159,9 +159,9 @@ func (fileSystems) testCheck(c chain) {
 		c.t.Errorf("the servers have\n%swant, as before,\n%s", after, before)
 	}
 
-	mounted := c.ib.checks(patientCheck+onTCP+":/tcp", onTCP+" ping ok", onTCP+" ping ok", onTCP+" filesystem ok")
-	if want := "the mounted client lists 3 targets"; !strings.Contains(mounted[2].Evidence, want) {
-		c.t.Errorf("want %q in %+v", want, mounted[2])
+	mounted := c.ib.checks(patientCheck+onTCP+":/tcp", onTCP+" ping ok", onTCP+" ping ok", onTCP+" mounted ok", onTCP+" filesystem ok")
+	if want := "the mounted client lists 3 targets"; !strings.Contains(mounted[3].Evidence, want) {
+		c.t.Errorf("want %q in %+v", want, mounted[3])
 	}
 	c.t.Log(c.eth.sh(patientCheck + onO2IB + ":/o2ib"))
 	c.wantNoFailedRPC()

@@ -5,6 +5,7 @@
 package sender
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -134,7 +135,7 @@ func (s Sender) Ping(ctx context.Context, to nid.NID) (lnet.PingReply, error) {
 	}
 	answer, err := s.host.Ping(ctx, s.From, to)
 	if err != nil {
-		return lnet.PingReply{}, errors.Join(ctx.Err(), err)
+		return lnet.PingReply{}, cmp.Or(ctx.Err(), err)
 	}
 	reply := lnet.PingReply{MultiRail: answer.MultiRail}
 	for _, id := range answer.NIDs {

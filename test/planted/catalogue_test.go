@@ -46,8 +46,10 @@ func mounted(wanted ...role) func(*site) []*port {
 var (
 	isServer = roles(mds, standby, oss)
 
-	everyPort   = portsOf(func(*port) bool { return true })
-	peerPorts   = portsOf(func(p *port) bool { return isServer(p) || (p.host.role == router && p.bridge == frontBridge) })
+	everyPort = portsOf(func(*port) bool { return true })
+	peerPorts = portsOf(func(p *port) bool { return isServer(p) || (p.host.role == router && p.bridge == frontBridge) })
+	// A server behind routers dials them itself, so the site works whatever it lets in.
+	dialedPorts = portsOf(func(p *port) bool { return p.host.role != client && p.bridge == frontBridge })
 	serverPorts = portsOf(isServer)
 	frontPorts  = portsOf(func(p *port) bool { return p.bridge == frontBridge })
 	nearSides   = portsOf(func(p *port) bool { return p.host.role == router && p.bridge == frontBridge })
@@ -115,11 +117,11 @@ var catalogue = []fault{
 	}},
 	{name: "a link loses packets", places: frontPorts, cause: "loses packets", isWarning: true, after: firewall("input", "ip daddr ADDRESS numgen inc mod 20 == 19 drop")},
 
-	{name: "a firewall drops LNet's port", places: peerPorts, cause: filtered, after: firewall("input", "ip daddr ADDRESS tcp dport 988 drop")},
-	{name: "a firewall rejects the host", places: peerPorts, cause: filtered, after: firewall("input", "ip daddr ADDRESS tcp dport 988 reject with icmp type host-prohibited")},
-	{name: "a firewall rejects the net", places: peerPorts, cause: filtered, after: firewall("input", "ip daddr ADDRESS tcp dport 988 reject with icmp type net-prohibited")},
-	{name: "a firewall resets", places: peerPorts, cause: "port is closed", after: firewall("input", "ip daddr ADDRESS tcp dport 988 reject with tcp reset")},
-	{name: "a firewall drops the answers", places: peerPorts, cause: filtered, after: firewall("output", "ip saddr ADDRESS tcp sport 988 drop")},
+	{name: "a firewall drops LNet's port", places: dialedPorts, cause: filtered, after: firewall("input", "ip daddr ADDRESS tcp dport 988 drop")},
+	{name: "a firewall rejects the host", places: dialedPorts, cause: filtered, after: firewall("input", "ip daddr ADDRESS tcp dport 988 reject with icmp type host-prohibited")},
+	{name: "a firewall rejects the net", places: dialedPorts, cause: filtered, after: firewall("input", "ip daddr ADDRESS tcp dport 988 reject with icmp type net-prohibited")},
+	{name: "a firewall resets", places: dialedPorts, cause: "port is closed", after: firewall("input", "ip daddr ADDRESS tcp dport 988 reject with tcp reset")},
+	{name: "a firewall drops the answers", places: dialedPorts, cause: filtered, after: firewall("output", "ip saddr ADDRESS tcp sport 988 drop")},
 	{name: "LNet is not running", places: peerPorts, cause: "no listener", before: func(p *port) { p.host.isOff = true }},
 	{name: "LNet is frozen", places: peerPorts, cause: "stays silent", after: func(p *port) { testnet.Must(p.host.site.t, p.host.process.Process.Signal(syscall.SIGSTOP)) }},
 	{name: "a server listens on another port", places: serverPorts, cause: "port is closed", before: func(p *port) { p.host.server.Port = 7988 }},

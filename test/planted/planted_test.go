@@ -159,9 +159,11 @@ func try(t *testing.T, seed int) grade {
 	}
 	a := s.examine()
 	got := a.grade(f, at)
-	if got == missed || got == wrong {
+	switch got {
+	case right:
+	case missed, wrong:
 		t.Errorf("%s: %s\n%s", got, story, a.text)
-	} else if got == vague {
+	case vague:
 		t.Logf("%s: %s", got, story)
 	}
 	return got

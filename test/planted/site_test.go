@@ -133,13 +133,12 @@ func (h *host) command(line string) *exec.Cmd {
 	return cmd
 }
 
-func (h *host) sh(format string, args ...any) string {
+func (h *host) sh(format string, args ...any) {
 	h.site.t.Helper()
 	out, err := h.command(fmt.Sprintf(format, args...)).CombinedOutput()
 	if err != nil {
 		h.site.t.Fatalf("%s: %v\n%s", fmt.Sprintf(format, args...), err, out)
 	}
-	return string(out)
 }
 
 // run starts a process, and returns once it has printed "ready". It ends with the test.
