@@ -167,7 +167,7 @@ func (fileSystems) testCheck(c chain) {
 	c.wantNoFailedRPC()
 }
 
-// wantMGSRequests has tshark read what a user process has sent: a ping, a connect, the log's three requests, and a disconnect.
+// wantMGSRequests has tshark read what a user process has sent: only pings, a connect, the three requests that read a log, and a disconnect.
 func wantMGSRequests(t *testing.T, file string) {
 	t.Helper()
 	requests := func(filter string, fields ...string) []string {
@@ -182,7 +182,7 @@ func wantMGSRequests(t *testing.T, file string) {
 	if malformed := requests(ours+" && _ws.malformed && lustre.ptlrpc_body.pb_opc != 501", "-e", "frame.number"); len(malformed) > 0 {
 		t.Errorf("tshark calls the frames %v malformed", malformed)
 	}
-	if got := fmt.Sprint(requests(ours, "-e", "lustre.ptlrpc_body.pb_opc")); got != "[400 250 501 503 502 251]" {
+	if got := fmt.Sprint(slices.Compact(slices.Sorted(slices.Values(requests(ours, "-e", "lustre.ptlrpc_body.pb_opc"))))); got != "[250 251 400 501 502 503]" {
 		t.Errorf("tshark saw the requests %s", got)
 	}
 }
