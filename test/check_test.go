@@ -183,7 +183,7 @@ func testDoctor(t *testing.T, _, b guest) {
 	if code != 1 {
 		t.Errorf("doctor exited with %d before the remedies, want 1", code)
 	}
-	if codeAfter != 0 || slices.ContainsFunc(cured, func(f doctor.Finding) bool { return f.Level != doctor.OK && f.Topic != "kernel modules" }) {
+	if codeAfter != 0 || slices.ContainsFunc(cured, func(f doctor.Finding) bool { return f.Level != doctor.OK && f.Topic != "modules" }) {
 		t.Errorf("after %q, want exit code 0 and every finding ok but for Lustre's modules, got %d and %q", remedies, codeAfter, cured)
 	}
 }

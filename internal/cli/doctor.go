@@ -68,9 +68,9 @@ func (a *app) presentFindings(findings []doctor.Finding) verdict.Verdict {
 			cmdline.PrintJSON(a.App, line{f, v, v == verdict.Pass})
 			continue
 		}
-		a.Printf("%-8s %-14s %s\n", f.Level, f.Topic, f.Text)
+		a.Printf("%-8s %-12s %s\n", f.Level, f.Topic, f.Text)
 		if f.Remedy != "" {
-			a.Printf("%23s remedy: %s\n", "", f.Remedy)
+			a.Printf("%21s remedy: %s\n", "", f.Remedy)
 		}
 	}
 	return verdict.Sum(claims...)

@@ -10,7 +10,7 @@ import (
 // modules says whether a mount would find Lustre's. lnetd needs none, so their lack is a problem only on a host that is meant to mount.
 func (e *exam) modules() {
 	const remedy = "to mount, install or rebuild Lustre's client for this kernel, or boot one that has it"
-	e.topic = "kernel modules"
+	e.topic = "modules"
 	m := e.kernel.Modules()
 	isMeant := config.IsMeantToMount(e.root) || len(m.Elsewhere) > 0
 	mismatch := e.kernel.Mismatch(m)
