@@ -10,7 +10,6 @@ PROFILE := packaging/lnetd.pgo
 # 'make test' sets QUICK, and so runs part of what 'make test-all' runs.
 ifdef QUICK
 SCHEDULES := 2000
-PLANTED_SEEDS := 12
 LAB_FLAGS := -quick
 # These take a minute under the race detector. The target schedules runs the first without it.
 UNIT_FLAGS := -skip 'TestSchedules|TestShardsGrow|TestIdleConnectionsKeep|TestQueuedMessagesAllEnd'
@@ -49,7 +48,7 @@ test-all: packages
 
 # The unit tests and the lab have real deadlines, so they run in turn.
 timed:
-	$(MAKE) -j1 unit planted lab
+	$(MAKE) -j1 unit lab $(if $(QUICK),,planted)
 
 # These checks have no deadlines, so they take only the CPU time that the timed ones leave.
 untimed:
