@@ -85,7 +85,7 @@ func (t *tally) observeFailure(server int, err error) {
 	t.servers[server].errors.Add(1)
 	if errors.Is(err, selftest.ErrCorrupt) {
 		t.servers[server].answered.Store(true)
-	} else { // also if it was cancelled: that is the cause too when a stuck request costs the connection to a server that has died
+	} else { // ErrCanceled counts too: cancelling one stuck request resets the connection, which fails the others with that error
 		t.servers[server].suspect.Store(true)
 	}
 	t.mu.Lock()

@@ -21,7 +21,7 @@ type trial struct {
 // trialKind says which trials are alike.
 type trialKind struct{ isBeyondGateway, isLarge bool }
 
-// passes has, for each part, one with which it has passed a trial.
+// passes maps each NID that has passed a kind of trial to the NID at the other end.
 type passes map[passed]nid.NID
 
 type passed struct {
@@ -44,7 +44,7 @@ func (p passes) blame(r *Result, t trial) {
 	switch {
 	case r.Stage == StageLocal:
 		r.Suspects = []nid.NID{r.Source}
-	case !slices.Contains(couldBeEitherEnd, r.Fault) && r.Stage != StagePing: // an old connection may hide why
+	case !slices.Contains(couldBeEitherEnd, r.Fault) && r.Stage != StagePing: // a lost ping on an open connection could be either end too
 	case t.kind.isBeyondGateway:
 		blameBeyond(r, t, nearWorks, witness)
 	case farWorks && !nearWorks:

@@ -51,7 +51,7 @@ func (r *Result) isUnanswered(hop nid.NID) bool {
 }
 
 // weighARP tells a host that is off from a port that is filtered. An answer counts only if it came during the check, which has lasted that long.
-// An error from ICMP shows one too, since without an answer the kernel would have given up the neighbour.
+// "Unreachable" for a neighbour that is still resolved came from ICMP, so that host is up too.
 func (r *Result) weighARP(hop nid.NID, neighbour host.Neighbour, hasAnswered bool, lasted time.Duration) {
 	const ruleAdvice = "let %s through the firewalls on the way, the peer's too"
 	answers := hasAnswered || neighbour.AnsweredWithin(lasted) || (r.Fault == lnd.FaultUnreachable && neighbour.IsResolved())

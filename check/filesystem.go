@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/lnetd/lnetd/internal/kernel"
 	"github.com/lnetd/lnetd/internal/mgs"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
@@ -165,12 +166,7 @@ func (c *collector) judgeThisHost(v *Result) {
 // judgeImports returns nothing unless this host has the file system mounted. v names the file system.
 func (m *mount) judgeImports(v Result) []Result {
 	v.Stage, v.Source = StageMounted, nid.NID{}
-	var broken []string
-	for _, i := range m.imports {
-		if !i.Works() {
-			broken = append(broken, fmt.Sprintf("%s is %s", i.Target, i.State))
-		}
-	}
+	broken := kernel.Disconnected(m.imports)
 	switch {
 	case m.importsErr != nil:
 		v.withhold("the mounted client's state cannot be read", m.importsErr.Error(), "see 'dmesg'")

@@ -12,7 +12,7 @@ import (
 type Reloaded struct {
 	Changes  []string
 	Warnings []config.Finding
-	// HeldBack says that the files would have had a router route that is out of service.
+	// HeldBack says that the files turn routing on, and it stays off because the router is drained.
 	HeldBack bool
 }
 

@@ -1,10 +1,10 @@
 package doctor
 
 import (
-	"fmt"
 	"strings"
 
 	"github.com/lnetd/lnetd/internal/config"
+	"github.com/lnetd/lnetd/internal/kernel"
 )
 
 // modules says whether a mount would find Lustre's. lnetd needs none, so their lack is a problem only on a host that is meant to mount.
@@ -32,12 +32,7 @@ func (e *exam) modules() {
 func (e *exam) mounted() {
 	e.topic = "mounts"
 	imports, err := e.kernel.SettledImports("*")
-	var broken []string
-	for _, i := range imports {
-		if !i.Works() {
-			broken = append(broken, fmt.Sprintf("%s is %s", i.Target, i.State))
-		}
-	}
+	broken := kernel.Disconnected(imports)
 	switch {
 	case err != nil:
 		e.report(Unknown, "see 'dmesg'", "the mounted clients cannot be read: %v", err)

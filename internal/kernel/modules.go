@@ -20,7 +20,7 @@ type Modules struct {
 	Release string
 	// Seen is false where the modules are out of sight, as in a container.
 	Seen bool
-	// Loaded says that the module lustre is, and Version gives its release.
+	// Loaded says that the lustre module is loaded, and Version gives its release.
 	Loaded  bool
 	Version string
 	// Paths has the file of each of lustre, lnet, ko2iblnd and the RDMA stack's modules that is installed.

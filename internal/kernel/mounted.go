@@ -26,6 +26,16 @@ type Import struct {
 // Works reports whether the target is connected, or is not meant to be.
 func (i Import) Works() bool { return i.State == "FULL" || i.State == "IDLE" || i.Inactive }
 
+// Disconnected describes each import that does not work, as in "demo-OST0007 is EVICTED".
+func Disconnected(imports []Import) (states []string) {
+	for _, i := range imports {
+		if !i.Works() {
+			states = append(states, i.Target+" is "+i.State)
+		}
+	}
+	return states
+}
+
 func (i Import) rank() int {
 	if i.Works() {
 		return 1
@@ -33,7 +43,7 @@ func (i Import) rank() int {
 	return 0
 }
 
-// settleTime is how long a connection that is being made gets, as an idle one is for each use.
+// settleTime is between two looks at the imports. An idle import reconnects for each use, and looks broken meanwhile.
 const settleTime = 500 * time.Millisecond
 
 // SettledImports is [Host.Imports], in which a connection works if it does at either of two looks.

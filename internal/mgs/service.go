@@ -46,7 +46,7 @@ func (t Target) Service() Service {
 }
 
 const (
-	// overtakings is how often a ping must overtake a request before no service counts as having taken it.
+	// overtakings is how many requests a later ping must overtake, unacknowledged, before the service counts as absent.
 	overtakings = 2
 	// ackTime is how much later than a ping's reply an acknowledgement may come, on another connection.
 	ackTime = 100 * time.Millisecond

@@ -1,4 +1,4 @@
-// Package verdict is how every command concludes. A command plans its claims, each claim ends as
+// Package verdict is how check and doctor conclude. A command plans its claims, each claim ends as
 // proven, failed or unknown, and [Sum] gives the one value that all its outputs and its exit status show.
 package verdict
 

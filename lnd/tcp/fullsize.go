@@ -11,7 +11,7 @@ import (
 	"github.com/lnetd/lnetd/lnd"
 )
 
-// lostAfter timeouts in a row, which take about 1.5 s, a segment counts as too large for the path. Random loss seldom lasts so long.
+// lostAfter is how many timeouts in a row, about 1.5 s in all, show that a segment is too large for the path. Random loss seldom lasts so long.
 const lostAfter = 3
 
 // sendFullSize finds out whether the path carries the largest packet that its ends have agreed on. It sends one segment
