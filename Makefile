@@ -11,6 +11,7 @@ PROFILE := packaging/lnetd.pgo
 ifdef QUICK
 SCHEDULES := 2000
 LAB_FLAGS := -quick
+PLANTED_SEEDS := 12
 # These take a minute under the race detector. The target schedules runs the first without it.
 UNIT_FLAGS := -skip 'TestSchedules|TestShardsGrow|TestIdleConnectionsKeep|TestQueuedMessagesAllEnd'
 # The race detector needs a second build of every library, so it is kept for the packages that carry messages.
@@ -48,7 +49,7 @@ test-all: packages
 
 # The unit tests and the lab have real deadlines, so they run in turn.
 timed:
-	$(MAKE) -j1 unit lab $(if $(QUICK),,planted)
+	$(MAKE) -j1 unit lab planted
 
 # These checks have no deadlines, so they take only the CPU time that the timed ones leave.
 untimed:
@@ -121,7 +122,7 @@ lab: packages
 
 # Sites with one fault or none, in network namespaces. They mostly wait, so many run at once. It needs root.
 planted: packages
-	go test -count 1 -timeout 1h -parallel 6 -v ./test/planted -args -seeds $(PLANTED_SEEDS)
+	go test -count 1 -timeout 1h -parallel 8 -v ./test/planted -args -seeds $(PLANTED_SEEDS)
 
 # The unit under systemd, the batch script under Slurm, a matrix of 64 processes, and silent rails between namespaces. It needs root.
 sites:

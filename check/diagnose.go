@@ -84,6 +84,12 @@ func (r *Result) diagnose(to nid.NID) {
 	if r.Stage == StageLocal && r.Fault == lnd.FaultUnprivileged {
 		cause, candidates = "this process may not take a source port below 1024", nil
 	}
+	if r.Stage == StageLocal && r.Fault == lnd.FaultFiltered {
+		cause, candidates = "the port is filtered on this host", nil
+	}
+	if r.Stage == StageBulk && r.Fault == lnd.FaultNotTested {
+		cause = "bulk was not tested"
+	}
 	if r.Stage == StageService && r.Fault == lnd.FaultSilent {
 		cause, candidates = "the service takes requests, and does not answer", nil
 	}
@@ -145,11 +151,11 @@ func causeOf(fault lnd.Fault, to nid.NID) (cause string, candidates []string) {
 		return "an MTU mismatch, most likely", []string{"one end, or a switch on the way, has a smaller MTU", "the path loses packets under load", "the peer is too slow for the timeout"}
 	case lnd.FaultNoWayBack:
 		return "the peer has no route back to this host's net, most likely", []string{"it has no such route, or the route is down", "its route leads through a router that fails", "its service is hung"}
-	case lnd.FaultNotTested:
-		return "bulk was not tested", nil
+	case lnd.FaultNoDialBack:
+		return "the peer cannot dial this host back, so a client is evicted if the peer calls it after a connection has broken", nil
 	case lnd.FaultDuplicate:
 		return "the address is used twice", []string{"two hosts have it", "one host answers on two ports of this subnet (see 'lnetd doctor' there)"}
-	case lnd.FaultLocalPort, lnd.FaultStalePeer, lnd.FaultNoService, lnd.FaultNoModules, lnd.FaultDisconnected, lnd.FaultRejected, lnd.FaultGateway, lnd.FaultNoMGS, lnd.FaultNoFileSystem, lnd.FaultNoTarget: // the evidence is the cause
+	case lnd.FaultNotTested, lnd.FaultLocalPort, lnd.FaultSharedNID, lnd.FaultStalePeer, lnd.FaultNoService, lnd.FaultNoModules, lnd.FaultDisconnected, lnd.FaultRejected, lnd.FaultGateway, lnd.FaultNoMGS, lnd.FaultNoFileSystem, lnd.FaultNoTarget: // the evidence is the cause
 		return "", nil
 	}
 	return "", nil

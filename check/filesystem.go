@@ -149,7 +149,7 @@ func (c *collector) judgeMGS(m *mount, best reach, way *test, v *Result) bool {
 // judgeThisHost comes last, since a fault here outranks what the network has shown.
 func (c *collector) judgeThisHost(v *Result) {
 	switch modules := c.local.modules; {
-	case !modules.Seen || modules.HasLustre():
+	case !modules.AreMissing():
 		if c.local.mismatch != "" && v.Source.Net().Type == nid.O2IB {
 			v.refuse(lnd.FaultNoModules, c.local.mismatch, "rebuild Lustre's modules for the OFED that is installed")
 		}

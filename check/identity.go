@@ -14,6 +14,7 @@ import (
 	"github.com/lnetd/lnetd/internal/kernel"
 	"github.com/lnetd/lnetd/internal/localnode"
 	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/lnd/tcp"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -25,6 +26,9 @@ type identity struct {
 	// kernel is the kernel's LNet, if that can be seen, even where node is another.
 	kernel    *localnode.Node
 	isKernels bool // node is the kernel's, as it runs or as it will
+	// acceptsNone says that the kernel's LNet does not listen on tcp.
+	acceptsNone bool
+	isPortGiven bool // by the caller
 	// note says, with each result, which node it is or what could not be seen.
 	note string
 	// unreadFiles is why the host's files could not say which node the kernel would be, and brokenFiles why it would not start.
@@ -33,7 +37,7 @@ type identity struct {
 }
 
 func newIdentity(o Options, h kernel.Host) identity {
-	id := identity{Options: o}
+	id := identity{Options: o, isPortGiven: o.AcceptPort != 0}
 	id.addresses, _ = host.Addresses() // without them, no link is seen to be down
 	if o.Node != nil {
 		id.node = describeRunning(o.Node)
@@ -53,6 +57,7 @@ func newIdentity(o Options, h kernel.Host) identity {
 		id.adopt(running.AcceptPort, running.Service, "judged with the routes of the kernel's LNet, from a NID that it lacks")
 	case running != nil:
 		id.node, id.isKernels = &running.Node, !o.Source.IsValid()
+		id.acceptsNone = running.AcceptsNone
 		id.adopt(running.AcceptPort, running.Service, "judged as the kernel's LNet")
 	case !o.Source.IsValid():
 		id.readFiles(h)
@@ -69,7 +74,7 @@ func (id *identity) readFiles(h kernel.Host) {
 	here, _ := config.ThisHost() // without addresses, each interface is reported as missing
 	node, paths, err := config.KernelNode(h.Files, here)
 	switch {
-	case err != nil && strings.Contains(err.Error(), host.ErrMissing.Error()):
+	case errors.Is(err, host.ErrMissing):
 		id.node, id.brokenFiles = &localnode.Node{}, err
 	case err != nil:
 		id.unreadFiles, id.note = err, "this host's LNet files were left aside, since they cannot be understood"
@@ -78,7 +83,7 @@ func (id *identity) readFiles(h kernel.Host) {
 		return
 	default:
 		id.node = describeConfig(node)
-		id.Config, id.node.Name = node, "the LNet of this host's files"
+		id.Config, id.node.Name, id.acceptsNone = node, "the LNet of this host's files", node.Accept == tcp.AcceptNone
 		id.adopt(node.AcceptPort, node.Service, "judged as the node that this host's files describe: "+strings.Join(paths, ", "))
 	}
 	id.isKernels = true
@@ -173,6 +178,11 @@ func (id *identity) ways(to nid.NID) ([]localnode.Way, error) {
 		}
 	}
 	return ways, err
+}
+
+func (id *identity) hasNetFor(to nid.NID) bool {
+	_, err := id.ways(to)
+	return !isUnusable(err)
 }
 
 func (id *identity) plannedWays(to nid.NID) ([]localnode.Way, error) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 
 	lnet "github.com/lnetd/lnetd"
@@ -12,6 +13,7 @@ import (
 	"github.com/lnetd/lnetd/internal/localnode"
 	"github.com/lnetd/lnetd/internal/sender"
 	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/lnd/tcp"
 	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/rdma"
 )
@@ -98,8 +100,30 @@ func (l *local) handshake(ctx context.Context, from, to nid.NID) (lnd.Handshake,
 		return seen, unusable(err, "see 'lnetd doctor'")
 	case lacksNet && l.guesses(to):
 		return seen, unusable(failure.Err, failure.Advice)
+	case wasTried && failure.Fault == lnd.FaultNoListener && l.listensAtUsualPort(ctx, from, to):
+		failure.Err, failure.Advice = fmt.Errorf("%w, %w", failure.Err, errAtUsualPort), "give the module lnet one accept_port on every node"
 	}
 	return seen, err
+}
+
+var errAtUsualPort = fmt.Errorf("though its LNet listens at the default port, %d", tcp.DefaultPort)
+
+// listensAtUsualPort tries the default port where the kernel's LNet has another.
+func (l *local) listensAtUsualPort(ctx context.Context, from, to nid.NID) bool {
+	if !l.isKernels || l.isPortGiven || l.acceptPort() == tcp.DefaultPort || to.Net().Type != nid.TCP {
+		return false
+	}
+	prober := lnet.NewProber(lnet.Config{}, l.NodeOptions...)
+	defer func() { _ = prober.Close() }() // it holds nothing on tcp
+	_, err := prober.Handshake(ctx, from, to)
+	return err == nil
+}
+
+func (l *local) acceptPort() uint16 {
+	if l.Node != nil {
+		return l.Node.Settings().AcceptPort
+	}
+	return cmp.Or(l.AcceptPort, tcp.DefaultPort)
 }
 
 // senderFor fails with [lnet.ErrAddressInUse] if nothing more than a probe is harmless.

@@ -92,7 +92,7 @@ func (r *run) listTargets(ctx context.Context, m *mount) (targets []mgs.Target, 
 				return
 			case <-time.After(time.Duration(turns.Add(1)-1) * secondTry):
 			}
-			listed, err = client.Targets(ctx, m.fileSystem)
+			listed, err = client.Targets(ctx, m.fileSystem, r.local.hasNetFor)
 		}
 		r.locked(func() { m.talks[t] = err })
 		if err == nil {

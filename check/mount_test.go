@@ -3,10 +3,12 @@ package check_test
 import (
 	"fmt"
 	"testing"
+	"testing/fstest"
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/check"
+	"github.com/lnetd/lnetd/internal/kernel"
 	"github.com/lnetd/lnetd/internal/mgs/mgstest"
 	"github.com/lnetd/lnetd/internal/testnet"
 	"github.com/lnetd/lnetd/nid"
@@ -150,4 +152,22 @@ func TestADeadFailoverDoesNotUseUpTheTimeout(t *testing.T) {
 			t.Errorf("after %v got %+v, want the failover failed and a mount within 5 s", took, results)
 		}
 	})
+}
+
+func TestATargetThatHasMovedToTheClientsNet(t *testing.T) {
+	for version, want := range map[string]string{"2.17.0": "filesystem ok", "2.15.8": "filesystem no-target"} {
+		onSite(t, func(t *testing.T, site *testnet.Site) {
+			const mgs, oss = "10.0.0.2@o2ib", "10.0.0.3@o2ib"
+			served := serveFileSystem(t, site.Start(t, testnet.NIDs(mgs)), new(mgstest.Log).Add(0, "demo-MDT0000", mgs).Add(0, "demo-OST0000", "10.0.0.3@tcp"))
+			mgstest.ServeOSS(t, site.Start(t, testnet.NIDs(oss)))
+			ctx := kernel.NewContext(t.Context(), kernel.Host{Files: fstest.MapFS{"sys/fs/lustre/version": {Data: []byte(version)}}})
+			results, err := check.Run(ctx, []string{mgs + ":/demo"}, asConfigured(t, site))
+			must(t, err)
+			expect(t, results, "ping ok", "local no-interface", want)
+			served.Restart(0, nid.MustParse(oss))
+			results, err = check.Run(ctx, []string{mgs + ":/demo"}, asConfigured(t, site))
+			must(t, err)
+			expect(t, results, "ping ok", "ping ok", want)
+		})
+	}
 }

@@ -6,15 +6,16 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/internal/host"
+	"github.com/lnetd/lnetd/nid"
 )
 
 // confirmPeriod is how long a connect goes unanswered before ARP is asked whether the host is still there.
 const confirmPeriod = 300 * time.Millisecond
 
-// arpTime is how long a second host gets to answer for an address.
-const arpTime = 100 * time.Millisecond
+// surveyTime is how long a second host gets to answer for an address, and a packet to cross this host's firewall.
+const surveyTime = 100 * time.Millisecond
 
-// surveyLocked asks who has the addresses on a test's first hop.
+// surveyLocked asks who has the addresses on a test's first hop, and whether this host's firewall admits that hop.
 func (r *run) surveyLocked(t *test) {
 	from := t.way.From.NID.Addr()
 	if _, isOurs := r.local.addressOf(from); !isOurs || from.IsLoopback() || r.local.OnePing {
@@ -23,9 +24,13 @@ func (r *run) surveyLocked(t *test) {
 	if r.arp == nil {
 		r.arp = host.NewARPSurvey()
 	}
-	askedOwn := r.arp.Ask(from, from)
-	if r.arp.Ask(from, t.hop.Addr()) || askedOwn {
-		r.running.Go(func() { time.Sleep(arpTime) })
+	if r.firewall == nil {
+		r.firewall = host.NewFirewallSurvey(r.local.acceptPort())
+	}
+	askedOwn, askedHop := r.arp.Ask(from, from), r.arp.Ask(from, t.hop.Addr())
+	askedFirewall := t.hop.Net().Type == nid.TCP && r.firewall.Ask(from, t.hop.Addr())
+	if askedOwn || askedHop || askedFirewall {
+		r.running.Go(func() { time.Sleep(surveyTime) })
 	}
 }
 

@@ -14,8 +14,10 @@ import (
 )
 
 const (
-	// samplePings miss a loss of 10% once in 800 times.
-	samplePings = 64
+	// samplePings miss a loss of 10% once in 800 times. One late ping may be a busy host's, so after it come up to morePings.
+	samplePings, morePings = 64, 256
+	// proofOfLoss is the least number of late pings, or of retransmits, for a warning.
+	proofOfLoss = 2
 	sampleTime  = time.Second
 	maxSamplers = 256
 	// lateBy is a little less than TCP's and RDMA's shortest waits before they send again.
@@ -35,21 +37,27 @@ func (r *run) sample(t *test, s sender.Sender) {
 	case <-r.ctx.Done():
 	}
 	sent, late, fastest := 0, 0, sampleTime
-	for end := time.Now().Add(min(sampleTime, r.timeLeft()-sampleTime/2)); sent < samplePings && time.Now().Before(end); sent++ {
-		ctx, cancel := context.WithTimeout(r.ctx, sampleTime/2+4*fastest)
-		began := time.Now()
-		_, err := s.Ping(ctx, t.peer.nid)
-		took := time.Since(began)
-		cancel()
-		fastest = min(fastest, took)
-		if err != nil || took > lateBy+4*fastest {
-			late++
+	pingWhile := func(isWanted func() bool) {
+		for end := time.Now().Add(min(sampleTime, r.timeLeft()-sampleTime/2)); isWanted() && time.Now().Before(end); sent++ {
+			ctx, cancel := context.WithTimeout(r.ctx, sampleTime/2+4*fastest)
+			began := time.Now()
+			_, err := s.Ping(ctx, t.peer.nid)
+			took := time.Since(began)
+			cancel()
+			fastest = min(fastest, took)
+			if err != nil || took > lateBy+4*fastest {
+				late++
+			}
 		}
 	}
+	pingWhile(func() bool { return sent < samplePings })
+	pingWhile(func() bool { return late > 0 && late < proofOfLoss && sent < samplePings+morePings })
 	isCounted := s.From.Net().Type == nid.TCP && !s.Gateway.IsValid() // TCP's own count is surer
 	switch {
 	case sent == 0:
 		r.note(t, "no time was left to look for packet loss; raise --timeout")
+	case late > 0 && late < proofOfLoss:
+		r.note(t, "%d of %d pings was late or lost, which is too few to tell a lossy path from a busy host", late, sent)
 	case late > 0 && !isCounted:
 		r.warn(t, "%d of %d pings were late or lost, while the fastest took %v: the path loses packets, or a node on it is overloaded",
 			late, sent, fastest.Round(10*time.Microsecond))
@@ -83,7 +91,7 @@ type traffic struct {
 func (t traffic) losesPackets() bool {
 	const few, fewShare = 2, 0.05
 	areMany := t.retransmits > few && float64(t.retransmits) > fewShare*float64(t.segments)
-	return t.retransmits > t.needless || areMany
+	return t.retransmits >= t.needless+proofOfLoss || areMany
 }
 
 func trafficOf(nodes ...*lnet.Node) map[pair]traffic {

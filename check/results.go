@@ -7,7 +7,6 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -20,26 +19,31 @@ import (
 // collector turns the tests into results, as they stand.
 type collector struct {
 	*run
-	lasted     time.Duration
-	sums       map[pair]traffic
-	neighbours func() map[netip.Addr]host.Neighbour
-	passes     passes
-	judged     map[*test]*Result
-	isListed   map[*peer]bool
-	results    []Result
+	lasted      time.Duration
+	sums        map[pair]traffic
+	neighbours  func() map[netip.Addr]host.Neighbour
+	passes      passes
+	rivals      map[*peer]rival
+	atUsualPort map[nid.NID]bool // the hops that have failed with errAtUsualPort
+	judged      map[*test]*Result
+	isListed    map[*peer]bool
+	results     []Result
 }
 
 func (r *run) results() []Result {
-	c := &collector{run: r, sums: r.traffic(), neighbours: sync.OnceValue(host.Neighbours), passes: passes{}, judged: map[*test]*Result{}, isListed: map[*peer]bool{}}
+	c := &collector{run: r, sums: r.traffic(), neighbours: sync.OnceValue(host.Neighbours), passes: passes{}, atUsualPort: map[nid.NID]bool{}, judged: map[*test]*Result{}, isListed: map[*peer]bool{}}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	c.lasted = time.Since(r.began)
+	c.lasted, c.rivals = time.Since(r.began), c.findRivals()
 	var tests []*test
 	for p := range maps.Values(r.peers) {
 		tests = append(tests, p.tests...)
 	}
 	for _, t := range tests {
 		t.addPasses(c.passes)
+		if errors.Is(t.err, errAtUsualPort) {
+			c.atUsualPort[t.hop] = true
+		}
 	}
 	for _, t := range tests {
 		c.judged[t] = c.judge(t)
@@ -160,11 +164,18 @@ func (c *collector) outcomeOf(t *test) (isCutShort bool, err error) {
 	if duplicate := c.duplicateOn(t); duplicate != nil {
 		return false, duplicate
 	}
+	if rival, hasRival := c.rivals[t.peer]; hasRival && t.answered {
+		return false, rival.failure()
+	}
 	switch {
+	case t.result.Stage == StageConnect && c.firewall.BlocksOutbound(t.way.From.NID.Addr(), t.hop.Addr()):
+		return false, errOwnFirewall
 	case t.ended && t.err != nil:
 		return t.timedOut && t.waited < verdict.MinSilence, t.err
 	case t.ended && t.serviceFailure() != nil:
 		return false, t.serviceFailure()
+	case t.ended && c.dialBackFailure(t) != nil:
+		return false, c.dialBackFailure(t)
 	case t.ended:
 		return t.answered && t.hasOpenGreeting(), nil
 	case t.way.Gateway.IsValid() && t.hop != t.way.Gateway && t.result.Stage == StagePing:
@@ -173,24 +184,6 @@ func (c *collector) outcomeOf(t *test) (isCutShort bool, err error) {
 		err = context.DeadlineExceeded
 	}
 	return time.Since(t.since) < verdict.MinSilence, err
-}
-
-// duplicateOn returns a failure if two hosts answer for an address on a test's first hop. A test may pass by luck then.
-func (c *collector) duplicateOn(t *test) error {
-	if t.peer == nil || !t.way.From.NID.IsValid() {
-		return nil
-	}
-	from, hop := t.way.From.NID.Addr(), t.way.Hop(t.peer.nid).Addr()
-	failure := &lnd.ConnError{Fault: lnd.FaultDuplicate, Advice: "find those hardware addresses on the switches, and give one of the hosts another address"}
-	if others := c.arp.Answers(from, from); len(others) > 0 {
-		failure.Stage, failure.Err = lnd.StageLocal, fmt.Errorf("%s answers ARP for this host's own address, %v", strings.Join(others, " and "), from)
-		return failure
-	}
-	if owners := c.arp.Answers(from, hop); len(owners) > 1 {
-		failure.Stage, failure.Err = lnd.StageAddress, fmt.Errorf("%s both answer ARP for the address", strings.Join(owners, " and "))
-		return failure
-	}
-	return nil
 }
 
 func (c *collector) explain(t *test, err error, result *Result) {
@@ -220,6 +213,15 @@ func (c *collector) explain(t *test, err error, result *Result) {
 	failed := t.failedTrial(result.Fault)
 	failed.far = hop
 	c.passes.blame(result, failed)
+	switch {
+	case result.Fault == lnd.FaultSharedNID:
+		result.Suspects, result.Cause, result.Candidates = slices.Compact([]nid.NID{t.peer.nid, c.rivals[t.peer].node}), result.Evidence, nil
+		return
+	case errors.Is(err, errAtUsualPort) && len(result.Suspects) > 1 && len(c.atUsualPort) > 1:
+		result.Suspects, result.Candidates = []nid.NID{result.Source}, nil
+		result.Cause = fmt.Sprintf("this host's accept_port is wrong: the port is closed at %d nodes that listen at the default", len(c.atUsualPort))
+		return
+	}
 	if slices.Equal(result.Suspects, []nid.NID{t.way.Gateway}) && result.Fault != lnd.FaultGateway {
 		result.Cause = fmt.Sprintf("the gateway %v fails: %s", t.way.Gateway, result.Cause)
 	} else if hop == t.way.Gateway && result.Stage != StageLocal && result.Fault != lnd.FaultGateway {

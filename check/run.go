@@ -2,7 +2,7 @@ package check
 
 // A run turns each name into a peer, and tests each peer on each of its ways: walk.go has the stages,
 // gateway.go the first hop of a routed way, services.go Lustre's services and mount.go the MGS. That is all the I/O.
-// results.go then gives each test its verdict, blame.go its suspects, and filesystem.go judges each mount string.
+// results.go then gives each test its verdict, with what conflicts.go and dialback.go find beside it, blame.go its suspects, and filesystem.go judges each mount string.
 
 import (
 	"context"
@@ -40,7 +40,9 @@ type run struct {
 	gateways map[pair]*gateway
 	servers  map[nid.NID]*server // by primary NID
 	arp      *host.ARPSurvey
-	greeting int // greetings that are on their way
+	firewall *host.FirewallSurvey
+	natTests map[nid.NID]func() error // by local NID
+	greeting int                      // greetings that are on their way
 }
 
 // name is one NID or host among the targets.
@@ -79,12 +81,13 @@ type test struct {
 	since time.Time // of its stage
 	ended bool
 	// timedOut says that a deadline has ended it, after it had waited so long in its stage.
-	timedOut  bool
-	waited    time.Duration
-	greetings map[mgs.Service]*greeting
-	byKernel  bool          // its ping was lost, and the kernel had chosen the gateway
-	answered  bool          // the peer has answered a ping
-	pinged    chan struct{} // closed once answered is settled
+	timedOut     bool
+	waited       time.Duration
+	greetings    map[mgs.Service]*greeting
+	introduction sync.Once     // of the kernel to the peer
+	byKernel     bool          // its ping was lost, and the kernel had chosen the gateway
+	answered     bool          // the peer has answered a ping
+	pinged       chan struct{} // closed once answered is settled
 }
 
 func parse(texts []string) (names []*name, mounts []*mount, err error) {
@@ -118,7 +121,7 @@ func parse(texts []string) (names []*name, mounts []*mount, err error) {
 func newRun(ctx context.Context, o Options) *run {
 	r := &run{
 		ctx: ctx, began: time.Now(), local: newLocal(o, kernel.FromContext(ctx)), samplers: make(chan struct{}, maxSamplers), settled: make(chan struct{}),
-		peers: map[nid.NID]*peer{}, gateways: map[pair]*gateway{}, servers: map[nid.NID]*server{},
+		peers: map[nid.NID]*peer{}, gateways: map[pair]*gateway{}, servers: map[nid.NID]*server{}, natTests: map[nid.NID]func() error{},
 	}
 	r.traffic = sync.OnceValue(r.local.trafficSinceStart)
 	return r
@@ -252,6 +255,7 @@ func (r *run) wait() {
 func (r *run) close() {
 	r.traffic()
 	r.arp.Close()
+	r.locked(r.firewall.Close)
 	var ending sync.WaitGroup
 	for _, s := range r.servers {
 		ending.Go(func() { _ = s.session.End(r.ctx) })

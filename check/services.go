@@ -69,7 +69,18 @@ func (r *run) clientFor(ctx context.Context, t *test, service mgs.Service) (*mgs
 	if err != nil || s.Node == nil {
 		return nil, errNotSent
 	}
+	if s.Borrowed && !s.Gateway.IsValid() && r.local.kernel.Has(s.From) {
+		t.introduction.Do(func() { r.introduceKernel(s.From, t.peer.nid) })
+	}
 	return &mgs.Client{Node: s.Node, Service: service, From: s.From, To: t.peer.nid, Gateway: s.Gateway}, nil
+}
+
+// introduceKernel has the kernel connect to a server. Before a server replies to a user process it pings that NID's
+// node, and without a connection it would have to dial: see dialback.go.
+func (r *run) introduceKernel(from, to nid.NID) {
+	ctx, cancel := context.WithTimeout(r.ctx, r.timeLeft()/4)
+	defer cancel()
+	_, _ = r.local.host.Ping(ctx, from, to) // the request will tell
 }
 
 // serviceFailure returns the failure that a test's greetings have shown, if any. A service that is absent is for the mount to judge.

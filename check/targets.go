@@ -143,7 +143,7 @@ func (c *collector) surveyTargets(m *mount) survey {
 		connected[i.Target] = i.Works()
 	}
 	for _, t := range m.targets {
-		if len(t.Servers) > 0 && m.isFromMGS && !slices.ContainsFunc(t.Servers[0], c.hasNetFor) {
+		if t.IsOffNet || (m.isFromMGS && c.lacksDeviceFor(t)) {
 			s.firstOffNet = append(s.firstOffNet, t.Name)
 		}
 		if t.Inactive {
@@ -153,6 +153,9 @@ func (c *collector) surveyTargets(m *mount) survey {
 		found := c.troubleOf(t, connected[t.Name])
 		if found.effect == notMounted {
 			c.failIdle(t)
+		}
+		for _, id := range slices.Concat(t.Servers...) {
+			c.peers[id].isRequired = c.peers[id].isRequired || found.effect == hasNoNet
 		}
 		if t.Name == m.fileSystem+"-MDT0000" {
 			s.root = found.effect
@@ -165,12 +168,9 @@ func (c *collector) surveyTargets(m *mount) survey {
 	return s
 }
 
-func (c *collector) hasNetFor(id nid.NID) bool {
-	if p := c.peers[id]; p != nil {
-		return c.reachOf(p) != offNet
-	}
-	_, err := c.local.ways(id)
-	return !isUnusable(err)
+// lacksDeviceFor is for a host that nothing describes, where only a test shows that it has no RDMA device for a target's first server.
+func (c *collector) lacksDeviceFor(t mgs.Target) bool {
+	return !t.Inactive && len(t.Servers) > 0 && !slices.ContainsFunc(t.Servers[0], func(id nid.NID) bool { return c.reachOf(c.peers[id]) != offNet })
 }
 
 func (c *collector) judgeTargets(m *mount, through *peer, v *Result) {
@@ -184,8 +184,6 @@ func (c *collector) judgeTargets(m *mount, through *peer, v *Result) {
 	case len(s.firstOffNet) > 0 && len(m.imports) == 0 && !kernel.MountsWithTargetsOffNet(version) && (version != "" || hasOffNet):
 		verdict, fault = Fail, lnd.FaultNoTarget
 		lead = fmt.Sprintf("%s: before 2.17, Lustre needs a net for the first server of every target, and %s has none", refusal, listed(s.firstOffNet, ", "))
-	case hasOffNet:
-		verdict, fault, lead = Fail, lnd.FaultNoTarget, "some files would hang, though the MGS "+through.label()+" answers"
 	case len(s.firstOffNet) > 0 && len(m.imports) == 0 && version == "":
 		verdict, fault = Unknown, lnd.FaultNotTested
 		lead = fmt.Sprintf("no verdict, since it depends on the release: before 2.17, Lustre needs a net for the first server of %s, and this client has none", listed(s.firstOffNet, ", "))
@@ -254,6 +252,10 @@ func (c *collector) pathClauses(m *mount) []string {
 		for _, t := range p.tests {
 			switch r := c.judged[t]; {
 			case !r.Failed() || r.Fault == lnd.FaultNoService || c.reachOf(p) != reached:
+			case r.Fault == lnd.FaultNoDialBack:
+				clauses[fmt.Sprintf("servers cannot dial %v back, so it may be evicted", r.Source)] = true
+			case r.Fault == lnd.FaultSharedNID:
+				clauses[fmt.Sprintf("%s shares a NID with another node", p.label())] = true
 			case r.Fault == lnd.FaultLocalPort || r.Stage == StageLocal:
 				clauses[fmt.Sprintf("this host's port %v fails", r.Source)] = true
 			case r.Fault == lnd.FaultBulk:

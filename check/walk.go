@@ -33,6 +33,9 @@ func (r *run) walk(t *test) {
 	if err == nil && t.answered {
 		err = r.compareEntry(t, reply)
 	}
+	if err == nil && t.answered {
+		err = r.lookForNAT(t)
+	}
 	r.end(t, err)
 	if err == nil && t.answered {
 		r.warnOfHealth(t)
@@ -120,12 +123,14 @@ func (r *run) answered(t *test, reply lnet.PingReply) {
 	defer r.mu.Unlock()
 	t.answered = true
 	p := t.peer
-	if !p.isNamed {
-		return
-	}
 	p.nids = nil
 	for _, ni := range reply.NIs {
 		p.nids = append(p.nids, ni.NID)
+	}
+	if !p.isNamed {
+		return
+	}
+	for _, ni := range reply.NIs {
 		isNew := r.peers[ni.NID] == nil
 		further := r.peerLocked(ni.NID, p.nid)
 		further.reportedDown = further.reportedDown || !ni.Up

@@ -59,6 +59,8 @@ const (
 	FaultNoTarget     Fault = "no-target"         // a target that a mount needs cannot be reached
 	FaultLocalPort    Fault = "local-port"        // one of this host's ports fails where another passes
 	FaultDuplicate    Fault = "duplicate-address" // two hosts answer for one address
+	FaultSharedNID    Fault = "shared-nid"        // two nodes say that they have one NID
+	FaultNoDialBack   Fault = "no-dial-back"      // this host turns away the connections that a peer makes
 	FaultStalePeer    Fault = "stale-peer"        // this host's entry for the peer has a NID that the peer lacks
 	FaultNoService    Fault = "no-service"        // LNet runs on a server, and its targets are not mounted
 	FaultNoModules    Fault = "no-modules"        // the running kernel cannot load Lustre

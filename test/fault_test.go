@@ -117,6 +117,11 @@ func (f *faultBed) settled() string {
 func (f *faultBed) underLoad(faults ...func()) {
 	t := f.a.t
 	load := f.a.start("lnetd bench --json --op write --size 128k --check full --duration 1h --timeout 120 " + f.b.NID("o2ib"))
+	defer func() {
+		if t.Failed() {
+			t.Logf("the bench has said:\n%s", f.a.logOf(load))
+		}
+	}()
 	f.b.awaitTraffic()
 	for i, fault := range faults {
 		fault()

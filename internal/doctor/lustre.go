@@ -21,7 +21,7 @@ func (e *exam) modules() {
 		e.ok("Lustre %s is loaded in %s", m.Version, m.Release)
 	case m.HasLustre():
 		e.ok("the running kernel, %s, has Lustre's modules", m.Release)
-	case m.Seen || len(m.Elsewhere) > 0:
+	case m.AreMissing():
 		e.report(problemIf(isMeant), remedy, "%s", m.Lack())
 	default:
 		e.report(Warning, "in a container, run this on the host; otherwise, "+remedy, "no modules of the running kernel, %s, are in sight, so Lustre's are not either", m.Release)

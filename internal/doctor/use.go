@@ -3,6 +3,7 @@ package doctor
 // Only what LNet uses can be a problem. Cloud and GPU nodes have many ports that it does not.
 
 import (
+	"errors"
 	"slices"
 	"strings"
 
@@ -23,7 +24,7 @@ func (e *exam) findUse(daemon []localnode.NI) {
 	node, paths, err := config.KernelNode(e.root, config.Host{Addresses: e.addresses})
 	remedy := "see 'lnetd config check " + strings.Join(paths, " ") + "'"
 	switch {
-	case err != nil && strings.Contains(err.Error(), host.ErrMissing.Error()):
+	case errors.Is(err, host.ErrMissing):
 		e.report(Problem, remedy, "the kernel's LNet would not start: %v", err)
 	case err != nil:
 		e.report(Unknown, remedy, "this host's LNet files cannot be understood: %v", err)

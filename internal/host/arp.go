@@ -2,7 +2,6 @@ package host
 
 import (
 	"bytes"
-	"encoding/binary"
 	"net"
 	"net/netip"
 	"os"
@@ -31,7 +30,7 @@ type ARPSurvey struct {
 
 // NewARPSurvey returns nil if this process may not make one.
 func NewARPSurvey() *ARPSurvey {
-	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, int(arpProtocol()))
+	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, int(bigEndian(unix.ETH_P_ARP)))
 	if err != nil {
 		return nil
 	}
@@ -43,10 +42,6 @@ func NewARPSurvey() *ARPSurvey {
 	}
 	s.reading.Go(s.read)
 	return s
-}
-
-func arpProtocol() uint16 {
-	return binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, unix.ETH_P_ARP))
 }
 
 // linkFor returns the interface that has the address from, if to is its neighbour.
@@ -70,7 +65,7 @@ func (s *ARPSurvey) Ask(from, to netip.Addr) bool {
 	}
 	s.answers[placed{link.Index, to}] = nil
 	request := slices.Concat(arpRequest, link.HardwareAddr, make([]byte, 4+ethernetAddressSize), to.AsSlice())
-	everyone := &unix.SockaddrLinklayer{Protocol: arpProtocol(), Ifindex: link.Index, Halen: ethernetAddressSize}
+	everyone := &unix.SockaddrLinklayer{Protocol: bigEndian(unix.ETH_P_ARP), Ifindex: link.Index, Halen: ethernetAddressSize}
 	copy(everyone.Addr[:], bytes.Repeat([]byte{0xff}, ethernetAddressSize))
 	raw, err := s.socket.SyscallConn()
 	if err == nil {

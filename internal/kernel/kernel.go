@@ -103,6 +103,8 @@ type LNet struct {
 	localnode.Node
 	// AcceptPort and Service are its TCP and RDMA ports, or 0 if the module is not loaded.
 	AcceptPort, Service uint16
+	// AcceptsNone says that it does not listen on tcp.
+	AcceptsNone bool
 }
 
 // Read returns nil if the kernel's LNet is not loaded, or has no net. An error says, as a sentence, why one that is loaded cannot be seen.
@@ -118,7 +120,10 @@ func (h Host) Read() (*LNet, error) {
 	if err == nil {
 		routes, err = h.table("routes")
 	}
-	l := &LNet{localnode.Node{NIs: parseNIs(nis), Routes: parseRoutes(routes)}, h.port("lnet", "accept_port"), h.port("ko2iblnd", "service")}
+	l := &LNet{
+		Node:       localnode.Node{NIs: parseNIs(nis), Routes: parseRoutes(routes)},
+		AcceptPort: h.port("lnet", "accept_port"), Service: h.port("ko2iblnd", "service"), AcceptsNone: h.text("sys/module/lnet/parameters/accept") == "none",
+	}
 	if h.asksInstead(err) {
 		l.Node, err = h.Node()
 	}

@@ -52,6 +52,9 @@ func (h Host) Modules() Modules {
 // HasLustre reports whether a mount would find its modules.
 func (m Modules) HasLustre() bool { return m.Loaded || m.Paths["lustre"] != "" }
 
+// AreMissing is false where the modules may only be out of sight.
+func (m Modules) AreMissing() bool { return !m.HasLustre() && (m.Seen || len(m.Elsewhere) > 0) }
+
 // Lack says in a sentence that the modules are missing.
 func (m Modules) Lack() string {
 	text := "the running kernel, " + m.Release + ", has no Lustre modules"

@@ -57,7 +57,8 @@ type Client struct {
 
 // Targets lists a file system's targets, by name. Call [Client.Greet] first: if the
 // reply to a connect is lost, the server keeps the connection until it evicts the client.
-func (c *Client) Targets(ctx context.Context, fileSystem string) (_ []Target, err error) {
+// hasNet says which NIDs the client has a net or a route for.
+func (c *Client) Targets(ctx context.Context, fileSystem string, hasNet func(nid.NID) bool) ([]Target, error) {
 	if err := c.connect(ctx); err != nil {
 		return nil, fmt.Errorf("connecting to the MGS: %w", err)
 	}
@@ -71,7 +72,8 @@ func (c *Client) Targets(ctx context.Context, fileSystem string) (_ []Target, er
 			return nil, err
 		}
 	}
-	return config.list(), nil
+	targets := config.list()
+	return targets, c.relocate(ctx, fileSystem, targets, hasNet)
 }
 
 type connectData struct {
@@ -110,6 +112,8 @@ type exchange struct {
 	handles      []lnet.Handle
 	outcomes     chan lnet.Event // replies, and failures to send
 	acknowledged atomic.Bool
+	// expect, if set, is told each try's match bits before that is sent.
+	expect func(id uint64) error
 }
 
 func (c *Client) newExchange() *exchange {
@@ -160,6 +164,11 @@ func (x *exchange) send(request []byte) error {
 	room := lnet.MD{Buffer: make([]byte, maxReply), Put: true, Threshold: 1, RemoteOffset: true}
 	if err := x.hold(c.Node.Attach(services[c.Service].replyPortal, lnet.Match{Bits: id}, room, x.handle)); err != nil {
 		return err
+	}
+	if x.expect != nil {
+		if err := x.expect(id); err != nil {
+			return err
+		}
 	}
 	to := lnet.Target{NID: c.To, Source: c.From, Portal: services[c.Service].requestPortal, MatchBits: id}
 	return x.hold(c.Node.StartPut(to, request, lnet.PutOptions{Ack: true, Gateway: c.Gateway}, x.handle))

@@ -48,6 +48,8 @@ type Target struct {
 	Inactive bool
 	// Keys is the security flavour that clients need, such as krb5p, if it is not null.
 	Keys string
+	// IsOffNet says that the client has no net for the first server in the log. Lustre before 2.17 then refuses to mount.
+	IsOffNet bool
 }
 
 type commandHeader struct {

@@ -34,11 +34,12 @@ func malformed(format string, args ...any) error {
 // operation is an opcode, with the version of the service that it belongs to.
 type operation struct{ code, version uint32 }
 
-const generalService, logService = 0x10003, 0x50003
+const generalService, logService, mgsService = 0x10003, 0x50003, 0x60003
 
 var (
 	opConnect    = operation{250, generalService}
 	opDisconnect = operation{251, generalService}
+	opReadTable  = operation{256, mgsService}
 	opPing       = operation{400, generalService}
 	opOpenLog    = operation{501, logService}
 	opNextBlock  = operation{502, logService}

@@ -58,6 +58,9 @@ func (c *Client) Greet(ctx context.Context) error {
 	x := c.newExchange()
 	defer x.close()
 	for missed := 0; !x.acknowledged.Load(); missed++ {
+		if ctx.Err() != nil { // the wait for an acknowledgement was cut short
+			return ErrNoEvidence
+		}
 		if missed == overtakings {
 			return ErrNoServer
 		}

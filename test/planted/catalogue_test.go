@@ -131,6 +131,14 @@ var catalogue = []fault{
 		p.host.server.NID, p.host.server.Gateways = nid.MustParse(p.nid.Addr().String()+"@tcp7"), nil
 	}},
 
+	{name: "two servers have one NID", places: portsOf(roles(oss)), cause: "take the two for one", before: func(p *port) {
+		p.host.accomplice = p.host.site.servers[0]
+		for _, h := range []*host{p.host, p.host.accomplice} {
+			h.sh("ip link add docker0 up type bridge; ip address add 172.17.0.1/16 dev docker0")
+			h.server.SecondNID = nid.MustParse("172.17.0.1@tcp9")
+		}
+	}},
+
 	{name: "a router has routing off", places: nearSides, cause: "routing off", before: option("enabled", "disabled")},
 	{name: "a router has another net on its far side", places: farSides, cause: "no interface on tcp1", before: option("tcp1(", "tcp7(")},
 	{name: "a router has another net on its near side", places: nearSides, cause: "wrong net number", before: option("tcp(", "tcp7(")},
@@ -140,6 +148,12 @@ var catalogue = []fault{
 	}},
 
 	{name: "this host's firewall drops LNet", places: clientPorts, cause: filtered, after: firewall("output", "ip saddr ADDRESS tcp dport 988 drop")},
+	{name: "this host's firewall lets no server in", places: clientPorts, cause: "cannot dial", after: firewall("input", "ct state established accept; add rule ip t c ip daddr ADDRESS tcp dport != 22 reject")},
+	{name: "a NAT keeps ports", places: portsOf(func(p *port) bool { return p.host.role == client && len(p.host.ports) == 1 }), cause: "behind a NAT", after: func(p *port) {
+		p.moveBehindIPRouter()
+		p.host.site.hub.sh("nft 'add table ip t; add chain ip t c { type nat hook postrouting priority 100; }; add rule ip t c ip saddr 10.88.0.0/24 masquerade'")
+	}},
+	{name: "the files turn the listener off", places: clientPorts, cause: "cannot dial", before: option("networks", "accept=none networks")},
 	{name: "the files name another net", places: clientPorts, cause: "no net or route|no such interface|cannot be understood", before: option("networks=tcp(", "networks=tcp7(")},
 	{name: "the files name a missing interface", places: clientPorts, cause: "no such interface", before: option("(front1", "(eth9")},
 	{name: "the files name another port", places: clientPorts, cause: "port is closed", before: option("networks", "accept_port=7988 networks")},

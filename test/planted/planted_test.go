@@ -107,8 +107,12 @@ func (a answer) grade(f *fault, at *port) grade {
 		return missed
 	}
 	cause := regexp.MustCompile(f.cause)
+	faulty := at.host.ports
+	if at.host.accomplice != nil {
+		faulty = slices.Concat(faulty, at.host.accomplice.ports)
+	}
 	isCulprit := func(id nid.NID) bool {
-		return slices.ContainsFunc(at.host.ports, func(p *port) bool { return p.nid == id })
+		return slices.ContainsFunc(faulty, func(p *port) bool { return p.nid == id })
 	}
 	isNamed := slices.ContainsFunc(a.problems, cause.MatchString)
 	for _, r := range a.results {
@@ -118,7 +122,7 @@ func (a answer) grade(f *fault, at *port) grade {
 		}
 		// A result with no suspects is about this host's own setup, or about the file system.
 		namesPart := !slices.ContainsFunc(r.Suspects, func(id nid.NID) bool { return !isCulprit(id) })
-		isNamed = isNamed || (r.Failed() && namesPart && cause.MatchString(r.Evidence+r.Cause)) || (f.isWarning && cause.MatchString(fmt.Sprint(r.Warnings)))
+		isNamed = isNamed || (!r.OK && !r.Optional && namesPart && cause.MatchString(r.Evidence+r.Cause)) || (f.isWarning && cause.MatchString(fmt.Sprint(r.Warnings)))
 	}
 	if isNamed {
 		return right
@@ -150,6 +154,9 @@ func try(t *testing.T, seed int) grade {
 	if f != nil && f.before != nil {
 		f.before(at)
 	}
+	if f == nil && !sh.twoRails && seed%4 == 2 {
+		s.routeOverIP()
+	}
 	s.start()
 	if f != nil && f.after != nil {
 		f.after(at)
@@ -164,7 +171,7 @@ func try(t *testing.T, seed int) grade {
 	case missed, wrong:
 		t.Errorf("%s: %s\n%s", got, story, a.text)
 	case vague:
-		t.Logf("%s: %s", got, story)
+		t.Logf("%s: %s\n%s", got, story, a.text)
 	}
 	return got
 }

@@ -20,6 +20,7 @@ const serverVariable = "PLANTED_SERVER"
 // server describes a Lustre server, which the test's own program plays. It runs no selftest, as no production server does.
 type server struct {
 	NID           nid.NID
+	SecondNID     nid.NID `json:",omitzero"`
 	Gateways      []nid.NID
 	Servers       []string // of the file system: the MDS, its standby and two OSSes
 	MGS, MDS, OSS bool
@@ -48,6 +49,9 @@ func (s server) serve() error {
 		return serveSSH()
 	}
 	config := lnet.Config{Interfaces: []lnet.Interface{lnet.InterfaceOf(s.NID)}, AcceptPort: s.Port, Tunables: lnet.DefaultTunables()}
+	if s.SecondNID.IsValid() {
+		config.Interfaces = append(config.Interfaces, lnet.InterfaceOf(s.SecondNID))
+	}
 	config.Tunables.DropAsymmetricRoute = s.DropsAsymmetric
 	config.Allow, _ = nid.ParseRanges(cmp.Or(s.Allow, "*.*.*.*@tcp *.*.*.*@tcp1"))
 	testnet.Via(nid.Net{Type: nid.TCP}, s.Gateways...)(&config)

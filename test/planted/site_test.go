@@ -44,6 +44,8 @@ type host struct {
 	options string // of the module lnet
 	isOff   bool   // its LNet is
 	process *exec.Cmd
+	// accomplice is the other host of a fault that takes two.
+	accomplice *host
 }
 
 // site has clients on the net tcp, and its servers there too, or else on tcp1 behind two routers.
@@ -62,10 +64,10 @@ const (
 )
 
 // shape is what a seed says of a site, beside its fault.
-type shape struct{ twoRails, routers, mount, sparePorts bool }
+type shape struct{ twoRails, routers, mount, sparePorts, firewall bool }
 
 func randomShape(r *rand.Rand) shape {
-	return shape{twoRails: r.IntN(2) == 0, routers: r.IntN(3) == 0, mount: r.IntN(3) > 0, sparePorts: r.IntN(2) == 0}
+	return shape{twoRails: r.IntN(2) == 0, routers: r.IntN(3) == 0, mount: r.IntN(3) > 0, sparePorts: r.IntN(2) == 0, firewall: r.IntN(3) == 0}
 }
 
 func plan(t *testing.T, sh shape) *site {
@@ -186,6 +188,9 @@ func (s *site) wire(sh shape) {
 		s.client.sh(`sysctl -qw net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2 net.ipv4.conf.all.rp_filter=0
 			for n in 1 2; do ip route add 192.0.2.0/24 dev front$n table 10$n; ip rule add from 192.0.2.$n table 10$n; done`)
 	}
+	if sh.firewall { // a sound one
+		s.client.sh("nft 'add table ip own; add chain ip own c { type filter hook input priority 1; policy drop; }; add rule ip own c ct state established accept; add rule ip own c tcp sport 512-1023 tcp dport { 988, 7988 } accept'")
+	}
 	if sh.sparePorts {
 		s.client.sh("ip link add pods1 up type veth peer name pods2; ip link set pods2 up; ip address add 10.1.0.5/20 dev pods1; ip address add 10.1.0.6/20 dev pods2")
 	}
@@ -195,6 +200,21 @@ func (s *site) wire(sh shape) {
 func (p *port) connect() {
 	p.host.site.hub.sh("ip link add %[1]s mtu %[2]d up master %[3]s type veth peer name %[1]s mtu %[2]d gso_max_segs 1 netns %[4]d", p.name, jumbo, p.bridge, p.host.pid)
 	p.host.sh("ip address add %v/24 dev %s; ip link set %[2]s up", p.nid.Addr(), p.name)
+}
+
+// moveBehindIPRouter gives a client's only port a subnet of its own. The switch routes to it, and the other hosts do not know that.
+func (p *port) moveBehindIPRouter() {
+	p.nid = nid.MustParse("10.88.0.2@tcp")
+	p.host.site.hub.sh("ip address add 10.88.0.1/24 dev front; ip address add 192.0.2.254/24 dev front; sysctl -qw net.ipv4.ip_forward=1")
+	p.host.sh("ip address flush dev %s; ip address add 10.88.0.2/24 dev %[1]s; ip route add default via 10.88.0.1", p.name)
+}
+
+// routeOverIP is a sound use of an IP router.
+func (s *site) routeOverIP() {
+	s.client.ports[0].moveBehindIPRouter()
+	for _, p := range dialedPorts(s) {
+		p.host.sh("ip route add 10.88.0.0/24 via 192.0.2.254")
+	}
 }
 
 // settle waits for the kernel to take note of the links' carriers, which it does once a second.

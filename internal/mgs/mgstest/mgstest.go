@@ -152,6 +152,7 @@ type Server struct {
 	served  int
 	opened  []*Log // a cursor has a place in this list
 	drop    func(request int) bool
+	table   []byte // for imperative recovery
 }
 
 // Serve runs an MGS on a node, until that closes.
@@ -181,6 +182,14 @@ func (s *Server) SetLog(name string, log *Log) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.logs[name+"\x00"] = log
+}
+
+// Restart records in the table for imperative recovery that an OST has started on a node.
+func (s *Server) Restart(index uint32, on nid.NID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	large := on.Large()
+	s.table = append(append(s.table, words(uint32(len(s.table)+2), 0, 1, index, 44, 2|1<<8|20<<16|1<<24)...), large[:]...)
 }
 
 // DropReplies loses the replies to the requests, counted from 1, that drop picks.
@@ -213,6 +222,9 @@ func (s *Server) handle(e lnet.Event) {
 	body := append(words(cookieOf(buffers), 0, 4713, 3, order.Uint32(buffers[0][16:]), uint32(-int32(status))), make([]byte, 160)...)
 	reply := withBuffers(words(uint32(1+len(answer)), 0, 0x0BD00BD3, 0, 0, 0, 0, 0), append([][]byte{body}, answer...)...)
 	s.served++
+	if order.Uint32(buffers[0][16:]) == 256 {
+		_, _ = s.node.StartPut(e.ReplyTo(33, e.MatchBits), s.table, lnet.PutOptions{}, func(lnet.Event) {})
+	}
 	if s.drop == nil || !s.drop(s.served) {
 		_, _ = s.node.StartPut(e.ReplyTo(s.replyPortal, e.MatchBits), reply, lnet.PutOptions{}, func(lnet.Event) {}) // it may have no route
 	}
@@ -240,6 +252,8 @@ func (s *Server) answerLocked(request [][]byte) ([][]byte, syscall.Errno) {
 	case operation == 251:
 		delete(s.exports, order.Uint64(request[0]))
 		return nil, 0
+	case operation == 256 && order.Uint16(request[1][72:]) == 2:
+		return [][]byte{words(9, 0, 9, 0)}, 0
 	case operation == 501 && s.logs[string(request[2])] == nil:
 		return nil, syscall.ENOENT
 	case operation == 501:

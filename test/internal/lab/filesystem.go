@@ -39,9 +39,10 @@ func (l *Lustre) LoadFileSystem(ctx context.Context, g *Guest) error {
 }
 
 // ServeFileSystem starts an MGS, an MDT and two OSTs in the guest's memory. The guest's LNet must have the NID mgs.
+// They are mounted at MGT0, MDT0, OST0 and OST1 in /run/targets.
 func ServeFileSystem(ctx context.Context, g *Guest, name, mgs string) error {
-	_, err := g.Output(ctx, fmt.Sprintf(`set -e; export OSD_WBC_FSNAME=%s OSD_WBC_MGS_NID=%s OSD_WBC_PRIMARY_MDT=1
-		for target in MDT0 OST0 OST1; do
+	_, err := g.Output(ctx, fmt.Sprintf(`set -e; export OSD_WBC_FSNAME=%s OSD_WBC_MGS_NID=%s OSD_WBC_PRIMARY_MDT=0
+		for target in MGT0 MDT0 OST0 OST1; do
 			mkdir -p /run/targets/$target
 			OSD_WBC_TGT_TYPE=${target%%?} OSD_WBC_INDEX=${target#???} mount.lustre lustre-wbcfs /run/targets/$target
 		done

@@ -26,5 +26,9 @@ ip -batch - <<-END
 	address add 198.51.100.$guest/24 dev eth1
 	address add 2001:db8::$guest/64 dev eth1
 END
+# The kernel takes note of a carrier up to a second late, and until then the link counts as down.
+for link in /sys/class/net/eth0 /sys/class/net/eth1; do
+	while grep -q down $link/operstate && grep -q 1 $link/carrier; do sleep 0.05; done
+done
 rdma link add rxe0 type rxe netdev eth0
 rdma link add rxe1 type rxe netdev eth1

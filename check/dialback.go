@@ -1,0 +1,78 @@
+package check
+
+// A server dials a client when it needs a lock back, and their connection has broken. If that fails, it evicts the client.
+// No server is made to dial here: while such a dial hangs, a stock server refuses the connections of a client with a lower NID.
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync"
+
+	"github.com/lnetd/lnetd/internal/host"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
+)
+
+var errOwnFirewall = &lnd.ConnError{
+	Stage: lnd.StageLocal, Fault: lnd.FaultFiltered, Err: errors.New("this host's firewall stops the request on its way out"),
+	Advice: "let connections to LNet's TCP port out: see 'nft list ruleset' or 'iptables -S OUTPUT'",
+}
+
+// dialBackFailure returns why this host itself turns away a test's first hop, if it does.
+func (c *collector) dialBackFailure(t *test) error {
+	from, hop := t.way.From.NID, t.way.Hop(t.peer.nid)
+	failure := &lnd.ConnError{Stage: lnd.StageLocal, Fault: lnd.FaultNoDialBack}
+	switch {
+	case from.Net().Type != nid.TCP || from.Addr().IsLoopback():
+		return nil
+	case c.local.acceptsNone:
+		failure.Err, failure.Advice = errors.New("this host's LNet has the option accept=none"), "remove that option of the module lnet, and load it again"
+	case c.firewall.BlocksInbound(from.Addr(), hop.Addr()):
+		failure.Err = fmt.Errorf("this host's firewall blocks connections from %v to its port %d", hop.Addr(), c.local.acceptPort())
+		failure.Advice = fmt.Sprintf("open TCP port %d on this host to the servers and routers", c.local.acceptPort())
+	default:
+		return nil
+	}
+	return failure
+}
+
+// lookForNAT is for a test that has passed. In a container, an IP router on the way is most often its host's NAT, so a pass needs evidence against that.
+// Elsewhere a firewall on the peer is likelier, and would look the same.
+func (r *run) lookForNAT(t *test) error {
+	from, hop := t.way.From.NID, t.way.Hop(t.peer.nid)
+	own, isOurs := r.local.addressOf(from.Addr())
+	if _, isThisHost := r.local.addressOf(hop.Addr()); hop.Net().Type != nid.TCP || !isOurs || isThisHost || own.Prefix.Contains(hop.Addr()) {
+		return nil
+	}
+	var look func() error
+	r.locked(func() {
+		if r.natTests[from] == nil {
+			r.natTests[from] = sync.OnceValue(func() error { return r.testNAT(own, hop.Addr()) })
+		}
+		look = r.natTests[from]
+	})
+	if errors.Is(look(), errNATUntested) {
+		r.note(t, "%v", errNATUntested)
+		return nil
+	}
+	return look()
+}
+
+var errNATUntested = errors.New("an IP router is on the way, and it was not tested whether a NAT or a firewall there keeps the peer from dialing back")
+
+func (r *run) testNAT(own host.Address, peer netip.Addr) error {
+	if r.local.OnePing || !host.IsVeth(own.Interface) {
+		return errNATUntested
+	}
+	switch reaches, err := host.ReachesTrueAddress(r.ctx, own.Prefix.Addr(), netip.AddrPortFrom(peer, r.local.acceptPort())); {
+	case err != nil:
+		return errNATUntested
+	case reaches:
+		return nil
+	}
+	return &lnd.ConnError{
+		Stage: lnd.StageRoute, Fault: lnd.FaultNotTested, Advice: "use the host's network in this container, or give the servers a route to its address",
+		Err: fmt.Errorf("%v answers on a connection, but not a packet outside one: behind a NAT, or a firewall that tracks connections, it may be unable to dial %v back", peer, own.Prefix.Addr()),
+	}
+}
