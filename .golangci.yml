@@ -182,6 +182,7 @@ linters:
             - github.com/lnetd/lnetd/internal/lock$
             - github.com/lnetd/lnetd$
             - github.com/lnetd/lnetd/lnd$
+            - github.com/lnetd/lnetd/lnd/tcp$
             - github.com/lnetd/lnetd/rdma$
             - github.com/lnetd/lnetd/nid$
         services:
