@@ -19,7 +19,7 @@ func (c *collector) duplicateOn(t *test) error {
 	}
 	from, hop := t.way.From.NID.Addr(), t.way.Hop(t.peer.nid).Addr()
 	failure := &lnd.ConnError{Fault: lnd.FaultDuplicate, Advice: "find those hardware addresses on the switches, and give one of the hosts another address"}
-	if others := c.arp.Answers(from, from); len(others) > 0 {
+	if others := c.arp.Answers(from, from); len(others) > 0 && !c.arp.IsProxied(from) {
 		failure.Stage, failure.Err = lnd.StageLocal, fmt.Errorf("%s answers ARP for this host's own address, %v", strings.Join(others, " and "), from)
 		return failure
 	}

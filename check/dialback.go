@@ -1,7 +1,7 @@
 package check
 
 // A server dials a client when it needs a lock back, and their connection has broken. If that fails, it evicts the client.
-// No server is made to dial here: while such a dial hangs, a stock server refuses the connections of a client with a lower NID.
+// That is not tested by making a server dial: while such a dial hangs, a stock server refuses the connections of a client with a lower NID.
 
 import (
 	"errors"
@@ -19,16 +19,36 @@ var errOwnFirewall = &lnd.ConnError{
 	Advice: "let connections to LNet's TCP port out: see 'nft list ruleset' or 'iptables -S OUTPUT'",
 }
 
+// handshake tells a connect that this host's own firewall has stopped from one that nobody answers.
+func (r *run) handshake(from, to nid.NID) (lnd.Handshake, error) {
+	seen, err := r.local.handshake(r.ctx, from, to)
+	if failure, hasFailed := errors.AsType[*lnd.ConnError](err); hasFailed && failure.Stage != lnd.StageHandshake && seen.LocalPort != 0 && r.local.dialsOverTCP(from, to) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.firewall.StopsDial(netip.AddrPortFrom(from.Addr(), seen.LocalPort), to.Addr()) {
+			return seen, errOwnFirewall
+		}
+	}
+	return seen, err
+}
+
+// dialsOverTCP is true for a tcp neighbour on another host.
+func (id *identity) dialsOverTCP(from, hop nid.NID) bool {
+	_, isOurs := id.addressOf(from.Addr())
+	_, isThisHost := id.addressOf(hop.Addr())
+	return hop.Net().Type == nid.TCP && isOurs && !isThisHost && !hop.Addr().IsLoopback()
+}
+
 // dialBackFailure returns why this host itself turns away a test's first hop, if it does.
 func (c *collector) dialBackFailure(t *test) error {
 	from, hop := t.way.From.NID, t.way.Hop(t.peer.nid)
 	failure := &lnd.ConnError{Stage: lnd.StageLocal, Fault: lnd.FaultNoDialBack}
-	switch {
-	case from.Net().Type != nid.TCP || from.Addr().IsLoopback():
+	switch admits, isKnown := c.firewall.Admits(from.Addr(), hop.Addr()); {
+	case !c.local.dialsOverTCP(from, hop):
 		return nil
 	case c.local.acceptsNone:
 		failure.Err, failure.Advice = errors.New("this host's LNet has the option accept=none"), "remove that option of the module lnet, and load it again"
-	case c.firewall.BlocksInbound(from.Addr(), hop.Addr()):
+	case isKnown && !admits:
 		failure.Err = fmt.Errorf("this host's firewall blocks connections from %v to its port %d", hop.Addr(), c.local.acceptPort())
 		failure.Advice = fmt.Sprintf("open TCP port %d on this host to the servers and routers", c.local.acceptPort())
 	default:
@@ -37,20 +57,35 @@ func (c *collector) dialBackFailure(t *test) error {
 	return failure
 }
 
+func (c *collector) isFirewallUntested(t *test) bool {
+	from, hop := t.way.From.NID, t.way.Hop(t.peer.nid)
+	_, isKnown := c.firewall.Admits(from.Addr(), hop.Addr())
+	return !isKnown && c.local.dialsOverTCP(from, hop)
+}
+
+// natTest stands for all peers in a subnet of natSubnetBits, which are taken to share their way.
+type natTest struct {
+	from nid.NID
+	to   netip.Prefix
+}
+
+const natSubnetBits = 24
+
 // lookForNAT is for a test that has passed. In a container, an IP router on the way is most often its host's NAT, so a pass needs evidence against that.
 // Elsewhere a firewall on the peer is likelier, and would look the same.
 func (r *run) lookForNAT(t *test) error {
 	from, hop := t.way.From.NID, t.way.Hop(t.peer.nid)
-	own, isOurs := r.local.addressOf(from.Addr())
-	if _, isThisHost := r.local.addressOf(hop.Addr()); hop.Net().Type != nid.TCP || !isOurs || isThisHost || own.Prefix.Contains(hop.Addr()) {
+	own, _ := r.local.addressOf(from.Addr())
+	if !r.local.dialsOverTCP(from, hop) || own.Prefix.Contains(hop.Addr()) {
 		return nil
 	}
 	var look func() error
 	r.locked(func() {
-		if r.natTests[from] == nil {
-			r.natTests[from] = sync.OnceValue(func() error { return r.testNAT(own, hop.Addr()) })
+		key := natTest{from, netip.PrefixFrom(hop.Addr(), natSubnetBits).Masked()}
+		if r.natTests[key] == nil {
+			r.natTests[key] = sync.OnceValue(func() error { return r.testNAT(own, hop.Addr()) })
 		}
-		look = r.natTests[from]
+		look = r.natTests[key]
 	})
 	if errors.Is(look(), errNATUntested) {
 		r.note(t, "%v", errNATUntested)

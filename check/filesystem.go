@@ -62,7 +62,11 @@ func (c *collector) judgeMount(m *mount) []Result {
 		v.NID, v.Host = best.nid.String(), best.host
 	}
 	mounted := m.judgeImports(v)
-	if !c.judgeMGS(m, c.reachOfName(through), way, &v) {
+	switch isSettled := c.judgeMGS(m, c.reachOfName(through), way, &v); {
+	case isSettled:
+	case best == nil:
+		v.withhold("the MGS has no address yet", "its name was still being looked up when the test ended", "raise --timeout")
+	default:
 		c.judgeTargets(m, best, &v)
 	}
 	c.judgeThisHost(&v)

@@ -47,7 +47,7 @@ func (r *run) gatewayOf(way localnode.Way) (g *gateway) {
 
 func (r *run) testGateway(g *gateway, way localnode.Way) (err error) {
 	g.stage = StageConnect
-	if g.seen, err = r.local.handshake(r.ctx, way.From.NID, way.Gateway); err != nil {
+	if g.seen, err = r.handshake(way.From.NID, way.Gateway); err != nil {
 		return err
 	}
 	s, err := r.local.senderFor(way, way.Gateway, r.local.Bulk)

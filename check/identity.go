@@ -26,7 +26,7 @@ type identity struct {
 	// kernel is the kernel's LNet, if that can be seen, even where node is another.
 	kernel    *localnode.Node
 	isKernels bool // node is the kernel's, as it runs or as it will
-	// acceptsNone says that the kernel's LNet does not listen on tcp.
+	// acceptsNone says that the node does not listen on tcp.
 	acceptsNone bool
 	isPortGiven bool // by the caller
 	// note says, with each result, which node it is or what could not be seen.
@@ -50,7 +50,7 @@ func newIdentity(o Options, h kernel.Host) identity {
 	}
 	switch {
 	case o.Config != nil:
-		id.node = describeConfig(o.Config)
+		id.node, id.acceptsNone = describeConfig(o.Config), o.Config.Accept == tcp.AcceptNone
 		id.adopt(o.Config.AcceptPort, o.Config.Service, "judged as the node that the configuration describes")
 	case running != nil && o.Source.IsValid() && !running.Has(o.Source):
 		id.node = &running.Node

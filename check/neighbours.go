@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/internal/host"
-	"github.com/lnetd/lnetd/nid"
 )
 
 // confirmPeriod is how long a connect goes unanswered before ARP is asked whether the host is still there.
@@ -27,8 +26,8 @@ func (r *run) surveyLocked(t *test) {
 	if r.firewall == nil {
 		r.firewall = host.NewFirewallSurvey(r.local.acceptPort())
 	}
-	askedOwn, askedHop := r.arp.Ask(from, from), r.arp.Ask(from, t.hop.Addr())
-	askedFirewall := t.hop.Net().Type == nid.TCP && r.firewall.Ask(from, t.hop.Addr())
+	askedOwn, askedHop := r.arp.AskForOwn(from), r.arp.Ask(from, t.hop.Addr())
+	askedFirewall := r.local.dialsOverTCP(t.way.From.NID, t.hop) && r.firewall.Ask(from, t.hop.Addr())
 	if askedOwn || askedHop || askedFirewall {
 		r.running.Go(func() { time.Sleep(surveyTime) })
 	}

@@ -84,7 +84,7 @@ func (c *collector) list(p *peer) {
 	for _, t := range p.tests {
 		result := *c.judged[t]
 		result.Host, result.Targets = p.host, slices.Compact(slices.Sorted(slices.Values(p.targets)))
-		if isUnusable(t.err) && !p.isRequired {
+		if (isUnusable(t.err) && !p.isRequired) || c.isOnAPrivateNet(t) {
 			result.conclude(Unknown)
 			result.Optional, result.Suspects = true, nil
 		}
@@ -99,6 +99,14 @@ func (c *collector) list(p *peer) {
 		}
 		c.results = append(c.results, result)
 	}
+}
+
+// isOnAPrivateNet is for a host that nothing describes. An advertised NID that does not answer is no claim if it is on another net and subnet than this host.
+func (c *collector) isOnAPrivateNet(t *test) bool {
+	p := t.peer
+	isOnSubnet := slices.ContainsFunc(c.local.addresses, func(a host.Address) bool { return a.Prefix.Contains(p.nid.Addr()) })
+	isSilent := slices.Contains([]lnd.Fault{lnd.FaultNoAnswer, lnd.FaultUnreachable}, c.judged[t].Fault)
+	return c.local.guesses(p.nid) && !p.isNamed && p.advertisedBy.Net() != p.nid.Net() && !isOnSubnet && isSilent
 }
 
 func (t *test) addPasses(p passes) {
@@ -147,6 +155,9 @@ func (c *collector) judge(t *test) *Result {
 				result.Notes = append(result.Notes, "a ping is answered the way it came, so the peer's own route back was not tested either")
 			}
 		}
+		if c.isFirewallUntested(t) && !c.local.OnePing {
+			result.Notes = append(result.Notes, "it was not tested whether this host's firewall lets the peer dial back")
+		}
 	case errors.Is(err, errUnproven):
 		result.notTested(err.Error(), errBorrowed.Advice)
 		result.Cause = "the way beyond the gateway was not tested"
@@ -168,14 +179,14 @@ func (c *collector) outcomeOf(t *test) (isCutShort bool, err error) {
 		return false, rival.failure()
 	}
 	switch {
-	case t.result.Stage == StageConnect && c.firewall.BlocksOutbound(t.way.From.NID.Addr(), t.hop.Addr()):
-		return false, errOwnFirewall
+	case t.ended && (t.err == nil || isUntested(t.err)) && t.serviceFailure() != nil:
+		return false, t.serviceFailure()
 	case t.ended && t.err != nil:
 		return t.timedOut && t.waited < verdict.MinSilence, t.err
-	case t.ended && t.serviceFailure() != nil:
-		return false, t.serviceFailure()
 	case t.ended && c.dialBackFailure(t) != nil:
 		return false, c.dialBackFailure(t)
+	case t.ended && t.oddAnswer() != nil:
+		return false, t.oddAnswer()
 	case t.ended:
 		return t.answered && t.hasOpenGreeting(), nil
 	case t.way.Gateway.IsValid() && t.hop != t.way.Gateway && t.result.Stage == StagePing:
@@ -184,6 +195,11 @@ func (c *collector) outcomeOf(t *test) (isCutShort bool, err error) {
 		err = context.DeadlineExceeded
 	}
 	return time.Since(t.since) < verdict.MinSilence, err
+}
+
+func isUntested(err error) bool {
+	failure, hasFailed := errors.AsType[*lnd.ConnError](err)
+	return hasFailed && failure.Fault == lnd.FaultNotTested
 }
 
 func (c *collector) explain(t *test, err error, result *Result) {

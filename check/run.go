@@ -41,8 +41,8 @@ type run struct {
 	servers  map[nid.NID]*server // by primary NID
 	arp      *host.ARPSurvey
 	firewall *host.FirewallSurvey
-	natTests map[nid.NID]func() error // by local NID
-	greeting int                      // greetings that are on their way
+	natTests map[natTest]func() error
+	greeting int // greetings that are on their way
 }
 
 // name is one NID or host among the targets.
@@ -121,7 +121,7 @@ func parse(texts []string) (names []*name, mounts []*mount, err error) {
 func newRun(ctx context.Context, o Options) *run {
 	r := &run{
 		ctx: ctx, began: time.Now(), local: newLocal(o, kernel.FromContext(ctx)), samplers: make(chan struct{}, maxSamplers), settled: make(chan struct{}),
-		peers: map[nid.NID]*peer{}, gateways: map[pair]*gateway{}, servers: map[nid.NID]*server{}, natTests: map[nid.NID]func() error{},
+		peers: map[nid.NID]*peer{}, gateways: map[pair]*gateway{}, servers: map[nid.NID]*server{}, natTests: map[natTest]func() error{},
 	}
 	r.traffic = sync.OnceValue(r.local.trafficSinceStart)
 	return r

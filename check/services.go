@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/lnetd/lnetd/internal/mgs"
 	"github.com/lnetd/lnetd/lnd"
@@ -100,6 +101,18 @@ func (t *test) serviceFailure() error {
 }
 
 const silentServiceAdvice = "see the server's log: it is hung or overloaded, or cannot dial this client back"
+
+// oddAnswer returns an error if the request to a target's service has ended in a way that proves nothing, as with a malformed reply.
+func (t *test) oddAnswer() error {
+	for _, service := range []mgs.Service{mgs.MDS, mgs.OSS} {
+		g := t.greetings[service]
+		if g == nil || !g.isClaim || slices.ContainsFunc([]error{nil, errNotSent, mgs.ErrNoServer, mgs.ErrNoEvidence}, func(e error) bool { return errors.Is(g.small, e) }) {
+			continue
+		}
+		return &lnd.ConnError{Stage: lnd.Stage(StageService), Fault: lnd.FaultNotTested, Err: fmt.Errorf("the request to its %v: %w", service, g.small), Advice: "try again, and see the server's log"}
+	}
+	return nil
+}
 
 // hasOpenGreeting reports whether the time ended before a service could tell.
 func (t *test) hasOpenGreeting() bool {

@@ -55,11 +55,11 @@ func (r *run) tryServices(t *test) {
 	}
 }
 
-// compareEntry fails if this host would send the peer's traffic to a NID that the peer does not have.
+// compareEntry fails if this host would send the peer's traffic to a NID that the peer does not have. The kernel's ping leaves out large NIDs.
 func (r *run) compareEntry(t *test, reply lnet.PingReply) error {
 	stale := slices.DeleteFunc(r.local.entryOf(t.way.From.NID, t.peer.nid), func(id nid.NID) bool {
 		_, noWay := r.local.ways(id)
-		return noWay != nil || id == t.peer.nid || slices.ContainsFunc(reply.NIs, func(ni lnet.PingNI) bool { return ni.NID == id })
+		return noWay != nil || id == t.peer.nid || id.IsLarge() || slices.ContainsFunc(reply.NIs, func(ni lnet.PingNI) bool { return ni.NID == id })
 	})
 	if len(stale) == 0 {
 		return nil
@@ -83,7 +83,7 @@ func (r *run) reach(t *test) (s sender.Sender, reply lnet.PingReply, err error) 
 		return r.reachRouted(t)
 	}
 	r.enter(t, StageConnect)
-	seen, err := r.local.handshake(r.ctx, from.NID, to)
+	seen, err := r.handshake(from.NID, to)
 	r.noteHandshake(t, seen)
 	if err != nil {
 		return s, reply, err

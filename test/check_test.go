@@ -17,6 +17,7 @@ func TestDiagnosis(t *testing.T) {
 	pair := sharedPair(t)
 	slowStep(t, pair, "check", testCheck)
 	slowStep(t, pair, "check sees a bad path", testBadPath)
+	slowStep(t, pair, "check skips a private net", testPrivateNet)
 	step(t, pair, "trace", testTrace)
 	slowStep(t, pair, "trace without privilege", testTraceWithoutPrivilege)
 	slowStep(t, pair, "doctor", testDoctor)
@@ -108,7 +109,7 @@ func testCheck(t *testing.T, a, b guest) {
 
 	// A switch with a small MTU: packets of 2 KiB and more vanish.
 	defer b.filter("match u16 0 0xf800 at 2", "match u32 0 0")()
-	a.checks("ip neigh flush all; "+patient+"192.0.2.2@o2ib", "192.0.2.2@o2ib ping ok", "198.51.100.2@tcp ping ok")
+	a.checks("ip neigh flush all; "+patient+"192.0.2.2@o2ib", "192.0.2.2@o2ib ping ok", "198.51.100.2@tcp bulk bulk")
 	a.checks("lnetd check --timeout 15 --bulk 192.0.2.2@o2ib", "192.0.2.2@o2ib bulk bulk", "198.51.100.2@tcp bulk bulk")
 }
 
@@ -140,6 +141,16 @@ func testBadPath(t *testing.T, a, b guest) {
 	defer b.sh("tc qdisc del dev eth1 root")
 	if r := a.checks("lnetd check --timeout 2 "+server, server+" address unreachable")[0]; r.SourcePort == 0 || r.Port != 988 {
 		t.Errorf("want both ports in %+v", r)
+	}
+}
+
+// testPrivateNet has a server with a NID that the client's IP routes lead to, and that never answers.
+func testPrivateNet(t *testing.T, a, b guest) {
+	b.sh("ip link add private up type dummy; ip address add 10.9.0.1/24 dev private")
+	b.serve("--nid 198.51.100.2@tcp --nid 10.9.0.1@tcp9")
+	a.sh("ip neighbour replace 198.51.100.77 lladdr 52:54:00:00:07:07 dev eth1; ip route add 10.9.0.0/24 via 198.51.100.77")
+	if results := a.checks("lnetd check --timeout 4 198.51.100.2@tcp", "198.51.100.2@tcp ping ok", "10.9.0.1@tcp9 connect no-answer"); check.Sum(results) != check.Pass {
+		t.Errorf("want a pass, got %+v", results)
 	}
 }
 

@@ -74,6 +74,25 @@ func (s *ARPSurvey) Ask(from, to netip.Addr) bool {
 	return err == nil
 }
 
+// AskForOwn asks for one of this host's addresses, and for comparison for its subnet's own, which no host has.
+func (s *ARPSurvey) AskForOwn(own netip.Addr) bool {
+	isNew := s.Ask(own, own)
+	if isNew {
+		s.Ask(own, s.subnetOf(own))
+	}
+	return isNew
+}
+
+// IsProxied reports whether something answers for every address, as on some virtual networks.
+func (s *ARPSurvey) IsProxied(own netip.Addr) bool {
+	return s != nil && s.subnetOf(own) != own && slices.Equal(s.Answers(own, s.subnetOf(own)), s.Answers(own, own))
+}
+
+func (s *ARPSurvey) subnetOf(own netip.Addr) netip.Addr {
+	address, _ := Choose(s.addresses, "", own)
+	return address.Prefix.Masked().Addr()
+}
+
 func (s *ARPSurvey) read() {
 	raw, err := s.socket.SyscallConn()
 	if err != nil {

@@ -5,6 +5,7 @@ package host
 // A raw socket may give that packet any addresses. Another raw socket sees it only if netfilter lets it in, and TCP ignores it.
 
 import (
+	"encoding/binary"
 	"errors"
 	"net"
 	"net/netip"
@@ -13,20 +14,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// peerPort is the last source port that LNet would dial from, and controlPort one that it never takes.
-const peerPort, controlPort = 512, 511
+// peerPort is the source port that LNet tries first.
+const peerPort = 1023
 
 // FirewallSurvey finds out what this host's own firewall does with TCP connections. It sends nothing on any network.
 // It needs CAP_NET_RAW, and works for IPv4. A nil survey finds nothing. It is not safe for concurrent use.
 type FirewallSurvey struct {
-	socket  int
-	port    uint16
-	asked   map[[2]netip.Addr]sending // by this host's address and the peer's
-	arrived map[flow]bool
+	socket int
+	port   uint16
+	// asked has the dials from peers, and admitted those that have come through, or that a real connection vouches for.
+	asked, admitted map[uint32]bool // by sequence number, which a NAT on this host leaves alone
+	refusalsSeen    map[uint32]bool
 }
-
-// sending is what has become of a pair's packets on their way out.
-type sending struct{ areAllSent, isDialRefused bool }
 
 // NewFirewallSurvey returns nil if this process may not make one. port is the one at which both ends listen.
 func NewFirewallSurvey(port uint16) *FirewallSurvey {
@@ -34,69 +33,78 @@ func NewFirewallSurvey(port uint16) *FirewallSurvey {
 	if err != nil {
 		return nil
 	}
-	s := &FirewallSurvey{socket: socket, port: port, asked: map[[2]netip.Addr]sending{}, arrived: map[flow]bool{}}
+	s := &FirewallSurvey{socket, port, map[uint32]bool{}, map[uint32]bool{}, map[uint32]bool{}}
 	if keepOnly(socket, unix.BPF_B, ttlAt, 0) != nil || unix.SetsockoptInt(socket, unix.IPPROTO_IP, unix.IP_HDRINCL, 1) != nil {
 		s.Close()
 		return nil
 	}
+	for _, c := range tcpSockets() {
+		if c.local.Port() == port && c.state != stateListen {
+			s.admitted[s.dial(c.remote.Addr(), peerPort, c.local.Addr()).sequence()] = true
+		}
+	}
 	return s
 }
 
-func (s *FirewallSurvey) dial(from, to netip.Addr, sourcePort uint16) flow {
+func (s *FirewallSurvey) dial(from netip.Addr, sourcePort uint16, to netip.Addr) flow {
 	return flow{netip.AddrPortFrom(from, sourcePort), netip.AddrPortFrom(to, s.port)}
 }
 
-// Ask plays a dial from a peer, and for comparison a dial to it with its answer. It reports whether it has done so just now.
+// Ask imitates a dial from a peer, and reports whether it has done so just now. It does not if the peer is connected, which it could disturb.
 func (s *FirewallSurvey) Ask(own, peer netip.Addr) bool {
-	if s == nil || s.socket < 0 || !own.Is4() || !peer.Is4() || own == peer {
+	if s == nil || !own.Is4() || !peer.Is4() {
 		return false
 	}
-	key := [2]netip.Addr{own, peer}
-	if _, wasAsked := s.asked[key]; wasAsked {
+	dial := s.dial(peer, peerPort, own)
+	if s.asked[dial.sequence()] || s.admitted[dial.sequence()] {
 		return false
 	}
-	inbound, outbound := s.dial(peer, own, peerPort), s.dial(own, peer, controlPort)
 	s.read() // so that the socket has room
-	inboundErr := s.send(own, inbound, flagSYN)
-	outboundErr := s.send(own, outbound, flagSYN)
-	answerErr := s.send(own, outbound.reversed(), flagSYN|flagACK)
-	isRefused := errors.Is(outboundErr, unix.EPERM)
-	if isRefused { // a strict rule admits only LNet's own source ports
-		isRefused = errors.Is(s.send(own, s.dial(own, peer, peerPort), flagSYN), unix.EPERM)
-	}
-	s.asked[key] = sending{errors.Join(inboundErr, outboundErr, answerErr) == nil, isRefused}
+	s.asked[dial.sequence()] = s.imitate(own, dial) == nil
 	return true
 }
 
-// BlocksOutbound reports whether a dial to a peer was stopped on its way out.
-func (s *FirewallSurvey) BlocksOutbound(own, peer netip.Addr) bool {
-	return s != nil && s.asked[[2]netip.Addr{own, peer}].isDialRefused
-}
-
-// BlocksInbound reports whether a peer's dial was dropped, while its answer to ours came through. Call it some time after [FirewallSurvey.Ask].
-func (s *FirewallSurvey) BlocksInbound(own, peer netip.Addr) bool {
-	if s == nil || !s.asked[[2]netip.Addr{own, peer}].areAllSent {
-		return false
+// Admits says, some time after [FirewallSurvey.Ask], whether a peer's dial comes through.
+// Its loss counts only if the refusal that followed it came through, as a packet of a known connection does.
+func (s *FirewallSurvey) Admits(own, peer netip.Addr) (admits, isKnown bool) {
+	if s == nil {
+		return false, false
 	}
 	s.read()
-	return s.arrived[s.dial(own, peer, controlPort).reversed()] && !s.arrived[s.dial(peer, own, peerPort)]
+	sequence := s.dial(peer, peerPort, own).sequence()
+	return s.admitted[sequence], s.admitted[sequence] || (s.asked[sequence] && s.refusalsSeen[sequence])
 }
 
-func (s *FirewallSurvey) send(own netip.Addr, f flow, flags byte) error {
+// StopsDial reports whether a dial that has failed was stopped on its way out.
+func (s *FirewallSurvey) StopsDial(from netip.AddrPort, peer netip.Addr) bool {
+	return s != nil && peer.Is4() && errors.Is(s.imitate(from.Addr(), s.dial(from.Addr(), from.Port(), peer)), unix.EPERM)
+}
+
+// imitate sends a dial and its refusal, which makes netfilter forget the connection.
+func (s *FirewallSurvey) imitate(own netip.Addr, dial flow) error {
 	if err := unix.SetsockoptInet4Addr(s.socket, unix.IPPROTO_IP, unix.IP_MULTICAST_IF, own.As4()); err != nil {
 		return err
 	}
+	if err := s.send(dial, flagSYN); err != nil {
+		return err
+	}
+	_ = s.send(dial.reversed(), flagRST|flagACK) // if it is stopped, it is not seen either
+	return nil
+}
+
+func (s *FirewallSurvey) send(f flow, flags byte) error {
 	ip := slices.Concat([]byte{0x45, 0, 0, segmentSize, 0, 0, 0x40, 0, 0, unix.IPPROTO_TCP, 0, 0}, f.from.Addr().AsSlice(), f.to.Addr().AsSlice())
 	return unix.Sendto(s.socket, append(ip, f.segment(flags)...), 0, &unix.SockaddrInet4{Addr: [4]byte(net.IPv4allsys.To4())})
 }
 
 func (s *FirewallSurvey) read() {
 	packet := make([]byte, segmentSize)
-	for {
-		if _, err := unix.Read(s.socket, packet); err != nil {
-			return
+	for _, err := unix.Read(s.socket, packet); err == nil; _, err = unix.Read(s.socket, packet) {
+		if packet[flagsAt] == flagSYN {
+			s.admitted[binary.BigEndian.Uint32(packet[sequenceAt:])] = true
+		} else {
+			s.refusalsSeen[binary.BigEndian.Uint32(packet[ackAt:])-1] = true
 		}
-		s.arrived[flowOf(packet)] = true
 	}
 }
 

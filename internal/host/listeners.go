@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/mdlayher/netlink"
@@ -49,25 +50,42 @@ func (l Listener) Owner() string {
 
 // TCPListeners lists those of this network namespace.
 func TCPListeners() (listeners []Listener) {
-	const stateListen, inodeColumn = "0A", 9
-	v4, _ := os.ReadFile("/proc/net/tcp")
-	v6, _ := os.ReadFile("/proc/net/tcp6")
-	for line := range strings.Lines(string(v4) + string(v6)) {
-		fields := strings.Fields(line)
-		if len(fields) <= inodeColumn || fields[3] != stateListen {
-			continue
-		}
-		addrText, portText, _ := strings.Cut(fields[1], ":")
-		words, _ := hex.DecodeString(addrText)
-		port, _ := hex.DecodeString(portText)
-		for w := words; len(w) >= 4; w = w[4:] {
-			binary.NativeEndian.PutUint32(w, binary.BigEndian.Uint32(w))
-		}
-		if addr, ok := netip.AddrFromSlice(words); ok && len(port) == 2 {
-			listeners = append(listeners, Listener{Addr: netip.AddrPortFrom(addr.Unmap(), binary.BigEndian.Uint16(port)), inode: fields[inodeColumn]})
+	for _, s := range tcpSockets() {
+		if s.state == stateListen {
+			listeners = append(listeners, Listener{Addr: s.local, inode: s.inode})
 		}
 	}
 	return listeners
+}
+
+const stateListen = "0A"
+
+type tcpSocket struct {
+	local, remote netip.AddrPort
+	state, inode  string
+}
+
+func tcpSockets() (sockets []tcpSocket) {
+	const inodeColumn = 9
+	v4, _ := os.ReadFile("/proc/net/tcp")
+	v6, _ := os.ReadFile("/proc/net/tcp6")
+	for line := range strings.Lines(string(v4) + string(v6)) {
+		if fields := strings.Fields(line); len(fields) > inodeColumn && parseEnd(fields[1]).IsValid() {
+			sockets = append(sockets, tcpSocket{parseEnd(fields[1]), parseEnd(fields[2]), fields[3], fields[inodeColumn]})
+		}
+	}
+	return sockets
+}
+
+func parseEnd(text string) netip.AddrPort {
+	addrText, portText, _ := strings.Cut(text, ":")
+	words, _ := hex.DecodeString(addrText)
+	port, _ := strconv.ParseUint(portText, 16, 16)
+	for w := words; len(w) >= 4; w = w[4:] {
+		binary.NativeEndian.PutUint32(w, binary.BigEndian.Uint32(w))
+	}
+	addr, _ := netip.AddrFromSlice(words)
+	return netip.AddrPortFrom(addr.Unmap(), uint16(port))
 }
 
 // The kernel's RDMA netlink interface.

@@ -4,6 +4,7 @@ package host
 
 import (
 	"encoding/binary"
+	"hash/crc32"
 	"net/netip"
 	"slices"
 
@@ -11,15 +12,19 @@ import (
 )
 
 const (
-	flagSYN, flagACK          = 0x02, 0x10
-	ttlAt, sourceAt, headerAt = 8, 12, 20 // in an IPv4 packet without options
-	segmentSize               = 40        // of such a packet with a bare TCP header
+	flagSYN, flagRST, flagACK  = 0x02, 0x04, 0x10
+	ttlAt, sourceAt, headerAt  = 8, 12, 20 // in an IPv4 packet without options
+	sequenceAt, ackAt, flagsAt = 24, 28, 33
+	segmentSize                = 40 // of such a packet with a bare TCP header
 )
 
 // flow is one direction of a TCP connection.
 type flow struct{ from, to netip.AddrPort }
 
 func (f flow) reversed() flow { return flow{f.to, f.from} }
+
+// sequence is the number with which the flow starts.
+func (f flow) sequence() uint32 { return crc32.ChecksumIEEE([]byte(f.from.String() + f.to.String())) }
 
 // flowOf needs segmentSize bytes.
 func flowOf(packet []byte) flow {
@@ -37,9 +42,9 @@ func (f flow) segment(flags byte) []byte {
 		Sequence, Ack uint32
 		Offset, Flags byte
 		Window, _, _  uint16
-	}{From: f.from.Port(), To: f.to.Port(), Sequence: 1, Offset: size / 4 << 4, Flags: flags, Window: 1024}
+	}{From: f.from.Port(), To: f.to.Port(), Sequence: f.sequence(), Offset: size / 4 << 4, Flags: flags, Window: 1024}
 	if flags&flagACK != 0 {
-		header.Ack = header.Sequence + 1
+		header.Ack = f.reversed().sequence() + 1
 	}
 	b, _ := binary.Append(nil, binary.BigEndian, header) // it has a fixed size
 	sum := uint32(unix.IPPROTO_TCP + size)

@@ -179,3 +179,24 @@ var catalogue = []fault{
 	{name: "large replies of the MGS are lost", places: mounted(mds), cause: largeLost, after: firewall("output", "meta length gt 1500 drop")},
 	{name: "an OST was formatted with another net", places: mounted(mds), cause: "on no net", before: func(p *port) { p.host.server.Servers[3] = "203.0.113.1@o2ib" }},
 }
+
+// oddities look like faults, and are none. The sound sites take them in turn.
+var oddities = []func(*site){
+	func(*site) {},
+	func(s *site) { // an IP router without NAT
+		if len(s.client.ports) == 1 {
+			s.client.ports[0].moveBehindIPRouter()
+			for _, p := range dialedPorts(s) {
+				p.host.sh("ip route add 10.88.0.0/24 via 192.0.2.254")
+			}
+		}
+	},
+	func(s *site) { // a head node, which masquerades for others
+		s.client.sh("nft 'add table ip nat; add chain ip nat c { type nat hook postrouting priority 100; }; add rule ip nat c ip saddr != 192.0.2.0/30 masquerade'")
+	},
+	func(s *site) { // a server with a net of its own
+		h := s.servers[2]
+		h.sh("ip link add private up type bridge; ip address add 172.17.0.1/16 dev private")
+		h.server.SecondNID = nid.MustParse("172.17.0.1@tcp9")
+	},
+}

@@ -130,9 +130,11 @@ func (a answer) grade(f *fault, at *port) grade {
 	return vague
 }
 
+const soundEvery = 6
+
 // choose takes the kinds in turn, and a sound site after every few. It draws shapes until one has a place for the kind.
 func choose(t *testing.T, seed int) (s *site, sh shape, f *fault, at *port) {
-	const soundEvery, stride = 6, 7 // the stride spreads a few seeds over the catalogue
+	const stride = 7 // spreads a few seeds over the catalogue
 	r := rand.New(rand.NewPCG(uint64(seed), 0))
 	for {
 		sh = randomShape(r)
@@ -154,8 +156,8 @@ func try(t *testing.T, seed int) grade {
 	if f != nil && f.before != nil {
 		f.before(at)
 	}
-	if f == nil && !sh.twoRails && seed%4 == 2 {
-		s.routeOverIP()
+	if f == nil {
+		oddities[seed/soundEvery%len(oddities)](s)
 	}
 	s.start()
 	if f != nil && f.after != nil {

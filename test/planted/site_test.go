@@ -189,7 +189,7 @@ func (s *site) wire(sh shape) {
 			for n in 1 2; do ip route add 192.0.2.0/24 dev front$n table 10$n; ip rule add from 192.0.2.$n table 10$n; done`)
 	}
 	if sh.firewall { // a sound one
-		s.client.sh("nft 'add table ip own; add chain ip own c { type filter hook input priority 1; policy drop; }; add rule ip own c ct state established accept; add rule ip own c tcp sport 512-1023 tcp dport { 988, 7988 } accept'")
+		s.client.sh("nft 'add table ip own; add chain ip own c { type filter hook input priority 1; policy drop; }; add rule ip own c ct state established accept; add rule ip own c tcp sport 1018-1023 tcp dport { 988, 7988 } accept'")
 	}
 	if sh.sparePorts {
 		s.client.sh("ip link add pods1 up type veth peer name pods2; ip link set pods2 up; ip address add 10.1.0.5/20 dev pods1; ip address add 10.1.0.6/20 dev pods2")
@@ -207,14 +207,6 @@ func (p *port) moveBehindIPRouter() {
 	p.nid = nid.MustParse("10.88.0.2@tcp")
 	p.host.site.hub.sh("ip address add 10.88.0.1/24 dev front; ip address add 192.0.2.254/24 dev front; sysctl -qw net.ipv4.ip_forward=1")
 	p.host.sh("ip address flush dev %s; ip address add 10.88.0.2/24 dev %[1]s; ip route add default via 10.88.0.1", p.name)
-}
-
-// routeOverIP is a sound use of an IP router.
-func (s *site) routeOverIP() {
-	s.client.ports[0].moveBehindIPRouter()
-	for _, p := range dialedPorts(s) {
-		p.host.sh("ip route add 10.88.0.0/24 via 192.0.2.254")
-	}
 }
 
 // settle waits for the kernel to take note of the links' carriers, which it does once a second.
