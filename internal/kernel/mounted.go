@@ -75,7 +75,7 @@ func (h Host) HasMounted() bool { return len(parseMounts(h.text("proc/self/mount
 
 func parseMounts(table string) (mounts []Mount) {
 	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\134`, `\`).Replace
-	for line := range strings.Lines(table) {
+	for line := range strings.Lines(strings.ReplaceAll(table, "\r", "\n")) {
 		// A server's target has the type too, and a device for its source.
 		if words := strings.Fields(line); len(words) >= 3 && words[2] == "lustre" && words[0][0] != '#' && strings.Contains(words[0], ":/") {
 			mounts = append(mounts, Mount{words[0], path.Clean(unescape(words[1]))})
