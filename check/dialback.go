@@ -19,7 +19,7 @@ var errOwnFirewall = &lnd.ConnError{
 	Advice: "let connections to LNet's TCP port out: see 'nft list ruleset' or 'iptables -S OUTPUT'",
 }
 
-// handshake tells a connect that this host's own firewall has stopped from one that nobody answers.
+// handshake probes a neighbour. If the connect fails, it finds out whether this host's own firewall has stopped it.
 func (r *run) handshake(from, to nid.NID) (lnd.Handshake, error) {
 	seen, err := r.local.handshake(r.ctx, from, to)
 	if failure, hasFailed := errors.AsType[*lnd.ConnError](err); hasFailed && failure.Stage != lnd.StageHandshake && seen.LocalPort != 0 && r.local.dialsOverTCP(from, to) {
@@ -63,7 +63,7 @@ func (c *collector) isFirewallUntested(t *test) bool {
 	return !isKnown && c.local.dialsOverTCP(from, hop)
 }
 
-// natTest stands for all peers in a subnet of natSubnetBits, which are taken to share their way.
+// natTest identifies one test for a NAT. Peers in one subnet most likely have the same IP route, so they share it.
 type natTest struct {
 	from nid.NID
 	to   netip.Prefix
@@ -71,8 +71,8 @@ type natTest struct {
 
 const natSubnetBits = 24
 
-// lookForNAT is for a test that has passed. In a container, an IP router on the way is most often its host's NAT, so a pass needs evidence against that.
-// Elsewhere a firewall on the peer is likelier, and would look the same.
+// lookForNAT returns an error if this host is a container that may be behind a NAT.
+// Other hosts get only a note: there the same symptom more likely comes from a firewall on the peer.
 func (r *run) lookForNAT(t *test) error {
 	from, hop := t.way.From.NID, t.way.Hop(t.peer.nid)
 	own, _ := r.local.addressOf(from.Addr())

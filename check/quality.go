@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// samplePings miss a loss of 10% once in 800 times. One late ping may be a busy host's, so after it come up to morePings.
+	// At a loss of 10%, all samplePings are on time once in 800 runs. A busy host can delay one ping, so up to morePings follow a single late one.
 	samplePings, morePings = 64, 256
 	// proofOfLoss is the least number of late pings, or of retransmits, for a warning.
 	proofOfLoss = 2

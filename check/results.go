@@ -101,7 +101,8 @@ func (c *collector) list(p *peer) {
 	}
 }
 
-// isOnAPrivateNet is for a host that nothing describes. An advertised NID that does not answer is no claim if it is on another net and subnet than this host.
+// isOnAPrivateNet reports whether a silent NID is most likely on a net that only servers have: a peer has advertised it
+// from another net, it is on none of this host's subnets, and no configuration says that this host should reach it.
 func (c *collector) isOnAPrivateNet(t *test) bool {
 	p := t.peer
 	isOnSubnet := slices.ContainsFunc(c.local.addresses, func(a host.Address) bool { return a.Prefix.Contains(p.nid.Addr()) })

@@ -168,7 +168,7 @@ func (c *collector) surveyTargets(m *mount) survey {
 	return s
 }
 
-// lacksDeviceFor is for a host that nothing describes, where only a test shows that it has no RDMA device for a target's first server.
+// lacksDeviceFor reports whether the tests found no local net for a target's first server. Without an LNet configuration, only they can show that an RDMA device is missing.
 func (c *collector) lacksDeviceFor(t mgs.Target) bool {
 	return !t.Inactive && len(t.Servers) > 0 && !slices.ContainsFunc(t.Servers[0], func(id nid.NID) bool { return c.reachOf(c.peers[id]) != offNet })
 }

@@ -74,7 +74,7 @@ func (s *ARPSurvey) Ask(from, to netip.Addr) bool {
 	return err == nil
 }
 
-// AskForOwn asks for one of this host's addresses, and for comparison for its subnet's own, which no host has.
+// AskForOwn asks who has one of this host's addresses. To detect a proxy, it also asks for the subnet's network address, which no host has.
 func (s *ARPSurvey) AskForOwn(own netip.Addr) bool {
 	isNew := s.Ask(own, own)
 	if isNew {

@@ -50,7 +50,7 @@ func (s *FirewallSurvey) dial(from netip.Addr, sourcePort uint16, to netip.Addr)
 	return flow{netip.AddrPortFrom(from, sourcePort), netip.AddrPortFrom(to, s.port)}
 }
 
-// Ask imitates a dial from a peer, and reports whether it has done so just now. It does not if the peer is connected, which it could disturb.
+// Ask imitates a dial from a peer, and reports whether it has done so just now. It skips a peer that has dialed this host, whose connection the imitation could disturb.
 func (s *FirewallSurvey) Ask(own, peer netip.Addr) bool {
 	if s == nil || !own.Is4() || !peer.Is4() {
 		return false
@@ -65,7 +65,7 @@ func (s *FirewallSurvey) Ask(own, peer netip.Addr) bool {
 }
 
 // Admits says, some time after [FirewallSurvey.Ask], whether a peer's dial comes through.
-// Its loss counts only if the refusal that followed it came through, as a packet of a known connection does.
+// A dial counts as blocked only if the reset that was sent after it did come through, which shows that the method works here.
 func (s *FirewallSurvey) Admits(own, peer netip.Addr) (admits, isKnown bool) {
 	if s == nil {
 		return false, false
