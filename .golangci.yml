@@ -110,6 +110,8 @@ linters:
             - github.com/lnetd/lnetd/internal/host$
             - github.com/lnetd/lnetd/internal/activity$
             - github.com/lnetd/lnetd/internal/mesh$
+            - github.com/lnetd/lnetd/internal/verdict$
+            - github.com/lnetd/lnetd/internal/hostlist$
             - github.com/lnetd/lnetd/credits$
             - github.com/lnetd/lnetd/internal/plain$
             - github.com/lnetd/lnetd/internal/control$
@@ -170,6 +172,7 @@ linters:
           allow:
             - github.com/lnetd/lnetd/internal/verdict$
             - github.com/lnetd/lnetd/internal/sender$
+            - github.com/lnetd/lnetd/internal/hostlist$
             - github.com/lnetd/lnetd/internal/config$
             - github.com/lnetd/lnetd/internal/mgs$
             - github.com/lnetd/lnetd/internal/kernel$
@@ -205,6 +208,8 @@ linters:
             - github.com/lnetd/lnetd/internal/worker$
             - github.com/lnetd/lnetd/internal/list$
             - github.com/lnetd/lnetd/internal/lock$
+            - github.com/lnetd/lnetd/internal/sender$
+            - github.com/lnetd/lnetd/internal/spin$
             - github.com/lnetd/lnetd/lnd$
             - github.com/lnetd/lnetd/rdma$
             - github.com/lnetd/lnetd/nid$

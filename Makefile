@@ -11,14 +11,14 @@ PROFILE := packaging/lnetd.pgo
 ifdef QUICK
 SCHEDULES := 2000
 LAB_FLAGS := -quick
-PLANTED_SEEDS := 12
+PLANTED := -seeds 12 -racks 4
 # These take a minute under the race detector. The target schedules runs the first without it.
 UNIT_FLAGS := -skip 'TestSchedules|TestShardsGrow|TestIdleConnectionsKeep|TestQueuedMessagesAllEnd'
 # The race detector needs a second build of every library, so it is kept for the packages that carry messages.
 NO_RACE := ./cmd/... ./test/... $(addprefix ./internal/,cli/... activity config control daemon doctor hostlist kernel metrics plain report trace wire)
 else
 SCHEDULES := 10000
-PLANTED_SEEDS := 500
+PLANTED := -seeds 500 -racks 100
 SLOW_CHECKS := vet-builds fresh-schedules
 endif
 
@@ -120,9 +120,9 @@ lab: packages
 	$(if $(QUICK),,@test/packages.sh linux-headers-amd64 linux-source-6.1 xz-utils)
 	go test -count 1 -timeout 3h -v ./test -args $(LAB_FLAGS)
 
-# Sites with one fault or none, in network namespaces. They mostly wait, so many run at once. It needs root.
+# Sites and racks with one fault or none, in network namespaces. They mostly wait, so many run at once. It needs root.
 planted: packages
-	go test -count 1 -timeout 1h -parallel 8 -v ./test/planted -args -seeds $(PLANTED_SEEDS)
+	go test -count 1 -timeout 1h -parallel 8 -v ./test/planted -args $(PLANTED)
 
 # The unit under systemd, the batch script under Slurm, a matrix of 64 processes, and silent rails between namespaces. It needs root.
 sites:

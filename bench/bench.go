@@ -5,6 +5,7 @@ package bench
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -93,10 +94,11 @@ type Plan struct {
 	Distribute Distribution `json:"distribute"`
 	// Matrix measures ordered pairs of the nodes in To, in rounds in which no node is in two pairs. See [Matrices].
 	Matrix bool `json:"matrix"`
-	// Pairs says which. Unless it is all, the nodes of each slow pair are then measured against good partners.
+	// Pairs says which. Whatever then stands out is measured again, with results of [KindRecheck].
 	Pairs Pairs `json:"pairs,omitempty"`
-	// SlowShare is [Matrix.SlowShare] for that.
-	SlowShare float64 `json:"slow_share,omitempty"`
+	// SlowShare and MixedSpeeds are those of the [Matrix] that decides what stands out.
+	SlowShare   float64 `json:"slow_share,omitempty"`
+	MixedSpeeds bool    `json:"mixed_speeds,omitempty"`
 	// PerNode adds a result for each server, and for each of the clients in From.
 	PerNode bool `json:"per_node,omitempty"`
 	// Interval, if set, adds a result for each such time. It is a second or more.
@@ -152,7 +154,7 @@ func (p *Plan) Validate() error {
 
 // Observer is told how a run goes. Its calls do not overlap. Nil fields are skipped.
 type Observer struct {
-	Progress func(Result) // a few times a second, with the figures so far
+	Progress func(Result) // up to a few times a second, with the figures so far of each result. They are all that is left of one that is cut short
 	Result   func(Result) // once for each case, and for each of its parts that the plan asks for
 }
 
@@ -165,43 +167,53 @@ func (o Observer) withDefaults() Observer {
 	return o
 }
 
-// Run measures each case in turn, and leaves no selftest session behind. It
-// fails if a node cannot be used or is lost; failed RPCs only count in [Result.Errors].
-func Run(ctx context.Context, node *lnet.Node, plan Plan, observer Observer) error {
+// runner carries out a plan.
+type runner struct {
+	plan     Plan
+	observer Observer
+	// These go into each result.
+	stack   Stack
+	id      string
+	planned int
+
+	ping       func(context.Context, nid.NID) (lnet.PingReply, error)
+	newSession func() session
+	isHeld     bool // the clients keep to the rails between their NIDs and their servers'
+	// These are unset if the kernel is the console.
+	node   *lnet.Node
+	caller *selftest.Caller
+	keys   string // see keyMode
+}
+
+func newRunner(plan Plan, observer Observer, stack Stack) (*runner, error) {
 	plan.To, plan.From = distinct(plan.To), distinct(plan.From)
 	if err := plan.Validate(); err != nil {
-		return err
+		return nil, err
 	}
 	plan.Cases = slices.Clone(plan.Cases)
 	for i, c := range plan.Cases {
 		plan.Cases[i] = c.withDefaults()
 	}
-	if plan.Matrix {
-		return runMatrix(ctx, node, plan, observer.withDefaults())
-	}
 	plan.Timeout = cmp.Or(plan.Timeout, 10*time.Second)
 	plan.Distribute = Distribution{max(plan.Distribute.Clients, 1), max(plan.Distribute.Servers, 1)}
-	r := &runner{node: node, caller: selftest.NewCaller(node, plan.Source), plan: plan, observer: observer.withDefaults()}
-	for _, c := range plan.Cases {
-		var err error
-		if len(plan.From) > 0 {
-			err = r.conduct(ctx, c)
-		} else {
-			err = r.inSession(ctx, func(session *selftest.Session) error { return r.measure(ctx, session, c) })
-		}
-		if err != nil {
+	// The letter keeps a spreadsheet from taking the id for a number.
+	return &runner{plan: plan, observer: observer.withDefaults(), stack: stack, id: "R" + rand.Text()[:7], planned: len(plan.Cases)}, nil
+}
+
+func (r *runner) run(ctx context.Context) error {
+	if r.plan.Matrix {
+		return r.runMatrix(ctx)
+	}
+	runCase := r.measure
+	if len(r.plan.From) > 0 {
+		runCase = r.conduct
+	}
+	for _, c := range r.plan.Cases {
+		if err := runCase(ctx, c); err != nil {
 			return cmp.Or(context.Cause(ctx), err)
 		}
 	}
 	return nil
-}
-
-type runner struct {
-	node     *lnet.Node
-	caller   *selftest.Caller
-	plan     Plan
-	observer Observer
-	keys     string // see keyMode
 }
 
 func distinct(nids []nid.NID) []nid.NID {

@@ -167,26 +167,6 @@ func TestANodeWithoutSelftestIsNamed(t *testing.T) {
 	})
 }
 
-func TestAMatrixNamesTheSlowNodeOrLink(t *testing.T) {
-	nodes := []nid.NID{nid.MustParse("1@gni"), nid.MustParse("2@gni"), nid.MustParse("3@gni")}
-	for want, isSlow := range map[string]func(from, to int) bool{
-		"":                                       func(int, int) bool { return false },
-		"the node 2@gni is slow with every peer": func(from, to int) bool { return from == 1 || to == 1 },
-		"the node 3@gni is slow as a server to every peer":                            func(_, to int) bool { return to == 2 },
-		"the link from client 1@gni to server 3@gni is slow: 20% of the typical rate": func(from, to int) bool { return from == 0 && to == 2 },
-	} {
-		var results []bench.Result
-		for pair := range 9 {
-			if from, to := pair/3, pair%3; from != to {
-				results = append(results, bench.Result{From: nodes[from], To: nodes[to], Ops: 1, OpsPerS: map[bool]float64{true: 20, false: 100}[isSlow(from, to)]})
-			}
-		}
-		if got := strings.Join(bench.Matrices(results)[0].Suspects(), "; "); got != want {
-			t.Errorf("got %q, want %q", got, want)
-		}
-	}
-}
-
 func TestAMatrixGoesOnPastADeadNode(t *testing.T) {
 	simulate(t, func(t *testing.T, network *testnet.Network, console *lnet.Node, plan bench.Plan) {
 		serve(t, network, 1)

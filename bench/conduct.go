@@ -47,11 +47,12 @@ func (r *runner) conduct(ctx context.Context, c Case) error {
 		if err := sleep(ctx, time.Until(k.notBefore)); err != nil {
 			return err
 		}
-		if err := r.inSession(ctx, func(session *selftest.Session) error { return k.newLeg(session).run(ctx) }); err != nil {
+		if err := r.inSession(ctx, func(s session) error { return k.newLeg(s).run(ctx) }); err != nil {
 			return err
 		}
 	}
-	k.meter.report()
+	k.meter.sample()
+	k.meter.report(r.observer.Result)
 	return nil
 }
 
@@ -60,7 +61,7 @@ func (k *conductor) isOver() bool {
 }
 
 // newLeg picks the flows that run next.
-func (k *conductor) newLeg(session *selftest.Session) *leg {
+func (k *conductor) newLeg(session session) *leg {
 	l := &leg{conductor: k, session: session, stage: loading, tests: map[nid.NID][]*test{}, progress: map[nid.NID]progress{}}
 	for _, f := range k.flows {
 		l.stage = min(l.stage, f.stage)
@@ -80,12 +81,12 @@ func (k *conductor) newLeg(session *selftest.Session) *leg {
 }
 
 // nameServers finds by which NIDs each client may know its servers. The nodes have joined the session.
-func (k *conductor) nameServers(ctx context.Context, session *selftest.Session) error {
+func (k *conductor) nameServers(ctx context.Context, session session) error {
 	ctx, cancel := context.WithTimeout(ctx, k.plan.Timeout)
 	defer cancel()
 	replies := make([]lnet.PingReply, len(k.nodes))
 	if err := selftest.Each(k.nodes, func(i int, node nid.NID) (err error) {
-		if replies[i], err = k.node.Ping(ctx, node, lnet.PingOptions{Source: k.plan.Source}); err != nil {
+		if replies[i], err = k.ping(ctx, node); err != nil {
 			return fmt.Errorf("cannot ask %v for its NIDs: %w", node, err)
 		}
 		return nil
@@ -104,10 +105,13 @@ func (k *conductor) nameServers(ctx context.Context, session *selftest.Session) 
 			clientWith[ni.NID] = client
 		}
 	}
+	if !slices.ContainsFunc(k.plan.From, func(client nid.NID) bool { return session.Destination(client).Positional }) {
+		k.meter.result.Stack = StackKernel
+	}
 	for _, f := range k.flows {
 		f.names = []nid.NID{f.to}
 		if isStock := !session.Destination(f.from).Positional; isStock {
-			f.names, f.retries = namesFor(f.to, described[f.from], described[f.to]), stockRetries
+			f.names, f.retries = namesFor(f.to, described[f.from], described[f.to]), selftest.StockRetries
 		}
 	}
 	return nil
@@ -123,8 +127,8 @@ func (k *conductor) retryOrDrop(f *flow, failure string) {
 }
 
 // inSession calls use with a new session, which it ends afterwards. Stock nodes free a test's buffers only with its session.
-func (r *runner) inSession(ctx context.Context, use func(*selftest.Session) error) error {
-	session := r.caller.NewSession(r.plan.Timeout, r.plan.Force)
+func (r *runner) inSession(ctx context.Context, use func(session) error) error {
+	session := r.newSession()
 	err := use(session)
 	return cmp.Or(err, session.End(ctx))
 }

@@ -34,8 +34,6 @@ const (
 	maxGrowth = 256
 	// fewestRounds of RPCs give a figure. A link that is too slow for so many in one lease gets up to as many leases.
 	fewestRounds = 4
-	// Lustre 2.15 can fail a sound peer's first messages on o2ib: those that wait for the connection have no deadline, and look overdue.
-	stockRetries, retryPause = 2, 300 * time.Millisecond
 )
 
 // flow is one client's streams to one server. It is a test of its own, so a slow server shortens only its own count.

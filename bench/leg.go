@@ -22,7 +22,7 @@ const (
 // leg is one session, in which each client runs one batch of finite tests.
 type leg struct {
 	*conductor
-	session *selftest.Session
+	session session
 	stage   stage
 	clients []nid.NID
 	tests   map[nid.NID][]*test // by client, in the order of its batch
@@ -49,9 +49,15 @@ func (l *leg) all() iter.Seq[*test] {
 }
 
 func (l *leg) run(ctx context.Context) error {
+	called := time.Now()
 	if err := l.setUp(ctx); err != nil {
 		return err
 	}
+	if !l.deadline.IsZero() { // the kernel's session can keep a leg waiting
+		l.deadline = l.deadline.Add(time.Since(called))
+	}
+	gauge := l.newGauge()
+	gauge.begin(ctx)
 	before, err := l.readCounters(ctx)
 	if err != nil {
 		return err
@@ -68,7 +74,21 @@ func (l *leg) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	gauge.end(ctx, &l.meter.result)
 	return l.judge(before, after)
+}
+
+// newGauge has no nodes unless the leg is measured.
+func (l *leg) newGauge() *gauge {
+	g := &gauge{read: func(ctx context.Context, node, peer nid.NID) (wire.Port, error) {
+		return portOf(ctx, l.session, node, peer)
+	}}
+	for t := range l.all() {
+		if l.stage == loading {
+			g.connect(t.from, t.to)
+		}
+	}
+	return g
 }
 
 func (l *leg) setUp(ctx context.Context) error {
@@ -94,6 +114,9 @@ func (l *leg) setUp(ctx context.Context) error {
 			work, server := l.work, l.session.Destination(t.to)
 			server.NID = t.names[0]
 			work.To, work.Concurrency, work.Loop = []selftest.Destination{server}, t.streams, t.loop
+			if l.isHeld {
+				work.Source = client
+			}
 			if err := l.session.AddClient(ctx, client, &work); err != nil {
 				return err
 			}
@@ -238,7 +261,7 @@ func (l *leg) stop(ctx context.Context) {
 func (l *leg) judge(before, after counters) error {
 	var timed []*test // that have run to their end without a failure
 	for _, client := range l.clients {
-		failures := uint64(after[client].BRWErrors + after[client].PingErrors)
+		failures := uint64(after[client].BRWErrors + after[client].PingErrors - before[client].BRWErrors - before[client].PingErrors)
 		if failures > 0 {
 			l.suspect(client, failures)
 			continue
@@ -250,7 +273,8 @@ func (l *leg) judge(before, after counters) error {
 				due += uint64(t.streams * t.loop)
 			}
 		}
-		if sent := after[client].RPCsSent - before[client].RPCsSent; int32(sent-uint32(due)) < 0 {
+		isExact := l.stack != StackKernel // the kernel counts its console's requests among its client's
+		if sent := after[client].RPCsSent - before[client].RPCsSent; isExact && int32(sent-uint32(due)) < 0 {
 			return fmt.Errorf("the batch on %v has ended early: another console has stopped it", client)
 		}
 	}
@@ -279,7 +303,7 @@ func (l *leg) suspect(client nid.NID, failures uint64) {
 		case t.active == t.streams:
 		case l.stage == proving && len(tests) == 1 && t.retries > 0:
 			t.retries--
-			l.notBefore = time.Now().Add(retryPause)
+			l.notBefore = time.Now().Add(selftest.StockRetryPause)
 		case len(tests) == 1:
 			l.setBack(t, failure)
 		default:

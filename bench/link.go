@@ -1,9 +1,6 @@
 package bench
 
 import (
-	"net"
-	"strings"
-
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/nid"
@@ -35,10 +32,8 @@ func localEnd(node *lnet.Node, plan *Plan) (nid.NID, *Link) {
 			continue
 		}
 		link := &Link{Interface: i.Name, Credits: i.Credits, PeerCredits: i.PeerCredits, ConnsPerPeer: i.ConnsPerPeer, BusyPoll: node.PollsBusily()}
-		name, _, _ := strings.Cut(i.Name, ":") // of an address's label
-		if device, err := net.InterfaceByName(name); err == nil {
-			link.MTU, link.MbitPerS = device.MTU, host.Speed(name)
-		}
+		port := host.PortOf(id)
+		link.MTU, link.MbitPerS = port.MTU, port.MbitPerS
 		return id, link
 	}
 	return nid.Loopback(), nil

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/internal/selftest"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/internal/worker"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -33,7 +34,9 @@ type measurement struct {
 	refresh chan struct{}
 }
 
-func (r *runner) measure(ctx context.Context, session *selftest.Session, c Case) (err error) {
+func (r *runner) measure(ctx context.Context, c Case) (err error) {
+	session := r.caller.NewSession(r.plan.Timeout, r.plan.Force)
+	defer func() { err = cmp.Or(err, session.End(ctx)) }()
 	m := &measurement{runner: r, session: session, result: r.newResult(c), refresh: make(chan struct{}, 1)}
 	m.work, err = c.work()
 	if err != nil {
@@ -62,27 +65,55 @@ func (r *runner) measure(ctx context.Context, session *selftest.Session, c Case)
 		err = errors.Join(err, m.load.Close())
 	}()
 	if r.plan.Warmup > 0 {
-		err = m.phase(ctx, r.plan.Warmup, func(Result) {})
+		err = m.phase(ctx, r.plan.Warmup, func() {})
 	}
-	series := r.newSeries()
 	if err == nil {
-		err = m.phase(ctx, r.plan.Duration, func(totals Result) {
-			series.add(totals)
-			r.observer.Progress(totals)
-		})
-		if r.plan.Interval != 0 {
-			series.add(m.result)
-		}
+		err = m.measureLoad(ctx)
 	}
 	if ctx.Err() == nil {
-		m.result.Time, m.result.Spread = time.Now(), series.spread()
-		m.report()
+		m.report(r.observer.Result)
 	}
 	return err
 }
 
-func (m *measurement) report() {
-	m.observer.Result(m.result)
+func (m *measurement) measureLoad(ctx context.Context) error {
+	series, gauge := m.newSeries(), gauge{read: m.readPort}
+	for _, server := range m.plan.To {
+		gauge.connect(m.result.From, server)
+	}
+	gauge.begin(ctx)
+	err := m.phase(ctx, m.plan.Duration, func() {
+		series.add(m.result)
+		m.result.Spread = series.spread()
+		m.report(m.observer.Progress)
+	})
+	if m.plan.Interval != 0 {
+		series.add(m.result)
+	}
+	if err == nil {
+		gauge.end(ctx, &m.result)
+	}
+	return err
+}
+
+func (m *measurement) readPort(ctx context.Context, node, peer nid.NID) (wire.Port, error) {
+	if node == m.result.From {
+		return selftest.DescribePort(m.node, wire.PortQuery{Port: node.Short(), Peer: peer.Short()}), nil
+	}
+	return portOf(ctx, m.session, node, peer)
+}
+
+// portOf spares a stock member the question.
+func portOf(ctx context.Context, s session, member, peer nid.NID) (wire.Port, error) {
+	if !s.Destination(member).Positional {
+		return wire.Port{}, nil
+	}
+	return s.Port(ctx, member, peer)
+}
+
+func (m *measurement) report(tell func(Result)) {
+	m.result.Time = time.Now()
+	tell(m.result)
 	if !m.plan.PerNode {
 		return
 	}
@@ -90,10 +121,10 @@ func (m *measurement) report() {
 		s := &m.tally.servers[i]
 		part := m.result.partOf(KindServer, m.result.From, server, s.ops.Load())
 		part.Errors = s.errors.Load()
-		if part.Failed() {
+		if part.Errors > 0 {
 			part.FirstError = s.whySilent().Error()
 		}
-		m.observer.Result(part)
+		tell(part)
 	}
 }
 
@@ -114,11 +145,11 @@ func (r *runner) keyMode() string {
 }
 
 // phase runs the streams from idle to idle, so that every RPC counted lies wholly within the time measured.
-func (m *measurement) phase(ctx context.Context, duration time.Duration, progress func(Result)) (err error) {
+func (m *measurement) phase(ctx context.Context, duration time.Duration, progress func()) (err error) {
 	m.tally.resetLatencies()
-	began, cpu := time.Now(), cpuTime()
+	began, cpu := time.Now(), selftest.CPUTime()
 	update := func() {
-		m.result.CPUSeconds, m.result.Retries = (cpuTime() - cpu).Seconds(), m.load.Retries()
+		m.result.CPUSeconds, m.result.Retries = (selftest.CPUTime() - cpu).Seconds(), m.load.Retries()
 		m.tally.fill(&m.result, time.Since(began))
 	}
 	m.load.Start()
@@ -141,7 +172,7 @@ func (m *measurement) phase(ctx context.Context, duration time.Duration, progres
 			return ctx.Err()
 		case now := <-ticker.C:
 			update()
-			progress(m.result)
+			progress()
 			if err := m.checkServers(now.Sub(checked)); err != nil {
 				m.result.Errors = max(m.result.Errors, 1)
 				m.result.FirstError = cmp.Or(m.result.FirstError, err.Error())

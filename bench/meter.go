@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/lnetd/lnetd/internal/selftest"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -33,7 +34,7 @@ type meter struct {
 
 func (r *runner) newMeter(c Case) *meter {
 	return &meter{
-		runner: r, result: r.newResult(c), series: r.newSeries(), cpu: cpuTime(), due: min(samplePeriod, r.plan.Duration),
+		runner: r, result: r.newResult(c), series: r.newSeries(), cpu: selftest.CPUTime(), due: min(samplePeriod, r.plan.Duration),
 		sent: map[nid.NID]uint64{}, served: map[nid.NID]uint64{}, errors: map[nid.NID]uint64{}, firstErrors: map[nid.NID]string{},
 	}
 }
@@ -62,7 +63,7 @@ func (m *meter) add(last, now counters, asked func(nid.NID) int) {
 	ops := m.result.Ops
 	for _, client := range m.plan.From {
 		// Each stream has one request out, so the requests sent are the RPCs finished.
-		sent := uint64(now[client].RPCsSent - last[client].RPCsSent)
+		sent := uint64(max(int32(now[client].RPCsSent-last[client].RPCsSent), 0))
 		ops += sent
 		m.sent[client] += sent
 		m.millis += uint64(now[client].Millis - last[client].Millis)
@@ -78,9 +79,11 @@ func (m *meter) add(last, now counters, asked func(nid.NID) int) {
 }
 
 func (m *meter) sample() {
-	m.result.CPUSeconds = (cpuTime() - m.cpu).Seconds()
+	if m.stack == StackLnetd {
+		m.result.CPUSeconds = (selftest.CPUTime() - m.cpu).Seconds()
+	}
 	m.series.add(m.result)
-	m.observer.Progress(m.result)
+	m.report(m.observer.Progress)
 }
 
 func (m *meter) fail(client nid.NID, rpcs uint64, failure string) {
@@ -90,11 +93,10 @@ func (m *meter) fail(client nid.NID, rpcs uint64, failure string) {
 	m.result.FirstError = cmp.Or(m.result.FirstError, failure)
 }
 
-func (m *meter) report() {
-	m.sample()
+func (m *meter) report(tell func(Result)) {
 	total := &m.result
 	total.Time, total.Spread = time.Now(), m.series.spread()
-	m.observer.Result(*total)
+	tell(*total)
 	if !m.plan.PerNode {
 		return
 	}
@@ -103,14 +105,14 @@ func (m *meter) report() {
 		servers := m.plan.Distribute.serversOf(i, m.plan.To)
 		part := total.partOf(KindClient, client, servers[0], m.sent[client])
 		part.Servers, part.Errors, part.FirstError = len(servers), m.errors[client], m.firstErrors[client]
-		m.observer.Result(part)
+		tell(part)
 		for _, server := range servers {
 			firstClient[server] = cmp.Or(firstClient[server], client)
 		}
 	}
 	for _, server := range m.plan.To {
 		if client, isUsed := firstClient[server]; isUsed {
-			m.observer.Result(total.partOf(KindServer, client, server, m.served[server]))
+			tell(total.partOf(KindServer, client, server, m.served[server]))
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"iter"
 	"math/rand/v2"
 	"slices"
@@ -21,6 +22,10 @@ const (
 type pair struct{ from, to nid.NID }
 
 func (p pair) reversed() pair { return pair{p.to, p.from} }
+
+func (p pair) compare(other pair) int {
+	return cmp.Or(p.from.Compare(other.from), p.to.Compare(other.to))
+}
 
 // of yields the ordered pairs in batches. Except for all pairs, their number does not grow with the nodes.
 func (p Pairs) of(nodes []nid.NID) iter.Seq[[]pair] {
@@ -58,6 +63,9 @@ func tournament(nodes []nid.NID, partners int) iter.Seq[[]pair] {
 			var there, back []pair
 			for i := range len(seats) / 2 {
 				if p := (pair{seats[i], seats[last-i]}); p.from.IsValid() && p.to.IsValid() {
+					if p.from.Compare(p.to) > 0 { // so that all pairs of a round cross an uplink the same way, and load it alike
+						p = p.reversed()
+					}
 					there, back = append(there, p), append(back, p.reversed())
 				}
 			}
@@ -67,34 +75,4 @@ func tournament(nodes []nid.NID, partners int) iter.Seq[[]pair] {
 			seats = slices.Concat(seats[:1], seats[last:], seats[1:last])
 		}
 	}
-}
-
-// secondOpinions pairs each node that was in a slow pair with two that were in none.
-// That tells a slow node from its partner. With few such nodes it would take too long, and yields nothing.
-func (m *Matrix) secondOpinions() iter.Seq[[]pair] {
-	const partners = 2
-	isSuspect, typical := map[nid.NID]bool{}, m.Typical()
-	for p, r := range m.pairs {
-		if m.isSlow(&r, typical) {
-			isSuspect[p.from], isSuspect[p.to] = true, true
-		}
-	}
-	good := slices.DeleteFunc(slices.Clone(m.Nodes), func(n nid.NID) bool { return isSuspect[n] })
-	if partners*len(good) < len(isSuspect) {
-		good = nil
-	}
-	var there, back []pair
-	next, taken := 0, map[pair]bool{}
-	for _, n := range m.Nodes {
-		for tries, found := 0, 0; isSuspect[n] && found < partners && tries < len(good); tries++ {
-			p := pair{n, good[next%len(good)]}
-			next++
-			if _, measured := m.pairs[p]; !measured && !taken[p] {
-				there, back = append(there, p), append(back, p.reversed())
-				taken[p] = true
-				found++
-			}
-		}
-	}
-	return slices.Values([][]pair{there, back})
 }

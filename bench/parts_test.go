@@ -28,13 +28,11 @@ func TestASampleNamesASlowNodeAndNotItsPartners(t *testing.T) {
 				c.add(1)
 			}
 			slow := c.spoil(lnet.Fault{Delay: 15 * time.Millisecond})
-			c.plan.Pairs, c.plan.SlowShare = pairs, 0.7
+			c.plan.Pairs = pairs
 			results, err := run(t.Context(), c.console, c.plan)
 			must(t, err)
-			m := bench.Matrices(results)[0]
-			m.SlowShare = c.plan.SlowShare
-			if want := fmt.Sprintf("the node %v is slow with every peer", slow); !slices.Equal(m.Suspects(), []string{want}) || len(results) >= 56 {
-				t.Errorf("pairs %d: %d results give %q, want fewer than all, and %q", pairs, len(results), m.Suspects(), want)
+			if wantOneSuspect(t, results, fmt.Sprintf("the node %v is slow with every peer", slow)); len(results) >= 56 {
+				t.Errorf("pairs %d: got %d results, want fewer than all", pairs, len(results))
 			}
 			c.mostSessions()
 		})
@@ -48,10 +46,10 @@ func TestANodeThatMovesNothingIsLeftOut(t *testing.T) {
 		}
 		broken := c.spoil(lnet.Fault{Types: []lnd.Type{lnd.Put}})
 		results, err := run(t.Context(), c.console, c.plan)
-		leftOut := slices.DeleteFunc(slices.Clone(results), func(r bench.Result) bool { return !strings.Contains(r.FirstError, "left out") })
+		leftOut := slices.DeleteFunc(slices.Clone(results), func(r bench.Result) bool { return !strings.Contains(r.Untested, "left out") })
 		suspects := bench.Matrices(results)[0].Suspects()
-		if err == nil || len(leftOut) < 11 || len(suspects) != 1 || !strings.HasPrefix(suspects[0], fmt.Sprintf("the node %v failed with every peer: ", broken)) {
-			t.Errorf("got %v and %q with %d of 14 pairs left out, want an error, that node as failed, and 11", err, suspects, len(leftOut))
+		if err == nil || len(leftOut) < 9 || len(suspects) != 1 || !strings.HasPrefix(suspects[0], fmt.Sprintf("the node %v fails with every peer", broken)) {
+			t.Errorf("got %v and %q with %d of 14 pairs left out, want an error, that node as failed, and 9", err, suspects, len(leftOut))
 		}
 	})
 }

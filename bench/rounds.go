@@ -7,190 +7,208 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"strings"
 	"sync"
-	"time"
 
-	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/selftest"
 	"github.com/lnetd/lnetd/nid"
 )
 
-// pairsAtOnce is the bound on a matrix's round. Each pair has one client.
-func (p *Plan) pairsAtOnce() int { return cmp.Or(p.Parallel, len(p.To)) }
+const (
+	// failuresToLeaveOut is with how many working partners a node must fail before its other pairs are left out.
+	failuresToLeaveOut = 2
+	// recheckPasses bounds how often the suspects are measured again. A pass can turn one finding into another.
+	recheckPasses = 4
+)
 
 // matrixRun is a [Plan.Matrix] in progress.
 type matrixRun struct {
-	node     *lnet.Node
-	plan     Plan
-	observer Observer
-	primary  map[nid.NID]nid.NID // two of the NIDs may be one node
-	lost     map[nid.NID]error
-	failed   []Result // with no node lost
+	*runner
+	members map[nid.NID]*member
 	// These are of the current case.
-	record  *record
-	results []Result
+	matrix     *Matrix
+	worked     map[nid.NID]bool
+	failedWith map[nid.NID][]nid.NID
 
-	progressMu sync.Mutex // the observer's calls must not overlap
+	failed, untested []Result   // with no node lost
+	progressMu       sync.Mutex // the observer's calls must not overlap
 }
 
-// runMatrix measures in rounds, in which no node is in two pairs. A pair that fails has a rate
-// of 0. Once a node is lost or has failed, its pairs are not tried, since each could cost a timeout.
-func runMatrix(ctx context.Context, node *lnet.Node, plan Plan, observer Observer) error {
-	plan.Timeout = cmp.Or(plan.Timeout, 10*time.Second)
-	m := &matrixRun{node: node, plan: plan, observer: observer, primary: map[nid.NID]nid.NID{}, lost: map[nid.NID]error{}}
-	m.identify(ctx)
-	m.markLost(ctx, plan.To)
-	severalNodes := slices.ContainsFunc(plan.To, func(n nid.NID) bool { return m.primary[n] != m.primary[plan.To[0]] })
-	if len(m.lost) == 0 && !severalNodes {
-		return fmt.Errorf("a matrix needs two or more nodes, and these NIDs all belong to %v", m.primary[plan.To[0]])
+// runMatrix measures in rounds, in which no node is in two pairs. A pair that fails has a rate of 0.
+func (r *runner) runMatrix(ctx context.Context) error {
+	m := &matrixRun{runner: r, members: map[nid.NID]*member{}}
+	m.survey(ctx)
+	m.planned = 0
+	for batch := range m.plan.Pairs.of(m.plan.To) {
+		m.planned += len(slices.DeleteFunc(batch, m.isOneNode)) * len(m.plan.Cases)
 	}
-	for _, c := range plan.Cases {
-		m.record, m.results = newRecord(), nil
-		m.runBatches(ctx, c, plan.Pairs.of(plan.To))
-		if matrices := Matrices(m.results); plan.Pairs != AllPairs && len(matrices) > 0 {
-			matrices[0].SlowShare = plan.SlowShare
-			m.runBatches(ctx, c, matrices[0].secondOpinions())
-		}
-		if ctx.Err() != nil {
+	if m.planned == 0 {
+		return fmt.Errorf("a matrix needs two or more nodes, and these NIDs all belong to %v", m.primary(m.plan.To[0]))
+	}
+	for _, c := range m.plan.Cases {
+		if m.runCase(ctx, c); ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
 	}
 	var failures error
-	for _, n := range plan.To {
-		failures = errors.Join(failures, m.lost[n])
+	for _, n := range m.plan.To {
+		failures = errors.Join(failures, m.members[n].lost)
 	}
 	if len(m.failed) > 0 {
 		r := m.failed[0]
-		failures = errors.Join(failures, fmt.Errorf("%d pairs failed, the first from %v to %v with: %s", len(m.failed), r.From, r.To, r.FirstError))
+		return errors.Join(failures, fmt.Errorf("%d pairs failed, the first from %v to %v with: %s", len(m.failed), r.From, r.To, cmp.Or(r.FirstError, "no RPC ended")))
+	}
+	if len(m.untested) > 0 {
+		return errors.Join(failures, fmt.Errorf("%d pairs were not tested, the first since %s", len(m.untested), m.untested[0].Untested))
 	}
 	return failures
 }
 
-func (m *matrixRun) runBatches(ctx context.Context, c Case, batches iter.Seq[[]pair]) {
-	for round := range m.rounds(batches) {
-		results := m.runRound(ctx, c, round)
-		if ctx.Err() != nil {
+// runCase puts off the pairs of a node with which nothing works, since each would cost a timeout. They run if it works after all.
+func (m *matrixRun) runCase(ctx context.Context, c Case) {
+	m.matrix = &Matrix{Case: c, Nodes: slices.SortedFunc(slices.Values(m.plan.To), nid.NID.Compare), SlowShare: m.plan.SlowShare, MixedSpeeds: m.plan.MixedSpeeds}
+	m.worked, m.failedWith = map[nid.NID]bool{}, map[nid.NID][]nid.NID{}
+	var putOff []pair
+	for batch := range m.plan.Pairs.of(m.plan.To) {
+		for round := range m.rounds(ctx, batch) {
+			putOff = append(putOff, slices.DeleteFunc(slices.Clone(round), func(p pair) bool { return !m.hopelessNode(p).IsValid() })...)
+			m.runRound(ctx, KindPair, slices.DeleteFunc(round, func(p pair) bool { return m.hopelessNode(p).IsValid() }))
+		}
+	}
+	for round := range m.rounds(ctx, putOff) {
+		m.runRound(ctx, KindPair, round)
+	}
+	for range recheckPasses {
+		rechecks := m.matrix.rechecks()
+		if len(rechecks) == 0 {
 			return
 		}
-		for _, r := range results {
-			m.observer.Result(r)
-			if m.lossOf(r.From, r.To) != nil {
-				continue
+		for round := range m.rounds(ctx, rechecks) {
+			m.runRound(ctx, KindRecheck, round)
+		}
+	}
+}
+
+// hopelessNode returns the node, if any, for which a pair is not worth a try. That node is still tried as a client
+// of its neighbours, which most likely share its switch: its other partners may all have been beyond a dead uplink.
+func (m *matrixRun) hopelessNode(p pair) nid.NID {
+	for _, n := range []nid.NID{p.from, p.to} {
+		working := 0
+		for _, partner := range m.failedWith[n] {
+			if m.worked[partner] {
+				working++
 			}
-			m.record.add(&r)
-			m.results = append(m.results, r)
-			if r.Errors > 0 {
-				m.failed = append(m.failed, r)
-			}
+		}
+		if m.worked[n] || working < failuresToLeaveOut || m.lossOf(p) != nil {
+			continue
+		}
+		if n != p.from || !slices.Contains(m.matrix.neighbours(n, 2), p.to) {
+			return n
 		}
 	}
+	return nid.NID{}
 }
 
-func (m *matrixRun) identify(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, m.plan.Timeout)
-	defer cancel()
-	primaries := slices.Clone(m.plan.To)
-	// A node that does not answer counts as one of its own, and markLost says why.
-	_ = selftest.Each(m.plan.To, func(i int, n nid.NID) error {
-		reply, err := m.node.Ping(ctx, n, lnet.PingOptions{Source: m.plan.Source})
-		if err == nil && len(reply.NIs) > 0 {
-			primaries[i] = reply.NIs[0].NID
-		}
-		return err
-	})
-	for i, n := range m.plan.To {
-		m.primary[n] = primaries[i]
-	}
-}
+func (m *matrixRun) primary(n nid.NID) nid.NID { return m.members[n].nids[0] }
 
-// markLost records as lost those nodes whose selftest does not answer. It changes nothing on them.
-func (m *matrixRun) markLost(ctx context.Context, nodes []nid.NID) {
-	session := selftest.NewCaller(m.node, m.plan.Source).NewSession(m.plan.Timeout, false)
-	errs := make([]error, len(nodes))
-	_ = selftest.Each(nodes, func(i int, n nid.NID) error {
-		_, errs[i] = session.Refresh(ctx, n)
-		return nil
-	})
-	for i, n := range nodes {
-		if errs[i] != nil {
-			m.lost[n] = fmt.Errorf("%s%w", lossPrefix(n), errs[i])
-		}
-	}
-}
+func (m *matrixRun) isOneNode(p pair) bool { return m.primary(p.from) == m.primary(p.to) }
 
-// lossPrefix begins the [Result.FirstError] of each pair that failed because n was lost.
-func lossPrefix(n nid.NID) string { return fmt.Sprintf("the node %v was lost: ", n) }
+func (m *matrixRun) lossOf(p pair) error { return cmp.Or(m.members[p.from].lost, m.members[p.to].lost) }
 
-func (m *matrixRun) lossOf(from, to nid.NID) error { return cmp.Or(m.lost[from], m.lost[to]) }
-
-// rounds splits a batch where it is too large, or has a node twice.
-func (m *matrixRun) rounds(batches iter.Seq[[]pair]) iter.Seq[[]pair] {
+// rounds splits a batch where it is too large, or has a node twice. It stops when ctx ends.
+func (m *matrixRun) rounds(ctx context.Context, waiting []pair) iter.Seq[[]pair] {
 	return func(yield func([]pair) bool) {
-		for waiting := range batches {
-			waiting = slices.DeleteFunc(waiting, func(p pair) bool { return m.primary[p.from] == m.primary[p.to] })
-			for len(waiting) > 0 {
-				var now, later []pair
-				busy := map[nid.NID]bool{}
-				for _, p := range waiting {
-					from, to := m.primary[p.from], m.primary[p.to]
-					if busy[from] || busy[to] || len(now) == m.plan.pairsAtOnce() {
-						later = append(later, p)
-						continue
-					}
-					now = append(now, p)
-					busy[from], busy[to] = true, true
+		waiting = slices.DeleteFunc(waiting, m.isOneNode)
+		for len(waiting) > 0 && ctx.Err() == nil {
+			var now, later []pair
+			busy := map[nid.NID]bool{}
+			for _, p := range waiting {
+				from, to := m.primary(p.from), m.primary(p.to)
+				if busy[from] || busy[to] || len(now) == cmp.Or(m.plan.Parallel, len(m.plan.To)) {
+					later = append(later, p)
+					continue
 				}
-				waiting = later
-				if !yield(now) {
-					return
-				}
+				now = append(now, p)
+				busy[from], busy[to] = true, true
+			}
+			waiting = later
+			if !yield(now) {
+				return
 			}
 		}
 	}
 }
 
-func (m *matrixRun) runRound(ctx context.Context, c Case, round []pair) []Result {
+func (m *matrixRun) runRound(ctx context.Context, kind Kind, round []pair) {
 	results := make([]Result, len(round))
 	var running sync.WaitGroup
 	for i, p := range round {
-		running.Go(func() { results[i] = m.runPair(ctx, c, p) })
+		running.Go(func() { results[i] = m.runPair(ctx, kind, p) })
 	}
 	running.Wait()
 	var suspects []nid.NID
-	for _, r := range results {
-		if r.Errors > 0 && m.lossOf(r.From, r.To) == nil {
-			suspects = append(suspects, r.From, r.To)
+	for i, p := range round {
+		if results[i].hasFailed() && m.lossOf(p) == nil {
+			suspects = append(suspects, p.from, p.to)
 		}
 	}
-	m.markLost(ctx, suspects)
-	for i, r := range results {
-		if loss := m.lossOf(r.From, r.To); loss != nil {
-			results[i].FirstError = loss.Error()
-		}
+	m.readPorts(ctx, suspects)
+	if ctx.Err() != nil {
+		return
 	}
-	return results
+	for i, p := range round {
+		m.record(p, results[i])
+	}
 }
 
-func (m *matrixRun) runPair(ctx context.Context, c Case, p pair) Result {
-	plan := m.plan
-	plan.Matrix, plan.Parallel, plan.Pairs, plan.Distribute = false, 0, AllPairs, Distribution{}
-	plan.Cases, plan.From, plan.To = []Case{c}, []nid.NID{p.from}, []nid.NID{p.to}
-	result := (&runner{plan: plan}).newResult(c)
-	err := cmp.Or(m.lossOf(p.from, p.to), m.record.failure(p, c.Op))
-	if err == nil {
-		err = Run(ctx, m.node, plan, Observer{
-			Result: func(r Result) { result = r },
-			Progress: func(r Result) {
-				m.progressMu.Lock()
-				defer m.progressMu.Unlock()
-				r.Kind = KindPair
-				m.observer.Progress(r)
-			},
-		})
+func (m *matrixRun) record(p pair, r Result) {
+	switch loss := m.lossOf(p); {
+	case loss != nil:
+		r.Errors, r.FirstError, r.Untested = max(r.Errors, 1), loss.Error(), ""
+	case r.hasFailed():
+		m.failed = append(m.failed, r)
+		for _, p := range []pair{p, p.reversed()} {
+			if !slices.Contains(m.failedWith[p.from], p.to) {
+				m.failedWith[p.from] = append(m.failedWith[p.from], p.to)
+			}
+		}
+	case r.Untested != "":
+		m.untested = append(m.untested, r)
+	default:
+		m.worked[p.from], m.worked[p.to] = true, true
 	}
-	result.Kind = KindPair
-	if err != nil {
+	m.matrix.add(r)
+	m.observer.Result(r)
+}
+
+func (m *matrixRun) runPair(ctx context.Context, kind Kind, p pair) Result {
+	r := *m.runner
+	r.plan.From, r.plan.To, r.plan.Distribute, r.isHeld = []nid.NID{p.from}, []nid.NID{p.to}, Distribution{1, 1}, m.isHeld(p)
+	var result Result
+	keep := func(latest Result) {
+		result = latest
+		result.Kind, result.FromPort, result.ToPort = kind, m.members[p.from].port, m.members[p.to].port
+	}
+	r.observer = Observer{Result: keep, Progress: func(latest Result) {
+		keep(latest)
+		m.progressMu.Lock()
+		defer m.progressMu.Unlock()
+		m.observer.Progress(result)
+	}}
+	keep(r.newResult(m.matrix.Case))
+	if n := m.hopelessNode(p); n.IsValid() {
+		result.Untested = fmt.Sprintf("%v failed with every peer, and its other pairs were left out", n)
+	}
+	if m.lossOf(p) != nil || result.Untested != "" {
+		return result
+	}
+	tellRails := m.watchRails(ctx, p)
+	err := r.conduct(ctx, m.matrix.Case)
+	if _, isUntested := errors.AsType[selftest.UntestedError](err); isUntested {
+		result.Untested, _, _ = strings.Cut(err.Error(), "\n")
+	} else if err != nil {
 		result.Errors, result.FirstError = max(result.Errors, 1), err.Error()
 	}
+	tellRails(&result)
 	return result
 }

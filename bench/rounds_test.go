@@ -79,6 +79,9 @@ func (c *cluster) mostSessions() (most int) {
 	return most
 }
 
+// surveyTime is for the pings of nodes that count no losses, as simulated ones do not.
+const surveyTime = 10 * time.Second
+
 func TestAMatrixRunsEachPairOnceInRounds(t *testing.T) {
 	for _, want := range []struct{ nodes, limit, atOnce, rounds int }{{2, 0, 1, 2}, {5, 0, 2, 10}, {8, 0, 4, 14}, {4, 1, 1, 12}, {8, 2, 2, 28}} {
 		t.Run(fmt.Sprintf("%+v", want), func(t *testing.T) {
@@ -100,7 +103,7 @@ func TestAMatrixRunsEachPairOnceInRounds(t *testing.T) {
 				if all := want.nodes * (want.nodes - 1); len(results) != all || len(pairs) != all {
 					t.Errorf("%d results for %d pairs, want %d", len(results), len(pairs), all)
 				}
-				if most, took := c.mostSessions(), time.Since(began); most != 2*want.atOnce || took > time.Duration(want.rounds)*2*c.plan.Duration {
+				if most, took := c.mostSessions(), time.Since(began); most != 2*want.atOnce || took > surveyTime+time.Duration(want.rounds)*2*c.plan.Duration {
 					t.Errorf("%d nodes were busy at once and it took %v, want %d nodes and the time of %d rounds", most, took, 2*want.atOnce, want.rounds)
 				}
 			})
@@ -129,11 +132,11 @@ func TestANodeThatFallsSilentCostsOneRound(t *testing.T) {
 		for range 7 {
 			c.add(1)
 		}
-		time.AfterFunc(4*time.Second, c.add(1))
+		time.AfterFunc(surveyTime+3*time.Second, c.add(1))
 		began, victim := time.Now(), c.network.NID(8)
 		results, err := run(t.Context(), c.console, c.plan)
-		if took := time.Since(began); !errors.Is(err, lnet.ErrTimeout) || !strings.HasPrefix(err.Error(), "the node 10.0.0.9@o2ib was lost: ") || took > 65*time.Second {
-			t.Errorf("got %v after %v, want a timeout that names the lost node within 65s", err, took)
+		if took := time.Since(began); !errors.Is(err, lnet.ErrTimeout) || !strings.HasPrefix(err.Error(), "the node 10.0.0.9@o2ib was lost: ") || took > surveyTime+65*time.Second {
+			t.Errorf("got %v after %v, want a timeout that names the lost node within 65s of the survey", err, took)
 		}
 		for _, r := range results {
 			if r.From != victim && r.To != victim && (r.Errors > 0 || r.Ops == 0) {
@@ -158,28 +161,4 @@ func TestAShortCaseStillHasAFigure(t *testing.T) {
 			t.Errorf("got %+v, want a rate for both pairs", results)
 		}
 	})
-}
-
-func TestANodeIsBlamedForMostOfItsPairs(t *testing.T) {
-	var results []bench.Result
-	for pair := range 81 {
-		from, to := pair/9, pair%9
-		r := bench.Result{From: nid.MustParse(fmt.Sprint(from, "@gni")), To: nid.MustParse(fmt.Sprint(to, "@gni")), Ops: 1, OpsPerS: 100}
-		switch {
-		case from == to:
-			continue
-		case from == 4 && to != 0, from == 1 && to == 2:
-			r.OpsPerS = 30
-		case from == 7 && to == 8:
-			r.Ops, r.OpsPerS = 0, 0
-		}
-		results = append(results, r)
-	}
-	want := []string{
-		"the node 4@gni is slow as a client of most peers", "the link from client 7@gni to server 8@gni moved nothing",
-		"the link from client 1@gni to server 2@gni is slow: 30% of the typical rate",
-	}
-	if got := bench.Matrices(results)[0].Suspects(); !slices.Equal(got, want) {
-		t.Errorf("got %q, want %q", got, want)
-	}
 }

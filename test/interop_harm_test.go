@@ -56,6 +56,10 @@ func (s stock) testSecondNIDs(t *testing.T, a, b guest) {
 		stock{s.Lustre, c.clientNet}.load(a, map[string]string{"lnet": c.options})
 		a.sh("lnetctl net show | grep -q @tcp || lnetctl net add --net tcp --if eth1")
 		b.bench(fmt.Sprintf("--source %s --timeout 10 --from %s --to %s --size 68k --duration 1", b.alias("tcp"), a.NID("tcp"), b.NID("tcp")))
+		a.benchInKernel(b.NID("tcp")+" --op write --size 68k --timeout 5", 1)
+		if c.options == "" && c.clientNet == "o2ib" {
+			b.prints(fmt.Sprintf("lnetd bench --matrix --slow-below 0 --size 68k --duration 1 --source %s %s %s", b.alias("tcp"), a.NID("tcp"), b.NID("tcp")), "any port that both ends have on o2ib and tcp")
+		}
 		a.wantSelftestIdle()
 		b.wantSelftestIdle()
 		b.sh("lnetctl peer del --prim_nid " + a.NID(c.clientNet) + " || true") // without discovery, it knows each NID apart

@@ -169,6 +169,7 @@ func TestInterop(t *testing.T) {
 					step(t, pair, "spent health", s.testSpentHealth)
 					step(t, pair, "watching the kernel", s.testWatchingTheKernel)
 					step(t, pair, "matrix of kernels", s.testMatrixOfKernels)
+					step(t, pair, "the kernel's selftest", s.testKernelsSelftest)
 					step(t, pair, "beside a kernel client", s.testBesideAKernel)
 				})
 			}
@@ -388,9 +389,9 @@ func (s stock) testBesideAKernel(t *testing.T, a, b guest) {
 	if s.net == "o2ib" {
 		b.prints("chmod 666 /dev/infiniband/*; "+asNobody+"lnetd ping "+server, "another node on this host has "+b.NID(s.net), "always rejected")
 	}
-	b.refuses("lnetd bench "+server, "the kernel's LNet has it", "another address")
+	b.benchInKernel(server+" --op write --size 64k", 1)
 	b.refuses("lnetd serve --nid "+b.NID(s.net), "the kernel's LNet has it", "another address")
-	b.refuses("chmod 666 /dev/infiniband/*; "+asNobody+"lnetd bench "+server, "listens on", "another address")
+	b.refuses("chmod 666 /dev/infiniband/*; "+asNobody+"lnetd bench "+server, "listens on", "another address", "as root")
 	b.bench(server + " --op write --source " + b.alias(s.net))
 	b.expectKernelConnections(before)
 	b.bench(fmt.Sprintf("--source %s --from %s --to %s --duration 1%s", b.alias(s.net), a.NID(s.net), b.NID(s.net), allSizes))

@@ -55,16 +55,16 @@ func (s stock) testWatchingTheKernel(t *testing.T, a, b guest) {
 	b.await(scrape + " | grep '^lnetd_mesh_rtt_seconds_count.* [2-9]$'")
 }
 
-// testMatrixOfKernels runs a matrix of two kernels from the host of one. On tcp that needs no spare address.
+// testMatrixOfKernels runs a matrix of two kernels from the host of one. On o2ib it takes a spare address, to have lnetd as the console.
 func (s stock) testMatrixOfKernels(t *testing.T, a, b guest) {
 	s.load(a, nil)
 	s.load(b, nil)
 	defer func() { must(t, s.Unload(b.ctx(), b.Guest)) }()
 	b.sh("lnetctl discover " + a.NID(s.net))
 	before := b.settledKernelConnections()
-	matrix := fmt.Sprintf("lnetd bench --json --matrix --size 64k --duration 1 %s %s", a.NID(s.net), b.NID(s.net))
+	matrix := fmt.Sprintf("lnetd bench --json --matrix --slow-below 0 --size 64k --duration 1 %s %s", a.NID(s.net), b.NID(s.net))
 	if s.net == "o2ib" {
-		b.refuses(matrix, "ip address add $SPARE/24 dev "+devices[s.net])
+		b.refuses("chmod 666 /dev/infiniband/*; "+asNobody+matrix, "ip address add $SPARE/24 dev "+devices[s.net])
 		matrix += " --source " + b.alias(s.net)
 	}
 	results := parseLines[bench.Result](t, b.sh(matrix))

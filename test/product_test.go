@@ -110,7 +110,7 @@ func testMatrix(_ *testing.T, a, b guest) {
 	b.sh(`set -e; tc qdisc add dev lo root handle 1: prio; tc qdisc add dev lo parent 1:3 netem delay 100ms
 		tc filter add dev lo parent 1: protocol ip u32 match ip src 198.51.100.12 match ip dst 198.51.100.22 flowid 1:3`)
 	defer b.sh("tc qdisc del dev lo root")
-	a.prints("lnetd bench --matrix '198.51.100.[2,12,22]' --op ping --duration 1 --timeout 60", "the link from client 198.51.100.12@tcp to server 198.51.100.22@tcp is slow")
+	a.prints("! lnetd bench --matrix '198.51.100.[2,12,22]' --op ping --duration 1 --timeout 60", "the link from client 198.51.100.12@tcp to server 198.51.100.22@tcp is slow")
 }
 
 func testTemporaryAddress(_ *testing.T, a, _ guest) {

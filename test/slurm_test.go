@@ -102,7 +102,7 @@ func testSlurm(t *testing.T, dist string) {
 		node.serve("--selftest")
 	}
 	list := strings.TrimSpace(head.sh("sinfo --noheader --format %N"))
-	results := parseLines[bench.Result](t, head.sh("lnetd bench --json --matrix --op ping --duration 50ms --warmup 0 '"+list+",-node009@tcp'"))
+	results := parseLines[bench.Result](t, head.sh("lnetd bench --json --matrix --slow-below 0 --op ping --duration 50ms --warmup 0 '"+list+",-node009@tcp'"))
 	const want = "[192.0.2.8@tcp 192.0.2.10@tcp 192.0.2.11@tcp]"
 	if got := fmt.Sprint(bench.Matrices(results)[0].Nodes); got != want {
 		t.Errorf("%s without node009 gave %s, want %s", list, got, want)

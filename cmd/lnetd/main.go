@@ -22,8 +22,8 @@ var release string
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	thisHost := kernel.ThisHost()
-	thisHost.Device = kernel.NewHelper()
+	thisHost, helper := kernel.ThisHost(), kernel.NewHelper()
+	thisHost.Device, thisHost.Selftest = helper, helper.Selftest
 	ctx = kernel.NewContext(ctx, thisHost)
 	app := &cmdline.App{In: os.Stdin, Out: os.Stdout, Log: os.Stderr}
 	os.Exit(app.Run(ctx, tree(app, filepath.Base(os.Args[0])), os.Args[1:]))

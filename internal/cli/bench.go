@@ -4,20 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os/signal"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/bench"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
-	"github.com/lnetd/lnetd/internal/control"
-	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -45,21 +40,26 @@ func (a *app) benchCommand(release string) *cobra.Command {
 With no TARGET, it starts a server of its own and measures loopback tcp, for a
 second a case and with --check full. If a daemon has a net, a bench with a TARGET
 goes through it, and its settings apply in the place of --partitions,
---conns-per-peer and the other flags of a node.
+--conns-per-peer and the other flags of a node. On a host whose kernel runs LNet,
+root needs no second address: the kernel's own selftest then runs the bench.
+
+The exit status is 1 if anything fails, and 3 if the run does not finish.
 
 ` + cmdline.TargetHelp,
 		Example: `  lnetd bench
   lnetd bench 192.0.2.2@o2ib --op write --size 4k,1M --concurrency 1,8,32
   lnetd bench --from '192.0.2.[1-4]@o2ib' --to '192.0.2.[8-9]@o2ib' --distribute 4:2
   lnetd bench --matrix 'node[001-128]-ib@o2ib' --html matrix.html`,
-		RunE: func(cmd *cobra.Command, args []string) error { return a.bench(cmd, f, f.report.takeFiles(args)) },
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return a.bench(cmd, f, f.report.takeFiles(args, a.CommandLine))
+		},
 	}
 	flags := cmd.Flags()
 	f.Register(flags)
 	f.partitions.register(flags)
 	flags.BoolVar(&f.busyPoll, "busy-poll", true, busyPollHelp)
 	f.report.register(flags)
-	flags.BoolVar(&f.plan.Matrix, "matrix", false, "measure pairs of the targets in rounds, draw a heat map, and name a slow node or pair")
+	flags.BoolVar(&f.plan.Matrix, "matrix", false, "measure pairs of the targets in rounds, draw a heat map, and fail a node, link or uplink that stands out")
 	flags.Func("pairs", "with --matrix, which to measure: `all`, ring, or a number of partners for each node (default all)", f.setPairs)
 	flags.BoolVar(&f.plan.PerNode, "per-node", false, "add a row for each server, and for each client of --from")
 	flags.Var((*cmdline.Duration)(&f.plan.Interval), "interval", "add a row for each interval of this length, which is a second or more")
@@ -155,6 +155,7 @@ func (a *app) benchPlan(cmd *cobra.Command, f *benchFlags, args []string) (plan 
 		plan.Duration = time.Second
 	}
 	plan.Source, plan.Timeout, plan.Parallel, plan.SlowShare = f.Source, a.Timeout, f.parallel, f.report.SlowBelow/100
+	plan.MixedSpeeds = changed("slow-below") && f.report.SlowBelow == 0
 	if plan.Cases, err = f.cases(); err == nil {
 		plan.Distribute, err = parseDistribution(f.distribute)
 	}
@@ -185,111 +186,21 @@ func (a *app) benchPlan(cmd *cobra.Command, f *benchFlags, args []string) (plan 
 }
 
 func (a *app) bench(cmd *cobra.Command, f *benchFlags, args []string) error {
-	ctx, stop := untilAbandoned(cmd.Context())
-	defer stop(nil)
 	plan, err := a.benchPlan(cmd, f, args)
 	if err == nil {
-		err = f.report.check(a.JSON, &plan)
+		err = f.report.check(a.JSON, &plan, slices.Concat(args, f.to, f.from))
 	}
 	if err != nil {
 		return err
+	}
+	run := a.benchTargets
+	if len(args)+len(f.to) == 0 {
+		run = a.benchSelf
 	}
 	output := &benchReport{app: a, reportFlags: f.report, plan: &plan, version: Version(f.release), hosts: f.hosts, live: isTerminal(a.Log)}
-	observer := bench.Observer{Progress: output.progress, Result: func(r bench.Result) {
-		if output.result(r); a.OutputFailed() {
-			stop(errors.New("the run is stopped, since its results would be lost"))
-		}
-	}}
-	if len(args)+len(f.to) == 0 {
-		err = a.benchSelf(ctx, f, plan, observer)
-	} else {
-		err = a.benchTargets(ctx, f, plan, observer)
-	}
-	if err := output.finish(err); err != nil {
-		return err
-	}
-	if f.hasPolled {
+	err = output.supervise(cmd.Context(), func(ctx context.Context, observer bench.Observer) error { return run(ctx, f, plan, observer) })
+	if err == nil && f.hasPolled {
 		a.Notef("note: busy polling was on, and counts as CPU time; --busy-poll=false turns it off")
 	}
-	return nil
-}
-
-// untilAbandoned has a hang-up end the context, and a closed pipe fail a write. Either would otherwise end the process with its clients at work.
-func untilAbandoned(ctx context.Context) (context.Context, context.CancelCauseFunc) {
-	signal.Ignore(syscall.SIGPIPE)
-	stopCatching := func() {}
-	if underNohup := signal.Ignored(syscall.SIGHUP); !underNohup {
-		ctx, stopCatching = signal.NotifyContext(ctx, syscall.SIGHUP)
-	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	return ctx, func(cause error) {
-		cancel(cause)
-		stopCatching()
-	}
-}
-
-func (a *app) benchTargets(ctx context.Context, f *benchFlags, plan bench.Plan, observer bench.Observer) error {
-	daemon, err := a.Sender(ctx)
-	if err != nil {
-		return err
-	}
-	if daemon != nil {
-		if ignored := f.Given("partitions", "busy-poll"); len(ignored) > 0 {
-			a.Notef("note: the daemon runs this bench with its own settings, and ignores %s", strings.Join(ignored, ", "))
-		}
-		return control.Bench.Stream(ctx, daemon, plan, func(u control.BenchUpdate) {
-			if u.Final {
-				observer.Result(u.Result)
-			} else {
-				observer.Progress(u.Result)
-			}
-		})
-	}
-	var sources []nid.NID
-	for _, to := range slices.Concat(plan.To, plan.From) {
-		source, err := f.SourceFor(to)
-		if err != nil {
-			return err
-		}
-		sources = append(sources, source)
-	}
-	config := f.TransientConfig(sources...)
-	for _, i := range config.Interfaces {
-		if tos, origin := host.TOS(f.Template.TOS, i.Net.Type); tos.IsSet {
-			a.Notef("note: %v uses the traffic class %d (%s)", nid.FromAddr(i.Addr, i.Net), tos.Value, origin)
-		}
-	}
-	if f.partitions == 0 {
-		a.moveNear(config.Interfaces)
-	}
-	node, err := lnet.New(config, f.nodeOptions(&plan)...)
-	if errors.Is(err, lnet.ErrAddressInUse) && isConsoleOnTCP(&plan) {
-		a.Notef("note: another node on this host has %v, so lnetd is the console as a user process", sources[0])
-		node, err = lnet.NewUserProcess(config)
-	}
-	if errors.Is(err, lnet.ErrAddressInUse) {
-		return fmt.Errorf("%w, and name it with --source%s", err, spareAddressSteps(sources[0]))
-	}
-	if err != nil {
-		return err
-	}
-	return errors.Join(bench.Run(ctx, node, plan, observer), node.Close(context.WithoutCancel(ctx)))
-}
-
-// isConsole reports whether this node only gives orders.
-func isConsole(plan *bench.Plan) bool { return plan.Matrix || len(plan.From) > 0 }
-
-// isConsoleOnTCP reports whether this node only gives orders, and can do so beside another that has its NID.
-func isConsoleOnTCP(plan *bench.Plan) bool {
-	offTCP := func(n nid.NID) bool { return n.Net().Type != nid.TCP }
-	return isConsole(plan) && !slices.ContainsFunc(slices.Concat(plan.To, plan.From), offTCP)
-}
-
-func spareAddressSteps(taken nid.NID) string {
-	own, err := host.Find("", taken.Addr())
-	if err != nil {
-		return ""
-	}
-	return fmt.Sprintf(": set SPARE to a free address in %v, run 'ip address add $SPARE/%d dev %s', and add '--source $SPARE@%v'",
-		own.Prefix.Masked(), own.Prefix.Bits(), own.Interface, taken.Net())
+	return err
 }

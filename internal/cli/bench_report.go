@@ -1,87 +1,24 @@
 package cli
 
 import (
-	"bytes"
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"strings"
+	"slices"
+	"time"
 
-	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
 	"github.com/lnetd/lnetd/bench"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
+	"github.com/lnetd/lnetd/internal/plain"
 	"github.com/lnetd/lnetd/internal/report"
+	"github.com/lnetd/lnetd/internal/verdict"
 	"github.com/lnetd/lnetd/nid"
 )
-
-// toStdout is the value of --csv or --html when no file is named.
-const toStdout = "-"
-
-// reportFlags say what to do with the results.
-type reportFlags struct {
-	csv, html string
-	report.Limits
-}
-
-func (f *reportFlags) register(flags *pflag.FlagSet) {
-	flags.StringVar(&f.csv, "csv", "", "print CSV, or write it to a `FILE` as well")
-	flags.StringVar(&f.html, "html", "", "print one self-contained page with plots, or write it to a `FILE` as well")
-	flags.Lookup("csv").NoOptDefVal, flags.Lookup("html").NoOptDefVal = toStdout, toStdout
-	flags.Float64Var(&f.MinBandwidth, "min-bandwidth", 0, "fail if a read or write case is below this many `MiB/s`")
-	flags.Var((*cmdline.Duration)(&f.MaxP99), "max-p99", "fail if a case's 99th percentile of latency is above this, such as 500us")
-	flags.Float64Var(&f.SlowBelow, "slow-below", 0, "with --matrix or --per-node, fail if a node or pair has less than this `PERCENT` of the typical rate")
-}
-
-// takeFiles lets "--html out.html" mean "--html=out.html", and returns the other arguments.
-func (f *reportFlags) takeFiles(args []string) (targets []string) {
-	for _, arg := range args {
-		switch {
-		case f.csv == toStdout && strings.HasSuffix(arg, ".csv"):
-			f.csv = arg
-		case f.html == toStdout && strings.HasSuffix(arg, ".html"):
-			f.html = arg
-		default:
-			targets = append(targets, arg)
-		}
-	}
-	return targets
-}
-
-// check finds, before a long run, what would make its results go to waste.
-func (f *reportFlags) check(json bool, plan *bench.Plan) error {
-	toOutput := f.csv == toStdout || f.html == toStdout
-	sameFile := f.csv != "" && f.csv == f.html
-	switch {
-	case json && toOutput, sameFile:
-		return cmdline.Usagef("two formats would go to one place: name a file, as in --html=bench.html")
-	case f.MaxP99 > 0 && (plan.Matrix || len(plan.From) > 0):
-		return cmdline.Usagef("--max-p99 needs this node as the client, since others report no latency")
-	case !(f.MinBandwidth >= 0):
-		return cmdline.Usagef("--min-bandwidth must be 0 or more")
-	case f.SlowBelow != 0 && !plan.Matrix && !plan.PerNode:
-		return cmdline.Usagef("--slow-below compares nodes, so it needs --matrix or --per-node")
-	}
-	for _, path := range []string{f.csv, f.html} {
-		if path == "" || path == toStdout {
-			continue
-		}
-		_, missing := os.Stat(path)
-		file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o666)
-		if err == nil {
-			err = file.Close()
-			if missing != nil {
-				err = os.Remove(path)
-			}
-		}
-		if err != nil {
-			return fmt.Errorf("cannot write the results: %w", err)
-		}
-	}
-	return nil
-}
 
 // benchReport prints each result as it comes, progress on a terminal, and the rest in the end.
 type benchReport struct {
@@ -94,6 +31,8 @@ type benchReport struct {
 	records     []report.Record
 	// printed counts the records that have been printed. The others wait for later results, on which their verdicts depend.
 	printed int
+	// underWay has the figures so far of the results that have not come yet.
+	underWay []bench.Result
 }
 
 func isTerminal(w io.Writer) bool {
@@ -110,35 +49,42 @@ func (b *benchReport) draw(text string) {
 	}
 }
 
+func isLike(r *bench.Result) func(bench.Result) bool {
+	return func(other bench.Result) bool { return other.Kind == r.Kind && other.From == r.From && other.To == r.To }
+}
+
 func (b *benchReport) progress(r bench.Result) {
-	if nodes := len(b.plan.To); b.plan.Matrix && b.plan.Pairs == bench.AllPairs {
-		b.draw(fmt.Sprintf("%s: %d of %d pairs done", report.CaseName(r.Case), len(b.records), nodes*(nodes-1)*len(b.plan.Cases)))
-		return
+	if i := slices.IndexFunc(b.underWay, isLike(&r)); i >= 0 {
+		b.underWay[i] = r
+	} else {
+		b.underWay = append(b.underWay, r)
 	}
-	if b.plan.Matrix {
-		b.draw(fmt.Sprintf("%s: %d pairs done", report.CaseName(r.Case), len(b.records)))
-		return
+	switch name := report.CaseName(r.Case); {
+	case r.Is(bench.KindRecheck):
+		b.draw(name + ": measuring the suspects again")
+	case r.Is(bench.KindPair):
+		b.draw(fmt.Sprintf("%s: %d of %d pairs done", name, min(len(b.records), r.Planned), r.Planned))
+	case r.Is(bench.KindTotal):
+		b.flush()
+		b.draw(fmt.Sprintf("%s: %.1f s, %s MiB/s, %s RPC/s", name, r.Seconds, report.Figure(r.MiBPerS), report.Figure(r.OpsPerS)))
 	}
-	b.flush()
-	b.draw(fmt.Sprintf("%s: %.1f s, %s MiB/s, %s RPC/s", report.CaseName(r.Case), r.Seconds, report.Figure(r.MiBPerS), report.Figure(r.OpsPerS)))
 }
 
 func isNodesPart(r *bench.Result) bool { return r.Is(bench.KindClient) || r.Is(bench.KindServer) }
 
 func (b *benchReport) result(r bench.Result) {
+	b.underWay = slices.DeleteFunc(b.underWay, isLike(&r))
 	record := report.NewRecord(r)
 	record.Version, record.Command, record.FromHost, record.Host = b.version, b.CommandLine, b.hosts[r.From], b.hosts[r.To]
-	if !b.plan.Matrix && len(b.plan.From) == 0 {
+	if !isConsole(b.plan) {
 		record.FromHost, _ = os.Hostname() // the NID is enough without it
 	}
 	if !isNodesPart(&r) {
 		b.flush()
 	}
-	if r.Is(bench.KindTotal) || r.Is(bench.KindPair) {
-		b.Judge(&record)
-	}
+	b.Judge(&record)
 	b.records = append(b.records, record)
-	if !isNodesPart(&r) && !r.Is(bench.KindPair) { // a pair waits, since the last one carries the summary
+	if !isNodesPart(&r) && !r.IsOfPair() { // a pair waits, since the last one carries the summary
 		b.flush()
 	}
 }
@@ -171,56 +117,97 @@ func (b *benchReport) flush() {
 	}
 }
 
-// concludeMatrix gives the last pair the verdict on all, and returns the suspects if they fail the run.
-func (b *benchReport) concludeMatrix(ranThrough bool) (failures []string) {
-	summary := &report.Summary{Suspects: []string{}, SlowBelow: b.SlowBelow}
-	b.records[len(b.records)-1].Summary = summary
-	for _, h := range report.HeatMaps(b.records) {
-		if b.printsText() {
-			b.Printf("%s\n", h.Text())
-		}
-		for _, suspect := range h.Suspects {
-			summary.Suspects = append(summary.Suspects, h.Case+": "+suspect)
-			if !b.printsText() {
-				b.Notef("%s: %s", h.Case, suspect)
+// keepWhatWasCut gives a result to what was under way when the run ended, and to each case that it did not come to.
+// Unless the run was stopped from outside, the case that it broke in fails.
+func (b *benchReport) keepWhatWasCut(cause error, wasStopped bool) {
+	totals := slices.DeleteFunc(slices.Clone(b.records), func(r report.Record) bool { return !r.Is(bench.KindTotal) })
+	isAccountedFor := wasStopped || b.plan.Matrix || (len(totals) > 0 && totals[len(totals)-1].Errors > 0 && len(b.underWay) == 0)
+	done := len(totals)
+	keep := func(r bench.Result) {
+		if r.Untested = "cut short: " + cause.Error(); r.Is(bench.KindTotal) {
+			if done++; !isAccountedFor {
+				r.Errors, r.FirstError, r.Untested, isAccountedFor = max(r.Errors, 1), cause.Error(), "", true
 			}
 		}
+		b.result(r)
 	}
-	if b.SlowBelow > 0 && len(summary.Suspects) > 0 {
-		failures = []string{fmt.Sprint("not all nodes and links pass --slow-below ", b.SlowBelow)}
+	for _, r := range slices.Clone(b.underWay) {
+		keep(r)
 	}
-	summary.Verdict = report.VerdictOf(ranThrough && len(failures)+len(report.Failures(b.records)) == 0)
-	return failures
+	like := slices.IndexFunc(b.records, func(r report.Record) bool { return r.Is(bench.KindTotal) })
+	for like >= 0 && done < len(b.plan.Cases) {
+		r := b.records[like]
+		keep(bench.Result{
+			Transport: r.Transport, Case: b.plan.Cases[done], Kind: r.Kind, Time: time.Now(), From: r.From, To: r.To,
+			Clients: r.Clients, Servers: r.Servers, Stack: r.Stack, Run: r.Run, Planned: r.Planned,
+		})
+	}
 }
 
-// save writes to the file at path, if one is named.
-func (a *app) save(path string, write func(io.Writer) error) error {
-	if path == "" {
-		return nil
+// assess also gives the last pair of a matrix the verdict on all. A matrix's own error only repeats what its results say.
+func (b *benchReport) assess(err error, wasStopped bool) *report.Assessment {
+	if !b.plan.Matrix {
+		b.flush()
+		return report.Assess(report.Evidence{Records: b.records})
 	}
-	var text bytes.Buffer
-	if err := write(&text); err != nil || path == toStdout {
-		a.Printf("%s", &text)
-		return err
+	last := &b.records[len(b.records)-1]
+	last.Summary = &report.Summary{SlowBelow: b.SlowBelow, MixedSpeeds: b.plan.MixedSpeeds}
+	if allPass := !slices.ContainsFunc(b.records, func(r report.Record) bool { return r.Failed() || r.Untested != "" }); wasStopped || (err != nil && allPass) {
+		last.Summary.Stopped = err.Error()
 	}
-	return os.WriteFile(path, text.Bytes(), 0o666)
+	assessment := report.Assess(report.Evidence{Records: b.records})
+	b.records = assessment.Summarized()
+	return assessment
 }
 
-// finish writes what has been measured, also after a failure. It returns what stopped the run, or else what failed in it.
-func (b *benchReport) finish(err error) error {
+// finish keeps what has been measured, however the run has ended. It returns what gives the command its exit status.
+func (b *benchReport) finish(ctx context.Context, err error) error {
 	b.draw("")
+	wasStopped := err != nil && ctx.Err() != nil
+	if err != nil {
+		b.keepWhatWasCut(err, wasStopped)
+	}
+	if len(b.records) == 0 && wasStopped {
+		b.Complain(err)
+		return cmdline.EndWith(verdict.Unknown)
+	}
 	if len(b.records) == 0 {
 		return err
 	}
-	var slowness []string
-	if b.plan.Matrix {
-		slowness = b.concludeMatrix(err == nil)
-	}
-	b.flush()
-	if failures := append(report.Abridge(report.Failures(b.records)), slowness...); err == nil && len(failures) > 0 {
-		err = errors.New(strings.Join(failures, "\n"))
-	}
-	return errors.Join(err,
+	assessment := b.assess(err, wasStopped)
+	unsaved := errors.Join(
 		b.save(b.csv, func(w io.Writer) error { return report.WriteCSV(w, b.records) }),
-		b.save(b.html, func(w io.Writer) error { return report.WriteHTML(w, b.records) }))
+		b.save(b.html, func(w io.Writer) error { return report.WriteHTML(w, assessment) }))
+	b.flush()
+	if err != nil && !wasStopped {
+		b.Complain(err)
+	}
+	b.present(assessment, b.printsText(), err == nil || wasStopped)
+	if err != nil && assessment.Verdict == verdict.Pass { // all was measured, and then a session could not be removed
+		return cmp.Or(unsaved, cmdline.ErrReported)
+	}
+	return cmp.Or(unsaved, cmdline.EndWith(assessment.Verdict))
+}
+
+// present prints an assessment's heat maps and conclusion if the output is text, and its reasons on standard error.
+func (a *app) present(assessment *report.Assessment, asText, withFailures bool) {
+	reasons := report.Abridge(assessment.Suspects)
+	if asText {
+		reasons = nil
+		for _, h := range assessment.HeatMaps {
+			a.Printf("%s\n", h.Text())
+		}
+	}
+	if withFailures {
+		reasons = slices.Concat(reasons, report.Abridge(assessment.Failures))
+	}
+	for _, note := range report.Abridge(assessment.Notes) {
+		a.Notef("note: %s", note)
+	}
+	for _, reason := range slices.Concat(reasons, report.Abridge(assessment.Unknowns)) {
+		a.Notef("%s", reason)
+	}
+	if asText {
+		a.Printf("%s\n", plain.Line(assessment.Conclusion()))
+	}
 }

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"os"
+	"os/signal"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -113,6 +115,9 @@ func (a *app) check(ctx context.Context, f *checkFlags, targets []string) ([]che
 func kernelPingCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: kernel.HelperCommand, Hidden: true, Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return kernel.ServeHelper(os.Stdin, os.Stdout) },
+		RunE: func(*cobra.Command, []string) error {
+			signal.Ignore(os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE) // what ends its parent must not keep it from cleaning up
+			return kernel.ServeHelper(os.Stdin, os.Stdout)
+		},
 	}
 }

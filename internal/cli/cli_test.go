@@ -30,8 +30,10 @@ func TestBenchWithNoTarget(t *testing.T) {
 		var fields map[string]json.RawMessage
 		must(t, json.Unmarshal([]byte(line), &fields))
 		const want = "bytes check clients command concurrency cpu_seconds errors from from_host kind latency_us link mean_latency_us mib_per_s op ops ops_per_s " +
-			"seconds servers size thresholds time to transport verdict version"
-		delete(fields, "spread") // which only a case that the host has slowed is long enough for
+			"packets planned run seconds servers size stack thresholds time to transport verdict version"
+		for _, name := range []string{"spread", "cpu_limit", "losses"} { // which only a busy host gives so short a case
+			delete(fields, name)
+		}
 		if got := strings.Join(slices.Sorted(maps.Keys(fields)), " "); got != want || len(lines) != 6 ||
 			string(fields["errors"]) != "0" || string(fields["ops"]) == "0" || string(fields["check"]) != `"full"` {
 			t.Errorf("%d lines, among them %s; want 6, fully checked, with RPCs, no errors and the fields %s", len(lines), line, want)

@@ -28,14 +28,15 @@ func TestSavedResultsAreJudgedAndDrawnAgain(t *testing.T) {
 	s := servers(t, 3)
 	const bench = "bench $PORT --source 127.0.13.1@tcp 127.0.13.[2-3] --op ping --duration 50ms --warmup 0 --json "
 	out := s.OK(bench + "--per-node")
-	records, err := report.Read(strings.NewReader(out))
+	file, err := report.Read(strings.NewReader(out))
 	must(t, err)
-	if total := records[0]; len(records) != 3 || total.Verdict != report.Pass || total.Version == "" || total.Link.Interface != "lo" || !strings.Contains(total.Command, "--per-node") {
+	records := file.Records
+	if total := records[0]; len(records) != 3 || total.Verdict != "PASS" || total.Version == "" || total.Link.Interface != "lo" || !strings.Contains(total.Command, "--per-node") {
 		t.Errorf("want a total that says how it was run, and two servers:\n%s", out)
 	}
 	saved := s.File(out)
 	s.Shows("report "+saved, "TRANSPORT", "  server 127.0.13.3@tcp\n")
-	s.Shows("report "+saved+" --baseline "+saved, "+0.0%", report.Pass)
+	s.Shows("report "+saved+" --baseline "+saved, "+0.0%", "PASS")
 	records[0].OpsPerS *= 10
 	faster, err := json.Marshal(records[0])
 	must(t, err)
@@ -45,7 +46,7 @@ func TestSavedResultsAreJudgedAndDrawnAgain(t *testing.T) {
 	s.Fails("report "+s.File("hello\n"), cmdline.ExitFailure, "no results")
 	s.Fails("report "+saved+" --html "+saved, cmdline.ExitUsage, "overwrite")
 
-	lines := strings.Split(strings.TrimSpace(s.OK(bench+"--matrix --pairs ring")), "\n")
+	lines := strings.Split(strings.TrimSpace(s.OK(bench+"--matrix --pairs ring --slow-below 0")), "\n")
 	if len(lines) != 2 || !strings.Contains(lines[1], `"summary":{"verdict":"PASS"`) {
 		t.Errorf("want two pairs, and the verdict on the last: %q", lines)
 	}

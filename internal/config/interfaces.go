@@ -121,6 +121,21 @@ func (e *editor) addInterfaces() {
 			seen[id] = map[string]Setting{}
 		}
 		e.tune(id, kept, i, seen[id])
+		e.warnOfUnequalCredits(id, i, seen[id])
+	}
+}
+
+// warnOfUnequalCredits is for a file that is meant for a kernel too, which keeps these settings once for each net.
+func (e *editor) warnOfUnequalCredits(id nid.NID, i Interface, seen map[string]Setting) {
+	first := slices.IndexFunc(e.Node.Interfaces, func(other lnet.Interface) bool { return other.Net == id.Net() })
+	both := lnet.Config{Interfaces: []lnet.Interface{e.Node.Interfaces[first], e.Node.Interfaces[e.interfaceIndex(id)]}}.Effective().Interfaces
+	for _, c := range []struct {
+		name       string
+		first, own int
+	}{{"peer_credits", both[0].PeerCredits, both[1].PeerCredits}, {"credits", both[0].Credits, both[1].Credits}} {
+		if s := e.lastGiven(c.name, i, seen); c.own != c.first && !e.Strict {
+			e.warnf(s.At, "%s is %d on %s, but %d on %s; lnetd keeps both, and a kernel gives all of %v the first", c.name, c.own, both[1].Name, c.first, both[0].Name, id.Net())
+		}
 	}
 }
 

@@ -1,7 +1,8 @@
-// Package hostlist expands host names in the syntax of Slurm and pdsh, such as node[001-128] or rack[1-2]n[1,4-6]-ib.
+// Package hostlist expands host names in the syntax of Slurm, pdsh and ClusterShell, such as node[001-128] or rack[1-2]n[1,4-6]-ib.
 package hostlist
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -49,10 +50,12 @@ func expand(rest string, limit int) ([]string, error) {
 
 func tooMany(limit int) error { return fmt.Errorf("it holds more than %d hosts; narrow it", limit) }
 
-// expandNumbers reads what is between brackets. A range is as wide as its first number, so 08-10 is 08, 09 and 10.
+// expandNumbers reads what is between brackets. A range is as wide as its first number, so 08-10 is 08, 09 and 10. 1-5/2 is 1, 3 and 5.
 func expandNumbers(list string, limit int) (numbers []string, err error) {
 	for item := range strings.SplitSeq(list, ",") {
-		first, last, isRange := strings.Cut(item, "-")
+		span, stride, hasStep := strings.Cut(item, "/")
+		first, last, isRange := strings.Cut(span, "-")
+		step, stepErr := strconv.ParseUint(cmp.Or(stride, "1"), 10, 63)
 		if !isRange {
 			last = first
 		}
@@ -61,12 +64,14 @@ func expandNumbers(list string, limit int) (numbers []string, err error) {
 		switch {
 		case lowErr != nil || highErr != nil:
 			return nil, fmt.Errorf("%q is neither a number nor a range like 1-8", item)
+		case hasStep && (!isRange || stride == "" || stepErr != nil || step == 0):
+			return nil, fmt.Errorf("%q is not a range with a step, like 1-7/2", item)
 		case low > high:
 			return nil, fmt.Errorf("the range %s runs backwards", item)
-		case high-low >= uint64(limit-len(numbers)):
+		case (high-low)/step >= uint64(limit-len(numbers)):
 			return nil, tooMany(limit)
 		}
-		for n := low; n <= high; n++ {
+		for n := low; n <= high; n += step {
 			numbers = append(numbers, fmt.Sprintf("%0*d", len(first), n))
 		}
 	}

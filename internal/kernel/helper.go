@@ -24,7 +24,8 @@ const HelperCommand = "kernel-ping"
 const maxPings = 256
 
 // Helper is a [Device] whose requests run in a second process. A process cannot exit while it has a thread in the kernel, where
-// a ping can wait 50 s for a connection, and any request for ever on a wedged LNet. The helper ends by itself, after its parent.
+// a ping can wait 50 s for a connection, and any request for ever on a wedged LNet. The helper ends by itself, after its parent,
+// and first ends any selftest session that the parent has left.
 type Helper struct {
 	start func() (*rpc.Client, error)
 	slots chan struct{}
@@ -43,7 +44,7 @@ type pipes struct {
 }
 
 func startHelper() (*rpc.Client, error) {
-	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{"lnetd", HelperCommand}}
+	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{"lnetd", HelperCommand}, SysProcAttr: &syscall.SysProcAttr{Setpgid: true}} // it outlives a kill of the group
 	requests, inErr := cmd.StdinPipe()
 	replies, outErr := cmd.StdoutPipe()
 	if err := errors.Join(inErr, outErr, cmd.Start()); err != nil {
@@ -58,6 +59,7 @@ type Request struct {
 	From, To nid.NID `json:",omitzero"`
 	Timeout  time.Duration
 	Place    int
+	Order    Order
 }
 
 // Answer has the result of whichever method was called.
@@ -68,6 +70,7 @@ type Answer struct {
 	Messages Messages
 	Node     localnode.Node
 	Counters Counters
+	Outcome  Outcome
 	Errno    syscall.Errno // which an error's text would lose
 }
 
@@ -127,16 +130,27 @@ func (h *Helper) Ping(ctx context.Context, from, to nid.NID) (Reply, error) {
 	case <-ctx.Done():
 		return Reply{}, context.Cause(ctx)
 	}
-	call, pending, err := h.send(Request{Method: "Ping", From: from, To: to, Timeout: timeLeft(ctx)})
+	answer, err := h.await(ctx, Request{Method: "Ping", From: from, To: to, Timeout: timeLeft(ctx)})
+	return answer.Reply, err
+}
+
+// Selftest is for [Host.Selftest].
+func (h *Helper) Selftest(ctx context.Context, o Order) (Outcome, error) {
+	answer, err := h.await(ctx, Request{Method: "Selftest", Order: o})
+	return answer.Outcome, err
+}
+
+// await is for a request that waits for the network.
+func (h *Helper) await(ctx context.Context, r Request) (Answer, error) {
+	call, pending, err := h.send(r)
 	if err != nil {
-		return Reply{}, err
+		return Answer{}, err
 	}
 	select {
 	case <-call.Done:
-		answer, err := h.conclude(call, pending)
-		return answer.Reply, err
+		return h.conclude(call, pending)
 	case <-ctx.Done():
-		return Reply{}, context.Cause(ctx)
+		return Answer{}, context.Cause(ctx)
 	}
 }
 
@@ -170,13 +184,18 @@ func (h *Helper) Counters() (Counters, error) {
 	return answer.Counters, err
 }
 
-type service struct{ device Device }
+type service struct {
+	device  Device
+	console *console
+}
 
 // Ask is called through net/rpc.
 func (s service) Ask(r Request, a *Answer) (err error) {
 	switch r.Method {
 	case "Ping":
 		return ping(r, &a.Reply)
+	case "Selftest":
+		a.Outcome, err = s.console.do(r.Order)
 	case "LocalHealth":
 		a.Health, err = s.device.LocalHealth(r.To)
 	case "Peer":
@@ -198,10 +217,10 @@ func (s service) Ask(r Request, a *Answer) (err error) {
 func ServeHelper(in io.Reader, out io.WriteCloser) error { return serve(ioctls{}, in, out) }
 
 func serve(device Device, in io.Reader, out io.WriteCloser) error {
-	server := rpc.NewServer()
-	if err := server.RegisterName("Kernel", service{device}); err != nil {
+	server, s := rpc.NewServer(), service{device, new(console)}
+	if err := server.RegisterName("Kernel", s); err != nil {
 		return err
 	}
 	server.ServeCodec(jsonrpc.NewServerCodec(pipes{in, out}))
-	return nil
+	return s.console.release()
 }

@@ -111,7 +111,7 @@ func ask(request uintptr, argument *header, size uintptr) error {
 	}
 	defer func() { _ = unix.Close(fd) }() // it holds no data
 	*argument = header{uint32(size), argumentVersion}
-	if request == askNID {
+	if request == askNID || request == askConsole {
 		argument.version = oldArgumentVersion
 	}
 	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(unsafe.Pointer(argument))); errno != 0 {

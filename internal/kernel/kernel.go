@@ -1,4 +1,4 @@
-// Package kernel reads the state of the kernel's LNet (Lustre 2.12 to 2.17), and can ask it for a ping. It changes no setting.
+// Package kernel reads the state of the kernel's LNet (Lustre 2.12 to 2.17), and can ask it for a ping or a selftest. It changes no setting.
 package kernel
 
 import (
@@ -69,6 +69,8 @@ type Reply struct {
 type Host struct {
 	Files fs.FS // the root directory
 	Device
+	// Selftest gives an order to the kernel's selftest console. It returns when ctx ends, though the kernel may go on.
+	Selftest func(context.Context, Order) (Outcome, error)
 	// HasAddress reports whether this network namespace has an address.
 	HasAddress func(netip.Addr) bool
 	// Symbols, if set, returns the versions of those that a module's file needs, or exports.
@@ -77,7 +79,7 @@ type Host struct {
 
 // ThisHost returns the machine that the program runs on.
 func ThisHost() Host {
-	return Host{Files: os.DirFS("/"), Device: ioctls{}, Symbols: moduleSymbols, HasAddress: func(addr netip.Addr) bool {
+	return Host{Files: os.DirFS("/"), Device: ioctls{}, Selftest: new(console).order, Symbols: moduleSymbols, HasAddress: func(addr netip.Addr) bool {
 		_, err := host.Find("", addr)
 		return err == nil
 	}}
@@ -109,7 +111,7 @@ type LNet struct {
 
 // Read returns nil if the kernel's LNet is not loaded, or has no net. An error says, as a sentence, why one that is loaded cannot be seen.
 func (h Host) Read() (*LNet, error) {
-	if !h.has("sys/module/lnet") {
+	if !h.HasLNet() {
 		return nil, nil
 	}
 	nis, err := h.table("nis")
@@ -177,6 +179,12 @@ func (h Host) mayBeHere(ni localnode.NI) bool {
 	isOnIP := kind == nid.TCP || kind == nid.O2IB
 	return !isOnIP || ni.Down != "" || h.HasAddress(ni.NID.Addr())
 }
+
+// HasLNet reports whether lnet is loaded.
+func (h Host) HasLNet() bool { return h.has("sys/module/lnet") }
+
+// HasSelftest reports whether lnet_selftest is loaded.
+func (h Host) HasSelftest() bool { return h.has("sys/module/lnet_selftest") }
 
 func (h Host) has(path string) bool {
 	_, err := fs.Stat(h.Files, path)

@@ -48,6 +48,12 @@ func (n *Node) Has(id nid.NID) bool {
 	return n != nil && slices.ContainsFunc(n.NIs, func(ni NI) bool { return ni.NID == id })
 }
 
+// IsRouted reports whether the node reaches a NID only through a gateway.
+func (n *Node) IsRouted(to nid.NID) bool {
+	ways, _ := n.Ways(to)
+	return len(ways) > 0 && ways[0].Gateway.IsValid()
+}
+
 // HasRoute reports whether the node has a route to the same net through the same gateway.
 func (n *Node) HasRoute(r Route) bool {
 	return slices.ContainsFunc(n.Routes, func(own Route) bool { return own.Net == r.Net && own.Gateway == r.Gateway })

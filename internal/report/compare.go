@@ -1,17 +1,22 @@
 package report
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 
 	"github.com/lnetd/lnetd/bench"
+	"github.com/lnetd/lnetd/internal/verdict"
 	"github.com/lnetd/lnetd/nid"
 )
 
 // mostNoise bounds what is allowed for spread, so that a run that is all noise cannot pass anything.
 const mostNoise = 0.25
 
-// Comparison holds one figure against the baseline's.
+// Comparison holds one figure against the baseline's. If its verdict is unknown, one side lacks the figure, and has 0.
 type Comparison struct {
 	Name     string  `json:"name"`
 	Measure  string  `json:"measure"` // mib_per_s, ops_per_s, p50_us or errors
@@ -23,38 +28,94 @@ type Comparison struct {
 	Verdict string  `json:"verdict"`
 }
 
-// subject is what two runs must share to be compared.
+func (c *Comparison) finding() string {
+	switch {
+	case verdictOf(c.Verdict) != verdict.Unknown:
+		return fmt.Sprintf("%s: %s is %s, and %s in the baseline", c.Name, c.Measure, formatFigure(c.Now), formatFigure(c.Baseline))
+	case c.Baseline > 0:
+		return c.Name + " is only in the baseline"
+	}
+	return c.Name + " has no baseline"
+}
+
+// subject is what two runs must share to be compared. It names no NID, so that new nodes can be held against old ones.
 type subject struct {
 	transport string
 	bench.Case
-	kind     bench.Kind
-	from, to nid.NID
+	kind bench.Kind
+	// The first release saved no counts, and has 0.
+	clients, servers int
 }
 
-// subjectOf leaves out the ends of a total, so that new nodes can be held against old ones.
-func subjectOf(r *Record) subject {
-	s := subject{transport: r.Transport, Case: r.Case}
-	switch {
-	case r.Is(bench.KindPair):
-		s.kind, s.from, s.to = bench.KindPair, r.From, r.To
-	case r.Is(bench.KindClient):
-		s.kind, s.from = r.Kind, r.From
-	case r.Is(bench.KindServer):
-		s.kind, s.to = r.Kind, r.To
+func (s subject) name(node string) string {
+	name := CaseName(s.Case)
+	if s.clients > 1 || s.servers > 1 {
+		name += fmt.Sprintf(" from %d clients to %d servers", s.clients, s.servers)
 	}
-	return s
+	if s.kind == bench.KindTotal {
+		return name
+	}
+	return fmt.Sprintf("%s, %s %s", name, map[bench.Kind]string{bench.KindPair: "node", bench.KindClient: "client", bench.KindServer: "server"}[s.kind], node)
 }
 
-func bySubject(records []Record) (order []subject, groups map[subject][]Record) {
-	groups = map[subject][]Record{}
-	for _, r := range ofKind(records, bench.KindTotal, bench.KindPair, bench.KindClient, bench.KindServer) {
-		s := subjectOf(&r)
-		if groups[s] == nil {
-			order = append(order, s)
+// figures has the results of each node of a subject. A total's are under no NID.
+type figures map[nid.NID][]Record
+
+// bySubject leaves out what was not tested.
+func bySubject(records []Record) (order []subject, all map[subject]figures) {
+	all = map[subject]figures{}
+	var total Record // which its parts follow
+	for _, r := range records {
+		s, nodes := subject{r.Transport, r.Case, r.Kind, total.Clients, total.Servers}, []nid.NID{r.To}
+		switch {
+		case r.Is(bench.KindTotal):
+			total = r
+			s.kind, s.clients, s.servers, nodes = bench.KindTotal, r.Clients, r.Servers, []nid.NID{{}}
+		case r.Is(bench.KindPair):
+			s.kind, s.clients, s.servers, nodes = bench.KindPair, 1, 1, []nid.NID{r.From, r.To}
+		case r.Is(bench.KindClient):
+			nodes = []nid.NID{r.From}
+		case !r.Is(bench.KindServer):
+			continue
 		}
-		groups[s] = append(groups[s], r)
+		if r.Untested != "" {
+			continue
+		}
+		if all[s] == nil {
+			order, all[s] = append(order, s), figures{}
+		}
+		for _, n := range nodes {
+			all[s][n] = append(all[s][n], r)
+		}
 	}
-	return order, groups
+	for _, s := range order {
+		for n, pairs := range all[s] {
+			if s.kind == bench.KindPair {
+				all[s][n] = []Record{nodesOwnPair(n, pairs)}
+			}
+		}
+	}
+	return order, all
+}
+
+func byRate(a, b Record) int { return cmp.Compare(a.OpsPerS, b.OpsPerS) }
+
+// nodesOwnPair stands for a node of a matrix. It is the upper quartile in the slower of its roles, so that slow partners do not count.
+func nodesOwnPair(n nid.NID, pairs []Record) Record {
+	slices.SortFunc(pairs, byRate)
+	var roles []Record
+	for _, asClient := range []bool{true, false} {
+		if own := slices.DeleteFunc(slices.Clone(pairs), func(r Record) bool { return (r.From == n) != asClient }); len(own) > 0 {
+			roles = append(roles, own[len(own)*3/4])
+		}
+	}
+	return slices.MinFunc(roles, byRate)
+}
+
+// typical returns the results of the median node.
+func (f figures) typical() []Record {
+	nodes := slices.SortedFunc(maps.Values(f), func(a, b []Record) int { return byRate(a[0], b[0]) })
+	return nodes[len(nodes)/2]
 }
 
 // estimate returns the mean of repeated results, and its standard error as a share of it. One result has that of its own samples.
@@ -62,9 +123,10 @@ func estimate(repeats []Record, figure func(*Record) float64) (mean, spread floa
 	count, squares := float64(len(repeats)), 0.0
 	for i := range repeats {
 		mean += figure(&repeats[i]) / count
+		spread = repeats[i].Spread
 	}
-	if count == 1 || mean == 0 {
-		return mean, repeats[0].Spread
+	if count <= 1 || mean == 0 {
+		return mean, spread
 	}
 	for i := range repeats {
 		deviation := figure(&repeats[i]) - mean
@@ -73,46 +135,95 @@ func estimate(repeats []Record, figure func(*Record) float64) (mean, spread floa
 	return mean, math.Sqrt(squares/(count-1)/count) / mean
 }
 
-// Compare holds each result against the baseline's of the same case. A figure may be worse by tolerance, which is
-// in percent, and by two standard errors more. It also returns the names of what only one side has.
-func Compare(records, baseline []Record, tolerance float64) (comparisons []Comparison, unmatched []string) {
-	order, groups := bySubject(records)
-	oldOrder, oldGroups := bySubject(baseline)
+// Compare holds each case against the baseline's, and each node against itself there, or else against the baseline's typical node.
+// A figure may be worse by tolerance, which is in percent, and by two standard errors more. The nodes of a case come worst first.
+func Compare(records, baseline []Record, tolerance float64) (comparisons []Comparison, err error) {
+	order, now := bySubject(records)
+	oldOrder, old := bySubject(baseline)
+	isMatched := map[subject]bool{}
 	for _, s := range order {
-		if oldGroups[s] == nil {
-			unmatched = append(unmatched, fmt.Sprintf("%s on %s has no baseline", groups[s][0].Name(), s.transport))
-		} else {
-			comparisons = append(comparisons, compareGroups(groups[s], oldGroups[s], tolerance)...)
+		match := s
+		if old[match] == nil {
+			match.clients, match.servers = 0, 0
 		}
+		isMatched[match] = old[match] != nil
+		comparisons = append(comparisons, compareNodes(s, now[s], old[match], tolerance)...)
 	}
 	for _, s := range oldOrder {
-		if groups[s] == nil {
-			unmatched = append(unmatched, fmt.Sprintf("%s on %s is only in the baseline", oldGroups[s][0].Name(), s.transport))
+		if !isMatched[s] {
+			comparisons = append(comparisons, compareNodes(s, nil, old[s], tolerance)...)
 		}
 	}
-	return comparisons, unmatched
+	if len(order) > 0 && !slices.Contains(slices.Collect(maps.Values(isMatched)), true) {
+		return nil, errors.New("the baseline has none of these cases: run both with the same transport, --op, --size, --concurrency and --check, and as many clients and servers")
+	}
+	return comparisons, nil
 }
 
-func compareGroups(now, baseline []Record, tolerance float64) (list []Comparison) {
+func compareNodes(s subject, now, old figures, tolerance float64) (list []Comparison) {
+	switch {
+	case now != nil && old != nil:
+	case s.kind == bench.KindPair:
+		s.kind = bench.KindTotal
+		if now != nil {
+			return compareFigures(s.name("")+" in a matrix", now.typical(), nil, tolerance)
+		}
+		return compareFigures(s.name("")+" in a matrix", nil, old.typical(), tolerance)
+	case s.kind != bench.KindTotal: // only one run had --per-node
+		return nil
+	}
+	nodes := slices.Collect(maps.Keys(now))
+	if hasNewNodes := slices.ContainsFunc(nodes, func(n nid.NID) bool { return old[n] == nil }); !hasNewNodes {
+		nodes = slices.Collect(maps.Keys(old))
+	}
+	var typical []Record
+	if old != nil {
+		typical = old.typical()
+	}
+	slices.SortFunc(nodes, nid.NID.Compare)
+	for _, n := range nodes {
+		own := old[n]
+		if own == nil {
+			own = typical
+		}
+		list = append(list, compareFigures(s.name(nodeName(n, now[n])), now[n], own, tolerance)...)
+	}
+	if s.kind != bench.KindTotal {
+		slices.SortStableFunc(list, func(a, b Comparison) int { return cmp.Compare(a.Change, b.Change) })
+	}
+	return list
+}
+
+func nodeName(n nid.NID, own []Record) string {
+	switch {
+	case len(own) == 0:
+		return n.String()
+	case own[0].From == n:
+		return endName(n, own[0].FromHost, 1)
+	}
+	return endName(n, own[0].Host, 1)
+}
+
+// compareFigures takes the results of one case or node, of which one side may have none.
+func compareFigures(name string, now, baseline []Record, tolerance float64) []Comparison {
 	const higherIsWorse, lowerIsWorse = 1, -1
 	compare := func(measure string, sign float64, figure func(*Record) float64) Comparison {
 		is, spread := estimate(now, figure)
 		was, oldSpread := estimate(baseline, figure)
-		c := Comparison{Name: now[0].Name(), Measure: measure, Baseline: was, Now: is}
-		c.Allowed = tolerance + 100*min(2*math.Hypot(spread, oldSpread), mostNoise)
-		if was > 0 {
-			c.Change = 100 * (is - was) / was
+		c := Comparison{Name: name, Measure: measure, Baseline: was, Now: is, Verdict: Word(verdict.Unknown)}
+		if was > 0 && now != nil {
+			c.Change, c.Allowed = 100*(is-was)/was, tolerance+100*min(2*math.Hypot(spread, oldSpread), mostNoise)
+			c.Verdict = Word(passIf(sign*c.Change <= c.Allowed))
 		}
-		c.Verdict = VerdictOf(sign*c.Change <= c.Allowed)
 		return c
 	}
-	measure, _, rate := rateOf(now[0].Op)
-	list = append(list, compare(measure, lowerIsWorse, rate))
+	measure, _, rate := rateOf(slices.Concat(now, baseline)[0].Op)
+	list := []Comparison{compare(measure, lowerIsWorse, rate)}
 	if c := compare("p50_us", higherIsWorse, func(r *Record) float64 { return latencyOf(r).P50 }); c.Baseline > 0 && c.Now > 0 {
 		list = append(list, c)
 	}
-	if c := compare("errors", higherIsWorse, func(r *Record) float64 { return float64(r.Errors) }); c.Now > 0 {
-		c.Allowed, c.Verdict = 0, VerdictOf(c.Now <= c.Baseline)
+	if c := compare("errors", higherIsWorse, func(r *Record) float64 { return float64(r.Errors) }); c.Now > 0 && baseline != nil {
+		c.Allowed, c.Verdict = 0, Word(passIf(c.Now <= c.Baseline))
 		list = append(list, c)
 	}
 	return list

@@ -5,7 +5,6 @@ import (
 	"encoding/csv"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"slices"
 	"strconv"
@@ -18,9 +17,10 @@ import (
 
 // column is one field of a record, as a cell. New columns go last, since scripts count them.
 type column struct {
-	name  string
-	write func(*Record) string
-	read  func(*Record, string) error // it gets no empty cell
+	name        string
+	write       func(*Record) string
+	read        func(*Record, string) error // it gets no empty cell
+	hasDecimals bool
 }
 
 // formulaMarks make a spreadsheet run a cell that begins with one.
@@ -40,18 +40,18 @@ func textColumn[T ~string](name string, field func(*Record) *T) column {
 		}
 		*field(r) = T(cell)
 		return nil
-	}}
+	}, false}
 }
 
 func numberColumn[T int | uint64 | float64](name string, decimals int, field func(*Record) *T) column {
 	return column{name, func(r *Record) string { return strconv.FormatFloat(float64(*field(r)), 'f', decimals, 64) }, func(r *Record, cell string) error {
 		var value float64
 		if json.Unmarshal([]byte(cell), &value) != nil || value < 0 { // unlike ParseFloat, this refuses NaN
-			return errors.New("write a number with a decimal point, and no other marks")
+			return errors.New("write a number with no marks between its thousands, and the same decimal mark as the rest of its row")
 		}
 		*field(r) = T(value)
 		return nil
-	}}
+	}, decimals > 0}
 }
 
 func boolColumn(name string, field func(*Record) *bool) column {
@@ -60,25 +60,25 @@ func boolColumn(name string, field func(*Record) *bool) column {
 			return errors.New("write true or false")
 		}
 		return nil
-	}}
+	}, false}
 }
 
 func nidColumn(name string, field func(*Record) *nid.NID) column {
 	return column{name, func(r *Record) string {
 		text, _ := field(r).MarshalText() // it cannot fail
 		return string(text)
-	}, func(r *Record, cell string) error { return field(r).UnmarshalText([]byte(strings.ToLower(cell))) }}
+	}, func(r *Record, cell string) error { return field(r).UnmarshalText([]byte(strings.ToLower(cell))) }, false}
 }
 
 func jsonColumn[T []Threshold | *Summary](name string, field func(*Record) *T) column {
 	return column{name, func(r *Record) string {
 		text, _ := json.Marshal(field(r)) // it has only words and finite numbers
 		return strings.TrimPrefix(string(text), "null")
-	}, func(r *Record, cell string) error { return json.Unmarshal([]byte(cell), field(r)) }}
+	}, func(r *Record, cell string) error { return json.Unmarshal([]byte(cell), field(r)) }, false}
 }
 
 // within has columns written as empty while the record lacks a part, and makes the part for a cell that is not.
-func within[T bench.Latency | bench.Link](part func(*Record) **T, columns ...column) []column {
+func within[T bench.Latency | bench.Link | bench.Port](part func(*Record) **T, columns ...column) []column {
 	for i, c := range columns {
 		columns[i].write = func(r *Record) string {
 			if *part(r) == nil {
@@ -99,7 +99,25 @@ var timeColumn = column{"time", func(r *Record) string {
 		return ""
 	}
 	return r.Time.Format(time.RFC3339)
-}, func(r *Record, cell string) error { return r.Time.UnmarshalText([]byte(cell)) }}
+}, func(r *Record, cell string) (err error) {
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04"} { // a spreadsheet may drop the zone and the seconds
+		if r.Time, err = time.Parse(layout, strings.Replace(strings.ToUpper(cell), " ", "T", 1)); err == nil {
+			return nil
+		}
+	}
+	return errors.New("write it like 2026-01-31 17:45:00, since other orders of day and month are ambiguous")
+}, false}
+
+func portColumns(end string, port func(*Record) **bench.Port) []column {
+	return within(port,
+		numberColumn(end+"_mtu", 0, func(r *Record) *int { return &(*port(r)).MTU }),
+		numberColumn(end+"_mbit_per_s", 0, func(r *Record) *int { return &(*port(r)).MbitPerS }),
+		textColumn(end+"_firmware", func(r *Record) *string { return &(*port(r)).Firmware }),
+		numberColumn(end+"_nids", 0, func(r *Record) *int { return &(*port(r)).NIDs }),
+		numberColumn(end+"_pings", 0, func(r *Record) *int { return &(*port(r)).Pings }),
+		numberColumn(end+"_late", 0, func(r *Record) *int { return &(*port(r)).Late }),
+	)
+}
 
 var columns = slices.Concat([]column{
 	textColumn("transport", func(r *Record) *string { return &r.Transport }),
@@ -149,7 +167,17 @@ var columns = slices.Concat([]column{
 	jsonColumn("summary", func(r *Record) **Summary { return &r.Summary }),
 }, within(func(r *Record) **bench.Link { return &r.Link },
 	boolColumn("busy_poll", func(r *Record) *bool { return &r.Link.BusyPoll }),
-))
+), []column{
+	textColumn("stack", func(r *Record) *bench.Stack { return &r.Stack }),
+	textColumn("run", func(r *Record) *string { return &r.Run }),
+	numberColumn("planned", 0, func(r *Record) *int { return &r.Planned }),
+	textColumn("untested", func(r *Record) *string { return &r.Untested }),
+	numberColumn("packets", 0, func(r *Record) *uint64 { return &r.Packets }),
+	numberColumn("losses", 0, func(r *Record) *uint64 { return &r.Losses }),
+	nidColumn("cpu_limit", func(r *Record) *nid.NID { return &r.CPULimit }),
+	textColumn("rails", func(r *Record) *string { return &r.Rails }),
+	boolColumn("rails_seen", func(r *Record) *bool { return &r.RailsSeen }),
+}, portColumns("from", func(r *Record) **bench.Port { return &r.FromPort }), portColumns("to", func(r *Record) **bench.Port { return &r.ToPort }))
 
 // WriteCSV writes a header, and a row for each record.
 func WriteCSV(w io.Writer, records []Record) error {
@@ -161,55 +189,4 @@ func WriteCSV(w io.Writer, records []Record) error {
 		}
 	}
 	return csv.NewWriter(w).WriteAll(rows)
-}
-
-// readCSV takes the text from its header on, which is on the given line of the file.
-func readCSV(text string, separator rune, firstLine int) (records []Record, err error) {
-	rows := csv.NewReader(strings.NewReader(text))
-	rows.Comma, rows.FieldsPerRecord = separator, -1
-	var header []string
-	for {
-		row, err := rows.Read()
-		if errors.Is(err, io.EOF) {
-			return records, nil
-		}
-		if syntax, ok := errors.AsType[*csv.ParseError](err); ok {
-			return nil, fmt.Errorf("line %d: %w", firstLine-1+syntax.Line, syntax.Err)
-		}
-		if slices.ContainsFunc(row, func(cell string) bool { return columnName(cell) == rateColumn }) { // also where files were joined
-			header = row
-			continue
-		}
-		if strings.TrimSpace(strings.Join(row, "")) == "" {
-			continue
-		}
-		r, err := readRow(header, row)
-		if line, _ := rows.FieldPos(0); err != nil {
-			return nil, fmt.Errorf("line %d: %w", firstLine-1+line, err)
-		}
-		records = append(records, r)
-	}
-}
-
-func columnName(cell string) string {
-	return strings.NewReplacer(" ", "_", "-", "_").Replace(strings.ToLower(strings.TrimSpace(cell)))
-}
-
-func readRow(header, row []string) (r Record, err error) {
-	if len(row) > len(header) && strings.Join(row[len(header):], "") != "" {
-		return r, fmt.Errorf("the row has %d cells, and the header %d", len(row), len(header))
-	}
-	given := map[string]bool{}
-	for i, cell := range row[:min(len(row), len(header))] {
-		name, cell := columnName(header[i]), strings.TrimSpace(cell)
-		at := slices.IndexFunc(columns, func(c column) bool { return c.name == name })
-		if at < 0 || cell == "" {
-			continue
-		}
-		if err := columns[at].read(&r, cell); err != nil {
-			return r, fmt.Errorf("%s is %q: %w", name, cell, err)
-		}
-		given[name] = true
-	}
-	return r, r.complete(func(name string) bool { return given[name] })
 }

@@ -26,20 +26,24 @@ type Shade struct {
 }
 
 var (
-	failedShade = Shade{"dead", "failed", "x", 0}
-	rateShades  = []Shade{
+	failedShade   = Shade{"dead", "failed", "x", 0}
+	untestedShade = Shade{"untested", "not tested", "?", 0}
+	rateShades    = []Shade{
 		{"q5", "90% or more", "█", 0.9}, {"q4", "75 to 90%", "▓", 0.75}, {"q3", "50 to 75%", "▒", 0.5}, {"q2", "25 to 50%", "░", 0.25}, {"q1", "under 25%", "·", 0},
 	}
 )
 
 // HeatMap is a matrix ready to draw.
 type HeatMap struct {
-	Case, Unit string
-	Typical    float64
-	Rows       []NodeRow
-	Suspects   []string
-	Errors     []string // the distinct ones
-	HasCells   bool
+	Case, Unit  string
+	Typical     float64
+	Rows        []NodeRow
+	Findings    []bench.Finding
+	MixedSpeeds bool
+	Errors      []string // the distinct ones
+	Oddities    []string // of the ports
+	HasCells    bool
+	isWhole     bool // each pair that was planned was tested
 }
 
 // NodeRow is one node of a [HeatMap].
@@ -50,6 +54,8 @@ type NodeRow struct {
 	AsClient, AsServer float64
 	Latency            float64 // the mean time of an RPC at the lower of those rates, in microseconds
 	Failed             int     // pairs, in either role
+	Loss               string  // the median share of packets in the worse role, or else of pings that were late
+	Traits             [len(traitNames)]trait
 }
 
 // heatCell is zero for a pair that was not run.
@@ -68,24 +74,21 @@ func median(values []float64) float64 {
 
 // HeatMaps returns one for each case that the records have pairs of.
 func HeatMaps(records []Record) (maps []HeatMap) {
-	var (
-		results   []bench.Result
-		slowBelow float64
-	)
-	hosts := map[nid.NID]string{}
-	for _, r := range ofKind(records, bench.KindPair) {
+	var results []bench.Result
+	hosts, settings := map[nid.NID]string{}, &Summary{}
+	for _, r := range ofKind(records, bench.KindPair, bench.KindRecheck) {
 		results = append(results, r.Result)
-		hosts[r.From], hosts[r.To] = r.FromHost, r.Host
-		if r.Summary != nil {
-			slowBelow = r.Summary.SlowBelow
-		}
+		hosts[r.From], hosts[r.To], settings = r.FromHost, r.Host, cmp.Or(r.Summary, settings)
 	}
 	for _, m := range bench.Matrices(results) {
-		m.SlowShare = slowBelow / 100
+		m.SlowShare, m.MixedSpeeds = settings.SlowBelow/100, settings.MixedSpeeds
 		maps = append(maps, newHeatMap(m, hosts))
 	}
 	return maps
 }
+
+// samples holds a figure of each of a node's pairs, as a client and as a server.
+type samples [2][]float64
 
 func newHeatMap(m *bench.Matrix, hosts map[nid.NID]string) HeatMap {
 	unit, perRPC := "MiB/s", float64(m.Case.Size)/(1<<20)
@@ -93,10 +96,7 @@ func newHeatMap(m *bench.Matrix, hosts map[nid.NID]string) HeatMap {
 		unit, perRPC = "RPC/s", 1
 	}
 	pairs, nodes := slices.Collect(m.All()), len(m.Nodes)
-	h := HeatMap{Case: CaseName(m.Case), Unit: unit, Typical: m.Typical() * perRPC, Suspects: Abridge(m.Suspects()), Rows: make([]NodeRow, nodes)}
-	if len(h.Suspects) > mostListed {
-		h.Suspects[mostListed] += "; if the pairs share a link or a host, measure fewer at once with --parallel"
-	}
+	h := HeatMap{Case: CaseName(m.Case), Unit: unit, Typical: m.Typical() * perRPC, Findings: m.Findings(), MixedSpeeds: m.MixedSpeeds, Rows: make([]NodeRow, nodes)}
 	h.HasCells = h.HasFigures() || nodes*nodes <= mostCellsForAPair*len(pairs)
 	place := map[nid.NID]int{}
 	for i, n := range m.Nodes {
@@ -105,32 +105,60 @@ func newHeatMap(m *bench.Matrix, hosts map[nid.NID]string) HeatMap {
 			h.Rows[i].Cells = make([]heatCell, nodes)
 		}
 	}
-	asClient, asServer := make([][]float64, nodes), make([][]float64, nodes)
+	rates, losses := make([]samples, nodes), make([]samples, nodes)
 	for _, r := range pairs {
-		i, j, rate := place[r.From], place[r.To], r.OpsPerS*perRPC
-		cell := heatCell{Figure(rate), rateShades[slices.IndexFunc(rateShades, func(s Shade) bool { return rate >= s.least*h.Typical })]}
-		if r.Failed() {
-			cell = heatCell{failedShade.Meaning, failedShade}
-			h.Errors = append(h.Errors, cmp.Or(r.FirstError, "no RPC ended in time"))
-			h.Rows[i].Failed++
-			h.Rows[j].Failed++
-		} else {
-			asClient[i], asServer[j] = append(asClient[i], rate), append(asServer[j], rate)
+		ends := [2]int{place[r.From], place[r.To]}
+		cell := h.cellOf(&r, r.OpsPerS*perRPC)
+		for role, i := range ends {
+			switch cell.Shade {
+			case untestedShade:
+			case failedShade:
+				h.Rows[i].Failed++
+			default:
+				rates[i][role] = append(rates[i][role], r.OpsPerS*perRPC)
+			}
+			if r.Packets > 0 {
+				losses[i][role] = append(losses[i][role], r.LossShare())
+			}
 		}
 		if h.HasCells {
-			h.Rows[i].Cells[j] = cell
+			h.Rows[ends[0]].Cells[ends[1]] = cell
 		}
 	}
-	for i := range h.Rows {
-		row := &h.Rows[i]
-		row.AsClient, row.AsServer = median(asClient[i]), median(asServer[i])
-		if row.lowerRate() > 0 {
-			row.Latency = 1e6 * float64(m.Case.Concurrency) * perRPC / row.lowerRate()
-		}
+	ports := m.Ports()
+	for i, n := range m.Nodes {
+		h.Rows[i].describe(rates[i], losses[i], ports[n], float64(m.Case.Concurrency)*perRPC)
 	}
+	h.markOddities(m.Nodes)
 	slices.Sort(h.Errors)
 	h.Errors = Abridge(slices.Compact(h.Errors))
 	return h
+}
+
+// cellOf also collects the pair's error.
+func (h *HeatMap) cellOf(r *bench.Result, rate float64) heatCell {
+	switch {
+	case r.Untested != "" && r.Errors == 0:
+		return heatCell{"untested", untestedShade}
+	case r.Failed():
+		h.Errors = append(h.Errors, cmp.Or(r.FirstError, "no RPC ended in time"))
+		return heatCell{failedShade.Meaning, failedShade}
+	}
+	shade := slices.IndexFunc(rateShades, func(s Shade) bool { return rate >= s.least*h.Typical })
+	return heatCell{Figure(rate), rateShades[max(shade, 0)]}
+}
+
+// describe takes the work that is in flight in the unit of the rates.
+func (r *NodeRow) describe(rates, losses samples, port bench.Port, inFlight float64) {
+	r.AsClient, r.AsServer, r.Traits = median(rates[0]), median(rates[1]), traitsOf(port)
+	if r.lowerRate() > 0 {
+		r.Latency = 1e6 * inFlight / r.lowerRate()
+	}
+	if port.Pings > 0 {
+		r.Loss = fmt.Sprintf("%d of %d pings late", port.Late, port.Pings)
+	} else if len(losses[0])+len(losses[1]) > 0 {
+		r.Loss = fmt.Sprintf("%.2f%%", 100*max(median(losses[0]), median(losses[1])))
+	}
 }
 
 func (r NodeRow) lowerRate() float64 { return min(r.AsClient, r.AsServer) }
@@ -140,9 +168,26 @@ func (h HeatMap) WorstFirst() []NodeRow {
 	return slices.SortedStableFunc(slices.Values(h.Rows), func(a, b NodeRow) int { return cmp.Compare(a.lowerRate(), b.lowerRate()) })
 }
 
-func (h HeatMap) verdict() string {
-	return cmp.Or(strings.Join(h.Suspects, "\n"), "no node or link stands out")
+// Suspects returns the first of the findings.
+func (h HeatMap) Suspects() (texts []string) {
+	for _, f := range h.Findings {
+		texts = append(texts, f.Text)
+	}
+	return Abridge(texts)
 }
+
+// Acquittal is what a map without findings has shown.
+func (h HeatMap) Acquittal() string {
+	switch {
+	case h.MixedSpeeds:
+		return "the nodes were not held against each other"
+	case !h.isWhole:
+		return "not every pair was tested, so a fault may have gone unseen"
+	}
+	return nothingStandsOut
+}
+
+func (h HeatMap) verdict() string { return cmp.Or(strings.Join(h.Suspects(), "\n"), h.Acquittal()) }
 
 // worstNodes is the text of a map that has no cells.
 func (h HeatMap) worstNodes() string {
@@ -154,7 +199,7 @@ func (h HeatMap) worstNodes() string {
 }
 
 // Shades is for the legend.
-func (HeatMap) Shades() []Shade { return append(slices.Clone(rateShades), failedShade) }
+func (HeatMap) Shades() []Shade { return append(slices.Clone(rateShades), failedShade, untestedShade) }
 
 // HasFigures reports whether the cells show their rates.
 func (h HeatMap) HasFigures() bool { return len(h.Rows) <= mostNodesWithFigures }

@@ -15,14 +15,10 @@ import (
 var pageSource string
 
 type page struct {
-	Verdict     string // empty if the records have none
-	Facts       []fact
-	Thresholds  []tally
-	Failures    []string
-	Comparisons []Comparison
-	HeatMaps    []HeatMap
-	Charts      []chart
-	Rows        []*Record // the totals, and the nodes' parts
+	*Assessment
+	Facts  []fact
+	Charts []chart
+	Rows   []*Record // the totals, and the nodes' parts
 }
 
 // fact is something about the run, with each value that the records have for it.
@@ -30,14 +26,6 @@ type fact struct {
 	Name   string
 	Values []string
 }
-
-// tally counts the results that were held against a threshold.
-type tally struct {
-	Name           string
-	Passed, Failed int
-}
-
-func (t tally) Verdict() string { return VerdictOf(t.Failed == 0) }
 
 func factsOf(records []Record) (facts []fact) {
 	add := func(name string, of []Record, value func(*Record) string) {
@@ -58,6 +46,7 @@ func factsOf(records []Record) (facts []fact) {
 	}
 	add("Command", records, func(r *Record) string { return r.Command })
 	add("lnetd", records, func(r *Record) string { return r.Version })
+	add("Stack", records, func(r *Record) string { return string(r.Stack) })
 	ends := slices.DeleteFunc(ofKind(records, bench.KindTotal), func(r Record) bool { return !r.To.IsValid() })
 	add("Client", ends, (*Record).Client)
 	add("Server", ends, (*Record).Server)
@@ -72,7 +61,7 @@ func describeLink(r *Record) string {
 		return ""
 	}
 	if l.MbitPerS > 0 {
-		speed = fmt.Sprintf("%g Gbit/s", float64(l.MbitPerS)/1000)
+		speed = formatSpeed(l.MbitPerS)
 	}
 	text := fmt.Sprintf("%s, MTU %d, %s; credits %d, peer_credits %d, conns_per_peer %d", l.Interface, l.MTU, speed, l.Credits, l.PeerCredits, l.ConnsPerPeer)
 	if l.BusyPoll {
@@ -81,37 +70,10 @@ func describeLink(r *Record) string {
 	return text
 }
 
-func (p *page) count(name string, ok bool) {
-	at := slices.IndexFunc(p.Thresholds, func(t tally) bool { return t.Name == name })
-	if at < 0 {
-		at, p.Thresholds = len(p.Thresholds), append(p.Thresholds, tally{Name: name})
-	}
-	if ok {
-		p.Thresholds[at].Passed++
-	} else {
-		p.Thresholds[at].Failed++
-	}
-	p.Verdict = VerdictOf(ok && p.Verdict != Fail)
-}
-
-func (p *page) judge(records []Record) {
-	for _, r := range records {
-		for _, t := range r.Thresholds {
-			p.count(t.Name, t.OK)
-		}
-		if s := r.Summary; s != nil && s.SlowBelow > 0 {
-			p.count(fmt.Sprint("--slow-below ", s.SlowBelow), len(s.Suspects) == 0)
-		}
-	}
-	for _, c := range p.Comparisons {
-		p.count("no worse than the baseline", c.Verdict == Pass)
-	}
-}
-
-// WriteHTML writes one page that needs no other file.
-func WriteHTML(w io.Writer, records []Record, comparisons ...Comparison) error {
-	p := page{Facts: factsOf(records), Failures: Abridge(Failures(records)), Comparisons: comparisons, HeatMaps: HeatMaps(records)}
-	p.judge(records)
+// WriteHTML writes one page that needs no other file. Only its heading has a verdict in capitals, so that none is taken for the whole.
+func WriteHTML(w io.Writer, assessment *Assessment) error {
+	records := assessment.Records
+	p := page{Assessment: assessment, Facts: factsOf(records)}
 	for _, r := range ofKind(records, bench.KindTotal, bench.KindClient, bench.KindServer) {
 		p.Rows = append(p.Rows, &r)
 	}
@@ -126,6 +88,7 @@ func WriteHTML(w io.Writer, records []Record, comparisons ...Comparison) error {
 	p.Charts = slices.Concat(series, sweeps)
 	layout, err := template.New("").Funcs(template.FuncMap{
 		"figure": Figure, "micros": FormatMicros, "latency": latencyOf, "share": formatShare,
+		"word": Word, "verdict": verdictOf, "abridge": Abridge,
 	}).Parse(pageSource)
 	if err != nil {
 		return err

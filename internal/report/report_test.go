@@ -61,7 +61,7 @@ func TestKeptResultsOpenWhole(t *testing.T) {
 	if diff := cmp.Diff(kept, now); diff != "" {
 		t.Errorf("the CSV of the same runs has changed:\n%s", diff)
 	}
-	if suspects := HeatMaps(results)[0].Suspects; !slices.Equal(suspects, []string{"the node 127.0.0.5@tcp was lost, and 6 of its pairs with it"}) {
+	if suspects := HeatMaps(results)[0].Suspects(); !slices.Equal(suspects, []string{"the node 127.0.0.5@tcp was lost, and 6 of its pairs with it"}) {
 		t.Errorf("the kept matrix now gives %q, want only that 127.0.0.5@tcp was lost with 6 pairs", suspects)
 	}
 }
@@ -69,7 +69,7 @@ func TestKeptResultsOpenWhole(t *testing.T) {
 func pageOf(t *testing.T, results []Record) string {
 	t.Helper()
 	var page strings.Builder
-	must(t, WriteHTML(&page, results))
+	must(t, WriteHTML(&page, Assess(Evidence{Records: results})))
 	if bad := regexp.MustCompile(`NaN|Inf\b|ZgotmplZ|src=|href=`).FindString(page.String()); bad != "" {
 		t.Errorf("the page has %s", bad)
 	}
@@ -133,7 +133,7 @@ func TestALargeMatrixFitsATerminalAndAPage(t *testing.T) {
 	text := HeatMaps(results)[0].Text()
 	for _, want := range []string{
 		fmt.Sprintf(" 1 192.0.2.1@o2ib    %s░%s\n", strings.Repeat("█", slow-2), strings.Repeat("█", nodes-slow)),
-		"\nthe node 192.0.2.20@o2ib is slow as a server to every peer\n",
+		"\nthe node 192.0.2.20@o2ib is slow as a server to every peer: 30% of the typical rate\n",
 	} {
 		if !strings.Contains(text, want) {
 			t.Errorf("want %q in:\n%s", want, text)
@@ -148,7 +148,9 @@ func TestALargeMatrixFitsATerminalAndAPage(t *testing.T) {
 func TestTextFromPeersStaysText(t *testing.T) {
 	var page, sheet strings.Builder
 	results := []Record{{Result: bench.Result{Errors: 1, Transport: "<script>", MiBPerS: 1, FirstError: `=cmd("<script>")`}, Host: "<script>", Command: "<script>"}}
-	must(t, errors.Join(WriteHTML(&page, results), WriteCSV(&sheet, results)))
+	results = append(results, pairs(3, func(_, _ int) float64 { return 1 })...)
+	results[1].Untested, results[1].FromPort = "<script>", &bench.Port{Firmware: "<script>"}
+	must(t, errors.Join(WriteHTML(&page, Assess(Evidence{Records: results})), WriteCSV(&sheet, results)))
 	if strings.Contains(page.String(), "<script") ||
 		!strings.Contains(page.String(), "&lt;script&gt;") || !strings.Contains(sheet.String(), `,"'=cmd(""<script>"")"`) {
 		t.Errorf("want the error escaped in the page and quoted in the CSV:\n%s\n%s", &page, &sheet)

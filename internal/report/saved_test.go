@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -21,23 +22,36 @@ func sheetOf(t *testing.T, records []Record) string {
 	return sheet.String()
 }
 
+func read(t *testing.T, text string) File {
+	t.Helper()
+	f, err := Read(strings.NewReader(text))
+	must(t, err)
+	return f
+}
+
 func TestSavedResultsAreReadHoweverTheyWereSaved(t *testing.T) {
-	want := sheetOf(t, keptResults(t))
+	kept := keptResults(t)
+	for i := range kept {
+		kept[i].judgeFigures()
+	}
+	want := sheetOf(t, kept)
 	replace := func(pairs ...string) func(string) string { return strings.NewReplacer(pairs...).Replace }
 	for format, changes := range map[string][]func(string) string{
 		"csv": {
 			replace(), replace("\n", "\r\n\r\n"), replace("mib_per_s", "MiB per s", "tcp,", "TCP,"),
 			func(s string) string { return "\ufeffAcceptance, rack 4\n,,,\n" + s },
 			func(s string) string { return replace(", and", ", and", "; ", "; ", ",", ";")(s) },
+			func(s string) string {
+				return regexp.MustCompile(`;(\d+)\.(\d{3})\b`).ReplaceAllString(replace(", and", ", and", ",", ";")(s), ";$1,$2")
+			},
+			replace("\ntcp,ping", "\nlnetd: note: a \"note\", and more\nsrun: done\ntcp,ping"),
 		},
-		"json": {replace(), replace("\n", "\r\n"), func(s string) string { return "[" + strings.ReplaceAll(strings.TrimSpace(s), "\n", ",\n") + "]" }},
+		"json": {replace(), replace("\n", "\r\n"), replace("}\n{", "}]\nlnetd: note\n{\"level\":\"warn\"}\n 3: [{"), func(s string) string { return "[" + strings.ReplaceAll(strings.TrimSpace(s), "\n", ",\n") + "]" }},
 	} {
 		text, err := os.ReadFile("testdata/bench-results." + format)
 		must(t, err)
 		for i, change := range changes {
-			records, err := Read(strings.NewReader(change(string(text))))
-			must(t, err)
-			if diff := cmp.Diff(want, sheetOf(t, records)); diff != "" {
+			if diff := cmp.Diff(want, sheetOf(t, read(t, change(string(text))).Records)); diff != "" {
 				t.Errorf("%s, change %d:\n%s", format, i, diff)
 			}
 		}
@@ -48,12 +62,13 @@ func TestBadResultsNameTheLine(t *testing.T) {
 	const header = "transport;op;size;concurrency;ops;mib_per_s;ops_per_s;errors\n"
 	for text, want := range map[string]string{
 		"": "no results", header: "no results",
-		"title\n" + header + "tcp;write;8;1;9;1,5;2;0\n": `line 3: mib_per_s is "1,5": write a number with a decimal point`,
-		header + "tcp;write;8;1;9;NaN;2;0\n":             "line 2: mib_per_s",
-		header + "tcp;write;8;1;9;;2;0\n":                "line 2: the result has no mib_per_s",
-		header + "tcp;copy;8;1;9;1;2;0\n":                `line 2: the op is "copy"`,
-		"\n{\"nid\":\"1.2.3.4@tcp\"}\n":                  "line 2: the result has no transport",
-		"{\"transport\":\"tcp\",":                        "line 1: unexpected EOF",
+		"title\n" + header + "tcp;write;8;1;9;1,500;2.5;0\n": `line 3: mib_per_s is "1,500": write a number with no marks`,
+		header + "tcp;write;8;1;9,000;1;2;0\n":               `line 2: ops is "9,000"`,
+		header + "tcp;write;8;1;9;NaN;2;0\n":                 "line 2: mib_per_s",
+		header + "tcp;write;8;1;9;;2;0\n":                    "line 2: the result has no mib_per_s",
+		header + "tcp;copy;8;1;9;1;2;0\n":                    `line 2: the op is "copy"`,
+		"\n{\"mib_per_s\":1}\n":                              "line 2: the result has no transport",
+		"{\"transport\":\"tcp\",":                            "line 1: the result is cut",
 	} {
 		if _, err := Read(strings.NewReader(text)); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%q gives %v, want %q", text, err, want)
@@ -73,11 +88,9 @@ func TestAPageAndASheetSayWhatWasRun(t *testing.T) {
 	r := fullRecord(10000, 0)
 	r.Version, r.Command, r.Host = "v9", "-lnetd bench oss1", "oss1"
 	Limits{MinBandwidth: 11000}.Judge(&r)
-	again, err := Read(strings.NewReader(sheetOf(t, []Record{r})))
-	must(t, err)
-	page := pageOf(t, again)
+	page := pageOf(t, read(t, sheetOf(t, []Record{r})).Records)
 	for _, want := range []string{
-		`<span class="FAIL">`, "2026-01-02 03:04:05", "v9", "<div>-lnetd bench oss1", "192.0.2.2@o2ib (oss1)", "ib0, MTU 4092, 100 Gbit/s; credits 256, peer_credits 32",
+		`<span class="fail">FAIL`, "2026-01-02 03:04:05", "v9", "<div>-lnetd bench oss1", "192.0.2.2@o2ib (oss1)", "ib0, MTU 4092, 100 Gbit/s; credits 256, peer_credits 32",
 		"window", "84%", "no failed RPC: 1 passed, 0 failed", "--min-bandwidth 11000: 0 passed, 1 failed",
 	} {
 		if !strings.Contains(page, want) {
@@ -93,16 +106,16 @@ func TestABaselineAllowsForTheSpread(t *testing.T) {
 		now, baseline []Record
 		want          string
 	}{
-		{[]Record{fullRecord(910, 0)}, []Record{fullRecord(1000, 0)}, Pass},
-		{[]Record{fullRecord(850, 0)}, []Record{fullRecord(1000, 0)}, Fail},
-		{[]Record{fullRecord(850, 0.04)}, []Record{fullRecord(1000, 0)}, Pass},
-		{[]Record{fullRecord(850, 0)}, []Record{fullRecord(950, 0), fullRecord(1050, 0)}, Pass},
-		{[]Record{fullRecord(500, 0.9)}, []Record{fullRecord(1000, 0.9)}, Fail},
-		{[]Record{failing}, []Record{fullRecord(1000, 0)}, Fail},
+		{[]Record{fullRecord(910, 0)}, []Record{fullRecord(1000, 0)}, "PASS"},
+		{[]Record{fullRecord(850, 0)}, []Record{fullRecord(1000, 0)}, "FAIL"},
+		{[]Record{fullRecord(850, 0.04)}, []Record{fullRecord(1000, 0)}, "PASS"},
+		{[]Record{fullRecord(850, 0)}, []Record{fullRecord(950, 0), fullRecord(1050, 0)}, "PASS"},
+		{[]Record{fullRecord(500, 0.9)}, []Record{fullRecord(1000, 0.9)}, "FAIL"},
+		{[]Record{failing}, []Record{fullRecord(1000, 0)}, "FAIL"},
 	} {
-		comparisons, unmatched := Compare(c.now, c.baseline, 10)
-		if last := comparisons[len(comparisons)-1]; last.Verdict != c.want || len(unmatched) > 0 {
-			t.Errorf("got %+v and %q, want %s", comparisons, unmatched, c.want)
+		comparisons, err := Compare(c.now, c.baseline, 10)
+		if must(t, err); comparisons[len(comparisons)-1].Verdict != c.want {
+			t.Errorf("got %+v, want %s", comparisons, c.want)
 		}
 	}
 }
@@ -113,7 +126,7 @@ func TestANodeAt60PercentIsNamed(t *testing.T) {
 		parts = append(parts, Record{Result: bench.Result{Kind: bench.KindServer, OpsPerS: rate}})
 	}
 	Limits{SlowBelow: 70}.JudgeNodes(parts)
-	if failures := Failures(parts); len(failures) != 1 || parts[1].Verdict != Fail {
+	if failures := Assess(Evidence{Records: parts}).Failures; len(failures) != 1 || parts[1].Verdict != "FAIL" {
 		t.Errorf("got %q, want only the second node", failures)
 	}
 }
@@ -123,8 +136,9 @@ func FuzzRead(f *testing.F) {
 	f.Add(string(line))
 	f.Add("transport,op,size,concurrency,ops,mib_per_s,ops_per_s,errors,from,to\ntcp,ping,0,1,1,0,1,0,1.1.1.1@tcp,1.1.1.2@tcp\n")
 	f.Fuzz(func(t *testing.T, text string) {
-		if records, err := Read(strings.NewReader(text)); err == nil {
-			if maps := HeatMaps(records); len(maps) > 0 && maps[0].Text() == "" {
+		if f, err := Read(strings.NewReader(text)); err == nil {
+			comparisons, _ := Compare(f.Records, f.Records, 0)
+			if maps := Assess(Evidence{Records: f.Records, Comparisons: comparisons}).HeatMaps; len(maps) > 0 && maps[0].Text() == "" {
 				t.Error("a heat map is empty")
 			}
 		}

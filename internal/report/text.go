@@ -14,14 +14,14 @@ import (
 )
 
 const (
-	benchRow = "%-9s  %-5s  %7s  %4s  %-6s  %9s  %9s  %9s  %9s  %9s  %9s  %5s  %6s\n"
+	benchRow = "%-9s  %-5s  %7s  %4s  %-6s  %9s  %9s  %9s  %9s  %9s  %9s  %5s  %6s  %-7s\n"
 	// mostListed bounds a list of failures or suspects, of which a matrix can have thousands.
 	mostListed = 10
 )
 
 // BenchHeader returns the line above those of [BenchRow].
 func BenchHeader() string {
-	return fmt.Sprintf(benchRow, "TRANSPORT", "OP", "SIZE", "CONC", "CHECK", "MiB/s", "RPC/s", "p50 us", "p99 us", "p99.9 us", "max us", "CPU s", "ERRORS")
+	return fmt.Sprintf(benchRow, "TRANSPORT", "OP", "SIZE", "CONC", "CHECK", "MiB/s", "RPC/s", "p50 us", "p99 us", "p99.9 us", "max us", "CPU s", "ERRORS", "VERDICT")
 }
 
 // BenchRow returns a result as a line with columns of fixed widths, so that it can be printed before the next is known.
@@ -29,7 +29,7 @@ func BenchHeader() string {
 func BenchRow(r *Record) string {
 	l := latencyOf(r)
 	row := fmt.Sprintf(benchRow, r.Transport, r.Op, FormatSize(r.Size), strconv.Itoa(r.Concurrency), r.Check, Figure(r.MiBPerS), Figure(r.OpsPerS),
-		Figure(l.P50), Figure(l.P99), Figure(l.P999), Figure(l.Max), Figure(r.CPUSeconds), strconv.FormatUint(r.Errors, 10))
+		Figure(l.P50), Figure(l.P99), Figure(l.P999), Figure(l.Max), Figure(r.CPUSeconds), strconv.FormatUint(r.Errors, 10), r.Verdict)
 	return plain.Line(strings.TrimRight(strings.TrimSuffix(row, "\n")+"  "+r.Part(), " ")) + "\n"
 }
 
@@ -95,3 +95,6 @@ func Abridge(lines []string) []string {
 	}
 	return append(lines[:mostListed:mostListed], fmt.Sprintf("and %d more", len(lines)-mostListed))
 }
+
+// JoinAbridged is [Abridge] for words in a sentence.
+func JoinAbridged(words []string) string { return strings.Join(Abridge(words), ", ") }

@@ -9,6 +9,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/nid"
 )
 
 // MaxConcurrency is the most streams that a test may have to one destination.
@@ -113,6 +114,9 @@ func (ss *sessions) addTestLocked(request *wire.Selftest, to []Destination) sysc
 					ss.server.log.Warn("a selftest RPC failed", zap.Stringer("to", to[o.Destination].NID), zap.Error(o.Err))
 				}
 			},
+		}
+		if t.IsHeld {
+			work.Source = nid.FromShort(t.Source)
 		}
 		if s.memory+work.memory() > maxClientMemory {
 			return syscall.ENOMEM

@@ -30,6 +30,7 @@ type Caller struct {
 	node     *lnet.Node
 	source   nid.NID
 	gateway  nid.NID
+	setAside func(work func())
 	counters []callCounters // by [lnet.Partition]
 	calls    atomic.Uint32  // numbers the calls, from a random start
 }
@@ -41,7 +42,7 @@ type callCounters struct {
 
 // NewCaller returns a caller that sends from source, if that is set.
 func NewCaller(node *lnet.Node, source nid.NID) *Caller {
-	c := &Caller{node: node, source: source, counters: make([]callCounters, node.Partitions()+1)}
+	c := &Caller{node: node, source: source, setAside: onOtherCores, counters: make([]callCounters, node.Partitions()+1)}
 	c.calls.Store(rand.Uint32())
 	return c
 }
@@ -65,6 +66,7 @@ const (
 type call struct {
 	caller         *Caller
 	to             lnet.Process
+	source         nid.NID
 	partition      lnet.Partition // of the connection to use; 0 is any
 	request, reply wire.Selftest
 	bulk           []byte
@@ -91,7 +93,7 @@ type call struct {
 }
 
 func (c *Caller) newCall(to lnet.Process, done func(error)) *call {
-	rpc := &call{caller: c, to: to, done: done}
+	rpc := &call{caller: c, to: to, source: c.source, done: done}
 	// The random half keeps a late reply to an earlier process from matching.
 	rpc.id = uint64(rand.Uint32())<<32 | uint64(2*c.calls.Add(1))
 	rpc.handler = rpc.handle
@@ -138,7 +140,7 @@ func (c *call) sendLocked() error {
 		}
 	}
 	target := lnet.Target{
-		NID: c.to.NID, PID: c.to.PID, Source: c.caller.source, Partition: c.partition,
+		NID: c.to.NID, PID: c.to.PID, Source: c.source, Partition: c.partition,
 		Portal: c.request.Service.Portal(), MatchBits: uint64(c.request.Service),
 	}
 	options := lnet.PutOptions{Answers: c.handles[:requestHandle], CallerRetries: c.retried, Ack: c.wantsAck, Gateway: c.caller.gateway}

@@ -15,13 +15,13 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/kernel"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
 const (
-	sessionName  = "lnetd-bench"
 	maxParallel  = 256
 	leaveTimeout = 3500 * time.Millisecond
 	// drainTimeout is how long a stock client may need to time its RPCs out: its timer runs every 8 s.
@@ -64,7 +64,7 @@ func (c *Caller) NewSession(timeout time.Duration, force bool) *Session {
 	if console.IsLarge() { // nodes only compare session ids, so a digest will do
 		id.NID = id.NID>>32<<32 | uint64(crc32.ChecksumIEEE(console.Addr().AsSlice()))
 	}
-	return &Session{caller: c, name: sessionName, id: id, force: force, timeout: timeout, members: map[nid.NID]member{}}
+	return &Session{caller: c, name: kernel.SessionName, id: id, force: force, timeout: timeout, members: map[nid.NID]member{}}
 }
 
 // Each calls f for all nodes in parallel, and joins the errors.
@@ -92,9 +92,22 @@ func (s *Session) ask(ctx context.Context, to nid.NID, what string, request wire
 	case err == nil || IsConnError(err):
 		return reply, err
 	case errors.Is(err, context.DeadlineExceeded):
-		return reply, fmt.Errorf("%v is connected, but no selftest server answers (%w); run 'modprobe lnet_selftest' or 'lnetd serve --selftest' there", to, lnet.ErrTimeout)
+		return reply, noServerError(to)
 	}
 	return reply, fmt.Errorf("cannot %s on %v: %w", what, to, err)
+}
+
+func noServerError(node nid.NID) error {
+	return fmt.Errorf("%v is connected, but no selftest server answers (%w); run 'modprobe lnet_selftest' or 'lnetd serve --selftest' there", node, lnet.ErrTimeout)
+}
+
+// UntestedError is one that says nothing about the network, as when a node is in another console's session.
+type UntestedError struct{ error }
+
+func (e UntestedError) Unwrap() error { return e.error }
+
+func busyError(node nid.NID, session string, console nid.NID, advice string) error {
+	return UntestedError{fmt.Errorf("%v is busy with the selftest session %q of %v%s", node, session, console, advice)}
 }
 
 func (s *Session) member(node nid.NID) member {
@@ -148,11 +161,11 @@ func (s *Session) Join(ctx context.Context, node nid.NID) error {
 
 // explainBusy does not suggest 'lst end_session', which deadlocks a stock client whose batch is running.
 func (s *Session) explainBusy(node nid.NID, reply *wire.Selftest) error {
-	busy := fmt.Errorf("%v is busy with the selftest session %q of %v", node, reply.Name, reply.Session.Console())
+	advice := "; wait for it, or take it over with --force, which first stops its batches"
 	if s.name == trialName { // a check takes no node from another console
-		return busy
+		advice = ""
 	}
-	return fmt.Errorf("%w; wait for it, or take it over with --force, which first stops its batches", busy)
+	return busyError(node, reply.Name.String(), reply.Session.Console(), advice)
 }
 
 // quiesce stops the batches of a session, ours or the one named in base, and waits for them. It
@@ -243,6 +256,7 @@ func (s *Session) AddClient(ctx context.Context, node nid.NID, work *Work) error
 	}
 	request := testRequest(clientBatch, work)
 	request.Test.Client, request.Test.Destinations = true, uint32(len(work.To))
+	request.Test.IsHeld, request.Test.Source = work.Source.IsValid(), work.Source.Short()
 	_, err := s.ask(ctx, node, "add a test", request, list)
 	return err
 }
@@ -269,14 +283,23 @@ func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
 
 // Streams returns how many streams still run in each of the tests of a client's batch.
 func (s *Session) Streams(ctx context.Context, node nid.NID, tests int) ([]int, error) {
+	return eachTest(ctx, tests, func(ctx context.Context, test uint32) (uint32, error) { return s.queryBatch(ctx, node, test) })
+}
+
+// queryBatch counts the streams of a test, numbered from 1, or for 0 the tests that run.
+func (s *Session) queryBatch(ctx context.Context, node nid.NID, test uint32) (uint32, error) {
+	reply, err := s.ask(ctx, node, "query the batch", wire.Selftest{Service: wire.ServiceBatch, Batch: clientBatch, Operation: wire.BatchQuery, Index: test}, nil)
+	return reply.Active, err
+}
+
+func eachTest(ctx context.Context, tests int, count func(ctx context.Context, test uint32) (uint32, error)) ([]int, error) {
 	active := make([]int, tests)
 	queries, ctx := errgroup.WithContext(ctx)
 	queries.SetLimit(controlShare / 2)
 	for i := range tests {
 		queries.Go(func() error {
-			request := wire.Selftest{Service: wire.ServiceBatch, Batch: clientBatch, Operation: wire.BatchQuery, Index: uint32(i + 1)}
-			reply, err := s.ask(ctx, node, "query the batch", request, nil)
-			active[i] = int(reply.Active)
+			streams, err := count(ctx, uint32(i+1))
+			active[i] = int(streams)
 			return err
 		})
 	}
@@ -285,19 +308,21 @@ func (s *Session) Streams(ctx context.Context, node nid.NID, tests int) ([]int, 
 
 // Stop ends a client's work, and waits until its RPCs have finished. On a stock client they can then no longer be aborted.
 func (s *Session) Stop(ctx context.Context, node nid.NID) error {
-	request := wire.Selftest{Service: wire.ServiceBatch, Batch: clientBatch, Operation: wire.BatchStop}
-	for began := time.Now(); time.Since(began) < s.timeout; time.Sleep(pauseAfter(began)) {
-		reply, err := s.ask(ctx, node, "stop the batch", request, nil)
-		if err != nil {
+	if _, err := s.ask(ctx, node, "stop the batch", wire.Selftest{Service: wire.ServiceBatch, Batch: clientBatch, Operation: wire.BatchStop}, nil); err != nil {
+		return err
+	}
+	err := awaitIdle(node, s.timeout, func() (uint32, error) { return s.queryBatch(ctx, node, 0) })
+	s.record(node, func(m *member) { m.running = err != nil })
+	return err
+}
+
+func awaitIdle(client nid.NID, timeout time.Duration, countTests func() (uint32, error)) error {
+	for began := time.Now(); time.Since(began) < timeout; time.Sleep(pauseAfter(began)) {
+		if running, err := countTests(); err != nil || running == 0 {
 			return err
 		}
-		if request.Operation == wire.BatchQuery && reply.Active == 0 {
-			s.record(node, func(m *member) { m.running = false })
-			return nil
-		}
-		request.Operation = wire.BatchQuery
 	}
-	return fmt.Errorf("%v still waits for its servers after %v", node, s.timeout)
+	return fmt.Errorf("%v still waits for its servers after %v", client, timeout)
 }
 
 // pauseAfter returns the time until the next look at something that has been awaited since began.

@@ -131,6 +131,15 @@ func (x *exchange) serveTest() {
 
 // startBulk moves the data into or out of region.
 func (x *exchange) startBulk(region *lnet.Region) {
+	touchesAll := (x.request.BRW.Direction == wire.Write) != x.request.Positional
+	if touchesAll && isWorthSettingAside(&x.request.BRW) {
+		x.server.caller.setAside(func() { x.prepareAndMove(region) })
+	} else {
+		x.prepareAndMove(region)
+	}
+}
+
+func (x *exchange) prepareAndMove(region *lnet.Region) {
 	data := region.Bytes()[:x.request.BRW.Length]
 	p := patternOf(&x.request)
 	fetch := x.request.BRW.Direction == wire.Write
@@ -161,8 +170,13 @@ func (x *exchange) bulkDone(e lnet.Event) {
 		p.bulkPut.Add(uint64(len(e.Data)))
 		x.answer(0)
 	default:
-		p.bulkGet.Add(uint64(len(e.Data)))
-		x.answer(x.verify(e.Data))
+		data := e.Data
+		p.bulkGet.Add(uint64(len(data)))
+		if isWorthSettingAside(&x.request.BRW) {
+			x.server.caller.setAside(func() { x.answer(x.verify(data)) })
+		} else {
+			x.answer(x.verify(data))
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package selftest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -15,6 +16,7 @@ import (
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/lock"
 	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/nid"
 )
 
 // errorPause keeps a stream from spinning while its target is unreachable.
@@ -28,7 +30,9 @@ type Destination struct {
 
 // Work describes what a test client does.
 type Work struct {
-	To          []Destination
+	To []Destination
+	// Source, if set, holds the work to the rail from that NID to each destination's.
+	Source      nid.NID
 	Service     wire.Service
 	BRW         wire.BRW
 	Features    uint32
@@ -107,7 +111,7 @@ func (c *Caller) NewLoad(work Work) (*Load, error) {
 		for number := range work.Concurrency {
 			s := &stream{load: l, destination: destination, number: number, watched: watched}
 			s.rpc = c.newCall(to.Process, s.finished)
-			s.rpc.retried = true
+			s.rpc.retried, s.rpc.source = true, cmp.Or(work.Source, c.source)
 			s.rpc.request = wire.Selftest{Service: work.Service, Features: work.Features, BRW: work.BRW, Magic: wire.PingMagic, Seed: rand.Uint64()}
 			l.streams = append(l.streams, s)
 			if err := errors.Join(s.prepareBulk(), s.pin(partitions)); err != nil {
@@ -131,6 +135,9 @@ func (s *stream) prepareBulk() error {
 	s.sharesBulk = sendsStockPattern || brw.Check == wire.CheckNone
 	if s.sharesBulk {
 		return nil
+	}
+	if isWorthSettingAside(&brw) {
+		rpc.done = func(err error) { rpc.caller.setAside(func() { s.finished(err) }) }
 	}
 	region, err := l.node.Alloc(int(brw.Length))
 	if err != nil {

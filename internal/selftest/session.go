@@ -44,6 +44,9 @@ func (ss *sessions) serve(x *exchange) {
 		to     []Destination
 		status syscall.Errno
 	)
+	if request.OfPort {
+		reply.OfPort, reply.Port = true, DescribePort(ss.server.node, request.Query)
+	}
 	ss.mu.Lock()
 	if request.Service == wire.ServiceAddTest && request.Test.Client && ss.refusalLocked(request) == 0 {
 		ss.mu.Unlock()

@@ -133,13 +133,18 @@ func (s Sender) Ping(ctx context.Context, to nid.NID) (lnet.PingReply, error) {
 	if s.Node != nil {
 		return s.Node.Ping(ctx, to, lnet.PingOptions{Source: s.From, Gateway: s.Gateway})
 	}
-	answer, err := s.host.Ping(ctx, s.From, to)
+	return KernelPing(ctx, s.host, s.From, to)
+}
+
+// KernelPing has the kernel's LNet ping from one of its NIDs.
+func KernelPing(ctx context.Context, host kernel.Host, from, to nid.NID) (lnet.PingReply, error) {
+	answer, err := host.Ping(ctx, from, to)
 	if err != nil {
 		return lnet.PingReply{}, cmp.Or(ctx.Err(), err)
 	}
 	reply := lnet.PingReply{MultiRail: answer.MultiRail}
 	for _, id := range answer.NIDs {
-		if id == to || !s.host.MayBeCutIPv6(id) {
+		if id == to || !host.MayBeCutIPv6(id) {
 			reply.NIs = append(reply.NIs, lnet.PingNI{NID: id, Up: true})
 		}
 	}

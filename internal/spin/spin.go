@@ -24,7 +24,10 @@ const (
 )
 
 // Cores limits how many goroutines poll at once. A nil Cores lets none.
-type Cores struct{ spare atomic.Int32 }
+type Cores struct {
+	spare atomic.Int32
+	spent atomic.Int64 // the time of polls that found nothing
+}
 
 var processCores = sync.OnceValue(func() *Cores { return newCores(min(runtime.GOMAXPROCS(0), runtime.NumCPU())) })
 
@@ -34,6 +37,14 @@ func CoresIf(wanted bool) *Cores {
 		return nil
 	}
 	return processCores()
+}
+
+// Spent returns how long this process has polled in vain, which is CPU time but no work. It leaves out the last few polls of each wait.
+func Spent() time.Duration {
+	if c := processCores(); c != nil {
+		return time.Duration(c.spent.Load())
+	}
+	return 0
 }
 
 // newCores returns the limit for so many cores. One always stays free for other goroutines.
@@ -62,14 +73,19 @@ func (c *Cores) take() bool {
 type Poller struct {
 	Cores   *Cores
 	hasCore bool
-	backoff int // the waits to skip after the latest miss
-	skips   int // those of them that are left
+	backoff int           // the waits to skip after the latest miss
+	skips   int           // those of them that are left
+	spent   time.Duration // that Cores has yet to hear of
 }
 
 // Begin reports whether this wait may poll. If so, the caller calls [Poller.Until].
 func (p *Poller) Begin() bool {
 	if p.Cores == nil {
 		return false
+	}
+	if p.spent >= window {
+		p.Cores.spent.Add(int64(p.spent))
+		p.spent = 0
 	}
 	if p.skips > 0 {
 		p.skips--
@@ -83,15 +99,18 @@ func (p *Poller) Begin() bool {
 
 // Until calls found until it returns true. If that takes too long it returns false, and the caller sleeps.
 func (p *Poller) Until(found func() bool) bool {
-	for began, inTime := time.Now(), true; inTime; inTime = time.Since(began) < window {
+	var waited time.Duration
+	for began := time.Now(); waited < window; waited = time.Since(began) {
 		for range pollsPerYield {
 			if found() {
 				p.backoff /= 2
+				p.spent += waited
 				return true
 			}
 		}
 		yield()
 	}
+	p.spent += waited
 	p.backoff = min(2*p.backoff+1, maxBackoff)
 	p.skips = p.backoff
 	p.Rest()

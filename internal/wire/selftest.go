@@ -22,8 +22,9 @@ const (
 	BulkPortal    = 52
 
 	selftestMagic = 0xeeb0f00d
-	// positionalMark fills bytes that stock nodes neither read nor set to anything like it.
+	// The marks announce lnetd's extensions, in bytes that stock nodes neither read nor set to anything like them.
 	positionalMark = 0x3176_6474_656e_6cff
+	portMark       = 0x3276_6474_656e_6cff
 )
 
 // Service is a selftest service. Its value is the match bits of its requests.
@@ -124,6 +125,25 @@ type Test struct {
 	Client       bool
 	StopOnError  bool
 	Destinations uint32
+	// IsHeld is lnetd's extension. It has a client send from Source, and only to the NIDs that it is given.
+	IsHeld bool
+	Source uint64
+}
+
+// PortQuery names one of a node's NIDs, and a peer of it.
+type PortQuery struct{ Port, Peer uint64 }
+
+// Port is what an lnetd node says of one of its ports, and of its process. The counts wrap.
+type Port struct {
+	Firmware      Name
+	MTU, MbitPerS uint32
+	// Packets were sent. Losses counts TCP's retransmits, or an adapter's errors. Without such a count, Packets is 0 too.
+	Packets, Losses uint32
+	Bytes           uint64 // of payload, both ways
+	// BusyMillis is CPU time without idle polling, and AsideMillis the part of it that is not bound to a connection's core.
+	BusyMillis, AsideMillis uint32
+	// Cores is how many the process may use, and is 0 from a stock node. The connections to the peer can use Lanes of them.
+	Cores, Lanes uint32
 }
 
 // SelftestStats is the body of a stat reply.
@@ -165,6 +185,11 @@ type Selftest struct {
 	// request asks for the pattern that depends on position and on Seed.
 	Positional bool
 	Seed       uint64
+
+	// OfPort is another extension. A debug request with it has a Query, and its reply a Port.
+	OfPort bool
+	Query  PortQuery
+	Port   Port
 }
 
 // Put encodes m.
@@ -207,8 +232,13 @@ func (m *Selftest) visit(f fields) {
 	}
 	f.u64(24, &m.ReplyID)
 	switch m.Service {
-	case ServiceDebug, ServiceRemoveSession, ServiceStat:
+	case ServiceRemoveSession, ServiceStat:
 		f.session(32, &m.Session)
+	case ServiceDebug:
+		f.session(32, &m.Session)
+		if f.mark(144, portMark, &m.OfPort); m.OfPort {
+			f.u64(128, &m.Query.Port, &m.Query.Peer)
+		}
 	case ServiceMakeSession:
 		f.session(32, &m.Session)
 		f.u32(48, &m.Force)
@@ -241,6 +271,9 @@ func (m *Selftest) visitAddTest(f fields) {
 	f.flag(76, &t.Client)
 	f.flag(77, &t.StopOnError)
 	f.u32(78, &t.Destinations)
+	if f.mark(144, portMark, &t.IsHeld); t.IsHeld {
+		f.u64(152, &t.Source)
+	}
 	switch {
 	case t.Service != ServiceBRW:
 	case m.Features&FeatureBulkBytes != 0:
@@ -266,6 +299,9 @@ func (m *Selftest) visitReply(f fields) {
 	case ServiceDebug:
 		f.u32(44, &m.Timeout)
 		f.name(52, &m.Name)
+		if f.mark(144, portMark, &m.OfPort); m.OfPort {
+			m.Port.visit(f)
+		}
 	case ServiceBatch:
 		f.u32(44, &m.Active)
 	case ServicePing:
@@ -278,6 +314,14 @@ func (m *Selftest) visitReply(f fields) {
 		f.u32(100, &s.Messages, &s.MaxMessages, &s.Errors, &s.SendCount, &s.RecvCount, &s.RouteCount, &s.DropCount)
 		f.u64(128, &s.SendLength, &s.RecvLength, &s.RouteLength, &s.DropLength)
 	}
+}
+
+func (p *Port) visit(f fields) {
+	f.name(84, &p.Firmware)
+	f.u32(116, &p.MTU, &p.MbitPerS, &p.Packets, &p.Losses, &p.BusyMillis, &p.AsideMillis)
+	f.u16(140, &p.Cores)
+	f.u16(142, &p.Lanes)
+	f.u64(152, &p.Bytes)
 }
 
 // fields moves values into or out of a message.

@@ -1,4 +1,4 @@
-// Package planted builds sites in network namespaces, plants one fault or none, and scores what check and doctor say.
+// Package planted builds sites in network namespaces, plants one fault or none, and scores what check, doctor and bench say.
 package planted
 
 import (
@@ -168,17 +168,25 @@ func try(t *testing.T, seed int) grade {
 	}
 	a := s.examine()
 	got := a.grade(f, at)
-	switch got {
-	case right:
-	case missed, wrong:
-		t.Errorf("%s: %s\n%s", got, story, a.text)
-	case vague:
-		t.Logf("%s: %s\n%s", got, story, a.text)
-	}
+	tell(t, got, story, a.text)
 	return got
 }
 
-func TestPlantedFaults(t *testing.T) {
+func tell(t *testing.T, got grade, story, said string) {
+	t.Helper()
+	switch got {
+	case right:
+	case missed, wrong:
+		t.Errorf("%s: %s\n%s", got, story, said)
+	case vague:
+		t.Logf("%s: %s\n%s", got, story, said)
+	}
+}
+
+func TestPlantedFaults(t *testing.T) { score(t, *seeds, len(catalogue), try) }
+
+// score tries so many seeds at once.
+func score(t *testing.T, count, kinds int, try func(*testing.T, int) grade) {
 	if testing.Short() || (os.Geteuid() != 0 && os.Getenv("CI") == "") {
 		t.Skip("it needs root, and does not run with -short")
 	}
@@ -187,20 +195,20 @@ func TestPlantedFaults(t *testing.T) {
 		t.Fatalf("%v\n%s", err, out)
 	}
 	var mu sync.Mutex
-	score := map[grade]int{}
+	grades := map[grade]int{}
 	t.Run("seed", func(t *testing.T) {
-		for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+		for seed := *firstSeed; seed < *firstSeed+count; seed++ {
 			t.Run(fmt.Sprint(seed), func(t *testing.T) {
 				t.Parallel()
 				got := try(t, seed)
 				mu.Lock()
 				defer mu.Unlock()
-				score[got]++
+				grades[got]++
 			})
 		}
 	})
-	t.Logf("%d kinds of fault, %d sites: %v", len(catalogue), *seeds, score)
-	if isWhole := *seeds >= 2*len(catalogue); isWhole && score[vague]*10 > *seeds {
-		t.Errorf("%d of %d answers are vague, want at most 10%%", score[vague], *seeds)
+	t.Logf("%d kinds of fault, %d sites: %v", kinds, count, grades)
+	if isWhole := count >= 2*kinds; isWhole && grades[vague]*10 > count {
+		t.Errorf("%d of %d answers are vague, want at most 10%%", grades[vague], count)
 	}
 }

@@ -3,12 +3,9 @@ package cmdline
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"math"
-	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -45,39 +42,6 @@ func (l *Layout) Set(text string) error {
 	}
 	*l = Layout(text)
 	return nil
-}
-
-// Duration is a flag that takes 5s, 200ms or bare seconds.
-type Duration time.Duration
-
-// Type implements [pflag.Value].
-func (d *Duration) Type() string   { return "duration" }
-func (d *Duration) String() string { return time.Duration(*d).String() }
-
-// Set implements [pflag.Value].
-func (d *Duration) Set(text string) error {
-	if _, err := strconv.ParseFloat(text, 64); err == nil {
-		text += "s"
-	}
-	value, err := time.ParseDuration(text)
-	if err != nil || value < 0 {
-		return errors.New("write a duration like 5s, 200ms or 10")
-	}
-	*d = Duration(value)
-	return nil
-}
-
-var sizeSyntax = regexp.MustCompile(`(?i)^(\d+)(?:b|([km])(?:i?b)?)?$`)
-
-// ParseSize reads 4k, 4K, 4KiB, 1M or bytes. All units are powers of two, as in lst.
-func ParseSize(text string) (int, error) {
-	if parts := sizeSyntax.FindStringSubmatch(strings.TrimSpace(text)); parts != nil {
-		unit := map[string]int{"": 1, "k": 1 << 10, "m": 1 << 20}[strings.ToLower(parts[2])]
-		if n, err := strconv.Atoi(parts[1]); err == nil && n <= math.MaxInt32/unit {
-			return n * unit, nil
-		}
-	}
-	return 0, fmt.Errorf("bad size %q: write one like 4096, 4k or 1M, up to 1M", text)
 }
 
 type tosFlag lnd.Setting

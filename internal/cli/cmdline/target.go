@@ -22,12 +22,17 @@ import (
 
 // TargetHelp explains the syntax of targets, for a command's help.
 const TargetHelp = `A TARGET is a NID (192.0.2.1@o2ib), a NID range (192.0.2.[1-8]@tcp), a host name or
-host list with or without @net (node[001-128],-node007@o2ib), a file of targets
+host list with or without @net (node[001-128/2],-node007@o2ib), a file of targets or MPI hosts
 (^FILE, with or without @net), or a mount string (a@o2ib,b@o2ib:c@o2ib:/fs).`
 
 const parallelLookups = 32
 
-var brackets = regexp.MustCompile(`\[[^\]]*\]?|\]`)
+var (
+	brackets     = regexp.MustCompile(`\[[^\]]*\]?|\]`)
+	fileArgument = regexp.MustCompile(`^(?:\^|\.{0,2}/)`)
+	// mpiSlots matches a line of a host file: Open MPI's "n1 slots=4 max_slots=8", or MPICH's "n1:4 ifhn=n1-ib".
+	mpiSlots = regexp.MustCompile(`^([\w.-]+(?:@\w+)?)(?::\d+)?(?:\s+[\w-]+\s*=\s*\S+)*$`)
+)
 
 // Target is a NID to contact, or a name that could not be made one.
 type Target struct {
@@ -51,8 +56,8 @@ func ListTargets(args []string) ([]Target, error) {
 	var list targetList
 	for _, arg := range args {
 		var err error
-		if strings.HasPrefix(arg, "^") || strings.HasPrefix(arg, "/") || strings.HasPrefix(arg, "./") || strings.HasPrefix(arg, "../") {
-			err = list.addFile(strings.TrimPrefix(arg, "^")) // pdsh's way, and Slurm's
+		if path, netName, isFile := targetFile(arg); isFile {
+			err = list.addFile(path, netName)
 		} else {
 			err = list.add(arg, "tcp")
 		}
@@ -71,14 +76,29 @@ func ListTargets(args []string) ([]Target, error) {
 	return targets, nil
 }
 
-// addFile reads lines of targets, with comments after a '#'. A net after the path is for the hosts and addresses that have none.
-func (l *targetList) addFile(path string) error {
-	netName := "tcp"
+// targetFile reads an argument that names a file, in pdsh's way or Slurm's. A net after the path is for the hosts and addresses that have none.
+func targetFile(arg string) (path, netName string, isFile bool) {
+	path, netName = strings.TrimPrefix(arg, "^"), "tcp"
 	if at := strings.LastIndex(path, "@"); at >= 0 {
 		if _, err := nid.ParseNet(path[at+1:]); err == nil {
 			path, netName = path[:at], path[at+1:]
 		}
 	}
+	return path, netName, fileArgument.MatchString(arg)
+}
+
+// TargetFiles lists the files that the arguments name.
+func TargetFiles(args []string) (paths []string) {
+	for _, arg := range args {
+		if path, _, isFile := targetFile(arg); isFile {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+// addFile reads lines of targets, with comments after a '#'.
+func (l *targetList) addFile(path, netName string) error {
 	text, err := os.ReadFile(path)
 	if err != nil {
 		return fmt.Errorf("cannot read the list of targets: %w", err)
@@ -86,10 +106,11 @@ func (l *targetList) addFile(path string) error {
 	empty := true
 	for i, line := range strings.Split(plain.Decode(text), "\n") {
 		line, _, _ = strings.Cut(line, "#")
-		if strings.TrimSpace(line) == "" {
+		line = mpiSlots.ReplaceAllString(strings.TrimSpace(line), "$1")
+		if line == "" {
 			continue
 		}
-		if err := l.add(strings.TrimSpace(line), netName); err != nil {
+		if err := l.add(line, netName); err != nil {
 			return fmt.Errorf("%s:%d: %w", path, i+1, err)
 		}
 		empty = false
@@ -101,7 +122,7 @@ func (l *targetList) addFile(path string) error {
 }
 
 func (l *targetList) add(text, hostNet string) error {
-	words := naming.Split(text)
+	words := naming.Split(strings.ReplaceAll(text, "!", ",-")) // ClusterShell's difference
 	if len(words) == 0 {
 		return fmt.Errorf("bad NID %q: write one like 192.0.2.1@tcp", text)
 	}

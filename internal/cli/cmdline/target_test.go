@@ -15,7 +15,10 @@ func TestHostListsAndFilesAreExpanded(t *testing.T) {
 	t.Chdir(t.TempDir())
 	testnet.Must(t, os.WriteFile("nodes", []byte("# rack 1\nn[1-2]\r\n\n192.0.2.7@tcp1  # the MDS\nn9@tcp n3\n-n2\n"), 0o600))
 	testnet.Must(t, os.WriteFile("addresses", []byte("192.0.2.8\n192.0.2.9@tcp\n"), 0o600))
+	testnet.Must(t, os.WriteFile("mpi", []byte("n1 slots=4 max_slots = 8\nn2:4 ifhn=x\n192.0.2.8:2\n"), 0o600))
 	for args, want := range map[string]string{
+		"^mpi@o2ib":                     "n1@o2ib n2@o2ib 192.0.2.8@o2ib",
+		"n[01-06/2]!n03@o2ib":           "n01@o2ib n05@o2ib",
 		"node[009-011]":                 "node009@tcp node010@tcp node011@tcp",
 		"a[1,3],gpu[1-2]-ib@o2ib":       "a1@o2ib a3@o2ib gpu1-ib@o2ib gpu2-ib@o2ib",
 		"n[1-4],-n[2-3]@o2ib":           "n1@o2ib n4@o2ib",

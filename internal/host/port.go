@@ -1,0 +1,83 @@
+package host
+
+import (
+	"io/fs"
+	"net"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+
+	"github.com/safchain/ethtool"
+
+	"github.com/lnetd/lnetd/nid"
+)
+
+// Port describes the network device of a local NID. What its driver does not say is 0.
+type Port struct {
+	MTU, MbitPerS int
+	Firmware      string
+	// Packets and Losses are an RDMA adapter's counts since its start: of what it has sent, and of the signs of a lost packet.
+	Packets, Losses uint64
+}
+
+// PortOf returns nothing for a NID whose address this host lacks.
+func PortOf(id nid.NID) (p Port) {
+	address, err := Find("", id.Addr())
+	if err != nil {
+		return p
+	}
+	name := address.Interface
+	if device, err := net.InterfaceByName(name); err == nil {
+		p.MTU, p.MbitPerS = device.MTU, Speed(name)
+	}
+	if tool, err := ethtool.NewEthtool(); err == nil {
+		info, _ := tool.DriverInfo(name)
+		p.Firmware = strings.TrimPrefix(info.FwVersion, "N/A")
+		tool.Close()
+	}
+	if id.Net().Type == nid.O2IB {
+		p.Packets, p.Losses = adapterCounts(os.DirFS("/sys/class"), name)
+	}
+	return p
+}
+
+// adapterCounts returns no packets unless the driver counts retransmissions: mlx5, bnxt_re and rxe do, under these names.
+func adapterCounts(class fs.FS, name string) (packets, losses uint64) {
+	dir := adapterPort(class, name)
+	sum := func(folder string, counters ...string) (total uint64, isCounted bool) {
+		for _, counter := range counters {
+			if value, err := strconv.ParseUint(readWord(class, path.Join(dir, folder, counter)), 10, 64); err == nil {
+				total, isCounted = total+value, true
+			}
+		}
+		return total, isCounted
+	}
+	losses, isCounted := sum("hw_counters", "packet_seq_err", "local_ack_timeout_err", "seq_err_naks_rcvd", "to_retransmits", "rcvd_seq_err", "completer_retry_err")
+	if !isCounted {
+		return 0, 0
+	}
+	damaged, _ := sum("counters", "port_rcv_errors")
+	if packets, isCounted = sum("hw_counters", "sent_pkts", "tx_pkts"); !isCounted {
+		packets, _ = sum("counters", "port_xmit_packets")
+	}
+	return packets, losses + damaged
+}
+
+// adapterPort returns the folder of an interface's RDMA port. On RoCE the port names its interfaces, and on InfiniBand the interface its port.
+func adapterPort(class fs.FS, name string) string {
+	entries, _ := fs.Glob(class, "infiniband/*/ports/*/gid_attrs/ndevs/[0-9]")
+	for _, entry := range entries {
+		if readWord(class, entry) == name {
+			return path.Join(entry, "../../..")
+		}
+	}
+	number, _ := strconv.Atoi(readWord(class, path.Join("net", name, "dev_port")))
+	ports, _ := fs.Glob(class, path.Join("net", name, "device/infiniband/*/ports", strconv.Itoa(number+1)))
+	return strings.Join(ports, "")
+}
+
+func readWord(root fs.FS, file string) string {
+	text, _ := fs.ReadFile(root, file)
+	return strings.TrimSpace(string(text))
+}
