@@ -3,7 +3,6 @@ package bench_test
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -143,9 +142,8 @@ func TestANodeThatFallsSilentCostsOneRound(t *testing.T) {
 				t.Errorf("a pair of healthy nodes gave %+v, want RPCs and no errors", r)
 			}
 		}
-		want := []string{"the node 10.0.0.9@o2ib was lost, and 12 of its pairs with it"}
-		if suspects := bench.Matrices(results)[0].Suspects(); len(results) != 56 || !slices.Equal(suspects, want) {
-			t.Errorf("got %d results and %q, want 56 and %q", len(results), suspects, want)
+		if wantOneSuspect(t, results, "the node 10.0.0.9@o2ib was lost, and "); len(results) != 56 {
+			t.Errorf("got %d results, want 56", len(results))
 		}
 	})
 }

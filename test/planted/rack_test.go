@@ -41,20 +41,18 @@ func names(hosts []*host) string {
 	return strings.Join(list, ", ")
 }
 
-// shapeLink sets how a device sends: at a rate, and with a percentage of its packets lost.
-func (h *host) shapeLink(device string, mbit float64, lost int) {
-	h.sh("tc qdisc replace dev %s root handle 1: tbf rate %vmbit burst 8k latency 100ms", device, mbit)
-	if lost > 0 {
-		h.sh("tc qdisc replace dev %s parent 1:1 netem loss %d%%", device, lost)
-	}
+// shapeLink sets the rate at which a device sends.
+func (h *host) shapeLink(device string, mbit float64) {
+	h.sh("tc qdisc replace dev %s root tbf rate %vmbit burst 8k latency 100ms", device, mbit)
 }
 
-func buildRack(t *testing.T, r *rand.Rand) *rack {
+// buildRack may put the nodes on the switches in another order than that of their NIDs.
+func buildRack(t *testing.T, r *rand.Rand, mayMix bool) *rack {
 	k := &rack{site: &site{t: t}, hasSecondRail: r.IntN(2) == 0}
 	k.hub = &host{site: k.site}
 	k.client = k.add(client, 1, frontBridge)
 	count := 4 + r.IntN(3)
-	nearCount, isMixed := 2+r.IntN(count-3), r.IntN(3) == 0
+	nearCount, isMixed := 2+r.IntN(count-3), r.IntN(3) == 0 && mayMix
 	for i := range count {
 		k.servers = append(k.servers, k.add(oss, 21+i, frontBridge))
 	}
@@ -87,8 +85,8 @@ func (k *rack) wire() {
 		for _, p := range h.ports {
 			p.connect()
 			h.sh("ip link set %s mtu 1500", p.name)
-			h.shapeLink(p.name, linkMbit, 0)
-			k.hub.shapeLink(p.name, linkMbit, 0)
+			h.shapeLink(p.name, linkMbit)
+			k.hub.shapeLink(p.name, linkMbit)
 		}
 	}
 	k.settle()
@@ -113,18 +111,15 @@ type rackFault struct {
 	right string // with NODE, PARTNER, NEAR and FAR
 }
 
-func sending(mbit float64, lost int) func(*rack) {
-	return func(k *rack) { k.culprit.shapeLink(k.culprit.ports[0].name, mbit, lost) }
-}
+func sendsSlowly(k *rack)    { k.culprit.shapeLink(k.culprit.ports[0].name, slow) }
+func receivesSlowly(k *rack) { k.hub.shapeLink(k.culprit.ports[0].name, slow) }
+func losesSent(k *rack)      { drop(twoPercent, []*host{k.culprit}, k.hosts) }
+func losesReceived(k *rack)  { drop(twoPercent, k.hosts, []*host{k.culprit}) }
 
-func receiving(mbit float64, lost int) func(*rack) {
-	return func(k *rack) { k.hub.shapeLink(k.culprit.ports[0].name, mbit, lost) }
-}
-
-func uplink(mbit float64, lost int, devices ...string) func(*rack) {
+func uplink(mbit float64, devices ...string) func(*rack) {
 	return func(k *rack) {
 		for _, device := range devices {
-			k.hub.shapeLink(device, mbit, lost)
+			k.hub.shapeLink(device, mbit)
 		}
 	}
 }
@@ -136,33 +131,44 @@ func both(first, second func(*rack)) func(*rack) {
 	}
 }
 
-// dropping has the partner drop what a rule matches of the culprit's packets.
-func dropping(rule string) func(*rack) {
-	return func(k *rack) {
-		k.partner.sh("nft 'add table ip t; add chain ip t c { type filter hook input priority 0; }; add rule ip t c ip saddr %v %s drop'", k.culprit.ports[0].nid.Addr(), rule)
+// drop discards what a rule matches of the packets from some hosts to others, on their first rail.
+func drop(rule string, from, to []*host) {
+	sources := strings.ReplaceAll(names(from), "@tcp", "")
+	for _, h := range to {
+		h.sh("nft 'add table ip t; add chain ip t c { type filter hook input priority 0; }; add rule ip t c ip saddr { %s } %s drop'", sources, rule)
 	}
 }
 
+func toPartner(rule string) func(*rack) {
+	return func(k *rack) { drop(rule, []*host{k.culprit}, []*host{k.partner}) }
+}
+
 const (
-	slow         = 0.6 * linkMbit
+	slow       = 0.6 * linkMbit
+	twoPercent = "numgen random mod 100 lt 2"
+	// sharedUplink slows only pairs that cross it at once and the same way. A matrix has them do so if each switch has a range of the NIDs.
+	sharedUplink = "an uplink no faster than a node"
 	eitherGroups = "between the group (NEAR and the group FAR|FAR and the group NEAR) "
 	oneLink      = "the link from client NODE to server PARTNER "
 )
 
 var rackFaults = []rackFault{
-	{"a slow node", both(sending(slow, 0), receiving(slow, 0)), "NODE is slow (and loses packets )?with"},
-	{"a slow uplink", uplink(slow, 0, "outward", "inward"), eitherGroups + "is slow"},
-	{"a lossy node", both(sending(linkMbit, 2), receiving(linkMbit, 2)), "NODE (is slow and )?loses packets with"},
-	{"a node that sends slowly", sending(slow, 0), "NODE is slow as a client"},
+	{"a slow node", both(sendsSlowly, receivesSlowly), "NODE is slow (and loses packets )?with"},
+	{"a slow uplink", uplink(slow, "outward", "inward"), eitherGroups + "is slow"},
+	{"a lossy node", both(losesSent, losesReceived), "NODE (is slow and )?loses packets with"},
+	{"a node that sends slowly", sendsSlowly, "NODE is slow as a client"},
 	{"a node that is off", func(k *rack) { k.culprit.isOff = true }, "the node NODE was lost"},
-	{"a node that receives slowly", receiving(slow, 0), "NODE is slow (and loses packets )?as a server"},
-	{"an uplink that is slow one way", uplink(slow, 0, "outward"), "from the clients NEAR to the servers FAR is slow"},
-	{"a node that loses what it sends", sending(linkMbit, 2), "NODE (is slow and )?loses packets (as a client|with)"},
+	{"a node that receives slowly", receivesSlowly, "NODE is slow (and loses packets )?as a server"},
+	{"an uplink that is slow one way", uplink(slow, "outward"), "from the clients NEAR to the servers FAR is slow"},
+	{"a node that loses what it sends", losesSent, "NODE (is slow and )?loses packets (as a client|with)"},
 	{"a port that drops large packets", func(k *rack) { k.hub.sh("ip link set %s mtu 1300", k.culprit.ports[0].name) }, "NODE fails with"},
-	{"an uplink no faster than a node", uplink(linkMbit, 0, "outward", "inward"), eitherGroups + "is slow"},
-	{"a node that loses what it receives", receiving(linkMbit, 2), "NODE (is slow and )?loses packets (as a server|with)"},
-	{"a lossy uplink", uplink(10*linkMbit, 2, "outward", "inward"), eitherGroups + "(is slow and )?loses packets"},
-	{"a direction that drops large packets", dropping("meta length gt 1300"), oneLink + "fails"},
+	{sharedUplink, uplink(linkMbit, "outward", "inward"), eitherGroups + "is slow"},
+	{"a node that loses what it receives", losesReceived, "NODE (is slow and )?loses packets (as a server|with)"},
+	{"a lossy uplink", func(k *rack) {
+		drop(twoPercent, k.near, k.far)
+		drop(twoPercent, k.far, k.near)
+	}, eitherGroups + "(is slow and )?loses packets"},
+	{"a direction that drops large packets", toPartner("meta length gt 1300"), oneLink + "fails"},
 	{"a cut uplink", func(k *rack) { k.hub.sh("ip link set inward down") }, "the nodes FAR were lost"},
 	{"a slow direction", func(k *rack) {
 		k.culprit.sh(`tc qdisc replace dev %[1]s root handle 2: htb default 1; tc class add dev %[1]s parent 2: classid 2:1 htb rate %[2]vmbit
@@ -170,7 +176,7 @@ var rackFaults = []rackFault{
 			k.culprit.ports[0].name, linkMbit, slow, k.partner.ports[0].nid.Addr())
 	}, oneLink + "is slow"},
 	{"an uplink that drops large packets", func(k *rack) { k.hub.sh("ip link set inward mtu 1300; ip link set outward mtu 1300") }, eitherGroups + "fails"},
-	{"a lossy direction", dropping("numgen random mod 100 lt 3"), oneLink + "(is slow and )?loses packets"},
+	{"a lossy direction", toPartner(twoPercent), oneLink + "(is slow and )?loses packets"},
 	{"a cut cable", func(k *rack) { k.hub.sh("ip link set %s down", k.culprit.ports[0].name) }, "the node NODE was lost"},
 }
 
@@ -204,11 +210,12 @@ func (k *rack) grade(f *rackFault, suspects []string, passes bool) grade {
 }
 
 func tryRack(t *testing.T, seed int) grade {
-	k := buildRack(t, rand.New(rand.NewPCG(uint64(seed), 1)))
 	var f *rackFault
-	story := "sound"
 	if seed%soundEvery != 0 && !*soundRacks {
 		f = &rackFaults[(seed-seed/soundEvery-1)%len(rackFaults)]
+	}
+	k, story := buildRack(t, rand.New(rand.NewPCG(uint64(seed), 1)), f == nil || f.name != sharedUplink), "sound"
+	if f != nil {
 		f.plant(k)
 		story = fmt.Sprintf("%s at %s and %s", f.name, k.culprit.name(), k.partner.name())
 	}
