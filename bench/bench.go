@@ -208,10 +208,16 @@ func (r *runner) run(ctx context.Context) error {
 	if len(r.plan.From) > 0 {
 		runCase = r.conduct
 	}
-	for _, c := range r.plan.Cases {
-		if err := runCase(ctx, c); err != nil {
-			return cmp.Or(context.Cause(ctx), err)
+	for i, c := range r.plan.Cases {
+		err := runCase(ctx, c)
+		if err == nil {
+			continue
 		}
+		result := r.newResult(c)
+		if result.addError(err); i > 0 && result.Untested != "" && ctx.Err() == nil { // so that nobody takes the error for a fault
+			r.observer.Result(result)
+		}
+		return cmp.Or(context.Cause(ctx), err)
 	}
 	return nil
 }

@@ -61,10 +61,10 @@ func (m *Matrix) inquire() *inquest {
 	if bad := where(q.edges, isOpen); len(q.soundAsClient) == 0 && len(bad) > 1 && !slices.ContainsFunc(bad, func(e *edge) bool { return e.symptom < failed }) {
 		q.accuse(&suspect{part: everything, bad: bad})
 	}
-	q.blameNodes(1, 2)
+	q.blameNodes(everyPeer)
 	for q.blameGroups() {
 	}
-	q.blameNodes(0.75, 4)
+	q.blameNodes(mostPeers)
 	q.blameLinks()
 	return q
 }
@@ -81,7 +81,7 @@ func where(edges []*edge, keep func(*edge) bool) (kept []*edge) {
 // isOpen reports whether a pair is bad, and nothing explains that yet.
 func isOpen(e *edge) bool { return e.isBad() && !e.isExplained }
 
-// accuse drops a suspect most of whose rechecks were sound.
+// accuse marks a suspect's bad pairs as explained. It keeps the suspect, unless most of its rechecks were sound.
 func (q *inquest) accuse(s *suspect) {
 	for _, e := range s.bad {
 		e.isExplained = true
@@ -141,9 +141,11 @@ func (q *inquest) tally(n nid.NID, asClient bool, partners map[nid.NID]bool) (ba
 	return bad, all
 }
 
-// blameNodes names those of which so large a share of the pairs, and so many, are bad in one role or in both. One partner is never enough.
-func (q *inquest) blameNodes(share float64, fewest int) {
-	isEnough := func(bad, all int) bool { return bad >= fewest && float64(bad) >= share*float64(all) }
+func everyPeer(bad, all int) bool { return bad >= 2 && bad == all }
+func mostPeers(bad, all int) bool { return bad >= 4 && 4*bad >= 3*all }
+
+// blameNodes names those that have enough bad pairs as a client, as a server or in all. One partner is never enough.
+func (q *inquest) blameNodes(isEnough func(bad, all int) bool) {
 	for _, n := range q.Nodes {
 		partners := map[nid.NID]bool{}
 		badAsClient, asClient := q.tally(n, true, partners)

@@ -133,6 +133,12 @@ func TestASuspectThatIsSoundTheSecondTimeIsCleared(t *testing.T) {
 	}
 }
 
+func TestLossOnEveryPairIsNoPassAndBlamesNobody(t *testing.T) {
+	if got := withNodes(-2, 1).judged(2, AllPairs, 0, 0).Findings(); len(got) != 1 || got[0].IsProven {
+		t.Errorf("got %+v, want one finding that is not proven", got)
+	}
+}
+
 func TestMixedSpeedsStillFailADeadNode(t *testing.T) {
 	m := fabric(func(from, to int) float64 { return min(withNodes(0, 1)(from, to), withNodes(10, 2)(from, to)) }).judged(5, AllPairs, 0, 0)
 	if m.MixedSpeeds = true; len(m.Suspects()) != 1 || !strings.HasPrefix(m.Suspects()[0], "the node 1@gni fails") {

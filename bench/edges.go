@@ -35,8 +35,9 @@ func (l limit) judge(figure float64) symptom {
 // norm is what the run makes of a sound pair.
 type norm struct {
 	typical   float64 // rate
-	shortfall limit   // of the rate, as a share of the typical one
-	loss      limit   // as a share of the packets
+	usualLoss float64
+	shortfall limit // of the rate, as a share of the typical one
+	loss      limit // as a share of the packets
 }
 
 const (
@@ -44,6 +45,8 @@ const (
 	nearShortfall = 0.25
 	// fewestLosses keeps a lone retransmit from counting.
 	fewestLosses = 4
+	// mostUsualLoss is more than TCP costs itself on a full link.
+	mostUsualLoss = 0.012
 )
 
 func (m *Matrix) norm() norm {
@@ -60,6 +63,7 @@ func (m *Matrix) norm() norm {
 	}
 	// A link that is full drops some packets too, which is how TCP finds its speed.
 	spread, usualLoss := quantile(deviations, 0.4), quantile(losses, 0.25)
+	n.usualLoss = usualLoss
 	n.shortfall = limit{min(max(3*spread, 0.15), 0.35), min(max(5*spread, 0.25), 0.5)}
 	n.loss = limit{0.004 + 3*usualLoss, 0.01 + 3*usualLoss}
 	switch never := math.Inf(1); {
@@ -104,7 +108,7 @@ func (n *norm) newEdge(p pair, results []Result) *edge {
 	e, worst := &edge{pair: p}, sound
 	for i := range results {
 		r := &results[i]
-		if r.hasFailed() {
+		if r.failedItsTest() {
 			return &edge{pair: p, result: r, symptom: failed}
 		}
 		if r.Untested != "" {

@@ -28,10 +28,12 @@ type Finding struct {
 // Findings lists nodes and groups first, and then links, the slowest first.
 func (m *Matrix) Findings() (findings []Finding) {
 	q := m.inquire()
-	findings = q.lateNodes()
+	if findings = q.lateNodes(); q.usualLoss > mostUsualLoss && !m.MixedSpeeds {
+		findings = append(findings, Finding{Text: fmt.Sprintf("nearly all pairs lose %.1f%% of their packets or more, so a lossy node would not stand out", 100*q.usualLoss)})
+	}
 	for _, s := range q.suspects {
 		f := Finding{q.describe(s), s.isConfirmed() || len(s.bad) >= provenPairs}
-		if !f.IsProven && q.mayBeOldNoise(s) {
+		if !f.IsProven && q.isTooFaintToKeep(s) {
 			continue
 		}
 		if !f.IsProven {
@@ -42,10 +44,12 @@ func (m *Matrix) Findings() (findings []Finding) {
 	return findings
 }
 
-// mayBeOldNoise is for the results of releases that measured nothing twice. Those took a few pairs as slow only below half the typical rate.
-func (q *inquest) mayBeOldNoise(s *suspect) bool {
+// isTooFaintToKeep drops a faint suspect from the results of earlier releases, which have no Planned.
+// Those measured nothing twice, so it could never be cleared, and they called a pair slow only below half the typical rate.
+func (q *inquest) isTooFaintToKeep(s *suspect) bool {
+	const fewPairs = 3
 	isEvidence := func(e *edge) bool { return e.result.Planned > 0 || e.result.OpsPerS < q.typical/2 }
-	return q.SlowShare == 0 && len(s.bad) < provenPairs-2 && !slices.ContainsFunc(s.bad, isEvidence)
+	return q.SlowShare == 0 && len(s.bad) <= fewPairs && !slices.ContainsFunc(s.bad, isEvidence)
 }
 
 // Suspects returns the texts of [Matrix.Findings].
@@ -69,24 +73,29 @@ func (m *Matrix) Ports() map[nid.NID]Port {
 	return ports
 }
 
-// lateNodes judges the pings of a matrix whose nodes do not all count their losses. Those all cross the console's link too.
+// lateNodes judges the pings of a matrix whose nodes do not all count their losses. Those all cross the
+// console's link too, so a node is blamed only if its pings are late far more often than the others' are.
 func (q *inquest) lateNodes() (findings []Finding) {
-	ports, pinged := q.Ports(), 0
-	var late []nid.NID
+	const farMore = 5
+	ports, all := q.Ports(), Port{}
+	for _, port := range ports {
+		all.Pings, all.Late = all.Pings+port.Pings, all.Late+port.Late
+	}
+	var unclear []nid.NID
 	for _, n := range q.Nodes {
-		if ports[n].Pings > 0 {
-			pinged++
-		}
-		if ports[n].Late >= provenLate {
-			late = append(late, n)
+		own := ports[n]
+		pings, late := all.Pings-own.Pings, all.Late-own.Late
+		switch {
+		case own.Late < 2*suspectLate:
+		case pings > 0 && own.Late*pings > farMore*late*own.Pings:
+			text := fmt.Sprintf("the node %v loses packets or is overloaded: %d of %d pings came late, and of its peers' %d of %d", n, own.Late, own.Pings, late, pings)
+			findings = append(findings, Finding{text, true})
+		default:
+			unclear = append(unclear, n)
 		}
 	}
-	if 2*len(late) > pinged {
-		return []Finding{{Text: fmt.Sprintf("the console's pings to %s were often late: packets are lost there, or on the console's own link", list(late))}}
-	}
-	for _, n := range late {
-		text := fmt.Sprintf("the node %v loses packets or is overloaded: %d of %d pings came late, twice over, unlike its peers'", n, ports[n].Late, ports[n].Pings)
-		findings = append(findings, Finding{text, true})
+	if unclear != nil {
+		findings = append(findings, Finding{Text: fmt.Sprintf("the console's pings to %s were often late: packets are lost there, or on the console's own link", list(unclear))})
 	}
 	return findings
 }

@@ -275,7 +275,7 @@ func (l *leg) judge(before, after counters) error {
 		}
 		isExact := l.stack != StackKernel // the kernel counts its console's requests among its client's
 		if sent := after[client].RPCsSent - before[client].RPCsSent; isExact && int32(sent-uint32(due)) < 0 {
-			return fmt.Errorf("the batch on %v has ended early: another console has stopped it", client)
+			return selftest.UntestedError{Err: fmt.Errorf("the batch on %v has ended early: another console has stopped it", client)}
 		}
 	}
 	for t := range l.all() {

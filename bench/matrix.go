@@ -13,6 +13,8 @@ import (
 type Matrix struct {
 	// Case is what each pair ran.
 	Case Case
+	// Run is that of its results.
+	Run string
 	// Nodes is sorted.
 	Nodes []nid.NID
 	// SlowShare, if set, is the part of the typical rate below which a pair is slow. Otherwise that follows from the run's spread.
@@ -22,17 +24,22 @@ type Matrix struct {
 	pairs       map[pair][]Result // in the order of their measurement
 }
 
-// Matrices groups the results of a [Plan.Matrix] run by case.
+// Matrices groups the results of a [Plan.Matrix] run by case. It keeps several runs apart.
 func Matrices(results []Result) (matrices []*Matrix) {
-	byCase := map[Case]*Matrix{}
+	type key struct {
+		Case
+		run string
+	}
+	found := map[key]*Matrix{}
 	for _, r := range results {
 		if !r.IsOfPair() {
 			continue
 		}
-		m := byCase[r.Case]
+		k := key{r.Case, cmp.Or(r.Run, r.Transport)} // earlier releases did not name their runs
+		m := found[k]
 		if m == nil {
-			m = &Matrix{Case: r.Case}
-			byCase[r.Case], matrices = m, append(matrices, m)
+			m = &Matrix{Case: r.Case, Run: r.Run}
+			found[k], matrices = m, append(matrices, m)
 		}
 		m.Nodes = append(m.Nodes, r.From, r.To)
 		m.add(r)
@@ -58,7 +65,7 @@ func (m *Matrix) Pair(from, to nid.NID) (Result, bool) {
 	if len(results) == 0 {
 		return Result{}, false
 	}
-	if i := slices.IndexFunc(results, func(r Result) bool { return r.hasFailed() }); i >= 0 {
+	if i := slices.IndexFunc(results, func(r Result) bool { return r.failedItsTest() }); i >= 0 {
 		return results[i], true
 	}
 	return slices.MaxFunc(results, func(a, b Result) int { return cmp.Compare(a.testedRate(), b.testedRate()) }), true

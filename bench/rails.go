@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -37,8 +38,9 @@ func (m *matrixRun) watchRails(ctx context.Context, p pair) (tell func(*Result))
 	return func(r *Result) {
 		after, errs := m.askPorts(ctx, shared)
 		var carried []nid.NID
-		for i, port := range shared { // discovery and the console send a little on any rail
-			if errs[i] == nil && before[i].Cores > 0 && after[i].Bytes-before[i].Bytes > (r.Bytes+r.Ops*320)/20 {
+		stray := (r.Bytes + r.Ops*2*wire.SelftestSize) / 20 // discovery and the console send on any rail, but under 5% of that
+		for i, port := range shared {
+			if errs[i] == nil && before[i].Cores > 0 && after[i].Bytes-before[i].Bytes > stray {
 				carried = append(carried, port)
 			}
 		}

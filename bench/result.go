@@ -2,10 +2,12 @@ package bench
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/lnetd/lnetd/internal/selftest"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -109,14 +111,23 @@ func (r *Result) IsOfPair() bool { return r.Is(KindPair) || r.Is(KindRecheck) }
 // Failed reports whether an RPC failed, or none ended.
 func (r *Result) Failed() bool { return r.Errors > 0 || r.Ops == 0 }
 
-// hasFailed is false for a result that has only not been tested.
-func (r *Result) hasFailed() bool { return r.Errors > 0 || (r.Ops == 0 && r.Untested == "") }
+// failedItsTest is [Result.Failed], except for a result that has no RPCs because it was not tested.
+func (r *Result) failedItsTest() bool { return r.Errors > 0 || (r.Ops == 0 && r.Untested == "") }
 
 func (r *Result) testedRate() float64 {
 	if r.Untested != "" {
 		return 0
 	}
 	return r.OpsPerS
+}
+
+// addError counts an error that has ended a measurement, or takes it as the reason why that proves nothing.
+func (r *Result) addError(err error) {
+	if _, isUntested := errors.AsType[selftest.UntestedError](err); isUntested {
+		r.Untested, _, _ = strings.Cut(err.Error(), "\n")
+	} else if err != nil {
+		r.Errors, r.FirstError = max(r.Errors, 1), err.Error()
+	}
 }
 
 // LossShare returns Losses as a share of Packets, or 0 if those were not counted.

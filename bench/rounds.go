@@ -7,10 +7,8 @@ import (
 	"fmt"
 	"iter"
 	"slices"
-	"strings"
 	"sync"
 
-	"github.com/lnetd/lnetd/internal/selftest"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -145,10 +143,12 @@ func (m *matrixRun) runRound(ctx context.Context, kind Kind, round []pair) {
 	for i, p := range round {
 		running.Go(func() { results[i] = m.runPair(ctx, kind, p) })
 	}
-	running.Wait()
+	if running.Wait(); ctx.Err() != nil {
+		return
+	}
 	var suspects []nid.NID
 	for i, p := range round {
-		if results[i].hasFailed() && m.lossOf(p) == nil {
+		if results[i].failedItsTest() && m.lossOf(p) == nil {
 			suspects = append(suspects, p.from, p.to)
 		}
 	}
@@ -165,7 +165,7 @@ func (m *matrixRun) record(p pair, r Result) {
 	switch loss := m.lossOf(p); {
 	case loss != nil:
 		r.Errors, r.FirstError, r.Untested = max(r.Errors, 1), loss.Error(), ""
-	case r.hasFailed():
+	case r.failedItsTest():
 		m.failed = append(m.failed, r)
 		for _, p := range []pair{p, p.reversed()} {
 			if !slices.Contains(m.failedWith[p.from], p.to) {
@@ -204,11 +204,7 @@ func (m *matrixRun) runPair(ctx context.Context, kind Kind, p pair) Result {
 	}
 	tellRails := m.watchRails(ctx, p)
 	err := r.conduct(ctx, m.matrix.Case)
-	if _, isUntested := errors.AsType[selftest.UntestedError](err); isUntested {
-		result.Untested, _, _ = strings.Cut(err.Error(), "\n")
-	} else if err != nil {
-		result.Errors, result.FirstError = max(result.Errors, 1), err.Error()
-	}
+	result.addError(err)
 	tellRails(&result)
 	return result
 }

@@ -16,9 +16,11 @@ import (
 )
 
 const (
-	// tailPings are enough to have provenLate late ones if 2% of the packets are lost, in all but one run in 2,000.
-	tailPings, provenLate = 600, 3
-	tailTime              = 10 * time.Second
+	// tailPings are enough to have suspectLate late ones if 2% of the packets are lost, in all but one run in 2,000. A suspect is pinged again.
+	tailPings, suspectLate = 600, 3
+	tailTime               = 10 * time.Second
+	// pingedAtOnce is few enough nodes for each to get all its pings in that time.
+	pingedAtOnce = 32
 	// A ping is late if it takes lateAfter more than four times the fastest. TCP resends after 200 ms, and RDMA mostly after 67 or more.
 	lateAfter = 50 * time.Millisecond
 )
@@ -92,18 +94,21 @@ func (m *matrixRun) timePings(ctx context.Context) {
 		_, err := host.Find("", n.Addr())
 		return err == nil || m.members[n].port == nil
 	})
-	_ = selftest.Each(remote, func(_ int, n nid.NID) error {
-		port := m.members[n].port
-		if port.Pings, port.Late = m.countLate(ctx, n); port.Late >= provenLate { // a suspect is measured again
-			port.Pings, port.Late = m.countLate(ctx, n)
-		}
-		return nil
-	})
+	for some := range slices.Chunk(remote, pingedAtOnce) {
+		_ = selftest.Each(some, func(_ int, n nid.NID) error {
+			port := m.members[n].port
+			if port.Pings, port.Late = m.countLate(ctx, n); port.Late == suspectLate {
+				pings, late := m.countLate(ctx, n)
+				port.Pings, port.Late = port.Pings+pings, port.Late+late
+			}
+			return nil
+		})
+	}
 }
 
 func (m *matrixRun) countLate(ctx context.Context, node nid.NID) (pings, late int) {
 	fastest := m.plan.Timeout
-	for began := time.Now(); pings < tailPings && late < provenLate && time.Since(began) < tailTime && ctx.Err() == nil; pings++ {
+	for began := time.Now(); pings < tailPings && late < suspectLate && time.Since(began) < tailTime && ctx.Err() == nil; pings++ {
 		pinging, cancel := context.WithTimeout(ctx, m.plan.Timeout)
 		sent := time.Now()
 		_, err := m.ping(pinging, node)

@@ -22,6 +22,7 @@ func TestProduct(t *testing.T) {
 	slowStep(t, pair, "a temporary address is no NID", testTemporaryAddress)
 	slowStep(t, pair, "a closed pipe stops a console", testClosedPipe)
 	slowStep(t, pair, "a matrix finds a slowed link", testMatrix)
+	slowStep(t, pair, "loss counters", testLossCounters)
 	step(t, pair, "the library's suites on Soft-RoCE", testSuites)
 	slowStep(t, pair, "a thousand queue pairs", testManyQueuePairs)
 }
@@ -129,4 +130,20 @@ func testClosedPipe(_ *testing.T, a, b guest) {
 	pair := fmt.Sprintf(" --socket /run/none --op ping --from %s --to %s --source ", a.NID("tcp"), b.NID("tcp"))
 	b.prints("(lnetd bench --json --interval 1 --duration 1h"+pair+b.alias("tcp")+"; echo status $? >&2) | head -1", "status 1")
 	b.bench(pair + strings.Replace(b.alias("tcp"), ".12@", ".22@", 1)) // another console gets in only if the session is gone
+}
+
+// testLossCounters reads those of a real adapter and a real TCP.
+func testLossCounters(t *testing.T, a, b guest) {
+	b.serve("--selftest --nid " + b.NID("o2ib") + " --nid " + b.NID("tcp"))
+	for _, net := range nets {
+		measure := func() bench.Result { return a.bench(b.NID(net) + " --op write --size 64k --duration 5")[0] }
+		sound := measure()
+		a.sh("tc qdisc add dev " + devices[net] + " root netem loss 2%")
+		lossy := measure()
+		a.sh("tc qdisc del dev " + devices[net] + " root")
+		t.Logf("%s: %d of %d packets, and with loss %d of %d", net, sound.Losses, sound.Packets, lossy.Losses, lossy.Packets)
+		if sound.Packets == 0 || lossy.LossShare() <= sound.LossShare() {
+			t.Errorf("%s: want packets counted, and more of them lost", net)
+		}
+	}
 }

@@ -78,7 +78,7 @@ func (j slurmJob) ends(exitCode int) (healthy []string) {
 func testSlurm(t *testing.T, dist string) {
 	home := publicDir(t)
 	head, nodes := startSlurm(t, dist, home)
-	const quick = "'tcp(eth0)' --duration 300ms --warmup 0"
+	const quick = "'tcp(eth0)' --duration 300ms --warmup 0 --slow-below 0" // the nodes share two cores
 	last := nodes[slurmNodes-1]
 
 	job := submit(head, home, quick)

@@ -3,7 +3,7 @@
 #
 #   sbatch --nodelist 'node[001-128]' lnetd-matrix.sbatch 'o2ib(ib0)' [FLAGS OF LNETD BENCH]
 #
-# It needs lnetd on every node's PATH, and no privileges. The job fails if a node or a pair does.
+# It needs lnetd on every node's PATH, and no privileges. The job fails unless the matrix passes.
 #
 #SBATCH --job-name=lnetd-matrix
 #SBATCH --exclusive

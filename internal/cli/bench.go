@@ -197,7 +197,7 @@ func (a *app) bench(cmd *cobra.Command, f *benchFlags, args []string) error {
 	if len(args)+len(f.to) == 0 {
 		run = a.benchSelf
 	}
-	output := &benchReport{app: a, reportFlags: f.report, plan: &plan, version: Version(f.release), hosts: f.hosts, live: isTerminal(a.Log)}
+	output := &benchReport{app: a, reportFlags: f.report, plan: &plan, version: Version(f.release), hosts: f.hosts, live: isTerminal(a.Log), underWay: map[resultKey]bench.Result{}}
 	err = output.supervise(cmd.Context(), func(ctx context.Context, observer bench.Observer) error { return run(ctx, f, plan, observer) })
 	if err == nil && f.hasPolled {
 		a.Notef("note: busy polling was on, and counts as CPU time; --busy-poll=false turns it off")

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"slices"
 	"time"
@@ -32,7 +33,7 @@ type benchReport struct {
 	// printed counts the records that have been printed. The others wait for later results, on which their verdicts depend.
 	printed int
 	// underWay has the figures so far of the results that have not come yet.
-	underWay []bench.Result
+	underWay map[resultKey]bench.Result
 }
 
 func isTerminal(w io.Writer) bool {
@@ -49,16 +50,14 @@ func (b *benchReport) draw(text string) {
 	}
 }
 
-func isLike(r *bench.Result) func(bench.Result) bool {
-	return func(other bench.Result) bool { return other.Kind == r.Kind && other.From == r.From && other.To == r.To }
+// resultKey tells apart the results that are under way at one time.
+type resultKey struct {
+	kind     bench.Kind
+	from, to nid.NID
 }
 
 func (b *benchReport) progress(r bench.Result) {
-	if i := slices.IndexFunc(b.underWay, isLike(&r)); i >= 0 {
-		b.underWay[i] = r
-	} else {
-		b.underWay = append(b.underWay, r)
-	}
+	b.underWay[resultKey{r.Kind, r.From, r.To}] = r
 	switch name := report.CaseName(r.Case); {
 	case r.Is(bench.KindRecheck):
 		b.draw(name + ": measuring the suspects again")
@@ -73,7 +72,7 @@ func (b *benchReport) progress(r bench.Result) {
 func isNodesPart(r *bench.Result) bool { return r.Is(bench.KindClient) || r.Is(bench.KindServer) }
 
 func (b *benchReport) result(r bench.Result) {
-	b.underWay = slices.DeleteFunc(b.underWay, isLike(&r))
+	delete(b.underWay, resultKey{r.Kind, r.From, r.To})
 	record := report.NewRecord(r)
 	record.Version, record.Command, record.FromHost, record.Host = b.version, b.CommandLine, b.hosts[r.From], b.hosts[r.To]
 	if !isConsole(b.plan) {
@@ -121,7 +120,14 @@ func (b *benchReport) flush() {
 // Unless the run was stopped from outside, the case that it broke in fails.
 func (b *benchReport) keepWhatWasCut(cause error, wasStopped bool) {
 	totals := slices.DeleteFunc(slices.Clone(b.records), func(r report.Record) bool { return !r.Is(bench.KindTotal) })
-	isAccountedFor := wasStopped || b.plan.Matrix || (len(totals) > 0 && totals[len(totals)-1].Errors > 0 && len(b.underWay) == 0)
+	cut := slices.SortedFunc(maps.Values(b.underWay), func(x, y bench.Result) int {
+		place := map[bench.Kind]int{bench.KindClient: 1, bench.KindServer: 2} // parts follow their total
+		return cmp.Or(place[x.Kind]-place[y.Kind], x.From.Compare(y.From), x.To.Compare(y.To))
+	})
+	isAccountedFor := wasStopped
+	if last := len(totals) - 1; last >= 0 && len(cut) == 0 {
+		isAccountedFor = wasStopped || totals[last].Errors > 0 || totals[last].Untested != ""
+	}
 	done := len(totals)
 	keep := func(r bench.Result) {
 		if r.Untested = "cut short: " + cause.Error(); r.Is(bench.KindTotal) {
@@ -131,7 +137,10 @@ func (b *benchReport) keepWhatWasCut(cause error, wasStopped bool) {
 		}
 		b.result(r)
 	}
-	for _, r := range slices.Clone(b.underWay) {
+	for _, r := range cut {
+		if isNodesPart(&r) && done == len(totals) { // its total has come already
+			continue
+		}
 		keep(r)
 	}
 	like := slices.IndexFunc(b.records, func(r report.Record) bool { return r.Is(bench.KindTotal) })
@@ -183,7 +192,7 @@ func (b *benchReport) finish(ctx context.Context, err error) error {
 		b.Complain(err)
 	}
 	b.present(assessment, b.printsText(), err == nil || wasStopped)
-	if err != nil && assessment.Verdict == verdict.Pass { // all was measured, and then a session could not be removed
+	if err != nil && !wasStopped && assessment.Verdict == verdict.Pass { // all was measured, and then a session could not be removed
 		return cmp.Or(unsaved, cmdline.ErrReported)
 	}
 	return cmp.Or(unsaved, cmdline.EndWith(assessment.Verdict))

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/bench"
@@ -22,6 +23,9 @@ import (
 	"github.com/lnetd/lnetd/nid"
 )
 
+// savingTime is how long a second signal is held back, should the output be blocked.
+const savingTime = 3 * time.Second
+
 // supervise has a run's results reported. If the run is stopped, they are saved before its sessions are removed, which a second signal can cut short.
 func (b *benchReport) supervise(ctx context.Context, run func(context.Context, bench.Observer) error) error {
 	ctx, stop := untilAbandoned(ctx)
@@ -29,6 +33,7 @@ func (b *benchReport) supervise(ctx context.Context, run func(context.Context, b
 	held := make(chan os.Signal, 1)
 	signal.Notify(held, os.Interrupt, syscall.SIGTERM)
 	defer signal.Stop(held)
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(savingTime, func() { signal.Stop(held) }) })()
 	var mu sync.Mutex
 	whileRunning := func(take func(bench.Result)) func(bench.Result) {
 		return func(r bench.Result) {
@@ -62,10 +67,17 @@ func (b *benchReport) supervise(ctx context.Context, run func(context.Context, b
 // untilAbandoned has a hang-up end the context, and a closed pipe fail a write. Either would otherwise end the process with its clients at work.
 func untilAbandoned(ctx context.Context) (context.Context, context.CancelCauseFunc) {
 	signal.Ignore(syscall.SIGPIPE)
+	stopCatching := func() {}
 	if underNohup := signal.Ignored(syscall.SIGHUP); !underNohup {
-		ctx, _ = signal.NotifyContext(ctx, syscall.SIGHUP)
+		ctx, stopCatching = signal.NotifyContext(ctx, syscall.SIGHUP)
 	}
-	return context.WithCancelCause(ctx)
+	ctx, cancel := context.WithCancelCause(ctx)
+	return ctx, func(cause error) {
+		cancel(cause)
+		if cause == nil { // the command ends
+			stopCatching()
+		}
+	}
 }
 
 func (a *app) benchTargets(ctx context.Context, f *benchFlags, plan bench.Plan, observer bench.Observer) error {

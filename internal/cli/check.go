@@ -111,8 +111,8 @@ func (a *app) check(ctx context.Context, f *checkFlags, targets []string) ([]che
 	return check.Run(ctx, targets, options)
 }
 
-// kernelPingCommand is the other end of a [kernel.Helper].
-func kernelPingCommand() *cobra.Command {
+// kernelHelperCommand is the other end of a [kernel.Helper].
+func kernelHelperCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: kernel.HelperCommand, Hidden: true, Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {

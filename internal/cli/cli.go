@@ -17,6 +17,6 @@ func Tree(shared *cmdline.App, release string) *cobra.Command {
 	a := &app{shared}
 	root := a.Root("lnetd", lnetctl.Commands(shared)...)
 	root.AddCommand(a.serveCommand(), a.benchCommand(release), a.reportCommand(), a.topCommand(), a.checkCommand(), a.doctorCommand(release), a.traceCommand(),
-		a.connCommand(), a.configCommand(), a.versionCommand(release), kernelPingCommand())
+		a.connCommand(), a.configCommand(), a.versionCommand(release), kernelHelperCommand())
 	return root
 }

@@ -20,9 +20,12 @@ const toStdout = "-"
 
 func namesFile(path string) bool { return path != "" && path != toStdout }
 
-// replaceable returns the file that an output replaces, behind any symbolic links. A device or a pipe is written to instead.
+// replaceable returns the file that an output replaces, behind any symbolic links. A device, a pipe or a job's own log is added to instead.
 func replaceable(path string) (file string, ok bool) {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() && !info.IsDir() {
+		return path, false
+	}
+	if isOneFile(path, "/dev/stdout") || isOneFile(path, "/dev/stderr") {
 		return path, false
 	}
 	if target, err := filepath.EvalSymlinks(path); err == nil {
@@ -92,6 +95,12 @@ func (a *app) save(path string, write func(io.Writer) error) error {
 	}
 	if file, ok := replaceable(path); ok {
 		return renameio.WriteFile(file, text.Bytes(), 0o666, renameio.WithTempDir(filepath.Dir(file)))
+	}
+	for name, stream := range map[string]*os.File{"/dev/stdout": os.Stdout, "/dev/stderr": os.Stderr} {
+		if isOneFile(path, name) {
+			_, err := stream.Write(text.Bytes())
+			return err
+		}
 	}
 	return os.WriteFile(path, text.Bytes(), 0o666)
 }

@@ -172,6 +172,8 @@ func (c *console) look() (hasSession, isOurs bool) {
 
 func (c *console) begin() error {
 	switch hasSession, isOurs := c.look(); {
+	case c.claim == nil: // nobody would end the session
+		return errors.New("the bench has ended")
 	case isOurs: // it could not be ended
 		return nil
 	case hasSession:
@@ -213,9 +215,13 @@ func (c *console) end() (err error) {
 
 // drain ends a batch with Stop or Abort, and waits for it. It gives up on a client that does not answer, whose work ends before its session does.
 func (c *console) drain(batch string, how Verb) (outcome Outcome, err error) {
-	for began := time.Now(); time.Since(began) < drainTimeout; time.Sleep(time.Since(began) / 8) {
+	began := time.Now()
+	for answered := began; time.Since(began) < drainTimeout; time.Sleep(time.Since(began) / 8) {
 		outcome, err = c.ask(Order{Verb: Streams, Batch: batch, Timeout: downSeconds * time.Second})
-		if err != nil || outcome.Value == 0 {
+		if outcome.Errno == 0 {
+			answered = time.Now()
+		}
+		if isIdle := outcome.Errno == 0 && outcome.Value == 0; err != nil || isIdle || time.Since(answered) >= downSeconds*time.Second {
 			return outcome, err
 		}
 		if _, err := c.ask(Order{Verb: how, Batch: batch}); err != nil {

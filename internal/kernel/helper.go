@@ -17,7 +17,7 @@ import (
 	"github.com/lnetd/lnetd/nid"
 )
 
-// HelperCommand is the argument on which a program that uses a [Helper] must run [ServeHelper].
+// HelperCommand is the argument on which a program that uses a [Helper] must run [ServeHelper]. Users see it in ps, and the manual names it.
 const HelperCommand = "kernel-ping"
 
 // maxPings bounds the helper's threads.

@@ -116,7 +116,7 @@ func (a *Assessment) countThresholds() {
 	a.Unknowns = append(a.Unknowns, untested.lines()...)
 }
 
-// countRuns finds the runs that lack results, as after a kill. A baseline says which cases are asked for, but not which pairs.
+// countRuns finds the runs that lack results, as after a kill.
 func (a *Assessment) countRuns() {
 	var firsts []*Record
 	found := map[string]int{}
@@ -137,18 +137,13 @@ func (a *Assessment) countRuns() {
 		if r.IsOfPair() {
 			what = "pairs"
 		}
-		why := fmt.Sprintf("%d of the %d %s that the run had planned have no result", missing, r.Planned, what)
-		switch {
-		case missing == 0:
-		case a.Comparisons != nil && !r.IsOfPair():
-			a.Notes = append(a.Notes, why)
-		default:
-			a.Unknowns = append(a.Unknowns, why)
+		if missing > 0 {
+			a.Unknowns = append(a.Unknowns, fmt.Sprintf("%d of the %d %s that the run had planned have no result", missing, r.Planned, what))
 			a.tally(noFailedRPC).Unknown += missing
 			a.tally(movedData).Unknown += missing
 		}
 	}
-	// A matrix of the release that had verdicts and no count has a summary, unless it was killed.
+	// Version 2 of the format has no Planned. There, only its summary shows that a matrix has finished.
 	if pairs := ofKind(a.Records, bench.KindPair); len(pairs) > 0 {
 		if last := &pairs[len(pairs)-1]; last.Version != "" && last.Planned == 0 && last.Summary == nil {
 			a.count(ranToItsEnd, verdict.Unknown, "the matrix has no summary, so its run did not finish")
@@ -196,8 +191,10 @@ func (a *Assessment) takeNotes() {
 		}
 	}
 	a.Notes = append(a.Notes, notes.lines()...)
-	for _, h := range a.HeatMaps[:min(len(a.HeatMaps), 1)] { // the others have the same ports
-		a.Notes = append(a.Notes, h.Oddities...)
+	for i, h := range a.HeatMaps {
+		if i == 0 || !slices.Equal(h.Oddities, a.HeatMaps[i-1].Oddities) { // the cases of a run have the same ports
+			a.Notes = append(a.Notes, h.Oddities...)
+		}
 	}
 }
 

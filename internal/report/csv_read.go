@@ -12,6 +12,7 @@ import (
 
 var (
 	number       = regexp.MustCompile(`^\s*\d[\d.,]*\s*$`)
+	resultsWord  = regexp.MustCompile(`(?i)^\s*(?:tcp|o2ib|write|read|ping)\s*$`)
 	decimalPoint = regexp.MustCompile(`^\s*\d+\.\d+\s*$`)
 	decimalComma = regexp.MustCompile(`^\d+,\d+$`)
 )
@@ -35,7 +36,7 @@ func (f *File) readCSV(text string, separator rune, firstLine int) error {
 			line += inText
 		}
 		isUnended := int(rows.InputOffset()) == len(text) && !strings.HasSuffix(text, "\n")
-		isResult := len(slices.DeleteFunc(slices.Clone(row), func(cell string) bool { return !number.MatchString(cell) })) > 2
+		isResult := slices.ContainsFunc(row, number.MatchString) && slices.ContainsFunc(row, resultsWord.MatchString)
 		switch {
 		case slices.ContainsFunc(row, func(cell string) bool { return columnName(cell) == rateColumn }): // also where files were joined
 			header, width, err = row, len(row), nil
@@ -46,16 +47,27 @@ func (f *File) readCSV(text string, separator rune, firstLine int) error {
 				f.Skipped = append(f.Skipped, line)
 			}
 		default:
-			var r Record
-			if r, err = readRow(header, row); err != nil {
-				err = fmt.Errorf("line %d: %w", line, err)
+			if err = f.addRow(header, row, line, len(row) < width); !slices.Contains(f.Damaged, line) {
+				width = len(row)
 			}
-			f.Records, width = append(f.Records, r), len(row)
 		}
 		if err != nil {
 			return err
 		}
 	}
+}
+
+// addRow takes a row that is short and cannot be read for one that was cut.
+func (f *File) addRow(header, row []string, line int, isShort bool) error {
+	r, err := readRow(header, row)
+	switch {
+	case err != nil && isShort:
+		return f.damage(line)
+	case err != nil:
+		return fmt.Errorf("line %d: %w", line, err)
+	}
+	f.Records = append(f.Records, r)
+	return nil
 }
 
 var nameSeparators = strings.NewReplacer(" ", "_", "-", "_")

@@ -75,12 +75,13 @@ func median(values []float64) float64 {
 // HeatMaps returns one for each case that the records have pairs of.
 func HeatMaps(records []Record) (maps []HeatMap) {
 	var results []bench.Result
-	hosts, settings := map[nid.NID]string{}, &Summary{}
+	hosts, summaries := map[nid.NID]string{}, map[string]*Summary{}
 	for _, r := range ofKind(records, bench.KindPair, bench.KindRecheck) {
 		results = append(results, r.Result)
-		hosts[r.From], hosts[r.To], settings = r.FromHost, r.Host, cmp.Or(r.Summary, settings)
+		hosts[r.From], hosts[r.To], summaries[r.Run] = r.FromHost, r.Host, cmp.Or(r.Summary, summaries[r.Run])
 	}
 	for _, m := range bench.Matrices(results) {
+		settings := cmp.Or(summaries[m.Run], &Summary{})
 		m.SlowShare, m.MixedSpeeds = settings.SlowBelow/100, settings.MixedSpeeds
 		maps = append(maps, newHeatMap(m, hosts))
 	}

@@ -95,13 +95,23 @@ func (f *File) readJSON(text string) error {
 			err = f.readObject(value, line)
 		} else {
 			rest, _, _ := strings.Cut(text, "\n")
-			value, err = json.RawMessage(rest), f.damage(line)
+			value, err = json.RawMessage(rest), f.passOver(rest, line)
 		}
 		if err != nil {
 			return err
 		}
 		line, text = line+strings.Count(text[:len(value)], "\n"), text[len(value):]
 	}
+}
+
+// passOver takes the rest of a line that is no JSON. Unless that is cut short or has a result's field, it is a note with a brace in it.
+func (f *File) passOver(rest string, line int) error {
+	err := json.NewDecoder(strings.NewReader(rest)).Decode(new(json.RawMessage))
+	if errors.Is(err, io.ErrUnexpectedEOF) || strings.Contains(rest, `"transport"`) || jsonRate.MatchString(rest) {
+		return f.damage(line)
+	}
+	f.skip(rest, line)
+	return nil
 }
 
 // readObject skips one that is no result, such as a line of a log.
@@ -112,7 +122,7 @@ func (f *File) readObject(value json.RawMessage, line int) error {
 	)
 	err := json.Unmarshal(value, &fields)
 	has := func(name string) bool { return fields[name] != nil && string(fields[name]) != "null" }
-	if !has("concurrency") && !has(rateColumn) && !jsonRate.Match(value) {
+	if !has("ops_per_s") && !jsonRate.Match(value) {
 		f.skip("{", line)
 		return nil
 	}

@@ -44,9 +44,9 @@ func TestSavedResultsAreReadHoweverTheyWereSaved(t *testing.T) {
 			func(s string) string {
 				return regexp.MustCompile(`;(\d+)\.(\d{3})\b`).ReplaceAllString(replace(", and", ", and", ",", ";")(s), ";$1,$2")
 			},
-			replace("\ntcp,ping", "\nlnetd: note: a \"note\", and more\nsrun: done\ntcp,ping"),
+			replace("\ntcp,ping", "\nlnetd: note: a \"note\", and more\nGPUS=0,1,2,3\ntcp,ping"),
 		},
-		"json": {replace(), replace("\n", "\r\n"), replace("}\n{", "}]\nlnetd: note\n{\"level\":\"warn\"}\n 3: [{"), func(s string) string { return "[" + strings.ReplaceAll(strings.TrimSpace(s), "\n", ",\n") + "]" }},
+		"json": {replace(), replace("\n", "\r\n"), replace("}\n{", "}]\nlnetd: {\"a\" note}\n{\"concurrency\":1}\n 3: [{"), func(s string) string { return "[" + strings.ReplaceAll(strings.TrimSpace(s), "\n", ",\n") + "]" }},
 	} {
 		text, err := os.ReadFile("testdata/bench-results." + format)
 		must(t, err)

@@ -102,9 +102,10 @@ func noServerError(node nid.NID) error {
 }
 
 // UntestedError is one that says nothing about the network, as when a node is in another console's session.
-type UntestedError struct{ error }
+type UntestedError struct{ Err error }
 
-func (e UntestedError) Unwrap() error { return e.error }
+func (e UntestedError) Error() string { return e.Err.Error() }
+func (e UntestedError) Unwrap() error { return e.Err }
 
 func busyError(node nid.NID, session string, console nid.NID, advice string) error {
 	return UntestedError{fmt.Errorf("%v is busy with the selftest session %q of %v%s", node, session, console, advice)}

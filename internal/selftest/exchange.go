@@ -132,7 +132,7 @@ func (x *exchange) serveTest() {
 // startBulk moves the data into or out of region.
 func (x *exchange) startBulk(region *lnet.Region) {
 	touchesAll := (x.request.BRW.Direction == wire.Write) != x.request.Positional
-	if touchesAll && isWorthSettingAside(&x.request.BRW) {
+	if touchesAll && isWorthSettingAside(&x.request.BRW, x.peer.NID) {
 		x.server.caller.setAside(func() { x.prepareAndMove(region) })
 	} else {
 		x.prepareAndMove(region)
@@ -172,7 +172,7 @@ func (x *exchange) bulkDone(e lnet.Event) {
 	default:
 		data := e.Data
 		p.bulkGet.Add(uint64(len(data)))
-		if isWorthSettingAside(&x.request.BRW) {
+		if isWorthSettingAside(&x.request.BRW, x.peer.NID) {
 			x.server.caller.setAside(func() { x.answer(x.verify(data)) })
 		} else {
 			x.answer(x.verify(data))

@@ -30,8 +30,8 @@ type KernelConsole struct {
 	// requests counts the console's RPCs, which the kernel adds to those of this host as a test client.
 	requests, batches atomic.Uint32
 
-	namesMu sync.Mutex
-	names   map[nid.NID]nid.NID // the one NID by which the kernel takes a node's answers, for each of that node's
+	addressesMu sync.Mutex
+	addresses   map[nid.NID]nid.NID // the one NID by which the kernel takes a node's answers, for each of that node's
 
 	mu     sync.Mutex
 	ended  sync.Cond
@@ -42,7 +42,7 @@ type KernelConsole struct {
 
 // OpenKernelConsole fails if another console on this host has a session. The caller closes it.
 func OpenKernelConsole(ctx context.Context) (*KernelConsole, error) {
-	k := &KernelConsole{host: kernel.FromContext(ctx), names: map[nid.NID]nid.NID{}}
+	k := &KernelConsole{host: kernel.FromContext(ctx), addresses: map[nid.NID]nid.NID{}}
 	k.ended.L = &k.mu
 	var err error
 	switch k.lnet, err = k.host.Read(); {
@@ -99,7 +99,7 @@ func (k *KernelConsole) order(ctx context.Context, o kernel.Order) (kernel.Outco
 		k.requests.Add(1) // the server gets one too
 	}
 	outcome, err := k.host.Selftest(ctx, o)
-	who := k.spoken(o.Node).String()
+	who := k.onNetwork(o.Node).String()
 	if o.Verb == kernel.AddTest {
 		who += " and " + o.Server.String()
 	}
@@ -107,7 +107,7 @@ func (k *KernelConsole) order(ctx context.Context, o kernel.Order) (kernel.Outco
 	case err != nil:
 		return outcome, UntestedError{fmt.Errorf("the kernel's selftest cannot %s on %s: %w", o.Verb, who, err)}
 	case outcome.Errno == syscall.EINTR, outcome.Errno == syscall.ETIMEDOUT: // the first follows a short timeout
-		return outcome, noServerError(k.spoken(o.Node))
+		return outcome, noServerError(k.onNetwork(o.Node))
 	case outcome.Errno != 0:
 		return outcome, fmt.Errorf("cannot %s on %s: %w", o.Verb, who, outcome.Errno)
 	case outcome.Status != 0:
@@ -156,34 +156,34 @@ func (k *KernelConsole) query(ctx context.Context, node nid.NID, timeout time.Du
 	}
 }
 
-// nameOf has this host take its orders over loopback, which spares it a connection to itself.
-func (k *KernelConsole) nameOf(node nid.NID) nid.NID {
+// addressOf returns the NID to which a node's orders go, once it is found. This host takes them over loopback, which spares it a connection to itself.
+func (k *KernelConsole) addressOf(node nid.NID) nid.NID {
 	if k.Has(node) {
 		return nid.Loopback()
 	}
-	k.namesMu.Lock()
-	defer k.namesMu.Unlock()
-	return k.names[node]
+	k.addressesMu.Lock()
+	defer k.addressesMu.Unlock()
+	return k.addresses[node]
 }
 
-// spoken returns the NID by which a user knows a name.
-func (k *KernelConsole) spoken(name nid.NID) nid.NID {
-	if name == nid.Loopback() {
+// onNetwork undoes [KernelConsole.addressOf] for this host, which others know by its primary NID.
+func (k *KernelConsole) onNetwork(address nid.NID) nid.NID {
+	if address == nid.Loopback() {
 		return k.Primary()
 	}
-	return name
+	return address
 }
 
-// findName pings first, since the kernel cannot end its session while it has a request for a host that is off.
-func (k *KernelConsole) findName(ctx context.Context, node nid.NID, timeout time.Duration) (name nid.NID, err error) {
-	if name = k.nameOf(node); name.IsValid() {
-		return name, nil
+// findAddress pings first, since the kernel cannot end its session while it has a request for a host that is off.
+func (k *KernelConsole) findAddress(ctx context.Context, node nid.NID, timeout time.Duration) (address nid.NID, err error) {
+	if address = k.addressOf(node); address.IsValid() {
+		return address, nil
 	}
 	pinging, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	reply, err := k.Ping(pinging, node)
 	if err != nil {
-		return name, fmt.Errorf("the kernel's LNet cannot reach %v: %w; run 'lnetd check %[1]v'", node, err)
+		return address, fmt.Errorf("the kernel's LNet cannot reach %v: %w; run 'lnetd check %[1]v'", node, err)
 	}
 	aliases, candidates := map[nid.NID]bool{node: true}, []nid.NID{node}
 	for _, ni := range reply.NIs {
@@ -192,37 +192,37 @@ func (k *KernelConsole) findName(ctx context.Context, node nid.NID, timeout time
 	if len(aliases) > 1 && reply.NIs[0].NID != node { // a request to the named NID has the kernel discover the primary one
 		candidates = []nid.NID{reply.NIs[0].NID, node, reply.NIs[0].NID}
 	}
-	for _, name = range candidates {
-		if _, err = k.query(ctx, name, timeout); err != nil {
+	for _, address = range candidates {
+		if _, err = k.query(ctx, address, timeout); err != nil {
 			continue
 		}
-		k.namesMu.Lock()
+		k.addressesMu.Lock()
 		for alias := range aliases {
-			k.names[alias] = name
+			k.addresses[alias] = address
 		}
-		k.namesMu.Unlock()
+		k.addressesMu.Unlock()
 		break
 	}
-	return name, err
+	return address, err
 }
 
 // join never forces: the kernel cannot stop another console's batches, and a client deadlocks if its session ends under one.
-func (k *KernelConsole) join(ctx context.Context, name nid.NID, timeout time.Duration) (time.Duration, error) {
+func (k *KernelConsole) join(ctx context.Context, address nid.NID, timeout time.Duration) (time.Duration, error) {
 	k.mu.Lock()
-	if k.joined[name] == nil {
-		k.joined[name] = sync.OnceValues(func() (time.Duration, error) {
-			_, err := k.order(ctx, kernel.Order{Verb: kernel.Join, Node: name})
+	if k.joined[address] == nil {
+		k.joined[address] = sync.OnceValues(func() (time.Duration, error) {
+			_, err := k.order(ctx, kernel.Order{Verb: kernel.Join, Node: address})
 			if err != nil && !errors.Is(err, syscall.EBUSY) {
 				return 0, err
 			}
-			outcome, err := k.query(ctx, name, timeout)
+			outcome, err := k.query(ctx, address, timeout)
 			if outcome.IsBusy {
-				err = busyError(k.spoken(name), outcome.Name, outcome.Console, "; wait for it, since the kernel's selftest cannot take it over safely")
+				err = busyError(k.onNetwork(address), outcome.Name, outcome.Console, "; wait for it, since the kernel's selftest cannot take it over safely")
 			}
 			return time.Duration(outcome.Value) * time.Second, err
 		})
 	}
-	join := k.joined[name]
+	join := k.joined[address]
 	k.mu.Unlock()
 	return join()
 }

@@ -36,22 +36,22 @@ func (k *KernelConsole) NewSession(timeout time.Duration) *KernelSession {
 	return &KernelSession{console: k, timeout: timeout, batches: map[nid.NID]string{}, running: map[nid.NID]bool{}, shortest: sessionTimeout}
 }
 
-func (s *KernelSession) reach(ctx context.Context, node nid.NID) (name nid.NID, err error) {
+func (s *KernelSession) reach(ctx context.Context, node nid.NID) (address nid.NID, err error) {
 	s.acquiring.Do(func() {
 		s.acquireErr = s.console.acquire(ctx)
 		s.isUser = s.acquireErr == nil
 	})
 	if s.acquireErr != nil {
-		return name, s.acquireErr
+		return address, s.acquireErr
 	}
-	return s.console.findName(ctx, node, s.timeout)
+	return s.console.findAddress(ctx, node, s.timeout)
 }
 
 // Port describes only this host's own ports.
 func (s *KernelSession) Port(ctx context.Context, node, _ nid.NID) (port wire.Port, err error) {
-	name, err := s.reach(ctx, node)
+	address, err := s.reach(ctx, node)
 	if err == nil {
-		_, err = s.console.query(ctx, name, s.timeout)
+		_, err = s.console.query(ctx, address, s.timeout)
 	}
 	if s.console.Has(node) {
 		port = hostPort(node)
@@ -61,11 +61,11 @@ func (s *KernelSession) Port(ctx context.Context, node, _ nid.NID) (port wire.Po
 
 // Join takes no node from another console.
 func (s *KernelSession) Join(ctx context.Context, node nid.NID) error {
-	name, err := s.reach(ctx, node)
+	address, err := s.reach(ctx, node)
 	if err != nil {
 		return err
 	}
-	timeout, err := s.console.join(ctx, name, s.timeout)
+	timeout, err := s.console.join(ctx, address, s.timeout)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if timeout > 0 {
@@ -96,18 +96,18 @@ func (s *KernelSession) order(ctx context.Context, client nid.NID, o kernel.Orde
 	}
 	o.Batch = s.batches[client]
 	s.mu.Unlock()
-	o.Node, o.Timeout = s.console.nameOf(client), s.timeout
+	o.Node, o.Timeout = s.console.addressOf(client), s.timeout
 	return s.console.order(ctx, o)
 }
 
 // AddClient takes work for one server, which has joined.
 func (s *KernelSession) AddClient(ctx context.Context, node nid.NID, work *Work) error {
-	server := s.console.nameOf(work.To[0].NID)
-	if server == s.console.nameOf(node) {
+	server := s.console.addressOf(work.To[0].NID)
+	if server == s.console.addressOf(node) {
 		return fmt.Errorf("%v and %v are one node, which the kernel's selftest cannot measure against itself", node, work.To[0].NID)
 	}
 	if server == nid.Loopback() { // a client is sent to the NID under which its server has joined
-		server = s.console.spoken(server)
+		server = s.console.onNetwork(server)
 		if _, err := s.console.join(ctx, server, s.timeout); err != nil {
 			return err
 		}
@@ -155,7 +155,7 @@ func (s *KernelSession) Stop(ctx context.Context, node nid.NID) error {
 
 // Stat leaves the console's requests out of this host's count, apart from those that are on their way.
 func (s *KernelSession) Stat(ctx context.Context, node nid.NID) (wire.SelftestStats, error) {
-	outcome, err := s.console.order(ctx, kernel.Order{Verb: kernel.Stat, Node: s.console.nameOf(node), Timeout: s.timeout})
+	outcome, err := s.console.order(ctx, kernel.Order{Verb: kernel.Stat, Node: s.console.addressOf(node), Timeout: s.timeout})
 	c := outcome.Counters
 	stats := wire.SelftestStats{Millis: c[0], ActiveBatches: c[1], Zombies: c[2], BRWErrors: c[3], PingErrors: c[4], RPCErrors: c[5], RPCsSent: c[6], RPCsReceived: c[7]}
 	if s.console.Has(node) {

@@ -136,7 +136,7 @@ func (s *stream) prepareBulk() error {
 	if s.sharesBulk {
 		return nil
 	}
-	if isWorthSettingAside(&brw) {
+	if isWorthSettingAside(&brw, rpc.to.NID) {
 		rpc.done = func(err error) { rpc.caller.setAside(func() { s.finished(err) }) }
 	}
 	region, err := l.node.Alloc(int(brw.Length))

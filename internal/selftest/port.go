@@ -30,8 +30,9 @@ func onOtherCores(work func()) {
 	}()
 }
 
-func isWorthSettingAside(brw *wire.BRW) bool {
-	return brw.Check == wire.CheckFull && brw.Length >= smallestAside
+// isWorthSettingAside is false on tcp, where copying outweighs the check, and handing it over has measured slower.
+func isWorthSettingAside(brw *wire.BRW, peer nid.NID) bool {
+	return peer.Net().Type == nid.O2IB && brw.Check == wire.CheckFull && brw.Length >= smallestAside
 }
 
 // CPUTime returns what this process has used.
