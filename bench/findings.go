@@ -21,6 +21,8 @@ const (
 type Finding struct {
 	// Text names it, and says why.
 	Text string
+	// Node is set if it is about one node or port.
+	Node nid.NID
 	// IsProven is false if it has not been measured again, or the evidence points at no node.
 	IsProven bool
 }
@@ -32,7 +34,10 @@ func (m *Matrix) Findings() (findings []Finding) {
 		findings = append(findings, Finding{Text: fmt.Sprintf("nearly all pairs lose %.1f%% of their packets or more, so a lossy node would not stand out", 100*q.usualLoss)})
 	}
 	for _, s := range q.suspects {
-		f := Finding{q.describe(s), s.isConfirmed() || len(s.bad) >= provenPairs}
+		f := Finding{Text: q.describe(s), IsProven: s.isConfirmed() || len(s.bad) >= provenPairs}
+		if s.part == oneNode || (s.part == lostNodes && len(s.from) == 1) {
+			f.Node = slices.Concat(s.from, s.to)[0]
+		}
 		if !f.IsProven && q.isTooFaintToKeep(s) {
 			continue
 		}
@@ -89,7 +94,7 @@ func (q *inquest) lateNodes() (findings []Finding) {
 		case own.Late < 2*suspectLate:
 		case pings > 0 && own.Late*pings > farMore*late*own.Pings:
 			text := fmt.Sprintf("the node %v loses packets or is overloaded: %d of %d pings came late, and of its peers' %d of %d", n, own.Late, own.Pings, late, pings)
-			findings = append(findings, Finding{text, true})
+			findings = append(findings, Finding{text, n, true})
 		default:
 			unclear = append(unclear, n)
 		}

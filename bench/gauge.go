@@ -79,8 +79,9 @@ func (g *gauge) end(ctx context.Context, r *Result) {
 }
 
 // isCPUBound reports whether a process has used all its cores, or all that its connections can.
+// The time set aside is by the clock, so it also shows cores that the host shares with others.
 func isCPUBound(before, after *wire.Port, partners int, elapsed time.Duration) bool {
 	cores := func(was, is uint32) float64 { return float64(int32(is-was)) / float64(elapsed.Milliseconds()) }
 	busy, aside := cores(before.BusyMillis, after.BusyMillis), cores(before.AsideMillis, after.AsideMillis)
-	return busy >= fullShare*float64(after.Cores) || busy-aside >= fullShare*float64(max(int(after.Lanes), 1)*partners)
+	return max(busy, aside) >= fullShare*float64(after.Cores) || busy-aside >= fullShare*float64(max(int(after.Lanes), 1)*partners)
 }

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/lnetd/lnetd/bench"
 )
 
 const asNobody = "setpriv --reuid 65534 --regid 65534 --clear-groups "

@@ -54,7 +54,7 @@ type link struct{ next, previous *link }
 // nodeReply is where the kernel puts one node's answer.
 type nodeReply struct {
 	link
-	node       process
+	_          process
 	_          [2]int64
 	state, _   uint32
 	consoleNID uint64 // of the node's session

@@ -254,14 +254,15 @@ func (a *Assessment) Summarized() []Record {
 
 // Conclusion is one line with the verdict, and the rules that it is due to.
 func (a *Assessment) Conclusion() string {
+	if a.Verdict == verdict.Unknown {
+		return Word(a.Verdict) + ": nothing failed, but not everything could be tested"
+	}
 	var rules []string
 	for _, t := range a.Tallies {
-		switch all := t.Passed + t.Failed + t.Unknown; {
-		case t.Verdict() != a.Verdict:
-		case a.Verdict == verdict.Pass:
+		if a.Verdict == verdict.Pass {
 			rules = append(rules, t.Rule)
-		default:
-			rules = append(rules, fmt.Sprintf("%q holds for %d of %d", t.Rule, t.Passed, all))
+		} else if t.Failed > 0 {
+			rules = append(rules, fmt.Sprintf("%q does not hold", t.Rule))
 		}
 	}
 	return Word(a.Verdict) + ": " + strings.Join(rules, ", ")

@@ -47,7 +47,7 @@ func numberColumn[T int | uint64 | float64](name string, decimals int, field fun
 	return column{name, func(r *Record) string { return strconv.FormatFloat(float64(*field(r)), 'f', decimals, 64) }, func(r *Record, cell string) error {
 		var value float64
 		if json.Unmarshal([]byte(cell), &value) != nil || value < 0 { // unlike ParseFloat, this refuses NaN
-			return errors.New("write a number with no marks between its thousands, and the same decimal mark as the rest of its row")
+			return errors.New("write only a number, with no marks between its thousands, and one decimal mark for the whole row")
 		}
 		*field(r) = T(value)
 		return nil
@@ -100,7 +100,7 @@ var timeColumn = column{"time", func(r *Record) string {
 	}
 	return r.Time.Format(time.RFC3339)
 }, func(r *Record, cell string) (err error) {
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04"} { // a spreadsheet may drop the zone and the seconds
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05", "2006-01-02T15:04"} { // a spreadsheet may drop the zone and the seconds
 		if r.Time, err = time.Parse(layout, strings.Replace(strings.ToUpper(cell), " ", "T", 1)); err == nil {
 			return nil
 		}

@@ -48,8 +48,9 @@ type HeatMap struct {
 
 // NodeRow is one node of a [HeatMap].
 type NodeRow struct {
-	Node  string
-	Cells []heatCell
+	Node      string
+	IsSuspect bool
+	Cells     []heatCell
 	// AsClient and AsServer are the medians of the node's pairs that moved data.
 	AsClient, AsServer float64
 	Latency            float64 // the mean time of an RPC at the lower of those rates, in microseconds
@@ -104,6 +105,11 @@ func newHeatMap(m *bench.Matrix, hosts map[nid.NID]string) HeatMap {
 		place[n], h.Rows[i].Node = i, endName(n, hosts[n], 1)
 		if h.HasCells {
 			h.Rows[i].Cells = make([]heatCell, nodes)
+		}
+	}
+	for _, f := range h.Findings {
+		if i, isNode := place[f.Node]; isNode {
+			h.Rows[i].IsSuspect = true
 		}
 	}
 	rates, losses := make([]samples, nodes), make([]samples, nodes)
@@ -164,9 +170,21 @@ func (r *NodeRow) describe(rates, losses samples, port bench.Port, inFlight floa
 
 func (r NodeRow) lowerRate() float64 { return min(r.AsClient, r.AsServer) }
 
-// WorstFirst orders the nodes by the lower of their two rates.
+func (r NodeRow) urgency() int {
+	switch {
+	case r.IsSuspect:
+		return 2
+	case slices.ContainsFunc(r.Traits[:], func(t trait) bool { return t.IsOdd }):
+		return 1
+	}
+	return 0
+}
+
+// WorstFirst has the suspects first, then the odd ports, and then the others by the lower of their two rates.
 func (h HeatMap) WorstFirst() []NodeRow {
-	return slices.SortedStableFunc(slices.Values(h.Rows), func(a, b NodeRow) int { return cmp.Compare(a.lowerRate(), b.lowerRate()) })
+	return slices.SortedStableFunc(slices.Values(h.Rows), func(a, b NodeRow) int {
+		return cmp.Or(b.urgency()-a.urgency(), cmp.Compare(a.lowerRate(), b.lowerRate()))
+	})
 }
 
 // Suspects returns the first of the findings.
@@ -196,7 +214,7 @@ func (h HeatMap) worstNodes() string {
 	for _, r := range h.WorstFirst()[:mostListed] {
 		rows = append(rows, []string{r.Node, Figure(r.AsClient), Figure(r.AsServer), FormatMicros(r.Latency), strconv.Itoa(r.Failed)})
 	}
-	return fmt.Sprintf("%s in %s; a typical pair has %s, and these are the slowest of %d nodes\n%s%s\n", h.Case, h.Unit, Figure(h.Typical), len(h.Rows), Table(rows), h.verdict())
+	return fmt.Sprintf("%s in %s; a typical pair has %s, and these are the worst of %d nodes\n%s%s\n", h.Case, h.Unit, Figure(h.Typical), len(h.Rows), Table(rows), h.verdict())
 }
 
 // Shades is for the legend.

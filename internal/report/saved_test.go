@@ -62,7 +62,7 @@ func TestBadResultsNameTheLine(t *testing.T) {
 	const header = "transport;op;size;concurrency;ops;mib_per_s;ops_per_s;errors\n"
 	for text, want := range map[string]string{
 		"": "no results", header: "no results",
-		"title\n" + header + "tcp;write;8;1;9;1,500;2.5;0\n": `line 3: mib_per_s is "1,500": write a number with no marks`,
+		"title\n" + header + "tcp;write;8;1;9;1,500;2.5;0\n": `line 3: mib_per_s is "1,500": write only a number, with no marks`,
 		header + "tcp;write;8;1;9,000;1;2;0\n":               `line 2: ops is "9,000"`,
 		header + "tcp;write;8;1;9;NaN;2;0\n":                 "line 2: mib_per_s",
 		header + "tcp;write;8;1;9;;2;0\n":                    "line 2: the result has no mib_per_s",

@@ -18,8 +18,10 @@ import (
 const (
 	// renewalAge is when the kernel's session takes no further user. Nodes free a test's buffers only with their session.
 	renewalAge = time.Minute
-	// Lustre 2.15 can fail a sound peer's first messages on o2ib: those that wait for the connection have no deadline, and look overdue.
-	StockRetries, StockRetryPause = 2, 300 * time.Millisecond
+	// StockRetries is for Lustre 2.15, which can fail a sound peer's first messages on o2ib: those that wait for the connection have no deadline, and look overdue.
+	StockRetries = 2
+	// StockRetryPause is between those tries.
+	StockRetryPause = 300 * time.Millisecond
 )
 
 // KernelConsole gives orders through the kernel's own selftest, as lst does. That has one session,

@@ -18,8 +18,8 @@ import (
 // asideTime sums what [onOtherCores] has run. Like CPU time, it is the whole process's.
 var asideTime atomic.Int64
 
-// smallestAside is the least payload whose full check takes far longer than handing it over does.
-const smallestAside = 128 << 10
+// smallestAside is the least payload whose full check takes far longer than handing it over does. At 256 KiB that has measured slower.
+const smallestAside = 512 << 10
 
 // onOtherCores fills or verifies a payload away from the goroutine of its connection, where that work would cap a fast link.
 func onOtherCores(work func()) {

@@ -236,7 +236,7 @@ func (m *Selftest) visit(f fields) {
 		f.session(32, &m.Session)
 	case ServiceDebug:
 		f.session(32, &m.Session)
-		if f.mark(144, portMark, &m.OfPort); m.OfPort {
+		if f.mark(portMark, &m.OfPort); m.OfPort {
 			f.u64(128, &m.Query.Port, &m.Query.Peer)
 		}
 	case ServiceMakeSession:
@@ -252,7 +252,7 @@ func (m *Selftest) visit(f fields) {
 	case ServiceBRW:
 		f.u64(32, &m.BulkID)
 		f.u32(40, (*uint32)(&m.BRW.Direction), &m.BRW.Length, (*uint32)(&m.BRW.Check))
-		f.mark(144, positionalMark, &m.Positional)
+		f.mark(positionalMark, &m.Positional)
 		if m.Positional {
 			f.u64(152, &m.Seed)
 		}
@@ -271,7 +271,7 @@ func (m *Selftest) visitAddTest(f fields) {
 	f.flag(76, &t.Client)
 	f.flag(77, &t.StopOnError)
 	f.u32(78, &t.Destinations)
-	if f.mark(144, portMark, &t.IsHeld); t.IsHeld {
+	if f.mark(portMark, &t.IsHeld); t.IsHeld {
 		f.u64(152, &t.Source)
 	}
 	switch {
@@ -295,11 +295,11 @@ func (m *Selftest) visitReply(f fields) {
 	case ServiceMakeSession:
 		f.u32(44, &m.Timeout)
 		f.name(48, &m.Name)
-		f.mark(144, positionalMark, &m.Positional)
+		f.mark(positionalMark, &m.Positional)
 	case ServiceDebug:
 		f.u32(44, &m.Timeout)
 		f.name(52, &m.Name)
-		if f.mark(144, portMark, &m.OfPort); m.OfPort {
+		if f.mark(portMark, &m.OfPort); m.OfPort {
 			m.Port.visit(f)
 		}
 	case ServiceBatch:
@@ -339,7 +339,8 @@ func (f fields) flag(at int, v *bool) {
 	}
 }
 
-func (f fields) mark(at int, mark uint64, v *bool) {
+func (f fields) mark(mark uint64, v *bool) {
+	const at = 144
 	if !f.write {
 		*v = f.order.u64(f.b[at:]) == mark
 	} else if *v {
