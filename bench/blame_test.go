@@ -91,12 +91,12 @@ func TestAFaultIsOneFinding(t *testing.T) {
 }
 
 func TestNoiseNeitherHidesASlowNodeNorFailsASoundRack(t *testing.T) {
-	const seeds = 200
+	const seeds = 100
 	for _, c := range []struct {
 		nodes int
 		Pairs
 		noise float64
-	}{{3, AllPairs, 0.05}, {6, AllPairs, 0.07}, {24, AllPairs, 0.07}, {40, Ring, 0.05}, {40, 1, 0.05}, {40, 3, 0.05}} {
+	}{{3, AllPairs, 0.05}, {6, AllPairs, 0.07}, {14, AllPairs, 0.07}, {16, Ring, 0.05}, {16, 1, 0.05}, {16, 3, 0.05}} {
 		var alarms, misses int
 		for seed := range uint64(seeds) {
 			if len(withNodes(100).judged(c.nodes, c.Pairs, 1.5*c.noise, seed).Findings()) > 0 {

@@ -77,6 +77,7 @@ func (s stock) testThroughOurRouter(_ *testing.T, a, b guest) {
 	a.prints("lnetctl route show -v", "state: up")
 	runLST(a, kernel, far, 4<<10, 1<<20)
 	b.bench(kernel + " --op ping,write,read --size 4k,1M --concurrency 4")
+	a.benchInKernel(far+" --op write --size 64k", 1)
 }
 
 func (s stock) testThroughTheirRouter(t *testing.T, a, b guest) {

@@ -40,6 +40,16 @@ func (s stock) testKernelsSelftest(t *testing.T, a, b guest) {
 	a.benchInKernel(fmt.Sprintf("--from %s --to %s --op write --size 64k", other, own), 1)
 	a.benchInKernel(fmt.Sprintf("--matrix --slow-below 0 --size 64k %s %s", own, other), 2)
 
+	if s.net == "o2ib" { // on tcp, 2.15 has the port of every address
+		t.Log("several servers, and two pairs at once in the kernel's one session")
+		all := strings.Join([]string{other, b.alias(s.net), strings.Replace(other, ".2@", ".22@", 1)}, " ")
+		for i, extra := range strings.Fields(all)[1:] {
+			b.serve(fmt.Sprintf("--selftest --socket /run/extra%d --nid %s", i, extra))
+		}
+		a.benchInKernel(all+" --op write --size 64k --concurrency 2 --duration 2 --per-node", 5)
+		a.benchInKernel("--matrix --slow-below 0 --size 8k --concurrency 2 "+own+" "+all, 12)
+	}
+
 	t.Log("its rate is the one that lst sees")
 	c := bench.Case{Op: bench.Write, Size: 64 << 10, Concurrency: 4, Check: bench.CheckFull}
 	ours := a.benchInKernel(other+" --op write --size 64k --concurrency 4 --duration 4", 1)[0].OpsPerS

@@ -191,7 +191,7 @@ func (c *console) begin() error {
 	return err
 }
 
-// end lets the RPCs in flight finish: on o2ib, an abort can cost the connection that the file system uses too.
+// end lets the RPCs in flight finish: an abort costs the server errors, on a connection that the file system uses too.
 // If a batch does not end, the session is left to its timeout, since a stock client deadlocks if its session ends under one.
 func (c *console) end() (err error) {
 	if _, isOurs := c.look(); isOurs {
