@@ -112,6 +112,11 @@ func TestWhatOneSideLacksIsNoPass(t *testing.T) {
 	if got, err := Compare([]Record{eight}, []Record{write}, 10); err == nil {
 		t.Errorf("eight servers against one give %+v, want an error", got)
 	}
+	kernel := write
+	kernel.Stack, write.Stack = bench.StackKernel, bench.StackLnetd
+	if got, err := Compare([]Record{kernel}, []Record{write}, 10); err == nil {
+		t.Errorf("the kernel against lnetd gives %+v, want an error", got)
+	}
 }
 
 func TestResultsOfEachReleaseAreABaselineForTodays(t *testing.T) {
@@ -121,6 +126,7 @@ func TestResultsOfEachReleaseAreABaselineForTodays(t *testing.T) {
 		old := read(t, string(text))
 		today := slices.Clone(old.Records)
 		for i := range today {
+			today[i].Stack = bench.StackLnetd
 			if r := &today[i]; r.Kind == "" {
 				r.Kind, r.Clients, r.Servers = map[bool]bench.Kind{true: bench.KindPair, false: bench.KindTotal}[r.IsOfPair()], 1, 1
 			}

@@ -45,6 +45,8 @@ type subject struct {
 	kind bench.Kind
 	// The first release saved no counts, and has 0.
 	clients, servers int
+	// stack is set for a total, except by earlier releases. The pairs of one matrix can have both.
+	stack bench.Stack
 }
 
 func (s subject) name(node string) string {
@@ -66,10 +68,10 @@ func bySubject(records []Record) (order []subject, all map[subject]figures) {
 	all = map[subject]figures{}
 	var total Record // which its parts follow
 	for _, r := range records {
-		s, nodes := subject{r.Transport, r.Case, r.Kind, total.Clients, total.Servers}, []nid.NID{r.To}
+		s, nodes := subject{r.Transport, r.Case, r.Kind, total.Clients, total.Servers, ""}, []nid.NID{r.To}
 		switch {
 		case r.Is(bench.KindTotal):
-			total = r
+			total, s.stack = r, r.Stack
 			s.kind, s.clients, s.servers, nodes = bench.KindTotal, r.Clients, r.Servers, []nid.NID{{}}
 		case r.Is(bench.KindPair):
 			s.kind, s.clients, s.servers, nodes = bench.KindPair, 1, 1, []nid.NID{r.From, r.To}
@@ -144,6 +146,9 @@ func Compare(records, baseline []Record, tolerance float64) (comparisons []Compa
 	for _, s := range order {
 		match := s
 		if old[match] == nil {
+			match.stack = ""
+		}
+		if old[match] == nil {
 			match.clients, match.servers = 0, 0
 		}
 		isMatched[match] = old[match] != nil
@@ -155,7 +160,7 @@ func Compare(records, baseline []Record, tolerance float64) (comparisons []Compa
 		}
 	}
 	if len(order) > 0 && !slices.Contains(slices.Collect(maps.Values(isMatched)), true) {
-		return nil, errors.New("the baseline has none of these cases: run both with the same transport, --op, --size, --concurrency and --check, and as many clients and servers")
+		return nil, errors.New("the baseline has none of these cases: run both with the same stack, transport, --op, --size, --concurrency and --check, and as many clients and servers")
 	}
 	return comparisons, nil
 }
