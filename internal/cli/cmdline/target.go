@@ -22,7 +22,7 @@ import (
 
 // TargetHelp explains the syntax of targets, for a command's help.
 const TargetHelp = `A TARGET is a NID (192.0.2.1@o2ib), a NID range (192.0.2.[1-8]@tcp), a host name or
-host list with or without @net (node[001-128/2],-node007@o2ib), a file of targets or MPI hosts
+host list with or without @net (node[001-128],-node007@o2ib), a file of targets or MPI hosts
 (^FILE, with or without @net), or a mount string (a@o2ib,b@o2ib:c@o2ib:/fs).`
 
 const parallelLookups = 32
