@@ -91,7 +91,8 @@ func TestALossyNodeWithoutCountersIsFoundByItsLatePings(t *testing.T) {
 		simulateCluster(t, func(t *testing.T, c *cluster) {
 			c.network.Sim.SetFaults(rdmasim.Faults{Delay: time.Millisecond})
 			for i := range 4 {
-				if c.add(1); i >= 4-lossy {
+				c.add(1)
+				if i >= 4-lossy {
 					must(t, c.last.AddFault(lnet.Fault{Types: []lnd.Type{lnd.Get}, Rate: 50, Delay: 200 * time.Millisecond}))
 				}
 			}

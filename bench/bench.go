@@ -214,7 +214,8 @@ func (r *runner) run(ctx context.Context) error {
 			continue
 		}
 		result := r.newResult(c)
-		if result.addError(err); i > 0 && result.Untested != "" && ctx.Err() == nil { // so that nobody takes the error for a fault
+		result.addError(err)
+		if i > 0 && result.Untested != "" && ctx.Err() == nil { // so that nobody takes the error for a fault
 			r.observer.Result(result)
 		}
 		return cmp.Or(context.Cause(ctx), err)

@@ -141,7 +141,8 @@ func TestLossOnEveryPairIsNoPassAndBlamesNobody(t *testing.T) {
 
 func TestMixedSpeedsStillFailADeadNode(t *testing.T) {
 	m := fabric(func(from, to int) float64 { return min(withNodes(0, 1)(from, to), withNodes(10, 2)(from, to)) }).judged(5, AllPairs, 0, 0)
-	if m.MixedSpeeds = true; len(m.Suspects()) != 1 || !strings.HasPrefix(m.Suspects()[0], "the node 1@gni fails") {
+	m.MixedSpeeds = true
+	if len(m.Suspects()) != 1 || !strings.HasPrefix(m.Suspects()[0], "the node 1@gni fails") {
 		t.Errorf("got %q, want only the dead node", m.Suspects())
 	}
 }

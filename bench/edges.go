@@ -118,7 +118,8 @@ func (n *norm) newEdge(p pair, results []Result) *edge {
 			e.rechecks++
 		}
 		s := max(n.slowness(r), n.lossiness(r))
-		if worst = max(worst, s); e.result == nil || s < e.symptom {
+		worst = max(worst, s)
+		if e.result == nil || s < e.symptom {
 			e.result, e.symptom = r, s
 		}
 	}

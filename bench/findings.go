@@ -30,7 +30,8 @@ type Finding struct {
 // Findings lists nodes and groups first, and then links, the slowest first.
 func (m *Matrix) Findings() (findings []Finding) {
 	q := m.inquire()
-	if findings = q.lateNodes(); q.usualLoss > mostUsualLoss && !m.MixedSpeeds {
+	findings = q.lateNodes()
+	if q.usualLoss > mostUsualLoss && !m.MixedSpeeds {
 		findings = append(findings, Finding{Text: fmt.Sprintf("nearly all pairs lose %.1f%% of their packets or more, so a lossy node would not stand out", 100*q.usualLoss)})
 	}
 	for _, s := range q.suspects {

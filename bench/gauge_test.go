@@ -30,7 +30,8 @@ func TestTheCPUIsTheLimitOnlyWhereItsCoresAreFullAndTheLinkIsNot(t *testing.T) {
 			g.begin(t.Context())
 			time.Sleep(time.Second)
 			ports[server] = c.used
-			if g.end(t.Context(), &r); (r.CPULimit == server) != c.isCPU {
+			g.end(t.Context(), &r)
+			if (r.CPULimit == server) != c.isCPU {
 				t.Errorf("%s: the limit is %v", name, r.CPULimit)
 			}
 		})

@@ -88,7 +88,8 @@ func (q *inquest) across(side sides) *suspect {
 	if !isBadFrom(1) {
 		s.from, s.to = s.to, s.from
 	}
-	if s.isTwoWay = isBadFrom(1) && isBadFrom(-1); !isBadFrom(1) && !isBadFrom(-1) {
+	s.isTwoWay = isBadFrom(1) && isBadFrom(-1)
+	if !isBadFrom(1) && !isBadFrom(-1) {
 		return nil
 	}
 	if !s.isTwoWay {

@@ -31,7 +31,8 @@ func TestASampleNamesASlowNodeAndNotItsPartners(t *testing.T) {
 			c.plan.Pairs = pairs
 			results, err := run(t.Context(), c.console, c.plan)
 			must(t, err)
-			if wantOneSuspect(t, results, fmt.Sprintf("the node %v is slow with every peer", slow)); len(results) >= 56 {
+			wantOneSuspect(t, results, fmt.Sprintf("the node %v is slow with every peer", slow))
+			if len(results) >= 56 {
 				t.Errorf("pairs %d: got %d results, want fewer than all", pairs, len(results))
 			}
 			c.mostSessions()

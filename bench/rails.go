@@ -44,7 +44,8 @@ func (m *matrixRun) watchRails(ctx context.Context, p pair) (tell func(*Result))
 				carried = append(carried, port)
 			}
 		}
-		if r.RailsSeen = len(carried) > 0 && !r.Failed(); r.RailsSeen {
+		r.RailsSeen = len(carried) > 0 && !r.Failed()
+		if r.RailsSeen {
 			shared = carried
 		}
 		r.Rails = strings.Trim(fmt.Sprint(ports()), "[]")

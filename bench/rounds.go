@@ -44,7 +44,8 @@ func (r *runner) runMatrix(ctx context.Context) error {
 		return fmt.Errorf("a matrix needs two or more nodes, and these NIDs all belong to %v", m.primary(m.plan.To[0]))
 	}
 	for _, c := range m.plan.Cases {
-		if m.runCase(ctx, c); ctx.Err() != nil {
+		m.runCase(ctx, c)
+		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
 	}
@@ -143,7 +144,8 @@ func (m *matrixRun) runRound(ctx context.Context, kind Kind, round []pair) {
 	for i, p := range round {
 		running.Go(func() { results[i] = m.runPair(ctx, kind, p) })
 	}
-	if running.Wait(); ctx.Err() != nil {
+	running.Wait()
+	if ctx.Err() != nil {
 		return
 	}
 	var suspects []nid.NID

@@ -142,7 +142,8 @@ func TestANodeThatFallsSilentCostsOneRound(t *testing.T) {
 				t.Errorf("a pair of healthy nodes gave %+v, want RPCs and no errors", r)
 			}
 		}
-		if wantOneSuspect(t, results, "the node 10.0.0.9@o2ib was lost, and "); len(results) != 56 {
+		wantOneSuspect(t, results, "the node 10.0.0.9@o2ib was lost, and ")
+		if len(results) != 56 {
 			t.Errorf("got %d results, want 56", len(results))
 		}
 	})

@@ -97,7 +97,8 @@ func (m *matrixRun) timePings(ctx context.Context) {
 	for some := range slices.Chunk(remote, pingedAtOnce) {
 		_ = selftest.Each(some, func(_ int, n nid.NID) error {
 			port := m.members[n].port
-			if port.Pings, port.Late = m.countLate(ctx, n); port.Late == suspectLate {
+			port.Pings, port.Late = m.countLate(ctx, n)
+			if port.Late == suspectLate {
 				pings, late := m.countLate(ctx, n)
 				port.Pings, port.Late = port.Pings+pings, port.Late+late
 			}
@@ -117,7 +118,8 @@ func (m *matrixRun) countLate(ctx context.Context, node nid.NID) (pings, late in
 		if err != nil { // that is no delay, and shows in its pairs
 			break
 		}
-		if fastest = min(fastest, took); took > 4*fastest+lateAfter {
+		fastest = min(fastest, took)
+		if took > 4*fastest+lateAfter {
 			late++
 		}
 	}

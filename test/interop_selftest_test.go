@@ -57,7 +57,8 @@ func (s stock) testKernelsSelftest(t *testing.T, a, b guest) {
 	must(t, session.Start(a.ctx(), -1, c))
 	theirs, err := session.Rate(a.ctx(), "s", c, 4*time.Second)
 	must(t, err)
-	if t.Logf("bench has %.1f RPC/s, and lst %.1f", ours, theirs); ours < theirs/2 || ours > 2*theirs {
+	t.Logf("bench has %.1f RPC/s, and lst %.1f", ours, theirs)
+	if ours < theirs/2 || ours > 2*theirs {
 		t.Error("want the two within the lab's noise, a factor of 2")
 	}
 

@@ -130,8 +130,10 @@ func (b *benchReport) keepWhatWasCut(cause error, wasStopped bool) {
 	}
 	done := len(totals)
 	keep := func(r bench.Result) {
-		if r.Untested = "cut short: " + cause.Error(); r.Is(bench.KindTotal) {
-			if done++; !isAccountedFor {
+		r.Untested = "cut short: " + cause.Error()
+		if r.Is(bench.KindTotal) {
+			done++
+			if !isAccountedFor {
 				r.Errors, r.FirstError, r.Untested, isAccountedFor = max(r.Errors, 1), cause.Error(), "", true
 			}
 		}

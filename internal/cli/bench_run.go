@@ -42,7 +42,8 @@ func (b *benchReport) supervise(ctx context.Context, run func(context.Context, b
 			if ctx.Err() != nil {
 				return
 			}
-			if take(r); b.OutputFailed() {
+			take(r)
+			if b.OutputFailed() {
 				stop(errors.New("the run is stopped, since its results would be lost"))
 			}
 		}

@@ -151,6 +151,13 @@ func (a *Assessment) countRuns() {
 	}
 }
 
+func provenIf(hasProof bool, v verdict.Verdict) verdict.Verdict {
+	if hasProof {
+		return v
+	}
+	return verdict.Unknown
+}
+
 // countFindings passes a matrix only if all its pairs were seen.
 func (a *Assessment) countFindings() {
 	isWhole := len(a.Unknowns) == 0
@@ -158,10 +165,10 @@ func (a *Assessment) countFindings() {
 		a.HeatMaps[i].isWhole = isWhole
 		for _, f := range h.Findings {
 			a.Suspects = append(a.Suspects, h.Case+": "+f.Text)
-			a.count(nothingStandsOut, map[bool]verdict.Verdict{true: verdict.Fail}[f.IsProven], "")
+			a.count(nothingStandsOut, provenIf(f.IsProven, verdict.Fail), "")
 		}
 		if len(h.Findings) == 0 && !h.MixedSpeeds {
-			a.count(nothingStandsOut, map[bool]verdict.Verdict{true: verdict.Pass}[isWhole], "")
+			a.count(nothingStandsOut, provenIf(isWhole, verdict.Pass), "")
 		}
 	}
 }
@@ -223,7 +230,8 @@ func (g *grouped) add(text string, r *Record) {
 	if g.first == nil {
 		g.first, g.count = map[string]*Record{}, map[string]int{}
 	}
-	if g.count[text]++; g.count[text] == 1 {
+	g.count[text]++
+	if g.count[text] == 1 {
 		g.texts, g.first[text] = append(g.texts, text), r
 	}
 }

@@ -43,11 +43,13 @@ func (f *File) readCSV(text string, separator rune, firstLine int) error {
 		case isGarbled && (isResult || syntax.Line > syntax.StartLine), isUnended && len(row) < width && isResult:
 			err = f.damage(line)
 		case !isResult:
-			if err = nil; isGarbled || strings.TrimSpace(strings.Join(row, "")) != "" {
+			err = nil
+			if isGarbled || strings.TrimSpace(strings.Join(row, "")) != "" {
 				f.Skipped = append(f.Skipped, line)
 			}
 		default:
-			if err = f.addRow(header, row, line, len(row) < width); !slices.Contains(f.Damaged, line) {
+			err = f.addRow(header, row, line, len(row) < width)
+			if !slices.Contains(f.Damaged, line) {
 				width = len(row)
 			}
 		}

@@ -97,7 +97,8 @@ type Limits struct {
 
 // Judge gives a result its verdict.
 func (l Limits) Judge(r *Record) {
-	if r.judgeFigures(); !r.Is(bench.KindTotal) && !r.IsOfPair() {
+	r.judgeFigures()
+	if !r.Is(bench.KindTotal) && !r.IsOfPair() {
 		return
 	}
 	if l.MinBandwidth > 0 && r.Op != bench.Ping {

@@ -71,7 +71,8 @@ func (f *File) skip(text string, line int) int {
 }
 
 func (f *File) damage(line int) error {
-	if f.Damaged = append(f.Damaged, line); len(f.Damaged) > maxDamage {
+	f.Damaged = append(f.Damaged, line)
+	if len(f.Damaged) > maxDamage {
 		return fmt.Errorf("line %d: the result is cut or garbled, as are %d before it", line, maxDamage)
 	}
 	return nil

@@ -114,7 +114,8 @@ func TestABaselineAllowsForTheSpread(t *testing.T) {
 		{[]Record{failing}, []Record{fullRecord(1000, 0)}, "FAIL"},
 	} {
 		comparisons, err := Compare(c.now, c.baseline, 10)
-		if must(t, err); comparisons[len(comparisons)-1].Verdict != c.want {
+		must(t, err)
+		if comparisons[len(comparisons)-1].Verdict != c.want {
 			t.Errorf("got %+v, want %s", comparisons, c.want)
 		}
 	}

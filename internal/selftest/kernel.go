@@ -30,7 +30,8 @@ type KernelConsole struct {
 	host kernel.Host
 	lnet *kernel.LNet
 	// requests counts the console's RPCs, which the kernel adds to those of this host as a test client.
-	requests, batches atomic.Uint32
+	requests atomic.Uint32
+	batches  atomic.Uint32 // numbers them
 
 	addressesMu sync.Mutex
 	addresses   map[nid.NID]nid.NID // the one NID by which the kernel takes a node's answers, for each of that node's
@@ -137,7 +138,8 @@ func (k *KernelConsole) acquire(ctx context.Context) error {
 func (k *KernelConsole) release(ctx context.Context) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.users--; k.users > 0 {
+	k.users--
+	if k.users > 0 {
 		return nil
 	}
 	defer k.ended.Broadcast()

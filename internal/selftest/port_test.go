@@ -56,7 +56,8 @@ func TestAFullCheckFillsALinkOf400Gbit(t *testing.T) {
 			time.Sleep(duration)
 			share := float64((moved.Load()-before)*lnet.MTU) / duration.Seconds() / float64(link.BytesPerSecond)
 			must(t, errors.Join(load.Close(), server.Close()))
-			if t.Logf("%.2f of the link's rate", share); share < 0.9 || charged.Load() < 2*moved.Load() {
+			t.Logf("%.2f of the link's rate", share)
+			if share < 0.9 || charged.Load() < 2*moved.Load() {
 				t.Errorf("direction %d: %d RPCs were charged %d times, want both ends charged and 0.9 of the link's rate", direction, moved.Load(), charged.Load())
 			}
 		})

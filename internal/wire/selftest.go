@@ -236,7 +236,8 @@ func (m *Selftest) visit(f fields) {
 		f.session(32, &m.Session)
 	case ServiceDebug:
 		f.session(32, &m.Session)
-		if f.mark(portMark, &m.OfPort); m.OfPort {
+		f.mark(portMark, &m.OfPort)
+		if m.OfPort {
 			f.u64(128, &m.Query.Port, &m.Query.Peer)
 		}
 	case ServiceMakeSession:
@@ -271,7 +272,8 @@ func (m *Selftest) visitAddTest(f fields) {
 	f.flag(76, &t.Client)
 	f.flag(77, &t.StopOnError)
 	f.u32(78, &t.Destinations)
-	if f.mark(portMark, &t.IsHeld); t.IsHeld {
+	f.mark(portMark, &t.IsHeld)
+	if t.IsHeld {
 		f.u64(152, &t.Source)
 	}
 	switch {
@@ -299,7 +301,8 @@ func (m *Selftest) visitReply(f fields) {
 	case ServiceDebug:
 		f.u32(44, &m.Timeout)
 		f.name(52, &m.Name)
-		if f.mark(portMark, &m.OfPort); m.OfPort {
+		f.mark(portMark, &m.OfPort)
+		if m.OfPort {
 			m.Port.visit(f)
 		}
 	case ServiceBatch:

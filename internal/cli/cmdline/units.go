@@ -107,7 +107,10 @@ func (b *Bandwidth) Set(text string) error {
 	case unit != "" && unit != "B":
 		value /= 8
 	}
-	base := map[bool]float64{true: 1024, false: 1000}[isBinary]
+	base := 1000.0
+	if isBinary {
+		base = 1024
+	}
 	*b = Bandwidth(value * math.Pow(base, float64(1+strings.Index("KMGT", strings.ToUpper(prefix)))) / (1 << 20))
 	return nil
 }
