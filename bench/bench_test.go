@@ -158,6 +158,21 @@ func TestARestartedServerIsUsedAgain(t *testing.T) {
 	})
 }
 
+// A stock server that has no test leaves requests unread, and they would take the credits that adding one needs.
+func TestAServerThatFailedInTheWarmUpGetsNoRequestBeforeItsTest(t *testing.T) {
+	simulate(t, func(t *testing.T, network *testnet.Network, client *lnet.Node, plan bench.Plan) {
+		_, stop := serve(t, network, 1)
+		plan.Warmup, plan.Duration, plan.Timeout = 2*time.Second, time.Second, time.Minute
+		time.AfterFunc(time.Second, stop)
+		var errs []uint64
+		observe := func(r bench.Result) { errs = append(errs, r.Errors) }
+		_ = bench.Run(t.Context(), client, plan, bench.Observer{Result: observe}) // its session cannot be removed
+		if streams := uint64(plan.Cases[0].Concurrency); !slices.Equal(errs, []uint64{streams}) {
+			t.Errorf("got %v failed RPCs, want only the %d that were in flight", errs, streams)
+		}
+	})
+}
+
 func TestANodeWithoutSelftestIsNamed(t *testing.T) {
 	simulate(t, func(t *testing.T, network *testnet.Network, client *lnet.Node, plan bench.Plan) {
 		network.Start(t, 1)

@@ -39,7 +39,7 @@ type Work struct {
 	Concurrency int // streams to each destination
 	Loop        int // RPCs for each stream; 0 is endless
 	StopOnError bool
-	// Ready, if set, holds back a stream that has failed until it returns true.
+	// Ready, if set, holds a stream back until it returns true: at the start of a run, and after a failure.
 	Ready func(destination int) bool
 	// Observe is told of each RPC that was not aborted. It must not block, and is called from many goroutines.
 	Observe func(Outcome)
@@ -196,7 +196,7 @@ func (l *Load) Start() {
 	l.active.Store(int32(len(l.streams)))
 	for _, s := range l.streams {
 		s.left, s.settled = l.work.Loop, false
-		s.next(time.Since(l.epoch))
+		s.resume()
 	}
 }
 
@@ -306,7 +306,7 @@ func (s *stream) send(now time.Duration) {
 	}
 }
 
-// resume goes on after a failure, once the destination is ready.
+// resume sends the next RPC once the destination is ready.
 func (s *stream) resume() {
 	l := s.load
 	ready := l.work.Ready == nil || l.work.Ready(s.destination)
