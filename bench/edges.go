@@ -65,7 +65,7 @@ func (m *Matrix) norm() norm {
 	spread, usualLoss := quantile(deviations, 0.4), quantile(losses, 0.25)
 	n.usualLoss = usualLoss
 	n.shortfall = limit{min(max(3*spread, 0.15), 0.35), min(max(5*spread, 0.25), 0.5)}
-	n.loss = limit{0.004 + 3*usualLoss, 0.01 + 3*usualLoss}
+	n.loss = limit{0.004 + 3*usualLoss, 0.006 + 3*usualLoss}
 	switch never := math.Inf(1); {
 	case m.MixedSpeeds: // a fast node also overruns a slow one's link
 		n.shortfall, n.loss = limit{never, never}, limit{never, never}
