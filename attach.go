@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/lnetd/lnetd/internal/engine"
-	"github.com/lnetd/lnetd/internal/portals"
+	"github.com/lnetd/lnetd/internal/core/engine"
+	"github.com/lnetd/lnetd/internal/core/portals"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -64,15 +64,14 @@ func (md *MD) check(handler Handler) error {
 // node until the event marked Last. Buffers with ignore bits are tried first, and otherwise the oldest.
 // Buffers without ignore bits share a lock only if the low halves of their Bits are alike.
 func (n *Node) Attach(portal uint32, match Match, md MD, handler Handler) (Handle, error) {
-	if err := errors.Join(checkPortal(portal), n.checkPartition(int(match.Partition)), md.check(handler)); err != nil {
+	if err := errors.Join(checkPortal(portal), n.checkPartition(match.Partition), md.check(handler)); err != nil {
 		return Handle{}, err
 	}
-	h, err := n.engine.Attach(&engine.Attachment{
-		Portal: portal, From: Process{NID: match.From, PID: match.PID}, Bits: match.Bits, Ignore: match.Ignore, Partition: int(match.Partition),
+	return n.engine.Attach(&engine.Attachment{
+		Portal: portal, From: Process{NID: match.From, PID: match.PID}, Bits: match.Bits, Ignore: match.Ignore, Partition: match.Partition,
 		Buffer: md.Buffer, Put: md.Put, Get: md.Get, NoAck: md.NoAck, Timeout: md.Timeout,
 		Space: portals.Space{Length: len(md.Buffer), MaxSize: md.MaxSize, Threshold: md.Threshold, RemoteOffset: md.RemoteOffset, Truncate: md.Truncate},
-	}, engineHandler(handler))
-	return Handle{h}, err
+	}, handler)
 }
 
 // SetLazy makes a portal hold unmatched PUTs until a buffer for them is attached: for up to the node's

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 )
 
 func processorTime(t *testing.T) time.Duration {

@@ -1,14 +1,13 @@
 package lnet
 
 import (
-	"net/netip"
 	"time"
 
 	"go.uber.org/zap"
 
-	"github.com/lnetd/lnetd/internal/netif"
+	"github.com/lnetd/lnetd/internal/core/netif"
+	"github.com/lnetd/lnetd/internal/core/paths"
 	"github.com/lnetd/lnetd/lnd"
-	"github.com/lnetd/lnetd/lnd/o2ib"
 	"github.com/lnetd/lnetd/lnd/tcp"
 	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/rdma"
@@ -52,61 +51,17 @@ type Config struct {
 	Transient bool
 }
 
-// Interface describes one NI. Name, Addr or both pick the host's interface;
-// with neither, it is the first that is up. Name may be an address's label, such as eth0:1. Several nets may share an address.
-type Interface struct {
-	Net  nid.Net
-	Name string
-	Addr netip.Addr
-	// Credits bounds the messages in flight on the interface: 256.
-	Credits int
-	// PeerCredits bounds those to one peer, and is o2ib's queue depth: 8.
-	PeerCredits int
-	// PeerBufferCredits bounds the router buffers that one peer may hold: PeerCredits.
-	PeerBufferCredits int
-	// HighWater is how many credits o2ib owes before it sends a message just to return them: half the depth.
-	HighWater int
-	// ConcurrentSends bounds o2ib's sends in progress on a connection: the depth, which is also the most that counts.
-	ConcurrentSends int
-	// ConnsPerPeer is how many connections to open, each in a partition of its own; on tcp, how many bulk ones in each direction: 1.
-	ConnsPerPeer int
-	// Keys is how o2ib exposes sinks.
-	Keys o2ib.KeyMode
-	// SharedReceives has o2ib's connections share their receive buffers, for nodes with thousands of peers.
-	SharedReceives bool
-	// TOS is the traffic class: IP's type of service on tcp and RoCE. If unset, the host's default applies.
-	TOS lnd.Setting
-	// Timeout is how long tcp's data may make no progress, and o2ib's wait for memory that can be pinned: the node's Timeout.
-	Timeout time.Duration
-}
+// Interface describes one NI.
+type Interface = netif.Interface
 
 // InterfaceOf describes the interface that has a NID, with the default settings.
 func InterfaceOf(id nid.NID) Interface { return Interface{Net: id.Net(), Addr: id.Addr()} }
 
 // Route leads to a remote net through a gateway on a local one.
-type Route struct {
-	Net     nid.Net `json:"net"`
-	Gateway nid.NID `json:"gateway"`
-	// Hops is 1 to 255, or 0 for unset, which counts as 1. Of routes of one priority, the shortest is used.
-	Hops int `json:"hop"`
-	// Priority ranks the routes to a net: the lowest that is up is used.
-	Priority uint32 `json:"priority"`
-}
+type Route = paths.Route
 
-// Rule is a selection policy (UDSP). It has one of four forms:
-//
-//	Source, Priority        the priority of local nets or NIDs
-//	Destination, Priority   the priority of peers' nets or NIDs
-//	Source, Destination     those peer NIDs prefer those local NIDs
-//	Destination, Gateway    those peer NIDs prefer those gateways
-//
-// The lowest priority is best, and none is worst. Health ranks above any.
-type Rule struct {
-	Source      nid.Pattern `json:"src,omitzero"`
-	Destination nid.Pattern `json:"dst,omitzero"`
-	Gateway     nid.Pattern `json:"rte,omitzero"`
-	Priority    uint32      `json:"priority"`
-}
+// Rule is a selection policy (UDSP).
+type Rule = paths.Rule
 
 // Buffers is the most messages that a router holds, by the size of their payload.
 // Memory is taken as it is needed.
@@ -118,39 +73,29 @@ type Buffers struct {
 
 // ParseNetworks reads the value of Lustre's networks option, such as
 // "o2ib(ib0),tcp1(eth0,eth1)". CPU partition lists are accepted and ignored.
-func ParseNetworks(s string) ([]Interface, error) {
-	specs, err := netif.ParseNetworks(s)
-	return convert(specs, func(s netif.Spec) Interface { return Interface(s) }), err
-}
-
-func convert[From, To any](from []From, one func(From) To) (to []To) {
-	for _, item := range from {
-		to = append(to, one(item))
-	}
-	return to
-}
+func ParseNetworks(s string) ([]Interface, error) { return netif.ParseNetworks(s) }
 
 // Option changes how a node is built.
-type Option func(*Node)
+type Option func(*netif.Env)
 
 // WithLogger has state changes logged, at a limited rate. The data path never logs.
-func WithLogger(log *zap.Logger) Option { return func(n *Node) { n.env.Log = log } }
+func WithLogger(log *zap.Logger) Option { return func(e *netif.Env) { e.Log = log } }
 
 // WithObserver reports each step in the life of the node's connections.
-func WithObserver(observe lnd.Observer) Option { return func(n *Node) { n.env.Observe = observe } }
+func WithObserver(observe lnd.Observer) Option { return func(e *netif.Env) { e.Observe = observe } }
 
 // WithFabric replaces [rdma.Open] for each o2ib interface, to run on a simulated
 // fabric. Such an interface needs only its Addr, which the host need not have.
 func WithFabric(open func() (rdma.Fabric, error)) Option {
-	return func(n *Node) { n.env.OpenFabric = open }
+	return func(e *netif.Env) { e.OpenFabric = open }
 }
 
 // WithPartitions sets the number of partitions, from 1 to [MaxPartitions]. The default, or 0, is GOMAXPROCS.
-func WithPartitions(count int) Option { return func(n *Node) { n.env.Partitions = count } }
+func WithPartitions(count int) Option { return func(e *netif.Env) { e.Partitions = count } }
 
 // WithLatencies has the node time its PUTs and GETs, which costs two readings of the clock for each.
-func WithLatencies() Option { return func(n *Node) { n.env.Latencies = true } }
+func WithLatencies() Option { return func(e *netif.Env) { e.Latencies = true } }
 
 // WithBusyPoll has the node poll for up to half a millisecond before it sleeps, while messages follow each other closely.
 // That shortens a round trip, and costs CPU time. One of the process's cores never polls, so with only one the option does nothing.
-func WithBusyPoll() Option { return func(n *Node) { n.env.BusyPoll = true } }
+func WithBusyPoll() Option { return func(e *netif.Env) { e.BusyPoll = true } }

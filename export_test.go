@@ -3,9 +3,10 @@ package lnet
 import (
 	"context"
 
-	"github.com/lnetd/lnetd/internal/engine"
+	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/internal/core/engine"
+	"github.com/lnetd/lnetd/internal/core/netif"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -14,11 +15,11 @@ import (
 func (n *Node) SetLinkDown(down error) { n.monitor.SetCarrier(&n.nis.Running()[0].Local, down) }
 
 // WithWorld replaces the node's clock and randomness.
-func WithWorld(w world.World) Option { return func(n *Node) { n.env.World = w } }
+func WithWorld(w sched.World) Option { return func(e *netif.Env) { e.World = w } }
 
 // Push sends any bytes in the place of the node's description.
 func (n *Node) Push(ctx context.Context, to nid.NID, data []byte) error {
-	request := engine.Request{Type: lnd.Put, To: lnd.Process{NID: to}, Portal: wire.PingPortal, MatchBits: wire.PingMatchBits, Buffer: data}
+	request := engine.Request{Target: Target{NID: to, Portal: wire.PingPortal, MatchBits: wire.PingMatchBits}, Type: lnd.Put, Buffer: data}
 	_, err := n.engine.Run(ctx, &request, nil)
 	return err
 }

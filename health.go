@@ -4,29 +4,29 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/lnetd/lnetd/internal/engine"
+	"github.com/lnetd/lnetd/internal/core/engine"
+	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/nid"
-	"github.com/lnetd/lnetd/peers"
 )
 
 // MaxHealth is the health of an interface or a peer NID that has had no recent failure.
-const MaxHealth = peers.MaxHealth
+const MaxHealth = netstate.MaxHealth
 
 // Failure is one of LNet's classes of failed message.
-type Failure string
+type Failure = engine.Failure
 
 // The classes. After the first six the message has surely not been delivered.
 const (
-	LocalInterrupt Failure = "local_interrupt" // only a [Fault] gives it
-	LocalDropped   Failure = "local_dropped"   // this host could not make the connection
-	LocalAborted   Failure = "local_aborted"   // canceled, or the node closed
-	LocalNoRoute   Failure = "local_no_route"  // the interface is down
-	LocalTimeout   Failure = "local_timeout"   // it was still queued
-	RemoteDropped  Failure = "remote_dropped"  // no connection could be made, or it ended first
-	LocalError     Failure = "local_error"
-	RemoteError    Failure = "remote_error"   // the connection or the transfer failed under way
-	RemoteTimeout  Failure = "remote_timeout" // no response came
-	NetworkTimeout Failure = "network_timeout"
+	LocalInterrupt = engine.LocalInterrupt // only a [Fault] gives it
+	LocalDropped   = engine.LocalDropped   // this host could not make the connection
+	LocalAborted   = engine.LocalAborted   // canceled, or the node closed
+	LocalNoRoute   = engine.LocalNoRoute   // the interface is down
+	LocalTimeout   = engine.LocalTimeout   // it was still queued
+	RemoteDropped  = engine.RemoteDropped  // no connection could be made, or it ended first
+	LocalError     = engine.LocalError
+	RemoteError    = engine.RemoteError   // the connection or the transfer failed under way
+	RemoteTimeout  = engine.RemoteTimeout // no response came
+	NetworkTimeout = engine.NetworkTimeout
 )
 
 // Health is a snapshot of an interface's or a peer NID's health.
@@ -39,15 +39,9 @@ type Health struct {
 }
 
 // healthOf takes the next ping from links.
-func healthOf(h *peers.Health, links []*peers.Link) Health {
+func healthOf(h *netstate.Health, links []*netstate.Link) Health {
 	info := Health{Value: h.Value(), Pings: h.Pings.Load()}
-	failures := map[engine.Failure]uint64{}
-	for i, class := range engine.Failures {
-		if count := h.Failures[i].Load(); count > 0 {
-			failures[class] = count
-		}
-	}
-	info.Failures = convertKeys[Failure](failures)
+	info.Failures = engine.CountFailures(h)
 	for _, l := range links {
 		if due := l.NextPing.Load(); due != nil && (info.NextPing.IsZero() || due.Before(info.NextPing)) {
 			info.NextPing = *due

@@ -33,13 +33,13 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
-	"github.com/lnetd/lnetd/internal/engine"
+	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/internal/core/engine"
+	"github.com/lnetd/lnetd/internal/core/monitor"
+	"github.com/lnetd/lnetd/internal/core/netif"
+	"github.com/lnetd/lnetd/internal/core/paths"
+	"github.com/lnetd/lnetd/internal/driver/spin"
 	"github.com/lnetd/lnetd/internal/host"
-	"github.com/lnetd/lnetd/internal/monitor"
-	"github.com/lnetd/lnetd/internal/netif"
-	"github.com/lnetd/lnetd/internal/paths"
-	"github.com/lnetd/lnetd/internal/spin"
-	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/rdma"
@@ -86,10 +86,14 @@ const flushTime = time.Second
 const MaxPartitions = 1024
 
 // Partition names one of a node's partitions, from 1 to [Node.Partitions]. 0 names none.
-type Partition int
+type Partition = engine.PartitionID
+
+// monitorAccess keeps the name of Node's embedded field unexported.
+type monitorAccess = monitor.Access
 
 // Node is an LNet node. It is safe for concurrent use.
 type Node struct {
+	monitorAccess
 	env      netif.Env // set by options
 	engine   *engine.Engine
 	monitor  *monitor.Monitor
@@ -109,9 +113,9 @@ func New(config Config, options ...Option) (*Node, error) {
 }
 
 func newNode(config Config, pid uint32, options []Option) (*Node, error) {
-	n := &Node{env: netif.Env{Config: engine.Config{PID: pid, World: world.Real{}, Regions: new(rdma.Regions)}, Log: zap.NewNop()}}
+	n := &Node{env: netif.Env{Config: engine.Config{PID: pid, World: sched.Real{}, Regions: new(rdma.Regions)}, Log: zap.NewNop()}}
 	for _, option := range options {
-		option(n)
+		option(&n.env)
 	}
 	if count := n.env.Partitions; count < 0 || count > MaxPartitions {
 		return nil, fmt.Errorf("%d partitions: choose 1 to %d", count, MaxPartitions)
@@ -124,6 +128,7 @@ func newNode(config Config, pid uint32, options []Option) (*Node, error) {
 	}
 	n.monitor = monitor.New(n.env.Config, n.env.Log)
 	n.engine = n.monitor.Engine
+	n.monitorAccess = n.monitor.Access()
 	n.nis = netif.NewManager(n.env, n.monitor)
 	if err := n.apply(config, true); err != nil {
 		return nil, errors.Join(err, n.Close(context.Background()))
@@ -164,15 +169,8 @@ func (n *Node) PartitionsOf(to nid.NID) []Partition {
 	if err != nil {
 		return nil
 	}
-	return convert(n.engine.PartitionsOf(path.Link), func(p int) Partition { return Partition(p) })
+	return n.engine.PartitionsOf(path.Link)
 }
-
-// Region is zero-copy memory. Any slice of its Bytes may be used as a buffer.
-type Region = rdma.Region
-
-// Alloc returns zeroed memory that is registered once, not for each transfer.
-// It stays valid until its Free, also after the node has closed.
-func (n *Node) Alloc(size int) (*Region, error) { return n.env.Regions.Alloc(size) }
 
 // Close ends all operations and buffers with [ErrClosed], and returns when their
 // handlers have run. Responses that are on their way get up to a second, or until

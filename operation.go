@@ -7,32 +7,14 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/lnetd/lnetd/internal/engine"
+	"github.com/lnetd/lnetd/internal/core/engine"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
-	"github.com/lnetd/lnetd/peers"
 )
 
 // Target is the remote end of a PUT or GET.
-type Target struct {
-	NID       nid.NID
-	PID       uint32 // 0 means 12345, which all Lustre nodes use
-	Portal    uint32
-	MatchBits uint64
-	// Offset is where in the target's buffer the operation begins, if that buffer has [MD.RemoteOffset].
-	// Any other buffer ignores it, and the sender is not told. Kernels do not check it against the buffer's length.
-	Offset uint32
-	// Source, if set, is the local NID to send from. NID is then used as it is, too,
-	// and not as the name of a Multi-Rail peer, so the message does not change rails.
-	Source nid.NID
-	// Partition, if it is one of [Node.PartitionsOf] the peer, picks the connection there. Otherwise messages take them in turn.
-	Partition Partition
-
-	// Set by [Event.ReplyTo].
-	isAnswer bool
-	via      *peers.Link
-}
+type Target = engine.Target
 
 // PutOptions holds the optional parts of a PUT.
 type PutOptions struct {
@@ -68,7 +50,7 @@ func (n *Node) Put(ctx context.Context, to Target, data []byte, o PutOptions) er
 	if err := cmp.Or(n.checkRequest(&r), n.route(&r, o.Gateway)); err != nil {
 		return err
 	}
-	_, err := n.engine.Run(ctx, &r, o.appendAnswers(make([]engine.Handle, 0, fewAnswers)))
+	_, err := n.engine.Run(ctx, &r, o.Answers)
 	return err
 }
 
@@ -88,7 +70,7 @@ func (n *Node) StartPut(to Target, data []byte, o PutOptions, handler Handler) (
 	if err := n.route(&r, o.Gateway); err != nil {
 		return Handle{}, err
 	}
-	return n.start(&r, o.appendAnswers(make([]engine.Handle, 0, fewAnswers)), handler)
+	return n.start(&r, o.Answers, handler)
 }
 
 // StartGet begins a GET. Unless it fails, handler gets exactly one event, and the buffer is the node's until then.
@@ -97,39 +79,26 @@ func (n *Node) StartGet(from Target, into []byte, o GetOptions, handler Handler)
 	return n.start(&r, nil, handler)
 }
 
-func (n *Node) start(r *engine.Request, answers []engine.Handle, handler Handler) (Handle, error) {
+func (n *Node) start(r *engine.Request, answers []Handle, handler Handler) (Handle, error) {
 	if err := n.checkRequest(r); err != nil {
 		return Handle{}, err
 	}
 	if handler == nil {
 		return Handle{}, errors.New("an operation needs a handler, to learn when its buffer is free again")
 	}
-	h, err := n.engine.Start(r, answers, engineHandler(handler))
-	return Handle{h}, err
-}
-
-// fewAnswers is how many of a PUT's Answers fit on the stack.
-const fewAnswers = 4
-
-func (o *PutOptions) appendAnswers(handles []engine.Handle) []engine.Handle {
-	for _, h := range o.Answers {
-		handles = append(handles, h.handle)
-	}
-	return handles
+	return n.engine.Start(r, answers, handler)
 }
 
 func (o *PutOptions) request(to *Target, data []byte) engine.Request {
 	return engine.Request{
-		Type: lnd.Put, To: Process{NID: to.NID, PID: to.PID}, Source: to.Source, Partition: int(to.Partition), IsAnswer: to.isAnswer, Via: to.via,
-		Portal: to.Portal, Offset: to.Offset, MatchBits: to.MatchBits, Buffer: data,
+		Type: lnd.Put, Target: *to, Buffer: data,
 		HeaderData: o.HeaderData, Answered: o.Ack, Repeatable: o.Repeatable, Retried: o.CallerRetries, Timeout: o.Timeout,
 	}
 }
 
 func (o *GetOptions) request(from *Target, into []byte) engine.Request {
 	return engine.Request{
-		Type: lnd.Get, To: Process{NID: from.NID, PID: from.PID}, Source: from.Source, Partition: int(from.Partition), IsAnswer: from.isAnswer, Via: from.via,
-		Portal: from.Portal, Offset: from.Offset, MatchBits: from.MatchBits, Buffer: into,
+		Type: lnd.Get, Target: *from, Buffer: into,
 		Answered: true, Exact: o.Exact, Repeatable: o.Repeatable, Timeout: o.Timeout,
 	}
 }
@@ -148,7 +117,7 @@ func (n *Node) checkRequest(r *engine.Request) error {
 	switch {
 	case len(r.Buffer) > MTU:
 		return fmt.Errorf("%d bytes is more than one message holds: split it into pieces of at most 1 MiB", len(r.Buffer))
-	case !r.To.NID.IsValid():
+	case !r.NID.IsValid():
 		return errors.New("the target has no NID")
 	case r.Timeout < 0:
 		return fmt.Errorf("the timeout %v is negative", r.Timeout)
@@ -158,8 +127,8 @@ func (n *Node) checkRequest(r *engine.Request) error {
 	return nil
 }
 
-func (n *Node) checkPartition(p int) error {
-	if p < 0 || p > n.Partitions() {
+func (n *Node) checkPartition(p Partition) error {
+	if p < 0 || int(p) > n.Partitions() {
 		return fmt.Errorf("partition %d: this node has 1 to %d", p, n.Partitions())
 	}
 	return nil

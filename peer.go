@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/lnetd/lnetd/credits"
+	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/peers"
 )
@@ -84,7 +85,7 @@ func (n *Node) AllPeers() iter.Seq[PeerInfo] {
 	}
 }
 
-func (n *Node) describePeer(p *peers.Peer[peers.State]) PeerInfo {
+func (n *Node) describePeer(p *netstate.Peer) PeerInfo {
 	info := PeerInfo{Primary: p.Primary(), MultiRail: p.MultiRail, Configured: p.Configured}
 	for _, r := range p.NIs {
 		info.Discovered = info.Discovered || r.State.Discovered.Load()
@@ -93,13 +94,13 @@ func (n *Node) describePeer(p *peers.Peer[peers.State]) PeerInfo {
 	return info
 }
 
-func (n *Node) describePeerNI(r *peers.Remote) PeerNIInfo {
+func (n *Node) describePeerNI(r *netstate.Remote) PeerNIInfo {
 	s := &r.State
 	traffic, queued := n.engine.PeerTraffic(r)
 	info := PeerNIInfo{
 		NID: r.NID, Connected: s.Visited.Load(), Gateway: n.engine.Topology().Routes.GatewayOf(r) != nil,
 		Health: healthOf(&s.Health, s.Links()), Priorities: prioritiesOf(s.Priorities()),
-		Credits: s.Credits.Level(), QueuedBytes: queued, Traffic: trafficOf(traffic), LastFailure: errorText(s.LastFailure.Load()),
+		Credits: s.Credits.Level(), QueuedBytes: queued, Traffic: traffic, LastFailure: errorText(s.LastFailure.Load()),
 	}
 	failed := false
 	for _, l := range s.Links() {

@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/lnetd/lnetd/internal/netif"
+	"github.com/lnetd/lnetd/internal/core/netif"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/lnd/tcp"
 	"github.com/lnetd/lnetd/nid"
@@ -20,7 +20,7 @@ func NewProber(config Config, options ...Option) *Prober {
 	n := new(Node)
 	n.settings.Store(new(config.Effective()))
 	for _, option := range options {
-		option(n)
+		option(&n.env)
 	}
 	return n.NewProber()
 }
@@ -28,8 +28,7 @@ func NewProber(config Config, options ...Option) *Prober {
 // NewProber returns a prober for the node's ports and traffic classes.
 func (n *Node) NewProber() *Prober {
 	config := n.settings.Load()
-	specs := convert(config.Interfaces, func(i Interface) netif.Spec { return netif.Spec(i) })
-	return &Prober{netif.Prober{Env: &n.env, AcceptPort: config.AcceptPort, Service: config.Service, Specs: specs}}
+	return &Prober{netif.Prober{Env: &n.env, AcceptPort: config.AcceptPort, Service: config.Service, Specs: config.Interfaces}}
 }
 
 // Probe contacts a peer from a NID whose address this host has. On o2ib it returns the peer's

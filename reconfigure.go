@@ -6,10 +6,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lnetd/lnetd/internal/forward"
-	"github.com/lnetd/lnetd/internal/monitor"
-	"github.com/lnetd/lnetd/internal/netif"
-	"github.com/lnetd/lnetd/internal/paths"
+	"github.com/lnetd/lnetd/internal/core/forward"
+	"github.com/lnetd/lnetd/internal/core/monitor"
+	"github.com/lnetd/lnetd/internal/core/netif"
+	"github.com/lnetd/lnetd/internal/core/paths"
 	"github.com/lnetd/lnetd/lnd/o2ib"
 	"github.com/lnetd/lnetd/lnd/tcp"
 	"github.com/lnetd/lnetd/nid"
@@ -29,18 +29,17 @@ func (c Config) Check() error {
 	}
 	var nets []nid.Net
 	for _, i := range c.Interfaces {
-		if _, err := netif.Spec(i).WithDefaults(); err != nil {
+		if _, err := netif.WithDefaults(i); err != nil {
 			return err
 		}
 		nets = append(nets, i.Net)
 	}
-	s := c.Effective().internal()
-	for i, rule := range s.Rules {
-		if err := rule.Check(); err != nil {
+	for i, rule := range c.Rules {
+		if err := paths.CheckRule(rule); err != nil {
 			return fmt.Errorf("selection rule %d: %w", i, err)
 		}
 	}
-	return cmp.Or(s.Tunables.Check(), paths.CheckRoutes(s.Routes, nets), peers.CheckSpecs(c.Peers))
+	return cmp.Or(paths.CheckTunables(c.Effective().Tunables), paths.CheckRoutes(c.Routes, nets), peers.CheckSpecs(c.Peers))
 }
 
 // Effective returns a copy with the defaults filled in, as a node would run it.
@@ -52,22 +51,21 @@ func (c Config) Effective() Config {
 	c.AcceptPort, c.Service = cmp.Or(c.AcceptPort, tcp.DefaultPort), cmp.Or(c.Service, o2ib.DefaultPort)
 	c.Interfaces, c.Routes, c.Rules, c.Allow = slices.Clone(c.Interfaces), slices.Clone(c.Routes), slices.Clone(c.Rules), slices.Clone(c.Allow)
 	for i := range c.Interfaces {
-		spec, _ := netif.Spec(c.Interfaces[i]).WithDefaults() // one that Check refuses stays as it is
-		c.Interfaces[i] = Interface(spec)
+		c.Interfaces[i], _ = netif.WithDefaults(c.Interfaces[i]) // one that Check refuses stays as it is
 	}
 	return c
 }
 
 func (c Config) internal() netif.Config {
 	return netif.Config{
-		Specs:      convert(c.Interfaces, func(i Interface) netif.Spec { return netif.Spec(i) }),
+		Specs:      c.Interfaces,
 		AcceptPort: c.AcceptPort, AcceptPortBulk: c.AcceptPortBulk, AcceptDefaultPort: c.AcceptDefaultPort,
 		Accept: c.Accept, Service: c.Service, Peers: c.Peers,
 		RDMARetries: c.RDMARetries, RDMANotReadyRetries: c.RDMANotReadyRetries,
 		Settings: monitor.Settings{
-			Routes:  convert(c.Routes, func(r Route) paths.RouteSpec { return paths.RouteSpec(r) }),
-			Rules:   convert(c.Rules, func(r Rule) paths.Rule { return paths.Rule(r) }),
-			Buffers: forward.Limits{c.Buffers.Tiny, c.Buffers.Small, c.Buffers.Large}, Tunables: paths.Tunables(*c.Tunables),
+			Routes:  c.Routes,
+			Rules:   c.Rules,
+			Buffers: forward.Limits{c.Buffers.Tiny, c.Buffers.Small, c.Buffers.Large}, Tunables: *c.Tunables,
 			Timeout: c.Timeout, Allow: c.Allow, Routing: c.Routing, Transient: c.Transient,
 		},
 	}
@@ -119,7 +117,10 @@ func (n *Node) apply(config Config, withPeers bool) error {
 		return err
 	}
 	config.Peers = nil // the peer table has them
-	config.Interfaces = convert(n.nis.Running(), func(ni netif.NI) Interface { return Interface(ni.Spec) })
+	config.Interfaces = nil
+	for _, ni := range n.nis.Running() {
+		config.Interfaces = append(config.Interfaces, ni.Spec)
+	}
 	n.settings.Store(&config)
 	return nil
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/nid"
 )
 

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 )
 
 // These benchmarks run on a fabric that costs next to nothing, to show what Soft-RoCE hides.

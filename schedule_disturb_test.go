@@ -8,7 +8,7 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/internal/rdmasim"
+	"github.com/lnetd/lnetd/internal/testing/rdmasim"
 )
 
 // scheduleTick is the grid on which the goroutines of a parallel schedule wake, so that many run together.

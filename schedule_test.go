@@ -25,9 +25,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/lnetd/lnetd/internal/rdmasim"
-	"github.com/lnetd/lnetd/internal/testnet"
-	"github.com/lnetd/lnetd/internal/world"
+	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/internal/testing/rdmasim"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 )
 
 var (
@@ -112,7 +112,7 @@ type schedule struct {
 	// These are set before any caller starts.
 	t       *testing.T
 	site    *testnet.Site
-	world   world.World
+	world   sched.World
 	calm    bool // nothing is done that may fail an operation
 	bulk    bool // some transfers are of 1 MiB
 	faults  rdmasim.Faults
@@ -130,12 +130,12 @@ type schedule struct {
 // actor is a goroutine of a schedule, with its own random stream.
 type actor struct {
 	random *rand.Rand
-	turn   world.Turn
+	turn   sched.Turn
 }
 
 func (s *schedule) newActor(name string) actor {
 	w := s.site.Sim.World(name)
-	return actor{random: rand.New(w), turn: world.NewTurn(w)}
+	return actor{random: rand.New(w), turn: sched.NewTurn(w)}
 }
 
 func (a *actor) oneIn(n int) bool { return a.random.IntN(n) == 0 }

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 )
 
 // simTransfer is a PUT or GET with the buffer that its target attaches for it, and what became of both.

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/internal/rdmasim"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/testing/rdmasim"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 )
 
 // The time in these tests is virtual, so it depends on what waits for what, and not on this machine.

@@ -5,11 +5,11 @@ import (
 	"slices"
 
 	"github.com/lnetd/lnetd/credits"
-	"github.com/lnetd/lnetd/internal/engine"
-	"github.com/lnetd/lnetd/internal/paths"
+	"github.com/lnetd/lnetd/internal/core/engine"
+	"github.com/lnetd/lnetd/internal/core/netstate"
+	"github.com/lnetd/lnetd/internal/core/paths"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
-	"github.com/lnetd/lnetd/peers"
 )
 
 func errorText(err error) string {
@@ -28,7 +28,9 @@ type Priorities struct {
 	NID Priority `json:"nid"`
 }
 
-func prioritiesOf(p peers.Priorities) Priorities { return Priorities{Priority(p.Net), Priority(p.NID)} }
+func prioritiesOf(p netstate.Priorities) Priorities {
+	return Priorities{Priority(p.Net), Priority(p.NID)}
+}
 
 // InterfaceInfo is a snapshot of a local interface. [Node.Config] has the rest of its settings.
 type InterfaceInfo struct {
@@ -50,13 +52,13 @@ type InterfaceInfo struct {
 func (n *Node) Interfaces() []InterfaceInfo {
 	list := []InterfaceInfo{n.describeInterface(n.engine.Loopback, Interface{})}
 	for _, ni := range n.nis.Running() {
-		list = append(list, n.describeInterface(ni.Interface, Interface(ni.Spec)))
+		list = append(list, n.describeInterface(ni.LocalNI, ni.Spec))
 	}
 	return list
 }
 
-func (n *Node) describeInterface(ni *engine.Interface, config Interface) InterfaceInfo {
-	var healing []*peers.Link
+func (n *Node) describeInterface(ni *engine.LocalNI, config Interface) InterfaceInfo {
+	var healing []*netstate.Link
 	if ni.Health.Value() < MaxHealth {
 		healing = n.monitor.WatchedLinks(&ni.Local)
 	}
@@ -64,7 +66,7 @@ func (n *Node) describeInterface(ni *engine.Interface, config Interface) Interfa
 	return InterfaceInfo{
 		NID: ni.NID, Name: config.Name, Up: down == nil, DownBecause: errorText(down), ReportedDown: errorText(ni.ReportedDown()),
 		Health: healthOf(&ni.Health, healing), Priorities: prioritiesOf(ni.Settings().Priorities),
-		Credits: ni.Credits.Level(), PeerCredits: config.PeerCredits, ConnsPerPeer: config.ConnsPerPeer, Traffic: trafficOf(ni.Traffic()),
+		Credits: ni.Credits.Level(), PeerCredits: config.PeerCredits, ConnsPerPeer: config.ConnsPerPeer, Traffic: ni.Traffic(),
 	}
 }
 
@@ -82,7 +84,7 @@ func (n *Node) Routes() (list []RouteInfo) {
 	for _, r := range n.engine.Topology().Routes.All {
 		down := r.Down.Load()
 		listed, _ := r.Via.Report().Side(r.Net)
-		list = append(list, RouteInfo{Route(r.RouteSpec), down == nil, errorText(down), listed})
+		list = append(list, RouteInfo{r.Route, down == nil, errorText(down), listed})
 	}
 	return list
 }
@@ -123,7 +125,7 @@ type ConnectionInfo struct {
 	LastFailure string    `json:"last_failure,omitempty"` // of any connection to that NID
 }
 
-func pathState(t *paths.Topology, l *peers.Link) PathState {
+func pathState(t *paths.Topology, l *netstate.Link) PathState {
 	switch status := l.Status(); {
 	case status.Failure != nil:
 		return PathFailed
@@ -142,7 +144,7 @@ func pathState(t *paths.Topology, l *peers.Link) PathState {
 // Connections describes all connections, ordered by peer. A pair of NIDs that has
 // lost its last, or could not be connected, is listed in the state "closed".
 func (n *Node) Connections() (list []ConnectionInfo) {
-	t, listed := n.engine.Topology(), map[*peers.Link]bool{}
+	t, listed := n.engine.Topology(), map[*netstate.Link]bool{}
 	for _, ni := range n.nis.Running() {
 		for _, c := range ni.Driver.Connections() {
 			info := ConnectionInfo{Local: ni.NID, Connection: c}

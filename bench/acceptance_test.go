@@ -11,9 +11,9 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/bench"
-	"github.com/lnetd/lnetd/internal/rdmasim"
-	"github.com/lnetd/lnetd/internal/selftest"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/service/selftest"
+	"github.com/lnetd/lnetd/internal/testing/rdmasim"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lnetd/lnetd/internal/hostlist"
+	"github.com/lnetd/lnetd/internal/naming/hostlist"
 	"github.com/lnetd/lnetd/nid"
 )
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lnetd/lnetd/internal/selftest"
+	"github.com/lnetd/lnetd/internal/service/selftest"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
 )

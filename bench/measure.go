@@ -9,9 +9,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lnetd/lnetd/internal/selftest"
+	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/internal/service/selftest"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/internal/worker"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -190,7 +190,7 @@ func (m *measurement) checkServers(elapsed time.Duration) (err error) {
 		err = errors.Join(err, fmt.Errorf("%v has stopped answering: %w", m.plan.To[i], cause))
 	}
 	if failing {
-		worker.Signal(m.refresh)
+		sched.Signal(m.refresh)
 	}
 	return err
 }

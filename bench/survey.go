@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/internal/host"
-	"github.com/lnetd/lnetd/internal/selftest"
+	"github.com/lnetd/lnetd/internal/service/selftest"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
 )

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/cpu"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/internal/lock"
-	"github.com/lnetd/lnetd/internal/selftest"
+	"github.com/lnetd/lnetd/internal/base/lock"
+	"github.com/lnetd/lnetd/internal/service/selftest"
 )
 
 const longestLatency = 2 * time.Minute

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/internal/selftest"
+	"github.com/lnetd/lnetd/internal/service/selftest"
 )
 
 // A stock server that has restarted keeps the credits of requests that come before its test.

@@ -34,7 +34,7 @@ func (p passes) add(t trial) {
 }
 
 // couldBeEitherEnd lists the faults that look the same whichever end of a stretch causes them.
-var couldBeEitherEnd = []lnd.Fault{lnd.FaultUnreachable, lnd.FaultNoRoute, lnd.FaultNoAnswer, lnd.FaultFiltered, lnd.FaultNoListener, lnd.FaultBulk}
+var couldBeEitherEnd = []lnd.Fault{lnd.FaultUnreachable, lnd.FaultNoRoute, lnd.FaultNoAnswer, lnd.FaultFiltered, lnd.FaultNoListener, FaultBulk}
 
 // blame names the suspects of a failed trial.
 func (p passes) blame(r *Result, t trial) {
@@ -48,7 +48,7 @@ func (p passes) blame(r *Result, t trial) {
 	case t.kind.isBeyondGateway:
 		blameBeyond(r, t, nearWorks, witness)
 	case farWorks && !nearWorks:
-		r.Suspects, r.Fault = []nid.NID{t.near}, lnd.FaultLocalPort
+		r.Suspects, r.Fault = []nid.NID{t.near}, FaultLocalPort
 		r.Cause = fmt.Sprintf("this host's port %v fails where its port %v passes: %s", t.near, witness, r.Cause)
 		r.Candidates = []string{"its cable, switch port, VLAN or MTU is wrong", "a routing rule or a firewall treats its address differently"}
 		r.Advice = "check that port and its switch port, and see 'lnetd doctor'"
@@ -68,13 +68,13 @@ func blameBeyond(r *Result, t trial, gatewayWorks bool, witness nid.NID) {
 		r.Suspects = []nid.NID{t.near, t.far}
 	}
 	switch {
-	case r.Fault == lnd.FaultBulk:
+	case r.Fault == FaultBulk:
 	case witness.IsValid():
 		lacksRoute := "the peer has no route through this gateway, and drops what comes that way (drop_asym_route)"
 		r.Cause = fmt.Sprintf("the peer answers through %v, and not through %v", witness, t.near)
 		r.Candidates = []string{lacksRoute, "the gateway cannot reach this peer"}
 		if !gatewayWorks {
-			r.Fault, r.Candidates = lnd.FaultGateway, []string{"the gateway loses messages on its far side", lacksRoute}
+			r.Fault, r.Candidates = FaultGateway, []string{"the gateway loses messages on its far side", lacksRoute}
 		}
 		r.Advice = fmt.Sprintf("run 'lnetd check %v' on the gateway, and 'lnetctl route show' on the peer", t.far)
 	case gatewayWorks:

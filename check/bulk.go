@@ -7,8 +7,8 @@ import (
 	"syscall"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/internal/selftest"
-	"github.com/lnetd/lnetd/internal/sender"
+	"github.com/lnetd/lnetd/internal/service/selftest"
+	"github.com/lnetd/lnetd/internal/service/sender"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -17,12 +17,12 @@ import (
 const bulkSize = 128 << 10
 
 var errBorrowed = &lnd.ConnError{
-	Fault: lnd.FaultNotTested, Err: errors.New("another node on this host has the source NID"),
+	Fault: FaultNotTested, Err: errors.New("another node on this host has the source NID"),
 	Advice: "give this host another address, and name it with --source",
 }
 
 var errNoSelftest = &lnd.ConnError{
-	Fault: lnd.FaultNotTested, Err: errors.New("the peer answers a ping, but no selftest request"),
+	Fault: FaultNotTested, Err: errors.New("the peer answers a ping, but no selftest request"),
 	Advice: "run 'modprobe lnet_selftest' or 'lnetd serve --selftest' there",
 }
 
@@ -74,7 +74,7 @@ func (s *server) join(ctx context.Context, to nid.NID, rails int) error {
 		err = s.session.Expect(ctx, to, bulkSize, rails)
 	}
 	if err != nil {
-		return &lnd.ConnError{Fault: lnd.FaultNotTested, Err: err, Advice: "try again when its selftest is free"}
+		return &lnd.ConnError{Fault: FaultNotTested, Err: err, Advice: "try again when its selftest is free"}
 	}
 	return nil
 }

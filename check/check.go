@@ -9,7 +9,7 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/internal/verdict"
+	"github.com/lnetd/lnetd/internal/base/verdict"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -102,7 +102,7 @@ func (r *Result) conclude(v Verdict) { r.Verdict, r.OK, r.Skipped = v, v == Pass
 
 func (r *Result) notTested(evidence, advice string) {
 	r.conclude(Unknown)
-	r.Fault, r.Evidence, r.Cause, r.Advice = lnd.FaultNotTested, evidence, evidence, advice
+	r.Fault, r.Evidence, r.Cause, r.Advice = FaultNotTested, evidence, evidence, advice
 }
 
 // Sum is [Fail] if any claim has failed, or else [Unknown] if any could not be tested, or else [Pass].

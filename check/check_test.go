@@ -20,10 +20,10 @@ import (
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/bench"
 	"github.com/lnetd/lnetd/check"
-	"github.com/lnetd/lnetd/internal/mgs/mgstest"
-	"github.com/lnetd/lnetd/internal/rdmasim"
-	"github.com/lnetd/lnetd/internal/selftest"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/service/selftest"
+	"github.com/lnetd/lnetd/internal/testing/mgstest"
+	"github.com/lnetd/lnetd/internal/testing/rdmasim"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/rdma"
@@ -55,7 +55,7 @@ func expect(t *testing.T, results []check.Result, wants ...string) {
 		verdict := "ok"
 		if !r.OK {
 			verdict = map[bool]string{true: "skipped", false: string(r.Fault)}[r.Optional]
-			if isUnknown := r.Optional || r.Fault == lnd.FaultNotTested; isUnknown != (r.Verdict == check.Unknown) || isUnknown != r.Skipped {
+			if isUnknown := r.Optional || r.Fault == check.FaultNotTested; isUnknown != (r.Verdict == check.Unknown) || isUnknown != r.Skipped {
 				t.Errorf("want what was not tested to be unknown, and nothing else: %+v", r)
 			}
 			if r.Evidence == "" || r.Cause == "" || r.Advice == "" {

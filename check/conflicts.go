@@ -18,7 +18,7 @@ func (c *collector) duplicateOn(t *test) error {
 		return nil
 	}
 	from, hop := t.way.From.NID.Addr(), t.way.Hop(t.peer.nid).Addr()
-	failure := &lnd.ConnError{Fault: lnd.FaultDuplicate, Advice: "find those hardware addresses on the switches, and give one of the hosts another address"}
+	failure := &lnd.ConnError{Fault: FaultDuplicate, Advice: "find those hardware addresses on the switches, and give one of the hosts another address"}
 	if others := c.arp.Answers(from, from); len(others) > 0 && !c.arp.IsProxied(from) {
 		failure.Stage, failure.Err = lnd.StageLocal, fmt.Errorf("%s answers ARP for this host's own address, %v", strings.Join(others, " and "), from)
 		return failure
@@ -61,7 +61,7 @@ func (r rival) failure() error {
 		other = "another node has that NID"
 	}
 	return &lnd.ConnError{
-		Fault: lnd.FaultSharedNID, Err: fmt.Errorf("the peer says that it has %v, and %s; LNet would take the two for one node", r.shared, other),
+		Fault: FaultSharedNID, Err: fmt.Errorf("the peer says that it has %v, and %s; LNet would take the two for one node", r.shared, other),
 		Advice: "see 'lnetctl net show' on both, and take that interface out of LNet or give it another address",
 	}
 }

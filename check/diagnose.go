@@ -10,7 +10,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/host"
-	"github.com/lnetd/lnetd/internal/localnode"
+	"github.com/lnetd/lnetd/internal/host/localnode"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/rdma"
@@ -38,7 +38,7 @@ func (r *Result) fail(err error) {
 		r.Stage, r.Fault = StageLocal, lnd.FaultNoInterface
 	case r.Fault == "" && slices.ContainsFunc([]error{context.DeadlineExceeded, context.Canceled, lnet.ErrTimeout, lnet.ErrPathLost}, func(e error) bool { return errors.Is(err, e) }):
 		err = errNoAnswer
-		r.Fault = map[Stage]lnd.Fault{StageResolve: lnd.FaultUnresolved, StageConnect: lnd.FaultNoAnswer, StagePing: lnd.FaultSilent}[r.Stage]
+		r.Fault = map[Stage]lnd.Fault{StageResolve: FaultUnresolved, StageConnect: lnd.FaultNoAnswer, StagePing: lnd.FaultSilent}[r.Stage]
 		r.Advice = "check that the peer is up and not hung, or raise --timeout"
 	}
 	r.Evidence = err.Error()
@@ -87,7 +87,7 @@ func (r *Result) diagnose(to nid.NID) {
 	if r.Stage == StageLocal && r.Fault == lnd.FaultFiltered {
 		cause, candidates = "the port is filtered on this host", nil
 	}
-	if r.Stage == StageBulk && r.Fault == lnd.FaultNotTested {
+	if r.Stage == StageBulk && r.Fault == FaultNotTested {
 		cause = "bulk was not tested"
 	}
 	if r.Stage == StageService && r.Fault == lnd.FaultSilent {
@@ -106,7 +106,7 @@ func causeOf(fault lnd.Fault, to nid.NID) (cause string, candidates []string) {
 	onTCP, otherNet := net.Type == nid.TCP, fmt.Sprintf("the peer has that address on another net than %v", net)
 	const notAllowed = "the peer does not allow this host's NID"
 	switch fault {
-	case lnd.FaultUnresolved:
+	case FaultUnresolved:
 		return "the name could not be resolved", nil
 	case lnd.FaultNoInterface:
 		return fmt.Sprintf("this host has no working interface or device for %v", net), nil
@@ -147,15 +147,15 @@ func causeOf(fault lnd.Fault, to nid.NID) (cause string, candidates []string) {
 		return "an unprivileged source port, most likely", candidates
 	case lnd.FaultWrongNID:
 		return "a wrong net number, most likely; LNet gives no reason", []string{otherNet, "the peer's LNet does not have that address", notAllowed}
-	case lnd.FaultBulk:
+	case FaultBulk:
 		return "an MTU mismatch, most likely", []string{"one end, or a switch on the way, has a smaller MTU", "the path loses packets under load", "the peer is too slow for the timeout"}
-	case lnd.FaultNoWayBack:
+	case FaultNoWayBack:
 		return "the peer has no route back to this host's net, most likely", []string{"it has no such route, or the route is down", "its route leads through a router that fails", "its service is hung"}
-	case lnd.FaultNoDialBack:
+	case FaultNoDialBack:
 		return "the peer cannot dial this host back, so a client is evicted if the peer calls it after a connection has broken", nil
-	case lnd.FaultDuplicate:
+	case FaultDuplicate:
 		return "the address is used twice", []string{"two hosts have it", "one host answers on two ports of this subnet (see 'lnetd doctor' there)"}
-	case lnd.FaultNotTested, lnd.FaultLocalPort, lnd.FaultSharedNID, lnd.FaultStalePeer, lnd.FaultNoService, lnd.FaultNoModules, lnd.FaultDisconnected, lnd.FaultRejected, lnd.FaultGateway, lnd.FaultNoMGS, lnd.FaultNoFileSystem, lnd.FaultNoTarget: // the evidence is the cause
+	case FaultNotTested, FaultLocalPort, FaultSharedNID, FaultStalePeer, FaultNoService, FaultNoModules, FaultDisconnected, lnd.FaultRejected, FaultGateway, FaultNoMGS, FaultNoFileSystem, FaultNoTarget: // the evidence is the cause
 		return "", nil
 	}
 	return "", nil

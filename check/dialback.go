@@ -42,7 +42,7 @@ func (id *identity) dialsOverTCP(from, hop nid.NID) bool {
 // dialBackFailure returns why this host itself turns away a test's first hop, if it does.
 func (c *collector) dialBackFailure(t *test) error {
 	from, hop := t.way.From.NID, t.way.Hop(t.peer.nid)
-	failure := &lnd.ConnError{Stage: lnd.StageLocal, Fault: lnd.FaultNoDialBack}
+	failure := &lnd.ConnError{Stage: lnd.StageLocal, Fault: FaultNoDialBack}
 	switch admits, isKnown := c.firewall.Admits(from.Addr(), hop.Addr()); {
 	case !c.local.dialsOverTCP(from, hop):
 		return nil
@@ -107,7 +107,7 @@ func (r *run) testNAT(own host.Address, peer netip.Addr) error {
 		return nil
 	}
 	return &lnd.ConnError{
-		Stage: lnd.StageRoute, Fault: lnd.FaultNotTested, Advice: "use the host's network in this container, or give the servers a route to its address",
+		Stage: lnd.StageRoute, Fault: FaultNotTested, Advice: "use the host's network in this container, or give the servers a route to its address",
 		Err: fmt.Errorf("%v answers on a connection, but not a packet outside one: behind a NAT, or a firewall that tracks connections, it may be unable to dial %v back", peer, own.Prefix.Addr()),
 	}
 }

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/lnetd/lnetd/internal/kernel"
-	"github.com/lnetd/lnetd/internal/mgs"
+	"github.com/lnetd/lnetd/internal/host/kernel"
+	"github.com/lnetd/lnetd/internal/service/mgs"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -71,7 +71,7 @@ func (c *collector) judgeMount(m *mount) []Result {
 	}
 	c.judgeThisHost(&v)
 	isMountedAndWorks := len(mounted) > 0 && mounted[0].OK
-	if isMountedAndWorks && slices.Contains([]lnd.Fault{lnd.FaultNoMGS, lnd.FaultSilent, lnd.FaultNoWayBack, lnd.FaultBulk}, v.Fault) {
+	if isMountedAndWorks && slices.Contains([]lnd.Fault{FaultNoMGS, lnd.FaultSilent, FaultNoWayBack, FaultBulk}, v.Fault) {
 		v.withhold("it is mounted here and its connections work, though a new mount may not: "+v.Evidence, v.Evidence, v.Advice)
 		v.Suspects = nil
 	}
@@ -115,25 +115,25 @@ func (c *collector) judgeMGS(m *mount, best reach, way *test, v *Result) bool {
 	}
 	switch {
 	case !mgs.IsName(m.fileSystem):
-		v.refuse(lnd.FaultNoFileSystem, fmt.Sprintf("there is no such file system as %.40q: a name has up to 8 letters, digits, '-' and '_'", m.fileSystem), "correct the name after ':/'")
+		v.refuse(FaultNoFileSystem, fmt.Sprintf("there is no such file system as %.40q: a name has up to 8 letters, digits, '-' and '_'", m.fileSystem), "correct the name after ':/'")
 	case errors.Is(talk, mgs.ErrNoFileSystem):
-		v.refuse(lnd.FaultNoFileSystem, fmt.Sprintf("there is no such file system as %s on the MGS %s", m.fileSystem, way.peer.label()),
+		v.refuse(FaultNoFileSystem, fmt.Sprintf("there is no such file system as %s on the MGS %s", m.fileSystem, way.peer.label()),
 			"check the name's spelling and case; 'lctl get_param mgs.MGS.filesystems' there lists those that it has")
 	case best == offNet:
 		v.refuse(lnd.FaultNoInterface, "this client has no net or route for any NID of the MGS", "add such a net or route, or name the MGS by a NID on one of this client's nets")
 	case best == unreachable:
-		v.refuse(lnd.FaultNoMGS, "no NID of the MGS can be reached", "see the failures of those NIDs")
+		v.refuse(FaultNoMGS, "no NID of the MGS can be reached", "see the failures of those NIDs")
 	case errors.Is(talk, mgs.ErrLargeLost):
 		lost, _ := errors.AsType[*lnd.ConnError](way.largeLost(talk))
-		v.refuse(lnd.FaultBulk, fmt.Sprintf("the MGS %s answers small requests, and its log of 8 KiB does not arrive: an MTU mismatch, most likely", way.peer.label()), lost.Advice)
+		v.refuse(FaultBulk, fmt.Sprintf("the MGS %s answers small requests, and its log of 8 KiB does not arrive: an MTU mismatch, most likely", way.peer.label()), lost.Advice)
 		v.Suspects = nil // any link on the way may be at fault
 	case errors.Is(talk, mgs.ErrUnanswered) && way.way.Gateway.IsValid():
 		from := way.way.From.NID
-		v.refuse(lnd.FaultNoWayBack, fmt.Sprintf("%s: its MGS %v, so it has no working route back to %v, most likely", way.peer.label(), mgs.ErrUnanswered, from.Net()), returnRouteAdvice(from))
+		v.refuse(FaultNoWayBack, fmt.Sprintf("%s: its MGS %v, so it has no working route back to %v, most likely", way.peer.label(), mgs.ErrUnanswered, from.Net()), returnRouteAdvice(from))
 	case errors.Is(talk, mgs.ErrUnanswered):
 		v.refuse(lnd.FaultSilent, fmt.Sprintf("%s: its MGS %v", way.peer.label(), mgs.ErrUnanswered), silentServiceAdvice)
 	case errors.Is(talk, mgs.ErrNoServer) && !slices.ContainsFunc(m.names, func(n *name) bool { return c.reachOfName(n) == untested }):
-		v.refuse(lnd.FaultNoMGS, way.peer.label()+": it answers a ping, but takes no request for an MGS", "check that the MGS is mounted on one of these nodes")
+		v.refuse(FaultNoMGS, way.peer.label()+": it answers a ping, but takes no request for an MGS", "check that the MGS is mounted on one of these nodes")
 		if len(m.names) > 1 {
 			v.Suspects = nil // it may be the standby
 		}
@@ -155,10 +155,10 @@ func (c *collector) judgeThisHost(v *Result) {
 	switch modules := c.local.modules; {
 	case !modules.AreMissing():
 		if c.local.mismatch != "" && v.Source.Net().Type == nid.O2IB {
-			v.refuse(lnd.FaultNoModules, c.local.mismatch, "rebuild Lustre's modules for the OFED that is installed")
+			v.refuse(FaultNoModules, c.local.mismatch, "rebuild Lustre's modules for the OFED that is installed")
 		}
 	case c.local.isMeantToMount || len(modules.Elsewhere) > 0:
-		v.refuse(lnd.FaultNoModules, modules.Lack(), "install or rebuild them for this kernel, or boot one that has them")
+		v.refuse(FaultNoModules, modules.Lack(), "install or rebuild them for this kernel, or boot one that has them")
 	default:
 		v.Notes = append(v.Notes, "Lustre is not installed here, so only the network and the servers were judged")
 	}
@@ -178,7 +178,7 @@ func (m *mount) judgeImports(v Result) []Result {
 		return nil
 	case len(broken) > 0:
 		v.conclude(Fail)
-		v.Fault, v.Evidence = lnd.FaultDisconnected, listed(broken, ", ")
+		v.Fault, v.Evidence = FaultDisconnected, listed(broken, ", ")
 		v.Cause, v.Advice = "it is mounted here, and not connected to every target: "+v.Evidence, "see the results of those targets' NIDs, and 'dmesg' for an eviction"
 	default:
 		v.conclude(Pass)

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/internal/localnode"
-	"github.com/lnetd/lnetd/internal/sender"
+	"github.com/lnetd/lnetd/internal/host/localnode"
+	"github.com/lnetd/lnetd/internal/service/sender"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -112,7 +112,7 @@ func (r *run) reachRouted(t *test) (s sender.Sender, reply lnet.PingReply, err e
 
 // judgeGateway weighs what a gateway says of itself, if it has been heard, and what this host's node says of the route.
 func judgeGateway(way localnode.Way, wasHeard, routes bool, farSide []lnet.PingNI) error {
-	failure := &lnd.ConnError{Stage: lnd.StageRoute, Fault: lnd.FaultGateway, Advice: "see 'lnetctl net show' on the gateway"}
+	failure := &lnd.ConnError{Stage: lnd.StageRoute, Fault: FaultGateway, Advice: "see 'lnetctl net show' on the gateway"}
 	isUp := slices.ContainsFunc(farSide, func(ni lnet.PingNI) bool { return ni.Up })
 	switch {
 	case wasHeard && !routes:
@@ -160,7 +160,7 @@ const someLost = "some of the kernel's pings got no answer, so one of its gatewa
 
 // noWayBack is the failure of a routed peer that takes a request, and whose reply does not come.
 func noWayBack(stage lnd.Stage, evidence error, from nid.NID) error {
-	return &lnd.ConnError{Stage: stage, Fault: lnd.FaultNoWayBack, Err: evidence, Advice: returnRouteAdvice(from)}
+	return &lnd.ConnError{Stage: stage, Fault: FaultNoWayBack, Err: evidence, Advice: returnRouteAdvice(from)}
 }
 
 func returnRouteAdvice(from nid.NID) string {

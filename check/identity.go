@@ -11,8 +11,8 @@ import (
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/config"
 	"github.com/lnetd/lnetd/internal/host"
-	"github.com/lnetd/lnetd/internal/kernel"
-	"github.com/lnetd/lnetd/internal/localnode"
+	"github.com/lnetd/lnetd/internal/host/kernel"
+	"github.com/lnetd/lnetd/internal/host/localnode"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/lnd/tcp"
 	"github.com/lnetd/lnetd/nid"
@@ -108,7 +108,7 @@ func describeRunning(node *lnet.Node) *localnode.Node {
 		described.NIs = append(described.NIs, localnode.NI{NID: i.NID, Depth: i.PeerCredits, Down: i.DownBecause})
 	}
 	for _, r := range node.Routes() {
-		described.Routes = append(described.Routes, localnode.Route{Net: r.Net, Gateway: r.Gateway, Hops: r.Hops, Down: r.DownBecause})
+		described.Routes = append(described.Routes, localnode.GatewayRoute{Net: r.Net, Gateway: r.Gateway, Hops: r.Hops, Down: r.DownBecause})
 	}
 	return described
 }
@@ -127,7 +127,7 @@ func describeConfig(config *lnet.Config) *localnode.Node {
 		described.NIs = append(described.NIs, ni)
 	}
 	for _, r := range config.Routes {
-		described.Routes = append(described.Routes, localnode.Route{Net: r.Net, Gateway: r.Gateway, Hops: r.Hops})
+		described.Routes = append(described.Routes, localnode.GatewayRoute{Net: r.Net, Gateway: r.Gateway, Hops: r.Hops})
 	}
 	return described
 }

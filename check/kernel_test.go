@@ -12,9 +12,9 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/check"
-	"github.com/lnetd/lnetd/internal/kernel"
-	"github.com/lnetd/lnetd/internal/localnode"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/host/kernel"
+	"github.com/lnetd/lnetd/internal/host/localnode"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/nid"
 )
 

@@ -9,9 +9,9 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/host"
-	"github.com/lnetd/lnetd/internal/kernel"
-	"github.com/lnetd/lnetd/internal/localnode"
-	"github.com/lnetd/lnetd/internal/sender"
+	"github.com/lnetd/lnetd/internal/host/kernel"
+	"github.com/lnetd/lnetd/internal/host/localnode"
+	"github.com/lnetd/lnetd/internal/service/sender"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/lnd/tcp"
 	"github.com/lnetd/lnetd/nid"

@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lnetd/lnetd/internal/base/verdict"
 	"github.com/lnetd/lnetd/internal/host"
-	"github.com/lnetd/lnetd/internal/verdict"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -129,7 +129,7 @@ func (t *test) addPasses(p passes) {
 
 // failedTrial returns the stretch on which a test has failed.
 func (t *test) failedTrial(fault lnd.Fault) trial {
-	kind := trialKind{isBeyondGateway: t.way.Gateway.IsValid() && t.hop != t.way.Gateway, isLarge: fault == lnd.FaultBulk}
+	kind := trialKind{isBeyondGateway: t.way.Gateway.IsValid() && t.hop != t.way.Gateway, isLarge: fault == FaultBulk}
 	if kind.isBeyondGateway {
 		return trial{kind, t.way.Gateway, t.hop}
 	}
@@ -200,16 +200,16 @@ func (c *collector) outcomeOf(t *test) (isCutShort bool, err error) {
 
 func isUntested(err error) bool {
 	failure, hasFailed := errors.AsType[*lnd.ConnError](err)
-	return hasFailed && failure.Fault == lnd.FaultNotTested
+	return hasFailed && failure.Fault == FaultNotTested
 }
 
 func (c *collector) explain(t *test, err error, result *Result) {
 	result.fail(err)
 	hop := t.hop
-	if result.Fault == lnd.FaultDuplicate {
+	if result.Fault == FaultDuplicate {
 		hop = t.way.Hop(t.peer.nid)
 	}
-	if slices.Contains([]Stage{StageAddress, StageRoute, StageConnect, StageHandshake}, result.Stage) && result.Fault != lnd.FaultGateway {
+	if slices.Contains([]Stage{StageAddress, StageRoute, StageConnect, StageHandshake}, result.Stage) && result.Fault != FaultGateway {
 		result.SourcePort, result.Port = t.seen.LocalPort, t.seen.RemotePort
 	}
 	if result.isUnanswered(hop) && hop == t.way.Hop(t.peer.nid) {
@@ -231,7 +231,7 @@ func (c *collector) explain(t *test, err error, result *Result) {
 	failed.far = hop
 	c.passes.blame(result, failed)
 	switch {
-	case result.Fault == lnd.FaultSharedNID:
+	case result.Fault == FaultSharedNID:
 		result.Suspects, result.Cause, result.Candidates = slices.Compact([]nid.NID{t.peer.nid, c.rivals[t.peer].node}), result.Evidence, nil
 		return
 	case errors.Is(err, errAtUsualPort) && len(result.Suspects) > 1 && len(c.atUsualPort) > 1:
@@ -239,12 +239,12 @@ func (c *collector) explain(t *test, err error, result *Result) {
 		result.Cause = fmt.Sprintf("this host's accept_port is wrong: the port is closed at %d nodes that listen at the default", len(c.atUsualPort))
 		return
 	}
-	if slices.Equal(result.Suspects, []nid.NID{t.way.Gateway}) && result.Fault != lnd.FaultGateway {
+	if slices.Equal(result.Suspects, []nid.NID{t.way.Gateway}) && result.Fault != FaultGateway {
 		result.Cause = fmt.Sprintf("the gateway %v fails: %s", t.way.Gateway, result.Cause)
-	} else if hop == t.way.Gateway && result.Stage != StageLocal && result.Fault != lnd.FaultGateway {
+	} else if hop == t.way.Gateway && result.Stage != StageLocal && result.Fault != FaultGateway {
 		result.Cause = fmt.Sprintf("on the way to the gateway %v: %s", t.way.Gateway, result.Cause)
 	}
 }
 
 // limitsOfThisProcess say nothing of what the kernel, or root, could reach.
-var limitsOfThisProcess = []lnd.Fault{lnd.FaultNotTested, lnd.FaultUnprivileged, lnd.FaultLockedMemory}
+var limitsOfThisProcess = []lnd.Fault{FaultNotTested, lnd.FaultUnprivileged, lnd.FaultLockedMemory}

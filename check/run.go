@@ -13,10 +13,10 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/internal/host"
-	"github.com/lnetd/lnetd/internal/kernel"
-	"github.com/lnetd/lnetd/internal/localnode"
-	"github.com/lnetd/lnetd/internal/mgs"
+	"github.com/lnetd/lnetd/internal/host/kernel"
+	"github.com/lnetd/lnetd/internal/host/localnode"
 	"github.com/lnetd/lnetd/internal/naming"
+	"github.com/lnetd/lnetd/internal/service/mgs"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -150,7 +150,7 @@ func (r *run) start(names []*name, mounts []*mount) {
 func (r *run) resolve(n *name) {
 	to, err := n.Resolve(r.ctx)
 	if err != nil {
-		r.end(&n.lookup, &lnd.ConnError{Fault: lnd.FaultUnresolved, Err: err, Advice: fmt.Sprintf("see 'getent hosts %s', or write a NID like 192.0.2.1@%v", n.Host, n.Net)})
+		r.end(&n.lookup, &lnd.ConnError{Fault: FaultUnresolved, Err: err, Advice: fmt.Sprintf("see 'getent hosts %s', or write a NID like 192.0.2.1@%v", n.Host, n.Net)})
 		close(n.resolved)
 		return
 	}

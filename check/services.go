@@ -9,7 +9,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/lnetd/lnetd/internal/mgs"
+	"github.com/lnetd/lnetd/internal/service/mgs"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -109,7 +109,7 @@ func (t *test) oddAnswer() error {
 		if g == nil || !g.isClaim || slices.ContainsFunc([]error{nil, errNotSent, mgs.ErrNoServer, mgs.ErrNoEvidence}, func(e error) bool { return errors.Is(g.small, e) }) {
 			continue
 		}
-		return &lnd.ConnError{Stage: lnd.Stage(StageService), Fault: lnd.FaultNotTested, Err: fmt.Errorf("the request to its %v: %w", service, g.small), Advice: "try again, and see the server's log"}
+		return &lnd.ConnError{Stage: lnd.Stage(StageService), Fault: FaultNotTested, Err: fmt.Errorf("the request to its %v: %w", service, g.small), Advice: "try again, and see the server's log"}
 	}
 	return nil
 }
@@ -146,5 +146,5 @@ func (t *test) largeLost(evidence error) error {
 	if t.hop == t.peer.nid && t.way.Gateway.IsValid() {
 		advice = fmt.Sprintf("give the hosts and switches of each net one MTU; run 'lnetd check %v' on the gateway to see which side of it is at fault", t.peer.nid)
 	}
-	return &lnd.ConnError{Stage: lnd.Stage(StageBulk), Fault: lnd.FaultBulk, Err: evidence, Advice: advice}
+	return &lnd.ConnError{Stage: lnd.Stage(StageBulk), Fault: FaultBulk, Err: evidence, Advice: advice}
 }

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lnetd/lnetd/internal/kernel"
-	"github.com/lnetd/lnetd/internal/mgs"
+	"github.com/lnetd/lnetd/internal/host/kernel"
+	"github.com/lnetd/lnetd/internal/service/mgs"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -118,7 +118,7 @@ func (c *collector) failIdle(target mgs.Target) {
 		for _, t := range c.peers[id].tests {
 			if r := c.judged[t]; r.OK {
 				r.conclude(Fail)
-				r.Stage, r.Fault, r.Suspects = StageService, lnd.FaultNoService, servers
+				r.Stage, r.Fault, r.Suspects = StageService, FaultNoService, servers
 				r.Evidence = fmt.Sprintf("it answers a ping, but takes no request for an %v", target.Service())
 				r.Cause, r.Advice = "its targets are not mounted, here or on a failover partner", "mount them; 'lctl dl' on the server lists what it runs"
 			}
@@ -180,17 +180,17 @@ func (c *collector) judgeTargets(m *mount, through *peer, v *Result) {
 	verdict, fault, lead := Pass, lnd.Fault(""), "would mount through "+through.label()
 	switch version := c.local.modules.Version; {
 	case s.root == hangs || s.root == notMounted || s.root == hasNoNet:
-		verdict, fault, lead = Fail, lnd.FaultNoTarget, refusal+": a mount needs "+root
+		verdict, fault, lead = Fail, FaultNoTarget, refusal+": a mount needs "+root
 	case len(s.firstOffNet) > 0 && len(m.imports) == 0 && !kernel.MountsWithTargetsOffNet(version) && (version != "" || hasOffNet):
-		verdict, fault = Fail, lnd.FaultNoTarget
+		verdict, fault = Fail, FaultNoTarget
 		lead = fmt.Sprintf("%s: before 2.17, Lustre needs a net for the first server of every target, and %s has none", refusal, listed(s.firstOffNet, ", "))
 	case len(s.firstOffNet) > 0 && len(m.imports) == 0 && version == "":
-		verdict, fault = Unknown, lnd.FaultNotTested
+		verdict, fault = Unknown, FaultNotTested
 		lead = fmt.Sprintf("no verdict, since it depends on the release: before 2.17, Lustre needs a net for the first server of %s, and this client has none", listed(s.firstOffNet, ", "))
 	case s.root == notKnown:
-		verdict, fault, lead = Unknown, lnd.FaultNotTested, "no verdict, since a mount needs "+root
+		verdict, fault, lead = Unknown, FaultNotTested, "no verdict, since a mount needs "+root
 	case s.keys != "" && len(m.imports) == 0:
-		verdict, fault, lead = Unknown, lnd.FaultNotTested, fmt.Sprintf("no verdict, since its targets require keys (%.20q), which a check cannot try", s.keys)
+		verdict, fault, lead = Unknown, FaultNotTested, fmt.Sprintf("no verdict, since its targets require keys (%.20q), which a check cannot try", s.keys)
 	}
 	var troubles []string
 	for _, found := range s.order {
@@ -251,14 +251,14 @@ func (c *collector) pathClauses(m *mount) []string {
 	for _, p := range peers {
 		for _, t := range p.tests {
 			switch r := c.judged[t]; {
-			case !r.Failed() || r.Fault == lnd.FaultNoService || c.reachOf(p) != reached:
-			case r.Fault == lnd.FaultNoDialBack:
+			case !r.Failed() || r.Fault == FaultNoService || c.reachOf(p) != reached:
+			case r.Fault == FaultNoDialBack:
 				clauses[fmt.Sprintf("servers cannot dial %v back, so it may be evicted", r.Source)] = true
-			case r.Fault == lnd.FaultSharedNID:
+			case r.Fault == FaultSharedNID:
 				clauses[fmt.Sprintf("%s shares a NID with another node", p.label())] = true
-			case r.Fault == lnd.FaultLocalPort || r.Stage == StageLocal:
+			case r.Fault == FaultLocalPort || r.Stage == StageLocal:
 				clauses[fmt.Sprintf("this host's port %v fails", r.Source)] = true
-			case r.Fault == lnd.FaultBulk:
+			case r.Fault == FaultBulk:
 				clauses[fmt.Sprintf("large packets to %s are lost (an MTU mismatch?), so reads and writes would hang", p.label())] = true
 			case r.Gateway.IsValid() && r.Stage != StageService:
 				clauses[fmt.Sprintf("the way through the gateway %v fails", r.Gateway)] = true

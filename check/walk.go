@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/internal/mgs"
-	"github.com/lnetd/lnetd/internal/sender"
+	"github.com/lnetd/lnetd/internal/service/mgs"
+	"github.com/lnetd/lnetd/internal/service/sender"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -65,7 +65,7 @@ func (r *run) compareEntry(t *test, reply lnet.PingReply) error {
 		return nil
 	}
 	return &lnd.ConnError{
-		Stage: lnd.StageLocal, Fault: lnd.FaultStalePeer, Err: fmt.Errorf("this host's entry for the peer has %v, which the peer does not", stale),
+		Stage: lnd.StageLocal, Fault: FaultStalePeer, Err: fmt.Errorf("this host's entry for the peer has %v, which the peer does not", stale),
 		Advice: "delete that from the entry with 'lnetctl peer del', and from the file that it came from",
 	}
 }

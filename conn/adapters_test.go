@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/conn"
-	"github.com/lnetd/lnetd/internal/rdmasim"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/testing/rdmasim"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -81,7 +81,7 @@ func TestAConnectIsInterruptedEvenAfterAnEventHasOvertakenIt(t *testing.T) {
 		b.Sim.SetSilent(b.Addr(2), true)
 		c := b.dialTo(netip.AddrPortFrom(b.Addr(2), port), u)
 		pass(time.Second)
-		b.Sim.Inject(c.Local().Addr(), rdma.Event{Type: rdma.Established})
+		b.Sim.Inject(c.Local().Addr(), rdma.CMEvent{Type: rdma.Established})
 		<-u.established
 		began := time.Now()
 		c.Fail(errAbort)

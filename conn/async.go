@@ -3,7 +3,7 @@ package conn
 import (
 	"fmt"
 
-	"github.com/lnetd/lnetd/internal/world"
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -12,9 +12,9 @@ import (
 func (d *Device) OnEvent(handle func(rdma.AsyncEvent)) { d.handlers = append(d.handlers, handle) }
 
 // watchDevice runs until the device closes. It waits for each event to be handled, so a queue pair's number is still its own.
-func (m *Manager) watchDevice(d *Device, source rdma.EventDevice, turn world.Turn) {
-	turn.Wait()
-	err := source.WatchEvents(func(e rdma.AsyncEvent) {
+func (m *Manager) watchDevice(d *Device) {
+	turn := sched.NewTurn(m.world)
+	err := d.WatchEvents(func(e rdma.AsyncEvent) {
 		m.loop.Do(func() { m.dispatchAsync(d, e) })
 		turn.Wait()
 	})

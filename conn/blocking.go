@@ -7,7 +7,7 @@ import (
 	"errors"
 	"syscall"
 
-	"github.com/lnetd/lnetd/internal/world"
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -16,11 +16,7 @@ type interruptible interface{ Interrupt() }
 
 // aside runs call on a goroutine of its own. [Manager.Close] waits for it.
 func (m *Manager) aside(call func()) {
-	turn := world.NewTurn(m.world)
-	m.goroutines.Go(func() {
-		turn.Wait()
-		call()
-	})
+	sched.Go(m.world, &m.goroutines, call)
 }
 
 func (c *Conn) connectAside(privateData []byte) {
@@ -39,9 +35,9 @@ func (c *Conn) connectAside(privateData []byte) {
 func asEvent(err error) error {
 	switch errno, _ := errors.AsType[syscall.Errno](err); errno { //nolint:exhaustive // the rest are this host's own failures
 	case syscall.ECONNREFUSED, syscall.ECONNRESET:
-		return rdma.Event{Type: rdma.Rejected, Status: -int(errno)}.Err()
+		return rdma.CMEvent{Type: rdma.Rejected, Status: -int(errno)}.Err()
 	case syscall.ETIMEDOUT, syscall.EHOSTUNREACH, syscall.ENETUNREACH:
-		return rdma.Event{Type: rdma.Unreachable, Status: -int(errno)}.Err()
+		return rdma.CMEvent{Type: rdma.Unreachable, Status: -int(errno)}.Err()
 	}
 	return err
 }

@@ -4,8 +4,7 @@ package conn
 // state, but works on many at once. On the manager's goroutine alone, thousands of peers would wait in turn.
 
 import (
-	"github.com/lnetd/lnetd/internal/worker"
-	"github.com/lnetd/lnetd/internal/world"
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -29,7 +28,7 @@ type inbox struct {
 type waitingInput struct {
 	state State
 	input input
-	event rdma.Event
+	event rdma.CMEvent
 }
 
 // runAside runs a slow call, and then goes on with next on the manager's goroutine. For a [Builder] the
@@ -49,13 +48,13 @@ func (c *Conn) runAside(call func() error, next func(error)) {
 			next(err)
 			c.takeWaitingInputs()
 			m.building.Add(-1)
-			worker.Signal(m.built)
+			sched.Signal(m.built)
 		})
 	})
 }
 
 func (c *Conn) takeWaitingInputs() {
-	for in := c.inbox; len(in.waiting) > 0 && !in.isBusy; {
+	for in := &c.inbox; len(in.waiting) > 0 && !in.isBusy; {
 		first := in.waiting[0]
 		in.waiting = in.waiting[1:]
 		isOutdated := first.input == expired && first.state != c.State()
@@ -66,10 +65,9 @@ func (c *Conn) takeWaitingInputs() {
 }
 
 // awaitBuilders leaves a flood of requests in the kernel's queue while too many connections are busy.
-func (m *Manager) awaitBuilders(turn world.Turn) {
+func (m *Manager) awaitBuilders() {
 	for m.building.Load() >= maxBuilding {
-		<-m.built
-		turn.Wait()
+		sched.Block(m.world, func() { <-m.built })
 	}
 }
 

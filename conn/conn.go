@@ -12,7 +12,7 @@ import (
 	"net/netip"
 	"sync/atomic"
 
-	"github.com/lnetd/lnetd/internal/world"
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -74,10 +74,10 @@ type Conn struct {
 	id      rdma.ID
 	qp      rdma.QP
 	device  *Device
-	timer   world.Timer
+	timer   sched.Timer
 	held    bool // the id outlives the queue pair, until the link is back: see Manager.hold
 
-	inbox *inbox // a pointer, so that Conn is comparable
+	inbox inbox
 
 	destroyMayWait bool        // see leaveHandshake
 	isInConnect    atomic.Bool // a blocking connect call has not returned yet
@@ -113,7 +113,7 @@ func (c *Conn) NewQP(config rdma.QPConfig) (rdma.QP, error) {
 // in any state, and without a reference.
 func (c *Conn) Fail(err error) {
 	if c.record(err) {
-		c.manager.loop.Post(func() { c.step(aborted, rdma.Event{}) })
+		c.manager.loop.Post(func() { c.step(aborted, rdma.CMEvent{}) })
 	}
 }
 

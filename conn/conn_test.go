@@ -13,8 +13,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/lnetd/lnetd/conn"
-	"github.com/lnetd/lnetd/internal/rdmasim"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/testing/rdmasim"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -183,14 +183,14 @@ func TestEventStatus(t *testing.T) {
 		for kind := range rdma.EventType(18) {
 			for _, status := range []int{0, -110, 28} {
 				simulate(t, fmt.Sprint(state, "/", kind, "/", status), func(t *testing.T, b *bed) {
-					testEvent(t, b, state, rdma.Event{Type: kind, Status: status})
+					testEvent(t, b, state, rdma.CMEvent{Type: kind, Status: status})
 				})
 			}
 		}
 	}
 }
 
-func testEvent(t *testing.T, b *bed, state conn.State, e rdma.Event) {
+func testEvent(t *testing.T, b *bed, state conn.State, e rdma.CMEvent) {
 	fails := map[rdma.EventType]bool{
 		rdma.AddrError: true, rdma.RouteError: true, rdma.ConnectError: true, rdma.Unreachable: true,
 		rdma.Rejected: true, rdma.Disconnected: true, rdma.DeviceRemoval: true, rdma.AddrChange: true,

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"syscall"
 
-	"github.com/lnetd/lnetd/internal/quirks"
-	"github.com/lnetd/lnetd/internal/world"
+	"github.com/lnetd/lnetd/internal/base/quirks"
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -49,10 +49,7 @@ func (m *Manager) acquire(key rdma.DeviceKey) (*Device, error) {
 		Device: opened, key: key, users: 1, conns: map[uint32]*Conn{},
 		quirks: quirks.Of(quirks.Kind{Driver: info.Driver, SoftRoCE: info.SoftRoCE, IWARP: info.IWARP}),
 	}
-	if source, ok := opened.(rdma.EventDevice); ok {
-		turn := world.NewTurn(m.world)
-		m.goroutines.Go(func() { m.watchDevice(d, source, turn) })
-	}
+	sched.Go(m.world, &m.goroutines, func() { m.watchDevice(d) })
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.devices[key] = d
@@ -108,7 +105,7 @@ func (m *Manager) remove(d *Device) {
 	m.endListeners(d, ErrDeviceRemoved)
 	for _, c := range oldestFirst(m.conns) {
 		if c.device == d {
-			c.step(removed, rdma.Event{})
+			c.step(removed, rdma.CMEvent{})
 		}
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"net/netip"
 
 	"github.com/lnetd/lnetd/conn"
-	"github.com/lnetd/lnetd/internal/rdmasim"
+	"github.com/lnetd/lnetd/internal/testing/rdmasim"
 	"github.com/lnetd/lnetd/rdma"
 )
 

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"net/netip"
 
-	"github.com/lnetd/lnetd/internal/world"
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -49,12 +49,12 @@ func (m *Manager) Listen(addr netip.AddrPort, acceptor Acceptor) error {
 		m.listeners[l.token] = l
 		result <- nil
 	}
-	turn := world.NewTurn(m.world)
-	if !m.begin(start) {
-		return ErrClosed
-	}
-	err := <-result
-	turn.Wait()
+	err := ErrClosed
+	sched.Block(m.world, func() {
+		if m.begin(start) {
+			err = <-result
+		}
+	})
 	return err
 }
 
@@ -72,7 +72,7 @@ func (l *listener) start(addr netip.AddrPort) (err error) {
 		return err
 	}
 	if !addr.Addr().IsUnspecified() {
-		route, err := l.id.Route()
+		route, err := l.id.Binding()
 		if err != nil {
 			return err
 		}
@@ -103,7 +103,7 @@ func (l *listener) destroy() {
 
 var errRefused = errors.New("refused")
 
-func (m *Manager) handleRequest(l *listener, e rdma.Event) {
+func (m *Manager) handleRequest(l *listener, e rdma.CMEvent) {
 	if l == nil {
 		m.reaper.Post(func() { _ = e.Request.Destroy() }) // it may have gone with its listener
 		return
@@ -117,7 +117,7 @@ func (m *Manager) handleRequest(l *listener, e rdma.Event) {
 }
 
 // consider accepts or refuses a request.
-func (c *Conn) consider(acceptor Acceptor, request rdma.Event) {
+func (c *Conn) consider(acceptor Acceptor, request rdma.CMEvent) {
 	refuseOnError := func(err error) {
 		if err != nil {
 			c.refuse(acceptor.Refusal(err), err)
@@ -153,7 +153,7 @@ func (c *Conn) accept(answer []byte) error {
 }
 
 func (c *Conn) refuse(reject []byte, cause error) {
-	c.trace(Trace{Step: Refused, Event: rdma.Event{Type: rdma.Rejected, Status: rdma.RejectApplication, PrivateData: reject}})
+	c.trace(Trace{Step: Refused, Event: rdma.CMEvent{Type: rdma.Rejected, Status: rdma.RejectApplication, PrivateData: reject}})
 	_ = c.id.Reject(reject) // the requester may have given up already
 	c.abandon(cause)
 }

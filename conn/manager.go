@@ -12,9 +12,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/lnetd/lnetd/internal/lock"
-	"github.com/lnetd/lnetd/internal/worker"
-	"github.com/lnetd/lnetd/internal/world"
+	"github.com/lnetd/lnetd/internal/base/lock"
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -24,7 +23,7 @@ type Config struct {
 	ResolveTimeout time.Duration
 	// HandshakeTimeout bounds a connect or an accept. The default is 12 s.
 	HandshakeTimeout time.Duration
-	// Path is that of all connections. Nil means [rdma.DefaultPath], and any other needs ids that are an [rdma.PathID].
+	// Path is that of all connections. Nil means [rdma.DefaultPath].
 	Path *rdma.Path
 	// OnError is told of failures to release a resource, which have no caller.
 	OnError func(error)
@@ -41,9 +40,9 @@ type Config struct {
 // Manager owns the connections, listeners and devices of one fabric.
 type Manager struct {
 	fabric       rdma.Fabric
-	world        world.World
+	world        sched.World
 	config       Config
-	loop, reaper *worker.Queue
+	loop, reaper *sched.Worker
 	goroutines   sync.WaitGroup // all but the loop and the reaper
 	drained      chan struct{}  // closed once Close needs no more events
 	live         sync.WaitGroup // connections and listeners not yet destroyed
@@ -55,7 +54,7 @@ type Manager struct {
 	// Only the loop touches these.
 	conns     map[uint64]*Conn
 	listeners map[uint64]*listener
-	reads     worker.Retry
+	reads     sched.Retry
 	readErr   error // of the last read that failed
 
 	// Only the reaper touches these.
@@ -71,14 +70,13 @@ type Manager struct {
 func NewManager(fabric rdma.Fabric, config Config) *Manager {
 	config.ResolveTimeout = cmp.Or(config.ResolveTimeout, 5*time.Second)
 	config.HandshakeTimeout = cmp.Or(config.HandshakeTimeout, 12*time.Second)
-	w := world.Of(fabric)
+	w := sched.WorldOf(fabric)
 	m := &Manager{
-		fabric: fabric, world: w, config: config, loop: worker.StartIn(w), reaper: worker.StartIn(w), traceBase: w.Uint64(),
+		fabric: fabric, world: w, config: config, loop: sched.NewWorker(w), reaper: sched.NewWorker(w), traceBase: w.Uint64(),
 		conns: map[uint64]*Conn{}, listeners: map[uint64]*listener{}, devices: map[rdma.DeviceKey]*Device{},
 		drained: make(chan struct{}), built: make(chan struct{}, 1),
 	}
-	turn := world.NewTurn(w)
-	m.goroutines.Go(func() { m.readEvents(turn) })
+	sched.Go(w, &m.goroutines, m.readEvents)
 	return m
 }
 
@@ -91,7 +89,7 @@ func (m *Manager) report(err error) {
 	}
 }
 
-func (m *Manager) dispatch(e rdma.Event) {
+func (m *Manager) dispatch(e rdma.CMEvent) {
 	c, l := m.conns[e.Token], m.listeners[e.Token]
 	switch {
 	case e.Request != nil:
@@ -130,15 +128,11 @@ func setPath(id rdma.ID, path *rdma.Path) error {
 	if path == nil || *path == rdma.DefaultPath() {
 		return nil
 	}
-	settable, ok := id.(rdma.PathID)
-	if !ok {
-		return fmt.Errorf("this fabric cannot set a traffic class or retry counts: %w", errors.ErrUnsupported)
-	}
-	return settable.SetPath(*path)
+	return id.SetPath(*path)
 }
 
 func (m *Manager) newConn() *Conn {
-	c := &Conn{manager: m, token: m.lastToken.Add(1), inbox: new(inbox)}
+	c := &Conn{manager: m, token: m.lastToken.Add(1)}
 	c.refs.Store(1)
 	return c
 }
@@ -227,10 +221,10 @@ func (m *Manager) Close() error {
 	if again {
 		return nil
 	}
-	turn := world.NewTurn(m.world)
-	m.loop.Do(func() { m.failAll(ErrClosed) })
-	m.live.Wait()
-	turn.Wait()
+	sched.Block(m.world, func() {
+		m.loop.Do(func() { m.failAll(ErrClosed) })
+		m.live.Wait()
+	})
 	close(m.drained)
 	err := m.fabric.Close()
 	m.goroutines.Wait()

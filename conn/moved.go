@@ -35,10 +35,10 @@ func (l *listener) hasMoved() bool {
 }
 
 // locate finds the device that has an address now.
-func (m *Manager) locate(addr netip.Addr) (rdma.Route, error) {
+func (m *Manager) locate(addr netip.Addr) (rdma.Binding, error) {
 	id, err := m.fabric.NewID(m.lastToken.Add(1))
 	if err != nil {
-		return rdma.Route{}, err
+		return rdma.Binding{}, err
 	}
 	m.live.Add(1) // safe against Close: the caller's listener still counts
 	defer m.reaper.Post(func() {
@@ -46,9 +46,9 @@ func (m *Manager) locate(addr netip.Addr) (rdma.Route, error) {
 		m.live.Done()
 	})
 	if err := id.Bind(netip.AddrPortFrom(addr, 0), false); err != nil {
-		return rdma.Route{}, err
+		return rdma.Binding{}, err
 	}
-	return id.Route()
+	return id.Binding()
 }
 
 func (l *listener) moved() {

@@ -4,37 +4,42 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/lnetd/lnetd/internal/worker"
-	"github.com/lnetd/lnetd/internal/world"
+	"github.com/lnetd/lnetd/internal/base/sched"
 )
 
-// readEvents runs until Close. It waits for each event to be handled, so that a flood
-// of requests queues in the kernel, under the listener's backlog.
-func (m *Manager) readEvents(turn world.Turn) {
+// readEvents runs until Close.
+func (m *Manager) readEvents() {
 	for {
-		turn.Wait()
-		m.awaitBuilders(turn)
-		e, err := m.fabric.NextEvent()
+		m.awaitBuilders()
+		var err error
+		sched.Block(m.world, func() { err = m.readEvent() })
 		if err == nil {
-			m.loop.Do(func() {
-				m.reads = worker.Retry{}
-				m.dispatch(e)
-			})
 			continue
 		}
 		select {
 		case <-m.drained:
 			return
 		default:
+			m.pauseAfter(err)
 		}
-		m.pauseAfter(err, turn)
 	}
 }
 
-func (m *Manager) pauseAfter(err error, turn world.Turn) {
+// readEvent waits for the event to be handled, so that a flood of requests queues in the kernel, under the listener's backlog.
+func (m *Manager) readEvent() error {
+	e, err := m.fabric.NextEvent()
+	if err == nil {
+		m.loop.Do(func() {
+			m.reads = sched.Retry{}
+			m.dispatch(e)
+		})
+	}
+	return err
+}
+
+func (m *Manager) pauseAfter(err error) {
 	var pause time.Duration
-	m.loop.Do(func() { pause = m.readFailed(err) })
-	turn.Wait()
+	sched.Block(m.world, func() { m.loop.Do(func() { pause = m.readFailed(err) }) })
 	elapsed := make(chan struct{})
 	timer := m.world.AfterFunc(pause, func() { close(elapsed) })
 	select {

@@ -54,7 +54,7 @@ const (
 
 // classify goes by the event's type: an error event with status 0 is still an
 // error, and so is a step forward with any other status.
-func classify(e rdma.Event) input {
+func classify(e rdma.CMEvent) input {
 	var forward input
 	switch e.Type {
 	case rdma.AddrResolved:
@@ -108,7 +108,7 @@ var table = [stateCount][inputCount]action{
 }
 
 // step runs on the manager's goroutine, as does everything below but the calls that runAside is given.
-func (c *Conn) step(in input, e rdma.Event) {
+func (c *Conn) step(in input, e rdma.CMEvent) {
 	if c.inbox.isBusy {
 		c.inbox.waiting = append(c.inbox.waiting, waitingInput{c.State(), in, e})
 		return
@@ -136,7 +136,7 @@ func (c *Conn) step(in input, e rdma.Event) {
 	}
 }
 
-func causeOf(in input, e rdma.Event) error {
+func causeOf(in input, e rdma.CMEvent) error {
 	if in == removed {
 		return ErrDeviceRemoved
 	}
@@ -157,7 +157,7 @@ func (c *Conn) enter(state State, limit time.Duration) {
 		c.timer = c.manager.world.AfterFunc(limit, func() {
 			c.manager.loop.Post(func() {
 				if c.State() == state { // no state is entered twice
-					c.step(expired, rdma.Event{})
+					c.step(expired, rdma.CMEvent{})
 				}
 			})
 		})
@@ -172,8 +172,8 @@ func (c *Conn) resolveRoute() error {
 	return c.id.ResolveRoute(c.manager.config.ResolveTimeout)
 }
 
-func (c *Conn) bindDevice() (rdma.Route, error) {
-	route, err := c.id.Route()
+func (c *Conn) bindDevice() (rdma.Binding, error) {
+	route, err := c.id.Binding()
 	if err == nil {
 		c.local = route.Local
 		c.device, err = c.manager.acquire(route.Device)

@@ -28,7 +28,7 @@ type Trace struct {
 	Conn          uint64 // tells it from the others of this process
 	Local, Remote netip.AddrPort
 	Step          Step
-	Event         rdma.Event
+	Event         rdma.CMEvent
 	Failure       *Failure
 	Async         rdma.AsyncEvent
 }
@@ -60,7 +60,7 @@ func (c *Conn) traceDial(began time.Time) {
 		return
 	}
 	if c.id != nil {
-		if route, err := c.id.Route(); err == nil {
+		if route, err := c.id.Binding(); err == nil {
 			c.local = route.Local
 		}
 	}

@@ -1,11 +1,11 @@
 package credits
 
-import "github.com/lnetd/lnetd/internal/fifo"
+import "github.com/lnetd/lnetd/internal/base/container"
 
 // queue is a first-in, first-out queue from which any item can be withdrawn in amortized constant time.
 // A withdrawn item stays in the ring, and is skipped when it reaches the head.
 type queue[T comparable] struct {
-	ring fifo.Queue[T]
+	ring container.Ring[T]
 	// index is made by the first withdrawal from behind the head, and dropped when the
 	// queue is empty. A queue from which nothing is withdrawn thus never hashes an item.
 	index *index[T]

@@ -57,14 +57,13 @@ func TestWithdrawnItemsDoNotPileUpBehindAStalledHead(t *testing.T) {
 // A scan for each item would take minutes.
 func TestManyWithdrawalsInAnyOrderAreQuick(t *testing.T) {
 	const items, limit = 400_000, 20 * time.Second
-	budget, scheduler := NewBudget[int](0), NewScheduler[int](8, 8, 0)
+	scheduler := NewScheduler[int](8, 8, 0)
 	for item := range items {
-		budget.Take(item)
 		scheduler.Enqueue(Immediate+Kind(item%2), item)
 	}
 	began := time.Now()
 	for _, item := range rand.New(rand.NewPCG(1, 0)).Perm(items) {
-		if !budget.Withdraw(item) || !scheduler.Withdraw(item) {
+		if !scheduler.Withdraw(item) {
 			t.Fatalf("item %d was not found, want it withdrawn", item)
 		}
 		if time.Since(began) > limit {

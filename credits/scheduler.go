@@ -1,12 +1,13 @@
-// Package credits is LNet's flow control as pure arithmetic: the o2ib credit
-// window with the scheduler that picks the next message, and the budgets of
-// interfaces and peers. It has no clocks, locks or I/O; callers serialise access.
+// Package credits is LNet's flow control. It has no clock, and does no I/O.
+//
+// A message first takes a credit from the [Budget] of its peer, and one from that of its interface.
+// On o2ib, its connection's [Scheduler] then says when the peer has a receive buffer for it.
 package credits
 
 import (
 	"errors"
 
-	"github.com/lnetd/lnetd/internal/fifo"
+	"github.com/lnetd/lnetd/internal/base/container"
 )
 
 // Kind is a message's role in flow control.
@@ -67,7 +68,7 @@ type Scheduler[T comparable] struct {
 	// What the peer may do, so that a violation is caught before it costs memory.
 	peerCredits, peerRequests, awaitedAnswers, heldCredits int
 
-	free            fifo.Queue[Send[T]] // answers and finishes, which never wait for credits
+	free            container.Ring[Send[T]] // answers and finishes, which never wait for credits
 	awaitingCredit  queue[Send[T]]
 	awaitingReserve queue[T] // requests
 }

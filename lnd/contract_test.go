@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/lnd/o2ib"
 	"github.com/lnetd/lnetd/lnd/tcp"
@@ -25,7 +25,7 @@ var must = testnet.Must
 type host struct {
 	lnd.Driver
 	self     lnd.Process
-	arrivals chan lnd.Way
+	arrivals chan int
 	onReport func(connected bool) // runs inside Connected and Disconnected
 
 	reporting, overlapped atomic.Bool
@@ -33,35 +33,32 @@ type host struct {
 	reports               []bool // true for Connected
 }
 
-// way is the number of a connection, or -1 if it came from Connected.
-type way int
+// receiver takes what arrives on the connection with a number.
+type receiver struct {
+	*host
+	number int
+}
 
-func (way) Prefetch() {}
-
-// partitionedHost puts connection n in partition home+n.
-type partitionedHost struct{ *host }
-
+// home is the partition of a peer's first connection. The others lie in the partitions after it.
 const home = 5
 
-func (partitionedHost) Place(_ lnd.Process, n int) (int, lnd.Way) { return home + n, way(n) }
+func (h *host) Place(_ lnd.Process, n int) (int, lnd.Receiver) { return home + n, receiver{h, n} }
 
 type owner func(lnd.Result)
 
 func (o owner) Done(r lnd.Result) { o(r) }
 
-func (h *host) Receive(_ lnd.Process, w lnd.Way, header *lnd.Header) (*lnd.Message, error) {
-	return &lnd.Message{Data: make([]byte, header.Length), Owner: owner(func(lnd.Result) { h.arrivals <- w })}, nil
+func (r receiver) Receive(_ lnd.Process, header *lnd.Header) (*lnd.Message, error) {
+	return &lnd.Message{Data: make([]byte, header.Length), Owner: owner(func(lnd.Result) { r.arrivals <- r.number })}, nil
 }
 
-func (h *host) ServeGet(lnd.Process, lnd.Way, *lnd.Header) (*lnd.Message, error) { return nil, nil }
-func (h *host) LinkChanged(error)                                                {}
-func (h *host) Allow(nid.NID, netip.Addr) bool                                   { return true }
-func (h *host) Disconnected(lnd.Process, error)                                  { h.report(false) }
+func (h *host) LimitReached(lnd.Limit, nid.NID)                          {}
+func (receiver) ServeGet(lnd.Process, *lnd.Header) (*lnd.Message, error) { return nil, nil }
+func (h *host) LinkChanged(error)                                        {}
+func (h *host) Allow(nid.NID, netip.Addr) bool                           { return true }
+func (h *host) Disconnected(lnd.Process, error)                          { h.report(false) }
 
-func (h *host) Connected(lnd.Process, uint64) lnd.Way {
-	h.report(true)
-	return way(-1)
-}
+func (h *host) Connected(lnd.Process, uint64) { h.report(true) }
 
 func (h *host) report(connected bool) {
 	if h.reporting.Swap(true) {
@@ -85,26 +82,19 @@ func (h *host) history() []bool {
 
 type options struct {
 	connsPerPeer int
-	partitioned  bool
 	onReport     func(connected bool)
 }
 
 func start(t *testing.T, network *testnet.Network, i int, o options) *host {
 	t.Helper()
-	h := &host{self: lnd.Process{NID: network.NID(i), PID: lnd.DefaultPID}, arrivals: make(chan lnd.Way, 1<<16), onReport: o.onReport}
-	var (
-		node lnd.Host = h
-		err  error
-	)
-	if o.partitioned {
-		node = partitionedHost{h}
-	}
+	h := &host{self: lnd.Process{NID: network.NID(i), PID: lnd.DefaultPID}, arrivals: make(chan int, 1<<16), onReport: o.onReport}
+	var err error
 	if network.Net.Type == nid.TCP {
-		h.Driver, err = tcp.New(node, tcp.Config{NID: h.self.NID, Port: network.Port, ConnsPerPeer: o.connsPerPeer})
+		h.Driver, err = tcp.New(h, tcp.Config{NID: h.self.NID, Port: network.Port, ConnsPerPeer: o.connsPerPeer})
 	} else {
 		fabric, openErr := network.Open()
 		must(t, openErr)
-		h.Driver, err = o2ib.New(fabric, node, o2ib.Config{NID: h.self.NID, ConnsPerPeer: o.connsPerPeer})
+		h.Driver, err = o2ib.New(fabric, h, o2ib.Config{NID: h.self.NID, ConnsPerPeer: o.connsPerPeer})
 	}
 	must(t, err)
 	t.Cleanup(func() { must(t, h.Close()) })
@@ -132,8 +122,8 @@ func (h *host) fill(m *lnd.Message, to *host, size int, done owner) *lnd.Message
 	return m
 }
 
-// put sends m as a PUT, and returns the way that came with it at the other end.
-func (h *host) put(t *testing.T, m *lnd.Message, to *host, size int) lnd.Way {
+// put sends m as a PUT, and returns the number of the connection on which it arrived.
+func (h *host) put(t *testing.T, m *lnd.Message, to *host, size int) int {
 	t.Helper()
 	done := make(chan error, 1)
 	must(t, h.Send(h.fill(m, to, size, func(r lnd.Result) { done <- r.Err })))
@@ -162,53 +152,39 @@ func awaitConnections(t *testing.T, a, b *host, connsPerPeer int) {
 func TestEachPartitionHasAConnectionOfItsOwn(t *testing.T) {
 	const lanes = 4
 	onEachDriver(t, func(t *testing.T, network *testnet.Network) {
-		o := options{connsPerPeer: lanes, partitioned: true}
+		o := options{connsPerPeer: lanes}
 		a, b := start(t, network, 0, o), start(t, network, 1, o)
 		a.put(t, new(lnd.Message), b, 0)
 		awaitConnections(t, a, b, lanes)
-		var seen []way
+		var seen []int
 		for n := range lanes {
-			there, back := &lnd.Message{Partition: home + n, Shortcut: new(lnd.Shortcut)}, new(lnd.Message)
-			far, _ := a.put(t, there, b, 0).(way)
-			back.Partition = home + int(far)
+			there, back := &lnd.Message{Partition: home + n, Outlet: new(atomic.Value)}, new(lnd.Message)
+			far := a.put(t, there, b, 0)
+			back.Partition = home + far
 			for _, size := range []int{100, 100_000, 100} {
 				if got := a.put(t, there, b, size); got != far {
 					t.Errorf("%d bytes of lane %d arrived on connection %v, want %v as before", size, n, got, far)
 				}
-				if got := b.put(t, back, a, size); got != way(n) {
+				if got := b.put(t, back, a, size); got != n {
 					t.Errorf("%d bytes in answer to lane %d arrived on connection %v, want the same lane", size, n, got)
 				}
 			}
 			seen = append(seen, far)
 		}
 		slices.Sort(seen)
-		if want := []way{0, 1, 2, 3}; !slices.Equal(seen, want) {
+		if want := []int{0, 1, 2, 3}; !slices.Equal(seen, want) {
 			t.Errorf("the lanes arrived on the connections %v, want %v", seen, want)
 		}
 		a.put(t, &lnd.Message{Partition: 99}, b, 0) // a partition without a connection takes any
 	})
 }
 
-func TestAHostWithoutPartitionsCanUseSeveralConnections(t *testing.T) {
-	onEachDriver(t, func(t *testing.T, network *testnet.Network) {
-		a, b := start(t, network, 0, options{connsPerPeer: 3}), start(t, network, 1, options{partitioned: true})
-		a.put(t, new(lnd.Message), b, 0)
-		awaitConnections(t, a, b, 3)
-		for n := range 3 {
-			a.put(t, new(lnd.Message), b, 100_000)
-			if got := b.put(t, &lnd.Message{Partition: home + n}, a, 100); got != nil && got != way(-1) {
-				t.Errorf("a message came with the way %v, want nil or that of Connected", got)
-			}
-		}
-	})
-}
-
 func TestARestartedPeerGetsItsHomePartitionAgain(t *testing.T) {
 	onEachDriver(t, func(t *testing.T, network *testnet.Network) {
-		b := start(t, network, 1, options{partitioned: true})
+		b := start(t, network, 1, options{})
 		for life := range 3 {
 			a := start(t, network, 0, options{})
-			if got := a.put(t, new(lnd.Message), b, 0); got != way(0) {
+			if got := a.put(t, new(lnd.Message), b, 0); got != 0 {
 				t.Errorf("life %d arrived on connection %v, want 0", life, got)
 			}
 			must(t, a.Close())

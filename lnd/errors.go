@@ -36,9 +36,8 @@ const (
 // Fault names a kind of failure, for programs. It is empty where none fits.
 type Fault string
 
-// The faults, in the order in which they can strike.
+// The faults that a driver finds, in the order in which they can strike.
 const (
-	FaultUnresolved   Fault = "unresolved"    // the name has no address
 	FaultNoInterface  Fault = "no-interface"  // this host has no working interface or RDMA device for the net
 	FaultLockedMemory Fault = "locked-memory" // this process may not pin enough
 	FaultUnreachable  Fault = "unreachable"   // no host answers for the address
@@ -48,24 +47,9 @@ const (
 	FaultNoListener   Fault = "no-listener"
 	FaultSilent       Fault = "silent" // a listener has the request, and does not answer
 	FaultNotLNet      Fault = "not-lnet"
-	FaultUnprivileged Fault = "unprivileged"      // refused, and our source port is above 1023
-	FaultWrongNID     Fault = "wrong-nid"         // LNet refused, as it does a NID or net number that it does not have
-	FaultRejected     Fault = "rejected"          // for a reason that the peer gave
-	FaultGateway      Fault = "gateway"           // a router answers, but does not carry the traffic
-	FaultNoWayBack    Fault = "no-return-route"   // the peer takes requests through a router, and its own messages do not come back
-	FaultBulk         Fault = "bulk"              // small messages pass, and large ones do not
-	FaultNoMGS        Fault = "no-mgs"            // no node of a mount string answers as an MGS
-	FaultNoFileSystem Fault = "no-filesystem"     // the MGS does not know the file system
-	FaultNoTarget     Fault = "no-target"         // a target that a mount needs cannot be reached
-	FaultLocalPort    Fault = "local-port"        // one of this host's ports fails where another passes
-	FaultDuplicate    Fault = "duplicate-address" // two hosts answer for one address
-	FaultSharedNID    Fault = "shared-nid"        // two nodes say that they have one NID
-	FaultNoDialBack   Fault = "no-dial-back"      // this host turns away the connections that a peer makes
-	FaultStalePeer    Fault = "stale-peer"        // this host's entry for the peer has a NID that the peer lacks
-	FaultNoService    Fault = "no-service"        // LNet runs on a server, and its targets are not mounted
-	FaultNoModules    Fault = "no-modules"        // the running kernel cannot load Lustre
-	FaultDisconnected Fault = "disconnected"      // a mounted client has lost a target
-	FaultNotTested    Fault = "not-tested"        // a test that was asked for could not be made
+	FaultUnprivileged Fault = "unprivileged" // refused, and our source port is above 1023
+	FaultWrongNID     Fault = "wrong-nid"    // LNet refused, as it does a NID or net number that it does not have
+	FaultRejected     Fault = "rejected"     // for a reason that the peer gave
 )
 
 // ConnError says why a connection could not be made or was lost. On o2ib it

@@ -10,7 +10,7 @@ type Limit struct {
 	Effect string `json:"effect"`
 }
 
-// LimitRecorder is told each time that a limit is reached. A [Host] may be one.
+// LimitRecorder is told each time that a limit is reached.
 type LimitRecorder interface {
 	// LimitReached names the peer that was refused or held back, if there is one.
 	// It never blocks or calls back, so the caller may hold its locks.

@@ -25,6 +25,8 @@ type Driver interface {
 	Resume(from Process)
 	// SetConnsPerPeer changes how many connections a peer gets when it is next dialed.
 	SetConnsPerPeer(count int)
+	// SetTimeout changes how long a transfer may make no progress.
+	SetTimeout(time.Duration)
 	// Connections describes the open connections and attempts.
 	Connections() []Connection
 	// Close fails all messages and returns when the driver has stopped.
@@ -34,32 +36,31 @@ type Driver interface {
 // Host is the node as a driver sees it. Its methods never block. They may call
 // [Driver.Send], so the driver holds none of its locks.
 type Host interface {
-	// Receive offers an incoming header. The driver stores the first len(Data)
-	// bytes of the payload in the returned message and discards the rest; nil
-	// discards all. An error is a [*ProtocolError], and ends the connection.
-	// The way is nil, or what [Partitioned.Place] returned for the connection, or else what Connected returned.
-	Receive(from Process, way Way, h *Header) (*Message, error)
-	// ServeGet is Receive for a GET that the driver answers directly, from the
-	// returned message's Data. Nil means that nothing matched.
-	ServeGet(from Process, way Way, h *Header) (*Message, error)
+	// Place returns the partition, from 0, of the nth connection with a peer, and the receiver of what arrives on it.
+	// A driver gives each new connection the lowest n that is free. It handles all connections of one partition
+	// together, and apart from those of other partitions. Place never calls the driver, which may hold its locks.
+	Place(peer Process, n int) (partition int, r Receiver)
 	// Connected reports a new connection. The incarnation changes when the peer restarts.
-	// It returns the host's way to the peer, or nil. Handing that back saves each message the search.
 	// Calls of Connected and Disconnected for one peer come in the order of their events, and never overlap.
-	Connected(peer Process, incarnation uint64) Way
+	Connected(peer Process, incarnation uint64)
 	// Disconnected reports that the last connection to a peer is gone, or that connecting failed.
 	Disconnected(peer Process, cause error)
 	// LinkChanged reports why the interface is unusable, or nil once it works again.
 	LinkChanged(down error)
 	// Allow reports whether a peer that claims a NID may connect from an address.
 	Allow(claimed nid.NID, from netip.Addr) bool
+	LimitRecorder
 }
 
-// Partitioned is a [Host] that spreads its work over partitions, which share no lock. A driver
-// handles all connections of one partition together, and apart from those of other partitions.
-type Partitioned interface {
-	// Place returns the partition, from 0, of the nth connection with a peer, and the way to hand back with what arrives on it.
-	// A driver gives each new connection the lowest n that is free. Place never calls the driver, which may hold its locks.
-	Place(peer Process, n int) (partition int, way Way)
+// Receiver takes what arrives on one connection. Like a [Host]'s, its methods never block, and may call [Driver.Send].
+type Receiver interface {
+	// Receive offers an incoming header. The driver stores the first len(Data)
+	// bytes of the payload in the returned message and discards the rest; nil
+	// discards all. An error is a [*ProtocolError], and ends the connection.
+	Receive(from Process, h *Header) (*Message, error)
+	// ServeGet is Receive for a GET that the driver answers directly, from the
+	// returned message's Data. Nil means that nothing matched.
+	ServeGet(from Process, h *Header) (*Message, error)
 }
 
 // Connection describes one connection. Fields that a transport lacks are zero.

@@ -3,22 +3,23 @@
 package lnd_test
 
 import (
+	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/lnetd/lnetd/internal/lock"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/base/lock"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/lnd"
 )
 
 func TestTwoLanesToOnePeerShareNoLock(t *testing.T) {
 	onEachDriver(t, func(t *testing.T, network *testnet.Network) {
-		o := options{connsPerPeer: 2, partitioned: true}
+		o := options{connsPerPeer: 2}
 		a, b := start(t, network, 0, o), start(t, network, 1, o)
 		a.put(t, new(lnd.Message), b, 0)
 		awaitConnections(t, a, b, 2)
 		locksOf := func(partition int) []lock.Use {
-			m := &lnd.Message{Partition: partition, Shortcut: new(lnd.Shortcut)}
+			m := &lnd.Message{Partition: partition, Outlet: new(atomic.Value)}
 			return lock.Record(func() {
 				for i := range 40 {
 					a.put(t, m, b, []int{100, 100_000}[i%2])

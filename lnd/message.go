@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/lnetd/lnetd/internal/recall"
+	"github.com/lnetd/lnetd/internal/base/recall"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -81,10 +81,11 @@ type Message struct {
 	// Stale says that a sink holds another peer's bytes. A driver that cannot tell
 	// whether the peer has written all of it clears it first.
 	Stale bool
-	// Partition, on an outgoing message, asks for a connection that [Partitioned.Place] has put there. Without one, any will do.
+	// Partition, on an outgoing message, asks for a connection that [Host.Place] has put there. Without one, any will do.
 	Partition int
-	// Shortcut, if set, is the same for all messages to one hop from one partition.
-	Shortcut *Shortcut
+	// Outlet, if set, is shared by all messages to one hop from one partition. The driver may
+	// keep there the connections that they take, which saves each message a search of its peers.
+	Outlet *atomic.Value
 
 	slot recall.Slot[*Message]
 }
@@ -92,30 +93,6 @@ type Message struct {
 // DriverSlot is private to this module's drivers. It holds the message's place in
 // a driver's queue, and is clean again when the message goes back to its owner.
 func (m *Message) DriverSlot() *recall.Slot[*Message] { return &m.slot }
-
-// Shortcut is where a driver may keep its way to a hop, to save each message the search. The zero value is empty.
-type Shortcut struct{ way atomic.Value }
-
-// Way is a driver's state for a hop, or the host's.
-type Way interface {
-	// Prefetch need do nothing. This module's node and drivers do not call it.
-	Prefetch()
-}
-
-// Store keeps a way. All that one shortcut is given have the same type.
-func (s *Shortcut) Store(w Way) {
-	if s != nil {
-		s.way.Store(w)
-	}
-}
-
-// Load returns the last way stored, or nil.
-func (s *Shortcut) Load() (w Way) {
-	if s != nil {
-		w, _ = s.way.Load().(Way)
-	}
-	return w
-}
 
 // Owner takes a [Message] back.
 type Owner interface {

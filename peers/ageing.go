@@ -10,118 +10,118 @@ import (
 )
 
 const (
-	// maxHearsay is how far NIDs that others only name may fill the table. The rest is kept for those who connect.
-	maxHearsay = MaxNIDs / 8 * 7
-	// maxSponsored is how many destinations that have never connected one sender may have in a router's table.
-	maxSponsored = 1 << 13
+	// maxUnverified is how far NIDs that have never connected may fill the table. The rest is kept for those that connect.
+	maxUnverified = maxNIDs / 8 * 7
+	// maxNamedByOne is how many destinations that have never connected one sender may have in a router's table.
+	maxNamedByOne = 1 << 13
 	// crowded is the number of NIDs from which all idle peers have the short age.
-	crowded = MaxNIDs / 2
+	crowded = maxNIDs / 2
 
 	shortAge = 10 * time.Second
 	longAge  = time.Hour
 )
 
-var errSponsored = fmt.Errorf("the sender has named %d NIDs that never connected", maxSponsored)
+var errNamedTooMany = fmt.Errorf("the sender has named %d NIDs that never connected", maxNamedByOne)
 
-// usage is the part of a [State] that decides how long an idle NID stays in the table.
+// usage is the part of a [NI] that decides how long an idle NID stays in the table.
 type usage struct {
-	used     atomic.Bool // since the last call of Expire
-	stranger atomic.Bool // it is here only because a message named it
-	// sponsor is the sender of that message, and sponsored counts the strangers that this NID has named.
-	sponsor   atomic.Pointer[usage]
-	sponsored atomic.Int32
+	used       atomic.Bool // since the last call of Expire
+	unverified atomic.Bool // it is here only because a message named it
+	// namedBy is the sender of that message. named counts the unverified NIDs that this NID has named.
+	namedBy   atomic.Pointer[usage]
+	named     atomic.Int32
 	idleSince time.Duration // belongs to Expire; 0 before its first look
 }
 
 // Touch says that the NID is in use. It seldom writes, so each message may call it.
-func (s *State) Touch() {
-	if !s.usage.used.Load() {
-		s.usage.used.Store(true)
+func (ni *NI[S]) Touch() {
+	if !ni.usage.used.Load() {
+		ni.usage.used.Store(true)
 	}
 }
 
-// Vouch says that the NID has connected, and so is no stranger.
-func (s *State) Vouch() {
-	s.Touch()
-	s.usage.dropSponsor()
+// MarkConnected says that the NID has connected, which proves that it exists.
+func (ni *NI[S]) MarkConnected() {
+	ni.Touch()
+	ni.usage.verify()
 }
 
-func (u *usage) dropSponsor() {
-	u.stranger.Store(false)
-	if sponsor := u.sponsor.Swap(nil); sponsor != nil {
-		sponsor.sponsored.Add(-1)
+func (u *usage) verify() {
+	u.unverified.Store(false)
+	if namedBy := u.namedBy.Swap(nil); namedBy != nil {
+		namedBy.named.Add(-1)
 	}
 }
 
-// GetStranger is [Table.Get] for a NID that a message only names. It counts against sponsor, unless that is nil.
-func (d *Directory) GetStranger(n nid.NID, sponsor *Remote) (*Remote, error) {
-	if r := d.Find(n); r != nil {
+// GetUnverified is [Table.Get] for a NID that a message only names. It counts against namedBy, unless that is nil.
+func (t *Table[S]) GetUnverified(n nid.NID, namedBy *NI[S]) (*NI[S], error) {
+	if r := t.Find(n); r != nil {
 		return r, nil
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if r := d.Find(n); r != nil {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if r := t.Find(n); r != nil {
 		return r, nil
 	}
-	if d.count >= maxHearsay {
+	if t.count >= maxUnverified {
 		return nil, ErrFull
 	}
-	if sponsor != nil && sponsor.State.usage.sponsored.Load() >= maxSponsored {
-		return nil, errSponsored
+	if namedBy != nil && namedBy.usage.named.Load() >= maxNamedByOne {
+		return nil, errNamedTooMany
 	}
-	r, err := d.getLocked(n)
+	r, err := t.getLocked(n)
 	if err != nil {
 		return nil, err
 	}
-	r.State.Touch()
-	r.State.usage.stranger.Store(true)
-	if sponsor != nil {
-		sponsor.State.usage.sponsored.Add(1)
-		r.State.usage.sponsor.Store(&sponsor.State.usage)
+	r.Touch()
+	r.usage.unverified.Store(true)
+	if namedBy != nil {
+		namedBy.usage.named.Add(1)
+		r.usage.namedBy.Store(&namedBy.usage)
 	}
 	return r, nil
 }
 
 // FitsAdvertised reports whether the table has room for the NIDs that a peer says it has.
-func (d *Directory) FitsAdvertised(nids []nid.NID) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+func (t *Table[S]) FitsAdvertised(nids []nid.NID) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	added := 0
 	for _, n := range nids {
-		if d.Find(n) == nil {
+		if t.Find(n) == nil {
 			added++
 		}
 	}
-	return added == 0 || d.count+added <= maxHearsay
+	return added == 0 || t.count+added <= maxUnverified
 }
 
 // Expire removes the peers that have had no connection and no message for their age, unless they are configured or needed.
 // Calls must not overlap.
-func (d *Directory) Expire(now time.Duration, needed func(*Remote) bool) {
-	d.mu.Lock()
-	isCrowded := d.count >= crowded
-	d.mu.Unlock()
-	for p := range d.All() {
-		idle := idleTime(p, now)
-		first := &p.NIs[0].State
-		isStranger := first.usage.stranger.Load() && !first.Discovered.Load()
+func (t *Table[S]) Expire(now time.Duration, needed func(*NI[S]) bool) {
+	t.mu.Lock()
+	isCrowded := t.count >= crowded
+	t.mu.Unlock()
+	for p := range t.All() {
+		idle := t.idleTime(p, now)
+		first := p.NIs[0]
+		isUnverified := first.usage.unverified.Load() && !t.hooks.IsDiscovered(first)
 		age := longAge
-		if isCrowded || isStranger {
+		if isCrowded || isUnverified {
 			age = shortAge
 		}
 		if idle >= age && !p.Configured && !slices.ContainsFunc(p.NIs, needed) {
-			d.removePeer(p)
+			t.removePeer(p)
 		}
 	}
 }
 
 // idleTime returns for how long none of a peer's NIDs has been in use.
-func idleTime(p *Peer[State], now time.Duration) time.Duration {
+func (t *Table[S]) idleTime(p *Peer[S], now time.Duration) time.Duration {
 	var latest time.Duration
 	for _, r := range p.NIs {
-		u := &r.State.usage
+		u := &r.usage
 		wasUsed := u.used.Swap(false)
-		if wasUsed || u.idleSince == 0 || !r.State.isIdle() {
+		if wasUsed || u.idleSince == 0 || t.hooks.IsBusy(r) {
 			u.idleSince = now
 		}
 		latest = max(latest, u.idleSince)
@@ -130,15 +130,54 @@ func idleTime(p *Peer[State], now time.Duration) time.Duration {
 }
 
 // removePeer removes all of a peer's NIDs, unless the peer has changed or is in use again.
-func (d *Directory) removePeer(p *Peer[State]) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if slices.ContainsFunc(p.NIs, func(r *Remote) bool { return r.Peer() != p || r.State.usage.used.Load() }) {
+func (t *Table[S]) removePeer(p *Peer[S]) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if slices.ContainsFunc(p.NIs, func(r *NI[S]) bool { return r.Peer() != p || r.usage.used.Load() }) {
 		return
 	}
 	for _, r := range p.NIs {
 		r.peer.Store(nil)
-		d.count--
-		d.retire(r)
+		t.retireLocked(r)
 	}
+}
+
+// Age drops the entries that were retired before its last call, and are idle and not needed. It reports whether any are left.
+func (t *Table[S]) Age(needed func(*NI[S]) bool) (left bool) {
+	t.ageMu.Lock()
+	defer t.ageMu.Unlock()
+	t.mu.Lock()
+	next := t.retired
+	t.retired = map[*NI[S]]bool{}
+	t.mu.Unlock()
+
+	for r := range t.old {
+		if !t.drop(r, needed(r)) {
+			next[r] = true
+		}
+	}
+	t.old = next
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.old)+len(t.retired) > 0
+}
+
+// drop reports whether a retired entry has been dealt with: it is back in use, or gone.
+func (t *Table[S]) drop(r *NI[S], needed bool) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.retired[r] { // or else it has been removed again since
+		r.former.Store(nil)
+	}
+	if r.Peer() != nil {
+		return true
+	}
+	if needed || t.hooks.IsBusy(r) {
+		return false
+	}
+	if t.index.CompareAndDelete(r.NID, r) {
+		t.hooks.Dropped(r)
+	}
+	return true
 }

@@ -9,52 +9,54 @@ import (
 	"github.com/lnetd/lnetd/nid"
 )
 
-type noRules struct{}
+func never(*NI[int]) bool { return false }
 
-func (noRules) PeerPriorities(nid.NID) Priorities { return Priorities{-1, -1} }
-func (noRules) PrefersSource(_, _ nid.NID) bool   { return false }
+func idleTable() *Table[int] {
+	nothing := func(*NI[int]) {}
+	return NewTable(Hooks[int]{Added: nothing, Retired: nothing, Dropped: nothing, IsBusy: never, IsDiscovered: never})
+}
 
 func nthNID(i int) nid.NID {
 	return nid.FromAddr(netip.AddrFrom4([4]byte{10, byte(i >> 16), byte(i >> 8), byte(i)}), nid.Net{Type: nid.TCP})
 }
 
-func expireAll(d *Directory) {
+func expireAll(d *Table[int]) {
 	for _, now := range []time.Duration{time.Second, time.Second + shortAge} {
-		d.Expire(now, func(*Remote) bool { return false })
+		d.Expire(now, never)
 	}
 }
 
-func TestASenderNamesOnlyItsShareOfStrangers(t *testing.T) {
-	d := NewDirectory(1, Wiring{Policy: noRules{}}, func(*Remote) {})
+func TestASenderNamesOnlyItsShareOfUnverifiedNIDs(t *testing.T) {
+	d := idleTable()
 	sender, _ := d.Get(nthNID(1 << 20))
 	other, _ := d.Get(nthNID(1<<20 + 1))
-	for i := range maxSponsored {
-		if _, err := d.GetStranger(nthNID(i), sender); err != nil {
+	for i := range maxNamedByOne {
+		if _, err := d.GetUnverified(nthNID(i), sender); err != nil {
 			t.Fatal(i, err)
 		}
 	}
-	if _, err := d.GetStranger(nthNID(maxSponsored), sender); !errors.Is(err, errSponsored) {
+	if _, err := d.GetUnverified(nthNID(maxNamedByOne), sender); !errors.Is(err, errNamedTooMany) {
 		t.Errorf("beyond its share: %v", err)
 	}
-	if _, err := d.GetStranger(nthNID(maxSponsored), other); err != nil {
+	if _, err := d.GetUnverified(nthNID(maxNamedByOne), other); err != nil {
 		t.Errorf("another sender: %v", err)
 	}
-	d.Find(nthNID(0)).State.Vouch()
+	d.Find(nthNID(0)).MarkConnected()
 	expireAll(d)
-	if got := len(d.Sorted()); got != 3 || sender.State.usage.sponsored.Load() != 0 {
+	if got := len(d.Sorted()); got != 3 || sender.usage.named.Load() != 0 {
 		t.Errorf("%d peers are left, want the senders and the one that has connected", got)
 	}
 }
 
-func TestHearsayLeavesRoomAndACrowdedTableEmptiesSoon(t *testing.T) {
-	d := NewDirectory(1, Wiring{Policy: noRules{}}, func(*Remote) {})
-	for i := range maxHearsay {
+func TestUnverifiedNIDsLeaveRoomAndACrowdedTableEmptiesSoon(t *testing.T) {
+	d := idleTable()
+	for i := range maxUnverified {
 		if _, err := d.Get(nthNID(i)); err != nil {
 			t.Fatal(err)
 		}
 	}
-	next := nthNID(maxHearsay)
-	if _, err := d.GetStranger(next, nil); !errors.Is(err, ErrFull) || d.FitsAdvertised([]nid.NID{next}) || !d.FitsAdvertised([]nid.NID{nthNID(0)}) {
+	next := nthNID(maxUnverified)
+	if _, err := d.GetUnverified(next, nil); !errors.Is(err, ErrFull) || d.FitsAdvertised([]nid.NID{next}) || !d.FitsAdvertised([]nid.NID{nthNID(0)}) {
 		t.Errorf("want room only for the NIDs that are known: %v", err)
 	}
 	if _, err := d.Get(next); err != nil {

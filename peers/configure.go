@@ -22,7 +22,7 @@ var errOneNID = errors.New("a peer that is not Multi-Rail has only one NID")
 
 // CheckSpecs reports whether a table can have exactly these configured peers.
 func CheckSpecs(specs []Spec) error {
-	table := NewTable(func(*NI[struct{}]) {})
+	table := NewTable(Hooks[struct{}]{Added: func(*NI[struct{}]) {}})
 	for _, s := range specs {
 		if p := table.peerOf(s.Primary); p != nil && p.Primary() == s.Primary {
 			return fmt.Errorf("the peer %v is there twice", s.Primary)
@@ -62,7 +62,7 @@ func (t *Table[S]) Add(primary nid.NID, others []nid.NID, multiRail bool) error 
 		return fmt.Errorf("a peer has at most %d NIDs, and %v would have %d", MaxNIDsPerPeer, primary, total)
 	case total > 1 && !multiRail:
 		return errOneNID
-	case t.count+len(added) > MaxNIDs:
+	case t.count+len(added) > maxNIDs:
 		return ErrFull
 	}
 	t.describeLocked(&Peer[S]{Configured: true, MultiRail: multiRail}, nids)
@@ -75,7 +75,7 @@ func (t *Table[S]) Delete(primary nid.NID, nids []nid.NID) error {
 	defer t.mu.Unlock()
 	p := t.peerOf(primary)
 	if p == nil {
-		return fmt.Errorf("%w: %v", ErrUnknown, primary)
+		return fmt.Errorf("no such peer: %v", primary)
 	}
 	if p.Primary() != primary {
 		return fmt.Errorf("%v is not a primary NID: its peer is %v", primary, p.Primary())
@@ -130,7 +130,7 @@ func (t *Table[S]) Configure(specs []Spec) error {
 	if !t.hasRoom(added) {
 		return ErrFull
 	}
-	for ni := range t.entries() {
+	for ni := range t.Entries() {
 		if p := ni.Peer(); p != nil && p.Configured && !wanted[ni.NID] {
 			t.deleteUnwanted(p, wanted)
 		}
@@ -158,7 +158,7 @@ func (t *Table[S]) deleteUnwanted(p *Peer[S], wanted map[nid.NID]bool) {
 func (t *Table[S]) hasRoom(nids int) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return nids == 0 || t.count+nids <= MaxNIDs
+	return nids == 0 || t.count+nids <= maxNIDs
 }
 
 func (t *Table[S]) isConfigured(s Spec) bool {

@@ -1,32 +1,29 @@
 // Package peers is LNet's peer table.
 //
-// A [Table] knows which NIDs belong to which remote node. A [Directory] is the table that a node runs on:
-// it gives each NID its links, health, credits and home partition. Looking something up takes no lock.
+// A [Table] knows which NIDs belong to which remote node. It learns that from the configuration and from
+// discovery, and forgets peers that are idle. Looking something up takes no lock.
 package peers
 
 import (
-	"errors"
 	"fmt"
 	"iter"
 	"slices"
 	"sync"
 	"sync/atomic"
 
-	"github.com/lnetd/lnetd/internal/lock"
+	"github.com/lnetd/lnetd/internal/base/lock"
 	"github.com/lnetd/lnetd/nid"
 )
 
 // The table's limits.
 const (
-	MaxNIDs        = 1 << 18
+	maxNIDs        = 1 << 18
 	MaxNIDsPerPeer = 200
 )
 
 var (
-	// ErrUnknown says that no peer has a NID.
-	ErrUnknown = errors.New("no such peer")
-	// ErrFull says that the table holds [MaxNIDs].
-	ErrFull = fmt.Errorf("the peer table is full (%d NIDs)", MaxNIDs)
+	// ErrFull says that the table holds its most NIDs.
+	ErrFull = fmt.Errorf("the peer table is full (%d NIDs)", maxNIDs)
 )
 
 // NI is one NID of a peer, with the user's state S. It keeps its identity when it moves to another peer.
@@ -34,8 +31,9 @@ type NI[S any] struct {
 	NID  nid.NID
 	peer atomic.Pointer[Peer[S]]
 	// former is the peer from which the NID was deleted by hand. Its node does not know of that, and goes on using all its NIDs.
-	// It lasts until the NID is described anew, or [Directory.Age] has seen it twice.
+	// It lasts until the NID is described anew, or [Table.Age] has seen it twice.
 	former atomic.Pointer[Peer[S]]
+	usage  usage
 	State  S
 }
 
@@ -87,28 +85,50 @@ func (p *Peer[S]) publish() {
 }
 
 // Table finds peers by any of their NIDs. It is safe for concurrent use.
+//
+// A NID that is removed is at first only retired: it has no peer, but keeps its state. So its connections and
+// messages are not disturbed, and its next message brings it back. [Table.Age] drops it once it is idle.
 type Table[S any] struct {
 	index sync.Map // from nid.NID to *NI[S]
-	setUp func(*NI[S])
-	// retire, if set, takes a removed entry, which then stays in the index without a peer.
-	retire func(*NI[S])
+	hooks Hooks[S]
 
 	mu    lock.Mutex // held to change one peer
 	count int        // of the NIDs that have a peer
+	// retired are the entries removed since the last call of Age. A map grows in small steps, where a slice would be copied under the lock.
+	retired map[*NI[S]]bool
+
+	ageMu sync.Mutex
+	old   map[*NI[S]]bool // retired before that call
 }
 
-// NewTable returns an empty table. setUp gives each new NID its state.
-func NewTable[S any](setUp func(*NI[S])) *Table[S] { return &Table[S]{setUp: setUp} }
+// Hooks let a table's user keep the state S of each NID. The first three are called under the table's lock.
+type Hooks[S any] struct {
+	Added, Retired, Dropped func(*NI[S])
+	// IsBusy reports whether the NID has a connection or a message. IsDiscovered reports whether it has been pinged for its other NIDs.
+	IsBusy, IsDiscovered func(*NI[S]) bool
+}
 
-// entry is Find that also returns a retired entry.
-func (t *Table[S]) entry(n nid.NID) *NI[S] {
+// NewTable returns an empty table.
+func NewTable[S any](hooks Hooks[S]) *Table[S] {
+	return &Table[S]{hooks: hooks, retired: map[*NI[S]]bool{}}
+}
+
+// WithLock calls f while no NID is added or removed. f must not change the table.
+func (t *Table[S]) WithLock(f func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	f()
+}
+
+// Entry is [Table.Find] that also returns a retired entry.
+func (t *Table[S]) Entry(n nid.NID) *NI[S] {
 	value, _ := t.index.Load(n)
 	ni, _ := value.(*NI[S])
 	return ni
 }
 
 func (t *Table[S]) peerOf(n nid.NID) *Peer[S] {
-	if ni := t.entry(n); ni != nil {
+	if ni := t.Entry(n); ni != nil {
 		return ni.Peer()
 	}
 	return nil
@@ -116,7 +136,7 @@ func (t *Table[S]) peerOf(n nid.NID) *Peer[S] {
 
 // Find returns the entry of a NID, or nil.
 func (t *Table[S]) Find(n nid.NID) *NI[S] {
-	if ni := t.entry(n); ni != nil && ni.Peer() != nil {
+	if ni := t.Entry(n); ni != nil && ni.Peer() != nil {
 		return ni
 	}
 	return nil
@@ -136,7 +156,7 @@ func (t *Table[S]) getLocked(n nid.NID) (*NI[S], error) {
 	if ni := t.Find(n); ni != nil {
 		return ni, nil
 	}
-	if t.count >= MaxNIDs {
+	if t.count >= maxNIDs {
 		return nil, ErrFull
 	}
 	p := new(Peer[S])
@@ -144,7 +164,7 @@ func (t *Table[S]) getLocked(n nid.NID) (*NI[S], error) {
 	return p.NIs[0], nil
 }
 
-// Same reports whether two NIDs are known to be of one node. In a [Directory], a deletion leaves that known for a while.
+// Same reports whether two NIDs are known to be of one node. That stays known for a while after a deletion.
 func (t *Table[S]) Same(a, b nid.NID) bool { return a == b || t.shares(a, b) || t.shares(b, a) }
 
 func (t *Table[S]) shares(a, b nid.NID) bool {
@@ -153,7 +173,7 @@ func (t *Table[S]) shares(a, b nid.NID) bool {
 }
 
 func (t *Table[S]) nodeOf(n nid.NID) *Peer[S] {
-	if ni := t.entry(n); ni != nil {
+	if ni := t.Entry(n); ni != nil {
 		return ni.node()
 	}
 	return nil
@@ -167,8 +187,8 @@ func (t *Table[S]) NIDsOf(n nid.NID) []nid.NID {
 	return []nid.NID{n}
 }
 
-// entries yields every entry of the index, in no order.
-func (t *Table[S]) entries() iter.Seq[*NI[S]] {
+// Entries yields all entries, the retired ones too, in no order.
+func (t *Table[S]) Entries() iter.Seq[*NI[S]] {
 	return func(yield func(*NI[S]) bool) {
 		for _, value := range t.index.Range {
 			if ni, _ := value.(*NI[S]); !yield(ni) {
@@ -181,7 +201,7 @@ func (t *Table[S]) entries() iter.Seq[*NI[S]] {
 // All yields each peer once, in no order. One that changes meanwhile may be missed.
 func (t *Table[S]) All() iter.Seq[*Peer[S]] {
 	return func(yield func(*Peer[S]) bool) {
-		for ni := range t.entries() {
+		for ni := range t.Entries() {
 			p := ni.Peer()
 			isPrimary := p != nil && p.NIs[0] == ni
 			if isPrimary && !yield(p) {
@@ -191,6 +211,11 @@ func (t *Table[S]) All() iter.Seq[*Peer[S]] {
 	}
 }
 
+// Sorted returns the peers, ordered by primary NID.
+func (t *Table[S]) Sorted() []*Peer[S] {
+	return slices.SortedFunc(t.All(), func(a, b *Peer[S]) int { return a.Primary().Compare(b.Primary()) })
+}
+
 // groupLocked gives a new peer its NIDs, and takes them from any other peers.
 func (t *Table[S]) groupLocked(p *Peer[S], nids []nid.NID) {
 	var losers []*Peer[S]
@@ -198,10 +223,10 @@ func (t *Table[S]) groupLocked(p *Peer[S], nids []nid.NID) {
 		if p.has(n) {
 			continue
 		}
-		ni := t.entry(n)
+		ni := t.Entry(n)
 		if ni == nil {
 			ni = &NI[S]{NID: n}
-			t.setUp(ni)
+			t.hooks.Added(ni)
 			t.index.Store(n, ni)
 		}
 		if old := ni.Peer(); old == nil {
@@ -238,12 +263,15 @@ func (t *Table[S]) removeLocked(ni *NI[S]) {
 		return
 	}
 	p.shrink()
+	t.retireLocked(ni)
+}
+
+func (t *Table[S]) retireLocked(ni *NI[S]) {
 	t.count--
-	if t.retire != nil {
-		t.retire(ni)
-	} else {
-		t.index.Delete(ni.NID)
-	}
+	t.retired[ni] = true
+	ni.Touch() // so that its age starts anew if it returns
+	ni.usage.verify()
+	t.hooks.Retired(ni)
 }
 
 // Learn records what the node at via says of itself: its NIDs, the primary
@@ -255,7 +283,7 @@ func (t *Table[S]) Learn(via nid.NID, nids []nid.NID, multiRail bool) {
 	if err != nil || ni.Peer().Configured {
 		return
 	}
-	fits := len(nids) <= MaxNIDsPerPeer && t.count+len(nids) <= MaxNIDs
+	fits := len(nids) <= MaxNIDsPerPeer && t.count+len(nids) <= maxNIDs
 	if !multiRail || !fits || !slices.Contains(nids, via) {
 		nids, multiRail = []nid.NID{via}, false
 	}

@@ -20,7 +20,10 @@ func list(numbers ...int) (nids []nid.NID) {
 	return nids
 }
 
-func newTable() *peers.Table[int] { return peers.NewTable(func(*peers.NI[int]) {}) }
+func newTable() *peers.Table[int] {
+	nothing := func(*peers.NI[int]) {}
+	return peers.NewTable(peers.Hooks[int]{Added: nothing, Retired: nothing})
+}
 
 func expect(t *testing.T, table *peers.Table[int], want string) {
 	t.Helper()

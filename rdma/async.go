@@ -2,13 +2,6 @@ package rdma
 
 import "fmt"
 
-// EventDevice is a [Device] that reports asynchronous events: what happens to it outside any work request.
-type EventDevice interface {
-	// WatchEvents calls handle for each event, and returns nil once the device is closed.
-	// The object that an event names is not destroyed before handle has returned.
-	WatchEvents(handle func(AsyncEvent)) error
-}
-
 // AsyncType is the kind of an [AsyncEvent].
 type AsyncType uint32
 

@@ -82,7 +82,7 @@ func (f *kernelFabric) NewID(token uint64) (ID, error) {
 	return id, nil
 }
 
-func (f *kernelFabric) NextEvent() (Event, error) {
+func (f *kernelFabric) NextEvent() (CMEvent, error) {
 	var (
 		response uint64
 		out      eventResponse
@@ -93,12 +93,12 @@ func (f *kernelFabric) NextEvent() (Event, error) {
 		err = write(fd, cmdGetEvent, bytesOf(&response), &response, bytesOf(&out))
 		return !errors.Is(err, unix.EAGAIN)
 	}); closed != nil {
-		return Event{}, closed
+		return CMEvent{}, closed
 	}
 	if err != nil {
-		return Event{}, fmt.Errorf("read CM event: %w", err)
+		return CMEvent{}, fmt.Errorf("read CM event: %w", err)
 	}
-	event := Event{
+	event := CMEvent{
 		Token: out.uid, Type: EventType(out.event), Status: int(out.status),
 		PrivateData: out.param.privateData[:out.param.privateDataLen],
 	}

@@ -18,8 +18,6 @@ type kernelID struct {
 	connect pendingConnect
 }
 
-var _ PathID = (*kernelID)(nil)
-
 // kernelQP is a queue pair that the kernel's CM can connect.
 type kernelQP interface {
 	Number() uint32
@@ -80,12 +78,12 @@ func (id *kernelID) ResolveRoute(timeout time.Duration) error {
 	return id.call("resolve route", cmdResolveRoute, bytesOf(&valueCommand{id.number, uint32(timeout.Milliseconds())}))
 }
 
-func (id *kernelID) Route() (Route, error) {
+func (id *kernelID) Binding() (Binding, error) {
 	out := routeResponse{deviceIndex: noDeviceIndex} // old kernels leave it alone
 	if err := id.query("query route", cmdQueryRoute, 0, bytesOf(&out)); err != nil {
-		return Route{}, err
+		return Binding{}, err
 	}
-	route := Route{Local: out.src.addrPort(), Remote: out.dst.addrPort(), Port: out.port}
+	route := Binding{Local: out.src.addrPort(), Remote: out.dst.addrPort(), Port: out.port}
 	if out.port != 0 {
 		route.Device = DeviceKey{Present: true, Index: out.deviceIndex, GUID: out.guid}
 	}

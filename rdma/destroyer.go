@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/lnetd/lnetd/internal/worker"
+	"github.com/lnetd/lnetd/internal/base/sched"
 )
 
 const destroyPatience = 100 * time.Millisecond
@@ -17,12 +17,14 @@ const destroyPatience = 100 * time.Millisecond
 //
 // The nil asyncDestroyer is that of other devices, and has nothing to wait for.
 type asyncDestroyer struct {
-	queue   *worker.Queue
+	queue   *sched.Worker
 	pending atomic.Int32
 	err     error // only the queue touches it
 }
 
-func newAsyncDestroyer() *asyncDestroyer { return &asyncDestroyer{queue: worker.Start()} }
+func newAsyncDestroyer() *asyncDestroyer {
+	return &asyncDestroyer{queue: sched.NewWorker(sched.Real{})}
+}
 
 // take queues a destroy, and waits for it a moment unless an earlier one is stuck. Its error is left for close.
 func (a *asyncDestroyer) take(destroy func() error) {

@@ -42,8 +42,8 @@ func (t EventType) String() string {
 	return names[t]
 }
 
-// Event is a CM event.
-type Event struct {
+// CMEvent is a CM event.
+type CMEvent struct {
 	Token       uint64 // of the id, or of the listener for a ConnectRequest
 	Type        EventType
 	Status      int
@@ -52,7 +52,7 @@ type Event struct {
 }
 
 // Err returns the event as the cause of a failure: a [*RejectError] or an [*EventError].
-func (e Event) Err() error {
+func (e CMEvent) Err() error {
 	if e.Type == Rejected {
 		return &RejectError{Reason: e.Status, PrivateData: e.PrivateData}
 	}
@@ -60,12 +60,12 @@ func (e Event) Err() error {
 }
 
 // IsFailure reports whether the event says that something went wrong. A disconnect does not.
-func (e Event) IsFailure() bool {
+func (e CMEvent) IsFailure() bool {
 	return e.Status != 0 || slices.Contains([]EventType{AddrError, RouteError, ConnectError, Unreachable, Rejected, DeviceRemoval}, e.Type)
 }
 
 // Reason returns the status in words, or nothing if it says nothing.
-func (e Event) Reason() string {
+func (e CMEvent) Reason() string {
 	switch {
 	case e.Status < 0:
 		errno := syscall.Errno(-e.Status)

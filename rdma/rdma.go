@@ -16,7 +16,7 @@ type Fabric interface {
 	// NewID creates an id whose events carry token, which must not be 0.
 	NewID(token uint64) (ID, error)
 	// NextEvent waits for an event. After Close it returns an error.
-	NextEvent() (Event, error)
+	NextEvent() (CMEvent, error)
 	// OpenDevice opens the device that an id is bound to.
 	OpenDevice(DeviceKey) (Device, error)
 	Close() error
@@ -30,9 +30,11 @@ type ID interface {
 	// Bind takes a local address. With shared, other outgoing ids may take the same port.
 	Bind(local netip.AddrPort, shared bool) error
 	Listen(backlog int) error
+	// SetPath comes before ResolveRoute, Listen or Accept.
+	SetPath(Path) error
 	ResolveAddr(local netip.Addr, remote netip.AddrPort, timeout time.Duration) error
 	ResolveRoute(timeout time.Duration) error
-	Route() (Route, error)
+	Binding() (Binding, error)
 	// Init readies a new queue pair to take receives.
 	Init(QP) error
 	Connect(qp QP, privateData []byte) error
@@ -45,12 +47,6 @@ type ID interface {
 	Notify() error
 	Disconnect() error
 	Destroy() error
-}
-
-// PathID is an [ID] whose path can be set.
-type PathID interface {
-	// SetPath comes before ResolveRoute, Listen or Accept.
-	SetPath(Path) error
 }
 
 // Path holds the settings of a connection that show on the wire.
@@ -75,8 +71,8 @@ type DeviceKey struct {
 	Name    string // if set, it decides alone
 }
 
-// Route is what an id is bound to.
-type Route struct {
+// Binding is what an id is bound to.
+type Binding struct {
 	Device        DeviceKey
 	Local, Remote netip.AddrPort
 	Port          uint8 // of the device, from 1
@@ -92,15 +88,14 @@ type Device interface {
 	NewWindow() (Window, error)
 	FreeWindow(Window) error
 	NewCQ(entries int) (CQ, error)
+	// NewCQOnVector is NewCQ with an interrupt of its own: a completion vector, from 0, modulo the number that the device has.
+	NewCQOnVector(entries, vector int) (CQ, error)
 	NewSRQ(entries int) (SRQ, error)
 	NewQP(QPConfig) (QP, error)
+	// WatchEvents calls handle for each asynchronous event, and returns nil once the device is closed.
+	// The object that an event names is not destroyed before handle has returned.
+	WatchEvents(handle func(AsyncEvent)) error
 	Close() error
-}
-
-// VectorDevice is a [Device] whose completion queues can each have an interrupt of their own.
-type VectorDevice interface {
-	// NewCQOnVector is NewCQ on a completion vector, from 0. The vector is taken modulo the number that the device has.
-	NewCQOnVector(entries, vector int) (CQ, error)
 }
 
 // DeviceInfo holds what was probed when a device was opened.

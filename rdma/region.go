@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lnetd/lnetd/internal/lock"
+	"github.com/lnetd/lnetd/internal/base/lock"
 )
 
 // Regions is a set of [Region] that can be searched by address, so that users of

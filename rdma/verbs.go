@@ -21,7 +21,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lnetd/lnetd/internal/quirks"
+	"github.com/lnetd/lnetd/internal/base/quirks"
 )
 
 // The data path passes these types to C as they are.
@@ -90,10 +90,7 @@ type verbsDevice struct {
 	async       asyncChannel
 }
 
-var (
-	_ VectorDevice  = (*verbsDevice)(nil)
-	_ relaxedDevice = (*verbsDevice)(nil)
-)
+var _ relaxedDevice = (*verbsDevice)(nil)
 
 func openDevice(key DeviceKey) (Device, error) {
 	var name [64]byte

@@ -9,8 +9,6 @@ import (
 	"sync/atomic"
 )
 
-var _ EventDevice = (*verbsDevice)(nil)
-
 // asyncChannel is where a device's asynchronous events come from.
 type asyncChannel struct {
 	file   *os.File

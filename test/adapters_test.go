@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lnetd/lnetd/internal/qualify"
+	"github.com/lnetd/lnetd/internal/diag/qualify"
 )
 
 // qualifies runs doctor --qualify, in which only the named trials may be skipped.

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/internal/control"
+	"github.com/lnetd/lnetd/internal/daemon/control"
 	"github.com/lnetd/lnetd/test/internal/lab"
 )
 

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/lnetd/lnetd/check"
-	"github.com/lnetd/lnetd/internal/doctor"
+	"github.com/lnetd/lnetd/internal/diag/doctor"
 )
 
 // TestDiagnosis makes real faults, which check, doctor and trace must name.

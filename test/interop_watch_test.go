@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/lnetd/lnetd/bench"
-	"github.com/lnetd/lnetd/internal/activity"
+	"github.com/lnetd/lnetd/internal/daemon/activity"
 )
 
 // testWatchingTheKernel holds the metrics and top against lnetctl, and has a mesh probe the kernel.

@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/bench"
-	"github.com/lnetd/lnetd/internal/control"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/daemon/control"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/test/internal/lab"
 )
 

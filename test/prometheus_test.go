@@ -15,7 +15,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 )
 
 const prometheusExamples = "../packaging/prometheus/"

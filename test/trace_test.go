@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lnetd/lnetd/internal/trace"
+	"github.com/lnetd/lnetd/internal/diag/trace"
 	"github.com/lnetd/lnetd/test/internal/lab"
 )
 
@@ -40,7 +40,7 @@ func (g guest) timelines(p *lab.Process) map[trace.View]string {
 		g.t.Fatalf("%v: exit code %d, want 0: %s", p, status.Code, status.Stderr)
 	}
 	lines := map[trace.View]map[int]string{trace.Kernel: {}, trace.Daemon: {}, "": {}}
-	for i, e := range parseLines[trace.Event](g.t, status.Stdout) {
+	for i, e := range parseLines[trace.Line](g.t, status.Stdout) {
 		if e.Conn == 0 {
 			e.Conn = -i
 		}

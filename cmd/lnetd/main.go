@@ -13,7 +13,7 @@ import (
 	"github.com/lnetd/lnetd/internal/cli"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/cli/lnetctl"
-	"github.com/lnetd/lnetd/internal/kernel"
+	"github.com/lnetd/lnetd/internal/host/kernel"
 )
 
 // release is set by 'make dist VERSION=...'. Otherwise the version is the one that Go takes from git.

@@ -10,9 +10,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/lnetd/lnetd/internal/cli/clitest"
 	"github.com/lnetd/lnetd/internal/cli/lnetctl"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/testing/clitest"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 )
 
 // TestMain lets the test binary be lnetctl.

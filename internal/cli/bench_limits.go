@@ -8,7 +8,7 @@ import (
 
 	"github.com/lnetd/lnetd/bench"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
-	"github.com/lnetd/lnetd/internal/report"
+	"github.com/lnetd/lnetd/internal/cli/report"
 )
 
 // reportFlags say what bench asks of its results, and where they go.

@@ -14,10 +14,10 @@ import (
 	"golang.org/x/term"
 
 	"github.com/lnetd/lnetd/bench"
+	"github.com/lnetd/lnetd/internal/base/plain"
+	"github.com/lnetd/lnetd/internal/base/verdict"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
-	"github.com/lnetd/lnetd/internal/plain"
-	"github.com/lnetd/lnetd/internal/report"
-	"github.com/lnetd/lnetd/internal/verdict"
+	"github.com/lnetd/lnetd/internal/cli/report"
 	"github.com/lnetd/lnetd/nid"
 )
 

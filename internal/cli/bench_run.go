@@ -17,9 +17,9 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/bench"
-	"github.com/lnetd/lnetd/internal/control"
+	"github.com/lnetd/lnetd/internal/daemon/control"
 	"github.com/lnetd/lnetd/internal/host"
-	"github.com/lnetd/lnetd/internal/kernel"
+	"github.com/lnetd/lnetd/internal/host/kernel"
 	"github.com/lnetd/lnetd/nid"
 )
 

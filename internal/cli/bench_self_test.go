@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 )
 
 func TestTheOwnServerGetsTheClientsSettings(t *testing.T) {

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
-	"github.com/lnetd/lnetd/internal/report"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/cli/report"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 )
 
 func TestAnInterruptedBenchKeepsItsFiguresAndIsUnknown(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 	"github.com/lnetd/lnetd/check"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/config"
-	"github.com/lnetd/lnetd/internal/kernel"
+	"github.com/lnetd/lnetd/internal/host/kernel"
 	"github.com/lnetd/lnetd/internal/naming"
 )
 

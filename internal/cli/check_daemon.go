@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/check"
-	"github.com/lnetd/lnetd/internal/control"
-	"github.com/lnetd/lnetd/internal/localnode"
+	"github.com/lnetd/lnetd/internal/daemon/control"
+	"github.com/lnetd/lnetd/internal/host/localnode"
 	"github.com/lnetd/lnetd/internal/naming"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -48,7 +48,7 @@ func (a *app) daemonForCheck(ctx context.Context, o check.Options) *checkDaemon 
 		}
 	}
 	for _, r := range described.Routes {
-		d.node.Routes = append(d.node.Routes, localnode.Route{Net: r.Net, Gateway: r.Gateway})
+		d.node.Routes = append(d.node.Routes, localnode.GatewayRoute{Net: r.Net, Gateway: r.Gateway})
 	}
 	differs := func(asked uint16, setting string) bool {
 		return asked != 0 && int64(asked) != described.Config.Settings[setting]

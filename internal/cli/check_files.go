@@ -8,7 +8,7 @@ import (
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/config"
-	"github.com/lnetd/lnetd/internal/kernel"
+	"github.com/lnetd/lnetd/internal/host/kernel"
 	"github.com/lnetd/lnetd/nid"
 )
 

@@ -8,8 +8,7 @@ import (
 
 	"github.com/lnetd/lnetd/check"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
-	"github.com/lnetd/lnetd/internal/hostlist"
-	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/internal/naming/hostlist"
 )
 
 // maxUnfolded is the most results with equal details that each keep a line.
@@ -160,7 +159,7 @@ func (a *app) printFolded(group []check.Result) {
 	}
 	r := group[0]
 	a.Printf("%d NIDs: %s %s", len(group), outcomeOf(r), r.Stage)
-	if r.Fault == lnd.FaultLocalPort {
+	if r.Fault == check.FaultLocalPort {
 		a.Printf(", from %v", r.Source)
 	}
 	if r.Gateway.IsValid() {

@@ -13,9 +13,9 @@ import (
 	"testing"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/internal/cli/clitest"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/testing/clitest"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -101,7 +101,7 @@ func TestMistakesGetOneClearMessage(t *testing.T) {
 	s := clitest.NewShell(t, testnet.FreePort(t))
 	for line, want := range map[string]string{
 		"ping 192.0.2.300@tcp": "not an IP address", "ping 192.0.2.1@ib": "write tcp or o2ib", "ping": "at least 1", "ping 10.*.*.*": "narrow it",
-		"pnig": `did you mean "ping"`, "peer frob": "unknown command", "peer del": "--prim_nid", "net show 3": "unexpected", "ping --timeout soon x": "like 5s",
+		"pnig": `did you mean "ping"`, "peer frob": "unknown command", "peer del": "--prim_nid", "peer add --nid 192.0.2.5@tcp": "--prim_nid", "net show 3": "unexpected", "ping --timeout soon x": "like 5s",
 		"bench --size 4100": "multiple of 8", "bench --size 2M": "1 MiB", "bench --size big": "like 4096", "bench --op copy": "write, read or ping",
 		"bench --concurrency 0": "1 to 1024", "bench --check some": "none, simple or full", "bench --duration 0": "above 0", "bench --from 127.0.0.9": "--to",
 		"serve --networks tcp(": "write them like", "serve --accept some": "secure, all or none", "serve --allow nobody": "bad NID", "serve --keys x": "choose auto",

@@ -11,9 +11,9 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
-	"github.com/lnetd/lnetd/internal/control"
-	"github.com/lnetd/lnetd/internal/report"
-	"github.com/lnetd/lnetd/internal/trace"
+	"github.com/lnetd/lnetd/internal/cli/report"
+	"github.com/lnetd/lnetd/internal/daemon/control"
+	"github.com/lnetd/lnetd/internal/diag/trace"
 )
 
 // connectionLine is a line of conn show's JSON.
@@ -24,7 +24,7 @@ type connectionLine struct {
 
 func (a *app) connCommand() *cobra.Command {
 	show := cmdline.ShowCommand("List connections, with their credits and last failure", func(cmd *cobra.Command, level int) error {
-		conns, err := cmdline.Ask(cmd.Context(), a.App, control.Connections, struct{}{})
+		conns, err := cmdline.AskAll(cmd.Context(), a.App, control.Connections, struct{}{})
 		if err != nil {
 			return err
 		}

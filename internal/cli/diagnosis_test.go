@@ -10,9 +10,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lnetd/lnetd/internal/cli/clitest"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/testing/clitest"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 )
 
 func expectFields(t *testing.T, lines string, names ...string) {

@@ -5,12 +5,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/lnetd/lnetd/internal/base/verdict"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
-	"github.com/lnetd/lnetd/internal/control"
-	"github.com/lnetd/lnetd/internal/doctor"
-	"github.com/lnetd/lnetd/internal/kernel"
-	"github.com/lnetd/lnetd/internal/localnode"
-	"github.com/lnetd/lnetd/internal/verdict"
+	"github.com/lnetd/lnetd/internal/daemon/control"
+	"github.com/lnetd/lnetd/internal/diag/doctor"
+	"github.com/lnetd/lnetd/internal/host/kernel"
+	"github.com/lnetd/lnetd/internal/host/localnode"
 	"github.com/lnetd/lnetd/nid"
 )
 

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
-	"github.com/lnetd/lnetd/internal/control"
-	"github.com/lnetd/lnetd/internal/doctor"
+	"github.com/lnetd/lnetd/internal/daemon/control"
+	"github.com/lnetd/lnetd/internal/diag/doctor"
 )
 
 // limitsTimeout keeps a daemon that does not answer from holding up check and doctor.
@@ -23,8 +23,6 @@ func (a *app) limitFindings(ctx context.Context) []doctor.Finding {
 		return nil
 	case err != nil:
 		return []doctor.Finding{{Topic: "limits", Level: doctor.Unknown, Text: "the daemon's cannot be read: " + err.Error(), Remedy: "try 'lnetd stats show --json'"}}
-	case counters.Limits == nil: // an earlier release keeps none
-		return nil
 	}
 	return doctor.Limits(counters.Limits, time.Now())
 }

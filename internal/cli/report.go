@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/lnetd/lnetd/internal/base/plain"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
-	"github.com/lnetd/lnetd/internal/plain"
-	"github.com/lnetd/lnetd/internal/report"
+	"github.com/lnetd/lnetd/internal/cli/report"
 )
 
 type savedFlags struct {

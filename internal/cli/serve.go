@@ -103,7 +103,7 @@ func (f *serveFlags) startup(given *pflag.FlagSet) (s daemon.Startup, err error)
 		interfaces = append(interfaces, lnet.InterfaceOf(n))
 	}
 	for _, i := range interfaces {
-		s.Flags.Interfaces = append(s.Flags.Interfaces, config.Interface{Net: i.Net, Name: i.Name, Addr: i.Addr})
+		s.Flags.Interfaces = append(s.Flags.Interfaces, config.InterfaceEntry{Net: i.Net, Name: i.Name, Addr: i.Addr})
 	}
 	s.Flags.DefaultNet = f.networks == ""
 	for _, text := range f.allow {

@@ -13,10 +13,10 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
+	"github.com/lnetd/lnetd/internal/cli/report"
 	"github.com/lnetd/lnetd/internal/daemon"
-	"github.com/lnetd/lnetd/internal/metrics"
+	"github.com/lnetd/lnetd/internal/daemon/metrics"
 	"github.com/lnetd/lnetd/internal/naming"
-	"github.com/lnetd/lnetd/internal/report"
 )
 
 // metricsFlags are those of serve's HTTP server for Prometheus.

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/lnetd/lnetd/internal/naming"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 )
 
 func TestProbeTargetsAreWhatARequestWouldName(t *testing.T) {

@@ -6,11 +6,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/lnetd/lnetd/internal/activity"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
-	"github.com/lnetd/lnetd/internal/control"
-	"github.com/lnetd/lnetd/internal/kernel"
-	"github.com/lnetd/lnetd/internal/report"
+	"github.com/lnetd/lnetd/internal/cli/report"
+	"github.com/lnetd/lnetd/internal/daemon/activity"
+	"github.com/lnetd/lnetd/internal/daemon/control"
+	"github.com/lnetd/lnetd/internal/host/kernel"
 )
 
 const (

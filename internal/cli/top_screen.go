@@ -9,8 +9,8 @@ import (
 
 	"github.com/gdamore/tcell/v2"
 
-	"github.com/lnetd/lnetd/internal/activity"
-	"github.com/lnetd/lnetd/internal/report"
+	"github.com/lnetd/lnetd/internal/cli/report"
+	"github.com/lnetd/lnetd/internal/daemon/activity"
 )
 
 // topScreen draws the last interval, again whenever the terminal changes its size.

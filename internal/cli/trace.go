@@ -16,9 +16,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
-	"github.com/lnetd/lnetd/internal/control"
-	"github.com/lnetd/lnetd/internal/report"
-	"github.com/lnetd/lnetd/internal/trace"
+	"github.com/lnetd/lnetd/internal/cli/report"
+	"github.com/lnetd/lnetd/internal/daemon/control"
+	"github.com/lnetd/lnetd/internal/diag/trace"
 	"github.com/lnetd/lnetd/lnd/o2ib"
 	"github.com/lnetd/lnetd/lnd/tcp"
 )
@@ -193,7 +193,7 @@ func connName(number int) string {
 	return "#" + strconv.Itoa(number)
 }
 
-func (r *traceReport) event(e trace.Event) {
+func (r *traceReport) event(e trace.Line) {
 	r.lost += e.Count
 	if e.Name != trace.Lost && !r.wants(e.Src, e.Dst, e.Failure) {
 		return
@@ -244,7 +244,7 @@ func (r *traceReport) summarize() {
 		}
 		rows = append(rows, []string{peer, t.Transport, strconv.Itoa(r.summary[t]), t.Outcome})
 		if r.JSON {
-			cmdline.PrintJSON(r.App, trace.Event{
+			cmdline.PrintJSON(r.App, trace.Line{
 				Time: time.Now(), Name: "SUMMARY", Reason: t.Outcome, Dst: netip.AddrPortFrom(t.Peer, 0), Transport: t.Transport, Failure: t.Failed, Count: r.summary[t],
 			})
 		}

@@ -8,11 +8,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lnetd/lnetd/internal/activity"
-	"github.com/lnetd/lnetd/internal/cli/clitest"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
-	"github.com/lnetd/lnetd/internal/report"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/cli/report"
+	"github.com/lnetd/lnetd/internal/daemon/activity"
+	"github.com/lnetd/lnetd/internal/testing/clitest"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 )
 
 func servers(t *testing.T, last int) *clitest.Shell {

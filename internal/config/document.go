@@ -14,12 +14,12 @@ import (
 
 // Document is what files or a command say.
 type Document struct {
-	Interfaces []Interface `json:"interfaces,omitempty"`
-	NetRules   []NetRule   `json:"net_rules,omitempty"`
-	Routes     []Route     `json:"routes,omitempty"`
-	Peers      []Peer      `json:"peers,omitempty"`
-	Rules      []Rule      `json:"rules,omitempty"`
-	Settings   []Setting   `json:"settings,omitempty"` // of the whole node
+	Interfaces []InterfaceEntry `json:"interfaces,omitempty"`
+	NetRules   []NetRule        `json:"net_rules,omitempty"`
+	Routes     []RouteEntry     `json:"routes,omitempty"`
+	Peers      []Peer           `json:"peers,omitempty"`
+	Rules      []Rule           `json:"rules,omitempty"`
+	Settings   []Setting        `json:"settings,omitempty"` // of the whole node
 	// Drivers holds the defaults of the interfaces to come.
 	Drivers []DriverSetting `json:"drivers,omitempty"`
 	// Accept is the policy for TCP source ports.
@@ -61,9 +61,9 @@ type DriverSetting struct {
 	OmniPath bool `json:"omni_path,omitempty"`
 }
 
-// Interface names local interfaces of a net. With neither Name nor Addr it
+// InterfaceEntry names local interfaces of a net. With neither Name nor Addr it
 // stands for the default one when adding, and for all of them otherwise.
-type Interface struct {
+type InterfaceEntry struct {
 	At     Position   `json:"at"`
 	Net    nid.Net    `json:"net"`
 	Name   string     `json:"name,omitempty"`
@@ -77,15 +77,15 @@ type Interface struct {
 
 // NetRule is a rule of ip2nets: its interfaces are for the hosts that have an address in one of its ranges.
 type NetRule struct {
-	At         Position    `json:"at"`
-	Interfaces []Interface `json:"interfaces"`
-	Ranges     nid.Pattern `json:"ranges,omitzero"` // written as tcp NIDs
+	At         Position         `json:"at"`
+	Interfaces []InterfaceEntry `json:"interfaces"`
+	Ranges     nid.Pattern      `json:"ranges,omitzero"` // written as tcp NIDs
 	// Selects marks the YAML form, in which the ranges also pick the interfaces, and a net's first matching rule is its only one.
 	Selects bool `json:"selects,omitempty"`
 }
 
-// Route is a route. For deleting and showing, a zero Gateway or Net means any.
-type Route struct {
+// RouteEntry is a route. For deleting and showing, a zero Gateway or Net means any.
+type RouteEntry struct {
 	At       Position  `json:"at"`
 	Net      nid.Net   `json:"net"`
 	Gateway  nid.NID   `json:"gateway"`

@@ -21,7 +21,7 @@ var (
 	numericSpan = regexp.MustCompile(`^(\d{1,9})-(\d{1,9})(?:/([1-9]\d{0,8}))?$`)
 )
 
-func (r *reader) readNetworks(value Word) (interfaces []Interface) {
+func (r *reader) readNetworks(value Word) (interfaces []InterfaceEntry) {
 	text := netName.ReplaceAllStringFunc(value.Text, func(entry string) string {
 		net, names, hasNames := strings.Cut(entry, "(")
 		net = r.lowered(Word{value.At, net})
@@ -38,7 +38,7 @@ func (r *reader) readNetworks(value Word) (interfaces []Interface) {
 		r.notef(value.At, "CPU partitions (CPT) are ignored")
 	}
 	for _, i := range parsed {
-		interfaces = append(interfaces, Interface{At: value.At, Net: i.Net, Name: i.Name})
+		interfaces = append(interfaces, InterfaceEntry{At: value.At, Net: i.Net, Name: i.Name})
 	}
 	return interfaces
 }
@@ -174,7 +174,7 @@ func (r *reader) expand(at Position, words ...string) (all []Word) {
 // readRoutesOption reads entries of the form NETS [HOPS] GATEWAY[:PRIORITY]...
 func (r *reader) readRoutesOption(value Word) {
 	for _, words := range r.entries(value) {
-		template, gateways := Route{At: value.At, SiteWide: true}, words[1:]
+		template, gateways := RouteEntry{At: value.At, SiteWide: true}, words[1:]
 		if len(gateways) > 0 && strings.Trim(gateways[0], "-0123456789") == "" {
 			hop, _ := readSetting(r, routeKnobs, "hop", Word{value.At, gateways[0]})
 			template.Settings, gateways = []Setting{hop}, gateways[1:]
@@ -196,7 +196,7 @@ func (r *reader) readRoutesOption(value Word) {
 	}
 }
 
-func (r *reader) readGateways(template Route, words []string) (routes []Route) {
+func (r *reader) readGateways(template RouteEntry, words []string) (routes []RouteEntry) {
 	priorities := map[int64]bool{}
 	for _, word := range r.expand(template.At, words...) {
 		gateway, text, given := strings.Cut(word.Text, ":")

@@ -59,7 +59,7 @@ func (e *editor) followInterfaces(was, is *State) {
 			kept.values = followValues(e.Kept.interfaces[id].values, before.values, after.values)
 		}
 		e.Node.Interfaces[at].Name = i.Name
-		e.tune(id, kept, Interface{}, map[string]Setting{})
+		e.tune(id, kept, InterfaceEntry{}, map[string]Setting{})
 	}
 	maps.DeleteFunc(e.Kept.interfaces, func(id nid.NID, _ keptInterface) bool { return e.interfaceIndex(id) < 0 })
 }

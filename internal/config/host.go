@@ -83,7 +83,7 @@ func (h Host) defaultName(net nid.Net, defaultIB string) string {
 }
 
 // match returns the interfaces that a rule gives this host.
-func (h Host) match(rule NetRule) (matched []Interface) {
+func (h Host) match(rule NetRule) (matched []InterfaceEntry) {
 	fits := func(a host.Address) bool {
 		if rule.Ranges.IsZero() {
 			return true

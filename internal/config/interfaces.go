@@ -22,8 +22,8 @@ func (e *editor) isLocal(net nid.Net) bool {
 }
 
 // named returns the document's interfaces, with those that its rules give this host.
-func (e *editor) named() []Interface {
-	var matched []Interface
+func (e *editor) named() []InterfaceEntry {
+	var matched []InterfaceEntry
 	taken := map[nid.Net]Position{}
 	for _, rule := range e.Document.NetRules {
 		list := e.host.match(rule)
@@ -49,7 +49,7 @@ func (e *editor) named() []Interface {
 }
 
 // resolve finds an interface on the host. Its name outranks its address, as in Lustre.
-func (e *editor) resolve(i Interface) (name string, addr netip.Addr, ok bool) {
+func (e *editor) resolve(i InterfaceEntry) (name string, addr netip.Addr, ok bool) {
 	if !e.check(i.At, lnet.Config{Interfaces: []lnet.Interface{{Net: i.Net}}}.Check()) {
 		return "", addr, false
 	}
@@ -85,7 +85,7 @@ func (e *editor) resolve(i Interface) (name string, addr netip.Addr, ok bool) {
 	return name, addr, true
 }
 
-func (e *editor) matching(i Interface) []lnet.Interface {
+func (e *editor) matching(i InterfaceEntry) []lnet.Interface {
 	return slices.DeleteFunc(slices.Clone(e.Node.Interfaces), func(have lnet.Interface) bool {
 		return cmp.Or(i.Net, have.Net) != have.Net || cmp.Or(i.Name, have.Name) != have.Name || cmp.Or(i.Addr, have.Addr) != have.Addr
 	})
@@ -94,7 +94,7 @@ func (e *editor) matching(i Interface) []lnet.Interface {
 func (e *editor) addInterfaces() {
 	list := e.named()
 	if e.Fresh && e.Document.DefaultNet && !e.Document.NamesNets() {
-		list = []Interface{{Net: nid.Net{Type: nid.TCP}}}
+		list = []InterfaceEntry{{Net: nid.Net{Type: nid.TCP}}}
 	}
 	seen := map[nid.NID]map[string]Setting{}
 	for _, i := range e.withoutForeign(list) {
@@ -126,7 +126,7 @@ func (e *editor) addInterfaces() {
 }
 
 // warnOfUnequalCredits is for a file that is meant for a kernel too, which keeps these settings once for each net.
-func (e *editor) warnOfUnequalCredits(id nid.NID, i Interface, seen map[string]Setting) {
+func (e *editor) warnOfUnequalCredits(id nid.NID, i InterfaceEntry, seen map[string]Setting) {
 	first := slices.IndexFunc(e.Node.Interfaces, func(other lnet.Interface) bool { return other.Net == id.Net() })
 	both := lnet.Config{Interfaces: []lnet.Interface{e.Node.Interfaces[first], e.Node.Interfaces[e.interfaceIndex(id)]}}.Effective().Interfaces
 	for _, c := range []struct {
@@ -139,10 +139,10 @@ func (e *editor) warnOfUnequalCredits(id nid.NID, i Interface, seen map[string]S
 	}
 }
 
-func hasDriver(i Interface) bool { return i.Net.Type == nid.TCP || i.Net.Type == nid.O2IB }
+func hasDriver(i InterfaceEntry) bool { return i.Net.Type == nid.TCP || i.Net.Type == nid.O2IB }
 
 // withoutForeign passes over a file's nets that lnetd has no driver for, unless nothing else is left.
-func (e *editor) withoutForeign(list []Interface) (left []Interface) {
+func (e *editor) withoutForeign(list []InterfaceEntry) (left []InterfaceEntry) {
 	if !slices.ContainsFunc(list, hasDriver) {
 		return list
 	}
@@ -169,7 +169,7 @@ func (e *editor) followLNDTimeout() {
 }
 
 // tune builds an interface anew from its settings, so that the defaults follow those that they depend on.
-func (e *editor) tune(id nid.NID, kept keptInterface, i Interface, seen map[string]Setting) {
+func (e *editor) tune(id nid.NID, kept keptInterface, i InterfaceEntry, seen map[string]Setting) {
 	knobs, have := interfaceKnobs(id.Net().Type), &e.Node.Interfaces[e.interfaceIndex(id)]
 	kept = keptInterface{assign(e, knobs, kept.values, seen, i.Settings...), cmp.Or(i.CPT, kept.cpt)}
 	if e.Strict && i.CPT != "" {
@@ -198,7 +198,7 @@ func (e *editor) tune(id nid.NID, kept keptInterface, i Interface, seen map[stri
 }
 
 // lastGiven finds where an interface has a setting from: its entry, or else its driver's options.
-func (e *editor) lastGiven(name string, i Interface, seen map[string]Setting) Setting {
+func (e *editor) lastGiven(name string, i InterfaceEntry, seen map[string]Setting) Setting {
 	last := Setting{At: i.At, Name: name}
 	for _, s := range e.driverSettings(i.Net.Type) {
 		if s.Name == name {
@@ -208,10 +208,10 @@ func (e *editor) lastGiven(name string, i Interface, seen map[string]Setting) Se
 	return cmp.Or(seen[name], last)
 }
 
-func (e *editor) existing(i Interface) []lnet.Interface {
+func (e *editor) existing(i InterfaceEntry) []lnet.Interface {
 	found := e.matching(i)
 	if len(found) == 0 && i.Name != "" && !e.Strict { // the name outranks the address
-		found = e.matching(Interface{Net: i.Net, Name: i.Name})
+		found = e.matching(InterfaceEntry{Net: i.Net, Name: i.Name})
 		if _, err := e.host.find(i.Name, i.Addr); err == nil {
 			found = nil
 		}
@@ -244,7 +244,7 @@ func (e *editor) deleteInterfaces() {
 		found := e.existing(i)
 		// A file leaves out only the address that is its interface's first.
 		if first, err := e.host.find(i.Name, i.Addr); err == nil && i.Name != "" && !e.Strict {
-			if exact := e.matching(Interface{Net: i.Net, Addr: first.Prefix.Addr()}); len(exact) > 0 {
+			if exact := e.matching(InterfaceEntry{Net: i.Net, Addr: first.Prefix.Addr()}); len(exact) > 0 {
 				found = exact
 			}
 		}

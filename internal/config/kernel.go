@@ -102,5 +102,5 @@ func (d *Document) namesTCP() bool {
 	for _, rule := range d.NetRules {
 		named = append(named, rule.Interfaces...)
 	}
-	return slices.ContainsFunc(named, func(i Interface) bool { return i.Net.Type == nid.TCP })
+	return slices.ContainsFunc(named, func(i InterfaceEntry) bool { return i.Net.Type == nid.TCP })
 }

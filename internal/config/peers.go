@@ -25,6 +25,9 @@ func (e *editor) addPeers() {
 		if !e.isRemote(p) {
 			continue
 		}
+		if _, isConfigured := configured[p.Primary]; !isConfigured && e.refusesGateway(p) {
+			continue
+		}
 		if j, known := learned[p.Primary]; known && e.Learned[j].Primary == p.Primary {
 			if p.Learned {
 				continue
@@ -53,6 +56,16 @@ func (e *editor) isRemote(p Peer) bool {
 			return false
 		}
 	}
+	return true
+}
+
+// refusesGateway keeps a command from replacing or deleting a peer that a route uses, as stock does. A file may list such a peer.
+func (e *editor) refusesGateway(p Peer) bool {
+	at := slices.IndexFunc(e.Node.Routes, func(r lnet.Route) bool { return r.Gateway == p.Primary || slices.Contains(p.NIDs, r.Gateway) })
+	if at < 0 || !e.Strict {
+		return false
+	}
+	e.errorf(p.At, "%v is the gateway of the route to %v: delete its routes first", e.Node.Routes[at].Gateway, e.Node.Routes[at].Net)
 	return true
 }
 
@@ -98,6 +111,9 @@ func (e *editor) deletePeers() {
 		}
 		if all[i].Primary != p.Primary {
 			e.errorf(p.At, "%v is not a primary NID: its peer is %v", p.Primary, all[i].Primary)
+			continue
+		}
+		if e.refusesGateway(Peer{At: p.At, Primary: p.Primary, NIDs: all[i].Others}) {
 			continue
 		}
 		gone[p.Primary] = gone[p.Primary] || len(p.NIDs) == 0

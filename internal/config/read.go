@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/lnetd/lnetd/internal/base/plain"
 	"github.com/lnetd/lnetd/internal/naming"
-	"github.com/lnetd/lnetd/internal/plain"
 	"github.com/lnetd/lnetd/lnd/o2ib"
 	"github.com/lnetd/lnetd/nid"
 )

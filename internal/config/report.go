@@ -8,7 +8,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/lnetd/lnetd/internal/plain"
+	"github.com/lnetd/lnetd/internal/base/plain"
 )
 
 const (

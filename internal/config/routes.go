@@ -40,7 +40,7 @@ func (e *editor) addRoutes() {
 	}
 }
 
-func (e *editor) isUsable(r Route) bool {
+func (e *editor) isUsable(r RouteEntry) bool {
 	refuse := e.errorf
 	if r.SiteWide {
 		refuse = e.notef

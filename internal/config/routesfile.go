@@ -32,7 +32,7 @@ func (r *reader) readRoutesFile(text string) {
 		if fields["priority"] != "" && fields["hop"] == "" {
 			fields["hop"] = "1" // as lustre_routes_config supplies it
 		}
-		route := Route{At: line.At, Net: net}
+		route := RouteEntry{At: line.At, Net: net}
 		for _, name := range []string{"hop", "priority"} {
 			if text, given := fields[name]; given {
 				s, valid := readSetting(r, routeKnobs, name, Word{line.At, text})

@@ -156,7 +156,7 @@ func (r *reader) readRouting(section pair) {
 
 func (r *reader) readRoute(entry *yaml.Node) {
 	f := r.fields(entry, routeKeys)
-	route := Route{At: r.at(entry.Line), Settings: readSettings(r, f, routeKnobs)}
+	route := RouteEntry{At: r.at(entry.Line), Settings: readSettings(r, f, routeKnobs)}
 	if name, given := r.scalarIn(f, "net"); given {
 		var ok bool
 		if route.Net, ok = r.net(name); !ok {

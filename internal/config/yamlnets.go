@@ -91,8 +91,8 @@ func (r *reader) readNet(entry *yaml.Node) {
 }
 
 // readInterfaces reads an entry, which may name several. With a zero net, the NID gives it.
-func (r *reader) readInterfaces(at Position, net nid.Net, f fields) (list []Interface) {
-	i := Interface{At: at, Net: net}
+func (r *reader) readInterfaces(at Position, net nid.Net, f fields) (list []InterfaceEntry) {
+	i := InterfaceEntry{At: at, Net: net}
 	f = r.withTunablesHoisted(f)
 	if w, given := r.scalarIn(f, "nid"); given {
 		r.readLocalNID(&i, w, f)
@@ -158,7 +158,7 @@ func (r *reader) withTunablesHoisted(f fields) (hoisted fields) {
 	return hoisted
 }
 
-func (r *reader) readLocalNID(i *Interface, w Word, f fields) {
+func (r *reader) readLocalNID(i *InterfaceEntry, w Word, f fields) {
 	text := r.lowered(w)
 	address, netName, hasNet := strings.Cut(text, "@")
 	if net, err := nid.ParseNet(netName); err == nil && i.Net.Type == 0 {
@@ -181,7 +181,7 @@ func (r *reader) readLocalNID(i *Interface, w Word, f fields) {
 	}
 }
 
-func (r *reader) readTunables(i *Interface, f fields) {
+func (r *reader) readTunables(i *InterfaceEntry, f fields) {
 	for _, p := range f {
 		switch p.key.Text {
 		case "CPT":
@@ -212,7 +212,7 @@ func (r *reader) readCPT(p pair) string {
 	for _, w := range r.words(p) {
 		parts = append(parts, w.Text)
 	}
-	if len(parts) == 0 {
+	if len(parts) == 0 && (p.value == nil || p.value.Kind != yaml.SequenceNode) {
 		return ""
 	}
 	r.noEffect(p.key.At, "CPT")

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 )
 
 func (s *service) stop() {

@@ -7,8 +7,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 
-	"github.com/lnetd/lnetd/internal/control"
-	"github.com/lnetd/lnetd/internal/trace"
+	"github.com/lnetd/lnetd/internal/daemon/control"
+	"github.com/lnetd/lnetd/internal/diag/trace"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/rdma"
 )
@@ -80,7 +80,7 @@ func (p *diagnosis) startTracing(ctx context.Context, d *daemon) (list func() []
 	}
 	inbox, unsubscribe := p.feed.Subscribe()
 	history := new(trace.History)
-	tracer := trace.NewTracer(probes, inbox, func(e trace.Event) {
+	tracer := trace.NewTracer(probes, inbox, func(e trace.Line) {
 		if e.Name == trace.Lost {
 			lost.WithLabelValues(string(e.View)).Add(float64(e.Count))
 		} else if e.View == trace.Kernel {

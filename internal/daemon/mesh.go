@@ -7,8 +7,8 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/lnetd/lnetd/internal/mesh"
-	"github.com/lnetd/lnetd/internal/metrics"
+	"github.com/lnetd/lnetd/internal/daemon/mesh"
+	"github.com/lnetd/lnetd/internal/daemon/metrics"
 	"github.com/lnetd/lnetd/nid"
 )
 

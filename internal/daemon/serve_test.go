@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lnetd/lnetd/internal/cli/clitest"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/testing/clitest"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 )
 
 func TestMain(m *testing.M) { clitest.Main(m) }

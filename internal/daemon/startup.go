@@ -8,7 +8,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/lnetd/lnetd/internal/config"
-	"github.com/lnetd/lnetd/internal/control"
+	"github.com/lnetd/lnetd/internal/daemon/control"
 )
 
 // Startup is what a daemon's flags say of its configuration.

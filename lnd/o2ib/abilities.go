@@ -77,8 +77,7 @@ func (dev *device) chooseReceives(config *Config) error {
 		config.Logger.Warn("receive buffers cannot be shared, so each connection has its own", zap.String("device", dev.info.Name), zap.String("reason", reason))
 		return nil
 	}
-	_, hasEvents := dev.Device.(rdma.EventDevice)
-	dev.reportsLastReceive = hasEvents && !dev.quirks.NoLastReceiveEvent
+	dev.reportsLastReceive = !dev.quirks.NoLastReceiveEvent
 	dev.leastShared = credits.ReceiveBuffers(config.Depth)
 	return err
 }

@@ -3,7 +3,7 @@ package o2ib
 import (
 	"time"
 
-	"github.com/lnetd/lnetd/internal/fifo"
+	"github.com/lnetd/lnetd/internal/base/container"
 )
 
 const (
@@ -21,8 +21,8 @@ const (
 type bulkWindow struct {
 	extra    int // bytes beyond leastWindow
 	admitted int
-	waiting  fifo.Queue[*transfer]
-	posts    fifo.Queue[time.Time] // of the WRITEs in the send queue, which end in order
+	waiting  container.Ring[*transfer]
+	posts    container.Ring[time.Time] // of the WRITEs in the send queue, which end in order
 	fastest  time.Duration
 }
 

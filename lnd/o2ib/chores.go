@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lnetd/lnetd/internal/world"
+	"github.com/lnetd/lnetd/internal/base/sched"
 )
 
 const (
@@ -16,7 +16,7 @@ const (
 )
 
 // choreAfter runs chore on the driver's own goroutine after a delay, unless the driver has closed by then.
-func (d *Driver) choreAfter(delay time.Duration, chore func()) world.Timer {
+func (d *Driver) choreAfter(delay time.Duration, chore func()) sched.Timer {
 	return d.world.AfterFunc(delay, func() {
 		d.chores.Post(func() {
 			if !d.choresEnded {
@@ -88,17 +88,17 @@ func (d *Driver) relisten() {
 }
 
 func (d *Driver) endChores() {
-	turn := world.NewTurn(d.world)
-	d.chores.Post(func() {
-		d.choresEnded = true
-		for _, timer := range []world.Timer{d.keepAliveTimer, d.relistenTimer, d.addressTimer} {
-			if timer != nil {
-				timer.Stop()
+	sched.Block(d.world, func() {
+		d.chores.Post(func() {
+			d.choresEnded = true
+			for _, timer := range []sched.Timer{d.keepAliveTimer, d.relistenTimer, d.addressTimer} {
+				if timer != nil {
+					timer.Stop()
+				}
 			}
-		}
+		})
+		d.chores.Close()
 	})
-	d.chores.Close()
-	turn.Wait()
 }
 
 // awaitDrained gives the messages that were reported as sent a moment to arrive.
@@ -114,7 +114,7 @@ func (d *Driver) awaitDrained() {
 	}
 }
 
-func sleep(w world.World, duration time.Duration) {
+func sleep(w sched.World, duration time.Duration) {
 	elapsed := make(chan struct{})
 	w.AfterFunc(duration, func() { close(elapsed) })
 	<-elapsed

@@ -6,9 +6,9 @@ import (
 
 	"github.com/lnetd/lnetd/conn"
 	"github.com/lnetd/lnetd/credits"
-	"github.com/lnetd/lnetd/internal/dialing"
-	"github.com/lnetd/lnetd/internal/lock"
-	"github.com/lnetd/lnetd/internal/recall"
+	"github.com/lnetd/lnetd/internal/base/lock"
+	"github.com/lnetd/lnetd/internal/base/recall"
+	"github.com/lnetd/lnetd/internal/driver/dialing"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/rdma"
@@ -32,7 +32,7 @@ type connection struct {
 	remote    wire.IBEnd
 	limits    wire.IBLimits
 	partition int
-	way       lnd.Way // the host's, to hand back with what arrives
+	inbox     lnd.Receiver // takes what arrives
 	device    *device
 	shard     *shard
 	tag       workID // what all its work request ids begin with
@@ -41,7 +41,7 @@ type connection struct {
 	buffers   receiveBuffers // unless its shard has shared ones
 	wasOpen   bool
 
-	turn      atomic.Uint32 // see inTurn
+	rotation  atomic.Uint32 // see nextOf
 	hasParked atomic.Bool   // receiver.parked is not empty, or is about to get an arrival
 	receiver  receiver      // only the shard touches it
 	resume    func()        // resumeParked, bound once
@@ -68,7 +68,7 @@ func (c *connection) Prepare(link *conn.Conn) (_ []byte, err error) {
 	if c.device, err = d.deviceOf(link.Device()); err != nil {
 		return nil, err
 	}
-	c.place(c.peer.number(c))
+	c.partition, c.inbox = d.host.Place(process(c.peer.nid), c.peer.number(c))
 	if err := c.joinShard(link); err != nil {
 		return nil, c.makeRoom(err)
 	}
@@ -156,10 +156,7 @@ func (c *connection) Established(link *conn.Conn, privateData []byte) {
 	c.unsent.Init(c.driver, &c.mu, c.recalledLocked)
 	c.isOpen, c.wasOpen = true, true
 	c.mu.Unlock()
-	way := c.peer.opened(c)
-	if c.driver.placer == nil {
-		c.way = way
-	}
+	c.peer.opened(c)
 	c.shard.post(c.startReceiving)
 }
 

@@ -3,7 +3,7 @@ package o2ib
 import (
 	"runtime"
 
-	"github.com/lnetd/lnetd/internal/world"
+	"github.com/lnetd/lnetd/internal/base/sched"
 )
 
 // copier empties a staging buffer on a goroutine of its own. A large copy on the shard would
@@ -11,7 +11,7 @@ import (
 type copier struct {
 	conn     *connection
 	transfer *transfer
-	turn     world.Turn
+	turn     sched.Turn
 	// These are its methods, bound once so that a copy allocates nothing.
 	boundCopy, boundFinish func()
 }
@@ -23,7 +23,7 @@ func (k *copier) startLocked(c *connection, t *transfer) {
 	t.holds++
 	c.link.Ref() // or a destroy could hand the sink back to its owner during the copy
 	k.transfer = t
-	k.turn = world.NewTurn(c.driver.world)
+	k.turn = sched.NewTurn(c.driver.world)
 	go k.boundCopy()
 }
 

@@ -9,16 +9,16 @@ import (
 	"sync/atomic"
 
 	"github.com/lnetd/lnetd/conn"
-	"github.com/lnetd/lnetd/internal/quirks"
-	"github.com/lnetd/lnetd/internal/spin"
-	"github.com/lnetd/lnetd/internal/world"
+	"github.com/lnetd/lnetd/internal/base/quirks"
+	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/internal/driver/spin"
 	"github.com/lnetd/lnetd/rdma"
 )
 
 // device is what the driver keeps on one open device. Only the manager's goroutine changes it.
 type device struct {
 	rdma.Device
-	world   world.World
+	world   sched.World
 	cores   *spin.Cores // for its shards to poll on
 	info    rdma.DeviceInfo
 	quirks  quirks.Quirks
@@ -41,7 +41,6 @@ type device struct {
 
 	shards      []*shard         // in the order of their making
 	byPartition map[int][]*shard // likewise
-	placed      int              // connections so far, for a host without partitions
 }
 
 // deviceOf runs on the manager's goroutine, so only one ever makes a device.
@@ -146,13 +145,6 @@ func reserveInAny(shards []*shard, c *connection) bool {
 		}
 	}
 	return false
-}
-
-func (dev *device) newCQ(entries, partition int) (rdma.CQ, error) {
-	if vectored, ok := dev.Device.(rdma.VectorDevice); ok {
-		return vectored.NewCQOnVector(entries, partition)
-	}
-	return dev.NewCQ(entries)
 }
 
 // shardSize is how much a shard has of each thing that costs pinned memory.

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -37,7 +37,7 @@ func (q idleCQ) Watch(drain func() bool) error {
 func spread(t *testing.T, connections, partitions int) (*device, *vectorDevice) {
 	t.Helper()
 	fake := new(vectorDevice)
-	dev := &device{Device: fake, world: world.Real{}, info: rdma.DeviceInfo{MaxCQEntries: 1<<22 - 1}, byPartition: map[int][]*shard{}}
+	dev := &device{Device: fake, world: sched.Real{}, info: rdma.DeviceInfo{MaxCQEntries: 1<<22 - 1}, byPartition: map[int][]*shard{}}
 	t.Cleanup(func() {
 		for _, s := range dev.shards {
 			if err := s.close(); err != nil {

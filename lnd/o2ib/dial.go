@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/conn"
-	"github.com/lnetd/lnetd/internal/dialing"
+	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/internal/driver/dialing"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/lnd"
 )
 
@@ -72,7 +72,7 @@ func (p *peer) connectLocked() {
 			break
 		}
 		p.queued = ticket
-		d.limitReached(limitDials, p.nid)
+		d.host.LimitReached(limitDials, p.nid)
 	}
 	p.forgetIfIdleLocked()
 }
@@ -199,8 +199,8 @@ func (p *peer) backOffLocked() {
 	}
 	w := p.driver.world
 	wait := min(5*time.Millisecond<<(p.retries-quickRetries), maxBackoff)
-	var timer world.Timer
-	timer = w.AfterFunc(wait/2+world.Jitter(w, wait/2), func() {
+	var timer sched.Timer
+	timer = w.AfterFunc(wait/2+sched.Jitter(w, wait/2), func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if p.retry == timer {

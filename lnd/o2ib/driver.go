@@ -14,12 +14,11 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/lnetd/lnetd/conn"
-	"github.com/lnetd/lnetd/internal/dialing"
-	"github.com/lnetd/lnetd/internal/lock"
-	"github.com/lnetd/lnetd/internal/recall"
-	"github.com/lnetd/lnetd/internal/table"
-	"github.com/lnetd/lnetd/internal/worker"
-	"github.com/lnetd/lnetd/internal/world"
+	"github.com/lnetd/lnetd/internal/base/lock"
+	"github.com/lnetd/lnetd/internal/base/recall"
+	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/internal/driver/dialing"
+	"github.com/lnetd/lnetd/internal/driver/table"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/rdma"
@@ -68,14 +67,13 @@ type Config struct {
 type Driver struct {
 	config   Config
 	host     lnd.Host
-	placer   lnd.Partitioned // the host, if it has partitions
 	endpoint *endpoint
-	world    world.World
+	world    sched.World
 	dials    *dialing.Gate
 
-	chores *worker.Queue // sends keepalives, and listens again after a device's removal or an address's move
+	chores *sched.Worker // sends keepalives, and listens again after a device's removal or an address's move
 	// Only chores touches these.
-	keepAliveTimer, relistenTimer, addressTimer world.Timer
+	keepAliveTimer, relistenTimer, addressTimer sched.Timer
 	checkAgain, choresEnded                     bool
 
 	peers        table.Table[nid.NID, *peer]
@@ -115,18 +113,17 @@ func (c Config) path() *rdma.Path {
 
 // New starts a driver. It takes over fabric, and closes it on an error too.
 func New(fabric rdma.Fabric, host lnd.Host, config Config) (*Driver, error) {
-	d := newDriver(world.Of(fabric), host, config.withDefaults())
+	d := newDriver(sched.WorldOf(fabric), host, config.withDefaults())
 	d.endpoint = newEndpoint(fabric, d)
 	return d.start()
 }
 
-func newDriver(w world.World, host lnd.Host, config Config) *Driver {
+func newDriver(w sched.World, host lnd.Host, config Config) *Driver {
 	d := &Driver{
 		config: config, host: host,
-		world: w, chores: worker.StartIn(w), dials: dialing.NewGate(w, freshDials, slowDials),
+		world: w, chores: sched.NewWorker(w), dials: dialing.NewGate(w, freshDials, slowDials),
 		devices: map[*conn.Device]*device{},
 	}
-	d.placer, _ = host.(lnd.Partitioned)
 	d.incarnation.Store(newIncarnation(w))
 	d.SetConnsPerPeer(config.ConnsPerPeer)
 	d.SetTimeout(config.Timeout)
@@ -141,7 +138,7 @@ func (d *Driver) start() (*Driver, error) {
 	return d, nil
 }
 
-// SetTimeout replaces [Config.Timeout].
+// SetTimeout implements [lnd.Driver]. It replaces [Config.Timeout].
 func (d *Driver) SetTimeout(timeout time.Duration) { d.timeout.Store(int64(timeout)) }
 
 func (d *Driver) report(err error) {

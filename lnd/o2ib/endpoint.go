@@ -9,8 +9,8 @@ import (
 	"syscall"
 
 	"github.com/lnetd/lnetd/conn"
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/rdma"
 )
@@ -134,9 +134,7 @@ func (d *Driver) closeAlone() (err error) {
 			c.link.Fail(conn.ErrClosed)
 		}
 	})
-	turn := world.NewTurn(d.world)
-	d.undestroyed.Wait()
-	turn.Wait()
+	sched.Block(d.world, d.undestroyed.Wait)
 	d.mu.Lock()
 	devices := d.devices
 	d.devices = nil

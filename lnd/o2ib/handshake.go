@@ -7,8 +7,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/lnetd/lnetd/conn"
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/rdma"
 )
@@ -19,7 +19,7 @@ const leastDepth = 4
 
 // newIncarnation names one life of an interface, as a peer sees it. Peers test only equality, so it is
 // random: a clock can repeat, in a restored guest or in two quick restarts.
-func newIncarnation(w world.World) uint64 { return w.Uint64()>>1 | 1 }
+func newIncarnation(w sched.World) uint64 { return w.Uint64()>>1 | 1 }
 
 func ownLimits(depth int) wire.IBLimits {
 	return wire.IBLimits{Depth: uint16(depth), Fragments: wire.IBMaxFragments, MessageSize: wire.IBMessageSize}
@@ -142,7 +142,7 @@ func (d *Driver) accept(link *conn.Conn, request *wire.IBMessage, malformed erro
 		return nil, d.reject(wire.RejectFatal, self.Incarnation)
 	}
 	if exceeded, ok := p.admitLocked(link.Remote().Addr(), request.Src.Incarnation); !ok {
-		d.limitReached(exceeded, p.nid)
+		d.host.LimitReached(exceeded, p.nid)
 		p.forgetIfIdleLocked()
 		if exceeded == limitHandshakes {
 			return nil, d.reject(wire.RejectNoResources, busyIncarnation)

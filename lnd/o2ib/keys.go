@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/lnetd/lnetd/internal/fifo"
+	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -74,7 +74,7 @@ type memory struct {
 
 // keyring holds a connection's means of exposing sinks.
 type keyring struct {
-	idle    fifo.Queue[rdma.Window] // taken in turn, so that a key repeats as late as can be
+	idle    container.Ring[rdma.Window] // taken in turn, so that a key repeats as late as can be
 	windows []rdma.Window
 	bounce  bounceBuffer
 	staging stagingPool

@@ -4,7 +4,6 @@ import (
 	"net/netip"
 
 	"github.com/lnetd/lnetd/lnd"
-	"github.com/lnetd/lnetd/nid"
 )
 
 const (
@@ -25,12 +24,6 @@ var (
 	limitPinning     = lnd.Limit{Name: "locked_memory", Effect: "no more memory can be pinned, so o2ib messages wait; raise 'ulimit -l' or LimitMEMLOCK"}
 	limitPeer        = lnd.Limit{Name: "o2ib_peer_connections", Effect: "a peer has its share of the o2ib connections; further ones from it are rejected"}
 )
-
-func (d *Driver) limitReached(limit lnd.Limit, peer nid.NID) {
-	if recorder, ok := d.host.(lnd.LimitRecorder); ok {
-		recorder.LimitReached(limit, peer)
-	}
-}
 
 // tally counts something in all, and by source address. The zero value is empty.
 type tally struct {

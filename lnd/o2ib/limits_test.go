@@ -9,8 +9,8 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/internal/dialing"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/driver/dialing"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/lnd/o2ib"
@@ -31,8 +31,10 @@ type lossHost struct {
 	lost chan nid.NID
 }
 
-func (lossHost) Connected(lnd.Process, uint64) lnd.Way  { return nil }
-func (h lossHost) Disconnected(to lnd.Process, _ error) { h.lost <- to.NID }
+func (lossHost) Place(lnd.Process, int) (int, lnd.Receiver) { return 0, nil }
+func (lossHost) LimitReached(lnd.Limit, nid.NID)            {}
+func (lossHost) Connected(lnd.Process, uint64)              {}
+func (h lossHost) Disconnected(to lnd.Process, _ error)     { h.lost <- to.NID }
 
 type owner chan error
 

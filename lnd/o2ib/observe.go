@@ -44,7 +44,7 @@ func (c Config) observer() func(conn.Trace) {
 	}
 }
 
-func describeEvent(e *lnd.Event, cm rdma.Event) {
+func describeEvent(e *lnd.Event, cm rdma.CMEvent) {
 	e.Status, e.Reason, e.Failure = cm.Status, cm.Reason(), cm.IsFailure()
 	if cm.Type != rdma.Rejected {
 		return

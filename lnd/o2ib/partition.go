@@ -1,23 +1,11 @@
 package o2ib
 
 import (
-	"runtime"
 	"slices"
 
 	"github.com/lnetd/lnetd/conn"
 	"github.com/lnetd/lnetd/lnd"
 )
-
-// place gives c, which has that number among its peer's connections, its partition. It runs on the manager's goroutine, once c's device is known.
-func (c *connection) place(number int) {
-	placer := c.driver.placer
-	if placer == nil {
-		c.partition = c.device.placed % runtime.GOMAXPROCS(0)
-		c.device.placed++
-		return
-	}
-	c.partition, c.way = placer.Place(process(c.peer.nid), number)
-}
 
 // number gives c the lowest number that none of the peer's other connections has. Those that are
 // ending do not count, nor do those to an earlier incarnation of the peer, which c is about to replace.
@@ -40,20 +28,19 @@ func (p *peer) number(c *connection) int {
 	return c.number
 }
 
-// route is the connections that one partition's messages take to one peer. The host keeps it in a [lnd.Shortcut].
-type route struct {
+// outlet is the connections that one partition's messages take to one peer. The host keeps it in [lnd.Message.Outlet].
+type outlet struct {
 	peer    *peer
-	open    *[]*connection // the peer's when the route was made. The route is stale once the peer has another list
+	open    *[]*connection // the peer's when the outlet was made. The outlet is stale once the peer has another list
 	choices []*connection
 }
 
-// Prefetch implements [lnd.Way].
-func (*route) Prefetch() {}
-
 // connectionFor returns an open connection to m's hop, or nil. It takes no lock.
 func (d *Driver) connectionFor(m *lnd.Message) *connection {
-	if r, ok := m.Shortcut.Load().(*route); ok && r.peer.open.Load() == r.open {
-		return inTurn(r.choices)
+	if m.Outlet != nil {
+		if o, ok := m.Outlet.Load().(*outlet); ok && o.peer.open.Load() == o.open {
+			return nextOf(o.choices)
+		}
 	}
 	p := d.peers.Get(m.Hop.NID)
 	if p == nil {
@@ -63,16 +50,16 @@ func (d *Driver) connectionFor(m *lnd.Message) *connection {
 	if open == nil {
 		return nil
 	}
-	choices := d.choicesAmong(*open, m.Partition)
-	if m.Shortcut != nil {
-		m.Shortcut.Store(&route{p, open, choices})
+	choices := choicesAmong(*open, m.Partition)
+	if m.Outlet != nil {
+		m.Outlet.Store(&outlet{p, open, choices})
 	}
-	return inTurn(choices)
+	return nextOf(choices)
 }
 
 // choicesAmong returns the connections that lie in a partition, or all if none does.
-func (d *Driver) choicesAmong(open []*connection, partition int) []*connection {
-	if d.placer == nil || len(open) == 1 {
+func choicesAmong(open []*connection, partition int) []*connection {
+	if len(open) == 1 {
 		return open
 	}
 	var inside []*connection
@@ -87,10 +74,10 @@ func (d *Driver) choicesAmong(open []*connection, partition int) []*connection {
 	return inside
 }
 
-// inTurn returns the next of the choices. The first of them keeps the count, so each partition has its own.
-func inTurn(choices []*connection) *connection {
+// nextOf returns the next of the choices. The first of them keeps the count, so each partition has its own.
+func nextOf(choices []*connection) *connection {
 	if len(choices) == 1 {
 		return choices[0]
 	}
-	return choices[choices[0].turn.Add(1)%uint32(len(choices))]
+	return choices[choices[0].rotation.Add(1)%uint32(len(choices))]
 }

@@ -4,11 +4,11 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/lnetd/lnetd/internal/dialing"
-	"github.com/lnetd/lnetd/internal/lock"
-	"github.com/lnetd/lnetd/internal/recall"
+	"github.com/lnetd/lnetd/internal/base/lock"
+	"github.com/lnetd/lnetd/internal/base/recall"
+	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/internal/driver/dialing"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -38,7 +38,7 @@ type peer struct {
 	isSlow      bool            // a dial has been interrupted, and none has had an answer since
 	due         int             // connections still to dial
 	retries     int
-	retry       world.Timer
+	retry       sched.Timer
 	lastFailure *lnd.ConnError
 }
 
@@ -96,11 +96,11 @@ func without(list []*connection, c *connection) []*connection {
 	return slices.DeleteFunc(list, func(other *connection) bool { return other == c })
 }
 
-// opened tells the host of a new connection and puts the connection to work. It returns what the host's Connected did.
-func (p *peer) opened(c *connection) lnd.Way {
+// opened tells the host of a new connection and puts the connection to work.
+func (p *peer) opened(c *connection) {
 	p.reporting.Lock()
 	p.reportLoss() // if the shard of the previous connection has not got that far
-	way := p.driver.host.Connected(process(p.nid), c.remote.Incarnation)
+	p.driver.host.Connected(process(p.nid), c.remote.Incarnation)
 	p.mu.Lock()
 	p.holders++
 	refused := p.sendWaitingLocked(c)
@@ -118,7 +118,6 @@ func (p *peer) opened(c *connection) lnd.Way {
 	p.reporting.Unlock()
 	p.driver.dials.Advance()
 	finish(refused)
-	return way
 }
 
 // sendWaitingLocked moves the waiting messages to a connection that has just opened, and returns those that it refuses.

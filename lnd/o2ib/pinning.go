@@ -9,10 +9,9 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/credits"
-	"github.com/lnetd/lnetd/internal/list"
-	"github.com/lnetd/lnetd/internal/lock"
-	"github.com/lnetd/lnetd/internal/worker"
-	"github.com/lnetd/lnetd/internal/world"
+	"github.com/lnetd/lnetd/internal/base/container"
+	"github.com/lnetd/lnetd/internal/base/lock"
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -64,7 +63,7 @@ func (c *connection) makeRoom(cause error) error {
 	if resume == nil {
 		return cause
 	}
-	d.limitReached(limitPinning, c.peer.nid)
+	d.host.LimitReached(limitPinning, c.peer.nid)
 	if d.takePause() {
 		d.world.AfterFunc(pauseTime, resume)
 	} else {
@@ -91,10 +90,10 @@ type shortage struct {
 	outgoing []*transfer // whose data is not pinned
 	send     credits.Send[*transfer]
 	hasSend  bool // the scheduler has let send go, and it has no buffer
-	retry    worker.Retry
-	timer    world.Timer
+	retry    sched.Retry
+	timer    sched.Timer
 
-	node list.Node[*connection] // guarded by the mutex of the driver's starved
+	node container.Node[*connection] // guarded by the mutex of the driver's starved
 }
 
 // starved is a driver's connections that wait for memory, in turn. Each also has a timer, for memory that others free.
@@ -102,7 +101,7 @@ type starved struct {
 	count atomic.Int32
 
 	mu          lock.Mutex // taken after any connection's
-	connections list.List[*connection]
+	connections container.List[*connection]
 }
 
 func (s *starved) add(c *connection) {
@@ -176,7 +175,7 @@ func (c *connection) waitLocked(t *transfer, cause error) {
 	if d := c.driver; t.giveUpAt.IsZero() {
 		// Failing it alone is better than the host's timeout, which would close the connection.
 		t.giveUpAt = d.world.Now().Add(time.Duration(d.timeout.Load()) * 3 / 4)
-		d.limitReached(limitPinning, c.peer.nid)
+		d.host.LimitReached(limitPinning, c.peer.nid)
 	}
 	c.shortage.cause = cause
 	c.retryLaterLocked()
@@ -188,7 +187,7 @@ func (c *connection) postponeSendLocked(send credits.Send[*transfer]) {
 		c.unsent.Remove(send.Item.message)
 	}
 	c.shortage.send, c.shortage.hasSend = send, true
-	c.driver.limitReached(limitPinning, c.peer.nid)
+	c.driver.host.LimitReached(limitPinning, c.peer.nid)
 	c.retryLaterLocked()
 }
 
@@ -233,7 +232,7 @@ func (c *connection) retryPinning() {
 		if len(s.outgoing)+len(c.receiver.parked) == before {
 			return
 		}
-		s.retry = worker.Retry{}
+		s.retry = sched.Retry{}
 	}
 	if s.cause == nil { // there may be room for more
 		c.driver.starved.wakeNext()

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lnetd/lnetd/internal/lock"
+	"github.com/lnetd/lnetd/internal/base/lock"
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -41,7 +41,7 @@ type bufferPool struct {
 	untouched int          // at the bottom of free, since the last trim
 	chunks    []chunk
 	nextChunk int // buffers; it doubles up to largestChunk
-	trimTimer world.Timer
+	trimTimer sched.Timer
 }
 
 // prime makes the first chunk, so that an open connection can always send sooner or later.

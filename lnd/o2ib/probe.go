@@ -10,9 +10,8 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/conn"
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/internal/worker"
-	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/rdma"
@@ -32,7 +31,7 @@ const (
 // whose connections a real request would end. It is safe for concurrent use.
 type Prober struct {
 	manager *conn.Manager
-	world   world.World
+	world   sched.World
 
 	mu     sync.Mutex
 	queues map[*conn.Device]rdma.CQ // nothing ever completes, so one serves all
@@ -40,19 +39,13 @@ type Prober struct {
 
 // NewProber takes over fabric.
 func NewProber(fabric rdma.Fabric) *Prober {
-	return &Prober{manager: conn.NewManager(fabric, conn.Config{}), world: world.Of(fabric), queues: map[*conn.Device]rdma.CQ{}}
+	return &Prober{manager: conn.NewManager(fabric, conn.Config{}), world: sched.WorldOf(fabric), queues: map[*conn.Device]rdma.CQ{}}
 }
 
 // Close ends the probes that are under way, and closes the fabric.
 func (p *Prober) Close() error { return p.manager.Close() }
 
-// Probe contacts a peer from the NID, at the port and in the traffic class of config, and returns the peer's queue depth.
-func (p *Prober) Probe(ctx context.Context, config Config, to nid.NID) (depth int, err error) {
-	seen, err := p.Handshake(ctx, config, to)
-	return seen.Depth, err
-}
-
-// Handshake is [Prober.Probe] that also says which ports it has used.
+// Handshake contacts a peer from the NID, at the port and in the traffic class of config. It returns the ports that it has used, and the peer's queue depth.
 func (p *Prober) Handshake(ctx context.Context, config Config, to nid.NID) (seen lnd.Handshake, err error) {
 	config = config.withDefaults()
 	seen.RemotePort = config.Port
@@ -133,7 +126,7 @@ type probe struct {
 
 // endsWithin waits for the end of the request, for at most limit.
 func (p *probe) endsWithin(limit time.Duration) bool {
-	timer := p.prober.world.AfterFunc(limit, func() { worker.Signal(p.wake) })
+	timer := p.prober.world.AfterFunc(limit, func() { sched.Signal(p.wake) })
 	defer timer.Stop()
 	<-p.wake
 	return p.failure.Load() != nil
@@ -161,7 +154,7 @@ func (p *probe) Established(link *conn.Conn, _ []byte) {
 
 func (p *probe) Closed(_ *conn.Conn, f *conn.Failure) {
 	p.failure.Store(f)
-	worker.Signal(p.wake)
+	sched.Signal(p.wake)
 }
 
 func (p *probe) Destroyed(*conn.Conn) {}

@@ -7,8 +7,8 @@ import (
 	"syscall"
 
 	"github.com/lnetd/lnetd/credits"
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/rdma"
 )
@@ -22,7 +22,7 @@ type receiver struct {
 	parked  []parked
 
 	tookLast         bool // of the shared receive buffers: see retire.go
-	lastReceiveTimer world.Timer
+	lastReceiveTimer sched.Timer
 }
 
 // arrival is a received buffer that has to wait.
@@ -121,12 +121,12 @@ func (c *connection) handleMessage(buffer int, b []byte) error {
 // deliver offers an LNet message to the host.
 func (c *connection) deliver(m *wire.IBMessage, buffer int) (err error) {
 	var message *lnd.Message
-	if host, from := c.driver.host, process(c.remote.NID); m.Type == wire.GetReq {
+	if from := process(c.remote.NID); m.Type == wire.GetReq {
 		// A status above what the requester exposed would crash a kernel.
 		m.Header.Count = uint32(min(int64(m.Header.Count), capacity(m.Fragments)))
-		message, err = host.ServeGet(from, c.way, &m.Header)
+		message, err = c.inbox.ServeGet(from, &m.Header)
 	} else {
-		message, err = host.Receive(from, c.way, &m.Header)
+		message, err = c.inbox.Receive(from, &m.Header)
 	}
 	if err != nil {
 		return err

@@ -8,8 +8,8 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/lnetd/lnetd/internal/lock"
-	"github.com/lnetd/lnetd/internal/world"
+	"github.com/lnetd/lnetd/internal/base/lock"
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -49,11 +49,7 @@ func (dev *device) startRegistering(region *rdma.Region) {
 		return
 	}
 	r.underWay[region] = true
-	turn := world.NewTurn(dev.world)
-	r.running.Go(func() {
-		turn.Wait()
-		dev.registerInBackground(region)
-	})
+	sched.Go(dev.world, &r.running, func() { dev.registerInBackground(region) })
 }
 
 func (dev *device) registerInBackground(region *rdma.Region) {
@@ -72,8 +68,6 @@ func (dev *device) registerInBackground(region *rdma.Region) {
 }
 
 // close waits for the registrations that are under way. No transfer may be left.
-func (r *registrar) close(w world.World) {
-	turn := world.NewTurn(w)
-	r.running.Wait()
-	turn.Wait()
+func (r *registrar) close(w sched.World) {
+	sched.Block(w, r.running.Wait)
 }

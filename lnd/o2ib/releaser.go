@@ -3,8 +3,7 @@ package o2ib
 import (
 	"sync/atomic"
 
-	"github.com/lnetd/lnetd/internal/worker"
-	"github.com/lnetd/lnetd/internal/world"
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -17,15 +16,15 @@ const (
 
 // releaser frees regions in the background, on a device with the quirk SlowDeregister. That of other devices is nil.
 type releaser struct {
-	workers [releaseWorkers]*worker.Queue
-	turn    atomic.Uint32
-	pending atomic.Int32
+	workers  [releaseWorkers]*sched.Worker
+	rotation atomic.Uint32
+	pending  atomic.Int32
 }
 
-func newReleaser(w world.World) *releaser {
+func newReleaser(w sched.World) *releaser {
 	r := new(releaser)
 	for i := range r.workers {
-		r.workers[i] = worker.StartIn(w)
+		r.workers[i] = sched.NewWorker(w)
 	}
 	return r
 }
@@ -38,20 +37,18 @@ func (dev *device) free(region *rdma.Region) {
 		return
 	}
 	r.pending.Add(1)
-	r.workers[r.turn.Add(1)%releaseWorkers].Post(func() {
+	r.workers[r.rotation.Add(1)%releaseWorkers].Post(func() {
 		dev.report(region.Free())
 		r.pending.Add(-1)
 	})
 }
 
 // close waits until every region has been freed.
-func (r *releaser) close(w world.World) {
+func (r *releaser) close(w sched.World) {
 	if r == nil {
 		return
 	}
-	turn := world.NewTurn(w)
 	for _, queue := range r.workers {
-		queue.Close()
-		turn.Wait()
+		sched.Block(w, queue.Close)
 	}
 }

@@ -2,9 +2,9 @@ package o2ib
 
 import (
 	"github.com/lnetd/lnetd/credits"
-	"github.com/lnetd/lnetd/internal/fifo"
+	"github.com/lnetd/lnetd/internal/base/container"
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/internal/worker"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/rdma"
 )
@@ -33,7 +33,7 @@ type sendQueue struct {
 	unsignaled   int  // posted since the last that was signaled
 	awaited      bool // something waits for a completion of the backlog
 	backlog      []rdma.SendWR
-	work         fifo.Queue[work] // of the posted requests, then of the backlog
+	work         container.Ring[work] // of the posted requests, then of the backlog
 }
 
 // fit adapts the queue to the agreed depth, which may be far below the one that it was made for.
@@ -122,7 +122,7 @@ func (c *connection) flushLocked(onShard bool) {
 		c.sent = true
 		if isLast {
 			c.queue.awaited = true
-			c.shortage.retry = worker.Retry{} // the buffer is back within a round trip
+			c.shortage.retry = sched.Retry{} // the buffer is back within a round trip
 		}
 	}
 	if err := c.queue.post(c.shard, c.qp, c.tag); err != nil {

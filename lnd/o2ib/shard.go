@@ -3,13 +3,13 @@ package o2ib
 import (
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 
-	"github.com/lnetd/lnetd/internal/lock"
-	"github.com/lnetd/lnetd/internal/spin"
+	"github.com/lnetd/lnetd/internal/base/lock"
+	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/internal/driver/spin"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/internal/worker"
-	"github.com/lnetd/lnetd/internal/world"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/rdma"
 )
@@ -50,14 +50,14 @@ func finish(outcomes []outcome) {
 // It handles messages inline, and posts what they cause once for each batch.
 type shard struct {
 	size    shardSize
-	world   world.World
+	world   sched.World
 	cq      rdma.CQ
 	slots   []atomic.Pointer[connection]
 	buffers bufferPool
 	shared  *sharedReceives // or nil
 	hasWork atomic.Bool     // tasks is not empty
 	wake    chan struct{}
-	done    chan struct{}
+	running sync.WaitGroup
 
 	unsignaledQueues atomic.Int32 // send queues whose last request was unsignaled
 
@@ -82,7 +82,7 @@ type shard struct {
 }
 
 func newShard(dev *device, partition int, size shardSize) (*shard, error) {
-	cq, err := dev.newCQ(size.entries, partition)
+	cq, err := dev.NewCQOnVector(size.entries, partition)
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +90,7 @@ func newShard(dev *device, partition int, size shardSize) (*shard, error) {
 		size: size, world: dev.world, cq: cq, slots: make([]atomic.Pointer[connection], size.entries/leastRoom),
 		capacity: size.entries - size.entries/8 - size.sharedBuffers, // the eighth is for flushes of connections that have left
 		buffers:  bufferPool{device: dev, nextChunk: firstChunk},
-		wake:     make(chan struct{}, 1), done: make(chan struct{}),
+		wake:     make(chan struct{}, 1),
 	}
 	s.buffers.post = s.post
 	s.poller.Cores = dev.cores
@@ -99,7 +99,7 @@ func newShard(dev *device, partition int, size shardSize) (*shard, error) {
 			return nil, errors.Join(err, cq.Destroy())
 		}
 	}
-	go s.run(world.NewTurn(dev.world), dev.fail)
+	sched.Go(dev.world, &s.running, func() { s.run(dev.fail) })
 	return s, nil
 }
 
@@ -150,7 +150,7 @@ func (s *shard) post(task func()) {
 	s.tasks = append(s.tasks, task)
 	s.hasWork.Store(true)
 	s.cq.Wake() // under the lock, so that the shard cannot end and the queue go first
-	worker.Signal(s.wake)
+	sched.Signal(s.wake)
 }
 
 func (s *shard) takeTasks() (tasks []func()) {
@@ -177,8 +177,8 @@ func (s *shard) runTasks(tasks []func()) {
 }
 
 // watch handles completions until the shard stops, a poll fails, or the completion channel keeps failing.
-func (s *shard) watch(turn world.Turn) (channelErr error) {
-	var retry worker.Retry
+func (s *shard) watch() (channelErr error) {
+	var retry sched.Retry
 	for {
 		err := s.cq.Watch(s.drain)
 		s.poller.Rest()
@@ -190,14 +190,11 @@ func (s *shard) watch(turn world.Turn) (channelErr error) {
 			return fmt.Errorf("the RDMA device's completion channel keeps failing: %w", err)
 		}
 		sleep(s.world, pause)
-		turn.Wait()
 	}
 }
 
-func (s *shard) run(turn world.Turn, failDevice func(error)) {
-	defer close(s.done)
-	turn.Wait()
-	channelErr := s.watch(turn)
+func (s *shard) run(failDevice func(error)) {
+	channelErr := s.watch()
 	if s.stopping {
 		return
 	}
@@ -216,8 +213,7 @@ func (s *shard) run(turn world.Turn, failDevice func(error)) {
 	}
 	s.runTasks(s.takeTasks())
 	for !s.stopping {
-		<-s.wake
-		turn.Wait()
+		sched.Block(s.world, func() { <-s.wake })
 		s.runTasks(s.takeTasks())
 	}
 }
@@ -305,10 +301,10 @@ func (s *shard) flush() {
 }
 
 func (s *shard) close() error {
-	turn := world.NewTurn(s.world)
-	s.post(func() { s.stopping = true })
-	<-s.done
-	turn.Wait()
+	sched.Block(s.world, func() {
+		s.post(func() { s.stopping = true })
+		s.running.Wait()
+	})
 	s.mu.Lock()
 	s.ended = true
 	s.mu.Unlock()

@@ -6,7 +6,7 @@ import (
 	"testing/synctest"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 )
 
 // connectMany opens count connections between two nodes, and returns a function that makes a small PUT on the next.

@@ -3,7 +3,7 @@ package o2ib
 import (
 	"errors"
 
-	"github.com/lnetd/lnetd/internal/lock"
+	"github.com/lnetd/lnetd/internal/base/lock"
 	"github.com/lnetd/lnetd/rdma"
 )
 

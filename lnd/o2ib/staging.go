@@ -11,7 +11,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lnetd/lnetd/internal/world"
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -39,7 +39,7 @@ type stagingBuffer struct {
 // stagingPool holds a connection's idle staging buffers. The connection's mutex guards it.
 type stagingPool struct {
 	idle      []*stagingBuffer // the most recently used is last
-	trimTimer world.Timer
+	trimTimer sched.Timer
 }
 
 // stageLocked returns memory whose slot has size bytes. A sink's are zero.

@@ -236,7 +236,7 @@ func (d *Driver) answer(socket *net.TCPConn, hello *wire.Hello) error {
 	case d.wins(hello.Src) && (p.dial != nil || ourDialWon):
 		answer.Type, refusal = wire.ConnNone, errors.New("both sides dialed at once, and ours wins")
 	case hasConnections && len(p.conns) >= maxConnsPerPeer:
-		d.limitReached(limitPeer, p.id.NID)
+		d.host.LimitReached(limitPeer, p.id.NID)
 		answer.Type, refusal = wire.ConnNone, fmt.Errorf("it has %d connections already", len(p.conns))
 	}
 	// The first write to a socket cannot block, so the answer and its effect are one step.

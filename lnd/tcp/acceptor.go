@@ -172,7 +172,7 @@ func (a *acceptor) acceptFrom(listener *net.TCPListener) {
 func (a *acceptor) pause(cause error) {
 	a.run(nid.NID{}, func(d *Driver) {
 		if isOutOfDescriptors(cause) {
-			d.limitReached(limitDescriptors, nid.NID{})
+			d.host.LimitReached(limitDescriptors, nid.NID{})
 		} else {
 			d.config.Logger.Warn("cannot accept a connection", zap.Error(cause))
 		}

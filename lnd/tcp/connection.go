@@ -8,9 +8,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lnetd/lnetd/internal/recall"
+	"github.com/lnetd/lnetd/internal/base/recall"
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/internal/worker"
 	"github.com/lnetd/lnetd/lnd"
 )
 
@@ -29,7 +29,7 @@ type connection struct {
 	active bool
 	number int // see numberLocked
 	lane   *lane
-	way    lnd.Way // the host's, to hand back with what arrives
+	inbox  lnd.Receiver // takes what arrives
 
 	used       atomic.Bool  // a message has crossed it
 	parked     atomic.Bool  // the reader waits for the host, or is about to
@@ -124,6 +124,6 @@ func (c *connection) closeLocked(cause error, readTime, writeTime time.Duration)
 	// The socket stays open until both have ended, so these cannot fail.
 	_ = c.socket.SetReadDeadline(now.Add(readTime))
 	_ = c.socket.SetWriteDeadline(now.Add(writeTime))
-	worker.Signal(c.wake)
-	worker.Signal(c.resume)
+	sched.Signal(c.wake)
+	sched.Signal(c.resume)
 }

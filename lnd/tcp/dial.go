@@ -14,9 +14,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lnetd/lnetd/internal/dialing"
+	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/internal/driver/dialing"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/internal/worker"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -48,7 +48,7 @@ func newDial(p *peer) *dial {
 	return dl
 }
 
-func (dl *dial) nudge() { worker.Signal(dl.nudged) }
+func (dl *dial) nudge() { sched.Signal(dl.nudged) }
 
 func (dl *dial) run() {
 	p := dl.peer
@@ -122,7 +122,7 @@ func (dl *dial) openInSlot(slow bool) (interrupted bool, err error) {
 // awaitSlot returns false if the driver closes first, or the peer connects by itself.
 func (dl *dial) awaitSlot(started <-chan struct{}, slow bool) bool {
 	p, d := dl.peer, dl.peer.driver
-	d.limitReached(limitDials, p.id.NID)
+	d.host.LimitReached(limitDials, p.id.NID)
 	if !slow { // or else it still stands where its first try was interrupted
 		dl.stalled.Store(&lnd.ConnError{Peer: p.id.NID, Stage: lnd.StageLocal, Err: dialing.ErrWaiting})
 	}
@@ -198,7 +198,7 @@ func (dl *dial) open(ctx context.Context, kind wire.ConnType) error {
 	socket, err := d.connect(ctx, netip.AddrPortFrom(p.id.NID.Addr(), port))
 	if err != nil {
 		if isOutOfDescriptors(err) {
-			d.limitReached(limitDescriptors, p.id.NID)
+			d.host.LimitReached(limitDescriptors, p.id.NID)
 		}
 		failure := d.explain(p.id.NID, lnd.StageConnect, err)
 		if attempt, ok := errors.AsType[*net.OpError](err); ok {

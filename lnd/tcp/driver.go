@@ -13,12 +13,11 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/lnetd/lnetd/internal/dialing"
-	"github.com/lnetd/lnetd/internal/lock"
-	"github.com/lnetd/lnetd/internal/recall"
-	"github.com/lnetd/lnetd/internal/table"
-	"github.com/lnetd/lnetd/internal/worker"
-	"github.com/lnetd/lnetd/internal/world"
+	"github.com/lnetd/lnetd/internal/base/lock"
+	"github.com/lnetd/lnetd/internal/base/recall"
+	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/internal/driver/dialing"
+	"github.com/lnetd/lnetd/internal/driver/table"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -52,7 +51,6 @@ type Config struct {
 type Driver struct {
 	config      Config
 	host        lnd.Host
-	placer      lnd.Partitioned // the host, if it has partitions
 	incarnation uint64
 	privileged  bool         // source ports below 1024 can be had
 	timeout     atomic.Int64 // for the connections to come
@@ -102,17 +100,16 @@ func (c Config) withDefaults() Config {
 func newDriver(host lnd.Host, config Config, limit func() descriptors, trimDelay time.Duration) *Driver {
 	d := &Driver{
 		config: config, host: host, descriptors: limit, trimDelay: trimDelay, accepted: map[netip.Addr]int{},
-		dials:       dialing.NewGate(world.Real{}, limit().freshDials(), limit().slowDials()),
+		dials:       dialing.NewGate(sched.Real{}, limit().freshDials(), limit().slowDials()),
 		incarnation: rand.Uint64() | 1, privileged: mayBindPrivileged(config.NID.Addr()),
 	}
-	d.placer, _ = host.(lnd.Partitioned)
 	d.SetConnsPerPeer(config.ConnsPerPeer)
 	d.SetTimeout(config.Timeout)
 	d.ctx, d.cancel = context.WithCancel(context.Background())
 	return d
 }
 
-// SetTimeout replaces [Config.Timeout] for the connections to come.
+// SetTimeout implements [lnd.Driver]. It replaces [Config.Timeout] for the connections to come.
 func (d *Driver) SetTimeout(timeout time.Duration) { d.timeout.Store(int64(timeout)) }
 
 // lockPeer returns a process's peer, made if need be, with its mutex held. It is nil once the driver is closed.
@@ -153,12 +150,15 @@ func (d *Driver) Send(m *lnd.Message) error {
 
 // peerFor returns the peer of m's hop if that has a connection, and otherwise may return nil. It takes no lock.
 func (d *Driver) peerFor(m *lnd.Message) *peer {
-	if p, ok := m.Shortcut.Load().(*peer); ok && p.id == m.Hop && p.layout.Load() != nil {
+	if m.Outlet == nil {
+		return d.peers.Get(m.Hop)
+	}
+	if p, ok := m.Outlet.Load().(*peer); ok && p.id == m.Hop && p.layout.Load() != nil {
 		return p
 	}
 	p := d.peers.Get(m.Hop)
 	if p != nil {
-		m.Shortcut.Store(p)
+		m.Outlet.Store(p)
 	}
 	return p
 }
@@ -199,7 +199,7 @@ func (d *Driver) Resume(from lnd.Process) {
 	if l := p.layout.Load(); l != nil {
 		for _, c := range l.conns {
 			if c.parked.Load() {
-				worker.Signal(c.resume)
+				sched.Signal(c.resume)
 			}
 		}
 	}

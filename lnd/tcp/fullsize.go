@@ -3,6 +3,7 @@ package tcp
 import (
 	"context"
 	"net"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -48,11 +49,15 @@ func sendFullSize(ctx context.Context, socket *net.TCPConn, isIPv6 bool, seen *l
 	}
 }
 
-func tcpInfo(socket *net.TCPConn) (info *unix.TCPInfo, err error) {
+func tcpInfo(socket *net.TCPConn) (*unix.TCPInfo, error) {
 	raw, err := socket.SyscallConn()
 	if err != nil {
 		return nil, err
 	}
+	return rawTCPInfo(raw)
+}
+
+func rawTCPInfo(raw syscall.RawConn) (info *unix.TCPInfo, err error) {
 	if closed := raw.Control(func(fd uintptr) { info, err = unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO) }); closed != nil {
 		return nil, closed
 	}

@@ -3,8 +3,6 @@ package tcp
 import (
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/lnetd/lnetd/lnd"
 )
 
@@ -41,10 +39,7 @@ func (c *connection) keepAlive() {
 	c.handOverLocked()
 }
 
-func (c *connection) acknowledgedWithin(limit time.Duration) (recent bool) {
-	_ = c.raw.Control(func(fd uintptr) { // a closed socket has heard nothing
-		info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
-		recent = err == nil && time.Duration(info.Last_ack_recv)*time.Millisecond < limit
-	})
-	return recent
+func (c *connection) acknowledgedWithin(limit time.Duration) bool {
+	info, err := rawTCPInfo(c.raw)
+	return err == nil && time.Duration(info.Last_ack_recv)*time.Millisecond < limit
 }

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/lnetd/lnetd/internal/lock"
+	"github.com/lnetd/lnetd/internal/base/lock"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 )
@@ -12,8 +12,6 @@ import (
 // lane is a peer's connections in one partition. Traffic in one lane takes no lock of another lane, nor the peer's.
 type lane struct {
 	partition int
-	// hasBulk says that the host has sent a large message in this partition. The peer's mutex guards it.
-	hasBulk bool
 
 	// corks counts the readers that are handling messages. They write what is
 	// queued meanwhile before they wait again, so senders need wake nobody.
@@ -55,13 +53,11 @@ func (p *peer) numberLocked(kind wire.ConnType) (n int) {
 	return n
 }
 
-// placeLocked adds c to the lane of its partition. A host without partitions has one lane for each peer.
+// placeLocked adds c to the lane of its partition.
 func (p *peer) placeLocked(c *connection) {
 	c.number = p.numberLocked(c.kind)
-	partition := 0
-	if placer := p.driver.placer; placer != nil {
-		partition, c.way = placer.Place(p.id, c.number)
-	}
+	partition, inbox := p.driver.host.Place(p.id, c.number)
+	c.inbox = inbox
 	if i := slices.IndexFunc(p.conns, func(other *connection) bool { return other.lane.partition == partition }); i >= 0 {
 		c.lane = p.conns[i].lane
 	} else {
@@ -76,19 +72,17 @@ func (p *peer) placeLocked(c *connection) {
 // layout is a peer's connections as senders see them, without a lock. It never changes.
 type layout struct {
 	conns []*connection
-	// routes has one for each lane that can send. The first also serves partitions that have
+	// outlets has one for each lane that can send. The first also serves partitions that have
 	// none. It is empty while a dial runs: a kernel that has something large to answer wants the bulk connections to be there.
-	routes []route
+	outlets []outlet
 }
 
-// route says which connections carry one partition's messages. Small frames stay together,
+// outlet says which connections carry one partition's messages. Small frames stay together,
 // where one write carries many, and large ones are spread. Receivers take any frame on any connection.
-type route struct {
+type outlet struct {
 	partition int
 	small     *connection
 	large     []*connection
-	// lends says that other partitions use this one's bulk connections, until it has a large message itself.
-	lends bool
 }
 
 // publishLocked makes the layout, after any change to the connections or the dial.
@@ -99,83 +93,66 @@ func (p *peer) publishLocked() {
 	}
 	l := &layout{conns: p.conns}
 	if p.dial == nil {
-		l.routes = routesOver(p.conns, int(p.driver.bulkConns.Load()))
+		l.outlets = outletsOver(p.conns)
 	}
 	p.layout.Store(l)
 }
 
-// routesOver makes the routes of a peer's connections, of which this node would itself have opened ownPairs bulk pairs.
-//
-// A kernel may open more, and sends all its requests on the control connection, so that one partition has
-// all the replies. Every partition therefore spreads its large messages over the surplus pairs that are idle too.
-func routesOver(conns []*connection, ownPairs int) (routes []route) {
-	var lent []*connection
+// outletsOver makes an outlet for each lane of a peer's connections.
+func outletsOver(conns []*connection) (outlets []outlet) {
 	for _, c := range conns {
 		if c != c.lane.conns[0] {
 			continue
 		}
-		r := routeWithin(c.lane.conns)
-		if r.small.kind == wire.ConnBulkIn {
-			continue // a kernel expects only acks from that side, so it is the last resort
-		}
-		r.lends = r.small.number >= ownPairs && !c.lane.hasBulk
-		if r.lends {
-			lent = append(lent, r.large...)
-		}
-		routes = append(routes, r)
-	}
-	if len(routes) == 0 {
-		return []route{routeWithin(conns)}
-	}
-	for i := range routes {
-		if r := &routes[i]; !r.lends {
-			r.large = append(r.large, lent...)
+		// A kernel expects only acks on a bulk-in connection, so that is the last resort.
+		if o := outletWithin(c.lane.conns); o.small.kind != wire.ConnBulkIn {
+			outlets = append(outlets, o)
 		}
 	}
-	return routes
+	if len(outlets) == 0 {
+		return []outlet{outletWithin(conns)}
+	}
+	return outlets
 }
 
-func routeWithin(conns []*connection) route {
+func outletWithin(conns []*connection) outlet {
 	rank := [...]int{wire.ConnControl: 0, wire.ConnAny: 1, wire.ConnBulkOut: 2, wire.ConnBulkIn: 3}
-	r := route{small: slices.MinFunc(conns, func(a, b *connection) int { return rank[a.kind] - rank[b.kind] })}
-	r.partition = r.small.lane.partition
-	largeKind := r.small.kind
+	o := outlet{small: slices.MinFunc(conns, func(a, b *connection) int { return rank[a.kind] - rank[b.kind] })}
+	o.partition = o.small.lane.partition
+	largeKind := o.small.kind
 	if slices.ContainsFunc(conns, func(c *connection) bool { return c.kind == wire.ConnBulkOut }) {
 		largeKind = wire.ConnBulkOut
 	}
 	for _, c := range conns {
 		if c.kind == largeKind {
-			r.large = append(r.large, c)
+			o.large = append(o.large, c)
 		}
 	}
-	return r
+	return o
 }
 
-// routeFor returns the route of m's partition, or else the first, or nil if messages must wait.
-func (p *peer) routeFor(m *lnd.Message) *route {
+// outletFor returns the outlet of m's partition, or else the first, or nil if messages must wait.
+func (p *peer) outletFor(m *lnd.Message) *outlet {
 	l := p.layout.Load()
-	if l == nil || len(l.routes) == 0 {
+	if l == nil || len(l.outlets) == 0 {
 		return nil
 	}
-	for i := range l.routes {
-		if l.routes[i].partition == m.Partition {
-			return &l.routes[i]
+	for i := range l.outlets {
+		if l.outlets[i].partition == m.Partition {
+			return &l.outlets[i]
 		}
 	}
-	return &l.routes[0]
+	return &l.outlets[0]
 }
 
 func isLarge(m *lnd.Message) bool { return m.Header.Length > copyLimit }
 
-// endsLoan reports whether m is the first large message of a lane that lends its connections.
-func (r *route) endsLoan(m *lnd.Message) bool { return r.lends && isLarge(m) }
-
-func (r *route) pick(m *lnd.Message) *connection {
+func (o *outlet) pick(m *lnd.Message) *connection {
 	if !isLarge(m) {
-		return r.small
+		return o.small
 	}
-	best := r.large[0]
-	for _, c := range r.large[1:] {
+	best := o.large[0]
+	for _, c := range o.large[1:] {
 		if c.queuedBulk.Load() < best.queuedBulk.Load() {
 			best = c
 		}
@@ -185,6 +162,6 @@ func (r *route) pick(m *lnd.Message) *connection {
 
 // trySend queues m under the lock of one lane only. It returns false if m needs [peer.sendLocked].
 func (p *peer) trySend(m *lnd.Message) bool {
-	r := p.routeFor(m)
-	return r != nil && !r.endsLoan(m) && r.pick(m).enqueue(m)
+	o := p.outletFor(m)
+	return o != nil && o.pick(m).enqueue(m)
 }

@@ -21,12 +21,6 @@ var (
 	limitPeer        = lnd.Limit{Name: "tcp_peer_connections", Effect: "a peer has 255 tcp connections; further ones from it are refused"}
 )
 
-func (d *Driver) limitReached(limit lnd.Limit, peer nid.NID) {
-	if recorder, ok := d.host.(lnd.LimitRecorder); ok {
-		recorder.LimitReached(limit, peer)
-	}
-}
-
 // descriptors is the process's limit on open files, which it divides among their uses.
 //
 // The kernel gives out the lowest free descriptor, so a new socket's number says how many are open at least, whoever has
@@ -77,10 +71,10 @@ func (d *Driver) admit(n *newcomer, peer nid.NID) error {
 	defer d.mu.Unlock()
 	switch {
 	case n.descriptor >= limit.acceptCeiling():
-		d.limitReached(limitDescriptors, peer)
+		d.host.LimitReached(limitDescriptors, peer)
 		return errors.New("too few file descriptors are free")
 	case n.descriptor >= limit.acceptCeiling()/2 && d.accepted[n.from] >= limit.addressShare():
-		d.limitReached(limitAddress, peer)
+		d.host.LimitReached(limitAddress, peer)
 		return errors.New("its address has its share of the connections")
 	}
 	d.accepted[n.from]++

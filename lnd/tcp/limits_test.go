@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lnetd/lnetd/internal/dialing"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/driver/dialing"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/lnd/tcp"
@@ -51,15 +51,16 @@ func startHost(t *testing.T, descriptors int, changes ...func(*host, *tcp.Config
 	return h
 }
 
-func (h *host) Receive(from lnd.Process, _ lnd.Way, header *lnd.Header) (*lnd.Message, error) {
+func (h *host) Receive(from lnd.Process, header *lnd.Header) (*lnd.Message, error) {
 	return h.receive(from, header), nil
 }
-func (*host) ServeGet(lnd.Process, lnd.Way, *lnd.Header) (*lnd.Message, error) { return nil, nil }
-func (*host) Connected(lnd.Process, uint64) lnd.Way                            { return nil }
-func (h *host) Disconnected(_ lnd.Process, cause error)                        { h.disconnected <- cause }
-func (*host) LinkChanged(error)                                                {}
-func (*host) Allow(nid.NID, netip.Addr) bool                                   { return true }
-func (h *host) LimitReached(limit lnd.Limit, _ nid.NID)                        { h.limits.Store(limit.Name, true) }
+func (*host) ServeGet(lnd.Process, *lnd.Header) (*lnd.Message, error) { return nil, nil }
+func (h *host) Place(lnd.Process, int) (int, lnd.Receiver)            { return 0, h }
+func (*host) Connected(lnd.Process, uint64)                           {}
+func (h *host) Disconnected(_ lnd.Process, cause error)               { h.disconnected <- cause }
+func (*host) LinkChanged(error)                                       {}
+func (*host) Allow(nid.NID, netip.Addr) bool                          { return true }
+func (h *host) LimitReached(limit lnd.Limit, _ nid.NID)               { h.limits.Store(limit.Name, true) }
 
 func (h *host) awaitLimit(name string) {
 	h.t.Helper()

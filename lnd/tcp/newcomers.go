@@ -4,7 +4,7 @@ import (
 	"net"
 	"net/netip"
 
-	"github.com/lnetd/lnetd/internal/list"
+	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -14,13 +14,13 @@ type newcomer struct {
 	descriptor int
 	from       netip.Addr
 
-	node     list.Node[*newcomer]
+	node     container.Node[*newcomer]
 	siblings *int // the newcomers from its address
 }
 
 // newcomers is a set of them. The zero value is empty.
 type newcomers struct {
-	byAge     list.List[*newcomer] // oldest first
+	byAge     container.List[*newcomer] // oldest first
 	byAddress map[netip.Addr]*int
 	count     int
 }
@@ -67,7 +67,7 @@ func (d *Driver) addNewcomer(socket *net.TCPConn) *newcomer {
 		n.descriptor = descriptorOf(raw)
 	}
 	if n.descriptor >= limit.greetingCeiling() {
-		d.limitReached(limitDescriptors, d.nidOf(n.from))
+		d.host.LimitReached(limitDescriptors, d.nidOf(n.from))
 		_ = socket.Close()
 		return nil
 	}
@@ -79,7 +79,7 @@ func (d *Driver) addNewcomer(socket *net.TCPConn) *newcomer {
 	}
 	d.mu.Unlock()
 	if last := d.dropNewcomersAbove(most); last != nil && most > 0 {
-		d.limitReached(limitHandshakes, d.nidOf(last.from))
+		d.host.LimitReached(limitHandshakes, d.nidOf(last.from))
 	}
 	return n
 }

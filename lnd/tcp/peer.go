@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/lnetd/lnetd/internal/lock"
-	"github.com/lnetd/lnetd/internal/recall"
+	"github.com/lnetd/lnetd/internal/base/lock"
+	"github.com/lnetd/lnetd/internal/base/recall"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 )
@@ -52,9 +52,6 @@ func newPeer(d *Driver, id lnd.Process) *peer {
 	return p
 }
 
-// Prefetch implements [lnd.Way].
-func (*peer) Prefetch() {}
-
 // unlock releases the mutex, after taking the peer out of the table if nothing is left of it.
 func (p *peer) unlock() {
 	connected := len(p.conns) > 0 || p.draining > 0
@@ -82,10 +79,11 @@ func (p *peer) countLocked(kind wire.ConnType) (n int) {
 	return n
 }
 
-// sendLocked queues m on a connection, or has it wait for one.
+// sendLocked queues m on a connection, or has it wait for one. The enqueue cannot fail,
+// since a connection closes and leaves the layout in one hold of the peer's mutex.
 func (p *peer) sendLocked(m *lnd.Message) error {
-	if r := p.routeFor(m); r != nil {
-		p.enqueueLocked(r, m)
+	if o := p.outletFor(m); o != nil {
+		o.pick(m).enqueue(m)
 		return nil
 	}
 	if p.id.IsUser() {
@@ -96,15 +94,6 @@ func (p *peer) sendLocked(m *lnd.Message) error {
 	return nil
 }
 
-// enqueueLocked cannot fail, since a connection closes and leaves the layout in one hold of the peer's mutex.
-func (p *peer) enqueueLocked(r *route, m *lnd.Message) {
-	if r.endsLoan(m) {
-		r.small.lane.hasBulk = true
-		p.publishLocked()
-	}
-	r.pick(m).enqueue(m)
-}
-
 // advanceLocked sends the waiting messages, or dials for them.
 func (p *peer) advanceLocked() {
 	if p.dial != nil || p.waiting.Len() == 0 || p.driver.ctx.Err() != nil {
@@ -113,7 +102,7 @@ func (p *peer) advanceLocked() {
 	if len(p.conns) > 0 {
 		for p.waiting.Len() > 0 {
 			m := p.waiting.Head()
-			p.enqueueLocked(p.routeFor(m), m)
+			p.outletFor(m).pick(m).enqueue(m)
 		}
 	} else if p.draining == 0 { // the host hears of the loss before anything new is sent
 		p.dial = newDial(p)

@@ -15,14 +15,8 @@ import (
 	"github.com/lnetd/lnetd/nid"
 )
 
-// Probe proves a peer's address, listener and NID by a handshake, and hangs up. With a
-// user-flagged PID in config it is a peer of its own, so another node may have its NID.
-func Probe(ctx context.Context, config Config, to nid.NID) error {
-	_, err := Handshake(ctx, config, to)
-	return err
-}
-
-// Handshake is [Probe] that also says what it has seen. It ends with one packet of full size.
+// Handshake proves a peer's address, listener and NID, sends one packet of full size, and hangs up.
+// With a user-flagged PID in config it is a peer of its own, so another node may have its NID.
 func Handshake(ctx context.Context, config Config, to nid.NID) (lnd.Handshake, error) {
 	config.Port = cmp.Or(config.Port, DefaultPort)
 	d := &Driver{config: config, descriptors: descriptorLimit, ctx: context.WithoutCancel(ctx), incarnation: rand.Uint64() | 1, privileged: mayBindPrivileged(config.NID.Addr())}

@@ -137,7 +137,7 @@ func (c *connection) cork() {
 
 func (c *connection) deliver(length int, cookie uint64) error {
 	c.cork()
-	m, err := c.peer.driver.host.Receive(c.peer.id, c.way, &c.in.header)
+	m, err := c.inbox.Receive(c.peer.id, &c.in.header)
 	if err != nil {
 		return err
 	}

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lnetd/lnetd/internal/spin"
+	"github.com/lnetd/lnetd/internal/driver/spin"
 )
 
 // mutedLowWater is more than a stream of small messages leaves unread, and too little to make the kernel grow the socket's buffer.

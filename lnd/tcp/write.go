@@ -5,8 +5,8 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/internal/worker"
 	"github.com/lnetd/lnetd/lnd"
 )
 
@@ -84,7 +84,7 @@ func (c *connection) claimLocked() bool {
 
 func (c *connection) handOverLocked() {
 	c.handedOver = true
-	worker.Signal(c.wake)
+	sched.Signal(c.wake)
 }
 
 func (c *connection) runWriter() {
@@ -133,7 +133,7 @@ func (c *connection) pump(wait bool) {
 		}
 		c.lane.mu.Lock()
 		c.writing, c.handedOver = full, full
-		worker.Signal(c.wake)
+		sched.Signal(c.wake)
 		c.lane.mu.Unlock()
 		return
 	}
@@ -173,7 +173,7 @@ func (c *connection) gather() bool {
 				c.trimLaterLocked()
 			}
 			if c.failure != nil {
-				worker.Signal(c.wake)
+				sched.Signal(c.wake)
 			}
 			c.lane.mu.Unlock()
 			return false

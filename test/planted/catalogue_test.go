@@ -6,7 +6,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/nid"
 )
 

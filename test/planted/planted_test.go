@@ -18,7 +18,7 @@ import (
 	"testing"
 
 	"github.com/lnetd/lnetd/check"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/nid"
 )
 

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lnetd/lnetd/internal/report"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/cli/report"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 )
 
 var (

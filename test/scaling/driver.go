@@ -6,11 +6,12 @@ import (
 	"fmt"
 	"net/netip"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/cpu"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/internal/testhook"
+	"github.com/lnetd/lnetd/internal/core/netif"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -36,6 +37,7 @@ func (inert) Pending(lnd.Process) *lnd.ConnError { return nil }
 func (inert) Reset(lnd.Process, error)           {}
 func (inert) Resume(lnd.Process)                 {}
 func (inert) SetConnsPerPeer(int)                {}
+func (inert) SetTimeout(time.Duration)           {}
 func (inert) Connections() []lnd.Connection      { return nil }
 
 // freeDriver is a driver that costs next to nothing, and has no lock and no goroutine. Send
@@ -51,9 +53,8 @@ type freeDriver struct {
 // connection is one end of a connection. Any goroutine may send on it, and one takes what was sent.
 type connection struct {
 	_          cpu.CacheLinePad
-	host       lnd.Host
 	self, peer lnet.Process
-	way        lnd.Way
+	inbox      lnd.Receiver
 	partition  int
 	header     lnd.Header // of the message that is arriving
 
@@ -66,8 +67,8 @@ type connection struct {
 // connect opens one more connection to a peer.
 func (d *freeDriver) connect(peer nid.NID) *connection {
 	conns := &d.peers[hostNumber(peer)]
-	c := &connection{host: d.host, self: d.self, peer: process(peer)}
-	c.partition, c.way = d.host.(lnd.Partitioned).Place(c.peer, len(*conns))
+	c := &connection{self: d.self, peer: process(peer)}
+	c.partition, c.inbox = d.host.Place(c.peer, len(*conns))
 	*conns = append(*conns, c)
 	d.host.Connected(c.peer, 1)
 	return c
@@ -114,7 +115,7 @@ func (c *connection) take() *lnd.Message {
 
 // deliver has the node receive c.header and a payload. The benchmark sends nothing that the node may drop.
 func (c *connection) deliver(payload []byte) {
-	m, err := c.host.Receive(c.peer, c.way, &c.header)
+	m, err := c.inbox.Receive(c.peer, &c.header)
 	check(err)
 	if m == nil {
 		if len(payload) > 0 {
@@ -168,8 +169,10 @@ func newFreeNode(config lnet.Config, partitions int) *freeNode {
 func newNodeOn(config lnet.Config, partitions int, open func(nid.NID, lnd.Host) lnd.Driver) *lnet.Node {
 	config.Tunables = lnet.DefaultTunables()
 	config.Tunables.Discovery = false
-	drivers := testhook.Drivers(func(id nid.NID, host lnd.Host) (lnd.Driver, error) { return open(id, host), nil })
-	node, err := lnet.New(config, lnet.WithPartitions(partitions), lnet.WithFabric(drivers))
+	drivers := func(e *netif.Env) {
+		e.NewDriver = func(id nid.NID, host lnd.Host) (lnd.Driver, error) { return open(id, host), nil }
+	}
+	node, err := lnet.New(config, lnet.WithPartitions(partitions), drivers)
 	check(err)
 	return node
 }

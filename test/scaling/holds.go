@@ -11,7 +11,7 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/internal/lock"
+	"github.com/lnetd/lnetd/internal/base/lock"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -265,7 +265,7 @@ type stalledDriver struct {
 }
 
 func (d *stalledDriver) connect(peer lnet.Process) {
-	d.host.(lnd.Partitioned).Place(peer, 0)
+	d.host.Place(peer, 0)
 	d.host.Connected(peer, 1)
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -9,7 +9,7 @@ import (
 	"os/exec"
 	"runtime/pprof"
 
-	"github.com/lnetd/lnetd/internal/lock"
+	"github.com/lnetd/lnetd/internal/base/lock"
 )
 
 var (

@@ -5,13 +5,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lnetd/lnetd/internal/lock"
+	"github.com/lnetd/lnetd/internal/base/lock"
 )
 
 // Only the build with the tag lockstat can see locks, so any other runs that one.
 func TestFlowsShareNoLock(t *testing.T) {
 	if !lock.Records {
-		child := exec.CommandContext(t.Context(), "go", "test", "-count=1", "-timeout=100s", "-tags=lockstat", ".", "../../internal/lock")
+		child := exec.CommandContext(t.Context(), "go", "test", "-count=1", "-timeout=100s", "-tags=lockstat", ".", "../../internal/base/lock")
 		if output, err := child.CombinedOutput(); err != nil {
 			t.Fatalf("with the tag lockstat: %v, want a pass\n%s", err, output)
 		}

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lnetd/lnetd/internal/lock"
+	"github.com/lnetd/lnetd/internal/base/lock"
 )
 
 const (

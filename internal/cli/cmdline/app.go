@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/lnetd/lnetd/internal/control"
-	"github.com/lnetd/lnetd/internal/verdict"
+	"github.com/lnetd/lnetd/internal/base/verdict"
+	"github.com/lnetd/lnetd/internal/daemon/control"
 )
 
 // The exit statuses other than 0.

@@ -6,12 +6,12 @@ import (
 	"slices"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/internal/control"
+	"github.com/lnetd/lnetd/internal/daemon/control"
 	"github.com/lnetd/lnetd/nid"
 )
 
 // Ask calls a route that needs the daemon, and has one answer.
-func Ask[In, Out any](ctx context.Context, a *App, route control.Route[In, Out], in In) (out Out, err error) {
+func Ask[In, Out any](ctx context.Context, a *App, route control.Endpoint[In, Out], in In) (out Out, err error) {
 	answers, err := AskAll(ctx, a, route, in)
 	if len(answers) > 0 {
 		out = answers[0]
@@ -20,7 +20,7 @@ func Ask[In, Out any](ctx context.Context, a *App, route control.Route[In, Out],
 }
 
 // AskAll calls a route that needs the daemon, and collects its answers.
-func AskAll[In, Out any](ctx context.Context, a *App, route control.Route[In, Out], in In) (answers []Out, err error) {
+func AskAll[In, Out any](ctx context.Context, a *App, route control.Endpoint[In, Out], in In) (answers []Out, err error) {
 	ctx, cancel := context.WithTimeout(ctx, a.Timeout)
 	defer cancel()
 	client, err := control.Dial(ctx, a.Socket)

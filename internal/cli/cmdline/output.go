@@ -7,8 +7,8 @@ import (
 	"io"
 	"strings"
 
+	"github.com/lnetd/lnetd/internal/base/plain"
 	"github.com/lnetd/lnetd/internal/config"
-	"github.com/lnetd/lnetd/internal/plain"
 )
 
 // Notef prints a line on standard error, after the program's name.

@@ -13,10 +13,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/base/plain"
 	"github.com/lnetd/lnetd/internal/host"
-	"github.com/lnetd/lnetd/internal/hostlist"
 	"github.com/lnetd/lnetd/internal/naming"
-	"github.com/lnetd/lnetd/internal/plain"
+	"github.com/lnetd/lnetd/internal/naming/hostlist"
 	"github.com/lnetd/lnetd/nid"
 )
 

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lnetd/lnetd/internal/cli/report"
 	"github.com/lnetd/lnetd/internal/naming"
-	"github.com/lnetd/lnetd/internal/report"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 )
 
 func TestHostListsAndFilesAreExpanded(t *testing.T) {

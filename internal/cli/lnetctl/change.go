@@ -8,7 +8,7 @@ import (
 
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/config"
-	"github.com/lnetd/lnetd/internal/control"
+	"github.com/lnetd/lnetd/internal/daemon/control"
 )
 
 // change has the daemon carry out a command, wholly or not at all.

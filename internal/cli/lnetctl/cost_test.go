@@ -14,11 +14,11 @@ import (
 	"testing"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/internal/cli/clitest"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/config"
-	"github.com/lnetd/lnetd/internal/control"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/daemon/control"
+	"github.com/lnetd/lnetd/internal/testing/clitest"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -53,7 +53,7 @@ func TestCommandsDoNotWalkThePeerTable(t *testing.T) {
 		"route add --net tcp9 --gateway 192.0.2.2@o2ib", "route show -v", "route del --net tcp9 --gateway 192.0.2.2@o2ib",
 		"set retry_count 1", "global show", "routing show", "udsp add --src o2ib --priority 1", "udsp show", "udsp del --all",
 		"import " + s.File("route: [{net: tcp8, gateway: 192.0.2.2@o2ib}]\n"),
-		"peer add --nid 192.0.2.[50-52]@o2ib", "peer show -v 4 --nid 192.0.2.51@o2ib", "peer set --nid 192.0.2.51@o2ib --health 9",
+		"peer add --prim_nid 192.0.2.50@o2ib --nid 192.0.2.[51-52]@o2ib", "peer show -v 4 --nid 192.0.2.51@o2ib", "peer set --nid 192.0.2.51@o2ib --health 9",
 		"peer del --prim_nid 192.0.2.50@o2ib --nid 192.0.2.52@o2ib", "peer del --prim_nid 192.0.2.50@o2ib", "net del --net o2ib",
 	} {
 		s.OK(line)
@@ -179,20 +179,6 @@ func TestPeersArePrintedAsTheyAreRead(t *testing.T) {
 	if len(exported.Peers) != crowd.size {
 		t.Errorf("the JSON has %d peers, want %d", len(exported.Peers), crowd.size)
 	}
-}
-
-func TestADaemonWithoutPagesGivesTheSameOutput(t *testing.T) {
-	node, _ := newNodes(t)
-	routes, earlierRoutes := routesFor(node, node), http.NewServeMux()
-	earlierRoutes.Handle("/", routes)
-	earlierRoutes.HandleFunc("/v1/peers/{page}", http.NotFound)
-	s, earlier := shellFor(t, routes), shellFor(t, earlierRoutes)
-	s.Same("no peers", s.OK("export --json"), earlier.OK("export --json"))
-	s.All("peer add --nid 192.0.2.[50-52]@o2ib", "peer add --nid 192.0.2.[7-8]@o2ib")
-	for _, line := range []string{"peer list", "peer show -v 3", "peer show --nid 192.0.2.[51,8,52,99]@o2ib", "export", "export --json"} {
-		s.Same(line, s.OK(line), earlier.OK(line))
-	}
-	earlier.Fails("peer show --nid 192.0.2.99@o2ib", cmdline.ExitFailure, "no peer has")
 }
 
 func TestAnExportThatIsCutShortLeavesTheFile(t *testing.T) {

@@ -13,12 +13,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/config"
-	"github.com/lnetd/lnetd/internal/control"
+	"github.com/lnetd/lnetd/internal/daemon/control"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -48,8 +49,7 @@ func (a *app) prepareExport(ctx context.Context, backup bool) (printer, error) {
 	if err != nil {
 		return nil, err
 	}
-	table := a.peerTable()
-	primaries, err := table.primaries(ctx)
+	primaries, err := a.primaries(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +58,7 @@ func (a *app) prepareExport(ctx context.Context, backup bool) (printer, error) {
 	primaries = slices.DeleteFunc(primaries, func(id nid.NID) bool {
 		return slices.ContainsFunc(d.Interfaces, func(i lnet.InterfaceInfo) bool { return i.NID == id })
 	})
-	pages := table.pages(ctx, primaries)
+	pages := a.pages(ctx, primaries)
 	if a.JSON {
 		return func(emit func(string)) error { return exportJSON(emit, &d.Config, pages, noPeers) }, nil
 	}
@@ -178,16 +178,15 @@ func replaceFile(path string, write printer) error {
 		}
 		return errors.Join(fill(file, write), file.Close())
 	}
-	file, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path))
+	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(mode))
 	if err != nil {
 		return fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
 	}
-	err = errors.Join(fill(file, write), file.Chmod(mode), file.Sync(), file.Close())
-	if err == nil {
-		err = os.Rename(file.Name(), path)
+	if err = fill(file.File, write); err == nil {
+		err = file.CloseAtomicallyReplace()
 	}
 	if err != nil {
-		return errors.Join(fmt.Errorf("cannot write %s: %w", path, err), os.Remove(file.Name()))
+		return errors.Join(fmt.Errorf("cannot write %s: %w", path, err), file.Cleanup())
 	}
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/config"
-	"github.com/lnetd/lnetd/internal/control"
+	"github.com/lnetd/lnetd/internal/daemon/control"
 	"github.com/lnetd/lnetd/nid"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
-	"github.com/lnetd/lnetd/internal/control"
+	"github.com/lnetd/lnetd/internal/daemon/control"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -58,7 +58,7 @@ func (l *lctl) getParamCommand() *cobra.Command {
 
 // connections returns those that are established on the chosen net, or else on any.
 func (l *lctl) connections(ctx context.Context) ([]lnet.ConnectionInfo, error) {
-	all, err := cmdline.Ask(ctx, l.App, control.Connections, struct{}{})
+	all, err := cmdline.AskAll(ctx, l.App, control.Connections, struct{}{})
 	return slices.DeleteFunc(all, func(c lnet.ConnectionInfo) bool {
 		return c.State != "established" || cmp.Or(l.net, c.Local.Net()) != c.Local.Net()
 	}), err

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lnetd/lnetd/internal/cli/clitest"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/cli/lnetctl"
+	"github.com/lnetd/lnetd/internal/testing/clitest"
 )
 
 func lctl(s *clitest.Shell, line, stdin string) (code int, output string) {

@@ -16,11 +16,11 @@ import (
 	"go.uber.org/zap"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/internal/cli/clitest"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/config"
-	"github.com/lnetd/lnetd/internal/control"
-	"github.com/lnetd/lnetd/internal/testnet"
+	"github.com/lnetd/lnetd/internal/daemon/control"
+	"github.com/lnetd/lnetd/internal/testing/clitest"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -176,7 +176,7 @@ func TestExportsOfEveryReleaseOpenWhole(t *testing.T) {
 var everything = []string{
 	"net add --net o2ib1 --if eth0 --peer-credits 32 --credits 512 --peer-buffer-credits 64 --peer-timeout 90 --cpt [0-1] --tos 104",
 	"net add --ip2net tcp2(lo)\t127.0.9.1 -m 2", "net add --nid 127.0.9.11@tcp2", "net set --net o2ib1 --lnd-timeout 30",
-	"peer add --nid 192.0.2.50@o2ib1,127.0.9.[50-51]@tcp2,2001:db8::50@tcp", "peer add --prim_nid 192.0.2.60@o2ib1 --non_mr",
+	"peer add --prim_nid 192.0.2.50@o2ib1 --nid 127.0.9.[50-51]@tcp2,2001:db8::50@tcp", "peer add --prim_nid 192.0.2.60@o2ib1 --non_mr",
 	"route add --net o2ib --gate 192.0.2.50@o2ib1 --hop-count 2 --prio 3", "route add -n tcp9 -g 192.0.2.50@o2ib1",
 	"udsp add --src o2ib1 --prio 1", "udsp add --dst *@tcp9 --rte 192.0.2.50@o2ib1 --idx 0",
 	"set routing 1", "set large_buffers 99", "set discovery 0", "set numa_range 5", "set transaction_timeout 31", "set recovery_limit 600",
@@ -245,7 +245,7 @@ func TestManyPeersImport(t *testing.T) {
 func TestChangesLeaveConnectionsAloneAndNumbersAreReal(t *testing.T) {
 	s, other := newSite(t)
 	s.All("net add --net o2ib --if eth0", "set discovery 0", "ping 192.0.2.2@o2ib")
-	s.All("net add --net tcp --if lo", "peer add --nid 192.0.2.[8-9]@o2ib", "set retry_count 1", "udsp add --src o2ib --priority 4", "net del --net tcp --if lo")
+	s.All("net add --net tcp --if lo", "peer add --prim_nid 192.0.2.8@o2ib --nid 192.0.2.9@o2ib", "set retry_count 1", "udsp add --src o2ib --priority 4", "net del --net tcp --if lo")
 	s.OK("import " + s.File(s.OK("export")))
 	if conns := other.Connections(); len(conns) != 1 || conns[0].State != "established" || conns[0].LastFailure != "" {
 		t.Errorf("got %+v, want one established connection that never failed", conns)
@@ -293,7 +293,8 @@ func TestLnetctlsMistakes(t *testing.T) {
 		"net add --net o2ib --if eth0": "on eth0 already", "net add --net tcp --if lo": "needs no route", "net del --net o2ib --if ib0": "no interface ib0 on o2ib",
 		"net del --net lo": "always there", "net show --net tcp": "no net tcp", "net set --nid 10.0.0.1@tcp --health 1": "no net 10.0.0.1@tcp",
 		"route add --net tcp --gateway 192.0.2.2@o2ib --hop 3": "delete it first", "route del --net tcp1 --gateway 192.0.2.2@o2ib": "no route to tcp1",
-		"peer add --nid 192.0.2.1@o2ib": "own NID", "peer add --non_mr --nid 192.0.2.[5-6]@o2ib": "only one NID", "peer del --prim_nid 192.0.2.99@o2ib": "peer list",
+		"peer add --prim_nid 192.0.2.2@o2ib": "is the gateway", "peer del --prim_nid 192.0.2.2@o2ib": "is the gateway",
+		"peer add --prim_nid 192.0.2.1@o2ib": "own NID", "peer add --non_mr --prim_nid 192.0.2.5@o2ib --nid 192.0.2.6@o2ib": "only one NID", "peer del --prim_nid 192.0.2.99@o2ib": "peer list",
 		"udsp add --src tcp": "needs a priority", "udsp del --idx 0": "no such rule", "udsp show --idx 0": "no rule 0",
 		"fault drop add -s *": "a rate or an interval", "import /nonexistent": "no such file", "export /nonexistent/f": "cannot write /nonexistent/f",
 	} {

@@ -33,7 +33,7 @@ func (f *interfaceFlags) register(cmd *cobra.Command) {
 	cmd.Flags().StringArrayVar(&f.nids, "nid", nil, "the `NIDS`, whose addresses pick the network devices")
 }
 
-func (f *interfaceFlags) interfaces() (list []config.Interface, err error) {
+func (f *interfaceFlags) interfaces() (list []config.InterfaceEntry, err error) {
 	nids, err := cmdline.ExpandRanges(f.nids...)
 	if err != nil {
 		return nil, err
@@ -42,13 +42,13 @@ func (f *interfaceFlags) interfaces() (list []config.Interface, err error) {
 		if f.net != (nid.Net{}) && f.net != id.Net() {
 			return nil, cmdline.Usagef("%v is not on --net %v", id, f.net)
 		}
-		list = append(list, config.Interface{Net: id.Net(), Addr: id.Addr()})
+		list = append(list, config.InterfaceEntry{Net: id.Net(), Addr: id.Addr()})
 	}
 	if len(list) == 0 && f.net == (nid.Net{}) {
 		return nil, cmdline.Usagef("name the network with --net, or a NID with --nid")
 	}
 	if len(list) == 0 {
-		list = []config.Interface{{Net: f.net}}
+		list = []config.InterfaceEntry{{Net: f.net}}
 	}
 	if len(f.names) == 0 {
 		return list, nil
@@ -86,7 +86,7 @@ func (a *app) netAddCommand() *cobra.Command {
 		} else if document.Interfaces, err = which.interfaces(); err != nil {
 			return err
 		}
-		lists := [][]config.Interface{document.Interfaces}
+		lists := [][]config.InterfaceEntry{document.Interfaces}
 		for i := range document.NetRules {
 			document.NetRules[i].Selects = true
 			lists = append(lists, document.NetRules[i].Interfaces)
@@ -158,7 +158,7 @@ func (a *app) netSetCommand() *cobra.Command {
 		if err == nil && len(settings) > 0 {
 			var document config.Document
 			for _, id := range nids {
-				document.Interfaces = append(document.Interfaces, config.Interface{Net: id.Net(), Addr: id.Addr(), Settings: settings})
+				document.Interfaces = append(document.Interfaces, config.InterfaceEntry{Net: id.Net(), Addr: id.Addr(), Settings: settings})
 			}
 			err = a.change(cmd.Context(), config.Tune, &document)
 		}

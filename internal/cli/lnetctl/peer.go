@@ -26,18 +26,20 @@ func (a *app) peerEditCommand(name, short string, verb config.Verb) *cobra.Comma
 		singleRail bool
 	)
 	cmd := cmdline.Action(name+" --prim_nid NID [--nid NIDS]", short, func(ctx context.Context) (err error) {
+		if primary == "" {
+			return cmdline.Usagef("name the peer with --prim_nid")
+		}
 		if peer.NIDs, err = a.ResolveRanges(ctx, nids...); err != nil {
 			return err
 		}
-		if peer.Primary, err = a.primaryOf(ctx, primary); err != nil {
+		primaries, err := a.ResolveRanges(ctx, primary)
+		if err != nil {
 			return err
 		}
-		if !peer.Primary.IsValid() {
-			if verb != config.Add || len(peer.NIDs) == 0 {
-				return cmdline.Usagef("name the peer with --prim_nid")
-			}
-			peer.Primary = peer.NIDs[0]
+		if len(primaries) != 1 {
+			return cmdline.Usagef("--prim_nid takes one NID, and %q has %d", primary, len(primaries))
 		}
+		peer.Primary = primaries[0]
 		if singleRail {
 			peer.MultiRail = new(false)
 		}
@@ -55,24 +57,9 @@ func (a *app) peerEditCommand(name, short string, verb config.Verb) *cobra.Comma
 	return cmd
 }
 
-// primaryOf returns no NID for no text.
-func (a *app) primaryOf(ctx context.Context, text string) (nid.NID, error) {
-	if text == "" {
-		return nid.NID{}, nil
-	}
-	nids, err := a.ResolveRanges(ctx, text)
-	if err != nil {
-		return nid.NID{}, err
-	}
-	if len(nids) != 1 {
-		return nid.NID{}, cmdline.Usagef("--prim_nid takes one NID, and %q has %d", text, len(nids))
-	}
-	return nids[0], nil
-}
-
 func (a *app) peerListCommand() *cobra.Command {
 	return cmdline.Action("list", "List the peers' primary NIDs", func(ctx context.Context) error {
-		primaries, err := a.peerTable().primaries(ctx)
+		primaries, err := a.primaries(ctx)
 		if err != nil {
 			return err
 		}
@@ -114,12 +101,11 @@ func (a *app) peerNIDs(ctx context.Context, ranges []string, wanted func(lnet.Pe
 	if err != nil {
 		return nil, err
 	}
-	table := a.peerTable()
-	primaries, err := table.primariesOf(ctx, named)
+	primaries, err := a.primariesOf(ctx, named)
 	if err != nil {
 		return nil, err
 	}
-	err = table.pages(ctx, primaries)(func(peers []lnet.PeerInfo) {
+	err = a.pages(ctx, primaries)(func(peers []lnet.PeerInfo) {
 		for _, p := range peers {
 			for _, ni := range p.NIs {
 				if wanted(ni) {
@@ -145,15 +131,14 @@ func (a *app) peerShowCommand() *cobra.Command {
 }
 
 func (a *app) showPeers(ctx context.Context, level int, only []nid.NID) error {
-	table := a.peerTable()
-	primaries, err := table.primariesOf(ctx, only)
+	primaries, err := a.primariesOf(ctx, only)
 	if err != nil {
 		return err
 	}
 	if len(primaries) == 0 && len(only) > 0 {
 		return notFound("peer", only[0])
 	}
-	pages := table.pages(ctx, primaries)
+	pages := a.pages(ctx, primaries)
 	if a.JSON {
 		return pages(func(peers []lnet.PeerInfo) { cmdline.PrintJSON(a.App, peers...) })
 	}

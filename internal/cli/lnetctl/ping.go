@@ -10,7 +10,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
-	"github.com/lnetd/lnetd/internal/control"
+	"github.com/lnetd/lnetd/internal/daemon/control"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -42,28 +42,24 @@ type pinger interface {
 	connections(context.Context) []lnet.ConnectionInfo
 }
 
-// daemonPinger asks for the time only with --count, since a daemon of an earlier release cannot give it.
+// daemonPinger has the daemon send.
 type daemonPinger struct {
-	client  *control.Client
-	route   control.Route[control.PingRequest, lnet.PingReply]
-	isTimed bool
+	client *control.Client
+	route  control.Endpoint[control.PingRequest, control.TimedReply]
 }
 
 func (d daemonPinger) ping(ctx context.Context, request control.PingRequest) (answer, error) {
 	ctx, cancel := context.WithTimeout(ctx, request.Timeout+time.Second)
 	defer cancel()
-	if d.isTimed {
-		reply, err := control.TimedPing.Call(ctx, d.client, request)
-		return answer{reply: &reply.PingReply, took: reply.Took}, err
-	}
 	reply, err := d.route.Call(ctx, d.client, request)
-	return answer{reply: &reply}, err
+	return answer{reply: &reply.PingReply, took: reply.Took}, err
 }
 
-func (d daemonPinger) connections(ctx context.Context) []lnet.ConnectionInfo {
+func (d daemonPinger) connections(ctx context.Context) (list []lnet.ConnectionInfo) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cmdline.DefaultTimeout)
 	defer cancel()
-	list, _ := control.Connections.Call(ctx, d.client, struct{}{}) // without it, only the retransmits are missing
+	// Without the list, only the retransmits are missing.
+	_ = control.Connections.Stream(ctx, d.client, struct{}{}, func(c lnet.ConnectionInfo) { list = append(list, c) })
 	return list
 }
 
@@ -75,7 +71,7 @@ func (a *app) discoverCommand() *cobra.Command {
 	return a.contactCommand("discover", "Ping nodes, record their NIDs as peers, and tell them ours", control.Discover)
 }
 
-func (a *app) contactCommand(name, short string, route control.Route[control.PingRequest, lnet.PingReply]) *cobra.Command {
+func (a *app) contactCommand(name, short string, route control.Endpoint[control.PingRequest, control.TimedReply]) *cobra.Command {
 	var flags cmdline.ClientFlags
 	repeat := repetition{interval: time.Second}
 	cmd := &cobra.Command{
@@ -101,7 +97,7 @@ func (a *app) contactCommand(name, short string, route control.Route[control.Pin
 		if err != nil {
 			return err
 		}
-		return a.withPinger(ctx, &flags, daemonPinger{route: route, isTimed: repeat.count > 0}, func(p pinger) error {
+		return a.withPinger(ctx, &flags, daemonPinger{route: route}, func(p pinger) error {
 			if repeat.count > 0 {
 				return a.pingRepeatedly(ctx, targets, flags.Source, p, repeat)
 			}

@@ -10,10 +10,10 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
-	"github.com/lnetd/lnetd/internal/control"
-	"github.com/lnetd/lnetd/internal/kernel"
-	"github.com/lnetd/lnetd/internal/localnode"
-	"github.com/lnetd/lnetd/internal/sender"
+	"github.com/lnetd/lnetd/internal/daemon/control"
+	"github.com/lnetd/lnetd/internal/host/kernel"
+	"github.com/lnetd/lnetd/internal/host/localnode"
+	"github.com/lnetd/lnetd/internal/service/sender"
 	"github.com/lnetd/lnetd/nid"
 )
 

@@ -31,13 +31,13 @@ func (f *routeFlags) register(cmd *cobra.Command, withSettings bool) {
 	}
 }
 
-func (f *routeFlags) routes(ctx context.Context, a *app) (routes []config.Route, err error) {
+func (f *routeFlags) routes(ctx context.Context, a *app) (routes []config.RouteEntry, err error) {
 	gateways, err := a.ResolveRanges(ctx, f.gateways...)
 	if len(gateways) == 0 {
 		gateways = []nid.NID{{}}
 	}
 	for _, gateway := range gateways {
-		routes = append(routes, config.Route{Net: f.net, Gateway: gateway, Settings: f.settings})
+		routes = append(routes, config.RouteEntry{Net: f.net, Gateway: gateway, Settings: f.settings})
 	}
 	return routes, err
 }
@@ -71,12 +71,12 @@ func (a *app) routeCommand() *cobra.Command {
 }
 
 // showRoutes shows the routes that any filter matches, or with no filters all. A filter's zero net or gateway matches any.
-func (a *app) showRoutes(ctx context.Context, level int, filters []config.Route) error {
+func (a *app) showRoutes(ctx context.Context, level int, filters []config.RouteEntry) error {
 	d, err := a.describe(ctx)
 	if err != nil {
 		return err
 	}
-	byKey := map[lnet.Route][]config.Route{}
+	byKey := map[lnet.Route][]config.RouteEntry{}
 	for _, f := range filters {
 		key := lnet.Route{Net: f.Net, Gateway: f.Gateway}
 		byKey[key] = append(byKey[key], f)
@@ -89,7 +89,7 @@ func (a *app) showRoutes(ctx context.Context, level int, filters []config.Route)
 		differs := func(s config.Setting) bool {
 			return config.Values{"hop": r.Hop, "priority": r.Priority}[s.Name] != s.Value
 		}
-		agrees := func(f config.Route) bool { return !slices.ContainsFunc(f.Settings, differs) }
+		agrees := func(f config.RouteEntry) bool { return !slices.ContainsFunc(f.Settings, differs) }
 		matches := func(key lnet.Route) bool { return slices.ContainsFunc(byKey[key], agrees) }
 		keys := []lnet.Route{{Net: r.Net, Gateway: r.Gateway}, {Net: r.Net}, {Gateway: r.Gateway}, {}}
 		if len(filters) == 0 || slices.ContainsFunc(keys, matches) {

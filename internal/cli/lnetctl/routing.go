@@ -12,7 +12,7 @@ import (
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/config"
-	"github.com/lnetd/lnetd/internal/control"
+	"github.com/lnetd/lnetd/internal/daemon/control"
 )
 
 const (
@@ -40,12 +40,7 @@ status is 1, and the drain goes on. 'set routing 1' or a restart puts the router
 }
 
 func (a *app) drain(ctx context.Context, timeout time.Duration) error {
-	// Asking first keeps a daemon of an earlier release, which would drop messages, from being told to stop routing.
-	_, err := cmdline.Ask(ctx, a.App, control.Routing, struct{}{})
-	if err == nil {
-		err = a.Conclude(cmdline.Ask(ctx, a.App, control.Change, control.StopRouting()))
-	}
-	if err != nil {
+	if err := a.Conclude(cmdline.Ask(ctx, a.App, control.Change, control.StopRouting())); err != nil {
 		return err
 	}
 	status, err := a.awaitDrain(ctx, timeout)
@@ -117,12 +112,7 @@ func (a *app) showRouting(ctx context.Context) error {
 		return err
 	}
 	status, err := cmdline.Ask(ctx, a.App, control.Routing, struct{}{})
-	if errors.Is(err, control.ErrUnknownRoute) { // that release stops forwarding at once
-		status = control.RoutingStatus{State: control.NotRouter, RoutingInfo: lnet.RoutingInfo{Drained: true}}
-		if d.Config.Settings["routing"] != 0 {
-			status = control.RoutingStatus{State: control.InService, RoutingInfo: lnet.RoutingInfo{Routing: true, Forwarding: true}}
-		}
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	text := drainProgress(status)

@@ -1,0 +1,124 @@
+package credits
+
+import (
+	"sync"
+	"sync/atomic"
+	"testing"
+)
+
+type user struct {
+	ticket  Ticket[Credit]
+	granted chan Credit
+}
+
+func newUser() *user { return &user{granted: make(chan Credit, 1)} }
+
+func (u *user) Grant(c Credit) { u.granted <- c }
+
+func (u *user) take(p *Budget, cache int) bool {
+	_, ok := p.Take(cache, &u.ticket, u)
+	return ok
+}
+
+func newCredits(size, caches int) *Budget {
+	p := new(Budget)
+	p.Resize(size)
+	p.Spread(caches)
+	return p
+}
+
+func wantLevel(t *testing.T, p *Budget, want Level) {
+	t.Helper()
+	if got := p.Level(); got != want {
+		t.Errorf("the level is %+v, want %+v", got, want)
+	}
+}
+
+func TestCreditsThatAnIdleUserHasCachedGoToABusyOne(t *testing.T) {
+	p, u := newCredits(2, 2), newUser()
+	u.take(p, 0)
+	u.take(p, 0)
+	p.Return(0, Credit{})
+	p.Return(0, Credit{})
+	wantLevel(t, p, Level{Max: 2, Available: 2, Min: 0})
+	for i, want := range []bool{true, true, false} {
+		if got := u.take(p, 1); got != want {
+			t.Errorf("take %p gave %v, want %v", i, got, want)
+		}
+	}
+}
+
+func TestWaitersOfAllUsersGoInOneOrder(t *testing.T) {
+	p := newCredits(1, 3)
+	holder, first, withdrawn, last := newUser(), newUser(), newUser(), newUser()
+	holder.take(p, 0)
+	first.take(p, 1)
+	withdrawn.take(p, 2)
+	last.take(p, 0)
+	wantLevel(t, p, Level{Max: 1, Available: -3, Min: -3})
+	if !p.Withdraw(&withdrawn.ticket) || p.Withdraw(&holder.ticket) {
+		t.Error("want a waiter to be withdrawn, and a holder not")
+	}
+	p.Return(0, Credit{})
+	if len(first.granted) != 1 || len(last.granted) != 0 {
+		t.Error("want the credit to go to the first waiter, and not to one of the user who returned it")
+	}
+	p.Return(1, Credit{})
+	if len(last.granted) != 1 || len(withdrawn.granted) != 0 {
+		t.Error("want the credit to go past the withdrawn waiter")
+	}
+}
+
+func TestShrinkingTakesCreditsAsTheyComeBack(t *testing.T) {
+	p, waiter := newCredits(2, 2), newUser()
+	newUser().take(p, 0)
+	newUser().take(p, 0)
+	p.Resize(1)
+	waiter.take(p, 1)
+	for returned := range 2 {
+		p.Return(0, Credit{})
+		if got := len(waiter.granted); got != returned {
+			t.Errorf("after %p returns the waiter has %p credits, want %p", returned+1, got, returned)
+		}
+	}
+}
+
+func TestManyUsersNeverExceedTheLimitNorLoseACredit(t *testing.T) {
+	const size, users = 3, 8
+	var (
+		p     = newCredits(size, users/2)
+		inUse atomic.Int32
+		group sync.WaitGroup
+	)
+	for i := range users {
+		group.Go(func() {
+			u := newUser()
+			for range 5000 {
+				if !u.take(p, i/2) {
+					<-u.granted
+				}
+				if now := inUse.Add(1); now > size {
+					t.Errorf("%p credits are in use, want at most %p", now, size)
+				}
+				inUse.Add(-1)
+				p.Return(i/2, Credit{})
+			}
+		})
+	}
+	group.Wait()
+	p.ResetMin()
+	wantLevel(t, p, Level{Max: size, Available: size, Min: size})
+}
+
+func TestGrowingLetsAStandingQueueIn(t *testing.T) {
+	p := newCredits(1, 2)
+	users := []*user{newUser(), newUser(), newUser(), newUser(), newUser()}
+	for _, u := range users {
+		u.take(p, 0)
+	}
+	p.Resize(3)
+	p.Return(0, Credit{})
+	if got := p.Waiting(); got != 1 || len(users[3].granted) != 1 {
+		t.Errorf("%p still wait, want the three credits in use and only the last waiting", got)
+	}
+}

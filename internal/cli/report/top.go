@@ -1,0 +1,103 @@
+package report
+
+import (
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/lnetd/lnetd/credits"
+	"github.com/lnetd/lnetd/internal/daemon/activity"
+)
+
+const topRow = "%-8s  %10s  %10s  %10s  %9s  %9s  %9s  %7s  %7s  %7s  %5s\n"
+
+func mib(f activity.Flow) string { return Figure(f.Bytes / (1 << 20)) }
+
+// TopHeader returns the line above those of [TopRow].
+func TopHeader() string {
+	return fmt.Sprintf(topRow, "TIME", "SENT MiB/s", "RECV MiB/s", "ROUT MiB/s", "SENT/s", "RECV/s", "ROUTED/s", "DROPS/s", "ERRS/s", "WAITING", "SICK")
+}
+
+// TopRow returns a frame as one line.
+func TopRow(f *activity.Frame) string {
+	return fmt.Sprintf(topRow, f.Time.Format(time.TimeOnly), mib(f.Sent), mib(f.Received), mib(f.Routed), Figure(f.Sent.Messages), Figure(f.Received.Messages),
+		Figure(f.Routed.Messages), Figure(f.Dropped.Messages), Figure(f.Errors), strconv.Itoa(f.Waiting), strconv.Itoa(f.Sick))
+}
+
+// Section is a table of the live view. Its first row is the heading.
+type Section struct {
+	Rows [][]string
+	// Alarms holds the numbers of the rows that need attention.
+	Alarms map[int]bool
+}
+
+func newSection(heading ...string) *Section { return &Section{[][]string{heading}, map[int]bool{}} }
+
+func (s *Section) add(alarm bool, cells ...string) {
+	s.Alarms[len(s.Rows)] = alarm
+	s.Rows = append(s.Rows, cells)
+}
+
+func formatLevel(l credits.Level) string { return fmt.Sprintf("%d/%d", l.Available, l.Max) }
+
+func formatHealth(health int, up bool) string {
+	switch {
+	case !up:
+		return "down"
+	case health == activity.Unknown:
+		return "?"
+	}
+	return strconv.Itoa(health)
+}
+
+func trafficCells(t *activity.Traffic) []string {
+	if t == nil {
+		return []string{"?", "?", "?"}
+	}
+	return []string{mib(t.Sent), mib(t.Received), Figure(t.Sent.Messages + t.Received.Messages)}
+}
+
+// TopSections returns the tables of a frame that have rows, the most important first.
+func TopSections(f *activity.Frame) (sections []*Section) {
+	node := newSection("NODE", "SENT", "RECEIVED", "ROUTED", "DROPPED")
+	node.add(false, "MiB/s", mib(f.Sent), mib(f.Received), mib(f.Routed), mib(f.Dropped))
+	node.add(f.Dropped.Messages > 0, "messages/s", Figure(f.Sent.Messages), Figure(f.Received.Messages), Figure(f.Routed.Messages), Figure(f.Dropped.Messages))
+	interfaces := newSection("INTERFACE", "HEALTH", "CREDITS", "LOWEST", "TX MiB/s", "RX MiB/s", "MSG/s")
+	for _, i := range f.Interfaces {
+		cells := []string{i.NID.String(), formatHealth(i.Health, i.Up), formatLevel(i.Credits), strconv.Itoa(i.Credits.Min)}
+		interfaces.add(!i.Up || i.Credits.Available < 0, append(cells, trafficCells(i.Traffic)...)...)
+	}
+	pools := newSection("ROUTER BUFFERS", "FREE", "LOWEST")
+	for i, pool := range f.Pools[:min(len(f.Pools), len(activity.PoolNames))] {
+		pools.add(pool.Available < 0, activity.PoolNames[i], formatLevel(pool), strconv.Itoa(pool.Min))
+	}
+	routes := newSection("ROUTE DOWN", "GATEWAY")
+	for _, r := range f.Routes {
+		if !r.Up && len(routes.Rows) <= mostListed {
+			routes.add(true, r.Net.String(), r.Gateway.String())
+		}
+	}
+	sickest := newSection("SICKEST PEERS", "HEALTH", "RETRANS/s", "LAST FAILURE")
+	for _, p := range f.Sickest {
+		sickest.add(true, p.NID.String(), formatHealth(p.Health, !p.Down), Figure(p.Retransmits), p.LastFailure)
+	}
+	busiest := newSection("BUSIEST PEERS", "CREDITS", "QUEUED KiB", "RTT", "TX MiB/s", "RX MiB/s", "MSG/s")
+	for _, p := range f.Busiest {
+		cells := []string{p.NID.String(), formatLevel(p.Credits), Figure(float64(p.QueuedBytes) / 1024), FormatRTT(p.RTT)}
+		busiest.add(p.Credits.Available < 0, append(cells, trafficCells(p.Traffic)...)...)
+	}
+	for _, s := range []*Section{node, interfaces, pools, routes, sickest, busiest} {
+		if len(s.Rows) > 1 {
+			sections = append(sections, s)
+		}
+	}
+	return sections
+}
+
+// FormatRTT writes a round trip as one word, and an unknown one as a dash.
+func FormatRTT(rtt time.Duration) string {
+	if rtt == 0 {
+		return "-"
+	}
+	return rtt.Round(time.Microsecond).String()
+}

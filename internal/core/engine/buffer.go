@@ -1,0 +1,270 @@
+package engine
+
+import (
+	"time"
+
+	"golang.org/x/sys/cpu"
+
+	"github.com/lnetd/lnetd/internal/base/container"
+	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/internal/core/portals"
+	"github.com/lnetd/lnetd/lnd"
+)
+
+// Attachment is a buffer, and how peers may use it.
+type Attachment struct {
+	Portal       uint32
+	From         lnd.Process // whose messages it takes; zero fields match any
+	Bits, Ignore uint64
+	Partition    PartitionID
+
+	Buffer          []byte
+	Space           portals.Space
+	Put, Get, NoAck bool
+	Timeout         time.Duration
+}
+
+// buffer is an attached buffer. Its stripe's mutex guards it.
+type buffer struct {
+	stripe   *stripe
+	id       uint64 // 0 once it has ended
+	node     container.Node[*buffer]
+	entry    portals.Entry[*buffer]
+	deadline sched.Deadline
+	waiter   waiter
+	users    container.List[*message] // that read or write it now
+	bufferState
+
+	_ cpu.CacheLinePad
+}
+
+// bufferState is what a buffer forgets when it is recycled.
+type bufferState struct {
+	handler           Handler
+	bytes             []byte
+	space             portals.Space
+	from              lnd.Process
+	portal            uint32
+	partition         PartitionID // of its EventDetached
+	puts, gets, noAck bool
+	open              bool  // it can be matched
+	holds             int   // its users, and the handlers that are running
+	err               error // why it ends early
+}
+
+// bufferPart is the part of a buffer that one PUT or GET uses.
+type bufferPart struct {
+	data              []byte
+	offset, requested int
+}
+
+// Attach offers a buffer to peers.
+func (e *Engine) Attach(a *Attachment, handler Handler) (Handle, error) {
+	if takesRequests := a.Put && a.Space.MaxSize > 0; takesRequests {
+		e.buffers.backlog.SuggestLazy(a.Portal)
+	}
+	s := e.buffers.stripeFor(a)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	h, err := s.attachLocked(a, handler)
+	if err == nil && !e.buffers.backlog.IsEmpty(a.Portal) {
+		e.later.Post(func() { h.subject.(*buffer).fill(h.id) })
+	}
+	return h, err
+}
+
+func (s *stripe) attachLocked(a *Attachment, handler Handler) (Handle, error) {
+	if s.engine.closed.Load() {
+		return Handle{}, lnd.ErrClosed
+	}
+	if err := s.quota.take(s.engine); err != nil {
+		return Handle{}, err
+	}
+	b := s.free.get()
+	if b == nil {
+		b = &buffer{stripe: s}
+	}
+	s.lastID++
+	b.id = s.lastID
+	b.bufferState = bufferState{
+		handler: handler, bytes: a.Buffer, space: a.Space, from: a.From, portal: a.Portal, puts: a.Put, gets: a.Get, noAck: a.NoAck, open: true,
+		partition: max(a.Partition, 1),
+	}
+	b.entry = portals.Entry[*buffer]{Bits: a.Bits, Ignore: a.Ignore, Value: b}
+	s.entries.Insert(&b.entry)
+	s.buffers.Push(&b.node, b)
+	s.open.Add(1)
+	if a.Timeout > 0 {
+		s.deadlines.SetLocked(&b.deadline, b, a.Timeout)
+	}
+	return b.handle(), nil
+}
+
+func (b *buffer) handle() Handle { return Handle{b, b.id} }
+
+// takeLocked returns the part of the buffer that a PUT or GET names, if it fits.
+func (b *buffer) takeLocked(h *lnd.Header) (bufferPart, bool) {
+	requested, wanted := h.Length, h.Length
+	if h.Type == lnd.Get {
+		requested, wanted = h.Count, min(h.Count, lnd.MTU)
+	}
+	offset, length, ok := b.space.Take(h.Offset, wanted)
+	if !ok {
+		return bufferPart{}, false
+	}
+	if b.space.Exhausted() {
+		b.shutLocked()
+	}
+	return bufferPart{data: b.bytes[offset:][:length], offset: offset, requested: int(requested)}, true
+}
+
+// lendLocked gives a message its part of the buffer, until takeBack.
+func (b *buffer) lendLocked(m *message, a *arrival, part bufferPart) {
+	h, kind := a.header, EventPut
+	if h.Type == lnd.Get {
+		kind = EventGet
+	}
+	m.buffer, m.Data = b, part.data
+	m.event = Event{
+		Kind: kind, Handle: b.handle(), Data: part.data, From: a.sender(), To: h.Dst, Source: h.Src.NID, Portal: h.Portal, MatchBits: h.MatchBits,
+		HeaderData: h.HeaderData, Offset: part.offset, Requested: part.requested, Partition: a.lane.partition.id(), via: a.lane.link,
+	}
+	b.users.Push(&m.bufferNode, m)
+	b.holds++
+}
+
+// takeBack makes the event of a message that has ended. The caller passes that to deliver. A nil buffer has no events.
+func (b *buffer) takeBack(m *message, err error, d *delivery) {
+	if b == nil {
+		return
+	}
+	d.event = m.event
+	if err != nil {
+		d.event.Err, d.event.Data = err, nil
+	}
+	b.stripe.mu.Lock()
+	defer b.stripe.mu.Unlock()
+	m.bufferNode.Remove()
+	d.handler = b.handler
+	// A buffer that ends with room left gets an event of its own, which says why.
+	if b.space.Exhausted() && b.holds == 1 {
+		d.event.Last = true
+		b.freeLocked()
+	}
+}
+
+// deliver runs the handler. The event marked Last comes after all others have returned, so until then the message's hold stays.
+func (b *buffer) deliver(d *delivery) {
+	if b == nil {
+		return
+	}
+	e := b.stripe.engine
+	d.run(e)
+	if !d.event.Last {
+		b.unhold(d)
+		d.run(e)
+	}
+}
+
+// unhold replaces d with the buffer's last event, if that is due, and otherwise with none.
+func (b *buffer) unhold(d *delivery) {
+	b.stripe.mu.Lock()
+	defer b.stripe.mu.Unlock()
+	b.holds--
+	if b.open || b.holds > 0 {
+		d.handler = nil
+		return
+	}
+	d.handler, d.event = b.handler, Event{Kind: EventDetached, Last: true, Handle: b.handle(), Err: b.err, Partition: b.partition}
+	if b.err == nil {
+		d.event.Data = b.bytes[:0]
+	}
+	b.freeLocked()
+}
+
+// shutLocked stops further messages from finding the buffer.
+func (b *buffer) shutLocked() {
+	if b.open {
+		b.open = false
+		b.stripe.entries.Remove(&b.entry)
+		b.stripe.open.Add(-1)
+	}
+	// A caller who retries is to hear of a silent path even in mid-transfer.
+	if b.waiter.semantics != retried || b.err != nil {
+		b.waiter.leave()
+	}
+}
+
+func (b *buffer) freeLocked() {
+	s := b.stripe
+	b.waiter.leave()
+	b.id, b.bufferState = 0, bufferState{}
+	b.node.Remove()
+	s.deadlines.StopLocked(&b.deadline)
+	s.quota.giveBack(s.engine)
+	if !b.deadline.HasFired() {
+		s.free.put(b, maxFreeBuffers)
+	}
+}
+
+// await ties the buffer to the lane over which the request for its use has gone.
+func (b *buffer) await(id uint64, request *outbound) {
+	var lost error
+	b.stripe.mu.Lock()
+	inTransfer := request.semantics == retried && b.err == nil && !b.users.Empty()
+	if b.id == id && (b.open || inTransfer) {
+		lost = b.waiter.await(request, b.handle(), request.Header.Dst.NID.Net())
+	}
+	b.stripe.mu.Unlock()
+	if lost != nil {
+		b.answerLost(id, request.lane, lost)
+	}
+}
+
+// Expire detaches a buffer that has outlived its timeout. Such a buffer is never recycled, so any id is its own.
+func (b *buffer) Expire() {
+	if d, failed := b.fail(ErrTimeout, cancelGrace, func() bool { return b.id != 0 }); failed {
+		d.runLater(b.stripe.engine)
+	}
+}
+
+func (b *buffer) abort(id uint64, cause error) {
+	e := b.stripe.engine
+	if d, failed := b.fail(cause, cancelGrace, func() bool { return b.id == id }); failed {
+		sched.Preempt(e.config.World)
+		d.runLater(e)
+	}
+}
+
+// answerLost leaves a transfer that uses the buffer over another link all its time.
+func (b *buffer) answerLost(id uint64, l *lane, cause error) {
+	e := b.stripe.engine
+	if d, failed := b.fail(e.markLost(l.link, cause), e.timeout(), func() bool { return b.id == id && b.waiter.lane == l }); failed {
+		d.runLater(e)
+	}
+}
+
+// fail detaches the buffer if applies, which is called under the lock, says so. Transfers that have begun get grace.
+// If it has failed the buffer, the caller passes d to runLater.
+func (b *buffer) fail(cause error, grace time.Duration, applies func() bool) (d delivery, failed bool) {
+	s := b.stripe
+	s.mu.Lock()
+	if !applies() || b.err != nil {
+		s.mu.Unlock()
+		return d, false
+	}
+	s.engine.later.Hold()
+	b.err = cause
+	b.shutLocked()
+	b.holds++ // so that it is not recycled under the walk
+	inUse := !b.users.Empty()
+	s.mu.Unlock()
+	if inUse {
+		container.Walk(&b.users, &s.mu, func(m *message) (*message, bool) {
+			m.interrupt(cause, grace)
+			return nil, false
+		}, nil)
+	}
+	b.unhold(&d)
+	return d, true
+}

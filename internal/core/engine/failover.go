@@ -1,0 +1,214 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/lnetd/lnetd/internal/base/container"
+	"github.com/lnetd/lnetd/internal/core/netstate"
+	"github.com/lnetd/lnetd/internal/core/paths"
+	"github.com/lnetd/lnetd/lnd"
+)
+
+// markedError adds a sentinel to an error, and leaves its text alone.
+type markedError struct {
+	error
+	mark error
+}
+
+func (e markedError) Unwrap() []error { return []error{e.error, e.mark} }
+
+// markLost adds [ErrPathLost] to a link's failure, if that is true.
+func (e *Engine) markLost(link *netstate.Link, err error) error {
+	if _, lost := errors.AsType[*lnd.ConnError](err); lost && e.Topology().Alternative(link) != nil {
+		return markedError{err, ErrPathLost}
+	}
+	return err
+}
+
+// reword corrects a driver that was closed with its interface, and takes that for the node's end.
+func reword(link *netstate.Link, cause error) error {
+	if link.Local.Removed.Load() && errors.Is(cause, lnd.ErrClosed) {
+		return &lnd.ConnError{Peer: link.Remote.NID, Stage: lnd.StageLocal, Err: fmt.Errorf("%v: %w", link.Local.NID, netstate.ErrRemoved)}
+	}
+	return cause
+}
+
+// mayResend reports whether a message that has been resent so often may be resent again.
+func (e *Engine) mayResend(resends int) bool {
+	t := &e.Topology().Tunables
+	return !e.closed.Load() && resends < t.Retries && t.HealthSensitivity > 0
+}
+
+// otherPath finds where a message that has been resent so often can go in the place of a link. With none, any path will do.
+func (e *Engine) otherPath(r paths.Request, failed *netstate.Link, resends int) (paths.Path, bool) {
+	if !e.mayResend(resends) {
+		return paths.Path{}, false
+	}
+	r.Avoid = failed
+	path, err := e.Choose(r)
+	return path, err == nil && path.Link != nil && !path.Link.OffSubnet.Load()
+}
+
+// recordChoice records that a message which had a choice goes over a path. Now and then it also looks whether the standbys are ready.
+func (e *Engine) recordChoice(path *paths.Path, m *outbound) {
+	link := path.Link
+	if link.Rotation.Load() != path.Rotation {
+		link.Rotation.Store(path.Rotation)
+	}
+	if link.Displaced.Load() && link.Status().Connected && link.Displaced.CompareAndSwap(true, false) {
+		m.lane.partition.count(func(s *Stats) { s.Failbacks++ })
+		e.notifyOf(FailedBack, link)
+	}
+	if path.PeerRotation != 0 {
+		path.Peer.State.Rotation.Store(path.PeerRotation)
+	}
+	if !m.checkStandbys {
+		return
+	}
+	for standby := range e.Topology().Standbys(link) {
+		if standby.Degraded() && standby.NextPing.Load() == nil && standby.Local.Down() == nil {
+			e.notifyOf(Degraded, standby)
+		}
+	}
+}
+
+// noteFirstContact has a peer discovered in the background. That holds no message back: a peer answers from the NID that was addressed.
+func (e *Engine) noteFirstContact(path *paths.Path) {
+	known := path.Peer != nil && path.Peer.State.Discovered.Load()
+	if known || !e.Topology().Discovers() {
+		return
+	}
+	peer, err := e.Peers.Get(path.To)
+	if err != nil || peer.State.Discovered.Swap(true) {
+		return
+	}
+	if !netstate.IsMultiRail(peer) {
+		peer.State.Source.CompareAndSwap(nil, path.Link.Local)
+	}
+	e.notify(Notice{Subject: Subject{Kind: FirstContact, Link: path.Link, Peer: peer}})
+}
+
+// lose takes a link out of use, moves what is queued for it, and has it mended.
+func (e *Engine) lose(link *netstate.Link, cause error) {
+	worked := link.Lose(cause, e.config.World.Now()).Connected
+	if e.closed.Load() {
+		return
+	}
+	t := e.Topology()
+	if t.Alternative(link) != nil {
+		if worked {
+			e.charge(link, classify(link.Local, lnd.Result{Err: cause}), cause)
+		}
+		e.notifyOf(Degraded, link)
+	}
+	for _, l := range lanesOf(link) {
+		e.later.Post(l.(*lane).recallQueued)
+	}
+	if g := t.Routes.GatewayOf(link.Remote); g != nil && worked {
+		e.notify(Notice{Subject: Subject{Kind: Lost, Link: link}, Cause: cause})
+		failAnswersThrough(t, g, link, markedError{cause, ErrPathLost}, allWaiters)
+	}
+}
+
+// endsQueue reports whether what waited for a lost link is not to dial it again: it has been dialed in vain, or another link works.
+func (e *Engine) endsQueue(link *netstate.Link, status *netstate.Status) bool {
+	return status.Failure != nil && (status.Unreachable || e.Topology().Alternative(link) != nil)
+}
+
+// recallQueued takes back the messages that waited for a link when it was lost, so that they are resent or fail together.
+func (l *lane) recallQueued() {
+	p, status := l.partition, l.link.Status()
+	p.mu.Lock()
+	isDone := l.recalled == status.Losses
+	p.mu.Unlock()
+	if isDone || !p.engine.endsQueue(l.link, status) {
+		return
+	}
+	missed := false
+	container.Walk(&l.outbound, &p.mu, func(m *outbound) (*outbound, bool) {
+		older := m.losses < status.Losses && !m.ended && m.isWithNode()
+		m.pinned = m.pinned || older
+		return m, older
+	}, func(m *outbound) { missed = !m.withdraw(status.Failure) || missed })
+	if missed {
+		return // it may only have been between two queues, so the lane's next look tries again
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	l.recalled = status.Losses
+}
+
+// lostMeanwhile returns why the message's link was lost since the message was made, if that ends its queue.
+func (m *outbound) lostMeanwhile() error {
+	if !m.isWithNode() {
+		return nil
+	}
+	status := m.lane.link.Status()
+	if status.Losses == m.losses || !m.lane.partition.engine.endsQueue(m.lane.link, status) {
+		return nil
+	}
+	return status.Failure
+}
+
+// failWaiters resends or fails the operations and buffers that wait for an answer over a link, and that picks accepts.
+func failWaiters(link *netstate.Link, cause error, picks func(*waiter) bool) {
+	for _, each := range lanesOf(link) {
+		l := each.(*lane)
+		container.Walk(&l.waiters, &l.partition.mu,
+			func(w *waiter) (Handle, bool) { return w.handle, picks(w) },
+			func(h Handle) { h.subject.answerLost(h.id, l, cause) })
+	}
+}
+
+func allWaiters(*waiter) bool { return true }
+
+// failAnswersThrough follows the loss or silence of a link to a gateway. A peer beyond it chooses its own way back,
+// so the answer to a request that went through another gateway may have been in this one.
+func failAnswersThrough(t *paths.Topology, g *paths.Gateway, lost *netstate.Link, cause error, picks func(*waiter) bool) {
+	if g.HasLink((*netstate.Link).Answers) {
+		return
+	}
+	seen := map[*netstate.Link]bool{}
+	for other := range t.Siblings(lost) {
+		if !seen[other] {
+			seen[other] = true
+			failWaiters(other, cause, func(w *waiter) bool { return g.Reaches(w.net) && picks(w) })
+		}
+	}
+}
+
+// Abandon gives up a link that its driver still believes in, if there is another.
+// Without one the connection is kept, since it may outlast the fault.
+func (e *Engine) Abandon(link *netstate.Link, cause error) {
+	unused := link.OffSubnet.Load() && !link.Status().Connected
+	if unused || e.Topology().Alternative(link) == nil {
+		return
+	}
+	e.lose(link, &lnd.ConnError{Peer: link.Remote.NID, Stage: lnd.StageEstablished, Err: cause})
+	reset(link, cause)
+}
+
+func reset(link *netstate.Link, cause error) {
+	link.Local.Host.(*LocalNI).Driver.Reset(lnd.Process{NID: link.Remote.NID, PID: lnd.DefaultPID}, cause)
+}
+
+// DropRail ends the links to a NID that its node no longer has. Those who wait there can try the node's other NIDs.
+func DropRail(rail *netstate.Remote, cause error) {
+	lost := markedError{&lnd.ConnError{Peer: rail.NID, Stage: lnd.StageEstablished, Err: cause}, ErrPathLost}
+	for _, link := range rail.State.Links() {
+		failWaiters(link, lost, allWaiters)
+		reset(link, cause)
+	}
+}
+
+// DropOrphan moves the traffic off a link whose interface has been removed.
+func (e *Engine) DropOrphan(link *netstate.Link) {
+	if lanesOf(link) == nil {
+		return
+	}
+	cause := reword(link, lnd.ErrClosed)
+	e.lose(link, cause)
+	failWaiters(link, cause, allWaiters)
+	e.keepTraffic(link)
+}

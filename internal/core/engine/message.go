@@ -1,0 +1,128 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/lnetd/lnetd/internal/base/container"
+	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/lnd"
+)
+
+// cancelGrace is how long a transfer that has begun may go on once its operation or buffer has been aborted.
+const cancelGrace = 500 * time.Millisecond
+
+// message is what inbound and outbound have in common. It stays in its lane's partition.
+// Its Owner is the message itself, as the type whose Done fits its purpose.
+type message struct {
+	lnd.Message
+	self     sched.Expirer // the inbound or outbound that it is part of
+	lane     *lane
+	deadline sched.Deadline // guarded by the partition's mutex
+	messageState
+}
+
+// messageState is what a message forgets when it is recycled.
+type messageState struct {
+	// It serves at most one of these.
+	operation *operation
+	transit   *transit
+	buffer    *buffer
+
+	bufferNode container.Node[*message] // guarded by the buffer's stripe
+	event      Event                    // for the buffer's handler
+
+	// Guarded by the partition's mutex.
+	outstanding bool // it counts as that in its lane
+	semantics   semantics
+	notBefore   time.Duration // if a fault rule delays it
+	aborted     error         // why its operation or buffer has ended early
+	grace       time.Duration // that it still gets, once it has been looked at
+	pinned      bool          // someone may still look at it, so it is not to be recycled
+	ended       bool
+}
+
+func (m *message) beginLocked(l *lane, hop lnd.Process, h *lnd.Header) {
+	m.lane, m.Hop, m.Header = l, hop, *h
+	stats := &l.partition.stats
+	stats.Messages++
+	stats.MaxMessages = max(stats.MaxMessages, stats.Messages)
+}
+
+// endLocked undoes beginLocked, and reports whether the message can be recycled.
+func (m *message) endLocked() bool {
+	p := m.lane.partition
+	m.ended = true
+	m.setOutstandingLocked(false)
+	p.deadlines.StopLocked(&m.deadline)
+	p.stats.Messages--
+	if p.stats.Messages == 0 && p.engine.closed.Load() {
+		sched.Signal(p.engine.drained)
+	}
+	if m.pinned || m.deadline.HasFired() {
+		return false
+	}
+	m.messageState, m.Data, m.Stale = messageState{}, nil, false
+	return true
+}
+
+// isWithNode reports whether the other end is a node, so that the message says something of the link.
+func (m *message) isWithNode() bool { return m.lane.link != nil && !m.Hop.IsUser() }
+
+func (m *message) setOutstandingLocked(outstanding bool) {
+	if outstanding == m.outstanding || !m.isWithNode() {
+		return
+	}
+	m.outstanding = outstanding
+	if outstanding {
+		m.lane.addOutstandingLocked(m.semantics, 1)
+	} else {
+		m.lane.addOutstandingLocked(m.semantics, -1)
+	}
+}
+
+func (m *message) expireAfterLocked(d time.Duration) {
+	m.lane.partition.deadlines.SetLocked(&m.deadline, m.self, d)
+}
+
+// interrupt has the message withdrawn at the next tick, or if it has begun, cut off after grace.
+// The caller holds the lock of its operation or buffer, so it has not ended.
+func (m *message) interrupt(cause error, grace time.Duration) {
+	p := m.lane.partition
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	m.aborted, m.grace = cause, grace
+	m.expireAfterLocked(0)
+}
+
+// isDelayedLocked reports whether a fault rule still holds the message. If so, the next tick looks again.
+func (m *message) isDelayedLocked() bool {
+	e := m.lane.partition.engine
+	delayed := e.Clock.Now() < m.notBefore && m.aborted == nil && !e.closed.Load()
+	if delayed {
+		m.expireAfterLocked(0)
+	}
+	return delayed
+}
+
+// cutOff closes an overdue message's connection, which is the only way to stop a transfer that has begun.
+// On a suspect link the transfer gets no grace: it has stood still for longer than that.
+func (m *message) cutOff() {
+	p := m.lane.partition
+	isSilent := m.isWithNode() && m.lane.link.Suspect()
+	p.mu.Lock()
+	overdue := !m.ended && (m.grace == 0 || isSilent)
+	cause := cmp.Or(m.aborted, ErrTimeout)
+	if isSilent {
+		cause = errSilent
+	}
+	if !m.ended {
+		m.expireAfterLocked(cmp.Or(m.grace, p.engine.timeout()))
+		m.grace = 0
+	}
+	p.mu.Unlock()
+	if overdue {
+		m.lane.ni.Driver.Reset(m.Hop, fmt.Errorf("a transfer did not finish: %w", cause))
+	}
+}

@@ -1,0 +1,393 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sys/cpu"
+
+	"github.com/lnetd/lnetd/internal/base/container"
+	"github.com/lnetd/lnetd/internal/base/lock"
+	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/internal/core/netstate"
+	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
+)
+
+// operation is a PUT or GET of ours. It stays in the partition of its first request. A resend or
+// the response may be in another, which is why it has a lock of its own.
+type operation struct {
+	partition *partition
+	done      chan Event // for a caller who blocks
+	wake      Handler    // sends to done
+
+	// Guarded by the partition's mutex. The id changes under both that and mu.
+	id       uint64 // 0 once it has ended
+	node     container.Node[*operation]
+	deadline sched.Deadline
+
+	mu          lock.Mutex
+	answers     []Handle
+	answerSpace [2]Handle // holds the answers of an RPC, a reply and bulk data, in the operation's own cache lines
+	waiter      waiter
+	operationState
+
+	_ cpu.CacheLinePad
+}
+
+// operationState is what an operation forgets when it is recycled.
+type operationState struct {
+	request   Request
+	handler   Handler
+	target    lnd.Process // as the latest request names it
+	sending   *outbound   // the request, until it has ended
+	receiving *inbound    // the response, while it arrives
+	open      bool        // a response is awaited
+	departed  bool        // a request may have reached the target
+	refused   bool        // its only request has matched nothing: see refusal.go
+	resends   int
+	length    int
+	began     time.Duration
+	err       error // why it fails
+}
+
+func (p *partition) newOperation() *operation {
+	p.mu.Lock()
+	op := p.freeOperations.get()
+	p.mu.Unlock()
+	if op == nil {
+		op = &operation{partition: p, done: make(chan Event, 1)}
+		op.wake = func(e Event) { op.done <- e }
+	}
+	return op
+}
+
+func (op *operation) handle() Handle { return Handle{op, op.id} }
+
+// wireHandle names the operation to its target, who sends that back with the response.
+func (op *operation) wireHandle() lnd.Handle {
+	h := lnd.Handle{Instance: op.partition.engine.instance + uint64(op.partition.index), Object: op.id}
+	if op.request.Exact {
+		return invitingRefusal(h)
+	}
+	return h
+}
+
+// lockAwaiting returns the operation that a response names, locked, or nil.
+func (e *Engine) lockAwaiting(h lnd.Handle) *operation {
+	index := h.Instance - e.instance
+	if invitesRefusal(h) {
+		index = uint64(uint32(index))
+	}
+	if index >= uint64(len(e.partitions)) {
+		return nil
+	}
+	p := e.partitions[index]
+	p.mu.Lock()
+	op := p.awaiting.find(h.Object)
+	p.mu.Unlock()
+	if op == nil || !op.lockIfIs(h.Object) {
+		return nil
+	}
+	return op
+}
+
+// lockIfIs locks the operation, unless it has ended since it had the id.
+func (op *operation) lockIfIs(id uint64) bool {
+	op.mu.Lock()
+	if op.id != id {
+		op.mu.Unlock()
+		return false
+	}
+	return true
+}
+
+// beginLocked enters the operation in its partition. Without a handler, its event goes to wait.
+func (op *operation) beginLocked(r *Request, answers []Handle, handler Handler) error {
+	p, e := op.partition, op.partition.engine
+	op.request, op.handler = *r, handler
+	op.answers = append(op.answerSpace[:0], answers...)
+	if e.config.Latencies {
+		op.began = e.Clock.Read()
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if e.closed.Load() {
+		return lnd.ErrClosed
+	}
+	if err := p.quota.take(e); err != nil {
+		return err
+	}
+	p.lastID++
+	op.id = p.lastID
+	p.operations.Push(&op.node, op)
+	p.deadlines.SetLocked(&op.deadline, op, cmp.Or(r.Timeout, e.timeout()))
+	if r.Answered {
+		p.awaiting.add(op)
+	}
+	return nil
+}
+
+// awaitAnswersLocked ties the operation, and the buffers that its target is to use, to the lane of a request that has left.
+// It returns a resend, if that lane's link has been lost meanwhile.
+func (op *operation) awaitAnswersLocked(m *outbound) *outbound {
+	if m.lane.link == nil {
+		return nil
+	}
+	for _, h := range op.answers {
+		if b, ok := h.subject.(*buffer); ok {
+			b.await(h.id, m)
+		}
+	}
+	if !op.open {
+		return nil
+	}
+	if lost := op.waiter.await(m, op.handle(), nid.Net{}); lost != nil {
+		return op.answerLostLocked(m.lane.link, lost)
+	}
+	return nil
+}
+
+// shutLocked stops a response from finding the operation.
+func (op *operation) shutLocked() {
+	op.open = false
+	op.waiter.leave()
+}
+
+// endLocked makes the operation's event, if nothing holds the operation any more.
+func (op *operation) endLocked(d *delivery) {
+	if op.open || op.sending != nil || op.receiving != nil {
+		return
+	}
+	d.event = Event{Kind: EventSent, Last: true, Handle: op.handle()}
+	if op.request.Type == lnd.Get {
+		d.event.Kind = EventFetched
+	}
+	if op.err == nil {
+		d.event.Data = op.request.Buffer[:op.length]
+		op.err = op.shortfallLocked()
+	}
+	d.event.Err = op.err
+	if op.err != nil && op.departed && !op.refused && op.request.Portal != wire.PingPortal {
+		d.event.Err = fmt.Errorf("%w (%w)", op.err, ErrUncertain)
+	}
+	blocking := op.handler == nil
+	if blocking {
+		d.handler = op.wake
+	} else {
+		d.handler, d.event.Partition = op.handler, op.partition.id()
+	}
+	op.leaveLocked(!blocking)
+}
+
+// shortfallLocked returns an error if the response stands for less than the whole of a PUT or of an exact GET.
+// A peer may cut a push to the size that it expects.
+func (op *operation) shortfallLocked() error {
+	r := &op.request
+	mustBeWhole := r.Exact || (r.Type == lnd.Put && r.Portal != wire.PingPortal)
+	switch {
+	case op.refused:
+		return lnd.ErrNoMatch
+	case mustBeWhole && op.length < len(r.Buffer):
+		return fmt.Errorf("%w: %d of %d bytes", lnd.ErrTruncated, op.length, len(r.Buffer))
+	}
+	return nil
+}
+
+// leaveLocked undoes beginLocked.
+func (op *operation) leaveLocked(recycle bool) {
+	p, e := op.partition, op.partition.engine
+	var took time.Duration
+	if e.config.Latencies {
+		took = e.Clock.Read() - op.began
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.countOperationLocked(op, took)
+	if op.request.Answered {
+		p.awaiting.remove(op)
+	}
+	op.node.Remove()
+	p.deadlines.StopLocked(&op.deadline)
+	p.quota.giveBack(e)
+	op.id, op.operationState = 0, operationState{}
+	if recycle {
+		p.recycleLocked(op)
+	}
+}
+
+func (p *partition) recycleLocked(op *operation) {
+	if !op.deadline.HasFired() {
+		p.freeOperations.put(op, maxFree)
+	}
+}
+
+func (op *operation) wait(ctx context.Context, h Handle) (int, error) {
+	p := op.partition
+	var e Event
+	sched.Block(p.engine.config.World, func() {
+		select {
+		case e = <-op.done:
+		case <-ctx.Done():
+		}
+	})
+	if !e.Last {
+		h.abort(context.Cause(ctx))
+		sched.Block(p.engine.config.World, func() { e = <-op.done })
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.recycleLocked(op)
+	return len(e.Data), e.Err
+}
+
+// Expire ends an operation that is overdue.
+func (op *operation) Expire() {
+	op.mu.Lock()
+	if op.id == 0 || op.err != nil {
+		op.mu.Unlock()
+		return
+	}
+	cause := fmt.Errorf("%w waiting for %v: it is down or stalled, or has no buffer that matches", ErrTimeout, op.target.NID)
+	if op.sending == nil {
+		op.responseMissedLocked(cause)
+	}
+	op.abortAndUnlock(cause)
+}
+
+// responseMissedLocked blames the target for an answer that did not come. A gateway is not to blame for what lies beyond it.
+func (op *operation) responseMissedLocked(cause error) {
+	const trackGets, trackPuts = 1, 2
+	e, l := op.partition.engine, op.waiter.lane
+	op.partition.count(func(s *Stats) { s.ResponseTimeouts++ })
+	kind := trackPuts
+	if op.request.Type == lnd.Get {
+		kind = trackGets
+	}
+	tracked := e.Topology().Tunables.ResponseTracking&kind != 0
+	if tracked && l != nil && l.link.Remote.NID == op.target.NID && !op.target.IsUser() {
+		record(l.link, RemoteTimeout)
+		e.charge(l.link, RemoteTimeout, cause)
+	}
+}
+
+func (op *operation) abort(id uint64, cause error) {
+	if op.lockIfIs(id) {
+		op.abortAndUnlock(cause)
+	}
+}
+
+func (op *operation) abortAndUnlock(cause error) {
+	e := op.partition.engine
+	e.later.Hold()
+	op.failLocked(cause)
+	var d delivery
+	op.endLocked(&d)
+	op.mu.Unlock()
+	sched.Preempt(e.config.World)
+	d.runLater(e)
+}
+
+// failLocked keeps the first cause, and stops the operation's messages.
+func (op *operation) failLocked(cause error) {
+	if op.err != nil {
+		return
+	}
+	op.err = cause
+	op.shutLocked()
+	if m := op.sending; m != nil {
+		op.err = m.explain(cause)
+		m.interrupt(op.err, cancelGrace)
+		m.withdraw(op.err)
+	}
+	if m := op.receiving; m != nil {
+		m.interrupt(op.err, cancelGrace)
+	}
+}
+
+func (op *operation) answerLost(id uint64, l *lane, cause error) {
+	if !op.lockIfIs(id) {
+		return
+	}
+	var (
+		resend *outbound
+		d      delivery
+	)
+	op.partition.engine.later.Hold()
+	if op.waiter.lane == l {
+		resend = op.answerLostLocked(l.link, cause)
+		op.endLocked(&d)
+	}
+	op.mu.Unlock()
+	if resend != nil {
+		resend.send()
+	}
+	d.runLater(op.partition.engine)
+}
+
+func (op *operation) answerLostLocked(link *netstate.Link, cause error) *outbound {
+	return op.retryLocked(link, lnd.Result{Err: op.partition.engine.markLost(link, cause)})
+}
+
+func (op *operation) isIdleLocked() bool {
+	return op.err == nil && op.sending == nil && op.receiving == nil
+}
+
+// retryLocked returns a new request for another path, if that is safe and there is one. Otherwise the operation fails.
+func (op *operation) retryLocked(failed *netstate.Link, result lnd.Result) *outbound {
+	r := &op.request
+	if op.isIdleLocked() && errors.Is(result.Err, errMoved) {
+		return op.moveLocked(failed)
+	}
+	safe := result.Unsent || r.Repeatable || r.Portal == wire.PingPortal // pings and pushes are harmless twice
+	if safe && failed != nil && op.isIdleLocked() && blamesPath(result.Err) {
+		if resend := op.resendLocked(failed, func(*netstate.Link) bool { return true }); resend != nil {
+			return resend
+		}
+		if op.mayTryAgainLocked(failed, result) {
+			return op.resendLocked(nil, func(*netstate.Link) bool { return true })
+		}
+	}
+	op.failLocked(result.Err)
+	return nil
+}
+
+// mayTryAgainLocked reports whether a request that has no other path may take the same again. That is so for a
+// Multi-Rail peer, as in the kernel, if the link is still connected and the request has not left.
+func (op *operation) mayTryAgainLocked(failed *netstate.Link, result lnd.Result) bool {
+	isRecoveryPing := op.request.Unmetered
+	return failed.Works() && result.Unsent && !isRecoveryPing && op.partition.engine.Topology().HasSibling(failed)
+}
+
+// resendLocked returns a new request, if there is a path other than failed and its link passes a test.
+func (op *operation) resendLocked(failed *netstate.Link, test func(*netstate.Link) bool) *outbound {
+	e, r := op.partition.engine, &op.request
+	path, ok := e.otherPath(r.pathRequest(), failed, op.resends)
+	if !ok || !test(path.Link) || e.checkQueue(path.Link) != nil {
+		return nil
+	}
+	op.resends++
+	op.partition.count(func(s *Stats) { s.Resends++ })
+	op.waiter.leave()
+	return op.dispatchLocked(&path, e.pickLane(path.Link, r.wantedPartition()))
+}
+
+// moveLocked returns a new request for the best path now, which may be the same. It uses up none of the resends.
+func (op *operation) moveLocked(silent *netstate.Link) *outbound {
+	e, r := op.partition.engine, &op.request
+	path, err := e.Choose(r.pathRequest())
+	if err != nil {
+		op.failLocked(err)
+		return nil
+	}
+	if path.Link != silent {
+		op.partition.count(func(s *Stats) { s.Resends++ })
+	}
+	return op.dispatchLocked(&path, e.pickLane(path.Link, r.wantedPartition()))
+}
+
+func isNoMatch(err error) bool { return err != nil && errors.Is(err, lnd.ErrNoMatch) }

@@ -1,0 +1,154 @@
+package engine
+
+import (
+	"cmp"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/cpu"
+
+	"github.com/lnetd/lnetd/credits"
+	"github.com/lnetd/lnetd/internal/base/container"
+	"github.com/lnetd/lnetd/lnd"
+)
+
+// outbound is a message on its way out. send.go has its steps.
+type outbound struct {
+	message
+	outboundState
+	laneNode                    container.Node[*outbound] // guarded by the partition's mutex
+	peerTicket, interfaceTicket credits.Ticket[credits.Credit]
+	interfaceCredit             atomic.Uint32 // a stall may take the credit back at any moment
+
+	_ cpu.CacheLinePad
+}
+
+type outboundState struct {
+	timeout       time.Duration // 0 is none
+	owner         Handle        // its operation, if it has one
+	losses        uint32        // of its link, when the message was made
+	unmetered     bool          // it takes no credits
+	movable       bool          // it could have taken another path
+	checkStandbys bool          // it is the first message of this tick on its lane
+	hasPeerCredit bool          // belongs to whoever is moving the message on
+	isExcess      bool          // it counts in the engine's excessAnswers
+}
+
+// sendTerms are the fields of an outbound message that others may read as soon as it exists.
+type sendTerms struct {
+	timeout            time.Duration
+	semantics          semantics
+	unmetered, movable bool
+	owner              Handle
+	transit            *transit
+}
+
+// newOutbound makes a message. The caller gives it its Owner and its Data.
+func (l *lane) newOutbound(hop lnd.Process, h *lnd.Header, terms *sendTerms) *outbound {
+	p := l.partition
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	m := p.freeOutbound.get()
+	if m == nil {
+		m = new(outbound)
+		m.self = m
+	}
+	m.beginLocked(l, hop, h)
+	m.outboundState = outboundState{timeout: terms.timeout, owner: terms.owner, unmetered: terms.unmetered, movable: terms.movable}
+	m.semantics, m.transit = terms.semantics, terms.transit
+	m.Partition, m.Outlet = p.index, nil
+	if m.isWithNode() && hop.PID == lnd.DefaultPID {
+		m.Outlet = &l.outlet
+	}
+	l.outbound.Push(&m.laneNode, m)
+	sending := l.sending.Add(1)
+	l.queuedBytes += uint64(h.Length)
+	m.startClockLocked()
+	if l.link != nil {
+		m.losses = l.link.Status().Losses
+		l.noteSendLocked(m, sending == 1)
+	}
+	return m
+}
+
+func (m *outbound) startClockLocked() {
+	m.setOutstandingLocked(true)
+	if m.timeout != 0 {
+		m.expireAfterLocked(m.timeout)
+	}
+}
+
+func (m *outbound) freeLocked() {
+	l := m.lane
+	m.laneNode.Remove()
+	l.sending.Add(-1)
+	l.queuedBytes -= uint64(m.Header.Length)
+	if m.endLocked() {
+		l.partition.freeOutbound.put(m, maxFree)
+	}
+}
+
+func (m *outbound) finishLater(result lnd.Result) {
+	p := m.lane.partition
+	p.mu.Lock()
+	m.ended = true // it has nothing left to cut off
+	p.mu.Unlock()
+	p.engine.later.Post(func() { m.Owner.Done(result) })
+}
+
+// withdraw fails a message if none of it has left. The message is pinned, or the caller holds its operation's lock.
+func (m *outbound) withdraw(cause error) bool {
+	l := m.lane
+	withdrawn := m.endDelay()
+	if !withdrawn && l.link != nil {
+		withdrawn = l.link.Remote.State.Credits.Withdraw(&m.peerTicket) || l.ni.Credits.Withdraw(&m.interfaceTicket)
+	}
+	withdrawn = withdrawn || l.ni.Driver.Recall(&m.Message)
+	if withdrawn {
+		m.finishLater(lnd.Result{Err: cause, Unsent: true})
+	}
+	return withdrawn
+}
+
+// endDelay reports whether a fault rule was holding the message, which is then the caller's to move on.
+func (m *outbound) endDelay() bool {
+	p := m.lane.partition
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delayed := m.notBefore != 0
+	m.notBefore = 0
+	return delayed
+}
+
+// Expire takes back or cuts off a message that is overdue or aborted, or lets go one that a fault rule has held.
+func (m *outbound) Expire() {
+	p := m.lane.partition
+	p.mu.Lock()
+	if m.ended || m.isDelayedLocked() {
+		p.mu.Unlock()
+		return
+	}
+	cause := cmp.Or(m.aborted, ErrTimeout)
+	resumes := m.notBefore != 0 && m.aborted == nil
+	if resumes {
+		m.notBefore = 0
+		m.startClockLocked()
+	}
+	p.mu.Unlock()
+	if resumes {
+		m.takePeerCredit()
+	} else if !m.withdraw(cause) {
+		m.cutOff()
+	}
+}
+
+// explain adds to cause where the attempt to connect stands, if that is what the message waits for.
+func (m *outbound) explain(cause error) error {
+	if cause == lnd.ErrClosed { //nolint:errorlint // it is passed bare
+		return cause
+	}
+	if pending := m.lane.ni.Driver.Pending(m.Hop); pending != nil {
+		return markedError{pending, cause}
+	}
+	return cause
+}

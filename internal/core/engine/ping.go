@@ -1,0 +1,92 @@
+package engine
+
+// Portal 0: the pings that this node answers, and the pushes that it takes.
+
+import (
+	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/lnd"
+)
+
+func isPing(h *lnd.Header) bool {
+	return h.Portal == wire.PingPortal && h.MatchBits == wire.PingMatchBits
+}
+
+// noteSideAlive records that another node has reached the interface with a ping, for this node or through it.
+func (a *arrival) noteSideAlive() {
+	ni, e := a.lane.ni, a.lane.partition.engine
+	if t := e.Topology(); !t.Routing || t.IsSelf(a.header.Src.NID) {
+		return
+	}
+	ni.Pinged.Advance(e.Clock.Read())
+	if ni.revival.Load() != nil {
+		e.notify(Notice{Subject: Subject{Kind: SidePinged, Local: &ni.Local}})
+	}
+}
+
+// SetRevival gives the answer to a ping that arrives while the interface's net is reported down for the lack of one. It is nil otherwise.
+func (ni *LocalNI) SetRevival(description []byte) {
+	if description == nil {
+		ni.revival.Store(nil)
+	} else {
+		ni.revival.Store(&description)
+	}
+}
+
+// answerPing returns the part of the node's description that a ping asks for.
+func (a *arrival) answerPing() []byte {
+	a.notePinger()
+	whole, h := a.lane.partition.engine.PingBuffer(), a.header
+	if revival := a.lane.ni.revival.Load(); revival != nil {
+		whole = *revival
+	}
+	rest := whole[min(h.Offset, uint32(len(whole))):]
+	return rest[:min(h.Count, uint32(len(rest)))]
+}
+
+// notePinger records that a neighbour is being told the node's state. A node beyond a router is made known, so that its push is taken.
+func (a *arrival) notePinger() {
+	e, link, from := a.lane.partition.engine, a.lane.link, a.header.Src
+	switch {
+	case link == nil, from.IsUser():
+		return
+	case from.NID == a.hop.NID:
+		link.Remote.State.Described.Advance(e.Clock.Read())
+	case !e.Topology().IsSelf(from.NID):
+		if _, err := e.Peers.GetUnverified(from.NID, nil); err != nil {
+			e.limitReached(PeerTableLimit, from.NID)
+		}
+	}
+}
+
+func (a *arrival) acceptPush() *inbound {
+	a.semantics = pingOrPush
+	m := a.newInbound()
+	m.Owner, m.Data = (*push)(m), make([]byte, min(a.header.Length, wire.MaxPingSize))
+	return m
+}
+
+// push is an inbound PUT in which a peer describes itself.
+type push inbound
+
+// Done implements [lnd.Owner].
+func (p *push) Done(result lnd.Result) {
+	m := (*inbound)(p)
+	l, hop, h, data := m.lane, m.Hop, m.Header, m.Data
+	result.Err = m.blame(result, false)
+	m.release(result, countReceived)
+	if result.Err != nil {
+		return
+	}
+	acknowledge := func() {
+		if ack := l.newAck(hop, &h, len(data)); ack != nil {
+			ack.send()
+		}
+	}
+	e := l.partition.engine
+	peer := e.Peers.Find(h.Src.NID)
+	if peer == nil || l.link == nil || h.Src.IsUser() {
+		acknowledge()
+		return
+	}
+	e.notify(Notice{Subject: Subject{Kind: Pushed, Link: l.link, Peer: peer}, Data: data, Ack: acknowledge})
+}

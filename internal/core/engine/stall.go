@@ -1,0 +1,133 @@
+package engine
+
+import (
+	"errors"
+	"time"
+
+	"github.com/lnetd/lnetd/credits"
+	"github.com/lnetd/lnetd/internal/base/container"
+	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/internal/core/forward"
+)
+
+const (
+	// stallAfter is how long a link may send nothing before its messages give back the credits that other peers share.
+	stallAfter = 2 * sched.Tick
+	// reliefPeriod is the time between two looks at a stalled lane's whole queue.
+	reliefPeriod = time.Second
+)
+
+var errFrozenHop = errors.New("the next hop takes no messages")
+
+// The states of a message's interface credit.
+const (
+	creditLacking uint32 = iota
+	creditHeld
+	creditWaived
+)
+
+func (l *lane) isNextHop() bool { return l.link.Remote.State.Transit(false) != nil }
+
+// isShortOfCredits reports whether half of the interface's credits are in use. The other half is not for sick peers.
+func (ni *LocalNI) isShortOfCredits() bool {
+	level := ni.Credits.Level()
+	return level.Available <= level.Max/2
+}
+
+// stuckSinceLocked returns since when the peer has taken none of the lane's messages.
+func (l *lane) stuckSinceLocked(now time.Duration) time.Duration {
+	if l.sending.Load() == 0 {
+		return now
+	}
+	if l.awaitsInterfaceLocked() {
+		l.sendingSince = now
+	}
+	return max(l.sendingSince, l.link.Progressed.Time())
+}
+
+// awaitsInterfaceLocked reports whether the oldest message waits its turn on a busy interface, which is not the peer's fault.
+func (l *lane) awaitsInterfaceLocked() bool {
+	if l.ni.Credits.Waiting() == 0 || l.link.Stalled() {
+		return false
+	}
+	for m := range l.outbound.All() {
+		if !m.unmetered {
+			return m.interfaceCredit.Load() == creditLacking
+		}
+	}
+	return false
+}
+
+// stall deals with a lane whose peer has taken nothing, and has said nothing, for those times.
+func (l *lane) stall(stuck, silent time.Duration) {
+	e, link := l.partition.engine, l.link
+	t, now := e.Topology(), e.Clock.Now()
+	isOverdue := stuck >= t.Tunables.PathTimeout
+	// A slow peer still answers the monitor's pings.
+	frozen := l.isNextHop() && (isOverdue || min(stuck, silent) >= t.FrozenAfter())
+	if frozen && !link.Frozen() {
+		link.FrozenAt.Advance(now)
+	}
+	if !link.Stalled() {
+		link.StalledAt.Advance(now)
+	}
+	if link.Frozen() && forward.Refuse(link.Remote.State.Transit(true)) {
+		e.limitReached(frozenHopLimit, link.Remote.NID)
+	}
+	if isShort := l.ni.isShortOfCredits(); l.claimRelief(now, isShort) {
+		l.relieve(isShort, isOverdue)
+	}
+}
+
+// claimRelief reports whether the queue is to be gone through: once for each change, and then now and again.
+func (l *lane) claimRelief(now time.Duration, isShort bool) bool {
+	l.partition.mu.Lock()
+	defer l.partition.mu.Unlock()
+	changed := max(l.link.StalledAt.Time(), l.link.FrozenAt.Time())
+	due := l.relieved < changed || now-l.relieved >= reliefPeriod || (isShort && l.keptCredits)
+	if due {
+		l.relieved, l.keptCredits = now, !isShort
+	}
+	return due
+}
+
+// relieve has the messages of a stalled lane give back their senders' credits, and the interface's if it is short of them.
+func (l *lane) relieve(isShort, isOverdue bool) {
+	type stuckMessage struct {
+		*outbound
+		hadCredit bool
+	}
+	var overdrawn *outbound
+	container.Walk(&l.outbound, &l.partition.mu, func(m *outbound) (stuckMessage, bool) {
+		hadCredit := isShort && m.interfaceCredit.CompareAndSwap(creditHeld, creditWaived)
+		isTransit := m.transit != nil && !m.ended
+		m.pinned = m.pinned || isTransit || hadCredit
+		return stuckMessage{m, hadCredit}, isTransit || hadCredit
+	}, func(m stuckMessage) {
+		if m.hadCredit {
+			l.ni.Credits.Return(l.partition.index, credits.Credit{})
+		}
+		if m.transit != nil && !m.freeSender() {
+			overdrawn = m.outbound
+		}
+	})
+	// Transfers that have begun cannot be dropped one by one, and those of many frozen hops would fill the pools.
+	if overdrawn != nil && isOverdue {
+		l.ni.Driver.Reset(overdrawn.Hop, errFrozenHop)
+	}
+}
+
+// freeSender gives a stalled message's sender its credit back, or drops the message if its hop is frozen and there is no room for it.
+// It returns false if the message stays although there is no room.
+func (m *outbound) freeSender() bool {
+	claim, link := &m.transit.claim, m.lane.link
+	if claim.FreeSender() || !link.Frozen() {
+		return true
+	}
+	if m.withdraw(errFrozenHop) {
+		m.lane.partition.engine.limitReached(frozenHopLimit, link.Remote.NID)
+		return true
+	}
+	claim.Overdraw()
+	return false
+}

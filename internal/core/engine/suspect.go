@@ -1,0 +1,98 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/lnetd/lnetd/internal/base/container"
+	"github.com/lnetd/lnetd/internal/core/netstate"
+	"github.com/lnetd/lnetd/lnd"
+)
+
+var (
+	// errMoved ends a message that has not left, so that its path is chosen again. It counts as no failure.
+	errMoved  = errors.New("the message has moved off a silent path")
+	errSilent = fmt.Errorf("%w: the path is silent while another works", ErrTimeout)
+)
+
+// Suspect stops the choice of a silent link while another answers, until something comes over it.
+// What waits for the link moves, and what may be repeated is repeated. It is called at each tick of the clock.
+func (e *Engine) Suspect(link *netstate.Link) {
+	t := e.Topology()
+	isNews := !link.Suspect()
+	if isNews {
+		link.SuspectedAt.Advance(e.Clock.Now())
+	}
+	if t.Tunables.HealthSensitivity == 0 || !link.Suspect() {
+		return
+	}
+	lost := markedError{&lnd.ConnError{Peer: link.Remote.NID, Stage: lnd.StageEstablished, Err: errSilent}, ErrPathLost}
+	for _, l := range lanesOf(link) {
+		l.(*lane).moveQueued(lost)
+		l.(*lane).repeatAwaited()
+	}
+	failWaiters(link, lost, isRetried)
+	if g := t.Routes.GatewayOf(link.Remote); g != nil && isNews && link.Status().Connected {
+		failAnswersThrough(t, g, link, lost, isRetried)
+	}
+	if !isNews && holdsOnlyRepeatables(link) {
+		e.Abandon(link, errSilent)
+	}
+}
+
+func isRetried(w *waiter) bool { return w.semantics == retried }
+
+// moveQueued takes back the messages that have not left and could go elsewhere. A request that has begun is aborted if its caller retries.
+func (l *lane) moveQueued(lost error) {
+	type movable struct {
+		*outbound
+		operation Handle
+	}
+	container.Walk(&l.outbound, &l.partition.mu, func(m *outbound) (movable, bool) {
+		picked := m.movable && !m.ended && m.aborted == nil
+		m.pinned = m.pinned || picked
+		return movable{m, m.owner}, picked
+	}, func(m movable) {
+		if !m.withdraw(errMoved) && m.semantics == retried {
+			m.operation.abort(lost)
+		}
+	})
+}
+
+// repeatAwaited sends the repeatable requests that await an answer over the lane once more, on another path.
+func (l *lane) repeatAwaited() {
+	container.Walk(&l.waiters, &l.partition.mu,
+		func(w *waiter) (Handle, bool) { return w.handle, w.semantics == repeatable },
+		func(h Handle) {
+			if op, ok := h.subject.(*operation); ok {
+				op.repeat(h.id, l)
+			}
+		})
+}
+
+// repeat leaves the operation waiting if there is no better path. The first answer to either request ends it.
+func (op *operation) repeat(id uint64, silent *lane) {
+	if !op.lockIfIs(id) {
+		return
+	}
+	var resend *outbound
+	if op.waiter.lane == silent && op.isIdleLocked() {
+		resend = op.resendLocked(silent.link, (*netstate.Link).Answers)
+	}
+	op.mu.Unlock()
+	if resend != nil {
+		resend.send()
+	}
+}
+
+// holdsOnlyRepeatables reports whether closing the link's connections would free a repeatable transfer, and lose nothing else.
+// A transfer that has begun keeps its buffer until then, so it cannot be repeated in any other way.
+func holdsOnlyRepeatables(link *netstate.Link) bool {
+	frees, loses := false, false
+	eachLane([]*netstate.Link{link}, func(l *lane) {
+		mayBeInSocket := int64(l.lastPut) >= link.Heard.Load()
+		frees = frees || l.bySemantics[repeatable] > 0
+		loses = loses || l.bySemantics[atMostOnce] > 0 || mayBeInSocket
+	})
+	return frees && !loses
+}

@@ -1,0 +1,175 @@
+package forward
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/lnetd/lnetd/internal/core/netstate"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
+	"github.com/lnetd/lnetd/rdma"
+)
+
+type message struct {
+	claim           Claim
+	parked, refused bool
+	stale           bool
+	data            []byte
+}
+
+func (m *message) Park()                                 { m.parked = true }
+func (m *message) Refuse()                               { m.refused = true }
+func (m *message) Fill(data []byte, stale bool, _ error) { m.data, m.stale = data, stale }
+
+func TestOneBufferServesAllPartitionsInTurn(t *testing.T) {
+	pools := NewPools(new(rdma.Regions), 3)
+	if err := pools.Resize(Limits{1, 1, 1}); err != nil {
+		t.Fatal(err)
+	}
+	var credits netstate.TransitCredits
+	credits.From.Resize(8)
+	credits.Toward[2].Resize(8)
+	var messages [3]message
+	for i := range messages {
+		messages[i].claim.Acquire(pools, Need{Length: lnd.MTU, From: &credits, Toward: &credits, Partition: i}, &messages[i])
+	}
+	first, dropped, last := &messages[0], &messages[1], &messages[2]
+	if first.parked || !last.parked || last.data != nil {
+		t.Fatal("want the first message to get the buffer, and the others to wait")
+	}
+	dropped.claim.Release()
+	first.claim.Release()
+	if dropped.data != nil || len(last.data) != lnd.MTU || &last.data[0] != &first.data[0] {
+		t.Fatal("want the buffer to pass to the message that still waits")
+	}
+	last.claim.Release()
+	if err := pools.Trim(); err != nil {
+		t.Fatal(err)
+	}
+	if _, level, bytes := pools.Describe(2); level.Available != 1 || bytes != 0 || credits.From.Level().Available != 8 {
+		t.Errorf("the pool has %+v and %d bytes, and the sender %+v; want all credits back and no memory", level, bytes, credits.From.Level())
+	}
+}
+
+func TestAStalledHopFreesItsSendersUpToHalfThePool(t *testing.T) {
+	pools := NewPools(new(rdma.Regions), 1)
+	if err := pools.Resize(Limits{4, 4, 4}); err != nil {
+		t.Fatal(err)
+	}
+	var credits netstate.TransitCredits
+	credits.From.Resize(8)
+	credits.Toward[0].Resize(3)
+	var messages [4]message
+	for i := range messages {
+		messages[i].claim.Acquire(pools, Need{From: &credits, Toward: &credits}, &messages[i])
+	}
+	for i, want := range []bool{true, true, false} {
+		if got := messages[i].claim.FreeSender(); got != want {
+			t.Errorf("message %d is within the share: %v", i, got)
+		}
+	}
+	if !Refuse(&credits) || !messages[3].refused || credits.From.Level().Available != 6 {
+		t.Errorf("want the waiting message refused, and two credits in use: %+v", credits.From.Level())
+	}
+	for i := range messages {
+		messages[i].claim.Release()
+	}
+	if from, toward := credits.From.Level(), credits.Toward[0].Level(); from.Available != 8 || toward.Available != 3 || !pools.HoldsStalled(0, &credits) {
+		t.Errorf("want all credits back: %+v, %+v", from, toward)
+	}
+}
+
+func TestSendersThatTakeTurnsKeepTheirOwnBuffers(t *testing.T) {
+	const limit, rounds = 32, 10
+	for _, c := range []struct{ partitions, senders, wantBuffers, wantStale int }{
+		{1, 8, 8, 0}, {4, 8, 8, 0}, {1, limit / 2, limit / 2, 0}, {1, limit/2 + 1, limit / 2, 2*rounds - 1},
+	} {
+		pools := NewPools(new(rdma.Regions), c.partitions)
+		var credits netstate.TransitCredits
+		credits.From.Resize(8)
+		credits.Toward[2].Resize(8)
+		if err := pools.Resize(Limits{limit, limit, limit}); err != nil {
+			t.Fatal(err)
+		}
+		stale := 0
+		for i := range rounds * c.senders {
+			var m message
+			mark := byte(1 + i%c.senders)
+			sender := lnd.Process{NID: nid.MustParse(fmt.Sprintf("192.0.2.%d@o2ib", mark))}
+			m.claim.Acquire(pools, Need{Sender: sender, Length: lnd.MTU, From: &credits, Toward: &credits}, &m)
+			if m.stale {
+				stale++
+			} else if m.data[0] != 0 && m.data[0] != mark {
+				t.Fatalf("%+v: sender %d got the bytes of sender %d, and no warning", c, mark, m.data[0])
+			}
+			m.data[0] = mark
+			m.claim.Arrived()
+			m.claim.Release()
+		}
+		if _, _, bytes := pools.Describe(2); bytes != c.wantBuffers*lnd.MTU || stale > c.wantStale {
+			t.Errorf("%+v: the pool has %d MiB, and %d buffers had to be cleared", c, bytes>>20, stale)
+		}
+		if err := pools.Trim(); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func TestABufferStaysStaleUntilAMessageHasArrivedInIt(t *testing.T) {
+	pools := NewPools(new(rdma.Regions), 1)
+	if err := pools.Resize(Limits{1, 1, 1}); err != nil {
+		t.Fatal(err)
+	}
+	var credits netstate.TransitCredits
+	credits.From.Resize(1)
+	credits.Toward[2].Resize(1)
+	for i, step := range []struct {
+		sender             string
+		length             int
+		arrives, wantStale bool
+	}{
+		{"192.0.2.1@o2ib", lnd.MTU, true, false},
+		{"192.0.2.2@o2ib", lnd.MTU, false, true},
+		{"192.0.2.2@o2ib", lnd.MTU / 2, true, true},
+		{"192.0.2.2@o2ib", lnd.MTU / 2, false, false},
+		{"192.0.2.2@o2ib", lnd.MTU, true, true},
+		{"192.0.2.2@o2ib", lnd.MTU, true, false},
+	} {
+		var m message
+		m.claim.Acquire(pools, Need{Sender: lnd.Process{NID: nid.MustParse(step.sender)}, Length: step.length, From: &credits, Toward: &credits}, &m)
+		if m.stale != step.wantStale {
+			t.Errorf("message %d: stale is %v, want %v", i, m.stale, step.wantStale)
+		}
+		if step.arrives {
+			m.claim.Arrived()
+		}
+		m.claim.Release()
+	}
+	if err := pools.Trim(); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestSendersOnTCPShareABufferAndLeaveTheOthersAlone(t *testing.T) {
+	pools := NewPools(new(rdma.Regions), 1)
+	if err := pools.Resize(Limits{64, 64, 64}); err != nil {
+		t.Fatal(err)
+	}
+	var credits netstate.TransitCredits
+	credits.From.Resize(1)
+	credits.Toward[2].Resize(1)
+	for round := range 10 {
+		for _, sender := range []string{"192.0.2.1@o2ib", fmt.Sprintf("198.51.100.%d@tcp", 1+round)} {
+			var m message
+			m.claim.Acquire(pools, Need{Sender: lnd.Process{NID: nid.MustParse(sender)}, Length: lnd.MTU, From: &credits, Toward: &credits}, &m)
+			m.claim.Arrived()
+			m.claim.Release()
+		}
+	}
+	if _, _, bytes := pools.Describe(2); bytes != 2*lnd.MTU {
+		t.Errorf("the pool has %d MiB, want 1 for the sender on o2ib and 1 for all on tcp", bytes>>20)
+	}
+	if err := pools.Trim(); err != nil {
+		t.Fatal(err)
+	}
+}

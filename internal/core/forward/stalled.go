@@ -1,0 +1,73 @@
+package forward
+
+import (
+	"github.com/lnetd/lnetd/credits"
+	"github.com/lnetd/lnetd/internal/core/netstate"
+)
+
+// stalledShare says that half of a pool may wait for next hops that take nothing, without holding the senders' credits.
+const stalledShare = 2
+
+func (p *pool) stalledLimit() int32 { return int32(max(p.buffers.Level().Max/stalledShare, 1)) }
+
+// HoldsStalled reports whether there is room for another message that will have to wait for a stalled hop.
+func (ps *Pools) HoldsStalled(length int, toward *netstate.TransitCredits) bool {
+	class := ps.classOf(length)
+	return ps[class].stalled.Load() < ps[class].stalledLimit() && toward.Toward[class].Level().Available > 0
+}
+
+// FreeSender gives the sender's credit back while the message keeps its buffer, so that the sender can reach other hops.
+// It reports whether the message lies within the share of stalled hops. The caller holds no lock.
+func (c *Claim) FreeSender() bool { return c.freeSender(false) }
+
+// Overdraw is FreeSender beyond that share, for a message that cannot be dropped.
+func (c *Claim) Overdraw() { c.freeSender(true) }
+
+func (c *Claim) freeSender(force bool) (fits bool) {
+	c.mu.Lock()
+	if c.held < steps || c.ended {
+		c.mu.Unlock()
+		return true
+	}
+	fits = c.pool.stalled.Load() < c.pool.stalledLimit()
+	if c.senderFreed {
+		fits = c.pool.stalled.Load() <= c.pool.stalledLimit()
+	}
+	frees := !c.senderFreed && (fits || force)
+	if frees {
+		c.senderFreed = true
+		c.pool.stalled.Add(1)
+	}
+	budget, lane := c.credits[senderCredit], c.lanes[senderCredit]
+	c.mu.Unlock()
+	if frees {
+		budget.Return(lane, credits.Credit{})
+	}
+	return fits
+}
+
+// Refuse turns away the messages that wait for a share of a next hop, and reports whether there were any. The caller holds no lock.
+func Refuse(toward *netstate.TransitCredits) (found bool) {
+	for class := range toward.Toward {
+		for toward.Toward[class].Waiting() > 0 {
+			if w, ok := toward.Toward[class].Dismiss().(*creditWaiter); ok {
+				(*Claim)(w).refuse()
+				found = true
+			}
+		}
+	}
+	return found
+}
+
+func (c *Claim) refuse() {
+	c.mu.Lock()
+	c.refused = true
+	released := c.released
+	if !released {
+		c.transit.Refuse()
+	}
+	c.mu.Unlock()
+	if released {
+		c.giveBack()
+	}
+}

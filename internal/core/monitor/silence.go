@@ -1,0 +1,149 @@
+package monitor
+
+import (
+	"fmt"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/lnetd/lnetd/internal/core/engine"
+	"github.com/lnetd/lnetd/internal/core/netstate"
+	"github.com/lnetd/lnetd/lnd"
+)
+
+const (
+	// maxWitnesses bounds the other links that are pinged for a silent one.
+	maxWitnesses = 8
+	// witnessRounds is how many pings in a row other links must answer before a silent one is suspect.
+	// A peer that is slow on all rails answers the first ping of the silent link before that.
+	witnessRounds = 2
+	// minPatience is the least wait for a ping's answer.
+	minPatience = 400 * time.Millisecond
+	// minSilenceOnTCP outlasts a segment that is lost twice, whose third try comes after 200 + 400 ms, and a tick of the clock.
+	minSilenceOnTCP = 800 * time.Millisecond
+	// maxSilenceOnTCP outlasts a segment that is lost four times. It applies while keepalives show that packets pass.
+	maxSilenceOnTCP = 3200 * time.Millisecond
+	// recentAck is how lately TCP must have acknowledged a keepalive to show that. Keepalives go out at each tick.
+	recentAck = 300 * time.Millisecond
+	// patienceFactor turns a link's round trip into that wait.
+	patienceFactor = 4
+)
+
+// silence is the state of the test of a link over which nothing comes. Its times are on the engine's clock.
+type silence struct {
+	since     time.Duration // when a sign of life became due
+	probedAt  time.Duration
+	round     time.Duration // when the current round of pings over other links began
+	rounds    int           // that have been answered
+	witnessed time.Duration // when another link was heard, long after this one had fallen silent
+}
+
+// silent is told at each tick of a link over which nothing has come for a moment, although something is due.
+// The link is suspected and later given up only if another answers: a peer that is merely slow keeps its connections.
+func (m *Monitor) silent(l *netstate.Link, since time.Duration) {
+	now, heard := m.Engine.Clock.Now(), time.Duration(l.Heard.Load())
+	if heard > since || l.Status().Failure != nil {
+		return
+	}
+	s := &m.watchOf(l).silence
+	m.probe(l)
+	if s.probedAt <= heard {
+		*s = silence{since: since, probedAt: now, round: m.Engine.Clock.Read()}
+		m.probeOtherGateways(l)
+		return
+	}
+	m.advanceRounds(l, s)
+	patience := max(minPatience, patienceFactor*l.Echo.RoundTrip())
+	mayRetransmit := m.mayRetransmit(l, s)
+	if s.rounds >= witnessRounds && now-s.probedAt >= patience && !mayRetransmit {
+		m.suspect(l)
+	}
+	m.abandonIfOverdue(l, s)
+}
+
+// keepAliver is the tcp driver.
+type keepAliver interface {
+	KeepAlive(to lnd.Process, within time.Duration) (acknowledged bool)
+}
+
+// mayRetransmit reports whether a lost packet could still explain the silence. On tcp, all later messages wait behind it, pings too.
+func (m *Monitor) mayRetransmit(l *netstate.Link, s *silence) bool {
+	driver, isTCP := l.Local.Host.(*engine.LocalNI).Driver.(keepAliver)
+	lasted := m.Engine.Clock.Now() - s.since
+	if !isTCP || lasted >= maxSilenceOnTCP {
+		return false
+	}
+	// A frozen node's kernel acknowledges too, so keepalives count only once the node has answered on another rail.
+	// They never count for a gateway, because that answer may have come from a different gateway.
+	isRunning := s.rounds > 0 && m.Engine.Topology().Routes.GatewayOf(l.Remote) == nil
+	carriesPackets := isRunning && driver.KeepAlive(lnd.Process{NID: l.Remote.NID, PID: lnd.DefaultPID}, recentAck)
+	return carriesPackets || lasted < minSilenceOnTCP
+}
+
+// probeOtherGateways follows a wait for an answer from beyond a gateway. The answer may be lost in another one.
+func (m *Monitor) probeOtherGateways(l *netstate.Link) {
+	t := m.Engine.Topology()
+	if _, awaited := l.Load(); awaited > 0 && t.Routes.GatewayOf(l.Remote) != nil {
+		m.findWitness(l, m.Engine.Clock.Now()-t.FrozenAfter())
+	}
+}
+
+func (m *Monitor) advanceRounds(l *netstate.Link, s *silence) {
+	siblings := m.Engine.Topology().Siblings(l)
+	for other := range siblings {
+		if other.Works() && other.Echo.Asked.Time() >= s.round {
+			s.rounds++
+			s.round = m.Engine.Clock.Read()
+			break
+		}
+	}
+	if s.rounds >= witnessRounds {
+		return
+	}
+	pinged := 0
+	for other := range siblings {
+		if other.Status().Failure == nil && !other.Suspect() && pinged < maxWitnesses {
+			m.probe(other)
+			pinged++
+		}
+	}
+}
+
+func (m *Monitor) suspect(l *netstate.Link) {
+	if m.Engine.Topology().Alternative(l) == nil {
+		return
+	}
+	if !l.Suspect() && l.Status().Connected {
+		m.log.Info("a path is silent: others take its traffic", zap.Stringer("ni", l.Local.NID), zap.Stringer("peer", l.Remote.NID))
+	}
+	m.Engine.Suspect(l)
+}
+
+func (m *Monitor) abandonIfOverdue(l *netstate.Link, s *silence) {
+	t, now := m.Engine.Topology(), m.Engine.Clock.Now()
+	longAfter := s.since + t.FrozenAfter()
+	if now < longAfter {
+		return
+	}
+	if s.witnessed == 0 && m.findWitness(l, longAfter) {
+		s.witnessed = now
+	}
+	timeout := t.Tunables.PathTimeout
+	if s.witnessed != 0 && now >= max(s.since+timeout, s.witnessed+timeout/2) {
+		m.Engine.Abandon(l, fmt.Errorf("%w: the path from %v was silent for %v while another worked", engine.ErrTimeout, l.Local.NID, timeout))
+	}
+}
+
+// findWitness reports whether a sibling of l has been heard from since a time. It pings some of those that have not.
+func (m *Monitor) findWitness(l *netstate.Link, since time.Duration) (found bool) {
+	pinged := 0
+	for other := range m.Engine.Topology().Siblings(l) {
+		if other.Works() && time.Duration(other.Heard.Load()) >= since {
+			found = true
+		} else if other.Status().Failure == nil && pinged < maxWitnesses {
+			m.probe(other)
+			pinged++
+		}
+	}
+	return found
+}

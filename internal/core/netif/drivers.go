@@ -1,0 +1,139 @@
+package netif
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"go.uber.org/zap"
+
+	"github.com/lnetd/lnetd/internal/host"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/lnd/o2ib"
+	"github.com/lnetd/lnetd/lnd/tcp"
+	"github.com/lnetd/lnetd/nid"
+	"github.com/lnetd/lnetd/rdma"
+)
+
+// driverSettings are those that a driver takes only when it starts.
+type driverSettings struct {
+	Interface
+	port, bulkPort uint16
+	defaultPort    bool
+	accept         tcp.AcceptPolicy
+	transient      bool
+
+	retries, notReadyRetries lnd.Setting
+}
+
+func (i Interface) fixed(c *Config) driverSettings {
+	if i.Net.Type == nid.TCP {
+		return driverSettings{
+			Spec: Interface{Name: i.Name, TOS: i.TOS}, port: c.AcceptPort, bulkPort: cmp.Or(c.AcceptPortBulk, c.AcceptPort), defaultPort: c.AcceptDefaultPort,
+			accept: c.Accept, transient: c.Transient,
+		}
+	}
+	i.Credits, i.PeerBufferCredits, i.ConnsPerPeer, i.Timeout = 0, 0, 0, 0
+	return driverSettings{Spec: i, port: c.Service, transient: c.Transient, retries: c.RDMARetries, notReadyRetries: c.RDMANotReadyRetries}
+}
+
+// claim refuses a NID that another node has. A user-flagged PID is a peer of its own, and harms nobody.
+func (m *Manager) claim(ni Running, node *Config, ports ...uint16) (host.Use, error) {
+	if !ni.Subnet.IsValid() || m.PID != lnd.DefaultPID {
+		return host.Free, nil
+	}
+	use, seen := host.Holder(ni.NID, ports...)
+	switch {
+	case use == host.Held:
+		return use, fmt.Errorf("%w (%s), and a second one would make servers drop its connections; stop it, or use another address: 'ip address add' one to %s",
+			lnd.ErrAddressInUse, seen, ni.Spec.Name)
+	case use == host.PortTaken && !node.Transient && node.Accept != tcp.AcceptNone:
+		return use, fmt.Errorf("the port is in use on every address (%s); use a network namespace, or accept no connections", seen)
+	}
+	return use, nil
+}
+
+// sibling returns nil unless one of others has the interface's address, and can share its listener.
+func sibling[D interface {
+	*tcp.Driver | *o2ib.Driver
+	Sibling(lnd.Host, C) (D, error)
+}, C tcp.Config | o2ib.Config](ni Running, config C, others []Running, ports ...uint16) (D, error) {
+	for _, other := range others {
+		driver, ok := other.Driver.(D)
+		if !ok || other.NID.Addr() != ni.NID.Addr() {
+			continue
+		}
+		if ni.Subnet.IsValid() && slices.Contains(host.KernelNIDs(ni.NID.Net().Type, ports...), ni.NID) {
+			return nil, fmt.Errorf("%w (the kernel's LNet has it)", lnd.ErrAddressInUse)
+		}
+		if started, err := driver.Sibling(ni.LocalNI, config); started != nil || err != nil {
+			return started, err
+		}
+	}
+	return nil, nil
+}
+
+// startDriver starts an interface beside the others that run.
+func (m *Manager) startDriver(ni Running, node *Config, others []Running) (lnd.Driver, error) {
+	if m.NewDriver != nil {
+		return m.NewDriver(ni.NID, ni.LocalNI)
+	}
+	log := m.Log.With(zap.Stringer("ni", ni.NID))
+	if ni.Spec.Net.Type == nid.TCP {
+		return m.startTCP(ni, node, others, log)
+	}
+	return m.startO2IB(ni, node, others, log)
+}
+
+func (m *Manager) startTCP(ni Running, node *Config, others []Running, log *zap.Logger) (lnd.Driver, error) {
+	config := tcp.Config{
+		NID: ni.NID, PID: m.PID, Port: node.AcceptPort, BulkPort: node.AcceptPortBulk, Accept: node.Accept, TOS: ni.Spec.TOS, BusyPoll: m.BusyPoll,
+		ConnsPerPeer: ni.Spec.ConnsPerPeer, ListenOptional: node.Transient, Timeout: node.Timeout, Logger: log, Observe: m.Observe,
+	}
+	ports := []uint16{config.Port, cmp.Or(config.BulkPort, config.Port)}
+	if driver, err := sibling[*tcp.Driver](ni, config, others, ports...); driver != nil || err != nil {
+		return driver, err
+	}
+	use, err := m.claim(ni, node, ports...)
+	if err != nil {
+		return nil, err
+	}
+	if use == host.PortTaken {
+		config.Accept = tcp.AcceptNone
+	}
+	if node.AcceptDefaultPort {
+		use, _ := host.Holder(ni.NID, tcp.DefaultPort)
+		config.AlsoDefaultPort = use == host.Free
+	}
+	return tcp.New(ni.LocalNI, config)
+}
+
+func (m *Manager) startO2IB(ni Running, node *Config, others []Running, log *zap.Logger) (lnd.Driver, error) {
+	config := o2ib.Config{
+		NID: ni.NID, Port: node.Service, Depth: ni.Spec.PeerCredits, Keys: ni.Spec.Keys, SharedReceives: ni.Spec.SharedReceives,
+		HighWater: ni.Spec.HighWater, ConcurrentSends: ni.Spec.ConcurrentSends, BusyPoll: m.BusyPoll,
+		TOS: ni.Spec.TOS, Retries: node.RDMARetries, NotReadyRetries: node.RDMANotReadyRetries,
+		ConnsPerPeer: ni.Spec.ConnsPerPeer, ListenOptional: node.Transient, Regions: m.Regions, Timeout: node.Timeout, Logger: log, Observe: m.Observe,
+	}
+	if ni.Subnet.IsValid() {
+		config.LinkDown = func() bool { return host.IsDown(ni.Spec.Name) }
+	}
+	if driver, err := sibling[*o2ib.Driver](ni, config, others, config.Port); driver != nil || err != nil {
+		return driver, err
+	}
+	if _, err := m.claim(ni, node, config.Port); err != nil {
+		return nil, err
+	}
+	fabric, err := m.fabric()
+	if err != nil {
+		return nil, err
+	}
+	return o2ib.New(fabric, ni.LocalNI, config)
+}
+
+func (m *Env) fabric() (rdma.Fabric, error) {
+	if m.OpenFabric != nil {
+		return m.OpenFabric()
+	}
+	return rdma.Open()
+}

@@ -1,0 +1,179 @@
+package netstate
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/lnetd/lnetd/credits"
+	"github.com/lnetd/lnetd/peers"
+)
+
+// RouterPools is the number of a router's buffer pools.
+const RouterPools = 3
+
+// Remote is one NID of a peer, as a running node knows it.
+type Remote = peers.NI[State]
+
+// Peer is a remote node, as a running node knows it.
+type Peer = peers.Peer[State]
+
+// State is what a node keeps for a peer's NID. A message only reads it, apart from the credits. It is safe for concurrent use.
+type State struct {
+	wired atomic.Pointer[wired]
+	home  atomic.Int32 // the partition plus one, or 0 before the first message
+
+	// Source is the one local interface that the peer must see, unless it is Multi-Rail.
+	Source       atomic.Pointer[Local]
+	Discovered   atomic.Bool // or being discovered
+	KnowsUs      atomic.Bool // it has our NIDs
+	ReportedDown atomic.Bool // by its own node
+	Visited      atomic.Bool // a user process at its address is connected
+	Incarnation  atomic.Uint64
+	LastFailure  Cause // of any of its links
+	Health       Health
+	// Relayed is when the NID last sent a message through this node, and Described when it last had this node's description.
+	Relayed, Described Timestamp
+	// Rotation puts the NIDs of a peer beyond a gateway in order: of equal ones, the one with the lowest is next.
+	Rotation atomic.Uint64
+
+	// Credits bounds the messages in flight to the NID.
+	Credits credits.Budget
+
+	transitMu sync.Mutex // held to make or resize transit
+	transit   atomic.Pointer[TransitCredits]
+}
+
+// wired is the part of a State that follows from the [Wiring]. It never changes.
+type wired struct {
+	links      []*Link
+	priorities Priorities
+	hopCredits [RouterPools]int
+}
+
+// Priorities are the ranks that rules give to a NID and to its net. The lowest is best, and -1 is none.
+type Priorities struct{ Net, NID int64 }
+
+// TransitCredits are a neighbour's claims on a router's buffers.
+type TransitCredits struct {
+	From   credits.Budget              // so that one sender cannot fill the router
+	Toward [RouterPools]credits.Budget // nor one slow receiver
+}
+
+// Links returns a link for each local interface that can reach the NID. Callers only read the list.
+func (s *State) Links() []*Link {
+	if w := s.wired.Load(); w != nil {
+		return w.links
+	}
+	return nil
+}
+
+// Works reports whether one of the NID's links can carry a message at once.
+func (s *State) Works() bool { return slices.ContainsFunc(s.Links(), (*Link).Works) }
+
+// LinkFrom returns the link from a local interface, or nil.
+func (s *State) LinkFrom(local *Local) *Link { return linkFrom(s.Links(), local) }
+
+func linkFrom(links []*Link, local *Local) *Link {
+	for _, l := range links {
+		if l.Local == local {
+			return l
+		}
+	}
+	return nil
+}
+
+// Priorities returns what the rules give to the NID.
+func (s *State) Priorities() Priorities { return s.wired.Load().priorities }
+
+// Transit returns the NID's claims on router buffers. Unless create is set, it is nil before the first.
+func (s *State) Transit(create bool) *TransitCredits {
+	if t := s.transit.Load(); t != nil || !create {
+		return t
+	}
+	s.transitMu.Lock()
+	defer s.transitMu.Unlock()
+	if s.transit.Load() == nil {
+		t := new(TransitCredits)
+		t.resize(s.wired.Load())
+		s.transit.Store(t)
+	}
+	return s.transit.Load()
+}
+
+// Spread gives each of so many lanes a cache of the credits.
+func (t *TransitCredits) Spread(lanes int) {
+	t.From.Spread(lanes)
+	for pool := range t.Toward {
+		t.Toward[pool].Spread(lanes)
+	}
+}
+
+func (t *TransitCredits) resize(w *wired) {
+	from := 1 // for a message that arrives while its interface goes
+	if len(w.links) > 0 {
+		settings := w.links[0].Local.Settings()
+		from = cmp.Or(settings.PeerBufferCredits, settings.PeerCredits)
+	}
+	t.From.Resize(from)
+	for pool, size := range w.hopCredits {
+		t.Toward[pool].Resize(size)
+	}
+}
+
+func (s *State) install(w *wired) {
+	if len(w.links) > 0 {
+		s.Credits.Resize(w.links[0].Local.Settings().PeerCredits)
+	}
+	s.transitMu.Lock()
+	defer s.transitMu.Unlock()
+	s.wired.Store(w)
+	if t := s.transit.Load(); t != nil {
+		t.resize(w)
+	}
+}
+
+// forget drops what was learnt of a NID that has been removed.
+func (s *State) forget() {
+	s.Source.Store(nil)
+	s.Discovered.Store(false)
+	s.KnowsUs.Store(false)
+	s.ReportedDown.Store(false)
+	s.LastFailure.Store(nil)
+	s.Health.Set(MaxHealth)
+	s.ResetStats()
+}
+
+// ResetStats zeroes the NID's health counters, and forgets past queueing.
+func (s *State) ResetStats() {
+	s.Health.ResetStats()
+	s.Credits.ResetMin()
+	if t := s.Transit(false); t != nil {
+		t.From.ResetMin()
+	}
+}
+
+func (s *State) isIdle() bool {
+	return !s.Visited.Load() && !slices.ContainsFunc(s.Links(), func(l *Link) bool {
+		sending, awaited := l.Load()
+		return l.Status().Connected || sending+awaited > 0
+	})
+}
+
+// IsMultiRail reports whether a NID's node can take messages from any of our NIDs, at any of its own.
+func IsMultiRail(r *Remote) bool { return isMultiRail(r, r.Peer()) }
+
+func isMultiRail(r *Remote, p *Peer) bool {
+	return p != nil && p.MultiRail && (p.Configured || r.State.KnowsUs.Load())
+}
+
+// Rails returns the NIDs at which r's node may be addressed. Callers only read the list.
+func Rails(r *Remote) []*Remote {
+	switch p := r.Peer(); {
+	case isMultiRail(r, p), p != nil && len(p.NIs) == 1:
+		return p.NIs
+	default:
+		return []*Remote{r}
+	}
+}

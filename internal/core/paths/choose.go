@@ -1,0 +1,218 @@
+package paths
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/lnetd/lnetd/internal/core/netstate"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
+)
+
+// Request is what a message asks of its path.
+type Request struct {
+	To     nid.NID
+	Source nid.NID // if set, the only local NID to use
+	Exact  bool    // no other NID of the peer will do
+	// AnySource frees the message from the one source that a peer without Multi-Rail must see.
+	AnySource bool
+	// IsPing lets a message for one of the node's own NIDs go through its driver, which tests the listener.
+	IsPing bool
+	Answer bool           // the peer waits for the message
+	Avoid  *netstate.Link // the message has just failed there
+	// Via is the link by which the request for an answer came. Of equal gateways that one is taken, so that an exchange needs only one.
+	Via *netstate.Link
+	// OnlyVia makes Via the only link to use. It leads to a gateway, which needs no route.
+	OnlyVia bool
+}
+
+func (r *Request) permits(l *netstate.Link) bool {
+	return l != r.Avoid && (!r.Source.IsValid() || l.Local.NID == r.Source)
+}
+
+// Path is the way that a message takes.
+type Path struct {
+	Link     *netstate.Link   // nil on loopback
+	Peer     *netstate.Remote // the destination; nil on loopback, or if it is beyond a gateway and unknown
+	From, To nid.NID
+	// Rotation is the [netstate.Link.Rotation] that puts the link behind its equals.
+	Rotation uint64
+	// PeerRotation, unless it is 0, does the same for the NID of a peer beyond a gateway.
+	PeerRotation uint64
+	// Sticky says that the peer is not Multi-Rail, and must see this source from now on.
+	Sticky bool
+}
+
+// Hop returns the neighbour that takes a message for a process.
+func (p *Path) Hop(pid uint32) lnd.Process {
+	if p.Link == nil || p.Link.Remote.NID == p.To {
+		return lnd.Process{NID: p.To, PID: pid}
+	}
+	return lnd.Process{NID: p.Link.Remote.NID, PID: lnd.DefaultPID}
+}
+
+// Choose picks a path to another node. named is the entry of the request's NID, or nil. A net that we share with the peer beats any route.
+func (t *Topology) Choose(r Request, named *netstate.Remote) (Path, error) {
+	if r.OnlyVia {
+		return t.forced(&r)
+	}
+	var (
+		p      Path
+		sticky = named != nil && !r.AnySource && !r.Source.IsValid() && !netstate.IsMultiRail(named)
+	)
+	if sticky {
+		if source := named.State.Source.Load(); source != nil && !source.Removed.Load() {
+			r.Source = source.NID
+		}
+	}
+	if named != nil {
+		p = direct(&r, named)
+	}
+	if p.Link == nil {
+		var err error
+		if p, err = t.routed(&r, named); err != nil {
+			return Path{}, err
+		}
+		p.Peer = cmp.Or(p.Peer, named)
+	}
+	p.From, p.Sticky = p.Link.Local.NID, sticky
+	waitsOutFlap := r.Answer && mayOutlastFlap(p.Link)
+	if down := p.Link.Local.Down(); down != nil && !waitsOutFlap {
+		return p, &lnd.ConnError{Peer: r.To, Stage: lnd.StageLocal, Err: down, Advice: "see 'ip link' and 'rdma link'"}
+	}
+	return p, nil
+}
+
+func (t *Topology) forced(r *Request) (Path, error) {
+	if r.Avoid == r.Via {
+		return Path{}, t.noPath(r, nil)
+	}
+	return Path{Link: r.Via, From: r.Via.Local.NID, To: r.To}, nil
+}
+
+// mayOutlastFlap reports whether the connection of an interface that is down can work again when it returns.
+func mayOutlastFlap(l *netstate.Link) bool {
+	return l.Status().Connected && !l.Local.Removed.Load() && l.Local.DriverDown.Load() == nil
+}
+
+// direct returns the best path to a neighbour, which has no link if there is none.
+func direct(r *Request, named *netstate.Remote) Path {
+	rails := []*netstate.Remote{named}
+	if !r.Exact {
+		rails = netstate.Rails(named)
+	}
+	if links := named.State.Links(); len(rails) == 1 && len(links) == 1 && r.permits(links[0]) {
+		return Path{Link: links[0], Peer: named, To: named.NID, Rotation: 1}
+	}
+	var sel selector
+	for _, rail := range rails {
+		for _, l := range rail.State.Links() {
+			if r.permits(l) {
+				s := scoreLink(l, r.To)
+				sel.offer(l, &s)
+			}
+		}
+	}
+	if sel.best == nil {
+		return Path{}
+	}
+	return Path{Link: sel.best, Peer: sel.best.Remote, To: sel.best.Remote.NID, Rotation: sel.lastRotation + 1}
+}
+
+// routed returns the best path through a gateway. The NIDs of a Multi-Rail peer that are equally good take turns.
+func (t *Topology) routed(r *Request, named *netstate.Remote) (Path, error) {
+	if named == nil || r.Exact || len(netstate.Rails(named)) == 1 {
+		return t.throughGateway(r, r.To)
+	}
+	var (
+		best         Path
+		bestScore    score
+		lastRotation uint64
+	)
+	for _, rail := range netstate.Rails(named) {
+		if len(t.Routes.to(rail.NID.Net())) == 0 {
+			continue
+		}
+		p, err := t.throughGateway(r, rail.NID)
+		if err != nil {
+			continue
+		}
+		p.Peer = rail
+		s := scoreDestination(rail, &p, r.To)
+		lastRotation = max(lastRotation, rail.State.Rotation.Load())
+		if best.Link == nil || slices.Compare(s[:], bestScore[:]) > 0 {
+			best, bestScore = p, s
+		}
+	}
+	if best.Link == nil {
+		return t.throughGateway(r, r.To)
+	}
+	best.PeerRotation = lastRotation + 1
+	return best, nil
+}
+
+func (t *Topology) throughGateway(r *Request, to nid.NID) (Path, error) {
+	// A gateway takes a message for its own far side as an error, so that is sent to its near side.
+	if g := t.Routes.withFarSide(to); g != nil {
+		p := direct(&Request{To: g.Remote.NID, Source: r.Source, Avoid: r.Avoid, Exact: true}, g.Remote)
+		if p.Link != nil {
+			return p, nil
+		}
+	}
+	var (
+		sel     selector
+		refusal error
+		routes  = t.Routes.to(to.Net())
+		ruled   = t.Rules.nameGateways()
+	)
+	for i, route := range routes {
+		sound := sel.score[byState] == soundState && sel.score[byRouteState] == 1
+		if sound && !ruled && route.compareTiers(&routes[i-1].Route) != 0 {
+			break // no later tier can win
+		}
+		// A gateway that only could not be reached is tried last, and may be back.
+		if down := route.Down.Load(); down != nil && route.Via.Report().Failure == nil {
+			refusal = cmp.Or(refusal, down)
+			continue
+		}
+		t.offerRoute(&sel, r, route, to)
+	}
+	if sel.best == nil {
+		return Path{}, t.noPath(r, refusal)
+	}
+	return Path{Link: sel.best, To: to, Rotation: sel.lastRotation + 1}, nil
+}
+
+func (t *Topology) offerRoute(sel *selector, r *Request, route *RouteState, to nid.NID) {
+	for _, rail := range netstate.Rails(route.Via.Remote) {
+		for _, l := range rail.State.Links() {
+			if rail.NID.Net() != route.Gateway.Net() || !r.permits(l) {
+				continue
+			}
+			s := scoreLink(l, route.Gateway)
+			s.addRoute(route)
+			s[byRouteState] = point(route.Down.Load() == nil)
+			s[byGatewayRule] = point(t.Rules.prefersGateway(to, route.Gateway))
+			s[byNamed] += point(l == r.Via)
+			sel.offer(l, &s)
+		}
+	}
+}
+
+func (t *Topology) noPath(r *Request, refusal error) error {
+	e := &lnd.ConnError{Peer: r.To, Stage: lnd.StageLocal}
+	switch net := r.To.Net(); {
+	case refusal != nil:
+		e.Stage = lnd.StageRoute
+		e.Err = fmt.Errorf("no route to %v is up: %w", net, refusal)
+		e.Advice = "see 'lnetd route show --json'"
+	case r.Source.IsValid():
+		e.Err = fmt.Errorf("the source %v is not this node's NID on %v", r.Source, net)
+		e.Advice = fmt.Sprintf("choose among %v", t.NIDs())
+	default:
+		e.Err = fmt.Errorf("this node has no interface for it on %v, only %v", net, t.NIDs())
+		e.Advice = "add that network to the node, or a route to it"
+	}
+	return e
+}

@@ -1,0 +1,138 @@
+package paths
+
+import (
+	"math"
+	"slices"
+
+	"github.com/lnetd/lnetd/internal/core/netstate"
+	"github.com/lnetd/lnetd/nid"
+)
+
+// The criteria of path choice, in order.
+const (
+	byState = iota // up, then connected: nothing waits for a handshake while a standby is there
+	byRouteState
+	byGatewayRule
+	byRoutePriority
+	byHops
+	byHealth
+	byPeerNetPriority
+	byLocalNetPriority
+	byLocalPriority
+	byPeerPriority
+	bySourceRule
+	byTransport
+	// Paths that are equal so far share the traffic.
+	byNamed
+	byMessagesQueued
+	byLocalCredits
+	byAnswersAwaited
+	byRotation
+	criteria
+)
+
+// score rates a path. Greater is better, and the first difference decides.
+type score [criteria]int64
+
+// soundState is byState of a link with which nothing is wrong.
+const soundState = 0b111111
+
+func point(condition bool) int64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
+
+func priorityScore(priority int64) int64 {
+	if priority < 0 {
+		return math.MinInt64
+	}
+	return -priority
+}
+
+// scoreLink rates a link for a message to a NID.
+func scoreLink(l *netstate.Link, named nid.NID) (s score) {
+	status, remote := l.Status(), &l.Remote.State
+	for _, good := range [...]bool{
+		l.Local.Down() == nil, !l.OffSubnet.Load(), !remote.ReportedDown.Load(), status.Connected, status.Failure == nil, !l.Suspect(),
+	} {
+		s[byState] = s[byState]<<1 | point(good)
+	}
+	s[byHealth] = int64(l.Local.Health.Value() + remote.Health.Value())
+	ours, theirs := l.Local.Settings().Priorities, remote.Priorities()
+	s[byPeerNetPriority] = priorityScore(theirs.Net)
+	s[byLocalNetPriority] = priorityScore(ours.Net)
+	s[byLocalPriority] = priorityScore(ours.NID)
+	s[byPeerPriority] = priorityScore(theirs.NID)
+	s[bySourceRule] = point(l.Preferred.Load())
+	s[byTransport] = transportScore(l, named.Net().Type)
+	s[byNamed] = point(!status.Connected && l.Remote.NID == named)
+	sending, awaited := l.Load()
+	s[byMessagesQueued] = -int64(sending)
+	s[byLocalCredits] = -int64(l.Local.Credits.Waiting())
+	s[byAnswersAwaited] = -int64(awaited)
+	s[byRotation] = -int64(l.Rotation.Load())
+	return s
+}
+
+// transportScore makes the other transport only a fallback, unless rules rank the nets: tcp would slow o2ib's traffic down.
+func transportScore(l *netstate.Link, wanted nid.Type) int64 {
+	ranked := l.Local.Settings().Priorities.Net >= 0 || l.Remote.State.Priorities().Net >= 0
+	return point(ranked || l.Local.NID.Net().Type == wanted)
+}
+
+// scoreDestination rates one of a peer's NIDs, which a path through a gateway reaches, for a message to another of them.
+func scoreDestination(rail *netstate.Remote, p *Path, named nid.NID) (s score) {
+	theirs := rail.State.Priorities()
+	s[byState] = point(!rail.State.ReportedDown.Load())
+	s[byRouteState] = point(p.Link.Answers())
+	s[byHealth] = int64(rail.State.Health.Value())
+	s[byPeerNetPriority] = priorityScore(theirs.Net)
+	s[byPeerPriority] = priorityScore(theirs.NID)
+	s[byTransport] = point(theirs.Net >= 0 || rail.NID.Net().Type == named.Net().Type)
+	s[byRotation] = -int64(rail.State.Rotation.Load())
+	return s
+}
+
+// addRoute turns the score of a link to a gateway into that of a route.
+func (s *score) addRoute(r *RouteState) {
+	s[byRoutePriority] = -int64(r.Priority)
+	s[byHops] = -int64(max(r.Hops, 1))
+	s[byTransport] = 0
+}
+
+// selector finds the best of the links that it is offered.
+type selector struct {
+	best         *netstate.Link
+	score        score
+	lastRotation uint64
+}
+
+func (sel *selector) offer(l *netstate.Link, s *score) {
+	sel.lastRotation = max(sel.lastRotation, uint64(-s[byRotation]))
+	if sel.best == nil || slices.Compare(s[:], sel.score[:]) > 0 {
+		sel.best, sel.score = l, *s
+	}
+}
+
+// standing is the part of a link's score that load does not change. Of two transports that no rule ranks, o2ib is first.
+func (t *Topology) standing(l *netstate.Link) []int64 {
+	s := scoreLink(l, l.Remote.NID)
+	s[byTransport] = transportScore(l, nid.O2IB)
+	if g := t.Routes.GatewayOf(l.Remote); g != nil {
+		s.addRoute(g.Routes[0])
+	}
+	return s[:byNamed]
+}
+
+// IsOutranked reports whether another link is preferred to l, whatever the load.
+func (t *Topology) IsOutranked(l *netstate.Link) bool {
+	own := t.standing(l)
+	for other := range t.Siblings(l) {
+		if slices.Compare(t.standing(other), own) > 0 {
+			return true
+		}
+	}
+	return false
+}

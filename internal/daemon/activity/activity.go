@@ -1,0 +1,72 @@
+// Package activity describes how busy and how healthy a node is, in one form for lnetd and the kernel's LNet.
+package activity
+
+import (
+	"time"
+
+	"github.com/lnetd/lnetd/credits"
+	"github.com/lnetd/lnetd/nid"
+)
+
+// Unknown is the health of what could not be asked.
+const Unknown = -1
+
+// PoolNames are those of a router's buffers, in their order.
+var PoolNames = [...]string{"tiny", "small", "large"}
+
+// Flow counts in a [Sample], and is a rate for each second in a [Frame].
+type Flow struct {
+	Messages float64 `json:"messages"`
+	Bytes    float64 `json:"bytes"`
+}
+
+// Traffic is that of a node, an interface or a peer.
+type Traffic struct {
+	Sent     Flow `json:"sent"`
+	Received Flow `json:"received"`
+	Dropped  Flow `json:"dropped"`
+}
+
+// Sample is a node at one moment.
+type Sample struct {
+	Time  time.Time `json:"time"`
+	Stack string    `json:"stack"` // lnetd or kernel
+	Traffic
+	Routed     Flow              `json:"routed"`
+	Errors     float64           `json:"errors"`
+	Active     uint64            `json:"active"` // messages in progress
+	Interfaces []InterfaceSample `json:"interfaces"`
+	Routes     []RouteSample     `json:"routes,omitempty"`
+	Pools      []credits.Level   `json:"pools,omitempty"` // of a router
+	Peers      []Peer            `json:"peers,omitempty"`
+}
+
+// InterfaceSample is a local one. The kernel counts no bytes for it, and without privileges shows no traffic.
+type InterfaceSample struct {
+	NID     nid.NID       `json:"nid"`
+	Up      bool          `json:"up"`
+	Health  int           `json:"health"`
+	Credits credits.Level `json:"credits"`
+	Traffic *Traffic      `json:"traffic,omitempty"`
+}
+
+// RouteSample is a route's state.
+type RouteSample struct {
+	Net     nid.Net `json:"net"`
+	Gateway nid.NID `json:"gateway"`
+	Up      bool    `json:"up"`
+}
+
+// Peer is one NID of a peer. The kernel shows no traffic for it.
+type Peer struct {
+	NID         nid.NID       `json:"nid"`
+	Down        bool          `json:"down,omitempty"`
+	Health      int           `json:"health"`
+	Credits     credits.Level `json:"credits"`
+	QueuedBytes uint64        `json:"queued_bytes,omitempty"`
+	Traffic     *Traffic      `json:"traffic,omitempty"`
+	// RTT is the longest of its tcp connections', and Retransmits their sum.
+	RTT         time.Duration `json:"rtt_ns,omitempty"`
+	Retransmits float64       `json:"retransmits,omitempty"`
+	LastFailure string        `json:"last_failure,omitempty"`
+}

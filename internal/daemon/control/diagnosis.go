@@ -1,0 +1,58 @@
+package control
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/check"
+	"github.com/lnetd/lnetd/internal/diag/trace"
+	"github.com/lnetd/lnetd/nid"
+)
+
+// The routes of check and trace.
+const (
+	Check Endpoint[CheckRequest, []check.Result] = "/v1/check"
+	Trace Endpoint[struct{}, TraceUpdate]        = "/v1/trace"
+	// History is empty unless the daemon runs with --trace.
+	History Endpoint[struct{}, []trace.Timeline] = "/v1/trace/history"
+)
+
+// TraceUpdate is news of the daemon's connections. The first has only the ports.
+type TraceUpdate struct {
+	trace.Batch
+	Ports []uint16 `json:"ports,omitempty"`
+}
+
+// CheckRequest asks for a [check.Run].
+type CheckRequest struct {
+	Targets []string      `json:"targets"`
+	Source  nid.NID       `json:"source"`
+	Bulk    bool          `json:"bulk"`
+	Timeout time.Duration `json:"timeout_ns"`
+}
+
+// HandleDiagnosis serves the routes of check and trace.
+func HandleDiagnosis(mux *http.ServeMux, node *lnet.Node, feed *trace.Feed, history func() []trace.Timeline) {
+	snapshot(mux, History, history)
+	Trace.stream(mux, func(ctx context.Context, _ struct{}, send func(TraceUpdate)) error {
+		inbox, cancel := feed.Subscribe()
+		defer cancel()
+		config := node.Settings()
+		send(TraceUpdate{Ports: []uint16{config.Service, config.AcceptPort}})
+		for tick := time.Tick(trace.Period); ctx.Err() == nil; {
+			select {
+			case <-tick:
+			case <-ctx.Done():
+			}
+			if batch := inbox.Take(); len(batch.Events) > 0 {
+				send(TraceUpdate{Batch: batch})
+			}
+		}
+		return context.Cause(ctx)
+	})
+	Check.handle(mux, func(ctx context.Context, r CheckRequest) ([]check.Result, error) {
+		return check.Run(ctx, r.Targets, check.Options{Node: node, Source: r.Source, Bulk: r.Bulk, Timeout: r.Timeout})
+	})
+}

@@ -1,0 +1,96 @@
+package metrics
+
+import (
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/zap"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/daemon/activity"
+	"github.com/lnetd/lnetd/internal/host/kernel"
+)
+
+// The kernel's figures have names of their own, so that no sum mixes them with the daemon's.
+var (
+	kernelUp                = gauge("lnetd_kernel_up", "Whether the kernel's LNet could be read.")
+	kernelMessages          = counter("lnetd_kernel_messages_total", "Messages of the kernel's LNet.", "direction")
+	kernelBytes             = counter("lnetd_kernel_bytes_total", "Payload bytes of the kernel's LNet.", "direction")
+	kernelErrors            = counter("lnetd_kernel_errors_total", "Errors of the kernel's LNet.")
+	kernelActive            = gauge("lnetd_kernel_active_messages", "Messages in progress in the kernel.")
+	kernelInterfaceUp       = gauge("lnetd_kernel_interface_up", "Whether an interface of the kernel is up.", "nid")
+	kernelInterfaceHealth   = gauge("lnetd_kernel_interface_health", "The health of an interface of the kernel, from 0 to 1000.", "nid")
+	kernelInterfaceMessages = counter("lnetd_kernel_interface_messages_total", "Messages of an interface of the kernel.", "nid", "direction")
+	kernelInterfaceCredits  = newLevelFamilies("lnetd_kernel_interface_credits", "send credits of an interface of the kernel", "nid")
+	kernelRouteUp           = gauge("lnetd_kernel_route_up", "Whether a route of the kernel is up.", "net", "gateway")
+	kernelBuffers           = newLevelFamilies("lnetd_kernel_router_buffers", "router buffers of the kernel", "pool")
+	kernelPeerNIDs          = gauge("lnetd_kernel_peers_nids", "Peer NIDs that the kernel knows.")
+	kernelPeersDegraded     = gauge("lnetd_kernel_peers_degraded_nids", "The kernel's peer NIDs that are down, or below full health.")
+	kernelPeersWaiting      = gauge("lnetd_kernel_peers_waiting_messages", "The kernel's messages that wait for a peer's credit.")
+)
+
+// kernelCollector logs why it cannot read, once each time that this begins.
+func kernelCollector(host kernel.Host, log *zap.Logger) prometheus.Collector {
+	var failing atomic.Bool
+	return prometheus.WrapCollectorWith(prometheus.Labels{"stack": "kernel"}, collector(func(out samples) {
+		s, err := activity.OfKernel(host)
+		if wasFailing := failing.Swap(err != nil); err != nil && !wasFailing {
+			log.Warn("the kernel's metrics are missing", zap.Error(err))
+		}
+		emit(out, kernelUp, oneIf(err == nil))
+		if err == nil {
+			collectKernelNode(out, &s)
+			collectKernelInterfaces(out, s.Interfaces)
+			collectKernelPeers(out, s.Peers)
+		}
+	}))
+}
+
+func collectKernelNode(out samples, s *activity.Sample) {
+	for direction, flow := range map[string]activity.Flow{"sent": s.Sent, "received": s.Received, "dropped": s.Dropped, "routed": s.Routed} {
+		emit(out, kernelMessages, flow.Messages, direction)
+		emit(out, kernelBytes, flow.Bytes, direction)
+	}
+	emit(out, lustreSendBytes, s.Sent.Bytes)
+	emit(out, lustreReceiveBytes, s.Received.Bytes)
+	emit(out, lustreDropBytes, s.Dropped.Bytes)
+	emit(out, kernelErrors, s.Errors)
+	emit(out, kernelActive, s.Active)
+	for _, r := range s.Routes {
+		emit(out, kernelRouteUp, oneIf(r.Up), r.Net.String(), r.Gateway.String())
+	}
+	for i, pool := range s.Pools[:min(len(s.Pools), len(activity.PoolNames))] {
+		kernelBuffers.emit(out, pool, activity.PoolNames[i])
+	}
+}
+
+func collectKernelInterfaces(out samples, interfaces []activity.InterfaceSample) {
+	for _, i := range interfaces {
+		id := i.NID.String()
+		emit(out, kernelInterfaceUp, oneIf(i.Up), id)
+		kernelInterfaceCredits.emit(out, i.Credits, id)
+		if i.Health != activity.Unknown {
+			emit(out, kernelInterfaceHealth, i.Health, id)
+			emit(out, lustreHealth, i.Health, id)
+		}
+		if t := i.Traffic; t != nil {
+			emit(out, kernelInterfaceMessages, t.Sent.Messages, id, "sent")
+			emit(out, kernelInterfaceMessages, t.Received.Messages, id, "received")
+			emit(out, kernelInterfaceMessages, t.Dropped.Messages, id, "dropped")
+			emit(out, lustreSendCount, t.Sent.Messages, id)
+			emit(out, lustreReceiveCount, t.Received.Messages, id)
+			emit(out, lustreDropCount, t.Dropped.Messages, id)
+		}
+	}
+}
+
+func collectKernelPeers(out samples, peers []activity.Peer) {
+	degraded, waiting := 0, 0
+	for _, p := range peers {
+		degraded += oneIf(p.Down || (p.Health != activity.Unknown && p.Health < lnet.MaxHealth))
+		waiting += max(-p.Credits.Available, 0)
+	}
+	emit(out, kernelPeerNIDs, len(peers))
+	emit(out, kernelPeersDegraded, degraded)
+	emit(out, kernelPeersWaiting, waiting)
+}

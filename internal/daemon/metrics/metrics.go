@@ -1,0 +1,142 @@
+// Package metrics serves a node's Prometheus metrics, its health, and probes of its peers, over HTTP.
+package metrics
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"go.uber.org/zap"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/core/monitor"
+	"github.com/lnetd/lnetd/internal/host/kernel"
+	"github.com/lnetd/lnetd/nid"
+)
+
+// Options says what is served.
+type Options struct {
+	// PerPeer adds series for each peer NID.
+	PerPeer bool
+	// LustreNames adds the names of the Lustre exporters.
+	LustreNames bool
+	// Kernel adds the kernel's LNet. Those names then carry its figures, and not the node's.
+	Kernel bool
+	// Collectors are served with the node's metrics.
+	Collectors []prometheus.Collector
+	Probes     ProbeOptions
+	// OutOfService, if set, reports whether the node is a router that has been taken out of service.
+	OutOfService func() bool
+}
+
+// leavesService reports whether the node is a router that is draining, or has drained.
+func (o *Options) leavesService(r lnet.RoutingInfo) bool {
+	takenOut := o.OutOfService != nil && o.OutOfService()
+	return !r.Routing && (r.Forwarding || takenOut)
+}
+
+// NewHandler serves /metrics, /healthz, /readyz and /probe. The node needs [lnet.WithLatencies]
+// for its histograms. Probes in progress end with ctx.
+func NewHandler(ctx context.Context, node *lnet.Node, log *zap.Logger, o Options) (http.Handler, error) {
+	registry := prometheus.NewRegistry()
+	err := errors.Join(
+		registry.Register(nodeCollector(node, o)),
+		registry.Register(collector(collectLockedMemory)),
+		registry.Register(prometheus.NewGoCollector()),                                       //nolint:staticcheck // its successor's package would add database/sql to the build
+		registry.Register(prometheus.NewProcessCollector(prometheus.ProcessCollectorOpts{})), //nolint:staticcheck // likewise
+	)
+	if o.Kernel {
+		err = errors.Join(err, registry.Register(kernelCollector(kernel.FromContext(ctx), log)))
+	}
+	for _, c := range o.Collectors {
+		err = errors.Join(err, registry.Register(c))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot register the metrics: %w", err)
+	}
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", limitScrapes(promhttp.HandlerFor(registry, promhttp.HandlerOpts{
+		ErrorLog: zap.NewStdLog(log), ErrorHandling: promhttp.ContinueOnError, Registry: registry,
+	}), monitor.RecorderOf(node)))
+	mux.Handle("GET /probe", newProber(ctx, node, o.Probes))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
+		node.Stats() // takes each partition's lock, so a node that hangs does not answer
+		answer(w, fmt.Sprint("ok: ", node.NIDs()))
+	})
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		err := readiness(node.Interfaces())
+		if o.Kernel && len(node.Interfaces()) == 1 { // the daemon is only an exporter
+			_, err = kernel.FromContext(ctx).Load()
+		}
+		if routing := node.Routing(); o.leavesService(routing) {
+			err = drainReason(routing)
+		}
+		if err != nil {
+			http.Error(w, "not ready: "+err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		answer(w, "ready")
+	})
+	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) {
+		answer(w, "lnetd serves /metrics, /healthz, /readyz and /probe?target=NID")
+	})
+	return mux, nil
+}
+
+func answer(w io.Writer, line string) {
+	_, _ = fmt.Fprintln(w, line) // the client may have gone
+}
+
+// readiness returns why no peer could be reached, or nil.
+func readiness(interfaces []lnet.InterfaceInfo) error {
+	var reasons []string
+	for _, i := range interfaces {
+		switch {
+		case i.NID == nid.Loopback():
+		case i.Up:
+			return nil
+		default:
+			reasons = append(reasons, fmt.Sprintf("%v is down: %s", i.NID, i.DownBecause))
+		}
+	}
+	if len(reasons) == 0 {
+		return errors.New("no network is configured")
+	}
+	return errors.New(strings.Join(reasons, "; "))
+}
+
+func drainReason(r lnet.RoutingInfo) error {
+	if r.Drained {
+		return errors.New("the router is drained")
+	}
+	return fmt.Errorf("the router is draining: %d senders, %d messages in transit, %d peers yet to be told", r.Senders, r.InTransit, r.Untold)
+}
+
+func nodeCollector(node *lnet.Node, o Options) collector {
+	var cache censusCache
+	limits := limitSeries{seen: map[string]lnet.LimitInfo{}}
+	return func(out samples) {
+		stats, interfaces := node.Stats(), node.Interfaces()
+		puts, gets := node.Latencies()
+		routing := node.Routing()
+		census := cache.take(node, o.PerPeer)
+		collectStats(out, stats)
+		limits.collect(out, node.Limits())
+		collectLatencies(out, "put", puts)
+		collectLatencies(out, "get", gets)
+		collectInterfaces(out, interfaces)
+		collectConnections(out, node.NIDs(), census.connections)
+		collectRouting(out, stats, node.Routes(), node.RouterBuffers())
+		collectDrain(out, routing, o.leavesService(routing))
+		collectPeerSums(out, census.sums)
+		collectEachPeer(out, census.peers)
+		if o.LustreNames && !o.Kernel {
+			collectLustreNames(out, stats.Traffic, interfaces)
+		}
+	}
+}

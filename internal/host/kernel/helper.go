@@ -1,0 +1,226 @@
+package kernel
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/rpc"
+	"net/rpc/jsonrpc"
+	"os/exec"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/lnetd/lnetd/internal/host/localnode"
+	"github.com/lnetd/lnetd/nid"
+)
+
+// HelperCommand is the argument on which a program that uses a [Helper] must run [ServeHelper]. Users see it in ps, and the manual names it.
+const HelperCommand = "kernel-ping"
+
+// maxPings bounds the helper's threads.
+const maxPings = 256
+
+// Helper is a [Device] whose requests run in a second process. A process cannot exit while it has a thread in the kernel, where
+// a ping can wait 50 s for a connection, and any request for ever on a wedged LNet. The helper ends by itself, after its parent,
+// and first ends any selftest session that the parent has left.
+type Helper struct {
+	start func() (*rpc.Client, error)
+	slots chan struct{}
+	stuck atomic.Int32 // requests that are overdue
+
+	mu     sync.Mutex
+	client *rpc.Client
+}
+
+// NewHelper returns a helper that starts with its first request.
+func NewHelper() *Helper { return &Helper{start: startHelper, slots: make(chan struct{}, maxPings)} }
+
+type pipes struct {
+	io.Reader
+	io.WriteCloser
+}
+
+func startHelper() (*rpc.Client, error) {
+	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{"lnetd", HelperCommand}, SysProcAttr: &syscall.SysProcAttr{Setpgid: true}} // it outlives a kill of the group
+	requests, inErr := cmd.StdinPipe()
+	replies, outErr := cmd.StdoutPipe()
+	if err := errors.Join(inErr, outErr, cmd.Start()); err != nil {
+		return nil, fmt.Errorf("the process that asks the kernel cannot start: %w", err)
+	}
+	return jsonrpc.NewClient(pipes{replies, requests}), nil
+}
+
+// Request is a call of a [Device] on its way to the helper.
+type Request struct {
+	Method   string
+	From, To nid.NID `json:",omitzero"`
+	Timeout  time.Duration
+	Place    int
+	Order    Order
+}
+
+// Answer has the result of whichever method was called.
+type Answer struct {
+	Reply    Reply
+	Health   int
+	Peer     []PeerNI
+	Messages Messages
+	Node     localnode.Node
+	Counters Counters
+	Outcome  Outcome
+	Errno    syscall.Errno // which an error's text would lose
+}
+
+func (h *Helper) send(r Request) (*rpc.Call, *Answer, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.client == nil {
+		client, err := h.start()
+		if err != nil {
+			return nil, nil, err
+		}
+		h.client = client
+	}
+	answer := new(Answer)
+	return h.client.Go("Kernel.Ask", r, answer, nil), answer, nil
+}
+
+func (h *Helper) conclude(call *rpc.Call, answer *Answer) (Answer, error) {
+	if errors.Is(call.Error, rpc.ErrShutdown) { // it was killed, and the next request starts another
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.client = nil
+	}
+	if answer.Errno != 0 {
+		return *answer, answer.Errno
+	}
+	return *answer, call.Error
+}
+
+// ask fails at once while an earlier request is overdue, so a wedged LNet costs one wait and one thread.
+func (h *Helper) ask(r Request) (Answer, error) {
+	if h.stuck.Load() > 0 {
+		return Answer{}, ErrWedged
+	}
+	call, answer, err := h.send(r)
+	if err != nil {
+		return Answer{}, err
+	}
+	select {
+	case <-call.Done:
+		return h.conclude(call, answer)
+	case <-time.After(patience):
+	}
+	h.stuck.Add(1)
+	go func() {
+		<-call.Done
+		h.stuck.Add(-1)
+	}()
+	return Answer{}, ErrWedged
+}
+
+// Ping implements [Device].
+func (h *Helper) Ping(ctx context.Context, from, to nid.NID) (Reply, error) {
+	select {
+	case h.slots <- struct{}{}:
+		defer func() { <-h.slots }()
+	case <-ctx.Done():
+		return Reply{}, context.Cause(ctx)
+	}
+	answer, err := h.await(ctx, Request{Method: "Ping", From: from, To: to, Timeout: timeLeft(ctx)})
+	return answer.Reply, err
+}
+
+// Selftest is for [Host.Selftest].
+func (h *Helper) Selftest(ctx context.Context, o Order) (Outcome, error) {
+	answer, err := h.await(ctx, Request{Method: "Selftest", Order: o})
+	return answer.Outcome, err
+}
+
+// await is for a request that waits for the network.
+func (h *Helper) await(ctx context.Context, r Request) (Answer, error) {
+	call, pending, err := h.send(r)
+	if err != nil {
+		return Answer{}, err
+	}
+	select {
+	case <-call.Done:
+		return h.conclude(call, pending)
+	case <-ctx.Done():
+		return Answer{}, context.Cause(ctx)
+	}
+}
+
+// LocalHealth implements [Device].
+func (h *Helper) LocalHealth(id nid.NID) (int, error) {
+	answer, err := h.ask(Request{Method: "LocalHealth", To: id})
+	return answer.Health, err
+}
+
+// Peer implements [Device].
+func (h *Helper) Peer(id nid.NID) ([]PeerNI, error) {
+	answer, err := h.ask(Request{Method: "Peer", To: id})
+	return answer.Peer, err
+}
+
+// LocalMessages implements [Device].
+func (h *Helper) LocalMessages(place int) (Messages, error) {
+	answer, err := h.ask(Request{Method: "LocalMessages", Place: place})
+	return answer.Messages, err
+}
+
+// Node implements [Device].
+func (h *Helper) Node() (localnode.Node, error) {
+	answer, err := h.ask(Request{Method: "Node"})
+	return answer.Node, err
+}
+
+// Counters implements [Device].
+func (h *Helper) Counters() (Counters, error) {
+	answer, err := h.ask(Request{Method: "Counters"})
+	return answer.Counters, err
+}
+
+type service struct {
+	device  Device
+	console *console
+}
+
+// Ask is called through net/rpc.
+func (s service) Ask(r Request, a *Answer) (err error) {
+	switch r.Method {
+	case "Ping":
+		return ping(r, &a.Reply)
+	case "Selftest":
+		a.Outcome, err = s.console.do(r.Order)
+	case "LocalHealth":
+		a.Health, err = s.device.LocalHealth(r.To)
+	case "Peer":
+		a.Peer, err = s.device.Peer(r.To)
+	case "LocalMessages":
+		a.Messages, err = s.device.LocalMessages(r.Place)
+	case "Node":
+		a.Node, err = s.device.Node()
+	case "Counters":
+		a.Counters, err = s.device.Counters()
+	}
+	if errors.As(err, &a.Errno) {
+		return nil
+	}
+	return err
+}
+
+// ServeHelper is the second process. It returns once its input has ended, and so have its requests.
+func ServeHelper(in io.Reader, out io.WriteCloser) error { return serve(ioctls{}, in, out) }
+
+func serve(device Device, in io.Reader, out io.WriteCloser) error {
+	server, s := rpc.NewServer(), service{device, new(console)}
+	if err := server.RegisterName("Kernel", s); err != nil {
+		return err
+	}
+	server.ServeCodec(jsonrpc.NewServerCodec(pipes{in, out}))
+	return s.console.release()
+}

@@ -1,0 +1,165 @@
+package kernel
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/netip"
+	"net/rpc"
+	"net/rpc/jsonrpc"
+	"strings"
+	"syscall"
+	"testing"
+	"testing/fstest"
+	"testing/synctest"
+	"time"
+	"unsafe"
+
+	"github.com/lnetd/lnetd/internal/host/localnode"
+	"github.com/lnetd/lnetd/nid"
+)
+
+const (
+	nisTable = `nid                      status alive refs peer  rtr   max    tx   min
+0@lo                         up     0    2    0    0     0     0     0
+192.0.2.1@o2ib               up    -1    1   32    0   128   128   120
+192.0.2.1@o2ib               up    -1    1   32    0   128   128   128
+2001:db8::1@tcp1           down    -1    1    8    0   256   256   256
+`
+	routesTable = `Routing disabled
+net      hops priority   state router
+tcp        -1        0      up 192.0.2.11@o2ib
+tcp         2        1    down 192.0.2.12@o2ib
+`
+)
+
+func hostWith(hasAddress bool, files ...string) Host {
+	root := fstest.MapFS{}
+	for i := 0; i < len(files); i += 2 {
+		root[files[i]] = &fstest.MapFile{Data: []byte(files[i+1])}
+	}
+	return Host{Files: root, HasAddress: func(netip.Addr) bool { return hasAddress }}
+}
+
+func TestRead(t *testing.T) {
+	const port = "sys/module/lnet/parameters/accept_port"
+	allUp := strings.ReplaceAll(nisTable, "down", "up")
+	for want, h := range map[string]Host{
+		"null":              hostWith(true),
+		"null<nil>":         hostWith(true, port, "988", tables+"/debug", ""),
+		"null<nil> ":        hostWith(true, port, "988", tables+"/nis", "0@lo up 0 2 0 0 0 0 0\n", tables+"/routes", ""),
+		"were not seen":     hostWith(true, port, "988"),
+		"network namespace": hostWith(false, port, "988", tables+"/nis", allUp, tables+"/routes", ""),
+		`"NIs":[{"NID":"192.0.2.1@o2ib","Depth":32,"Down":""},{"NID":"2001:db8::1@tcp1","Depth":8,"Down":"the kernel marks it down"}],` +
+			`"Routes":[{"Net":"tcp","Gateway":"192.0.2.11@o2ib","Hops":0,"Down":""},{"Net":"tcp","Gateway":"192.0.2.12@o2ib","Hops":2,"Down":"the kernel marks the route down"}],` +
+			`"AcceptPort":7988,"Service":0`: hostWith(true, port, "7988\n", tables+"/nis", nisTable, tables+"/routes", routesTable),
+	} {
+		running, err := h.Read()
+		text, _ := json.Marshal(running)
+		if got := fmt.Sprintf("%s%v ", text, err); !strings.Contains(got, want) {
+			t.Errorf("got %s, want %s in it", got, want)
+		}
+	}
+}
+
+func TestImports(t *testing.T) {
+	const text = "import:\n    name: x\n    target: %s_UUID\n    state: %s\n    import_flags: [ %s ]\n    connection:\n       failover_nids: [ %s ]\n"
+	h := hostWith(true,
+		"proc/fs/lustre/osc/demo-OST000a-osc-ffff1/import", fmt.Sprintf(text, "demo-OST000a", "IDLE", "pingable", "192.0.2.1@tcp, 192.0.2.2@tcp"),
+		"proc/fs/lustre/osc/demo-OST000a-osc-ffff2/import", fmt.Sprintf(text, "demo-OST000a", "FULL", "pingable", "192.0.2.1@tcp"),
+		"proc/fs/lustre/osc/demo-OST000b-osc-MDT0000/import", fmt.Sprintf(text, "demo-OST000b", "FULL", "", "192.0.2.1@tcp"),
+		"proc/fs/lustre/osc/demo2-OST0000-osc-ffff3/import", fmt.Sprintf(text, "demo2-OST0000", "FULL", "", "192.0.2.1@tcp"),
+		"sys/kernel/debug/lustre/mdc/demo-MDT0000-mdc-ffff1/import", fmt.Sprintf(text, "demo-MDT0000", "DISCONN", "invalid, deactive", `"2001:db8::1@tcp"`))
+	const want = "[{demo-MDT0000 [2001:db8::1@tcp] DISCONN true} {demo-OST000a [192.0.2.1@tcp 192.0.2.2@tcp] IDLE false}]"
+	if got := fmt.Sprint(h.Imports("demo")); got != want+" <nil>" {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestTheArgumentsHaveTheKernelsSizes(t *testing.T) {
+	got := fmt.Sprint(unsafe.Sizeof(pingArgument{}), unsafe.Sizeof(localHealthArgument{}), unsafe.Offsetof(localHealthArgument{}.health), unsafe.Sizeof(peerArgument{}),
+		unsafe.Sizeof(nidArgument{}), unsafe.Sizeof(routeArgument{}), unsafe.Offsetof(countersArgument{}.bytes))
+	if want := "56 64 44 48 128 184 36"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestTheLayoutsOfLustre212(t *testing.T) {
+	if got := (&localHealthArgument{oldHealth: 900, health: unwritten}).value(); got != 900 {
+		t.Errorf("an interface's health is %d, want 900", got)
+	}
+	for _, size := range []int{272, 284} {
+		records := make([]byte, 2*size)
+		binary.NativeEndian.PutUint64(records[size:], nid.MustParse("192.0.2.1@tcp").Short())
+		binary.NativeEndian.PutUint32(records[size+268:], 700)
+		if got, want := fmt.Sprint(parsePeer(records, 2)), "[{192.0.2.1@tcp 700}] <nil>"; got != want {
+			t.Errorf("records of %d bytes gave %s, want %s", size, got, want)
+		}
+	}
+}
+
+// wedgedDevice knows no peer, and answers for its own health only once it is released.
+type wedgedDevice struct {
+	Device
+	released chan struct{}
+}
+
+func (wedgedDevice) Peer(nid.NID) ([]PeerNI, error) { return nil, syscall.ENOENT }
+
+func (d wedgedDevice) LocalHealth(nid.NID) (int, error) {
+	<-d.released
+	return MaxHealth, nil
+}
+
+func (wedgedDevice) Node() (localnode.Node, error) {
+	return localnode.Node{NIs: []localnode.NI{{NID: nid.MustParse("192.0.2.1@tcp")}}}, nil
+}
+
+func TestAWedgedKernelCostsOneWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		requests, toHelper := io.Pipe()
+		replies, fromHelper := io.Pipe()
+		ended, device := make(chan error), wedgedDevice{released: make(chan struct{})}
+		go func() { ended <- serve(device, requests, fromHelper) }()
+		h, client, id := NewHelper(), jsonrpc.NewClient(pipes{replies, toHelper}), nid.MustParse("192.0.2.1@tcp")
+		h.start = func() (*rpc.Client, error) { return client, nil }
+		began := time.Now()
+		for range 100 {
+			if _, err := h.LocalHealth(id); !errors.Is(err, ErrWedged) || time.Since(began) != patience {
+				t.Fatalf("got %v after %v, want %v after %v", err, time.Since(began), ErrWedged, patience)
+			}
+		}
+		close(device.released)
+		synctest.Wait()
+		if _, err := h.Peer(id); !errors.Is(err, fs.ErrNotExist) {
+			t.Errorf("an unknown peer gave %v, want %v", err, fs.ErrNotExist)
+		}
+		if closeErr, err := client.Close(), <-ended; closeErr != nil || err != nil {
+			t.Errorf("closing gave %v, and the helper %v", closeErr, err)
+		}
+	})
+}
+
+func TestTheDeviceStandsInForAClosedDebugfs(t *testing.T) {
+	h := hostWith(true, "sys/module/lnet/refcnt", "1")
+	h.Device = wedgedDevice{}
+	if running, err := h.Read(); err != nil || !running.Has(nid.MustParse("192.0.2.1@tcp")) {
+		t.Errorf("got %+v and %v, want the device's interface", running, err)
+	}
+	for text, want := range map[string]bool{"32.1.13.184@tcp": true, "253.0.0.0@tcp": true, "192.0.2.1@tcp": false, "32.1.13.184@o2ib": false} {
+		if got := h.MayBeCutIPv6(nid.MustParse(text)); got != want {
+			t.Errorf("%s may be a cut IPv6 NID: %v, want %v", text, got, want)
+		}
+	}
+}
+
+func TestMounts(t *testing.T) {
+	h := hostWith(true, "proc/self/mounts", "192.0.2.1@tcp:/a /mnt/a lustre rw 0 0\n/dev/sdb /mnt/ost lustre ro 0 0\n",
+		"etc/fstab", "#old@tcp:/c /c lustre defaults\r\nmgs1@o2ib:mgs2@o2ib:/b\t/mnt/my\\040b/ lustre _netdev\r\nserver:/x /x nfs defaults\n")
+	if got, want := fmt.Sprint(h.Mounts()), "[{192.0.2.1@tcp:/a /mnt/a} {mgs1@o2ib:mgs2@o2ib:/b /mnt/my b}]"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}

@@ -1,0 +1,107 @@
+package selftest
+
+import (
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/lnetd/lnetd/internal/base/container"
+	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/internal/core/monitor"
+)
+
+// Ages are counted in sweeps, so that a request needs no reading of the clock.
+const (
+	sweepPeriod = time.Second
+	// maxRequestSweeps is the age at which a request's client has given up on it.
+	maxRequestSweeps = uint32(rpcTimeout / sweepPeriod)
+	// maxStarvedSweeps is how long the lender may find no buffer at all, before the clients that hold them lose their requests.
+	maxStarvedSweeps = 3
+	// noticeableSweeps is how long a transfer must wait for a buffer before the limit counts as reached.
+	noticeableSweeps = 2
+	// unusedSweeps is how often memory is freed that has not been used since the last time.
+	unusedSweeps = 10
+)
+
+// sweeper drops the requests that are too old, and frees unused memory. It sleeps while the server has no client.
+type sweeper struct {
+	server *Server
+	sweeps atomic.Uint32
+	needed chan struct{}
+}
+
+func (w *sweeper) wake() { sched.Signal(w.needed) }
+
+// run ends with the server.
+func (w *sweeper) run() {
+	s := w.server
+	for {
+		select {
+		case <-w.needed:
+		case <-s.ctx.Done():
+			return
+		}
+		for idle := 0; idle < unusedSweeps; idle++ {
+			select {
+			case <-time.After(sweepPeriod):
+			case <-s.ctx.Done():
+				return
+			}
+			w.report(w.sweep())
+			if s.clients.count() > 0 {
+				idle = 0
+			}
+		}
+		w.report(s.trim())
+	}
+}
+
+func (w *sweeper) report(err error) {
+	if err != nil {
+		w.server.log.Warn("cannot free a selftest's buffers", zap.Error(err))
+	}
+}
+
+func (w *sweeper) sweep() (err error) {
+	s, now := w.server, w.sweeps.Add(1)
+	hoarders := map[*client]bool{}
+	if s.lender.starvedFor(now) > maxStarvedSweeps {
+		for p := range s.usedPartitions() {
+			container.Walk(&p.busy, &p.mu, func(x *exchange) (*client, bool) { return x.account.client, x.buffer != nil }, func(c *client) { hoarders[c] = true })
+		}
+	}
+	for p := range s.usedPartitions() {
+		p.expireRequests(now, hoarders)
+		p.sweepAccounts()
+		if now%unusedSweeps == 0 {
+			p.dropUntouchedExchanges()
+			err = errors.Join(err, s.lender.free(p.takeUntouchedMemory()))
+			s.lender.wake()
+		}
+	}
+	return err
+}
+
+// expireRequests drops the requests that are too old or are a hoarder's, and reports those that have waited long for a buffer.
+func (p *partition) expireRequests(now uint32, hoarders map[*client]bool) {
+	type request struct {
+		*exchange
+		serial  uint64
+		client  *client
+		expires bool
+	}
+	container.Walk(&p.busy, &p.mu, func(x *exchange) (request, bool) {
+		age, c := now-x.began, x.account.client
+		expires := age > maxRequestSweeps || hoarders[c]
+		heldBack := age == noticeableSweeps && x.awaitsBuffer.Load()
+		return request{x, x.serial.Load(), c, expires}, expires || heldBack
+	}, func(r request) {
+		if !r.expires {
+			monitor.RecorderOf(p.server.node).LimitReached(bufferLimit, r.client.nid)
+		} else if r.expire(r.serial) {
+			monitor.RecorderOf(p.server.node).LimitReached(ageLimit, r.client.nid)
+		}
+	})
+}
