@@ -36,47 +36,29 @@ func explainGreeting(err error, from nid.NID) error {
 	return err
 }
 
-// server is a peer's selftest service. It takes one session, which all its NIDs share.
-type server struct {
-	session *selftest.Session
-	joined  chan struct{}
-	err     error
-}
-
+// join has a peer's selftest service join a session. The service takes only one, which all its NIDs share.
 func (r *run) join(ctx context.Context, caller *selftest.Caller, to nid.NID, peer lnet.PingReply) error {
 	primary := to
 	if len(peer.NIs) > 0 {
 		primary = peer.NIs[0].NID
 	}
-	deadline, _ := r.ctx.Deadline()
-	r.mu.Lock()
-	s, known := r.servers[primary]
-	if !known {
-		s = &server{session: caller.NewTrial(deadline.Sub(r.began)), joined: make(chan struct{})}
-		r.servers[primary] = s
-	}
-	r.mu.Unlock()
-	if !known {
-		s.err = s.join(ctx, to, max(len(peer.NIs), 1))
-		close(s.joined)
-	}
-	<-s.joined
-	return s.err
-}
-
-func (s *server) join(ctx context.Context, to nid.NID, rails int) error {
-	err := s.session.Join(ctx, to)
-	if errors.Is(err, lnet.ErrTimeout) {
-		s.session.Abandon(to)
-		return errNoSelftest
-	}
-	if err == nil {
-		err = s.session.Expect(ctx, to, bulkSize, rails)
-	}
-	if err != nil {
-		return &lnd.ConnError{Fault: FaultNotTested, Err: err, Advice: "try again when its selftest is free"}
-	}
-	return nil
+	return once(r, r.joins, primary, func() error {
+		deadline, _ := r.ctx.Deadline()
+		session := caller.NewTrial(deadline.Sub(r.began))
+		r.locked(func() { r.sessions = append(r.sessions, session) })
+		err := session.Join(ctx, to)
+		if errors.Is(err, lnet.ErrTimeout) {
+			session.Abandon(to)
+			return errNoSelftest
+		}
+		if err == nil {
+			err = session.Expect(ctx, to, bulkSize, max(len(peer.NIs), 1))
+		}
+		if err != nil {
+			return &lnd.ConnError{Fault: FaultNotTested, Err: err, Advice: "try again when its selftest is free"}
+		}
+		return nil
+	})
 }
 
 func (r *run) bulk(s sender.Sender, t *test, peer lnet.PingReply) error {

@@ -18,6 +18,10 @@ import (
 
 var errNoAnswer = errors.New("no answer in time")
 
+func isAnyOf(err error, targets ...error) bool {
+	return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
+}
+
 // fail records what was seen. An error without a stage belongs to the stage in progress.
 func (r *Result) fail(err error) {
 	if failure, ok := errors.AsType[*lnd.ConnError](err); ok {
@@ -36,7 +40,7 @@ func (r *Result) fail(err error) {
 		err = fmt.Errorf("at least %d bytes must be pinned, and the limit is %d", pinning.Needed, pinning.Limit)
 	case errors.Is(err, rdma.ErrUnavailable), errors.Is(err, host.ErrMissing):
 		r.Stage, r.Fault = StageLocal, lnd.FaultNoInterface
-	case r.Fault == "" && slices.ContainsFunc([]error{context.DeadlineExceeded, context.Canceled, lnet.ErrTimeout, lnet.ErrPathLost}, func(e error) bool { return errors.Is(err, e) }):
+	case r.Fault == "" && isAnyOf(err, context.DeadlineExceeded, context.Canceled, lnet.ErrTimeout, lnet.ErrPathLost):
 		err = errNoAnswer
 		r.Fault = map[Stage]lnd.Fault{StageResolve: FaultUnresolved, StageConnect: lnd.FaultNoAnswer, StagePing: lnd.FaultSilent}[r.Stage]
 		r.Advice = "check that the peer is up and not hung, or raise --timeout"
@@ -81,16 +85,14 @@ func (r *Result) explainLostBeyond(to nid.NID) {
 // diagnose gives the cause of a failure at a NID.
 func (r *Result) diagnose(to nid.NID) {
 	cause, candidates := causeOf(r.Fault, to)
-	if r.Stage == StageLocal && r.Fault == lnd.FaultUnprivileged {
+	switch {
+	case r.Stage == StageLocal && r.Fault == lnd.FaultUnprivileged:
 		cause, candidates = "this process may not take a source port below 1024", nil
-	}
-	if r.Stage == StageLocal && r.Fault == lnd.FaultFiltered {
+	case r.Stage == StageLocal && r.Fault == lnd.FaultFiltered:
 		cause, candidates = "the port is filtered on this host", nil
-	}
-	if r.Stage == StageBulk && r.Fault == FaultNotTested {
+	case r.Stage == StageBulk && r.Fault == FaultNotTested:
 		cause = "bulk was not tested"
-	}
-	if r.Stage == StageService && r.Fault == lnd.FaultSilent {
+	case r.Stage == StageService && r.Fault == lnd.FaultSilent:
 		cause, candidates = "the service takes requests, and does not answer", nil
 	}
 	r.Cause = cmp.Or(r.Cause, cause, r.Evidence)
@@ -156,7 +158,6 @@ func causeOf(fault lnd.Fault, to nid.NID) (cause string, candidates []string) {
 	case FaultDuplicate:
 		return "the address is used twice", []string{"two hosts have it", "one host answers on two ports of this subnet (see 'lnetd doctor' there)"}
 	case FaultNotTested, FaultLocalPort, FaultSharedNID, FaultStalePeer, FaultNoService, FaultNoModules, FaultDisconnected, lnd.FaultRejected, FaultGateway, FaultNoMGS, FaultNoFileSystem, FaultNoTarget: // the evidence is the cause
-		return "", nil
 	}
 	return "", nil
 }

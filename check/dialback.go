@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"sync"
 
 	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/lnd"
@@ -79,19 +78,13 @@ func (r *run) lookForNAT(t *test) error {
 	if !r.local.dialsOverTCP(from, hop) || own.Prefix.Contains(hop.Addr()) {
 		return nil
 	}
-	var look func() error
-	r.locked(func() {
-		key := natTest{from, netip.PrefixFrom(hop.Addr(), natSubnetBits).Masked()}
-		if r.natTests[key] == nil {
-			r.natTests[key] = sync.OnceValue(func() error { return r.testNAT(own, hop.Addr()) })
-		}
-		look = r.natTests[key]
-	})
-	if errors.Is(look(), errNATUntested) {
+	key := natTest{from, netip.PrefixFrom(hop.Addr(), natSubnetBits).Masked()}
+	err := once(r, r.natTests, key, func() error { return r.testNAT(own, hop.Addr()) })
+	if errors.Is(err, errNATUntested) {
 		r.note(t, "%v", errNATUntested)
 		return nil
 	}
-	return look()
+	return err
 }
 
 var errNATUntested = errors.New("an IP router is on the way, and it was not tested whether a NAT or a firewall there keeps the peer from dialing back")

@@ -26,23 +26,17 @@ var errUnproven = errors.New("the gateway passes a probe, and nothing was sent t
 
 // gateway is the first hop of many tests. It is tested once.
 type gateway struct {
-	once  sync.Once
 	seen  lnd.Handshake
 	stage Stage
 	reply lnet.PingReply // unless only the kernel can send
 	err   error
 }
 
-func (r *run) gatewayOf(way localnode.Way) (g *gateway) {
-	r.locked(func() {
-		key := pair{way.From.NID, way.Gateway}
-		if r.gateways[key] == nil {
-			r.gateways[key] = new(gateway)
-		}
-		g = r.gateways[key]
+func (r *run) gatewayOf(way localnode.Way) gateway {
+	return once(r, r.gateways, pair{way.From.NID, way.Gateway}, func() (g gateway) {
+		g.err = r.testGateway(&g, way)
+		return g
 	})
-	g.once.Do(func() { g.err = r.testGateway(g, way) })
-	return g
 }
 
 func (r *run) testGateway(g *gateway, way localnode.Way) (err error) {

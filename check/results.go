@@ -1,10 +1,10 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -36,7 +36,7 @@ func (r *run) results() []Result {
 	defer r.mu.Unlock()
 	c.lasted, c.rivals = time.Since(r.began), c.findRivals()
 	var tests []*test
-	for p := range maps.Values(r.peers) {
+	for _, p := range r.peers {
 		tests = append(tests, p.tests...)
 	}
 	for _, t := range tests {
@@ -179,17 +179,14 @@ func (c *collector) outcomeOf(t *test) (isCutShort bool, err error) {
 	if rival, hasRival := c.rivals[t.peer]; hasRival && t.answered {
 		return false, rival.failure()
 	}
-	switch {
-	case t.ended && (t.err == nil || isUntested(t.err)) && t.serviceFailure() != nil:
-		return false, t.serviceFailure()
+	switch ofService := t.serviceFailure(); {
+	case t.ended && ofService != nil && (t.err == nil || isUntested(t.err)):
+		return false, ofService
 	case t.ended && t.err != nil:
 		return t.timedOut && t.waited < verdict.MinSilence, t.err
-	case t.ended && c.dialBackFailure(t) != nil:
-		return false, c.dialBackFailure(t)
-	case t.ended && t.oddAnswer() != nil:
-		return false, t.oddAnswer()
 	case t.ended:
-		return t.answered && t.hasOpenGreeting(), nil
+		err = cmp.Or(c.dialBackFailure(t), t.oddAnswer())
+		return err == nil && t.answered && t.hasOpenGreeting(), err
 	case t.way.Gateway.IsValid() && t.hop != t.way.Gateway && t.result.Stage == StagePing:
 		err = errLostBeyond
 	default:

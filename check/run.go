@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -17,6 +16,7 @@ import (
 	"github.com/lnetd/lnetd/internal/host/localnode"
 	"github.com/lnetd/lnetd/internal/naming"
 	"github.com/lnetd/lnetd/internal/service/mgs"
+	"github.com/lnetd/lnetd/internal/service/selftest"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -37,8 +37,9 @@ type run struct {
 
 	mu       sync.Mutex // also guards the names, peers, tests and mounts
 	peers    map[nid.NID]*peer
-	gateways map[pair]*gateway
-	servers  map[nid.NID]*server // by primary NID
+	gateways map[pair]func() gateway
+	joins    map[nid.NID]func() error // by primary NID
+	sessions []*selftest.Session
 	arp      *host.ARPSurvey
 	firewall *host.FirewallSurvey
 	natTests map[natTest]func() error
@@ -121,7 +122,7 @@ func parse(texts []string) (names []*name, mounts []*mount, err error) {
 func newRun(ctx context.Context, o Options) *run {
 	r := &run{
 		ctx: ctx, began: time.Now(), local: newLocal(o, kernel.FromContext(ctx)), samplers: make(chan struct{}, maxSamplers), settled: make(chan struct{}),
-		peers: map[nid.NID]*peer{}, gateways: map[pair]*gateway{}, servers: map[nid.NID]*server{}, natTests: map[natTest]func() error{},
+		peers: map[nid.NID]*peer{}, gateways: map[pair]func() gateway{}, joins: map[nid.NID]func() error{}, natTests: map[natTest]func() error{},
 	}
 	r.traffic = sync.OnceValue(r.local.trafficSinceStart)
 	return r
@@ -207,6 +208,17 @@ func (r *run) locked(change func()) {
 	change()
 }
 
+// once does the work that many tests share, and has the later ones wait for its result. The run's mutex guards results.
+func once[Key comparable, T any](r *run, results map[Key]func() T, key Key, work func() T) T {
+	r.mu.Lock()
+	if results[key] == nil {
+		results[key] = sync.OnceValue(work)
+	}
+	result := results[key]
+	r.mu.Unlock()
+	return result()
+}
+
 func (r *run) enter(t *test, stage Stage) {
 	r.locked(func() {
 		if t.result.Stage != stage {
@@ -227,7 +239,7 @@ func (r *run) end(t *test, err error) { r.locked(func() { r.endLocked(t, err) })
 
 func (r *run) endLocked(t *test, err error) {
 	t.ended, t.err, t.waited = true, err, time.Since(t.since)
-	t.timedOut = r.ctx.Err() != nil || slices.ContainsFunc([]error{context.DeadlineExceeded, errLostBeyond, errNoAnswer}, func(e error) bool { return errors.Is(err, e) })
+	t.timedOut = r.ctx.Err() != nil || isAnyOf(err, context.DeadlineExceeded, errLostBeyond, errNoAnswer)
 	t.result.Seconds = time.Since(r.began).Seconds()
 }
 
@@ -257,8 +269,8 @@ func (r *run) close() {
 	r.arp.Close()
 	r.locked(r.firewall.Close)
 	var ending sync.WaitGroup
-	for _, s := range r.servers {
-		ending.Go(func() { _ = s.session.End(r.ctx) })
+	for _, session := range r.sessions {
+		ending.Go(func() { _ = session.End(r.ctx) })
 	}
 	ending.Wait()
 	r.local.close(r.ctx)

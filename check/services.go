@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/lnetd/lnetd/internal/service/mgs"
 	"github.com/lnetd/lnetd/lnd"
@@ -106,7 +105,7 @@ const silentServiceAdvice = "see the server's log: it is hung or overloaded, or 
 func (t *test) oddAnswer() error {
 	for _, service := range []mgs.Service{mgs.MDS, mgs.OSS} {
 		g := t.greetings[service]
-		if g == nil || !g.isClaim || slices.ContainsFunc([]error{nil, errNotSent, mgs.ErrNoServer, mgs.ErrNoEvidence}, func(e error) bool { return errors.Is(g.small, e) }) {
+		if g == nil || !g.isClaim || g.small == nil || isAnyOf(g.small, errNotSent, mgs.ErrNoServer, mgs.ErrNoEvidence) {
 			continue
 		}
 		return &lnd.ConnError{Stage: lnd.Stage(StageService), Fault: FaultNotTested, Err: fmt.Errorf("the request to its %v: %w", service, g.small), Advice: "try again, and see the server's log"}

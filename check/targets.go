@@ -196,7 +196,8 @@ func (c *collector) judgeTargets(m *mount, through *peer, v *Result) {
 	for _, found := range s.order {
 		troubles = append(troubles, fmt.Sprintf(found.effect, listed(s.affected[found], ", "), found.servers))
 	}
-	clauses := slices.Concat([]string{lead}, c.failoverClauses(m, through), c.pathClauses(m), nonEmpty(listed(troubles, "; ")))
+	clauses := []string{lead, c.failoverClauses(m, through), c.pathClauses(m), listed(troubles, "; ")}
+	clauses = slices.DeleteFunc(clauses, func(clause string) bool { return clause == "" })
 	v.conclude(verdict)
 	v.Fault, v.Cause, v.Evidence = fault, strings.Join(clauses, "; "), m.describeList()
 	if len(clauses) > 1 || !v.OK {
@@ -205,13 +206,6 @@ func (c *collector) judgeTargets(m *mount, through *peer, v *Result) {
 	if len(s.inactive) > 0 {
 		v.Notes = append(v.Notes, "deactivated, and so not tested: "+listed(s.inactive, ", "))
 	}
-}
-
-func nonEmpty(text string) []string {
-	if text == "" {
-		return nil
-	}
-	return []string{text}
 }
 
 func (m *mount) describeList() string {
@@ -226,7 +220,8 @@ func (m *mount) describeList() string {
 }
 
 // failoverClauses names the NIDs of the mount string that fail.
-func (c *collector) failoverClauses(m *mount, through *peer) (clauses []string) {
+func (c *collector) failoverClauses(m *mount, through *peer) string {
+	var clauses []string
 	for _, n := range m.names {
 		if c.reachOfName(n) != unreachable {
 			continue
@@ -237,11 +232,11 @@ func (c *collector) failoverClauses(m *mount, through *peer) (clauses []string) 
 		}
 		clauses = append(clauses, fmt.Sprintf("%s %s is down", role, n.label()))
 	}
-	return nonEmpty(listed(clauses, "; "))
+	return listed(clauses, "; ")
 }
 
 // pathClauses names what fails on the way to a node that is reached all the same.
-func (c *collector) pathClauses(m *mount) []string {
+func (c *collector) pathClauses(m *mount) string {
 	peers, clauses := slices.Clone(m.servers), map[string]bool{}
 	for _, n := range m.names {
 		if n.peer != nil {
@@ -265,5 +260,5 @@ func (c *collector) pathClauses(m *mount) []string {
 			}
 		}
 	}
-	return nonEmpty(listed(slices.Sorted(maps.Keys(clauses)), "; "))
+	return listed(slices.Sorted(maps.Keys(clauses)), "; ")
 }

@@ -122,7 +122,7 @@ type endless struct{}
 func (endless) Read(p []byte) (int, error) { return len(p), nil }
 
 func TestOversizedInputIsRefused(t *testing.T) {
-	if _, err := Load("f", endless{}); err == nil || !strings.Contains(err.Error(), "larger than 16 MiB") {
+	if _, err := loadFile("f", endless{}); err == nil || !strings.Contains(err.Error(), "larger than 16 MiB") {
 		t.Error(err)
 	}
 	bomb := "a0: &a0 [x, x]\n"

@@ -85,10 +85,7 @@ func (h Host) defaultName(net nid.Net, defaultIB string) string {
 // match returns the interfaces that a rule gives this host.
 func (h Host) match(rule NetRule) (matched []InterfaceEntry) {
 	fits := func(a host.Address) bool {
-		if rule.Ranges.IsZero() {
-			return true
-		}
-		return rule.Ranges.Contains(nid.FromAddr(a.Prefix.Addr(), nid.Net{Type: nid.TCP}))
+		return rule.Ranges.IsZero() || rule.Ranges.Contains(nid.FromAddr(a.Prefix.Addr(), nid.Net{Type: nid.TCP}))
 	}
 	for _, i := range rule.Interfaces {
 		seen := map[string]bool{}

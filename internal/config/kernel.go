@@ -17,8 +17,8 @@ var (
 	lustreMount = regexp.MustCompile(`(?m)^\s*[^#\s]\S*\s+\S+\s+lustre(_tgt)?\s`)
 )
 
-// KernelFiles reads the files from which the kernel's LNet would be configured.
-func KernelFiles(root fs.FS) (files []File) {
+// kernelFiles reads the files from which the kernel's LNet would be configured.
+func kernelFiles(root fs.FS) (files []File) {
 	paths, _ := fs.Glob(root, "etc/modprobe.d/*.conf")
 	for _, path := range append(paths, "etc/lnet.conf", "etc/lnet_routes.conf") {
 		content, err := fs.ReadFile(root, path)
@@ -31,7 +31,7 @@ func KernelFiles(root fs.FS) (files []File) {
 
 // KernelNode describes the node that the host's files would make of the kernel's LNet. It is nil if they name no net.
 func KernelNode(root fs.FS, h Host) (node *lnet.Config, paths []string, err error) {
-	files := KernelFiles(root)
+	files := kernelFiles(root)
 	document, report := Read(NoLookup, files...)
 	for _, f := range files {
 		paths = append(paths, f.Name)
@@ -75,7 +75,7 @@ func TCPPorts(node *lnet.Config) []uint16 {
 // KernelNeeds returns the files by which the kernel's LNet, once it starts, needs the address or the port of a node with one tcp interface.
 // Lustre 2.15 listens on every address, and can share its port only with root's sockets.
 func KernelNeeds(root fs.FS, h Host, node *lnet.Config, isRoot bool) (evidence []string) {
-	files := KernelFiles(root)
+	files := kernelFiles(root)
 	read, _ := Read(NoLookup, files...) // a fault elsewhere in them does not free the nets
 	nets := &Document{Interfaces: read.Interfaces, NetRules: read.NetRules, DefaultIB: read.DefaultIB, DefaultNet: true}
 	ports := map[string]int64{}

@@ -29,8 +29,8 @@ type File struct {
 	Content []byte `json:"content"`
 }
 
-// Load reads a file from r, unless it is too large.
-func Load(name string, r io.Reader) (File, error) {
+// loadFile reads a file from r, unless it is too large.
+func loadFile(name string, r io.Reader) (File, error) {
 	content, err := io.ReadAll(io.LimitReader(r, MaxFileSize+1))
 	if len(content) > MaxFileSize {
 		return File{}, fmt.Errorf("%s is larger than 16 MiB: split it, or export with --backup, which leaves out the counters", name)
@@ -38,14 +38,14 @@ func Load(name string, r io.Reader) (File, error) {
 	return File{name, content}, err
 }
 
-// Open reads the file at path.
-func Open(path string) (File, error) {
+// openFile reads the file at path.
+func openFile(path string) (File, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return File{}, err
 	}
 	defer func() { _ = f.Close() }() // closing a file that was only read loses nothing
-	return Load(path, f)
+	return loadFile(path, f)
 }
 
 // reader adds files to a document.
@@ -263,9 +263,9 @@ func readSpelt[T any](r *reader, knobs table[T], name, written string, w Word) (
 // OpenFiles loads the files at paths, of which "-" is stdin.
 func OpenFiles(paths []string, stdin io.Reader) (files []File, report Report) {
 	for _, path := range paths {
-		open := Open
+		open := openFile
 		if path == "-" {
-			path, open = "standard input", func(name string) (File, error) { return Load(name, stdin) }
+			path, open = "standard input", func(name string) (File, error) { return loadFile(name, stdin) }
 		}
 		file, err := open(path)
 		if err != nil {

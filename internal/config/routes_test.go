@@ -19,7 +19,7 @@ func TestImportingRoutesIsLinear(t *testing.T) {
 		for i := range count {
 			fmt.Fprintf(&text, "- {net: tcp%d, gateway: 10.0.%d.%d@tcp, priority: 1}\n", 1+i%10, i/256, i%256)
 		}
-		file, err := Load("lnet.conf", strings.NewReader(text.String()))
+		file, err := loadFile("lnet.conf", strings.NewReader(text.String()))
 		var before, after runtime.MemStats
 		var state State
 		runtime.ReadMemStats(&before)

@@ -106,9 +106,13 @@ func (r *reader) readGlobal(section pair) {
 }
 
 // readContacts reads the NIDs of a `ping` or `discover` section.
-func (r *reader) readContacts(section pair) (nids []nid.NID) {
+func (r *reader) readContacts(section pair) []nid.NID {
 	k := keys{what: "`" + section.key.Text + "`", known: []string{"nids", "primary nid"}, saved: []string{"seq_no", "timeout", "force"}, lists: []string{"nids", "primary nid"}}
-	for _, p := range r.fields(section.value, k) {
+	return r.nidsIn(r.fields(section.value, k))
+}
+
+func (r *reader) nidsIn(f fields) (nids []nid.NID) {
+	for _, p := range f {
 		for _, w := range r.words(p) {
 			nids = append(nids, r.nids(w)...)
 		}
@@ -225,11 +229,7 @@ func (r *reader) readPeerNIDs(list pair) (nids []nid.NID) {
 		if item.Kind == yaml.MappingNode && len(item.Content) > 0 && item.Content[0].Tag != "!!int" {
 			named = r.fields(item, peerNIKeys)
 		}
-		for _, p := range named {
-			for _, w := range r.words(p) {
-				nids = append(nids, r.nids(w)...)
-			}
-		}
+		nids = append(nids, r.nidsIn(named)...)
 	}
 	return nids
 }

@@ -35,8 +35,7 @@ func NUMANodeOf(sys fs.FS, devices []string) (node NUMANode, ok bool) {
 	cores, _ := fs.Glob(sys, dir+"/cpu[0-9]*")
 	for _, core := range cores {
 		number, _ := strconv.Atoi(strings.TrimPrefix(path.Base(core), "cpu"))
-		online, _ := fs.ReadFile(sys, core+"/online") // a core that cannot go offline has none
-		if strings.TrimSpace(string(online)) != "0" {
+		if readWord(sys, core+"/online") != "0" { // a core that cannot go offline has no such file
 			node.Cores.Set(number)
 		}
 	}
@@ -54,8 +53,7 @@ func nodesUnder(sys fs.FS, device string) (numbers []string) {
 	if len(lowers) > 0 {
 		return numbers
 	}
-	number, _ := fs.ReadFile(sys, dir+"/device/numa_node") // a virtual device has none
-	return []string{strings.TrimSpace(string(number))}
+	return []string{readWord(sys, dir+"/device/numa_node")} // a virtual device has none
 }
 
 // Enter moves the process to the node's cores, and reports whether that changed anything.

@@ -2,6 +2,7 @@ package host
 
 import (
 	"io/fs"
+	"math"
 	"net"
 	"os"
 	"path"
@@ -40,6 +41,15 @@ func PortOf(id nid.NID) (p Port) {
 		p.Packets, p.Losses = adapterCounts(os.DirFS("/sys/class"), name)
 	}
 	return p
+}
+
+// Speed returns that of an interface's link in Mbit/s, or 0 if its driver does not say.
+func Speed(name string) int {
+	speed, err := new(ethtool.EthtoolCmd).CmdGet(name)
+	if err != nil || speed == math.MaxUint16 || speed == math.MaxUint32 {
+		return 0
+	}
+	return int(speed)
 }
 
 // adapterCounts returns no packets unless the driver counts retransmissions: mlx5, bnxt_re and rxe do, under these names.

@@ -2,7 +2,6 @@ package host
 
 import (
 	"encoding/binary"
-	"errors"
 	"net"
 	"net/netip"
 
@@ -10,21 +9,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Egress returns the interface through which the kernel would send from one IPv4 address to another.
-func Egress(from, to netip.Addr) (*net.Interface, error) {
-	query, err := netlink.MarshalAttributes([]netlink.Attribute{{Type: unix.RTA_SRC, Data: from.AsSlice()}, {Type: unix.RTA_DST, Data: to.AsSlice()}})
-	if err != nil {
-		return nil, err
-	}
+// Egress names the interface through which the kernel would send from one IPv4 address to another. It is empty if none is found.
+func Egress(from, to netip.Addr) string {
 	header := [unix.SizeofRtMsg]byte{unix.AF_INET, 32, 32}
-	routes, err := ask(unix.NETLINK_ROUTE, unix.RTM_GETROUTE, 0, append(header[:], query...))
-	if err != nil {
-		return nil, err
-	}
+	query, _ := netlink.MarshalAttributes([]netlink.Attribute{{Type: unix.RTA_SRC, Data: from.AsSlice()}, {Type: unix.RTA_DST, Data: to.AsSlice()}})
+	routes, _ := ask(unix.NETLINK_ROUTE, unix.RTM_GETROUTE, 0, append(header[:], query...))
 	for _, route := range routes {
 		if index := attributes(route.Data[min(len(route.Data), len(header)):])[unix.RTA_OIF]; len(index) == 4 {
-			return net.InterfaceByIndex(int(binary.NativeEndian.Uint32(index)))
+			if through, err := net.InterfaceByIndex(int(binary.NativeEndian.Uint32(index))); err == nil {
+				return through.Name
+			}
 		}
 	}
-	return nil, errors.New("the route has no interface")
+	return ""
 }

@@ -92,7 +92,7 @@ func Examine(ports Ports, k kernel.Host, daemon []localnode.NI) []Finding {
 	}
 	e.listeners("RDMA", ports.RDMA, onRDMA, kernelLNet)
 	e.listeners("TCP", ports.TCP, host.TCPListeners(), kernelLNet)
-	e.rails(egress)
+	e.rails(host.Egress)
 	if len(errorsBefore) > 0 {
 		<-watched
 		e.rising(errorsBefore, e.errorCounts())

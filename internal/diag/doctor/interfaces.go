@@ -9,7 +9,8 @@ import (
 const netDir = "sys/class/net"
 
 // interfacesOf finds a port's own network interfaces, and then the IPoIB children, bonds and VLANs that stand on them.
-func (e *exam) interfacesOf(device, port, dir string) (names []string) {
+func (e *exam) interfacesOf(device, port string) (names []string) {
+	dir := portDir(device, port)
 	add := func(more ...string) {
 		for _, name := range more {
 			if name != "" && !slices.Contains(names, name) {

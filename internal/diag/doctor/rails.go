@@ -11,14 +11,6 @@ import (
 	"github.com/lnetd/lnetd/nid"
 )
 
-func egress(from, to netip.Addr) string {
-	through, err := host.Egress(from, to)
-	if err != nil {
-		return ""
-	}
-	return through.Name
-}
-
 // rails looks at interfaces that share a subnet. By default Linux answers ARP for
 // any of its addresses on all of them, and sends everything through the first.
 func (e *exam) rails(egress func(from, to netip.Addr) string) {
@@ -54,7 +46,7 @@ func (e *exam) usesAny(names []string) bool {
 	candidates := []string{first.Interface}
 	for _, device := range e.list(deviceDir) {
 		for _, port := range e.list(deviceDir, device, "ports") {
-			candidates = append(candidates, e.interfacesOf(device, port, portDir(device, port))...)
+			candidates = append(candidates, e.interfacesOf(device, port)...)
 		}
 	}
 	return slices.ContainsFunc(names, func(name string) bool { return slices.Contains(candidates, name) })

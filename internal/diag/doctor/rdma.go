@@ -47,7 +47,7 @@ func (e *exam) port(device, port string) bool {
 	_, state, _ := strings.Cut(e.read(dir, "state"), ": ")
 	_, physical, _ := strings.Cut(e.read(dir, "phys_state"), ": ")
 	text := fmt.Sprintf("%s port %s: %s, %s, %s", device, port, state, e.read(dir, "link_layer"), e.read(dir, "rate"))
-	interfaces, usable := e.interfacesOf(device, port, dir), false
+	interfaces, usable := e.interfacesOf(device, port), false
 	for _, name := range interfaces {
 		description, hasAddress := e.describeInterface(name)
 		text += "; " + description
@@ -72,16 +72,16 @@ func (e *exam) port(device, port string) bool {
 // libraries opens each device as a node would, since only that proves its provider.
 func (e *exam) libraries(devices []string) {
 	e.topic = "libraries"
-	failed := func(err error, format string, args ...any) {
+	failed := func(subject string, err error) {
 		what, remedy, _ := strings.Cut(strings.TrimPrefix(err.Error(), rdma.ErrUnavailable.Error()+": "), "; ")
 		if remedy == "" {
 			remedy = "read the kernel's log, and see whether 'ibv_devinfo' works"
 		}
-		e.report(problemIf(len(devices) > 0 && e.mayUseRDMA()), remedy, "%s%s", fmt.Sprintf(format, args...), what)
+		e.report(problemIf(len(devices) > 0 && e.mayUseRDMA()), remedy, "%s%s", subject, what)
 	}
 	fabric, err := rdma.Open()
 	if err != nil {
-		failed(err, "")
+		failed("", err)
 		return
 	}
 	defer func() { _ = fabric.Close() }()
@@ -89,7 +89,7 @@ func (e *exam) libraries(devices []string) {
 	for _, name := range devices {
 		device, err := fabric.OpenDevice(rdma.DeviceKey{Present: true, Name: name})
 		if err != nil {
-			failed(err, "%s: ", name)
+			failed(name+": ", err)
 			continue
 		}
 		e.ok("%s opens, %s memory windows", name, map[bool]string{true: "with", false: "without"}[device.Info().Windows])

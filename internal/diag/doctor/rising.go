@@ -45,7 +45,7 @@ func (e *exam) errorCounts() map[string]uint64 {
 }
 
 func (e *exam) carriesO2IB(device, port string) bool {
-	return slices.ContainsFunc(e.interfacesOf(device, port, portDir(device, port)), func(name string) bool { return slices.Contains(e.netsOn(name), nid.O2IB) })
+	return slices.ContainsFunc(e.interfacesOf(device, port), func(name string) bool { return slices.Contains(e.netsOn(name), nid.O2IB) })
 }
 
 // rising compares two readings. Only a counter that moves proves a present fault.

@@ -5,6 +5,7 @@ package trace
 
 import (
 	"cmp"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -136,12 +137,8 @@ type Summary map[Tally]int
 func (s Summary) Add(t Timeline) { s[Tally{t.Dst.Addr(), t.Transport, t.Outcome, t.Failed}]++ }
 
 // Sorted lists the tallies by peer, and each peer's commonest first.
-func (s Summary) Sorted() (tallies []Tally) {
-	for t := range s {
-		tallies = append(tallies, t)
-	}
-	slices.SortFunc(tallies, func(a, b Tally) int {
+func (s Summary) Sorted() []Tally {
+	return slices.SortedFunc(maps.Keys(s), func(a, b Tally) int {
 		return cmp.Or(a.Peer.Compare(b.Peer), cmp.Compare(a.Transport, b.Transport), cmp.Compare(s[b], s[a]), cmp.Compare(a.Outcome, b.Outcome))
 	})
-	return tallies
 }

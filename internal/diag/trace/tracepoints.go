@@ -98,15 +98,6 @@ func decodeRepeatedRequest(r record, s *sighting) {
 	}
 }
 
-// The kernel's TCP states.
-const (
-	tcpEstablished = 1
-	tcpSynSent     = 2
-	tcpSynReceived = 3
-	tcpClose       = 7
-	tcpListen      = 10
-)
-
 func tcpStateName(state uint64) string {
 	names := [...]string{1: "ESTABLISHED", "SYN_SENT", "SYN_RECV", "FIN_WAIT1", "FIN_WAIT2", "TIME_WAIT", "CLOSE", "CLOSE_WAIT", "LAST_ACK", "LISTEN", "CLOSING", "NEW_SYN_RECV"}
 	if state == 0 || state >= uint64(len(names)) {
@@ -117,31 +108,31 @@ func tcpStateName(state uint64) string {
 
 func decodeTCPState(r record, s *sighting) {
 	was, now := r.number("oldstate"), r.number("newstate")
-	if r.number("protocol") != unix.IPPROTO_TCP || was == now || was == tcpListen || now == tcpListen {
+	if r.number("protocol") != unix.IPPROTO_TCP || was == now || was == unix.BPF_TCP_LISTEN || now == unix.BPF_TCP_LISTEN {
 		return
 	}
 	s.Name = tcpStateName(now)
 	switch {
-	case now == tcpSynSent:
+	case now == unix.BPF_TCP_SYN_SENT:
 		s.role = opens
-	case now == tcpEstablished && was == tcpSynReceived:
+	case now == unix.BPF_TCP_ESTABLISHED && was == unix.BPF_TCP_SYN_RECV:
 		s.role = opens | establishes
-	case now == tcpEstablished:
+	case now == unix.BPF_TCP_ESTABLISHED:
 		s.role = establishes
-	case now == tcpClose && was == tcpSynSent:
+	case now == unix.BPF_TCP_CLOSE && was == unix.BPF_TCP_SYN_SENT:
 		s.role, s.Failure, s.Reason = ends, true, "the connect failed"
-	case now == tcpClose && was == tcpEstablished:
+	case now == unix.BPF_TCP_CLOSE && was == unix.BPF_TCP_ESTABLISHED:
 		s.role, s.Failure, s.Reason = ends, true, "aborted or timed out"
-	case now == tcpClose:
+	case now == unix.BPF_TCP_CLOSE:
 		s.role = ends
-	case now != tcpSynReceived:
+	case now != unix.BPF_TCP_SYN_RECV:
 		s.role = finishing
 	}
 }
 
 func decodeRetransmit(r record, s *sighting) {
 	s.Name = "RETRANSMIT"
-	if r.number("state") == tcpSynSent {
+	if r.number("state") == unix.BPF_TCP_SYN_SENT {
 		s.Reason = "of the SYN"
 	}
 }

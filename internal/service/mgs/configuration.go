@@ -58,11 +58,10 @@ type commandHeader struct {
 	_, Buffers             uint32
 }
 
+// device is a target whose servers are still known by their names in the log.
 type device struct {
-	target   string
-	nodes    []string
-	inactive bool
-	keys     string
+	Target
+	nodes []string
 }
 
 // configuration is the effect of the commands so far.
@@ -116,7 +115,7 @@ func (c *configuration) apply(header commandHeader, name, first, second string) 
 		return c.addNID(first, header.NID, second)
 	case command == commandSetUp:
 		if match := targetName.FindStringSubmatch(first); match != nil {
-			c.devices[name] = &device{target: match[1], nodes: []string{second}, inactive: c.marker&markInactive != 0}
+			c.devices[name] = &device{Target{Name: match[1], Inactive: c.marker&markInactive != 0}, []string{second}}
 		}
 	case command == commandSetParameter:
 		c.setActive(first)
@@ -128,7 +127,7 @@ func (c *configuration) apply(header commandHeader, name, first, second string) 
 		d.nodes = slices.DeleteFunc(d.nodes, func(node string) bool { return node == first })
 	case command == commandAddFailover && d != nil && !slices.Contains(d.nodes, first):
 		if len(d.nodes) == maxNodesOfTarget {
-			return malformed("%s has more than %d servers", d.target, maxNodesOfTarget)
+			return malformed("%s has more than %d servers", d.Name, maxNodesOfTarget)
 		}
 		d.nodes = append(d.nodes, first)
 	}
@@ -147,9 +146,9 @@ func (c *configuration) setActive(parameter string) {
 		return
 	}
 	for _, d := range c.devices {
-		kind := map[Service]string{MDS: "mdc", OSS: "osc"}[Target{Name: d.target}.Service()]
-		if fits, _ := path.Match(match[2], d.target+"-"+kind+"-ffff000000000000"); fits && kind == match[1] {
-			d.inactive = match[3] == "0"
+		kind := map[Service]string{MDS: "mdc", OSS: "osc"}[d.Service()]
+		if fits, _ := path.Match(match[2], d.Name+"-"+kind+"-ffff000000000000"); fits && kind == match[1] {
+			d.Inactive = match[3] == "0"
 		}
 	}
 }
@@ -161,8 +160,8 @@ func (c *configuration) requireKeys(name, rule string) {
 		return
 	}
 	for _, d := range c.devices {
-		if strings.HasPrefix(d.target, name) && strings.Contains(d.target, "-"+strings.ToUpper(match[1])) {
-			d.keys = match[2]
+		if strings.HasPrefix(d.Name, name) && strings.Contains(d.Name, "-"+strings.ToUpper(match[1])) {
+			d.Keys = match[2]
 		}
 	}
 }
@@ -184,7 +183,7 @@ func (c *configuration) addNID(node string, short uint64, large string) error {
 
 func (c *configuration) list() (targets []Target) {
 	for _, d := range c.devices {
-		t := Target{Name: d.target, Inactive: d.inactive, Keys: d.keys}
+		t := d.Target
 		for _, node := range d.nodes {
 			if nids := c.nids[node]; len(nids) > 0 {
 				t.Servers = append(t.Servers, nids)

@@ -5,7 +5,6 @@ package mgs
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"syscall"
 )
@@ -24,11 +23,9 @@ const (
 
 var order = binary.LittleEndian
 
-// ErrMalformed is part of the error for a reply or a log that breaks the format.
-var ErrMalformed = errors.New("the MGS sent a malformed reply")
-
+// malformed is the error for a reply or a log that breaks the format.
 func malformed(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", ErrMalformed, fmt.Sprintf(format, args...))
+	return fmt.Errorf("the MGS sent a malformed reply: "+format, args...)
 }
 
 // operation is an opcode, with the version of the service that it belongs to.
@@ -78,16 +75,6 @@ func padded(length int) int { return (length + 7) &^ 7 }
 
 func pad(b []byte) []byte { return append(b, make([]byte, padded(len(b))-len(b))...) }
 
-func appendBuffers(b []byte, buffers [][]byte) []byte {
-	for _, buffer := range buffers {
-		b = order.AppendUint32(b, uint32(len(buffer)))
-	}
-	for _, buffer := range buffers {
-		b = append(pad(b), buffer...)
-	}
-	return pad(b)
-}
-
 // splitBuffers reads the lengths at the start of b, which is a multiple of 8 bytes into its message or record.
 func splitBuffers(b []byte, count uint32) ([][]byte, error) {
 	if count > maxBuffers || len(b) < padded(4*int(count)) {
@@ -106,8 +93,15 @@ func splitBuffers(b []byte, count uint32) ([][]byte, error) {
 }
 
 func packMessage(flavour uint32, body rpcBody, buffers ...[]byte) []byte {
-	header := messageHeader{Buffers: uint32(1 + len(buffers)), Flavour: flavour, Magic: messageMagic, ReplySize: maxReply}
-	return appendBuffers(encode(header), append([][]byte{encode(body)}, buffers...))
+	buffers = append([][]byte{encode(body)}, buffers...)
+	b := encode(messageHeader{Buffers: uint32(len(buffers)), Flavour: flavour, Magic: messageMagic, ReplySize: maxReply})
+	for _, buffer := range buffers {
+		b = order.AppendUint32(b, uint32(len(buffer)))
+	}
+	for _, buffer := range buffers {
+		b = append(pad(b), buffer...)
+	}
+	return pad(b)
 }
 
 type message struct {
@@ -123,7 +117,8 @@ func (m *message) buffer(i int) []byte {
 	return m.buffers[i]
 }
 
-func parseMessage(b []byte) (m message, err error) {
+// parseReply returns a [syscall.Errno] if the server reports a failure.
+func parseReply(b []byte) (m message, err error) {
 	header, err := decode[messageHeader](b, "header")
 	if err != nil {
 		return m, err
@@ -137,12 +132,6 @@ func parseMessage(b []byte) (m message, err error) {
 	}
 	m.buffers = buffers[1:]
 	m.body, err = decode[rpcBody](buffers[0], "body")
-	return m, err
-}
-
-// parseReply returns a [syscall.Errno] if the server reports a failure.
-func parseReply(b []byte) (message, error) {
-	m, err := parseMessage(b)
 	switch {
 	case err != nil:
 		return m, err

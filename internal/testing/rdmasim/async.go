@@ -103,9 +103,7 @@ func (n *Network) connected(from, to netip.Addr) *qp {
 
 // FailQueuePair has the queue pair of a connection from one address to another fail.
 func (n *Network) FailQueuePair(from, to netip.Addr) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.connected(from, to).fail(rdma.QPFatal)
+	n.locked(func() { n.connected(from, to).fail(rdma.QPFatal) })
 }
 
 // Overrun has the completion queue of a connection from one address to another overrun. It takes no completions from then on.

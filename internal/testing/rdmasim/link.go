@@ -15,9 +15,7 @@ type Link struct {
 
 // SetLink puts a link under every queue pair. Call it before any is made.
 func (n *Network) SetLink(l Link) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.link = &l
+	n.locked(func() { n.link = &l })
 }
 
 // wire holds what is on a queue pair's link.

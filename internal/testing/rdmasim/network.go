@@ -86,9 +86,7 @@ func New(seed uint64) *Network {
 
 // SetFaults changes the faults from now on.
 func (n *Network) SetFaults(f Faults) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.faults = f
+	n.locked(func() { n.faults = f })
 }
 
 // AddDevice plugs in a device with the given address.
@@ -102,9 +100,7 @@ func (n *Network) AddDevice(addr netip.Addr) {
 
 // MoveAddress puts addr on the device that has the address beside.
 func (n *Network) MoveAddress(addr, beside netip.Addr) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.adapters[addr] = n.adapters[beside]
+	n.locked(func() { n.adapters[addr] = n.adapters[beside] })
 }
 
 // FailOver moves addr to the device that has the address beside, as a bond does whose hardware address changes. Its ids are told.
@@ -121,9 +117,7 @@ func (n *Network) FailOver(addr, beside netip.Addr) {
 
 // LoseRTUs has the last packet of each handshake lost from now on, so that only the dialer is established.
 func (n *Network) LoseRTUs() {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.losesRTUs = true
+	n.locked(func() { n.losesRTUs = true })
 }
 
 // Paths returns the path of each id on a device: its listeners, and its ends of connections.
@@ -155,9 +149,7 @@ func (n *Network) RemoveDevice(addr netip.Addr) (released func() bool) {
 
 // SetSilent has a device lose every packet, in and out, and raise no event about it.
 func (n *Network) SetSilent(addr netip.Addr, silent bool) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.adapters[addr].silent = silent
+	n.locked(func() { n.adapters[addr].silent = silent })
 }
 
 // LimitPinning lets some devices together register that many more bytes, as RLIMIT_MEMLOCK does for a process's.
@@ -187,9 +179,7 @@ func (n *Network) FailEventReads(addr netip.Addr, count int) (change func(count 
 
 // FailCompletionWaits has the next count waits on a device's completion channels fail.
 func (n *Network) FailCompletionWaits(addr netip.Addr, count int) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.adapters[addr].failingWaits = count
+	n.locked(func() { n.adapters[addr].failingWaits = count })
 }
 
 // Inject delivers an event to every id on a device that is not a listener.
@@ -205,23 +195,17 @@ func (n *Network) Inject(addr netip.Addr, e rdma.CMEvent) {
 
 // DropNext loses the next event of a type.
 func (n *Network) DropNext(kind rdma.EventType) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.dropNext = &kind
+	n.locked(func() { n.dropNext = &kind })
 }
 
 // SetTrace has a line written to w for each CM event, work request and completion, with its time.
 func (n *Network) SetTrace(w io.Writer) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.trace = w
+	n.locked(func() { n.trace = w })
 }
 
 // Trace adds a line of the caller's to the trace, if there is one.
 func (n *Network) Trace(line string) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.record(line)
+	n.locked(func() { n.record(line) })
 }
 
 // Calls returns how many posts and polls have been made.
@@ -268,17 +252,19 @@ func (n *Network) violate(what string) error {
 	return err
 }
 
+func (n *Network) locked(action func()) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	action()
+}
+
 // after runs action under the mutex, once delay has passed.
 func (n *Network) after(delay time.Duration, action func()) {
 	if delay <= 0 {
 		action()
 		return
 	}
-	locked := func() {
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		action()
-	}
+	locked := func() { n.locked(action) }
 	if n.scheduler == nil {
 		time.AfterFunc(delay, locked)
 		return

@@ -47,9 +47,7 @@ var (
 
 // SetProfile makes all of the network's devices, present and future, of one family. Call it before any is opened.
 func (n *Network) SetProfile(p Profile) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.profile = p
+	n.locked(func() { n.profile = p })
 }
 
 func (d *device) Info() rdma.DeviceInfo {
