@@ -50,8 +50,18 @@ type Case struct {
 
 // Validate reports whether every selftest server can run the case.
 func (c Case) Validate() error {
-	_, err := c.withDefaults().work()
-	return err
+	c = c.withDefaults()
+	switch {
+	case c.Check != CheckNone && c.Check != CheckSimple && c.Check != CheckFull:
+		return fmt.Errorf("unknown check %q: choose none, simple or full", c.Check)
+	case c.Concurrency < 1 || c.Concurrency > selftest.MaxConcurrency:
+		return fmt.Errorf("concurrency %d: choose 1 to %d", c.Concurrency, selftest.MaxConcurrency)
+	case c.Op != Write && c.Op != Read && c.Op != Ping:
+		return fmt.Errorf("unknown op %q: choose write, read or ping", c.Op)
+	case c.Op != Ping && (c.Size < 8 || c.Size > lnet.MTU || c.Size%8 != 0):
+		return fmt.Errorf("size %d: choose a multiple of 8 from 8 bytes to 1 MiB, since others crash a Lustre server", c.Size)
+	}
+	return nil
 }
 
 func (c Case) withDefaults() Case {
@@ -62,25 +72,15 @@ func (c Case) withDefaults() Case {
 	return c
 }
 
-func (c Case) work() (selftest.Work, error) {
-	work := selftest.Work{Service: wire.ServiceBRW, Features: wire.FeatureBulkBytes, Concurrency: c.Concurrency}
-	work.BRW.Check = map[Check]wire.Check{CheckNone: wire.CheckNone, CheckSimple: wire.CheckSimple, CheckFull: wire.CheckFull}[c.Check]
-	work.BRW.Direction = map[Op]wire.Direction{Read: wire.Read, Write: wire.Write}[c.Op]
-	switch {
-	case work.BRW.Check == 0:
-		return work, fmt.Errorf("unknown check %q: choose none, simple or full", c.Check)
-	case c.Concurrency < 1 || c.Concurrency > selftest.MaxConcurrency:
-		return work, fmt.Errorf("concurrency %d: choose 1 to %d", c.Concurrency, selftest.MaxConcurrency)
-	case c.Op == Ping:
-		work.Service, work.BRW = wire.ServicePing, wire.BRW{}
-	case work.BRW.Direction == 0:
-		return work, fmt.Errorf("unknown op %q: choose write, read or ping", c.Op)
-	case c.Size < 8 || c.Size > lnet.MTU || c.Size%8 != 0:
-		return work, fmt.Errorf("size %d: choose a multiple of 8 from 8 bytes to 1 MiB, since others crash a Lustre server", c.Size)
-	default:
-		work.BRW.Length = uint32(c.Size)
+// work takes a case that is valid, and has its defaults.
+func (c Case) work() selftest.Work {
+	work := selftest.Work{Service: wire.ServicePing, Features: wire.FeatureBulkBytes, Concurrency: c.Concurrency}
+	if c.Op != Ping {
+		work.Service, work.BRW.Length = wire.ServiceBRW, uint32(c.Size)
+		work.BRW.Check = map[Check]wire.Check{CheckNone: wire.CheckNone, CheckSimple: wire.CheckSimple, CheckFull: wire.CheckFull}[c.Check]
+		work.BRW.Direction = map[Op]wire.Direction{Read: wire.Read, Write: wire.Write}[c.Op]
 	}
-	return work, nil
+	return work
 }
 
 // Plan is a list of cases, and where to run them.

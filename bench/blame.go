@@ -58,7 +58,7 @@ func (m *Matrix) inquire() *inquest {
 		}
 	}
 	q.blameLostNodes()
-	if bad := where(q.edges, isOpen); len(q.soundAsClient) == 0 && len(bad) > 1 && !slices.ContainsFunc(bad, func(e *edge) bool { return e.symptom < failed }) {
+	if bad := where(q.edges, isOpen); len(q.soundAsClient) == 0 && len(bad) > 1 && !slices.ContainsFunc(bad, hasFigures) {
 		q.accuse(&suspect{part: everything, bad: bad})
 	}
 	q.blameNodes(everyPeer)
@@ -81,6 +81,9 @@ func where(edges []*edge, keep func(*edge) bool) (kept []*edge) {
 // isOpen reports whether a pair is bad, and nothing explains that yet.
 func isOpen(e *edge) bool { return e.isBad() && !e.isExplained }
 
+func hasFailed(e *edge) bool  { return e.symptom == failed }
+func hasFigures(e *edge) bool { return e.symptom < failed }
+
 // accuse marks a suspect's bad pairs as explained. It keeps the suspect, unless most of its rechecks were sound.
 func (q *inquest) accuse(s *suspect) {
 	for _, e := range s.bad {
@@ -92,9 +95,7 @@ func (q *inquest) accuse(s *suspect) {
 	}
 }
 
-func (s *suspect) hasFailures() bool {
-	return slices.ContainsFunc(s.bad, func(e *edge) bool { return e.symptom == failed })
-}
+func (s *suspect) hasFailures() bool { return slices.ContainsFunc(s.bad, hasFailed) }
 
 func (s *suspect) rechecks() (count int) {
 	for _, e := range s.bad {

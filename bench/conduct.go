@@ -33,11 +33,7 @@ type conductor struct {
 }
 
 func (r *runner) conduct(ctx context.Context, c Case) error {
-	work, err := c.work()
-	if err != nil {
-		return err
-	}
-	k := &conductor{runner: r, work: work, nodes: distinct(slices.Concat(r.plan.From, r.plan.To)), meter: r.newMeter(c)}
+	k := &conductor{runner: r, work: c.work(), nodes: distinct(slices.Concat(r.plan.From, r.plan.To)), meter: r.newMeter(c)}
 	for i, client := range r.plan.From {
 		for _, server := range r.plan.Distribute.serversOf(i, r.plan.To) {
 			k.flows = append(k.flows, &flow{pair: pair{client, server}})
@@ -75,7 +71,9 @@ func (k *conductor) newLeg(session session) *leg {
 		if len(others) == 0 {
 			l.clients = append(l.clients, f.from)
 		}
-		l.tests[f.from] = append(others, f.test(l.stage, k.work.Concurrency))
+		t := f.test(l.stage, k.work.Concurrency)
+		l.tests[f.from] = append(others, t)
+		l.all = append(l.all, t)
 	}
 	return l
 }

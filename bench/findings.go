@@ -106,8 +106,10 @@ func (q *inquest) lateNodes() (findings []Finding) {
 	return findings
 }
 
+func spaced(nids []nid.NID) string { return strings.Trim(fmt.Sprint(nids), "[]") }
+
 func list(nids []nid.NID) string {
-	names := strings.Fields(strings.Trim(fmt.Sprint(nids), "[]"))
+	names := strings.Fields(spaced(nids))
 	if len(names) > mostSpelledOut {
 		names = hostlist.Fold(names)
 	}
@@ -116,17 +118,16 @@ func list(nids []nid.NID) string {
 
 func (q *inquest) describe(s *suspect) string {
 	what, evidence := q.symptoms(s)
-	switch s.part {
-	case lostNodes:
-		if len(s.from) == 1 {
-			return fmt.Sprintf("the node %v was lost, and %d of its pairs with it", s.from[0], len(s.bad))
-		}
+	switch {
+	case s.part == lostNodes && len(s.from) == 1:
+		return fmt.Sprintf("the node %v was lost, and %d of its pairs with it", s.from[0], len(s.bad))
+	case s.part == lostNodes:
 		return fmt.Sprintf("the nodes %s were lost, and %d pairs with them: the cause may be something that they share, or the console's own link", list(s.from), len(s.bad))
-	case everything:
+	case s.part == everything:
 		return fmt.Sprintf("all %d pairs failed, so no node stands out: look at what they share, such as a switch or a firewall's rules", len(s.bad))
-	case oneNode:
+	case s.part == oneNode:
 		return q.describeNode(s, what, evidence)
-	case twoGroups:
+	case s.part == twoGroups:
 		way := "between the group %s and the group %s"
 		if !s.isTwoWay {
 			way = "from the clients %s to the servers %s"
@@ -136,7 +137,6 @@ func (q *inquest) describe(s *suspect) string {
 			text += ", or if many pairs are meant to share it, measure fewer at once with --parallel"
 		}
 		return text
-	case oneLink:
 	}
 	return fmt.Sprintf("the link from client %v to server %v %s%s", s.from[0], s.to[0], what, evidence)
 }
@@ -144,7 +144,7 @@ func (q *inquest) describe(s *suspect) string {
 // symptoms returns a predicate for what a suspect's pairs have in common, and their median figures after a colon.
 func (q *inquest) symptoms(s *suspect) (what, evidence string) {
 	var rates, losses []float64
-	for _, e := range where(s.bad, func(e *edge) bool { return e.symptom < failed }) {
+	for _, e := range where(s.bad, hasFigures) {
 		if q.slowness(e.result) > sound {
 			rates = append(rates, e.result.OpsPerS/q.typical)
 		}

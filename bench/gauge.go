@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -57,7 +58,7 @@ func (g *gauge) end(ctx context.Context, r *Result) {
 		carriesAll := len(g.partners[g.nodes[i]]) == len(g.nodes)-1
 		return carriesAll && after[i].MbitPerS > 0 && r.LineShare(int(after[i].MbitPerS)) >= fullShare
 	}
-	var cpuBound []nid.NID
+	var cpuBound nid.NID // the first
 	isLinkBound := false
 	for i, node := range g.nodes {
 		was, is := &g.before[i], &after[i]
@@ -69,12 +70,12 @@ func (g *gauge) end(ctx context.Context, r *Result) {
 			r.Packets, r.Losses = r.Packets+uint64(packets), r.Losses+uint64(losses)
 		}
 		if elapsed >= shortestGauge && isCPUBound(was, is, len(g.partners[node]), elapsed) {
-			cpuBound = append(cpuBound, node)
+			cpuBound = cmp.Or(cpuBound, node)
 		}
 		isLinkBound = isLinkBound || fillsLink(i)
 	}
-	if len(cpuBound) > 0 && !isLinkBound {
-		r.CPULimit = cpuBound[0]
+	if cpuBound.IsValid() && !isLinkBound {
+		r.CPULimit = cpuBound
 	}
 }
 

@@ -3,7 +3,6 @@ package bench
 import (
 	"context"
 	"fmt"
-	"iter"
 	"slices"
 	"time"
 
@@ -25,7 +24,8 @@ type leg struct {
 	session session
 	stage   stage
 	clients []nid.NID
-	tests   map[nid.NID][]*test // by client, in the order of its batch
+	all     []*test
+	tests   map[nid.NID][]*test // the same by client, in the order of its batch
 	began   time.Time
 	// progress has each client's count of requests sent, and when that was first seen.
 	progress map[nid.NID]progress
@@ -34,18 +34,6 @@ type leg struct {
 type progress struct {
 	sent  uint32
 	since time.Time
-}
-
-func (l *leg) all() iter.Seq[*test] {
-	return func(yield func(*test) bool) {
-		for _, client := range l.clients {
-			for _, t := range l.tests[client] {
-				if !yield(t) {
-					return
-				}
-			}
-		}
-	}
 }
 
 func (l *leg) run(ctx context.Context) error {
@@ -83,7 +71,7 @@ func (l *leg) newGauge() *gauge {
 	g := &gauge{read: func(ctx context.Context, node, peer nid.NID) (wire.Port, error) {
 		return portOf(ctx, l.session, node, peer)
 	}}
-	for t := range l.all() {
+	for _, t := range l.all {
 		if l.stage == loading {
 			g.connect(t.from, t.to)
 		}
@@ -101,7 +89,7 @@ func (l *leg) setUp(ctx context.Context) error {
 		}
 	}
 	clientsOf := map[nid.NID]int{}
-	for t := range l.all() {
+	for _, t := range l.all {
 		clientsOf[t.to]++
 	}
 	if err := selftest.Each(l.plan.To, func(_ int, server nid.NID) error {
@@ -170,12 +158,7 @@ func (l *leg) countStreams(ctx context.Context) (isFull bool, err error) {
 		}
 		return err
 	})
-	for t := range l.all() {
-		if t.active < t.streams {
-			return false, err
-		}
-	}
-	return true, err
+	return !slices.ContainsFunc(l.all, func(t *test) bool { return t.active < t.streams }), err
 }
 
 // watch follows the leg until it has nothing more to tell. It measures for as long as all streams run.
@@ -224,12 +207,7 @@ func (l *leg) hasMoreToTell(age, ranOut time.Duration) bool {
 	if ranOut > 0 && age > 2*ranOut {
 		return false
 	}
-	for t := range l.all() {
-		if t.active > 0 && !l.isOverdue(t) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(l.all, func(t *test) bool { return t.active > 0 && !l.isOverdue(t) })
 }
 
 func (l *leg) isOverdue(t *test) bool {
@@ -278,7 +256,7 @@ func (l *leg) judge(before, after counters) error {
 			return selftest.UntestedError{Err: fmt.Errorf("the batch on %v has ended early: another console has stopped it", client)}
 		}
 	}
-	for t := range l.all() {
+	for _, t := range l.all {
 		if !l.isOverdue(t) {
 			continue
 		}

@@ -37,11 +37,7 @@ type measurement struct {
 func (r *runner) measure(ctx context.Context, c Case) (err error) {
 	session := r.caller.NewSession(r.plan.Timeout, r.plan.Force)
 	defer func() { err = cmp.Or(err, session.End(ctx)) }()
-	m := &measurement{runner: r, session: session, result: r.newResult(c), refresh: make(chan struct{}, 1)}
-	m.work, err = c.work()
-	if err != nil {
-		return err
-	}
+	m := &measurement{runner: r, session: session, work: c.work(), result: r.newResult(c), refresh: make(chan struct{}, 1)}
 	if err := selftest.Each(r.plan.To, func(_ int, server nid.NID) error { return m.setUpServer(ctx, server) }); err != nil {
 		return err
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
@@ -32,7 +31,7 @@ func (m *matrixRun) watchRails(ctx context.Context, p pair) (tell func(*Result))
 		return func(*Result) {}
 	}
 	if !server.isLnetd {
-		return func(r *Result) { r.Rails = strings.Trim(fmt.Sprint(ports()), "[]") }
+		return func(r *Result) { r.Rails = spaced(ports()) }
 	}
 	before, _ := m.askPorts(ctx, shared)
 	return func(r *Result) {
@@ -48,7 +47,7 @@ func (m *matrixRun) watchRails(ctx context.Context, p pair) (tell func(*Result))
 		if r.RailsSeen {
 			shared = carried
 		}
-		r.Rails = strings.Trim(fmt.Sprint(ports()), "[]")
+		r.Rails = spaced(ports())
 		if r.RailsSeen && !slices.Contains(carried, p.to) {
 			r.Untested = fmt.Sprintf("clients that cannot be held to one rail sent no data to %v, but to other NIDs of its node", p.to)
 		}

@@ -11,7 +11,7 @@ import (
 
 // isConfirmed reports whether a suspect has been bad in enough rechecks. A failure needs none.
 func (s *suspect) isConfirmed() bool {
-	failures := len(where(s.bad, func(e *edge) bool { return e.symptom == failed }))
+	failures := len(where(s.bad, hasFailed))
 	if s.part == oneLink || s.part == lostNodes {
 		return failures > 0 || s.rechecks() >= 2
 	}
@@ -38,28 +38,30 @@ func (m *Matrix) rechecks() (pairs []pair) {
 	return pairs
 }
 
-func (q *inquest) rechecksOf(s *suspect, isOut map[nid.NID]bool) (pairs []pair) {
-	// withNeighbours pairs a node with those that most likely share its switch, which tells it from its uplink and its partner.
-	withNeighbours := func(clients, servers []nid.NID, count int) (pairs []pair) {
-		for i, n := range slices.Concat(clients, servers) {
-			near := slices.DeleteFunc(q.neighbours(n, 4*count), func(other nid.NID) bool { return isOut[other] })
-			for _, other := range near[:min(count, len(near))] {
-				if i < len(clients) {
-					pairs = append(pairs, pair{n, other})
-				} else {
-					pairs = append(pairs, pair{other, n})
-				}
+// withNeighbours pairs a suspect's nodes with those that most likely share their switch, which tells a node from its uplink and its partner.
+func (q *inquest) withNeighbours(s *suspect, isOut map[nid.NID]bool) (pairs []pair) {
+	const wanted, candidates = 2, 8
+	for i, n := range slices.Concat(s.from, s.to) {
+		near := slices.DeleteFunc(q.neighbours(n, candidates), func(other nid.NID) bool { return isOut[other] })
+		for _, other := range near[:min(wanted, len(near))] {
+			if i < len(s.from) {
+				pairs = append(pairs, pair{n, other})
+			} else {
+				pairs = append(pairs, pair{other, n})
 			}
 		}
-		return pairs
 	}
+	return pairs
+}
+
+func (q *inquest) rechecksOf(s *suspect, isOut map[nid.NID]bool) (pairs []pair) {
 	if s.part == oneNode || s.part == oneLink { // a sample may have left these out
-		pairs = slices.DeleteFunc(withNeighbours(s.from, s.to, 2), func(p pair) bool { return q.pairs[p] != nil })
+		pairs = slices.DeleteFunc(q.withNeighbours(s, isOut), func(p pair) bool { return q.pairs[p] != nil })
 	}
 	if s.isConfirmed() {
 		return pairs
 	}
-	bad := slices.SortedStableFunc(slices.Values(where(s.bad, func(e *edge) bool { return e.symptom < failed })), func(a, b *edge) int { return cmp.Compare(a.rechecks, b.rechecks) })
+	bad := slices.SortedStableFunc(slices.Values(where(s.bad, hasFigures)), func(a, b *edge) int { return cmp.Compare(a.rechecks, b.rechecks) })
 	if s.part == twoGroups {
 		return atOnce(bad, s.from)
 	}

@@ -70,8 +70,15 @@ func (m *matrixRun) runCase(ctx context.Context, c Case) {
 	var putOff []pair
 	for batch := range m.plan.Pairs.of(m.plan.To) {
 		for round := range m.rounds(ctx, batch) {
-			putOff = append(putOff, slices.DeleteFunc(slices.Clone(round), func(p pair) bool { return !m.hopelessNode(p).IsValid() })...)
-			m.runRound(ctx, KindPair, slices.DeleteFunc(round, func(p pair) bool { return m.hopelessNode(p).IsValid() }))
+			var hopeful []pair
+			for _, p := range round {
+				if m.hopelessNode(p).IsValid() {
+					putOff = append(putOff, p)
+				} else {
+					hopeful = append(hopeful, p)
+				}
+			}
+			m.runRound(ctx, KindPair, hopeful)
 		}
 	}
 	for round := range m.rounds(ctx, putOff) {

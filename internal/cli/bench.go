@@ -23,7 +23,6 @@ type benchFlags struct {
 	ops, sizes, from, to []string
 	concurrencies        []int
 	check, distribute    string
-	parallel             int
 	plan                 bench.Plan
 	report               reportFlags
 	release              string
@@ -63,7 +62,7 @@ The exit status is 1 if anything fails, and 3 if the run does not finish.
 	flags.Func("pairs", "with --matrix, which to measure: `all`, ring, or a number of partners for each node (default all)", f.setPairs)
 	flags.BoolVar(&f.plan.PerNode, "per-node", false, "add a row for each server, and for each client of --from")
 	flags.Var((*cmdline.Duration)(&f.plan.Interval), "interval", "add a row for each interval of this length, which is a second or more")
-	flags.IntVar(&f.parallel, "parallel", 0, "with --matrix, the most `pairs` in a round (default: half the nodes)")
+	flags.IntVar(&f.plan.Parallel, "parallel", 0, "with --matrix, the most `pairs` in a round (default: half the nodes)")
 	flags.StringSliceVar(&f.ops, "op", []string{"write", "read", "ping"}, "a list of write, read and ping")
 	flags.StringSliceVar(&f.sizes, "size", []string{"4k", "1M"}, "a list of sizes, each a multiple of 8 up to 1M")
 	flags.IntSliceVar(&f.concurrencies, "concurrency", []int{8}, "a list of how many RPCs are in flight to each server")
@@ -154,7 +153,7 @@ func (a *app) benchPlan(cmd *cobra.Command, f *benchFlags, args []string) (plan 
 	if len(targets) == 0 && !changed("duration") {
 		plan.Duration = time.Second
 	}
-	plan.Source, plan.Timeout, plan.Parallel, plan.SlowShare = f.Source, a.Timeout, f.parallel, f.report.SlowBelow/100
+	plan.Source, plan.Timeout, plan.SlowShare = f.Source, a.Timeout, f.report.SlowBelow/100
 	plan.MixedSpeeds = changed("slow-below") && f.report.SlowBelow == 0
 	if plan.Cases, err = f.cases(); err == nil {
 		plan.Distribute, err = parseDistribution(f.distribute)
@@ -163,7 +162,7 @@ func (a *app) benchPlan(cmd *cobra.Command, f *benchFlags, args []string) (plan 
 	switch {
 	case err != nil:
 		return plan, cmdline.Usage(err)
-	case changed("parallel") && (!plan.Matrix || f.parallel < 1):
+	case changed("parallel") && (!plan.Matrix || plan.Parallel < 1):
 		return plan, cmdline.Usagef("--parallel needs --matrix, and 1 or more pairs")
 	case len(targets) == 0 && (len(f.from) > 0 || f.Source.IsValid()):
 		return plan, cmdline.Usagef("--from and --source need servers: name them with --to")

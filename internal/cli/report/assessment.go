@@ -31,20 +31,20 @@ type Evidence struct {
 type Assessment struct {
 	Evidence
 	Verdict  verdict.Verdict
-	Tallies  []*Tally
-	HeatMaps []HeatMap
+	Tallies  []*tally
+	HeatMaps []heatMap
 	// Suspects are the matrices' findings. Failures and Unknowns say why the other claims did not pass, and Notes change no verdict.
 	Suspects, Failures, Unknowns, Notes []string
 }
 
-// Tally counts the claims of one rule by their verdicts.
-type Tally struct {
+// tally counts the claims of one rule by their verdicts.
+type tally struct {
 	Rule                    string
 	Passed, Failed, Unknown int
 }
 
 // Verdict sums them up.
-func (t *Tally) Verdict() verdict.Verdict {
+func (t *tally) Verdict() verdict.Verdict {
 	if t.Failed == 0 && t.Unknown > 0 {
 		return verdict.Unknown
 	}
@@ -53,7 +53,7 @@ func (t *Tally) Verdict() verdict.Verdict {
 
 // Assess is a pure function of the evidence.
 func Assess(e Evidence) *Assessment {
-	a := &Assessment{Evidence: e, HeatMaps: HeatMaps(e.Records)}
+	a := &Assessment{Evidence: e, HeatMaps: heatMapsOf(e.Records)}
 	a.countThresholds()
 	a.countRuns()
 	a.countFindings()
@@ -73,11 +73,11 @@ func Assess(e Evidence) *Assessment {
 	return a
 }
 
-func (a *Assessment) tally(rule string) *Tally {
-	if i := slices.IndexFunc(a.Tallies, func(t *Tally) bool { return t.Rule == rule }); i >= 0 {
+func (a *Assessment) tally(rule string) *tally {
+	if i := slices.IndexFunc(a.Tallies, func(t *tally) bool { return t.Rule == rule }); i >= 0 {
 		return a.Tallies[i]
 	}
-	a.Tallies = append(a.Tallies, &Tally{Rule: rule})
+	a.Tallies = append(a.Tallies, &tally{Rule: rule})
 	return a.tally(rule)
 }
 
@@ -99,7 +99,7 @@ func (a *Assessment) count(rule string, v verdict.Verdict, why string) {
 }
 
 func (a *Assessment) countThresholds() {
-	var untested grouped
+	var untested []remark
 	for i := range a.Records {
 		r := &a.Records[i]
 		for _, t := range r.Thresholds {
@@ -110,10 +110,10 @@ func (a *Assessment) countThresholds() {
 			}
 		}
 		if r.Untested != "" && (r.Is(bench.KindTotal) || r.IsOfPair()) {
-			untested.add(r.Untested, r)
+			untested = append(untested, remark{r.Untested, r})
 		}
 	}
-	a.Unknowns = append(a.Unknowns, untested.lines()...)
+	a.Unknowns = append(a.Unknowns, sayOnce(untested)...)
 }
 
 // countRuns finds the runs that lack results, as after a kill.
@@ -187,17 +187,17 @@ func (a *Assessment) keepSavedVerdicts() {
 }
 
 func (a *Assessment) takeNotes() {
-	var notes grouped
+	var notes []remark
 	for i := range a.Records {
 		r := &a.Records[i]
 		if r.CPULimit.IsValid() {
-			notes.add(r.cpuLimit(), r)
+			notes = append(notes, remark{r.cpuLimit(), r})
 		}
 		if r.Rails != "" {
-			notes.add(r.railsNote(), r)
+			notes = append(notes, remark{r.railsNote(), r})
 		}
 	}
-	a.Notes = append(a.Notes, notes.lines()...)
+	a.Notes = append(a.Notes, sayOnce(notes)...)
 	for i, h := range a.HeatMaps {
 		if i == 0 || !slices.Equal(h.Oddities, a.HeatMaps[i-1].Oddities) { // the cases of a run have the same ports
 			a.Notes = append(a.Notes, h.Oddities...)
@@ -219,30 +219,16 @@ func (r *Record) railsNote() string {
 	return "the client could not be held to one rail, so the data may have gone through any port that both ends have on " + strings.Join(nets, " and ")
 }
 
-// grouped says a thing once for all the results that it holds for.
-type grouped struct {
-	texts []string
-	first map[string]*Record
-	count map[string]int
+// remark is something that holds for a result.
+type remark struct {
+	text  string
+	about *Record
 }
 
-func (g *grouped) add(text string, r *Record) {
-	if g.first == nil {
-		g.first, g.count = map[string]*Record{}, map[string]int{}
-	}
-	g.count[text]++
-	if g.count[text] == 1 {
-		g.texts, g.first[text] = append(g.texts, text), r
-	}
-}
-
-func (g *grouped) lines() (lines []string) {
-	for _, text := range g.texts {
-		name := g.first[text].Name()
-		if more := g.count[text] - 1; more > 0 {
-			name = fmt.Sprintf("%s and %d more", name, more)
-		}
-		lines = append(lines, name+": "+text)
+// sayOnce returns one line for all the remarks that have the same text.
+func sayOnce(remarks []remark) (lines []string) {
+	for _, same := range groupBy(remarks, func(r remark) string { return r.text }) {
+		lines = append(lines, firstOf(same[0].about.Name(), len(same))+": "+same[0].text)
 	}
 	return lines
 }
@@ -252,7 +238,7 @@ func (a *Assessment) Summarized() []Record {
 	for i := range slices.Backward(a.Records) {
 		if r := &a.Records[i]; r.IsOfPair() {
 			s := cmp.Or(r.Summary, &Summary{})
-			s.Verdict, s.Suspects, s.Untested = Word(a.Verdict), append([]string{}, a.Suspects...), Abridge(a.Unknowns)
+			s.Verdict, s.Suspects, s.Untested = wordOf(a.Verdict), append([]string{}, a.Suspects...), Abridge(a.Unknowns)
 			r.Summary = s
 			break
 		}
@@ -263,7 +249,7 @@ func (a *Assessment) Summarized() []Record {
 // Conclusion is one line with the verdict, and the rules that it is due to.
 func (a *Assessment) Conclusion() string {
 	if a.Verdict == verdict.Unknown {
-		return Word(a.Verdict) + ": nothing failed, but not everything could be tested"
+		return wordOf(a.Verdict) + ": nothing failed, but not everything could be tested"
 	}
 	var rules []string
 	for _, t := range a.Tallies {
@@ -273,5 +259,5 @@ func (a *Assessment) Conclusion() string {
 			rules = append(rules, fmt.Sprintf("%q does not hold", t.Rule))
 		}
 	}
-	return Word(a.Verdict) + ": " + strings.Join(rules, ", ")
+	return wordOf(a.Verdict) + ": " + strings.Join(rules, ", ")
 }

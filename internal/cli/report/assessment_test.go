@@ -68,8 +68,8 @@ func TestEveryFormatShowsOneVerdict(t *testing.T) {
 			records := read(t, text).Records
 			a, page := Assess(Evidence{Records: records}), pageOf(t, records)
 			summary := a.Summarized()[len(records)-1].Summary
-			if a.Verdict != c.want || summary.Verdict != Word(c.want) || !strings.HasPrefix(a.Conclusion(), Word(c.want)) ||
-				!strings.Contains(page, ">"+Word(c.want)+"<") || strings.Contains(page, "PASS") != (c.want == verdict.Pass) || !strings.Contains(page, c.says) {
+			if a.Verdict != c.want || summary.Verdict != wordOf(c.want) || !strings.HasPrefix(a.Conclusion(), wordOf(c.want)) ||
+				!strings.Contains(page, ">"+wordOf(c.want)+"<") || strings.Contains(page, "PASS") != (c.want == verdict.Pass) || !strings.Contains(page, c.says) {
 				t.Errorf("%s as %s: got %q and %+v, want %v everywhere, and %q on the page", name, format, a.Conclusion(), summary, c.want, c.says)
 			}
 		}

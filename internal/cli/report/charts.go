@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"html/template"
 	"maps"
@@ -43,8 +44,8 @@ func formatFigure(v float64) string {
 	return Figure(v)
 }
 
-// FormatMicros writes microseconds in the unit that suits them.
-func FormatMicros(us float64) string {
+// formatMicros writes microseconds in the unit that suits them.
+func formatMicros(us float64) string {
 	switch {
 	case us == 0:
 		return "0"
@@ -108,31 +109,22 @@ func sweepCharts(totals []Record) (list []chart, err error) {
 		transport string
 		op        bench.Op
 	}
-	var order []key
-	groups := map[key][]Record{}
-	for _, r := range totals {
-		k := key{r.Transport, r.Op}
-		if groups[k] == nil {
-			order = append(order, k)
-		}
-		groups[k] = append(groups[k], r)
-	}
-	for _, k := range order {
-		_, unit, rate := rateOf(k.op)
+	for _, group := range groupBy(totals, func(r Record) key { return key{r.Transport, r.Op} }) {
+		_, unit, rate := rateOf(group[0].Op)
 		for _, m := range []struct {
 			name   string
 			figure func(*Record) float64
 			format charts.ValueFormatter
 		}{
 			{unit, rate, formatFigure},
-			{"median latency", func(r *Record) float64 { return latencyOf(r).P50 }, FormatMicros},
-			{"p99 latency", func(r *Record) float64 { return latencyOf(r).P99 }, FormatMicros},
+			{"median latency", func(r *Record) float64 { return latencyOf(r).P50 }, formatMicros},
+			{"p99 latency", func(r *Record) float64 { return latencyOf(r).P99 }, formatMicros},
 		} {
-			s := newSweep(groups[k], m.figure)
+			s := newSweep(group, m.figure)
 			if len(s.values) == 0 {
 				continue
 			}
-			c, err := s.chart(fmt.Sprintf("%s on %s: %s", k.op, k.transport, m.name), m.format)
+			c, err := s.chart(fmt.Sprintf("%s on %s: %s", group[0].Op, group[0].Transport, m.name), m.format)
 			if err != nil {
 				return nil, err
 			}
@@ -156,11 +148,8 @@ func timeCharts(intervals []Record) (list []chart, err error) {
 			times []string
 		)
 		for merged := range slices.Chunk(intervals[:count], (count+mostPoints-1)/mostPoints) {
-			lowest := rate(&merged[0])
-			for i := range merged {
-				lowest = min(lowest, rate(&merged[i]))
-			}
-			rates, times = append(rates, lowest), append(times, merged[0].Time.Format(time.TimeOnly))
+			lowest := slices.MinFunc(merged, func(a, b Record) int { return cmp.Compare(rate(&a), rate(&b)) })
+			rates, times = append(rates, rate(&lowest)), append(times, merged[0].Time.Format(time.TimeOnly))
 		}
 		option := charts.NewLineChartOptionWithData([][]float64{rates})
 		option.XAxis.Labels, option.XAxis.LabelCount = times, min(len(times), 5)

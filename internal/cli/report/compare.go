@@ -215,10 +215,10 @@ func compareFigures(name string, now, baseline []Record, tolerance float64) []Co
 	compare := func(measure string, sign float64, figure func(*Record) float64) Comparison {
 		is, spread := estimate(now, figure)
 		was, oldSpread := estimate(baseline, figure)
-		c := Comparison{Name: name, Measure: measure, Baseline: was, Now: is, Verdict: Word(verdict.Unknown)}
+		c := Comparison{Name: name, Measure: measure, Baseline: was, Now: is, Verdict: wordOf(verdict.Unknown)}
 		if was > 0 && now != nil {
 			c.Change, c.Allowed = 100*(is-was)/was, tolerance+100*min(2*math.Hypot(spread, oldSpread), mostNoise)
-			c.Verdict = Word(passIf(sign*c.Change <= c.Allowed))
+			c.Verdict = wordOf(passIf(sign*c.Change <= c.Allowed))
 		}
 		return c
 	}
@@ -228,7 +228,7 @@ func compareFigures(name string, now, baseline []Record, tolerance float64) []Co
 		list = append(list, c)
 	}
 	if c := compare("errors", higherIsWorse, func(r *Record) float64 { return float64(r.Errors) }); c.Now > 0 && baseline != nil {
-		c.Allowed, c.Verdict = 0, Word(passIf(c.Now <= c.Baseline))
+		c.Allowed, c.Verdict = 0, wordOf(passIf(c.Now <= c.Baseline))
 		list = append(list, c)
 	}
 	return list

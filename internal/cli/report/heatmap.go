@@ -18,26 +18,26 @@ const (
 	mostCellsForAPair = 4
 )
 
-// Shade is how a pair's rate compares with the typical one.
-type Shade struct {
+// shade is how a pair's rate compares with the typical one.
+type shade struct {
 	Class, Meaning string
 	glyph          string
 	least          float64 // share of the typical rate
 }
 
 var (
-	failedShade   = Shade{"dead", "failed", "x", 0}
-	untestedShade = Shade{"untested", "not tested", "?", 0}
-	rateShades    = []Shade{
+	failedShade   = shade{"dead", "failed", "x", 0}
+	untestedShade = shade{"untested", "not tested", "?", 0}
+	rateShades    = []shade{
 		{"q5", "90% or more", "█", 0.9}, {"q4", "75 to 90%", "▓", 0.75}, {"q3", "50 to 75%", "▒", 0.5}, {"q2", "25 to 50%", "░", 0.25}, {"q1", "under 25%", "·", 0},
 	}
 )
 
-// HeatMap is a matrix ready to draw.
-type HeatMap struct {
+// heatMap is a matrix ready to draw.
+type heatMap struct {
 	Case, Unit  string
 	Typical     float64
-	Rows        []NodeRow
+	Rows        []nodeRow
 	Findings    []bench.Finding
 	MixedSpeeds bool
 	Errors      []string // the distinct ones
@@ -46,8 +46,8 @@ type HeatMap struct {
 	isWhole     bool // each pair that was planned was tested
 }
 
-// NodeRow is one node of a [HeatMap].
-type NodeRow struct {
+// nodeRow is one node of a [heatMap].
+type nodeRow struct {
 	Node      string
 	IsSuspect bool
 	Cells     []heatCell
@@ -62,7 +62,7 @@ type NodeRow struct {
 // heatCell is zero for a pair that was not run.
 type heatCell struct {
 	Text  string
-	Shade Shade
+	Shade shade
 }
 
 func median(values []float64) float64 {
@@ -73,8 +73,8 @@ func median(values []float64) float64 {
 	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
 }
 
-// HeatMaps returns one for each case that the records have pairs of.
-func HeatMaps(records []Record) (maps []HeatMap) {
+// heatMapsOf returns one for each case that the records have pairs of.
+func heatMapsOf(records []Record) (maps []heatMap) {
 	var results []bench.Result
 	hosts, summaries := map[nid.NID]string{}, map[string]*Summary{}
 	for _, r := range ofKind(records, bench.KindPair, bench.KindRecheck) {
@@ -92,13 +92,13 @@ func HeatMaps(records []Record) (maps []HeatMap) {
 // samples holds a figure of each of a node's pairs, as a client and as a server.
 type samples [2][]float64
 
-func newHeatMap(m *bench.Matrix, hosts map[nid.NID]string) HeatMap {
+func newHeatMap(m *bench.Matrix, hosts map[nid.NID]string) heatMap {
 	unit, perRPC := "MiB/s", float64(m.Case.Size)/(1<<20)
 	if m.Case.Op == bench.Ping {
 		unit, perRPC = "RPC/s", 1
 	}
 	pairs, nodes := slices.Collect(m.All()), len(m.Nodes)
-	h := HeatMap{Case: CaseName(m.Case), Unit: unit, Typical: m.Typical() * perRPC, Findings: m.Findings(), MixedSpeeds: m.MixedSpeeds, Rows: make([]NodeRow, nodes)}
+	h := heatMap{Case: CaseName(m.Case), Unit: unit, Typical: m.Typical() * perRPC, Findings: m.Findings(), MixedSpeeds: m.MixedSpeeds, Rows: make([]nodeRow, nodes)}
 	h.HasCells = h.HasFigures() || nodes*nodes <= mostCellsForAPair*len(pairs)
 	place := map[nid.NID]int{}
 	for i, n := range m.Nodes {
@@ -143,7 +143,7 @@ func newHeatMap(m *bench.Matrix, hosts map[nid.NID]string) HeatMap {
 }
 
 // cellOf also collects the pair's error.
-func (h *HeatMap) cellOf(r *bench.Result, rate float64) heatCell {
+func (h *heatMap) cellOf(r *bench.Result, rate float64) heatCell {
 	switch {
 	case r.Untested != "" && r.Errors == 0:
 		return heatCell{"untested", untestedShade}
@@ -151,12 +151,12 @@ func (h *HeatMap) cellOf(r *bench.Result, rate float64) heatCell {
 		h.Errors = append(h.Errors, cmp.Or(r.FirstError, "no RPC ended in time"))
 		return heatCell{failedShade.Meaning, failedShade}
 	}
-	shade := slices.IndexFunc(rateShades, func(s Shade) bool { return rate >= s.least*h.Typical })
-	return heatCell{Figure(rate), rateShades[max(shade, 0)]}
+	at := slices.IndexFunc(rateShades, func(s shade) bool { return rate >= s.least*h.Typical })
+	return heatCell{Figure(rate), rateShades[max(at, 0)]}
 }
 
 // describe takes the work that is in flight in the unit of the rates.
-func (r *NodeRow) describe(rates, losses samples, port bench.Port, inFlight float64) {
+func (r *nodeRow) describe(rates, losses samples, port bench.Port, inFlight float64) {
 	r.AsClient, r.AsServer, r.Traits = median(rates[0]), median(rates[1]), traitsOf(port)
 	if r.lowerRate() > 0 {
 		r.Latency = 1e6 * inFlight / r.lowerRate()
@@ -168,9 +168,9 @@ func (r *NodeRow) describe(rates, losses samples, port bench.Port, inFlight floa
 	}
 }
 
-func (r NodeRow) lowerRate() float64 { return min(r.AsClient, r.AsServer) }
+func (r nodeRow) lowerRate() float64 { return min(r.AsClient, r.AsServer) }
 
-func (r NodeRow) urgency() int {
+func (r nodeRow) urgency() int {
 	switch {
 	case r.IsSuspect:
 		return 2
@@ -181,14 +181,14 @@ func (r NodeRow) urgency() int {
 }
 
 // WorstFirst has the suspects first, then the odd ports, and then the others by the lower of their two rates.
-func (h HeatMap) WorstFirst() []NodeRow {
-	return slices.SortedStableFunc(slices.Values(h.Rows), func(a, b NodeRow) int {
+func (h heatMap) WorstFirst() []nodeRow {
+	return slices.SortedStableFunc(slices.Values(h.Rows), func(a, b nodeRow) int {
 		return cmp.Or(b.urgency()-a.urgency(), cmp.Compare(a.lowerRate(), b.lowerRate()))
 	})
 }
 
 // Suspects returns the first of the findings.
-func (h HeatMap) Suspects() (texts []string) {
+func (h heatMap) Suspects() (texts []string) {
 	for _, f := range h.Findings {
 		texts = append(texts, f.Text)
 	}
@@ -196,7 +196,7 @@ func (h HeatMap) Suspects() (texts []string) {
 }
 
 // Acquittal is what a map without findings has shown.
-func (h HeatMap) Acquittal() string {
+func (h heatMap) Acquittal() string {
 	switch {
 	case h.MixedSpeeds:
 		return "the nodes were not held against each other"
@@ -206,25 +206,25 @@ func (h HeatMap) Acquittal() string {
 	return nothingStandsOut
 }
 
-func (h HeatMap) verdict() string { return cmp.Or(strings.Join(h.Suspects(), "\n"), h.Acquittal()) }
+func (h heatMap) verdict() string { return cmp.Or(strings.Join(h.Suspects(), "\n"), h.Acquittal()) }
 
 // worstNodes is the text of a map that has no cells.
-func (h HeatMap) worstNodes() string {
+func (h heatMap) worstNodes() string {
 	rows := [][]string{{"NODE", "AS CLIENT", "AS SERVER", "RPC TIME", "FAILED PAIRS"}}
 	for _, r := range h.WorstFirst()[:mostListed] {
-		rows = append(rows, []string{r.Node, Figure(r.AsClient), Figure(r.AsServer), FormatMicros(r.Latency), strconv.Itoa(r.Failed)})
+		rows = append(rows, []string{r.Node, Figure(r.AsClient), Figure(r.AsServer), formatMicros(r.Latency), strconv.Itoa(r.Failed)})
 	}
 	return fmt.Sprintf("%s in %s; a typical pair has %s, and these are the worst of %d nodes\n%s%s\n", h.Case, h.Unit, Figure(h.Typical), len(h.Rows), Table(rows), h.verdict())
 }
 
 // Shades is for the legend.
-func (HeatMap) Shades() []Shade { return append(slices.Clone(rateShades), failedShade, untestedShade) }
+func (heatMap) Shades() []shade { return append(slices.Clone(rateShades), failedShade, untestedShade) }
 
 // HasFigures reports whether the cells show their rates.
-func (h HeatMap) HasFigures() bool { return len(h.Rows) <= mostNodesWithFigures }
+func (h heatMap) HasFigures() bool { return len(h.Rows) <= mostNodesWithFigures }
 
 // Text draws the map for a terminal. A large one has a character for each pair.
-func (h HeatMap) Text() string {
+func (h heatMap) Text() string {
 	if !h.HasCells {
 		return h.worstNodes()
 	}

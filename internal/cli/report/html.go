@@ -18,7 +18,7 @@ type page struct {
 	*Assessment
 	Facts  []fact
 	Charts []chart
-	Rows   []*Record // the totals, and the nodes' parts
+	Rows   []Record // the totals, and the nodes' parts
 }
 
 // fact is something about the run, with each value that the records have for it.
@@ -73,10 +73,7 @@ func describeLink(r *Record) string {
 // WriteHTML writes one page that needs no other file. Only its heading has a verdict in capitals, so that none is taken for the whole.
 func WriteHTML(w io.Writer, assessment *Assessment) error {
 	records := assessment.Records
-	p := page{Assessment: assessment, Facts: factsOf(records)}
-	for _, r := range ofKind(records, bench.KindTotal, bench.KindClient, bench.KindServer) {
-		p.Rows = append(p.Rows, &r)
-	}
+	p := page{Assessment: assessment, Facts: factsOf(records), Rows: ofKind(records, bench.KindTotal, bench.KindClient, bench.KindServer)}
 	sweeps, err := sweepCharts(ofKind(records, bench.KindTotal))
 	if err != nil {
 		return err
@@ -87,8 +84,8 @@ func WriteHTML(w io.Writer, assessment *Assessment) error {
 	}
 	p.Charts = slices.Concat(series, sweeps)
 	layout, err := template.New("").Funcs(template.FuncMap{
-		"figure": Figure, "micros": FormatMicros, "latency": latencyOf, "share": formatShare,
-		"word": Word, "verdict": verdictOf, "abridge": Abridge,
+		"figure": Figure, "micros": formatMicros, "latency": latencyOf, "share": formatShare,
+		"word": wordOf, "verdict": verdictOf, "abridge": Abridge,
 	}).Parse(pageSource)
 	if err != nil {
 		return err

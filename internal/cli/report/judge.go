@@ -16,8 +16,8 @@ import (
 // What is asked of every result but an interval's.
 const noFailedRPC, movedData = "no failed RPC", "moved data"
 
-// Word returns a verdict as results have it: PASS, FAIL or UNKNOWN.
-func Word(v verdict.Verdict) string { return strings.ToUpper(v.String()) }
+// wordOf returns a verdict as results have it: PASS, FAIL or UNKNOWN.
+func wordOf(v verdict.Verdict) string { return strings.ToUpper(v.String()) }
 
 // verdictOf takes any other word for UNKNOWN.
 func verdictOf(word string) (v verdict.Verdict) {
@@ -63,7 +63,7 @@ func (r *Record) claim(name string, v verdict.Verdict, finding string) {
 	if r.Verdict != "" {
 		v = verdict.Sum(v, verdictOf(r.Verdict))
 	}
-	r.Verdict = Word(v)
+	r.Verdict = wordOf(v)
 }
 
 // require is for a threshold that only a whole measurement can meet or miss.

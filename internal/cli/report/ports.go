@@ -31,26 +31,25 @@ func traitsOf(p bench.Port) (traits [len(traitNames)]trait) {
 func formatSpeed(mbitPerS int) string { return fmt.Sprintf("%g Gbit/s", float64(mbitPerS)/1000) }
 
 // markOddities marks each trait that not more than half of the nodes share, and says so once for each value.
-func (h *HeatMap) markOddities(nodes []nid.NID) {
+func (h *heatMap) markOddities(nodes []nid.NID) {
 	for t, name := range traitNames {
-		var values []string
-		having, known := map[string][]string{}, 0
+		var known []int // the rows
 		for i, row := range h.Rows {
-			if text := row.Traits[t].Text; text != "" {
-				if having[text] == nil {
-					values = append(values, text)
-				}
-				having[text], known = append(having[text], nodes[i].String()), known+1
+			if row.Traits[t].Text != "" {
+				known = append(known, i)
 			}
 		}
-		isOdd := func(text string) bool { return text != "" && 2*len(having[text]) <= known }
-		for i := range h.Rows {
-			h.Rows[i].Traits[t].IsOdd = isOdd(h.Rows[i].Traits[t].Text)
-		}
-		for _, text := range values {
-			if isOdd(text) {
-				h.Oddities = append(h.Oddities, fmt.Sprintf("%s is %s on %s, unlike on %d other nodes", name, text, JoinAbridged(hostlist.Fold(having[text])), known-len(having[text])))
+		textOf := func(row int) string { return h.Rows[row].Traits[t].Text }
+		for _, alike := range groupBy(known, textOf) {
+			if 2*len(alike) > len(known) {
+				continue
 			}
+			var names []string
+			for _, i := range alike {
+				h.Rows[i].Traits[t].IsOdd = true
+				names = append(names, nodes[i].String())
+			}
+			h.Oddities = append(h.Oddities, fmt.Sprintf("%s is %s on %s, unlike on %d other nodes", name, textOf(alike[0]), JoinAbridged(hostlist.Fold(names)), len(known)-len(alike)))
 		}
 	}
 }

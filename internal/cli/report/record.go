@@ -54,8 +54,13 @@ func endName(id nid.NID, host string, count int) string {
 	if host != "" {
 		name = fmt.Sprintf("%s (%s)", name, host)
 	}
+	return firstOf(name, count)
+}
+
+// firstOf names so many things by the first.
+func firstOf(name string, count int) string {
 	if count > 1 {
-		name = fmt.Sprintf("%s and %d more", name, count-1)
+		return fmt.Sprintf("%s and %d more", name, count-1)
 	}
 	return name
 }
@@ -66,8 +71,8 @@ func (r *Record) Client() string { return endName(r.From, r.FromHost, r.Clients)
 // Server names the server likewise.
 func (r *Record) Server() string { return endName(r.To, r.Host, r.Servers) }
 
-// Part says which part of its case the record is of. It is empty for a total.
-func (r *Record) Part() string {
+// part says which part of its case the record is of. It is empty for a total.
+func (r *Record) part() string {
 	switch {
 	case r.IsOfPair():
 		return r.Client() + " to " + r.Server()
@@ -83,7 +88,7 @@ func (r *Record) Part() string {
 
 // Name names the record by its case and its part.
 func (r *Record) Name() string {
-	if part := r.Part(); part != "" {
+	if part := r.part(); part != "" {
 		return CaseName(r.Case) + ", " + part
 	}
 	return CaseName(r.Case)
@@ -91,4 +96,18 @@ func (r *Record) Name() string {
 
 func ofKind(records []Record, kinds ...bench.Kind) []Record {
 	return slices.DeleteFunc(slices.Clone(records), func(r Record) bool { return !slices.ContainsFunc(kinds, r.Is) })
+}
+
+// groupBy puts together the items that have one key. The groups are in the order of their first items.
+func groupBy[T any, Key comparable](items []T, keyOf func(T) Key) (groups [][]T) {
+	place := map[Key]int{}
+	for _, item := range items {
+		key := keyOf(item)
+		if _, isKnown := place[key]; !isKnown {
+			place[key] = len(groups)
+			groups = append(groups, nil)
+		}
+		groups[place[key]] = append(groups[place[key]], item)
+	}
+	return groups
 }

@@ -60,7 +60,7 @@ func TestKeptResultsOpenWhole(t *testing.T) {
 	if diff := cmp.Diff(kept, now); diff != "" {
 		t.Errorf("the CSV of the same runs has changed:\n%s", diff)
 	}
-	if suspects := HeatMaps(results)[0].Suspects(); suspects[0] != "the node 127.0.0.5@tcp was lost, and 6 of its pairs with it" {
+	if suspects := heatMapsOf(results)[0].Suspects(); suspects[0] != "the node 127.0.0.5@tcp was lost, and 6 of its pairs with it" {
 		t.Errorf("the kept matrix now gives %q, want first that 127.0.0.5@tcp was lost with 6 pairs", suspects)
 	}
 }
@@ -108,7 +108,7 @@ func TestASampleOfManyNodesListsTheSlowest(t *testing.T) {
 		r.From, r.To = nid.MustParse(fmt.Sprint(n+1, "@gni")), nid.MustParse(fmt.Sprint((n+1)%nodes+1, "@gni"))
 		results = append(results, NewRecord(r))
 	}
-	text := HeatMaps(results)[0].Text()
+	text := heatMapsOf(results)[0].Text()
 	if !regexp.MustCompile(`\n1@gni +50000 +51999 +20 µs`).MatchString(text) || len(text) > 2000 || len(pageOf(t, results)) > 400<<10 {
 		t.Errorf("want a short list, with the slowest first, and a page under 400 KiB:\n%s", text)
 	}
@@ -129,7 +129,7 @@ func TestALargeMatrixFitsATerminalAndAPage(t *testing.T) {
 			}
 		}
 	}
-	text := HeatMaps(results)[0].Text()
+	text := heatMapsOf(results)[0].Text()
 	for _, want := range []string{
 		fmt.Sprintf(" 1 192.0.2.1@o2ib    %s░%s\n", strings.Repeat("█", slow-2), strings.Repeat("█", nodes-slow)),
 		"\nthe node 192.0.2.20@o2ib is slow as a server to every peer: 30% of the typical rate\n",

@@ -30,7 +30,7 @@ func BenchRow(r *Record) string {
 	l := latencyOf(r)
 	row := fmt.Sprintf(benchRow, r.Transport, r.Op, FormatSize(r.Size), strconv.Itoa(r.Concurrency), r.Check, Figure(r.MiBPerS), Figure(r.OpsPerS),
 		Figure(l.P50), Figure(l.P99), Figure(l.P999), Figure(l.Max), Figure(r.CPUSeconds), strconv.FormatUint(r.Errors, 10), r.Verdict)
-	return plain.Line(strings.TrimRight(strings.TrimSuffix(row, "\n")+"  "+r.Part(), " ")) + "\n"
+	return plain.Line(strings.TrimRight(strings.TrimSuffix(row, "\n")+"  "+r.part(), " ")) + "\n"
 }
 
 // FormatSize writes a size as the command line takes it, and 0 as a dash.
