@@ -31,9 +31,7 @@ func (b build) command(daemon, arguments string) string {
 // bench measures with one of guest A's daemons as the client.
 func (b *bed) bench(of build, daemon, arguments string) contender {
 	return contender{of.name, func(ctx context.Context, c bench.Case, timed timer) error {
-		return timed(func() (float64, error) {
-			return benchRate(b.A.Output(ctx, of.command(daemon, "bench "+arguments+" --warmup 1s "+benchFlags(c))))
-		})
+		return timed.command(ctx, b.A.Output, of.command(daemon, "bench "+arguments+" --warmup 1s "+benchFlags(c)), benchRate)
 	}}
 }
 
@@ -65,13 +63,8 @@ func (b *bed) writeLoop(ctx context.Context, c bench.Case, timed timer) error {
 	if c.Op == bench.Read {
 		from, to = to, from
 	}
-	return timed(func() (float64, error) {
-		out, err := from.Output(ctx, fmt.Sprintf("writeloop 192.0.2.%d:9000 %d %v", to.Number, c.Size, *duration))
-		if err != nil {
-			return 0, err
-		}
-		return strconv.ParseFloat(strings.TrimSpace(out), 64)
-	})
+	line := fmt.Sprintf("writeloop 192.0.2.%d:9000 %d %v", to.Number, c.Size, *duration)
+	return timed.command(ctx, from.Output, line, func(out string) (float64, error) { return strconv.ParseFloat(strings.TrimSpace(out), 64) })
 }
 
 func (b *bed) writeBandwidth(ctx context.Context, c bench.Case, timed timer) error {
@@ -80,7 +73,7 @@ func (b *bed) writeBandwidth(ctx context.Context, c bench.Case, timed timer) err
 	return perftest(ctx, b.A, b.B, tool, timed, func(out string) (float64, error) { return lastFigure(out, 1) })
 }
 
-func perftest(ctx context.Context, from, to *lab.Guest, tool string, timed timer, parse func(string) (float64, error)) error {
+func perftest(ctx context.Context, from, to *lab.Guest, tool string, timed timer, parse parser) error {
 	server, err := to.Start(ctx, "exec stdbuf -oL "+tool)
 	if err == nil {
 		err = server.Await(ctx, "Waiting for client")
@@ -88,13 +81,7 @@ func perftest(ctx context.Context, from, to *lab.Guest, tool string, timed timer
 	if err != nil {
 		return err
 	}
-	err = timed(func() (float64, error) {
-		out, err := from.Output(ctx, fmt.Sprintf("%s 192.0.2.%d", tool, to.Number))
-		if err != nil {
-			return 0, err
-		}
-		return parse(out)
-	})
+	err = timed.command(ctx, from.Output, fmt.Sprintf("%s 192.0.2.%d", tool, to.Number), parse)
 	_, stopErr := server.Stop(ctx)
 	return errors.Join(err, stopErr)
 }

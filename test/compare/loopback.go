@@ -27,11 +27,9 @@ func benchFlags(c bench.Case) string {
 	return fmt.Sprintf("--json --op %s --size %d --concurrency %d --check %s --duration %v", c.Op, max(c.Size, 8), c.Concurrency, c.Check, *duration)
 }
 
-func benchRate(out string, err error) (float64, error) {
+func benchRate(out string) (float64, error) {
 	var result bench.Result
-	if err == nil {
-		err = json.Unmarshal([]byte(out), &result)
-	}
+	err := json.Unmarshal([]byte(out), &result)
 	return result.OpsPerS, err
 }
 
@@ -49,7 +47,7 @@ func lastFigure(out string, fromEnd int) (float64, error) {
 }
 
 // pair measures a client against a server that ends after one test. It adds "-p PORT" to both command lines.
-func pair(ctx context.Context, server, client string, timed timer, parse func(string) (float64, error)) error {
+func pair(ctx context.Context, server, client string, timed timer, parse parser) error {
 	free, err := host.FreePort(netip.MustParseAddr("127.0.0.1"))
 	if err != nil {
 		return err
@@ -60,13 +58,7 @@ func pair(ctx context.Context, server, client string, timed timer, parse func(st
 		return err
 	}
 	time.Sleep(500 * time.Millisecond)
-	err = timed(func() (float64, error) {
-		out, err := shell(ctx, client+" -p "+port)
-		if err != nil {
-			return 0, err
-		}
-		return parse(out)
-	})
+	err = timed.command(ctx, shell, client+" -p "+port, parse)
 	if err != nil {
 		_ = serving.Process.Kill() // it may have ended
 	}
@@ -104,9 +96,7 @@ func compareOnLoopback(ctx context.Context, t *table) error {
 	programs := map[build]string{currentBuild: *program, baselineBuild: *baseline}
 	lnetd := func(b build) contender {
 		return contender{b.name, func(ctx context.Context, c bench.Case, timed timer) error {
-			return timed(func() (float64, error) {
-				return benchRate(shell(ctx, fmt.Sprintf("'%s' bench %s", programs[b], benchFlags(c))))
-			})
+			return timed.command(ctx, shell, fmt.Sprintf("'%s' bench %s", programs[b], benchFlags(c)), benchRate)
 		}}
 	}
 	rows := []row{

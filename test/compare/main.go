@@ -31,6 +31,20 @@ var (
 // timer runs the measured part of a contender's turn, which returns operations per second.
 type timer func(func() (float64, error)) error
 
+// parser takes the operations per second from what a tool has printed.
+type parser func(out string) (float64, error)
+
+// command times a command line, which run carries out on the host or in a guest.
+func (timed timer) command(ctx context.Context, run func(context.Context, string) (string, error), line string, parse parser) error {
+	return timed(func() (float64, error) {
+		out, err := run(ctx, line)
+		if err != nil {
+			return 0, err
+		}
+		return parse(out)
+	})
+}
+
 type contender struct {
 	name string
 	run  func(context.Context, bench.Case, timer) error

@@ -1,10 +1,10 @@
 package main
 
 import (
-	"cmp"
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -27,30 +27,34 @@ type curvePoint struct {
 	MessagesPerS float64 `json:"messages_per_s"`
 }
 
-func median[T cmp.Ordered](values []T) T { return slices.Sorted(slices.Values(values))[len(values)/2] }
+// medianOf runs so many trials, and returns the median of their figures.
+func medianOf(trials int, trial func() float64) float64 {
+	figures := make([]float64, trials)
+	for i := range figures {
+		figures[i] = trial()
+	}
+	slices.Sort(figures)
+	return figures[trials/2]
+}
 
 // rate runs the flows at once for one trial, each on a goroutine, and returns their messages a second in all.
 func rate(flows ...flow) float64 {
 	var (
 		running  sync.WaitGroup
-		messages = make([]int, len(flows))
+		messages atomic.Int64
 		began    = time.Now()
 	)
-	for i, f := range flows {
+	for _, f := range flows {
 		running.Go(func() {
 			count := 0
 			for time.Since(began) < trialTime {
 				count += f.run(batchSize)
 			}
-			messages[i] = count
+			messages.Add(int64(count))
 		})
 	}
 	running.Wait()
-	elapsed, total := time.Since(began), 0
-	for _, count := range messages {
-		total += count
-	}
-	return float64(total) / elapsed.Seconds()
+	return float64(messages.Load()) / time.Since(began).Seconds()
 }
 
 // medianRate runs count flows through one node.
@@ -58,11 +62,7 @@ func medianRate(w workload, count, trials int) float64 {
 	r := w.spread(count)
 	defer r.close()
 	rate(r.flows...) // the warm-up
-	rates := make([]float64, trials)
-	for i := range rates {
-		rates[i] = rate(r.flows...)
-	}
-	return median(rates)
+	return medianOf(trials, func() float64 { return rate(r.flows...) })
 }
 
 // nsPerMessage has one core for the flow, the node's timers and the garbage collector together.
@@ -74,8 +74,7 @@ func nsPerMessage(w workload, trials int) float64 {
 // nsPerChannelMessage is the yardstick for nsPerMessage: a send and a receive of 160 bytes on a buffered channel.
 func nsPerChannelMessage(trials int) float64 {
 	messages := make(chan [160]byte, 1)
-	times := make([]float64, trials)
-	for i := range times {
+	return medianOf(trials, func() float64 {
 		count, began := 0, time.Now()
 		for ; time.Since(began) < trialTime; count += batchSize {
 			for range batchSize {
@@ -83,33 +82,22 @@ func nsPerChannelMessage(trials int) float64 {
 				<-messages
 			}
 		}
-		times[i] = float64(time.Since(began)) / float64(count)
-	}
-	return median(times)
+		return float64(time.Since(began)) / float64(count)
+	})
 }
 
-// twoFlows compares two flows through one node with two through a node each. Each trial
+// twoFlows is one trial of two flows through one node against two through a node each. Each trial
 // has new nodes, because a node's speed depends on where its objects happen to lie in memory.
-func twoFlows(w workload, trials int) float64 {
-	ratios := make([]float64, trials)
-	for i := range ratios {
-		ratios[i] = twoFlowsOnce(w)
-	}
-	return median(ratios)
-}
-
-// twoFlowsOnce has the two sides take short turns, so that a drift in the machine's speed falls on both.
-func twoFlowsOnce(w workload) float64 {
+// The two sides take short turns, so that a drift in the machine's speed falls on both.
+func twoFlows(w workload) float64 {
 	const turns = 5
 	together, left, right := w.spread(2), w.spread(1), w.spread(1)
 	defer together.close()
 	defer left.close()
 	defer right.close()
-	ratios := make([]float64, 1+turns)
-	for i := range ratios {
-		ratios[i] = rate(together.flows...) / rate(left.flows[0], right.flows[0])
-	}
-	return median(ratios[1:]) // the first is the warm-up
+	ratio := func() float64 { return rate(together.flows...) / rate(left.flows[0], right.flows[0]) }
+	ratio() // the warm-up
+	return medianOf(turns, ratio)
 }
 
 // flowCounts returns 1, 2, 4 and so on, and last the number of cores.
@@ -124,7 +112,7 @@ func flowCounts() (counts []int) {
 func measureSpeed(w workload, trials int) speed {
 	s := speed{NsPerMessage: nsPerMessage(w, trials)}
 	s.OfChannel = s.NsPerMessage / nsPerChannelMessage(trials)
-	s.TwoFlows = twoFlows(w, trials)
+	s.TwoFlows = medianOf(trials, func() float64 { return twoFlows(w) })
 	for _, count := range flowCounts() {
 		s.Curve = append(s.Curve, curvePoint{count, medianRate(w, count, trials)})
 	}
