@@ -6,7 +6,6 @@ import (
 	"errors"
 	"math/rand/v2"
 	"os"
-	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -85,34 +84,12 @@ type console struct {
 	claim *os.File
 	key   uint32 // 0 without a session
 
-	runningMu sync.Mutex
-	running   []string // the batches that may be
-}
-
-func (c *console) setRunning(batch string, isRunning bool) {
-	c.runningMu.Lock()
-	defer c.runningMu.Unlock()
-	c.running = slices.DeleteFunc(c.running, func(other string) bool { return other == batch })
-	if isRunning {
-		c.running = append(c.running, batch)
-	}
+	running sync.Map // its keys name the batches that may be running
 }
 
 // order leaves a thread in the kernel if ctx ends first: see [Helper].
 func (c *console) order(ctx context.Context, o Order) (Outcome, error) {
-	var outcome Outcome
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		outcome, err = c.do(o)
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return outcome, err
-	case <-ctx.Done():
-		return Outcome{}, context.Cause(ctx)
-	}
+	return inBackground(ctx, func() (Outcome, error) { return c.do(o) })
 }
 
 func (c *console) do(o Order) (Outcome, error) {
@@ -196,9 +173,9 @@ func (c *console) begin() error {
 func (c *console) end() (err error) {
 	if _, isOurs := c.look(); isOurs {
 		var drains errgroup.Group
-		for _, batch := range slices.Clone(c.running) {
+		for batch := range c.running.Range {
 			drains.Go(func() error {
-				_, err := c.drain(batch, Stop)
+				_, err := c.drain(batch.(string), Stop)
 				return err
 			})
 		}
@@ -209,7 +186,8 @@ func (c *console) end() (err error) {
 			_, err = sendSessionCommand(0, nil)
 		}
 	}
-	c.key, c.running = 0, nil
+	c.key = 0
+	c.running.Clear()
 	return err
 }
 
@@ -252,7 +230,7 @@ func (c *console) ask(o Order) (outcome Outcome, err error) {
 			outcome, err = operate(opTestAdd, newTest(batch, &o, reply.list()))
 		}
 	case Run:
-		defer c.setRunning(o.Batch, true)
+		defer c.running.Store(o.Batch, true)
 		outcome, err = operate(opBatchRun, &batchArgument{c.key, 0, batch.nameSize, batch.name, reply.list()})
 	case Stop:
 		outcome, err = operate(opBatchStop, &batchArgument{c.key, 0, batch.nameSize, batch.name, reply.list()})
@@ -261,7 +239,7 @@ func (c *console) ask(o Order) (outcome Outcome, err error) {
 	case Streams:
 		outcome, err = operate(opBatchQuery, &queryArgument{c.key, o.Test, 1, seconds, batch.nameSize, batch.name, reply.list()})
 		if isIdle := err == nil && outcome.Errno == 0 && o.Test == 0 && reply.value == 0; isIdle {
-			c.setRunning(o.Batch, false)
+			c.running.Delete(o.Batch)
 		}
 	case Claim, Release, Begin, End:
 	}

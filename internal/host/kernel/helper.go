@@ -193,7 +193,8 @@ type service struct {
 func (s service) Ask(r Request, a *Answer) (err error) {
 	switch r.Method {
 	case "Ping":
-		return ping(r, &a.Reply)
+		a.Reply, err = ping(r.From, r.To, r.Timeout)
+		return err // with its text, which says more than its Errno
 	case "Selftest":
 		a.Outcome, err = s.console.do(r.Order)
 	case "LocalHealth":

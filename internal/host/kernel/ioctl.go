@@ -122,15 +122,7 @@ func ask(request uintptr, argument *header, size uintptr) error {
 
 // Ping leaves a thread in the kernel if ctx ends first, and the process cannot exit before that returns: see [Helper].
 func (ioctls) Ping(ctx context.Context, from, to nid.NID) (Reply, error) {
-	var reply Reply
-	done := make(chan error, 1)
-	go func() { done <- ping(Request{From: from, To: to, Timeout: timeLeft(ctx)}, &reply) }()
-	select {
-	case err := <-done:
-		return reply, err
-	case <-ctx.Done():
-		return Reply{}, context.Cause(ctx)
-	}
+	return inBackground(ctx, func() (Reply, error) { return ping(from, to, timeLeft(ctx)) })
 }
 
 // timeLeft is at least a millisecond, since the kernel takes 0 for three minutes.
@@ -142,17 +134,17 @@ func timeLeft(ctx context.Context) time.Duration {
 	return max(time.Until(deadline), time.Millisecond)
 }
 
-func ping(r Request, reply *Reply) error {
-	if r.From.IsLarge() || r.To.IsLarge() {
-		return errLarge
+func ping(from, to nid.NID, timeout time.Duration) (reply Reply, err error) {
+	if from.IsLarge() || to.IsLarge() {
+		return reply, errLarge
 	}
 	room := make([]process, 2*maxNIDs) // 2.17 returns all that fit the room of that many large NIDs
 	a := pingArgument{
-		milliseconds: uint32(min(r.Timeout, 3*time.Minute).Milliseconds()), count: maxNIDs,
-		to: process{r.To.Short(), lnd.DefaultPID}, reply: &room[0], from: r.From.Short(),
+		milliseconds: uint32(min(timeout, 3*time.Minute).Milliseconds()), count: maxNIDs,
+		to: process{to.Short(), lnd.DefaultPID}, reply: &room[0], from: from.Short(),
 	}
 	if err := ask(askPing, &a.header, unsafe.Sizeof(a)); err != nil {
-		return fmt.Errorf("the kernel's ping failed: %w", err)
+		return reply, fmt.Errorf("the kernel's ping failed: %w", err)
 	}
 	reply.MultiRail = a.multiRail != 0
 	for _, p := range room[:min(int(a.count), len(room))] {
@@ -160,7 +152,7 @@ func ping(r Request, reply *Reply) error {
 			reply.NIDs = append(reply.NIDs, id)
 		}
 	}
-	return nil
+	return reply, nil
 }
 
 func (ioctls) LocalHealth(id nid.NID) (int, error) {

@@ -204,18 +204,25 @@ func (h Host) text(path string) string {
 
 // read gives up on a file that hangs.
 func (h Host) read(path string) (string, error) {
-	var text string
+	ctx, cancel := context.WithTimeoutCause(context.Background(), patience, ErrWedged)
+	defer cancel()
+	return inBackground(ctx, func() (string, error) { return host.ReadTable(h.Files, path) })
+}
+
+// inBackground waits for a request that cannot be interrupted. If ctx ends first, the request goes on.
+func inBackground[T any](ctx context.Context, request func() (T, error)) (T, error) {
+	var result, none T
 	done := make(chan error, 1)
 	go func() {
 		var err error
-		text, err = host.ReadTable(h.Files, path)
+		result, err = request()
 		done <- err
 	}()
 	select {
 	case err := <-done:
-		return text, err
-	case <-time.After(patience):
-		return "", ErrWedged
+		return result, err
+	case <-ctx.Done():
+		return none, context.Cause(ctx)
 	}
 }
 

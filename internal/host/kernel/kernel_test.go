@@ -74,7 +74,7 @@ func TestImports(t *testing.T) {
 		"proc/fs/lustre/osc/demo2-OST0000-osc-ffff3/import", fmt.Sprintf(text, "demo2-OST0000", "FULL", "", "192.0.2.1@tcp"),
 		"sys/kernel/debug/lustre/mdc/demo-MDT0000-mdc-ffff1/import", fmt.Sprintf(text, "demo-MDT0000", "DISCONN", "invalid, deactive", `"2001:db8::1@tcp"`))
 	const want = "[{demo-MDT0000 [2001:db8::1@tcp] DISCONN true} {demo-OST000a [192.0.2.1@tcp 192.0.2.2@tcp] IDLE false}]"
-	if got := fmt.Sprint(h.Imports("demo")); got != want+" <nil>" {
+	if got := fmt.Sprint(h.imports("demo")); got != want+" <nil>" {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }

@@ -49,7 +49,7 @@ func (h Host) Load() (l Load, err error) {
 	read := map[string][][]string{}
 	for _, name := range []string{"stats", "nis", "routes", "buffers"} {
 		read[name], err = h.table(name)
-		if !h.has("sys/module/lnet") || (errors.Is(err, fs.ErrNotExist) && h.has(tables)) {
+		if !h.HasLNet() || (errors.Is(err, fs.ErrNotExist) && h.has(tables)) {
 			return l, ErrNotRunning
 		}
 		if h.asksInstead(err) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
+	"maps"
 	"path"
 	"regexp"
 	"slices"
@@ -36,24 +37,17 @@ func Disconnected(imports []Import) (states []string) {
 	return states
 }
 
-func (i Import) rank() int {
-	if i.Works() {
-		return 1
-	}
-	return 0
-}
-
 // settleTime is between two looks at the imports. An idle import reconnects for each use, and looks broken meanwhile.
 const settleTime = 500 * time.Millisecond
 
-// SettledImports is [Host.Imports], in which a connection works if it does at either of two looks.
+// SettledImports is [Host.imports], in which a connection works if it does at either of two looks.
 func (h Host) SettledImports(fileSystem string) ([]Import, error) {
-	imports, err := h.Imports(fileSystem)
+	imports, err := h.imports(fileSystem)
 	if !slices.ContainsFunc(imports, func(i Import) bool { return !i.Works() }) {
 		return imports, err
 	}
 	time.Sleep(settleTime)
-	later, err := h.Imports(fileSystem)
+	later, err := h.imports(fileSystem)
 	for at, i := range later {
 		if before, found := slices.BinarySearchFunc(imports, i.Target, func(i Import, name string) int { return cmp.Compare(i.Target, name) }); found && imports[before].Works() {
 			later[at] = imports[before]
@@ -92,8 +86,10 @@ var (
 	importNID      = regexp.MustCompile(`[^\s",]+`)
 )
 
-// Imports lists the targets of a file system that this host has mounted, by name. "*" stands for all file systems.
-func (h Host) Imports(fileSystem string) (imports []Import, err error) {
+// imports lists the targets of a file system that this host has mounted, by name. "*" stands for all file systems.
+func (h Host) imports(fileSystem string) ([]Import, error) {
+	// Each mount has its own connection to a target, and the worst counts.
+	worst := map[string]Import{}
 	for _, dir := range []string{"proc/fs/lustre", "sys/kernel/debug/lustre"} { // 2.15's, and 2.17's
 		// A client's device ends in its mount's number, and a metadata server's in its own name.
 		paths, _ := fs.Glob(h.Files, dir+"/[mo][ds]c/"+fileSystem+"-[MO][DS]T????-[mo][ds]c-[0-9a-f]*/import")
@@ -102,13 +98,15 @@ func (h Host) Imports(fileSystem string) (imports []Import, err error) {
 			if errors.Is(err, ErrWedged) {
 				return nil, err
 			}
-			if i := parseImport(text); i.Target != "" {
-				imports = append(imports, i)
+			i := parseImport(text)
+			other, isKnown := worst[i.Target]
+			isWorse := !isKnown || (other.Works() && !i.Works())
+			if i.Target != "" && isWorse {
+				worst[i.Target] = i
 			}
 		}
 	}
-	slices.SortStableFunc(imports, func(a, b Import) int { return cmp.Or(cmp.Compare(a.Target, b.Target), cmp.Compare(a.rank(), b.rank())) })
-	return slices.CompactFunc(imports, func(a, b Import) bool { return a.Target == b.Target }), nil // each mount has its own, and the worst counts
+	return slices.SortedFunc(maps.Values(worst), func(a, b Import) int { return cmp.Compare(a.Target, b.Target) }), nil
 }
 
 func parseImport(text string) Import {

@@ -22,10 +22,10 @@ const (
 )
 
 // batch is the tests that start and stop together. A server-role test, which needs nothing, is nil.
-type batch struct{ tests []*Load }
+type batch []*Load
 
-func (b *batch) running() (tests int) {
-	for _, load := range b.tests {
+func (b batch) running() (tests int) {
+	for _, load := range b {
 		if load != nil && load.Active() > 0 {
 			tests++
 		}
@@ -34,8 +34,8 @@ func (b *batch) running() (tests int) {
 }
 
 // loads returns the batch's client tests.
-func (b *batch) loads() []*Load {
-	return slices.DeleteFunc(slices.Clone(b.tests), func(load *Load) bool { return load == nil })
+func (b batch) loads() []*Load {
+	return slices.DeleteFunc(slices.Clone(b), func(load *Load) bool { return load == nil })
 }
 
 func (s *session) close() (err error) {
@@ -70,7 +70,7 @@ func (ss *sessions) testRefusalLocked(request *wire.Selftest) syscall.Errno {
 		return syscall.EINVAL
 	case s == nil || s.id != request.Session:
 		return syscall.ENOENT
-	case s.batches[request.Batch] != nil && s.batches[request.Batch].running() > 0:
+	case s.batches[request.Batch].running() > 0:
 		return syscall.EBUSY
 	case s.tests >= maxTests:
 		return syscall.ENOMEM
@@ -128,11 +128,7 @@ func (ss *sessions) addTestLocked(request *wire.Selftest, to []Destination) sysc
 		}
 		s.memory += work.memory()
 	}
-	if s.batches[request.Batch] == nil {
-		s.batches[request.Batch] = new(batch)
-	}
-	b := s.batches[request.Batch]
-	b.tests = append(b.tests, load)
+	s.batches[request.Batch] = append(s.batches[request.Batch], load)
 	s.tests++
 	return 0
 }
@@ -161,14 +157,14 @@ func (s *session) controlBatch(request, reply *wire.Selftest) (status syscall.Er
 }
 
 // query counts the active streams of a test, numbered from 1, or for 0 the active tests.
-func (b *batch) query(index uint32) (active uint32, status syscall.Errno) {
+func (b batch) query(index uint32) (active uint32, status syscall.Errno) {
 	switch {
-	case uint64(index) > uint64(len(b.tests)):
+	case uint64(index) > uint64(len(b)):
 		return 0, syscall.ENOENT
 	case index == 0:
 		return uint32(b.running()), 0
-	case b.tests[index-1] == nil:
+	case b[index-1] == nil:
 		return 0, 0
 	}
-	return uint32(b.tests[index-1].Active()), 0
+	return uint32(b[index-1].Active()), 0
 }

@@ -71,12 +71,9 @@ func (k *KernelConsole) Close(ctx context.Context) error {
 // Primary returns the kernel's first NID, the only one of its nets by which its console can reach it.
 func (k *KernelConsole) Primary() nid.NID { return k.lnet.NIs[0].NID }
 
-// Has reports whether a NID is the kernel's.
-func (k *KernelConsole) Has(id nid.NID) bool { return k.lnet.Has(id) }
-
 // Ping asks a node for its NIDs.
 func (k *KernelConsole) Ping(ctx context.Context, to nid.NID) (reply lnet.PingReply, err error) {
-	if k.Has(to) {
+	if k.lnet.Has(to) {
 		for _, ni := range k.lnet.NIs {
 			reply.NIs = append(reply.NIs, lnet.PingNI{NID: ni.NID, Up: ni.Down == ""})
 		}
@@ -162,7 +159,7 @@ func (k *KernelConsole) query(ctx context.Context, node nid.NID, timeout time.Du
 
 // addressOf returns the NID to which a node's orders go, once it is found. This host takes them over loopback, which spares it a connection to itself.
 func (k *KernelConsole) addressOf(node nid.NID) nid.NID {
-	if k.Has(node) {
+	if k.lnet.Has(node) {
 		return nid.Loopback()
 	}
 	k.addressesMu.Lock()

@@ -53,7 +53,7 @@ func (s *KernelSession) Port(ctx context.Context, node, _ nid.NID) (port wire.Po
 	if err == nil {
 		_, err = s.console.query(ctx, address, s.timeout)
 	}
-	if s.console.Has(node) {
+	if s.console.lnet.Has(node) {
 		port = hostPort(node)
 	}
 	return port, err
@@ -158,7 +158,7 @@ func (s *KernelSession) Stat(ctx context.Context, node nid.NID) (wire.SelftestSt
 	outcome, err := s.console.order(ctx, kernel.Order{Verb: kernel.Stat, Node: s.console.addressOf(node), Timeout: s.timeout})
 	c := outcome.Counters
 	stats := wire.SelftestStats{Millis: c[0], ActiveBatches: c[1], Zombies: c[2], BRWErrors: c[3], PingErrors: c[4], RPCErrors: c[5], RPCsSent: c[6], RPCsReceived: c[7]}
-	if s.console.Has(node) {
+	if s.console.lnet.Has(node) {
 		stats.RPCsSent -= s.console.requests.Load()
 	}
 	return stats, err

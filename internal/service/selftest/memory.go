@@ -85,10 +85,6 @@ type lender struct {
 	starvedSince atomic.Int64 // 1 more than the sweep at which the first waiter found no memory; else 0
 }
 
-func newLender(s *Server) *lender {
-	return &lender{server: s, queue: sched.NewWorker(sched.Real{}), freed: make(chan struct{}, 1)}
-}
-
 // request starts x's transfer, now or when there is memory for it. A common region costs its client nothing.
 func (l *lender) request(x *exchange) {
 	p := x.partition

@@ -10,6 +10,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/base/lock"
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/core/monitor"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
@@ -48,7 +49,7 @@ func Serve(node *lnet.Node, log *zap.Logger) (*Server, error) {
 		partitions: make([]atomic.Pointer[partition], node.Partitions()+1),
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
-	s.lender = newLender(s)
+	s.lender = &lender{server: s, queue: sched.NewWorker(sched.Real{}), freed: make(chan struct{}, 1)}
 	s.sessions.server = s
 	s.sweeper.server, s.sweeper.needed = s, make(chan struct{}, 1)
 	s.running.Go(s.sweeper.run)

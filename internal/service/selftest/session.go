@@ -32,7 +32,7 @@ type session struct {
 	references int
 	began      time.Time
 	expiry     *time.Timer
-	batches    map[uint64]*batch
+	batches    map[uint64]batch
 	tests      int
 	memory     int64
 
@@ -137,7 +137,7 @@ func (ss *sessions) beginLocked(request *wire.Selftest) syscall.Errno {
 	if ss.server.ctx.Err() != nil {
 		return syscall.ESHUTDOWN
 	}
-	s := &session{id: request.Session, name: request.Name, features: request.Features, references: 1, began: time.Now(), batches: map[uint64]*batch{}}
+	s := &session{id: request.Session, name: request.Name, features: request.Features, references: 1, began: time.Now(), batches: map[uint64]batch{}}
 	s.expiry = time.AfterFunc(sessionTimeout, func() {
 		ss.mu.Lock()
 		defer ss.mu.Unlock()

@@ -38,7 +38,7 @@ type client struct {
 	waiters  atomic.Int32 // the length of waiting
 
 	mu      lock.Mutex
-	waiting []*exchange // transfers beyond its share of the buffers
+	waiting container.Ring[*exchange] // transfers beyond its share of the buffers
 
 	_ cpu.CacheLinePad
 }
@@ -164,7 +164,7 @@ func (c *client) borrow(x *exchange) {
 		return
 	}
 	c.mu.Lock()
-	c.waiting = append(c.waiting, x)
+	c.waiting.Push(x)
 	c.waiters.Add(1)
 	c.mu.Unlock()
 	c.admitWaiters() // there may be room by now
@@ -204,12 +204,10 @@ func (c *client) admitWaiters() {
 func (c *client) nextWaiter() *exchange {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.waiting) == 0 || !c.reserve(c.waiting[0]) {
+	if c.waiting.Len() == 0 || !c.reserve(c.waiting.At(0)) {
 		return nil
 	}
-	x := c.waiting[0]
-	c.waiting[0] = nil
-	c.waiting = c.waiting[1:]
+	x, _ := c.waiting.Pop()
 	c.waiters.Add(-1)
 	return x
 }
