@@ -2,9 +2,6 @@ LINTER_VERSION := v2.12.2
 LINTER := bin/golangci-lint-$(LINTER_VERSION)
 NFPM_VERSION := v2.45.2
 NFPM := bin/nfpm-$(NFPM_VERSION)
-APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
-APIDIFF := bin/apidiff-$(APIDIFF_VERSION)
-API_BASELINE := test/testdata/api.baseline
 PROFILE := packaging/lnetd.pgo
 
 # 'make test' sets QUICK, and so runs part of what 'make test-all' runs.
@@ -15,14 +12,14 @@ PLANTED := -seeds 12 -racks 4
 # These take a minute under the race detector. The target schedules runs the first without it.
 UNIT_FLAGS := -skip 'TestSchedules|TestShardsGrow|TestIdleConnectionsKeep|TestQueuedMessagesAllEnd'
 # The race detector needs a second build of every library, so it is kept for the packages that carry messages.
-NO_RACE := ./cmd/... ./test/... $(addprefix ./internal/,cli/... activity config control daemon doctor hostlist kernel metrics plain report trace wire)
+NO_RACE := ./cmd/... ./test/... $(addprefix ./internal/,cli/... config daemon/... diag/... host/... naming/... wire)
 else
 SCHEDULES := 10000
 PLANTED := -seeds 500 -racks 100
 SLOW_CHECKS := vet-builds fresh-schedules
 endif
 
-.PHONY: build dist dist-tools test test-all timed untimed packages lint vet-builds api api-baseline unit schedules fresh-schedules arm64 tcp-only \
+.PHONY: build dist dist-tools test test-all timed untimed packages lint vet-builds api-baseline unit schedules fresh-schedules arm64 tcp-only \
 	planted lab sites interop lab-bench compare scaling soak shipped profile
 
 build:
@@ -53,7 +50,7 @@ timed:
 
 # These checks have no deadlines, so they take only the CPU time that the timed ones leave.
 untimed:
-	chrt --idle 0 $(MAKE) -j1 lint api schedules tcp-only $(SLOW_CHECKS)
+	chrt --idle 0 $(MAKE) -j1 lint schedules tcp-only $(SLOW_CHECKS)
 
 packages:
 	@test/packages.sh
@@ -70,10 +67,6 @@ $(NFPM):
 	GOBIN=$(CURDIR)/bin go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
 	mv bin/nfpm $@
 
-$(APIDIFF):
-	GOBIN=$(CURDIR)/bin go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
-	mv bin/apidiff $@
-
 # cgo's cached output names the clone that made it, which the linter then opens. This keeps each clone's apart.
 OWN_CGO_OUTPUT = GOFLAGS="$$(go env GOFLAGS) -gcflags=github.com/lnetd/lnetd/rdma=-env=LNETD_CLONE=$$(pwd | cksum | cut -d' ' -f1)"
 
@@ -87,12 +80,9 @@ vet-builds:
 	go vet -tags plaincgo ./rdma
 	go vet -tags manual ./cmd/lnetd
 
-api: $(APIDIFF)
-	@test/apidiff.sh $(APIDIFF) $(API_BASELINE)
-
-api-baseline: $(APIDIFF)
-	mkdir -p $(dir $(API_BASELINE))
-	GOFLAGS=-trimpath $(APIDIFF) -m -w $(API_BASELINE) $$(go list -m)
+# Records the promised API, which the unit tests then hold.
+api-baseline:
+	go test -count 1 ./test/api -args -record
 
 unit:
 	go test -tags lockstat -run Lanes ./lnd
@@ -107,7 +97,7 @@ fresh-schedules:
 	go test -timeout 0 -run TestSchedules . -args -schedules 2000 -seed $$(od -An -N6 -tu8 /dev/urandom | tr -d ' ')
 
 # The emulator has no RDMA, and cannot run the programs that tests of the commands start, so these are the library's tests.
-ARM64_PACKAGES := . ./bench ./conn ./credits ./lnd/... ./nid ./peers ./rdma $(addprefix ./internal/,depot engine forward selftest wire)
+ARM64_PACKAGES := . ./bench ./conn ./credits ./lnd/... ./nid ./peers ./rdma $(addprefix ./internal/,core/... service/selftest wire)
 arm64:
 	@test/packages.sh qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 	CGO_ENABLED=1 GOARCH=arm64 CC=aarch64-linux-gnu-gcc go test -short -vet=off -exec 'qemu-aarch64 -L /usr/aarch64-linux-gnu' $(ARM64_PACKAGES)

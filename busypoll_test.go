@@ -33,11 +33,11 @@ func TestBusyPollingLosesNoMessageAndEndsWithTheTraffic(t *testing.T) {
 				nodes[i] = node
 			}
 			source := bytes.Repeat([]byte("polling "), 8<<10)
-			_, err := nodes[1].Attach(portal, lnet.Match{}, lnet.MD{Buffer: source, Get: true, RemoteOffset: true}, ignore)
+			_, err := nodes[1].Attach(testnet.Portal, lnet.Match{}, lnet.MD{Buffer: source, Get: true, RemoteOffset: true}, testnet.Ignore)
 			must(t, err)
 			for i := range 600 {
 				sink := make([]byte, [...]int{8, 4096, len(source)}[i%3])
-				_, err := nodes[0].Get(t.Context(), target(network.NID(1), 0), sink, lnet.GetOptions{})
+				_, err := nodes[0].Get(t.Context(), testnet.Target(network.NID(1), 0), sink, lnet.GetOptions{})
 				must(t, err)
 				if !bytes.HasPrefix(source, sink) {
 					t.Fatalf("GET %d brought other bytes than the source's", i)

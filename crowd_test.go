@@ -202,7 +202,7 @@ func (j *joiner) Prepare(c *conn.Conn) ([]byte, error) {
 			return nil, err
 		}
 		j.put = wire.IBMessage{Version: wire.IBVersion, Type: wire.Immediate, Src: j.hello.Src, Dst: j.hello.Dst, Header: lnd.Header{
-			Type: lnd.Put, Portal: portal, Src: lnd.Process{PID: lnd.DefaultPID}, Dst: lnd.Process{NID: j.hello.Dst.NID, PID: lnd.DefaultPID},
+			Type: lnd.Put, Portal: testnet.Portal, Src: lnd.Process{PID: lnd.DefaultPID}, Dst: lnd.Process{NID: j.hello.Dst.NID, PID: lnd.DefaultPID},
 		}}
 	}
 	qp, err := c.NewQP(rdma.QPConfig{CQ: j.cq, SRQ: j.srq, Sends: crowdBuffers})

@@ -17,8 +17,6 @@ import (
 
 // These benchmarks run on a fabric that costs next to nothing, to show what Soft-RoCE hides.
 
-func transient(c *lnet.Config) { c.Transient = true } // so that no discovery runs beside the benchmark
-
 // drive makes count acknowledged PUTs, inFlight at a time, to the peers in turn.
 func drive(b *testing.B, network *testnet.Network, hub *lnet.Node, peers, inFlight, count int, data []byte) {
 	b.Helper()
@@ -29,7 +27,7 @@ func drive(b *testing.B, network *testnet.Network, hub *lnet.Node, peers, inFlig
 	done := make(chan struct{})
 	start := func() {
 		if i := int(started.Add(1)); i <= count {
-			if _, err := hub.StartPut(target(network.NID(1+i%peers), 0), data, lnet.PutOptions{Ack: true}, next); err != nil {
+			if _, err := hub.StartPut(testnet.Target(network.NID(1+i%peers), 0), data, lnet.PutOptions{Ack: true}, next); err != nil {
 				panic(err)
 			}
 		}
@@ -73,8 +71,8 @@ func BenchmarkMessage(b *testing.B) {
 	for _, size := range []int{160, 16 << 10} {
 		b.Run(fmt.Sprint(size, "B"), func(b *testing.B) {
 			network := testnet.Simulated(b, 1, 2)
-			hub, peer := network.Start(b, 0, testnet.Depth(128), transient), network.Start(b, 1, testnet.Depth(128), transient)
-			_, err := peer.Attach(portal, lnet.Match{}, lnet.MD{Buffer: testnet.Alloc(b, peer, size), Put: true, RemoteOffset: true}, ignore)
+			hub, peer := network.Start(b, 0, testnet.Depth(128), testnet.Transient), network.Start(b, 1, testnet.Depth(128), testnet.Transient)
+			_, err := peer.Attach(testnet.Portal, lnet.Match{}, lnet.MD{Buffer: testnet.Alloc(b, peer, size), Put: true, RemoteOffset: true}, testnet.Ignore)
 			must(b, err)
 			data := testnet.Alloc(b, hub, size)
 			drive(b, network, hub, 1, 64, 1000, data)
@@ -112,8 +110,8 @@ func newStar(b *testing.B, peers int, shared bool) *star {
 	s := &star{network: testnet.Simulated(b, 1, peers+1), peers: peers, data: make([]byte, 160)}
 	s.network.Shared = shared
 	s.crowd = newCrowd(b, s.network, peers)
-	s.hub = s.network.Start(b, 0, transient)
-	_, err := s.hub.Attach(portal, lnet.Match{}, lnet.MD{Buffer: make([]byte, len(s.data)), Put: true, RemoteOffset: true}, ignore)
+	s.hub = s.network.Start(b, 0, testnet.Transient)
+	_, err := s.hub.Attach(testnet.Portal, lnet.Match{}, lnet.MD{Buffer: make([]byte, len(s.data)), Put: true, RemoteOffset: true}, testnet.Ignore)
 	must(b, err)
 	began := time.Now()
 	drive(b, s.network, s.hub, peers, peers, peers, s.data)
@@ -176,7 +174,7 @@ func BenchmarkIdleConnections(b *testing.B) {
 				network := testnet.Simulated(b, 1, 2)
 				network.Shared = shared
 				many := func(c *lnet.Config) { c.Interfaces[0].ConnsPerPeer = count }
-				hub := network.Start(b, 0, transient, many)
+				hub := network.Start(b, 0, testnet.Transient, many)
 				network.Start(b, 1, many) // by default a node accepts only 256 connections from one peer
 				ping := func() {
 					_, err := hub.Ping(b.Context(), network.NID(1), lnet.PingOptions{})

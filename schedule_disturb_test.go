@@ -9,16 +9,17 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testing/rdmasim"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
 )
 
 // scheduleTick is the grid on which the goroutines of a parallel schedule wake, so that many run together.
-const scheduleTick = latency / 4
+const scheduleTick = testnet.Latency / 4
 
 func (s *schedule) perfectFabric() rdmasim.Faults {
 	if s.parallel {
-		return rdmasim.Faults{Delay: latency, Tick: scheduleTick}
+		return rdmasim.Faults{Delay: testnet.Latency, Tick: scheduleTick}
 	}
-	return rdmasim.Faults{Delay: latency}
+	return rdmasim.Faults{Delay: testnet.Latency}
 }
 
 func (s *schedule) pickFaults() rdmasim.Faults {
@@ -90,7 +91,7 @@ func (s *schedule) disturb() {
 }
 
 func (s *schedule) reconfigure(h *simHost, change func(*lnet.Config)) {
-	s.withoutFaults(func() { reconfigure(s.t, h.node(), change) })
+	s.withoutFaults(func() { testnet.Reconfigure(s.t, h.node(), change) })
 }
 
 func (s *schedule) query(h *simHost) {
@@ -103,10 +104,10 @@ func (s *schedule) query(h *simHost) {
 }
 
 func (s *schedule) changeRules(h *simHost) {
-	local := pattern(pickOne(&s.actor, h.nids...).String())
-	remote := pattern(pickOne(&s.actor, pickOne(&s.actor, s.hosts...).nids...).String())
+	local := testnet.NIDPattern(pickOne(&s.actor, h.nids...).String())
+	remote := testnet.NIDPattern(pickOne(&s.actor, pickOne(&s.actor, s.hosts...).nids...).String())
 	choices := []lnet.Rule{{Source: local, Priority: 1}, {Destination: remote, Priority: 1}, {Source: local, Destination: remote}}
-	s.reconfigure(h, rules(choices[s.random.IntN(len(choices)+1):]...))
+	s.reconfigure(h, testnet.Rules(choices[s.random.IntN(len(choices)+1):]...))
 }
 
 func (s *schedule) changeCredits(h *simHost) {
@@ -207,7 +208,7 @@ func (s *schedule) endSilence() {
 func (s *schedule) setFaultRule(h *simHost) {
 	choices := []lnet.Fault{
 		{Rate: 4},
-		{Rate: 2, Delay: 5 * latency},
+		{Rate: 2, Delay: 5 * testnet.Latency},
 		{Rate: 3, Failures: []lnet.Failure{lnet.LocalDropped, lnet.RemoteDropped, lnet.LocalError, lnet.RemoteError, lnet.NetworkTimeout}},
 	}
 	must(s.t, h.node().AddFault(choices[s.random.IntN(len(choices))]))

@@ -13,7 +13,7 @@ import (
 )
 
 // lazyPortal holds a PUT until its buffer is attached.
-const lazyPortal = portal + 1
+const lazyPortal = testnet.Portal + 1
 
 // simHost is a place in a schedule's layout. It outlives the restarts of its node.
 type simHost struct {
@@ -78,7 +78,7 @@ func (s *schedule) startNode(h *simHost) {
 	h.starts++
 	options := []lnet.Option{
 		lnet.WithPartitions(1 + s.random.IntN(4)),
-		lnet.WithWorld(s.site.Sim.World(fmt.Sprintf("node %d of %v", h.starts, h))),
+		testnet.WithWorld(s.site.Sim.World(fmt.Sprintf("node %d of %v", h.starts, h))),
 	}
 	node := s.site.StartWith(s.t, h.nids, options, func(c *lnet.Config) { s.configure(h, c) })
 	must(s.t, node.SetLazy(lazyPortal, true))

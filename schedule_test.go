@@ -38,8 +38,6 @@ var (
 )
 
 const (
-	// latency is the longest delay of a simulated event or work request.
-	latency = 200 * time.Microsecond
 	// scheduleRounds is how many bursts of transfers a schedule has, with transfersPerRound in each.
 	scheduleRounds, transfersPerRound = 4, 8
 )

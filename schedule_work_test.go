@@ -58,7 +58,7 @@ func (x *simTransfer) payload() []byte { return payloads()[x.number:][:x.size] }
 // newTransfer picks the details of a transfer, and makes its buffers.
 func (s *schedule) newTransfer(a *actor, from, to *simHost, isPut bool) *simTransfer {
 	x := &simTransfer{
-		from: from, to: to, isPut: isPut, portal: portal,
+		from: from, to: to, isPut: isPut, portal: testnet.Portal,
 		size:       pickOne(a, 0, 200, 4096, 9000),
 		confirmed:  !a.oneIn(3),
 		repeatable: a.oneIn(2),
@@ -189,7 +189,7 @@ func (s *schedule) callBlocking(a *actor, x *simTransfer, destination lnet.Targe
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	if !s.calm && a.oneIn(2) {
-		timer := s.world.AfterFunc(a.upTo(pickOne(a, 2*latency, 10*latency)), cancel)
+		timer := s.world.AfterFunc(a.upTo(pickOne(a, 2*testnet.Latency, 10*testnet.Latency)), cancel)
 		defer timer.Stop()
 	}
 	s.begin(x)

@@ -50,12 +50,12 @@ func TestTransfersDoNotWaitForALargeRegionToBePinned(t *testing.T) {
 		network.Sim.SetProfile(rdmasim.Profile{PinTime: pinTime})
 		client, server := network.Start(t, 0), network.Start(t, 1)
 		source, sink := testnet.Alloc(t, server, size)[size/2:][:lnet.MTU], testnet.Alloc(t, client, size)[size/2:][:lnet.MTU]
-		_, err := server.Attach(portal, lnet.Match{}, lnet.MD{Buffer: source, Get: true, RemoteOffset: true}, ignore)
+		_, err := server.Attach(testnet.Portal, lnet.Match{}, lnet.MD{Buffer: source, Get: true, RemoteOffset: true}, testnet.Ignore)
 		must(t, err)
 		get := func(message int) {
 			testnet.Fill(source, message)
 			began := time.Now()
-			_, err := client.Get(t.Context(), target(network.NID(1), 0), sink, lnet.GetOptions{Exact: true})
+			_, err := client.Get(t.Context(), testnet.Target(network.NID(1), 0), sink, lnet.GetOptions{Exact: true})
 			must(t, err)
 			if took := time.Since(began); took > 0 || !bytes.Equal(sink, source) {
 				t.Errorf("GET %d took %v, and its bytes are right: %v; want the source's bytes at once", message, took, bytes.Equal(sink, source))
@@ -80,11 +80,11 @@ func TestARegionThatIsTooLargeToPinStillCarriesTransfers(t *testing.T) {
 		network.Sim.LimitPinning(size/2, network.Addr(0))
 		client, server := network.Start(t, 0), network.Start(t, 1)
 		source, sink := testnet.Pattern(lnet.MTU, 1), testnet.Alloc(t, client, size)[:lnet.MTU]
-		_, err := server.Attach(portal, lnet.Match{}, lnet.MD{Buffer: source, Get: true, RemoteOffset: true}, ignore)
+		_, err := server.Attach(testnet.Portal, lnet.Match{}, lnet.MD{Buffer: source, Get: true, RemoteOffset: true}, testnet.Ignore)
 		must(t, err)
 		for message := range 3 {
 			clear(sink)
-			_, err := client.Get(t.Context(), target(network.NID(1), 0), sink, lnet.GetOptions{Exact: true})
+			_, err := client.Get(t.Context(), testnet.Target(network.NID(1), 0), sink, lnet.GetOptions{Exact: true})
 			must(t, err)
 			if !bytes.Equal(sink, source) {
 				t.Errorf("GET %d brought other bytes than the source's", message)

@@ -2,6 +2,8 @@ package lnet_test
 
 import (
 	"bytes"
+	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"strings"
@@ -19,28 +21,10 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-const portal = 7
-
 var (
 	must        = testnet.Must
-	transferOps = []string{"put", "get", "exact get"}
 	allKeyModes = []o2ib.KeyMode{o2ib.KeysAuto, o2ib.KeysWindow, o2ib.KeysRegister, o2ib.KeysLasting}
 )
-
-func ignore(lnet.Event) {}
-
-// attach offers md under the given match bits, and returns its events.
-func attach(tb testing.TB, node *lnet.Node, bits uint64, md lnet.MD) (lnet.Handle, <-chan lnet.Event) {
-	tb.Helper()
-	events := make(chan lnet.Event, 64)
-	h, err := node.Attach(portal, lnet.Match{Bits: bits}, md, func(e lnet.Event) { events <- e })
-	must(tb, err)
-	return h, events
-}
-
-func target(to nid.NID, bits uint64) lnet.Target {
-	return lnet.Target{NID: to, Portal: portal, MatchBits: bits}
-}
 
 // guarded cuts a buffer out of memory, and returns a check that its neighbours are untouched.
 func guarded(memory []byte, offset, size int) (buffer []byte, intact func() bool) {
@@ -53,33 +37,6 @@ func guarded(memory []byte, offset, size int) (buffer []byte, intact func() bool
 	}
 }
 
-// move carries one message between local, a buffer of a, and remote, a buffer of b.
-func move(t *testing.T, a, b *lnet.Node, op string, local, remote []byte, message int) error {
-	t.Helper()
-	source, sink := remote, local
-	if op == "put" {
-		source, sink = local, remote
-	}
-	testnet.Fill(source, message)
-	_, events := attach(t, b, uint64(message), lnet.MD{Buffer: remote, Put: true, Get: true, Threshold: 1})
-	to, length, err := target(b.NIDs()[0], uint64(message)), len(local), error(nil)
-	if op == "put" {
-		err = a.Put(t.Context(), to, local, lnet.PutOptions{Ack: true})
-	} else {
-		length, err = a.Get(t.Context(), to, local, lnet.GetOptions{Exact: op == "exact get"})
-	}
-	if err != nil {
-		return err
-	}
-	if e := <-events; e.Err != nil || !e.Last || len(e.Data) != len(local) || length != len(local) {
-		return fmt.Errorf("%d bytes here, %d there, last %v: %w", length, len(e.Data), e.Last, e.Err)
-	}
-	if !bytes.Equal(sink, source) || len(sink) > 1 && bytes.Count(sink, []byte{0}) == len(sink) {
-		return errors.New("wrong bytes")
-	}
-	return nil
-}
-
 func TestPayloadsArriveIntact(t *testing.T) {
 	const room = lnet.MTU + 3*4096
 	testnet.Each(t, func(t *testing.T, network *testnet.Network) {
@@ -88,11 +45,11 @@ func TestPayloadsArriveIntact(t *testing.T) {
 		message := 0
 		for _, size := range []int{0, 1, 3976, 3977, 4096, 8193, lnet.MTU - 1, lnet.MTU} {
 			for offset, memory := range map[int][2][]byte{0: zeroCopy, 4093: zeroCopy, 1: plain} {
-				for _, op := range transferOps {
+				for _, op := range testnet.TransferOps {
 					message++
 					local, localIntact := guarded(memory[0], offset, size)
 					remote, remoteIntact := guarded(memory[1], offset, size)
-					if err := move(t, a, b, op, local, remote, message); err != nil || !localIntact() || !remoteIntact() {
+					if err := testnet.Move(t, a, b, op, local, remote, message); err != nil || !localIntact() || !remoteIntact() {
 						t.Fatalf("%s of %d bytes at offset %d: %v, or it wrote outside", op, size, offset, err)
 					}
 				}
@@ -114,10 +71,10 @@ func flood(t *testing.T, from *lnet.Node, to nid.NID, streams, rounds int) {
 				buffer := memory[i*9000:][:sizes[(i+round)%len(sizes)]]
 				var err error
 				if (i+round)%2 == 0 {
-					err = from.Put(t.Context(), target(to, 2), buffer, lnet.PutOptions{Ack: round%3 == 0})
+					err = from.Put(t.Context(), testnet.Target(to, 2), buffer, lnet.PutOptions{Ack: round%3 == 0})
 				} else {
 					clear(buffer)
-					if _, err = from.Get(t.Context(), target(to, 1), buffer, lnet.GetOptions{Exact: round%3 > 0}); err == nil && !bytes.Equal(buffer, want[:len(buffer)]) {
+					if _, err = from.Get(t.Context(), testnet.Target(to, 1), buffer, lnet.GetOptions{Exact: round%3 > 0}); err == nil && !bytes.Equal(buffer, want[:len(buffer)]) {
 						t.Errorf("a GET of %d bytes fetched wrong ones", len(buffer))
 					}
 				}
@@ -141,9 +98,9 @@ func saturate(t *testing.T, network *testnet.Network, depths [2]int) {
 	)
 	for i := range nodes {
 		nodes[i] = network.Start(t, i, testnet.Depth(depths[i]))
-		_, err := nodes[i].Attach(portal, lnet.Match{Bits: 1}, lnet.MD{Buffer: testnet.Pattern(9000, 1), Get: true, RemoteOffset: true}, ignore)
+		_, err := nodes[i].Attach(testnet.Portal, lnet.Match{Bits: 1}, lnet.MD{Buffer: testnet.Pattern(9000, 1), Get: true, RemoteOffset: true}, testnet.Ignore)
 		must(t, err)
-		_, err = nodes[i].Attach(portal, lnet.Match{Bits: 2}, lnet.MD{Buffer: testnet.Alloc(t, nodes[i], streams*rounds*9000), Put: true}, func(e lnet.Event) {
+		_, err = nodes[i].Attach(testnet.Portal, lnet.Match{Bits: 2}, lnet.MD{Buffer: testnet.Alloc(t, nodes[i], streams*rounds*9000), Put: true}, func(e lnet.Event) {
 			if e.Kind == lnet.EventPut && e.Err == nil {
 				puts[i].Add(1)
 			}
@@ -180,11 +137,11 @@ func TestSteadyStateAllocatesNothing(t *testing.T) {
 		const large = 64 << 10
 		local, remote := testnet.Alloc(t, a, large), testnet.Alloc(t, b, large)
 		done := make(chan error, 1)
-		_, err := b.Attach(portal, lnet.Match{}, lnet.MD{Buffer: remote, Put: true, Get: true, RemoteOffset: true}, ignore)
+		_, err := b.Attach(testnet.Portal, lnet.Match{}, lnet.MD{Buffer: remote, Put: true, Get: true, RemoteOffset: true}, testnet.Ignore)
 		must(t, err)
 		_, err = a.Discover(t.Context(), network.NID(1), lnet.PingOptions{})
 		must(t, err)
-		ctx, to, handler := t.Context(), target(network.NID(1), 0), func(e lnet.Event) { done <- e.Err }
+		ctx, to, handler := t.Context(), testnet.Target(network.NID(1), 0), func(e lnet.Event) { done <- e.Err }
 		wait := func(_ lnet.Handle, err error) error {
 			if err != nil {
 				return err
@@ -223,13 +180,13 @@ func TestGetOfAShorterReply(t *testing.T) {
 		a, b := network.Start(t, 0), network.Start(t, 1)
 		for _, size := range []int{64, 5000} {
 			want, into := testnet.Pattern(size, size), make([]byte, 8192)
-			attach(t, b, uint64(size), lnet.MD{Buffer: want, Get: true, RemoteOffset: true, Truncate: true})
-			n, err := a.Get(t.Context(), target(network.NID(1), uint64(size)), into, lnet.GetOptions{})
+			testnet.Attach(t, b, uint64(size), lnet.MD{Buffer: want, Get: true, RemoteOffset: true, Truncate: true})
+			n, err := a.Get(t.Context(), testnet.Target(network.NID(1), uint64(size)), into, lnet.GetOptions{})
 			if err != nil || !bytes.Equal(into[:n], want) {
 				t.Errorf("got %d bytes of %d, error %v", n, size, err)
 			}
 			// A kernel would report these bytes without sending them.
-			if _, err := a.Get(t.Context(), target(network.NID(1), uint64(size)), into, lnet.GetOptions{Exact: true}); !errors.Is(err, lnet.ErrTruncated) {
+			if _, err := a.Get(t.Context(), testnet.Target(network.NID(1), uint64(size)), into, lnet.GetOptions{Exact: true}); !errors.Is(err, lnet.ErrTruncated) {
 				t.Errorf("an exact GET of a short reply gave %v, want ErrTruncated", err)
 			}
 		}
@@ -240,10 +197,10 @@ func TestTruncatedAndUnmatchedPutsLeaveTheConnectionUsable(t *testing.T) {
 	testnet.Each(t, func(t *testing.T, network *testnet.Network) {
 		a, b := network.Start(t, 0), network.Start(t, 1)
 		data := testnet.Pattern(70_000, 1)
-		must(t, a.Put(t.Context(), target(network.NID(1), 99), data, lnet.PutOptions{}))
+		must(t, a.Put(t.Context(), testnet.Target(network.NID(1), 99), data, lnet.PutOptions{}))
 		for _, room := range []int{0, 10, 30_000} {
-			_, events := attach(t, b, 1, lnet.MD{Buffer: make([]byte, room), Put: true, Truncate: true, Threshold: 1})
-			err := a.Put(t.Context(), target(network.NID(1), 1), data, lnet.PutOptions{Ack: true, HeaderData: 42})
+			_, events := testnet.Attach(t, b, 1, lnet.MD{Buffer: make([]byte, room), Put: true, Truncate: true, Threshold: 1})
+			err := a.Put(t.Context(), testnet.Target(network.NID(1), 1), data, lnet.PutOptions{Ack: true, HeaderData: 42})
 			if !errors.Is(err, lnet.ErrTruncated) || !errors.Is(err, lnet.ErrUncertain) || !strings.Contains(err.Error(), fmt.Sprintf(" %d of 70000 bytes", room)) {
 				t.Errorf("with room for %d, the PUT gave %v; want ErrTruncated with the sizes, and ErrUncertain", room, err)
 			}
@@ -254,5 +211,32 @@ func TestTruncatedAndUnmatchedPutsLeaveTheConnectionUsable(t *testing.T) {
 		if stats := b.Stats(); stats.Dropped.Put != 1 || stats.DroppedBytes != 70_000 {
 			t.Errorf("dropped %+v, %d bytes", stats.Dropped, stats.DroppedBytes)
 		}
+	})
+}
+
+func TestTheManualsServiceAnswersEveryRequest(t *testing.T) {
+	const callers, calls = 16, 64
+	testnet.Each(t, func(t *testing.T, network *testnet.Network) {
+		server, client := network.Start(t, 0), network.Start(t, 1)
+		must(t, server.SetLazy(requestPortal, true))
+		ctx, stop := context.WithCancel(t.Context())
+		served := make(chan error)
+		go func() { served <- serve(ctx, server) }()
+		var calling sync.WaitGroup
+		for caller := range callers {
+			calling.Go(func() {
+				for id := caller * calls; id < (caller+1)*calls; id++ {
+					data := testnet.Pattern(id*8, id)
+					sum, err := checksum(ctx, client, network.NID(0), uint64(id), data)
+					if want := sha256.Sum256(data); err != nil || !bytes.Equal(sum, want[:]) {
+						t.Errorf("call %d gave %x, %v; want %x", id, sum, err, want)
+						return
+					}
+				}
+			})
+		}
+		calling.Wait()
+		stop()
+		must(t, <-served)
 	})
 }

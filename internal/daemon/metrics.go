@@ -54,7 +54,7 @@ func (d *daemon) serveMetrics(ctx context.Context) (stop func() error, err error
 	// Each probe in progress has a connection.
 	size, probes := metricsConnections.FitDescriptors(metricsDescriptorFraction), settings.Probes.Concurrency
 	size = quota.Size{Limit: size.Limit + probes, Share: size.Share + probes}
-	clients := quota.NewConns[netip.Addr](size, func() { monitor.RecorderOf(d.node).LimitReached(metricsConnectionLimit, nid.NID{}) })
+	clients := quota.NewConns[netip.Addr](size, func() { monitor.Of(d.node).LimitReached(metricsConnectionLimit, nid.NID{}) })
 	server := &http.Server{
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
 			return clients.Admit(ctx, c, metrics.ClientOf(c.RemoteAddr().String()))

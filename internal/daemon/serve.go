@@ -82,7 +82,7 @@ func Run(ctx context.Context, logs *Log, o Options) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, d.node.Close(context.WithoutCancel(ctx))) }()
-	logs.queue.reportTo(monitor.RecorderOf(d.node))
+	logs.queue.reportTo(monitor.Of(d.node))
 	if o.Selftest {
 		selftest, err := bench.Serve(d.node, log)
 		if err != nil {
@@ -154,7 +154,7 @@ func (d *daemon) serveControl(ctx context.Context, hangups <-chan os.Signal) err
 	}
 	afterwards := context.WithoutCancel(ctx)
 	requests, endRequests := context.WithCancelCause(afterwards)
-	server := control.NewServer(requests, d.routes, control.ServerOptions{Timeout: d.Timeout, Log: d.log, Audit: d.audit, Limits: monitor.RecorderOf(d.node), AdminGroups: d.AdminGroups})
+	server := control.NewServer(requests, d.routes, control.ServerOptions{Timeout: d.Timeout, Log: d.log, Audit: d.audit, Limits: monitor.Of(d.node), AdminGroups: d.AdminGroups})
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	d.log.Info("ready", zap.Stringers("nids", d.node.NIDs()), zap.Bool("selftest", d.Selftest), zap.String("socket", d.Socket))

@@ -58,11 +58,6 @@ func (i InterfaceSettings) carrierFault(addresses []host.Address) error {
 	return nil
 }
 
-// SetCarrier does what the host's news of an interface would. down is nil if it is up.
-func (m *Monitor) SetCarrier(local *netstate.Local, down error) {
-	m.do(func() { m.setCarrier(local, down) })
-}
-
 func (m *Monitor) setCarrier(local *netstate.Local, down error) {
 	local.CarrierDown.Store(down)
 	m.interfaceChanged(local)

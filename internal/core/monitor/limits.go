@@ -84,17 +84,3 @@ func (m *Monitor) ResetLimits() {
 	defer m.limits.mu.Unlock()
 	clear(m.limits.entries)
 }
-
-// Access is embedded in lnet.Node. Through it this module's services have their own limits
-// logged and listed, and programs that use the library see no method for that.
-type Access struct{ monitor *Monitor }
-
-// Access returns the value that the monitor's node embeds.
-func (m *Monitor) Access() Access { return Access{m} }
-
-func (a Access) recorder() lnd.LimitRecorder { return a.monitor }
-
-// RecorderOf returns the recorder of an lnet.Node's limits.
-func RecorderOf(node interface{ recorder() lnd.LimitRecorder }) lnd.LimitRecorder {
-	return node.recorder()
-}

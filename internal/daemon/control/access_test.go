@@ -126,11 +126,11 @@ func serveTable(t *testing.T, table *madeUpTable) *testServer {
 
 func TestCallersThatNeverReadCostLittle(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const users, callers, mostPeersEach = 5, 15, 32 // the last is what fits the server's buffers
+		const users, callers, mostPeersEach = 5, 15, 512 // the last is what fits the server's buffers
 		table := &madeUpTable{size: 50_000}
 		s, size := serveTable(t, table), readerAllowance.requests[listRequest]
 		for user := range uint32(users) {
-			s.crowd(t, stranger+user, callers/users, "POST /v1/peers HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\n{}")
+			s.crowd(t, stranger+user, callers/users, "POST /v1/peers/primaries HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\n{}")
 			if walking, want := int(table.walking.Load()), min(int(user+1)*size.Share, size.Limit); walking != want {
 				t.Errorf("%d listings are in progress, want %d", walking, want)
 			}

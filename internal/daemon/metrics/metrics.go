@@ -62,7 +62,7 @@ func NewHandler(ctx context.Context, node *lnet.Node, log *zap.Logger, o Options
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", limitScrapes(promhttp.HandlerFor(registry, promhttp.HandlerOpts{
 		ErrorLog: zap.NewStdLog(log), ErrorHandling: promhttp.ContinueOnError, Registry: registry,
-	}), monitor.RecorderOf(node)))
+	}), monitor.Of(node)))
 	mux.Handle("GET /probe", newProber(ctx, node, o.Probes))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
 		node.Stats() // takes each partition's lock, so a node that hangs does not answer

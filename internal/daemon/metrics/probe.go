@@ -90,7 +90,7 @@ func (p *prober) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // run does not wait for a slot: that would use up the timeout, and a sound target would seem to fail.
 func (p *prober) run(client netip.Addr, target naming.Target, timeout time.Duration) ([]check.Result, error) {
 	if !p.slots.take(client) {
-		monitor.RecorderOf(p.node).LimitReached(probeLimit, nid.NID{})
+		monitor.Of(p.node).LimitReached(probeLimit, nid.NID{})
 		return nil, fmt.Errorf("too many probes in progress: try again, or raise --probe-concurrency from %d", p.slots.limit)
 	}
 	defer p.slots.release(client)

@@ -85,15 +85,19 @@ func (h *Helper) send(r Request) (*rpc.Call, *Answer, error) {
 		h.client = client
 	}
 	answer := new(Answer)
-	return h.client.Go("Kernel.Ask", r, answer, nil), answer, nil
+	call := h.client.Go("Kernel.Ask", r, answer, nil)
+	select {
+	case <-call.Done:
+		if errors.Is(call.Error, rpc.ErrShutdown) { // the helper was killed, and the next request starts another
+			h.client = nil
+		}
+		call.Done <- call
+	default:
+	}
+	return call, answer, nil
 }
 
-func (h *Helper) conclude(call *rpc.Call, answer *Answer) (Answer, error) {
-	if errors.Is(call.Error, rpc.ErrShutdown) { // it was killed, and the next request starts another
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		h.client = nil
-	}
+func conclude(call *rpc.Call, answer *Answer) (Answer, error) {
 	if answer.Errno != 0 {
 		return *answer, answer.Errno
 	}
@@ -111,7 +115,7 @@ func (h *Helper) ask(r Request) (Answer, error) {
 	}
 	select {
 	case <-call.Done:
-		return h.conclude(call, answer)
+		return conclude(call, answer)
 	case <-time.After(patience):
 	}
 	h.stuck.Add(1)
@@ -148,7 +152,7 @@ func (h *Helper) await(ctx context.Context, r Request) (Answer, error) {
 	}
 	select {
 	case <-call.Done:
-		return h.conclude(call, pending)
+		return conclude(call, pending)
 	case <-ctx.Done():
 		return Answer{}, context.Cause(ctx)
 	}

@@ -78,7 +78,7 @@ func (p *partition) beginExchange(from nid.NID) *exchange {
 		x = p.newExchange(a)
 	}
 	if x == nil {
-		monitor.RecorderOf(p.server.node).LimitReached(requestLimit, from)
+		monitor.Of(p.server.node).LimitReached(requestLimit, from)
 		return nil
 	}
 	p.running.Add(1)

@@ -170,7 +170,7 @@ func (s *Server) serveControl(x *exchange) bool {
 	}
 	if all > maxControlCalls || own > controlShare {
 		leave()
-		monitor.RecorderOf(s.node).LimitReached(requestLimit, c.nid)
+		monitor.Of(s.node).LimitReached(requestLimit, c.nid)
 		x.release()
 		return false
 	}

@@ -62,7 +62,7 @@ func (ss *sessions) serve(x *exchange) {
 		status, answered = ss.handleLocked(request, reply, to)
 	}
 	if status == syscall.ENOMEM {
-		monitor.RecorderOf(ss.server.node).LimitReached(testLimit, x.peer.NID)
+		monitor.Of(ss.server.node).LimitReached(testLimit, x.peer.NID)
 	}
 	reply.Session, reply.Features = wire.NoSession(), wire.FeatureBulkBytes
 	if s := ss.current; s != nil {

@@ -99,9 +99,9 @@ func (p *partition) expireRequests(now uint32, hoarders map[*client]bool) {
 		return request{x, x.serial.Load(), c, expires}, expires || heldBack
 	}, func(r request) {
 		if !r.expires {
-			monitor.RecorderOf(p.server.node).LimitReached(bufferLimit, r.client.nid)
+			monitor.Of(p.server.node).LimitReached(bufferLimit, r.client.nid)
 		} else if r.expire(r.serial) {
-			monitor.RecorderOf(p.server.node).LimitReached(ageLimit, r.client.nid)
+			monitor.Of(p.server.node).LimitReached(ageLimit, r.client.nid)
 		}
 	})
 }

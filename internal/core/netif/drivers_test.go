@@ -1,4 +1,4 @@
-package lnet_test
+package netif_test
 
 import (
 	"slices"
@@ -56,22 +56,5 @@ func TestBulkConnectionsTakeTheirOwnPort(t *testing.T) {
 		if atBulkPort := c.TCP.RemotePort == port; c.Active && atBulkPort == (c.Type == "control") {
 			t.Errorf("the %s connection goes to port %d, and the bulk port is %d", c.Type, c.TCP.RemotePort, port)
 		}
-	}
-}
-
-func TestAnInterfaceWithNoHealthIsReportedDownUntilItRecovers(t *testing.T) {
-	n := testnet.TCP(t)
-	a, b := n.Start(t, 0), n.Start(t, 1)
-	testnet.Must(t, b.AddFault(lnet.Fault{Rate: 1, Failures: []lnet.Failure{lnet.LocalError}}))
-	testnet.Must(t, b.SetHealth(n.NID(1), 0))
-	if b.Interfaces()[1].ReportedDown == "" {
-		t.Error("the interface is not reported down")
-	}
-	b.DeleteFaults(func(lnet.Fault) bool { return true })
-	testnet.Eventually(t, "its own pings bring it back", func() bool { return b.Interfaces()[1].ReportedDown == "" })
-	reply, err := a.Ping(t.Context(), n.NID(1), lnet.PingOptions{})
-	testnet.Must(t, err)
-	if !reply.NIs[0].Up {
-		t.Error("peers are still told that it is down")
 	}
 }

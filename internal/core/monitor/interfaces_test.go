@@ -1,4 +1,4 @@
-package lnet_test
+package monitor_test
 
 import (
 	"errors"
@@ -7,6 +7,7 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/core/monitor"
 	"github.com/lnetd/lnetd/internal/testing/rdmasim"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 )
@@ -17,24 +18,24 @@ func TestAnAnswerOutlastsAFlapOfTheOnlyLink(t *testing.T) {
 		client, server := network.Start(t, 0), network.Start(t, 1)
 		arrived := make(chan lnet.Event, 1)
 		for _, node := range []*lnet.Node{client, server} {
-			_, err := node.Attach(portal, lnet.Match{}, lnet.MD{Put: true, Threshold: 1}, func(e lnet.Event) { arrived <- e })
-			must(t, err)
+			_, err := node.Attach(testnet.Portal, lnet.Match{}, lnet.MD{Put: true, Threshold: 1}, func(e lnet.Event) { arrived <- e })
+			testnet.Must(t, err)
 		}
-		must(t, client.Put(t.Context(), target(network.NID(1), 0), nil, lnet.PutOptions{}))
+		testnet.Must(t, client.Put(t.Context(), testnet.Target(network.NID(1), 0), nil, lnet.PutOptions{}))
 		request := <-arrived
 		synctest.Wait()
 
 		down := errors.New("the link is down")
 		network.Sim.SetSilent(network.Addr(1), true)
-		server.SetLinkDown(down)
-		if err := server.Put(t.Context(), target(network.NID(0), 0), nil, lnet.PutOptions{}); !errors.Is(err, down) {
+		monitor.Of(server).SetCarrier(0, down)
+		if err := server.Put(t.Context(), testnet.Target(network.NID(0), 0), nil, lnet.PutOptions{}); !errors.Is(err, down) {
 			t.Errorf("a new request ended with %v", err)
 		}
 		time.AfterFunc(time.Second, func() {
 			network.Sim.SetSilent(network.Addr(1), false)
-			server.SetLinkDown(nil)
+			monitor.Of(server).SetCarrier(0, nil)
 		})
-		must(t, server.Put(t.Context(), request.ReplyTo(portal, 0), nil, lnet.PutOptions{Ack: true}))
+		testnet.Must(t, server.Put(t.Context(), request.ReplyTo(testnet.Portal, 0), nil, lnet.PutOptions{Ack: true}))
 		if answer := <-arrived; answer.Err != nil || answer.To.NID != network.NID(0) {
 			t.Errorf("the client got %+v", answer)
 		}
@@ -50,26 +51,26 @@ func TestALinkLossUnderASendClosesOnlySoftRoCEsConnection(t *testing.T) {
 					network.Sim.SetProfile(rdmasim.RXE)
 				}
 				sender, receiver := network.Start(t, 0), network.Start(t, 1)
-				_, err := receiver.Attach(portal, lnet.Match{}, lnet.MD{Put: true}, ignore)
-				must(t, err)
-				to := target(network.NID(1), 0)
-				must(t, sender.Put(t.Context(), to, nil, lnet.PutOptions{Ack: true}))
+				_, err := receiver.Attach(testnet.Portal, lnet.Match{}, lnet.MD{Put: true}, testnet.Ignore)
+				testnet.Must(t, err)
+				to := testnet.Target(network.NID(1), 0)
+				testnet.Must(t, sender.Put(t.Context(), to, nil, lnet.PutOptions{Ack: true}))
 				synctest.Wait()
 
 				network.Sim.SetSilent(network.Addr(0), true)
 				ended := make(chan error, 1)
 				_, err = sender.StartPut(to, nil, lnet.PutOptions{Ack: true}, func(e lnet.Event) { ended <- e.Err })
-				must(t, err)
+				testnet.Must(t, err)
 				synctest.Wait()
 				down := errors.New("the link is down")
-				sender.SetLinkDown(down)
+				monitor.Of(sender).SetCarrier(0, down)
 				time.Sleep(time.Second)
 				network.Sim.SetSilent(network.Addr(0), false)
-				sender.SetLinkDown(nil)
+				monitor.Of(sender).SetCarrier(0, nil)
 				if err := <-ended; softRoCE && !errors.Is(err, down) || !softRoCE && err != nil {
 					t.Errorf("the PUT ended with %v; want the link's loss on Soft-RoCE, and success elsewhere", err)
 				}
-				must(t, sender.Put(t.Context(), to, nil, lnet.PutOptions{Ack: true}))
+				testnet.Must(t, sender.Put(t.Context(), to, nil, lnet.PutOptions{Ack: true}))
 			})
 		})
 	}
@@ -80,7 +81,7 @@ func TestANodeFollowsItsAddressToAnotherDevice(t *testing.T) {
 		"a bond fails over": func(n *testnet.Network, _ *lnet.Node) { n.Sim.FailOver(n.Addr(0), n.Addr(2)) },
 		"only the host has news": func(n *testnet.Network, node *lnet.Node) {
 			n.Sim.MoveAddress(n.Addr(0), n.Addr(2))
-			node.SetLinkDown(nil)
+			monitor.Of(node).SetCarrier(0, nil)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -89,15 +90,15 @@ func TestANodeFollowsItsAddressToAnotherDevice(t *testing.T) {
 				server, client := network.Start(t, 0), network.Start(t, 1)
 				ping := func(from *lnet.Node) {
 					_, err := from.Ping(t.Context(), network.NID(0), lnet.PingOptions{})
-					must(t, err)
+					testnet.Must(t, err)
 				}
 				ping(client)
-				server.SetLinkDown(nil)
+				monitor.Of(server).SetCarrier(0, nil)
 				time.Sleep(time.Second)
 				if failure := client.Connections()[0].LastFailure; failure != "" {
 					t.Fatalf("news without a move ended a connection: %s", failure)
 				}
-				move(network, server)
+				testnet.Move(network, server)
 				time.Sleep(time.Second)
 				if client.Connections()[0].LastFailure == "" {
 					t.Error("the connection on the old device is still open, want it ended")
@@ -107,4 +108,31 @@ func TestANodeFollowsItsAddressToAnotherDevice(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAnInterfaceThatGoesDownIsLeftAndAnnounced(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		for range 2 {
+			r.Driver(own0).Host.LinkChanged(testnet.ErrBroken)
+			r.Settle()
+		}
+		testnet.Want(t, "the peer is told that it is up", lastPush(t, r, peer1).NIs[0].Up, false)
+		testnet.Sleep(time.Minute)
+		testnet.WantList(t, "resets, pings and lines in the log", []int{len(r.Resets(peer0)), len(r.Pings(peer0)), r.Logged("interface down")}, 1, 0, 1)
+		r.Driver(own0).Host.LinkChanged(nil)
+		testnet.Sleep(time.Second)
+		testnet.Want(t, "its link is connected again", r.NI(peer0).Connected, true)
+		testnet.Want(t, "the peer is told that it is up again", lastPush(t, r, peer1).NIs[0].Up, true)
+		testnet.Want(t, "lines on that", r.Logged("interface up"), 1)
+	})
+}
+
+func TestAConnectionWithNoAlternativeOutlastsItsInterface(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+		r.Send(peer0, acked)
+		monitor.Of(r.Node).SetCarrier(0, testnet.ErrBroken)
+		r.Settle()
+		testnet.Want(t, "resets", len(r.Resets(peer0)), 0)
+		testnet.WantErr(t, "a PUT meanwhile", r.Put(t.Context(), testnet.Target(peer0, 0), nil, acked), testnet.ErrBroken)
+	})
 }

@@ -1,4 +1,4 @@
-package lnet_test
+package engine_test
 
 import (
 	"net/netip"
@@ -23,10 +23,10 @@ const sickEvery = 20
 var sicknesses = map[string]func(testing.TB, *testnet.Site, *lnet.Node){
 	"dead": func(tb testing.TB, site *testnet.Site, node *lnet.Node) {
 		nids := node.NIDs()
-		must(tb, node.Close(tb.Context()))
-		silence(site, true, nids...)
+		testnet.Must(tb, node.Close(tb.Context()))
+		testnet.Silence(site, true, nids...)
 	},
-	"frozen": func(_ testing.TB, site *testnet.Site, node *lnet.Node) { silence(site, true, node.NIDs()...) },
+	"frozen": func(_ testing.TB, site *testnet.Site, node *lnet.Node) { testnet.Silence(site, true, node.NIDs()...) },
 }
 
 // cluster is many senders that PUT to all destinations in turn, through one router.
@@ -49,16 +49,16 @@ func startCluster(tb testing.TB, senders, destinations int, delay time.Duration)
 	tb.Helper()
 	c := &cluster{site: testnet.NewSite(tb, 1), latency: hdrhistogram.New(1, time.Minute.Microseconds(), 3)}
 	c.site.Sim.SetFaults(rdmasim.Faults{Delay: delay})
-	c.site.Start(tb, routerNIDs[0], testnet.Routing)
+	c.site.Start(tb, testnet.RouterNIDs[0], testnet.Routing)
 	for i := range destinations {
-		node := c.site.Start(tb, []nid.NID{clusterNID(far, i)}, testnet.Via(near, routerNIDs[0][1]))
-		_, err := node.Attach(portal, lnet.Match{}, lnet.MD{Buffer: make([]byte, 160), Put: true, RemoteOffset: true}, ignore)
-		must(tb, err)
+		node := c.site.Start(tb, []nid.NID{clusterNID(testnet.Far, i)}, testnet.Via(testnet.Near, testnet.RouterNIDs[0][1]))
+		_, err := node.Attach(testnet.Portal, lnet.Match{}, lnet.MD{Buffer: make([]byte, 160), Put: true, RemoteOffset: true}, testnet.Ignore)
+		testnet.Must(tb, err)
 		c.destinations = append(c.destinations, node)
 	}
 	var nodes []*lnet.Node
 	for i := range senders {
-		nodes = append(nodes, c.site.Start(tb, []nid.NID{clusterNID(near, i)}, testnet.Via(far, routerNIDs[0][0]), withoutDiscovery))
+		nodes = append(nodes, c.site.Start(tb, []nid.NID{clusterNID(testnet.Near, i)}, testnet.Via(testnet.Far, testnet.RouterNIDs[0][0]), testnet.NoDiscovery))
 	}
 	for i, node := range nodes {
 		c.running.Go(func() { c.send(tb, node, i) })
@@ -70,18 +70,15 @@ func startCluster(tb testing.TB, senders, destinations int, delay time.Duration)
 	return c
 }
 
-// withoutDiscovery spares a cluster the pings between all of its senders and destinations.
-func withoutDiscovery(c *lnet.Config) { c.Tunables.Discovery = false }
-
 func (c *cluster) send(tb testing.TB, node *lnet.Node, turn int) {
 	data, acked := make([]byte, 160), make(chan error, 1)
 	onAck := func(e lnet.Event) { acked <- e.Err }
 	for ; !c.stopping.Load(); turn++ {
 		i, began := turn%len(c.destinations), time.Now()
-		to := target(clusterNID(far, i), 0)
+		to := testnet.Target(clusterNID(testnet.Far, i), 0)
 		var err error
 		if i%sickEvery == 0 {
-			_, err = node.StartPut(to, data, lnet.PutOptions{}, ignore)
+			_, err = node.StartPut(to, data, lnet.PutOptions{}, testnet.Ignore)
 		} else if _, err = node.StartPut(to, data, lnet.PutOptions{Ack: true}, onAck); err == nil {
 			err = <-acked
 			c.record(time.Since(began))

@@ -1,0 +1,228 @@
+package engine_test
+
+import (
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/core/netstate"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
+)
+
+func TestWhatMayHaveBeenDeliveredIsNotResent(t *testing.T) {
+	testnet.TwoRails(t, func(t *testing.T, p *testnet.Pair) {
+		p.Sink.Take()
+		failed, _ := p.Burst(100, lnet.PutOptions{}, func() { p.Site.Sim.RemoveDevice(testnet.RailsA[0].Addr()) })
+		for _, err := range failed {
+			if !errors.Is(err, lnet.ErrUncertain) || !errors.Is(err, lnet.ErrPathLost) {
+				t.Errorf("it does not say that it is in doubt: %v", err)
+			}
+		}
+		synctest.Wait()
+		seen := map[uint64]bool{}
+		for _, e := range p.Sink.Events {
+			if seen[e.HeaderData] {
+				t.Errorf("PUT %d came twice", e.HeaderData)
+			}
+			seen[e.HeaderData] = true
+		}
+		if len(failed) == 0 || len(failed) > 16 || len(seen) < 100-len(failed) || p.A.Stats().Resends < 30 {
+			t.Errorf("%d failed, %d arrived, %d were resent", len(failed), len(seen), p.A.Stats().Resends)
+		}
+	})
+}
+
+func TestBuffersThatAwaitAnAnswerEndWithItsPathAlone(t *testing.T) {
+	testnet.TwoRails(t, func(t *testing.T, p *testnet.Pair) {
+		var ends [2]<-chan lnet.Event
+		for rail := range ends {
+			var h lnet.Handle
+			h, ends[rail] = testnet.Attach(t, p.A, 5, lnet.MD{Buffer: make([]byte, 1), Put: true})
+			to := testnet.Target(testnet.RailsB[rail], 0)
+			to.Source = testnet.RailsA[rail]
+			testnet.Must(t, p.A.Put(t.Context(), to, nil, lnet.PutOptions{Answers: []lnet.Handle{h}}))
+		}
+		p.Site.Sim.SetSilent(testnet.RailsB[0].Addr(), true)
+		if e := <-ends[0]; !errors.Is(e.Err, lnet.ErrPathLost) {
+			t.Errorf("it ended with %v", e.Err)
+		}
+		if time.Sleep(time.Minute); len(ends[1]) > 0 {
+			t.Errorf("the other rail's ended too: %v", (<-ends[1]).Err)
+		}
+	})
+}
+
+func TestAQueuedRequestIsResentOnAnotherPathAndABegunOneOnlyIfItIsRepeatable(t *testing.T) {
+	for name, c := range map[string]struct {
+		behaviour testnet.Behaviour
+		options   lnet.PutOptions
+		want      []error
+	}{
+		"queued":                {testnet.Queues, acked, nil},
+		"begun":                 {testnet.Stalls, acked, []error{testnet.ErrBroken, lnet.ErrUncertain, lnet.ErrPathLost}},
+		"begun, and repeatable": {testnet.Stalls, repeatable, nil},
+		"sent":                  {testnet.Swallows, acked, []error{testnet.ErrBroken, lnet.ErrUncertain, lnet.ErrPathLost}},
+		"sent, and repeatable":  {testnet.Swallows, repeatable, nil},
+	} {
+		testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+			r.Set(c.behaviour, peer0)
+			put := r.Send(peer0, c.options)
+			r.Break(peer0)
+			testnet.WantErr(t, name, put.Err(), c.want...)
+			s, resends := r.Stats(), uint64(len(r.Sent(peer1)))
+			testnet.Want(t, name+": it was resent", resends == 1, c.want == nil)
+			testnet.WantList(t, name+": resends, good and bad ones, and failovers", []uint64{s.Resends, s.SuccessfulResends, s.FailedResends, s.Failovers}, resends, resends, 0, 1)
+		})
+	}
+}
+
+func TestARequestThatNamesItsSourceKeepsToItsPath(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Queues, peer0)
+		put := r.SendTo(pinned(), 0, repeatable)
+		r.Break(peer0)
+		testnet.WantErr(t, "the PUT", put.Err(), testnet.ErrBroken, lnet.ErrPathLost)
+		testnet.Want(t, "messages on the other rail", len(r.Sent(peer1)), 0)
+	})
+}
+
+func TestAFailureThatIsNotThePathsIsNotResent(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Queues, peer0)
+		put := r.Send(peer0, repeatable)
+		r.Finish(peer0, lnd.Result{Err: testnet.ErrBroken, Unsent: true})
+		testnet.WantErr(t, "the PUT", put.Err(), testnet.ErrBroken)
+		testnet.Want(t, "the interface's health", r.Interfaces()[1].Health.Value, lnet.MaxHealth)
+		testnet.Want(t, "failovers", r.Stats().Failovers, 0)
+	})
+}
+
+func TestARepeatableGetWhoseReplyBreaksOffIsAskedAgain(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Swallows, peer0, peer1)
+		get := r.Fetch(peer0, lnet.GetOptions{Repeatable: true, Exact: true})
+		lost := &lnd.ConnError{Peer: peer0, Stage: lnd.StageEstablished, Err: testnet.ErrBroken}
+		r.Begin(peer0, testnet.ResponseTo(&r.Sent(peer0)[0].Header)).Owner.Done(lnd.Result{Err: lost})
+		reply := testnet.ResponseTo(&r.Sent(peer1)[0].Header)
+		refusal := reply
+		refusal.Type, refusal.Length = lnd.Ack, 0
+		r.Deliver(peer1, refusal)
+		testnet.WantErr(t, "after a refusal, which says nothing of the first request", get.Err(), testnet.ErrPending)
+		r.Deliver(peer1, reply)
+		testnet.WantErr(t, "after the reply", get.Err())
+	})
+}
+
+func TestAResendThatFailsTooIsCounted(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Refuses, peer0, peer1)
+		testnet.WantErr(t, "the PUT", r.Send(peer0, acked).Err(), testnet.ErrBroken)
+		testnet.WantList(t, "good and bad resends", []uint64{r.Stats().SuccessfulResends, r.Stats().FailedResends}, 0, 1)
+	})
+}
+
+func TestWhatWaitsForALostLinkDialsItOnlyIfThereIsNoBetterHope(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer0)
+		r.Set(testnet.Queues, peer0)
+		puts := sendSome(r, peer0, 12, acked)
+		r.Break(peer0)
+		testnet.Sleep(time.Second)
+		testnet.Want(t, "PUTs that a lost connection has ended", ended(puts), 8)
+		testnet.Want(t, "messages that reached the driver", len(r.Sent(peer0)), 12)
+		puts = sendSome(r, peer0, 20, acked)
+		r.Forget()
+		r.Set(testnet.Refuses, peer0)
+		testnet.Want(t, "PUTs that a failed dial has ended", ended(puts), 20)
+		testnet.Want(t, "further messages that reached the driver", len(r.Sent(peer0)), 0)
+		r.Set(testnet.Queues, peer0)
+		late := r.Send(peer0, acked)
+		testnet.Sleep(time.Second)
+		testnet.WantErr(t, "a PUT that came after the failure", late.Err(), testnet.ErrPending)
+	})
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Queues, peer0)
+		puts := sendSome(r, peer0, 12, acked)
+		r.Break(peer0)
+		testnet.Want(t, "PUTs that have ended", ended(puts), 12)
+		testnet.WantList(t, "messages on each rail", []int{len(r.Sent(peer0)), len(r.Sent(peer1))}, 8, 12)
+	})
+}
+
+// The driver returns its messages before it reports the loss, or never has any.
+func TestALossEndsTheQueueWithoutTheDriversHelp(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Queues, peer0)
+		puts := sendSome(r, peer0, 12, acked)
+		r.Driver(peer0).Host.Disconnected(testnet.Process(peer0), &lnd.ConnError{Stage: lnd.StageConnect, Err: testnet.ErrBroken})
+		r.Settle()
+		testnet.Want(t, "PUTs that have ended", ended(puts), 12)
+	})
+}
+
+func TestARequestThatLeavesAfterItsLinkWasLostWaitsForNoAnswer(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer0)
+		r.Set(testnet.Stalls, peer0)
+		answer := r.Offer(lnet.Match{}, lnet.MD{Put: true})
+		put := r.Send(peer0, lnet.PutOptions{Ack: true, Answers: []lnet.Handle{answer.Handle}})
+		r.Driver(peer0).Host.Disconnected(testnet.Process(peer0), testnet.ErrBroken)
+		r.Finish(peer0, lnd.Result{})
+		testnet.WantErr(t, "the PUT", put.Err(), testnet.ErrBroken, lnet.ErrUncertain)
+		testnet.WantErr(t, "the buffer for its answer", answer.Err(), testnet.ErrBroken)
+	})
+}
+
+func TestAUserProcessThatLeavesEndsOnlyWhatWaitsForIt(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		host := r.Driver(peer0).Host
+		host.Connected(user(peer0), 2)
+		testnet.Want(t, "its NID is connected", r.NI(peer0).Connected, true)
+		host.Disconnected(user(peer0), testnet.ErrBroken)
+		testnet.Want(t, "its NID is connected afterwards", r.NI(peer0).Connected, false)
+		r.Set(testnet.Swallows, peer0)
+		ofNode, ofUser := r.Send(peer0, acked), r.SendTo(lnet.Target{NID: peer0, PID: user(peer0).PID, Portal: testnet.Portal}, 0, acked)
+		host.Disconnected(user(peer0), testnet.ErrBroken)
+		r.Settle()
+		testnet.WantErr(t, "the PUT to the node", ofNode.Err(), testnet.ErrPending)
+		testnet.WantErr(t, "the PUT to the process", ofUser.Err(), testnet.ErrBroken, lnet.ErrUncertain)
+		testnet.Want(t, "the node's last failure", r.NI(peer0).LastFailure, "")
+	})
+}
+
+func TestWhatWaitsOnARemovedInterfaceHearsOfItsRemoval(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Swallows, peer1)
+		r.Set(testnet.Stalls, other1)
+		sent, begun := r.Send(peer1, acked), r.Send(other1, acked)
+		testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Interfaces = c.Interfaces[:1] })
+		r.Settle()
+		testnet.WantErr(t, "a PUT that has left", sent.Err(), netstate.ErrRemoved, lnet.ErrUncertain)
+		testnet.WantErr(t, "one that has begun", begun.Err(), netstate.ErrRemoved, lnet.ErrUncertain)
+		testnet.Want(t, "the PUTs that the peer has got", r.NI(peer1).Traffic.Sent.Put, 1)
+	}, testnet.NoDiscovery)
+}
+
+func TestAnAnswerMayBeLostInAnotherGatewayThanItsRequest(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+		elsewhere := nid.MustParse("10.0.2.2@o2ib2")
+		r.Describe(testnet.Router(peer0, peer1))
+		r.Describe(testnet.Router(other0, other1, elsewhere))
+		testnet.Reconfigure(t, r.Node, func(c *lnet.Config) {
+			c.Routes = []lnet.Route{{Net: testnet.Far, Gateway: other0}, {Net: testnet.Far, Gateway: peer0, Priority: 1}, {Net: elsewhere.Net(), Gateway: other0}}
+		})
+		r.Settle()
+		var answers [2]*testnet.Outcome
+		for i, to := range testnet.NIDs("10.0.1.9@o2ib1", "10.0.2.9@o2ib2") {
+			answers[i] = r.Offer(lnet.Match{}, lnet.MD{Put: true})
+			r.Send(to, lnet.PutOptions{Answers: []lnet.Handle{answers[i].Handle}})
+		}
+		r.Break(peer0)
+		testnet.WantErr(t, "an answer from a net that the lost gateway reaches", answers[0].Err(), testnet.ErrBroken, lnet.ErrPathLost)
+		testnet.WantErr(t, "one from another net", answers[1].Err(), testnet.ErrPending)
+	}, testnet.NoDiscovery)
+}

@@ -1,0 +1,93 @@
+package engine_test
+
+import (
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/lnd"
+)
+
+func TestFaultRulesDropAndDelay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := testnet.NewPair(t, testnet.RailsA[:1], testnet.RailsB[:1], testnet.Transient)
+		dropRules := func(node *lnet.Node) { node.DeleteFaults(func(lnet.Fault) bool { return true }) }
+		testnet.Must(t, p.B.AddFault(lnet.Fault{Source: testnet.NIDPattern("10.9.9.9@o2ib"), Rate: 1}))
+		testnet.Must(t, p.B.AddFault(lnet.Fault{Source: testnet.NIDPattern("o2ib"), Types: []lnd.Type{lnd.Put}, Rate: 10}))
+		failed, _ := p.Burst(100, lnet.PutOptions{}, func() {})
+		if f := p.B.Faults(); len(failed) != 10 || f[0].Matched != 0 || f[1].Matched != 100 || f[1].Hits.Put != 10 || p.B.Stats().Drops[lnet.DropFault] != 10 {
+			t.Errorf("%d failed: %+v", len(failed), f)
+		}
+		dropRules(p.B)
+		testnet.Must(t, p.B.AddFault(lnet.Fault{Interval: 10 * time.Second}))
+		for range 1000 {
+			testnet.Must(t, p.A.Put(t.Context(), testnet.Target(p.To, 0), nil, lnet.PutOptions{}))
+			time.Sleep(100 * time.Millisecond)
+		}
+		if hits := p.B.Faults()[0].Hits.Put; hits < 8 || hits > 10 {
+			t.Errorf("%d hits in ten intervals", hits)
+		}
+		dropRules(p.B)
+		for _, node := range []*lnet.Node{p.A, p.B} {
+			testnet.Must(t, node.AddFault(lnet.Fault{Portals: []uint32{testnet.Portal}, Rate: 1, Delay: 2 * time.Second}))
+			for i, op := range testnet.TransferOps {
+				for _, size := range []int{100, 9000} {
+					began := time.Now()
+					testnet.Must(t, testnet.Move(t, p.A, p.B, op, make([]byte, size), make([]byte, size), i+1))
+					if took := time.Since(began); took < 2*time.Second || took > 2500*time.Millisecond {
+						t.Errorf("a delayed %s of %d took %v", op, size, took)
+					}
+				}
+			}
+			dropRules(node)
+		}
+		for _, bad := range []lnet.Fault{{}, {Rate: 1, Interval: 1}, {Rate: 1, Portals: []uint32{64}}, {Rate: 1, Failures: []lnet.Failure{"x"}}, {Rate: 1, Delay: -1}} {
+			if p.A.AddFault(bad) == nil {
+				t.Errorf("%+v was taken", bad)
+			}
+		}
+	})
+}
+
+func TestAFaultRuleHitsOnlyWhatItNames(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Offer(lnet.Match{}, lnet.MD{Put: true})
+		other := testnet.NIDPattern(other0.String())
+		for name, f := range map[string]lnet.Fault{
+			"source": {Source: other}, "destination": {Destination: other}, "interface": {Local: other},
+			"type": {Types: []lnd.Type{lnd.Get}}, "portal": {Portals: []uint32{1}}, "direction": {Types: []lnd.Type{lnd.Put}, Failures: []lnet.Failure{lnet.LocalError}},
+		} {
+			f.Rate = 1
+			testnet.Must(t, r.AddFault(f))
+			testnet.Want(t, "a PUT passes a rule for another "+name, r.Deliver(peer0, testnet.Message(lnd.Put, peer0, own0, 0)), true)
+		}
+		r.DeleteFaults(func(lnet.Fault) bool { return true })
+		testnet.Must(t, r.AddFault(lnet.Fault{Portals: []uint32{0}, Rate: 1}))
+		testnet.WantErr(t, "a PUT whose ACK has no portal", r.Send(peer0, acked).Err())
+		testnet.Must(t, r.AddFault(lnet.Fault{Rate: 2}))
+		testnet.WantErr(t, "a PUT to the node itself", r.Send(own0, acked).Err())
+		testnet.Want(t, "the first of two PUTs passes a rate of 2", r.Deliver(peer0, testnet.Message(lnd.Put, peer0, own0, 0)), false)
+		r.ResetFaults(func(f lnet.Fault) bool { return f.Rate == 1 })
+		testnet.Want(t, "hits after a reset of another rule", r.Faults()[1].Hits.Put, 1)
+		r.ResetFaults(func(lnet.Fault) bool { return true })
+		testnet.Want(t, "hits after a reset", r.Faults()[1].Hits.Put, 0)
+		for _, bad := range []lnet.Fault{{Rate: -1}, {Interval: -1}, {Rate: 1, Types: []lnd.Type{9}}, {Rate: 1, Delay: 1, Failures: []lnet.Failure{lnet.LocalError}}} {
+			testnet.Want(t, fmt.Sprintf("%+v is refused", bad), r.AddFault(bad) != nil, true)
+		}
+	})
+}
+
+func TestADelayedMessageCanBeCancelled(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		testnet.Must(t, r.AddFault(lnet.Fault{Rate: 1, Delay: time.Minute}))
+		put := r.Send(peer0, lnet.PutOptions{})
+		r.Cancel(put.Handle)
+		r.Settle()
+		testnet.WantErr(t, "the PUT", put.Err(), lnet.ErrCanceled)
+		testnet.Sleep(2 * time.Minute)
+		testnet.Want(t, "messages", len(r.Sent(peer0)), 0)
+	})
+}

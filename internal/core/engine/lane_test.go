@@ -1,0 +1,51 @@
+package engine_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/lnd"
+)
+
+func TestAPeersConnectionsLieInPartitionsOfTheirOwn(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		const lanes = 2
+		r.Connect(other0, peer0) // so that the peer's home is not the first partition
+		home, _ := r.Driver(peer0).Host.Place(testnet.Process(peer0), 0)
+		next, second := r.Driver(peer0).Host.Place(testnet.Process(peer0), 1)
+		testnet.WantList(t, "its partitions", r.PartitionsOf(peer0), lnet.Partition(home+1), lnet.Partition(next+1))
+		wantPartitions := func(what string, want ...int) {
+			t.Helper()
+			var got []int
+			for _, sent := range r.Sent(peer0) {
+				got = append(got, sent.Partition)
+			}
+			slices.Sort(got)
+			testnet.WantList(t, what, got, want...)
+			r.Forget()
+		}
+		for wish, want := range map[lnet.Partition][]int{0: {home, next}, 1: {home, next}, 2: {home, home}, 3: {next, next}} {
+			for range lanes {
+				r.SendTo(lnet.Target{NID: peer0, Portal: testnet.Portal, Partition: wish}, 0, lnet.PutOptions{})
+			}
+			wantPartitions(fmt.Sprint("PUTs that ask for partition ", wish), want...)
+		}
+		source := r.Offer(lnet.Match{}, lnet.MD{Buffer: make([]byte, 64<<10), Get: true, RemoteOffset: true})
+		for size, want := range map[int][]int{100: {next, next}, 64 << 10: {home, next}} {
+			for range lanes {
+				get := testnet.Message(lnd.Get, peer0, own0, size)
+				_, err := second.Receive(get.Src, &get)
+				testnet.Must(t, err)
+			}
+			r.Settle()
+			wantPartitions(fmt.Sprint("replies of ", size), want...)
+			for range lanes {
+				r.SendTo(source.Events()[0].ReplyTo(testnet.Portal, 0), size, lnet.PutOptions{})
+			}
+			wantPartitions(fmt.Sprint("PUTs of ", size, " in answer"), want...)
+		}
+	})
+}

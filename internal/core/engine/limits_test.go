@@ -1,0 +1,85 @@
+package engine_test
+
+import (
+	"errors"
+	"runtime"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/testing/rdmasim"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/lnd"
+)
+
+func TestAPeerThatReadsNoAnswersGetsOnlyItsShare(t *testing.T) {
+	const share, requests = 65_536, 70_000
+	synctest.Test(t, func(t *testing.T) {
+		p := testnet.NewPair(t, testnet.RailsA[:1], testnet.RailsB[:1])
+		other := p.Site.Start(t, testnet.NIDs("10.0.0.3@o2ib"))
+		p.Settle()
+		p.Site.Sim.SetFaults(rdmasim.Faults{})
+		testnet.DeafTo(t, p.A, lnd.Ack, p.To)
+		for range requests / 1000 {
+			for range 1000 {
+				_, err := p.A.StartPut(testnet.Target(p.To, 0), nil, lnet.PutOptions{Ack: true}, testnet.Ignore)
+				testnet.Must(t, err)
+			}
+			time.Sleep(time.Millisecond)
+		}
+		if held := p.B.Stats().Messages; held > share+8 || !testnet.HasReached(p.B, "answers") {
+			t.Errorf("%d answers wait, want at most %d and those in flight; %+v", held, share, p.B.Limits())
+		}
+		testnet.Must(t, other.Put(t.Context(), testnet.Target(p.To, 0), nil, lnet.PutOptions{Ack: true}))
+		time.Sleep(2 * time.Minute)
+		if held := p.B.Stats().Messages; held != 0 {
+			t.Errorf("%d answers still wait after the timeout", held)
+		}
+	})
+}
+
+func liveHeap() uint64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return stats.HeapAlloc
+}
+
+func TestQueuedMessagesAllEndAndTheirMemoryReturns(t *testing.T) {
+	const queued = 60_000
+	synctest.Test(t, func(t *testing.T) {
+		node := testnet.Simulated(t, 1, 1).Start(t, 0, testnet.Transient)
+		before := liveHeap()
+		var closed atomic.Int64
+		for range queued {
+			_, err := node.StartPut(testnet.Target(testnet.NumberedNID(0), 0), nil, lnet.PutOptions{}, func(e lnet.Event) {
+				if errors.Is(e.Err, lnet.ErrClosed) && !errors.Is(e.Err, lnet.ErrUncertain) {
+					closed.Add(1)
+				}
+			})
+			testnet.Must(t, err)
+		}
+		peak := liveHeap()
+		testnet.Must(t, node.Close(t.Context()))
+		if got := closed.Load(); got != queued {
+			t.Errorf("%d PUTs ended as closed and unsent, want %d", got, queued)
+		}
+		if after := liveHeap(); after > before+(peak-before)/5 {
+			t.Errorf("the heap grew from %d to %d bytes and is now %d, want four fifths of that back", before, peak, after)
+		}
+		runtime.KeepAlive(node)
+	})
+}
+
+func TestAPeersQueueIsBounded(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Queues, peer0)
+		testnet.SendMany(t, r.Node, peer0, 8+65_536, 0)
+		_, err := r.StartPut(testnet.Target(peer0, 0), nil, acked, testnet.Ignore)
+		testnet.WantErr(t, "one more PUT", err, lnet.ErrOverloaded)
+		testnet.Want(t, "the limit is recorded", testnet.HasReached(r.Node, "peer_queue"), true)
+		testnet.WantErr(t, "a PUT to another peer", r.Send(other0, acked).Err())
+	})
+}

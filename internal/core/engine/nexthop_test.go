@@ -1,0 +1,121 @@
+package engine_test
+
+import (
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/core/monitor"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
+)
+
+func TestADeadHopIsLearntOnceAndHoldsNoSender(t *testing.T) {
+	testnet.BehindRouters(t, 1, func(t *testing.T, r testnet.Routed) {
+		router, dead := r.Routers[0], nid.MustParse("10.0.1.99@o2ib1")
+		r.Site.Interface(t, dead)
+		testnet.Silence(r.Site, true, dead)
+		testnet.SendMany(t, r.A, dead, 100, 9000)
+		r.WantServedWithin(200*time.Millisecond, "during the first connect")
+		time.Sleep(20 * time.Second)
+		if got := router.Stats().Drops[lnet.DropInTransit]; got < 100 || router.Routing().InTransit > 0 {
+			t.Errorf("after one failed connect %d are dropped, and %d wait", got, router.Routing().InTransit)
+		}
+		router.ResetStats()
+		testnet.SendMany(t, r.A, dead, 100, 9000)
+		r.WantServedWithin(200*time.Millisecond, "afterwards")
+		if got := router.Stats().Drops[lnet.DropInTransit]; got < 100 {
+			t.Errorf("%d were dropped at once", got)
+		}
+		// It has no route, so it does not connect by itself.
+		testnet.Silence(r.Site, false, dead)
+		arrived := testnet.NewSink(t, r.Site.Start(t, []nid.NID{dead}))
+		time.Sleep(20 * time.Second)
+		testnet.SendMany(t, r.A, dead, 10, 100)
+		time.Sleep(time.Second)
+		if _, total := arrived.Take(); total != 10 {
+			t.Errorf("%d of 10 reached it once it was back", total)
+		}
+	})
+}
+
+func TestWhatWaitsForADeadPeerFailsTogether(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := testnet.NewPair(t, testnet.RailsA[:1], testnet.RailsB[:1])
+		testnet.Silence(p.Site, true, p.To)
+		failed, took := p.Burst(100, lnet.PutOptions{}, func() {})
+		if len(failed) != 100 || took > 15*time.Second || errors.Is(failed[99], lnet.ErrUncertain) {
+			t.Errorf("%d failed in %v", len(failed), took)
+		}
+	})
+}
+
+func TestTheLastRouterTakesAnotherNIDOfTheDestination(t *testing.T) {
+	for name, cut := range map[string]func(testnet.Routed){
+		"its device goes":    func(r testnet.Routed) { r.Site.Sim.RemoveDevice(testnet.FarEnd.Addr()) },
+		"its rail is silent": func(r testnet.Routed) { testnet.Silence(r.Site, true, testnet.FarEnd) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			testnet.MultiRailBehindRouter(t, func(t *testing.T, r testnet.Routed, rails []nid.NID) {
+				testnet.Must(t, r.A.DeletePeer(testnet.FarEnd))
+				testnet.Must(t, r.A.AddPeer(lnet.PeerConfig{Primary: testnet.FarEnd, NonMultiRail: true}))
+				r.WantSpread("at first", map[nid.NID]int{rails[0]: 100})
+				cut(r)
+				testnet.SendMany(t, r.A, testnet.FarEnd, 1, 100)
+				time.Sleep(time.Second)
+				r.WantSpread("without the named NID", map[nid.NID]int{rails[1]: 100})
+			})
+		})
+	}
+}
+
+func TestDropAsymmetricRouteSparesMessagesInTransit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		site, b := testnet.NewSite(t, 1), nid.MustParse("10.0.2.2@o2ib2")
+		first, second := testnet.RouterNIDs[0], testnet.NIDs("10.0.1.102@o2ib1", "10.0.2.102@o2ib2")
+		site.Start(t, second, testnet.Routing, func(c *lnet.Config) { c.Tunables.DropAsymmetricRoute = true })
+		site.Start(t, first, testnet.Routing, testnet.Via(b.Net(), second[0]))
+		a, arrived := site.Start(t, []nid.NID{testnet.NearEnd}, testnet.Via(b.Net(), first[0])), testnet.NewSink(t, site.Start(t, []nid.NID{b}))
+		testnet.SendMany(t, a, b, 10, 100)
+		time.Sleep(time.Second)
+		if _, total := arrived.Take(); total != 10 {
+			t.Errorf("%d of 10 passed a router that has no route back", total)
+		}
+	})
+}
+
+func TestANextHopThatIsDownIsPingedOnlyWhileMessagesComeForIt(t *testing.T) {
+	onRouter(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Refuses, peer1)
+		for range 100 {
+			r.Deliver(peer0, oneWay(peer1))
+			testnet.Sleep(100 * time.Millisecond)
+		}
+		testnet.Want(t, "messages that have dialed it", len(r.Sent(peer1)), 1)
+		if pings := len(r.Pings(peer1)); pings < 6 || pings > 25 {
+			t.Errorf("%d pings in 10 s, want one or two a second", pings)
+		}
+		testnet.Sleep(2 * time.Minute)
+		r.Forget()
+		testnet.Sleep(time.Hour)
+		testnet.Want(t, "pings long after the last message", len(r.Pings(peer1)), 0)
+	})
+}
+
+func TestASenderCannotFillTheTableWithDestinations(t *testing.T) {
+	onRouter(t, func(t *testing.T, r *testnet.Rig) {
+		table := monitor.Of(r.Node).Engine.Peers
+		r.Connect(peer0)
+		for i := 0; ; i++ {
+			if _, err := table.GetUnverified(testnet.NumberedNID(i), table.Find(peer0)); err != nil {
+				break
+			}
+		}
+		testnet.Want(t, "a message for a further one is taken", r.Deliver(peer0, oneWay(peer1)), false)
+		testnet.Want(t, "the limit is recorded", testnet.HasReached(r.Node, "unknown_destinations"), true)
+		testnet.Want(t, "another sender's is taken", r.Deliver(other0, testnet.Message(lnd.Put, other0, peer1, 0)), true)
+	})
+}

@@ -1,0 +1,199 @@
+package engine_test
+
+import (
+	"testing"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
+)
+
+func TestAPutIsStoredAcknowledgedAndReported(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		inbox := r.Offer(lnet.Match{Bits: 5}, lnet.MD{Buffer: make([]byte, 8), Put: true})
+		put := testnet.Message(lnd.Put, peer0, own0, 2)
+		put.MatchBits, put.HeaderData = 5, 6
+		r.Deliver(peer0, put, 1, 2)
+		testnet.Want(t, "the ACK", r.Sent(peer0)[0].Header, lnd.Header{Type: lnd.Ack, Src: put.Dst, Dst: put.Src, Handle: put.Handle, MatchBits: 5, Count: 2})
+		put.Handle = lnd.NoAck()
+		r.Deliver(peer0, put, 3, 4)
+		testnet.Want(t, "ACKs", len(r.Sent(peer0)), 1)
+		e := inbox.Events()[1]
+		testnet.WantList(t, "the second event's data", e.Data, 3, 4)
+		if e.Kind != lnet.EventPut || e.Last || e.Offset != 2 || e.From != put.Src || e.To != put.Dst || e.HeaderData != 6 {
+			t.Errorf("the second event is %+v", e)
+		}
+	})
+}
+
+func TestAPutThatFailsOnItsWayIsNotAcknowledged(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		inbox := r.Offer(lnet.Match{}, lnet.MD{Buffer: make([]byte, 8), Put: true, Threshold: 1})
+		r.Begin(peer0, testnet.Message(lnd.Put, peer0, own0, 2)).Owner.Done(lnd.Result{Err: testnet.ErrBroken})
+		testnet.WantErr(t, "the event", inbox.Err(), testnet.ErrBroken)
+		testnet.Want(t, "its bytes", len(inbox.Events()[0].Data), 0)
+		testnet.Want(t, "ACKs", len(r.Sent(peer0)), 0)
+		testnet.Want(t, "the traffic", r.Stats().Traffic, lnet.Traffic{})
+	})
+}
+
+func TestAGetIsAnsweredByAReplyOrByItsDriver(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		source := r.Offer(lnet.Match{}, lnet.MD{Buffer: []byte{1, 2, 3, 4}, Get: true})
+		get := testnet.Message(lnd.Get, peer0, own0, 2)
+		r.Deliver(peer0, get)
+		testnet.WantList(t, "the reply", r.Sent(peer0)[0].Data, 1, 2)
+		m, err := r.Receiver(peer0).ServeGet(get.Src, &get)
+		testnet.Must(t, err)
+		testnet.WantList(t, "the driver's source", m.Data, 3, 4)
+		m.Owner.Done(lnd.Result{})
+		testnet.Want(t, "the second event", source.Events()[1].Kind, lnet.EventGet)
+		testnet.Want(t, "the traffic", r.Stats().Traffic, lnet.Traffic{Received: lnet.Counts{Get: 2}, Sent: lnet.Counts{Reply: 1}, SentBytes: 4})
+		if m, _ := r.Receiver(peer0).ServeGet(get.Src, &get); m != nil {
+			t.Error("a GET beyond the buffer's end is served")
+		}
+		r.Deliver(peer0, get)
+		testnet.WantCounts(t, "drops", r.Stats().Drops, map[lnet.DropCause]uint64{lnet.DropNoRoom: 2})
+		testnet.Want(t, "replies", len(r.Sent(peer0)), 1)
+	})
+}
+
+func TestAResponseMustFitItsRequest(t *testing.T) {
+	for name, c := range map[string]struct {
+		spoil func(*lnd.Header)
+		want  lnet.DropCause
+	}{
+		"an ACK for a GET":         {func(h *lnd.Header) { h.Type, h.Length = lnd.Ack, 0 }, lnet.DropStale},
+		"another life of the node": {func(h *lnd.Header) { h.Handle.Instance += testnet.RigPartitions }, lnet.DropStale},
+		"an unknown operation":     {func(h *lnd.Header) { h.Handle.Object += 256 }, lnet.DropStale},
+		"more than was asked for":  {func(h *lnd.Header) { h.Length++ }, lnet.DropNoRoom},
+	} {
+		onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+			r.Set(testnet.Swallows, peer0)
+			get := r.Fetch(peer0, lnet.GetOptions{})
+			reply := testnet.ResponseTo(&r.Sent(peer0)[0].Header)
+			spoilt := reply
+			c.spoil(&spoilt)
+			r.Deliver(peer0, spoilt)
+			testnet.WantCounts(t, name, r.Stats().Drops, map[lnet.DropCause]uint64{c.want: 1})
+			first := r.Begin(peer0, reply)
+			testnet.Want(t, name+": a second reply is taken", r.Deliver(peer0, reply), false)
+			first.Owner.Done(lnd.Result{})
+			testnet.WantErr(t, name+": the GET", get.Err())
+		})
+	}
+}
+
+func TestOnlyAnEmptyAckRefusesAnExactGet(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Swallows, peer0)
+		get := r.Fetch(peer0, lnet.GetOptions{Exact: true})
+		ack := testnet.ResponseTo(&r.Sent(peer0)[0].Header)
+		ack.Type, ack.Length, ack.Count = lnd.Ack, 0, 1
+		r.Deliver(peer0, ack)
+		testnet.WantErr(t, "after an ACK of one byte", get.Err(), testnet.ErrPending)
+		ack.Count = 0
+		r.Deliver(peer0, ack)
+		testnet.WantErr(t, "after an empty one", get.Err(), lnet.ErrNoMatch)
+	})
+}
+
+func TestAResponseThatStandsForLessThanTheWholeIsAnError(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Swallows, peer0)
+		put, exact, plain := r.Send(peer0, acked), r.Fetch(peer0, lnet.GetOptions{Exact: true}), r.Fetch(peer0, lnet.GetOptions{})
+		for _, sent := range r.Sent(peer0) {
+			h := testnet.ResponseTo(&sent.Header)
+			h.Length, h.Count = h.Length/2, h.Count/2
+			r.Deliver(peer0, h)
+		}
+		testnet.WantErr(t, "the PUT", put.Err(), lnet.ErrTruncated, lnet.ErrUncertain)
+		testnet.WantErr(t, "the exact GET", exact.Err(), lnet.ErrTruncated, lnet.ErrUncertain)
+		testnet.WantErr(t, "the other GET", plain.Err())
+	})
+}
+
+func TestAMessageForAnotherNIDOfTheNetOrOfTheNodeBreaksTheProtocol(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		for _, to := range []nid.NID{other0, own1} {
+			h := testnet.Message(lnd.Get, peer0, to, 0)
+			_, offered := r.Receiver(peer0).Receive(h.Src, &h)
+			_, served := r.Receiver(peer0).ServeGet(h.Src, &h)
+			testnet.WantErr(t, to.String(), offered, lnd.ErrProtocol)
+			testnet.WantErr(t, to.String()+", directly", served, lnd.ErrProtocol)
+		}
+		r.Driver(peer0).Host.Disconnected(testnet.Process(peer0), lnd.Misaddressed.Because(testnet.ErrBroken))
+		testnet.WantCounts(t, "violations", r.Stats().Violations, map[lnd.Violation]uint64{lnd.Misaddressed: 1})
+	}, testnet.Routing)
+}
+
+func TestAUserProcessCannotSpeakForAnotherNode(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		inbox := r.Offer(lnet.Match{}, lnet.MD{Put: true})
+		h := testnet.Message(lnd.Put, other1, own1, 0)
+		m, err := r.Receiver(peer1).Receive(user(peer1), &h)
+		testnet.Must(t, err)
+		m.Owner.Done(lnd.Result{})
+		testnet.Want(t, "the sender", inbox.Events()[0].From, user(peer1))
+	})
+}
+
+func TestArrivalsAreScreenedBeforeTheyAreMatched(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Offer(lnet.Match{}, lnet.MD{Put: true, Get: true})
+		testnet.Want(t, "a PUT with no source is taken", r.Deliver(peer0, testnet.Message(lnd.Put, nid.NID{}, own0, 0)), false)
+		beyond := testnet.Message(lnd.Put, peer0, own0, 0)
+		beyond.Portal = 64
+		r.Deliver(peer0, beyond)
+		beyond.Portal = 0
+		r.Deliver(peer0, beyond)
+		get := testnet.Message(lnd.Get, nid.NID{}, own0, 0)
+		if m, _ := r.Receiver(peer0).ServeGet(testnet.Process(peer0), &get); m != nil {
+			t.Error("a GET with no source is served")
+		}
+		receiver := r.Receiver(peer0)
+		testnet.Must(t, r.Close(t.Context()))
+		_, err := receiver.Receive(testnet.Process(peer0), &beyond)
+		testnet.Must(t, err)
+		testnet.WantCounts(t, "drops", r.Stats().Drops, map[lnet.DropCause]uint64{lnet.DropNotAllowed: 2, lnet.DropNoMatch: 2, lnet.DropClosed: 1})
+	})
+}
+
+func TestDropAsymmetricRouteConcernsOnlyWhatCameThroughAStrangeGateway(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Offer(lnet.Match{}, lnet.MD{Put: true})
+		testnet.Want(t, "from a neighbour", r.Deliver(peer0, testnet.Message(lnd.Put, peer0, own0, 0)), true)
+		testnet.Want(t, "from another NID of a local net", r.Deliver(peer0, testnet.Message(lnd.Put, other0, own0, 0)), true)
+		testnet.Want(t, "through the route's gateway", r.Deliver(other0, testnet.Message(lnd.Put, peer1, own0, 0)), true)
+		testnet.Want(t, "through another", r.Deliver(peer0, testnet.Message(lnd.Put, peer1, own0, 0)), false)
+		testnet.Want(t, "lines in the log", r.Logged("drop_asym_route"), 1)
+	}, testnet.Via(testnet.Far, other0), func(c *lnet.Config) { c.Tunables.DropAsymmetricRoute = true })
+}
+
+func TestAnEventNamesAPeerBeyondAGatewayByItsPrimaryNID(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		inbox := r.Offer(lnet.Match{}, lnet.MD{Put: true})
+		r.Deliver(peer0, testnet.Message(lnd.Put, other1, own0, 0))
+		testnet.Must(t, r.AddPeer(lnet.PeerConfig{Primary: peer1, Others: []nid.NID{other1}}))
+		r.Deliver(peer0, testnet.Message(lnd.Put, other1, own0, 0))
+		testnet.WantList(t, "the senders", []nid.NID{inbox.Events()[0].From.NID, inbox.Events()[1].From.NID}, other1, peer1)
+	})
+}
+
+func TestAPingGetsThePartOfTheDescriptionThatItAsksFor(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		ping := testnet.PingFrom(peer0, own0)
+		r.Deliver(peer0, ping)
+		ping.Offset, ping.Count = 4, 8
+		r.Deliver(peer0, ping)
+		ping.Offset = 1 << 30
+		r.Deliver(peer0, ping)
+		replies := r.Sent(peer0)
+		testnet.WantList(t, "the part", replies[1].Data, replies[0].Data[4:12]...)
+		testnet.Want(t, "the bytes beyond its end", len(replies[2].Data), 0)
+		m, err := r.Receiver(peer0).ServeGet(ping.Src, &ping)
+		testnet.Must(t, err)
+		m.Owner.Done(lnd.Result{})
+	})
+}

@@ -1,0 +1,163 @@
+package engine_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
+)
+
+func TestAFrozenHopHoldsItsShareAndNoSender(t *testing.T) {
+	testnet.BehindRouters(t, 1, func(t *testing.T, r testnet.Routed) {
+		router, frozen := r.Routers[0], nid.MustParse("10.0.1.3@o2ib1")
+		arrived := testnet.NewSink(t, r.Site.Start(t, []nid.NID{frozen}, testnet.Via(testnet.Near, testnet.RouterNIDs[0][1])))
+		time.Sleep(time.Second)
+		testnet.Silence(r.Site, true, frozen)
+		testnet.SendMany(t, r.A, frozen, 16, 9000)
+		r.WantServedWithin(500*time.Millisecond, "while the share has room")
+		testnet.SendMany(t, r.A, frozen, 100, 9000)
+		r.WantServedWithin(1500*time.Millisecond, "while the hop may be only slow")
+		testnet.SendMany(t, r.A, frozen, 100, 9000)
+		r.WantServedWithin(200*time.Millisecond, "once it is known")
+		testnet.Silence(r.Site, false, frozen)
+		testnet.WantIdle(t, router)
+		if _, total := arrived.Take(); total != 16 || !testnet.HasReached(router, "frozen_hop") {
+			t.Errorf("%d arrived, want the 16 of its share; %+v", total, router.Limits())
+		}
+		if credits := routerCredits(router, testnet.NearEnd); credits != 8 {
+			t.Errorf("the sender has %d credits", credits)
+		}
+	}, func(c *lnet.Config) { c.Buffers.Large = 64 })
+}
+
+func routerCredits(router *lnet.Node, sender nid.NID) int {
+	peer, _ := router.Peer(sender)
+	return peer.NIs[0].RouterCredits.Available
+}
+
+func TestFrozenHopsDoNotFillThePoolForLong(t *testing.T) {
+	testnet.BehindRouters(t, 1, func(t *testing.T, r testnet.Routed) {
+		var frozen []nid.NID
+		for i := range 8 {
+			frozen = append(frozen, nid.MustParse(fmt.Sprintf("10.0.1.%d@o2ib1", 20+i)))
+			r.Site.Start(t, frozen[i:], testnet.Via(testnet.Near, testnet.RouterNIDs[0][1]))
+		}
+		time.Sleep(time.Second)
+		testnet.Silence(r.Site, true, frozen...)
+		for _, id := range frozen {
+			testnet.SendMany(t, r.A, id, 20, 100)
+		}
+		time.Sleep(15 * time.Second)
+		r.WantServedWithin(200*time.Millisecond, "with 8 frozen hops")
+	}, func(c *lnet.Config) { c.Buffers.Small = 64 })
+}
+
+func TestSickPeersHoldNoCreditOfTheInterface(t *testing.T) {
+	for _, frozen := range []bool{false, true} {
+		t.Run(fmt.Sprint("frozen=", frozen), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				p := testnet.NewPair(t, testnet.RailsA[:1], testnet.RailsB[:1])
+				p.Settle()
+				var sick []nid.NID
+				for i := range 40 {
+					sick = append(sick, nid.MustParse(fmt.Sprintf("10.0.0.%d@o2ib", 20+i)))
+					p.Site.Start(t, sick[i:])
+					if frozen {
+						_, err := p.A.Discover(t.Context(), sick[i], lnet.PingOptions{})
+						testnet.Must(t, err)
+					}
+				}
+				testnet.Silence(p.Site, true, sick...)
+				for _, id := range sick {
+					testnet.SendMany(t, p.A, id, 20, 9000)
+				}
+				p.WantServedWithin(500*time.Millisecond, "with 40 sick peers")
+			})
+		})
+	}
+}
+
+func TestAStalledPeerGivesBackTheInterfacesCreditsOnlyIfTheyAreShort(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer0, other0)
+		r.Set(testnet.Stalls, peer0)
+		available := func() int {
+			testnet.Sleep(500 * time.Millisecond)
+			return r.Interfaces()[1].Credits.Available
+		}
+		r.Send(peer0, acked)
+		testnet.Want(t, "credits while there are enough", available(), 3)
+		r.Send(peer0, acked)
+		testnet.Want(t, "credits once half were taken", available(), 4)
+		r.Set(testnet.Answers, peer0)
+		testnet.Want(t, "credits in the end", available(), 4)
+	}, fourCredits)
+}
+
+func TestAPeerThatWaitsForABusyInterfaceHasNotStalled(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer0, other0)
+		r.Set(testnet.Queues, peer0, other0)
+		sendSome(r, peer0, 8, lnet.PutOptions{})
+		r.Send(other0, lnet.PutOptions{})
+		for range 4 { // the first peer is slow, but takes its messages
+			testnet.Sleep(100 * time.Millisecond)
+			r.Finish(peer0, lnd.Result{})
+		}
+		r.Send(other0, lnet.PutOptions{})
+		testnet.Want(t, "messages for the second peer that have passed the queue", len(r.Sent(other0)), 0)
+	}, func(c *lnet.Config) { c.Interfaces[0].Credits = 1 })
+}
+
+// onRouter runs test on a router between the nets of peer0 and peer1, which discovers nobody.
+func onRouter(t *testing.T, test func(*testing.T, *testnet.Rig), changes ...func(*lnet.Config)) {
+	t.Helper()
+	testnet.OnRig(t, testnet.RailsA, test, append(changes, testnet.Routing, testnet.NoDiscovery)...)
+}
+
+func TestAFrozenHopIsResetOnlyIfItHoldsMoreThanTheShareOfStalledHops(t *testing.T) {
+	hops := testnet.NIDs("10.0.1.21@o2ib1", "10.0.1.22@o2ib1", "10.0.1.23@o2ib1")
+	for count, want := range map[int]bool{2: false, 3: true} {
+		onRouter(t, func(t *testing.T, r *testnet.Rig) {
+			r.Connect(hops...)
+			r.Set(testnet.Stalls, hops...)
+			for _, hop := range hops[:count] {
+				r.Deliver(peer0, testnet.Message(lnd.Put, peer0, hop, 100))
+			}
+			anyIsReset := func() bool {
+				return slices.ContainsFunc(hops, func(hop nid.NID) bool { return len(r.Resets(hop)) > 0 })
+			}
+			testnet.Sleep(4 * time.Second)
+			testnet.Want(t, "a hop is reset before the path timeout", anyIsReset(), false)
+			testnet.Want(t, "the sender's credits", routerCredits(r.Node, peer0), 8)
+			testnet.Sleep(3 * time.Second)
+			testnet.Want(t, fmt.Sprint("one of ", count, " hops is reset after it"), anyIsReset(), want)
+		}, func(c *lnet.Config) { c.Buffers.Small = 4 })
+	}
+}
+
+func TestWhatWaitsForAHopIsDroppedOnceThatHasFrozen(t *testing.T) {
+	onRouter(t, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer1)
+		r.Set(testnet.Stalls, peer1)
+		put := testnet.Message(lnd.Put, peer0, peer1, 100)
+		r.Deliver(peer0, put)
+		parked := r.Begin(peer0, put)
+		testnet.Sleep(time.Second)
+		testnet.Want(t, "beyond the hop's share, a message is parked while the hop may be only slow", parked.Parked.Load(), true)
+		testnet.Sleep(time.Second)
+		testnet.Want(t, "it is parked once the hop is frozen", parked.Parked.Load(), false)
+		testnet.Want(t, "the driver was told", r.Resumes.Load(), 1)
+		parked.Owner.Done(lnd.Result{})
+		testnet.Want(t, "a further one is taken", r.Deliver(peer0, put), false)
+		testnet.WantCounts(t, "drops", r.Stats().Drops, map[lnet.DropCause]uint64{lnet.DropInTransit: 1, lnet.DropOverloaded: 1})
+		testnet.Want(t, "an empty message, whose pool has room, is taken", r.Deliver(peer0, testnet.Message(lnd.Put, peer0, peer1, 0)), true)
+		testnet.Want(t, "messages for the hop", len(r.Sent(peer1)), 2)
+	}, func(c *lnet.Config) { c.Buffers.Small = 4 })
+}

@@ -1,0 +1,94 @@
+package monitor_test
+
+import (
+	"testing"
+	"time"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/lnd"
+)
+
+func TestADrainingRouterLosesNothing(t *testing.T) {
+	testnet.BehindRouters(t, 2, func(t *testing.T, r testnet.Routed) {
+		router := r.Routers[0]
+		failed, _ := r.Burst(200, lnet.PutOptions{}, func() { testnet.Reconfigure(t, router, func(c *lnet.Config) { c.Routing = false }) })
+		if info := router.Routing(); len(failed) > 0 || info.Drained || !info.Forwarding {
+			t.Errorf("%v, %+v", failed, info)
+		}
+		time.Sleep(100 * time.Millisecond)
+		r.WantShares("during the drain", 0, 100)
+		time.Sleep(time.Second)
+		if info := router.Routing(); !info.Drained || !info.Forwarding {
+			t.Errorf("once the peers have left: %+v", info)
+		}
+		time.Sleep(111 * time.Second)
+		if info := router.Routing(); !info.Drained || info.Forwarding {
+			t.Errorf("a check period later: %+v", info)
+		}
+	})
+}
+
+func stopRouting(c *lnet.Config) { c.Routing = false }
+
+func forwardOne(r *testnet.Rig) bool {
+	return r.Deliver(peer0, testnet.Message(lnd.Put, peer0, peer1, 0))
+}
+
+func TestARouterIsDrainedOnceItsSendersKnowAndNothingComes(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Swallows, peer1)
+		r.Connect(other0) // it never sends through the router
+		testnet.Sleep(time.Second)
+		forwardOne(r)
+		testnet.Reconfigure(t, r.Node, stopRouting)
+		testnet.Want(t, "at first", r.Routing(), lnet.RoutingInfo{Forwarding: true, Senders: 1, Untold: 1})
+		testnet.Sleep(10 * time.Second)
+		testnet.Want(t, "while a sender has not pinged", r.Routing(), lnet.RoutingInfo{Forwarding: true, Untold: 1})
+		r.Deliver(peer0, testnet.PingFrom(peer0, own0))
+		testnet.Want(t, "once it has", r.Routing(), lnet.RoutingInfo{Forwarding: true, Drained: true})
+		r.Set(testnet.Queues, peer1)
+		forwardOne(r)
+		testnet.Sleep(2 * time.Second)
+		testnet.Want(t, "with a message in transit", r.Routing(), lnet.RoutingInfo{Forwarding: true, InTransit: 1})
+		testnet.Reconfigure(t, r.Node, testnet.Routing)
+		testnet.Sleep(10 * time.Minute)
+		testnet.Want(t, "back in service", r.Routing(), lnet.RoutingInfo{Routing: true, Forwarding: true})
+	}, testnet.Routing, testnet.NoDiscovery)
+}
+
+func TestASenderThatIsSickOrGoneHoldsNoDrainUp(t *testing.T) {
+	for name, c := range map[string]struct {
+		peer  lnet.PeerConfig
+		holds time.Duration
+	}{
+		"a Multi-Rail sender": {lnet.PeerConfig{Primary: peer0}, 5 * time.Second},
+		"a plain one":         {lnet.PeerConfig{Primary: peer0, NonMultiRail: true}, 110 * time.Second},
+	} {
+		testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+			testnet.Must(t, r.AddPeer(c.peer))
+			r.Set(testnet.Swallows, peer0, peer1)
+			forwardOne(r)
+			r.Deliver(other0, testnet.Message(lnd.Put, other0, peer1, 0))
+			r.Break(other0)
+			testnet.Reconfigure(t, r.Node, stopRouting)
+			testnet.Sleep(c.holds - 500*time.Millisecond)
+			testnet.Want(t, name+": untold before its time", r.Routing().Untold, 1)
+			testnet.Sleep(time.Second)
+			testnet.Want(t, name+": drained after it", r.Routing().Drained, true)
+		}, testnet.Routing, testnet.NoDiscovery)
+	}
+}
+
+func TestADrainingRouterForwardsForThreeCheckPeriodsAtMost(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Swallows, peer1)
+		testnet.Reconfigure(t, r.Node, stopRouting)
+		for range 5 {
+			testnet.Sleep(time.Minute)
+			testnet.Want(t, "a message is forwarded", forwardOne(r), true)
+		}
+		testnet.Sleep(31 * time.Second)
+		testnet.Want(t, "one is forwarded after 330 s", forwardOne(r), false)
+	}, testnet.Routing, testnet.NoDiscovery)
+}

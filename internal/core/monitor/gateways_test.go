@@ -1,0 +1,182 @@
+package monitor_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/nid"
+)
+
+func TestTrafficMovesToTheOtherRouter(t *testing.T) {
+	for name, kill := range map[string]func(testnet.Routed){
+		"it stops": func(r testnet.Routed) {
+			ctx, cancel := context.WithCancel(context.Background())
+			cancel()
+			testnet.Must(r.T, r.Routers[0].Close(ctx))
+		},
+		"it falls silent": func(r testnet.Routed) {
+			for _, id := range testnet.RouterNIDs[0] {
+				r.Site.Sim.SetSilent(id.Addr(), true)
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			testnet.BehindRouters(t, 2, func(t *testing.T, r testnet.Routed) {
+				if failed, took := r.Burst(100, lnet.PutOptions{Repeatable: true}, func() { kill(r) }); len(failed) > 0 || took > time.Second {
+					t.Errorf("after %v: %v", took, failed)
+				}
+				time.Sleep(6 * time.Second)
+				if routes := r.A.Routes(); routes[0].Up || !routes[1].Up {
+					t.Errorf("%+v", routes)
+				}
+				for _, id := range testnet.RouterNIDs[0] {
+					r.Site.Sim.SetSilent(id.Addr(), false)
+				}
+				// LU-16106: a gateway that is down is still pinged.
+				testnet.Must(t, r.Routers[0].Close(t.Context()))
+				r.Routers[0] = r.Site.Start(t, testnet.RouterNIDs[0], testnet.Routing)
+				time.Sleep(210 * time.Second) // between two gateway checks, whose pings count as load
+				r.WantShares("when it is back", 50, 50)
+			})
+		})
+	}
+}
+
+func TestARouteIsDownWhileItsGatewayCannotServeIt(t *testing.T) {
+	testnet.BehindRouters(t, 1, func(t *testing.T, r testnet.Routed) {
+		wantDown := func(why string) {
+			t.Helper()
+			time.Sleep(time.Second)
+			err, route := r.Put(lnet.PutOptions{Timeout: time.Second}), r.A.Routes()[0]
+			if route.Up != (why == "") || !route.SingleHop || !strings.Contains(route.DownBecause, why) || !strings.Contains(fmt.Sprint(err), why) || (err == nil) != route.Up {
+				t.Errorf("want %q: %+v, %v", why, route, err)
+			}
+		}
+		r.Site.Sim.RemoveDevice(testnet.RouterNIDs[0][1].Addr())
+		wantDown("no interface up on o2ib1")
+		r.Site.Sim.AddDevice(testnet.RouterNIDs[0][1].Addr())
+		wantDown("")
+		testnet.Reconfigure(t, r.Routers[0], func(c *lnet.Config) { c.Routing = false })
+		wantDown("has routing off")
+		testnet.Reconfigure(t, r.Routers[0], testnet.Routing)
+		wantDown("")
+		// A kernel takes a message for its far side as a protocol error.
+		if _, err := r.A.Ping(t.Context(), testnet.RouterNIDs[0][1], lnet.PingOptions{}); err != nil || r.Routers[0].Stats().ProtocolErrors() > 0 {
+			t.Error("a ping of the far side:", err)
+		}
+		unchecked := r.Site.Start(t, testnet.NIDs("10.0.0.9@o2ib"), testnet.Via(testnet.Far, nid.MustParse("10.0.0.99@o2ib")),
+			func(c *lnet.Config) { c.Tunables.CheckRoutersBeforeUse = true })
+		if unchecked.Routes()[0].Up {
+			t.Error("a gateway that has never answered is up")
+		}
+	})
+}
+
+func TestAChangeOfRoutesPingsOnlyItsGateways(t *testing.T) {
+	testnet.BehindRouters(t, 1, func(t *testing.T, r testnet.Routed) {
+		before := r.Routers[0].Stats().Received.Get
+		testnet.Reconfigure(t, r.A, testnet.Via(testnet.Far, testnet.NumberedNID(0)))
+		time.Sleep(time.Second)
+		if got := r.Routers[0].Stats().Received.Get - before; got != 0 {
+			t.Errorf("the gateway that was there got %d pings, want none", got)
+		}
+	})
+}
+
+// behindGateway runs test on a rig that has a route to the far net through other0, which has answered.
+func behindGateway(t *testing.T, test func(*testing.T, *testnet.Rig)) {
+	t.Helper()
+	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+		r.Describe(testnet.Router(other0, other1))
+		testnet.Reconfigure(t, r.Node, testnet.Via(testnet.Far, other0))
+		r.Settle()
+		test(t, r)
+	})
+}
+
+func TestAGatewayIsPingedOnceAnIntervalAndSoonerWhileItsRouteIsDown(t *testing.T) {
+	behindGateway(t, func(t *testing.T, r *testnet.Rig) {
+		testnet.Sleep(121 * time.Second)
+		testnet.WantList(t, "the gaps while it is up", gaps(r.Pings(other0)), 60, 60)
+		r.Describe(withDown(testnet.Router(other0, other1), 1))
+		r.Forget()
+		testnet.Sleep(4 * time.Minute)
+		testnet.WantList(t, "the gaps while it is down", gaps(r.Pings(other0)), 1, 2, 4, 8, 16, 32, 60)
+		testnet.Want(t, "lines in the log", r.Logged("route down"), 1)
+		r.Push(other0, testnet.Router(other0, other1))
+		testnet.Want(t, "the route is up after a push", r.Routes()[0].Up, true)
+		testnet.Want(t, "lines on that", r.Logged("route up"), 1)
+		testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Routes = nil })
+		r.Forget()
+		testnet.Sleep(5 * time.Minute)
+		testnet.Want(t, "pings without a route", len(r.Pings(other0)), 0)
+	})
+}
+
+func TestAGatewayThatDoesNotAnswerInTimeIsDown(t *testing.T) {
+	behindGateway(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Swallows, other0)
+		testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Tunables.RouterPingTimeout = 3 * time.Second })
+		testnet.Sleep(2 * time.Second)
+		testnet.Want(t, "the route is up within the timeout", r.Routes()[0].Up, true)
+		testnet.Sleep(1100 * time.Millisecond)
+		testnet.Want(t, "it is up after that", r.Routes()[0].Up, false)
+		testnet.Want(t, "it is still known to have one hop", r.Routes()[0].SingleHop, true)
+	})
+}
+
+func TestAGatewayThatDisconnectsIsDownUntilItAnswers(t *testing.T) {
+	behindGateway(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Refuses, other0)
+		r.Break(other0)
+		testnet.Want(t, "the route is up", r.Routes()[0].Up, false)
+		testnet.Sleep(10 * time.Minute)
+		r.Set(testnet.Answers, other0)
+		r.Connect(other0)
+		testnet.Want(t, "it is up once the gateway has connected", r.Routes()[0].Up, true)
+		r.Set(testnet.Swallows, other0)
+		r.Break(other0)
+		testnet.Want(t, "it is up while a check is under way", r.Routes()[0].Up, false)
+	})
+}
+
+func TestAChangeOfAGatewaysRoutesHasItCheckedOnceMore(t *testing.T) {
+	behindGateway(t, func(t *testing.T, r *testnet.Rig) {
+		r.Forget()
+		r.Set(testnet.Queues, other0)
+		for priority := range uint32(3) {
+			testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Routes[0].Priority = priority + 1 })
+			r.Settle()
+		}
+		testnet.Want(t, "checks under way", len(r.Pings(other0)), 1)
+		r.Set(testnet.Answers, other0)
+		r.Settle()
+		testnet.Want(t, "checks in all", len(r.Pings(other0)), 2)
+		r.Set(testnet.Swallows, other0)
+		testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Routes[0].Priority = 0 })
+		r.Settle()
+		testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Routes = nil })
+		r.Settle()
+		testnet.Want(t, "checks that go on without a route", r.Stats().Awaiting, 0)
+	})
+}
+
+func TestAGatewayKeepsItsRoutesWhileOneOfItsRailsWorks(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+		r.Describe(testnet.Router(other0, peer0, other1))
+		testnet.Reconfigure(t, r.Node, testnet.Via(testnet.Far, other0))
+		r.Settle()
+		r.Send(peer1, acked)
+		testnet.Sleep(time.Second)
+		r.Set(testnet.Refuses, other0)
+		r.Break(other0)
+		testnet.Sleep(3 * time.Minute)
+		testnet.Want(t, "lines on a route that is down", r.Logged("route down"), 0)
+		testnet.WantErr(t, "a PUT", r.Send(peer1, acked).Err())
+	})
+}

@@ -1,0 +1,174 @@
+package monitor_test
+
+import (
+	"context"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/testing/rdmasim"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/nid"
+)
+
+func TestACutRailLosesNothingAndIsUsedAgain(t *testing.T) {
+	unplug := func(id nid.NID) (cut, mend func(*rdmasim.Network)) {
+		return func(sim *rdmasim.Network) { sim.RemoveDevice(id.Addr()) }, func(sim *rdmasim.Network) { sim.AddDevice(id.Addr()) }
+	}
+	type fault struct {
+		cut, mend func(*rdmasim.Network)
+		stall     time.Duration
+	}
+	faults := map[string]fault{"silence": {
+		func(sim *rdmasim.Network) { sim.SetSilent(testnet.RailsB[0].Addr(), true) }, func(sim *rdmasim.Network) { sim.SetSilent(testnet.RailsB[0].Addr(), false) },
+		time.Second,
+	}}
+	for name, id := range map[string]nid.NID{"our device": testnet.RailsA[0], "the peer's device": testnet.RailsB[0]} {
+		cut, mend := unplug(id)
+		faults[name] = fault{cut, mend, 100 * time.Millisecond} // of virtual time, in which any timeout would show
+	}
+	for name, f := range faults {
+		t.Run(name, func(t *testing.T) {
+			testnet.TwoRails(t, func(t *testing.T, p *testnet.Pair) {
+				failed, took := p.Burst(100, lnet.PutOptions{Repeatable: true}, func() { f.cut(p.Site.Sim) })
+				s := p.A.Stats()
+				if len(failed) > 0 || took > f.stall || s.Failovers != 1 || s.Resends == 0 || s.SuccessfulResends == 0 || s.FailedResends > 1 {
+					t.Errorf("after %v: %v\n%+v", took, failed, s)
+				}
+				p.WantSpread("while it is cut", map[nid.NID]int{testnet.RailsB[1]: 100})
+				time.Sleep(3 * time.Second)
+				f.mend(p.Site.Sim)
+				time.Sleep(time.Minute)
+				p.WantSpread("when it is mended", map[nid.NID]int{testnet.RailsB[0]: 50, testnet.RailsB[1]: 50})
+				if s := p.A.Stats(); s.Failbacks != 1 {
+					t.Errorf("%d failbacks", s.Failbacks)
+				}
+			})
+		})
+	}
+}
+
+func TestAPeerThatStallsOnAllRailsKeepsItsConnections(t *testing.T) {
+	testnet.TwoRails(t, func(t *testing.T, p *testnet.Pair) {
+		setSilent := func(silent bool) {
+			for _, id := range testnet.RailsB {
+				p.Site.Sim.SetSilent(id.Addr(), silent)
+			}
+		}
+		failed, _ := p.Burst(40, lnet.PutOptions{}, func() {
+			setSilent(true)
+			time.Sleep(20 * time.Second)
+			setSilent(false)
+		})
+		if s := p.A.Stats(); len(failed) > 0 || s.Failovers > 0 {
+			t.Errorf("%v\n%+v", failed, s)
+		}
+	})
+}
+
+func TestAConfiguredPeerIsReachedWhenTheNamedRailIsDead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := testnet.NewPair(t, testnet.RailsA, testnet.RailsB, func(c *lnet.Config) {
+			c.Peers = []lnet.PeerConfig{{Primary: testnet.RailsB[0], Others: testnet.RailsB[1:]}}
+		})
+		p.Site.Sim.SetSilent(testnet.RailsB[0].Addr(), true)
+		testnet.Must(t, p.Put(lnet.PutOptions{}))
+		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+		defer cancel()
+		if _, err := p.A.Ping(ctx, testnet.RailsB[0], lnet.PingOptions{}); err == nil {
+			t.Error("a ping of the dead NID went to another")
+		}
+	})
+}
+
+func TestTCPIsAStandbyForO2IB(t *testing.T) {
+	a, b := testnet.NIDs("10.0.0.1@o2ib", "127.0.7.1@tcp"), testnet.NIDs("10.0.0.2@o2ib", "127.0.7.2@tcp")
+	p := testnet.NewPair(t, a, b, func(c *lnet.Config) { c.Peers = []lnet.PeerConfig{{Primary: b[0], Others: b[1:]}} })
+	goesTo := func(id nid.NID) func() bool {
+		return func() bool {
+			for range 10 {
+				testnet.Must(t, p.Put(lnet.PutOptions{Repeatable: true}))
+			}
+			counts, total := p.Sink.Take()
+			return total > 5 && counts[id] == total
+		}
+	}
+	testnet.Eventually(t, "tcp stands by", func() bool {
+		return goesTo(b[0])() && slices.ContainsFunc(p.A.Connections(), func(c lnet.ConnectionInfo) bool { return c.Path == lnet.PathStandby })
+	})
+	p.Site.Sim.RemoveDevice(a[0].Addr())
+	testnet.Eventually(t, "tcp has taken over", goesTo(b[1]))
+	p.Site.Sim.AddDevice(a[0].Addr())
+	testnet.Eventually(t, "o2ib is back", goesTo(b[0]))
+}
+
+func TestAStandbyIsConnectedAheadOfNeedAndThenLeftAlone(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		testnet.Want(t, "the standby is connected", r.NI(peer1).Connected, true)
+		for range 20 {
+			r.Send(peer0, acked)
+			testnet.Sleep(time.Second)
+		}
+		testnet.Want(t, "its pings", len(r.Pings(peer1)), 0)
+	})
+}
+
+func TestALostRailIsPingedLessAndLessOften(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Refuses, peer0)
+		r.Break(peer0)
+		testnet.Want(t, "a ping is due", r.NI(peer0).Health.NextPing.IsZero(), false)
+		testnet.Sleep(70 * time.Second)
+		for i, gap := range gaps(r.Pings(peer0)) {
+			if least := min(1<<i, 8); gap < least || gap > least*5/4 {
+				t.Errorf("gap %d is %d s, want %d s and up to a quarter more", i, gap, least)
+			}
+		}
+		testnet.Want(t, "there were many", len(r.Pings(peer0)) > 6, true)
+		testnet.Want(t, "lines on its loss, and on the first ping that failed", r.Logged("disconnected"), 2)
+		testnet.Want(t, "failovers", r.Stats().Failovers, 1)
+		r.Set(testnet.Answers, peer0)
+		testnet.Sleep(15 * time.Second)
+		testnet.Want(t, "its health afterwards", r.NI(peer0).Health.Value, lnet.MaxHealth)
+		testnet.Want(t, "failbacks before the next message", r.Stats().Failbacks, 0)
+		r.Send(peer0, acked)
+		testnet.Want(t, "failbacks", r.Stats().Failbacks, 1)
+	}, func(c *lnet.Config) { c.Tunables.MaxRecoveryInterval = 8 * time.Second })
+}
+
+func TestAPeerThatIsGoneAltogetherIsLeftAloneUntilItReturns(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Refuses, peer0, peer1)
+		r.Break(peer0)
+		r.Break(peer1)
+		testnet.Sleep(10 * time.Minute)
+		testnet.WantList(t, "the pings of each rail", []int{len(r.Pings(peer0)), len(r.Pings(peer1))}, 1, 0)
+	})
+}
+
+func TestADeletedPeerIsNoLongerPinged(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Refuses, peer0)
+		r.Break(peer0)
+		testnet.Sleep(5 * time.Second)
+		testnet.Must(t, r.DeletePeer(peer0))
+		r.Forget()
+		testnet.Sleep(10 * time.Minute)
+		testnet.Want(t, "pings", len(r.Pings(peer0)), 0)
+	})
+}
+
+func TestPingsGiveHealthBackStepByStep(t *testing.T) {
+	for sensitivity, want := range map[int]int{100: 5, 0: 0} {
+		testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+			testnet.Must(t, r.SetHealth(peer0, 500))
+			testnet.Sleep(600 * time.Millisecond)
+			testnet.Want(t, "pings in the first 0.6 s", len(r.Pings(peer0)), min(want, 2))
+			testnet.Sleep(time.Minute)
+			testnet.Want(t, "pings in all", len(r.Pings(peer0)), want)
+			testnet.Want(t, "an unknown NID is refused", r.SetHealth(other0, 1) != nil, true)
+		}, func(c *lnet.Config) { c.Tunables.HealthSensitivity = sensitivity })
+	}
+}
