@@ -2,7 +2,7 @@ package engine
 
 import "github.com/lnetd/lnetd/lnd"
 
-// bulkAnswer is the size from which answers take a link's lanes in turn, and not their request's.
+// bulkAnswer is the size from which answers take a link's lanes in rotation, instead of their request's lane.
 // A kernel sends all small messages over one tcp connection, and expects bulk on all.
 const bulkAnswer = 64 << 10
 

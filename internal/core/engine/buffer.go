@@ -24,7 +24,7 @@ type Attachment struct {
 	Timeout         time.Duration
 }
 
-// buffer is an attached buffer. Its stripe's mutex guards it.
+// buffer is an attached buffer. It lies in a stripe, one of many lists of buffers, whose mutex guards it.
 type buffer struct {
 	stripe   *stripe
 	id       uint64 // 0 once it has ended
@@ -32,23 +32,23 @@ type buffer struct {
 	entry    portals.Entry[*buffer]
 	deadline sched.Deadline
 	waiter   waiter
-	users    container.List[*message] // that read or write it now
+	users    container.List[*message] // the messages that are reading or writing it
 	bufferState
 
 	_ cpu.CacheLinePad
 }
 
-// bufferState is what a buffer forgets when it is recycled.
+// bufferState is the part of a buffer that is reset for reuse.
 type bufferState struct {
 	handler           Handler
 	bytes             []byte
 	space             portals.Space
 	from              lnd.Process
 	portal            uint32
-	partition         PartitionID // of its EventDetached
+	partition         PartitionID // where the handler of its EventDetached runs
 	puts, gets, noAck bool
 	open              bool  // it can be matched
-	holds             int   // its users, and the handlers that are running
+	holds             int   // counts its users and running handlers; it is freed only after them
 	err               error // why it ends early
 }
 
@@ -133,7 +133,7 @@ func (b *buffer) lendLocked(m *message, a *arrival, part bufferPart) {
 	b.holds++
 }
 
-// takeBack makes the event of a message that has ended. The caller passes that to deliver. A nil buffer has no events.
+// takeBack makes the event of a message that has ended. The caller passes d to deliver. A nil buffer has no events.
 func (b *buffer) takeBack(m *message, err error, d *delivery) {
 	if b == nil {
 		return
@@ -153,7 +153,7 @@ func (b *buffer) takeBack(m *message, err error, d *delivery) {
 	}
 }
 
-// deliver runs the handler. The event marked Last comes after all others have returned, so until then the message's hold stays.
+// deliver runs the handler. The message keeps its hold until the handler returns, so that the event marked Last comes after all others.
 func (b *buffer) deliver(d *delivery) {
 	if b == nil {
 		return
@@ -166,7 +166,7 @@ func (b *buffer) deliver(d *delivery) {
 	}
 }
 
-// unhold replaces d with the buffer's last event, if that is due, and otherwise with none.
+// unhold drops one hold. If that ends the buffer, it puts the last event in d, and otherwise it clears d's handler.
 func (b *buffer) unhold(d *delivery) {
 	b.stripe.mu.Lock()
 	defer b.stripe.mu.Unlock()
@@ -189,7 +189,7 @@ func (b *buffer) shutLocked() {
 		b.stripe.entries.Remove(&b.entry)
 		b.stripe.open.Add(-1)
 	}
-	// A caller who retries is to hear of a silent path even in mid-transfer.
+	// If the caller retries, the buffer stays tied to its lane, so that a silent path fails it even in mid-transfer.
 	if b.waiter.semantics != retried || b.err != nil {
 		b.waiter.leave()
 	}
@@ -207,7 +207,7 @@ func (b *buffer) freeLocked() {
 	}
 }
 
-// await ties the buffer to the lane over which the request for its use has gone.
+// await ties the buffer to the lane of the request that the peer will answer through it, so that a lost link detaches it.
 func (b *buffer) await(id uint64, request *outbound) {
 	var lost error
 	b.stripe.mu.Lock()
@@ -221,7 +221,7 @@ func (b *buffer) await(id uint64, request *outbound) {
 	}
 }
 
-// Expire detaches a buffer that has outlived its timeout. Such a buffer is never recycled, so any id is its own.
+// Expire detaches a buffer that has outlived its timeout. A buffer whose deadline has fired is never recycled, so any id but 0 is still its own.
 func (b *buffer) Expire() {
 	if d, failed := b.fail(ErrTimeout, cancelGrace, func() bool { return b.id != 0 }); failed {
 		d.runLater(b.stripe.engine)
@@ -236,7 +236,7 @@ func (b *buffer) abort(id uint64, cause error) {
 	}
 }
 
-// answerLost leaves a transfer that uses the buffer over another link all its time.
+// answerLost detaches the buffer if it still waits on lane l. A transfer that has begun may be on another link, so it gets the full timeout.
 func (b *buffer) answerLost(id uint64, l *lane, cause error) {
 	e := b.stripe.engine
 	if d, failed := b.fail(e.markLost(l.link, cause), e.timeout(), func() bool { return b.id == id && b.waiter.lane == l }); failed {
@@ -244,8 +244,8 @@ func (b *buffer) answerLost(id uint64, l *lane, cause error) {
 	}
 }
 
-// fail detaches the buffer if applies, which is called under the lock, says so. Transfers that have begun get grace.
-// If it has failed the buffer, the caller passes d to runLater.
+// fail detaches the buffer if applies, called under the lock, returns true. Transfers that have begun may run for grace longer.
+// If failed is true, the caller must call d.runLater.
 func (b *buffer) fail(cause error, grace time.Duration, applies func() bool) (d delivery, failed bool) {
 	s := b.stripe
 	s.mu.Lock()

@@ -18,7 +18,7 @@ type markedError struct {
 
 func (e markedError) Unwrap() []error { return []error{e.error, e.mark} }
 
-// markLost adds [ErrPathLost] to a link's failure, if that is true.
+// markLost adds [ErrPathLost] to a connection error if another link works, so that the caller knows a retry can succeed.
 func (e *Engine) markLost(link *netstate.Link, err error) error {
 	if _, lost := errors.AsType[*lnd.ConnError](err); lost && e.Topology().Alternative(link) != nil {
 		return markedError{err, ErrPathLost}
@@ -26,7 +26,7 @@ func (e *Engine) markLost(link *netstate.Link, err error) error {
 	return err
 }
 
-// reword corrects a driver that was closed with its interface, and takes that for the node's end.
+// reword replaces the ErrClosed of a removed interface's driver, which a caller would take to mean that the whole node has closed.
 func reword(link *netstate.Link, cause error) error {
 	if link.Local.Removed.Load() && errors.Is(cause, lnd.ErrClosed) {
 		return &lnd.ConnError{Peer: link.Remote.NID, Stage: lnd.StageLocal, Err: fmt.Errorf("%v: %w", link.Local.NID, netstate.ErrRemoved)}
@@ -34,13 +34,13 @@ func reword(link *netstate.Link, cause error) error {
 	return cause
 }
 
-// mayResend reports whether a message that has been resent so often may be resent again.
+// mayResend reports whether a message may be resent again, given its number of resends so far.
 func (e *Engine) mayResend(resends int) bool {
 	t := &e.Topology().Tunables
 	return !e.closed.Load() && resends < t.Retries && t.HealthSensitivity > 0
 }
 
-// otherPath finds where a message that has been resent so often can go in the place of a link. With none, any path will do.
+// otherPath chooses a path for a resend, if one is allowed. It avoids the link failed, which may be nil.
 func (e *Engine) otherPath(r paths.Request, failed *netstate.Link, resends int) (paths.Path, bool) {
 	if !e.mayResend(resends) {
 		return paths.Path{}, false
@@ -50,7 +50,8 @@ func (e *Engine) otherPath(r paths.Request, failed *netstate.Link, resends int) 
 	return path, err == nil && path.Link != nil && !path.Link.OffSubnet.Load()
 }
 
-// recordChoice records that a message which had a choice goes over a path. Now and then it also looks whether the standbys are ready.
+// recordChoice follows the choice of a path for m: it advances the rotation among equal paths, and counts a failback.
+// Once a tick, it also asks the monitor to ping the degraded standbys, which are the other links to the same node.
 func (e *Engine) recordChoice(path *paths.Path, m *outbound) {
 	link := path.Link
 	if link.Rotation.Load() != path.Rotation {
@@ -73,7 +74,7 @@ func (e *Engine) recordChoice(path *paths.Path, m *outbound) {
 	}
 }
 
-// noteFirstContact has a peer discovered in the background. That holds no message back: a peer answers from the NID that was addressed.
+// noteFirstContact asks the monitor to discover a new peer. Messages need not wait, since a peer answers from the NID that was addressed.
 func (e *Engine) noteFirstContact(path *paths.Path) {
 	known := path.Peer != nil && path.Peer.State.Discovered.Load()
 	if known || !e.Topology().Discovers() {
@@ -89,7 +90,7 @@ func (e *Engine) noteFirstContact(path *paths.Path) {
 	e.notify(Notice{Subject: Subject{Kind: FirstContact, Link: path.Link, Peer: peer}})
 }
 
-// lose takes a link out of use, moves what is queued for it, and has it mended.
+// lose marks a link as lost and takes back its queued messages. If another link works, it asks the monitor to reconnect this one.
 func (e *Engine) lose(link *netstate.Link, cause error) {
 	worked := link.Lose(cause, e.config.World.Now()).Connected
 	if e.closed.Load() {
@@ -111,7 +112,8 @@ func (e *Engine) lose(link *netstate.Link, cause error) {
 	}
 }
 
-// endsQueue reports whether what waited for a lost link is not to dial it again: it has been dialed in vain, or another link works.
+// endsQueue reports whether the messages queued for a lost link are taken back instead of waiting for a new connection.
+// They are if an attempt to connect has failed, or if another link works.
 func (e *Engine) endsQueue(link *netstate.Link, status *netstate.Status) bool {
 	return status.Failure != nil && (status.Unreachable || e.Topology().Alternative(link) != nil)
 }
@@ -132,14 +134,14 @@ func (l *lane) recallQueued() {
 		return m, older
 	}, func(m *outbound) { missed = !m.withdraw(status.Failure) || missed })
 	if missed {
-		return // it may only have been between two queues, so the lane's next look tries again
+		return // a message may have been between two queues, so the lane tries again at the next tick
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	l.recalled = status.Losses
 }
 
-// lostMeanwhile returns why the message's link was lost since the message was made, if that ends its queue.
+// lostMeanwhile returns the link's failure, if the link was lost after the message was made and endsQueue holds.
 func (m *outbound) lostMeanwhile() error {
 	if !m.isWithNode() {
 		return nil
@@ -151,7 +153,7 @@ func (m *outbound) lostMeanwhile() error {
 	return status.Failure
 }
 
-// failWaiters resends or fails the operations and buffers that wait for an answer over a link, and that picks accepts.
+// failWaiters resends or fails the operations and buffers that await an answer over a link. picks selects among them.
 func failWaiters(link *netstate.Link, cause error, picks func(*waiter) bool) {
 	for _, each := range lanesOf(link) {
 		l := each.(*lane)
@@ -163,8 +165,8 @@ func failWaiters(link *netstate.Link, cause error, picks func(*waiter) bool) {
 
 func allWaiters(*waiter) bool { return true }
 
-// failAnswersThrough follows the loss or silence of a link to a gateway. A peer beyond it chooses its own way back,
-// so the answer to a request that went through another gateway may have been in this one.
+// failAnswersThrough fails the buffers that await an answer from beyond gateway g, once no link to g answers. It covers the requests
+// sent through other gateways: a remote peer chooses its own route back, so its answer may have been lost in g.
 func failAnswersThrough(t *paths.Topology, g *paths.Gateway, lost *netstate.Link, cause error, picks func(*waiter) bool) {
 	if g.HasLink((*netstate.Link).Answers) {
 		return
@@ -178,8 +180,8 @@ func failAnswersThrough(t *paths.Topology, g *paths.Gateway, lost *netstate.Link
 	}
 }
 
-// Abandon gives up a link that its driver still believes in, if there is another.
-// Without one the connection is kept, since it may outlast the fault.
+// Abandon marks a link as lost and resets its connections, although its driver has reported no failure.
+// It does so only if another link works. Otherwise the connections stay, since they may outlast the fault.
 func (e *Engine) Abandon(link *netstate.Link, cause error) {
 	unused := link.OffSubnet.Load() && !link.Status().Connected
 	if unused || e.Topology().Alternative(link) == nil {
@@ -193,7 +195,7 @@ func reset(link *netstate.Link, cause error) {
 	link.Local.Host.(*LocalNI).Driver.Reset(lnd.Process{NID: link.Remote.NID, PID: lnd.DefaultPID}, cause)
 }
 
-// DropRail ends the links to a NID that its node no longer has. Those who wait there can try the node's other NIDs.
+// DropRail ends the links to a NID that its node no longer has. Operations that wait on them get ErrPathLost, so they can try its other NIDs.
 func DropRail(rail *netstate.Remote, cause error) {
 	lost := markedError{&lnd.ConnError{Peer: rail.NID, Stage: lnd.StageEstablished, Err: cause}, ErrPathLost}
 	for _, link := range rail.State.Links() {

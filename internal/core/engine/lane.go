@@ -13,16 +13,16 @@ import (
 	"github.com/lnetd/lnetd/nid"
 )
 
-// lane is a link's part in one partition. A link has one for each of its connections, up to the
-// number of partitions: the first in its peer's home, and the others in the partitions after that.
+// lane is the part of a link (a local interface paired with a peer's NID) that lies in one partition. A link has a lane for each connection,
+// up to the number of partitions. The first lies in the NID's home partition, and the others in the partitions that follow.
 type lane struct {
 	partition *partition
 	ni        *LocalNI
 	link      *netstate.Link // nil for loopback, and for a sender that the peer table has no room for
 	index     int            // among the link's lanes
-	outlet    atomic.Value   // belongs to the driver
+	outlet    atomic.Value   // the driver's own state for this lane: see lnd.Message.Outlet
 
-	rotation         atomic.Uint32 // on a link's first lane: the last that a message without a preference took
+	rotation         atomic.Uint32 // used on a link's first lane only: the round-robin count of pickLane
 	sending, awaited atomic.Int32  // the lengths of outbound and waiters
 
 	// Guarded by the partition's mutex.
@@ -30,7 +30,7 @@ type lane struct {
 	waiters     container.List[*waiter]
 	queuedBytes uint64
 	traffic     Traffic
-	niTraffic   *Traffic       // the interface's, in this partition
+	niTraffic   *Traffic       // the interface's counters in this partition
 	watch       sched.Deadline // set while the lane is busy
 	watchState
 
@@ -86,7 +86,7 @@ func (e *Engine) addLanes(link *netstate.Link, count int) {
 	link.Lanes.Store(&lanes)
 }
 
-// pickLane returns a link's lane in a partition. If it has none there, its lanes take turns.
+// pickLane returns a link's lane in a partition. If the link has none there, pickLane takes its lanes in rotation.
 func (e *Engine) pickLane(link *netstate.Link, partition PartitionID) *lane {
 	if link == nil {
 		return e.Loopback.linkless
@@ -104,7 +104,7 @@ func (e *Engine) pickLane(link *netstate.Link, partition PartitionID) *lane {
 	return lanes[first.rotation.Add(1)%uint32(len(lanes))].(*lane)
 }
 
-// PartitionsOf returns the partitions, of a link's lanes.
+// PartitionsOf returns the partitions of a link's lanes.
 func (e *Engine) PartitionsOf(link *netstate.Link) (partitions []PartitionID) {
 	if link == nil {
 		return []PartitionID{e.Loopback.linkless.partition.id()}
@@ -116,15 +116,15 @@ func (e *Engine) PartitionsOf(link *netstate.Link) (partitions []PartitionID) {
 	return partitions
 }
 
-// waiter ties an operation or a buffer to the lane over which its answer is to come. Its owner's lock guards it.
+// waiter ties an operation or a buffer to the lane over which its answer is to come. The lock of that operation or buffer guards it.
 type waiter struct {
 	lane *lane
 
-	// Changed under the lane's partition's mutex too.
+	// Changing these also takes the mutex of the lane's partition.
 	node      container.Node[*waiter]
 	handle    Handle
-	pid       uint32  // at the link's other end
-	net       nid.Net // of a buffer's peer
+	pid       uint32  // of the process at the link's other end
+	net       nid.Net // the net of the peer that is to use the buffer; unset for an operation
 	semantics semantics
 }
 

@@ -14,7 +14,7 @@ import (
 const cancelGrace = 500 * time.Millisecond
 
 // message is what inbound and outbound have in common. It stays in its lane's partition.
-// Its Owner is the message itself, as the type whose Done fits its purpose.
+// Its Owner is the message itself, converted to the type (request, answer, put and so on) that has the right Done method.
 type message struct {
 	lnd.Message
 	self     sched.Expirer // the inbound or outbound that it is part of
@@ -23,9 +23,9 @@ type message struct {
 	messageState
 }
 
-// messageState is what a message forgets when it is recycled.
+// messageState is the part of a message that is reset for reuse.
 type messageState struct {
-	// It serves at most one of these.
+	// A message belongs to at most one of these.
 	operation *operation
 	transit   *transit
 	buffer    *buffer
@@ -34,12 +34,12 @@ type messageState struct {
 	event      Event                    // for the buffer's handler
 
 	// Guarded by the partition's mutex.
-	outstanding bool // it counts as that in its lane
+	outstanding bool // the message is counted in its lane's outstanding (watch.go)
 	semantics   semantics
-	notBefore   time.Duration // if a fault rule delays it
+	notBefore   time.Duration // when a fault rule's delay ends, or 0
 	aborted     error         // why its operation or buffer has ended early
-	grace       time.Duration // that it still gets, once it has been looked at
-	pinned      bool          // someone may still look at it, so it is not to be recycled
+	grace       time.Duration // how long an aborted transfer may run on, from the next cutOff
+	pinned      bool          // a walk of the lane's queue may still refer to the message, so it is never recycled
 	ended       bool
 }
 
@@ -67,7 +67,8 @@ func (m *message) endLocked() bool {
 	return true
 }
 
-// isWithNode reports whether the other end is a node, so that the message says something of the link.
+// isWithNode reports whether the message has a link whose other end is an LNet node, and not a user process.
+// Only such a message shows whether the link is healthy.
 func (m *message) isWithNode() bool { return m.lane.link != nil && !m.Hop.IsUser() }
 
 func (m *message) setOutstandingLocked(outstanding bool) {
@@ -87,7 +88,7 @@ func (m *message) expireAfterLocked(d time.Duration) {
 }
 
 // interrupt has the message withdrawn at the next tick, or if it has begun, cut off after grace.
-// The caller holds the lock of its operation or buffer, so it has not ended.
+// The caller holds the lock of its operation or buffer, so the message has not ended.
 func (m *message) interrupt(cause error, grace time.Duration) {
 	p := m.lane.partition
 	p.mu.Lock()
@@ -96,7 +97,7 @@ func (m *message) interrupt(cause error, grace time.Duration) {
 	m.expireAfterLocked(0)
 }
 
-// isDelayedLocked reports whether a fault rule still holds the message. If so, the next tick looks again.
+// isDelayedLocked reports whether a fault rule still holds the message. If so, the next tick checks again.
 func (m *message) isDelayedLocked() bool {
 	e := m.lane.partition.engine
 	delayed := e.Clock.Now() < m.notBefore && m.aborted == nil && !e.closed.Load()

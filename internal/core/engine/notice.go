@@ -29,7 +29,7 @@ const (
 	FirstContact                       // Link, Peer: it has not been discovered
 	Pushed                             // Link, Peer, Data, Ack
 	InterfaceChanged                   // Local: it may have gone down or come up
-	SidePinged                         // Local: its net is reported down for the lack of a ping
+	SidePinged                         // Local: a ping has arrived on a net that was reported down for lack of pings
 	HealthChanged                      // Local has lost health, or has some again after none
 	Wanted                             // Link: it is unreachable, and messages in transit come for it
 	OutOfMemory                        // Cause: a message for another node was dropped

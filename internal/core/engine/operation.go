@@ -19,27 +19,27 @@ import (
 )
 
 // operation is a PUT or GET of ours. It stays in the partition of its first request. A resend or
-// the response may be in another, which is why it has a lock of its own.
+// the response may be in another, so the operation has a lock of its own.
 type operation struct {
 	partition *partition
 	done      chan Event // for a caller who blocks
 	wake      Handler    // sends to done
 
-	// Guarded by the partition's mutex. The id changes under both that and mu.
+	// Guarded by the partition's mutex. The id changes only under both that mutex and mu.
 	id       uint64 // 0 once it has ended
 	node     container.Node[*operation]
 	deadline sched.Deadline
 
 	mu          lock.Mutex
 	answers     []Handle
-	answerSpace [2]Handle // holds the answers of an RPC, a reply and bulk data, in the operation's own cache lines
+	answerSpace [2]Handle // backs answers for an RPC's two buffers (reply and bulk), in the operation's own cache lines
 	waiter      waiter
 	operationState
 
 	_ cpu.CacheLinePad
 }
 
-// operationState is what an operation forgets when it is recycled.
+// operationState is the part of an operation that is reset for reuse.
 type operationState struct {
 	request   Request
 	handler   Handler
@@ -68,7 +68,7 @@ func (p *partition) newOperation() *operation {
 
 func (op *operation) handle() Handle { return Handle{op, op.id} }
 
-// wireHandle names the operation to its target, who sends that back with the response.
+// wireHandle names the operation to its target, which echoes the handle in the response.
 func (op *operation) wireHandle() lnd.Handle {
 	h := lnd.Handle{Instance: op.partition.engine.instance + uint64(op.partition.index), Object: op.id}
 	if op.request.Exact {
@@ -96,7 +96,7 @@ func (e *Engine) lockAwaiting(h lnd.Handle) *operation {
 	return op
 }
 
-// lockIfIs locks the operation, unless it has ended since it had the id.
+// lockIfIs locks the operation, and reports true, if the operation still has that id.
 func (op *operation) lockIfIs(id uint64) bool {
 	op.mu.Lock()
 	if op.id != id {
@@ -106,7 +106,7 @@ func (op *operation) lockIfIs(id uint64) bool {
 	return true
 }
 
-// beginLocked enters the operation in its partition. Without a handler, its event goes to wait.
+// beginLocked enters the operation in its partition. Without a handler, its event goes to the caller that blocks in wait.
 func (op *operation) beginLocked(r *Request, answers []Handle, handler Handler) error {
 	p, e := op.partition, op.partition.engine
 	op.request, op.handler = *r, handler
@@ -158,7 +158,7 @@ func (op *operation) shutLocked() {
 	op.waiter.leave()
 }
 
-// endLocked makes the operation's event, if nothing holds the operation any more.
+// endLocked makes the operation's event, once no response is awaited and none of its messages is in progress.
 func (op *operation) endLocked(d *delivery) {
 	if op.open || op.sending != nil || op.receiving != nil {
 		return
@@ -184,8 +184,8 @@ func (op *operation) endLocked(d *delivery) {
 	op.leaveLocked(!blocking)
 }
 
-// shortfallLocked returns an error if the response stands for less than the whole of a PUT or of an exact GET.
-// A peer may cut a push to the size that it expects.
+// shortfallLocked returns an error if the response covers less than the whole of a PUT or of an exact GET.
+// A push is exempt, since a peer may truncate it to the size that it expects.
 func (op *operation) shortfallLocked() error {
 	r := &op.request
 	mustBeWhole := r.Exact || (r.Type == lnd.Put && r.Portal != wire.PingPortal)
@@ -356,8 +356,8 @@ func (op *operation) retryLocked(failed *netstate.Link, result lnd.Result) *outb
 	return nil
 }
 
-// mayTryAgainLocked reports whether a request that has no other path may take the same again. That is so for a
-// Multi-Rail peer, as in the kernel, if the link is still connected and the request has not left.
+// mayTryAgainLocked reports whether a request that found no other path may be resent on the link that failed. As in the kernel,
+// it may if the peer is Multi-Rail, the link is still connected, and the request has not left.
 func (op *operation) mayTryAgainLocked(failed *netstate.Link, result lnd.Result) bool {
 	isRecoveryPing := op.request.Unmetered
 	return failed.Works() && result.Unsent && !isRecoveryPing && op.partition.engine.Topology().HasSibling(failed)
@@ -376,7 +376,7 @@ func (op *operation) resendLocked(failed *netstate.Link, test func(*netstate.Lin
 	return op.dispatchLocked(&path, e.pickLane(path.Link, r.wantedPartition()))
 }
 
-// moveLocked returns a new request for the best path now, which may be the same. It uses up none of the resends.
+// moveLocked returns a new request for the path that is now best, which may be the old one. It uses up none of the resends.
 func (op *operation) moveLocked(silent *netstate.Link) *outbound {
 	e, r := op.partition.engine, &op.request
 	path, err := e.Choose(r.pathRequest())

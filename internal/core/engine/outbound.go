@@ -26,11 +26,11 @@ type outbound struct {
 type outboundState struct {
 	timeout       time.Duration // 0 is none
 	owner         Handle        // its operation, if it has one
-	losses        uint32        // of its link, when the message was made
-	unmetered     bool          // it takes no credits
+	losses        uint32        // the link's Status.Losses when the message was made
+	unmetered     bool          // it takes no credits: see Request.Unmetered
 	movable       bool          // it could have taken another path
 	checkStandbys bool          // it is the first message of this tick on its lane
-	hasPeerCredit bool          // belongs to whoever is moving the message on
+	hasPeerCredit bool          // only the goroutine that is advancing the message uses this
 	isExcess      bool          // it counts in the engine's excessAnswers
 }
 

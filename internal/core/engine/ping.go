@@ -23,7 +23,8 @@ func (a *arrival) noteSideAlive() {
 	}
 }
 
-// SetRevival gives the answer to a ping that arrives while the interface's net is reported down for the lack of one. It is nil otherwise.
+// SetRevival sets the answer to pings while the interface's net is reported down because no node pings there.
+// That answer shows the net as up, since the ping itself brings it back. nil restores the usual answer.
 func (ni *LocalNI) SetRevival(description []byte) {
 	if description == nil {
 		ni.revival.Store(nil)

@@ -50,7 +50,7 @@ func (l *Latencies) merge(other *Latencies) {
 	l.Sum += other.Sum
 }
 
-// eachPartition calls visit under each partition's mutex in turn.
+// eachPartition calls visit for each partition, under that partition's mutex.
 func (e *Engine) eachPartition(visit func(*partition)) {
 	for _, p := range e.partitions {
 		p.mu.Lock()

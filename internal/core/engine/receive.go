@@ -5,11 +5,11 @@ package engine
 //  1. The driver offers a header to Receive, on the goroutine of its connection's partition.
 //  2. screen finds the sender's lane, and applies the access list and the fault rules.
 //  3. A PUT or GET is matched to an attached buffer, and an ACK or REPLY to its operation.
-//     A GET is answered here. A message for another node goes on in transit.go.
-//  4. The driver stores the payload in the message that it gets back.
+//     A GET is answered here. transit.go forwards a message for another node.
+//  4. The driver stores the payload in the message that Receive returns.
 //  5. The driver calls Done, which counts the message, sends the ACK and runs the handler.
 //
-// What nothing takes is counted and dropped.
+// A message that matches no buffer or operation is counted and dropped, unless a lazy portal holds it (lazy.go).
 
 import (
 	"fmt"
@@ -19,13 +19,13 @@ import (
 	"github.com/lnetd/lnetd/lnd"
 )
 
-// arrival is a header that has been offered.
+// arrival is an incoming message of which the driver has offered only the header so far.
 type arrival struct {
 	lane      *lane
 	hop       lnd.Process
 	header    *lnd.Header
-	foreign   bool          // it is for another node
-	delay     time.Duration // by a fault rule
+	foreign   bool          // the destination is another node
+	delay     time.Duration // how long a fault rule holds the message
 	semantics semantics
 }
 
@@ -57,7 +57,7 @@ func (l *lane) ServeGet(from lnd.Process, h *lnd.Header) (*lnd.Message, error) {
 	return a.conclude(m, drop), nil
 }
 
-// screen says why to drop the arrival, if that is clear from who has sent it. An error ends the connection.
+// screen returns a cause to drop the arrival, if its header alone gives one. An error ends the connection.
 func (a *arrival) screen() (DropCause, error) {
 	ni := a.lane.ni
 	e, t, h := ni.engine, ni.engine.Topology(), a.header
@@ -103,7 +103,7 @@ func (a *arrival) isAsymmetric() bool {
 	return t.Tunables.DropAsymmetricRoute && !a.foreign && !t.Routes.LeadsThrough(a.header.Src.NID.Net(), a.lane.link.Remote)
 }
 
-// touchSource keeps a peer beyond a gateway in the table. No connection does that for it.
+// touchSource keeps a sender beyond a gateway from ageing out of the peer table, since it has no connection to keep it there.
 func (a *arrival) touchSource() {
 	if source := a.lane.partition.engine.Peers.Find(a.header.Src.NID); source != nil {
 		source.Touch()
@@ -146,7 +146,7 @@ func (a *arrival) placePutLocked(b *buffer) (*inbound, DropCause) {
 	return m, ""
 }
 
-// findSource returns what a GET asks for. If that lies in an attached buffer, the buffer is returned with its stripe locked.
+// findSource returns what a GET asks for. If an attached buffer holds the data, it is returned with its stripe locked.
 func (a *arrival) findSource() (b *buffer, part bufferPart, drop DropCause) {
 	if isPing(a.header) {
 		return nil, bufferPart{data: a.answerPing()}, ""
@@ -186,10 +186,10 @@ func (a *arrival) answerGet() DropCause {
 	return ""
 }
 
-// acceptDirectGet returns the message from which the driver itself answers.
+// acceptDirectGet returns a message with the data that the driver writes straight into the sender's buffer.
 func (a *arrival) acceptDirectGet() (*inbound, DropCause) {
 	if a.foreign {
-		return nil, DropNoRoute // its sink is of no use beyond this connection
+		return nil, DropNoRoute // the sender's buffer can be written only over this connection
 	}
 	b, part, drop := a.findSource()
 	if drop != "" {
@@ -234,7 +234,7 @@ func (a *arrival) acceptResponse() (*inbound, DropCause) {
 	return m, ""
 }
 
-// conclude counts a drop, and returns what the driver is to get.
+// conclude counts a drop, and returns the message for the driver, or nil.
 func (a *arrival) conclude(m *inbound, drop DropCause) *lnd.Message {
 	if drop != "" {
 		a.lane.countDrop(a.header, drop)

@@ -23,7 +23,7 @@ type Target struct {
 	// Source, if set, is the local NID to send from. NID is then used as it is, too,
 	// and not as the name of a Multi-Rail peer, so the message does not change rails.
 	Source nid.NID
-	// Partition, if it is one of lnet.Node.PartitionsOf the peer, picks the connection there. Otherwise messages take them in turn.
+	// Partition, if it is one of lnet.Node.PartitionsOf the peer, picks the connection there. Otherwise messages take the connections in rotation.
 	Partition PartitionID
 
 	// Set by [Event.ReplyTo].
@@ -43,7 +43,7 @@ type Request struct {
 	Exact      bool // the reply fills the buffer
 	Repeatable bool // it may be delivered twice
 	Retried    bool // its caller makes the exchange again if its path is lost
-	Unmetered  bool // it takes no credits
+	Unmetered  bool // it takes no credits, so that the monitor's probes pass the queues
 	AnyRail    bool // it may go to any of the peer's NIDs, although it is a ping or a push
 	onlyVia    bool // via is the only link to use
 }

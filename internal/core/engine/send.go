@@ -2,14 +2,14 @@ package engine
 
 // The steps of a send, in the order of the functions below:
 //
-//  1. Start or Run makes the operation.
-//  2. Choose picks a path, without a lock, and the path gives a lane and so a partition.
-//  3. dispatchLocked makes the request.
+//  1. Start or Run makes the operation: the state of one PUT or GET, across its resends.
+//  2. Choose picks a path, without a lock, and the path gives a lane (see lane.go) and so a partition.
+//  3. dispatchLocked makes the request: the outbound message of one attempt.
 //  4. The request takes a credit of its peer, and then one of its interface. It may wait for each.
-//     A message for a peer that is not connected, or has stalled, does without the interface's if those are short.
-//  5. submit hands it to the driver.
+//     If the interface is short of credits, a message for an unconnected or stalled peer skips the interface credit.
+//  5. submit hands the request to the driver.
 //  6. The driver calls Done. The operation now waits for its ACK or REPLY, is resent, or ends.
-//  7. release counts the message, and passes its credits on.
+//  7. release counts the message, and returns its credits.
 //
 // An ACK, a REPLY and a message for another node join at step 4.
 
@@ -23,7 +23,7 @@ import (
 	"github.com/lnetd/lnetd/lnd"
 )
 
-// Start begins an operation. Unless it fails, handler gets exactly one event.
+// Start begins an operation. Unless Start returns an error, handler gets exactly one event.
 // The buffers in answers are detached if the path that has carried the request is lost.
 func (e *Engine) Start(r *Request, answers []Handle, handler Handler) (Handle, error) {
 	if e.closed.Load() {
@@ -61,7 +61,7 @@ func (e *Engine) Run(ctx context.Context, r *Request, answers []Handle) (int, er
 	return h.subject.(*operation).wait(ctx, h)
 }
 
-// Choose picks a path, and makes a neighbour known if it is not.
+// Choose picks a path, and adds the destination to the peer table if it is on a local net.
 func (e *Engine) Choose(r paths.Request) (paths.Path, error) {
 	t := e.Topology()
 	if t.IsSelf(r.To) && !dialsItself(t, &r) {
@@ -96,7 +96,7 @@ func dialsItself(t *paths.Topology, r *paths.Request) bool {
 	return ok && driver.ReachesItself() && isFromItsNet
 }
 
-// dispatchLocked makes an operation's request for a path. The caller sends it, once it has released the operation's lock.
+// dispatchLocked makes an operation's request for a path. The caller sends the request after unlocking the operation.
 func (op *operation) dispatchLocked(path *paths.Path, l *lane) *outbound {
 	e, r := op.partition.engine, &op.request
 	h := lnd.Header{
@@ -167,7 +167,7 @@ func (w *peerCreditWaiter) Grant(credits.Credit) { (*outbound)(w).takeInterfaceC
 func (m *outbound) takeInterfaceCredit() {
 	m.hasPeerCredit = true
 	l := m.lane
-	// A few dozen dead peers would otherwise hold all of the interface's credits.
+	// Skip the interface credit, or a few dozen dead peers would hold them all.
 	if !m.isFlowing() && l.ni.isShortOfCredits() {
 		m.interfaceCredit.Store(creditWaived)
 		m.submit()
@@ -192,7 +192,7 @@ func (w *interfaceCreditWaiter) Grant(credits.Credit) {
 }
 
 func (m *outbound) submit() {
-	// A message in transit has had no deadline while it waited its turn: its ends may have more patience than this node.
+	// A forwarded message gets its deadline only after its wait for credits, since its endpoints may have longer timeouts than this node.
 	if p := m.lane.partition; m.transit != nil {
 		p.mu.Lock()
 		m.expireAfterLocked(p.engine.timeout())
@@ -226,7 +226,7 @@ func (r *request) Done(result lnd.Result) {
 	d.run(op.partition.engine)
 }
 
-// requestEndedLocked returns the resend, if there is one.
+// requestEndedLocked records the driver's result for request m, and returns the resend if there is one.
 func (op *operation) requestEndedLocked(m *outbound, result lnd.Result) *outbound {
 	op.sending = nil
 	// "No match" proves that this try had no effect, but says nothing of an earlier one.
@@ -244,7 +244,7 @@ func (op *operation) requestEndedLocked(m *outbound, result lnd.Result) *outboun
 	return nil
 }
 
-// release ends an outbound message. The caller holds no lock.
+// release counts and frees an outbound message, and returns its credits. The caller holds no lock.
 func (m *outbound) release(result lnd.Result) {
 	l, p := m.lane, m.lane.partition
 	hasPeerCredit := m.hasPeerCredit

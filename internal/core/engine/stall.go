@@ -13,7 +13,7 @@ import (
 const (
 	// stallAfter is how long a link may send nothing before its messages give back the credits that other peers share.
 	stallAfter = 2 * sched.Tick
-	// reliefPeriod is the time between two looks at a stalled lane's whole queue.
+	// reliefPeriod is how often relieve walks a stalled lane's queue while nothing changes.
 	reliefPeriod = time.Second
 )
 
@@ -28,7 +28,7 @@ const (
 
 func (l *lane) isNextHop() bool { return l.link.Remote.State.Transit(false) != nil }
 
-// isShortOfCredits reports whether half of the interface's credits are in use. The other half is not for sick peers.
+// isShortOfCredits reports whether at least half of the interface's credits are in use. The rest are kept for peers that take messages.
 func (ni *LocalNI) isShortOfCredits() bool {
 	level := ni.Credits.Level()
 	return level.Available <= level.Max/2
@@ -45,7 +45,7 @@ func (l *lane) stuckSinceLocked(now time.Duration) time.Duration {
 	return max(l.sendingSince, l.link.Progressed.Time())
 }
 
-// awaitsInterfaceLocked reports whether the oldest message waits its turn on a busy interface, which is not the peer's fault.
+// awaitsInterfaceLocked reports whether the oldest message still lacks a credit of a busy interface, which is not the peer's fault.
 func (l *lane) awaitsInterfaceLocked() bool {
 	if l.ni.Credits.Waiting() == 0 || l.link.Stalled() {
 		return false
@@ -58,12 +58,13 @@ func (l *lane) awaitsInterfaceLocked() bool {
 	return false
 }
 
-// stall deals with a lane whose peer has taken nothing, and has said nothing, for those times.
+// stall marks the link as stalled, and frees what other peers need. The peer has taken no message for stuck, and sent nothing for silent.
+// On a router, a next hop that stays stalled is also marked as frozen: messages for it are dropped once its share of buffers is full.
 func (l *lane) stall(stuck, silent time.Duration) {
 	e, link := l.partition.engine, l.link
 	t, now := e.Topology(), e.Clock.Now()
 	isOverdue := stuck >= t.Tunables.PathTimeout
-	// A slow peer still answers the monitor's pings.
+	// A peer that is only slow still answers the monitor's pings, so silent stays short.
 	frozen := l.isNextHop() && (isOverdue || min(stuck, silent) >= t.FrozenAfter())
 	if frozen && !link.Frozen() {
 		link.FrozenAt.Advance(now)
@@ -79,7 +80,7 @@ func (l *lane) stall(stuck, silent time.Duration) {
 	}
 }
 
-// claimRelief reports whether the queue is to be gone through: once for each change, and then now and again.
+// claimRelief reports whether relieve is due: when the link stalls or freezes, when credits run short, and then every reliefPeriod.
 func (l *lane) claimRelief(now time.Duration, isShort bool) bool {
 	l.partition.mu.Lock()
 	defer l.partition.mu.Unlock()
@@ -91,7 +92,8 @@ func (l *lane) claimRelief(now time.Duration, isShort bool) bool {
 	return due
 }
 
-// relieve has the messages of a stalled lane give back their senders' credits, and the interface's if it is short of them.
+// relieve frees the credits that a stalled lane's messages hold: the router credit of each forwarded message's sender and,
+// if isShort, the interface credits.
 func (l *lane) relieve(isShort, isOverdue bool) {
 	type stuckMessage struct {
 		*outbound
@@ -111,14 +113,14 @@ func (l *lane) relieve(isShort, isOverdue bool) {
 			overdrawn = m.outbound
 		}
 	})
-	// Transfers that have begun cannot be dropped one by one, and those of many frozen hops would fill the pools.
+	// Transfers that have begun cannot be dropped one by one, so reset the connection before frozen hops fill the router's pools.
 	if overdrawn != nil && isOverdue {
 		l.ni.Driver.Reset(overdrawn.Hop, errFrozenHop)
 	}
 }
 
-// freeSender gives a stalled message's sender its credit back, or drops the message if its hop is frozen and there is no room for it.
-// It returns false if the message stays although there is no room.
+// freeSender returns a stalled message's router credit to its sender. If the hop is frozen and the pool's share for stalled hops
+// is full, it drops the message instead. It returns false if that message has begun to leave, and so stays beyond the share.
 func (m *outbound) freeSender() bool {
 	claim, link := &m.transit.claim, m.lane.link
 	if claim.FreeSender() || !link.Frozen() {

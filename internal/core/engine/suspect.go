@@ -15,8 +15,8 @@ var (
 	errSilent = fmt.Errorf("%w: the path is silent while another works", ErrTimeout)
 )
 
-// Suspect stops the choice of a silent link while another answers, until something comes over it.
-// What waits for the link moves, and what may be repeated is repeated. It is called at each tick of the clock.
+// Suspect marks a link that is silent while another answers, so that path choice avoids it until the peer is heard on it again.
+// Queued messages move to other paths, and repeatable requests are resent. The monitor calls it at each tick of the silence.
 func (e *Engine) Suspect(link *netstate.Link) {
 	t := e.Topology()
 	isNews := !link.Suspect()
@@ -42,7 +42,8 @@ func (e *Engine) Suspect(link *netstate.Link) {
 
 func isRetried(w *waiter) bool { return w.semantics == retried }
 
-// moveQueued takes back the messages that have not left and could go elsewhere. A request that has begun is aborted if its caller retries.
+// moveQueued takes back the unsent messages that could use another path.
+// If a request has begun to leave and its caller retries, moveQueued aborts the operation.
 func (l *lane) moveQueued(lost error) {
 	type movable struct {
 		*outbound
@@ -70,7 +71,7 @@ func (l *lane) repeatAwaited() {
 		})
 }
 
-// repeat leaves the operation waiting if there is no better path. The first answer to either request ends it.
+// repeat resends the request over a link that answers, if there is one. The first answer to either request ends the operation.
 func (op *operation) repeat(id uint64, silent *lane) {
 	if !op.lockIfIs(id) {
 		return
@@ -86,7 +87,7 @@ func (op *operation) repeat(id uint64, silent *lane) {
 }
 
 // holdsOnlyRepeatables reports whether closing the link's connections would free a repeatable transfer, and lose nothing else.
-// A transfer that has begun keeps its buffer until then, so it cannot be repeated in any other way.
+// A transfer that has begun keeps its buffer until its connection closes, so only closing lets it be resent.
 func holdsOnlyRepeatables(link *netstate.Link) bool {
 	frees, loses := false, false
 	eachLane([]*netstate.Link{link}, func(l *lane) {

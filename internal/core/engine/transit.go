@@ -11,7 +11,7 @@ import (
 )
 
 // transit is a message that passes through this node: one inbound leg, and an outbound one for each try.
-// It belongs to the partition in which it arrived, and each outbound leg to that of its next hop.
+// The transit belongs to the partition in which it arrived. Each outbound leg belongs to a partition of its next hop.
 type transit struct {
 	claim forward.Claim
 	transitState
@@ -19,11 +19,11 @@ type transit struct {
 	_ cpu.CacheLinePad
 }
 
-// transitState is what a transit forgets when it is recycled. Whoever is moving the message on has it.
+// transitState is the part of a transit that is reset for reuse. Only the goroutine that is advancing the message uses it.
 type transitState struct {
-	in      *inbound // until it has ended
+	in      *inbound // the inbound leg; invalid once that leg has ended
 	parked  bool
-	refused bool // it is read only to be dropped
+	refused bool // the message got no buffer, so it is read and then dropped
 	ingress *lane
 	header  lnd.Header
 	data    []byte
@@ -32,7 +32,7 @@ type transitState struct {
 	resends int
 }
 
-// acceptTransit finds a message for another net its way and, now or later, a buffer.
+// acceptTransit chooses the next hop of a message for another net, and claims a router buffer, for which the message may wait.
 func (a *arrival) acceptTransit() (*inbound, DropCause) {
 	p, e, h := a.lane.partition, a.lane.partition.engine, a.header
 	switch topology := e.Topology(); {
@@ -80,7 +80,8 @@ func (p *partition) newTransit() *transit {
 	return new(transit)
 }
 
-// setPath keeps what came over one of several connections to one of the next hop's. What came over the only one takes them in turn.
+// setPath sets the onward path and its lane. If the inbound link has at least as many lanes as the onward one, the small messages
+// of one inbound lane all take the same onward lane. Other messages take the onward lanes in rotation.
 func (t *transit) setPath(onward paths.Path) {
 	e := t.ingress.partition.engine
 	t.onward = onward
@@ -129,7 +130,7 @@ func (in *transitIn) Done(result lnd.Result) {
 	isWhole := result.Err == nil && !t.refused && len(t.data) == int(t.header.Length)
 	if !isWhole || !t.confirmPath() {
 		m.lane.countDrop(&m.Header, DropInTransit)
-		t.end() // first, so that the claim leaves the message alone
+		t.end() // first, so that a late grant of a buffer cannot touch the recycled message
 		m.release(result, countReceived)
 		return
 	}
@@ -139,7 +140,7 @@ func (in *transitIn) Done(result lnd.Result) {
 	t.forward(out)
 }
 
-// confirmPath chooses again if the next hop was lost while the message arrived, and reports whether there is a way on.
+// confirmPath chooses again if the next hop was lost while the message arrived, and reports whether the message can be forwarded.
 func (t *transit) confirmPath() bool {
 	if t.onward.Link.Status().Failure == nil {
 		return true
@@ -168,7 +169,7 @@ func (t *transit) newOutbound() *outbound {
 	return m
 }
 
-// forward sends an outbound leg. One that will have to wait does not keep its sender's credit.
+// forward sends an outbound leg. If the next hop is unconnected or stalled, the sender gets its router credit back early.
 func (t *transit) forward(out *outbound) {
 	if out.isFlowing() || t.claim.FreeSender() || !out.lane.link.Frozen() {
 		out.send()
@@ -193,11 +194,11 @@ func (out *transitOut) Done(result lnd.Result) {
 	if result.Err != nil {
 		m.lane.countDrop(&m.Header, DropInTransit)
 	}
-	t.end() // first, so that no buffer is in use once no message is
+	t.end() // first, so that the buffer is free before the count of messages can reach 0
 	m.release(result)
 }
 
-// retry returns a leg for another path, if the last has failed before it left.
+// retry returns a leg for another path, if the last leg failed before any of it was sent.
 func (t *transit) retry(result lnd.Result) *outbound {
 	if result.Err == nil || !result.Unsent {
 		return nil
@@ -222,7 +223,7 @@ func (t *transit) retry(result lnd.Result) *outbound {
 	return t.newOutbound()
 }
 
-// move returns a leg for the best path now, which may be the same.
+// move returns a leg for the path that is now best, which may be the old one.
 func (t *transit) move() *outbound {
 	onward, found := t.egress.partition.engine.nextHop(&t.header, nil)
 	if !found {

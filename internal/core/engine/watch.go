@@ -1,9 +1,9 @@
 package engine
 
-// A lane looks at itself at each tick of the clock while it is busy. It can find two things:
+// At each tick of the clock, Expire checks every busy lane (a link's part in one partition) for two faults:
 //
 //   - Silence: nothing has come from the peer. The monitor tests the link, and may call Suspect or Abandon.
-//   - A stall: no message has left. stall.go then keeps the lane from holding what other peers need.
+//   - A stall: no message has left. stall.go then frees the credits that other peers need.
 
 import (
 	"time"
@@ -12,40 +12,41 @@ import (
 	"github.com/lnetd/lnetd/lnd"
 )
 
-// minProbeAfter is the least silence after which a link is pinged.
+// minProbeAfter is the shortest silence after which a link is pinged.
 const minProbeAfter = 2 * sched.Tick
 
-// semantics says what is lost if a message's connection is closed under it.
+// semantics is a message's resend class: what happens to the message if its connection closes in mid-transfer.
 type semantics uint8
 
 const (
-	atMostOnce semantics = iota // it fails
-	repeatable                  // it is resent on another path
+	atMostOnce semantics = iota // the message fails
+	repeatable                  // the engine resends it on another path
 	retried                     // its caller makes the whole exchange again
-	pingOrPush                  // nothing
+	pingOrPush                  // nothing of the program's is lost
 	semanticsCount
 )
 
 // watchState is what a lane knows of its own activity. The partition's mutex guards it.
 type watchState struct {
-	// outstanding counts the messages and waiters that a sound peer would bring to an end, and bySemantics splits that count.
+	// outstanding counts the messages in progress and the awaited answers. While it is above 0, the peer owes a sign of life.
+	// bySemantics splits that count by resend class.
 	outstanding int
 	bySemantics [semanticsCount]int32
 
 	// Times on the engine's clock, as of its last tick.
-	busySince    time.Duration // when outstanding last left 0
-	sendingSince time.Duration // likewise for the outbound messages
+	busySince    time.Duration // when outstanding last rose from 0
+	sendingSince time.Duration // when the outbound list last became non-empty, or last waited for interface credits
 	lastSend     time.Duration
-	lastMetered  time.Duration // of those that are not the monitor's pings
-	lastPut      time.Duration // of those that are sent at most once, and get no ACK
-	unconfirmed  time.Duration // since when a flow has gone out with nothing coming back
-	relieved     time.Duration // when the queue was last gone through for a stall
+	lastMetered  time.Duration // the last send that takes credits, which the monitor's probes do not
+	lastPut      time.Duration // the last atMostOnce PUT that asked for no ACK
+	unconfirmed  time.Duration // since when the lane has kept sending without hearing from the peer
+	relieved     time.Duration // when relieve last walked the queue (stall.go)
 
-	keptCredits bool   // the interface had enough of them at that time
-	recalled    uint32 // the count of the link's losses for which the queue has been emptied
+	keptCredits bool   // that walk left the messages their interface credits, since there were enough
+	recalled    uint32 // the link's Status.Losses when recallQueued last finished
 }
 
-// addOutstandingLocked counts something for which the peer is due to give a sign of life, or its end.
+// addOutstandingLocked adds change (1 or -1) to outstanding, and starts the checks at each tick if the lane was idle.
 func (l *lane) addOutstandingLocked(s semantics, change int) {
 	wakes := l.outstanding == 0
 	l.outstanding += change
@@ -62,7 +63,7 @@ func (l *lane) startWatchLocked() {
 	}
 }
 
-// noteSendLocked follows the making of an outbound message on a link.
+// noteSendLocked updates the lane's times for a new outbound message. isOnlyOne says that the lane has no other.
 func (l *lane) noteSendLocked(m *outbound, isOnlyOne bool) {
 	l.startWatchLocked()
 	now := l.partition.engine.Clock.Now()
@@ -79,7 +80,7 @@ func (l *lane) noteSendLocked(m *outbound, isOnlyOne bool) {
 	if !m.checkStandbys {
 		return
 	}
-	// tcp takes a flow that asks for no answer until its socket is full, so that flow shows no silence by itself.
+	// tcp completes sends until its socket is full, so a one-way flow has nothing outstanding. unconfirmed times its silence instead.
 	heard := l.link.Heard.Load()
 	isOneWay := int64(l.lastSend) > heard && m.isWithNode()
 	if isOneWay && int64(l.unconfirmed) <= heard {
@@ -88,7 +89,7 @@ func (l *lane) noteSendLocked(m *outbound, isOnlyOne bool) {
 	l.lastSend = now
 }
 
-// hear notes a sign of life.
+// hear records that the peer has given a sign of life on the link.
 func (l *lane) hear() {
 	now := int64(l.partition.engine.Clock.Now())
 	if l.link.Heard.Load() < now {
@@ -96,7 +97,7 @@ func (l *lane) hear() {
 	}
 }
 
-// Expire is the lane's look at itself.
+// Expire checks the lane for a stall and for silence. It runs at each tick while the lane is busy.
 func (l *lane) Expire() {
 	p, e := l.partition, l.partition.engine
 	now, status := e.Clock.Now(), l.link.Status()
@@ -125,7 +126,7 @@ func (l *lane) Expire() {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	l.unconfirmed = 0 // nobody will ping for it
+	l.unconfirmed = 0 // the monitor was not told, so no ping will end this silence
 }
 
 // silentSinceLocked returns since when a sign of life has been due, and whether one is.
@@ -140,7 +141,7 @@ func (l *lane) silentSinceLocked(now time.Duration) (since time.Duration, due bo
 	return now, false
 }
 
-// probeAfterLocked returns how long the link may be silent before it is pinged. That grows while the lane
+// probeAfterLocked returns how long the link may be silent before it is pinged. The time grows while the lane
 // only waits for old requests, so that the clients of a dead server do not ping its routers several times a second.
 func (l *lane) probeAfterLocked(now time.Duration) time.Duration {
 	longest := l.partition.engine.Topology().FrozenAfter()

@@ -7,7 +7,7 @@ import (
 	"github.com/lnetd/lnetd/lnd"
 )
 
-// A message in transit takes three things in turn, and holds them until it has left or its next hop stalls.
+// A message in transit takes three things in this order, and holds them until it has left or its next hop stalls.
 const (
 	senderCredit = iota
 	hopCredit

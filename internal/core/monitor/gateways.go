@@ -57,7 +57,7 @@ func (c *gatewayCheck) stop() {
 	}
 }
 
-// checkGateway runs discovery on a gateway. A kernel router needs that too: it turns off a side that nobody pings.
+// checkGateway runs discovery on a gateway. A kernel router needs the ping too: it reports a net as down if no node pings it there.
 func (m *Monitor) checkGateway(id nid.NID) {
 	c := m.gateways[id]
 	if c.cancel != nil {

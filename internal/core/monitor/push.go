@@ -69,7 +69,7 @@ func (m *Monitor) announce(primary *netstate.Remote) {
 		m.recordPush(primary, false)
 		return
 	}
-	// One that still waits for its turn will carry this news too.
+	// An announcement that is still queued will carry this news too.
 	if queue := m.pushes[primary]; len(queue) > 1 && slices.ContainsFunc(queue[1:], (*push).isAnnouncement) {
 		return
 	}

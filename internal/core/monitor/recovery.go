@@ -88,7 +88,7 @@ func (m *Monitor) pingSelf(local *netstate.Local, r *recovery) {
 	}
 }
 
-// sourceFor takes the interface itself first, and then the others of its net in turn.
+// sourceFor picks a ping's source in rotation: the interface itself first, and then the others on its net.
 func sourceFor(t *paths.Topology, local *netstate.Local, turn int) nid.NID {
 	sources := []nid.NID{local.NID}
 	for _, other := range t.Locals {

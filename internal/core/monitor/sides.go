@@ -12,15 +12,15 @@ import (
 	"github.com/lnetd/lnetd/nid"
 )
 
-// sides is the state of a router's nets. Every client pings its gateways, so a net on which nobody does is cut off,
-// whatever its carrier says. It is reported down, and the clients on the other nets then take another router.
+// sides is the state of a router's sides: the nets that it joins. Every client pings its gateways, so a net on which no ping arrives is
+// cut off, even if its carrier is up. The router reports that net as down, and the clients on the other nets then take another router.
 type sides struct {
 	timer    sched.Timer
 	since    map[nid.Net]time.Duration // when the node began to route there
 	unpinged map[nid.Net]bool
 }
 
-// checkSides finds the nets that have had no ping for a check period. The caller then describes the node anew.
+// checkSides finds the nets that have had no ping for a check period. The caller then calls describeSelf, to tell the peers.
 func (m *Monitor) checkSides() {
 	t, s, now := m.Engine.Topology(), &m.sides, m.Engine.Clock.Read()
 	if !t.Routing {
@@ -80,8 +80,8 @@ func (m *Monitor) logSide(net nid.Net, unpinged bool) {
 	}
 }
 
-// prepareRevivals gives each interface on an unpinged net a description in which that net is up.
-// The ping that revives a net must not be told that it is down: its sender would not use the router until the next one.
+// prepareRevivals gives each interface on an unpinged net its revival: an answer to pings that shows the net as up.
+// The first ping brings the net back. If its answer said "down", the sender would avoid this router until its next ping.
 func (m *Monitor) prepareRevivals(self wire.Ping) {
 	locals := m.Engine.Topology().Locals
 	for _, local := range locals {

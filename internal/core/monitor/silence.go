@@ -12,33 +12,33 @@ import (
 )
 
 const (
-	// maxWitnesses bounds the other links that are pinged for a silent one.
+	// maxWitnesses bounds the witnesses of a silent link: the siblings (links that could take its traffic) that are pinged for comparison.
 	maxWitnesses = 8
 	// witnessRounds is how many pings in a row other links must answer before a silent one is suspect.
-	// A peer that is slow on all rails answers the first ping of the silent link before that.
+	// A peer that is slow on all rails answers the silent link's first ping within those rounds.
 	witnessRounds = 2
-	// minPatience is the least wait for a ping's answer.
+	// minPatience is the shortest wait for a ping's answer before the link is suspect.
 	minPatience = 400 * time.Millisecond
 	// minSilenceOnTCP outlasts a segment that is lost twice, whose third try comes after 200 + 400 ms, and a tick of the clock.
 	minSilenceOnTCP = 800 * time.Millisecond
 	// maxSilenceOnTCP outlasts a segment that is lost four times. It applies while keepalives show that packets pass.
 	maxSilenceOnTCP = 3200 * time.Millisecond
-	// recentAck is how lately TCP must have acknowledged a keepalive to show that. Keepalives go out at each tick.
+	// recentAck is how recent TCP's last acknowledgement must be to show that packets pass. Keepalives go out at each tick.
 	recentAck = 300 * time.Millisecond
-	// patienceFactor turns a link's round trip into that wait.
+	// patienceFactor is how many of the link's round trips to wait for a ping's answer, if that exceeds minPatience.
 	patienceFactor = 4
 )
 
-// silence is the state of the test of a link over which nothing comes. Its times are on the engine's clock.
+// silence is the state of the test of a link on which nothing arrives. Its times are on the engine's clock.
 type silence struct {
 	since     time.Duration // when a sign of life became due
 	probedAt  time.Duration
 	round     time.Duration // when the current round of pings over other links began
-	rounds    int           // that have been answered
-	witnessed time.Duration // when another link was heard, long after this one had fallen silent
+	rounds    int           // how many rounds another link has answered
+	witnessed time.Duration // when a sibling was found to be heard FrozenAfter or more into this silence
 }
 
-// silent is told at each tick of a link over which nothing has come for a moment, although something is due.
+// silent handles the notice, sent at each tick, that a link's peer owes a sign of life and has given none.
 // The link is suspected and later given up only if another answers: a peer that is merely slow keeps its connections.
 func (m *Monitor) silent(l *netstate.Link, since time.Duration) {
 	now, heard := m.Engine.Clock.Now(), time.Duration(l.Heard.Load())
@@ -80,7 +80,7 @@ func (m *Monitor) mayRetransmit(l *netstate.Link, s *silence) bool {
 	return carriesPackets || lasted < minSilenceOnTCP
 }
 
-// probeOtherGateways follows a wait for an answer from beyond a gateway. The answer may be lost in another one.
+// probeOtherGateways pings the other gateways if an answer is awaited through this one, since the answer may be lost in one of them.
 func (m *Monitor) probeOtherGateways(l *netstate.Link) {
 	t := m.Engine.Topology()
 	if _, awaited := l.Load(); awaited > 0 && t.Routes.GatewayOf(l.Remote) != nil {
@@ -134,7 +134,7 @@ func (m *Monitor) abandonIfOverdue(l *netstate.Link, s *silence) {
 	}
 }
 
-// findWitness reports whether a sibling of l has been heard from since a time. It pings some of those that have not.
+// findWitness reports whether a sibling of l works and has been heard since the given time. It pings up to maxWitnesses of the others.
 func (m *Monitor) findWitness(l *netstate.Link, since time.Duration) (found bool) {
 	pinged := 0
 	for other := range m.Engine.Topology().Siblings(l) {

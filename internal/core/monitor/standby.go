@@ -18,18 +18,18 @@ import (
 
 const (
 	firstGap = time.Second // between pings of a link that does not answer; it doubles
-	// healingGap lies between pings that succeed, each of which gives some health back.
+	// healingGap is the time between pings that succeed, each of which restores some health.
 	healingGap = 200 * time.Millisecond
 	// wantedFor is how long a next hop that is down is pinged after the last message for it.
 	wantedFor = 30 * time.Second
 )
 
-// watch is the state of the pings that connect a link ahead of need, test it, or bring it back. A sound link has none.
+// watch is the state of the pings that connect a link ahead of need, test it, or reconnect it. A connected, healthy link needs none.
 type watch struct {
 	timer     sched.Timer // set while a ping is due
 	gap       time.Duration
 	probing   bool
-	revivedAt time.Time // when there was last news that the link may work again
+	revivedAt time.Time // when revive last ran for the lost link; RecoveryLimit counts anew from then
 	silence   silence
 }
 
@@ -47,7 +47,7 @@ func (m *Monitor) forgetGoneLinks() {
 	maps.DeleteFunc(m.watches, func(l *netstate.Link, w *watch) bool { return isGone(l) && w.timer == nil && !w.probing })
 }
 
-// schedulePing has a link pinged until it is connected and healthy.
+// schedulePing schedules a link's next ping, if the link is degraded and still worth pinging.
 func (m *Monitor) schedulePing(l *netstate.Link) {
 	if w := m.watches[l]; w != nil && (w.timer != nil || w.probing) {
 		return
@@ -83,7 +83,7 @@ func (m *Monitor) pingAfter(l *netstate.Link, wait time.Duration) {
 		if l.Degraded() && l.Remote.Peer() != nil {
 			m.probe(l)
 		}
-		m.schedulePing(l) // which forgets the link, if it needs no more
+		m.schedulePing(l) // drops the watch if the link needs no more pings
 	})
 }
 
@@ -97,7 +97,7 @@ func (m *Monitor) resetBackoff(l *netstate.Link) {
 	}
 }
 
-// wanted has a next hop that is down pinged soon.
+// wanted schedules an early ping of a next hop that is down, because messages to forward are arriving for it.
 func (m *Monitor) wanted(l *netstate.Link) {
 	if w := m.watches[l]; w != nil && w.gap > firstGap {
 		m.resetBackoff(l)
@@ -110,7 +110,7 @@ func (m *Monitor) isWanted(l *netstate.Link) bool {
 	return last != 0 && m.Engine.Clock.Read()-last < wantedFor
 }
 
-// revive acts on news that a link may work again.
+// revive restarts a link's pings on news that it may work again: its local interface is up, or its peer reports the NID as up.
 func (m *Monitor) revive(l *netstate.Link) {
 	t := m.Engine.Topology()
 	m.resetBackoff(l)
@@ -132,7 +132,7 @@ func (m *Monitor) connected(n engine.Notice) {
 	}
 }
 
-// restored follows a link's return. A peer that is back may have its other rails back too.
+// restored resets the backoff of a link that has reconnected. If no other link works, the whole peer was gone, so its other links are reset too.
 func (m *Monitor) restored(l *netstate.Link) {
 	t := m.Engine.Topology()
 	if t.Alternative(l) == nil {
@@ -153,7 +153,7 @@ func (m *Monitor) disconnected(n engine.Notice) {
 	}
 }
 
-// probe pings over one link, ahead of all that waits for credits.
+// probe pings over one link. The ping takes no credits, so it passes the messages that wait for them.
 func (m *Monitor) probe(l *netstate.Link) {
 	w := m.watchOf(l)
 	if w.probing || l.Local.Down() != nil || m.isToSelf(l) {
@@ -180,7 +180,7 @@ func (m *Monitor) probe(l *netstate.Link) {
 	l.Remote.State.Health.Pings.Add(1)
 }
 
-// recordEcho takes in the times of a ping that was answered.
+// recordEcho records when an answered ping was sent, and its round trip.
 func (m *Monitor) recordEcho(l *netstate.Link, before *netstate.Status, asked, answered time.Duration) {
 	l.Echo.Asked.Advance(asked)
 	if !before.Connected {
@@ -188,7 +188,7 @@ func (m *Monitor) recordEcho(l *netstate.Link, before *netstate.Status, asked, a
 	}
 	l.Echo.Record(answered - asked)
 	if l.SuspectedAt.Time() > asked {
-		m.probe(l) // which tells an outage from a slow path
+		m.probe(l) // a second round trip tells a passing outage from a slow path
 	}
 }
 
@@ -208,7 +208,7 @@ func (m *Monitor) probed(l *netstate.Link, before *netstate.Status, e engine.Eve
 	if e.Err == nil && !l.Remote.State.ReportedDown.Load() {
 		w.gap = 0
 	}
-	// A peer that is gone altogether is left alone until something is sent to it.
+	// A peer with no working link gets no more pings until something is sent to it.
 	if l.Status().Connected || t.Alternative(l) != nil || isGone(l) || m.isWanted(l) {
 		m.schedulePing(l)
 	}
@@ -234,7 +234,7 @@ func (m *Monitor) SetHealth(id nid.NID, value int) error {
 	return nil
 }
 
-// WatchedLinks returns the links from an interface that are being pinged, or have been and are still not sound.
+// WatchedLinks returns the links from an interface that are being pinged, or have been and are still degraded.
 func (m *Monitor) WatchedLinks(local *netstate.Local) (links []*netstate.Link) {
 	m.do(func() {
 		for l := range m.watches {

@@ -33,10 +33,10 @@ func (c *Cause) Store(err error) { c.err.Store(&err) }
 type Local struct {
 	NID    nid.NID
 	Subnet netip.Prefix // unset on a simulated fabric
-	Host   lnd.Host     // the data plane's side of it
+	Host   lnd.Host     // the engine's LocalNI for this interface
 
 	Removed atomic.Bool
-	// CarrierDown is why the host's interface is unusable, and DriverDown why the driver says that it is.
+	// CarrierDown is why the host's interface is unusable, and DriverDown is the driver's reason for the same.
 	CarrierDown, DriverDown Cause
 	settings                atomic.Pointer[LocalSettings]
 	Health                  Health
@@ -44,7 +44,8 @@ type Local struct {
 	Credits credits.Budget
 	// Pinged is when another node's ping last arrived, while this node was a router.
 	Pinged Timestamp
-	// Spent and Unpinged are the reasons of [Local.ReportedDown].
+	// Spent says that the interface's health is used up, and Unpinged that no node has lately pinged this router on the interface's net.
+	// With either, peers are told that the interface is down: see [Local.ReportedDown].
 	Spent, Unpinged atomic.Bool
 }
 
@@ -73,7 +74,7 @@ type LocalSettings struct {
 // Settings returns the current settings. Callers only read them.
 func (l *Local) Settings() *LocalSettings { return l.settings.Load() }
 
-// Configure replaces the settings. Those of peers take effect with [Directory.Rewire].
+// Configure replaces the settings. The settings for peers take effect with [Directory.Rewire].
 func (l *Local) Configure(s LocalSettings) {
 	l.settings.Store(&s)
 	l.Credits.Resize(s.Credits)
@@ -97,16 +98,17 @@ type Link struct {
 	Lanes atomic.Pointer[[]Lane]
 
 	OffSubnet atomic.Bool   // another local interface is on the peer's subnet, and this one is not
-	Preferred atomic.Bool   // by a rule
-	Displaced atomic.Bool   // traffic has moved off it
-	Rotation  atomic.Uint64 // of equal links, the one with the lowest is next; 0 if it was never chosen
+	Preferred atomic.Bool   // a selection rule prefers this local interface for the peer's NID
+	Displaced atomic.Bool   // a failover has moved traffic off the link, and no failback has followed
+	Rotation  atomic.Uint64 // round-robin order: of equal links, the lowest is next; 0 if it was never chosen
 	// Heard is when the peer last gave a sign of life, in nanoseconds on the node's clock.
 	Heard atomic.Int64
-	// Progressed is when a message last left over it.
+	// Progressed is when a message last left over the link, or the link connected.
 	Progressed Timestamp
-	// SuspectedAt ends with the next sign of life, and StalledAt and FrozenAt with the next progress.
+	// These are when the link last became [Link.Suspect], [Link.Stalled] and [Link.Frozen].
+	// A later Heard ends the first state, and a later Progressed ends the other two.
 	SuspectedAt, StalledAt, FrozenAt Timestamp
-	// Wanted is about when a message in transit last found it unreachable.
+	// Wanted is when a message to forward last found the link unreachable, to within a second.
 	Wanted Timestamp
 	Echo   Echo
 	// NextPing is set while a ping is due that connects the link or heals it.
@@ -119,13 +121,13 @@ type Lane interface {
 	Load() (sending, awaited int)
 }
 
-// Status says whether a link is connected. It never changes: the link replaces it.
+// Status says whether a link is connected. A Status is immutable: the link replaces it as a whole.
 type Status struct {
 	Connected bool
-	Failure   error  // why it was lost, until it works again
-	Losses    uint32 // tells a message whether that happened in its time
+	Failure   error  // why the link was lost; nil once it is connected again
+	Losses    uint32 // counts the losses, so that a message can tell whether one came after it was made
 	LostAt    time.Time
-	// Unreachable says that the failure is of an attempt to connect, and not this host's fault.
+	// Unreachable says that an attempt to connect has failed, for a reason outside this host.
 	Unreachable bool
 }
 
@@ -167,7 +169,7 @@ func (l *Link) Works() bool { return l.Status().Connected && l.Local.Down() == n
 // Answers reports whether the link works, and is not suspect.
 func (l *Link) Answers() bool { return l.Works() && !l.Suspect() }
 
-// Degraded reports whether the link is short of connected and healthy.
+// Degraded reports whether the link is unconnected, suspect, reported down by its peer, or below full health at either end.
 func (l *Link) Degraded() bool {
 	remote := &l.Remote.State
 	healthy := remote.Health.Value() == MaxHealth && l.Local.Health.Value() == MaxHealth

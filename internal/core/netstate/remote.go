@@ -24,18 +24,18 @@ type State struct {
 	wired atomic.Pointer[wired]
 	home  atomic.Int32 // the partition plus one, or 0 before the first message
 
-	// Source is the one local interface that the peer must see, unless it is Multi-Rail.
+	// Source is the local interface to send from if the peer is not Multi-Rail, since such a peer must always see the same NID.
 	Source       atomic.Pointer[Local]
-	Discovered   atomic.Bool // or being discovered
-	KnowsUs      atomic.Bool // it has our NIDs
-	ReportedDown atomic.Bool // by its own node
-	Visited      atomic.Bool // a user process at its address is connected
+	Discovered   atomic.Bool // discovery has begun or finished
+	KnowsUs      atomic.Bool // the peer has learnt this node's NIDs
+	ReportedDown atomic.Bool // the peer says that this NID is down
+	Visited      atomic.Bool // a user process (see lnd.UserPID) at this NID is connected
 	Incarnation  atomic.Uint64
-	LastFailure  Cause // of any of its links
+	LastFailure  Cause // the latest failure of any link to this NID
 	Health       Health
-	// Relayed is when the NID last sent a message through this node, and Described when it last had this node's description.
+	// Relayed is when the NID last sent a message through this router. Described is when it last got our NIDs and state, by ping or push.
 	Relayed, Described Timestamp
-	// Rotation puts the NIDs of a peer beyond a gateway in order: of equal ones, the one with the lowest is next.
+	// Rotation is the round-robin order of the NIDs of a peer beyond a gateway: of equal NIDs, the lowest is next.
 	Rotation atomic.Uint64
 
 	// Credits bounds the messages in flight to the NID.
@@ -45,7 +45,7 @@ type State struct {
 	transit   atomic.Pointer[TransitCredits]
 }
 
-// wired is the part of a State that follows from the [Wiring]. It never changes.
+// wired is the part of a State that is derived from the node's interfaces and rules ([Wiring]). It is replaced as a whole.
 type wired struct {
 	links      []*Link
 	priorities Priorities
@@ -55,10 +55,10 @@ type wired struct {
 // Priorities are the ranks that rules give to a NID and to its net. The lowest is best, and -1 is none.
 type Priorities struct{ Net, NID int64 }
 
-// TransitCredits are a neighbour's claims on a router's buffers.
+// TransitCredits bound how many of a router's buffers the messages from and to one neighbour may hold.
 type TransitCredits struct {
 	From   credits.Budget              // so that one sender cannot fill the router
-	Toward [RouterPools]credits.Budget // nor one slow receiver
+	Toward [RouterPools]credits.Budget // so that one slow receiver cannot fill a pool
 }
 
 // Links returns a link for each local interface that can reach the NID. Callers only read the list.
@@ -87,7 +87,7 @@ func linkFrom(links []*Link, local *Local) *Link {
 // Priorities returns what the rules give to the NID.
 func (s *State) Priorities() Priorities { return s.wired.Load().priorities }
 
-// Transit returns the NID's claims on router buffers. Unless create is set, it is nil before the first.
+// Transit returns the NID's credits for router buffers. It returns nil until a call with create has made them.
 func (s *State) Transit(create bool) *TransitCredits {
 	if t := s.transit.Load(); t != nil || !create {
 		return t
@@ -102,7 +102,7 @@ func (s *State) Transit(create bool) *TransitCredits {
 	return s.transit.Load()
 }
 
-// Spread gives each of so many lanes a cache of the credits.
+// Spread gives each of the given number of lanes its own cache of the credits.
 func (t *TransitCredits) Spread(lanes int) {
 	t.From.Spread(lanes)
 	for pool := range t.Toward {
@@ -111,7 +111,7 @@ func (t *TransitCredits) Spread(lanes int) {
 }
 
 func (t *TransitCredits) resize(w *wired) {
-	from := 1 // for a message that arrives while its interface goes
+	from := 1 // for a message that arrives while its interface is being removed
 	if len(w.links) > 0 {
 		settings := w.links[0].Local.Settings()
 		from = cmp.Or(settings.PeerBufferCredits, settings.PeerCredits)

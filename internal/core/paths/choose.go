@@ -120,7 +120,7 @@ func direct(r *Request, named *netstate.Remote) Path {
 	return Path{Link: sel.best, Peer: sel.best.Remote, To: sel.best.Remote.NID, Rotation: sel.lastRotation + 1}
 }
 
-// routed returns the best path through a gateway. The NIDs of a Multi-Rail peer that are equally good take turns.
+// routed returns the best path through a gateway. The NIDs of a Multi-Rail peer that are equally good are used in rotation.
 func (t *Topology) routed(r *Request, named *netstate.Remote) (Path, error) {
 	if named == nil || r.Exact || len(netstate.Rails(named)) == 1 {
 		return t.throughGateway(r, r.To)
@@ -153,7 +153,7 @@ func (t *Topology) routed(r *Request, named *netstate.Remote) (Path, error) {
 }
 
 func (t *Topology) throughGateway(r *Request, to nid.NID) (Path, error) {
-	// A gateway takes a message for its own far side as an error, so that is sent to its near side.
+	// A gateway rejects a message for its own NID on another net, so address its NID on our net instead.
 	if g := t.Routes.withFarSide(to); g != nil {
 		p := direct(&Request{To: g.Remote.NID, Source: r.Source, Avoid: r.Avoid, Exact: true}, g.Remote)
 		if p.Link != nil {

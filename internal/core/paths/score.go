@@ -95,7 +95,7 @@ func scoreDestination(rail *netstate.Remote, p *Path, named nid.NID) (s score) {
 	return s
 }
 
-// addRoute turns the score of a link to a gateway into that of a route.
+// addRoute converts the score of a link to a gateway into that of a route.
 func (s *score) addRoute(r *RouteState) {
 	s[byRoutePriority] = -int64(r.Priority)
 	s[byHops] = -int64(max(r.Hops, 1))
