@@ -92,7 +92,7 @@ func (n *Node) start(r *engine.Request, answers []Handle, handler Handler) (Hand
 func (o *PutOptions) request(to *Target, data []byte) engine.Request {
 	return engine.Request{
 		Type: lnd.Put, Target: *to, Buffer: data,
-		HeaderData: o.HeaderData, Answered: o.Ack, Repeatable: o.Repeatable, Retried: o.CallerRetries, Timeout: o.Timeout,
+		HeaderData: o.HeaderData, Answered: o.Ack, Repeatable: o.Repeatable, CallerRetries: o.CallerRetries, Timeout: o.Timeout,
 	}
 }
 

@@ -98,7 +98,7 @@ func (n *Node) describePeerNI(r *netstate.Remote) PeerNIInfo {
 	s := &r.State
 	traffic, queued := n.engine.PeerTraffic(r)
 	info := PeerNIInfo{
-		NID: r.NID, Connected: s.Visited.Load(), Gateway: n.engine.Topology().Routes.GatewayOf(r) != nil,
+		NID: r.NID, Connected: s.Users.Any(), Gateway: n.engine.Topology().Routes.GatewayOf(r) != nil,
 		Health: healthOf(&s.Health, s.Links()), Priorities: prioritiesOf(s.Priorities()),
 		Credits: s.Credits.Level(), QueuedBytes: queued, Traffic: traffic, LastFailure: errorText(s.LastFailure.Load()),
 	}

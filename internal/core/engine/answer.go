@@ -14,7 +14,7 @@ func (l *lane) newAnswer(hop lnd.Process, request *lnd.Header, h lnd.Header) *ou
 	h.Dst, h.Src, h.Handle = request.Src, lnd.Process{NID: request.Dst.NID, PID: e.config.PID}, request.Handle
 	terms := sendTerms{timeout: e.timeout()}
 	if isPing(request) {
-		terms.semantics = pingOrPush
+		terms.resendClass = pingOrPush
 	}
 	m := l.newOutbound(hop, &h, &terms)
 	m.Owner = (*answer)(m)

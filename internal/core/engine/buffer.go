@@ -190,7 +190,7 @@ func (b *buffer) shutLocked() {
 		b.stripe.open.Add(-1)
 	}
 	// If the caller retries, the buffer stays tied to its lane, so that a silent path fails it even in mid-transfer.
-	if b.waiter.semantics != retried || b.err != nil {
+	if b.waiter.resendClass != callerRetries || b.err != nil {
 		b.waiter.leave()
 	}
 }
@@ -211,7 +211,7 @@ func (b *buffer) freeLocked() {
 func (b *buffer) await(id uint64, request *outbound) {
 	var lost error
 	b.stripe.mu.Lock()
-	inTransfer := request.semantics == retried && b.err == nil && !b.users.Empty()
+	inTransfer := request.resendClass == callerRetries && b.err == nil && !b.users.Empty()
 	if b.id == id && (b.open || inTransfer) {
 		lost = b.waiter.await(request, b.handle(), request.Header.Dst.NID.Net())
 	}
@@ -239,7 +239,7 @@ func (b *buffer) abort(id uint64, cause error) {
 // answerLost detaches the buffer if it still waits on lane l. A transfer that has begun may be on another link, so it gets the full timeout.
 func (b *buffer) answerLost(id uint64, l *lane, cause error) {
 	e := b.stripe.engine
-	if d, failed := b.fail(e.markLost(l.link, cause), e.timeout(), func() bool { return b.id == id && b.waiter.lane == l }); failed {
+	if d, failed := b.fail(e.wrapPathLost(l.link, cause), e.timeout(), func() bool { return b.id == id && b.waiter.lane == l }); failed {
 		d.runLater(e)
 	}
 }

@@ -18,16 +18,16 @@ type markedError struct {
 
 func (e markedError) Unwrap() []error { return []error{e.error, e.mark} }
 
-// markLost adds [ErrPathLost] to a connection error if another link works, so that the caller knows a retry can succeed.
-func (e *Engine) markLost(link *netstate.Link, err error) error {
+// wrapPathLost adds [ErrPathLost] to a connection error if another link works, so that the caller knows a retry can succeed.
+func (e *Engine) wrapPathLost(link *netstate.Link, err error) error {
 	if _, lost := errors.AsType[*lnd.ConnError](err); lost && e.Topology().Alternative(link) != nil {
 		return markedError{err, ErrPathLost}
 	}
 	return err
 }
 
-// reword replaces the ErrClosed of a removed interface's driver, which a caller would take to mean that the whole node has closed.
-func reword(link *netstate.Link, cause error) error {
+// explainRemoval replaces the ErrClosed of a removed interface's driver, which a caller would take to mean that the whole node has closed.
+func explainRemoval(link *netstate.Link, cause error) error {
 	if link.Local.Removed.Load() && errors.Is(cause, lnd.ErrClosed) {
 		return &lnd.ConnError{Peer: link.Remote.NID, Stage: lnd.StageLocal, Err: fmt.Errorf("%v: %w", link.Local.NID, netstate.ErrRemoved)}
 	}
@@ -57,7 +57,7 @@ func (e *Engine) recordChoice(path *paths.Path, m *outbound) {
 	if link.Rotation.Load() != path.Rotation {
 		link.Rotation.Store(path.Rotation)
 	}
-	if link.Displaced.Load() && link.Status().Connected && link.Displaced.CompareAndSwap(true, false) {
+	if link.FailedOver.Load() && link.Status().Connected && link.FailedOver.CompareAndSwap(true, false) {
 		m.lane.partition.count(func(s *Stats) { s.Failbacks++ })
 		e.notifyOf(FailedBack, link)
 	}
@@ -112,9 +112,9 @@ func (e *Engine) lose(link *netstate.Link, cause error) {
 	}
 }
 
-// endsQueue reports whether the messages queued for a lost link are taken back instead of waiting for a new connection.
+// shouldRecallQueue reports whether the messages queued for a lost link are taken back instead of waiting for a new connection.
 // They are if an attempt to connect has failed, or if another link works.
-func (e *Engine) endsQueue(link *netstate.Link, status *netstate.Status) bool {
+func (e *Engine) shouldRecallQueue(link *netstate.Link, status *netstate.Status) bool {
 	return status.Failure != nil && (status.Unreachable || e.Topology().Alternative(link) != nil)
 }
 
@@ -124,13 +124,13 @@ func (l *lane) recallQueued() {
 	p.mu.Lock()
 	isDone := l.recalled == status.Losses
 	p.mu.Unlock()
-	if isDone || !p.engine.endsQueue(l.link, status) {
+	if isDone || !p.engine.shouldRecallQueue(l.link, status) {
 		return
 	}
 	missed := false
 	container.Walk(&l.outbound, &p.mu, func(m *outbound) (*outbound, bool) {
 		older := m.losses < status.Losses && !m.ended && m.isWithNode()
-		m.pinned = m.pinned || older
+		m.noRecycle = m.noRecycle || older
 		return m, older
 	}, func(m *outbound) { missed = !m.withdraw(status.Failure) || missed })
 	if missed {
@@ -141,13 +141,13 @@ func (l *lane) recallQueued() {
 	l.recalled = status.Losses
 }
 
-// lostMeanwhile returns the link's failure, if the link was lost after the message was made and endsQueue holds.
+// lostMeanwhile returns the link's failure, if the link was lost after the message was made and shouldRecallQueue holds.
 func (m *outbound) lostMeanwhile() error {
 	if !m.isWithNode() {
 		return nil
 	}
 	status := m.lane.link.Status()
-	if status.Losses == m.losses || !m.lane.partition.engine.endsQueue(m.lane.link, status) {
+	if status.Losses == m.losses || !m.lane.partition.engine.shouldRecallQueue(m.lane.link, status) {
 		return nil
 	}
 	return status.Failure
@@ -168,7 +168,7 @@ func allWaiters(*waiter) bool { return true }
 // failAnswersThrough fails the buffers that await an answer from beyond gateway g, once no link to g answers. It covers the requests
 // sent through other gateways: a remote peer chooses its own route back, so its answer may have been lost in g.
 func failAnswersThrough(t *paths.Topology, g *paths.Gateway, lost *netstate.Link, cause error, picks func(*waiter) bool) {
-	if g.HasLink((*netstate.Link).Answers) {
+	if g.HasLink((*netstate.Link).IsResponsive) {
 		return
 	}
 	seen := map[*netstate.Link]bool{}
@@ -209,7 +209,7 @@ func (e *Engine) DropOrphan(link *netstate.Link) {
 	if lanesOf(link) == nil {
 		return
 	}
-	cause := reword(link, lnd.ErrClosed)
+	cause := explainRemoval(link, lnd.ErrClosed)
 	e.lose(link, cause)
 	failWaiters(link, cause, allWaiters)
 	e.keepTraffic(link)

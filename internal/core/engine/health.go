@@ -86,7 +86,7 @@ func (m *message) blame(result lnd.Result, probe bool) error {
 	}
 	p, link := m.lane.partition, m.lane.link
 	if link != nil {
-		result.Err = reword(link, result.Err)
+		result.Err = explainRemoval(link, result.Err)
 	}
 	class, err := classify(&m.lane.ni.Local, result), result.Err
 	p.mu.Lock()
@@ -108,7 +108,7 @@ func (m *message) blame(result lnd.Result, probe bool) error {
 	if !probe || !slices.ContainsFunc(link.Remote.State.Links(), (*netstate.Link).Works) {
 		p.engine.charge(link, class, err)
 	}
-	return p.engine.markLost(link, err)
+	return p.engine.wrapPathLost(link, err)
 }
 
 func record(link *netstate.Link, class Failure) {
@@ -141,7 +141,7 @@ func (e *Engine) charge(link *netstate.Link, class Failure, cause error) {
 		return
 	}
 	hadTraffic, losesTraffic := link.Rotation.Load() != 0, cost > 0 || !link.Status().Connected
-	if hadTraffic && losesTraffic && !link.Displaced.Swap(true) {
+	if hadTraffic && losesTraffic && !link.FailedOver.Swap(true) {
 		e.laneAt(link, 0).partition.count(func(s *Stats) { s.Failovers++ })
 		e.notify(Notice{Subject: Subject{Kind: FailedOver, Link: link}, Other: other, Cause: cause})
 	}
@@ -166,7 +166,7 @@ func (l *lane) heal(received bool) {
 	t, remote := l.partition.engine.Topology(), l.link.Remote
 	gain := t.Tunables.HealthSensitivity
 	l.link.Local.Health.Add(gain)
-	if l.link.Local.Spent.Load() && gain > 0 {
+	if l.link.Local.HealthExhausted.Load() && gain > 0 {
 		l.partition.engine.notify(Notice{Subject: Subject{Kind: HealthChanged, Local: l.link.Local}})
 	}
 	if !received || remote.State.Health.Value() == netstate.MaxHealth {

@@ -26,7 +26,7 @@ func (a *arrival) newInbound() *inbound {
 		m.self = m
 	}
 	m.beginLocked(a.lane, a.hop, a.header)
-	m.semantics = a.semantics
+	m.resendClass = a.resendClass
 	if a.delay > 0 {
 		m.notBefore = p.engine.Clock.Read() + a.delay
 		m.parkLocked()

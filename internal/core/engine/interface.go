@@ -93,7 +93,7 @@ func (ni *LocalNI) Connected(peer lnd.Process, incarnation uint64) {
 	link.Progressed.Advance(ni.engine.Clock.Now())
 	var isNews bool
 	if peer.IsUser() {
-		isNews = !link.Remote.State.Visited.Swap(true)
+		isNews = link.Remote.State.Users.Add(peer.PID)
 	} else {
 		ni.engine.laneAt(link, 0).hear()
 		isNews = restore(link, incarnation)
@@ -134,9 +134,9 @@ func (ni *LocalNI) Disconnected(peer lnd.Process, cause error) {
 	if !errors.Is(cause, lnd.ErrClosed) {
 		e.notify(Notice{Subject: Subject{Kind: Disconnected, Link: link}, Process: peer, Cause: cause})
 	}
-	cause = reword(link, cause)
+	cause = explainRemoval(link, cause)
 	if peer.IsUser() { // those come and go, and are not the node at that NID
-		remote.State.Visited.Store(false)
+		remote.State.Users.Remove(peer.PID)
 	} else {
 		e.lose(link, cause)
 	}

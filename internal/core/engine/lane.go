@@ -121,11 +121,11 @@ type waiter struct {
 	lane *lane
 
 	// Changing these also takes the mutex of the lane's partition.
-	node      container.Node[*waiter]
-	handle    Handle
-	pid       uint32  // of the process at the link's other end
-	net       nid.Net // the net of the peer that is to use the buffer; unset for an operation
-	semantics semantics
+	node        container.Node[*waiter]
+	handle      Handle
+	pid         uint32  // of the process at the link's other end
+	net         nid.Net // the net of the peer that is to use the buffer; unset for an operation
+	resendClass resendClass
 }
 
 // await ties w to the lane over which a request has gone. It returns why that link was lost, if that happened since the request was made.
@@ -134,11 +134,11 @@ func (w *waiter) await(request *outbound, owner Handle, net nid.Net) (lost error
 	l := request.lane
 	l.partition.mu.Lock()
 	w.lane, w.handle, w.pid, w.net = l, owner, request.Hop.PID, net
-	w.semantics = request.semantics
+	w.resendClass = request.resendClass
 	l.waiters.Push(&w.node, w)
 	l.awaited.Add(1)
 	if w.pid == lnd.DefaultPID {
-		l.addOutstandingLocked(w.semantics, 1)
+		l.addOutstandingLocked(w.resendClass, 1)
 	}
 	l.partition.mu.Unlock()
 	if status := l.link.Status(); status.Losses != request.losses {
@@ -158,6 +158,6 @@ func (w *waiter) leave() {
 	w.node.Remove()
 	l.awaited.Add(-1)
 	if w.pid == lnd.DefaultPID {
-		l.addOutstandingLocked(w.semantics, -1)
+		l.addOutstandingLocked(w.resendClass, -1)
 	}
 }

@@ -35,11 +35,11 @@ type messageState struct {
 
 	// Guarded by the partition's mutex.
 	outstanding bool // the message is counted in its lane's outstanding (watch.go)
-	semantics   semantics
+	resendClass resendClass
 	notBefore   time.Duration // when a fault rule's delay ends, or 0
 	aborted     error         // why its operation or buffer has ended early
 	grace       time.Duration // how long an aborted transfer may run on, from the next cutOff
-	pinned      bool          // a walk of the lane's queue may still refer to the message, so it is never recycled
+	noRecycle   bool          // a walk of the lane's queue may still refer to the message, so it is never recycled
 	ended       bool
 }
 
@@ -60,7 +60,7 @@ func (m *message) endLocked() bool {
 	if p.stats.Messages == 0 && p.engine.closed.Load() {
 		sched.Signal(p.engine.drained)
 	}
-	if m.pinned || m.deadline.HasFired() {
+	if m.noRecycle || m.deadline.HasFired() {
 		return false
 	}
 	m.messageState, m.Data, m.Stale = messageState{}, nil, false
@@ -77,9 +77,9 @@ func (m *message) setOutstandingLocked(outstanding bool) {
 	}
 	m.outstanding = outstanding
 	if outstanding {
-		m.lane.addOutstandingLocked(m.semantics, 1)
+		m.lane.addOutstandingLocked(m.resendClass, 1)
 	} else {
-		m.lane.addOutstandingLocked(m.semantics, -1)
+		m.lane.addOutstandingLocked(m.resendClass, -1)
 	}
 }
 

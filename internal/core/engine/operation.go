@@ -30,10 +30,10 @@ type operation struct {
 	node     container.Node[*operation]
 	deadline sched.Deadline
 
-	mu          lock.Mutex
-	answers     []Handle
-	answerSpace [2]Handle // backs answers for an RPC's two buffers (reply and bulk), in the operation's own cache lines
-	waiter      waiter
+	mu            lock.Mutex
+	answerBuffers []Handle
+	answerSpace   [2]Handle // backs answerBuffers for an RPC's two buffers (reply and bulk), in the operation's own cache lines
+	waiter        waiter
 	operationState
 
 	_ cpu.CacheLinePad
@@ -110,7 +110,7 @@ func (op *operation) lockIfIs(id uint64) bool {
 func (op *operation) beginLocked(r *Request, answers []Handle, handler Handler) error {
 	p, e := op.partition, op.partition.engine
 	op.request, op.handler = *r, handler
-	op.answers = append(op.answerSpace[:0], answers...)
+	op.answerBuffers = append(op.answerSpace[:0], answers...)
 	if e.config.Latencies {
 		op.began = e.Clock.Read()
 	}
@@ -138,7 +138,7 @@ func (op *operation) awaitAnswersLocked(m *outbound) *outbound {
 	if m.lane.link == nil {
 		return nil
 	}
-	for _, h := range op.answers {
+	for _, h := range op.answerBuffers {
 		if b, ok := h.subject.(*buffer); ok {
 			b.await(h.id, m)
 		}
@@ -330,7 +330,7 @@ func (op *operation) answerLost(id uint64, l *lane, cause error) {
 }
 
 func (op *operation) answerLostLocked(link *netstate.Link, cause error) *outbound {
-	return op.retryLocked(link, lnd.Result{Err: op.partition.engine.markLost(link, cause)})
+	return op.retryLocked(link, lnd.Result{Err: op.partition.engine.wrapPathLost(link, cause)})
 }
 
 func (op *operation) isIdleLocked() bool {
@@ -359,7 +359,7 @@ func (op *operation) retryLocked(failed *netstate.Link, result lnd.Result) *outb
 // mayTryAgainLocked reports whether a request that found no other path may be resent on the link that failed. As in the kernel,
 // it may if the peer is Multi-Rail, the link is still connected, and the request has not left.
 func (op *operation) mayTryAgainLocked(failed *netstate.Link, result lnd.Result) bool {
-	isRecoveryPing := op.request.Unmetered
+	isRecoveryPing := op.request.SkipsCredits
 	return failed.Works() && result.Unsent && !isRecoveryPing && op.partition.engine.Topology().HasSibling(failed)
 }
 

@@ -27,7 +27,7 @@ type outboundState struct {
 	timeout       time.Duration // 0 is none
 	owner         Handle        // its operation, if it has one
 	losses        uint32        // the link's Status.Losses when the message was made
-	unmetered     bool          // it takes no credits: see Request.Unmetered
+	skipsCredits  bool          // it takes no credits: see Request.SkipsCredits
 	movable       bool          // it could have taken another path
 	checkStandbys bool          // it is the first message of this tick on its lane
 	hasPeerCredit bool          // only the goroutine that is advancing the message uses this
@@ -36,11 +36,11 @@ type outboundState struct {
 
 // sendTerms are the fields of an outbound message that others may read as soon as it exists.
 type sendTerms struct {
-	timeout            time.Duration
-	semantics          semantics
-	unmetered, movable bool
-	owner              Handle
-	transit            *transit
+	timeout               time.Duration
+	resendClass           resendClass
+	skipsCredits, movable bool
+	owner                 Handle
+	transit               *transit
 }
 
 // newOutbound makes a message. The caller gives it its Owner and its Data.
@@ -54,8 +54,8 @@ func (l *lane) newOutbound(hop lnd.Process, h *lnd.Header, terms *sendTerms) *ou
 		m.self = m
 	}
 	m.beginLocked(l, hop, h)
-	m.outboundState = outboundState{timeout: terms.timeout, owner: terms.owner, unmetered: terms.unmetered, movable: terms.movable}
-	m.semantics, m.transit = terms.semantics, terms.transit
+	m.outboundState = outboundState{timeout: terms.timeout, owner: terms.owner, skipsCredits: terms.skipsCredits, movable: terms.movable}
+	m.resendClass, m.transit = terms.resendClass, terms.transit
 	m.Partition, m.Outlet = p.index, nil
 	if m.isWithNode() && hop.PID == lnd.DefaultPID {
 		m.Outlet = &l.outlet
@@ -96,7 +96,7 @@ func (m *outbound) finishLater(result lnd.Result) {
 	p.engine.later.Post(func() { m.Owner.Done(result) })
 }
 
-// withdraw fails a message if none of it has left. The message is pinned, or the caller holds its operation's lock.
+// withdraw fails a message if none of it has left. The message is marked noRecycle, or the caller holds its operation's lock.
 func (m *outbound) withdraw(cause error) bool {
 	l := m.lane
 	withdrawn := m.endDelay()

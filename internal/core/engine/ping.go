@@ -60,7 +60,7 @@ func (a *arrival) notePinger() {
 }
 
 func (a *arrival) acceptPush() *inbound {
-	a.semantics = pingOrPush
+	a.resendClass = pingOrPush
 	m := a.newInbound()
 	m.Owner, m.Data = (*push)(m), make([]byte, min(a.header.Length, wire.MaxPingSize))
 	return m

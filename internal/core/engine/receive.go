@@ -21,12 +21,12 @@ import (
 
 // arrival is an incoming message of which the driver has offered only the header so far.
 type arrival struct {
-	lane      *lane
-	hop       lnd.Process
-	header    *lnd.Header
-	foreign   bool          // the destination is another node
-	delay     time.Duration // how long a fault rule holds the message
-	semantics semantics
+	lane        *lane
+	hop         lnd.Process
+	header      *lnd.Header
+	foreign     bool          // the destination is another node
+	delay       time.Duration // how long a fault rule holds the message
+	resendClass resendClass
 }
 
 // Receive implements [lnd.Receiver].
@@ -223,7 +223,7 @@ func (a *arrival) acceptResponse() (*inbound, DropCause) {
 	if uint64(max(length, h.Length)) > uint64(len(op.request.Buffer)) {
 		return nil, DropNoRoom
 	}
-	a.semantics = op.semanticsLocked(!op.request.Source.IsValid())
+	a.resendClass = op.resendClassLocked(!op.request.Source.IsValid())
 	m := a.newInbound()
 	m.Owner, m.operation = (*response)(m), op
 	if h.Type == lnd.Reply {

@@ -197,3 +197,17 @@ func TestAPingGetsThePartOfTheDescriptionThatItAsksFor(t *testing.T) {
 		m.Owner.Done(lnd.Result{})
 	})
 }
+
+func TestANIDIsConnectedUntilItsLastUserProcessLeaves(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		id := testnet.RailsB[0]
+		host := r.Driver(id).Host
+		first, second := user(id), lnd.Process{NID: id, PID: lnd.UserPID | 2}
+		host.Connected(first, 1)
+		host.Connected(second, 1)
+		host.Disconnected(first, testnet.ErrBroken)
+		testnet.Want(t, "connected with one process left", r.NI(id).Connected, true)
+		host.Disconnected(second, testnet.ErrBroken)
+		testnet.Want(t, "connected with none", r.NI(id).Connected, false)
+	})
+}

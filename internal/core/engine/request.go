@@ -39,13 +39,13 @@ type Request struct {
 	Buffer     []byte
 	Timeout    time.Duration // 0 is the node's
 
-	Answered   bool // an ACK or a REPLY follows
-	Exact      bool // the reply fills the buffer
-	Repeatable bool // it may be delivered twice
-	Retried    bool // its caller makes the exchange again if its path is lost
-	Unmetered  bool // it takes no credits, so that the monitor's probes pass the queues
-	AnyRail    bool // it may go to any of the peer's NIDs, although it is a ping or a push
-	onlyVia    bool // via is the only link to use
+	Answered      bool // an ACK or a REPLY follows
+	Exact         bool // the reply fills the buffer
+	Repeatable    bool // it may be delivered twice
+	CallerRetries bool // its caller makes the exchange again if its path is lost
+	SkipsCredits  bool // it takes no credits, so that the monitor's probes pass the queues
+	AnyRail       bool // it may go to any of the peer's NIDs, although it is a ping or a push
+	onlyVia       bool // via is the only link to use
 }
 
 // ForceGateway makes a request go through one neighbour, whatever the routes say.

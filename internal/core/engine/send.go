@@ -116,7 +116,7 @@ func (op *operation) dispatchLocked(path *paths.Path, l *lane) *outbound {
 	hasChoice := isTraffic && !r.onlyVia && (!r.Source.IsValid() || path.Link.Remote != path.Peer)
 	// The operation's deadline covers this message.
 	m := l.newOutbound(path.Hop(h.Dst.PID), &h, &sendTerms{
-		semantics: op.semanticsLocked(hasChoice), unmetered: r.Unmetered, movable: hasChoice, owner: op.handle(),
+		resendClass: op.resendClassLocked(hasChoice), skipsCredits: r.SkipsCredits, movable: hasChoice, owner: op.handle(),
 	})
 	m.Owner, m.operation = (*request)(m), op
 	if r.Type == lnd.Put || r.Exact {
@@ -132,12 +132,12 @@ func (op *operation) dispatchLocked(path *paths.Path, l *lane) *outbound {
 	return m
 }
 
-func (op *operation) semanticsLocked(hasChoice bool) semantics {
+func (op *operation) resendClassLocked(hasChoice bool) resendClass {
 	switch r := &op.request; {
 	case r.Portal == wire.PingPortal:
 		return pingOrPush
-	case r.Retried && hasChoice:
-		return retried
+	case r.CallerRetries && hasChoice:
+		return callerRetries
 	case r.Repeatable && hasChoice && op.resends < op.partition.engine.Topology().Tunables.Retries:
 		return repeatable
 	}
@@ -153,7 +153,7 @@ func (m *outbound) send() {
 
 func (m *outbound) takePeerCredit() {
 	l := m.lane
-	if l.link == nil || m.unmetered {
+	if l.link == nil || m.skipsCredits {
 		m.submit()
 	} else if _, ok := l.link.Remote.State.Credits.Take(l.index, &m.peerTicket, (*peerCreditWaiter)(m)); ok {
 		m.takeInterfaceCredit()
@@ -213,7 +213,7 @@ type request outbound
 // Done implements [lnd.Owner].
 func (r *request) Done(result lnd.Result) {
 	m, op := (*outbound)(r), r.operation
-	result.Err = m.blame(result, m.unmetered)
+	result.Err = m.blame(result, m.skipsCredits)
 	var d delivery
 	op.mu.Lock()
 	resend := op.requestEndedLocked(m, result)

@@ -13,7 +13,7 @@ import (
 const (
 	// stallAfter is how long a link may send nothing before its messages give back the credits that other peers share.
 	stallAfter = 2 * sched.Tick
-	// reliefPeriod is how often relieve walks a stalled lane's queue while nothing changes.
+	// reliefPeriod is how often freeStalledCredits walks a stalled lane's queue while nothing changes.
 	reliefPeriod = time.Second
 )
 
@@ -51,7 +51,7 @@ func (l *lane) awaitsInterfaceLocked() bool {
 		return false
 	}
 	for m := range l.outbound.All() {
-		if !m.unmetered {
+		if !m.skipsCredits {
 			return m.interfaceCredit.Load() == creditLacking
 		}
 	}
@@ -75,13 +75,13 @@ func (l *lane) stall(stuck, silent time.Duration) {
 	if link.Frozen() && forward.Refuse(link.Remote.State.Transit(true)) {
 		e.limitReached(frozenHopLimit, link.Remote.NID)
 	}
-	if isShort := l.ni.isShortOfCredits(); l.claimRelief(now, isShort) {
-		l.relieve(isShort, isOverdue)
+	if isShort := l.ni.isShortOfCredits(); l.isFreeingDue(now, isShort) {
+		l.freeStalledCredits(isShort, isOverdue)
 	}
 }
 
-// claimRelief reports whether relieve is due: when the link stalls or freezes, when credits run short, and then every reliefPeriod.
-func (l *lane) claimRelief(now time.Duration, isShort bool) bool {
+// isFreeingDue reports whether freeStalledCredits is due: when the link stalls or freezes, when credits run short, and then every reliefPeriod.
+func (l *lane) isFreeingDue(now time.Duration, isShort bool) bool {
 	l.partition.mu.Lock()
 	defer l.partition.mu.Unlock()
 	changed := max(l.link.StalledAt.Time(), l.link.FrozenAt.Time())
@@ -92,9 +92,9 @@ func (l *lane) claimRelief(now time.Duration, isShort bool) bool {
 	return due
 }
 
-// relieve frees the credits that a stalled lane's messages hold: the router credit of each forwarded message's sender and,
+// freeStalledCredits frees the credits that a stalled lane's messages hold: the router credit of each forwarded message's sender and,
 // if isShort, the interface credits.
-func (l *lane) relieve(isShort, isOverdue bool) {
+func (l *lane) freeStalledCredits(isShort, isOverdue bool) {
 	type stuckMessage struct {
 		*outbound
 		hadCredit bool
@@ -103,13 +103,13 @@ func (l *lane) relieve(isShort, isOverdue bool) {
 	container.Walk(&l.outbound, &l.partition.mu, func(m *outbound) (stuckMessage, bool) {
 		hadCredit := isShort && m.interfaceCredit.CompareAndSwap(creditHeld, creditWaived)
 		isTransit := m.transit != nil && !m.ended
-		m.pinned = m.pinned || isTransit || hadCredit
+		m.noRecycle = m.noRecycle || isTransit || hadCredit
 		return stuckMessage{m, hadCredit}, isTransit || hadCredit
 	}, func(m stuckMessage) {
 		if m.hadCredit {
 			l.ni.Credits.Return(l.partition.index, credits.Credit{})
 		}
-		if m.transit != nil && !m.freeSender() {
+		if m.transit != nil && !m.returnSenderCredit() {
 			overdrawn = m.outbound
 		}
 	})
@@ -119,11 +119,11 @@ func (l *lane) relieve(isShort, isOverdue bool) {
 	}
 }
 
-// freeSender returns a stalled message's router credit to its sender. If the hop is frozen and the pool's share for stalled hops
+// returnSenderCredit returns a stalled message's router credit to its sender. If the hop is frozen and the pool's share for stalled hops
 // is full, it drops the message instead. It returns false if that message has begun to leave, and so stays beyond the share.
-func (m *outbound) freeSender() bool {
+func (m *outbound) returnSenderCredit() bool {
 	claim, link := &m.transit.claim, m.lane.link
-	if claim.FreeSender() || !link.Frozen() {
+	if claim.ReturnSenderCredit() || !link.Frozen() {
 		return true
 	}
 	if m.withdraw(errFrozenHop) {

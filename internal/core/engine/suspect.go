@@ -15,9 +15,9 @@ var (
 	errSilent = fmt.Errorf("%w: the path is silent while another works", ErrTimeout)
 )
 
-// Suspect marks a link that is silent while another answers, so that path choice avoids it until the peer is heard on it again.
+// MarkSuspect marks a link that is silent while another answers, so that path choice avoids it until the peer is heard on it again.
 // Queued messages move to other paths, and repeatable requests are resent. The monitor calls it at each tick of the silence.
-func (e *Engine) Suspect(link *netstate.Link) {
+func (e *Engine) MarkSuspect(link *netstate.Link) {
 	t := e.Topology()
 	isNews := !link.Suspect()
 	if isNews {
@@ -31,16 +31,16 @@ func (e *Engine) Suspect(link *netstate.Link) {
 		l.(*lane).moveQueued(lost)
 		l.(*lane).repeatAwaited()
 	}
-	failWaiters(link, lost, isRetried)
+	failWaiters(link, lost, hasRetryingCaller)
 	if g := t.Routes.GatewayOf(link.Remote); g != nil && isNews && link.Status().Connected {
-		failAnswersThrough(t, g, link, lost, isRetried)
+		failAnswersThrough(t, g, link, lost, hasRetryingCaller)
 	}
 	if !isNews && holdsOnlyRepeatables(link) {
 		e.Abandon(link, errSilent)
 	}
 }
 
-func isRetried(w *waiter) bool { return w.semantics == retried }
+func hasRetryingCaller(w *waiter) bool { return w.resendClass == callerRetries }
 
 // moveQueued takes back the unsent messages that could use another path.
 // If a request has begun to leave and its caller retries, moveQueued aborts the operation.
@@ -51,10 +51,10 @@ func (l *lane) moveQueued(lost error) {
 	}
 	container.Walk(&l.outbound, &l.partition.mu, func(m *outbound) (movable, bool) {
 		picked := m.movable && !m.ended && m.aborted == nil
-		m.pinned = m.pinned || picked
+		m.noRecycle = m.noRecycle || picked
 		return movable{m, m.owner}, picked
 	}, func(m movable) {
-		if !m.withdraw(errMoved) && m.semantics == retried {
+		if !m.withdraw(errMoved) && m.resendClass == callerRetries {
 			m.operation.abort(lost)
 		}
 	})
@@ -63,7 +63,7 @@ func (l *lane) moveQueued(lost error) {
 // repeatAwaited sends the repeatable requests that await an answer over the lane once more, on another path.
 func (l *lane) repeatAwaited() {
 	container.Walk(&l.waiters, &l.partition.mu,
-		func(w *waiter) (Handle, bool) { return w.handle, w.semantics == repeatable },
+		func(w *waiter) (Handle, bool) { return w.handle, w.resendClass == repeatable },
 		func(h Handle) {
 			if op, ok := h.subject.(*operation); ok {
 				op.repeat(h.id, l)
@@ -78,7 +78,7 @@ func (op *operation) repeat(id uint64, silent *lane) {
 	}
 	var resend *outbound
 	if op.waiter.lane == silent && op.isIdleLocked() {
-		resend = op.resendLocked(silent.link, (*netstate.Link).Answers)
+		resend = op.resendLocked(silent.link, (*netstate.Link).IsResponsive)
 	}
 	op.mu.Unlock()
 	if resend != nil {
@@ -92,8 +92,8 @@ func holdsOnlyRepeatables(link *netstate.Link) bool {
 	frees, loses := false, false
 	eachLane([]*netstate.Link{link}, func(l *lane) {
 		mayBeInSocket := int64(l.lastPut) >= link.Heard.Load()
-		frees = frees || l.bySemantics[repeatable] > 0
-		loses = loses || l.bySemantics[atMostOnce] > 0 || mayBeInSocket
+		frees = frees || l.byResendClass[repeatable] > 0
+		loses = loses || l.byResendClass[atMostOnce] > 0 || mayBeInSocket
 	})
 	return frees && !loses
 }

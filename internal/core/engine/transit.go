@@ -171,7 +171,7 @@ func (t *transit) newOutbound() *outbound {
 
 // forward sends an outbound leg. If the next hop is unconnected or stalled, the sender gets its router credit back early.
 func (t *transit) forward(out *outbound) {
-	if out.isFlowing() || t.claim.FreeSender() || !out.lane.link.Frozen() {
+	if out.isFlowing() || t.claim.ReturnSenderCredit() || !out.lane.link.Frozen() {
 		out.send()
 		return
 	}

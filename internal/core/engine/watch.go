@@ -2,7 +2,7 @@ package engine
 
 // At each tick of the clock, Expire checks every busy lane (a link's part in one partition) for two faults:
 //
-//   - Silence: nothing has come from the peer. The monitor tests the link, and may call Suspect or Abandon.
+//   - Silence: nothing has come from the peer. The monitor tests the link, and may call MarkSuspect or Abandon.
 //   - A stall: no message has left. stall.go then frees the credits that other peers need.
 
 import (
@@ -15,23 +15,23 @@ import (
 // minProbeAfter is the shortest silence after which a link is pinged.
 const minProbeAfter = 2 * sched.Tick
 
-// semantics is a message's resend class: what happens to the message if its connection closes in mid-transfer.
-type semantics uint8
+// resendClass says what happens to the message if its connection closes in mid-transfer.
+type resendClass uint8
 
 const (
-	atMostOnce semantics = iota // the message fails
-	repeatable                  // the engine resends it on another path
-	retried                     // its caller makes the whole exchange again
-	pingOrPush                  // nothing of the program's is lost
+	atMostOnce    resendClass = iota // the message fails
+	repeatable                       // the engine resends it on another path
+	callerRetries                    // its caller makes the whole exchange again
+	pingOrPush                       // nothing of the program's is lost
 	semanticsCount
 )
 
 // watchState is what a lane knows of its own activity. The partition's mutex guards it.
 type watchState struct {
 	// outstanding counts the messages in progress and the awaited answers. While it is above 0, the peer owes a sign of life.
-	// bySemantics splits that count by resend class.
-	outstanding int
-	bySemantics [semanticsCount]int32
+	// byResendClass splits that count.
+	outstanding   int
+	byResendClass [semanticsCount]int32
 
 	// Times on the engine's clock, as of its last tick.
 	busySince    time.Duration // when outstanding last rose from 0
@@ -39,18 +39,18 @@ type watchState struct {
 	lastSend     time.Duration
 	lastMetered  time.Duration // the last send that takes credits, which the monitor's probes do not
 	lastPut      time.Duration // the last atMostOnce PUT that asked for no ACK
-	unconfirmed  time.Duration // since when the lane has kept sending without hearing from the peer
-	relieved     time.Duration // when relieve last walked the queue (stall.go)
+	oneWaySince  time.Duration // since when the lane has kept sending without hearing from the peer
+	relieved     time.Duration // when freeStalledCredits last walked the queue (stall.go)
 
 	keptCredits bool   // that walk left the messages their interface credits, since there were enough
 	recalled    uint32 // the link's Status.Losses when recallQueued last finished
 }
 
 // addOutstandingLocked adds change (1 or -1) to outstanding, and starts the checks at each tick if the lane was idle.
-func (l *lane) addOutstandingLocked(s semantics, change int) {
+func (l *lane) addOutstandingLocked(s resendClass, change int) {
 	wakes := l.outstanding == 0
 	l.outstanding += change
-	l.bySemantics[s] += int32(change)
+	l.byResendClass[s] += int32(change)
 	if wakes {
 		l.startWatchLocked()
 		l.busySince = l.partition.engine.Clock.Now()
@@ -70,21 +70,21 @@ func (l *lane) noteSendLocked(m *outbound, isOnlyOne bool) {
 	if isOnlyOne {
 		l.sendingSince = now
 	}
-	if !m.unmetered {
+	if !m.skipsCredits {
 		l.lastMetered = now
 	}
-	if m.semantics == atMostOnce && m.Header.Type == lnd.Put && m.Header.Handle == lnd.NoAck() {
+	if m.resendClass == atMostOnce && m.Header.Type == lnd.Put && m.Header.Handle == lnd.NoAck() {
 		l.lastPut = now
 	}
 	m.checkStandbys = l.lastSend != now
 	if !m.checkStandbys {
 		return
 	}
-	// tcp completes sends until its socket is full, so a one-way flow has nothing outstanding. unconfirmed times its silence instead.
+	// tcp completes sends until its socket is full, so a one-way flow has nothing outstanding. oneWaySince times its silence instead.
 	heard := l.link.Heard.Load()
 	isOneWay := int64(l.lastSend) > heard && m.isWithNode()
-	if isOneWay && int64(l.unconfirmed) <= heard {
-		l.unconfirmed = now
+	if isOneWay && int64(l.oneWaySince) <= heard {
+		l.oneWaySince = now
 	}
 	l.lastSend = now
 }
@@ -126,15 +126,15 @@ func (l *lane) Expire() {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	l.unconfirmed = 0 // the monitor was not told, so no ping will end this silence
+	l.oneWaySince = 0 // the monitor was not told, so no ping will end this silence
 }
 
 // silentSinceLocked returns since when a sign of life has been due, and whether one is.
 func (l *lane) silentSinceLocked(now time.Duration) (since time.Duration, due bool) {
 	heard := time.Duration(l.link.Heard.Load())
 	switch {
-	case l.unconfirmed > heard && l.link.Status().Connected:
-		return l.unconfirmed, true
+	case l.oneWaySince > heard && l.link.Status().Connected:
+		return l.oneWaySince, true
 	case l.outstanding > 0:
 		return max(l.busySince, heard), true
 	}
@@ -145,7 +145,7 @@ func (l *lane) silentSinceLocked(now time.Duration) (since time.Duration, due bo
 // only waits for old requests, so that the clients of a dead server do not ping its routers several times a second.
 func (l *lane) probeAfterLocked(now time.Duration) time.Duration {
 	longest := l.partition.engine.Topology().FrozenAfter()
-	onlyPings := int(l.bySemantics[pingOrPush]) == l.outstanding
+	onlyPings := int(l.byResendClass[pingOrPush]) == l.outstanding
 	switch {
 	case onlyPings && !l.link.Status().Connected:
 		return longest

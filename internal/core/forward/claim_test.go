@@ -64,7 +64,7 @@ func TestAStalledHopFreesItsSendersUpToHalfThePool(t *testing.T) {
 		messages[i].claim.Acquire(pools, Need{From: &credits, Toward: &credits}, &messages[i])
 	}
 	for i, want := range []bool{true, true, false} {
-		if got := messages[i].claim.FreeSender(); got != want {
+		if got := messages[i].claim.ReturnSenderCredit(); got != want {
 			t.Errorf("message %d is within the share: %v", i, got)
 		}
 	}

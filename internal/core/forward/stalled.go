@@ -16,14 +16,14 @@ func (ps *Pools) HoldsStalled(length int, toward *netstate.TransitCredits) bool 
 	return ps[class].stalled.Load() < ps[class].stalledLimit() && toward.Toward[class].Level().Available > 0
 }
 
-// FreeSender gives the sender's credit back while the message keeps its buffer, so that the sender can reach other hops.
+// ReturnSenderCredit gives the sender's credit back while the message keeps its buffer, so that the sender can reach other hops.
 // It reports whether the message lies within the share of stalled hops. The caller holds no lock.
-func (c *Claim) FreeSender() bool { return c.freeSender(false) }
+func (c *Claim) ReturnSenderCredit() bool { return c.returnSenderCredit(false) }
 
-// Overdraw is FreeSender beyond that share, for a message that cannot be dropped.
-func (c *Claim) Overdraw() { c.freeSender(true) }
+// Overdraw is ReturnSenderCredit beyond that share, for a message that cannot be dropped.
+func (c *Claim) Overdraw() { c.returnSenderCredit(true) }
 
-func (c *Claim) freeSender(force bool) (fits bool) {
+func (c *Claim) returnSenderCredit(force bool) (fits bool) {
 	c.mu.Lock()
 	if c.held < steps || c.ended {
 		c.mu.Unlock()

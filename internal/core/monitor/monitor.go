@@ -42,7 +42,7 @@ type Monitor struct {
 	settings     Settings
 	self         wire.Ping
 	down         map[*netstate.Local]bool // the interfaces that were down when last looked at
-	watches      map[*netstate.Link]*watch
+	pings        map[*netstate.Link]*linkPings
 	recoveries   map[*netstate.Local]*recovery
 	gateways     map[nid.NID]*gatewayCheck
 	discovering  map[*netstate.Remote]bool
@@ -57,7 +57,7 @@ type Monitor struct {
 func New(config engine.Config, log *zap.Logger) *Monitor {
 	m := &Monitor{
 		pid: config.PID, log: log, world: config.World, loop: sched.NewWorker(config.World),
-		notices: map[engine.Subject]*engine.Notice{}, down: map[*netstate.Local]bool{}, watches: map[*netstate.Link]*watch{},
+		notices: map[engine.Subject]*engine.Notice{}, down: map[*netstate.Local]bool{}, pings: map[*netstate.Link]*linkPings{},
 		gateways: map[nid.NID]*gatewayCheck{}, discovering: map[*netstate.Remote]bool{}, pushes: map[*netstate.Remote][]*push{},
 	}
 	m.recoveries = map[*netstate.Local]*recovery{}

@@ -33,8 +33,8 @@ func (m *Monitor) healthChanged(local *netstate.Local, isByHand bool) {
 		return
 	}
 	// One frozen peer can use up the health of an interface over which all others work.
-	isSpent := local.Health.Value() == 0 && (isByHand || local.Spent.Load() || !slices.ContainsFunc(m.linksFrom(local), m.provesInterface))
-	if local.Spent.Swap(isSpent) != isSpent {
+	isSpent := local.Health.Value() == 0 && (isByHand || local.HealthExhausted.Load() || !slices.ContainsFunc(m.linksFrom(local), m.provesInterface))
+	if local.HealthExhausted.Swap(isSpent) != isSpent {
 		m.log.Warn("an interface's health has changed what peers are told", zap.Stringer("ni", local.NID), zap.Bool("down", isSpent))
 		m.describeSelf()
 	}
@@ -54,7 +54,7 @@ func (m *Monitor) healthChanged(local *netstate.Local, isByHand bool) {
 
 func (m *Monitor) isToSelf(l *netstate.Link) bool { return m.Engine.Topology().IsSelf(l.Remote.NID) }
 
-func (m *Monitor) provesInterface(l *netstate.Link) bool { return l.Answers() && !m.isToSelf(l) }
+func (m *Monitor) provesInterface(l *netstate.Link) bool { return l.IsResponsive() && !m.isToSelf(l) }
 
 // isTestedByPeers reports whether pings of a peer are under way on an interface. They say more of it than its own would.
 func (m *Monitor) isTestedByPeers(local *netstate.Local) bool {
@@ -79,7 +79,7 @@ func (m *Monitor) pingSelf(local *netstate.Local, r *recovery) {
 	}
 	before := local.Health.Value()
 	request := pingRequest(lnd.Get, local.NID, sourceFor(t, local, r.failures), make([]byte, wire.MaxPingSize))
-	request.Unmetered = true
+	request.SkipsCredits = true
 	handler := func(e engine.Event) { m.post(func() { m.pingedSelf(local, r, before, e.Err) }) }
 	r.pinging = true
 	local.Health.Pings.Add(1)

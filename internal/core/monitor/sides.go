@@ -94,7 +94,7 @@ func (m *Monitor) prepareRevivals(self wire.Ping) {
 		revived.NIs = slices.Clone(self.NIs)
 		for i, other := range locals {
 			if other.NID.Net() == net {
-				revived.NIs[i].Up = other.Down() == nil && !other.Spent.Load()
+				revived.NIs[i].Up = other.Down() == nil && !other.HealthExhausted.Load()
 			}
 		}
 		ni.SetRevival(revived.Bytes())

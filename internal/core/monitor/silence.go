@@ -45,7 +45,7 @@ func (m *Monitor) silent(l *netstate.Link, since time.Duration) {
 	if heard > since || l.Status().Failure != nil {
 		return
 	}
-	s := &m.watchOf(l).silence
+	s := &m.pingsOf(l).silence
 	m.probe(l)
 	if s.probedAt <= heard {
 		*s = silence{since: since, probedAt: now, round: m.Engine.Clock.Read()}
@@ -84,7 +84,7 @@ func (m *Monitor) mayRetransmit(l *netstate.Link, s *silence) bool {
 func (m *Monitor) probeOtherGateways(l *netstate.Link) {
 	t := m.Engine.Topology()
 	if _, awaited := l.Load(); awaited > 0 && t.Routes.GatewayOf(l.Remote) != nil {
-		m.findWitness(l, m.Engine.Clock.Now()-t.FrozenAfter())
+		m.siblingHeardSince(l, m.Engine.Clock.Now()-t.FrozenAfter())
 	}
 }
 
@@ -116,7 +116,7 @@ func (m *Monitor) suspect(l *netstate.Link) {
 	if !l.Suspect() && l.Status().Connected {
 		m.log.Info("a path is silent: others take its traffic", zap.Stringer("ni", l.Local.NID), zap.Stringer("peer", l.Remote.NID))
 	}
-	m.Engine.Suspect(l)
+	m.Engine.MarkSuspect(l)
 }
 
 func (m *Monitor) abandonIfOverdue(l *netstate.Link, s *silence) {
@@ -125,7 +125,7 @@ func (m *Monitor) abandonIfOverdue(l *netstate.Link, s *silence) {
 	if now < longAfter {
 		return
 	}
-	if s.witnessed == 0 && m.findWitness(l, longAfter) {
+	if s.witnessed == 0 && m.siblingHeardSince(l, longAfter) {
 		s.witnessed = now
 	}
 	timeout := t.Tunables.PathTimeout
@@ -134,8 +134,8 @@ func (m *Monitor) abandonIfOverdue(l *netstate.Link, s *silence) {
 	}
 }
 
-// findWitness reports whether a sibling of l works and has been heard since the given time. It pings up to maxWitnesses of the others.
-func (m *Monitor) findWitness(l *netstate.Link, since time.Duration) (found bool) {
+// siblingHeardSince reports whether a sibling of l works and has been heard since the given time. It pings up to maxWitnesses of the others.
+func (m *Monitor) siblingHeardSince(l *netstate.Link, since time.Duration) (found bool) {
 	pinged := 0
 	for other := range m.Engine.Topology().Siblings(l) {
 		if other.Works() && time.Duration(other.Heard.Load()) >= since {

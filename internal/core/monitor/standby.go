@@ -24,8 +24,8 @@ const (
 	wantedFor = 30 * time.Second
 )
 
-// watch is the state of the pings that connect a link ahead of need, test it, or reconnect it. A connected, healthy link needs none.
-type watch struct {
+// linkPings is the state of the pings that connect a link ahead of need, test it, or reconnect it. A connected, healthy link needs none.
+type linkPings struct {
 	timer     sched.Timer // set while a ping is due
 	gap       time.Duration
 	probing   bool
@@ -33,30 +33,30 @@ type watch struct {
 	silence   silence
 }
 
-func (m *Monitor) watchOf(l *netstate.Link) *watch {
-	if m.watches[l] == nil {
-		m.watches[l] = new(watch)
+func (m *Monitor) pingsOf(l *netstate.Link) *linkPings {
+	if m.pings[l] == nil {
+		m.pings[l] = new(linkPings)
 	}
-	return m.watches[l]
+	return m.pings[l]
 }
 
 func isGone(l *netstate.Link) bool { return l.Local.Removed.Load() || l.Remote.Peer() == nil }
 
 // forgetGoneLinks drops the idle watches of deleted peers and removed interfaces.
 func (m *Monitor) forgetGoneLinks() {
-	maps.DeleteFunc(m.watches, func(l *netstate.Link, w *watch) bool { return isGone(l) && w.timer == nil && !w.probing })
+	maps.DeleteFunc(m.pings, func(l *netstate.Link, w *linkPings) bool { return isGone(l) && w.timer == nil && !w.probing })
 }
 
 // schedulePing schedules a link's next ping, if the link is degraded and still worth pinging.
 func (m *Monitor) schedulePing(l *netstate.Link) {
-	if w := m.watches[l]; w != nil && (w.timer != nil || w.probing) {
+	if w := m.pings[l]; w != nil && (w.timer != nil || w.probing) {
 		return
 	}
 	if isGone(l) || !l.Degraded() {
-		delete(m.watches, l)
+		delete(m.pings, l)
 		return
 	}
-	w, status := m.watchOf(l), l.Status()
+	w, status := m.pingsOf(l), l.Status()
 	if !m.isWorthPinging(l, w) {
 		return
 	}
@@ -67,7 +67,7 @@ func (m *Monitor) schedulePing(l *netstate.Link) {
 	m.pingAfter(l, wait+sched.Jitter(m.world, wait/4)) // so that the peers of a failed switch are not all dialed at once
 }
 
-func (m *Monitor) isWorthPinging(l *netstate.Link, w *watch) bool {
+func (m *Monitor) isWorthPinging(l *netstate.Link, w *linkPings) bool {
 	t, status := &m.Engine.Topology().Tunables, l.Status()
 	now := m.world.Now()
 	lostFor := min(now.Sub(status.LostAt), now.Sub(w.revivedAt))
@@ -78,18 +78,18 @@ func (m *Monitor) isWorthPinging(l *netstate.Link, w *watch) bool {
 
 func (m *Monitor) pingAfter(l *netstate.Link, wait time.Duration) {
 	l.NextPing.Store(new(m.world.Now().Add(wait)))
-	m.after(&m.watchOf(l).timer, wait, func() {
+	m.after(&m.pingsOf(l).timer, wait, func() {
 		l.NextPing.Store(nil)
 		if l.Degraded() && l.Remote.Peer() != nil {
 			m.probe(l)
 		}
-		m.schedulePing(l) // drops the watch if the link needs no more pings
+		m.schedulePing(l) // drops its linkPings if the link needs no more pings
 	})
 }
 
 // resetBackoff forgets a link's past failures, on news that it may work again.
 func (m *Monitor) resetBackoff(l *netstate.Link) {
-	if w := m.watches[l]; w != nil {
+	if w := m.pings[l]; w != nil {
 		w.gap = 0
 		if w.timer != nil {
 			m.pingAfter(l, healingGap)
@@ -99,7 +99,7 @@ func (m *Monitor) resetBackoff(l *netstate.Link) {
 
 // wanted schedules an early ping of a next hop that is down, because messages to forward are arriving for it.
 func (m *Monitor) wanted(l *netstate.Link) {
-	if w := m.watches[l]; w != nil && w.gap > firstGap {
+	if w := m.pings[l]; w != nil && w.gap > firstGap {
 		m.resetBackoff(l)
 	}
 	m.schedulePing(l)
@@ -115,7 +115,7 @@ func (m *Monitor) revive(l *netstate.Link) {
 	t := m.Engine.Topology()
 	m.resetBackoff(l)
 	if l.Status().Failure != nil && t.HasSibling(l) {
-		m.watchOf(l).revivedAt = m.world.Now()
+		m.pingsOf(l).revivedAt = m.world.Now()
 		if t.Alternative(l) != nil {
 			m.schedulePing(l)
 		}
@@ -148,19 +148,19 @@ func (m *Monitor) restored(l *netstate.Link) {
 
 // disconnected logs the loss, unless only a recovery ping has failed again.
 func (m *Monitor) disconnected(n engine.Notice) {
-	if w := m.watches[n.Link]; w == nil || !w.probing || w.gap == 0 {
+	if w := m.pings[n.Link]; w == nil || !w.probing || w.gap == 0 {
 		m.log.Info("disconnected", zap.Stringer("ni", n.Link.Local.NID), zap.Stringer("peer", n.Process), zap.Error(n.Cause))
 	}
 }
 
 // probe pings over one link. The ping takes no credits, so it passes the messages that wait for them.
 func (m *Monitor) probe(l *netstate.Link) {
-	w := m.watchOf(l)
+	w := m.pingsOf(l)
 	if w.probing || l.Local.Down() != nil || m.isToSelf(l) {
 		return
 	}
 	request := pingRequest(lnd.Get, l.Remote.NID, l.Local.NID, make([]byte, wire.MaxPingSize))
-	request.Unmetered = true
+	request.SkipsCredits = true
 	before, asked := l.Status(), m.Engine.Clock.Read()
 	handler := func(e engine.Event) {
 		answered := m.Engine.Clock.Read()
@@ -193,7 +193,7 @@ func (m *Monitor) recordEcho(l *netstate.Link, before *netstate.Status, asked, a
 }
 
 func (m *Monitor) probed(l *netstate.Link, before *netstate.Status, e engine.Event) {
-	t, w := m.Engine.Topology(), m.watchOf(l)
+	t, w := m.Engine.Topology(), m.pingsOf(l)
 	w.probing = false
 	if e.Err == nil {
 		// A link that was given up may have kept a connection, of which its driver has nothing new to say.

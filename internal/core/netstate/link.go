@@ -44,9 +44,9 @@ type Local struct {
 	Credits credits.Budget
 	// Pinged is when another node's ping last arrived, while this node was a router.
 	Pinged Timestamp
-	// Spent says that the interface's health is used up, and Unpinged that no node has lately pinged this router on the interface's net.
+	// HealthExhausted says that the interface's health is used up, and Unpinged that no node has lately pinged this router on the interface's net.
 	// With either, peers are told that the interface is down: see [Local.ReportedDown].
-	Spent, Unpinged atomic.Bool
+	HealthExhausted, Unpinged atomic.Bool
 }
 
 var (
@@ -57,7 +57,7 @@ var (
 // ReportedDown returns why peers are told that the interface is down although it can send, or nil.
 func (l *Local) ReportedDown() error {
 	switch {
-	case l.Spent.Load():
+	case l.HealthExhausted.Load():
 		return errSpent
 	case l.Unpinged.Load():
 		return errUnpinged
@@ -97,10 +97,10 @@ type Link struct {
 	// Lanes is replaced, never changed. It is nil before the link's first message.
 	Lanes atomic.Pointer[[]Lane]
 
-	OffSubnet atomic.Bool   // another local interface is on the peer's subnet, and this one is not
-	Preferred atomic.Bool   // a selection rule prefers this local interface for the peer's NID
-	Displaced atomic.Bool   // a failover has moved traffic off the link, and no failback has followed
-	Rotation  atomic.Uint64 // round-robin order: of equal links, the lowest is next; 0 if it was never chosen
+	OffSubnet  atomic.Bool   // another local interface is on the peer's subnet, and this one is not
+	Preferred  atomic.Bool   // a selection rule prefers this local interface for the peer's NID
+	FailedOver atomic.Bool   // a failover has moved traffic off the link, and no failback has followed
+	Rotation   atomic.Uint64 // round-robin order: of equal links, the lowest is next; 0 if it was never chosen
 	// Heard is when the peer last gave a sign of life, in nanoseconds on the node's clock.
 	Heard atomic.Int64
 	// Progressed is when a message last left over the link, or the link connected.
@@ -166,8 +166,8 @@ func (l *Link) Lose(cause error, now time.Time) *Status {
 // Works reports whether the link can carry a message at once.
 func (l *Link) Works() bool { return l.Status().Connected && l.Local.Down() == nil }
 
-// Answers reports whether the link works, and is not suspect.
-func (l *Link) Answers() bool { return l.Works() && !l.Suspect() }
+// IsResponsive reports whether the link works, and is not suspect.
+func (l *Link) IsResponsive() bool { return l.Works() && !l.Suspect() }
 
 // Degraded reports whether the link is unconnected, suspect, reported down by its peer, or below full health at either end.
 func (l *Link) Degraded() bool {

@@ -29,10 +29,10 @@ type State struct {
 	Discovered   atomic.Bool // discovery has begun or finished
 	KnowsUs      atomic.Bool // the peer has learnt this node's NIDs
 	ReportedDown atomic.Bool // the peer says that this NID is down
-	Visited      atomic.Bool // a user process (see lnd.UserPID) at this NID is connected
 	Incarnation  atomic.Uint64
 	LastFailure  Cause // the latest failure of any link to this NID
 	Health       Health
+	Users        Users
 	// Relayed is when the NID last sent a message through this router. Described is when it last got our NIDs and state, by ping or push.
 	Relayed, Described Timestamp
 	// Rotation is the round-robin order of the NIDs of a peer beyond a gateway: of equal NIDs, the lowest is next.
@@ -155,7 +155,7 @@ func (s *State) ResetStats() {
 }
 
 func (s *State) isIdle() bool {
-	return !s.Visited.Load() && !slices.ContainsFunc(s.Links(), func(l *Link) bool {
+	return !s.Users.Any() && !slices.ContainsFunc(s.Links(), func(l *Link) bool {
 		sending, awaited := l.Load()
 		return l.Status().Connected || sending+awaited > 0
 	})

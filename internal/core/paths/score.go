@@ -86,7 +86,7 @@ func transportScore(l *netstate.Link, wanted nid.Type) int64 {
 func scoreDestination(rail *netstate.Remote, p *Path, named nid.NID) (s score) {
 	theirs := rail.State.Priorities()
 	s[byState] = point(!rail.State.ReportedDown.Load())
-	s[byRouteState] = point(p.Link.Answers())
+	s[byRouteState] = point(p.Link.IsResponsive())
 	s[byHealth] = int64(rail.State.Health.Value())
 	s[byPeerNetPriority] = priorityScore(theirs.Net)
 	s[byPeerPriority] = priorityScore(theirs.NID)

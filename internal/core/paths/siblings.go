@@ -67,7 +67,7 @@ func (rs *Routes) substitutes(g *Gateway) iter.Seq[*Gateway] {
 // Alternative returns a sibling that works now and is not suspect, or nil.
 func (t *Topology) Alternative(l *netstate.Link) *netstate.Link {
 	for other := range t.Siblings(l) {
-		if other.Answers() {
+		if other.IsResponsive() {
 			return other
 		}
 	}
