@@ -43,7 +43,7 @@ func TestCreditsThatAnIdleUserHasCachedGoToABusyOne(t *testing.T) {
 	wantLevel(t, p, Level{Max: 2, Available: 2, Min: 0})
 	for i, want := range []bool{true, true, false} {
 		if got := u.take(p, 1); got != want {
-			t.Errorf("take %p gave %v, want %v", i, got, want)
+			t.Errorf("take %d gave %v, want %v", i, got, want)
 		}
 	}
 }
@@ -78,7 +78,7 @@ func TestShrinkingTakesCreditsAsTheyComeBack(t *testing.T) {
 	for returned := range 2 {
 		p.Return(0, Credit{})
 		if got := len(waiter.granted); got != returned {
-			t.Errorf("after %p returns the waiter has %p credits, want %p", returned+1, got, returned)
+			t.Errorf("after %d returns the waiter has %d credits, want %d", returned+1, got, returned)
 		}
 	}
 }
@@ -98,7 +98,7 @@ func TestManyUsersNeverExceedTheLimitNorLoseACredit(t *testing.T) {
 					<-u.granted
 				}
 				if now := inUse.Add(1); now > size {
-					t.Errorf("%p credits are in use, want at most %p", now, size)
+					t.Errorf("%d credits are in use, want at most %d", now, size)
 				}
 				inUse.Add(-1)
 				p.Return(i/2, Credit{})
@@ -119,6 +119,6 @@ func TestGrowingLetsAStandingQueueIn(t *testing.T) {
 	p.Resize(3)
 	p.Return(0, Credit{})
 	if got := p.Waiting(); got != 1 || len(users[3].granted) != 1 {
-		t.Errorf("%p still wait, want the three credits in use and only the last waiting", got)
+		t.Errorf("%d still wait, want the three credits in use and only the last waiting", got)
 	}
 }

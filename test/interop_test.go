@@ -400,6 +400,8 @@ func (s stock) testBesideAKernel(t *testing.T, a, b guest) {
 func (s stock) testTwoRails(_ *testing.T, a, b guest) {
 	s.load(a, nil)
 	a.sh("lnetctl net add --net tcp --if eth1")
+	// The kernel that ran in B may have left a socket in TIME_WAIT, which keeps other programs from its port.
+	b.await("ss -Kt state time-wait src 198.51.100.2:988; ! ss -Htan src 198.51.100.2:988 | grep .")
 	daemon := s.serve(b, "--nid "+b.NID("tcp"))
 	a.prints("lnetctl discover "+b.NID("tcp"), "primary nid: "+b.NID("o2ib"))
 	b.prints("lnetd peer show", "primary nid: "+a.NID("o2ib"), "nid: "+a.NID("tcp"))

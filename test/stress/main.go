@@ -111,6 +111,7 @@ func race(ctx context.Context, self string, console *lnet.Node, peer nid.NID) {
 		}
 		check(server.Close())
 		check(node.Close(ctx))
+		time.Sleep(50 * time.Millisecond) // until the peer has seen the close, it may send the next race's first ping to the old socket
 	}
 	stats, err := session.Stat(ctx, peer)
 	check(err)

@@ -98,7 +98,7 @@ func TestANodeFollowsItsAddressToAnotherDevice(t *testing.T) {
 				if failure := client.Connections()[0].LastFailure; failure != "" {
 					t.Fatalf("news without a move ended a connection: %s", failure)
 				}
-				testnet.Move(network, server)
+				move(network, server)
 				time.Sleep(time.Second)
 				if client.Connections()[0].LastFailure == "" {
 					t.Error("the connection on the old device is still open, want it ended")

@@ -179,7 +179,7 @@ func (m *Monitor) Stop() {
 		if m.drain != nil {
 			stopTimer(&m.drain.timer)
 		}
-		for _, w := range m.watches {
+		for _, w := range m.pings {
 			stopTimer(&w.timer)
 		}
 		for _, g := range m.gateways {

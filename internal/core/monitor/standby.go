@@ -237,7 +237,7 @@ func (m *Monitor) SetHealth(id nid.NID, value int) error {
 // WatchedLinks returns the links from an interface that are being pinged, or have been and are still degraded.
 func (m *Monitor) WatchedLinks(local *netstate.Local) (links []*netstate.Link) {
 	m.do(func() {
-		for l := range m.watches {
+		for l := range m.pings {
 			links = append(links, l)
 		}
 	})

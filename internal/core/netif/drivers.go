@@ -29,12 +29,12 @@ type driverSettings struct {
 func (i Interface) fixed(c *Config) driverSettings {
 	if i.Net.Type == nid.TCP {
 		return driverSettings{
-			Spec: Interface{Name: i.Name, TOS: i.TOS}, port: c.AcceptPort, bulkPort: cmp.Or(c.AcceptPortBulk, c.AcceptPort), defaultPort: c.AcceptDefaultPort,
+			Interface: Interface{Name: i.Name, TOS: i.TOS}, port: c.AcceptPort, bulkPort: cmp.Or(c.AcceptPortBulk, c.AcceptPort), defaultPort: c.AcceptDefaultPort,
 			accept: c.Accept, transient: c.Transient,
 		}
 	}
 	i.Credits, i.PeerBufferCredits, i.ConnsPerPeer, i.Timeout = 0, 0, 0, 0
-	return driverSettings{Spec: i, port: c.Service, transient: c.Transient, retries: c.RDMARetries, notReadyRetries: c.RDMANotReadyRetries}
+	return driverSettings{Interface: i, port: c.Service, transient: c.Transient, retries: c.RDMARetries, notReadyRetries: c.RDMANotReadyRetries}
 }
 
 // claim refuses a NID that another node has. A user-flagged PID is a peer of its own, and harms nobody.

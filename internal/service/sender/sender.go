@@ -82,7 +82,7 @@ func (p *Pool) take(from, to nid.NID) (*lnet.Node, error) {
 
 // kernelTakes is false for a route that only a configuration has.
 func (p *Pool) kernelTakes(way localnode.Way) bool {
-	return p.Kernel.Has(way.From.NID) && (!way.Gateway.IsValid() || p.Kernel.HasRoute(way.Route))
+	return p.Kernel.Has(way.From.NID) && (!way.Gateway.IsValid() || p.Kernel.HasRoute(way.GatewayRoute))
 }
 
 func (p *Pool) start(key nodeKey) (*lnet.Node, error) {
