@@ -38,11 +38,11 @@ import (
 	"github.com/lnetd/lnetd/internal/core/monitor"
 	"github.com/lnetd/lnetd/internal/core/netif"
 	"github.com/lnetd/lnetd/internal/core/paths"
+	"github.com/lnetd/lnetd/internal/driver/pinned"
 	"github.com/lnetd/lnetd/internal/driver/spin"
 	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
-	"github.com/lnetd/lnetd/rdma"
 )
 
 // MTU is the largest payload of a PUT or GET.
@@ -113,7 +113,7 @@ func New(config Config, options ...Option) (*Node, error) {
 }
 
 func newNode(config Config, pid uint32, options []Option) (*Node, error) {
-	n := &Node{env: netif.Env{Config: engine.Config{PID: pid, World: sched.Real{}, Regions: new(rdma.Regions)}, Log: zap.NewNop()}}
+	n := &Node{env: netif.Env{Config: engine.Config{PID: pid, World: sched.Real{}, Regions: new(pinned.Regions)}, Log: zap.NewNop()}}
 	for _, option := range options {
 		option(&n.env)
 	}

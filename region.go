@@ -1,9 +1,9 @@
 package lnet
 
-import "github.com/lnetd/lnetd/rdma"
+import "github.com/lnetd/lnetd/internal/driver/pinned"
 
 // Region is zero-copy memory. Any slice of its Bytes may be used as a buffer.
-type Region rdma.Region
+type Region pinned.Region
 
 // Alloc returns zeroed memory that is registered once, not for each transfer.
 // It stays valid until its Free, also after the node has closed.
@@ -13,7 +13,7 @@ func (n *Node) Alloc(size int) (*Region, error) {
 }
 
 // Bytes returns the memory, which is gone after [Region.Free].
-func (r *Region) Bytes() []byte { return (*rdma.Region)(r).Bytes() }
+func (r *Region) Bytes() []byte { return (*pinned.Region)(r).Bytes() }
 
 // Free deregisters and unmaps the region. No transfer may be using it. A second call does nothing.
-func (r *Region) Free() error { return (*rdma.Region)(r).Free() }
+func (r *Region) Free() error { return (*pinned.Region)(r).Free() }

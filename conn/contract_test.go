@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lnetd/lnetd/internal/driver/pinned"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/rdma"
 )
@@ -35,7 +36,7 @@ func (b *bed) connect() (active, passive *end) {
 	b.dial(u)
 	open := func(u *user) *end {
 		<-u.established
-		region, err := rdma.NewRegion(8192)
+		region, err := pinned.NewRegion(8192)
 		must(b.t, err)
 		e := &end{user: u, t: b.t, device: u.link.Device().Device, memory: region.Bytes()}
 		access := rdma.LocalWrite | rdma.WindowBind

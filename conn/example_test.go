@@ -7,6 +7,7 @@ import (
 	"net/netip"
 
 	"github.com/lnetd/lnetd/conn"
+	"github.com/lnetd/lnetd/internal/driver/pinned"
 	"github.com/lnetd/lnetd/internal/testing/rdmasim"
 	"github.com/lnetd/lnetd/rdma"
 )
@@ -16,7 +17,7 @@ type echo struct {
 	greeting string
 	answer   chan string
 
-	region *rdma.Region
+	region *pinned.Region
 	mr     rdma.MR
 	cq     rdma.CQ
 	qp     rdma.QP
@@ -24,7 +25,7 @@ type echo struct {
 
 func (e *echo) Prepare(c *conn.Conn) (_ []byte, err error) {
 	device := c.Device().Device
-	if e.region, err = rdma.NewRegion(4096); err != nil {
+	if e.region, err = pinned.NewRegion(4096); err != nil {
 		return nil, err
 	}
 	c.Device().OnClose(e.region.Free)

@@ -112,7 +112,7 @@ func (m *Manager) handleRequest(l *listener, e rdma.CMEvent) {
 	c := m.newConn()
 	c.id = e.Request
 	m.conns[c.token] = c
-	c.enter(Accepting, m.config.HandshakeTimeout)
+	c.enter(Accepting, handshakeTimeout)
 	c.consider(l.acceptor, e)
 }
 

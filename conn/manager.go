@@ -17,12 +17,15 @@ import (
 	"github.com/lnetd/lnetd/rdma"
 )
 
+const (
+	resolveTimeout = 5 * time.Second // for the address, and again for the route
+	// resolveLimit leaves the kernel time to give its own, more exact, error.
+	resolveLimit     = resolveTimeout + time.Second
+	handshakeTimeout = 12 * time.Second // for a connect or an accept
+)
+
 // Config holds a manager's settings. Zero values take the defaults.
 type Config struct {
-	// ResolveTimeout bounds finding the address, and again the route. The default is 5 s.
-	ResolveTimeout time.Duration
-	// HandshakeTimeout bounds a connect or an accept. The default is 12 s.
-	HandshakeTimeout time.Duration
 	// Path is that of all connections. Nil means [rdma.DefaultPath].
 	Path *rdma.Path
 	// OnError is told of failures to release a resource, which have no caller.
@@ -68,8 +71,6 @@ type Manager struct {
 
 // NewManager takes over fabric, and closes it in the end.
 func NewManager(fabric rdma.Fabric, config Config) *Manager {
-	config.ResolveTimeout = cmp.Or(config.ResolveTimeout, 5*time.Second)
-	config.HandshakeTimeout = cmp.Or(config.HandshakeTimeout, 12*time.Second)
 	w := sched.WorldOf(fabric)
 	m := &Manager{
 		fabric: fabric, world: w, config: config, loop: sched.NewWorker(w), reaper: sched.NewWorker(w), traceBase: w.Uint64(),
@@ -79,9 +80,6 @@ func NewManager(fabric rdma.Fabric, config Config) *Manager {
 	sched.Go(w, &m.goroutines, m.readEvents)
 	return m
 }
-
-// resolveLimit leaves the kernel time to give its own, more exact, error.
-func (m *Manager) resolveLimit() time.Duration { return m.config.ResolveTimeout + time.Second }
 
 func (m *Manager) report(err error) {
 	if err != nil && m.config.OnError != nil {
@@ -189,8 +187,8 @@ func (c *Conn) dial(d Dial) (err error) {
 			return err
 		}
 	}
-	c.enter(ResolvingAddr, c.manager.resolveLimit())
-	return c.id.ResolveAddr(d.Local, d.Remote, c.manager.config.ResolveTimeout)
+	c.enter(ResolvingAddr, resolveLimit)
+	return c.id.ResolveAddr(d.Local, d.Remote, resolveTimeout)
 }
 
 // oldestFirst lists connections or listeners by token, because a map's own order would differ from run to run.

@@ -168,8 +168,8 @@ func (c *Conn) resolveRoute() error {
 	if _, err := c.bindDevice(); err != nil {
 		return err
 	}
-	c.enter(ResolvingRoute, c.manager.resolveLimit())
-	return c.id.ResolveRoute(c.manager.config.ResolveTimeout)
+	c.enter(ResolvingRoute, resolveLimit)
+	return c.id.ResolveRoute(resolveTimeout)
 }
 
 func (c *Conn) bindDevice() (rdma.Binding, error) {
@@ -187,7 +187,7 @@ func (c *Conn) connect(privateData []byte, err error) {
 		c.abandon(err)
 		return
 	}
-	c.enter(Connecting, c.manager.config.HandshakeTimeout)
+	c.enter(Connecting, handshakeTimeout)
 	if c.device.quirks.BlockingHandshake {
 		c.connectAside(privateData)
 	} else if err := c.id.Connect(c.qp, privateData); err != nil {

@@ -83,6 +83,9 @@ type Device interface {
 	Info() DeviceInfo
 	// Register pins b, which the caller keeps alive until Deregister.
 	Register(b []byte, access Access) (MR, error)
+	// RegisterRelaxed lets a transfer's bytes cross PCIe in any order, which is safe since none is read before its completion.
+	// It is for lasting registrations: on some mlx5 adapters it bypasses the cache of keys, which one for a single transfer needs.
+	RegisterRelaxed(b []byte, access Access) (MR, error)
 	Deregister(MR) error
 	// NewWindow makes a type 2 memory window, if [DeviceInfo.Windows].
 	NewWindow() (Window, error)

@@ -90,8 +90,6 @@ type verbsDevice struct {
 	async       asyncChannel
 }
 
-var _ relaxedDevice = (*verbsDevice)(nil)
-
 func openDevice(key DeviceKey) (Device, error) {
 	var name [64]byte
 	copy(name[:len(name)-1], key.Name)
@@ -169,7 +167,7 @@ func (d *verbsDevice) Register(b []byte, access Access) (MR, error) {
 	return d.register(b, access, false)
 }
 
-func (d *verbsDevice) registerRelaxed(b []byte, access Access) (MR, error) {
+func (d *verbsDevice) RegisterRelaxed(b []byte, access Access) (MR, error) {
 	return d.register(b, access, true)
 }
 

@@ -3,6 +3,7 @@ package o2ib
 import (
 	"errors"
 
+	"github.com/lnetd/lnetd/internal/driver/pinned"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -26,7 +27,7 @@ const (
 // pair only, so a peer that abuses the lasting key can spoil only its own data.
 type bounceBuffer struct {
 	state  bounceState
-	region *rdma.Region
+	region *pinned.Region
 	mr     rdma.MR
 	window rdma.Window
 	slots  [][]byte // the free ones, zeroed
@@ -51,7 +52,7 @@ func (k *keyring) takeSlot(dev *device, depth int) []byte {
 
 func (k *keyring) makeBounceBuffer(dev *device, slots int) (err error) {
 	buffer := &k.bounce
-	if buffer.region, err = rdma.NewRegion(slots * bounceSlotSize); err != nil {
+	if buffer.region, err = pinned.NewRegion(slots * bounceSlotSize); err != nil {
 		return err
 	}
 	if buffer.mr, err = buffer.region.Register(dev.Device, rdma.LocalWrite|rdma.WindowBind); err == nil {

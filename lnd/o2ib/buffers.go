@@ -3,20 +3,21 @@ package o2ib
 import (
 	"errors"
 
+	"github.com/lnetd/lnetd/internal/driver/pinned"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/rdma"
 )
 
 // receiveBuffers is the memory of a receive queue.
 type receiveBuffers struct {
-	region *rdma.Region
+	region *pinned.Region
 	memory []byte // the region's
 	lkey   uint32
 	tag    workID
 }
 
 func (r *receiveBuffers) init(device rdma.Device, count int, tag workID) (err error) {
-	if r.region, err = rdma.NewRegion(count * wire.IBMessageSize); err != nil {
+	if r.region, err = pinned.NewRegion(count * wire.IBMessageSize); err != nil {
 		return err
 	}
 	mr, err := r.region.Register(device, rdma.LocalWrite)

@@ -16,7 +16,7 @@ const (
 )
 
 // choreAfter runs chore on the driver's own goroutine after a delay, unless the driver has closed by then.
-func (d *Driver) choreAfter(delay time.Duration, chore func()) sched.Timer {
+func (d *driver) choreAfter(delay time.Duration, chore func()) sched.Timer {
 	return d.world.AfterFunc(delay, func() {
 		d.chores.Post(func() {
 			if !d.choresEnded {
@@ -26,7 +26,7 @@ func (d *Driver) choreAfter(delay time.Duration, chore func()) sched.Timer {
 	})
 }
 
-func (d *Driver) scheduleKeepAlives() {
+func (d *driver) scheduleKeepAlives() {
 	d.keepAliveTimer = d.choreAfter(keepAlivePeriod, func() {
 		d.scheduleKeepAlives()
 		for _, c := range d.connections() {
@@ -39,7 +39,7 @@ func (d *Driver) scheduleKeepAlives() {
 //
 // On a link that is up, the driver follows its address to whichever device has it now. On one that is down,
 // it closes Soft-RoCE's connections that have sends outstanding, since those can hang with no error.
-func (d *Driver) LinkChanged(down error) {
+func (d *driver) LinkChanged(down error) {
 	if down == nil {
 		d.chores.Post(d.checkAddressSoon)
 		return
@@ -52,7 +52,7 @@ func (d *Driver) LinkChanged(down error) {
 }
 
 // checkAddressSoon makes one check for all the news that comes within addressSettles, and another if there was more than one piece.
-func (d *Driver) checkAddressSoon() {
+func (d *driver) checkAddressSoon() {
 	d.checkAgain = d.addressTimer != nil
 	if d.choresEnded || d.checkAgain {
 		return
@@ -67,7 +67,7 @@ func (d *Driver) checkAddressSoon() {
 }
 
 // takeDown takes the interface down until it can listen again, as when its device is back.
-func (d *Driver) takeDown(cause error) {
+func (d *driver) takeDown(cause error) {
 	d.chores.Post(func() {
 		isDown := d.relistenTimer != nil
 		if d.choresEnded || isDown {
@@ -78,7 +78,7 @@ func (d *Driver) takeDown(cause error) {
 	})
 }
 
-func (d *Driver) relisten() {
+func (d *driver) relisten() {
 	if d.endpoint.listen(&d.config) != nil {
 		d.relistenTimer = d.choreAfter(relistenPeriod, d.relisten)
 		return
@@ -87,7 +87,7 @@ func (d *Driver) relisten() {
 	d.host.LinkChanged(nil)
 }
 
-func (d *Driver) endChores() {
+func (d *driver) endChores() {
 	sched.Block(d.world, func() {
 		d.chores.Post(func() {
 			d.choresEnded = true
@@ -102,7 +102,7 @@ func (d *Driver) endChores() {
 }
 
 // awaitDrained gives the messages that were reported as sent a moment to arrive.
-func (d *Driver) awaitDrained() {
+func (d *driver) awaitDrained() {
 	deadline := d.world.Now().Add(drainTime)
 	busy := d.connections()
 	for {

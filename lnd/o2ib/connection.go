@@ -18,7 +18,7 @@ import (
 // reference from Prepare until it has handled the last completions. After Build,
 // everyone else touches the queue pair only under mu, and only while isOpen.
 type connection struct {
-	driver *Driver
+	driver *driver
 	peer   *peer
 	link   *conn.Conn
 	self   wire.IBEnd

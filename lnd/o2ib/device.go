@@ -11,6 +11,7 @@ import (
 	"github.com/lnetd/lnetd/conn"
 	"github.com/lnetd/lnetd/internal/base/quirks"
 	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/internal/driver/pinned"
 	"github.com/lnetd/lnetd/internal/driver/spin"
 	"github.com/lnetd/lnetd/rdma"
 )
@@ -44,7 +45,7 @@ type device struct {
 }
 
 // deviceOf runs on the manager's goroutine, so only one ever makes a device.
-func (d *Driver) deviceOf(opened *conn.Device) (*device, error) {
+func (d *driver) deviceOf(opened *conn.Device) (*device, error) {
 	d.mu.Lock()
 	dev := d.devices[opened]
 	d.mu.Unlock()
@@ -56,7 +57,7 @@ func (d *Driver) deviceOf(opened *conn.Device) (*device, error) {
 		Device: opened.Device, world: d.world, cores: spin.CoresIf(d.config.BusyPoll), info: info, byPartition: map[int][]*shard{},
 		quirks: quirks.Of(quirks.Kind{Driver: info.Driver, SoftRoCE: info.SoftRoCE, IWARP: info.IWARP}),
 		fail:   func(cause error) { d.endpoint.manager.FailDevice(opened, cause) }, unpin: d.unpin, report: d.report,
-		registrar: registrar{log: d.config.Logger, underWay: map[*rdma.Region]bool{}},
+		registrar: registrar{log: d.config.Logger, underWay: map[*pinned.Region]bool{}},
 	}
 	if err := errors.Join(dev.chooseKeys(d.config.Keys), dev.chooseReceives(&d.config)); err != nil {
 		return nil, err

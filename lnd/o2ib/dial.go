@@ -25,7 +25,7 @@ const (
 var errGaveWay = fmt.Errorf("%w; the dial has given way to others, and is repeated in its turn", conn.ErrTimeout)
 
 // awaitConnection queues m until its peer is connected. If m is not taken and there is no error, a connection has just opened.
-func (d *Driver) awaitConnection(m *lnd.Message) (taken bool, err error) {
+func (d *driver) awaitConnection(m *lnd.Message) (taken bool, err error) {
 	p := d.lockPeer(m.Hop.NID)
 	defer p.mu.Unlock()
 	if d.closed.Load() {

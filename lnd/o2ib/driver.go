@@ -18,6 +18,7 @@ import (
 	"github.com/lnetd/lnetd/internal/base/recall"
 	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/driver/dialing"
+	"github.com/lnetd/lnetd/internal/driver/pinned"
 	"github.com/lnetd/lnetd/internal/driver/table"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
@@ -53,7 +54,7 @@ type Config struct {
 	// LinkDown is [conn.Config.LinkDown].
 	LinkDown func() bool
 	// Regions is the zero-copy memory. Other memory is registered for each transfer.
-	Regions *rdma.Regions
+	Regions *pinned.Regions
 	// Timeout is how long the host lets a transfer take; the default is 50 s.
 	// A transfer in a router's buffer waits up to three quarters of that for memory to pin.
 	Timeout time.Duration
@@ -63,8 +64,8 @@ type Config struct {
 	Observe  lnd.Observer
 }
 
-// Driver is an [lnd.Driver] for one interface.
-type Driver struct {
+// driver is an [lnd.Driver] for one interface.
+type driver struct {
 	config   Config
 	host     lnd.Host
 	endpoint *endpoint
@@ -97,7 +98,7 @@ func (c Config) withDefaults() Config {
 	c.Depth = min(max(c.Depth, minDepth), maxDepth)
 	c.ConcurrentSends = cmp.Or(c.ConcurrentSends, c.Depth)
 	c.Timeout = cmp.Or(c.Timeout, 50*time.Second)
-	c.Regions = cmp.Or(c.Regions, new(rdma.Regions))
+	c.Regions = cmp.Or(c.Regions, new(pinned.Regions))
 	c.Logger = cmp.Or(c.Logger, zap.NewNop())
 	return c
 }
@@ -112,14 +113,14 @@ func (c Config) path() *rdma.Path {
 }
 
 // New starts a driver. It takes over fabric, and closes it on an error too.
-func New(fabric rdma.Fabric, host lnd.Host, config Config) (*Driver, error) {
+func New(fabric rdma.Fabric, host lnd.Host, config Config) (lnd.Driver, error) {
 	d := newDriver(sched.WorldOf(fabric), host, config.withDefaults())
 	d.endpoint = newEndpoint(fabric, d)
 	return d.start()
 }
 
-func newDriver(w sched.World, host lnd.Host, config Config) *Driver {
-	d := &Driver{
+func newDriver(w sched.World, host lnd.Host, config Config) *driver {
+	d := &driver{
 		config: config, host: host,
 		world: w, chores: sched.NewWorker(w), dials: dialing.NewGate(w, freshDials, slowDials),
 		devices: map[*conn.Device]*device{},
@@ -130,7 +131,7 @@ func newDriver(w sched.World, host lnd.Host, config Config) *Driver {
 	return d
 }
 
-func (d *Driver) start() (*Driver, error) {
+func (d *driver) start() (lnd.Driver, error) {
 	if err := d.endpoint.listen(&d.config); err != nil {
 		return nil, errors.Join(d.explainListen(err), d.Close())
 	}
@@ -139,9 +140,9 @@ func (d *Driver) start() (*Driver, error) {
 }
 
 // SetTimeout implements [lnd.Driver]. It replaces [Config.Timeout].
-func (d *Driver) SetTimeout(timeout time.Duration) { d.timeout.Store(int64(timeout)) }
+func (d *driver) SetTimeout(timeout time.Duration) { d.timeout.Store(int64(timeout)) }
 
-func (d *Driver) report(err error) {
+func (d *driver) report(err error) {
 	if err != nil {
 		d.config.Logger.Warn("cannot release an RDMA resource", zap.Error(err))
 	}
@@ -150,7 +151,7 @@ func (d *Driver) report(err error) {
 func (c Config) address(n nid.NID) netip.AddrPort { return netip.AddrPortFrom(n.Addr(), c.Port) }
 
 // connections returns all open connections.
-func (d *Driver) connections() (all []*connection) {
+func (d *driver) connections() (all []*connection) {
 	d.peers.Each(func(p *peer) {
 		all = append(all, p.connections()...)
 	})
@@ -158,7 +159,7 @@ func (d *Driver) connections() (all []*connection) {
 }
 
 // connectionsTo returns the open connections to a peer. It takes no lock.
-func (d *Driver) connectionsTo(to lnd.Process) []*connection {
+func (d *driver) connectionsTo(to lnd.Process) []*connection {
 	if p := d.peers.Get(to.NID); p != nil {
 		return p.connections()
 	}
@@ -166,7 +167,7 @@ func (d *Driver) connectionsTo(to lnd.Process) []*connection {
 }
 
 // Send implements [lnd.Driver].
-func (d *Driver) Send(m *lnd.Message) error {
+func (d *driver) Send(m *lnd.Message) error {
 	if m.Hop.NID.IsLarge() || m.Header.Dst.NID.IsLarge() || m.Header.Src.NID.IsLarge() {
 		return fmt.Errorf("o2ib cannot carry IPv6 NIDs (%v to %v): use a tcp network", m.Header.Src.NID, m.Header.Dst.NID)
 	}
@@ -188,10 +189,10 @@ func (d *Driver) Send(m *lnd.Message) error {
 }
 
 // Recall implements [lnd.Driver].
-func (d *Driver) Recall(m *lnd.Message) bool { return recall.Take(d, m) }
+func (d *driver) Recall(m *lnd.Message) bool { return recall.Take(d, m) }
 
 // Pending implements [lnd.Driver].
-func (d *Driver) Pending(to lnd.Process) *lnd.ConnError {
+func (d *driver) Pending(to lnd.Process) *lnd.ConnError {
 	p := d.peers.Get(to.NID)
 	if p == nil || p.isConnected() {
 		return nil
@@ -210,17 +211,17 @@ func (d *Driver) Pending(to lnd.Process) *lnd.ConnError {
 }
 
 // Reset implements [lnd.Driver].
-func (d *Driver) Reset(to lnd.Process, cause error) {
+func (d *driver) Reset(to lnd.Process, cause error) {
 	for _, c := range d.connectionsTo(to) {
 		c.link.Fail(cause)
 	}
 }
 
 // SetConnsPerPeer implements [lnd.Driver].
-func (d *Driver) SetConnsPerPeer(count int) { d.connsPerPeer.Store(int64(max(count, 1))) }
+func (d *driver) SetConnsPerPeer(count int) { d.connsPerPeer.Store(int64(max(count, 1))) }
 
 // Connections implements [lnd.Driver].
-func (d *Driver) Connections() (list []lnd.Connection) {
+func (d *driver) Connections() (list []lnd.Connection) {
 	d.peers.Each(func(p *peer) {
 		p.mu.Lock()
 		all, waiting := slices.Concat(p.connections(), p.attempts), p.waiting.Len()
@@ -237,7 +238,7 @@ func (d *Driver) Connections() (list []lnd.Connection) {
 }
 
 // Close implements [lnd.Driver]. Messages already reported as sent get a moment to leave.
-func (d *Driver) Close() error {
+func (d *driver) Close() error {
 	if d.closed.Swap(true) {
 		return nil
 	}

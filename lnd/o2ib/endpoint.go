@@ -30,37 +30,37 @@ type endpoint struct {
 	listener atomic.Int32
 
 	mu      sync.Mutex
-	drivers []*Driver // replaced, never changed. The last stays until the manager has closed
+	drivers []*driver // replaced, never changed. The last stays until the manager has closed
 }
 
-func newEndpoint(fabric rdma.Fabric, first *Driver) *endpoint {
-	e, config := &endpoint{drivers: []*Driver{first}}, &first.config
+func newEndpoint(fabric rdma.Fabric, first *driver) *endpoint {
+	e, config := &endpoint{drivers: []*driver{first}}, &first.config
 	e.manager = conn.NewManager(fabric, conn.Config{
 		Path: config.path(), OnError: first.report, OnOutage: e.takeDown, LinkDown: config.LinkDown, Observe: config.observer(),
 	})
 	return e
 }
 
-func (e *endpoint) members() []*Driver {
+func (e *endpoint) members() []*driver {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.drivers
 }
 
-func (e *endpoint) join(d *Driver) {
+func (e *endpoint) join(d *driver) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.drivers = append(slices.Clip(e.drivers), d)
 }
 
 // leave reports whether other drivers stay.
-func (e *endpoint) leave(d *Driver) (othersStay bool) {
+func (e *endpoint) leave(d *driver) (othersStay bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if len(e.drivers) == 1 {
 		return false
 	}
-	e.drivers = slices.DeleteFunc(slices.Clone(e.drivers), func(other *Driver) bool { return other == d })
+	e.drivers = slices.DeleteFunc(slices.Clone(e.drivers), func(other *driver) bool { return other == d })
 	return true
 }
 
@@ -89,7 +89,7 @@ func (e *endpoint) Accept(link *conn.Conn, privateData []byte) (conn.Handler, []
 	var request wire.IBMessage
 	err := request.Parse(privateData)
 	drivers := e.members()
-	named := slices.IndexFunc(drivers, func(d *Driver) bool { return d.config.NID == request.Dst.NID })
+	named := slices.IndexFunc(drivers, func(d *driver) bool { return d.config.NID == request.Dst.NID })
 	return drivers[max(named, 0)].accept(link, &request, err)
 }
 
@@ -110,7 +110,7 @@ func (e *endpoint) takeDown(cause error) {
 
 // Sibling starts a driver for another net on d's address, which shares d's listener and devices. Either may close first.
 // It returns nil and no error if the two cannot share one, as with another address or port. It must not overlap d's Close.
-func (d *Driver) Sibling(host lnd.Host, config Config) (*Driver, error) {
+func (d *driver) Sibling(host lnd.Host, config Config) (lnd.Driver, error) {
 	config = config.withDefaults()
 	if d.closed.Load() || config.address(config.NID) != d.config.address(d.config.NID) {
 		return nil, nil
@@ -125,7 +125,7 @@ func (d *Driver) Sibling(host lnd.Host, config Config) (*Driver, error) {
 }
 
 // closeAlone ends a driver whose siblings go on with the manager.
-func (d *Driver) closeAlone() (err error) {
+func (d *driver) closeAlone() (err error) {
 	d.peers.Each(func(p *peer) {
 		p.mu.Lock()
 		all := slices.Concat(p.connections(), p.attempts)

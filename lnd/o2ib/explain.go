@@ -20,7 +20,7 @@ const noDeviceAdvice = "check 'rdma link'; for Soft-RoCE run 'rdma link add rxe0
 // handshakeError is an accept whose private data we refuse.
 type handshakeError struct{ error }
 
-func (d *Driver) explainListen(err error) error {
+func (d *driver) explainListen(err error) error {
 	switch {
 	case errors.Is(err, syscall.ENODEV):
 		return fmt.Errorf("%w: no RDMA device has the address %v; %s", rdma.ErrUnavailable, d.config.NID.Addr(), noDeviceAdvice)

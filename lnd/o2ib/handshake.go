@@ -107,11 +107,11 @@ func retryAfter(err error, asked wire.IBLimits) (wire.IBLimits, bool) {
 // a passing lack of handshakes or memory. Kernels do not read the incarnation of that reject.
 const busyIncarnation = 2
 
-func (d *Driver) reject(reason wire.RejectReason, incarnation uint64) []byte {
+func (d *driver) reject(reason wire.RejectReason, incarnation uint64) []byte {
 	return wire.Reject{Version: wire.IBVersion, Reason: reason, Incarnation: incarnation, Limits: ownLimits(d.config.Depth)}.Bytes()
 }
 
-func (d *Driver) selfFor(n nid.NID) wire.IBEnd {
+func (d *driver) selfFor(n nid.NID) wire.IBEnd {
 	p := d.peers.Get(n)
 	if p == nil {
 		return d.self()
@@ -122,7 +122,7 @@ func (d *Driver) selfFor(n nid.NID) wire.IBEnd {
 }
 
 // accept decides on a request. malformed says why it could not be read.
-func (d *Driver) accept(link *conn.Conn, request *wire.IBMessage, malformed error) (conn.Handler, []byte) {
+func (d *driver) accept(link *conn.Conn, request *wire.IBMessage, malformed error) (conn.Handler, []byte) {
 	reason, err := wire.RejectFatal, malformed
 	self := d.selfFor(request.Src.NID)
 	if err == nil {
@@ -156,7 +156,7 @@ func (d *Driver) accept(link *conn.Conn, request *wire.IBMessage, malformed erro
 	return c, nil
 }
 
-func (d *Driver) refusal(cause error) []byte {
+func (d *driver) refusal(cause error) []byte {
 	if _, ok := errors.AsType[crowdedOut](cause); ok {
 		return d.reject(wire.RejectNoResources, busyIncarnation)
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/lnetd/lnetd/internal/base/container"
+	"github.com/lnetd/lnetd/internal/driver/pinned"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -63,10 +64,10 @@ func (k KeyMode) regionAccess() rdma.Access {
 // memory is a transfer's data as the device sees it.
 type memory struct {
 	mr      rdma.MR
-	owned   bool         // mr ends with the transfer
-	held    *rdma.Region // the pooled region that mr belongs to
-	window  rdma.Window  // if the sink is exposed through one
-	slot    []byte       // if the data is copied, through the bounce buffer or a staging buffer
+	owned   bool           // mr ends with the transfer
+	held    *pinned.Region // the pooled region that mr belongs to
+	window  rdma.Window    // if the sink is exposed through one
+	slot    []byte         // if the data is copied, through the bounce buffer or a staging buffer
 	staging *stagingBuffer
 	addr    uint64
 	rkey    uint32
@@ -133,7 +134,7 @@ func (c *connection) registerLocked(b []byte, access rdma.Access) (m memory, err
 }
 
 // registerRegion finds or makes a region's own registration.
-func (dev *device) registerRegion(region *rdma.Region) (m memory, err error) {
+func (dev *device) registerRegion(region *pinned.Region) (m memory, err error) {
 	if region.Pooled() {
 		region.Hold()
 		m.held = region

@@ -68,7 +68,7 @@ func (p *peer) admitLocked(from netip.Addr, incarnation uint64) (exceeded lnd.Li
 }
 
 // uncount takes an incoming connection out of one of the driver's tallies.
-func (d *Driver) uncount(t *tally, c *connection) {
+func (d *driver) uncount(t *tally, c *connection) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	t.add(c.link.Remote().Addr(), -1)

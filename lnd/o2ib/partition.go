@@ -36,7 +36,7 @@ type outlet struct {
 }
 
 // connectionFor returns an open connection to m's hop, or nil. It takes no lock.
-func (d *Driver) connectionFor(m *lnd.Message) *connection {
+func (d *driver) connectionFor(m *lnd.Message) *connection {
 	if m.Outlet != nil {
 		if o, ok := m.Outlet.Load().(*outlet); ok && o.peer.open.Load() == o.open {
 			return nextOf(o.choices)

@@ -15,7 +15,7 @@ import (
 
 // peer is all that is known of one remote NID. It lasts while it has a connection, an attempt or a message.
 type peer struct {
-	driver *Driver
+	driver *driver
 	nid    nid.NID
 	// open is the open connections, or nil if there are none. The list is replaced under mu, and never changed in place.
 	open atomic.Pointer[[]*connection]
@@ -43,7 +43,7 @@ type peer struct {
 }
 
 // lockPeer returns a NID's peer, made if need be, with its mutex held.
-func (d *Driver) lockPeer(n nid.NID) *peer {
+func (d *driver) lockPeer(n nid.NID) *peer {
 	for {
 		p := d.peers.Get(n)
 		if p == nil {
@@ -88,7 +88,7 @@ func (p *peer) selfLocked() wire.IBEnd {
 	return p.driver.self()
 }
 
-func (d *Driver) self() wire.IBEnd {
+func (d *driver) self() wire.IBEnd {
 	return wire.IBEnd{NID: d.config.NID, Incarnation: d.incarnation.Load()}
 }
 

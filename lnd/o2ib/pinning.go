@@ -12,7 +12,7 @@ import (
 	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/internal/base/lock"
 	"github.com/lnetd/lnetd/internal/base/sched"
-	"github.com/lnetd/lnetd/rdma"
+	"github.com/lnetd/lnetd/internal/driver/pinned"
 )
 
 // What happens when no more memory can be pinned:
@@ -47,7 +47,7 @@ func (dev *device) pin(try func() error) error {
 	}
 }
 
-func (d *Driver) unpin() bool {
+func (d *driver) unpin() bool {
 	found, err := d.config.Regions.Unpin()
 	d.report(err)
 	return found
@@ -73,7 +73,7 @@ func (c *connection) makeRoom(cause error) error {
 }
 
 // takePause reports whether the last pause is long enough ago for another.
-func (d *Driver) takePause() bool {
+func (d *driver) takePause() bool {
 	now := d.world.Now()
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -140,7 +140,7 @@ func (s *starved) wakeNext() {
 func (c *connection) retrySoon() { c.shard.post(c.retryPinning) }
 
 // mayPinLocked says why a transfer in a router's buffer is not to try now.
-func (c *connection) mayPinLocked(region *rdma.Region) error {
+func (c *connection) mayPinLocked(region *pinned.Region) error {
 	switch {
 	case region == nil || !region.Pooled():
 		return nil

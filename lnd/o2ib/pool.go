@@ -7,6 +7,7 @@ import (
 
 	"github.com/lnetd/lnetd/internal/base/lock"
 	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/internal/driver/pinned"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/rdma"
 )
@@ -26,7 +27,7 @@ type sendBuffer struct {
 }
 
 type chunk struct {
-	region *rdma.Region
+	region *pinned.Region
 	lkey   uint32
 }
 
@@ -77,7 +78,7 @@ func (p *bufferPool) get() (b sendBuffer, isLast bool, err error) {
 
 // grow adds count buffers. It maps and registers them outside the mutex, which the shard's other connections need.
 func (p *bufferPool) grow(count int) error {
-	region, err := rdma.NewRegion(count * wire.IBMessageSize)
+	region, err := pinned.NewRegion(count * wire.IBMessageSize)
 	if err != nil {
 		return err
 	}

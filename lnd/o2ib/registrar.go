@@ -10,6 +10,7 @@ import (
 
 	"github.com/lnetd/lnetd/internal/base/lock"
 	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/internal/driver/pinned"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -26,12 +27,12 @@ type registrar struct {
 	running sync.WaitGroup
 
 	mu       lock.Mutex
-	underWay map[*rdma.Region]bool
+	underWay map[*pinned.Region]bool
 	resumeAt time.Time
 }
 
 // registerPartLocked registers b alone if its region is one for the registrar. Otherwise, or if that fails, it returns false.
-func (c *connection) registerPartLocked(region *rdma.Region, b []byte, access rdma.Access) (memory, bool) {
+func (c *connection) registerPartLocked(region *pinned.Region, b []byte, access rdma.Access) (memory, bool) {
 	dev := c.device
 	if len(region.Bytes()) <= largeRegion || region.Pooled() || region.IsRegistered(dev.Device, dev.keys.regionAccess()) {
 		return memory{}, false
@@ -41,7 +42,7 @@ func (c *connection) registerPartLocked(region *rdma.Region, b []byte, access rd
 	return m, err == nil // the region itself may have taken the room
 }
 
-func (dev *device) startRegistering(region *rdma.Region) {
+func (dev *device) startRegistering(region *pinned.Region) {
 	r := &dev.registrar
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -52,7 +53,7 @@ func (dev *device) startRegistering(region *rdma.Region) {
 	sched.Go(dev.world, &r.running, func() { dev.registerInBackground(region) })
 }
 
-func (dev *device) registerInBackground(region *rdma.Region) {
+func (dev *device) registerInBackground(region *pinned.Region) {
 	_, err := dev.registerRegion(region)
 	failed := err != nil && !errors.Is(err, os.ErrClosed)
 	r := &dev.registrar

@@ -4,7 +4,7 @@ import (
 	"sync/atomic"
 
 	"github.com/lnetd/lnetd/internal/base/sched"
-	"github.com/lnetd/lnetd/rdma"
+	"github.com/lnetd/lnetd/internal/driver/pinned"
 )
 
 const (
@@ -30,7 +30,7 @@ func newReleaser(w sched.World) *releaser {
 }
 
 // free ends a region of the driver's own, which the device no longer uses.
-func (dev *device) free(region *rdma.Region) {
+func (dev *device) free(region *pinned.Region) {
 	r := dev.releaser
 	if r == nil || r.pending.Load() >= maxReleasing {
 		dev.report(region.Free())

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/internal/driver/pinned"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -30,7 +31,7 @@ type stagingClass struct {
 
 type stagingBuffer struct {
 	stagingClass
-	region *rdma.Region
+	region *pinned.Region
 	mr     rdma.MR
 	used   bool // since the last trim
 	copier copier
@@ -69,7 +70,7 @@ func (c *connection) takeStagingLocked(class stagingClass) *stagingBuffer {
 }
 
 func (dev *device) newStagingBuffer(class stagingClass) (*stagingBuffer, error) {
-	region, err := rdma.NewRegion(class.size)
+	region, err := pinned.NewRegion(class.size)
 	if err != nil {
 		return nil, err
 	}

@@ -55,7 +55,7 @@ func (a *AcceptPolicy) UnmarshalText(text []byte) error {
 }
 
 // logRefusal closes a socket that was not taken.
-func (d *Driver) logRefusal(socket *net.TCPConn, cause error) {
+func (d *driver) logRefusal(socket *net.TCPConn, cause error) {
 	if cause != nil {
 		d.config.Logger.Info("rejected a connection", zap.Stringer("from", socket.RemoteAddr()), zap.Error(cause))
 		d.observeSocket(lnd.EventRefused, socket, cause)
@@ -63,14 +63,14 @@ func (d *Driver) logRefusal(socket *net.TCPConn, cause error) {
 	}
 }
 
-func (d *Driver) hello(version uint32, to lnd.Process, kind wire.ConnType) wire.Hello {
+func (d *driver) hello(version uint32, to lnd.Process, kind wire.ConnType) wire.Hello {
 	return wire.Hello{
 		Version: version, Src: lnd.Process{NID: d.config.NID, PID: d.config.PID}, Dst: to,
 		SrcIncarnation: d.incarnation, Type: kind,
 	}
 }
 
-func (d *Driver) ownVersion() uint32 {
+func (d *driver) ownVersion() uint32 {
 	if d.config.NID.IsLarge() {
 		return wire.HelloLarge
 	}
@@ -83,7 +83,7 @@ func sourceOf(socket *net.TCPConn) netip.AddrPort {
 }
 
 // readRequest returns the NID that a dialer asks for.
-func (d *Driver) readRequest(socket *net.TCPConn) (nid.NID, error) {
+func (d *driver) readRequest(socket *net.TCPConn) (nid.NID, error) {
 	if sourceOf(socket).Port() > lastPrivilegedPort && d.config.Accept != AcceptAll {
 		return nid.NID{}, errors.New("the source port is not privileged")
 	}
@@ -98,7 +98,7 @@ func (d *Driver) readRequest(socket *net.TCPConn) (nid.NID, error) {
 }
 
 // readHello reads a dialer's HELLO, and names the process behind it.
-func (d *Driver) readHello(socket *net.TCPConn) (wire.Hello, error) {
+func (d *driver) readHello(socket *net.TCPConn) (wire.Hello, error) {
 	from := sourceOf(socket)
 	hello, err := wire.ReadHello(socket)
 	tooOld := err == nil && hello.Version < d.ownVersion()
@@ -125,13 +125,13 @@ func (d *Driver) readHello(socket *net.TCPConn) (wire.Hello, error) {
 }
 
 // wins reports whether our dial, and not the peer's, stands if both dial at once.
-func (d *Driver) wins(other lnd.Process) bool {
+func (d *driver) wins(other lnd.Process) bool {
 	return d.privileged && other.NID.Compare(d.config.NID) < 0
 }
 
 // outwaitRace holds back the answer to a dialer that loses a race, until our connections
 // are there. A 2.17 kernel that is refused while it has none can fail the messages that wait.
-func (d *Driver) outwaitRace(from lnd.Process) (raced bool) {
+func (d *driver) outwaitRace(from lnd.Process) (raced bool) {
 	p := d.peers.Get(from)
 	if p == nil || !d.wins(from) {
 		return false
@@ -150,7 +150,7 @@ func (d *Driver) outwaitRace(from lnd.Process) (raced bool) {
 }
 
 // lockReported is lockPeer for a new connection: it waits until the host has heard of all that came before.
-func (d *Driver) lockReported(id lnd.Process) *peer {
+func (d *driver) lockReported(id lnd.Process) *peer {
 	for {
 		p := d.lockPeer(id)
 		if p == nil {
@@ -165,7 +165,7 @@ func (d *Driver) lockReported(id lnd.Process) *peer {
 }
 
 // lockAfterRace is lockReported after outwaitRace. The report of a loss can itself start a dial, which is then waited for too.
-func (d *Driver) lockAfterRace(id lnd.Process) (p *peer, raced bool) {
+func (d *driver) lockAfterRace(id lnd.Process) (p *peer, raced bool) {
 	for {
 		raced = d.outwaitRace(id)
 		p = d.lockReported(id)
@@ -177,13 +177,13 @@ func (d *Driver) lockAfterRace(id lnd.Process) (p *peer, raced bool) {
 }
 
 // greet reads a newcomer's request, and passes it on if it is for another net on this address.
-func (d *Driver) greet(n *newcomer) error {
+func (d *driver) greet(n *newcomer) error {
 	target, err := d.readRequest(n.socket)
 	if err == nil && target == d.config.NID {
 		return d.welcome(n)
 	}
 	d.removeNewcomer(n)
-	takeOver := func(sibling *Driver) {
+	takeOver := func(sibling *driver) {
 		if n := sibling.addNewcomer(n.socket); n != nil {
 			sibling.logRefusal(n.socket, sibling.welcome(n))
 		}
@@ -194,7 +194,7 @@ func (d *Driver) greet(n *newcomer) error {
 	return err
 }
 
-func (d *Driver) welcome(n *newcomer) error {
+func (d *driver) welcome(n *newcomer) error {
 	hello, err := d.readHello(n.socket)
 	d.removeNewcomer(n)
 	if err == nil && d.config.TOS != d.acceptor.tos {
@@ -217,7 +217,7 @@ func (d *Driver) welcome(n *newcomer) error {
 }
 
 // answer attaches an incoming connection to its peer, or refuses it.
-func (d *Driver) answer(socket *net.TCPConn, hello *wire.Hello) error {
+func (d *driver) answer(socket *net.TCPConn, hello *wire.Hello) error {
 	c, err := d.newConnection(socket, hello, false)
 	if err != nil {
 		return err

@@ -29,15 +29,15 @@ type acceptor struct {
 	running   sync.WaitGroup
 
 	mu      sync.Mutex
-	drivers []*Driver
+	drivers []*driver
 }
 
 // listen returns nil for a driver that is to have no listener.
-func (d *Driver) listen() (*acceptor, error) {
+func (d *driver) listen() (*acceptor, error) {
 	if d.config.Accept == AcceptNone {
 		return nil, nil
 	}
-	a := &acceptor{tos: d.config.TOS, closed: make(chan struct{}), drivers: []*Driver{d}}
+	a := &acceptor{tos: d.config.TOS, closed: make(chan struct{}), drivers: []*driver{d}}
 	ports := slices.Compact([]uint16{d.config.Port, d.config.BulkPort})
 	for _, port := range ports {
 		addr := netip.AddrPortFrom(d.config.NID.Addr(), port)
@@ -55,7 +55,7 @@ func (d *Driver) listen() (*acceptor, error) {
 
 // open adds a listener. A kernel's LNet binds with SO_REUSEPORT alone, so without that option on our sockets it cannot
 // start until the last of them has left TIME_WAIT. The option is set after the bind, which therefore still fails on a port in use.
-func (a *acceptor) open(d *Driver, addr netip.AddrPort) error {
+func (a *acceptor) open(d *driver, addr netip.AddrPort) error {
 	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error { return d.setTOS(raw) }}
 	config.SetMultipathTCP(false) // a kernel's LNet speaks plain TCP
 	opened, err := config.Listen(context.Background(), "tcp", addr.String())
@@ -80,7 +80,7 @@ func (a *acceptor) start() {
 	}
 }
 
-func (d *Driver) explainListen(addr netip.AddrPort, err error) error {
+func (d *driver) explainListen(addr netip.AddrPort, err error) error {
 	switch {
 	case errors.Is(err, syscall.EACCES) && d.config.ListenOptional:
 		return nil
@@ -94,14 +94,14 @@ func (d *Driver) explainListen(addr netip.AddrPort, err error) error {
 	return err
 }
 
-func (a *acceptor) join(d *Driver) {
+func (a *acceptor) join(d *driver) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.drivers = append(a.drivers, d)
 }
 
 // leave closes the listeners after the last driver. From then on the driver gets no further goroutine.
-func (a *acceptor) leave(d *Driver) error {
+func (a *acceptor) leave(d *driver) error {
 	a.mu.Lock()
 	a.drivers = without(a.drivers, d)
 	isLast := len(a.drivers) == 0
@@ -122,7 +122,7 @@ func (a *acceptor) close() (err error) {
 }
 
 // run has the driver with a NID, or with none the oldest, do work on a goroutine of its own. It reports whether there is such a driver.
-func (a *acceptor) run(id nid.NID, work func(*Driver)) bool {
+func (a *acceptor) run(id nid.NID, work func(*driver)) bool {
 	d := a.hold(id)
 	if d != nil {
 		go func() {
@@ -134,7 +134,7 @@ func (a *acceptor) run(id nid.NID, work func(*Driver)) bool {
 }
 
 // hold returns a driver as run picks it, whose Close waits until the caller has called running.Done.
-func (a *acceptor) hold(id nid.NID) *Driver {
+func (a *acceptor) hold(id nid.NID) *driver {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, d := range a.drivers {
@@ -170,7 +170,7 @@ func (a *acceptor) acceptFrom(listener *net.TCPListener) {
 
 // pause follows a failure to accept: the request stays in the kernel's backlog, and the next accept would fail at once.
 func (a *acceptor) pause(cause error) {
-	a.run(nid.NID{}, func(d *Driver) {
+	a.run(nid.NID{}, func(d *driver) {
 		if isOutOfDescriptors(cause) {
 			d.host.LimitReached(limitDescriptors, nid.NID{})
 		} else {
@@ -185,7 +185,7 @@ func (a *acceptor) pause(cause error) {
 
 // Sibling starts a driver for another net on d's address, which shares d's listener. Either may close first.
 // It returns nil and no error if the two cannot share one, as with another address or port. It must not overlap d's Close.
-func (d *Driver) Sibling(host lnd.Host, config Config) (*Driver, error) {
+func (d *driver) Sibling(host lnd.Host, config Config) (lnd.Driver, error) {
 	own, other := d.config, config.withDefaults()
 	hasSameEnds := own.NID.Addr() == other.NID.Addr() && own.Port == other.Port && own.BulkPort == other.BulkPort
 	if !hasSameEnds || d.acceptor == nil || other.Accept == AcceptNone || d.ctx.Err() != nil {
@@ -198,4 +198,4 @@ func (d *Driver) Sibling(host lnd.Host, config Config) (*Driver, error) {
 }
 
 // ReachesItself reports whether the driver can connect to its own NID, as a peer would.
-func (d *Driver) ReachesItself() bool { return d.acceptor != nil && d.privileged }
+func (d *driver) ReachesItself() bool { return d.acceptor != nil && d.privileged }

@@ -51,7 +51,7 @@ type connection struct {
 	trimTimer  *time.Timer
 }
 
-func (d *Driver) newConnection(socket *net.TCPConn, hello *wire.Hello, active bool) (*connection, error) {
+func (d *driver) newConnection(socket *net.TCPConn, hello *wire.Hello, active bool) (*connection, error) {
 	c := &connection{
 		socket: socket, kind: hello.Type.Inverse(), form: hello.Form(), order: hello.Order, active: active,
 		wake: make(chan struct{}, 1), resume: make(chan struct{}, 1), readerDone: make(chan struct{}),
@@ -72,7 +72,7 @@ func (d *Driver) newConnection(socket *net.TCPConn, hello *wire.Hello, active bo
 }
 
 // setTOS comes before a connect or a listen, so that the handshake is in the class too. Accepted sockets inherit it.
-func (d *Driver) setTOS(raw syscall.RawConn) error {
+func (d *driver) setTOS(raw syscall.RawConn) error {
 	if !d.config.TOS.IsSet {
 		return nil
 	}
@@ -80,7 +80,7 @@ func (d *Driver) setTOS(raw syscall.RawConn) error {
 }
 
 // replaceTOS is for a socket that has inherited the class of another net's listener.
-func (d *Driver) replaceTOS(socket *net.TCPConn) error {
+func (d *driver) replaceTOS(socket *net.TCPConn) error {
 	raw, err := socket.SyscallConn()
 	if err != nil {
 		return err
@@ -88,7 +88,7 @@ func (d *Driver) replaceTOS(socket *net.TCPConn) error {
 	return d.writeTOS(raw)
 }
 
-func (d *Driver) writeTOS(raw syscall.RawConn) error {
+func (d *driver) writeTOS(raw syscall.RawConn) error {
 	if d.config.NID.IsLarge() {
 		return setOption(raw, unix.IPPROTO_IPV6, unix.IPV6_TCLASS, int(d.config.TOS.Value))
 	}

@@ -73,7 +73,7 @@ func (dl *dial) run() {
 }
 
 // kinds lists the connections to open. From an unprivileged port each would be a separate peer, so there is one.
-func (d *Driver) kinds() []wire.ConnType {
+func (d *driver) kinds() []wire.ConnType {
 	kinds := []wire.ConnType{wire.ConnControl}
 	for i := 0; d.privileged && i < int(d.bulkConns.Load()); i++ {
 		kinds = append(kinds, wire.ConnBulkIn, wire.ConnBulkOut)
@@ -218,7 +218,7 @@ func (dl *dial) open(ctx context.Context, kind wire.ConnType) error {
 }
 
 // mayDial says why this interface must not dial a NID, if it must not.
-func (d *Driver) mayDial(to nid.NID) *lnd.ConnError {
+func (d *driver) mayDial(to nid.NID) *lnd.ConnError {
 	switch remote := to.Addr(); {
 	case remote.Is6() != d.config.NID.IsLarge():
 		return d.explain(to, lnd.StageLocal, fmt.Errorf("%v is of another address family", d.config.NID))
@@ -229,7 +229,7 @@ func (d *Driver) mayDial(to nid.NID) *lnd.ConnError {
 }
 
 // exchangeHellos is the dialer's side of the handshake.
-func (d *Driver) exchangeHellos(ctx context.Context, socket *net.TCPConn, to lnd.Process, kind wire.ConnType) (answer wire.Hello, err error) {
+func (d *driver) exchangeHellos(ctx context.Context, socket *net.TCPConn, to lnd.Process, kind wire.ConnType) (answer wire.Hello, err error) {
 	stop := context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Now()) })
 	hello := d.hello(d.ownVersion(), lnd.Process{NID: to.NID}, kind)
 	if _, err = socket.Write(hello.Append(wire.AppendRequest(nil, to.NID))); err == nil {
@@ -283,7 +283,7 @@ func mayBindPrivileged(local netip.Addr) bool {
 
 // connect dials from the NID's own address, because peers count connections and settle races by address.
 // It takes the highest free port below 1024, as the kernel does: some firewalls let only the first few through.
-func (d *Driver) connect(ctx context.Context, to netip.AddrPort) (socket *net.TCPConn, err error) {
+func (d *driver) connect(ctx context.Context, to netip.AddrPort) (socket *net.TCPConn, err error) {
 	dialer := net.Dialer{Control: func(_, _ string, raw syscall.RawConn) error {
 		if descriptorOf(raw) >= d.descriptors().dialCeiling() {
 			return syscall.EMFILE

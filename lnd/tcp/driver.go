@@ -47,8 +47,8 @@ type Config struct {
 	Observe  lnd.Observer
 }
 
-// Driver is an [lnd.Driver] for one interface.
-type Driver struct {
+// driver is an [lnd.Driver] for one interface.
+type driver struct {
 	config      Config
 	host        lnd.Host
 	incarnation uint64
@@ -72,11 +72,11 @@ type Driver struct {
 }
 
 // New starts a driver.
-func New(host lnd.Host, config Config) (*Driver, error) {
+func New(host lnd.Host, config Config) (lnd.Driver, error) {
 	return start(host, config, descriptorLimit, trimDelay)
 }
 
-func start(host lnd.Host, config Config, limit func() descriptors, trimDelay time.Duration) (*Driver, error) {
+func start(host lnd.Host, config Config, limit func() descriptors, trimDelay time.Duration) (lnd.Driver, error) {
 	d := newDriver(host, config.withDefaults(), limit, trimDelay)
 	acceptor, err := d.listen()
 	if err != nil {
@@ -97,8 +97,8 @@ func (c Config) withDefaults() Config {
 	return c
 }
 
-func newDriver(host lnd.Host, config Config, limit func() descriptors, trimDelay time.Duration) *Driver {
-	d := &Driver{
+func newDriver(host lnd.Host, config Config, limit func() descriptors, trimDelay time.Duration) *driver {
+	d := &driver{
 		config: config, host: host, descriptors: limit, trimDelay: trimDelay, accepted: map[netip.Addr]int{},
 		dials:       dialing.NewGate(sched.Real{}, limit().freshDials(), limit().slowDials()),
 		incarnation: rand.Uint64() | 1, privileged: mayBindPrivileged(config.NID.Addr()),
@@ -110,10 +110,10 @@ func newDriver(host lnd.Host, config Config, limit func() descriptors, trimDelay
 }
 
 // SetTimeout implements [lnd.Driver]. It replaces [Config.Timeout] for the connections to come.
-func (d *Driver) SetTimeout(timeout time.Duration) { d.timeout.Store(int64(timeout)) }
+func (d *driver) SetTimeout(timeout time.Duration) { d.timeout.Store(int64(timeout)) }
 
 // lockPeer returns a process's peer, made if need be, with its mutex held. It is nil once the driver is closed.
-func (d *Driver) lockPeer(id lnd.Process) *peer {
+func (d *driver) lockPeer(id lnd.Process) *peer {
 	for {
 		p := d.peers.Get(id)
 		if p == nil {
@@ -132,7 +132,7 @@ func (d *Driver) lockPeer(id lnd.Process) *peer {
 }
 
 // Send implements [lnd.Driver].
-func (d *Driver) Send(m *lnd.Message) error {
+func (d *driver) Send(m *lnd.Message) error {
 	hasShortHeaders := !d.config.NID.IsLarge() && !m.Hop.NID.IsLarge()
 	if hasShortHeaders && (m.Header.Dst.NID.IsLarge() || m.Header.Src.NID.IsLarge()) {
 		return fmt.Errorf("a connection between IPv4 NIDs cannot carry a message from %v to %v", m.Header.Src.NID, m.Header.Dst.NID)
@@ -149,7 +149,7 @@ func (d *Driver) Send(m *lnd.Message) error {
 }
 
 // peerFor returns the peer of m's hop if that has a connection, and otherwise may return nil. It takes no lock.
-func (d *Driver) peerFor(m *lnd.Message) *peer {
+func (d *driver) peerFor(m *lnd.Message) *peer {
 	if m.Outlet == nil {
 		return d.peers.Get(m.Hop)
 	}
@@ -164,10 +164,10 @@ func (d *Driver) peerFor(m *lnd.Message) *peer {
 }
 
 // Recall implements [lnd.Driver].
-func (d *Driver) Recall(m *lnd.Message) bool { return recall.Take(d, m) }
+func (d *driver) Recall(m *lnd.Message) bool { return recall.Take(d, m) }
 
 // Pending implements [lnd.Driver].
-func (d *Driver) Pending(to lnd.Process) *lnd.ConnError {
+func (d *driver) Pending(to lnd.Process) *lnd.ConnError {
 	if p := d.peers.Get(to); p != nil {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -182,7 +182,7 @@ func (d *Driver) Pending(to lnd.Process) *lnd.ConnError {
 }
 
 // Reset implements [lnd.Driver].
-func (d *Driver) Reset(to lnd.Process, cause error) {
+func (d *driver) Reset(to lnd.Process, cause error) {
 	if p := d.peers.Get(to); p != nil {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -191,7 +191,7 @@ func (d *Driver) Reset(to lnd.Process, cause error) {
 }
 
 // Resume implements [lnd.Driver].
-func (d *Driver) Resume(from lnd.Process) {
+func (d *driver) Resume(from lnd.Process) {
 	p := d.peers.Get(from)
 	if p == nil {
 		return
@@ -206,12 +206,12 @@ func (d *Driver) Resume(from lnd.Process) {
 }
 
 // SetConnsPerPeer implements [lnd.Driver].
-func (d *Driver) SetConnsPerPeer(count int) {
+func (d *driver) SetConnsPerPeer(count int) {
 	d.bulkConns.Store(int32(min(max(count, 1), maxConnsPerPeer/2)))
 }
 
 // Connections implements [lnd.Driver].
-func (d *Driver) Connections() (all []lnd.Connection) {
+func (d *driver) Connections() (all []lnd.Connection) {
 	sockets := map[int]*connection{} // by place in all. Asking the kernel can wait until no lock is held
 	d.peers.Each(func(p *peer) {
 		p.mu.Lock()
@@ -231,7 +231,7 @@ func (d *Driver) Connections() (all []lnd.Connection) {
 }
 
 // Close implements [lnd.Driver]. Messages already reported as sent get a second to leave.
-func (d *Driver) Close() (err error) {
+func (d *driver) Close() (err error) {
 	d.cancel()
 	d.mu.Lock()
 	wasClosed := d.closed

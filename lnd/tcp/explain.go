@@ -20,7 +20,7 @@ func isHangUp(err error) bool {
 }
 
 // explain names the stage of a failure and what to try.
-func (d *Driver) explain(to nid.NID, stage lnd.Stage, err error) *lnd.ConnError {
+func (d *driver) explain(to nid.NID, stage lnd.Stage, err error) *lnd.ConnError {
 	e := &lnd.ConnError{Peer: to, Stage: stage, Err: err}
 	errno, isErrno := errors.AsType[syscall.Errno](err)
 	switch {
@@ -44,7 +44,7 @@ func (d *Driver) explain(to nid.NID, stage lnd.Stage, err error) *lnd.ConnError 
 	return e
 }
 
-func (d *Driver) explainConnect(e *lnd.ConnError, errno syscall.Errno) {
+func (d *driver) explainConnect(e *lnd.ConnError, errno syscall.Errno) {
 	local, remote := d.config.NID.Addr(), e.Peer.Addr()
 	switch errno { //nolint:exhaustive // any other errno counts as no answer
 	case syscall.ECONNREFUSED:
@@ -64,7 +64,7 @@ func (d *Driver) explainConnect(e *lnd.ConnError, errno syscall.Errno) {
 	}
 }
 
-func (d *Driver) explainHandshake(e *lnd.ConnError) {
+func (d *driver) explainHandshake(e *lnd.ConnError) {
 	e.Stage, e.Advice = lnd.StageHandshake, fmt.Sprintf("check that it is LNet that listens on TCP port %d, and that the peer is not hung", d.config.Port)
 	switch {
 	case isHangUp(e.Err) && !d.privileged:

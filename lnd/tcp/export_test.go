@@ -8,14 +8,14 @@ import (
 )
 
 // NewLimited is New in a process that may open limit() descriptors, with buffers that are trimmed at once.
-func NewLimited(host lnd.Host, config Config, limit func() int) (*Driver, error) {
+func NewLimited(host lnd.Host, config Config, limit func() int) (lnd.Driver, error) {
 	return start(host, config, func() descriptors { return descriptors(limit()) }, time.Millisecond)
 }
 
 // Buffers returns the bytes that a peer's only connection holds.
 // The host calls it from Receive, since only the reader may look at its own buffer.
-func (d *Driver) Buffers(id lnd.Process) int {
-	c := d.peers.Get(id).layout.Load().conns[0]
+func Buffers(d lnd.Driver, id lnd.Process) int {
+	c := d.(*driver).peers.Get(id).layout.Load().conns[0]
 	c.lane.mu.Lock()
 	defer c.lane.mu.Unlock()
 	if c.writing {

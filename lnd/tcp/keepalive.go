@@ -11,7 +11,7 @@ const keepAliveCookie = 1
 
 // KeepAlive sends a keepalive on each of a peer's connections, and reports whether the peer's TCP has acknowledged
 // anything within the given time. That shows that packets pass, even while one connection waits to retransmit.
-func (d *Driver) KeepAlive(to lnd.Process, within time.Duration) (acknowledged bool) {
+func (d *driver) KeepAlive(to lnd.Process, within time.Duration) (acknowledged bool) {
 	p := d.peers.Get(to)
 	if p == nil {
 		return false

@@ -65,7 +65,7 @@ func isOutOfDescriptors(err error) bool {
 func remoteAddr(socket *net.TCPConn) netip.Addr { return addrPortOf(socket.RemoteAddr()).Addr() }
 
 // admit counts an incoming connection against its source address, or says why there is no room for it.
-func (d *Driver) admit(n *newcomer, peer nid.NID) error {
+func (d *driver) admit(n *newcomer, peer nid.NID) error {
 	limit := d.descriptors()
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -82,7 +82,7 @@ func (d *Driver) admit(n *newcomer, peer nid.NID) error {
 }
 
 // dismiss undoes admit.
-func (d *Driver) dismiss(from netip.Addr) {
+func (d *driver) dismiss(from netip.Addr) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.accepted[from]--

@@ -23,7 +23,7 @@ import (
 
 // host is a scripted node at address 1, with one driver.
 type host struct {
-	*tcp.Driver
+	lnd.Driver
 	t            *testing.T
 	network      *testnet.Network
 	descriptors  atomic.Int64
@@ -235,7 +235,7 @@ func TestBuffersShrinkAndLoseNoByte(t *testing.T) {
 	h := startHost(t, 1024, func(h *host, _ *tcp.Config) {
 		h.receive = func(from lnd.Process, header *lnd.Header) *lnd.Message {
 			if header.Portal == probe {
-				sizes <- h.Buffers(from)
+				sizes <- tcp.Buffers(h.Driver, from)
 				return nil
 			}
 			data := make([]byte, header.Length)

@@ -61,7 +61,7 @@ func (s *newcomers) evict() (chosen *newcomer) {
 }
 
 // addNewcomer returns nil if it has closed the socket instead.
-func (d *Driver) addNewcomer(socket *net.TCPConn) *newcomer {
+func (d *driver) addNewcomer(socket *net.TCPConn) *newcomer {
 	n, limit := &newcomer{socket: socket, from: remoteAddr(socket)}, d.descriptors()
 	if raw, err := socket.SyscallConn(); err == nil {
 		n.descriptor = descriptorOf(raw)
@@ -84,16 +84,16 @@ func (d *Driver) addNewcomer(socket *net.TCPConn) *newcomer {
 	return n
 }
 
-func (d *Driver) nidOf(addr netip.Addr) nid.NID { return nid.FromAddr(addr, d.config.NID.Net()) }
+func (d *driver) nidOf(addr netip.Addr) nid.NID { return nid.FromAddr(addr, d.config.NID.Net()) }
 
-func (d *Driver) removeNewcomer(n *newcomer) {
+func (d *driver) removeNewcomer(n *newcomer) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.newcomers.remove(n)
 }
 
 // dropNewcomersAbove closes newcomers until limit are left, and returns the last that it has closed.
-func (d *Driver) dropNewcomersAbove(limit int) (last *newcomer) {
+func (d *driver) dropNewcomersAbove(limit int) (last *newcomer) {
 	for {
 		d.mu.Lock()
 		if d.newcomers.count <= limit {

@@ -17,7 +17,7 @@ func addrPortOf(addr net.Addr) netip.AddrPort {
 	return netip.AddrPortFrom(addrPort.Addr().Unmap(), addrPort.Port())
 }
 
-func (d *Driver) observe(name string, local, remote net.Addr, cause error) {
+func (d *driver) observe(name string, local, remote net.Addr, cause error) {
 	if d.config.Observe == nil {
 		return
 	}
@@ -40,6 +40,6 @@ func (d *Driver) observe(name string, local, remote net.Addr, cause error) {
 	d.config.Observe(e)
 }
 
-func (d *Driver) observeSocket(name string, socket *net.TCPConn, cause error) {
+func (d *driver) observeSocket(name string, socket *net.TCPConn, cause error) {
 	d.observe(name, socket.LocalAddr(), socket.RemoteAddr(), cause)
 }

@@ -29,7 +29,7 @@ var (
 
 // peer is one remote process with its connections, which fail together, as a kernel's do.
 type peer struct {
-	driver *Driver
+	driver *driver
 	id     lnd.Process
 	layout atomic.Pointer[layout] // nil without a connection; replaced under mu
 
@@ -45,7 +45,7 @@ type peer struct {
 	reported  sync.Cond // signals the end of such a call
 }
 
-func newPeer(d *Driver, id lnd.Process) *peer {
+func newPeer(d *driver, id lnd.Process) *peer {
 	p := &peer{driver: d, id: id}
 	p.waiting.Init(d, &p.mu, nil)
 	p.reported.L = &p.mu
@@ -150,7 +150,7 @@ func (p *peer) attachLocked(c *connection, incarnation uint64) {
 	p.driver.running.Go(c.runWriter)
 }
 
-func without[T *connection | *Driver](list []T, item T) []T {
+func without[T *connection | *driver](list []T, item T) []T {
 	return slices.DeleteFunc(slices.Clone(list), func(other T) bool { return other == item })
 }
 

@@ -19,7 +19,7 @@ import (
 // With a user-flagged PID in config it is a peer of its own, so another node may have its NID.
 func Handshake(ctx context.Context, config Config, to nid.NID) (lnd.Handshake, error) {
 	config.Port = cmp.Or(config.Port, DefaultPort)
-	d := &Driver{config: config, descriptors: descriptorLimit, ctx: context.WithoutCancel(ctx), incarnation: rand.Uint64() | 1, privileged: mayBindPrivileged(config.NID.Addr())}
+	d := &driver{config: config, descriptors: descriptorLimit, ctx: context.WithoutCancel(ctx), incarnation: rand.Uint64() | 1, privileged: mayBindPrivileged(config.NID.Addr())}
 	seen := lnd.Handshake{RemotePort: config.Port}
 	err := d.probe(ctx, to, &seen)
 	return seen, err
@@ -30,7 +30,7 @@ func portOf(addr net.Addr) uint16 {
 	return onTCP.AddrPort().Port()
 }
 
-func (d *Driver) probe(ctx context.Context, to nid.NID, seen *lnd.Handshake) error {
+func (d *driver) probe(ctx context.Context, to nid.NID, seen *lnd.Handshake) error {
 	if failure := d.mayDial(to); failure != nil {
 		return failure
 	}
@@ -70,7 +70,7 @@ func (d *Driver) probe(ctx context.Context, to nid.NID, seen *lnd.Handshake) err
 	return failure
 }
 
-func (d *Driver) queryVersion(ctx context.Context, remote netip.AddrPort) error {
+func (d *driver) queryVersion(ctx context.Context, remote netip.AddrPort) error {
 	socket, err := d.connect(ctx, remote)
 	if err != nil {
 		return err

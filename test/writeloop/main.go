@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/conn"
+	"github.com/lnetd/lnetd/internal/driver/pinned"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -28,7 +29,7 @@ const (
 // end is either side of a connection.
 type end struct {
 	access rdma.Access
-	region *rdma.Region
+	region *pinned.Region
 	mr     rdma.MR
 	cq     rdma.CQ
 	qp     rdma.QP
@@ -37,7 +38,7 @@ type end struct {
 }
 
 func (e *end) Prepare(c *conn.Conn) (_ []byte, err error) {
-	if e.region, err = rdma.NewRegion(inFlight * slotSize); err != nil {
+	if e.region, err = pinned.NewRegion(inFlight * slotSize); err != nil {
 		return nil, err
 	}
 	if e.mr, err = e.region.Register(c.Device().Device, e.access); err != nil {

@@ -24,9 +24,9 @@ import (
 	"github.com/lnetd/lnetd/internal/core/forward"
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/core/paths"
+	"github.com/lnetd/lnetd/internal/driver/pinned"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
-	"github.com/lnetd/lnetd/rdma"
 )
 
 // The errors that package lnet exports, and documents.
@@ -44,7 +44,7 @@ type Config struct {
 	Partitions int
 	Latencies  bool // time the operations
 	World      sched.World
-	Regions    *rdma.Regions
+	Regions    *pinned.Regions
 	Monitor    Monitor
 }
 

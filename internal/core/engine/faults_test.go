@@ -54,7 +54,7 @@ func TestFaultRulesDropAndDelay(t *testing.T) {
 
 func TestAFaultRuleHitsOnlyWhatItNames(t *testing.T) {
 	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
-		r.Offer(lnet.Match{}, lnet.MD{Put: true})
+		r.Offer(lnet.Match{}, lnet.MD{Put: true, Truncate: true})
 		other := testnet.NIDPattern(other0.String())
 		for name, f := range map[string]lnet.Fault{
 			"source": {Source: other}, "destination": {Destination: other}, "interface": {Local: other},
@@ -68,7 +68,7 @@ func TestAFaultRuleHitsOnlyWhatItNames(t *testing.T) {
 		testnet.Must(t, r.AddFault(lnet.Fault{Portals: []uint32{0}, Rate: 1}))
 		testnet.WantErr(t, "a PUT whose ACK has no portal", r.Send(peer0, acked).Err())
 		testnet.Must(t, r.AddFault(lnet.Fault{Rate: 2}))
-		testnet.WantErr(t, "a PUT to the node itself", r.Send(own0, acked).Err())
+		testnet.WantErr(t, "a PUT to the node itself", r.SendTo(testnet.Target(own0, 0), 0, acked).Err())
 		testnet.Want(t, "the first of two PUTs passes a rate of 2", r.Deliver(peer0, testnet.Message(lnd.Put, peer0, own0, 0)), false)
 		r.ResetFaults(func(f lnet.Fault) bool { return f.Rate == 1 })
 		testnet.Want(t, "hits after a reset of another rule", r.Faults()[1].Hits.Put, 1)

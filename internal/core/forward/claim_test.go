@@ -5,9 +5,9 @@ import (
 	"testing"
 
 	"github.com/lnetd/lnetd/internal/core/netstate"
+	"github.com/lnetd/lnetd/internal/driver/pinned"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
-	"github.com/lnetd/lnetd/rdma"
 )
 
 type message struct {
@@ -22,7 +22,7 @@ func (m *message) Refuse()                               { m.refused = true }
 func (m *message) Fill(data []byte, stale bool, _ error) { m.data, m.stale = data, stale }
 
 func TestOneBufferServesAllPartitionsInTurn(t *testing.T) {
-	pools := NewPools(new(rdma.Regions), 3)
+	pools := NewPools(new(pinned.Regions), 3)
 	if err := pools.Resize(Limits{1, 1, 1}); err != nil {
 		t.Fatal(err)
 	}
@@ -52,7 +52,7 @@ func TestOneBufferServesAllPartitionsInTurn(t *testing.T) {
 }
 
 func TestAStalledHopFreesItsSendersUpToHalfThePool(t *testing.T) {
-	pools := NewPools(new(rdma.Regions), 1)
+	pools := NewPools(new(pinned.Regions), 1)
 	if err := pools.Resize(Limits{4, 4, 4}); err != nil {
 		t.Fatal(err)
 	}
@@ -84,7 +84,7 @@ func TestSendersThatTakeTurnsKeepTheirOwnBuffers(t *testing.T) {
 	for _, c := range []struct{ partitions, senders, wantBuffers, wantStale int }{
 		{1, 8, 8, 0}, {4, 8, 8, 0}, {1, limit / 2, limit / 2, 0}, {1, limit/2 + 1, limit / 2, 2*rounds - 1},
 	} {
-		pools := NewPools(new(rdma.Regions), c.partitions)
+		pools := NewPools(new(pinned.Regions), c.partitions)
 		var credits netstate.TransitCredits
 		credits.From.Resize(8)
 		credits.Toward[2].Resize(8)
@@ -116,7 +116,7 @@ func TestSendersThatTakeTurnsKeepTheirOwnBuffers(t *testing.T) {
 }
 
 func TestABufferStaysStaleUntilAMessageHasArrivedInIt(t *testing.T) {
-	pools := NewPools(new(rdma.Regions), 1)
+	pools := NewPools(new(pinned.Regions), 1)
 	if err := pools.Resize(Limits{1, 1, 1}); err != nil {
 		t.Fatal(err)
 	}
@@ -151,7 +151,7 @@ func TestABufferStaysStaleUntilAMessageHasArrivedInIt(t *testing.T) {
 }
 
 func TestSendersOnTCPShareABufferAndLeaveTheOthersAlone(t *testing.T) {
-	pools := NewPools(new(rdma.Regions), 1)
+	pools := NewPools(new(pinned.Regions), 1)
 	if err := pools.Resize(Limits{64, 64, 64}); err != nil {
 		t.Fatal(err)
 	}

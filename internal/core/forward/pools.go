@@ -8,9 +8,9 @@ import (
 	"github.com/lnetd/lnetd/credits"
 	"github.com/lnetd/lnetd/internal/base/lock"
 	"github.com/lnetd/lnetd/internal/core/netstate"
+	"github.com/lnetd/lnetd/internal/driver/pinned"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
-	"github.com/lnetd/lnetd/rdma"
 )
 
 const (
@@ -36,14 +36,14 @@ type Pools [netstate.RouterPools]pool
 // pool takes memory as its budget lets messages in.
 type pool struct {
 	size    int // of each buffer
-	source  *rdma.Regions
+	source  *pinned.Regions
 	buffers credits.Pool[buffer]
 	limit   atomic.Int32
 	stalled atomic.Int32 // the buffers whose messages hold no credit of their sender
 	usage   usage
 
 	mu      lock.Mutex // taken after the budget's
-	regions []*rdma.Region
+	regions []*pinned.Region
 	unused  [][]byte // the rest of the newest regions
 }
 
@@ -55,7 +55,7 @@ type buffer struct {
 }
 
 // NewPools returns pools without buffers.
-func NewPools(source *rdma.Regions, partitions int) *Pools {
+func NewPools(source *pinned.Regions, partitions int) *Pools {
 	ps := new(Pools)
 	for i, size := range [...]int{0, smallBufferSize, lnd.MTU} {
 		ps[i].size, ps[i].source = size, source
@@ -91,7 +91,7 @@ func (ps *Pools) Trim() (err error) {
 	return err
 }
 
-func (p *pool) takeRegionsIfIdle() (regions []*rdma.Region) {
+func (p *pool) takeRegionsIfIdle() (regions []*pinned.Region) {
 	p.buffers.Clear(func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()

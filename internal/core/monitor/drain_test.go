@@ -40,6 +40,7 @@ func TestARouterIsDrainedOnceItsSendersKnowAndNothingComes(t *testing.T) {
 		r.Set(testnet.Swallows, peer1)
 		r.Connect(other0) // it never sends through the router
 		testnet.Sleep(time.Second)
+		forwardOne(r) // this wakes the node's clock, by which the next is timed
 		forwardOne(r)
 		testnet.Reconfigure(t, r.Node, stopRouting)
 		testnet.Want(t, "at first", r.Routing(), lnet.RoutingInfo{Forwarding: true, Senders: 1, Untold: 1})

@@ -54,12 +54,12 @@ func (m *Manager) claim(ni Running, node *Config, ports ...uint16) (host.Use, er
 }
 
 // sibling returns nil unless one of others has the interface's address, and can share its listener.
-func sibling[D interface {
-	*tcp.Driver | *o2ib.Driver
-	Sibling(lnd.Host, C) (D, error)
-}, C tcp.Config | o2ib.Config](ni Running, config C, others []Running, ports ...uint16) (D, error) {
+func sibling[C tcp.Config | o2ib.Config](ni Running, config C, others []Running, ports ...uint16) (lnd.Driver, error) {
+	type sharer interface {
+		Sibling(lnd.Host, C) (lnd.Driver, error)
+	}
 	for _, other := range others {
-		driver, ok := other.Driver.(D)
+		driver, ok := other.Driver.(sharer)
 		if !ok || other.NID.Addr() != ni.NID.Addr() {
 			continue
 		}
@@ -91,7 +91,7 @@ func (m *Manager) startTCP(ni Running, node *Config, others []Running, log *zap.
 		ConnsPerPeer: ni.Spec.ConnsPerPeer, ListenOptional: node.Transient, Timeout: node.Timeout, Logger: log, Observe: m.Observe,
 	}
 	ports := []uint16{config.Port, cmp.Or(config.BulkPort, config.Port)}
-	if driver, err := sibling[*tcp.Driver](ni, config, others, ports...); driver != nil || err != nil {
+	if driver, err := sibling(ni, config, others, ports...); driver != nil || err != nil {
 		return driver, err
 	}
 	use, err := m.claim(ni, node, ports...)
@@ -118,7 +118,7 @@ func (m *Manager) startO2IB(ni Running, node *Config, others []Running, log *zap
 	if ni.Subnet.IsValid() {
 		config.LinkDown = func() bool { return host.IsDown(ni.Spec.Name) }
 	}
-	if driver, err := sibling[*o2ib.Driver](ni, config, others, config.Port); driver != nil || err != nil {
+	if driver, err := sibling(ni, config, others, config.Port); driver != nil || err != nil {
 		return driver, err
 	}
 	if _, err := m.claim(ni, node, config.Port); err != nil {

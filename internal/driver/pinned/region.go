@@ -1,4 +1,5 @@
-package rdma
+// Package pinned holds the memory that stays registered with RDMA devices, so that transfers need no copy.
+package pinned
 
 import (
 	"errors"
@@ -12,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lnetd/lnetd/internal/base/lock"
+	"github.com/lnetd/lnetd/rdma"
 )
 
 // Regions is a set of [Region] that can be searched by address, so that users of
@@ -38,15 +40,9 @@ type Region struct {
 }
 
 type registration struct {
-	device Device
-	access Access
-	mr     MR
-}
-
-// relaxedDevice can let a transfer's bytes cross PCIe in any order, which is safe since none is read before its completion.
-// Only regions ask for that: on some mlx5 adapters it bypasses the cache of keys, which a registration for one transfer needs.
-type relaxedDevice interface {
-	registerRelaxed(b []byte, access Access) (MR, error)
+	device rdma.Device
+	access rdma.Access
+	mr     rdma.MR
 }
 
 func (s *Regions) list() []*Region {
@@ -58,7 +54,7 @@ func (s *Regions) list() []*Region {
 
 // after returns the index of the first region that starts above addr.
 func after(list []*Region, addr uint64) int {
-	return sort.Search(len(list), func(i int) bool { return Addr(list[i].bytes) > addr })
+	return sort.Search(len(list), func(i int) bool { return rdma.Addr(list[i].bytes) > addr })
 }
 
 // hugePageSize is that of amd64, and of arm64 with 4 KiB pages. Huge pages are quicker to pin, and save the adapter address translations.
@@ -87,7 +83,7 @@ func (s *Regions) alloc(size int, pooled bool) (*Region, error) {
 	r.set, r.pooled = s, pooled
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	list := slices.Insert(slices.Clone(s.list()), after(s.list(), Addr(r.bytes)), r)
+	list := slices.Insert(slices.Clone(s.list()), after(s.list(), rdma.Addr(r.bytes)), r)
 	s.sorted.Store(&list)
 	return r, nil
 }
@@ -95,15 +91,15 @@ func (s *Regions) alloc(size int, pooled bool) (*Region, error) {
 // Find returns the region that holds all of b, or nil.
 func (s *Regions) Find(b []byte) *Region {
 	list := s.list()
-	i := after(list, Addr(b))
-	if i == 0 || Addr(b)+uint64(len(b)) > Addr(list[i-1].bytes)+uint64(len(list[i-1].bytes)) {
+	i := after(list, rdma.Addr(b))
+	if i == 0 || rdma.Addr(b)+uint64(len(b)) > rdma.Addr(list[i-1].bytes)+uint64(len(list[i-1].bytes)) {
 		return nil
 	}
 	return list[i-1]
 }
 
 // Forget ends all registrations with a device that is about to close.
-func (s *Regions) Forget(device Device) (err error) {
+func (s *Regions) Forget(device rdma.Device) (err error) {
 	// The lock keeps a region that is being freed in the list until it has left the device.
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -113,7 +109,7 @@ func (s *Regions) Forget(device Device) (err error) {
 	return err
 }
 
-func (r *Region) forget(device Device) error {
+func (r *Region) forget(device rdma.Device) error {
 	r.mu.Lock()
 	var kept, ended []registration
 	for _, reg := range r.registered() {
@@ -142,26 +138,26 @@ func (r *Region) registered() []registration {
 	return nil
 }
 
-func (r *Region) find(device Device, access Access) (MR, bool) {
+func (r *Region) find(device rdma.Device, access rdma.Access) (rdma.MR, bool) {
 	for _, reg := range r.registered() {
 		if reg.device == device && reg.access == access {
 			return reg.mr, true
 		}
 	}
-	return MR{}, false
+	return rdma.MR{}, false
 }
 
 // Bytes returns the memory, which is gone after [Region.Free].
 func (r *Region) Bytes() []byte { return r.bytes }
 
 // IsRegistered reports whether [Region.Register] would return at once.
-func (r *Region) IsRegistered(device Device, access Access) bool {
+func (r *Region) IsRegistered(device rdma.Device, access rdma.Access) bool {
 	_, ok := r.find(device, access)
 	return ok
 }
 
 // Register returns the region's registration with a device, making it the first time. Later calls take no lock.
-func (r *Region) Register(device Device, access Access) (MR, error) {
+func (r *Region) Register(device rdma.Device, access rdma.Access) (rdma.MR, error) {
 	if mr, ok := r.find(device, access); ok {
 		return mr, nil
 	}
@@ -171,13 +167,9 @@ func (r *Region) Register(device Device, access Access) (MR, error) {
 		return mr, nil
 	}
 	if r.freed {
-		return MR{}, fmt.Errorf("the region has been freed: %w", os.ErrClosed)
+		return rdma.MR{}, fmt.Errorf("the region has been freed: %w", os.ErrClosed)
 	}
-	register := device.Register
-	if relaxed, ok := device.(relaxedDevice); ok {
-		register = relaxed.registerRelaxed
-	}
-	mr, err := register(r.bytes, access)
+	mr, err := device.RegisterRelaxed(r.bytes, access)
 	if err != nil {
 		return mr, err
 	}
