@@ -175,3 +175,45 @@ func TestViolationsAreCaught(t *testing.T) {
 		}
 	}
 }
+
+func TestASchedulerKeepsToItsMostSendsAndNOOPs(t *testing.T) {
+	s := credits.NewScheduler[int](8, 4, 4)
+	posted := func() (count int) {
+		for _, ok := s.Next(); ok; _, ok = s.Next() {
+			count++
+			s.KeepAlive()
+		}
+		return count
+	}
+	s.KeepAlive()
+	if got := posted(); got != 2 {
+		t.Errorf("%d NOOPs are in flight, want 2", got)
+	}
+	for i := range 4 {
+		s.Enqueue(credits.Immediate, i)
+	}
+	if got := posted(); got != 2 || !s.Withdraw(3) || !s.Withdraw(2) {
+		t.Errorf("%d further messages are in flight, want 2, and the rest still queued", got)
+	}
+	s.Completed(credits.Immediate)
+	if got := posted(); got != 0 {
+		t.Errorf("%d more NOOPs follow the end of another message, want none", got)
+	}
+}
+
+func TestAPeerMayHaveOnlyADepthOfRequestsUnanswered(t *testing.T) {
+	s := credits.NewScheduler[int](2, 8, 1)
+	for i, wantErr := range []bool{false, false, true} {
+		if err := s.Received(credits.Request, 0); (err != nil) != wantErr {
+			t.Fatalf("request %d: got %v", i, err)
+		}
+		s.Reposted(credits.Request)
+		s.Enqueue(credits.Finish, i)
+		s.Next()
+	}
+	s.Enqueue(credits.Immediate, 0)
+	s.Next()
+	if s.Received(credits.Answer, 0) == nil {
+		t.Error("an answer to no request is taken, want an error")
+	}
+}

@@ -1,12 +1,15 @@
 package engine_test
 
 import (
+	"errors"
+	"fmt"
 	"testing"
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
 )
 
 func TestABufferThatIsCancelledInMidTransferWaitsForItsDriver(t *testing.T) {
@@ -52,5 +55,96 @@ func TestABufferTakesOnlyWhatItAllows(t *testing.T) {
 		testnet.Must(t, err)
 		put.Portal++
 		testnet.Want(t, "one for another portal is taken", r.Deliver(peer0, put), false)
+	})
+}
+
+// offerForAnswer attaches a buffer, and sends a request that names it.
+func offerForAnswer(r *testnet.Rig, to nid.NID, o lnet.PutOptions) *testnet.Outcome {
+	reply := r.Offer(lnet.Match{}, lnet.MD{Buffer: make([]byte, 100), Put: true, Threshold: 1})
+	o.Answers = []lnet.Handle{reply.Handle}
+	r.Send(to, o)
+	return reply
+}
+
+func TestASilentPathEndsAnAnswerInMidTransferOnlyIfItsCallerRetries(t *testing.T) {
+	for _, retries := range []bool{false, true} {
+		testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+			r.Set(testnet.Swallows, peer0)
+			reply := offerForAnswer(r, peer0, lnet.PutOptions{CallerRetries: retries})
+			arriving := r.Begin(peer0, testnet.Message(lnd.Put, peer0, own0, 100))
+			testnet.Sleep(2 * time.Second)
+			testnet.Want(t, fmt.Sprint("the connection is reset, with retries ", retries), len(r.Resets(peer0)) > 0, retries)
+			arriving.Owner.Done(lnd.Result{Err: testnet.ErrBroken})
+			r.Settle()
+			testnet.Want(t, "the buffer has ended", errors.Is(reply.Err(), testnet.ErrPending), false)
+		})
+	}
+}
+
+func TestAnAnswerThatOvertakesTheEndOfItsRequestIsTiedToItsPathToo(t *testing.T) {
+	for _, retries := range []bool{false, true} {
+		testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+			r.Set(testnet.Stalls, peer0)
+			offerForAnswer(r, peer0, lnet.PutOptions{CallerRetries: retries})
+			arriving := r.Begin(peer0, testnet.Message(lnd.Put, peer0, own0, 100))
+			r.Set(testnet.Swallows, peer0)
+			testnet.Sleep(2 * time.Second)
+			testnet.Want(t, fmt.Sprint("the connection is reset, with retries ", retries), len(r.Resets(peer0)) > 0, retries)
+			arriving.Owner.Done(lnd.Result{Err: testnet.ErrBroken})
+		})
+	}
+}
+
+func TestABufferThatWasCanceledInMidTransferSaysSoLast(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		inbox := r.Offer(lnet.Match{}, lnet.MD{Buffer: make([]byte, 200), Put: true})
+		arriving := r.Begin(peer0, testnet.Message(lnd.Put, peer0, own0, 100))
+		r.Cancel(inbox.Handle)
+		arriving.Owner.Done(lnd.Result{})
+		r.Settle()
+		testnet.WantErr(t, "its end", inbox.Err(), lnet.ErrCanceled)
+		testnet.Want(t, "the last event has data", inbox.Events()[1].Data != nil, false)
+	})
+}
+
+func TestARecycledBufferIsNotTiedToARequestThatNamesItsOldHandle(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		old := r.Offer(lnet.Match{}, lnet.MD{Put: true})
+		r.Set(testnet.Queues, peer0)
+		r.Send(peer0, lnet.PutOptions{Answers: []lnet.Handle{old.Handle}})
+		r.Cancel(old.Handle)
+		r.Settle()
+		next := r.Offer(lnet.Match{}, lnet.MD{Put: true})
+		r.Set(testnet.Swallows, peer0)
+		testnet.Sleep(time.Second)
+		r.Break(peer0)
+		testnet.WantErr(t, "the new buffer", next.Err(), testnet.ErrPending)
+	})
+}
+
+func TestOnlyABufferForRequestsMakesItsPortalLazy(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Offer(lnet.Match{Bits: 1}, lnet.MD{Buffer: make([]byte, 8), Get: true, MaxSize: 8})
+		testnet.Want(t, "an unmatched PUT is held", r.Deliver(peer0, testnet.Message(lnd.Put, peer0, own0, 0)), false)
+	})
+}
+
+func TestAHeldPutGoesOnlyToABufferThatTakesPutsFromItsSender(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		testnet.Must(t, r.SetLazy(testnet.Portal, true))
+		r.Deliver(peer0, testnet.Message(lnd.Put, peer0, own0, 0))
+		forGets, forOther := r.Offer(lnet.Match{}, lnet.MD{Get: true}), r.Offer(lnet.Match{From: other0}, lnet.MD{Put: true})
+		forPeer := r.Offer(lnet.Match{From: peer0}, lnet.MD{Put: true})
+		testnet.WantList(t, "events of the three buffers", []int{len(forGets.Events()), len(forOther.Events()), len(forPeer.Events())}, 0, 0, 1)
+	})
+}
+
+func TestABufferWithIgnoreBitsMatchesAnyOfThem(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		exact, masked := r.Offer(lnet.Match{Bits: 5}, lnet.MD{Put: true}), r.Offer(lnet.Match{Ignore: 7}, lnet.MD{Put: true})
+		put := testnet.Message(lnd.Put, peer0, own0, 0)
+		put.MatchBits = 5
+		r.Deliver(peer0, put)
+		testnet.WantList(t, "events of the exact buffer, and of the masked one, which comes first", []int{len(exact.Events()), len(masked.Events())}, 0, 1)
 	})
 }

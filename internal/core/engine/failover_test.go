@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"errors"
+	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -225,4 +226,189 @@ func TestAnAnswerMayBeLostInAnotherGatewayThanItsRequest(t *testing.T) {
 		testnet.WantErr(t, "an answer from a net that the lost gateway reaches", answers[0].Err(), testnet.ErrBroken, lnet.ErrPathLost)
 		testnet.WantErr(t, "one from another net", answers[1].Err(), testnet.ErrPending)
 	}, testnet.NoDiscovery)
+}
+
+func TestOnlyAConnectionsFailureIsMarkedAsALostPath(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Stalls, peer0)
+		put := r.Send(peer0, acked)
+		r.Finish(peer0, lnd.Result{Err: lnet.ErrTimeout})
+		testnet.WantErr(t, "a transfer that timed out", put.Err(), lnet.ErrTimeout, lnet.ErrUncertain)
+	})
+}
+
+func TestAFailoverAndAFailbackAreCountedOnceEach(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Refuses, peer0)
+		r.Break(peer0)
+		health := r.NI(peer0).Health.Value
+		testnet.Sleep(10 * time.Second)
+		testnet.Want(t, "failed pings have cost health", r.NI(peer0).Health.Value < health, true)
+		r.Set(testnet.Answers, peer0)
+		testnet.Sleep(time.Minute)
+		sendSome(r, peer0, 2, acked)
+		s := r.Stats()
+		testnet.WantList(t, "failovers and failbacks", []uint64{s.Failovers, s.Failbacks}, 1, 1)
+	})
+}
+
+func TestAStandbyThatIsLostIsNoFailover(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Break(peer1)
+		testnet.Want(t, "failovers", r.Stats().Failovers, 0)
+	})
+}
+
+func TestWithoutHealthOnlyALostConnectionIsAFailover(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Stalls, peer0)
+		r.Send(peer0, acked)
+		r.Finish(peer0, lnd.Result{Err: lnet.ErrTimeout})
+		testnet.Want(t, "failovers after a timeout", r.Stats().Failovers, 0)
+		r.Break(peer0)
+		testnet.Want(t, "and after a loss", r.Stats().Failovers, 1)
+	}, func(c *lnet.Config) { c.Tunables.HealthSensitivity = 0 })
+}
+
+func TestATimeoutThatCostsHealthIsAFailover(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Stalls, peer0)
+		r.Send(peer0, acked)
+		r.Finish(peer0, lnd.Result{Err: lnet.ErrTimeout})
+		testnet.Want(t, "failovers", r.Stats().Failovers, 1)
+	})
+}
+
+func TestWhatWaitsForCreditsMovesWhenItsLinkIsLost(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Stalls, peer0)
+		puts := sendSome(r, peer0, 12, acked)
+		r.Driver(peer0).Host.Disconnected(testnet.Process(peer0), &lnd.ConnError{Stage: lnd.StageEstablished, Err: testnet.ErrBroken})
+		r.Settle()
+		testnet.WantList(t, "PUTs that have ended, and that took the other rail", []int{ended(puts), len(r.Sent(peer1))}, 4, 4)
+	})
+}
+
+func TestAMessageThatIsMadeAfterALossWaitsForANewConnection(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Refuses, peer0)
+		r.Send(peer0, acked)
+		r.Set(testnet.Queues, peer0)
+		put := r.Send(peer0, acked)
+		testnet.Sleep(time.Second)
+		testnet.WantErr(t, "the PUT", put.Err(), testnet.ErrPending)
+	})
+}
+
+func TestAnAnswerThroughAGatewayIsAwaitedWhileOneOfItsRailsAnswers(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Describe(testnet.Router(other0, peer0, other1))
+		r.Connect(other0, peer0)
+		testnet.Reconfigure(t, r.Node, func(c *lnet.Config) {
+			c.Peers = []lnet.PeerConfig{{Primary: other0, Others: []nid.NID{peer0}}}
+			testnet.Via(testnet.Far, other0)(c)
+		})
+		r.Settle()
+		r.Set(testnet.Swallows, peer1)
+		reply := offerForAnswer(r, peer1, lnet.PutOptions{})
+		unused := peer0
+		if len(r.Sent(peer0)) > 0 {
+			unused = other0
+		}
+		r.Break(unused)
+		testnet.WantErr(t, "the buffer", reply.Err(), testnet.ErrPending)
+	})
+}
+
+func TestACanceledTransferCostsNoHealth(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Stalls, peer0)
+		r.Cancel(r.Send(peer0, acked).Handle)
+		r.Finish(peer0, lnd.Result{Err: &lnd.ConnError{Stage: lnd.StageEstablished, Err: testnet.ErrBroken}})
+		testnet.Want(t, "the peer's health", r.NI(peer0).Health.Value, lnet.MaxHealth)
+	})
+}
+
+func TestAFailureTowardAUserProcessCostsItsNodeNoHealth(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Stalls, peer0)
+		r.SendTo(toUser(peer0), 0, acked)
+		testnet.Want(t, "the driver may keep its own state for the message", r.Held(peer0)[0].Outlet != nil, false)
+		r.Finish(peer0, lnd.Result{Err: &lnd.ConnError{Stage: lnd.StageEstablished, Err: testnet.ErrBroken}})
+		testnet.Want(t, "the peer's health", r.NI(peer0).Health.Value, lnet.MaxHealth)
+		r.SendTo(toUser(peer0), 0, lnet.PutOptions{Ack: true, Timeout: time.Second})
+		r.Finish(peer0, lnd.Result{})
+		testnet.Sleep(2 * time.Second)
+		testnet.Want(t, "and after a missing ACK", r.NI(peer0).Health.Failures[lnet.RemoteTimeout], 0)
+	})
+}
+
+func TestAFailedTransferGivesNoHealthBack(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Offer(lnet.Match{}, lnet.MD{Put: true})
+		r.Set(testnet.Swallows, peer0)
+		arriving := r.Begin(peer0, testnet.Message(lnd.Put, peer0, own0, 0))
+		testnet.Must(t, r.SetHealth(peer0, 500))
+		arriving.Owner.Done(lnd.Result{Err: testnet.ErrBroken})
+		testnet.Want(t, "the peer's health", r.NI(peer0).Health.Value, 500)
+	})
+}
+
+func TestOneMessageFromAGatewayRestoresAllItsHealth(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(other0)
+		testnet.Must(t, r.SetHealth(other0, 100))
+		r.Deliver(other0, testnet.PingFrom(other0, own0))
+		testnet.Want(t, "its health", r.NI(other0).Health.Value, lnet.MaxHealth)
+	}, testnet.Via(testnet.Far, other0))
+}
+
+func TestARequestIsTriedOnItsOwnLinkAgainOnlyIfItHasNotLeftAndThePeerHasOthers(t *testing.T) {
+	lost := &lnd.ConnError{Stage: lnd.StageEstablished, Err: testnet.ErrBroken}
+	for _, unsent := range []bool{false, true} {
+		testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+			r.Set(testnet.Stalls, peer0)
+			r.SendTo(pinned(), 0, repeatable)
+			r.Finish(peer0, lnd.Result{Err: lost, Unsent: unsent})
+			testnet.Want(t, fmt.Sprint("it is sent twice, with unsent ", unsent), len(r.Sent(peer0)) == 2, unsent)
+		})
+	}
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer0)
+		r.Set(testnet.Stalls, peer0)
+		r.Send(peer0, acked)
+		r.Finish(peer0, lnd.Result{Err: lost, Unsent: true})
+		testnet.Want(t, "tries for a peer with one NID", len(r.Sent(peer0)), 1)
+	})
+}
+
+func TestAPingThatMayHaveLeftIsSentAgainAndIsNeverUncertain(t *testing.T) {
+	testnet.OnRig(t, testnet.NIDs("10.0.0.1@o2ib", "10.0.0.11@o2ib"), func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Stalls, peer0)
+		result := make(chan error, 1)
+		go func() {
+			_, err := r.Ping(t.Context(), peer0, lnet.PingOptions{})
+			result <- err
+		}()
+		r.Settle()
+		for range 3 {
+			for _, own := range r.NIDs() {
+				r.FinishFrom(own, peer0, lnd.Result{Err: lnet.ErrTimeout})
+			}
+		}
+		testnet.Want(t, "resends", r.Stats().Resends, 2)
+		testnet.WantErr(t, "the ping", <-result, lnet.ErrTimeout)
+	}, testnet.NoDiscovery)
+}
+
+func TestOnlyAResendCountsAsOne(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Send(peer0, acked)
+		r.Set(testnet.Refuses, other0)
+		r.Send(other0, acked)
+		s := r.Stats()
+		testnet.WantList(t, "successful and failed resends", []uint64{s.SuccessfulResends, s.FailedResends}, 0, 0)
+		r.ResetStats()
+		testnet.Want(t, "the interface's traffic after a reset", r.Interfaces()[1].Traffic, lnet.Traffic{})
+	})
 }

@@ -91,3 +91,78 @@ func TestADelayedMessageCanBeCancelled(t *testing.T) {
 		testnet.Want(t, "messages", len(r.Sent(peer0)), 0)
 	})
 }
+
+func TestThereAreAtMostSoManyFaultRules(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		for range 1024 {
+			testnet.Must(t, r.AddFault(lnet.Fault{Rate: 1}))
+		}
+		testnet.Want(t, "one more is taken", r.AddFault(lnet.Fault{Rate: 1}) == nil, false)
+	})
+}
+
+func TestOnlyARateOf2HitsTheFirstMessageForSure(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Offer(lnet.Match{}, lnet.MD{Put: true})
+		firstHits := func(rate int) (hits int) {
+			for range 20 {
+				testnet.Must(t, r.AddFault(lnet.Fault{Rate: rate}))
+				if !r.Deliver(peer0, testnet.Message(lnd.Put, peer0, own0, 0)) {
+					hits++
+				}
+				r.DeleteFaults(func(lnet.Fault) bool { return true })
+			}
+			return hits
+		}
+		testnet.WantList(t, "first messages that rates of 2 and of a billion hit", []int{firstHits(2), firstHits(1 << 30)}, 20, 0)
+	})
+}
+
+func TestAnIntervalWithoutMessagesIsNotMadeUpFor(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		testnet.Must(t, r.AddFault(lnet.Fault{Interval: time.Minute}))
+		r.Deliver(peer0, testnet.PingFrom(peer0, own0))
+		testnet.Sleep(time.Hour + time.Second)
+		r.ResetStats()
+		for range 5 {
+			r.Deliver(peer0, testnet.PingFrom(peer0, own0))
+		}
+		testnet.Want(t, "drops", r.Stats().Drops[lnet.DropFault], 1)
+	})
+}
+
+func TestAnInjectedFailureCostsHealthEvenWithoutAnotherPath(t *testing.T) {
+	for class, want := range map[lnet.Failure][]int{lnet.LocalDropped: {900, 1000}, lnet.RemoteDropped: {1000, 900}} {
+		testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+			r.Set(testnet.Refuses, peer1)
+			r.Break(peer1)
+			testnet.Must(t, r.AddFault(lnet.Fault{Portals: []uint32{testnet.Portal}, Rate: 1, Failures: []lnet.Failure{class}}))
+			r.SendTo(pinned(), 0, acked)
+			testnet.WantList(t, "the health of both ends after "+string(class), []int{r.Interfaces()[1].Health.Value, r.NI(peer0).Health.Value}, want...)
+		}, func(c *lnet.Config) { c.Tunables.Retries = 0 })
+	}
+}
+
+func TestADelayEndsWithItsMessage(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		inbox := r.Offer(lnet.Match{}, lnet.MD{Put: true})
+		testnet.Must(t, r.AddFault(lnet.Fault{Rate: 1, Delay: time.Hour}))
+		arriving := r.Begin(peer0, testnet.Message(lnd.Put, peer0, own0, 0))
+		r.Cancel(inbox.Handle)
+		testnet.Sleep(time.Second)
+		testnet.Want(t, "it is still held after its buffer was canceled", arriving.Parked.Load(), false)
+		testnet.Want(t, "its connection is reset", len(r.Resets(peer0)), 1)
+		arriving.Owner.Done(lnd.Result{Err: testnet.ErrBroken})
+	})
+}
+
+func TestADelayedMessageLeavesOnceItsTimeHasCome(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		testnet.Must(t, r.AddFault(lnet.Fault{Types: []lnd.Type{lnd.Put}, Rate: 1, Delay: time.Second}))
+		put := r.Send(peer0, acked)
+		testnet.Sleep(500 * time.Millisecond)
+		testnet.WantErr(t, "before", put.Err(), testnet.ErrPending)
+		testnet.Sleep(time.Second)
+		testnet.WantErr(t, "after", put.Err())
+	})
+}

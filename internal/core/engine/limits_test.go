@@ -12,6 +12,7 @@ import (
 	"github.com/lnetd/lnetd/internal/testing/rdmasim"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
 )
 
 func TestAPeerThatReadsNoAnswersGetsOnlyItsShare(t *testing.T) {
@@ -81,5 +82,32 @@ func TestAPeersQueueIsBounded(t *testing.T) {
 		testnet.WantErr(t, "one more PUT", err, lnet.ErrOverloaded)
 		testnet.Want(t, "the limit is recorded", testnet.HasReached(r.Node, "peer_queue"), true)
 		testnet.WantErr(t, "a PUT to another peer", r.Send(other0, acked).Err())
+	})
+}
+
+// queueAnswers has a peer that takes nothing send GETs until one is dropped, and returns how many were answered.
+func queueAnswers(r *testnet.Rig, from nid.NID) (count int) {
+	r.Connect(from)
+	r.Set(testnet.Queues, from)
+	before, receiver := r.Stats().Drops[lnet.DropOverloaded], r.Receiver(from)
+	for ; count <= 1<<17 && r.Stats().Drops[lnet.DropOverloaded] == before; count += 1 << 10 {
+		for range 1 << 10 {
+			ping := testnet.PingFrom(from, own0)
+			_, _ = receiver.Receive(ping.Src, &ping)
+		}
+	}
+	return count - int(r.Stats().Drops[lnet.DropOverloaded]-before)
+}
+
+func TestEachPeerThatReadsNoAnswersGetsHalfOfWhatIsLeft(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		first, second := queueAnswers(r, peer0), queueAnswers(r, other0)
+		testnet.WantList(t, "thousands of answers", []int{first >> 10, second >> 10}, 64, 32)
+		_, err := r.StartPut(testnet.Target(peer0, 0), nil, acked, testnet.Ignore)
+		testnet.WantErr(t, "a request behind them", err, lnet.ErrOverloaded)
+		r.Offer(lnet.Match{}, lnet.MD{Put: true})
+		queued := r.NI(peer0).Credits.Available
+		r.Deliver(peer0, testnet.Message(lnd.Put, peer0, own0, 0))
+		testnet.Want(t, "the queue after a PUT that asks for an ACK", r.NI(peer0).Credits.Available, queued)
 	})
 }

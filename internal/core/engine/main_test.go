@@ -37,6 +37,10 @@ func pinned() lnet.Target { return lnet.Target{NID: peer0, Portal: testnet.Porta
 
 func user(id nid.NID) lnd.Process { return lnd.Process{NID: id, PID: lnd.UserPID | 1} }
 
+func toUser(id nid.NID) lnet.Target {
+	return lnet.Target{NID: id, PID: user(id).PID, Portal: testnet.Portal}
+}
+
 func sendSome(r *testnet.Rig, to nid.NID, count int, o lnet.PutOptions) (outcomes []*testnet.Outcome) {
 	for range count {
 		outcomes = append(outcomes, r.Send(to, o))

@@ -1,10 +1,12 @@
 package engine_test
 
 import (
+	"errors"
 	"testing"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -210,4 +212,84 @@ func TestANIDIsConnectedUntilItsLastUserProcessLeaves(t *testing.T) {
 		host.Disconnected(second, testnet.ErrBroken)
 		testnet.Want(t, "connected with none", r.NI(id).Connected, false)
 	})
+}
+
+func TestOnlyThePingPortalAnswersPings(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		get := testnet.PingFrom(peer0, own0)
+		get.Portal = testnet.Portal
+		r.Deliver(peer0, get)
+		testnet.WantCounts(t, "drops", r.Stats().Drops, map[lnet.DropCause]uint64{lnet.DropNoMatch: 1})
+	})
+}
+
+func TestAPushThatBreaksOffIsNotAcknowledged(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		push := testnet.Message(lnd.Put, peer0, own0, 8)
+		push.Portal, push.MatchBits = wire.PingPortal, wire.PingMatchBits
+		r.Begin(peer0, push).Owner.Done(lnd.Result{Err: testnet.ErrBroken})
+		r.Settle()
+		testnet.Want(t, "ACKs", len(r.Sent(peer0)), 0)
+	})
+}
+
+func TestAPingFromBeyondARouterMakesOnlyAnotherNodeKnown(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		fromUser := testnet.PingFrom(other1, own0)
+		fromUser.Src = user(other1)
+		for _, h := range []lnd.Header{testnet.PingFrom(peer1, own0), testnet.PingFrom(own0, own0), fromUser} {
+			r.Deliver(peer0, h)
+		}
+		testnet.WantList(t, "the known NIDs", []nid.NID{r.NI(peer1).NID, r.NI(own0).NID, r.NI(other1).NID}, peer1, nid.NID{}, nid.NID{})
+		testnet.Want(t, "limits reached", len(r.Limits()), 0)
+	})
+}
+
+func TestDropAsymRouteLeavesNeighboursAlone(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Deliver(peer0, testnet.PingFrom(peer0, own0))
+		r.Deliver(peer0, testnet.PingFrom(other0, own0))
+		testnet.WantCounts(t, "drops", r.Stats().Drops, nil)
+	}, func(c *lnet.Config) { c.Tunables.DropAsymmetricRoute = true })
+}
+
+func TestANodeThatClosesItsConnectionsLogsNoLoss(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer0)
+		r.Driver(peer0).Host.Disconnected(testnet.Process(peer0), lnd.ErrClosed)
+		r.Driver(peer0).Host.Disconnected(testnet.Process(other0), testnet.ErrBroken) // it was never known
+		r.Settle()
+		testnet.Want(t, "lines in the log", r.Logged("disconnected"), 0)
+	})
+}
+
+func TestOnlyAGatewayOnALocalNetCanBeForced(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+		_, err := r.StartPut(testnet.Target(peer1, 0), nil, lnet.PutOptions{Gateway: other1}, testnet.Ignore)
+		testnet.Want(t, "the error is that of the path", errors.As(err, new(*lnd.ConnError)), true)
+		r.Send(peer1, lnet.PutOptions{Gateway: other0})
+		testnet.WantList(t, "messages and pings through the gateway", []int{len(r.Sent(other0)), len(r.Pings(other0))}, 1, 0)
+		r.SendTo(toUser(peer0), 0, lnet.PutOptions{})
+		testnet.Want(t, "pings of a user process's node", len(r.Pings(peer0)), 0)
+	})
+}
+
+func TestAMessageThatNamesItsSourceOrAUserProcessStaysOnItsRail(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.SendTo(toUser(peer1), 0, lnet.PutOptions{})
+		testnet.Want(t, "messages for the user process", len(r.Sent(peer1)), 1)
+		_, err := r.StartPut(lnet.Target{NID: peer1, Portal: testnet.Portal, Source: own0}, nil, lnet.PutOptions{}, testnet.Ignore)
+		testnet.Want(t, "a source on another net is taken", err == nil, false)
+	})
+}
+
+func TestAPeerWithoutMultiRailAlwaysSeesOneSource(t *testing.T) {
+	testnet.OnRig(t, testnet.NIDs("10.0.0.1@o2ib", "10.0.0.11@o2ib"), func(t *testing.T, r *testnet.Rig) {
+		r.Send(peer0, acked)
+		r.Break(peer0)
+		sendSome(r, peer0, 3, acked)
+		for _, m := range r.Sent(peer0) {
+			testnet.Want(t, "the source", m.Src.NID, own0)
+		}
+	}, testnet.NoDiscovery)
 }

@@ -275,9 +275,9 @@ func TestARouterTakesAnotherNIDOfTheDestinationOnlyIfTheNamedOneIsDown(t *testin
 			testnet.Want(t, name+": messages for the other NID before", len(r.Sent(other1)), 0)
 			spoil(r)
 			r.Deliver(peer0, oneWay(peer1))
-			toUser := oneWay(peer1)
-			toUser.Dst = user(peer1)
-			r.Deliver(peer0, toUser)
+			forUser := oneWay(peer1)
+			forUser.Dst = user(peer1)
+			r.Deliver(peer0, forUser)
 			testnet.WantList(t, name+": messages for each NID", []int{len(r.Sent(peer1)), len(r.Sent(other1))}, 4, 2)
 			testnet.Want(t, name+": the destination in the header", r.Sent(other1)[1].Dst.NID, other1)
 		}, withTwoNIDs)
@@ -318,14 +318,95 @@ func TestTheLastRouterDiscoversADestinationThatTakesTraffic(t *testing.T) {
 	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
 		r.Set(testnet.Swallows, peer1)
 		r.Connect(peer1)
-		ping, toUser := testnet.PingFrom(peer0, peer1), oneWay(peer1)
-		toUser.Dst = user(peer1)
+		ping, forUser := testnet.PingFrom(peer0, peer1), oneWay(peer1)
+		forUser.Dst = user(peer1)
 		r.Deliver(peer0, ping)
-		r.Deliver(peer0, toUser)
+		r.Deliver(peer0, forUser)
 		testnet.Want(t, "discovered after a ping, and a message for a user process", len(r.Pings(peer1)), 1)
 		r.Deliver(peer0, oneWay(peer1))
 		testnet.Want(t, "pings after a message for the node", len(r.Pings(peer1)), 2)
 		r.Deliver(peer0, oneWay(other1))
 		testnet.Want(t, "pings of a destination that was not connected", len(r.Pings(other1)), 0)
 	}, testnet.Routing)
+}
+
+func TestARouterTakesAnotherNIDForOneThatIsReportedDown(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer1, other1)
+		description := testnet.MultiRail(other1, peer1)
+		description.NIs[1].Up = false
+		r.Push(other1, description)
+		r.Forget()
+		r.Deliver(peer0, oneWay(peer1))
+		testnet.WantList(t, "messages for that NID and for the other", []int{len(r.Sent(peer1)), len(r.Sent(other1))}, 0, 1)
+		testnet.Want(t, "limits reached", len(r.Limits()), 0)
+	}, testnet.Routing)
+}
+
+func TestARouterDropsWhatItHasNoRouteFor(t *testing.T) {
+	onRouter(t, func(t *testing.T, r *testnet.Rig) {
+		far := nid.MustParse("10.0.7.1@o2ib7")
+		r.Deliver(peer0, oneWay(far))
+		testnet.WantCounts(t, "drops", r.Stats().Drops, map[lnet.DropCause]uint64{lnet.DropNoRoute: 1})
+		testnet.Want(t, "the destination is known", r.NI(far).NID.IsValid(), false)
+		r.Deliver(peer0, oneWay(peer1))
+		testnet.Want(t, "warnings about memory", r.Logged("no memory"), 0)
+	})
+}
+
+func TestANextHopThatCannotBeConnectedIsPingedWhileMessagesComeForIt(t *testing.T) {
+	onRouter(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Refuses, peer1)
+		r.Deliver(peer0, oneWay(peer1))
+		testnet.Sleep(10 * time.Second)
+		testnet.Want(t, "it is pinged", len(r.Pings(peer1)) > 1, true)
+		testnet.Sleep(2 * time.Minute)
+		r.Forget()
+		testnet.Sleep(10 * time.Minute)
+		testnet.Want(t, "pings once no message comes", len(r.Pings(peer1)), 0)
+		r.Set(testnet.Answers, peer1)
+		r.Deliver(peer0, oneWay(peer1))
+		testnet.Sleep(500 * time.Millisecond)
+		testnet.Want(t, "it is connected soon after the next", r.NI(peer1).Connected, true)
+	})
+}
+
+func TestAMessageThatArrivesWhileItsHopFreezesIsDroppedBeyondTheShare(t *testing.T) {
+	onRouter(t, func(t *testing.T, r *testnet.Rig) {
+		hops := testnet.NIDs("10.0.1.21@o2ib1", "10.0.1.22@o2ib1")
+		r.Connect(hops...)
+		r.Set(testnet.Stalls, hops...)
+		for _, hop := range []nid.NID{hops[0], hops[0], hops[1]} {
+			r.Deliver(peer0, oneWay(hop))
+		}
+		late := r.Begin(peer0, oneWay(hops[1]))
+		r.Deliver(peer0, oneWay(nid.MustParse("10.0.1.23@o2ib1")))
+		testnet.Sleep(2 * time.Second)
+		testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Buffers.Small = 6 })
+		late.Owner.Done(lnd.Result{})
+		r.Settle()
+		testnet.Want(t, "messages for the second hop", len(r.Sent(hops[1])), 1)
+		testnet.Want(t, "failures", r.Stats().Failures[lnet.RemoteDropped], 1)
+	}, func(c *lnet.Config) { c.Buffers.Small = 8 })
+}
+
+func TestWhatWaitsForAHopThatIsOnlySlowIsDroppedAtThePathTimeout(t *testing.T) {
+	onRouter(t, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer1)
+		r.Set(testnet.Stalls, peer1)
+		r.Deliver(peer0, oneWay(peer1))
+		parked := r.Begin(peer0, oneWay(peer1))
+		for i := range 12 {
+			r.Deliver(peer1, testnet.Message(lnd.Ack, peer1, own1, 0))
+			testnet.Sleep(500 * time.Millisecond)
+			if i == 7 {
+				testnet.Want(t, "it is parked before", parked.Parked.Load(), true)
+				testnet.Want(t, "limits reached before", len(r.Limits()), 0)
+			}
+		}
+		testnet.Want(t, "it is parked after", parked.Parked.Load(), false)
+		testnet.Want(t, "the limit is reached", testnet.HasReached(r.Node, "frozen_hop"), true)
+		testnet.Want(t, "the hop was pinged", r.NI(peer1).Health.Pings > 0, true)
+		parked.Owner.Done(lnd.Result{})
+	}, func(c *lnet.Config) { c.Buffers.Small = 4 })
 }

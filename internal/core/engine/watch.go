@@ -23,7 +23,7 @@ const (
 	repeatable                       // the engine resends it on another path
 	callerRetries                    // its caller makes the whole exchange again
 	pingOrPush                       // nothing of the program's is lost
-	semanticsCount
+	resendClassCount
 )
 
 // watchState is what a lane knows of its own activity. The partition's mutex guards it.
@@ -31,7 +31,7 @@ type watchState struct {
 	// outstanding counts the messages in progress and the awaited answers. While it is above 0, the peer owes a sign of life.
 	// byResendClass splits that count.
 	outstanding   int
-	byResendClass [semanticsCount]int32
+	byResendClass [resendClassCount]int32
 
 	// Times on the engine's clock, as of its last tick.
 	busySince    time.Duration // when outstanding last rose from 0

@@ -3,6 +3,7 @@ package forward
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/driver/pinned"
@@ -172,4 +173,48 @@ func TestSendersOnTCPShareABufferAndLeaveTheOthersAlone(t *testing.T) {
 	if err := pools.Trim(); err != nil {
 		t.Fatal(err)
 	}
+}
+
+func TestAPoolKeepsItsMemoryForAMinuteAfterItsLastUse(t *testing.T) {
+	pools := NewPools(new(pinned.Regions), 1)
+	if err := pools.Resize(Limits{1, 128, 1}); err != nil {
+		t.Fatal(err)
+	}
+	var credits netstate.TransitCredits
+	credits.From.Resize(1)
+	credits.Toward[1].Resize(1)
+	var m message
+	m.claim.Acquire(pools, Need{Length: 1, From: &credits, Toward: &credits}, &m)
+	m.claim.Release()
+	for _, step := range []struct {
+		now  time.Duration
+		want int
+	}{{time.Hour, smallPerRegion * smallBufferSize}, {time.Hour + idleAge - 1, smallPerRegion * smallBufferSize}, {time.Hour + idleAge, 0}} {
+		err := pools.Age(step.now)
+		if _, _, bytes := pools.Describe(1); err != nil || bytes != step.want {
+			t.Errorf("at %v the pool has %d bytes, with the error %v; want %d", step.now, bytes, err, step.want)
+		}
+	}
+}
+
+func TestAMessageThatEndsWhileItWaitsGivesBackOnlyWhatItHolds(t *testing.T) {
+	pools := NewPools(new(pinned.Regions), 1)
+	if err := pools.Resize(Limits{2, 2, 2}); err != nil {
+		t.Fatal(err)
+	}
+	var credits netstate.TransitCredits
+	credits.From.Resize(1)
+	credits.Toward[0].Resize(4)
+	var first, waiting message
+	first.claim.Acquire(pools, Need{From: &credits, Toward: &credits}, &first)
+	waiting.claim.Acquire(pools, Need{From: &credits, Toward: &credits}, &waiting)
+	waiting.claim.ReturnSenderCredit()
+	if !waiting.claim.Release() || credits.From.Level().Available != 0 || !pools.HoldsStalled(0, &credits) {
+		t.Errorf("the sender has %+v, want its one credit still taken", credits.From.Level())
+	}
+	first.claim.ReturnSenderCredit()
+	if pools.HoldsStalled(0, &credits) {
+		t.Error("half of the pool waits for stalled hops, want no room for more")
+	}
+	first.claim.Release()
 }

@@ -1,6 +1,7 @@
 package monitor_test
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 	"testing/synctest"
@@ -230,4 +231,53 @@ func TestAPeerSpeaksOnlyOfItsOwnNIDs(t *testing.T) {
 		r.Push(peer0, withDown(testnet.MultiRail(peer0, other1), 1))
 		testnet.Want(t, "another peer's NID is down", r.NI(other1).Down, false)
 	}, func(c *lnet.Config) { c.Peers = []lnet.PeerConfig{{Primary: other1}} })
+}
+
+func TestWithoutDiscoveryAMalformedPushStartsNothing(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+		push := testnet.Message(lnd.Put, peer0, own0, 3)
+		push.Portal, push.MatchBits = wire.PingPortal, wire.PingMatchBits
+		r.Deliver(peer0, push)
+		testnet.WantList(t, "pings, and limits reached", []int{len(r.Pings(peer0)), len(r.Limits())}, 0, 0)
+	}, testnet.NoDiscovery)
+}
+
+func TestOnlySoManyMalformedPushesAreFollowedUpAtOnce(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+		pinged := 0
+		for i := range 65 {
+			from := nid.MustParse(fmt.Sprintf("10.0.0.%d@o2ib", 100+i))
+			r.Set(testnet.Swallows, from)
+			push := testnet.Message(lnd.Put, from, own0, 3)
+			push.Portal, push.MatchBits = wire.PingPortal, wire.PingMatchBits
+			r.Deliver(from, push)
+			pinged += len(r.Pings(from))
+		}
+		testnet.Want(t, "peers that are pinged", pinged, 64)
+		testnet.Want(t, "the limit is reached", testnet.HasReached(r.Node, "malformed_pushes"), true)
+	})
+}
+
+func TestAPeerThatHasNotTakenOurPushGetsMessagesOnOneRail(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		r.Describe(testnet.MultiRail(peer0, peer1))
+		testnet.Must(t, r.AddFault(lnet.Fault{Types: []lnd.Type{lnd.Put}, Portals: []uint32{wire.PingPortal}, Rate: 1, Failures: []lnet.Failure{lnet.RemoteError}}))
+		_, err := r.Discover(t.Context(), peer0, lnet.PingOptions{})
+		testnet.Want(t, "the discovery succeeds", err == nil, false)
+		r.Connect(peer1)
+		for range 4 {
+			r.Send(peer0, acked)
+		}
+		testnet.Want(t, "messages on the other rail", len(r.Sent(peer1)), 0)
+		_, err = r.Discover(t.Context(), nid.MustParse("10.0.7.1@o2ib7"), lnet.PingOptions{})
+		testnet.Want(t, "a discovery without a path says so", errors.As(err, new(*lnd.ConnError)), true)
+	})
+}
+
+func TestAPingThroughAGatewayTakesThatOne(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+		reply, err := r.Ping(t.Context(), peer1, lnet.PingOptions{Gateway: other0})
+		testnet.Must(t, err)
+		testnet.WantList(t, "NIDs in the reply, and pings through the gateway", []int{len(reply.NIs), len(r.Pings(other0))}, 1, 1)
+	})
 }

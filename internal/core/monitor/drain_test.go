@@ -93,3 +93,34 @@ func TestADrainingRouterForwardsForThreeCheckPeriodsAtMost(t *testing.T) {
 		testnet.Want(t, "one is forwarded after 330 s", forwardOne(r), false)
 	}, testnet.Routing, testnet.NoDiscovery)
 }
+
+func TestTurningRoutingOnAgainEndsTheDrain(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		testnet.Reconfigure(t, r.Node, testnet.Routing)
+		testnet.Want(t, "lines after a change that leaves routing on", r.Logged("routing is off"), 0)
+		testnet.Reconfigure(t, r.Node, stopRouting)
+		testnet.Reconfigure(t, r.Node, stopRouting)
+		testnet.Want(t, "it forwards after a further change", r.Routing().Forwarding, true)
+		testnet.Reconfigure(t, r.Node, testnet.Routing)
+		testnet.Sleep(10 * time.Minute)
+		testnet.Want(t, "its state", r.Routing(), lnet.RoutingInfo{Routing: true, Forwarding: true})
+		testnet.Want(t, "lines on the drain's end", r.Logged("forwarding has stopped"), 0)
+	}, testnet.Routing)
+}
+
+func TestAMultiRailSenderIsToldOnlyByAPushThatArrives(t *testing.T) {
+	for behaviour, untold := range map[testnet.Behaviour]int{testnet.Answers: 0, testnet.Stalls: 1} {
+		testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+			r.Connect(peer0)
+			r.Set(testnet.Swallows, peer1)
+			r.Push(peer0, testnet.MultiRail(peer0))
+			forwardOne(r)
+			testnet.Sleep(time.Second)
+			r.Set(behaviour, peer0)
+			testnet.Reconfigure(t, r.Node, stopRouting)
+			r.Settle()
+			r.Finish(peer0, lnd.Result{Err: testnet.ErrBroken})
+			testnet.Want(t, "senders that are not told", r.Routing().Untold, untold)
+		}, testnet.Routing)
+	}
+}

@@ -9,6 +9,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -178,4 +179,27 @@ func TestAGatewayKeepsItsRoutesWhileOneOfItsRailsWorks(t *testing.T) {
 		testnet.Want(t, "lines on a route that is down", r.Logged("route down"), 0)
 		testnet.WantErr(t, "a PUT", r.Send(peer1, acked).Err())
 	})
+}
+
+func TestANewSettingOfTheRouterBuffersReachesTheNextHops(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer1)
+		r.Set(testnet.Stalls, peer1)
+		testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Buffers.Tiny = 4 })
+		forwardOne(r)
+		second := r.Begin(peer0, testnet.Message(lnd.Put, peer0, peer1, 0))
+		testnet.Want(t, "a second message for the hop waits", second.Parked.Load(), true)
+		second.Owner.Done(lnd.Result{Err: testnet.ErrBroken})
+		testnet.Sleep(time.Minute)
+		testnet.Want(t, "warnings about memory", r.Logged("cannot free"), 0)
+	}, testnet.Routing)
+}
+
+func TestAGatewaysPushCountsOnlyAfterItHasAnsweredACheck(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Swallows, other0)
+		testnet.Reconfigure(t, r.Node, testnet.Via(testnet.Far, other0))
+		r.Push(other0, testnet.Router(other0, other1))
+		testnet.Want(t, "the route is up", r.Routes()[0].Up, false)
+	}, func(c *lnet.Config) { c.Tunables.CheckRoutersBeforeUse = true })
 }

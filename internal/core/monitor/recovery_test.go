@@ -1,12 +1,14 @@
 package monitor_test
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
 )
 
 func TestAnInterfaceWithNoHealthIsReportedDownUntilItRecovers(t *testing.T) {
@@ -60,4 +62,42 @@ func TestAnInterfaceIsReportedDownForItsHealthOnlyIfNoPeerAnswersOnIt(t *testing
 			testnet.Want(t, "it is reported down after a message has passed", r.Interfaces()[1].ReportedDown, "")
 		}, testnet.NoDiscovery, func(c *lnet.Config) { c.Tunables.HealthSensitivity = lnet.MaxHealth })
 	}
+}
+
+func TestSettingAnInterfacesHealthTo0ReportsItDownThoughItsPeersAnswer(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		testnet.Must(t, r.SetHealth(own1, 0))
+		testnet.Want(t, "it is reported down", r.Interfaces()[2].ReportedDown != "", true)
+		testnet.Want(t, "lines in the log", r.Logged("health has changed"), 1)
+		r.Settle()
+		testnet.Want(t, "the push says that it is up", lastPush(t, r, peer0).NIs[1].Up, false)
+		testnet.Sleep(time.Minute)
+		testnet.Want(t, "lines once it is back", r.Logged("health has changed"), 2)
+	})
+}
+
+func TestAnInterfaceLeavesItsTestToThePingsOfItsPeers(t *testing.T) {
+	for _, c := range []struct {
+		lost nid.NID
+		want int
+	}{{peer0, lnet.MaxHealth}, {peer1, 900}} {
+		testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+			r.Set(testnet.Queues, c.lost)
+			r.Break(c.lost)
+			testnet.Sleep(500 * time.Millisecond)
+			testnet.Must(t, r.SetHealth(own1, 900))
+			testnet.Sleep(1500 * time.Millisecond)
+			testnet.Want(t, fmt.Sprint("the second interface's health while ", c.lost, " is pinged"), r.Interfaces()[2].Health.Value, c.want)
+		})
+	}
+}
+
+func TestARemovedInterfacePingsItselfNoMore(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		testnet.Must(t, r.SetHealth(own1, 100))
+		testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Interfaces = c.Interfaces[:1] })
+		r.Forget()
+		testnet.Sleep(10 * time.Second)
+		testnet.Want(t, "messages", r.Stats().Sent.Total(), 0)
+	})
 }

@@ -2,12 +2,14 @@ package monitor_test
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/core/monitor"
 	"github.com/lnetd/lnetd/internal/testing/rdmasim"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/nid"
@@ -171,4 +173,109 @@ func TestPingsGiveHealthBackStepByStep(t *testing.T) {
 			testnet.Want(t, "an unknown NID is refused", r.SetHealth(other0, 1) != nil, true)
 		}, func(c *lnet.Config) { c.Tunables.HealthSensitivity = sensitivity })
 	}
+}
+
+func TestPingsOfADegradedLinkEndWithItsCause(t *testing.T) {
+	for name, end := range map[string]func(*testing.T, *testnet.Rig){
+		"the peer is deleted":   func(t *testing.T, r *testnet.Rig) { testnet.Must(t, r.DeletePeer(peer0)) },
+		"the interface is down": func(_ *testing.T, r *testnet.Rig) { monitor.Of(r.Node).SetCarrier(1, testnet.ErrBroken) },
+		"the interface is removed": func(t *testing.T, r *testnet.Rig) {
+			testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Interfaces = c.Interfaces[:1] })
+		},
+		"the peer has connected": func(_ *testing.T, r *testnet.Rig) {
+			r.Connect(peer1)
+			testnet.Must(t, r.SetHealth(peer1, lnet.MaxHealth))
+			testnet.Must(t, r.SetHealth(own1, lnet.MaxHealth))
+		},
+	} {
+		testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+			r.Set(testnet.Refuses, peer1)
+			r.Break(peer1)
+			testnet.Sleep(5 * time.Second)
+			end(t, r)
+			r.Settle()
+			r.Forget()
+			testnet.Sleep(time.Minute)
+			testnet.Want(t, "pings after "+name, len(r.Pings(peer1)), 0)
+			testnet.Want(t, "a ping is due after "+name, r.NI(peer1).Health.NextPing.IsZero(), true)
+		})
+	}
+}
+
+func TestOnlyTheFirstLossOfALinkIsLogged(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Refuses, peer1)
+		r.Break(peer1)
+		testnet.Sleep(time.Minute)
+		testnet.Want(t, "lines, for the loss and the first ping", r.Logged("disconnected"), 2)
+		r.SendTo(lnet.Target{NID: peer1, Portal: testnet.Portal, Source: own1}, 0, acked)
+		testnet.Want(t, "and after a message has failed too", r.Logged("disconnected"), 3)
+	})
+}
+
+func TestANIDThatIsReportedDownIsPingedEverMoreRarely(t *testing.T) {
+	for _, sensitivity := range []int{0, 100} {
+		testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+			r.Push(peer1, withDown(testnet.MultiRail(peer0, peer1), 1))
+			r.Send(peer0, acked)
+			testnet.Sleep(time.Minute)
+			pings := len(r.Pings(peer1))
+			testnet.Want(t, fmt.Sprint(pings, " pings in a minute are 5 to 7"), pings >= 5 && pings <= 7, true)
+		}, func(c *lnet.Config) { c.Tunables.HealthSensitivity = sensitivity })
+	}
+}
+
+func TestAPingLearnsWhatThePeerNowSays(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Describe(testnet.MultiRail(peer0, peer1, other0))
+		testnet.Must(t, r.SetHealth(peer1, 900))
+		testnet.Sleep(time.Second)
+		testnet.WantList(t, "its NIDs", railsOf(r, peer0), peer0, peer1, other0)
+	})
+}
+
+func TestTheOnlyLinkOfAPeerIsPingedUntilItHasAllItsHealth(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer0)
+		testnet.Must(t, r.SetHealth(peer0, 500))
+		testnet.Sleep(3 * time.Second)
+		testnet.Want(t, "its health", r.NI(peer0).Health.Value, lnet.MaxHealth)
+	}, func(c *lnet.Config) { c.Tunables.RecoveryLimit = time.Millisecond })
+}
+
+func TestWhenAWholePeerReturnsItsOtherLinksArePingedAtOnce(t *testing.T) {
+	for _, wholePeer := range []bool{false, true} {
+		testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+			r.Connect(peer0, peer1, other0)
+			r.Set(testnet.Refuses, peer1)
+			r.Break(peer1)
+			testnet.Sleep(40 * time.Second)
+			if wholePeer {
+				r.Break(other0)
+			}
+			r.Break(peer0)
+			r.Forget()
+			r.Connect(peer0)
+			testnet.Sleep(500 * time.Millisecond)
+			testnet.Want(t, fmt.Sprint("the lost link is pinged, with the whole peer gone ", wholePeer), len(r.Pings(peer1)) > 0, wholePeer)
+		}, testnet.NoDiscovery, func(c *lnet.Config) { c.Peers = []lnet.PeerConfig{{Primary: peer0, Others: []nid.NID{peer1, other0}}} })
+	}
+}
+
+func TestAGatewayIsCheckedWhenTheInterfaceReturns(t *testing.T) {
+	behindGateway(t, func(t *testing.T, r *testnet.Rig) {
+		monitor.Of(r.Node).SetCarrier(0, testnet.ErrBroken)
+		r.Forget()
+		monitor.Of(r.Node).SetCarrier(0, nil)
+		r.Settle()
+		testnet.Want(t, "pings", len(r.Pings(other0)), 1)
+	})
+}
+
+func TestWithoutHealthALostLinkIsStillConnectedAgain(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Break(peer1)
+		testnet.Sleep(time.Second)
+		testnet.Want(t, "connected", r.NI(peer1).Connected, true)
+	}, func(c *lnet.Config) { c.Tunables.HealthSensitivity = 0 })
 }

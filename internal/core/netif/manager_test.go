@@ -227,3 +227,44 @@ func TestAPeerNeedsBothItsNIDAndItsAddressInTheAccessList(t *testing.T) {
 		testnet.WantList(t, "both, the NID alone, the address alone", []bool{allows(listed, listed.Addr()), allows(listed, other.Addr()), allows(other, listed.Addr())}, true, false, false)
 	}, func(c *lnet.Config) { c.Allow = allowed })
 }
+
+func TestAnInterfaceKeepsItsDriverOnlyWithTheSameNetAndAddress(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+		for _, id := range testnet.NIDs("10.0.0.1@o2ib5", "10.0.0.7@o2ib5") {
+			testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Interfaces = []lnet.Interface{lnet.InterfaceOf(id)} })
+			testnet.WantList(t, "the NIDs", r.NIDs(), id)
+		}
+		testnet.Want(t, "warnings", r.Logged("cannot stop"), 0)
+		add := func(net nid.Net) error {
+			return r.Reconfigure(func(c *lnet.Config) error {
+				c.Interfaces = append(c.Interfaces, lnet.Interface{Net: net, Addr: netip.MustParseAddr("2001:db8::1")})
+				return nil
+			})
+		}
+		testnet.Want(t, "IPv6 is taken on o2ib", add(nid.Net{Type: nid.O2IB}) == nil, false)
+		testnet.WantErr(t, "IPv6 on tcp", add(nid.Net{Type: nid.TCP}))
+	})
+}
+
+func TestASecondNodeIsRefusedANIDThatIsInUse(t *testing.T) {
+	network := testnet.TCP(t)
+	network.Start(t, 0)
+	config := network.Config(0)
+	config.Transient = true // it would need no listener, so only the look for another node stops it
+	_, err := lnet.New(config)
+	if !errors.Is(err, lnet.ErrAddressInUse) || !strings.Contains(err.Error(), "would make servers drop") {
+		t.Errorf("got %v, want the harm named", err)
+	}
+}
+
+func TestAProbeNeedsOneNetWithADriver(t *testing.T) {
+	prober := lnet.NewProber(lnet.Config{})
+	for want, pair := range map[string][]nid.NID{"is not on the net": testnet.NIDs("127.0.0.1@tcp", "127.0.0.1@tcp1"), "no driver": testnet.NIDs("1@gni", "2@gni")} {
+		if _, err := prober.Probe(t.Context(), pair[0], pair[1]); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	testnet.Must(t, prober.Close())
+	_, err := prober.Probe(t.Context(), testnet.RailsA[0], testnet.RailsB[0])
+	testnet.WantErr(t, "a probe after the close", err, lnet.ErrClosed)
+}

@@ -100,3 +100,36 @@ func TestTheBacklogAgreesWithAPlainListAndLooksOnlyAtWhatIsWanted(t *testing.T) 
 		}
 	})
 }
+
+func TestASpaceWithRemoteOffsetsAndNoThresholdNeverRunsOut(t *testing.T) {
+	s := portals.Space{Length: 8, MaxSize: 8, RemoteOffset: true}
+	for range 3 {
+		if _, length, ok := s.Take(0, 8); !ok || length != 8 || s.Exhausted() {
+			t.Fatalf("took %d bytes, %v, and left %+v; want all 8, and room for more", length, ok, s)
+		}
+	}
+}
+
+func TestASenderMayHoldHalfOfTheBacklog(t *testing.T) {
+	var b portals.Backlog[*int]
+	fill := func(sender string) (count int) {
+		for id := nid.MustParse(sender); count < 1<<17 && b.Reserve(id, 0); {
+			count++
+		}
+		return count
+	}
+	if got, want := [...]int{fill("1@gni"), fill("2@gni"), fill("1@gni")}, [...]int{1 << 16, 1 << 15, 0}; got != want {
+		t.Errorf("the senders got room for %v PUTs, want %v", got, want)
+	}
+}
+
+func TestTheBacklogGivesTheOldestPutThatIsAccepted(t *testing.T) {
+	var b portals.Backlog[int]
+	held := []portals.Held[int]{{Value: 1}, {Value: 2}, {Value: 3}}
+	for i := range held {
+		b.Hold(&held[i])
+	}
+	if got := b.Take(portals.Wanted{}, func(put int) bool { return put > 1 }); got != 2 || b.Remove(&held[1]) || !b.Remove(&held[0]) {
+		t.Errorf("took PUT %d, want the second, and each to leave only once", got)
+	}
+}

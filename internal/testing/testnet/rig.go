@@ -197,8 +197,11 @@ func (r *Rig) Held(id nid.NID) []*lnd.Message {
 }
 
 // Finish gives the messages that wait for a NID back to the node, and leaves the connection alone.
-func (r *Rig) Finish(id nid.NID, result lnd.Result) {
-	lnd.Finish(r.Driver(id).takeHeld(id), result)
+func (r *Rig) Finish(id nid.NID, result lnd.Result) { r.FinishFrom(r.Driver(id).NID, id, result) }
+
+// FinishFrom is Finish at one of the node's NIDs.
+func (r *Rig) FinishFrom(own, id nid.NID, result lnd.Result) {
+	lnd.Finish(r.Driver(own).takeHeld(id), result)
 	r.Settle()
 }
 

@@ -1,0 +1,124 @@
+package peers
+
+import (
+	"errors"
+	"reflect"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/lnetd/lnetd/nid"
+)
+
+func nthNIDs(numbers ...int) (nids []nid.NID) {
+	for _, i := range numbers {
+		nids = append(nids, nthNID(i))
+	}
+	return nids
+}
+
+func TestConfigureLeavesExactlyTheSpecs(t *testing.T) {
+	d := idleTable()
+	d.Learn(nthNID(1), nthNIDs(1, 2), true)
+	for _, specs := range [][]Spec{
+		{{Primary: nthNID(1), Others: nthNIDs(2)}},
+		{{Primary: nthNID(1), Others: nthNIDs(2, 3)}},
+		{{Primary: nthNID(1)}, {Primary: nthNID(3)}},
+		{{Primary: nthNID(1), NonMultiRail: true}, {Primary: nthNID(3)}},
+	} {
+		before := d.Find(nthNID(1))
+		if err := d.Configure(specs); err != nil || !reflect.DeepEqual(d.Specs(), specs) || d.Find(nthNID(1)) != before {
+			t.Errorf("got %v and %v, want %v with the first entry kept", d.Specs(), err, specs)
+		}
+		p := before.Peer()
+		if err := d.Configure(specs); err != nil || before.Peer() != p {
+			t.Errorf("the same specs replaced a peer: %v", err)
+		}
+	}
+}
+
+func TestConfigureRetiresOnlyTheNIDsThatItDrops(t *testing.T) {
+	var retired []nid.NID
+	d := NewTable(Hooks[int]{Added: func(*NI[int]) {}, Retired: func(ni *NI[int]) { retired = append(retired, ni.NID) }})
+	err := errors.Join(d.Configure([]Spec{{Primary: nthNID(1), Others: nthNIDs(2, 3)}}), d.Configure([]Spec{{Primary: nthNID(1), Others: nthNIDs(3)}}))
+	if err != nil || !slices.Equal(retired, nthNIDs(2)) {
+		t.Errorf("retired %v, with the error %v; want only the second", retired, err)
+	}
+}
+
+func TestWhatAPeerMayBeGivenByHand(t *testing.T) {
+	d := idleTable()
+	d.Learn(nthNID(1), nthNIDs(1, 2), true)
+	if err := errors.Join(d.Add(nthNID(1), nthNIDs(3), true), d.Add(nthNID(1), nthNIDs(3, 4, 4), true)); err != nil || !slices.Equal(d.NIDsOf(nthNID(4)), nthNIDs(1, 2, 3, 4)) {
+		t.Errorf("got %v and %v, want the NIDs added once each", d.NIDsOf(nthNID(4)), err)
+	}
+	var many []nid.NID
+	for i := range MaxNIDsPerPeer {
+		many = append(many, nthNID(100+i))
+	}
+	for name, err := range map[string]error{
+		"no NID":       d.Add(nthNID(5), []nid.NID{{}}, true),
+		"too many":     d.Add(nthNID(5), many, true),
+		"a peer twice": CheckSpecs([]Spec{{Primary: nthNID(5)}, {Primary: nthNID(5)}}),
+	} {
+		if err == nil {
+			t.Errorf("%s is accepted, want an error", name)
+		}
+	}
+	d.Learn(many[0], append(many, nthNID(6)), true)
+	if got := len(d.NIDsOf(many[0])); got != 1 {
+		t.Errorf("a peer that advertises too many NIDs has %d, want 1", got)
+	}
+	if err := errors.Join(d.Add(nthNID(7), nil, true), d.Delete(nthNID(7), nthNIDs(7))); err != nil {
+		t.Errorf("deleting a peer's only NID: %v", err)
+	}
+}
+
+// withRoomFor returns a table that counts as full but for some NIDs, and knows the first NID.
+func withRoomFor(nids int) *Table[int] {
+	d := idleTable()
+	d.Learn(nthNID(1), nil, false)
+	d.count = maxNIDs - nids
+	return d
+}
+
+func TestAFullTableTakesNoFurtherNID(t *testing.T) {
+	d := withRoomFor(0)
+	_, err := d.Get(nthNID(2))
+	for name, err := range map[string]error{"Get": err, "Add": d.Add(nthNID(2), nil, true), "Configure": d.Configure([]Spec{{Primary: nthNID(2)}})} {
+		if !errors.Is(err, ErrFull) {
+			t.Errorf("%s: got %v, want ErrFull", name, err)
+		}
+	}
+	d.Learn(nthNID(2), nthNIDs(2), true)
+	d.Learn(nthNID(1), nthNIDs(1, 2), true)
+	if d.Find(nthNID(2)) != nil || d.FitsAdvertised(nthNIDs(2)) || !d.FitsAdvertised(nthNIDs(1)) {
+		t.Error("want room only for the NID that is known")
+	}
+	if _, err := d.GetUnverified(nthNID(1), nil); errors.Join(err, d.Configure([]Spec{{Primary: nthNID(1)}})) != nil {
+		t.Error("want a known NID found and configured")
+	}
+	if _, err := withRoomFor(1).GetUnverified(nthNID(2), nil); !errors.Is(err, ErrFull) {
+		t.Errorf("a NID that is only named, in a table that is nearly full: got %v, want ErrFull", err)
+	}
+}
+
+func TestACrowdedTableSoonForgetsAllButTheNeeded(t *testing.T) {
+	d := withRoomFor(1)
+	d.Learn(nthNID(2), nil, false)
+	needed := func(ni *NI[int]) bool { return ni.NID == nthNID(2) }
+	for i, wantLeft := range []int{2, 1} {
+		d.Expire(time.Hour+time.Duration(i)*shortAge, needed)
+		if got := len(d.Sorted()); got != wantLeft {
+			t.Errorf("after look %d there are %d peers, want %d", i+1, got, wantLeft)
+		}
+	}
+	if err := d.Delete(nthNID(2), nil); err != nil {
+		t.Fatal(err)
+	}
+	d.Age(needed)
+	d.Age(needed)
+	if d.Entry(nthNID(1)) != nil || d.Entry(nthNID(2)) == nil || d.Entry(nthNID(2)).Primary() != nthNID(2) {
+		t.Error("want only the needed entry kept, as its own primary")
+	}
+}
