@@ -122,3 +122,17 @@ func TestACrowdedTableSoonForgetsAllButTheNeeded(t *testing.T) {
 		t.Error("want only the needed entry kept, as its own primary")
 	}
 }
+
+func TestARetiredNIDThatIsBackInUseIsNotDropped(t *testing.T) {
+	d := idleTable()
+	d.Learn(nthNID(1), nil, false)
+	if err := d.Delete(nthNID(1), nil); err != nil {
+		t.Fatal(err)
+	}
+	d.Age(never)
+	d.Learn(nthNID(1), nil, false)
+	d.Age(never)
+	if d.Find(nthNID(1)) == nil {
+		t.Error("the NID is gone, want it kept")
+	}
+}

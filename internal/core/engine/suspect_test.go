@@ -77,3 +77,22 @@ func TestWithoutHealthNothingMovesOffASilentLink(t *testing.T) {
 		testnet.WantErr(t, "the PUT", put.Err(), testnet.ErrPending)
 	}, func(c *lnet.Config) { c.Tunables.HealthSensitivity = 0 })
 }
+
+func TestAQueuedRequestMovesEvenIfItsCallerWouldRetry(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Queues, peer0)
+		put := r.Send(peer0, lnet.PutOptions{Ack: true, CallerRetries: true})
+		testnet.Sleep(2 * time.Second)
+		testnet.WantErr(t, "the PUT", put.Err())
+	})
+}
+
+func TestATransferThatHoldsAPutWithoutAnAckIsNotClosedForARepeatableOne(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Stalls, peer0)
+		r.Send(peer0, repeatable)
+		r.Send(peer0, acked)
+		testnet.Sleep(3 * time.Second)
+		testnet.Want(t, "resets", len(r.Resets(peer0)), 0)
+	})
+}

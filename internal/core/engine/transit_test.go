@@ -410,3 +410,55 @@ func TestWhatWaitsForAHopThatIsOnlySlowIsDroppedAtThePathTimeout(t *testing.T) {
 		parked.Owner.Done(lnd.Result{})
 	}, func(c *lnet.Config) { c.Buffers.Small = 4 })
 }
+
+func TestARouterNeverTakesAnotherNIDThatIsItselfDownOrBeyondAGateway(t *testing.T) {
+	far := nid.MustParse("10.0.7.1@o2ib7")
+	for _, other := range []nid.NID{other1, far} {
+		onRouter(t, func(t *testing.T, r *testnet.Rig) {
+			r.Set(testnet.Refuses, peer1, other1)
+			for _, to := range []nid.NID{other1, peer1} {
+				r.Deliver(peer0, oneWay(to))
+			}
+			r.Forget()
+			testnet.Want(t, "a message is taken", r.Deliver(peer0, oneWay(peer1)), false)
+			testnet.Want(t, "messages through the gateway", len(r.Sent(other0)), 0)
+		}, testnet.Via(far.Net(), other0), func(c *lnet.Config) { c.Peers = []lnet.PeerConfig{{Primary: peer1, Others: []nid.NID{other}}} })
+	}
+}
+
+func TestAMessageThatWaitsForABufferAndADelayNeedsBoth(t *testing.T) {
+	onRouter(t, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer1)
+		r.Set(testnet.Queues, peer1)
+		r.Deliver(peer0, oneWay(peer1))
+		testnet.Must(t, r.AddFault(lnet.Fault{Local: testnet.NIDPattern("o2ib"), Rate: 1, Delay: time.Second}))
+		parked := r.Begin(peer0, oneWay(peer1))
+		r.Set(testnet.Answers, peer1)
+		testnet.WantList(t, "it is parked, and the driver is told, once it has a buffer", []bool{parked.Parked.Load(), r.Resumes.Load() > 0}, true, false)
+		testnet.Sleep(2 * time.Second)
+		testnet.Want(t, "it is parked after the delay", parked.Parked.Load(), false)
+		parked.Owner.Done(lnd.Result{})
+	}, func(c *lnet.Config) { c.Buffers.Small = 4 })
+}
+
+func TestARouterDoesNotResendToANIDThatCannotBeConnected(t *testing.T) {
+	onRouter(t, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer1)
+		r.Set(testnet.Refuses, other1)
+		r.Deliver(peer0, oneWay(other1))
+		r.Set(testnet.Queues, peer1)
+		r.Deliver(peer0, oneWay(peer1))
+		r.Forget()
+		r.Finish(peer1, lnd.Result{Err: lnet.ErrTimeout, Unsent: true})
+		testnet.Want(t, "resends", r.Stats().Resends, 0)
+	}, withTwoNIDs)
+}
+
+func TestARouterDoesNotDiscoverWhatLiesBeyondTheNextRouter(t *testing.T) {
+	far := nid.MustParse("10.0.7.1@o2ib7")
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		r.Forget()
+		r.Deliver(peer0, oneWay(far))
+		testnet.WantList(t, "messages and pings through the gateway", []int{len(r.Sent(other1)), len(r.Pings(other1))}, 1, 0)
+	}, testnet.Routing, testnet.Via(far.Net(), other1))
+}

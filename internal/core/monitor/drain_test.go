@@ -124,3 +124,16 @@ func TestAMultiRailSenderIsToldOnlyByAPushThatArrives(t *testing.T) {
 		}, testnet.Routing)
 	}
 }
+
+func TestARouterThatHasStoppedIsNotDrainedWhileAMessageIsInIt(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer1)
+		r.Set(testnet.Queues, peer1)
+		forwardOne(r)
+		testnet.Reconfigure(t, r.Node, stopRouting)
+		testnet.Sleep(7 * time.Second)
+		testnet.Want(t, "its state", r.Routing(), lnet.RoutingInfo{InTransit: 1})
+	}, testnet.Routing, func(c *lnet.Config) {
+		c.Tunables.RouterCheckInterval, c.Tunables.RouterPingTimeout = time.Second, time.Second
+	})
+}

@@ -136,3 +136,32 @@ func TestAConnectionWithNoAlternativeOutlastsItsInterface(t *testing.T) {
 		testnet.WantErr(t, "a PUT meanwhile", r.Put(t.Context(), testnet.Target(peer0, 0), nil, acked), testnet.ErrBroken)
 	})
 }
+
+func TestNewsOfARemovedInterfaceIsIgnored(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		host := r.Driver(own1).Host
+		testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Interfaces = c.Interfaces[:1] })
+		host.LinkChanged(testnet.ErrBroken)
+		r.Settle()
+		testnet.Want(t, "lines in the log", r.Logged("interface down"), 0)
+	})
+}
+
+func TestALinkThatIsLostAlreadyIsNotGivenUpAgain(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Refuses, peer1)
+		r.Break(peer1)
+		monitor.Of(r.Node).SetCarrier(1, testnet.ErrBroken)
+		r.Push(peer0, withDown(testnet.MultiRail(peer0, peer1), 1))
+		testnet.Want(t, "resets", len(r.Resets(peer1)), 0)
+	})
+}
+
+func TestATransientNodeTellsNobodyOfAChange(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer0)
+		monitor.Of(r.Node).SetCarrier(1, testnet.ErrBroken)
+		r.Settle()
+		testnet.Want(t, "pushes", len(r.Pushes(peer0)), 0)
+	}, testnet.Transient, func(c *lnet.Config) { c.Peers = []lnet.PeerConfig{{Primary: peer0}} })
+}

@@ -4,9 +4,14 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+
+	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/core/monitor"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
 )
 
 func TestALimitIsLoggedOnceAMinuteAndCountedEachTime(t *testing.T) {
@@ -20,4 +25,15 @@ func TestALimitIsLoggedOnceAMinuteAndCountedEachTime(t *testing.T) {
 		r.ResetStats()
 		testnet.Want(t, "limits after a reset", len(r.Limits()), 0)
 	})
+}
+
+func TestTheLogNamesAPeerOnlyForALimitThatHasOne(t *testing.T) {
+	core, log := observer.New(zap.WarnLevel)
+	node, err := lnet.New(lnet.Config{}, lnet.WithLogger(zap.New(core)))
+	testnet.Must(t, err)
+	monitor.Of(node).LimitReached(lnd.Limit{Name: "a"}, nid.NID{})
+	monitor.Of(node).LimitReached(lnd.Limit{Name: "b"}, peer0)
+	node.Routing() // it waits for the monitor
+	testnet.WantList(t, "lines, and those with a peer", []int{log.Len(), log.FilterFieldKey("peer").Len()}, 2, 1)
+	testnet.Must(t, node.Close(t.Context()))
 }

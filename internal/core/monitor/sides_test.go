@@ -6,6 +6,7 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/core/monitor"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
@@ -52,5 +53,15 @@ func TestOnlyAnotherNodesPingOfARoutersNetKeepsItUp(t *testing.T) {
 		testnet.Want(t, "lines on that", r.Logged("reporting a net as up"), 1)
 		testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Routing = false })
 		testnet.WantList(t, "the sides of a node that is no router", areUp(), true, true)
+	}, testnet.Routing)
+}
+
+func TestTheFirstPingOfAnUnpingedNetShowsOnlyItsSoundInterfacesAsUp(t *testing.T) {
+	testnet.OnRig(t, testnet.NIDs("10.0.0.1@o2ib", "10.0.0.11@o2ib", "10.0.0.21@o2ib"), func(t *testing.T, r *testnet.Rig) {
+		testnet.Sleep(2 * time.Minute)
+		monitor.Of(r.Node).SetCarrier(1, testnet.ErrBroken)
+		testnet.Must(t, r.SetHealth(r.NIDs()[2], 0))
+		nis := described(t, r, peer0).NIs
+		testnet.WantList(t, "which are up", []bool{nis[0].Up, nis[1].Up, nis[2].Up}, true, false, false)
 	}, testnet.Routing)
 }

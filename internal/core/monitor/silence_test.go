@@ -2,6 +2,7 @@ package monitor_test
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -208,4 +209,35 @@ func TestOnTCPSilenceMustOutlastARetransmission(t *testing.T) {
 			testnet.Want(t, "just after it", pathOf(r, rails[0]), lnet.PathSilent)
 		}, testnet.NoDiscovery, func(c *lnet.Config) { c.Peers = []lnet.PeerConfig{{Primary: rails[0], Others: rails[1:]}} })
 	}
+}
+
+func TestASiblingThatIsLostIsNoWitness(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Refuses, peer1)
+		r.Break(peer1)
+		testnet.Sleep(40 * time.Second)
+		r.Forget()
+		r.Set(testnet.Swallows, peer0)
+		r.Send(peer0, acked)
+		testnet.Sleep(10 * time.Second)
+		testnet.WantList(t, "pings of the lost rail, and resets of the silent one", []int{len(r.Pings(peer1)), len(r.Resets(peer0))}, 0, 0)
+		testnet.Want(t, "lines that call it silent", r.Logged("is silent"), 0)
+	})
+}
+
+func TestOnlySoManySiblingsAreAskedToWitness(t *testing.T) {
+	var rails []nid.NID
+	for i := range 12 {
+		rails = append(rails, nid.MustParse(fmt.Sprintf("10.0.0.%d@o2ib", 100+i)))
+	}
+	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+		r.Connect(rails...)
+		r.Set(testnet.Swallows, rails...)
+		r.SendTo(lnet.Target{NID: rails[0], Portal: testnet.Portal, Source: own0}, 0, acked)
+		testnet.Sleep(450 * time.Millisecond)
+		pinged := slices.DeleteFunc(rails[1:], func(id nid.NID) bool { return len(r.Pings(id)) == 0 })
+		testnet.Want(t, "siblings that are pinged", len(pinged), 8)
+	}, testnet.NoDiscovery, func(c *lnet.Config) {
+		c.Peers = []lnet.PeerConfig{{Primary: rails[0], Others: slices.Clone(rails[1:])}}
+	})
 }

@@ -279,3 +279,31 @@ func TestWithoutHealthALostLinkIsStillConnectedAgain(t *testing.T) {
 		testnet.Want(t, "connected", r.NI(peer1).Connected, true)
 	}, func(c *lnet.Config) { c.Tunables.HealthSensitivity = 0 })
 }
+
+func TestTheMonitorForgetsTheLinksOfADeletedPeerAndNoOthers(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		m := monitor.Of(r.Node)
+		watched := func() int { return len(m.WatchedLinks(m.Engine.Topology().Local(own1))) }
+		r.Set(testnet.Refuses, peer1)
+		r.Break(peer1)
+		testnet.Sleep(time.Minute)
+		testnet.Want(t, "links that are remembered once the pings have been given up", watched(), 1)
+		testnet.Must(t, r.DeletePeer(peer0))
+		testnet.Sleep(time.Minute)
+		testnet.Want(t, "and once the peer is deleted", watched(), 0)
+	}, func(c *lnet.Config) { c.Tunables.RecoveryLimit = 5 * time.Second })
+}
+
+func TestALostLinkOfAPeerThatIsGoneAltogetherIsNotPingedWhenItsInterfaceReturns(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Refuses, peer0, peer1)
+		r.Break(peer0)
+		r.Break(peer1)
+		testnet.Sleep(time.Minute)
+		monitor.Of(r.Node).SetCarrier(1, testnet.ErrBroken)
+		r.Forget()
+		monitor.Of(r.Node).SetCarrier(1, nil)
+		testnet.Sleep(time.Minute)
+		testnet.Want(t, "pings", len(r.Pings(peer1)), 0)
+	})
+}

@@ -268,3 +268,15 @@ func TestAProbeNeedsOneNetWithADriver(t *testing.T) {
 	_, err := prober.Probe(t.Context(), testnet.RailsA[0], testnet.RailsB[0])
 	testnet.WantErr(t, "a probe after the close", err, lnet.ErrClosed)
 }
+
+func TestAFailedChangeThatStoppedNothingRestartsNothing(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Refuses, testnet.RailsA[1])
+		err := r.Reconfigure(func(c *lnet.Config) error {
+			c.Interfaces = append(c.Interfaces, lnet.InterfaceOf(testnet.RailsA[1]))
+			return nil
+		})
+		testnet.WantErr(t, "the change", err, testnet.ErrBroken)
+		testnet.Want(t, "it speaks of the earlier interfaces", strings.Contains(err.Error(), "earlier"), false)
+	})
+}
