@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"errors"
+	"fmt"
 	"runtime"
 	"sync/atomic"
 	"testing"
@@ -9,10 +10,12 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/core/monitor"
 	"github.com/lnetd/lnetd/internal/testing/rdmasim"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
+	"github.com/lnetd/lnetd/peers"
 )
 
 func TestAPeerThatReadsNoAnswersGetsOnlyItsShare(t *testing.T) {
@@ -110,4 +113,29 @@ func TestEachPeerThatReadsNoAnswersGetsHalfOfWhatIsLeft(t *testing.T) {
 		r.Deliver(peer0, testnet.Message(lnd.Put, peer0, own0, 0))
 		testnet.Want(t, "the queue after a PUT that asks for an ACK", r.NI(peer0).Credits.Available, queued)
 	})
+}
+
+func TestAFullPeerTableRefusesWhatNeedsAnotherEntry(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer0)
+		table := monitor.Of(r.Node).Engine.Peers
+		for i := 0; ; i++ {
+			if _, err := table.Get(nid.MustParse(fmt.Sprint(i, "@gni"))); err != nil {
+				break
+			}
+		}
+		_, err := r.StartPut(testnet.Target(other0, 0), nil, acked, testnet.Ignore)
+		testnet.WantErr(t, "a PUT to a new peer", err, peers.ErrFull)
+		testnet.WantErr(t, "a route through one", r.Reconfigure(func(c *lnet.Config) error {
+			testnet.Via(nid.MustParse("1@gni").Net(), other0)(c)
+			return nil
+		}), peers.ErrFull)
+		r.Deliver(other0, testnet.PingFrom(other0, own0))
+		r.Deliver(peer0, oneWay(peer1))
+		r.Push(peer0, testnet.MultiRail(peer0, other1))
+		testnet.WantCounts(t, "drops", r.Stats().Drops, map[lnet.DropCause]uint64{lnet.DropOverloaded: 2})
+		testnet.Want(t, "an advertised NID is known", r.NI(other1).NID.IsValid(), false)
+		testnet.Want(t, "limits reached", len(r.Limits()), 1)
+		testnet.Want(t, "the peer table is that limit", testnet.HasReached(r.Node, "peer_table"), true)
+	}, testnet.Routing)
 }

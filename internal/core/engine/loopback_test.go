@@ -5,9 +5,11 @@ import (
 	"os"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/lnd/tcp"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -46,4 +48,32 @@ func TestOnlyAPingFromItsOwnNetDialsTheNodeItself(t *testing.T) {
 		ping(source)
 		testnet.Want(t, fmt.Sprint("a ping from ", source, " has crossed the interface"), node.Interfaces()[1].Traffic.Received.Total() > 0, true)
 	}
+}
+
+func TestANodeThatMayNotOrCannotDialItselfUsesLoopback(t *testing.T) {
+	elsewhere, err := nid.ParseRanges("192.0.2.*@tcp")
+	testnet.Must(t, err)
+	for name, change := range map[string]func(*lnet.Config){
+		"transient":   testnet.Transient,
+		"not allowed": func(c *lnet.Config) { c.Allow = elsewhere },
+		"no listener": func(c *lnet.Config) { c.Accept = tcp.AcceptNone },
+	} {
+		network := testnet.TCP(t)
+		node := network.Start(t, 0, change)
+		_, err := node.Ping(t.Context(), network.NID(0), lnet.PingOptions{})
+		testnet.WantErr(t, name+": the ping", err)
+		testnet.Want(t, name+": connections", len(node.Connections()), 0)
+	}
+}
+
+func TestAFaultOfLoopbackIsNotResent(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		inbox := r.Offer(lnet.Match{}, lnet.MD{Put: true})
+		_, err := r.StartPut(testnet.Target(own0, 0), nil, lnet.PutOptions{}, func(lnet.Event) {
+			_, _ = r.StartPut(testnet.Target(own0, 0), nil, lnet.PutOptions{Timeout: time.Millisecond}, testnet.Ignore)
+		})
+		testnet.Must(t, err)
+		testnet.Sleep(time.Second)
+		testnet.WantList(t, "PUTs that arrived, and resends", []int{len(inbox.Events()), int(r.Stats().Resends)}, 2, 0)
+	})
 }

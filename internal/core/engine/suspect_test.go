@@ -1,11 +1,13 @@
 package engine_test
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/internal/wire"
 )
 
 func TestASilentLinkIsClosedEarlyOnlyIfThatFreesARepeatableTransferAndLosesNothing(t *testing.T) {
@@ -95,4 +97,19 @@ func TestATransferThatHoldsAPutWithoutAnAckIsNotClosedForARepeatableOne(t *testi
 		testnet.Sleep(3 * time.Second)
 		testnet.Want(t, "resets", len(r.Resets(peer0)), 0)
 	})
+}
+
+func TestAnAnswerThatHasBegunKeepsASilentConnectionUnlessItIsAPings(t *testing.T) {
+	for portal, resets := range map[uint32]int{testnet.Portal: 0, wire.PingPortal: 1} {
+		testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+			r.Offer(lnet.Match{Bits: wire.PingMatchBits}, lnet.MD{Get: true, Truncate: true})
+			r.Set(testnet.Stalls, peer0)
+			get := testnet.PingFrom(peer0, own0)
+			get.Portal = portal
+			r.Deliver(peer0, get)
+			r.Send(peer0, repeatable)
+			testnet.Sleep(3 * time.Second)
+			testnet.Want(t, fmt.Sprint("resets with a REPLY of portal ", portal), min(len(r.Resets(peer0)), 1), resets)
+		})
+	}
 }

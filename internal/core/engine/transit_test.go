@@ -457,8 +457,32 @@ func TestARouterDoesNotResendToANIDThatCannotBeConnected(t *testing.T) {
 func TestARouterDoesNotDiscoverWhatLiesBeyondTheNextRouter(t *testing.T) {
 	far := nid.MustParse("10.0.7.1@o2ib7")
 	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		r.Describe(testnet.Router(other1, nid.MustParse("10.0.7.3@o2ib7")))
+		testnet.Sleep(2 * time.Second)
 		r.Forget()
 		r.Deliver(peer0, oneWay(far))
 		testnet.WantList(t, "messages and pings through the gateway", []int{len(r.Sent(other1)), len(r.Pings(other1))}, 1, 0)
 	}, testnet.Routing, testnet.Via(far.Net(), other1))
+}
+
+func TestARouterKeepsTheNamedNIDIfTheOthersInterfaceIsDown(t *testing.T) {
+	testnet.OnRig(t, testnet.NIDs("10.0.0.1@o2ib", "10.0.1.1@o2ib1", "10.0.2.1@o2ib2"), func(t *testing.T, r *testnet.Rig) {
+		third := nid.MustParse("10.0.2.2@o2ib2")
+		testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Peers = []lnet.PeerConfig{{Primary: peer1, Others: []nid.NID{third}}} })
+		r.Set(testnet.Refuses, peer1)
+		r.Driver(third).Host.LinkChanged(testnet.ErrBroken)
+		r.Driver(peer1).Host.LinkChanged(testnet.ErrBroken)
+		testnet.Want(t, "a message is taken", r.Deliver(peer0, oneWay(peer1)), false)
+	}, testnet.Routing, testnet.NoDiscovery)
+}
+
+func TestAMessageBeyondTheShareStillWaitsForAHopThatIsOnlyConnecting(t *testing.T) {
+	hops := testnet.NIDs("10.0.1.21@o2ib1", "10.0.1.22@o2ib1", "10.0.1.23@o2ib1")
+	onRouter(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Queues, hops...)
+		for _, hop := range hops {
+			r.Deliver(peer0, oneWay(hop))
+		}
+		testnet.Want(t, "messages for the third hop", len(r.Sent(hops[2])), 1)
+	}, func(c *lnet.Config) { c.Buffers.Small = 4 })
 }

@@ -4,3 +4,6 @@ package monitor
 func (m *Monitor) SetCarrier(i int, down error) {
 	m.do(func() { m.setCarrier(m.Engine.Topology().Locals[i], down) })
 }
+
+// CarrierFault says why an interface is down on a host with some addresses.
+var CarrierFault = InterfaceSettings.carrierFault

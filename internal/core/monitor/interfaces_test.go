@@ -2,12 +2,16 @@ package monitor_test
 
 import (
 	"errors"
+	"fmt"
+	"net/netip"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/core/monitor"
+	"github.com/lnetd/lnetd/internal/core/netstate"
+	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/internal/testing/rdmasim"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 )
@@ -164,4 +168,15 @@ func TestATransientNodeTellsNobodyOfAChange(t *testing.T) {
 		r.Settle()
 		testnet.Want(t, "pushes", len(r.Pushes(peer0)), 0)
 	}, testnet.Transient, func(c *lnet.Config) { c.Peers = []lnet.PeerConfig{{Primary: peer0}} })
+}
+
+func TestAnInterfaceIsDownWithoutItsAddressOrItsLink(t *testing.T) {
+	addr := netip.PrefixFrom(own0.Addr(), 24)
+	for want, addresses := range map[string][]host.Address{
+		"<nil>":                             {{Interface: "ib0", Prefix: addr, Up: true}},
+		"the link of ib0 is down":           {{Interface: "ib0", Prefix: addr}},
+		"ib0 has lost the address 10.0.0.1": nil,
+	} {
+		testnet.Want(t, "the fault", fmt.Sprint(monitor.CarrierFault(monitor.InterfaceSettings{Local: &netstate.Local{NID: own0}, Name: "ib0"}, addresses)), want)
+	}
 }

@@ -101,3 +101,19 @@ func TestARemovedInterfacePingsItselfNoMore(t *testing.T) {
 		testnet.Want(t, "messages", r.Stats().Sent.Total(), 0)
 	})
 }
+
+func TestAnInterfacesPingsOfItselfKeepTheirPace(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+		testnet.Must(t, r.SetHealth(own0, 100))
+		testnet.Sleep(900 * time.Millisecond)
+		testnet.Must(t, r.SetHealth(own0, 100))
+		testnet.Sleep(900 * time.Millisecond)
+		testnet.Want(t, "pings, since a new setting starts the wait anew", r.Interfaces()[1].Health.Pings, 0)
+		r.Connect(peer0)
+		r.Set(testnet.Stalls, peer0)
+		r.Send(peer0, acked)
+		r.Finish(peer0, lnd.Result{Err: lnet.ErrTimeout})
+		testnet.Sleep(200 * time.Millisecond)
+		testnet.Want(t, "pings, since a failure does not", r.Interfaces()[1].Health.Pings, 1)
+	}, testnet.NoDiscovery)
+}
