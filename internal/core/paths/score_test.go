@@ -93,7 +93,8 @@ func TestAUserProcessDoesNotOwnItsNIDs(t *testing.T) {
 
 func TestRulesAreEqualOnlyInAllTheirParts(t *testing.T) {
 	rule := Rule{Source: pattern("o2ib"), Destination: pattern("o2ib"), Gateway: pattern("o2ib")}
-	want(t, "the same", Rules{rule}.Equal(Rules{rule}), true)
+	same := rule
+	want(t, "the same", Rules{rule}.Equal(Rules{same}), true)
 	for name, change := range map[string]func(*Rule){
 		"source":      func(r *Rule) { r.Source = pattern("tcp") },
 		"destination": func(r *Rule) { r.Destination = pattern("tcp") },
