@@ -8,14 +8,14 @@ PROFILE := packaging/lnetd.pgo
 ifdef QUICK
 SCHEDULES := 2000
 LAB_FLAGS := -quick
-PLANTED := -seeds 12 -racks 4
-# These take a minute under the race detector. The target schedules runs the first without it.
-UNIT_FLAGS := -skip 'TestSchedules|TestShardsGrow|TestIdleConnectionsKeep|TestQueuedMessagesAllEnd'
+# These are slow under the race detector. The target schedules runs the first without it, and unit runs the engine's.
+LARGE := TestQueuedMessagesAllEnd|ReadsNoAnswers|TestAFullPeerTable|TestAPeersQueueIsBounded|TestSickDestinations
+UNIT_FLAGS := -skip 'TestSchedules|TestShardsGrow|TestIdleConnectionsKeep|$(LARGE)'
 # The race detector needs a second build of every library, so it is kept for the packages that carry messages.
-NO_RACE := ./cmd/... ./test/... $(addprefix ./internal/,cli/... config daemon/... diag/... host/... naming/... wire)
+NO_RACE := ./bench ./check ./cmd/... ./test/... $(addprefix ./internal/,cli/... config daemon/... diag/... host/... naming/... wire)
 else
 SCHEDULES := 10000
-PLANTED := -seeds 500 -racks 100
+SLOW_SUITES := planted
 SLOW_CHECKS := vet-builds fresh-schedules
 endif
 
@@ -46,7 +46,7 @@ test-all: packages
 
 # The unit tests and the lab have real deadlines, so they run in turn.
 timed:
-	$(MAKE) -j1 unit lab planted
+	$(MAKE) -j1 unit lab $(SLOW_SUITES)
 
 # These checks have no deadlines, so they take only the CPU time that the timed ones leave.
 untimed:
@@ -88,6 +88,7 @@ unit:
 	go test -tags lockstat -run Lanes ./lnd
 	go test -race -short -vet=off $(UNIT_FLAGS) $(filter-out $(if $(NO_RACE),$(shell go list $(NO_RACE))),$(shell go list ./...))
 	$(if $(NO_RACE),go test -short -vet=off $(NO_RACE))
+	$(if $(LARGE),go test -short -vet=off -run '$(LARGE)' ./internal/core/engine)
 
 schedules:
 	go test -timeout 0 -run TestSchedules . -args -schedules $(SCHEDULES)
@@ -112,7 +113,7 @@ lab: packages
 
 # Sites and racks with one fault or none, in network namespaces. They mostly wait, so many run at once. It needs root.
 planted: packages
-	go test -count 1 -timeout 1h -parallel 8 -v ./test/planted -args $(PLANTED)
+	go test -count 1 -timeout 1h -parallel 8 -v ./test/planted -args -seeds 500 -racks 100
 
 # The unit under systemd, the batch script under Slurm, a matrix of 64 processes, and silent rails between namespaces. It needs root.
 sites:

@@ -27,9 +27,11 @@ var (
 	RailsA = NIDs("10.0.0.1@o2ib", "10.0.1.1@o2ib1")
 	RailsB = NIDs("10.0.0.2@o2ib", "10.0.1.2@o2ib1")
 
-	NearEnd, FarEnd = RailsA[0], RailsB[1]
-	Near, Far       = NearEnd.Net(), FarEnd.Net()
-	RouterNIDs      = [][]nid.NID{NIDs("10.0.0.101@o2ib", "10.0.1.101@o2ib1"), NIDs("10.0.0.102@o2ib", "10.0.1.102@o2ib1")}
+	NearEnd    = RailsA[0]
+	FarEnd     = RailsB[1]
+	Near       = NearEnd.Net()
+	Far        = FarEnd.Net()
+	RouterNIDs = [][]nid.NID{NIDs("10.0.0.101@o2ib", "10.0.1.101@o2ib1"), NIDs("10.0.0.102@o2ib", "10.0.1.102@o2ib1")}
 )
 
 // WithWorld replaces a node's clock and randomness.
