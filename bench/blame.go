@@ -123,6 +123,22 @@ func (q *inquest) blameLostNodes() {
 	q.accuse(s)
 }
 
+// pairsOn returns the pairs that can speak of a node. One that keeps half its speed with some peer
+// does not explain a pair that is ten times slower than that: the fault there is the link's, or the partner's.
+func (q *inquest) pairsOn(n nid.NID) []*edge {
+	const farSlower = 10
+	var best float64
+	for _, e := range where(q.of[n], isOpen) {
+		if hasFigures(e) && q.lossiness(e.result) == sound {
+			best = max(best, e.result.OpsPerS)
+		}
+	}
+	if best < q.typical/2 {
+		return q.of[n]
+	}
+	return where(q.of[n], func(e *edge) bool { return hasFigures(e) && e.result.OpsPerS >= best/farSlower })
+}
+
 // tally counts the pairs that speak of a node in one role: the sound ones, and the bad ones whose partner is sound with another node.
 // It adds the partners of those to a set.
 func (q *inquest) tally(n nid.NID, asClient bool, partners map[nid.NID]bool) (bad, all int) {
@@ -130,7 +146,7 @@ func (q *inquest) tally(n nid.NID, asClient bool, partners map[nid.NID]bool) (ba
 	if asClient {
 		partnersSound = q.soundAsServer
 	}
-	for _, e := range q.of[n] {
+	for _, e := range q.pairsOn(n) {
 		switch {
 		case (e.from == n) != asClient:
 		case !e.isBad():
@@ -155,7 +171,7 @@ func (q *inquest) blameNodes(isEnough func(bad, all int) bool) {
 		if !standsOut || len(partners) < 2 {
 			continue
 		}
-		s := &suspect{part: oneNode, bad: where(q.of[n], isOpen)}
+		s := &suspect{part: oneNode, bad: where(q.pairsOn(n), isOpen)}
 		if badAsClient > 0 && 2*badAsClient >= asClient {
 			s.from = []nid.NID{n}
 		}

@@ -54,6 +54,10 @@ func withNodes(rate float64, nodes ...int) fabric {
 	return when(rate, func(from, to int) bool { return slices.Contains(nodes, from) || slices.Contains(nodes, to) })
 }
 
+func onLink(rate float64, a, b int) fabric {
+	return when(rate, func(from, to int) bool { return (from == a && to == b) || (from == b && to == a) })
+}
+
 func acrossUplink(rate float64, lastNear int) fabric {
 	return when(rate, func(from, to int) bool { return (from <= lastNear) != (to <= lastNear) })
 }
@@ -81,6 +85,10 @@ func TestAFaultIsOneFinding(t *testing.T) {
 		"one way":           {4, when(50, func(from, to int) bool { return from > 2 && to <= 2 }), []string{"traffic from the clients 3@gni, 4@gni to the servers 1@gni, 2@gni is slow"}},
 		"a node and an uplink": {9, func(from, to int) float64 { return min(withNodes(30, 9)(from, to), acrossUplink(50, 4)(from, to)) },
 			[]string{"the node 9@gni is slow", groups}},
+		"a link beside a pair that is a little slow": {3, func(from, to int) float64 { return min(onLink(1, 2, 3)(from, to), onLink(80, 1, 2)(from, to)) },
+			[]string{"the link from client 2@gni to server 3@gni is slow: 1%", "the link from client 3@gni to server 2@gni is slow: 1%"}},
+		"a slow node with a dead link": {5, func(from, to int) float64 { return min(withNodes(60, 2)(from, to), onLink(0, 2, 3)(from, to)) },
+			[]string{"the node 2@gni is slow with every peer: 60%", "the link from client 2@gni to server 3@gni fails", "the link from client 3@gni to server 2@gni fails"}},
 		"everything": {4, withNodes(0, 1, 2, 3), []string{"all 12 pairs failed"}},
 	} {
 		got := c.judged(c.nodes, AllPairs, 0, 0).Findings()
