@@ -83,7 +83,7 @@ func race(ctx context.Context, self string, console *lnet.Node, peer nid.NID) {
 	check(session.AddClient(ctx, peer, &work))
 	collisions := 0
 	for i := range *count {
-		core, logs := observer.New(zap.InfoLevel)
+		core, logs := observer.New(zap.DebugLevel)
 		node := start(self, 8, lnet.WithLogger(zap.New(core)))
 		server, err := bench.Serve(node, nil)
 		check(err)
@@ -98,7 +98,10 @@ func race(ctx context.Context, self string, console *lnet.Node, peer nid.NID) {
 		peerStarted.Wait()
 		for deadline := time.Now().Add(time.Minute); node.Stats().Received.Put < 3; time.Sleep(10 * time.Millisecond) {
 			if time.Now().After(deadline) {
-				log.Fatalf("race %d: the peer's pings do not arrive: %+v", i, node.Connections())
+				for _, line := range logs.All() {
+					log.Println(line.Time.Format(time.StampMicro), line.Message, line.ContextMap())
+				}
+				log.Fatalf("race %d: the peer's pings do not arrive: %+v\n%+v", i, node.Stats(), node.Connections())
 			}
 		}
 		check(session.Stop(ctx, peer))
@@ -111,7 +114,6 @@ func race(ctx context.Context, self string, console *lnet.Node, peer nid.NID) {
 		}
 		check(server.Close())
 		check(node.Close(ctx))
-		time.Sleep(50 * time.Millisecond) // until the peer has seen the close, it may send the next race's first ping to the old socket
 	}
 	stats, err := session.Stat(ctx, peer)
 	check(err)
