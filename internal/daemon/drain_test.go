@@ -126,6 +126,7 @@ func TestASecondSignalEndsADrain(t *testing.T) {
 	s.sendThrough(true)
 	must(t, s.process.Process.Signal(syscall.SIGTERM))
 	s.expect("^STOPPING=1")
+	s.expect("^STATUS=draining: ") // only now is routing off
 	s.Shows("routing show", "forwarding: 1")
 	must(t, s.process.Process.Signal(syscall.SIGTERM))
 	if err := s.process.Wait(); err == nil || !strings.Contains(err.Error(), "terminated") {
