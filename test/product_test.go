@@ -19,7 +19,7 @@ func TestProduct(t *testing.T) {
 	slowStep(t, pair, "the traffic class shows on the wire", testTrafficClass)
 	slowStep(t, pair, "the adapter qualifies", testQualify)
 	slowStep(t, pair, "a device's events show in the trace", testDeviceEvents)
-	step(t, pair, "failures give the remedy", testFailures)
+	slowStep(t, pair, "failures give the remedy", testFailures)
 	slowStep(t, pair, "an ordinary user", testOrdinaryUser)
 	slowStep(t, pair, "a temporary address is no NID", testTemporaryAddress)
 	slowStep(t, pair, "a closed pipe stops a console", testClosedPipe)
