@@ -14,13 +14,14 @@ import (
 
 // TestDiagnosis makes real faults, which check, doctor and trace must name.
 func TestDiagnosis(t *testing.T) {
+	slow(t)
 	pair := sharedPair(t)
-	slowStep(t, pair, "check", testCheck)
-	slowStep(t, pair, "check sees a bad path", testBadPath)
-	slowStep(t, pair, "check skips a private net", testPrivateNet)
+	step(t, pair, "check", testCheck)
+	step(t, pair, "check sees a bad path", testBadPath)
+	step(t, pair, "check skips a private net", testPrivateNet)
 	step(t, pair, "trace", testTrace)
-	slowStep(t, pair, "trace without privilege", testTraceWithoutPrivilege)
-	slowStep(t, pair, "doctor", testDoctor)
+	step(t, pair, "trace without privilege", testTraceWithoutPrivilege)
+	step(t, pair, "doctor", testDoctor)
 }
 
 // checks runs a line that ends in "lnetd check". Each want is a NID with its stage and its fault, or "ok".
