@@ -8,7 +8,7 @@ PROFILE := packaging/lnetd.pgo
 ifdef QUICK
 SCHEDULES := 2000
 LAB_FLAGS := -quick
-# These are slow under the race detector. The target schedules runs the first without it, and unit runs the engine's.
+# The skipped tests are slow under the race detector. TestSchedules and the engine's LARGE tests run without it instead.
 LARGE := TestQueuedMessagesAllEnd|ReadsNoAnswers|TestAFullPeerTable|TestAPeersQueueIsBounded|TestSickDestinations
 UNIT_FLAGS := -skip 'TestSchedules|TestShardsGrow|TestIdleConnectionsKeep|$(LARGE)'
 # The race detector needs a second build of every library, so it is kept for the packages that carry messages.

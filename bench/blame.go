@@ -123,8 +123,8 @@ func (q *inquest) blameLostNodes() {
 	q.accuse(s)
 }
 
-// pairsOn returns the pairs that can speak of a node. One that keeps half its speed with some peer
-// does not explain a pair that is ten times slower than that: the fault there is the link's, or the partner's.
+// pairsOn returns the pairs that count as evidence on a node. If its best slow pair still has half the typical rate,
+// the node cannot explain a pair that has failed or is ten times slower. Such a pair is left to its link or its partner.
 func (q *inquest) pairsOn(n nid.NID) []*edge {
 	const farSlower = 10
 	var best float64

@@ -42,7 +42,7 @@ func (m *Monitor) pingsOf(l *netstate.Link) *linkPings {
 
 func isGone(l *netstate.Link) bool { return l.Local.Removed.Load() || l.Remote.Peer() == nil }
 
-// forgetGoneLinks drops the idle watches of deleted peers and removed interfaces.
+// forgetGoneLinks drops the idle linkPings of deleted peers and removed interfaces.
 func (m *Monitor) forgetGoneLinks() {
 	maps.DeleteFunc(m.pings, func(l *netstate.Link, w *linkPings) bool { return isGone(l) && w.timer == nil && !w.probing })
 }
