@@ -228,12 +228,15 @@ func (p *Pair) Close() {
 func (l *Lab) arguments(number, memory int, sockets, console, control string, plugged [2]bool) []string {
 	// tsc=reliable: otherwise an emulated guest falls back to a clock that costs a trap to read.
 	boot := fmt.Sprintf("console=ttyS0 loglevel=4 panic=-1 net.ifnames=0 tsc=reliable clocksource=tsc no_timer_check guest=%d work=%s modules=%s", number, l.dir, l.kernel.modules())
-	accelerator := l.Accelerator
-	if accelerator == "tcg" && l.cpus > 1 {
+	accelerator, cpus := l.Accelerator, strconv.Itoa(l.cpus)
+	if accelerator == "tcg" {
 		accelerator += ",thread=multi" // a host thread for each CPU, so that the CPUs run at once
+		// QEMU emulates no memory barriers unless there is room for two CPUs. Without them virtio loses wake-ups, and a NIC stops.
+		boot += " nr_cpus=" + cpus
+		cpus += fmt.Sprint(",maxcpus=", max(l.cpus, 2))
 	}
 	args := []string{
-		"-accel", accelerator, "-cpu", "max", "-smp", strconv.Itoa(l.cpus), "-m", strconv.Itoa(memory), "-nodefaults", "-display", "none", "-no-reboot",
+		"-accel", accelerator, "-cpu", "max", "-smp", cpus, "-m", strconv.Itoa(memory), "-nodefaults", "-display", "none", "-no-reboot",
 		"-kernel", l.kernel.image(), "-initrd", l.kernel.initramfs(l.dir), "-append", boot,
 		"-chardev", "file,id=console,append=on,path=" + console, "-serial", "chardev:console",
 		"-virtfs", "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap",
