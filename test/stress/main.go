@@ -75,6 +75,23 @@ func swallow(node *lnet.Node) {
 	<-all
 }
 
+// awaitAllConnections waits for the three that a tcp peer opens one after another. A kernel whose
+// dial is cut off does not dial again for a second, and fails what it sends meanwhile.
+func awaitAllConnections(node *lnet.Node, peer nid.NID) {
+	for deadline := time.Now().Add(time.Minute); peer.Net().Type == nid.TCP; time.Sleep(time.Millisecond) {
+		kinds := map[string]bool{}
+		for _, c := range node.Connections() {
+			kinds[c.Type] = true
+		}
+		if kinds["control"] && kinds["bulk-in"] && kinds["bulk-out"] {
+			return
+		}
+		if time.Now().After(deadline) {
+			log.Fatalf("want a connection of each type, got %+v", node.Connections())
+		}
+	}
+}
+
 // race has the peer's selftest module send to a new node of ours, while the new node pings the peer.
 func race(ctx context.Context, self string, console *lnet.Node, peer nid.NID) {
 	session := selftest.NewCaller(console, nid.NID{}).NewSession(time.Minute, true)
@@ -105,6 +122,7 @@ func race(ctx context.Context, self string, console *lnet.Node, peer nid.NID) {
 			}
 		}
 		check(session.Stop(ctx, peer))
+		awaitAllConnections(node, peer)
 		directions := map[bool]bool{}
 		for _, c := range node.Connections() {
 			directions[c.Active] = true
