@@ -36,10 +36,12 @@ type probe struct {
 // Probes are programs attached to the kernel's tracepoints. Nil is none.
 type Probes struct {
 	ring, lost *ebpf.Map
-	reader     *ringbuf.Reader
-	attached   []probe
-	lostSoFar  uint64
-	clock      clock
+	// lostCount maps lost into memory. A lookup by system call would switch off the probes on its CPU meanwhile.
+	lostCount *ebpf.Memory
+	reader    *ringbuf.Reader
+	attached  []probe
+	lostSoFar uint64
+	clock     clock
 }
 
 // Attach attaches to each tracepoint that it can, for connections with one of the ports at
@@ -102,7 +104,10 @@ func (p *Probes) makeMaps() (err error) {
 	if p.ring, err = ebpf.NewMap(&ebpf.MapSpec{Name: "lnetd_events", Type: ebpf.RingBuf, MaxEntries: ringSize}); err != nil {
 		return err
 	}
-	if p.lost, err = ebpf.NewMap(&ebpf.MapSpec{Name: "lnetd_lost", Type: ebpf.Array, KeySize: 4, ValueSize: 8, MaxEntries: 1}); err != nil {
+	if p.lost, err = ebpf.NewMap(&ebpf.MapSpec{Name: "lnetd_lost", Type: ebpf.Array, KeySize: 4, ValueSize: 8, MaxEntries: 1, Flags: unix.BPF_F_MMAPABLE}); err != nil {
+		return err
+	}
+	if p.lostCount, err = p.lost.Memory(); err != nil {
 		return err
 	}
 	p.reader, err = ringbuf.NewReader(p.ring)
@@ -156,10 +161,11 @@ func (p *Probes) drain(into []sighting) (_ []sighting, lost int, err error) {
 	if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
 		return into, 0, fmt.Errorf("read the kernel's events: %w", err)
 	}
-	var total uint64
-	if err := p.lost.Lookup(uint32(0), &total); err != nil {
+	var count [8]byte
+	if _, err := p.lostCount.ReadAt(count[:], 0); err != nil {
 		return into, 0, fmt.Errorf("count lost events: %w", err)
 	}
+	total := binary.NativeEndian.Uint64(count[:])
 	// The kernel also skips a program that would interrupt another. Since Linux 6.7 it counts those.
 	for _, a := range p.attached {
 		if stats, err := a.program.Stats(); err == nil {
