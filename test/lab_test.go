@@ -130,7 +130,24 @@ type guest struct {
 // step runs a subtest on a pair that others share.
 func step(t *testing.T, pair *lab.Pair, name string, test func(t *testing.T, a, b guest)) {
 	t.Helper()
-	t.Run(name, func(t *testing.T) { test(t, guest{pair.A, t}, guest{pair.B, t}) })
+	t.Run(name, func(t *testing.T) {
+		defer logKernelsIfFailed(t, pair)
+		test(t, guest{pair.A, t}, guest{pair.B, t})
+	})
+}
+
+func logKernelsIfFailed(t *testing.T, pair *lab.Pair) {
+	t.Helper()
+	if !t.Failed() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+	defer cancel()
+	for _, g := range []*lab.Guest{pair.A, pair.B} {
+		if lines, err := g.Output(ctx, "dmesg | tail -15"); err == nil {
+			t.Logf("the kernel's log in guest %d ends with:\n%s", g.Number, lines)
+		}
+	}
 }
 
 // slowStep is a step that only 'make test-all' runs.
