@@ -52,6 +52,7 @@ func (r *run) sample(t *test, s sender.Sender) {
 	}
 	pingWhile(func() bool { return sent < samplePings })
 	pingWhile(func() bool { return late > 0 && late < proofOfLoss && sent < samplePings+morePings })
+	r.locked(func() { t.latePings = uint32(late) })
 	isCounted := s.From.Net().Type == nid.TCP && !s.Gateway.IsValid() // TCP's own count is surer
 	switch {
 	case sent == 0:
@@ -85,13 +86,15 @@ type traffic struct {
 	depth                           int
 	segments, retransmits, needless uint32
 	localMTU, pathMTU               int
+	latePings                       uint32
 }
 
-// losesPackets passes over a few needless retransmits, which TCP also makes for a peer that is slow to answer. Many mean that the answers are lost.
+// losesPackets passes over a few needless retransmits, which TCP also makes for a peer that is slow to answer.
+// They mean that the answers are lost if they are many, or come with late pings: a slow peer's kernel acknowledges long before a ping is late.
 func (t traffic) losesPackets() bool {
 	const few, fewShare = 2, 0.05
 	areMany := t.retransmits > few && float64(t.retransmits) > fewShare*float64(t.segments)
-	return t.retransmits >= t.needless+proofOfLoss || areMany
+	return t.retransmits >= t.needless+proofOfLoss || areMany || min(t.retransmits, t.latePings) >= proofOfLoss
 }
 
 func trafficOf(nodes ...*lnet.Node) map[pair]traffic {
@@ -103,7 +106,7 @@ func trafficOf(nodes ...*lnet.Node) map[pair]traffic {
 			}
 			key := pair{c.Local, c.Peer.NID}
 			sum := sums[key]
-			sums[key] = traffic{c.Depth, sum.segments + c.TCP.Segments, sum.retransmits + c.TCP.Retransmits, sum.needless + c.TCP.Needless, c.TCP.LocalMTU, c.TCP.PathMTU}
+			sums[key] = traffic{c.Depth, sum.segments + c.TCP.Segments, sum.retransmits + c.TCP.Retransmits, sum.needless + c.TCP.Needless, c.TCP.LocalMTU, c.TCP.PathMTU, 0}
 		}
 	}
 	return sums

@@ -149,7 +149,11 @@ func (c *collector) judge(t *test) *Result {
 		result.notTested("the time was over before the test could tell", "raise --timeout")
 	case err == nil:
 		result.conclude(Pass)
-		result.addTraffic(c.sums[pair{t.way.From.NID, t.way.Hop(t.peer.nid)}], t.seen.PeerMTU)
+		sum := c.sums[pair{t.way.From.NID, t.way.Hop(t.peer.nid)}]
+		if !t.way.Gateway.IsValid() {
+			sum.latePings = t.latePings
+		}
+		result.addTraffic(sum, t.seen.PeerMTU)
 		if !t.carriedLarge() && !c.local.Bulk && t.peer.nid.Net().Type != nid.Lo {
 			result.Notes = append(result.Notes, "large packets were not tested, so a switch with a small MTU would not show; --bulk tests them")
 			if t.way.Gateway.IsValid() {
