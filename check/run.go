@@ -88,7 +88,7 @@ type test struct {
 	introduction sync.Once     // of the kernel to the peer
 	byKernel     bool          // its ping was lost, and the kernel had chosen the gateway
 	answered     bool          // the peer has answered a ping
-	latePings    uint32        // of its sample
+	latePings    uint32        // among the pings that look for packet loss
 	pinged       chan struct{} // closed once answered is settled
 }
 

@@ -36,7 +36,7 @@ type probe struct {
 // Probes are programs attached to the kernel's tracepoints. Nil is none.
 type Probes struct {
 	ring, lost *ebpf.Map
-	// lostCount maps lost into memory. A lookup by system call would switch off the probes on its CPU meanwhile.
+	// lostCount is the one value of the map lost, as memory. A system call that looked it up would switch off the probes on its CPU meanwhile.
 	lostCount *ebpf.Memory
 	reader    *ringbuf.Reader
 	attached  []probe
