@@ -113,7 +113,7 @@ lab: packages
 
 # Sites and racks with one fault or none, in network namespaces. They mostly wait, so many run at once. It needs root.
 planted: packages
-	go test -count 1 -timeout 1h -parallel 8 -v ./test/planted -args -seeds 500 -racks 100
+	go test -count 1 -timeout 1h -parallel 8 -v ./test/planted -args -seeds 500 -racks 100 -gray 60
 
 # The unit under systemd, the batch script under Slurm, a matrix of 64 processes, and silent rails between namespaces. It needs root.
 sites:

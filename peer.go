@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"iter"
 	"slices"
+	"time"
 
 	"github.com/lnetd/lnetd/credits"
 	"github.com/lnetd/lnetd/internal/core/netstate"
@@ -56,9 +57,10 @@ type PeerNIInfo struct {
 	// RouterCredits are its claim on this node's router buffers.
 	RouterCredits credits.Level `json:"router_credits"`
 	// QueuedBytes is the payload of the messages to it that have not finished.
-	QueuedBytes uint64  `json:"queued_bytes"`
-	Traffic     Traffic `json:"traffic"`
-	LastFailure string  `json:"last_failure,omitempty"`
+	QueuedBytes   uint64    `json:"queued_bytes"`
+	Traffic       Traffic   `json:"traffic"`
+	LastFailure   string    `json:"last_failure,omitempty"`
+	LastFailureAt time.Time `json:"last_failure_at,omitzero"`
 }
 
 // Peer describes the peer that has a NID, if there is one.
@@ -100,12 +102,13 @@ func (n *Node) describePeerNI(r *netstate.Remote) PeerNIInfo {
 	info := PeerNIInfo{
 		NID: r.NID, Connected: s.Users.Any(), Gateway: n.engine.Topology().Routes.GatewayOf(r) != nil,
 		Health: healthOf(&s.Health, s.Links()), Priorities: prioritiesOf(s.Priorities()),
-		Credits: s.Credits.Level(), QueuedBytes: queued, Traffic: traffic, LastFailure: errorText(s.LastFailure.Load()),
+		Credits: s.Credits.Level(), QueuedBytes: queued, Traffic: traffic,
 	}
+	info.LastFailure, info.LastFailureAt = lastFailureOf(r)
 	failed := false
 	for _, l := range s.Links() {
 		status, settings := l.Status(), l.Local.Settings()
-		info.Connected = info.Connected || status.Connected
+		info.Connected = info.Connected || status.Connected()
 		failed = failed || status.Failure != nil
 		if l.Preferred.Load() {
 			info.Preferred = append(info.Preferred, l.Local.NID)

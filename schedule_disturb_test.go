@@ -69,6 +69,8 @@ var (
 		{"replug a device", 2, (*schedule).replugDevice},
 		{"fail a device", 1, (*schedule).failDevice},
 		{"silence a device", 2, (*schedule).silenceDevice},
+		{"lose large packets", 2, (*schedule).loseLargePackets},
+		{"lose some packets", 1, (*schedule).loseSomePackets},
 		{"set a fault rule", 1, (*schedule).setFaultRule},
 		{"change a queue depth", 1, (*schedule).changeDepth},
 		{"remove an interface", 1, (*schedule).removeInterface},
@@ -193,13 +195,28 @@ func (s *schedule) failDevice(h *simHost) {
 func (s *schedule) silenceDevice(h *simHost) {
 	s.endSilence()
 	s.site.Sim.SetSilent(pickOne(&s.actor, h.nids...).Addr(), true)
-	s.sleep(pickOne(&s.actor, 0, time.Second, 2*time.Second))
+	s.sleep(pickOne(&s.actor, 0, time.Second, 2*time.Second, 8*time.Second)) // the longest lets a router find its side cut off
+}
+
+// loseLargePackets and loseSomePackets last as long as a silence.
+func (s *schedule) loseLargePackets(h *simHost) {
+	s.endSilence()
+	s.site.Sim.SetLargest(pickOne(&s.actor, h.nids...).Addr(), 1500)
+	s.sleep(pickOne(&s.actor, 0, 2*time.Second, 8*time.Second))
+}
+
+func (s *schedule) loseSomePackets(h *simHost) {
+	s.endSilence()
+	s.site.Sim.SetLoss(pickOne(&s.actor, h.nids...).Addr(), 0.03)
+	s.sleep(pickOne(&s.actor, 0, 2*time.Second))
 }
 
 func (s *schedule) endSilence() {
 	for _, h := range s.hosts {
 		for _, id := range h.nids {
 			s.site.Sim.SetSilent(id.Addr(), false)
+			s.site.Sim.SetLargest(id.Addr(), 0)
+			s.site.Sim.SetLoss(id.Addr(), 0)
 		}
 	}
 }

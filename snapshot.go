@@ -3,6 +3,7 @@ package lnet
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/lnetd/lnetd/credits"
 	"github.com/lnetd/lnetd/internal/core/engine"
@@ -17,6 +18,13 @@ func errorText(err error) string {
 		return ""
 	}
 	return err.Error()
+}
+
+func lastFailureOf(r *netstate.Remote) (cause string, at time.Time) {
+	if last := r.State.LastFailure.Load(); last != nil {
+		return last.Cause.Error(), last.Time
+	}
+	return "", at
 }
 
 // Priority is a rank that a [Rule] gives: the lowest is best. It is -1 where no rule applies, which is worst.
@@ -111,7 +119,8 @@ type PathState string
 const (
 	PathActive     PathState = "active"     // it is among the best
 	PathStandby    PathState = "standby"    // it is ready to take over
-	PathRecovering PathState = "recovering" // it works again, and is regaining its health
+	PathRecovering PathState = "recovering" // it answers again, and has yet to pass its trial or to regain its health
+	PathSlow       PathState = "slow"       // its messages take much longer than another's, so it gets fewer
 	PathSilent     PathState = "silent"     // nothing comes over it, so others have its traffic
 	PathFailed     PathState = "failed"
 )
@@ -129,10 +138,12 @@ func pathState(t *paths.Topology, l *netstate.Link) PathState {
 	switch status := l.Status(); {
 	case status.Failure != nil:
 		return PathFailed
-	case !status.Connected:
+	case !status.Connected():
 		return ""
-	case l.Suspect():
+	case status.Suspect():
 		return PathSilent
+	case status.Phase == netstate.Slow:
+		return PathSlow
 	case !t.IsOutranked(l):
 		return PathActive
 	case l.Degraded():
@@ -149,7 +160,7 @@ func (n *Node) Connections() (list []ConnectionInfo) {
 		for _, c := range ni.Driver.Connections() {
 			info := ConnectionInfo{Local: ni.NID, Connection: c}
 			if r := n.engine.Peers.Entry(c.Peer.NID); r != nil {
-				info.LastFailure = errorText(r.State.LastFailure.Load())
+				info.LastFailure, _ = lastFailureOf(r)
 				if l := r.State.LinkFrom(&ni.Local); l != nil && !c.Peer.IsUser() {
 					info.Path = pathState(t, l)
 					listed[l] = true

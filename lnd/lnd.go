@@ -82,8 +82,9 @@ type Connection struct {
 
 // TCPInfo is what the kernel knows of a TCP connection. The counts are since it was made.
 type TCPInfo struct {
-	RTT           time.Duration `json:"rtt_ns"`
-	Segments      uint32        `json:"segments"` // of data that this side has sent, with the retransmits
+	RTT           time.Duration `json:"rtt_ns"`     // TCP's mean, which includes the time by which the peer delays its acknowledgements
+	MinRTT        time.Duration `json:"min_rtt_ns"` // the shortest of the last five minutes
+	Segments      uint32        `json:"segments"`   // of data that this side has sent, with the retransmits
 	Retransmits   uint32        `json:"retransmits"`
 	Needless      uint32        `json:"needless"` // retransmits of what the peer already had
 	BytesSent     uint64        `json:"bytes_sent"`

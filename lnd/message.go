@@ -81,6 +81,9 @@ type Message struct {
 	// Stale says that a sink holds another peer's bytes. A driver that cannot tell
 	// whether the peer has written all of it clears it first.
 	Stale bool
+	// FullSize, on an outgoing GET, has the driver pad the message so that it fills the largest packet that its connection may send.
+	// Any LNet skips the padding, and an answer proves that such packets pass.
+	FullSize bool
 	// Partition, on an outgoing message, asks for a connection that [Host.Place] has put there. Without one, any will do.
 	Partition int
 	// Outlet, if set, is shared by all messages to one hop from one partition. The driver may

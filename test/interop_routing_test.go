@@ -31,6 +31,7 @@ func TestInteropRouting(t *testing.T) {
 			c.step("routing is turned off", testRoutingOff)
 			c.step("an asymmetric route in transit", testAsymmetricTransit)
 			c.step("a dead next hop", testDeadHop)
+			c.step("a side that is cut off", testCutSide)
 			c.step("a side that nobody pings", testUnpingedSide)
 			c.wantSoundKernels()
 		})
@@ -110,7 +111,7 @@ func testRoutingOff(c chain) {
 		c.t.Errorf("want routing off and forwarding on, got %+v", state)
 	}
 	c.awaitRoutes("2", "down")
-	c.middle.within(time.Minute, onRouter("2", `routing show --json | grep '"drained":true'`), onRouter("2", "routing show --json"))
+	c.middle.within(2*time.Minute, onRouter("2", `routing show --json | grep '"drained":true'`), onRouter("2", "routing show --json"))
 	drained := c.middle.routerStats("2")
 	c.middle.awaitForwarding("1")
 	if now := c.middle.routerStats("2"); now.Routed != drained.Routed || len(now.Drops) > 0 {

@@ -152,7 +152,7 @@ func TestPrometheus(t *testing.T) {
 	t.Run("promtool accepts the rules", func(t *testing.T) {
 		promtool(t, "", "check", "config", "prometheus.yml")
 		promtool(t, "", "check", "rules", "alerts.yml")
-		promtool(t, "", "test", "rules", "alerts_test.yml")
+		promtool(t, "", "test", "rules", "alerts_test.yml", "mesh_test.yml")
 		for _, alert := range regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(readExample(t, "alerts.yml"), -1) {
 			if !strings.Contains(readExample(t, "alerts_test.yml"), "alertname: "+alert[1]+"\n") {
 				t.Errorf("want a test in alerts_test.yml in which %s fires", alert[1])

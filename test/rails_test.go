@@ -147,6 +147,8 @@ func TestRails(t *testing.T) {
 		})
 		a.await("lnetd conn show | grep '@o2ib.* active'")
 	})
+	slowStep(t, pair, "a rail loses large packets", testLargePacketsLost)
+	slowStep(t, pair, "a rail loses some packets", testLossyRail)
 	slowStep(t, pair, "the example's file copy survives a cut rail", testFileCopy)
 	step(t, pair, "traffic crosses routers, and moves when one dies", testTwoRouters)
 	slowStep(t, pair, "a slow receiver neither fills a router nor starves others", testSlowReceiver)

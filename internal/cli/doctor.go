@@ -1,7 +1,10 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -48,7 +51,7 @@ between two addresses of this host, or against a PEER that serves selftest.`,
 		if running, _ := thisHost.Read(); running != nil { // the exam says if it cannot be read
 			flags.AdoptPorts(running.AcceptPort, running.Service)
 		}
-		findings := append(doctor.Examine(doctor.Ports{TCP: flags.AcceptPort, RDMA: flags.Service}, thisHost, a.daemonInterfaces(cmd.Context())), a.limitFindings(cmd.Context())...)
+		findings := append(doctor.Examine(doctor.Ports{TCP: flags.AcceptPort, RDMA: flags.Service}, thisHost, a.daemonInterfaces(cmd.Context())), slices.Concat(a.routerFindings(cmd.Context()), a.limitFindings(cmd.Context()))...)
 		return cmdline.EndWith(a.presentFindings(findings))
 	}
 	return cmd
@@ -76,6 +79,25 @@ func (a *app) presentFindings(findings []doctor.Finding) verdict.Verdict {
 	return verdict.Sum(claims...)
 }
 
+// routerFindings says whether a daemon that is a router is in service.
+func (a *app) routerFindings(ctx context.Context) []doctor.Finding {
+	ctx, cancel := context.WithTimeout(ctx, limitsTimeout)
+	defer cancel()
+	status, err := cmdline.Ask(ctx, a.App, control.Routing, struct{}{})
+	switch {
+	case err != nil, status.State == control.NotRouter:
+		return nil
+	case status.State == control.InService:
+		return []doctor.Finding{{Topic: "routing", Level: doctor.OK, Text: "the daemon is a router, and routing is on"}}
+	}
+	finding := doctor.Finding{Topic: "routing", Level: doctor.Warning, Text: "the router is " + string(status.State), Remedy: "'lnetd set routing 1' puts it back in service"}
+	if status.Stranded > 0 {
+		finding.Level = doctor.Problem
+		finding.Text += fmt.Sprintf(", and %d peers have no other route", status.Stranded)
+	}
+	return []doctor.Finding{finding}
+}
+
 // daemonInterfaces returns none without a daemon. If one does not answer, the finding on its limits says so.
 func (a *app) daemonInterfaces(ctx context.Context) (nis []localnode.NI) {
 	ctx, cancel := context.WithTimeout(ctx, limitsTimeout)
@@ -83,7 +105,7 @@ func (a *app) daemonInterfaces(ctx context.Context) (nis []localnode.NI) {
 	interfaces, _ := cmdline.Ask(ctx, a.App, control.Interfaces, struct{}{})
 	for _, i := range interfaces {
 		if i.NID != nid.Loopback() {
-			nis = append(nis, localnode.NI{NID: i.NID, Down: i.DownBecause})
+			nis = append(nis, localnode.NI{NID: i.NID, Down: cmp.Or(i.DownBecause, i.ReportedDown)})
 		}
 	}
 	return nis

@@ -56,7 +56,15 @@ func (a *app) sample(ctx context.Context, f *topFlags) (activity.Sample, error) 
 	if f.kernel {
 		return activity.OfKernel(kernel.FromContext(ctx))
 	}
-	return cmdline.Ask(ctx, a.App, control.Activity, struct{}{})
+	sample, err := cmdline.Ask(ctx, a.App, control.Activity, struct{}{})
+	if err != nil {
+		return sample, err
+	}
+	status, err := cmdline.Ask(ctx, a.App, control.Routing, struct{}{})
+	if status.State != control.NotRouter {
+		sample.Router = string(status.State)
+	}
+	return sample, err
 }
 
 // follow shows each interval, until the count is reached or ctx ends.

@@ -68,8 +68,8 @@ func (s *topScreen) draw() {
 	frame := activity.Between(s.before, s.now, height)
 	frame.Sickest = frame.Sickest[:min(len(frame.Sickest), max(height/5, 1))] // the busiest need room too
 	s.Clear()
-	s.PutStrStyled(0, 0, fmt.Sprintf("%s  %s  %d peer NIDs, %d sick  %d active, %d waiting  %.0f errors/s  q quits",
-		frame.Stack, frame.Time.Format(time.TimeOnly), frame.PeerNIDs, frame.Sick, frame.Active, frame.Waiting, frame.Errors), tcell.StyleDefault.Bold(true))
+	s.PutStrStyled(0, 0, fmt.Sprintf("%s  %s%s  %d peer NIDs, %d sick  %d active, %d waiting  %.0f errors/s  q quits",
+		frame.Stack, frame.Time.Format(time.TimeOnly), report.DrainNote(&frame), frame.PeerNIDs, frame.Sick, frame.Active, frame.Waiting, frame.Errors), tcell.StyleDefault.Bold(true))
 	y := 1
 	for _, section := range report.TopSections(&frame) {
 		for i, line := range strings.Split(strings.TrimSuffix(report.Table(section.Rows), "\n"), "\n") {

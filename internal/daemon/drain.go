@@ -31,6 +31,8 @@ func (d *daemon) leaveService() {
 		d.audit.Error("cannot drain", zap.Error(err))
 	case isBusy(info) || info.Untold > 0:
 		d.audit.Warn("stopping before the drain has ended", zap.Int("senders", info.Senders), zap.Int("in_transit", info.InTransit), zap.Int("untold", info.Untold))
+	case info.Stranded > 0:
+		d.audit.Warn("stopping, although some peers have no other route", zap.Int("stranded", info.Stranded))
 	default:
 		d.audit.Info("drained")
 	}

@@ -32,21 +32,31 @@ func startRouter(t *testing.T, flags ...string) *service {
 	return s
 }
 
-// sendThrough keeps pinging through the router. A deaf sender does not notice a drain.
-func (s *service) sendThrough(deaf bool) {
-	t := s.T
-	start := func(id, gateway nid.NID, remote nid.Net) *lnet.Node {
-		config := lnet.Config{Interfaces: []lnet.Interface{lnet.InterfaceOf(id)}, AcceptPort: s.Port, Accept: tcp.AcceptAll, Tunables: lnet.DefaultTunables()}
-		config.Routes = []lnet.Route{{Net: remote, Gateway: gateway}}
+// startNode starts a node that the router can reach.
+func (s *service) startNode(config lnet.Config, nids ...nid.NID) *lnet.Node {
+	config.AcceptPort, config.Accept = s.Port, tcp.AcceptAll
+	for _, id := range nids {
+		config.Interfaces = append(config.Interfaces, lnet.InterfaceOf(id))
+	}
+	node, err := lnet.New(config)
+	must(s.T, err)
+	s.T.Cleanup(func() { must(s.T, node.Close(context.Background())) })
+	return node
+}
+
+// sendThrough keeps pinging through the router, and returns the spare router that the senders could take. A deaf sender does not notice a drain.
+func (s *service) sendThrough(deaf bool) (spare *lnet.Node) {
+	t, spareSides := s.T, testnet.NIDs("127.0.8.21@tcp1", "127.0.8.22@tcp2")
+	spare = s.startNode(lnet.Config{Routing: true}, spareSides...)
+	start := func(id, gateway, spareGateway nid.NID, remote nid.Net) *lnet.Node {
+		config := lnet.Config{Tunables: lnet.DefaultTunables()}
+		config.Routes = []lnet.Route{{Net: remote, Gateway: gateway}, {Net: remote, Gateway: spareGateway, Priority: 1}}
 		config.Tunables.Discovery = !deaf
-		node, err := lnet.New(config)
-		must(t, err)
-		t.Cleanup(func() { must(t, node.Close(context.Background())) })
-		return node
+		return s.startNode(config, id)
 	}
 	to := nid.MustParse("127.0.8.12@tcp2")
-	start(to, farSide, nearSide.Net())
-	client := start(nid.MustParse("127.0.8.11@tcp1"), nearSide, farSide.Net())
+	start(to, farSide, spareSides[1], nearSide.Net())
+	client := start(nid.MustParse("127.0.8.11@tcp1"), nearSide, spareSides[0], farSide.Net())
 	ping := func() bool {
 		_, err := client.Ping(t.Context(), to, lnet.PingOptions{})
 		return err == nil
@@ -62,6 +72,7 @@ func (s *service) sendThrough(deaf bool) {
 			ping()
 		}
 	})
+	return spare
 }
 
 func get(t *testing.T, url string) string {
@@ -91,6 +102,10 @@ func TestADrainedRouterStaysOutOfService(t *testing.T) {
 	s.All("set alive_router_check_interval 1", "set router_ping_timeout 1")
 	s.Shows("routing drain", "state: drained", "senders: 0")
 	wantState("drained", "503 not ready: the router is drained\n")
+	s.Shows("top --count 1 --interval 100ms", "router drained")
+	if _, out, _ := s.Run(t.Context(), "doctor"); !strings.Contains(out, "the router is drained") {
+		t.Errorf("want doctor to say that the router is drained:\n%s", out)
+	}
 	testnet.Eventually(t, "forwarding stops", func() bool { return strings.Contains(s.OK("routing show"), "forwarding: 0") })
 	s.reload("serving")
 	wantState("drained", "503 not ready: the router is drained\n")
@@ -102,6 +117,15 @@ func TestADrainedRouterStaysOutOfService(t *testing.T) {
 	wantState("on", "200 ready\n")
 	s.All("lnet unconfigure", "lnet configure --all")
 	wantState("on", "200 ready\n")
+}
+
+func TestTheLastRouterStaysInService(t *testing.T) {
+	s := startRouter(t)
+	must(t, s.sendThrough(false).Close(t.Context()))
+	if code, out, log := s.Run(t.Context(), "routing drain"); code != cmdline.ExitFailure || out != "" || !strings.Contains(log, "have no other route") {
+		t.Errorf("exit %d, want 1 and the stranded peers named:\n%s%s", code, out, log)
+	}
+	s.Shows("routing show --json", `"state":"on"`)
 }
 
 func TestADrainTimesOutWhileAPeerSends(t *testing.T) {

@@ -24,6 +24,7 @@ type Address struct {
 	Prefix    netip.Prefix // the address itself, with its subnet's length
 	Label     string       // of an IPv4 address: the interface's name, or one of its own such as eth0:1
 	Up        bool
+	MTU       int
 	loopback  bool
 }
 
@@ -49,7 +50,7 @@ func Addresses() ([]Address, error) {
 				continue
 			}
 			detail := details[placed{ifc.Index, prefix.Addr()}]
-			a := Address{ifc.Name, prefix, detail.label, ifc.Flags&working == working, ifc.Flags&net.FlagLoopback != 0}
+			a := Address{ifc.Name, prefix, detail.label, ifc.Flags&working == working, ifc.MTU, ifc.Flags&net.FlagLoopback != 0}
 			if detail.isTemporary {
 				temporary = append(temporary, a)
 			} else {

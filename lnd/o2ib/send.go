@@ -182,6 +182,10 @@ func (c *connection) buildLocked(send credits.Send[*transfer], buffer sendBuffer
 	case wire.Noop, wire.ConnReq, wire.ConnAck: // a NOOP has no body, and the others are never queued
 	}
 	length := m.Put(buffer.bytes[:])
+	if m.Type == wire.Immediate && t.message.FullSize {
+		clear(buffer.bytes[length:]) // or the peer would get the rest of an earlier message
+		length = len(buffer.bytes)
+	}
 	// The hold that the queued message had passes to its answer, or else to its SEND.
 	awaitsNoAnswer := t != nil && t.awaiting == 0
 	switch {

@@ -192,17 +192,21 @@ func (d *driver) Reset(to lnd.Process, cause error) {
 
 // Resume implements [lnd.Driver].
 func (d *driver) Resume(from lnd.Process) {
-	p := d.peers.Get(from)
-	if p == nil {
-		return
-	}
-	if l := p.layout.Load(); l != nil {
-		for _, c := range l.conns {
-			if c.parked.Load() {
-				sched.Signal(c.resume)
-			}
+	for _, c := range d.connectionsTo(from) {
+		if c.parked.Load() {
+			sched.Signal(c.resume)
 		}
 	}
+}
+
+// connectionsTo returns the open connections to a peer. It takes no lock.
+func (d *driver) connectionsTo(to lnd.Process) []*connection {
+	if p := d.peers.Get(to); p != nil {
+		if l := p.layout.Load(); l != nil {
+			return l.conns
+		}
+	}
+	return nil
 }
 
 // SetConnsPerPeer implements [lnd.Driver].

@@ -1,6 +1,7 @@
 package tcp
 
 import (
+	"bytes"
 	"context"
 	"net"
 	"syscall"
@@ -22,10 +23,7 @@ func sendFullSize(ctx context.Context, socket *net.TCPConn, isIPv6 bool, seen *l
 	if err != nil {
 		return
 	}
-	noops := make([]byte, (int(info.Snd_mss)/wire.FrameSize+1)*wire.FrameSize)
-	for at := 0; at < len(noops); at += wire.FrameSize {
-		wire.Frame{}.Put(noops[at:])
-	}
+	noops := noopsBeyond(info.Snd_mss)
 	segment, rest := noops[:info.Snd_mss], noops[info.Snd_mss:]
 	size := len(segment) + overhead(info, isIPv6)
 	defer context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Now()) })()
@@ -47,6 +45,22 @@ func sendFullSize(ctx context.Context, socket *net.TCPConn, isIPv6 bool, seen *l
 			return
 		}
 	}
+}
+
+// noopsBeyond returns the fewest NOOPs that are longer than size.
+func noopsBeyond(size uint32) []byte {
+	var noop [wire.FrameSize]byte
+	wire.Frame{}.Put(noop[:])
+	return bytes.Repeat(noop[:], int(size)/wire.FrameSize+1)
+}
+
+// padding returns NOOPs that fill a segment, or none if the socket has closed.
+func (c *connection) padding() []byte {
+	info, err := rawTCPInfo(c.raw)
+	if err != nil {
+		return nil
+	}
+	return noopsBeyond(info.Snd_mss)
 }
 
 func tcpInfo(socket *net.TCPConn) (*unix.TCPInfo, error) {

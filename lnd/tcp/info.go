@@ -40,7 +40,8 @@ func (c *connection) readInfo(isIPv6 bool) lnd.TCPInfo {
 		return lnd.TCPInfo{}
 	}
 	return lnd.TCPInfo{
-		RTT: time.Duration(info.Rtt) * time.Microsecond, Segments: info.Data_segs_out, Retransmits: info.Total_retrans, Needless: info.Dsack_dups,
+		RTT: time.Duration(info.Rtt) * time.Microsecond, MinRTT: time.Duration(min(info.Min_rtt, info.Rtt)) * time.Microsecond,
+		Segments: info.Data_segs_out, Retransmits: info.Total_retrans, Needless: info.Dsack_dups,
 		BytesSent: info.Bytes_sent, BytesReceived: info.Bytes_received,
 		RemotePort: portOf(c.socket.RemoteAddr()), SendBuffer: sendBuffer, ReceiveBuffer: receiveBuffer,
 		LocalMTU: int(info.Advmss) + overhead(info, isIPv6), PathMTU: int(info.Snd_mss) + overhead(info, isIPv6),

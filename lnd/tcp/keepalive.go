@@ -12,15 +12,7 @@ const keepAliveCookie = 1
 // KeepAlive sends a keepalive on each of a peer's connections, and reports whether the peer's TCP has acknowledged
 // anything within the given time. That shows that packets pass, even while one connection waits to retransmit.
 func (d *driver) KeepAlive(to lnd.Process, within time.Duration) (acknowledged bool) {
-	p := d.peers.Get(to)
-	if p == nil {
-		return false
-	}
-	l := p.layout.Load()
-	if l == nil {
-		return false
-	}
-	for _, c := range l.conns {
+	for _, c := range d.connectionsTo(to) {
 		c.keepAlive()
 		acknowledged = acknowledged || c.acknowledgedWithin(within)
 	}
@@ -42,4 +34,15 @@ func (c *connection) keepAlive() {
 func (c *connection) acknowledgedWithin(limit time.Duration) bool {
 	info, err := rawTCPInfo(c.raw)
 	return err == nil && time.Duration(info.Last_ack_recv)*time.Millisecond < limit
+}
+
+// Unacknowledged reports whether one of a peer's sockets has sent what the peer's TCP has yet to acknowledge.
+// It also returns the most timeouts that one of them has had in a row.
+func (d *driver) Unacknowledged(to lnd.Process) (some bool, timeouts int) {
+	for _, c := range d.connectionsTo(to) {
+		if info, err := rawTCPInfo(c.raw); err == nil && info.Unacked > 0 {
+			some, timeouts = true, max(timeouts, int(info.Retransmits))
+		}
+	}
+	return some, timeouts
 }

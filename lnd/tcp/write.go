@@ -215,6 +215,9 @@ func (out *output) extend(size int) []byte {
 
 func (c *connection) encode(m *lnd.Message) {
 	out := &c.out
+	if m.FullSize {
+		out.frames = append(out.frames, c.padding()...)
+	}
 	headers := out.extend(wire.FrameSize + c.form.HeaderSize())
 	wire.Frame{Message: true}.Put(headers)
 	c.form.PutHeader(headers[wire.FrameSize:], &m.Header)

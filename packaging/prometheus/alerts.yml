@@ -25,18 +25,18 @@ groups:
           summary: "{{ $labels.nid }} has health {{ $value }} of 1000"
 
       - alert: LNetPeersUnhealthy
-        expr: lnetd_peers_degraded_nids > 0
+        expr: lnetd_peers_degraded_nids > 0 unless on (job, instance) lnetd_route_up == 0 # a stopped gateway has its own alert
         for: 15m
         labels: { severity: warning }
         annotations:
           summary: "{{ $value }} peer NIDs are below full health: see 'lnetd conn show'"
 
       - alert: LNetRouteDown
-        expr: lnetd_route_up == 0
+        expr: count by (net, gateway) (lnetd_route_up == 0)
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "The route to {{ $labels.net }} through {{ $labels.gateway }} is down"
+          summary: "The route to {{ $labels.net }} through {{ $labels.gateway }} is down on {{ $value }} nodes"
 
       - alert: LNetNetUnreachable
         expr: max without (gateway) (lnetd_route_up) == 0

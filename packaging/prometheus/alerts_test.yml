@@ -53,14 +53,17 @@ tests:
 
   - interval: 1m
     input_series:
-      - { series: 'lnetd_route_up{net="o2ib1",gateway="192.0.2.8@o2ib"}', values: 1 0x9 }
+      - { series: 'lnetd_route_up{instance="a",net="o2ib1",gateway="192.0.2.8@o2ib"}', values: 1 0x19 }
+      - { series: 'lnetd_route_up{instance="b",net="o2ib1",gateway="192.0.2.8@o2ib"}', values: 1 0x19 }
+      - { series: 'lnetd_peers_degraded_nids{instance="a"}', values: 0 1x19 }
     alert_rule_test:
+      - { alertname: LNetPeersUnhealthy, eval_time: 18m }
       - { alertname: LNetRouteDown, eval_time: 5m }
       - alertname: LNetRouteDown
         eval_time: 6m
         exp_alerts:
           - exp_labels: { severity: warning, net: o2ib1, gateway: 192.0.2.8@o2ib }
-            exp_annotations: { summary: "The route to o2ib1 through 192.0.2.8@o2ib is down" }
+            exp_annotations: { summary: "The route to o2ib1 through 192.0.2.8@o2ib is down on 2 nodes" }
 
   - interval: 1m
     input_series:

@@ -143,8 +143,8 @@ func (h *host) sh(format string, args ...any) {
 	}
 }
 
-// run starts a process, and returns once it has printed "ready". It ends with the test.
-func (s *site) run(cmd *exec.Cmd) {
+// run starts a process, and returns once it has printed "ready". It ends with the test. The result reads its output so far.
+func (s *site) run(cmd *exec.Cmd) (output func() string) {
 	s.t.Helper()
 	log, err := os.CreateTemp(s.t.TempDir(), "")
 	testnet.Must(s.t, err)
@@ -154,10 +154,14 @@ func (s *site) run(cmd *exec.Cmd) {
 		_, _ = cmd.Process.Kill(), log.Close()
 		_ = cmd.Wait() // it is killed
 	})
-	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
+	output = func() string {
 		text, _ := os.ReadFile(log.Name())
-		if strings.Contains(string(text), "ready") {
-			return
+		return string(text)
+	}
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
+		text := output()
+		if strings.Contains(text, "ready") {
+			return output
 		}
 		if time.Now().After(deadline) {
 			s.t.Fatalf("%v did not start:\n%s", cmd, text)

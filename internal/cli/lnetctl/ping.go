@@ -40,6 +40,8 @@ type answer struct {
 type pinger interface {
 	ping(context.Context, control.PingRequest) (answer, error)
 	connections(context.Context) []lnet.ConnectionInfo
+	// gateways returns those whose routes to a NID are up, if a ping can be sent through a chosen one.
+	gateways(ctx context.Context, to nid.NID) []nid.NID
 }
 
 // daemonPinger has the daemon send.
@@ -60,6 +62,18 @@ func (d daemonPinger) connections(ctx context.Context) (list []lnet.ConnectionIn
 	defer cancel()
 	// Without the list, only the retransmits are missing.
 	_ = control.Connections.Stream(ctx, d.client, struct{}{}, func(c lnet.ConnectionInfo) { list = append(list, c) })
+	return list
+}
+
+func (d daemonPinger) gateways(ctx context.Context, to nid.NID) (list []nid.NID) {
+	ctx, cancel := context.WithTimeout(ctx, cmdline.DefaultTimeout)
+	defer cancel()
+	routes, _ := control.Routes.Call(ctx, d.client, struct{}{}) // the first ping reports a daemon that does not answer
+	for _, r := range routes {
+		if r.Net == to.Net() && r.Up {
+			list = append(list, r.Gateway)
+		}
+	}
 	return list
 }
 

@@ -43,7 +43,7 @@ func newOwnNodes(ctx context.Context, flags *cmdline.ClientFlags) *ownNodes {
 func (o *ownNodes) ping(ctx context.Context, request control.PingRequest) (answer, error) {
 	ctx, cancel := request.Limit(ctx)
 	defer cancel()
-	way, err := o.wayTo(request.To)
+	way, err := o.wayTo(request.To, request.Gateway)
 	var got answer
 	if err == nil {
 		got, err = o.pingOn(ctx, way, request)
@@ -56,7 +56,24 @@ func (o *ownNodes) ping(ctx context.Context, request control.PingRequest) (answe
 	return got, err
 }
 
-func (o *ownNodes) wayTo(to nid.NID) (localnode.Way, error) {
+// gateways has only those on tcp: on o2ib the kernel sends the ping, and chooses the gateway itself.
+func (o *ownNodes) gateways(_ context.Context, to nid.NID) (list []nid.NID) {
+	if o.senders.Kernel == nil {
+		return nil
+	}
+	ways, _ := o.senders.Kernel.Ways(to) // the first ping reports that there is none
+	for _, w := range ways {
+		if isUsable(w) && w.Gateway.Net().Type == nid.TCP && !slices.Contains(list, w.Gateway) {
+			list = append(list, w.Gateway)
+		}
+	}
+	return list
+}
+
+func isUsable(w localnode.Way) bool { return w.Down == "" && w.From.Down == "" }
+
+// wayTo returns a way through the gateway, if that is set.
+func (o *ownNodes) wayTo(to, gateway nid.NID) (localnode.Way, error) {
 	isLocal := to == nid.Loopback() || (to.Net().Type == nid.TCP && to.Addr().IsLoopback()) // no kernel has a NID on loopback
 	running, source := o.senders.Kernel, o.flags.Source
 	if running == nil || isLocal || (source.IsValid() && !running.Has(source)) {
@@ -70,7 +87,10 @@ func (o *ownNodes) wayTo(to nid.NID) (localnode.Way, error) {
 	if source.IsValid() {
 		ways = slices.DeleteFunc(ways, func(w localnode.Way) bool { return w.From.NID != source })
 	}
-	if usable := slices.IndexFunc(ways, func(w localnode.Way) bool { return w.Down == "" && w.From.Down == "" }); usable >= 0 {
+	if gateway.IsValid() {
+		ways = slices.DeleteFunc(ways, func(w localnode.Way) bool { return w.Gateway != gateway })
+	}
+	if usable := slices.IndexFunc(ways, isUsable); usable >= 0 {
 		return ways[usable], nil
 	}
 	return localnode.Way{}, fmt.Errorf("cannot reach %v: %s; see 'lnetd doctor'", to, describeDown(ways))

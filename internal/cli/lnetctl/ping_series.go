@@ -44,6 +44,31 @@ type pingSeries struct {
 	Received    int        `json:"received"`
 	RTT         *roundTrip `json:"rtt_us,omitempty"`
 	Retransmits *uint32    `json:"retransmits,omitempty"` // of the tcp connections to the target
+	// Gateways are the routers that the pings took in turn, if there are several.
+	Gateways []gatewaySeries `json:"gateways,omitempty"`
+}
+
+// gatewaySeries is the part of a series that went through one router.
+type gatewaySeries struct {
+	Gateway  nid.NID    `json:"gateway"`
+	Sent     int        `json:"sent"`
+	Received int        `json:"received"`
+	RTT      *roundTrip `json:"rtt_us,omitempty"`
+
+	times []time.Duration
+}
+
+// chooseGateways returns those that the source can reach, unless there is no choice.
+func chooseGateways(ctx context.Context, p pinger, to, source nid.NID) (list []gatewaySeries) {
+	for _, gateway := range p.gateways(ctx, to) {
+		if !source.IsValid() || source.Net() == gateway.Net() {
+			list = append(list, gatewaySeries{Gateway: gateway})
+		}
+	}
+	if len(list) < 2 {
+		return nil
+	}
+	return list
 }
 
 type roundTrip struct {
@@ -112,19 +137,26 @@ func (a *app) pingRepeatedly(ctx context.Context, targets []cmdline.Target, sour
 func (a *app) series(ctx context.Context, t cmdline.Target, source nid.NID, p pinger, repeat repetition) pingResult {
 	r := pingResult{NID: t.Name, pingSeries: new(pingSeries)}
 	var times []time.Duration
+	r.Gateways = chooseGateways(ctx, p, t.NID, source)
 	began, lastErr := time.Now(), t.Err
 	for t.Err == nil && r.Sent < repeat.count {
 		due := time.After(repeat.interval)
-		got, err := p.ping(ctx, control.PingRequest{To: t.NID, Source: source, Timeout: a.Timeout})
+		through := new(gatewaySeries)
+		if len(r.Gateways) > 0 {
+			through = &r.Gateways[r.Sent%len(r.Gateways)]
+		}
+		got, err := p.ping(ctx, control.PingRequest{To: t.NID, Source: source, Gateway: through.Gateway, Timeout: a.Timeout})
 		if ctx.Err() != nil {
 			break
 		}
 		r.Sent++
+		through.Sent++
 		if err != nil {
 			lastErr = err
 		} else {
 			r.take(got, t.NID)
 			times = append(times, got.took)
+			through.times = append(through.times, got.took)
 		}
 		if r.Sent < repeat.count {
 			select {
@@ -134,6 +166,10 @@ func (a *app) series(ctx context.Context, t cmdline.Target, source nid.NID, p pi
 		}
 	}
 	r.Received, r.RTT, r.Seconds = len(times), summarize(times), time.Since(began).Seconds()
+	for i := range r.Gateways {
+		g := &r.Gateways[i]
+		g.Received, g.RTT = len(g.times), summarize(g.times)
+	}
 	switch {
 	case t.Err != nil:
 		r.Error = t.Err.Error()
@@ -147,12 +183,25 @@ func (a *app) series(ctx context.Context, t cmdline.Target, source nid.NID, p pi
 }
 
 func (r *pingResult) describeSeries() string {
-	text := fmt.Sprintf("%s: %d sent, %d received, %.3g%% lost", r.NID, r.Sent, r.Received, 100*float64(r.Sent-r.Received)/float64(max(r.Sent, 1)))
+	text := r.NID + ": " + describeLoss(r.Sent, r.Received)
 	if r.Retransmits != nil {
 		text += fmt.Sprintf(", %d TCP retransmits", *r.Retransmits)
 	}
-	if t := r.RTT; t != nil {
-		text += fmt.Sprintf("; round trip min %.0f, median %.0f, p99 %.0f, max %.0f µs", t.Min, t.P50, t.P99, t.Max)
+	text += r.RTT.describe()
+	for _, g := range r.Gateways {
+		text += fmt.Sprintf("  through %v: %s%s", g.Gateway, describeLoss(g.Sent, g.Received), g.RTT.describe())
 	}
-	return text + "\n"
+	return text
+}
+
+func describeLoss(sent, received int) string {
+	return fmt.Sprintf("%d sent, %d received, %.3g%% lost", sent, received, 100*float64(sent-received)/float64(max(sent, 1)))
+}
+
+// describe ends a line.
+func (t *roundTrip) describe() string {
+	if t == nil {
+		return "\n"
+	}
+	return fmt.Sprintf("; round trip min %.0f, median %.0f, p99 %.0f, max %.0f µs\n", t.Min, t.P50, t.P99, t.Max)
 }

@@ -1,6 +1,7 @@
 package lnetctl
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +22,10 @@ const (
 	drainPoll    = 100 * time.Millisecond
 	// progressGap is the least time between two lines of progress.
 	progressGap = time.Second
+	// strandedPatience lets a peer that has yet to hear from its other gateway check this one again.
+	strandedPatience = 3 * time.Second
+	// confirmTime lets a peer that has just learnt of the drain test its other gateways, and say so if none works.
+	confirmTime = 500 * time.Millisecond
 )
 
 func (a *app) routingCommand() *cobra.Command {
@@ -33,14 +38,24 @@ func (a *app) routingCommand() *cobra.Command {
 	})
 	drain.Long = `Turn routing off, which tells the peers, and wait until all know of it and nothing has come
 through for a second. The node forwards meanwhile, so nothing is lost. At the timeout the exit
-status is 1, and the drain goes on. 'set routing 1' or a restart puts the router back in service.`
+status is 1, and the drain goes on. 'set routing 1' or a restart puts the router back in service.
+
+If an lnetd peer has no other route that works, the router stays in service, and the exit status
+is 1. 'set routing 0' turns routing off regardless.`
 	drain.Flags().Var((*cmdline.Duration)(&timeout), "timeout", "how long to wait for the peers to leave")
 	show := cmdline.Action("show", "Show the router's buffers, or the progress of its drain", a.showRouting)
 	return cmdline.Group("routing", "This node as a router", show, drain)
 }
 
 func (a *app) drain(ctx context.Context, timeout time.Duration) error {
-	if err := a.Conclude(cmdline.Ask(ctx, a.App, control.Change, control.StopRouting())); err != nil {
+	before, err := cmdline.Ask(ctx, a.App, control.Routing, struct{}{})
+	if err != nil {
+		return err
+	}
+	if before.Routing && before.Stranded > 0 {
+		return strandedError(before, "the router stays in service")
+	}
+	if err := a.setRouting(ctx, 0); err != nil {
 		return err
 	}
 	status, err := a.awaitDrain(ctx, timeout)
@@ -49,6 +64,9 @@ func (a *app) drain(ctx context.Context, timeout time.Duration) error {
 	}
 	if err != nil {
 		return err
+	}
+	if status.State == control.Draining && status.Stranded > 0 && before.Routing {
+		return cmp.Or(a.setRouting(ctx, 1), strandedError(status, "the router is back in service"))
 	}
 	cmdline.Present(a.App, drainProgress(status), status)
 	switch status.State {
@@ -59,19 +77,39 @@ func (a *app) drain(ctx context.Context, timeout time.Duration) error {
 	case control.Draining:
 		return fmt.Errorf("not drained after %v: %s; the drain goes on: wait again, and check that the senders have another route", timeout, describeDrain(status))
 	case control.Drained:
+		if status.Unvouched > 0 {
+			a.Notef("note: %d peers, stock ones for example, do not say whether they have another route: see 'lnetctl route show -v' there", status.Unvouched)
+		}
 	}
 	return nil
 }
 
-// awaitDrain returns the status when the router is no longer draining, or at the timeout.
+func (a *app) setRouting(ctx context.Context, value int64) error {
+	return a.Conclude(cmdline.Ask(ctx, a.App, control.Change, control.SetRouting(value)))
+}
+
+func strandedError(s control.RoutingStatus, outcome string) error {
+	return fmt.Errorf("not drained: %d peers have no other route that works, so %s; bring another router up, or cut them off with 'lnetd set routing 0'", s.Stranded, outcome)
+}
+
+// awaitDrain returns the status when the router is no longer draining, when peers stay stranded, or at the timeout.
 func (a *app) awaitDrain(ctx context.Context, timeout time.Duration) (control.RoutingStatus, error) {
 	deadline, shown, shownAt := time.Now().Add(timeout), "", time.Time{}
-	for {
+	var wasDraining time.Time
+	for noneStranded := time.Now(); ; {
 		status, err := cmdline.Ask(ctx, a.App, control.Routing, struct{}{})
-		if err != nil || status.State != control.Draining || !time.Now().Before(deadline) {
+		if status.Stranded == 0 {
+			noneStranded = time.Now()
+		}
+		if status.State == control.Draining {
+			wasDraining = time.Now()
+		}
+		isSettled := status.State != control.Draining && time.Since(wasDraining) >= confirmTime
+		isOver := !time.Now().Before(deadline) || time.Since(noneStranded) >= strandedPatience
+		if err != nil || isSettled || isOver {
 			return status, err
 		}
-		if progress := describeDrain(status); progress != shown && time.Since(shownAt) >= progressGap {
+		if progress := describeDrain(status); status.State == control.Draining && progress != shown && time.Since(shownAt) >= progressGap {
 			a.Notef("draining: %s", progress)
 			shown, shownAt = progress, time.Now()
 		}
@@ -84,7 +122,7 @@ func (a *app) awaitDrain(ctx context.Context, timeout time.Duration) (control.Ro
 }
 
 func describeDrain(s control.RoutingStatus) string {
-	return fmt.Sprintf("%d senders in the last second, %d messages in transit, %d peers yet to be told", s.Senders, s.InTransit, s.Untold)
+	return fmt.Sprintf("%d senders in the last second, %d messages in transit, %d peers yet to be told, %d without another route", s.Senders, s.InTransit, s.Untold, s.Stranded)
 }
 
 // drainProgress is empty unless the router is draining or drained.
@@ -97,7 +135,7 @@ func drainProgress(s control.RoutingStatus) string {
 		forwarding = 1
 	}
 	return classic.render(mapping("drain", scalar("state", s.State), scalar("forwarding", forwarding),
-		scalar("senders", s.Senders), scalar("in_transit", s.InTransit), scalar("untold", s.Untold)))
+		scalar("senders", s.Senders), scalar("in_transit", s.InTransit), scalar("untold", s.Untold), scalar("stranded", s.Stranded)))
 }
 
 func (a *app) showRouting(ctx context.Context) error {

@@ -9,19 +9,37 @@ import (
 	"github.com/lnetd/lnetd/internal/daemon/activity"
 )
 
-const topRow = "%-8s  %10s  %10s  %10s  %9s  %9s  %9s  %7s  %7s  %7s  %5s\n"
+const topRow = "%-8s  %10s  %10s  %10s  %9s  %9s  %9s  %7s  %7s  %7s  %5s%s\n"
 
 func mib(f activity.Flow) string { return Figure(f.Bytes / (1 << 20)) }
 
 // TopHeader returns the line above those of [TopRow].
 func TopHeader() string {
-	return fmt.Sprintf(topRow, "TIME", "SENT MiB/s", "RECV MiB/s", "ROUT MiB/s", "SENT/s", "RECV/s", "ROUTED/s", "DROPS/s", "ERRS/s", "WAITING", "SICK")
+	return fmt.Sprintf(topRow, "TIME", "SENT MiB/s", "RECV MiB/s", "ROUT MiB/s", "SENT/s", "RECV/s", "ROUTED/s", "DROPS/s", "ERRS/s", "WAITING", "SICK", "")
 }
 
 // TopRow returns a frame as one line.
 func TopRow(f *activity.Frame) string {
 	return fmt.Sprintf(topRow, f.Time.Format(time.TimeOnly), mib(f.Sent), mib(f.Received), mib(f.Routed), Figure(f.Sent.Messages), Figure(f.Received.Messages),
-		Figure(f.Routed.Messages), Figure(f.Dropped.Messages), Figure(f.Errors), strconv.Itoa(f.Waiting), strconv.Itoa(f.Sick))
+		Figure(f.Routed.Messages), Figure(f.Dropped.Messages), Figure(f.Errors), strconv.Itoa(f.Waiting), strconv.Itoa(f.Sick), DrainNote(f))
+}
+
+// DrainNote returns the words to add to a line for a router that is out of service, or none.
+func DrainNote(f *activity.Frame) string {
+	if f.Router == "" || f.Router == "on" {
+		return ""
+	}
+	return "  router " + f.Router
+}
+
+func formatPast(at, now time.Time) string {
+	switch {
+	case at.IsZero():
+		return "-"
+	case now.Sub(at) < 12*time.Hour:
+		return at.Format(time.TimeOnly)
+	}
+	return at.Format(time.DateTime)
 }
 
 // Section is a table of the live view. Its first row is the heading.
@@ -77,9 +95,9 @@ func TopSections(f *activity.Frame) (sections []*Section) {
 			routes.add(true, r.Net.String(), r.Gateway.String())
 		}
 	}
-	sickest := newSection("SICKEST PEERS", "HEALTH", "RETRANS/s", "LAST FAILURE")
+	sickest := newSection("SICKEST PEERS", "HEALTH", "RETRANS/s", "FAILED AT", "LAST FAILURE")
 	for _, p := range f.Sickest {
-		sickest.add(true, p.NID.String(), formatHealth(p.Health, !p.Down), Figure(p.Retransmits), p.LastFailure)
+		sickest.add(true, p.NID.String(), formatHealth(p.Health, !p.Down), Figure(p.Retransmits), formatPast(p.LastFailureAt, f.Time), p.LastFailure)
 	}
 	busiest := newSection("BUSIEST PEERS", "CREDITS", "QUEUED KiB", "RTT", "TX MiB/s", "RX MiB/s", "MSG/s")
 	for _, p := range f.Busiest {

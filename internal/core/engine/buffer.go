@@ -191,13 +191,13 @@ func (b *buffer) shutLocked() {
 	}
 	// If the caller retries, the buffer stays tied to its lane, so that a silent path fails it even in mid-transfer.
 	if b.waiter.resendClass != callerRetries || b.err != nil {
-		b.waiter.leave()
+		b.waiter.leave(b.err == nil)
 	}
 }
 
 func (b *buffer) freeLocked() {
 	s := b.stripe
-	b.waiter.leave()
+	b.waiter.leave(b.err == nil)
 	b.id, b.bufferState = 0, bufferState{}
 	b.node.Remove()
 	s.deadlines.StopLocked(&b.deadline)
@@ -213,7 +213,7 @@ func (b *buffer) await(id uint64, request *outbound) {
 	b.stripe.mu.Lock()
 	inTransfer := request.resendClass == callerRetries && b.err == nil && !b.users.Empty()
 	if b.id == id && (b.open || inTransfer) {
-		lost = b.waiter.await(request, b.handle(), request.Header.Dst.NID.Net())
+		lost = b.waiter.await(request, b.handle())
 	}
 	b.stripe.mu.Unlock()
 	if lost != nil {

@@ -57,7 +57,7 @@ func (e *Engine) recordChoice(path *paths.Path, m *outbound) {
 	if link.Rotation.Load() != path.Rotation {
 		link.Rotation.Store(path.Rotation)
 	}
-	if link.FailedOver.Load() && link.Status().Connected && link.FailedOver.CompareAndSwap(true, false) {
+	if status := link.Status(); status.Displaced && status.Connected() && e.Observe(link, netstate.Failback).Displaced {
 		m.lane.partition.count(func(s *Stats) { s.Failbacks++ })
 		e.notifyOf(FailedBack, link)
 	}
@@ -90,9 +90,15 @@ func (e *Engine) noteFirstContact(path *paths.Path) {
 	e.notify(Notice{Subject: Subject{Kind: FirstContact, Link: path.Link, Peer: peer}})
 }
 
+// Observe steps a link's state machine, and returns the earlier status.
+func (e *Engine) Observe(link *netstate.Link, sign netstate.Sign) *netstate.Status {
+	return link.Observe(netstate.Observation{Sign: sign}, e.Clock.Read())
+}
+
 // lose marks a link as lost and takes back its queued messages. If another link works, it asks the monitor to reconnect this one.
 func (e *Engine) lose(link *netstate.Link, cause error) {
-	worked := link.Lose(cause, e.config.World.Now()).Connected
+	link.Remote.State.LastFailure.Store(&netstate.Failure{Cause: cause, Time: e.config.World.Now()})
+	worked := link.Observe(netstate.LossBy(cause), e.Clock.Read()).Connected()
 	if e.closed.Load() {
 		return
 	}
@@ -115,7 +121,7 @@ func (e *Engine) lose(link *netstate.Link, cause error) {
 // shouldRecallQueue reports whether the messages queued for a lost link are taken back instead of waiting for a new connection.
 // They are if an attempt to connect has failed, or if another link works.
 func (e *Engine) shouldRecallQueue(link *netstate.Link, status *netstate.Status) bool {
-	return status.Failure != nil && (status.Unreachable || e.Topology().Alternative(link) != nil)
+	return status.Failure != nil && (status.Phase == netstate.Unreachable || e.Topology().Alternative(link) != nil)
 }
 
 // recallQueued takes back the messages that waited for a link when it was lost, so that they are resent or fail together.
@@ -168,22 +174,30 @@ func allWaiters(*waiter) bool { return true }
 // failAnswersThrough fails the buffers that await an answer from beyond gateway g, once no link to g answers. It covers the requests
 // sent through other gateways: a remote peer chooses its own route back, so its answer may have been lost in g.
 func failAnswersThrough(t *paths.Topology, g *paths.Gateway, lost *netstate.Link, cause error, picks func(*waiter) bool) {
-	if g.HasLink((*netstate.Link).IsResponsive) {
+	if g.FindLink((*netstate.Link).IsResponsive) != nil {
 		return
 	}
 	seen := map[*netstate.Link]bool{}
 	for other := range t.Siblings(lost) {
 		if !seen[other] {
 			seen[other] = true
-			failWaiters(other, cause, func(w *waiter) bool { return g.Reaches(w.net) && picks(w) })
+			failWaiters(other, cause, func(w *waiter) bool { return w.isBuffer() && g.Reaches(w.to.Net()) && picks(w) })
 		}
+	}
+}
+
+// AbandonRoute resends or fails what awaits an answer from a net through a gateway that cannot reach that net.
+func AbandonRoute(route *paths.RouteState, cause error) {
+	lost := markedError{&lnd.ConnError{Peer: route.Gateway, Stage: lnd.StageEstablished, Err: cause}, ErrPathLost}
+	for link := range route.Via.Links() {
+		failWaiters(link, lost, func(w *waiter) bool { return w.to.Net() == route.Net && w.resendClass != pingOrPush })
 	}
 }
 
 // Abandon marks a link as lost and resets its connections, although its driver has reported no failure.
 // It does so only if another link works. Otherwise the connections stay, since they may outlast the fault.
 func (e *Engine) Abandon(link *netstate.Link, cause error) {
-	unused := link.OffSubnet.Load() && !link.Status().Connected
+	unused := link.OffSubnet.Load() && !link.Status().Connected()
 	if unused || e.Topology().Alternative(link) == nil {
 		return
 	}

@@ -140,8 +140,8 @@ func (e *Engine) charge(link *netstate.Link, class Failure, cause error) {
 	if !steers {
 		return
 	}
-	hadTraffic, losesTraffic := link.Rotation.Load() != 0, cost > 0 || !link.Status().Connected
-	if hadTraffic && losesTraffic && !link.FailedOver.Swap(true) {
+	hadTraffic, losesTraffic := link.Rotation.Load() != 0, cost > 0 || !link.Status().Connected()
+	if hadTraffic && losesTraffic && !e.Observe(link, netstate.Failover).Displaced {
 		e.laneAt(link, 0).partition.count(func(s *Stats) { s.Failovers++ })
 		e.notify(Notice{Subject: Subject{Kind: FailedOver, Link: link}, Other: other, Cause: cause})
 	}

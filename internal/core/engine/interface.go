@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/netip"
 	"sync/atomic"
+	"time"
 
 	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/core/netstate"
@@ -22,6 +23,10 @@ type LocalNI struct {
 	linkless *lane      // for the messages that have no link
 	traffic  []*Traffic // by partition, each guarded by its mutex
 	revival  atomic.Pointer[[]byte]
+
+	// Only the clock's goroutine touches these: see reclaimCredit.
+	reclaimed      int
+	reclaimedSince time.Duration
 }
 
 // NewInterface returns an interface without a driver. Peers that connect to it wait until [LocalNI.Ready].
@@ -90,13 +95,13 @@ func (ni *LocalNI) Connected(peer lnd.Process, incarnation uint64) {
 		return
 	}
 	link.Remote.MarkConnected()
-	link.Progressed.Advance(ni.engine.Clock.Now())
+	ni.engine.progress(link)
 	var isNews bool
 	if peer.IsUser() {
 		isNews = link.Remote.State.Users.Add(peer.PID)
 	} else {
 		ni.engine.laneAt(link, 0).hear()
-		isNews = restore(link, incarnation)
+		isNews = ni.engine.restore(link, incarnation)
 	}
 	if isNews {
 		ni.engine.notify(Notice{Subject: Subject{Kind: Connected, Link: link}, Process: peer})
@@ -104,17 +109,14 @@ func (ni *LocalNI) Connected(peer lnd.Process, incarnation uint64) {
 }
 
 // restore marks a link as connected, and reports whether it was not, or its peer has restarted.
-func restore(link *netstate.Link, incarnation uint64) (isNews bool) {
+func (e *Engine) restore(link *netstate.Link, incarnation uint64) (isNews bool) {
 	state := &link.Remote.State
 	earlier := state.Incarnation.Swap(incarnation)
 	if earlier != 0 && earlier != incarnation {
 		state.Discovered.Store(false) // it may have come back with other NIDs
 	}
-	was := link.Status()
-	for !link.Restore(was) {
-		was = link.Status()
-	}
-	return !was.Connected || earlier != incarnation
+	was := e.Observe(link, netstate.Connect)
+	return !was.Connected() || earlier != incarnation
 }
 
 // Disconnected implements [lnd.Host]. No answer can come over a lost connection, so those who wait for one move or fail now.

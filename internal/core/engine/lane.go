@@ -3,6 +3,7 @@ package engine
 import (
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/cpu"
 
@@ -26,12 +27,15 @@ type lane struct {
 	sending, awaited atomic.Int32  // the lengths of outbound and waiters
 
 	// Guarded by the partition's mutex.
-	outbound    container.List[*outbound]
-	waiters     container.List[*waiter]
-	queuedBytes uint64
-	traffic     Traffic
-	niTraffic   *Traffic       // the interface's counters in this partition
-	watch       sched.Deadline // set while the lane is busy
+	outbound     container.List[*outbound]
+	waiters      container.List[*waiter]
+	queuedBytes  uint64
+	traffic      Traffic
+	pace         Pace
+	answers      uint64         // that have come, without those to pings
+	answeredFrom nid.Net        // of the latest
+	niTraffic    *Traffic       // the interface's counters in this partition
+	watch        sched.Deadline // set while the lane is busy
 	watchState
 
 	_ cpu.CacheLinePad // the next lane in memory is most likely another partition's
@@ -123,23 +127,29 @@ type waiter struct {
 	// Changing these also takes the mutex of the lane's partition.
 	node        container.Node[*waiter]
 	handle      Handle
-	pid         uint32  // of the process at the link's other end
-	net         nid.Net // the net of the peer that is to use the buffer; unset for an operation
+	pid         uint32        // of the process at the link's other end
+	to          nid.NID       // the peer that is to answer
+	since       time.Duration // on the engine's clock, as of its last tick
+	movable     bool          // the request could have taken another path
+	isRouteTest bool          // it is the monitor's ping of a node beyond a gateway
 	resendClass resendClass
 }
 
+func (w *waiter) isBuffer() bool {
+	_, is := w.handle.subject.(*buffer)
+	return is
+}
+
 // await ties w to the lane over which a request has gone. It returns why that link was lost, if that happened since the request was made.
-func (w *waiter) await(request *outbound, owner Handle, net nid.Net) (lost error) {
-	w.leave()
+func (w *waiter) await(request *outbound, owner Handle) (lost error) {
+	w.leave(false)
 	l := request.lane
 	l.partition.mu.Lock()
-	w.lane, w.handle, w.pid, w.net = l, owner, request.Hop.PID, net
-	w.resendClass = request.resendClass
+	w.lane, w.handle, w.pid, w.to = l, owner, request.Hop.PID, request.Header.Dst.NID
+	w.resendClass, w.movable, w.since = request.resendClass, request.movable, l.partition.engine.Clock.Now()
 	l.waiters.Push(&w.node, w)
-	l.awaited.Add(1)
-	if w.pid == lnd.DefaultPID {
-		l.addOutstandingLocked(w.resendClass, 1)
-	}
+	w.isRouteTest = request.skipsCredits && w.to != request.Hop.NID
+	w.countLocked(l, 1)
 	l.partition.mu.Unlock()
 	if status := l.link.Status(); status.Losses != request.losses {
 		return status.Failure
@@ -147,7 +157,19 @@ func (w *waiter) await(request *outbound, owner Handle, net nid.Net) (lost error
 	return nil
 }
 
-func (w *waiter) leave() {
+// countLocked adds change (1 or -1) to a lane's load. A test of a route must neither steer traffic, nor have the gateway pinged too.
+func (w *waiter) countLocked(l *lane, change int) {
+	if w.isRouteTest {
+		return
+	}
+	l.awaited.Add(int32(change))
+	if w.pid == lnd.DefaultPID {
+		l.addOutstandingLocked(w.resendClass, change)
+	}
+}
+
+// leave unties w. Only a wait that has ended with its answer says anything of the link.
+func (w *waiter) leave(isAnswered bool) {
 	l := w.lane
 	if l == nil {
 		return
@@ -156,8 +178,12 @@ func (w *waiter) leave() {
 	l.partition.mu.Lock()
 	defer l.partition.mu.Unlock()
 	w.node.Remove()
-	l.awaited.Add(-1)
-	if w.pid == lnd.DefaultPID {
-		l.addOutstandingLocked(w.resendClass, -1)
+	w.countLocked(l, -1)
+	if isAnswered && w.movable {
+		l.paceLocked(w.since)
+	}
+	if isAnswered && w.resendClass != pingOrPush {
+		l.answers++
+		l.answeredFrom = w.to.Net()
 	}
 }

@@ -63,7 +63,7 @@ func (m *message) endLocked() bool {
 	if m.noRecycle || m.deadline.HasFired() {
 		return false
 	}
-	m.messageState, m.Data, m.Stale = messageState{}, nil, false
+	m.messageState, m.Data, m.Stale, m.FullSize = messageState{}, nil, false, false
 	return true
 }
 
@@ -111,7 +111,7 @@ func (m *message) isDelayedLocked() bool {
 // On a suspect link the transfer gets no grace: it has stood still for longer than that.
 func (m *message) cutOff() {
 	p := m.lane.partition
-	isSilent := m.isWithNode() && m.lane.link.Suspect()
+	isSilent := m.isWithNode() && m.lane.link.Status().Suspect()
 	p.mu.Lock()
 	overdue := !m.ended && (m.grace == 0 || isSilent)
 	cause := cmp.Or(m.aborted, ErrTimeout)

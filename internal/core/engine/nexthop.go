@@ -43,7 +43,7 @@ func (e *Engine) nextHop(h *lnd.Header, avoid *netstate.Link) (paths.Path, bool)
 	if found && isUp(named.Link) {
 		return named, true
 	}
-	if found && named.Link.Status().Unreachable {
+	if found && named.Link.Status().Phase == netstate.Unreachable {
 		e.noteWanted(named.Link)
 	}
 	if e.Topology().HasNet(h.Dst.NID.Net()) {
@@ -58,7 +58,8 @@ func (e *Engine) nextHop(h *lnd.Header, avoid *netstate.Link) (paths.Path, bool)
 }
 
 func isUp(l *netstate.Link) bool {
-	return !l.Status().Unreachable && !l.Suspect() && !l.Remote.State.ReportedDown.Load()
+	status, remote := l.Status(), &l.Remote.State
+	return status.Phase != netstate.Unreachable && !status.Suspect() && !remote.ReportedDown.Load() && remote.Health.Value() > 0
 }
 
 // noteWanted has a next hop that is down pinged while messages come for it. The messages themselves never dial it.
@@ -72,5 +73,5 @@ func (e *Engine) noteWanted(link *netstate.Link) {
 
 // isHopDown reports whether the last attempt to connect to the next hop has failed. A user process is never dialed.
 func isHopDown(onward *paths.Path, h *lnd.Header) bool {
-	return onward.Link.Status().Unreachable && !onward.Hop(h.Dst.PID).IsUser()
+	return onward.Link.Status().Phase == netstate.Unreachable && !onward.Hop(h.Dst.PID).IsUser()
 }

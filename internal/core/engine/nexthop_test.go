@@ -119,3 +119,11 @@ func TestASenderCannotFillTheTableWithDestinations(t *testing.T) {
 		testnet.Want(t, "another sender's is taken", r.Deliver(other0, testnet.Message(lnd.Put, other0, peer1, 0)), true)
 	})
 }
+
+func TestARouterAvoidsANextHopsNIDThatHasNoHealth(t *testing.T) {
+	testnet.MultiRailBehindRouter(t, func(t *testing.T, r testnet.Routed, rails []nid.NID) {
+		r.To = rails[0]
+		testnet.Must(t, r.Routers[0].SetHealth(rails[0], 0))
+		r.WantSpread("at health 0", map[nid.NID]int{rails[0]: 0, rails[1]: 100})
+	})
+}

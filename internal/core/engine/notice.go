@@ -24,6 +24,7 @@ const (
 	Lost                               // Link, Cause: it had worked
 	Degraded                           // Link: it needs pings, to connect it or to heal it
 	Silent                             // Link, Since: nothing has come over it while something was due
+	InUse                              // Link: it has a sibling, and has carried a message
 	FailedOver                         // Link, Other, Cause
 	FailedBack                         // Link
 	FirstContact                       // Link, Peer: it has not been discovered

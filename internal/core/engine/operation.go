@@ -15,7 +15,6 @@ import (
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
-	"github.com/lnetd/lnetd/nid"
 )
 
 // operation is a PUT or GET of ours. It stays in the partition of its first request. A resend or
@@ -71,8 +70,11 @@ func (op *operation) handle() Handle { return Handle{op, op.id} }
 // wireHandle names the operation to its target, which echoes the handle in the response.
 func (op *operation) wireHandle() lnd.Handle {
 	h := lnd.Handle{Instance: op.partition.engine.instance + uint64(op.partition.index), Object: op.id}
-	if op.request.Exact {
-		return invitingRefusal(h)
+	switch r := &op.request; {
+	case r.Exact:
+		return marked(h, refusalMark)
+	case r.Reliance != netstate.Unstated:
+		return marked(h, relianceMarks+uint32(r.Reliance))
 	}
 	return h
 }
@@ -80,7 +82,7 @@ func (op *operation) wireHandle() lnd.Handle {
 // lockAwaiting returns the operation that a response names, locked, or nil.
 func (e *Engine) lockAwaiting(h lnd.Handle) *operation {
 	index := h.Instance - e.instance
-	if invitesRefusal(h) {
+	if isMarked(h) {
 		index = uint64(uint32(index))
 	}
 	if index >= uint64(len(e.partitions)) {
@@ -146,7 +148,7 @@ func (op *operation) awaitAnswersLocked(m *outbound) *outbound {
 	if !op.open {
 		return nil
 	}
-	if lost := op.waiter.await(m, op.handle(), nid.Net{}); lost != nil {
+	if lost := op.waiter.await(m, op.handle()); lost != nil {
 		return op.answerLostLocked(m.lane.link, lost)
 	}
 	return nil
@@ -155,7 +157,7 @@ func (op *operation) awaitAnswersLocked(m *outbound) *outbound {
 // shutLocked stops a response from finding the operation.
 func (op *operation) shutLocked() {
 	op.open = false
-	op.waiter.leave()
+	op.waiter.leave(op.err == nil)
 }
 
 // endLocked makes the operation's event, once no response is awaited and none of its messages is in progress.
@@ -372,7 +374,7 @@ func (op *operation) resendLocked(failed *netstate.Link, test func(*netstate.Lin
 	}
 	op.resends++
 	op.partition.count(func(s *Stats) { s.Resends++ })
-	op.waiter.leave()
+	op.waiter.leave(false)
 	return op.dispatchLocked(&path, e.pickLane(path.Link, r.wantedPartition()))
 }
 

@@ -24,6 +24,7 @@ type outbound struct {
 }
 
 type outboundState struct {
+	madeAt        time.Duration // on the engine's clock, as of its last tick
 	timeout       time.Duration // 0 is none
 	owner         Handle        // its operation, if it has one
 	losses        uint32        // the link's Status.Losses when the message was made
@@ -82,6 +83,9 @@ func (m *outbound) freeLocked() {
 	l := m.lane
 	m.laneNode.Remove()
 	l.sending.Add(-1)
+	if m.movable {
+		l.paceLocked(m.madeAt)
+	}
 	l.queuedBytes -= uint64(m.Header.Length)
 	if m.endLocked() {
 		l.partition.freeOutbound.put(m, maxFree)

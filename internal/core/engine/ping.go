@@ -3,6 +3,9 @@ package engine
 // Portal 0: the pings that this node answers, and the pushes that it takes.
 
 import (
+	"time"
+
+	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 )
@@ -23,7 +26,7 @@ func (a *arrival) noteSideAlive() {
 	}
 }
 
-// SetRevival sets the answer to pings while the interface's net is reported down because no node pings there.
+// SetRevival sets the answer to pings while the interface's net is reported down because nothing arrives there.
 // That answer shows the net as up, since the ping itself brings it back. nil restores the usual answer.
 func (ni *LocalNI) SetRevival(description []byte) {
 	if description == nil {
@@ -51,12 +54,23 @@ func (a *arrival) notePinger() {
 	case link == nil, from.IsUser():
 		return
 	case from.NID == a.hop.NID:
-		link.Remote.State.Described.Advance(e.Clock.Read())
+		noteCheck(&link.Remote.State, relianceOf(a.header.Handle), e.Clock.Read(), e.Topology().CheckPeriod())
 	case !e.Topology().IsSelf(from.NID):
 		if _, err := e.Peers.GetUnverified(from.NID, nil); err != nil {
 			e.limitReached(PeerTableLimit, from.NID)
 		}
 	}
+}
+
+// noteCheck records a neighbour's ping. An lnetd node states its reliance with each check of a gateway, so its other pings
+// do not count, until it has made no check for a whole period.
+func noteCheck(s *netstate.State, stated netstate.Reliance, now, period time.Duration) {
+	statesReliance := netstate.Reliance(s.Reliance.Load()) != netstate.Unstated && now-s.Pinged.Time() < period
+	if stated == netstate.Unstated && statesReliance {
+		return
+	}
+	s.Reliance.Store(uint32(stated))
+	s.Pinged.Advance(now)
 }
 
 func (a *arrival) acceptPush() *inbound {

@@ -6,19 +6,9 @@ package engine
 
 import "github.com/lnetd/lnetd/lnd"
 
-// refusalMark is the high half of an inviting handle's instance. A kernel's instance is a time, whose top bit is clear.
-const refusalMark = 0xe7ac76e7
-
-func invitingRefusal(h lnd.Handle) lnd.Handle {
-	h.Instance = refusalMark<<32 | uint64(uint32(h.Instance))
-	return h
-}
-
-func invitesRefusal(h lnd.Handle) bool { return h.Instance>>32 == refusalMark }
-
 // refuse answers a GET that no buffer takes, if its sender has invited that.
 func (a *arrival) refuse() {
-	if !invitesRefusal(a.header.Handle) {
+	if markOf(a.header.Handle) != refusalMark {
 		return
 	}
 	if ack := a.lane.newAck(a.hop, a.header, 0); ack != nil {

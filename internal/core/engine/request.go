@@ -39,13 +39,15 @@ type Request struct {
 	Buffer     []byte
 	Timeout    time.Duration // 0 is the node's
 
-	Answered      bool // an ACK or a REPLY follows
-	Exact         bool // the reply fills the buffer
-	Repeatable    bool // it may be delivered twice
-	CallerRetries bool // its caller makes the exchange again if its path is lost
-	SkipsCredits  bool // it takes no credits, so that the monitor's probes pass the queues
-	AnyRail       bool // it may go to any of the peer's NIDs, although it is a ping or a push
-	onlyVia       bool // via is the only link to use
+	Answered      bool              // an ACK or a REPLY follows
+	Exact         bool              // the reply fills the buffer
+	Repeatable    bool              // it may be delivered twice
+	CallerRetries bool              // its caller makes the exchange again if its path is lost
+	SkipsCredits  bool              // it takes no credits, so that the monitor's probes pass the queues
+	AnyRail       bool              // it may go to any of the peer's NIDs, although it is a ping or a push
+	FullSize      bool              // see [lnd.Message.FullSize]
+	Reliance      netstate.Reliance // what a ping of a gateway states
+	onlyVia       bool              // via is the only link to use
 }
 
 // ForceGateway makes a request go through one neighbour, whatever the routes say.
@@ -57,9 +59,12 @@ func (e *Engine) ForceGateway(r *Request, gateway nid.NID) error {
 	if path.Link == nil || path.Link.Remote.NID != gateway || r.NID.Net() == gateway.Net() {
 		return fmt.Errorf("%v cannot be the gateway to %v: it must be another node on one of this node's nets, and the target on another net", gateway, r.NID)
 	}
-	r.Source, r.via, r.onlyVia = path.From, path.Link, true
+	r.ForceLink(path.Link)
 	return nil
 }
+
+// ForceLink makes a request go through the gateway at a link's other end.
+func (r *Request) ForceLink(l *netstate.Link) { r.Source, r.via, r.onlyVia = l.Local.NID, l, true }
 
 // pathRequest keeps a ping to the NID that it names, and lets it come from any of ours.
 func (r *Request) pathRequest() paths.Request {

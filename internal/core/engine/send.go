@@ -18,6 +18,7 @@ import (
 	"context"
 
 	"github.com/lnetd/lnetd/credits"
+	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/core/paths"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
@@ -118,7 +119,7 @@ func (op *operation) dispatchLocked(path *paths.Path, l *lane) *outbound {
 	m := l.newOutbound(path.Hop(h.Dst.PID), &h, &sendTerms{
 		resendClass: op.resendClassLocked(hasChoice), skipsCredits: r.SkipsCredits, movable: hasChoice, owner: op.handle(),
 	})
-	m.Owner, m.operation = (*request)(m), op
+	m.Owner, m.operation, m.FullSize = (*request)(m), op, r.FullSize
 	if r.Type == lnd.Put || r.Exact {
 		m.Data = r.Buffer
 	}
@@ -169,8 +170,7 @@ func (m *outbound) takeInterfaceCredit() {
 	l := m.lane
 	// Skip the interface credit, or a few dozen dead peers would hold them all.
 	if !m.isFlowing() && l.ni.isShortOfCredits() {
-		m.interfaceCredit.Store(creditWaived)
-		m.submit()
+		m.waiveInterfaceCredit()
 		return
 	}
 	if credit, ok := l.ni.Credits.Take(l.partition.index, &m.interfaceTicket, (*interfaceCreditWaiter)(m)); ok {
@@ -178,10 +178,15 @@ func (m *outbound) takeInterfaceCredit() {
 	}
 }
 
+func (m *outbound) waiveInterfaceCredit() {
+	m.interfaceCredit.Store(creditWaived)
+	m.submit()
+}
+
 // isFlowing reports whether the peer can be expected to take the message soon.
 func (m *outbound) isFlowing() bool {
-	link := m.lane.link
-	return (link.Status().Connected || m.Hop.IsUser()) && !link.Stalled()
+	status := m.lane.link.Status()
+	return (status.Connected() || m.Hop.IsUser()) && status.Flow == netstate.Flowing
 }
 
 type interfaceCreditWaiter outbound
@@ -253,7 +258,7 @@ func (m *outbound) release(result lnd.Result) {
 		m.noteSuccess(result.Fetched, result.Fetched)
 	}
 	if result.Err == nil && hasPeerCredit {
-		l.link.Progressed.Advance(p.engine.Clock.Now())
+		p.engine.progress(l.link)
 	}
 	p.mu.Lock()
 	if result.Err == nil {

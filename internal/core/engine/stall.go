@@ -8,6 +8,7 @@ import (
 	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/core/forward"
+	"github.com/lnetd/lnetd/internal/core/netstate"
 )
 
 const (
@@ -15,6 +16,9 @@ const (
 	stallAfter = 2 * sched.Tick
 	// reliefPeriod is how often freeStalledCredits walks a stalled lane's queue while nothing changes.
 	reliefPeriod = time.Second
+	// creditHoliday is how long a sender's messages hold none of its router credits, after a stalled hop has held it back.
+	// Otherwise it would wait again for each of many hops that have frozen together.
+	creditHoliday = time.Second
 )
 
 var errFrozenHop = errors.New("the next hop takes no messages")
@@ -47,7 +51,7 @@ func (l *lane) stuckSinceLocked(now time.Duration) time.Duration {
 
 // awaitsInterfaceLocked reports whether the oldest message still lacks a credit of a busy interface, which is not the peer's fault.
 func (l *lane) awaitsInterfaceLocked() bool {
-	if l.ni.Credits.Waiting() == 0 || l.link.Stalled() {
+	if l.ni.Credits.Waiting() == 0 || l.link.Status().Flow != netstate.Flowing {
 		return false
 	}
 	for m := range l.outbound.All() {
@@ -58,6 +62,14 @@ func (l *lane) awaitsInterfaceLocked() bool {
 	return false
 }
 
+// progress records that a link has taken a message, or has connected.
+func (e *Engine) progress(link *netstate.Link) {
+	link.Progressed.Advance(e.Clock.Now())
+	if link.Status().Flow != netstate.Flowing {
+		e.Observe(link, netstate.Progress)
+	}
+}
+
 // stall marks the link as stalled, and frees what other peers need. The peer has taken no message for stuck, and sent nothing for silent.
 // On a router, a next hop that stays stalled is also marked as frozen: messages for it are dropped once its share of buffers is full.
 func (l *lane) stall(stuck, silent time.Duration) {
@@ -65,14 +77,14 @@ func (l *lane) stall(stuck, silent time.Duration) {
 	t, now := e.Topology(), e.Clock.Now()
 	isOverdue := stuck >= t.Tunables.PathTimeout
 	// A peer that is only slow still answers the monitor's pings, so silent stays short.
-	frozen := l.isNextHop() && (isOverdue || min(stuck, silent) >= t.FrozenAfter())
-	if frozen && !link.Frozen() {
-		link.FrozenAt.Advance(now)
+	isFrozen := l.isNextHop() && (isOverdue || min(stuck, silent) >= t.FrozenAfter())
+	switch flow := link.Status().Flow; {
+	case isFrozen && flow != netstate.Frozen:
+		e.Observe(link, netstate.Freeze)
+	case flow == netstate.Flowing:
+		e.Observe(link, netstate.Stall)
 	}
-	if !link.Stalled() {
-		link.StalledAt.Advance(now)
-	}
-	if link.Frozen() && forward.Refuse(link.Remote.State.Transit(true)) {
+	if link.Status().Flow == netstate.Frozen && forward.Refuse(link.Remote.State.Transit(true)) {
 		e.limitReached(frozenHopLimit, link.Remote.NID)
 	}
 	if isShort := l.ni.isShortOfCredits(); l.isFreeingDue(now, isShort) {
@@ -84,10 +96,10 @@ func (l *lane) stall(stuck, silent time.Duration) {
 func (l *lane) isFreeingDue(now time.Duration, isShort bool) bool {
 	l.partition.mu.Lock()
 	defer l.partition.mu.Unlock()
-	changed := max(l.link.StalledAt.Time(), l.link.FrozenAt.Time())
-	due := l.relieved < changed || now-l.relieved >= reliefPeriod || (isShort && l.keptCredits)
+	status := l.link.Status()
+	due := l.relievedIn != status || now-l.relieved >= reliefPeriod || (isShort && l.keptCredits)
 	if due {
-		l.relieved, l.keptCredits = now, !isShort
+		l.relieved, l.relievedIn, l.keptCredits = now, status, !isShort
 	}
 	return due
 }
@@ -107,7 +119,7 @@ func (l *lane) freeStalledCredits(isShort, isOverdue bool) {
 		return stuckMessage{m, hadCredit}, isTransit || hadCredit
 	}, func(m stuckMessage) {
 		if m.hadCredit {
-			l.ni.Credits.Return(l.partition.index, credits.Credit{})
+			l.ni.reclaimCredit(l.partition.index)
 		}
 		if m.transit != nil && !m.returnSenderCredit() {
 			overdrawn = m.outbound
@@ -119,11 +131,30 @@ func (l *lane) freeStalledCredits(isShort, isOverdue bool) {
 	}
 }
 
+// reclaimCredit returns the interface credit of a stalled message. Once stalled links have held half of the credits at a time,
+// many peers have frozen together, and the messages that wait may be for further ones. Those messages then all go without a credit,
+// since it would take two ticks to find each further batch of peers out.
+func (ni *LocalNI) reclaimCredit(partition int) {
+	if now := ni.engine.Clock.Now(); now-ni.reclaimedSince > stallAfter {
+		ni.reclaimedSince, ni.reclaimed = now, 0
+	}
+	ni.reclaimed++
+	if ni.reclaimed == (ni.Settings().Credits+1)/2 {
+		for range ni.Credits.Waiting() {
+			if w, ok := ni.Credits.Dismiss().(*interfaceCreditWaiter); ok {
+				(*outbound)(w).waiveInterfaceCredit()
+			}
+		}
+	}
+	ni.Credits.Return(partition, credits.Credit{})
+}
+
 // returnSenderCredit returns a stalled message's router credit to its sender. If the hop is frozen and the pool's share for stalled hops
 // is full, it drops the message instead. It returns false if that message has begun to leave, and so stays beyond the share.
 func (m *outbound) returnSenderCredit() bool {
 	claim, link := &m.transit.claim, m.lane.link
-	if claim.ReturnSenderCredit() || !link.Frozen() {
+	claim.NoteHeldBack(m.lane.partition.engine.Clock.Now())
+	if claim.ReturnSenderCredit() || link.Status().Flow != netstate.Frozen {
 		return true
 	}
 	if m.withdraw(errFrozenHop) {

@@ -3,11 +3,13 @@ package engine_test
 import (
 	"fmt"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/testing/rdmasim"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
@@ -160,4 +162,39 @@ func TestWhatWaitsForAHopIsDroppedOnceThatHasFrozen(t *testing.T) {
 		testnet.Want(t, "an empty message, whose pool has room, is taken", r.Deliver(peer0, testnet.Message(lnd.Put, peer0, peer1, 0)), true)
 		testnet.Want(t, "messages for the hop", len(r.Sent(peer1)), 2)
 	}, func(c *lnet.Config) { c.Buffers.Small = 4 })
+}
+
+func TestHundredsOfFrozenHopsStallAHealthyStreamOnlyOnce(t *testing.T) {
+	for _, senders := range []int{1, 8} {
+		synctest.Test(t, func(t *testing.T) {
+			const frozen = 320
+			site := testnet.NewSite(t, 1)
+			site.Sim.SetFaults(rdmasim.Faults{Delay: testnet.Latency})
+			site.Start(t, testnet.RouterNIDs[0], testnet.Routing)
+			var nodes []*lnet.Node
+			for i := range senders {
+				nodes = append(nodes, site.Start(t, []nid.NID{clusterNID(testnet.Near, i)}, testnet.Via(testnet.Far, testnet.RouterNIDs[0][0]), testnet.NoDiscovery))
+			}
+			for i := range frozen + 1 {
+				testnet.NewSink(t, site.Start(t, []nid.NID{clusterNID(testnet.Far, i)}, testnet.Via(testnet.Near, testnet.RouterNIDs[0][1])))
+			}
+			testnet.Sleep(time.Second)
+			for i := range frozen {
+				testnet.Silence(site, true, clusterNID(testnet.Far, 1+i))
+			}
+			var sending sync.WaitGroup
+			for i := range frozen {
+				sending.Go(func() {
+					time.Sleep(time.Duration(i) * 2 * time.Millisecond)
+					testnet.SendMany(t, nodes[i%senders], clusterNID(testnet.Far, 1+i), 8, 100)
+				})
+			}
+			healthy := &testnet.Pair{T: t, A: nodes[0], To: clusterNID(testnet.Far, 0)}
+			for range 300 {
+				healthy.WantServedWithin(500*time.Millisecond, fmt.Sprint("with senders: ", senders))
+				time.Sleep(10 * time.Millisecond)
+			}
+			sending.Wait()
+		})
+	}
 }

@@ -18,12 +18,11 @@ var (
 // MarkSuspect marks a link that is silent while another answers, so that path choice avoids it until the peer is heard on it again.
 // Queued messages move to other paths, and repeatable requests are resent. The monitor calls it at each tick of the silence.
 func (e *Engine) MarkSuspect(link *netstate.Link) {
-	t := e.Topology()
-	isNews := !link.Suspect()
-	if isNews {
-		link.SuspectedAt.Advance(e.Clock.Now())
+	if link.Heard.Time() >= e.Clock.Now() {
+		return
 	}
-	if t.Tunables.HealthSensitivity == 0 || !link.Suspect() {
+	t, isNews := e.Topology(), !e.Observe(link, netstate.Silence).Suspect()
+	if t.Tunables.HealthSensitivity == 0 {
 		return
 	}
 	lost := markedError{&lnd.ConnError{Peer: link.Remote.NID, Stage: lnd.StageEstablished, Err: errSilent}, ErrPathLost}
@@ -32,7 +31,7 @@ func (e *Engine) MarkSuspect(link *netstate.Link) {
 		l.(*lane).repeatAwaited()
 	}
 	failWaiters(link, lost, hasRetryingCaller)
-	if g := t.Routes.GatewayOf(link.Remote); g != nil && isNews && link.Status().Connected {
+	if g := t.Routes.GatewayOf(link.Remote); g != nil && isNews && link.Status().Connected() {
 		failAnswersThrough(t, g, link, lost, hasRetryingCaller)
 	}
 	if !isNews && holdsOnlyRepeatables(link) {
@@ -91,7 +90,7 @@ func (op *operation) repeat(id uint64, silent *lane) {
 func holdsOnlyRepeatables(link *netstate.Link) bool {
 	frees, loses := false, false
 	eachLane([]*netstate.Link{link}, func(l *lane) {
-		mayBeInSocket := int64(l.lastPut) >= link.Heard.Load()
+		mayBeInSocket := l.lastPut >= link.Heard.Time()
 		frees = frees || l.byResendClass[repeatable] > 0
 		loses = loses || l.byResendClass[atMostOnce] > 0 || mayBeInSocket
 	})

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/cpu"
 
 	"github.com/lnetd/lnetd/internal/core/forward"
+	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/core/paths"
 	"github.com/lnetd/lnetd/lnd"
 )
@@ -51,7 +52,7 @@ func (a *arrival) acceptTransit() (*inbound, DropCause) {
 		return nil, DropNoRoute
 	case isHopDown(&onward, h):
 		return nil, DropInTransit
-	case onward.Link.Frozen() && !e.Pools.HoldsStalled(int(h.Length), onward.Link.Remote.State.Transit(true)):
+	case onward.Link.Status().Flow == netstate.Frozen && !e.Pools.HoldsStalled(int(h.Length), onward.Link.Remote.State.Transit(true)):
 		e.limitReached(frozenHopLimit, onward.Link.Remote.NID)
 		return nil, DropOverloaded
 	}
@@ -163,7 +164,7 @@ func (t *transit) newOutbound() *outbound {
 	e.recordChoice(&t.onward, m)
 	// The last router must know the destination's other NIDs before the named one fails.
 	isLastHop := m.Hop.NID == h.Dst.NID && !h.Dst.IsUser()
-	if isLastHop && !isPing(&h) && t.onward.Link.Status().Connected {
+	if isLastHop && !isPing(&h) && t.onward.Link.Status().Connected() {
 		e.noteFirstContact(&t.onward)
 	}
 	return m
@@ -171,12 +172,18 @@ func (t *transit) newOutbound() *outbound {
 
 // forward sends an outbound leg. If the next hop is unconnected or stalled, the sender gets its router credit back early.
 func (t *transit) forward(out *outbound) {
-	if out.isFlowing() || t.claim.ReturnSenderCredit() || !out.lane.link.Frozen() {
+	keepsCredit := out.isFlowing() && !t.isOnHoliday()
+	if keepsCredit || t.claim.ReturnSenderCredit() || out.lane.link.Status().Flow != netstate.Frozen {
 		out.send()
 		return
 	}
 	out.lane.partition.engine.limitReached(frozenHopLimit, out.Hop.NID)
 	out.finishLater(lnd.Result{Err: errFrozenHop, Unsent: true})
+}
+
+func (t *transit) isOnHoliday() bool {
+	heldBack := t.ingress.link.Remote.State.Transit(true).HeldBack.Time()
+	return heldBack != 0 && t.ingress.partition.engine.Clock.Now()-heldBack < creditHoliday
 }
 
 // transitOut is an outbound leg.
@@ -207,7 +214,7 @@ func (t *transit) retry(result lnd.Result) *outbound {
 	if errors.Is(result.Err, errMoved) {
 		return t.move()
 	}
-	if failed.Status().Unreachable {
+	if failed.Status().Phase == netstate.Unreachable {
 		p.engine.noteWanted(failed)
 	}
 	if !blamesPath(result.Err) || !p.engine.mayResend(t.resends) {

@@ -4,16 +4,23 @@ package engine
 //
 //   - Silence: nothing has come from the peer. The monitor tests the link, and may call MarkSuspect or Abandon.
 //   - A stall: no message has left. stall.go then frees the credits that other peers need.
+//
+// The faults of a link that half works take longer to show, so Expire only tells the monitor that the link is in use.
 
 import (
 	"time"
 
 	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/lnd"
 )
 
-// minProbeAfter is the shortest silence after which a link is pinged.
-const minProbeAfter = 2 * sched.Tick
+const (
+	// minProbeAfter is the shortest silence after which a link is pinged.
+	minProbeAfter = 2 * sched.Tick
+	// InUsePeriod is the least time between two notices that a lane is in use.
+	InUsePeriod = 4 * sched.Tick
+)
 
 // resendClass says what happens to the message if its connection closes in mid-transfer.
 type resendClass uint8
@@ -41,9 +48,11 @@ type watchState struct {
 	lastPut      time.Duration // the last atMostOnce PUT that asked for no ACK
 	oneWaySince  time.Duration // since when the lane has kept sending without hearing from the peer
 	relieved     time.Duration // when freeStalledCredits last walked the queue (stall.go)
+	nextNotice   time.Duration // a send from then on is told to the monitor
 
-	keptCredits bool   // that walk left the messages their interface credits, since there were enough
-	recalled    uint32 // the link's Status.Losses when recallQueued last finished
+	relievedIn  *netstate.Status // the link's at that walk
+	keptCredits bool             // that walk left the messages their interface credits, since there were enough
+	recalled    uint32           // the link's Status.Losses when recallQueued last finished
 }
 
 // addOutstandingLocked adds change (1 or -1) to outstanding, and starts the checks at each tick if the lane was idle.
@@ -67,6 +76,7 @@ func (l *lane) startWatchLocked() {
 func (l *lane) noteSendLocked(m *outbound, isOnlyOne bool) {
 	l.startWatchLocked()
 	now := l.partition.engine.Clock.Now()
+	m.madeAt = now
 	if isOnlyOne {
 		l.sendingSince = now
 	}
@@ -81,19 +91,30 @@ func (l *lane) noteSendLocked(m *outbound, isOnlyOne bool) {
 		return
 	}
 	// tcp completes sends until its socket is full, so a one-way flow has nothing outstanding. oneWaySince times its silence instead.
-	heard := l.link.Heard.Load()
-	isOneWay := int64(l.lastSend) > heard && m.isWithNode()
-	if isOneWay && int64(l.oneWaySince) <= heard {
+	heard := l.link.Heard.Time()
+	isOneWay := l.lastSend > heard && m.isWithNode()
+	if isOneWay && l.oneWaySince <= heard {
 		l.oneWaySince = now
 	}
 	l.lastSend = now
 }
 
-// hear records that the peer has given a sign of life on the link.
+// hear records that the peer has given a sign of life on the link. It writes once a tick.
 func (l *lane) hear() {
-	now := int64(l.partition.engine.Clock.Now())
-	if l.link.Heard.Load() < now {
-		l.link.Heard.Store(now)
+	if now := l.partition.engine.Clock.Now(); l.link.Heard.Time() < now {
+		l.partition.engine.heard(l.link, now)
+	}
+}
+
+func (e *Engine) heard(link *netstate.Link, now time.Duration) {
+	link.Heard.Advance(now)
+	if link.Status().Phase == netstate.Silent {
+		e.Observe(link, netstate.Arrival)
+		e.notifyOf(Degraded, link)
+	}
+	if t := e.Topology(); t.Routing && link.Local.Heard.Time() < now && !t.IsSelf(link.Remote.NID) {
+		link.Local.Heard.Advance(now)
+		link.Local.LastHeard.Store(link)
 	}
 }
 
@@ -107,8 +128,15 @@ func (l *lane) Expire() {
 	if busy || l.sending.Load() > 0 {
 		p.deadlines.SetLocked(&l.watch, l, 0)
 	}
+	isInUse := l.lastMetered >= l.nextNotice
+	if isInUse {
+		l.nextNotice = l.lastMetered + InUsePeriod
+	}
 	p.mu.Unlock()
 
+	if isInUse && e.Topology().HasSibling(l.link) {
+		e.notifyOf(InUse, l.link)
+	}
 	if status.Failure != nil {
 		l.recallQueued()
 	}
@@ -119,7 +147,7 @@ func (l *lane) Expire() {
 	if now-silentSince < probeAfter || status.Failure != nil {
 		return
 	}
-	mayBeFrozen := stalled && status.Connected && l.isNextHop()
+	mayBeFrozen := stalled && status.Connected() && l.isNextHop()
 	if mayBeFrozen || e.Topology().HasSibling(l.link) {
 		e.notify(Notice{Subject: Subject{Kind: Silent, Link: l.link}, Since: silentSince})
 		return
@@ -131,9 +159,9 @@ func (l *lane) Expire() {
 
 // silentSinceLocked returns since when a sign of life has been due, and whether one is.
 func (l *lane) silentSinceLocked(now time.Duration) (since time.Duration, due bool) {
-	heard := time.Duration(l.link.Heard.Load())
+	heard := l.link.Heard.Time()
 	switch {
-	case l.oneWaySince > heard && l.link.Status().Connected:
+	case l.oneWaySince > heard && l.link.Status().Connected():
 		return l.oneWaySince, true
 	case l.outstanding > 0:
 		return max(l.busySince, heard), true
@@ -147,7 +175,7 @@ func (l *lane) probeAfterLocked(now time.Duration) time.Duration {
 	longest := l.partition.engine.Topology().FrozenAfter()
 	onlyPings := int(l.byResendClass[pingOrPush]) == l.outstanding
 	switch {
-	case onlyPings && !l.link.Status().Connected:
+	case onlyPings && !l.link.Status().Connected():
 		return longest
 	case l.sending.Load() > 0 || onlyPings:
 		return minProbeAfter

@@ -1,6 +1,8 @@
 package forward
 
 import (
+	"time"
+
 	"github.com/lnetd/lnetd/credits"
 	"github.com/lnetd/lnetd/internal/core/netstate"
 )
@@ -19,6 +21,15 @@ func (ps *Pools) HoldsStalled(length int, toward *netstate.TransitCredits) bool 
 // ReturnSenderCredit gives the sender's credit back while the message keeps its buffer, so that the sender can reach other hops.
 // It reports whether the message lies within the share of stalled hops. The caller holds no lock.
 func (c *Claim) ReturnSenderCredit() bool { return c.returnSenderCredit(false) }
+
+// NoteHeldBack records that the message's next hop has stalled, if further messages of its sender wait for a credit.
+func (c *Claim) NoteHeldBack(now time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if sender := c.need.From; !c.senderFreed && sender.From.Waiting() > 0 {
+		sender.HeldBack.Advance(now)
+	}
+}
 
 // Overdraw is ReturnSenderCredit beyond that share, for a message that cannot be dropped.
 func (c *Claim) Overdraw() { c.returnSenderCredit(true) }

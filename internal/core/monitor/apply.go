@@ -77,6 +77,11 @@ func (m *Monitor) apply(s Settings, configurePeers func() error) (err error) {
 	for _, id := range changed {
 		m.checkGateway(id)
 	}
+	if routes != old.Routes {
+		for _, g := range routes.Gateways {
+			m.restate(g)
+		}
+	}
 	return nil
 }
 

@@ -35,32 +35,41 @@ func takesPushes(p *wire.Ping) bool {
 
 // Ping asks a node for its description, through the gateway if that is set. Neither side changes its view of the other.
 func (m *Monitor) Ping(ctx context.Context, to, source, gateway nid.NID) (*wire.Ping, error) {
-	buffer := make([]byte, wire.MaxPingSize)
-	request := pingRequest(lnd.Get, to, source, buffer)
+	request := pingRequest(lnd.Get, to, source, make([]byte, wire.MaxPingSize))
 	if gateway.IsValid() {
 		if err := m.Engine.ForceGateway(request, gateway); err != nil {
 			return nil, err
 		}
 	}
+	return m.ping(ctx, request)
+}
+
+func (m *Monitor) ping(ctx context.Context, request *engine.Request) (*wire.Ping, error) {
 	length, err := m.Engine.Run(ctx, request, nil)
 	if err != nil {
 		return nil, err
 	}
-	ping, err := wire.ParsePing(buffer[:length])
+	ping, err := wire.ParsePing(request.Buffer[:length])
 	if err != nil {
-		return nil, fmt.Errorf("%v answered the ping with a bad buffer: %w", to, err)
+		return nil, fmt.Errorf("%v answered the ping with a bad buffer: %w", request.NID, err)
 	}
 	return &ping, nil
 }
 
 // Discover pings a node and records its NIDs as one peer. If both sides are Multi-Rail, it tells the peer ours.
 func (m *Monitor) Discover(ctx context.Context, to, source nid.NID) (*wire.Ping, error) {
+	return m.discover(ctx, to, source, netstate.Unstated)
+}
+
+func (m *Monitor) discover(ctx context.Context, to, source nid.NID, reliance netstate.Reliance) (*wire.Ping, error) {
 	path, err := m.Engine.Choose(paths.Request{To: to, Source: source, Exact: true, AnySource: true, IsPing: true})
 	if err != nil {
 		return nil, err
 	}
 	// The push must use the same two NIDs as the ping, or a peer cannot tie them together.
-	ping, err := m.Ping(ctx, path.To, path.From, nid.NID{})
+	request := pingRequest(lnd.Get, path.To, path.From, make([]byte, wire.MaxPingSize))
+	request.Reliance = reliance
+	ping, err := m.ping(ctx, request)
 	if err != nil || path.Link == nil {
 		return ping, err
 	}
@@ -202,7 +211,7 @@ func (m *Monitor) setReported(rail, via *netstate.Remote, up, isRouter bool) {
 			m.revive(l)
 		case rail == via || status.Failure != nil:
 			continue
-		case isRouter && status.Connected:
+		case isRouter && status.Connected():
 			m.probe(l)
 		default:
 			m.Engine.Abandon(l, fmt.Errorf("the peer reports that its interface %v is down", rail.NID))

@@ -21,14 +21,19 @@ type RoutingInfo struct {
 	Routing bool `json:"routing"`
 	// Forwarding says that messages for other nodes are still passed on.
 	Forwarding bool `json:"forwarding"`
-	// Drained says that routing is off, the peers know it, and nothing has come through for a second.
+	// Drained says that routing is off, its users know it, none is stranded, and nothing has come through for a second.
 	Drained bool `json:"drained"`
 	// InTransit is the number of messages in the router.
 	InTransit int `json:"in_transit"`
 	// Senders, during a drain, is the number of neighbours that have sent through the router in the last second.
 	Senders int `json:"senders"`
-	// Untold, during a drain, is the number of the router's users that have yet to learn of it.
+	// Untold, during a drain, is the number of the router's users that have not checked their gateway since it began.
+	// A push is not enough: some releases acknowledge it, and change their routes only at their own next check.
 	Untold int `json:"untold"`
+	// Stranded is the number of users that say that they have no other route to one of their nets.
+	Stranded int `json:"stranded"`
+	// Unvouched is the number of users that do not say whether they have another route, as stock nodes do not.
+	Unvouched int `json:"unvouched"`
 }
 
 // drain is the state of a router that has been turned off, and still forwards.
@@ -36,12 +41,6 @@ type drain struct {
 	timer       sched.Timer
 	began, busy time.Duration // on the engine's clock; busy is the last look that found traffic
 	arrivals    uint64        // at that look
-}
-
-// checkPeriod is the longest time that a client with our settings takes to see a change in its gateway.
-func (m *Monitor) checkPeriod() time.Duration {
-	t := &m.Engine.Topology().Tunables
-	return t.RouterCheckInterval + t.RouterPingTimeout
 }
 
 // followRouting starts a drain when routing is turned off, and ends it when routing is turned on.
@@ -62,7 +61,7 @@ func (m *Monitor) followRouting(routing bool) {
 func (m *Monitor) pollDrain() {
 	d, now := m.drain, m.Engine.Clock.Read()
 	m.lookAtTransits(now)
-	if period := m.checkPeriod(); now-d.busy < period && now-d.began < maxDrainPeriods*period {
+	if period := m.Engine.Topology().CheckPeriod(); now-d.busy < period && now-d.began < maxDrainPeriods*period {
 		m.after(&d.timer, drainPoll, m.pollDrain)
 		return
 	}
@@ -86,41 +85,59 @@ func (m *Monitor) Routing() (info RoutingInfo) {
 		t, now := m.Engine.Topology(), m.Engine.Clock.Read()
 		info = RoutingInfo{Routing: t.Routing, Forwarding: t.Forwarding, InTransit: m.lookAtTransits(now)}
 		info.Drained = !t.Forwarding && info.InTransit == 0
+		if t.Forwarding {
+			m.countUsers(&info, now)
+		}
 		if d := m.drain; d != nil {
-			info.Senders, info.Untold = m.countSenders(now)
-			info.Drained = info.Untold == 0 && now-d.busy >= quietTime
+			info.Drained = info.Untold+info.Stranded == 0 && now-d.busy >= quietTime
 		}
 	})
 	return info
 }
 
-// countSenders counts the neighbours that have just sent through this node, and those that have done so at some time and may not know of the drain.
-func (m *Monitor) countSenders(now time.Duration) (active, untold int) {
-	for p := range m.Engine.Peers.All() {
-		var last, described time.Duration
-		connected := false
-		for _, rail := range p.NIs {
-			last = max(last, time.Duration(rail.State.Relayed.Load()))
-			described = max(described, time.Duration(rail.State.Described.Load()))
-			connected = connected || rail.State.Works()
-		}
-		if last == 0 {
-			continue
-		}
-		if now-last < quietTime {
-			active++
-		}
-		if connected && described <= m.drain.began && now-m.drain.began < m.timeToHear(p) {
-			untold++
-		}
-	}
-	return active, untold
+// user is what a router knows of a neighbour that may send through it.
+type user struct {
+	relayed, pinged time.Duration
+	reliance        netstate.Reliance
+	isConnected     bool
 }
 
-// timeToHear is how long a sound peer may take to learn of a change. One that takes longer is sick, and holds no drain up.
-func (m *Monitor) timeToHear(p *netstate.Peer) time.Duration {
-	if netstate.IsMultiRail(p.NIs[0]) {
-		return m.Engine.Topology().Tunables.PathTimeout // it gets a push
+// userOf forgets a reliance that is older than a check period.
+func userOf(p *netstate.Peer, oldest time.Duration) (u user) {
+	for _, rail := range p.NIs {
+		s := &rail.State
+		u.relayed = max(u.relayed, s.Relayed.Time())
+		u.isConnected = u.isConnected || s.Works()
+		if stated := netstate.Reliance(s.Reliance.Load()); stated != netstate.Unstated && s.Pinged.Time() > oldest {
+			if u.reliance == netstate.Unstated || s.Pinged.Time() > u.pinged {
+				u.reliance, u.pinged = stated, s.Pinged.Time()
+			}
+		} else if u.reliance == netstate.Unstated {
+			u.pinged = max(u.pinged, s.Pinged.Time())
+		}
 	}
-	return m.checkPeriod()
+	return u
+}
+
+// countUsers counts the neighbours that have sent through this node, or say that they have a route through it.
+// One that takes longer than a check period to learn of a drain is sick, and does not hold the drain up.
+func (m *Monitor) countUsers(info *RoutingInfo, now time.Duration) {
+	d, oldest := m.drain, now-m.Engine.Topology().CheckPeriod()
+	for p := range m.Engine.Peers.All() {
+		u := userOf(p, oldest)
+		if d != nil && u.relayed != 0 && now-u.relayed < quietTime {
+			info.Senders++
+		}
+		switch {
+		case !u.isConnected, u.reliance == netstate.NoRoute, u.reliance == netstate.Unstated && u.relayed == 0:
+			continue
+		case u.reliance == netstate.Unstated:
+			info.Unvouched++
+		case u.reliance == netstate.OnlyRoute:
+			info.Stranded++
+		}
+		if d != nil && u.pinged <= d.began && d.began > oldest {
+			info.Untold++
+		}
+	}
 }

@@ -43,42 +43,33 @@ func TestARouterIsDrainedOnceItsSendersKnowAndNothingComes(t *testing.T) {
 		forwardOne(r) // this wakes the node's clock, by which the next is timed
 		forwardOne(r)
 		testnet.Reconfigure(t, r.Node, stopRouting)
-		testnet.Want(t, "at first", r.Routing(), lnet.RoutingInfo{Forwarding: true, Senders: 1, Untold: 1})
+		testnet.Want(t, "at first", r.Routing(), lnet.RoutingInfo{Unvouched: 1, Forwarding: true, Senders: 1, Untold: 1})
 		testnet.Sleep(10 * time.Second)
-		testnet.Want(t, "while a sender has not pinged", r.Routing(), lnet.RoutingInfo{Forwarding: true, Untold: 1})
+		testnet.Want(t, "while a sender has not pinged", r.Routing(), lnet.RoutingInfo{Unvouched: 1, Forwarding: true, Untold: 1})
 		r.Deliver(peer0, testnet.PingFrom(peer0, own0))
-		testnet.Want(t, "once it has", r.Routing(), lnet.RoutingInfo{Forwarding: true, Drained: true})
+		testnet.Want(t, "once it has", r.Routing(), lnet.RoutingInfo{Unvouched: 1, Forwarding: true, Drained: true})
 		r.Set(testnet.Queues, peer1)
 		forwardOne(r)
 		testnet.Sleep(2 * time.Second)
-		testnet.Want(t, "with a message in transit", r.Routing(), lnet.RoutingInfo{Forwarding: true, InTransit: 1})
+		testnet.Want(t, "with a message in transit", r.Routing(), lnet.RoutingInfo{Unvouched: 1, Forwarding: true, InTransit: 1})
 		testnet.Reconfigure(t, r.Node, testnet.Routing)
 		testnet.Sleep(10 * time.Minute)
-		testnet.Want(t, "back in service", r.Routing(), lnet.RoutingInfo{Routing: true, Forwarding: true})
+		testnet.Want(t, "back in service", r.Routing(), lnet.RoutingInfo{Unvouched: 1, Routing: true, Forwarding: true})
 	}, testnet.Routing, testnet.NoDiscovery)
 }
 
 func TestASenderThatIsSickOrGoneHoldsNoDrainUp(t *testing.T) {
-	for name, c := range map[string]struct {
-		peer  lnet.PeerConfig
-		holds time.Duration
-	}{
-		"a Multi-Rail sender": {lnet.PeerConfig{Primary: peer0}, 5 * time.Second},
-		"a plain one":         {lnet.PeerConfig{Primary: peer0, NonMultiRail: true}, 110 * time.Second},
-	} {
-		testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
-			testnet.Must(t, r.AddPeer(c.peer))
-			r.Set(testnet.Swallows, peer0, peer1)
-			forwardOne(r)
-			r.Deliver(other0, testnet.Message(lnd.Put, other0, peer1, 0))
-			r.Break(other0)
-			testnet.Reconfigure(t, r.Node, stopRouting)
-			testnet.Sleep(c.holds - 500*time.Millisecond)
-			testnet.Want(t, name+": untold before its time", r.Routing().Untold, 1)
-			testnet.Sleep(time.Second)
-			testnet.Want(t, name+": drained after it", r.Routing().Drained, true)
-		}, testnet.Routing, testnet.NoDiscovery)
-	}
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Swallows, peer0, peer1)
+		forwardOne(r)
+		r.Deliver(other0, testnet.Message(lnd.Put, other0, peer1, 0))
+		r.Break(other0)
+		testnet.Reconfigure(t, r.Node, stopRouting)
+		testnet.Sleep(109 * time.Second)
+		testnet.Want(t, "untold within a check period", r.Routing().Untold, 1)
+		testnet.Sleep(2 * time.Second)
+		testnet.Want(t, "drained after it", r.Routing().Drained, true)
+	}, testnet.Routing, testnet.NoDiscovery)
 }
 
 func TestADrainingRouterForwardsForThreeCheckPeriodsAtMost(t *testing.T) {
@@ -108,21 +99,19 @@ func TestTurningRoutingOnAgainEndsTheDrain(t *testing.T) {
 	}, testnet.Routing)
 }
 
-func TestAMultiRailSenderIsToldOnlyByAPushThatArrives(t *testing.T) {
-	for behaviour, untold := range map[testnet.Behaviour]int{testnet.Answers: 0, testnet.Stalls: 1} {
-		testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
-			r.Connect(peer0)
-			r.Set(testnet.Swallows, peer1)
-			r.Push(peer0, testnet.MultiRail(peer0))
-			forwardOne(r)
-			testnet.Sleep(time.Second)
-			r.Set(behaviour, peer0)
-			testnet.Reconfigure(t, r.Node, stopRouting)
-			r.Settle()
-			r.Finish(peer0, lnd.Result{Err: testnet.ErrBroken})
-			testnet.Want(t, "senders that are not told", r.Routing().Untold, untold)
-		}, testnet.Routing)
-	}
+func TestASenderThatHasOnlyAcknowledgedThePushIsUntold(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer0)
+		r.Set(testnet.Swallows, peer1)
+		r.Push(peer0, testnet.MultiRail(peer0))
+		forwardOne(r)
+		testnet.Reconfigure(t, r.Node, stopRouting)
+		testnet.Sleep(time.Minute)
+		testnet.Want(t, "pushes", len(r.Pushes(peer0)), 1)
+		testnet.Want(t, "untold", r.Routing().Untold, 1)
+		r.Deliver(peer0, testnet.PingFrom(peer0, own0))
+		testnet.Want(t, "drained after its ping", r.Routing().Drained, true)
+	}, testnet.Routing)
 }
 
 func TestARouterThatHasStoppedIsNotDrainedWhileAMessageIsInIt(t *testing.T) {

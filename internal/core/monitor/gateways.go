@@ -22,6 +22,11 @@ type gatewayCheck struct {
 	gap    time.Duration           // between checks while a route is down; it doubles
 	cancel context.CancelCauseFunc // set while a check is under way
 	again  bool                    // there has been news since that began
+
+	// For drains: see reliance.go.
+	stated  netstate.Reliance // by the latest check
+	offAt   time.Duration     // when the gateway was found to have turned routing off
+	confirm sched.Timer
 }
 
 // watchGateways follows a change of the routes, and returns the gateways that are to be checked now. One whose routes are the same is left alone.
@@ -34,6 +39,7 @@ func (m *Monitor) watchGateways(old *paths.Routes, retuned bool) (changed []nid.
 		if id := g.Remote.NID; routes.Gateway(id) == nil {
 			m.gateways[id].stop()
 			delete(m.gateways, id)
+			m.takeLeave(g)
 		}
 	}
 	sameRoute := func(a, b *paths.RouteState) bool { return a.Route == b.Route }
@@ -52,6 +58,7 @@ func (m *Monitor) watchGateways(old *paths.Routes, retuned bool) (changed []nid.
 
 func (c *gatewayCheck) stop() {
 	stopTimer(&c.timer)
+	stopTimer(&c.confirm)
 	if c.cancel != nil {
 		c.cancel(nil)
 	}
@@ -72,9 +79,11 @@ func (m *Monitor) checkGateway(id nid.NID) {
 	c.cancel, c.again = cancel, false
 	timeout := m.Engine.Topology().Tunables.RouterPingTimeout
 	m.after(&c.timer, timeout, func() { cancel(fmt.Errorf("the gateway %v gave no answer in %v", id, timeout)) })
+	reliance := m.relianceOn(m.Engine.Topology().Routes.Gateway(id))
+	c.stated = reliance
 	m.startTask(func() {
 		defer cancel(nil)
-		ping, err := m.Discover(ctx, to, nid.NID{})
+		ping, err := m.discover(ctx, to, nid.NID{}, reliance)
 		m.post(func() {
 			if m.gateways[id] == c {
 				m.gatewayChecked(id, ping, err)
@@ -104,13 +113,23 @@ func (m *Monitor) gatewayChecked(id nid.NID, ping *wire.Ping, err error) {
 }
 
 func (m *Monitor) judge(g *paths.Gateway, report paths.Report) {
-	t := m.Engine.Topology()
+	t, was := m.Engine.Topology(), g.Report()
 	for _, r := range t.Routes.Judge(g, report, &t.Tunables) {
 		net, gateway := zap.Stringer("net", r.Net), zap.Stringer("gateway", r.Gateway)
 		if down := r.Down.Load(); down != nil {
 			m.log.Warn("route down", net, gateway, zap.Error(down))
 		} else {
 			m.log.Info("route up", net, gateway)
+		}
+		m.restateReliance(r.Net)
+	}
+	if was.Ping != nil && !was.IsRoutingOff() && report.IsRoutingOff() {
+		m.confirmDrain(g)
+	}
+	for _, r := range g.Routes {
+		_, wasUp := was.Side(r.Net)
+		if _, isUp := report.Side(r.Net); isUp && !wasUp {
+			m.retestSoon(r)
 		}
 	}
 }
@@ -128,8 +147,14 @@ func (m *Monitor) gatewayLinkLost(l *netstate.Link, cause error) {
 	if g == nil {
 		return
 	}
-	if !g.HasLink((*netstate.Link).Works) {
+	if g.FindLink((*netstate.Link).Works) == nil {
 		m.judge(g, paths.Report{Ping: g.Report().Ping, Failure: cause})
 	}
 	m.checkGateway(g.Remote.NID)
+}
+
+// IsRoutingOff reports whether a gateway's latest answer says that it does not route.
+func (m *Monitor) IsRoutingOff(gateway nid.NID) bool {
+	g := m.Engine.Topology().Routes.Gateway(gateway)
+	return g != nil && g.Report().IsRoutingOff()
 }

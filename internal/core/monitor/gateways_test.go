@@ -79,7 +79,7 @@ func TestARouteIsDownWhileItsGatewayCannotServeIt(t *testing.T) {
 }
 
 func TestAChangeOfRoutesPingsOnlyItsGateways(t *testing.T) {
-	testnet.BehindRouters(t, 1, func(t *testing.T, r testnet.Routed) {
+	testnet.BehindRouters(t, 2, func(t *testing.T, r testnet.Routed) {
 		before := r.Routers[0].Stats().Received.Get
 		testnet.Reconfigure(t, r.A, testnet.Via(testnet.Far, testnet.NumberedNID(0)))
 		time.Sleep(time.Second)
@@ -107,7 +107,7 @@ func TestAGatewayIsPingedOnceAnIntervalAndSoonerWhileItsRouteIsDown(t *testing.T
 		r.Describe(withDown(testnet.Router(other0, other1), 1))
 		r.Forget()
 		testnet.Sleep(4 * time.Minute)
-		testnet.WantList(t, "the gaps while it is down", gaps(r.Pings(other0)), 1, 2, 4, 8, 16, 32, 60)
+		testnet.WantList(t, "the gaps while it is down", gaps(r.Pings(other0)), 0, 2, 4, 8, 16, 32, 60)
 		testnet.Want(t, "lines in the log", r.Logged("route down"), 1)
 		r.Push(other0, testnet.Router(other0, other1))
 		testnet.Want(t, "the route is up after a push", r.Routes()[0].Up, true)
@@ -162,7 +162,7 @@ func TestAChangeOfAGatewaysRoutesHasItCheckedOnceMore(t *testing.T) {
 		testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Routes[0].Priority = 0 })
 		r.Settle()
 		testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Routes = nil })
-		r.Settle()
+		testnet.Sleep(6 * time.Second) // the gateway is told that it is one no longer
 		testnet.Want(t, "checks that go on without a route", r.Stats().Awaiting, 0)
 	})
 }

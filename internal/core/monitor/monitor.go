@@ -43,6 +43,8 @@ type Monitor struct {
 	self         wire.Ping
 	down         map[*netstate.Local]bool // the interfaces that were down when last looked at
 	pings        map[*netstate.Link]*linkPings
+	reviews      map[*netstate.Link]*review
+	routes       map[routeKey]*routeWatch
 	recoveries   map[*netstate.Local]*recovery
 	gateways     map[nid.NID]*gatewayCheck
 	discovering  map[*netstate.Remote]bool
@@ -60,6 +62,7 @@ func New(config engine.Config, log *zap.Logger) *Monitor {
 		notices: map[engine.Subject]*engine.Notice{}, down: map[*netstate.Local]bool{}, pings: map[*netstate.Link]*linkPings{},
 		gateways: map[nid.NID]*gatewayCheck{}, discovering: map[*netstate.Remote]bool{}, pushes: map[*netstate.Remote][]*push{},
 	}
+	m.reviews, m.routes = map[*netstate.Link]*review{}, map[routeKey]*routeWatch{}
 	m.recoveries = map[*netstate.Local]*recovery{}
 	m.limits.entries = map[string]*limitEntry{}
 	m.life, m.end = context.WithCancelCause(context.Background())
@@ -105,6 +108,8 @@ func (m *Monitor) handle(n engine.Notice) {
 		m.schedulePing(n.Link)
 	case engine.Silent:
 		m.silent(n.Link, n.Since)
+	case engine.InUse:
+		m.inUse(n.Link)
 	case engine.FailedOver:
 		m.log.Warn("traffic moved off a path", zap.Stringer("ni", n.Link.Local.NID), zap.Stringer("peer", n.Link.Remote.NID),
 			zap.Stringer("to_ni", n.Other.Local.NID), zap.Stringer("to_peer", n.Other.Remote.NID), zap.Error(n.Cause))
@@ -183,7 +188,13 @@ func (m *Monitor) Stop() {
 			stopTimer(&w.timer)
 		}
 		for _, g := range m.gateways {
-			stopTimer(&g.timer)
+			g.stop()
+		}
+		for _, r := range m.reviews {
+			stopTimer(&r.timer)
+		}
+		for _, w := range m.routes {
+			stopTimer(&w.timer)
 		}
 		for _, r := range m.recoveries {
 			stopTimer(&r.timer)

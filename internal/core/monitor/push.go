@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"time"
 
 	"go.uber.org/zap"
 
@@ -25,7 +24,6 @@ type push struct {
 	done   func(error)
 	// Once it is on its way:
 	handle engine.Handle
-	began  time.Duration
 }
 
 func (p *push) isAnnouncement() bool { return !p.source.IsValid() }
@@ -65,7 +63,7 @@ func (m *Monitor) describeSelf() {
 // announce pushes to a peer over a path that works. One that has none learns the news when it is next discovered.
 func (m *Monitor) announce(primary *netstate.Remote) {
 	path, err := m.Engine.Topology().Choose(paths.Request{To: primary.NID, AnySource: true}, primary)
-	if err != nil || !path.Link.Status().Connected {
+	if err != nil || !path.Link.Status().Connected() {
 		m.recordPush(primary, false)
 		return
 	}
@@ -126,7 +124,6 @@ func (m *Monitor) startPush(primary *netstate.Remote) {
 	p := m.pushes[primary][0]
 	request := pingRequest(lnd.Put, p.peer.NID, p.source, m.Engine.PingBuffer())
 	request.AnyRail = p.isAnnouncement()
-	p.began = m.Engine.Clock.Read() + 1 // after a change in the same instant
 	handler := func(e engine.Event) { m.post(func() { m.pushEnded(primary, e.Err) }) }
 	var err error
 	if p.handle, err = m.Engine.Start(request, nil, handler); err != nil {
@@ -137,9 +134,6 @@ func (m *Monitor) startPush(primary *netstate.Remote) {
 func (m *Monitor) pushEnded(primary *netstate.Remote, err error) {
 	queue := m.pushes[primary]
 	m.recordPush(queue[0].peer, err == nil)
-	if err == nil {
-		primary.State.Described.Store(int64(queue[0].began))
-	}
 	if len(queue) == 1 {
 		delete(m.pushes, primary)
 	} else {

@@ -59,7 +59,7 @@ func (m *Monitor) provesInterface(l *netstate.Link) bool { return l.IsResponsive
 // isTestedByPeers reports whether pings of a peer are under way on an interface. They say more of it than its own would.
 func (m *Monitor) isTestedByPeers(local *netstate.Local) bool {
 	for l, w := range m.pings {
-		if l.Local == local && (w.timer != nil || w.probing) {
+		if l.Local == local && (w.timer != nil || w.probe != nil) {
 			return true
 		}
 	}

@@ -1,6 +1,15 @@
 package monitor
 
+// A router's sides are the nets that it joins. A side can be cut off although its carrier is up. The router then reports
+// its interfaces there as down, and the clients on the other nets take another router. It knows of a cut in two ways:
+//
+//   - Nothing arrives there, and the neighbours that it pings give no sign of life. That takes seconds.
+//   - No node has pinged it there for a whole check period, as every client should. A kernel knows only this way.
+
 import (
+	"cmp"
+	"errors"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -8,52 +17,55 @@ import (
 
 	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/core/engine"
+	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
-// sides is the state of a router's sides: the nets that it joins. Every client pings its gateways, so a net on which no ping arrives is
-// cut off, even if its carrier is up. The router reports that net as down, and the clients on the other nets then take another router.
+// A side is looked at in steps of a fifth of the path timeout. After quietSteps without an arrival, one neighbour is pinged.
+// Each further step adds maxWitnesses, and after askSteps the side is cut off.
+const stepsPerTimeout, quietSteps, askSteps = 5, 3, 3
+
+var (
+	errUnpinged = errors.New("no node has pinged this router on that net lately")
+	errCutOff   = errors.New("nothing arrives on that net, and no neighbour there answers: this router is cut off from it, or they are all down")
+)
+
 type sides struct {
-	timer    sched.Timer
-	since    map[nid.Net]time.Duration // when the node began to route there
-	unpinged map[nid.Net]bool
+	timer sched.Timer
+	byNet map[nid.Net]*side
 }
 
-// checkSides finds the nets that have had no ping for a check period. The caller then calls describeSelf, to tell the peers.
+// side is the state of one net. Its times are on the engine's clock.
+type side struct {
+	since   time.Duration // when the node began to route there
+	alive   time.Duration // when a neighbour's host last showed that packets pass, although its LNet sent nothing
+	asked   []*netstate.Link
+	askedAt time.Duration
+	down    error
+}
+
+// checkSides finds the nets that are cut off. The caller then calls describeSelf, to tell the peers.
 func (m *Monitor) checkSides() {
-	t, s, now := m.Engine.Topology(), &m.sides, m.Engine.Clock.Read()
-	if !t.Routing {
-		stopTimer(&s.timer)
-		s.since, s.unpinged = nil, nil
-		m.markSides()
-		return
-	}
-	since, unpinged, next := map[nid.Net]time.Duration{}, map[nid.Net]bool{}, m.checkPeriod()
+	t, now := m.Engine.Topology(), m.Engine.Clock.Read()
+	earlier, next := m.sides.byNet, t.CheckPeriod()
+	m.sides.byNet = map[nid.Net]*side{}
+	stopTimer(&m.sides.timer)
 	for _, local := range t.Locals {
-		net := local.NID.Net()
-		if _, seen := since[net]; seen {
+		if !t.Routing {
+			local.SideDown.Store(nil)
 			continue
 		}
-		since[net] = now
-		if earlier, routed := s.since[net]; routed {
-			since[net] = earlier
+		net := local.NID.Net()
+		if m.sides.byNet[net] == nil {
+			m.sides.byNet[net] = cmp.Or(earlier[net], &side{since: now})
+			next = min(next, m.checkSide(net, m.sides.byNet[net], now))
 		}
-		left := max(since[net], m.lastPing(net)) + m.checkPeriod() - now
-		unpinged[net] = left <= 0
-		if left > 0 {
-			next = min(next, left)
-		}
-		m.logSide(net, unpinged[net])
+		local.SideDown.Store(m.sides.byNet[net].down)
 	}
-	s.since, s.unpinged = since, unpinged
-	m.markSides()
-	m.after(&s.timer, next, m.reviewSides)
-}
-
-func (m *Monitor) markSides() {
-	for _, local := range m.Engine.Topology().Locals {
-		local.Unpinged.Store(m.sides.unpinged[local.NID.Net()])
+	if t.Routing {
+		m.after(&m.sides.timer, next, m.reviewSides)
 	}
 }
 
@@ -62,31 +74,111 @@ func (m *Monitor) reviewSides() {
 	m.describeSelf()
 }
 
-func (m *Monitor) lastPing(net nid.Net) (last time.Duration) {
-	for _, local := range m.Engine.Topology().Locals {
+// checkSide returns the time until the side needs its next look.
+func (m *Monitor) checkSide(net nid.Net, s *side, now time.Duration) (next time.Duration) {
+	t := m.Engine.Topology()
+	pinged, heard := s.since, max(s.since, s.alive)
+	var locals []*netstate.Local
+	for _, local := range t.Locals {
 		if local.NID.Net() == net {
-			last = max(last, local.Pinged.Time())
+			locals = append(locals, local)
+			pinged, heard = max(pinged, local.Pinged.Time()), max(heard, local.Pinged.Time(), local.Heard.Time())
 		}
 	}
-	return last
+	step := t.Tunables.PathTimeout / stepsPerTimeout
+	if heard >= s.askedAt-sched.Tick { // an arrival is stamped with the last tick
+		s.asked = nil
+	}
+	if next = heard + quietSteps*step - now; next <= 0 {
+		m.askNeighbours(locals, s, now)
+		next = step
+	}
+
+	var down error
+	if left := pinged + t.CheckPeriod() - now; left > 0 {
+		next = min(next, left)
+	} else {
+		down = errUnpinged
+	}
+	if len(s.asked) > 0 && now-s.askedAt >= askSteps*step {
+		down = errCutOff
+	}
+	m.logSide(net, s.down, down)
+	s.down = down
+	return next
 }
 
-func (m *Monitor) logSide(net nid.Net, unpinged bool) {
-	switch was := m.sides.unpinged[net]; {
-	case unpinged && !was:
-		m.log.Warn("reporting a net as down: no node has pinged this router there", zap.Stringer("net", net), zap.Duration("for", m.checkPeriod()))
-	case was && !unpinged:
-		m.log.Info("reporting a net as up: a node has pinged this router there", zap.Stringer("net", net))
+// askNeighbours pings more of a quiet side's neighbours, unless one that it has asked shows that packets pass.
+func (m *Monitor) askNeighbours(locals []*netstate.Local, s *side, now time.Duration) {
+	s.asked = slices.DeleteFunc(s.asked, isGone)
+	if i := slices.IndexFunc(s.asked, m.showsHost); i >= 0 {
+		s.asked[i].Local.LastHeard.CompareAndSwap(s.asked[i], nil) // so that a node that has left is not dialed again
+		s.alive, s.asked = now, nil
+		return
+	}
+	if errors.Is(s.down, errCutOff) && len(s.asked) > 0 {
+		s.asked = append(s.asked[1:], s.asked[0]) // one at a time is enough to see the side come back
+		m.probe(s.asked[0])
+		return
+	}
+	most := len(s.asked) + maxWitnesses
+	if len(s.asked) == 0 {
+		s.askedAt, most = now, 1
+	}
+	for _, local := range locals {
+		if last := local.LastHeard.Load(); last != nil && !isGone(last) && len(s.asked) < most && !slices.Contains(s.asked, last) {
+			s.asked = append(s.asked, last)
+		}
+	}
+	for _, local := range locals {
+		if len(s.asked) < most {
+			s.asked = append(s.asked, m.pickNeighbours(local, s.asked, most-len(s.asked))...)
+		}
+	}
+	for _, l := range s.asked {
+		m.probe(l)
 	}
 }
 
-// prepareRevivals gives each interface on an unpinged net its revival: an answer to pings that shows the net as up.
+// pickNeighbours returns some connected links at random, since neighbours with adjacent NIDs fail together.
+func (m *Monitor) pickNeighbours(local *netstate.Local, except []*netstate.Link, most int) []*netstate.Link {
+	links := slices.DeleteFunc(m.linksFrom(local), func(l *netstate.Link) bool {
+		return !l.Works() || m.isToSelf(l) || slices.Contains(except, l)
+	})
+	rand.New(m.world).Shuffle(len(links), func(i, j int) { links[i], links[j] = links[j], links[i] })
+	return links[:min(most, len(links))]
+}
+
+// showsHost reports whether the host of a neighbour that has not answered its ping is there: it refuses a dial, or acknowledges packets.
+func (m *Monitor) showsHost(l *netstate.Link) bool {
+	status := l.Status()
+	if failure, ok := errors.AsType[*lnd.ConnError](status.Failure); ok {
+		hadNoAnswer := slices.Contains([]lnd.Fault{lnd.FaultNoAnswer, lnd.FaultUnreachable, lnd.FaultNoRoute, lnd.FaultFiltered}, failure.Fault)
+		return failure.Stage != lnd.StageEstablished && !hadNoAnswer
+	}
+	if driver, isTCP := socketsOf(l); isTCP {
+		return driver.KeepAlive(peerOf(l), m.Engine.Topology().Tunables.PathTimeout/stepsPerTimeout+recentAck)
+	}
+	sending, _ := l.Load() // an RDMA send ends only with the acknowledgement of the peer's adapter
+	return status.Connected() && sending == 0
+}
+
+func (m *Monitor) logSide(net nid.Net, was, down error) {
+	switch {
+	case down != nil && was == nil:
+		m.log.Warn("reporting a net as down", zap.Stringer("net", net), zap.Error(down))
+	case down == nil && was != nil:
+		m.log.Info("reporting a net as up", zap.Stringer("net", net))
+	}
+}
+
+// prepareRevivals gives each interface on a net that is cut off its revival: an answer to pings that shows the net as up.
 // The first ping brings the net back. If its answer said "down", the sender would avoid this router until its next ping.
 func (m *Monitor) prepareRevivals(self wire.Ping) {
 	locals := m.Engine.Topology().Locals
 	for _, local := range locals {
 		ni, net := local.Host.(*engine.LocalNI), local.NID.Net()
-		if !m.sides.unpinged[net] {
+		if local.SideDown.Load() == nil {
 			ni.SetRevival(nil)
 			continue
 		}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/lnetd/lnetd/internal/core/engine"
 	"github.com/lnetd/lnetd/internal/core/netstate"
-	"github.com/lnetd/lnetd/lnd"
 )
 
 const (
@@ -25,6 +24,8 @@ const (
 	maxSilenceOnTCP = 3200 * time.Millisecond
 	// recentAck is how recent TCP's last acknowledgement must be to show that packets pass. Keepalives go out at each tick.
 	recentAck = 300 * time.Millisecond
+	// erraticPatience replaces minPatience if the link that would take over has answered late within erraticFor, as when both lose packets.
+	erraticPatience, erraticFor = 2200 * time.Millisecond, 30 * time.Second
 	// patienceFactor is how many of the link's round trips to wait for a ping's answer, if that exceeds minPatience.
 	patienceFactor = 4
 )
@@ -41,7 +42,7 @@ type silence struct {
 // silent handles the notice, sent at each tick, that a link's peer owes a sign of life and has given none.
 // The link is suspected and later given up only if another answers: a peer that is merely slow keeps its connections.
 func (m *Monitor) silent(l *netstate.Link, since time.Duration) {
-	now, heard := m.Engine.Clock.Now(), time.Duration(l.Heard.Load())
+	now, heard := m.Engine.Clock.Now(), l.Heard.Time()
 	if heard > since || l.Status().Failure != nil {
 		return
 	}
@@ -54,6 +55,9 @@ func (m *Monitor) silent(l *netstate.Link, since time.Duration) {
 	}
 	m.advanceRounds(l, s)
 	patience := max(minPatience, patienceFactor*l.Echo.RoundTrip())
+	if m.isOtherErratic(l) {
+		patience = max(patience, erraticPatience)
+	}
 	mayRetransmit := m.mayRetransmit(l, s)
 	if s.rounds >= witnessRounds && now-s.probedAt >= patience && !mayRetransmit {
 		m.suspect(l)
@@ -61,14 +65,14 @@ func (m *Monitor) silent(l *netstate.Link, since time.Duration) {
 	m.abandonIfOverdue(l, s)
 }
 
-// keepAliver is the tcp driver.
-type keepAliver interface {
-	KeepAlive(to lnd.Process, within time.Duration) (acknowledged bool)
+func (m *Monitor) isOtherErratic(l *netstate.Link) bool {
+	other := m.Engine.Topology().Alternative(l)
+	return other != nil && other.Echo.Late.Time() != 0 && m.Engine.Clock.Now()-other.Echo.Late.Time() < erraticFor
 }
 
 // mayRetransmit reports whether a lost packet could still explain the silence. On tcp, all later messages wait behind it, pings too.
 func (m *Monitor) mayRetransmit(l *netstate.Link, s *silence) bool {
-	driver, isTCP := l.Local.Host.(*engine.LocalNI).Driver.(keepAliver)
+	driver, isTCP := socketsOf(l)
 	lasted := m.Engine.Clock.Now() - s.since
 	if !isTCP || lasted >= maxSilenceOnTCP {
 		return false
@@ -76,7 +80,7 @@ func (m *Monitor) mayRetransmit(l *netstate.Link, s *silence) bool {
 	// A frozen node's kernel acknowledges too, so keepalives count only once the node has answered on another rail.
 	// They never count for a gateway, because that answer may have come from a different gateway.
 	isRunning := s.rounds > 0 && m.Engine.Topology().Routes.GatewayOf(l.Remote) == nil
-	carriesPackets := isRunning && driver.KeepAlive(lnd.Process{NID: l.Remote.NID, PID: lnd.DefaultPID}, recentAck)
+	carriesPackets := isRunning && driver.KeepAlive(peerOf(l), recentAck)
 	return carriesPackets || lasted < minSilenceOnTCP
 }
 
@@ -102,7 +106,7 @@ func (m *Monitor) advanceRounds(l *netstate.Link, s *silence) {
 	}
 	pinged := 0
 	for other := range siblings {
-		if other.Status().Failure == nil && !other.Suspect() && pinged < maxWitnesses {
+		if other.Status().Failure == nil && !other.Status().Suspect() && pinged < maxWitnesses {
 			m.probe(other)
 			pinged++
 		}
@@ -113,7 +117,7 @@ func (m *Monitor) suspect(l *netstate.Link) {
 	if m.Engine.Topology().Alternative(l) == nil {
 		return
 	}
-	if !l.Suspect() && l.Status().Connected {
+	if !l.Status().Suspect() && l.Status().Connected() {
 		m.log.Info("a path is silent: others take its traffic", zap.Stringer("ni", l.Local.NID), zap.Stringer("peer", l.Remote.NID))
 	}
 	m.Engine.MarkSuspect(l)
@@ -138,7 +142,7 @@ func (m *Monitor) abandonIfOverdue(l *netstate.Link, s *silence) {
 func (m *Monitor) siblingHeardSince(l *netstate.Link, since time.Duration) (found bool) {
 	pinged := 0
 	for other := range m.Engine.Topology().Siblings(l) {
-		if other.Works() && time.Duration(other.Heard.Load()) >= since {
+		if other.Works() && other.Heard.Time() >= since {
 			found = true
 		} else if other.Status().Failure == nil && pinged < maxWitnesses {
 			m.probe(other)

@@ -11,8 +11,6 @@ import (
 	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/core/engine"
 	"github.com/lnetd/lnetd/internal/core/netstate"
-	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -26,11 +24,12 @@ const (
 
 // linkPings is the state of the pings that connect a link ahead of need, test it, or reconnect it. A connected, healthy link needs none.
 type linkPings struct {
-	timer     sched.Timer // set while a ping is due
-	gap       time.Duration
-	probing   bool
-	revivedAt time.Time // when revive last ran for the lost link; RecoveryLimit counts anew from then
-	silence   silence
+	timer      sched.Timer // set while a ping is due
+	gap        time.Duration
+	probe      *probe        // that is under way
+	doubtsSize bool          // the next answer is to be followed by a ping of full size
+	revivedAt  time.Duration // when revive last ran for the lost link; RecoveryLimit counts anew from then
+	silence    silence
 }
 
 func (m *Monitor) pingsOf(l *netstate.Link) *linkPings {
@@ -42,14 +41,15 @@ func (m *Monitor) pingsOf(l *netstate.Link) *linkPings {
 
 func isGone(l *netstate.Link) bool { return l.Local.Removed.Load() || l.Remote.Peer() == nil }
 
-// forgetGoneLinks drops the idle linkPings of deleted peers and removed interfaces.
+// forgetGoneLinks drops what is kept for the idle links of deleted peers and removed interfaces.
 func (m *Monitor) forgetGoneLinks() {
-	maps.DeleteFunc(m.pings, func(l *netstate.Link, w *linkPings) bool { return isGone(l) && w.timer == nil && !w.probing })
+	maps.DeleteFunc(m.pings, func(l *netstate.Link, w *linkPings) bool { return isGone(l) && w.timer == nil && w.probe == nil })
+	maps.DeleteFunc(m.reviews, func(l *netstate.Link, r *review) bool { return isGone(l) && r.timer == nil })
 }
 
 // schedulePing schedules a link's next ping, if the link is degraded and still worth pinging.
 func (m *Monitor) schedulePing(l *netstate.Link) {
-	if w := m.pings[l]; w != nil && (w.timer != nil || w.probing) {
+	if w := m.pings[l]; w != nil && (w.timer != nil || w.probe != nil) {
 		return
 	}
 	if isGone(l) || !l.Degraded() {
@@ -61,18 +61,27 @@ func (m *Monitor) schedulePing(l *netstate.Link) {
 		return
 	}
 	wait := w.gap
-	if status.Connected || status.Failure != nil {
+	if status.Connected() || status.Failure != nil {
 		wait = max(wait, healingGap)
 	}
+	wait = max(wait, m.untilDue(l))
 	m.pingAfter(l, wait+sched.Jitter(m.world, wait/4)) // so that the peers of a failed switch are not all dialed at once
+}
+
+// untilDue returns how long a link that has relapsed must still wait for its trial.
+func (m *Monitor) untilDue(l *netstate.Link) time.Duration {
+	status := l.Status()
+	if status.InService() {
+		return 0
+	}
+	return min(status.Due(), status.Since+m.Engine.Topology().Tunables.MaxRecoveryInterval) - m.Engine.Clock.Read()
 }
 
 func (m *Monitor) isWorthPinging(l *netstate.Link, w *linkPings) bool {
 	t, status := &m.Engine.Topology().Tunables, l.Status()
-	now := m.world.Now()
-	lostFor := min(now.Sub(status.LostAt), now.Sub(w.revivedAt))
+	lostFor := m.Engine.Clock.Read() - max(status.Since, w.revivedAt)
 	givenUp := status.Failure != nil && t.RecoveryLimit > 0 && lostFor > t.RecoveryLimit && !m.isWanted(l)
-	cannotHeal := status.Connected && t.HealthSensitivity == 0 && !l.Remote.State.ReportedDown.Load() && !l.Suspect()
+	cannotHeal := status.InService() && t.HealthSensitivity == 0 && !l.Remote.State.ReportedDown.Load()
 	return !givenUp && !cannotHeal && !l.OffSubnet.Load() && l.Local.Down() == nil && !m.isToSelf(l)
 }
 
@@ -92,7 +101,7 @@ func (m *Monitor) resetBackoff(l *netstate.Link) {
 	if w := m.pings[l]; w != nil {
 		w.gap = 0
 		if w.timer != nil {
-			m.pingAfter(l, healingGap)
+			m.pingAfter(l, max(healingGap, m.untilDue(l)))
 		}
 	}
 }
@@ -113,9 +122,13 @@ func (m *Monitor) isWanted(l *netstate.Link) bool {
 // revive restarts a link's pings on news that it may work again: its local interface is up, or its peer reports the NID as up.
 func (m *Monitor) revive(l *netstate.Link) {
 	t := m.Engine.Topology()
+	m.Engine.Observe(l, netstate.Repair)
 	m.resetBackoff(l)
+	if l.Status().Phase == netstate.OnTrial {
+		m.schedulePing(l)
+	}
 	if l.Status().Failure != nil && t.HasSibling(l) {
-		m.pingsOf(l).revivedAt = m.world.Now()
+		m.pingsOf(l).revivedAt = m.Engine.Clock.Read()
 		if t.Alternative(l) != nil {
 			m.schedulePing(l)
 		}
@@ -136,11 +149,17 @@ func (m *Monitor) connected(n engine.Notice) {
 func (m *Monitor) restored(l *netstate.Link) {
 	t := m.Engine.Topology()
 	if t.Alternative(l) == nil {
+		m.Engine.Observe(l, netstate.Proof)
 		for other := range t.Standbys(l) {
+			m.Engine.Observe(other, netstate.Repair)
 			m.resetBackoff(other)
 		}
 	}
 	m.resetBackoff(l)
+	if l.Status().Phase == netstate.OnTrial {
+		m.testSize(l) // now, or the answer to a small ping could wait behind the peer's own of full size
+		m.schedulePing(l)
+	}
 	if g := t.Routes.GatewayOf(l.Remote); g != nil && g.Report().Failure != nil {
 		m.checkGateway(g.Remote.NID)
 	}
@@ -148,69 +167,8 @@ func (m *Monitor) restored(l *netstate.Link) {
 
 // disconnected logs the loss, unless only a recovery ping has failed again.
 func (m *Monitor) disconnected(n engine.Notice) {
-	if w := m.pings[n.Link]; w == nil || !w.probing || w.gap == 0 {
+	if w := m.pings[n.Link]; w == nil || w.probe == nil || w.gap == 0 {
 		m.log.Info("disconnected", zap.Stringer("ni", n.Link.Local.NID), zap.Stringer("peer", n.Process), zap.Error(n.Cause))
-	}
-}
-
-// probe pings over one link. The ping takes no credits, so it passes the messages that wait for them.
-func (m *Monitor) probe(l *netstate.Link) {
-	w := m.pingsOf(l)
-	if w.probing || l.Local.Down() != nil || m.isToSelf(l) {
-		return
-	}
-	request := pingRequest(lnd.Get, l.Remote.NID, l.Local.NID, make([]byte, wire.MaxPingSize))
-	request.SkipsCredits = true
-	before, asked := l.Status(), m.Engine.Clock.Read()
-	handler := func(e engine.Event) {
-		answered := m.Engine.Clock.Read()
-		m.post(func() {
-			m.probed(l, before, e)
-			if e.Err == nil {
-				m.recordEcho(l, before, asked, answered)
-			}
-		})
-	}
-	if _, err := m.Engine.Start(request, nil, handler); err != nil {
-		w.gap = max(w.gap, firstGap)
-		return
-	}
-	w.probing = true
-	l.Local.Health.Pings.Add(1)
-	l.Remote.State.Health.Pings.Add(1)
-}
-
-// recordEcho records when an answered ping was sent, and its round trip.
-func (m *Monitor) recordEcho(l *netstate.Link, before *netstate.Status, asked, answered time.Duration) {
-	l.Echo.Asked.Advance(asked)
-	if !before.Connected {
-		return // the time includes a handshake
-	}
-	l.Echo.Record(answered - asked)
-	if l.SuspectedAt.Time() > asked {
-		m.probe(l) // a second round trip tells a passing outage from a slow path
-	}
-}
-
-func (m *Monitor) probed(l *netstate.Link, before *netstate.Status, e engine.Event) {
-	t, w := m.Engine.Topology(), m.pingsOf(l)
-	w.probing = false
-	if e.Err == nil {
-		// A link that was given up may have kept a connection, of which its driver has nothing new to say.
-		if !before.Connected && l.Restore(before) {
-			m.restored(l)
-		}
-		if ping, err := wire.ParsePing(e.Data); err == nil && l.Works() {
-			m.learn(l.Remote.NID, &ping, false)
-		}
-	}
-	w.gap = min(max(2*w.gap, firstGap), t.Tunables.MaxRecoveryInterval)
-	if e.Err == nil && !l.Remote.State.ReportedDown.Load() {
-		w.gap = 0
-	}
-	// A peer with no working link gets no more pings until something is sent to it.
-	if l.Status().Connected || t.Alternative(l) != nil || isGone(l) || m.isWanted(l) {
-		m.schedulePing(l)
 	}
 }
 

@@ -183,9 +183,11 @@ func TestPingsOfADegradedLinkEndWithItsCause(t *testing.T) {
 			testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Interfaces = c.Interfaces[:1] })
 		},
 		"the peer has connected": func(_ *testing.T, r *testnet.Rig) {
+			r.Set(testnet.Answers, peer1)
 			r.Connect(peer1)
 			testnet.Must(t, r.SetHealth(peer1, lnet.MaxHealth))
 			testnet.Must(t, r.SetHealth(own1, lnet.MaxHealth))
+			testnet.Sleep(time.Second) // for its trial
 		},
 	} {
 		testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/lnd"
@@ -53,7 +52,7 @@ func TestADeletedPeerIsKeptUntilItIsIdle(t *testing.T) {
 	age := func() bool { return d.Age(func(*netstate.Remote) bool { return false }) }
 	r := remote(t, d, 1)
 	link := r.State.Links()[0]
-	link.Restore(link.Status())
+	link.Observe(netstate.Observation{Sign: netstate.Connect}, 0)
 	if err := d.Delete(r.NID, nil); err != nil {
 		t.Fatal(err)
 	}
@@ -61,7 +60,7 @@ func TestADeletedPeerIsKeptUntilItIsIdle(t *testing.T) {
 	if !age() || d.Find(r.NID) != nil || d.Entry(r.NID) != r {
 		t.Error("want a deleted NID that is connected to be unlisted, and kept")
 	}
-	link.Lose(lnd.ErrClosed, time.Now())
+	link.Observe(netstate.LossBy(lnd.ErrClosed), 0)
 	if age() || d.Entry(r.NID) != nil {
 		t.Error("want it dropped once it has disconnected")
 	}

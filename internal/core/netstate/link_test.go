@@ -2,7 +2,6 @@ package netstate_test
 
 import (
 	"testing"
-	"time"
 
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
@@ -13,14 +12,14 @@ import (
 func connected(t *testing.T) (*netstate.Directory, *netstate.Link) {
 	d := netstate.NewDirectory(2, wiring(newLocal("10.0.0.100@o2ib")), func(*netstate.Remote) {})
 	link := remote(t, d, 1).State.Links()[0]
-	link.Restore(link.Status())
+	link.Observe(netstate.Observation{Sign: netstate.Connect}, 0)
 	return d, link
 }
 
 func TestWhatDegradesALink(t *testing.T) {
 	for name, spoil := range map[string]func(*netstate.Link){
 		"nothing":           func(*netstate.Link) {},
-		"a suspicion":       func(l *netstate.Link) { l.SuspectedAt.Advance(1) },
+		"a suspicion":       func(l *netstate.Link) { l.Observe(netstate.Observation{Sign: netstate.Silence}, 0) },
 		"the peer's report": func(l *netstate.Link) { l.Remote.State.ReportedDown.Store(true) },
 	} {
 		_, link := connected(t)
@@ -32,8 +31,8 @@ func TestWhatDegradesALink(t *testing.T) {
 func TestOnlyAFailureToConnectBeyondThisHostMakesALinkUnreachable(t *testing.T) {
 	for stage, want := range map[lnd.Stage]bool{lnd.StageLocal: false, lnd.StageConnect: true, lnd.StageEstablished: false} {
 		_, link := connected(t)
-		link.Lose(&lnd.ConnError{Stage: stage}, time.Now())
-		testnet.Want(t, "unreachable after "+string(stage), link.Status().Unreachable, want)
+		link.Observe(netstate.LossBy(&lnd.ConnError{Stage: stage}), 0)
+		testnet.Want(t, "unreachable after "+string(stage), link.Status().Phase == netstate.Unreachable, want)
 	}
 }
 
@@ -55,7 +54,7 @@ func TestADeletedPeerIsKeptForAUserProcessOrAMessage(t *testing.T) {
 		"a message":      func(l *netstate.Link) { l.Lanes.Store(&[]netstate.Lane{busyLane{}}) },
 	} {
 		d, link := connected(t)
-		link.Lose(lnd.ErrClosed, time.Now())
+		link.Observe(netstate.LossBy(lnd.ErrClosed), 0)
 		use(link)
 		d.Home(remote(t, d, 2))
 		d.Home(link.Remote)

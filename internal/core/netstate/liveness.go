@@ -18,19 +18,12 @@ func (m *Timestamp) Advance(now time.Duration) {
 // Time returns the timestamp as a duration.
 func (m *Timestamp) Time() time.Duration { return time.Duration(m.Load()) }
 
-// Suspect reports whether the link has been silent since another was seen to answer in its place.
-func (l *Link) Suspect() bool { return l.SuspectedAt.Load() > l.Heard.Load() }
-
-// Stalled reports whether the link has had messages queued for two ticks or more, and has sent none since.
-func (l *Link) Stalled() bool { return l.StalledAt.Load() > l.Progressed.Load() }
-
-// Frozen reports whether the link leads to a router's next hop that is stalled, and is also silent or has been stalled for the path timeout.
-func (l *Link) Frozen() bool { return l.FrozenAt.Load() > l.Progressed.Load() }
-
 // Echo is what the pings over a link have found. One goroutine records, and any may read.
 type Echo struct {
 	// Asked is when the latest ping that has been answered was sent.
-	Asked          Timestamp
+	Asked Timestamp
+	// Late is when an answer last came so late that its link could have been taken for silent.
+	Late           Timestamp
 	last, previous atomic.Int64
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/lnetd/lnetd/credits"
 	"github.com/lnetd/lnetd/peers"
@@ -30,11 +31,13 @@ type State struct {
 	KnowsUs      atomic.Bool // the peer has learnt this node's NIDs
 	ReportedDown atomic.Bool // the peer says that this NID is down
 	Incarnation  atomic.Uint64
-	LastFailure  Cause // the latest failure of any link to this NID
+	LastFailure  atomic.Pointer[Failure] // the latest failure of any link to this NID
 	Health       Health
 	Users        Users
-	// Relayed is when the NID last sent a message through this router. Described is when it last got our NIDs and state, by ping or push.
-	Relayed, Described Timestamp
+	// Relayed is when the NID last sent a message through this router, and Pinged when it last asked for our state.
+	Relayed, Pinged Timestamp
+	// Reliance is the [Reliance] that its last check of this router has stated.
+	Reliance atomic.Uint32
 	// Rotation is the round-robin order of the NIDs of a peer beyond a gateway: of equal NIDs, the lowest is next.
 	Rotation atomic.Uint64
 
@@ -44,6 +47,23 @@ type State struct {
 	transitMu sync.Mutex // held to make or resize transit
 	transit   atomic.Pointer[TransitCredits]
 }
+
+// Failure is why and when a link failed.
+type Failure struct {
+	Cause error
+	Time  time.Time
+}
+
+// Reliance is what an lnetd node tells a gateway with each check, so that the last router is not drained.
+type Reliance uint32
+
+// The kinds of reliance.
+const (
+	Unstated    Reliance = iota // as by a stock node
+	NoRoute                     // the node no longer has a route through the gateway
+	OtherRoutes                 // each of the gateway's nets has another route that is up
+	OnlyRoute
+)
 
 // wired is the part of a State that is derived from the node's interfaces and rules ([Wiring]). It is replaced as a whole.
 type wired struct {
@@ -57,8 +77,10 @@ type Priorities struct{ Net, NID int64 }
 
 // TransitCredits bound how many of a router's buffers the messages from and to one neighbour may hold.
 type TransitCredits struct {
-	From   credits.Budget              // so that one sender cannot fill the router
-	Toward [RouterPools]credits.Budget // so that one slow receiver cannot fill a pool
+	// HeldBack is when the neighbour last waited for its credits because a next hop had stalled.
+	HeldBack Timestamp
+	From     credits.Budget              // so that one sender cannot fill the router
+	Toward   [RouterPools]credits.Budget // so that one slow receiver cannot fill a pool
 }
 
 // Links returns a link for each local interface that can reach the NID. Callers only read the list.
@@ -157,7 +179,7 @@ func (s *State) ResetStats() {
 func (s *State) isIdle() bool {
 	return !s.Users.Any() && !slices.ContainsFunc(s.Links(), func(l *Link) bool {
 		sending, awaited := l.Load()
-		return l.Status().Connected || sending+awaited > 0
+		return l.Status().Connected() || sending+awaited > 0
 	})
 }
 

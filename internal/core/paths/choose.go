@@ -2,6 +2,7 @@ package paths
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -88,12 +89,15 @@ func (t *Topology) forced(r *Request) (Path, error) {
 	if r.Avoid == r.Via {
 		return Path{}, t.noPath(r, nil)
 	}
+	if g := t.Routes.withFarSide(r.To); g != nil && g == t.Routes.GatewayOf(r.Via.Remote) { // see throughGateway
+		return Path{Link: r.Via, Peer: r.Via.Remote, From: r.Via.Local.NID, To: r.Via.Remote.NID}, nil
+	}
 	return Path{Link: r.Via, From: r.Via.Local.NID, To: r.To}, nil
 }
 
 // mayOutlastFlap reports whether the connection of an interface that is down can work again when it returns.
 func mayOutlastFlap(l *netstate.Link) bool {
-	return l.Status().Connected && !l.Local.Removed.Load() && l.Local.DriverDown.Load() == nil
+	return l.Status().Connected() && !l.Local.Removed.Load() && l.Local.DriverDown.Load() == nil
 }
 
 // direct returns the best path to a neighbour, which has no link if there is none.
@@ -131,7 +135,7 @@ func (t *Topology) routed(r *Request, named *netstate.Remote) (Path, error) {
 		lastRotation uint64
 	)
 	for _, rail := range netstate.Rails(named) {
-		if len(t.Routes.to(rail.NID.Net())) == 0 {
+		if len(t.Routes.To(rail.NID.Net())) == 0 {
 			continue
 		}
 		p, err := t.throughGateway(r, rail.NID)
@@ -163,7 +167,7 @@ func (t *Topology) throughGateway(r *Request, to nid.NID) (Path, error) {
 	var (
 		sel     selector
 		refusal error
-		routes  = t.Routes.to(to.Net())
+		routes  = t.Routes.To(to.Net())
 		ruled   = t.Rules.nameGateways()
 	)
 	for i, route := range routes {
@@ -171,8 +175,8 @@ func (t *Topology) throughGateway(r *Request, to nid.NID) (Path, error) {
 		if sound && !ruled && route.compareTiers(&routes[i-1].Route) != 0 {
 			break // no later tier can win
 		}
-		// A gateway that only could not be reached is tried last, and may be back.
-		if down := route.Down.Load(); down != nil && route.Via.Report().Failure == nil {
+		// Only its own word rules a gateway out. One that pings have failed to reach or to pass is tried last, and may be back.
+		if down := route.Down.Load(); down != nil && route.Via.Report().Failure == nil && !errors.Is(down, ErrCut) {
 			refusal = cmp.Or(refusal, down)
 			continue
 		}

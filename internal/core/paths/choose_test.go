@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"testing"
-	"time"
 
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/wire"
@@ -30,7 +29,7 @@ func withGateways(t *testing.T, priorities ...uint32) *Topology {
 	}
 	for i, g := range topology.Routes.Gateways {
 		l := linkTo(topology, i)
-		l.Restore(l.Status())
+		l.Observe(netstate.Observation{Sign: netstate.Connect}, 0)
 		topology.Routes.Judge(g, Report{Ping: &wire.Ping{NIs: []wire.PingNI{{NID: g.Remote.NID, Up: true}}}}, &topology.Tunables)
 	}
 	return topology
@@ -63,7 +62,7 @@ func TestChoosingChangesNothing(t *testing.T) {
 func TestALaterTierServesOnlyWhileTheEarlierCannot(t *testing.T) {
 	topology := withGateways(t, 2, 0, 1)
 	wantGateway(t, topology, "with all sound", 1)
-	linkTo(topology, 1).Lose(errors.New("lost"), time.Now())
+	linkTo(topology, 1).Observe(netstate.LossBy(errors.New("lost")), 0)
 	wantGateway(t, topology, "with the first tier lost", 2)
 	topology.Routes.Judge(topology.Routes.Gateways[2], Report{Ping: &wire.Ping{Features: wire.FeatureNoRouting}}, &topology.Tunables)
 	wantGateway(t, topology, "with routing off in the second", 0)

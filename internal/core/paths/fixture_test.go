@@ -51,7 +51,7 @@ func (f *fixture) addPeer(names ...string) {
 	want(f.t, "adding a peer", f.peers.Add(nids[0], nids[1:], true), nil)
 	for _, n := range nids {
 		for _, l := range f.peers.Find(n).State.Links() {
-			l.Restore(l.Status())
+			l.Observe(netstate.Observation{Sign: netstate.Connect}, 0)
 		}
 	}
 }

@@ -2,7 +2,9 @@ package paths
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -27,11 +29,18 @@ func (r *Route) compareTiers(other *Route) int {
 	return cmp.Or(cmp.Compare(r.Priority, other.Priority), cmp.Compare(max(r.Hops, 1), max(other.Hops, 1)))
 }
 
+// ErrCut is wrapped by a [RouteState.Cut].
+var ErrCut = errors.New("pings through it are lost")
+
 // RouteState leads to a remote net.
 type RouteState struct {
 	Route
 	Via  *Gateway
 	Down netstate.Cause
+	// Cut is set while pings through the gateway do not reach the net. The next [Routes.Judge] then takes the route down.
+	Cut netstate.Cause
+	// wasLastHop says that the gateway has listed an interface on the net. Only Judge changes it.
+	wasLastHop bool
 }
 
 // Gateway is a router that routes lead through.
@@ -50,7 +59,13 @@ type Report struct {
 // Report returns the latest findings.
 func (g *Gateway) Report() Report { return *g.report.Load() }
 
-func (r Report) isAlive() bool { return r.Ping != nil && r.Failure == nil }
+// IsRoutingOff reports whether the gateway's latest answer says that it does not route, as in a drain.
+func (r Report) IsRoutingOff() bool {
+	return r.Ping != nil && r.Ping.Features&wire.FeatureNoRouting != 0
+}
+
+// IsAlive reports whether the gateway has answered its latest check.
+func (r Report) IsAlive() bool { return r.Ping != nil && r.Failure == nil }
 
 func (r Report) lists(id nid.NID) bool {
 	return r.Ping != nil && slices.ContainsFunc(r.Ping.NIs, func(ni wire.PingNI) bool { return ni.NID == id })
@@ -71,7 +86,7 @@ func (r Report) Side(net nid.Net) (listed, up bool) {
 }
 
 // verdict returns why a route is down, or nil.
-func (r Report) verdict(route *Route, t *Tunables) error {
+func (r Report) verdict(route *RouteState, t *Tunables) error {
 	if r.Failure != nil {
 		return r.Failure
 	}
@@ -85,14 +100,16 @@ func (r Report) verdict(route *Route, t *Tunables) error {
 	farListed, farUp := r.Side(route.Net)
 	lastHop := farListed || route.Hops == 1
 	switch {
-	case r.Ping.Features&wire.FeatureNoRouting != 0:
+	case r.IsRoutingOff():
 		return fmt.Errorf("the gateway %v has routing off", route.Gateway)
 	case !nearUp:
 		return fmt.Errorf("the gateway %v reports its side on %v down", route.Gateway, route.Gateway.Net())
 	case t.AvoidAsymmetricRouterFailure && lastHop && !farUp:
 		return fmt.Errorf("the gateway %v has no interface up on %v", route.Gateway, route.Net)
+	case t.AvoidAsymmetricRouterFailure && route.wasLastHop && !farListed && route.Hops == 0:
+		return fmt.Errorf("the gateway %v no longer has its interface on %v; if it now leads there through other routers, give the route its hops", route.Gateway, route.Net)
 	}
-	return nil
+	return route.Cut.Load()
 }
 
 // Routes is the routing table. Its shape never changes. Its verdicts do, each on its own,
@@ -133,6 +150,7 @@ func NewRoutes(specs []Route, earlier *Routes, directory *netstate.Directory, t 
 		var report Report
 		if old := earlier.Gateway(g.Remote.NID); old != nil {
 			report = old.Report()
+			g.inherit(old)
 		}
 		table.Judge(g, report, t)
 	}
@@ -158,12 +176,14 @@ func (rs *Routes) addGateway(id nid.NID, directory *netstate.Directory) (*Gatewa
 func (rs *Routes) Judge(g *Gateway, report Report, t *Tunables) (changed []*RouteState) {
 	was := g.report.Swap(&report)
 	for _, r := range g.Routes {
-		down := report.verdict(&r.Route, t)
+		isListed, _ := report.Side(r.Net)
+		r.wasLastHop = r.wasLastHop || isListed
+		down := report.verdict(r, t)
 		if (down == nil) != (r.Down.Load() == nil) {
 			changed = append(changed, r)
 		}
 		r.Down.Store(down)
-		rs.byNet[r.Net].alive.Add(int32(point(report.isAlive()) - point(was.isAlive())))
+		rs.byNet[r.Net].alive.Add(int32(point(report.IsAlive()) - point(was.IsAlive())))
 	}
 	if was.Ping != nil {
 		for _, ni := range was.Ping.NIs {
@@ -182,10 +202,39 @@ func (rs *Routes) Judge(g *Gateway, report Report, t *Tunables) (changed []*Rout
 	return changed
 }
 
-// Reaches reports whether one of the gateway's routes leads to a net.
-func (g *Gateway) Reaches(net nid.Net) bool {
-	return slices.ContainsFunc(g.Routes, func(r *RouteState) bool { return r.Net == net })
+// inherit keeps what is known of the routes that the gateway had in an earlier table.
+func (g *Gateway) inherit(old *Gateway) {
+	earlier := make(map[nid.Net]*RouteState, len(old.Routes))
+	for _, r := range old.Routes {
+		earlier[r.Net] = r
+	}
+	for _, r := range g.Routes {
+		if was := earlier[r.Net]; was != nil {
+			r.wasLastHop = was.wasLastHop
+			r.Cut.Store(was.Cut.Load())
+		}
+	}
 }
+
+// LeadsNowhere reports whether the gateway could not reach the route's net even with routing on. It must not overlap [Routes.Judge].
+func (r *RouteState) LeadsNowhere() bool {
+	_, isUp := r.Via.Report().Side(r.Net)
+	return r.Cut.Load() != nil || (r.wasLastHop && !isUp && r.Hops <= 1)
+}
+
+// RouteTo returns the gateway's route to a net, or nil. A nil gateway has none.
+func (g *Gateway) RouteTo(net nid.Net) *RouteState {
+	if g == nil {
+		return nil
+	}
+	if i := slices.IndexFunc(g.Routes, func(r *RouteState) bool { return r.Net == net }); i >= 0 {
+		return g.Routes[i]
+	}
+	return nil
+}
+
+// Reaches reports whether one of the gateway's routes leads to a net.
+func (g *Gateway) Reaches(net nid.Net) bool { return g.RouteTo(net) != nil }
 
 // Gateway returns the gateway that routes name by a NID, or nil.
 func (rs *Routes) Gateway(id nid.NID) *Gateway { return rs.byNID[id] }
@@ -215,7 +264,8 @@ func (rs *Routes) LeadsThrough(net nid.Net, r *netstate.Remote) bool {
 	})
 }
 
-func (rs *Routes) to(net nid.Net) []*RouteState {
+// To returns the routes to a net, by tier. Callers only read the list.
+func (rs *Routes) To(net nid.Net) []*RouteState {
 	if remote := rs.byNet[net]; remote != nil {
 		return remote.routes
 	}
@@ -229,9 +279,25 @@ func (rs *Routes) withFarSide(id nid.NID) *Gateway {
 	return g
 }
 
-// HasLink reports whether a link to one of the gateway's NIDs on the near net passes a test.
-func (g *Gateway) HasLink(test func(*netstate.Link) bool) bool {
-	return slices.ContainsFunc(netstate.Rails(g.Remote), func(rail *netstate.Remote) bool {
-		return rail.NID.Net() == g.Remote.NID.Net() && slices.ContainsFunc(rail.State.Links(), test)
-	})
+// Links yields the links to the gateway's NIDs on the near net.
+func (g *Gateway) Links() iter.Seq[*netstate.Link] {
+	return func(yield func(*netstate.Link) bool) {
+		for _, rail := range netstate.Rails(g.Remote) {
+			for _, l := range rail.State.Links() {
+				if rail.NID.Net() == g.Remote.NID.Net() && !yield(l) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// FindLink returns the first of those links that passes a test, or nil.
+func (g *Gateway) FindLink(test func(*netstate.Link) bool) *netstate.Link {
+	for l := range g.Links() {
+		if test(l) {
+			return l
+		}
+	}
+	return nil
 }

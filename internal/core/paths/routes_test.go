@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/lnetd/lnetd/internal/core/netstate"
 )
@@ -44,7 +43,7 @@ func TestARoutesVerdictFollowsItsGatewaysAnswer(t *testing.T) {
 	} {
 		route := via(nearA, beyond, 0)
 		route.Hops = c.hops
-		want(t, name, c.report.verdict(&route, &Tunables{AvoidAsymmetricRouterFailure: c.avoidsFailure}) == nil, c.isUp)
+		want(t, name, c.report.verdict(&RouteState{Route: route}, &Tunables{AvoidAsymmetricRouterFailure: c.avoidsFailure}) == nil, c.isUp)
 	}
 }
 
@@ -89,9 +88,9 @@ func TestAGatewayIsUsedOnlyOnTheNetThatItsRouteNames(t *testing.T) {
 	f.wantAlways("for a resend", Request{To: id(beyond), Avoid: f.link(nearA)}, nearA2, beyond)
 	want(t, "the gateway of its other NID on that net", f.Routes.GatewayOf(f.remote(nearA2)), g)
 	want(t, "of its NID on another net", f.Routes.GatewayOf(f.remote(sideways)), nil)
-	f.link(nearA).Lose(errCut, time.Now())
-	f.link(nearA2).Lose(errCut, time.Now())
-	want(t, "it has a link when only the other net works", g.HasLink((*netstate.Link).Works), false)
+	f.link(nearA).Observe(netstate.LossBy(errCut), 0)
+	f.link(nearA2).Observe(netstate.LossBy(errCut), 0)
+	want(t, "it has a link when only the other net works", g.FindLink((*netstate.Link).Works) != nil, false)
 	want(t, "it leads to its net", f.Routes.LeadsThrough(id(beyond).Net(), f.remote(sideways)), true)
 	want(t, "it leads to another", f.Routes.LeadsThrough(id(beyondOnTCP).Net(), f.remote(nearA)), false)
 }
@@ -104,7 +103,7 @@ func TestAGatewaysSiblingsAreTheOthersThatAnswer(t *testing.T) {
 	want(t, "the second is outranked", f.IsOutranked(f.link(nearB)), true)
 	f.report(nearB, Report{})
 	want(t, "siblings while the other has not answered", siblings(), 0)
-	want(t, "a gateway that has failed is alive", Report{Ping: answerOf(nearB), Failure: errCut}.isAlive(), false)
+	want(t, "a gateway that has failed is alive", Report{Ping: answerOf(nearB), Failure: errCut}.IsAlive(), false)
 
 	const nearC = "10.0.0.4@o2ib"
 	f.setRoutes(via(nearA, beyond, 0), via(nearB, beyond, 0), via(nearC, beyond, 0))

@@ -24,9 +24,10 @@ const (
 	byTransport
 	// Paths that are equal so far share the traffic.
 	byNamed
-	byMessagesQueued
+	byExpectedWait // only between two links of which one is slow
+	byLongQueue
 	byLocalCredits
-	byAnswersAwaited
+	byLoad // messages that have not left, and answers that are awaited
 	byRotation
 	criteria
 )
@@ -34,8 +35,12 @@ const (
 // score rates a path. Greater is better, and the first difference decides.
 type score [criteria]int64
 
+// longQueue is how many more messages a link must have queued to count as the busier one, whatever answers the other awaits.
+// With fewer, a link that takes messages at once and answers late would draw all the traffic.
+const longQueue = 8
+
 // soundState is byState of a link with which nothing is wrong.
-const soundState = 0b111111
+const soundState = 0b1111111
 
 func point(condition bool) int64 {
 	if condition {
@@ -55,7 +60,8 @@ func priorityScore(priority int64) int64 {
 func scoreLink(l *netstate.Link, named nid.NID) (s score) {
 	status, remote := l.Status(), &l.Remote.State
 	for _, good := range [...]bool{
-		l.Local.Down() == nil, !l.OffSubnet.Load(), !remote.ReportedDown.Load(), status.Connected, status.Failure == nil, !l.Suspect(),
+		l.Local.Down() == nil, !l.OffSubnet.Load(), !remote.ReportedDown.Load(), status.Connected(), status.Failure == nil,
+		!status.Suspect(), status.Phase != netstate.OnTrial,
 	} {
 		s[byState] = s[byState]<<1 | point(good)
 	}
@@ -67,11 +73,11 @@ func scoreLink(l *netstate.Link, named nid.NID) (s score) {
 	s[byPeerPriority] = priorityScore(theirs.NID)
 	s[bySourceRule] = point(l.Preferred.Load())
 	s[byTransport] = transportScore(l, named.Net().Type)
-	s[byNamed] = point(!status.Connected && l.Remote.NID == named)
+	s[byNamed] = point(!status.Connected() && l.Remote.NID == named)
 	sending, awaited := l.Load()
-	s[byMessagesQueued] = -int64(sending)
+	s[byLongQueue] = -int64(sending / longQueue)
 	s[byLocalCredits] = -int64(l.Local.Credits.Waiting())
-	s[byAnswersAwaited] = -int64(awaited)
+	s[byLoad] = -int64(sending + awaited)
 	s[byRotation] = -int64(l.Rotation.Load())
 	return s
 }
@@ -111,9 +117,24 @@ type selector struct {
 
 func (sel *selector) offer(l *netstate.Link, s *score) {
 	sel.lastRotation = max(sel.lastRotation, uint64(-s[byRotation]))
+	if sel.best != nil {
+		s[byExpectedWait], sel.score[byExpectedWait] = waitScores(l, s, sel.best, &sel.score)
+	}
 	if sel.best == nil || slices.Compare(s[:], sel.score[:]) > 0 {
 		sel.best, sel.score = l, *s
 	}
+}
+
+// waitScores weighs the loads of two links, so that a slow one gets a message only when the other's queue is that much longer.
+func waitScores(a *netstate.Link, ofA *score, b *netstate.Link, ofB *score) (forA, forB int64) {
+	weightA, weightB := a.Status().Weight, b.Status().Weight
+	if weightA == weightB {
+		return 0, 0
+	}
+	weigh := func(s *score, weight int32) int64 {
+		return (s[byLoad] - 1) * int64(max(weight, 1))
+	}
+	return weigh(ofA, weightA), weigh(ofB, weightB)
 }
 
 // standing is the part of a link's score that load does not change. Of two transports that no rule ranks, o2ib is first.

@@ -3,7 +3,6 @@ package paths
 import (
 	"net/netip"
 	"testing"
-	"time"
 
 	"github.com/lnetd/lnetd/internal/core/netstate"
 )
@@ -31,8 +30,8 @@ func TestTheNamedNIDIsPreferredOnlyUntilItIsConnected(t *testing.T) {
 	f.addPeer(nearA, nearA2)
 	f.wantPath("the first message", Request{To: id(nearA2)}, nearA, nearA)
 	f.wantPath("the second", Request{To: id(nearA2)}, nearA2, nearA2)
-	f.link(nearA).Lose(errCut, time.Now())
-	f.link(nearA2).Lose(errCut, time.Now())
+	f.link(nearA).Observe(netstate.LossBy(errCut), 0)
+	f.link(nearA2).Observe(netstate.LossBy(errCut), 0)
 	f.wantAlways("while neither is connected", Request{To: id(nearA2)}, nearA2, nearA2)
 }
 
@@ -55,7 +54,7 @@ func TestAPeerWithoutMultiRailKeepsItsSourceWhileThatExists(t *testing.T) {
 func TestOnlyAnAnswerWaitsOutAFlapOfAConnectedLink(t *testing.T) {
 	for name, spoil := range map[string]func(*netstate.Link){
 		"":                     func(*netstate.Link) {},
-		"without a connection": func(l *netstate.Link) { l.Lose(errCut, time.Now()) },
+		"without a connection": func(l *netstate.Link) { l.Observe(netstate.LossBy(errCut), 0) },
 		"without the driver":   func(l *netstate.Link) { l.Local.DriverDown.Store(errCut) },
 		"without the NI":       func(l *netstate.Link) { l.Local.Removed.Store(true) },
 	} {

@@ -55,7 +55,7 @@ func (rs *Routes) substitutes(g *Gateway) iter.Seq[*Gateway] {
 				continue
 			}
 			for _, r := range net.routes {
-				serves := r.Via != g && r.Down.Load() == nil && r.Via.Report().isAlive()
+				serves := r.Via != g && r.Down.Load() == nil && r.Via.Report().IsAlive()
 				if serves && !yield(r.Via) {
 					return
 				}

@@ -91,5 +91,10 @@ func (t *Topology) Allows(id nid.NID) bool {
 // Discovers reports whether the node learns its peers' NIDs and tells them its own.
 func (t *Topology) Discovers() bool { return t.Tunables.Discovery && !t.Transient }
 
+// CheckPeriod is the longest time that a node with these settings takes to see a change in its gateway.
+func (t *Topology) CheckPeriod() time.Duration {
+	return t.Tunables.RouterCheckInterval + t.Tunables.RouterPingTimeout
+}
+
 // FrozenAfter is how long a peer may leave a ping unanswered before it is more than slow.
 func (t *Topology) FrozenAfter() time.Duration { return t.Tunables.PathTimeout / 4 }

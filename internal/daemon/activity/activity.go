@@ -37,8 +37,10 @@ type Sample struct {
 	Active     uint64            `json:"active"` // messages in progress
 	Interfaces []InterfaceSample `json:"interfaces"`
 	Routes     []RouteSample     `json:"routes,omitempty"`
-	Pools      []credits.Level   `json:"pools,omitempty"` // of a router
-	Peers      []Peer            `json:"peers,omitempty"`
+	// Router is on, draining or drained, and unset for a node that is no router.
+	Router string          `json:"router,omitempty"`
+	Pools  []credits.Level `json:"pools,omitempty"` // of a router
+	Peers  []Peer          `json:"peers,omitempty"`
 }
 
 // InterfaceSample is a local one. The kernel counts no bytes for it, and without privileges shows no traffic.
@@ -65,8 +67,9 @@ type Peer struct {
 	Credits     credits.Level `json:"credits"`
 	QueuedBytes uint64        `json:"queued_bytes,omitempty"`
 	Traffic     *Traffic      `json:"traffic,omitempty"`
-	// RTT is the longest of its tcp connections', and Retransmits their sum.
-	RTT         time.Duration `json:"rtt_ns,omitempty"`
-	Retransmits float64       `json:"retransmits,omitempty"`
-	LastFailure string        `json:"last_failure,omitempty"`
+	// RTT is the shortest round trip that TCP has seen lately, on its slowest connection. Retransmits is the sum for all its connections.
+	RTT           time.Duration `json:"rtt_ns,omitempty"`
+	Retransmits   float64       `json:"retransmits,omitempty"`
+	LastFailure   string        `json:"last_failure,omitempty"`
+	LastFailureAt time.Time     `json:"last_failure_at,omitzero"`
 }

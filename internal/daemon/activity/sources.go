@@ -35,13 +35,13 @@ func OfNode(node *lnet.Node) Sample {
 	sockets := map[nid.NID]Peer{}
 	for _, c := range node.Connections() {
 		sum := sockets[c.Peer.NID]
-		sockets[c.Peer.NID] = Peer{RTT: max(sum.RTT, c.TCP.RTT), Retransmits: sum.Retransmits + float64(c.TCP.Retransmits)}
+		sockets[c.Peer.NID] = Peer{RTT: max(sum.RTT, c.TCP.MinRTT), Retransmits: sum.Retransmits + float64(c.TCP.Retransmits)}
 	}
 	for p := range node.AllPeers() {
 		for _, ni := range p.NIs {
 			s.Peers = append(s.Peers, Peer{
 				NID: ni.NID, Down: ni.Down, Health: ni.Health.Value, Credits: ni.Credits, QueuedBytes: ni.QueuedBytes, Traffic: trafficOf(ni.Traffic),
-				RTT: sockets[ni.NID].RTT, Retransmits: sockets[ni.NID].Retransmits, LastFailure: ni.LastFailure,
+				RTT: sockets[ni.NID].RTT, Retransmits: sockets[ni.NID].Retransmits, LastFailure: ni.LastFailure, LastFailureAt: ni.LastFailureAt,
 			})
 		}
 	}

@@ -18,6 +18,7 @@ const (
 	Ping        Endpoint[PingRequest, TimedReply]        = "/v1/ping"
 	Discover    Endpoint[PingRequest, TimedReply]        = "/v1/discover"
 	Interfaces  Endpoint[struct{}, []lnet.InterfaceInfo] = "/v1/interfaces"
+	Routes      Endpoint[struct{}, []lnet.RouteInfo]     = "/v1/routes"
 	Connections Endpoint[struct{}, lnet.ConnectionInfo]  = "/v1/connections/each"
 	Stats       Endpoint[struct{}, Counters]             = "/v1/stats"
 	Activity    Endpoint[struct{}, activity.Sample]      = "/v1/activity"
@@ -28,6 +29,7 @@ const (
 type PingRequest struct {
 	To      nid.NID       `json:"to"`
 	Source  nid.NID       `json:"source"`
+	Gateway nid.NID       `json:"gateway,omitzero"`
 	Timeout time.Duration `json:"timeout_ns"`
 }
 

@@ -25,9 +25,9 @@ type RoutingStatus struct {
 	lnet.RoutingInfo
 }
 
-// StopRouting returns the change that starts a drain.
-func StopRouting() config.Change {
-	return config.Change{Verb: config.Add, Document: &config.Document{Settings: []config.Setting{{Name: "routing"}}}, Strict: true}
+// SetRouting returns the change that starts a drain with 0, and ends it with 1.
+func SetRouting(value int64) config.Change {
+	return config.Change{Verb: config.Add, Document: &config.Document{Settings: []config.Setting{{Name: "routing", Value: value}}}, Strict: true}
 }
 
 // OutOfService reports whether a command has turned routing off, and none has turned it on again.

@@ -158,7 +158,7 @@ func timed(contact func(context.Context, nid.NID, lnet.PingOptions) (lnet.PingRe
 		ctx, cancel := r.Limit(ctx)
 		defer cancel()
 		began := time.Now()
-		reply, err := contact(ctx, r.To, lnet.PingOptions{Source: r.Source})
+		reply, err := contact(ctx, r.To, lnet.PingOptions{Source: r.Source, Gateway: r.Gateway})
 		return TimedReply{reply, time.Since(began)}, err
 	}
 }
@@ -169,6 +169,7 @@ func NewHandler(node *lnet.Node) *http.ServeMux {
 	Ping.handle(mux, timed(node.Ping))
 	Discover.handle(mux, timed(node.Discover))
 	snapshot(mux, Interfaces, node.Interfaces)
+	snapshot(mux, Routes, node.Routes)
 	serveList(mux, Connections, func() iter.Seq[lnet.ConnectionInfo] { return slices.Values(node.Connections()) })
 	snapshot(mux, Stats, func() Counters {
 		return Counters{node.Stats(), append([]lnet.LimitInfo{}, node.Limits()...), runtime.NumGoroutine(), node.Partitions()}

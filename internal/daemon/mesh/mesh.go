@@ -1,6 +1,7 @@
 package mesh
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/core/monitor"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -36,7 +38,7 @@ type Recorder interface {
 func Run(ctx context.Context, node *lnet.Node, rings Rings, interval time.Duration, recorder Recorder) {
 	stops := map[Pair]func(){}
 	for ctx.Err() == nil {
-		share := rings.Share(node.NIDs(), gatewaysOf(node))
+		share := rings.Share(node.NIDs(), routesOf(node))
 		for p, stop := range stops {
 			if !slices.Contains(share, p) {
 				stop()
@@ -56,12 +58,19 @@ func Run(ctx context.Context, node *lnet.Node, rings Rings, interval time.Durati
 	}
 }
 
-func gatewaysOf(node *lnet.Node) map[nid.Net]nid.Net {
-	gateways := map[nid.Net]nid.Net{}
-	for _, r := range node.Settings().Routes {
-		gateways[r.Net] = r.Gateway.Net()
+// routesOf orders each net's routers, so that the order of the configuration does not matter.
+func routesOf(node *lnet.Node) map[nid.Net][]Via {
+	routes := map[nid.Net][]Via{}
+	for _, r := range slices.SortedFunc(slices.Values(node.Routes()), func(a, b lnet.RouteInfo) int { return a.Gateway.Compare(b.Gateway) }) {
+		peer, _ := node.Peer(r.Gateway)
+		routes[r.Net] = append(routes[r.Net], Via{r.Gateway, cmp.Or(peer.Primary, r.Gateway)})
 	}
-	return gateways
+	return routes
+}
+
+// isDrained reports whether a gateway has turned routing off. Pings through it would keep its drain from ending, and then be lost.
+func isDrained(node *lnet.Node, gateway nid.NID) bool {
+	return gateway.IsValid() && monitor.Of(node).IsRoutingOff(gateway)
 }
 
 // start runs work until stop is called, which waits for it.
@@ -86,16 +95,21 @@ func sleep(ctx context.Context, d time.Duration) {
 func probe(ctx context.Context, node *lnet.Node, p Pair, interval time.Duration, recorder Recorder) {
 	sleep(ctx, rand.N(interval)) // so that nodes which start together do not ping together
 	for connected := false; ctx.Err() == nil; {
+		if isDrained(node, p.Gateway) {
+			connected = false
+			sleep(ctx, interval)
+			continue
+		}
 		began := time.Now()
 		limited, cancel := context.WithTimeout(ctx, pingTimeout)
-		_, err := node.Ping(limited, p.Target, lnet.PingOptions{Source: p.Source})
+		_, err := node.Ping(limited, p.Target, lnet.PingOptions{Source: p.Source, Gateway: p.Gateway})
 		cancel()
 		outcome := Outcome{Lost: err != nil}
 		if connected && err == nil {
 			outcome.RTT = max(time.Since(began), time.Nanosecond)
 		}
 		connected = err == nil
-		if ctx.Err() == nil {
+		if ctx.Err() == nil && !isDrained(node, p.Gateway) {
 			recorder.Record(p, outcome)
 		}
 		sleep(ctx, interval-time.Since(began))

@@ -2,6 +2,7 @@ package mesh_test
 
 import (
 	"context"
+	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -9,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/daemon/mesh"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/nid"
@@ -44,8 +46,9 @@ func TestEachRailProbesAndIsProbedByAFixedNumber(t *testing.T) {
 
 func TestOnlyNetsThatCanBeReachedAreProbed(t *testing.T) {
 	own, routed := nidOn("tcp", 1), nidOn("o2ib", 2)
-	share := mesh.NewRings([]nid.NID{routed, routed, nidOn("o2ib1", 3), own}).Share([]nid.NID{own}, map[nid.Net]nid.Net{routed.Net(): own.Net()})
-	if want := []mesh.Pair{{own, routed}}; !slices.Equal(share, want) {
+	via := mesh.Via{Gateway: nidOn("tcp", 9)}
+	share := mesh.NewRings([]nid.NID{routed, routed, nidOn("o2ib1", 3), own}).Share([]nid.NID{own}, map[nid.Net][]mesh.Via{routed.Net(): {via}, nidOn("o2ib1", 3).Net(): {{Gateway: routed}}})
+	if want := []mesh.Pair{{own, routed, via}}; !slices.Equal(share, want) {
 		t.Errorf("the share is %v, want %v", share, want)
 	}
 }
@@ -78,6 +81,52 @@ func TestADeadTargetDelaysNoOther(t *testing.T) {
 		mesh.Run(ctx, prober, mesh.NewRings([]nid.NID{network.NID(0), live, dead}), time.Second, c)
 		if c.timed[live] != 59 || c.lost[live] != 0 || c.timed[dead] != 0 || c.lost[dead] < 10 {
 			t.Errorf("timed %v and lost %v; want all but the first of 60 timed for %v, and only losses for %v", c.timed, c.lost, live, dead)
+		}
+	})
+}
+
+func TestAcrossRoutersEachTargetHasAFewProbersAndEveryRouterIsProbed(t *testing.T) {
+	var clients, servers []nid.NID
+	for n := range 10000 {
+		clients = append(clients, nidOn("tcp", 1000+n))
+	}
+	for n := range 16 {
+		servers = append(servers, nidOn("o2ib", 1000+n))
+	}
+	rings := mesh.NewRings(slices.Concat(clients, servers))
+	for _, ends := range [][2][]nid.NID{{clients, servers}, {servers, clients}} {
+		sources, net := ends[0], ends[1][0].Net()
+		var vias []mesh.Via
+		for n := range 20 {
+			vias = append(vias, mesh.Via{Gateway: nidOn(sources[0].Net().String(), 1+n)})
+		}
+		pings, routers := map[nid.NID]int{}, map[mesh.Via]bool{}
+		for _, source := range sources {
+			for _, p := range rings.Share([]nid.NID{source}, map[nid.Net][]mesh.Via{net: vias}) {
+				if p.Target.Net() == net {
+					pings[p.Target]++
+					routers[p.Via] = true
+				}
+			}
+		}
+		testnet.Want(t, "the routers that are probed", len(routers), len(vias))
+		testnet.Want(t, "the targets that are probed", len(pings), min(len(ends[1]), len(sources)*mesh.ShareSize))
+		if most := slices.Max(slices.Collect(maps.Values(pings))); most > 4*mesh.ShareSize {
+			t.Errorf("a target on %v gets %d pings an interval", net, most)
+		}
+	}
+}
+
+func TestTheMeshLetsARouterDrain(t *testing.T) {
+	testnet.BehindRouters(t, 2, func(t *testing.T, r testnet.Routed) {
+		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+		defer cancel()
+		c := &counts{timed: map[nid.NID]int{}, lost: map[nid.NID]int{}}
+		time.AfterFunc(10*time.Second, func() { testnet.Reconfigure(t, r.Routers[0], func(c *lnet.Config) { c.Routing = false }) })
+		mesh.Run(ctx, r.A, mesh.NewRings([]nid.NID{testnet.NearEnd, testnet.FarEnd}), 100*time.Millisecond, c)
+		testnet.Want(t, "drained", r.Routers[0].Routing().Drained, true)
+		if timed := c.timed[testnet.FarEnd]; timed < 290 || timed > 300 || len(c.lost) > 0 {
+			t.Errorf("timed %d and lost %v; want 200 through one router and 100 through the other", timed, c.lost)
 		}
 	})
 }

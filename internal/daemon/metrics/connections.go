@@ -14,7 +14,7 @@ var (
 	driverTransfers    = gauge("lnetd_driver_transfers", "Transfers that have begun on o2ib connections.", "nid")
 
 	connectionStates = []string{"resolving address", "resolving route", "connecting", "accepting", "established", "closing", "closed"}
-	pathStates       = []lnet.PathState{lnet.PathActive, lnet.PathStandby, lnet.PathRecovering, lnet.PathSilent, lnet.PathFailed}
+	pathStates       = []lnet.PathState{lnet.PathActive, lnet.PathStandby, lnet.PathRecovering, lnet.PathSlow, lnet.PathSilent, lnet.PathFailed}
 )
 
 // connectionSums describes the connections of one local interface.

@@ -7,15 +7,20 @@ import (
 )
 
 // Mesh is a [mesh.Recorder] and a [prometheus.Collector].
-type Mesh struct {
+type Mesh struct{ local, routed meshSeries }
+
+type meshSeries struct {
 	pings, lost *prometheus.CounterVec
 	rtt         *prometheus.HistogramVec
 }
 
 // NewMesh returns one with no series.
 func NewMesh() *Mesh {
-	labels := []string{"source", "target"}
-	return &Mesh{
+	return &Mesh{newMeshSeries("source", "target"), newMeshSeries("source", "target", "gateway", "router")}
+}
+
+func newMeshSeries(labels ...string) meshSeries {
+	return meshSeries{
 		prometheus.NewCounterVec(prometheus.CounterOpts{Name: "lnetd_mesh_pings_total", Help: "Pings of the mesh that have ended."}, labels),
 		prometheus.NewCounterVec(prometheus.CounterOpts{Name: "lnetd_mesh_lost_total", Help: "Pings of the mesh that failed, or had no answer in 5 s."}, labels),
 		prometheus.NewHistogramVec(prometheus.HistogramOpts{
@@ -25,20 +30,32 @@ func NewMesh() *Mesh {
 	}
 }
 
+func (m *Mesh) seriesOf(p mesh.Pair) (s meshSeries, labels []string) {
+	if !p.Gateway.IsValid() {
+		return m.local, []string{p.Source.String(), p.Target.String()}
+	}
+	return m.routed, []string{p.Source.String(), p.Target.String(), p.Gateway.String(), p.Router.String()}
+}
+
+func (s meshSeries) vectors() []*prometheus.MetricVec {
+	return []*prometheus.MetricVec{s.pings.MetricVec, s.lost.MetricVec, s.rtt.MetricVec}
+}
+
 // Record implements [mesh.Recorder].
 func (m *Mesh) Record(p mesh.Pair, o mesh.Outcome) {
-	source, target := p.Source.String(), p.Target.String()
-	m.pings.WithLabelValues(source, target).Inc()
-	m.lost.WithLabelValues(source, target).Add(float64(oneIf(o.Lost)))
-	if rtt := m.rtt.WithLabelValues(source, target); o.RTT > 0 { // the series exist from the first ping on
+	s, labels := m.seriesOf(p)
+	s.pings.WithLabelValues(labels...).Inc()
+	s.lost.WithLabelValues(labels...).Add(float64(oneIf(o.Lost)))
+	if rtt := s.rtt.WithLabelValues(labels...); o.RTT > 0 { // the series exist from the first ping on
 		rtt.Observe(o.RTT.Seconds())
 	}
 }
 
 // Forget implements [mesh.Recorder].
 func (m *Mesh) Forget(p mesh.Pair) {
-	for _, vector := range []*prometheus.MetricVec{m.pings.MetricVec, m.lost.MetricVec, m.rtt.MetricVec} {
-		vector.DeleteLabelValues(p.Source.String(), p.Target.String())
+	s, labels := m.seriesOf(p)
+	for _, vector := range s.vectors() {
+		vector.DeleteLabelValues(labels...)
 	}
 }
 
@@ -47,7 +64,7 @@ func (*Mesh) Describe(chan<- *prometheus.Desc) {}
 
 // Collect implements [prometheus.Collector].
 func (m *Mesh) Collect(out chan<- prometheus.Metric) {
-	m.pings.Collect(out)
-	m.lost.Collect(out)
-	m.rtt.Collect(out)
+	for _, vector := range append(m.local.vectors(), m.routed.vectors()...) {
+		vector.Collect(out)
+	}
 }

@@ -2,6 +2,7 @@
 package metrics
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -75,6 +76,8 @@ func NewHandler(ctx context.Context, node *lnet.Node, log *zap.Logger, o Options
 		}
 		if routing := node.Routing(); o.leavesService(routing) {
 			err = drainReason(routing)
+		} else if routing.Routing && err == nil {
+			err = sidesReason(node.Interfaces())
 		}
 		if err != nil {
 			http.Error(w, "not ready: "+err.Error(), http.StatusServiceUnavailable)
@@ -106,6 +109,24 @@ func readiness(interfaces []lnet.InterfaceInfo) error {
 	}
 	if len(reasons) == 0 {
 		return errors.New("no network is configured")
+	}
+	return errors.New(strings.Join(reasons, "; "))
+}
+
+// sidesReason names the interfaces of a router's nets on which its peers see none as up.
+func sidesReason(interfaces []lnet.InterfaceInfo) error {
+	isUp := map[nid.Net]bool{}
+	for _, i := range interfaces {
+		isUp[i.NID.Net()] = isUp[i.NID.Net()] || (i.Up && i.ReportedDown == "")
+	}
+	var reasons []string
+	for _, i := range interfaces {
+		if !isUp[i.NID.Net()] {
+			reasons = append(reasons, fmt.Sprintf("%v is down: %s", i.NID, cmp.Or(i.DownBecause, i.ReportedDown)))
+		}
+	}
+	if len(reasons) == 0 {
+		return nil
 	}
 	return errors.New(strings.Join(reasons, "; "))
 }

@@ -16,10 +16,12 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	"go.uber.org/zap/zaptest"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/daemon/mesh"
 	"github.com/lnetd/lnetd/internal/testing/rdmasim"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/lnd"
@@ -387,5 +389,21 @@ func BenchmarkScrape(b *testing.B) {
 			b.ReportMetric(float64(size), "bytes")
 			b.ReportMetric(float64(len(s.scrape("/metrics"))), "series")
 		})
+	}
+}
+
+func TestOnlyARoutedPairOfTheMeshHasAGateway(t *testing.T) {
+	recorder, pair := NewMesh(), mesh.Pair{Source: testnet.NearEnd, Target: testnet.FarEnd}
+	recorder.Record(pair, mesh.Outcome{})
+	pair.Via = mesh.Via{Gateway: testnet.RouterNIDs[0][0], Router: testnet.RouterNIDs[0][1]}
+	recorder.Record(pair, mesh.Outcome{Lost: true})
+	registry, page := prometheus.NewRegistry(), httptest.NewRecorder()
+	registry.MustRegister(recorder)
+	promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/", nil))
+	const want = `lnetd_mesh_lost_total{source="10.0.0.1@o2ib",target="10.0.1.2@o2ib1"} 0
+lnetd_mesh_lost_total{gateway="10.0.0.101@o2ib",router="10.0.1.101@o2ib1",source="10.0.0.1@o2ib",target="10.0.1.2@o2ib1"} 1
+`
+	if !strings.Contains(page.Body.String(), want) {
+		t.Errorf("want\n%sin\n%s", want, page.Body)
 	}
 }

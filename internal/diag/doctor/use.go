@@ -60,7 +60,7 @@ func (e *exam) links() {
 		case isOnIP && err == nil && !a.Up:
 			e.report(Problem, "check this host's cable and switch port, and 'ip link show "+a.Interface+"'", "the link of %s is down, and LNet has %v on it", a.Interface, ni.NID)
 		case ni.Down != "":
-			e.report(Problem, "see 'ip link' and 'rdma link'; a router also marks a side down that nobody pings", "%v is down: %s", ni.NID, ni.Down)
+			e.report(Problem, "see 'ip link' and 'rdma link'; a router also marks a side down from which it hears nothing", "%v is down: %s", ni.NID, ni.Down)
 		case isOnIP && err != nil:
 			e.report(Problem, "see 'ip address'", "no interface has the address of %v", ni.NID)
 		case isOnIP:

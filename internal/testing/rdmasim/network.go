@@ -71,6 +71,8 @@ type adapter struct {
 	contexts []*device // that are open
 	removed  bool
 	silent   bool
+	largest  int // see SetLargest
+	loss     float64
 
 	pinnable     *int // bytes, or nil without a limit
 	failingWaits int  // of its completion channels
@@ -150,6 +152,16 @@ func (n *Network) RemoveDevice(addr netip.Addr) (released func() bool) {
 // SetSilent has a device lose every packet, in and out, and raise no event about it.
 func (n *Network) SetSilent(addr netip.Addr, silent bool) {
 	n.locked(func() { n.adapters[addr].silent = silent })
+}
+
+// SetLargest has a device lose every request of more than so many bytes that is sent to it, as a switch port with a small MTU does. 0 is no limit.
+func (n *Network) SetLargest(addr netip.Addr, bytes int) {
+	n.locked(func() { n.adapters[addr].largest = bytes })
+}
+
+// SetLoss has a device lose a share of the requests that are sent to it. Each is sent again after a timeout.
+func (n *Network) SetLoss(addr netip.Addr, chance float64) {
+	n.locked(func() { n.adapters[addr].loss = chance })
 }
 
 // LimitPinning lets some devices together register that many more bytes, as RLIMIT_MEMLOCK does for a process's.

@@ -12,9 +12,10 @@ import (
 )
 
 const (
-	retryTime           = 2 * time.Second // until a silent peer is given up
-	maxRetransmits      = 15              // on a link that loses everything
-	maxNotReady         = 6               // retries while the peer has no receive posted
+	retryTime           = 2 * time.Second       // until a silent peer is given up
+	ackTimeout          = 67 * time.Millisecond // until a request that is lost by chance is sent again
+	maxRetransmits      = 15                    // on a link that loses everything
+	maxNotReady         = 6                     // retries while the peer has no receive posted
 	notReadyTime        = time.Millisecond
 	statusLength        = 1
 	statusProtection    = 4
@@ -213,7 +214,8 @@ func (q *qp) execute(wr *rdma.SendWR) (status rdma.Status, wait time.Duration) {
 		return q.changeWindow(wr), 0
 	}
 	data := d.reach(q, wr.LKey, wr.Addr, wr.Length, 0)
-	linkSilent := d.adapter.silent || peer.device.adapter.silent
+	target := peer.device.adapter
+	linkSilent := d.adapter.silent || target.silent || (target.largest > 0 && len(data) > target.largest)
 	peerGone := peer.stopped || peer.peer != q || peer.device.adapter.removed || d.adapter.removed
 	switch {
 	case data == nil:
@@ -225,6 +227,8 @@ func (q *qp) execute(wr *rdma.SendWR) (status rdma.Status, wait time.Duration) {
 		return rdma.StatusRetryExceeded, 0
 	case peerGone:
 		return 0, retryTime
+	case target.loss > 0 && q.chance(target.loss):
+		return 0, ackTimeout
 	case q.chance(n.faults.FailRequest):
 		return rdma.StatusNotReady, 0
 	case wr.Op == rdma.OpWrite:

@@ -33,6 +33,7 @@ type Sent struct {
 	Hop       lnd.Process
 	Data      []byte
 	Partition int
+	FullSize  bool
 	At        time.Time
 }
 
@@ -78,7 +79,7 @@ func (d *FakeDriver) Send(m *lnd.Message) error {
 	}
 	hop := m.Hop.NID
 	d.held[hop] = append(d.held[hop], m)
-	d.rig.sent = append(d.rig.sent, Sent{m.Header, m.Hop, slices.Clone(m.Data), m.Partition, time.Now()})
+	d.rig.sent = append(d.rig.sent, Sent{m.Header, m.Hop, slices.Clone(m.Data), m.Partition, m.FullSize, time.Now()})
 	d.later(func() { d.serve(hop) })
 	return nil
 }
@@ -253,7 +254,13 @@ func (d *FakeDriver) Close() error {
 	return nil
 }
 
-// fakeTCP has the method by which the monitor knows the tcp driver.
+// fakeTCP has the methods by which the monitor knows the tcp driver.
 type fakeTCP struct{ *FakeDriver }
+
+func (d fakeTCP) Unacknowledged(peer lnd.Process) (some bool, timeouts int) {
+	d.rig.mu.Lock()
+	defer d.rig.mu.Unlock()
+	return d.rig.timeouts[peer.NID] > 0, d.rig.timeouts[peer.NID]
+}
 
 func (d fakeTCP) KeepAlive(lnd.Process, time.Duration) bool { return d.rig.AcksKeepAlives.Load() }

@@ -37,6 +37,7 @@ type Rig struct {
 	descriptions map[nid.NID][]byte
 	sent         []Sent
 	resets       map[nid.NID][]error
+	timeouts     map[nid.NID]int
 }
 
 // RigPartitions is the number of a rig's partitions.
@@ -52,7 +53,7 @@ func OnRig(t *testing.T, nids []nid.NID, test func(*testing.T, *Rig), changes ..
 		core, log := observer.New(zap.DebugLevel)
 		r := &Rig{
 			t: t, log: log, drivers: map[nid.NID]*FakeDriver{}, behaviours: map[nid.NID]Behaviour{},
-			descriptions: map[nid.NID][]byte{}, resets: map[nid.NID][]error{},
+			descriptions: map[nid.NID][]byte{}, resets: map[nid.NID][]error{}, timeouts: map[nid.NID]int{},
 		}
 		config := lnet.Config{Tunables: lnet.DefaultTunables()}
 		for _, id := range nids {
@@ -128,6 +129,13 @@ func (r *Rig) Set(b Behaviour, nids ...nid.NID) {
 	}
 	r.mu.Unlock()
 	r.Settle()
+}
+
+// SetTimeouts sets how many timeouts in a row one of the sockets to a tcp NID has had.
+func (r *Rig) SetTimeouts(id nid.NID, count int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.timeouts[id] = count
 }
 
 func (r *Rig) behaviourOf(id nid.NID) Behaviour {

@@ -1,0 +1,82 @@
+package engine
+
+// What the monitor needs to know of a link in use: how long its messages take, and whose answers are overdue.
+
+import (
+	"slices"
+	"time"
+
+	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/internal/core/netstate"
+	"github.com/lnetd/lnetd/nid"
+)
+
+const (
+	// longestPace bounds what one wait adds to a pace, so that a dead peer beyond a gateway does not weigh on it.
+	longestPace = 50
+	// maxOverdueLooks bounds the waiters that Overdue looks at in each lane.
+	maxOverdueLooks = 64
+)
+
+// Pace sums the waits of a link that have ended: for a message to leave, or for an answer. It has only those that another link could have had.
+// A wait is timed by the ticks that fall within it. Most are shorter than a tick, but their mean comes out right, and no clock is read.
+type Pace struct {
+	Waits, Ticks uint64
+	Squares      uint64 // of each wait's ticks
+}
+
+// Plus returns the sum of two paces.
+func (p Pace) Plus(other Pace) Pace {
+	return Pace{p.Waits + other.Waits, p.Ticks + other.Ticks, p.Squares + other.Squares}
+}
+
+// Since returns what has been added to an earlier pace.
+func (p Pace) Since(earlier Pace) Pace {
+	return Pace{p.Waits - earlier.Waits, p.Ticks - earlier.Ticks, p.Squares - earlier.Squares}
+}
+
+func (l *lane) paceLocked(since time.Duration) {
+	l.pace.Waits++
+	if took := l.partition.engine.Clock.Now() - since; took > 0 {
+		ticks := uint64(min((took+sched.Tick/2)/sched.Tick, longestPace))
+		l.pace.Ticks += ticks
+		l.pace.Squares += ticks * ticks
+	}
+}
+
+// PaceOf returns the sum of some links' paces.
+func PaceOf(links ...*netstate.Link) (sum Pace) {
+	eachLane(links, func(l *lane) { sum = sum.Plus(l.pace) })
+	return sum
+}
+
+// AnswersOf counts the answers that have come over a link, without those to pings.
+func AnswersOf(link *netstate.Link) (count uint64) {
+	eachLane([]*netstate.Link{link}, func(l *lane) { count += l.answers })
+	return count
+}
+
+// LastAnswerIsFrom reports whether the latest of those answers came from a net, in each of the link's lanes that has had one.
+func LastAnswerIsFrom(link *netstate.Link, net nid.Net) bool {
+	is := true
+	eachLane([]*netstate.Link{link}, func(l *lane) { is = is && (l.answers == 0 || l.answeredFrom == net) })
+	return is
+}
+
+// Overdue returns some of the peers whose answers over a link have been awaited for age or longer. Pings do not count.
+func (e *Engine) Overdue(link *netstate.Link, age time.Duration) (peers []nid.NID) {
+	latest := e.Clock.Now() - age
+	eachLane([]*netstate.Link{link}, func(l *lane) {
+		looks := 0
+		for w := range l.waiters.All() { // the oldest first
+			if w.since > latest || looks == maxOverdueLooks {
+				return
+			}
+			looks++
+			if w.resendClass != pingOrPush && !slices.Contains(peers, w.to) {
+				peers = append(peers, w.to)
+			}
+		}
+	})
+	return peers
+}

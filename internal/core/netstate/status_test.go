@@ -1,0 +1,116 @@
+package netstate
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+)
+
+var errTest = errors.New("the test's cause")
+
+func observe(s Status, now time.Duration, signs ...Sign) Status {
+	for _, sign := range signs {
+		o := Observation{Sign: sign}
+		switch sign { //nolint:exhaustive // the others carry nothing
+		case Loss, FailedDial:
+			o.Cause = errTest
+		case Lag:
+			o.Weight = 5
+		}
+		s = step(s, o, now)
+	}
+	return s
+}
+
+func TestEachCellOfThePhases(t *testing.T) {
+	phases := map[string]Phase{
+		"New": New, "Unanswered": Unanswered, "Up": Up, "Slow": Slow, "Silent": Silent, "OnTrial": OnTrial, "Lost": Lost, "Unreachable": Unreachable,
+	}
+	// The columns are the signs in their order. The signs after them change no phase.
+	const table = `
+		New          Up       .        Unanswered  .   .     .   Lost  Unreachable
+		Unanswered   Up       .        .           .   .     .   Lost  Unreachable
+		Up           .        .        Silent      .   Slow  .   Lost  Unreachable
+		Slow         .        .        Silent      .   .     Up  Lost  Unreachable
+		Silent       OnTrial  OnTrial  .           .   .     .   Lost  Unreachable
+		OnTrial      .        .        Silent      Up  .     .   Lost  Unreachable
+		Lost         OnTrial  .        .           .   .     .   Lost  Unreachable
+		Unreachable  OnTrial  .        .           .   .     .   Lost  Unreachable`
+	rows := strings.Split(strings.TrimSpace(table), "\n")
+	if len(rows) != int(phaseCount) {
+		t.Fatalf("the table has %d rows, want %d", len(rows), phaseCount)
+	}
+	for _, row := range rows {
+		cells := strings.Fields(row)
+		for sign := range signCount {
+			from := Status{Phase: phases[cells[0]], Since: 1}
+			got := observe(from, 2, sign)
+			if int(sign)+1 >= len(cells) || cells[sign+1] == "." {
+				from.Flow, from.Displaced = got.Flow, got.Displaced
+				if got != from {
+					t.Errorf("%s, sign %d: got %+v, want no change", cells[0], sign, got)
+				}
+				continue
+			}
+			want, isLoss := phases[cells[sign+1]], sign == Loss || sign == FailedDial
+			if got.Phase != want || (got.Failure != nil) != isLoss || (got.Losses == 1) != isLoss || (got.Weight == 5) != (want == Slow) {
+				t.Errorf("%s, sign %d: got %+v, want %s", cells[0], sign, got, cells[sign+1])
+			}
+		}
+	}
+}
+
+func TestEachCellOfTheFlows(t *testing.T) {
+	changes := map[Sign][3]Flow{
+		Stall: {Stalled, Stalled, Frozen}, Freeze: {Frozen, Frozen, Frozen}, Progress: {Flowing, Flowing, Flowing}, Connect: {Flowing, Flowing, Flowing},
+	}
+	for phase := range phaseCount {
+		for sign := range signCount {
+			for from := range Frozen + 1 {
+				want := from
+				if row, isChange := changes[sign]; isChange {
+					want = row[from]
+				}
+				if got := observe(Status{Phase: phase, Flow: from}, 0, sign).Flow; got != want {
+					t.Errorf("phase %d, flow %d, sign %d: got flow %d, want %d", phase, from, sign, got, want)
+				}
+			}
+		}
+	}
+}
+
+func TestEachRelapseDoublesTheWait(t *testing.T) {
+	const now = time.Hour
+	up := observe(Status{}, 0, Connect)
+	for name, c := range map[string]struct {
+		signs []Sign
+		want  time.Duration
+	}{
+		"a first loss":                   {[]Sign{Loss}, 0},
+		"failed dials after it":          {[]Sign{Loss, FailedDial, FailedDial}, 0},
+		"a silence that ends in a loss":  {[]Sign{Silence, Loss}, 0},
+		"a failed trial":                 {[]Sign{Loss, Connect, Loss}, 2 * time.Second},
+		"the trial after that":           {[]Sign{Loss, Connect, Loss, Connect}, 2 * time.Second},
+		"a relapse after a passed trial": {[]Sign{Loss, Connect, Proof, Silence}, 2 * time.Second},
+		"two relapses":                   {[]Sign{Loss, Connect, Loss, Connect, Silence, Loss}, 4 * time.Second},
+		"a repair":                       {[]Sign{Loss, Connect, Loss, Repair}, 0},
+		"a lag":                          {[]Sign{Lag}, slowWait},
+		"a second lag":                   {[]Sign{Lag, WaitOver, Lag}, 2 * slowWait},
+	} {
+		if got := observe(up, now, c.signs...); got.Due()-now != c.want {
+			t.Errorf("after %s the wait is %v, want %v", name, got.Due()-now, c.want)
+		}
+	}
+
+	s := up
+	for range 100 {
+		s = observe(s, now, Loss, Connect)
+	}
+	if got := s.Due() - now; got != 512*time.Second {
+		t.Errorf("the longest wait is %v", got)
+	}
+	if s = observe(observe(s, now, Proof), now+calm, Loss); s.Due() != now+calm {
+		t.Errorf("a loss after a calm has to wait until %v", s.Due())
+	}
+}
