@@ -7,6 +7,7 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"runtime"
 	"runtime/pprof"
 
 	"github.com/lnetd/lnetd/internal/base/lock"
@@ -16,6 +17,8 @@ var (
 	rounds  = flag.Int("rounds", 3, "runs of each scenario for longest_hold_us")
 	trials  = flag.Int("trials", 15, "short runs behind each speed")
 	profile = flag.String("cpuprofile", "", "write a CPU profile of the speed runs to this `file`")
+	explain = flag.String("by-function", "", "only count the instructions of this `workload`, and list them by function")
+	counted = flag.String("be-counted", "", "used by the program itself")
 )
 
 // The messages of one flow in one turn of [measureSharing].
@@ -31,11 +34,24 @@ type lockFigures struct {
 	Holds   []hold             `json:"holds"`
 }
 
+// The main goroutine keeps the main thread, which is the one that [count] traces.
+func init() { runtime.LockOSThread() }
+
 func main() {
 	log.SetFlags(0)
 	flag.Parse()
 	if *rounds < 1 || *trials < 1 {
 		log.Fatal("-rounds and -trials must be 1 or more")
+	}
+	if *counted != "" {
+		beCounted(workloadNamed(*counted))
+	}
+	runtime.UnlockOSThread()
+	if *explain != "" {
+		c := count(workloadNamed(*explain))
+		fmt.Printf("%.0f instructions for a message, %.1f of them locked\n", c.Instructions, c.Locked)
+		c.printByFunction()
+		return
 	}
 	if lock.Records {
 		check(json.NewEncoder(os.Stdout).Encode(measureLocks()))

@@ -2,6 +2,8 @@ package main
 
 import (
 	"errors"
+	"log"
+	"slices"
 
 	"go.uber.org/zap"
 
@@ -162,4 +164,12 @@ func selftesting(flows, partitions int) rig {
 		check(errors.Join(load.Close(), service.Close()))
 	}
 	return r
+}
+
+func workloadNamed(name string) workload {
+	i := slices.IndexFunc(freeWorkloads, func(w workload) bool { return w.name == name })
+	if i < 0 {
+		log.Fatalf("there is no workload %q: see 'go doc ./test/scaling'", name)
+	}
+	return freeWorkloads[i]
 }
