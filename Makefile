@@ -137,7 +137,7 @@ compare: packages shipped
 	go run ./test/compare
 
 scaling:
-	go run ./test/scaling
+	go run -trimpath -pgo $(PROFILE) ./test/scaling
 
 # The profile by which the compiler optimizes the shipped program. It need not be exact: renew it when the way of a message has changed.
 profile:

@@ -41,11 +41,10 @@ type MD struct {
 	Timeout time.Duration
 }
 
-func checkPortal(portal uint32) error {
-	if portal == 0 || portal >= portals.Count {
-		return fmt.Errorf("portal %d: use 1 to %d, since 0 is LNet's own", portal, portals.Count-1)
-	}
-	return nil
+func isPortal(portal uint32) bool { return portal > 0 && portal < portals.Count }
+
+func badPortal(portal uint32) error {
+	return fmt.Errorf("portal %d: use 1 to %d, since 0 is LNet's own", portal, portals.Count-1)
 }
 
 func (md *MD) check(handler Handler) error {
@@ -64,7 +63,13 @@ func (md *MD) check(handler Handler) error {
 // node until the event marked Last. Buffers with ignore bits are tried first, and otherwise the oldest.
 // Buffers without ignore bits share a lock only if the low halves of their Bits are alike.
 func (n *Node) Attach(portal uint32, match Match, md MD, handler Handler) (Handle, error) {
-	if err := errors.Join(checkPortal(portal), n.checkPartition(match.Partition), md.check(handler)); err != nil {
+	switch {
+	case !isPortal(portal):
+		return Handle{}, badPortal(portal)
+	case !n.hasPartition(match.Partition):
+		return Handle{}, n.badPartition(match.Partition)
+	}
+	if err := md.check(handler); err != nil {
 		return Handle{}, err
 	}
 	return n.engine.Attach(&engine.Attachment{
@@ -77,8 +82,8 @@ func (n *Node) Attach(portal uint32, match Match, md MD, handler Handler) (Handl
 // SetLazy makes a portal hold unmatched PUTs until a buffer for them is attached: for up to the node's
 // timeout, and up to 65,536 messages and 64 MiB from one sender. Turning that off drops those held, and outranks [MD.MaxSize].
 func (n *Node) SetLazy(portal uint32, lazy bool) error {
-	if err := checkPortal(portal); err != nil {
-		return err
+	if !isPortal(portal) {
+		return badPortal(portal)
 	}
 	n.engine.SetLazy(portal, lazy)
 	return nil

@@ -1,7 +1,6 @@
 package lnet
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,8 +45,8 @@ type GetOptions struct {
 
 // Put sends data. The buffer is the caller's again on return, even if ctx ended.
 func (n *Node) Put(ctx context.Context, to Target, data []byte, o PutOptions) error {
-	r := o.request(&to, data)
-	if err := cmp.Or(n.checkRequest(&r), n.route(&r, o.Gateway)); err != nil {
+	var r engine.Request
+	if err := n.fillPut(&r, &to, data, &o); err != nil {
 		return err
 	}
 	_, err := n.engine.Run(ctx, &r, o.Answers)
@@ -57,8 +56,8 @@ func (n *Node) Put(ctx context.Context, to Target, data []byte, o PutOptions) er
 // Get fetches up to len(into) bytes and returns how many came. The buffer is
 // the caller's again on return, even if ctx ended.
 func (n *Node) Get(ctx context.Context, from Target, into []byte, o GetOptions) (int, error) {
-	r := o.request(&from, into)
-	if err := n.checkRequest(&r); err != nil {
+	var r engine.Request
+	if err := n.fillGet(&r, &from, into, &o); err != nil {
 		return 0, err
 	}
 	return n.engine.Run(ctx, &r, nil)
@@ -66,8 +65,8 @@ func (n *Node) Get(ctx context.Context, from Target, into []byte, o GetOptions) 
 
 // StartPut begins a PUT. Unless it fails, handler gets exactly one event, and the buffer is the node's until then.
 func (n *Node) StartPut(to Target, data []byte, o PutOptions, handler Handler) (Handle, error) {
-	r := o.request(&to, data)
-	if err := n.route(&r, o.Gateway); err != nil {
+	var r engine.Request
+	if err := n.fillPut(&r, &to, data, &o); err != nil {
 		return Handle{}, err
 	}
 	return n.start(&r, o.Answers, handler)
@@ -75,61 +74,58 @@ func (n *Node) StartPut(to Target, data []byte, o PutOptions, handler Handler) (
 
 // StartGet begins a GET. Unless it fails, handler gets exactly one event, and the buffer is the node's until then.
 func (n *Node) StartGet(from Target, into []byte, o GetOptions, handler Handler) (Handle, error) {
-	r := o.request(&from, into)
+	var r engine.Request
+	if err := n.fillGet(&r, &from, into, &o); err != nil {
+		return Handle{}, err
+	}
 	return n.start(&r, nil, handler)
 }
 
 func (n *Node) start(r *engine.Request, answers []Handle, handler Handler) (Handle, error) {
-	if err := n.checkRequest(r); err != nil {
-		return Handle{}, err
-	}
 	if handler == nil {
 		return Handle{}, errors.New("an operation needs a handler, to learn when its buffer is free again")
 	}
 	return n.engine.Start(r, answers, handler)
 }
 
-func (o *PutOptions) request(to *Target, data []byte) engine.Request {
-	return engine.Request{
-		Type: lnd.Put, Target: *to, Buffer: data,
-		HeaderData: o.HeaderData, Answered: o.Ack, Repeatable: o.Repeatable, CallerRetries: o.CallerRetries, Timeout: o.Timeout,
-	}
-}
-
-func (o *GetOptions) request(from *Target, into []byte) engine.Request {
-	return engine.Request{
-		Type: lnd.Get, Target: *from, Buffer: into,
-		Answered: true, Exact: o.Exact, Repeatable: o.Repeatable, Timeout: o.Timeout,
-	}
-}
-
-func (n *Node) route(r *engine.Request, gateway nid.NID) error {
-	if !gateway.IsValid() {
-		return nil
-	}
-	return n.engine.ForceGateway(r, gateway)
-}
-
-func (n *Node) checkRequest(r *engine.Request) error {
-	if err := cmp.Or(checkPortal(r.Portal), n.checkPartition(r.Partition)); err != nil {
+func (n *Node) fillPut(r *engine.Request, to *Target, data []byte, o *PutOptions) error {
+	r.Type, r.Buffer, r.HeaderData, r.Timeout = lnd.Put, data, o.HeaderData, o.Timeout
+	r.Answered, r.Repeatable, r.CallerRetries = o.Ack, o.Repeatable, o.CallerRetries
+	if err := n.address(r, to); err != nil {
 		return err
 	}
+	if err := wire.ScreenSelftest(r.Portal, data); err != nil || !o.Gateway.IsValid() {
+		return err
+	}
+	return n.engine.ForceGateway(r, o.Gateway)
+}
+
+func (n *Node) fillGet(r *engine.Request, from *Target, into []byte, o *GetOptions) error {
+	r.Type, r.Buffer, r.Timeout = lnd.Get, into, o.Timeout
+	r.Answered, r.Exact, r.Repeatable = true, o.Exact, o.Repeatable
+	return n.address(r, from)
+}
+
+// address gives a request its target, and checks the whole.
+func (n *Node) address(r *engine.Request, target *Target) error {
+	r.Target = *target
 	switch {
+	case !isPortal(r.Portal):
+		return badPortal(r.Portal)
+	case !n.hasPartition(r.Partition):
+		return n.badPartition(r.Partition)
 	case len(r.Buffer) > MTU:
 		return fmt.Errorf("%d bytes is more than one message holds: split it into pieces of at most 1 MiB", len(r.Buffer))
 	case !r.NID.IsValid():
 		return errors.New("the target has no NID")
 	case r.Timeout < 0:
 		return fmt.Errorf("the timeout %v is negative", r.Timeout)
-	case r.Type == lnd.Put:
-		return wire.ScreenSelftest(r.Portal, r.Buffer)
 	}
 	return nil
 }
 
-func (n *Node) checkPartition(p Partition) error {
-	if p < 0 || int(p) > n.Partitions() {
-		return fmt.Errorf("partition %d: this node has 1 to %d", p, n.Partitions())
-	}
-	return nil
+func (n *Node) hasPartition(p Partition) bool { return p >= 0 && int(p) <= n.Partitions() }
+
+func (n *Node) badPartition(p Partition) error {
+	return fmt.Errorf("partition %d: this node has 1 to %d", p, n.Partitions())
 }

@@ -117,7 +117,7 @@ func (n *Node) describePeerNI(r *netstate.Remote) PeerNIInfo {
 		info.RouterCredits = credits.Level{Max: size, Available: size, Min: size}
 	}
 	info.Down = s.ReportedDown.Load() || (failed && !info.Connected)
-	if transit := s.Transit(false); transit != nil {
+	if transit := s.TransitIfAny(); transit != nil {
 		info.RouterCredits = transit.From.Level()
 	}
 	return info

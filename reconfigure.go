@@ -43,7 +43,7 @@ func (c Config) Check() error {
 }
 
 // Effective returns a copy with the defaults filled in, as a node would run it.
-// It does not look at the host, and shares nothing with c but the peers' lists.
+// It counts on a partition for each core, looks at nothing else of the host, and shares nothing with c but the peers' lists.
 func (c Config) Effective() Config {
 	c.Tunables = new(*cmp.Or(c.Tunables, DefaultTunables()))
 	c.Timeout = cmp.Or(c.Timeout, 50*time.Second)
@@ -109,6 +109,10 @@ func (n *Node) change(edit func(*Config) error, withPeers bool) error {
 func (n *Node) apply(config Config, withPeers bool) error {
 	if err := config.Check(); err != nil {
 		return err
+	}
+	config.Interfaces = slices.Clone(config.Interfaces)
+	for i := range config.Interfaces {
+		config.Interfaces[i].Credits = cmp.Or(config.Interfaces[i].Credits, netif.DefaultCredits(n.Partitions()))
 	}
 	config = config.Effective()
 	next := config.internal()

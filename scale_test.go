@@ -1,11 +1,15 @@
 package lnet_test
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"os"
+	"os/exec"
 	"runtime"
 	"runtime/metrics"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -194,4 +198,57 @@ func BenchmarkIdleConnections(b *testing.B) {
 			})
 		}
 	}
+}
+
+// serveGets starts a server in a process of its own, which runs this benchmark again. There it serves until its input ends.
+func serveGets(b *testing.B, network *testnet.Network) {
+	b.Helper()
+	const variable = "LNETD_TEST_GET_PORT"
+	if port, err := strconv.ParseUint(os.Getenv(variable), 10, 16); err == nil {
+		server := network.Start(b, 1, func(c *lnet.Config) { c.AcceptPort = uint16(port) })
+		_, err := server.Attach(1, lnet.Match{}, lnet.MD{Buffer: make([]byte, 160), Get: true, RemoteOffset: true}, func(lnet.Event) {})
+		testnet.Must(b, err)
+		testnet.Must(b, os.Stdout.Close())
+		_, _ = io.ReadAll(os.Stdin)
+		b.SkipNow()
+	}
+	child := exec.CommandContext(b.Context(), os.Args[0], "-test.run=^$", "-test.bench=^BenchmarkGet$")
+	child.Env = append(os.Environ(), fmt.Sprint(variable, "=", network.Config(0).AcceptPort))
+	_, inErr := child.StdinPipe()
+	ready, outErr := child.StdoutPipe()
+	testnet.Must(b, errors.Join(inErr, outErr, child.Start()))
+	b.Cleanup(func() { _ = child.Wait() }) // the context's end kills it
+	_, _ = io.ReadAll(ready)
+}
+
+// BenchmarkGet has one GET at a time over tcp, between two processes that sleep while they wait.
+func BenchmarkGet(b *testing.B) {
+	network := testnet.TCP(b)
+	serveGets(b, network)
+	client := network.Start(b, 0)
+	from, into := lnet.Target{NID: network.NID(1), Portal: 1}, make([]byte, 160)
+
+	b.Run("blocking", func(b *testing.B) {
+		for b.Loop() {
+			_, err := client.Get(b.Context(), from, into, lnet.GetOptions{})
+			testnet.Must(b, err)
+		}
+	})
+	b.Run("handler", func(b *testing.B) {
+		left, done := b.N, make(chan error)
+		var next lnet.Handler
+		next = func(e lnet.Event) {
+			err := e.Err
+			isLast := left == 0
+			if err == nil && !isLast {
+				left--
+				_, err = client.StartGet(from, into, lnet.GetOptions{}, next)
+			}
+			if err != nil || isLast {
+				done <- err
+			}
+		}
+		next(lnet.Event{})
+		testnet.Must(b, <-done)
+	})
 }

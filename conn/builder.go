@@ -3,12 +3,9 @@ package conn
 // An adapter's firmware takes about a millisecond to make a queue pair, and as long for each change of its
 // state, but works on many at once. On the manager's goroutine alone, thousands of peers would wait in turn.
 
-import (
-	"github.com/lnetd/lnetd/internal/base/sched"
-	"github.com/lnetd/lnetd/rdma"
-)
+import "github.com/lnetd/lnetd/rdma"
 
-// maxBuilding is how many connections may be busy at once. At that number the manager reads no further event.
+// maxBuilding is how many connections may be busy at once. Further ones, and new requests, wait their turn.
 const maxBuilding = 16
 
 // Builder is a [Handler] whose queue pair is made and connected beside those of other connections.
@@ -40,17 +37,37 @@ func (c *Conn) runAside(call func() error, next func(error)) {
 	}
 	m := c.manager
 	c.inbox.isBusy = true
-	m.building.Add(1)
-	m.aside(func() {
-		err := call()
-		m.loop.Post(func() {
-			c.inbox.isBusy = false
-			next(err)
-			c.takeWaitingInputs()
-			m.building.Add(-1)
-			sched.Signal(m.built)
+	m.calls.Push(func() {
+		m.aside(func() {
+			err := call()
+			m.loop.Post(func() {
+				c.inbox.isBusy = false
+				m.building--
+				next(err)
+				c.takeWaitingInputs()
+				m.admit()
+			})
 		})
 	})
+	m.startCalls()
+}
+
+func (m *Manager) startCalls() {
+	for m.building < maxBuilding && m.calls.Len() > 0 {
+		start, _ := m.calls.Pop()
+		m.building++
+		start()
+	}
+}
+
+// admit gives the free builders to the connections that have begun, and then to new requests.
+func (m *Manager) admit() {
+	m.startCalls()
+	for m.building < maxBuilding && m.requests.Len() > 0 {
+		r, _ := m.requests.Pop()
+		m.noteHandled()
+		m.handleRequest(r)
+	}
 }
 
 func (c *Conn) takeWaitingInputs() {
@@ -61,13 +78,6 @@ func (c *Conn) takeWaitingInputs() {
 		if !isOutdated {
 			c.step(first.input, first.event)
 		}
-	}
-}
-
-// awaitBuilders leaves a flood of requests in the kernel's queue while too many connections are busy.
-func (m *Manager) awaitBuilders() {
-	for m.building.Load() >= maxBuilding {
-		sched.Block(m.world, func() { <-m.built })
 	}
 }
 

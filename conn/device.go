@@ -47,7 +47,7 @@ func (m *Manager) acquire(key rdma.DeviceKey) (*Device, error) {
 	info := opened.Info()
 	d := &Device{
 		Device: opened, key: key, users: 1, conns: map[uint32]*Conn{},
-		quirks: quirks.Of(quirks.Kind{Driver: info.Driver, SoftRoCE: info.SoftRoCE, IWARP: info.IWARP}),
+		quirks: info.Quirks(),
 	}
 	sched.Go(m.world, &m.goroutines, func() { m.watchDevice(d) })
 	m.mu.Lock()

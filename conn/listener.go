@@ -87,6 +87,7 @@ func (l *listener) start(addr netip.AddrPort) (err error) {
 func (l *listener) end(cause error) {
 	if m := l.manager; m.listeners[l.token] != nil {
 		delete(m.listeners, l.token)
+		l.discardRequests()
 		m.reaper.Post(l.destroy)
 		l.acceptor.Stopped(cause)
 	}
@@ -103,17 +104,44 @@ func (l *listener) destroy() {
 
 var errRefused = errors.New("refused")
 
-func (m *Manager) handleRequest(l *listener, e rdma.CMEvent) {
+// request is a peer's wish to connect. Its handshake's time starts when a builder is free.
+type request struct {
+	listener *listener
+	event    rdma.CMEvent
+}
+
+func (m *Manager) takeRequest(l *listener, e rdma.CMEvent) {
 	if l == nil {
-		m.reaper.Post(func() { _ = e.Request.Destroy() }) // it may have gone with its listener
+		m.discard(e.Request)
 		return
 	}
+	m.unhandled.Add(1)
+	m.requests.Push(request{l, e})
+	m.admit()
+}
+
+func (m *Manager) discard(request rdma.ID) {
+	m.reaper.Post(func() { _ = request.Destroy() }) // it may have gone with its listener
+}
+
+func (l *listener) discardRequests() {
+	m := l.manager
+	for _, r := range m.requests.Drain() {
+		if r.listener == l {
+			m.noteHandled()
+			m.discard(r.event.Request)
+		} else {
+			m.requests.Push(r)
+		}
+	}
+}
+
+func (m *Manager) handleRequest(r request) {
 	m.live.Add(1) // safe against Close: the listener still counts
 	c := m.newConn()
-	c.id = e.Request
+	c.id = r.event.Request
 	m.conns[c.token] = c
-	c.enter(Accepting, handshakeTimeout)
-	c.consider(l.acceptor, e)
+	c.consider(r.listener.acceptor, r.event)
 }
 
 // consider accepts or refuses a request.
@@ -125,6 +153,7 @@ func (c *Conn) consider(acceptor Acceptor, request rdma.CMEvent) {
 	}
 	route, err := c.bindDevice()
 	c.remote = route.Remote
+	c.beginHandshake(Accepting)
 	c.trace(Trace{Step: Received, Event: request})
 	if err != nil {
 		refuseOnError(err)

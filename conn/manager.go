@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/internal/base/lock"
 	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/rdma"
@@ -20,8 +21,9 @@ import (
 const (
 	resolveTimeout = 5 * time.Second // for the address, and again for the route
 	// resolveLimit leaves the kernel time to give its own, more exact, error.
-	resolveLimit     = resolveTimeout + time.Second
-	handshakeTimeout = 12 * time.Second // for a connect or an accept
+	resolveLimit = resolveTimeout + time.Second
+	// A connect or an accept must outlast a lost packet.
+	handshakeTimeout, slowHandshakeTimeout = 12 * time.Second, 22 * time.Second
 )
 
 // Config holds a manager's settings. Zero values take the defaults.
@@ -49,14 +51,17 @@ type Manager struct {
 	goroutines   sync.WaitGroup // all but the loop and the reaper
 	drained      chan struct{}  // closed once Close needs no more events
 	live         sync.WaitGroup // connections and listeners not yet destroyed
-	building     atomic.Int32   // connections that are busy: see Conn.runAside
-	built        chan struct{}  // signalled when there is one fewer
+	unhandled    atomic.Int32   // events that have been read, and wait for the loop or in requests
+	handled      chan struct{}  // signalled when there is one fewer
 	lastToken    atomic.Uint64
 	traceBase    uint64 // keeps our connections apart from other managers' in a trace
 
 	// Only the loop touches these.
 	conns     map[uint64]*Conn
 	listeners map[uint64]*listener
+	building  int                     // connections that are busy: see Conn.runAside
+	calls     container.Ring[func()]  // that wait for a builder
+	requests  container.Ring[request] // that wait behind those
 	reads     sched.Retry
 	readErr   error // of the last read that failed
 
@@ -75,7 +80,7 @@ func NewManager(fabric rdma.Fabric, config Config) *Manager {
 	m := &Manager{
 		fabric: fabric, world: w, config: config, loop: sched.NewWorker(w), reaper: sched.NewWorker(w), traceBase: w.Uint64(),
 		conns: map[uint64]*Conn{}, listeners: map[uint64]*listener{}, devices: map[rdma.DeviceKey]*Device{},
-		drained: make(chan struct{}), built: make(chan struct{}, 1),
+		drained: make(chan struct{}), handled: make(chan struct{}, 1),
 	}
 	sched.Go(w, &m.goroutines, m.readEvents)
 	return m
@@ -91,7 +96,7 @@ func (m *Manager) dispatch(e rdma.CMEvent) {
 	c, l := m.conns[e.Token], m.listeners[e.Token]
 	switch {
 	case e.Request != nil:
-		m.handleRequest(l, e)
+		m.takeRequest(l, e)
 	case l != nil && e.Type == rdma.DeviceRemoval:
 		m.trace(l.token, Trace{Local: l.addr, Step: Received, Event: e})
 		m.remove(l.device)

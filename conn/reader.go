@@ -7,10 +7,16 @@ import (
 	"github.com/lnetd/lnetd/internal/base/sched"
 )
 
-// readEvents runs until Close.
+// maxUnhandled is how many events and requests may wait in the process. The kernel keeps
+// only 1,024 requests, and rejects the rest. A stock node does not dial again after that.
+const maxUnhandled = 1 << 16
+
+// readEvents runs until Close. It waits for nothing else, so that the kernel's backlog stays short.
 func (m *Manager) readEvents() {
 	for {
-		m.awaitBuilders()
+		for m.unhandled.Load() >= maxUnhandled {
+			sched.Block(m.world, func() { <-m.handled })
+		}
 		var err error
 		sched.Block(m.world, func() { err = m.readEvent() })
 		if err == nil {
@@ -25,16 +31,23 @@ func (m *Manager) readEvents() {
 	}
 }
 
-// readEvent waits for the event to be handled, so that a flood of requests queues in the kernel, under the listener's backlog.
 func (m *Manager) readEvent() error {
 	e, err := m.fabric.NextEvent()
-	if err == nil {
-		m.loop.Do(func() {
-			m.reads = sched.Retry{}
-			m.dispatch(e)
-		})
+	if err != nil {
+		return err
 	}
-	return err
+	m.unhandled.Add(1)
+	m.loop.Post(func() {
+		m.reads = sched.Retry{}
+		m.dispatch(e)
+		m.noteHandled()
+	})
+	return nil
+}
+
+func (m *Manager) noteHandled() {
+	m.unhandled.Add(-1)
+	sched.Signal(m.handled)
 }
 
 func (m *Manager) pauseAfter(err error) {

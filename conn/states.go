@@ -164,6 +164,14 @@ func (c *Conn) enter(state State, limit time.Duration) {
 	}
 }
 
+func (c *Conn) beginHandshake(state State) {
+	if c.device != nil && c.device.quirks.SlowResend {
+		c.enter(state, slowHandshakeTimeout)
+	} else {
+		c.enter(state, handshakeTimeout)
+	}
+}
+
 func (c *Conn) resolveRoute() error {
 	if _, err := c.bindDevice(); err != nil {
 		return err
@@ -187,7 +195,7 @@ func (c *Conn) connect(privateData []byte, err error) {
 		c.abandon(err)
 		return
 	}
-	c.enter(Connecting, handshakeTimeout)
+	c.beginHandshake(Connecting)
 	if c.device.quirks.BlockingHandshake {
 		c.connectAside(privateData)
 	} else if err := c.id.Connect(c.qp, privateData); err != nil {

@@ -71,7 +71,7 @@ func (s *side) step(t *rapid.T, which int) bool {
 		s.Reposted(s.unreposted[0])
 		s.unreposted = s.unreposted[1:]
 	case which == 2 && len(s.posted) > 0:
-		s.Completed(s.posted[0])
+		s.Completed(s.posted[0] == credits.Noop)
 		s.posted = s.posted[1:]
 	default:
 		return false
@@ -195,7 +195,7 @@ func TestASchedulerKeepsToItsMostSendsAndNOOPs(t *testing.T) {
 	if got := posted(); got != 2 || !s.Withdraw(3) || !s.Withdraw(2) {
 		t.Errorf("%d further messages are in flight, want 2, and the rest still queued", got)
 	}
-	s.Completed(credits.Immediate)
+	s.Completed(credits.Immediate == credits.Noop)
 	if got := posted(); got != 0 {
 		t.Errorf("%d more NOOPs follow the end of another message, want none", got)
 	}

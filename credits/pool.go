@@ -22,13 +22,12 @@ type Ticket[Token any] = container.Node[Waiter[Token]]
 
 // Pool lends a limited number of tokens, such as credits or buffers, to users on many cores.
 //
-// Each user has a cache, and keeps there what it gives back. While there is enough for all,
+// Each user has a [Cache], and keeps there what it gives back. While there is enough for all,
 // they share no lock. Once the pool runs dry it empties the caches, and all wait in one queue.
 //
 // A token that is lent for the first time is Token's zero value.
-// The zero pool has none to lend, and no caches. It is safe for concurrent use.
+// The zero pool has none to lend. It is safe for concurrent use.
 type Pool[Token any] struct {
-	caches  atomic.Pointer[[]cache[Token]]
 	waiting atomic.Int32 // changed under mu; while it is not 0, no cache is open
 	grown   atomic.Bool  // while there were waiters
 
@@ -38,67 +37,13 @@ type Pool[Token any] struct {
 	lowest int
 	spare  []Token
 	queue  container.List[Waiter[Token]]
-	open   []*cache[Token]
-}
-
-type cache[Token any] struct {
-	mu     lock.Mutex
-	isOpen bool
-	tokens []Token
-	_      [88]byte // keeps neighbours out of its cache lines
-}
-
-func pop[Token any](tokens *[]Token) (token Token, ok bool) {
-	last := len(*tokens) - 1
-	if last < 0 {
-		return token, false
-	}
-	token, *tokens = (*tokens)[last], (*tokens)[:last]
-	return token, true
-}
-
-func (c *cache[Token]) take() (Token, bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return pop(&c.tokens)
-}
-
-func (c *cache[Token]) keep(token Token) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.isOpen {
-		c.tokens = append(c.tokens, token)
-	}
-	return c.isOpen
-}
-
-func (p *Pool[Token]) cacheOf(user int) *cache[Token] {
-	if caches := p.caches.Load(); caches != nil && user < len(*caches) {
-		return &(*caches)[user]
-	}
-	return nil
-}
-
-// Spread gives a cache to each of so many users, numbered from 0. A single user needs none.
-func (p *Pool[Token]) Spread(users int) {
-	if users < 2 || p.cacheOf(users-1) != nil {
-		return
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.cacheOf(users-1) == nil {
-		p.recallLocked()
-		caches := make([]cache[Token], users)
-		p.caches.Store(&caches)
-	}
+	open   []*Cache[Token]
 }
 
 // Take returns a token, or else queues the waiter.
-func (p *Pool[Token]) Take(user int, ticket *Ticket[Token], waiter Waiter[Token]) (token Token, ok bool) {
-	if c := p.cacheOf(user); c != nil {
-		if token, ok = c.take(); ok {
-			return token, true
-		}
+func (p *Pool[Token]) Take(c *Cache[Token], ticket *Ticket[Token], waiter Waiter[Token]) (token Token, ok bool) {
+	if token, ok = c.Take(); ok {
+		return token, true
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -118,11 +63,11 @@ func (p *Pool[Token]) Take(user int, ticket *Ticket[Token], waiter Waiter[Token]
 }
 
 // Return gives a token back, or on to the first waiter. The caller holds no lock that a waiter needs.
-func (p *Pool[Token]) Return(user int, token Token) {
-	if c := p.cacheOf(user); c != nil && c.keep(token) {
+func (p *Pool[Token]) Return(c *Cache[Token], token Token) {
+	if c.keep(token) {
 		return
 	}
-	if next := p.passOn(user, token); next != nil {
+	if next := p.passOn(c, token); next != nil {
 		next.Grant(token)
 	}
 	for p.grown.Load() {
@@ -148,16 +93,16 @@ func (p *Pool[Token]) takeForWaiter() (next Waiter[Token], token Token) {
 }
 
 // passOn returns the waiter that gets a token, or else stores the token.
-func (p *Pool[Token]) passOn(user int, token Token) Waiter[Token] {
+func (p *Pool[Token]) passOn(c *Cache[Token], token Token) Waiter[Token] {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	c, surplus := p.cacheOf(user), p.lent > p.size
+	surplus := p.lent > p.size
 	switch {
 	case !surplus && p.Waiting() > 0:
 		next, _ := p.queue.Pop()
 		p.waiting.Add(-1)
 		return next
-	case !surplus && c != nil:
+	case !surplus:
 		p.reopenLocked(c, token)
 	default:
 		p.lent--
@@ -166,7 +111,7 @@ func (p *Pool[Token]) passOn(user int, token Token) Waiter[Token] {
 	return nil
 }
 
-func (p *Pool[Token]) reopenLocked(c *cache[Token], token Token) {
+func (p *Pool[Token]) reopenLocked(c *Cache[Token], token Token) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.isOpen {
@@ -261,8 +206,8 @@ func (p *Pool[Token]) Clear(cleared func()) {
 
 // Trade gives a lent token for an idle one that fits better, if there is one, or else for a new zero token.
 // It returns the same token if none fits and most tokens exist already.
-func (p *Pool[Token]) Trade(user int, token Token, fits func(Token) bool, most int) Token {
-	if c := p.cacheOf(user); c != nil && c.swap(&token, fits) {
+func (p *Pool[Token]) Trade(c *Cache[Token], token Token, fits func(Token) bool, most int) Token {
+	if c.swap(&token, fits) {
 		return token
 	}
 	p.mu.Lock()
@@ -273,12 +218,6 @@ func (p *Pool[Token]) Trade(user int, token Token, fits func(Token) bool, most i
 	p.spare = append(p.spare, token)
 	var unused Token
 	return unused
-}
-
-func (c *cache[Token]) swap(token *Token, fits func(Token) bool) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return swap(c.tokens, token, fits)
 }
 
 // swap looks from the end, where the tokens that were used last are.

@@ -4,6 +4,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	"github.com/lnetd/lnetd/internal/base/lock"
 )
 
 type user struct {
@@ -15,19 +17,29 @@ func newUser() *user { return &user{granted: make(chan Credit, 1)} }
 
 func (u *user) Grant(c Credit) { u.granted <- c }
 
-func (u *user) take(p *Budget, cache int) bool {
-	_, ok := p.Take(cache, &u.ticket, u)
+func (u *user) take(p *budget, cache int) bool {
+	_, ok := p.Take(&p.caches[cache], &u.ticket, u)
 	return ok
 }
 
-func newCredits(size, caches int) *Budget {
-	p := new(Budget)
+// budget has numbered caches.
+type budget struct {
+	Budget
+	caches []Cache[Credit]
+}
+
+func (p *budget) giveBack(cache int) { p.Return(&p.caches[cache], Credit{}) }
+
+func newCredits(size, caches int) *budget {
+	p := &budget{caches: make([]Cache[Credit], caches)}
 	p.Resize(size)
-	p.Spread(caches)
+	for i := range p.caches {
+		p.caches[i].Init(new(lock.Mutex))
+	}
 	return p
 }
 
-func wantLevel(t *testing.T, p *Budget, want Level) {
+func wantLevel(t *testing.T, p *budget, want Level) {
 	t.Helper()
 	if got := p.Level(); got != want {
 		t.Errorf("the level is %+v, want %+v", got, want)
@@ -38,8 +50,8 @@ func TestCreditsThatAnIdleUserHasCachedGoToABusyOne(t *testing.T) {
 	p, u := newCredits(2, 2), newUser()
 	u.take(p, 0)
 	u.take(p, 0)
-	p.Return(0, Credit{})
-	p.Return(0, Credit{})
+	p.giveBack(0)
+	p.giveBack(0)
 	wantLevel(t, p, Level{Max: 2, Available: 2, Min: 0})
 	for i, want := range []bool{true, true, false} {
 		if got := u.take(p, 1); got != want {
@@ -59,11 +71,11 @@ func TestWaitersOfAllUsersGoInOneOrder(t *testing.T) {
 	if !p.Withdraw(&withdrawn.ticket) || p.Withdraw(&holder.ticket) {
 		t.Error("want a waiter to be withdrawn, and a holder not")
 	}
-	p.Return(0, Credit{})
+	p.giveBack(0)
 	if len(first.granted) != 1 || len(last.granted) != 0 {
 		t.Error("want the credit to go to the first waiter, and not to one of the user who returned it")
 	}
-	p.Return(1, Credit{})
+	p.giveBack(1)
 	if len(last.granted) != 1 || len(withdrawn.granted) != 0 {
 		t.Error("want the credit to go past the withdrawn waiter")
 	}
@@ -76,7 +88,7 @@ func TestShrinkingTakesCreditsAsTheyComeBack(t *testing.T) {
 	p.Resize(1)
 	waiter.take(p, 1)
 	for returned := range 2 {
-		p.Return(0, Credit{})
+		p.giveBack(0)
 		if got := len(waiter.granted); got != returned {
 			t.Errorf("after %d returns the waiter has %d credits, want %d", returned+1, got, returned)
 		}
@@ -101,7 +113,7 @@ func TestManyUsersNeverExceedTheLimitNorLoseACredit(t *testing.T) {
 					t.Errorf("%d credits are in use, want at most %d", now, size)
 				}
 				inUse.Add(-1)
-				p.Return(i/2, Credit{})
+				p.giveBack(i / 2)
 			}
 		})
 	}
@@ -117,7 +129,7 @@ func TestGrowingLetsAStandingQueueIn(t *testing.T) {
 		u.take(p, 0)
 	}
 	p.Resize(3)
-	p.Return(0, Credit{})
+	p.giveBack(0)
 	if got := p.Waiting(); got != 1 || len(users[3].granted) != 1 {
 		t.Errorf("%d still wait, want the three credits in use and only the last waiting", got)
 	}

@@ -162,9 +162,9 @@ func (s *Scheduler[T]) Next() (send Send[T], ok bool) {
 }
 
 // Completed records that the send of a message from [Scheduler.Next] has completed.
-func (s *Scheduler[T]) Completed(kind Kind) {
+func (s *Scheduler[T]) Completed(isNoop bool) {
 	s.window.Sends--
-	if kind == Noop {
+	if isNoop {
 		s.noops--
 	}
 }

@@ -46,17 +46,16 @@ func (h *host) Place(_ lnd.Process, n int) (int, lnd.Receiver) { return home + n
 
 type owner func(lnd.Result)
 
-func (o owner) Done(r lnd.Result) { o(r) }
+func (o owner) Done(r lnd.Result, _ *lnd.Batch) { o(r) }
 
-func (r receiver) Receive(_ lnd.Process, header *lnd.Header) (*lnd.Message, error) {
-	return &lnd.Message{Data: make([]byte, header.Length), Owner: owner(func(lnd.Result) { r.arrivals <- r.number })}, nil
+func (r receiver) Receive(a *lnd.Arrival) (*lnd.Message, error) {
+	return &lnd.Message{Data: make([]byte, a.Header.Length), Owner: owner(func(lnd.Result) { r.arrivals <- r.number })}, nil
 }
 
-func (h *host) LimitReached(lnd.Limit, nid.NID)                          {}
-func (receiver) ServeGet(lnd.Process, *lnd.Header) (*lnd.Message, error) { return nil, nil }
-func (h *host) LinkChanged(error)                                        {}
-func (h *host) Allow(nid.NID, netip.Addr) bool                           { return true }
-func (h *host) Disconnected(lnd.Process, error)                          { h.report(false) }
+func (h *host) LimitReached(lnd.Limit, nid.NID) {}
+func (h *host) LinkChanged(error)               {}
+func (h *host) Allow(nid.NID, netip.Addr) bool  { return true }
+func (h *host) Disconnected(lnd.Process, error) { h.report(false) }
 
 func (h *host) Connected(lnd.Process, uint64) { h.report(true) }
 
@@ -126,7 +125,7 @@ func (h *host) fill(m *lnd.Message, to *host, size int, done owner) *lnd.Message
 func (h *host) put(t *testing.T, m *lnd.Message, to *host, size int) int {
 	t.Helper()
 	done := make(chan error, 1)
-	must(t, h.Send(h.fill(m, to, size, func(r lnd.Result) { done <- r.Err })))
+	must(t, h.Send(h.fill(m, to, size, func(r lnd.Result) { done <- r.Err }), nil))
 	must(t, <-done)
 	return <-to.arrivals
 }
@@ -230,7 +229,7 @@ func TestALossIsNotReportedBeforeTheConnectionThatPrecededIt(t *testing.T) {
 			}
 		}
 		a, b := start(t, network, 0, options{connsPerPeer: 3}), start(t, network, 1, options{onReport: slow})
-		must(t, a.Send(a.fill(new(lnd.Message), b, 0, func(lnd.Result) {})))
+		must(t, a.Send(a.fill(new(lnd.Message), b, 0, func(lnd.Result) {}), nil))
 		testnet.Eventually(t, "the first connection is being reported", func() bool { return len(b.history()) > 0 })
 		must(t, a.Close())
 		testnet.Eventually(t, "the last report is of the loss", func() bool {
@@ -275,7 +274,7 @@ func TestAMessageIsRecalledOrDoneAndNeverBoth(t *testing.T) {
 		}
 		for round := 1; round <= 6; round++ {
 			for i := range messages {
-				must(t, a.Send(a.fill(&messages[i], b, []int{10, 10, 20_000}[i%3], done)))
+				must(t, a.Send(a.fill(&messages[i], b, []int{10, 10, 20_000}[i%3], done), nil))
 			}
 			testnet.Eventually(t, "each message has ended once", func() bool { return ended.Load() == int64(round*len(messages)) })
 		}
@@ -290,7 +289,7 @@ func TestManyMessagesThatWaitForAConnectionAreAllRecalled(t *testing.T) {
 		defer close(release)
 		messages := make([]lnd.Message, 60_000)
 		for i := range messages {
-			must(t, a.Send(a.fill(&messages[i], b, 0, func(lnd.Result) {})))
+			must(t, a.Send(a.fill(&messages[i], b, 0, func(lnd.Result) {}), nil))
 		}
 		for i := len(messages) - 1; i >= 0; i-- {
 			if !a.Recall(&messages[i]) {

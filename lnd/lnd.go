@@ -12,7 +12,8 @@ import (
 // No method but Close calls an owner, or any method of [Host], so the node may hold its own lock.
 type Driver interface {
 	// Send queues m, connecting if need be. It never blocks. After an error m has not been taken.
-	Send(m *Message) error
+	// b is nil, or the caller's batch, to which the driver may leave the write.
+	Send(m *Message, b *Batch) error
 	// Recall takes m back if none of it has gone out; its owner is then not called. For a message that
 	// the driver does not hold it returns false, and reads no exported field, so m may be in use elsewhere.
 	Recall(m *Message) bool
@@ -54,13 +55,25 @@ type Host interface {
 
 // Receiver takes what arrives on one connection. Like a [Host]'s, its methods never block, and may call [Driver.Send].
 type Receiver interface {
-	// Receive offers an incoming header. The driver stores the first len(Data)
-	// bytes of the payload in the returned message and discards the rest; nil
-	// discards all. An error is a [*ProtocolError], and ends the connection.
-	Receive(from Process, h *Header) (*Message, error)
-	// ServeGet is Receive for a GET that the driver answers directly, from the
-	// returned message's Data. Nil means that nothing matched.
-	ServeGet(from Process, h *Header) (*Message, error)
+	// Receive offers an incoming message. If it returns one, the driver stores the first len(Data) bytes of the payload there.
+	// With nil the payload has been copied already, or is not wanted. An error is a [*ProtocolError], and ends the connection.
+	Receive(*Arrival) (*Message, error)
+}
+
+// Arrival is an incoming message as a driver offers it. The receiver keeps no part of it.
+type Arrival struct {
+	From   Process
+	Header *Header
+
+	// Whole says that Payload is all of the payload. The receiver may then copy it at once, and return no message.
+	Whole   bool
+	Payload []byte
+
+	// Direct marks a GET that the driver answers itself, from the returned message's Data. Nil then means that nothing matched.
+	Direct bool
+
+	// Batch is that of the driver's goroutine, or nil.
+	Batch *Batch
 }
 
 // Connection describes one connection. Fields that a transport lacks are zero.

@@ -84,6 +84,10 @@ type Message struct {
 	// FullSize, on an outgoing GET, has the driver pad the message so that it fills the largest packet that its connection may send.
 	// Any LNet skips the padding, and an answer proves that such packets pass.
 	FullSize bool
+	// Confirm, on an outgoing message, asks o2ib to give it back only once the peer's adapter has it, so that one message
+	// shows a silent path. That is skipped for what a connection's own shard sends, whose peer has just been heard.
+	Confirm bool
+
 	// Partition, on an outgoing message, asks for a connection that [Host.Place] has put there. Without one, any will do.
 	Partition int
 	// Outlet, if set, is shared by all messages to one hop from one partition. The driver may
@@ -99,7 +103,8 @@ func (m *Message) DriverSlot() *recall.Slot[*Message] { return &m.slot }
 
 // Owner takes a [Message] back.
 type Owner interface {
-	Done(Result)
+	// Done gets the batch of the goroutine that calls it, or nil.
+	Done(Result, *Batch)
 }
 
 // Result is the outcome of a [Message].
@@ -115,6 +120,6 @@ type Result struct {
 // Finish gives messages back to their owners, all with one result.
 func Finish(messages []*Message, result Result) {
 	for _, m := range messages {
-		m.Owner.Done(result)
+		m.Owner.Done(result, nil)
 	}
 }

@@ -19,90 +19,107 @@ const LargeSize = 20
 // NID identifies one network interface of a node, such as 192.0.2.1@o2ib.
 // NIDs are comparable. The zero value names nothing.
 type NID struct {
-	extra uint8 // address bytes beyond four
-	typ   Type
-	num   uint16
-	addr  [16]byte
+	// These are the large wire form, in words that the compiler keeps in registers. With an array of bytes, each copy and comparison went through memory.
+	head   uint64 // the count of address bytes beyond four, the type, the net's number, and the address's first four bytes
+	middle uint64 // its next eight
+	tail   uint64 // its last four
+}
+
+func fromBytes(b [LargeSize]byte) NID {
+	return NID{binary.BigEndian.Uint64(b[:]), binary.BigEndian.Uint64(b[8:]), uint64(binary.BigEndian.Uint32(b[16:]))}
+}
+
+// fromAddress returns the NID of an address of 4 to 16 bytes.
+func fromAddress(address []byte, net Net) NID {
+	b := [LargeSize]byte{byte(len(address) - 4), byte(net.Type), byte(net.Num >> 8), byte(net.Num)}
+	copy(b[4:], address)
+	return fromBytes(b)
+}
+
+func (n NID) typ() Type      { return Type(n.head >> 48) }
+func (n NID) number() uint32 { return uint32(n.head) }
+
+func (n NID) address() []byte {
+	b := n.Large()
+	return b[4:][:4+n.head>>56]
 }
 
 // Loopback returns 0@lo.
-func Loopback() NID { return NID{typ: Lo} }
+func Loopback() NID { return NID{head: uint64(Lo) << 48} }
+
+func wildcard() NID { return NID{head: uint64(anyType) << 48} }
 
 // FromAddr returns the NID of an IP address on a net.
 func FromAddr(addr netip.Addr, net Net) NID {
-	n := NID{typ: net.Type, num: net.Num}
-	if addr = addr.Unmap(); addr.Is4() {
-		*(*[4]byte)(n.addr[:]) = addr.As4()
-	} else {
-		n.extra, n.addr = 12, addr.As16()
+	b := addr.As16()
+	if addr.Unmap().Is4() {
+		return fromAddress(b[12:], net)
 	}
-	return n
+	return fromAddress(b[:], net)
 }
 
 func fromNumber(addr uint32, net Net) NID {
-	n := NID{typ: net.Type, num: net.Num}
-	binary.BigEndian.PutUint32(n.addr[:], addr)
-	return n
+	return NID{head: uint64(net.Type)<<48 | uint64(net.Num)<<32 | uint64(addr)}
 }
 
 // FromShort converts from the 8-byte wire form.
 func FromShort(v uint64) NID {
 	if Type(v>>48) == anyType {
-		return NID{typ: anyType}
+		return wildcard()
 	}
-	return fromNumber(uint32(v), Net{Type(v >> 48), uint16(v >> 32)})
+	return NID{head: v << 8 >> 8}
 }
 
 // Short returns the 8-byte wire form, which is meaningless if n [NID.IsLarge].
 func (n NID) Short() uint64 {
-	if n.typ == anyType {
+	if n.typ() == anyType {
 		return math.MaxUint64
 	}
-	return uint64(n.typ)<<48 | uint64(n.num)<<32 | uint64(binary.BigEndian.Uint32(n.addr[:]))
+	return n.head << 8 >> 8
 }
 
 // FromLarge converts from the 20-byte wire form.
 func FromLarge(b [LargeSize]byte) (NID, error) {
 	if Type(b[1]) == anyType {
-		return NID{typ: anyType}, nil
+		return wildcard(), nil
 	}
 	if b[0] > 12 {
 		return NID{}, fmt.Errorf("NID with an address of %d bytes", int(b[0])+4)
 	}
-	n := NID{extra: b[0], typ: Type(b[1]), num: binary.BigEndian.Uint16(b[2:])}
-	copy(n.addr[:4+n.extra], b[4:])
-	return n, nil
+	clear(b[8+b[0]:])
+	return fromBytes(b), nil
 }
 
 // Large returns the 20-byte wire form.
 func (n NID) Large() (b [LargeSize]byte) {
-	if n.typ == anyType {
+	if n.typ() == anyType {
 		for i := range b {
 			b[i] = 0xFF
 		}
 		return b
 	}
-	b[0], b[1] = n.extra, byte(n.typ)
-	binary.BigEndian.PutUint16(b[2:], n.num)
-	copy(b[4:], n.addr[:])
+	binary.BigEndian.PutUint64(b[:], n.head)
+	binary.BigEndian.PutUint64(b[8:], n.middle)
+	binary.BigEndian.PutUint32(b[16:], uint32(n.tail))
 	return b
 }
 
 // IsLarge reports whether the address is longer than four bytes.
-func (n NID) IsLarge() bool { return n.extra != 0 }
+func (n NID) IsLarge() bool { return n.head>>56 != 0 }
 
 // IsValid reports whether n names one interface: it is neither zero nor the wire's wildcard.
-func (n NID) IsValid() bool { return n.typ != 0 && n.typ != anyType }
+func (n NID) IsValid() bool { return n.typ() != 0 && n.typ() != anyType }
 
 // Net returns the network that n is on.
-func (n NID) Net() Net { return Net{n.typ, n.num} }
+func (n NID) Net() Net { return Net{n.typ(), uint16(n.head >> 32)} }
 
 // Addr returns n's address as an IP address.
 func (n NID) Addr() netip.Addr {
-	if n.IsLarge() {
-		return netip.AddrFrom16(n.addr)
+	if !n.IsLarge() {
+		return netip.AddrFrom4([4]byte{byte(n.head >> 24), byte(n.head >> 16), byte(n.head >> 8), byte(n.head)})
 	}
-	return netip.AddrFrom4([4]byte(n.addr[:]))
+	b := n.Large()
+	return netip.AddrFrom16([16]byte(b[4:]))
 }
 
 // Compare orders NIDs as LNet does to settle connection races.
@@ -175,17 +192,17 @@ func parseNumber(s string, limit uint32) (uint32, error) {
 
 // String returns the form that [Parse] reads, or "<?>" if n is not valid.
 func (n NID) String() string {
-	info, known := n.typ.info()
+	info, known := n.typ().info()
 	var addr string
 	switch {
 	case !n.IsValid():
 		return "<?>"
 	case !known:
-		addr = hex.EncodeToString(n.addr[:4+n.extra])
+		addr = hex.EncodeToString(n.address())
 	case info.ip || n.IsLarge():
 		addr = n.Addr().String()
 	default:
-		addr = strconv.FormatUint(uint64(binary.BigEndian.Uint32(n.addr[:])), 10)
+		addr = strconv.FormatUint(uint64(n.number()), 10)
 	}
 	return addr + "@" + n.Net().String()
 }
@@ -201,13 +218,16 @@ func (n NID) MarshalText() ([]byte, error) {
 // UnmarshalText implements [encoding.TextUnmarshaler]. Unlike [Parse] it also
 // reads NIDs of unknown network types, which peers may advertise.
 func (n *NID) UnmarshalText(text []byte) (err error) {
-	var addr []byte
+	var (
+		addr []byte
+		net  Net
+	)
 	*n = NID{}
 	if len(text) == 0 {
 		return nil
 	}
-	if _, err := fmt.Sscanf(string(text), "%x@<%d:%d>", &addr, &n.typ, &n.num); err == nil && len(addr) >= 4 && len(addr) <= 16 {
-		n.extra = uint8(copy(n.addr[:], addr) - 4)
+	if _, err := fmt.Sscanf(string(text), "%x@<%d:%d>", &addr, &net.Type, &net.Num); err == nil && len(addr) >= 4 && len(addr) <= 16 {
+		*n = fromAddress(addr, net)
 		return nil
 	}
 	*n, err = Parse(string(text))

@@ -99,3 +99,15 @@ func TestPatterns(t *testing.T) {
 		t.Error("a misspelt net was taken")
 	}
 }
+
+func TestBytesBeyondAnAddressDoNotTellNIDsApart(t *testing.T) {
+	want := nid.MustParse("192.0.2.1@tcp3")
+	large := want.Large()
+	large[8], large[19] = 1, 1
+	if got, err := nid.FromLarge(large); err != nil || got != want {
+		t.Errorf("got %v, %v; want %v", got, err, want)
+	}
+	if got := nid.FromShort(want.Short() | 1<<60); got != want {
+		t.Errorf("got %v from the short form, want %v", got, want)
+	}
+}

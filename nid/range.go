@@ -1,7 +1,6 @@
 package nid
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
@@ -139,10 +138,10 @@ func (r Range) Contains(n NID) bool {
 	case n.IsLarge():
 		return strings.HasPrefix(r.text, "*@") || r.text == "*"
 	case len(r.fields) == 1:
-		return r.fields[0].contains(binary.BigEndian.Uint32(n.addr[:]))
+		return r.fields[0].contains(n.number())
 	}
 	for i, f := range r.fields {
-		if !f.contains(uint32(n.addr[i])) {
+		if !f.contains(n.number() >> (24 - 8*i) & 0xFF) {
 			return false
 		}
 	}

@@ -177,6 +177,7 @@ func (t *Table[S]) drop(r *NI[S], needed bool) bool {
 		return false
 	}
 	if t.index.CompareAndDelete(r.NID, r) {
+		t.shortcuts.slot(r.NID).CompareAndSwap(r, nil)
 		t.hooks.Dropped(r)
 	}
 	return true

@@ -89,8 +89,9 @@ func (p *Peer[S]) publish() {
 // A NID that is removed is at first only retired: it has no peer, but keeps its state. So its connections and
 // messages are not disturbed, and its next message brings it back. [Table.Age] drops it once it is idle.
 type Table[S any] struct {
-	index sync.Map // from nid.NID to *NI[S]
-	hooks Hooks[S]
+	index     sync.Map // from nid.NID to *NI[S]
+	shortcuts shortcuts[S]
+	hooks     Hooks[S]
 
 	mu    lock.Mutex // held to change one peer
 	count int        // of the NIDs that have a peer
@@ -110,7 +111,9 @@ type Hooks[S any] struct {
 
 // NewTable returns an empty table.
 func NewTable[S any](hooks Hooks[S]) *Table[S] {
-	return &Table[S]{hooks: hooks, retired: map[*NI[S]]bool{}}
+	t := &Table[S]{hooks: hooks, retired: map[*NI[S]]bool{}}
+	t.shortcuts.fit(0)
+	return t
 }
 
 // WithLock calls f while no NID is added or removed. f must not change the table.
@@ -136,10 +139,21 @@ func (t *Table[S]) peerOf(n nid.NID) *Peer[S] {
 
 // Find returns the entry of a NID, or nil.
 func (t *Table[S]) Find(n nid.NID) *NI[S] {
-	if ni := t.Entry(n); ni != nil && ni.Peer() != nil {
-		return ni
+	slot := t.shortcuts.slot(n)
+	held := slot.Load()
+	isFree := held == nil || held.Peer() == nil
+	if !isFree && held.NID == n {
+		return held
 	}
-	return nil
+
+	ni := t.Entry(n)
+	if ni == nil || ni.Peer() == nil {
+		return nil
+	}
+	if isFree {
+		slot.Store(ni)
+	}
+	return ni
 }
 
 // Get returns the entry of a NID. An unknown one becomes a peer of its own.
@@ -236,6 +250,7 @@ func (t *Table[S]) groupLocked(p *Peer[S], nids []nid.NID) {
 		}
 		p.NIs = append(p.NIs, ni)
 	}
+	t.shortcuts.fit(t.count)
 	p.publish()
 	for _, old := range losers {
 		old.shrink()

@@ -9,6 +9,8 @@ import (
 	"net/netip"
 	"time"
 	"unsafe"
+
+	"github.com/lnetd/lnetd/internal/base/quirks"
 )
 
 // Fabric is one channel to the connection manager (CM).
@@ -110,6 +112,13 @@ type DeviceInfo struct {
 	MaxQPEntries int
 	Driver       string // the kernel's, such as mlx5_core. A software device has none
 	IWARP        bool
+
+	MellanoxOFED bool // the kernel's RDMA stack is that of MLNX_OFED or DOCA
+}
+
+// Quirks returns what the device needs.
+func (i DeviceInfo) Quirks() quirks.Quirks {
+	return quirks.Of(quirks.Kind{Driver: i.Driver, SoftRoCE: i.SoftRoCE, IWARP: i.IWARP, MellanoxOFED: i.MellanoxOFED})
 }
 
 // Access is a set of rights to registered memory. Local reads are always allowed; remote reads never.
@@ -171,6 +180,8 @@ type QPConfig struct {
 type QP interface {
 	// Number names it in completions, until it is destroyed.
 	Number() uint32
+	// Inline is the longest SEND that PostSend copies, so that its memory is free again at once.
+	Inline() int
 	PostSend([]SendWR) error
 	PostRecv([]RecvWR) error
 	// Stop puts it in the error state, which flushes its work requests.

@@ -131,7 +131,9 @@ func (d *verbsDevice) init(asyncFD int) (err error) {
 	if driver, err := os.Readlink(dir + "/device/driver"); err == nil {
 		info.Driver = filepath.Base(driver)
 	}
-	if quirks.Of(quirks.Kind{Driver: info.Driver, SoftRoCE: info.SoftRoCE, IWARP: info.IWARP}).SlowDestroy {
+	_, err = os.Stat("/sys/module/mlx_compat")
+	info.MellanoxOFED = err == nil
+	if info.Quirks().SlowDestroy {
 		d.destroyer = newAsyncDestroyer()
 	}
 	return nil
@@ -303,6 +305,8 @@ func (d *verbsDevice) NewQP(config QPConfig) (QP, error) {
 }
 
 func (q *verbsQP) Number() uint32 { return uint32(q.num) }
+
+func (q *verbsQP) Inline() int { return int(q.inline) }
 
 func (q *verbsQP) sharesReceives() bool { return q.shared }
 

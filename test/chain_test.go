@@ -32,7 +32,13 @@ const chainOptions = "alive_router_check_interval=2 lnet_retry_count=1 lnet_tran
 // bootChain starts three guests that end with the test, and LNet in the outer two.
 func bootChain(t *testing.T, release *lab.Lustre) chain {
 	t.Helper()
-	guests, err := theLab(t).BootChain(t.Context(), stockMemory)
+	l := theLab(t)
+	if *countsInstructions {
+		var err error
+		l, err = l.WithCounters(t.Context())
+		must(t, err)
+	}
+	guests, err := l.BootChain(t.Context(), stockMemory)
 	must(t, err)
 	t.Cleanup(guests.Close)
 	c := chain{t, guest{guests.OnO2IB, t}, guest{guests.Middle, t}, guest{guests.OnTCP, t}}

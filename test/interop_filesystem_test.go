@@ -213,14 +213,16 @@ func (f fileSystems) testRates(c chain) {
 	must(c.t, f.release.LoadRouter(c.middle.ctx(), c.middle.Guest))
 	c.deleteRoutes("1")
 	c.deleteRoutes("2")
-	rates := map[string][]float64{}
+	rates, costs := map[string][]float64{}, map[string][]float64{}
 	routers := []struct{ name, digit string }{{"lnetd", "1"}, {"the kernel", ""}}
 	for range 3 {
 		for _, router := range routers {
 			c.addRoutes(router.digit)
 			for _, e := range c.ends() {
 				for op, files := range map[string]string{"write": "if=/run/sample of=/mnt/direct oflag=direct conv=notrunc", "read": "if=/mnt/direct of=/dev/null iflag=direct"} {
-					rates[router.name+e.net+op] = append(rates[router.name+e.net+op], e.copyRate(files))
+					key, before := router.name+e.net+op, c.middle.instructions()
+					rates[key] = append(rates[key], e.copyRate(files))
+					costs[key] = append(costs[key], (c.middle.instructions()-before)/sampleMiB/1e6)
 				}
 			}
 			c.deleteRoutes(router.digit)
@@ -229,8 +231,21 @@ func (f fileSystems) testRates(c chain) {
 	for _, net := range nets {
 		for _, op := range []string{"write", "read"} {
 			c.t.Logf("direct %s by the client on %s, in MiB/s: %.1f through lnetd, %.1f through the kernel", op, net, rates["lnetd"+net+op], rates["the kernel"+net+op])
+			if *countsInstructions {
+				c.t.Logf("the router's instructions for a MiB, in millions: %.2f with lnetd, %.2f with the kernel", costs["lnetd"+net+op], costs["the kernel"+net+op])
+			}
 		}
 	}
+}
+
+// instructions returns how many the guest has executed, or 0 if they are not counted.
+func (g guest) instructions() float64 {
+	if !*countsInstructions {
+		return 0
+	}
+	counts, err := g.Instructions()
+	must(g.t, err)
+	return float64(counts.User + counts.Kernel)
 }
 
 // copyRate returns the MiB/s at which dd copies sampleMiB.

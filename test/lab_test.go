@@ -23,6 +23,8 @@ import (
 // patience bounds every step. It is generous, since the guests may be emulated on a busy machine.
 const patience = 4 * time.Minute
 
+var countsInstructions = flag.Bool("instructions", false, "also log the routers' instructions in TestInteropFileSystem")
+
 var quick = flag.Bool("quick", false, "leave out the tests that only 'make test-all' runs")
 
 var (

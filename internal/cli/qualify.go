@@ -88,6 +88,9 @@ func formatQualification(r *qualify.Report) string {
 	row("kernel:", cmp.Or(adapter.Kernel, "-"))
 	row("lnetd:", r.Version)
 	row("between:", fmt.Sprintf("%v and %v", r.Local, r.Peer))
+	if r.Loopback {
+		row("not tested:", "the cable and the switch, since this traffic stays inside the adapter; name a peer to load the link")
+	}
 	row()
 	row("TRIAL", "RESULT", "WRITE MiB/s", "READ MiB/s", "4 KiB RPC/s", "NOTE")
 	rate := func(value float64) string {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/lnetd/lnetd/nid"
 )
@@ -196,9 +197,10 @@ type Selftest struct {
 func (m *Selftest) Put(b *[SelftestSize]byte) {
 	clear(b[:])
 	le.PutUint32(b[:], selftestMagic)
-	for i, s := range servicesByType {
+	for i, s := range slices.Backward(servicesByType[:]) { // the tests' services come last
 		if s == m.Service {
 			b[8] = byte(2 * i)
+			break
 		}
 	}
 	if m.IsReply {
@@ -238,7 +240,7 @@ func (m *Selftest) visit(f fields) {
 		f.session(32, &m.Session)
 		f.mark(portMark, &m.OfPort)
 		if m.OfPort {
-			f.u64(128, &m.Query.Port, &m.Query.Peer)
+			f.u64s(128, &m.Query.Port, &m.Query.Peer)
 		}
 	case ServiceMakeSession:
 		f.session(32, &m.Session)
@@ -247,19 +249,23 @@ func (m *Selftest) visit(f fields) {
 	case ServiceBatch:
 		f.session(32, &m.Session)
 		f.u64(48, &m.Batch)
-		f.u32(56, &m.Operation, &m.Index, &m.Argument)
+		f.u32s(56, &m.Operation, &m.Index, &m.Argument)
 	case ServiceAddTest:
 		m.visitAddTest(f)
 	case ServiceBRW:
 		f.u64(32, &m.BulkID)
-		f.u32(40, (*uint32)(&m.BRW.Direction), &m.BRW.Length, (*uint32)(&m.BRW.Check))
+		f.u32(40, (*uint32)(&m.BRW.Direction))
+		f.u32(44, &m.BRW.Length)
+		f.u32(48, (*uint32)(&m.BRW.Check))
 		f.mark(positionalMark, &m.Positional)
 		if m.Positional {
 			f.u64(152, &m.Seed)
 		}
 	case ServicePing:
-		f.u32(32, &m.Magic, &m.Sequence)
-		f.u64(40, &m.Seconds, &m.Nanoseconds)
+		f.u32(32, &m.Magic)
+		f.u32(36, &m.Sequence)
+		f.u64(40, &m.Seconds)
+		f.u64(48, &m.Nanoseconds)
 	}
 }
 
@@ -268,7 +274,7 @@ func (m *Selftest) visitAddTest(f fields) {
 	f.u64(32, &m.BulkID)
 	f.session(40, &m.Session)
 	f.u64(56, &m.Batch)
-	f.u32(64, (*uint32)(&t.Service), &t.Loop, &t.Concurrency)
+	f.u32s(64, (*uint32)(&t.Service), &t.Loop, &t.Concurrency)
 	f.flag(76, &t.Client)
 	f.flag(77, &t.StopOnError)
 	f.u32(78, &t.Destinations)
@@ -281,9 +287,9 @@ func (m *Selftest) visitAddTest(f fields) {
 	case m.Features&FeatureBulkBytes != 0:
 		f.u16(82, (*uint32)(&brw.Direction))
 		f.u16(84, (*uint32)(&brw.Check))
-		f.u32(86, &brw.Length, &brw.Offset)
+		f.u32s(86, &brw.Length, &brw.Offset)
 	default:
-		f.u32(82, (*uint32)(&brw.Direction), &brw.Length, (*uint32)(&brw.Check))
+		f.u32s(82, (*uint32)(&brw.Direction), &brw.Length, (*uint32)(&brw.Check))
 	}
 }
 
@@ -308,20 +314,21 @@ func (m *Selftest) visitReply(f fields) {
 	case ServiceBatch:
 		f.u32(44, &m.Active)
 	case ServicePing:
-		f.u32(28, &m.Magic, &m.Sequence)
+		f.u32(28, &m.Magic)
+		f.u32(32, &m.Sequence)
 	case ServiceStat:
 		s := &m.Stats
-		f.u32(44, &s.Millis, &s.ActiveBatches, &s.Zombies, &s.BRWErrors, &s.PingErrors,
+		f.u32s(44, &s.Millis, &s.ActiveBatches, &s.Zombies, &s.BRWErrors, &s.PingErrors,
 			&s.RPCErrors, &s.RPCsSent, &s.RPCsReceived, &s.RPCsDropped, &s.RPCsExpired)
-		f.u64(84, &s.BulkGet, &s.BulkPut)
-		f.u32(100, &s.Messages, &s.MaxMessages, &s.Errors, &s.SendCount, &s.RecvCount, &s.RouteCount, &s.DropCount)
-		f.u64(128, &s.SendLength, &s.RecvLength, &s.RouteLength, &s.DropLength)
+		f.u64s(84, &s.BulkGet, &s.BulkPut)
+		f.u32s(100, &s.Messages, &s.MaxMessages, &s.Errors, &s.SendCount, &s.RecvCount, &s.RouteCount, &s.DropCount)
+		f.u64s(128, &s.SendLength, &s.RecvLength, &s.RouteLength, &s.DropLength)
 	}
 }
 
 func (p *Port) visit(f fields) {
 	f.name(84, &p.Firmware)
-	f.u32(116, &p.MTU, &p.MbitPerS, &p.Packets, &p.Losses, &p.BusyMillis, &p.AsideMillis)
+	f.u32s(116, &p.MTU, &p.MbitPerS, &p.Packets, &p.Losses, &p.BusyMillis, &p.AsideMillis)
 	f.u16(140, &p.Cores)
 	f.u16(142, &p.Lanes)
 	f.u64(152, &p.Bytes)
@@ -359,27 +366,35 @@ func (f fields) u16(at int, v *uint32) {
 	}
 }
 
-func (f fields) u32(at int, values ...*uint32) {
-	for i, v := range values {
-		if f.write {
-			le.PutUint32(f.b[at+4*i:], *v)
-		} else {
-			*v = f.order.u32(f.b[at+4*i:])
-		}
+func (f fields) u32(at int, v *uint32) {
+	if b := (*[4]byte)(f.b[at:]); f.write {
+		le.PutUint32(b[:], *v)
+	} else {
+		*v = f.order.u32(b[:])
 	}
 }
 
-func (f fields) u64(at int, values ...*uint64) {
-	for i, v := range values {
-		if f.write {
-			le.PutUint64(f.b[at+8*i:], *v)
-		} else {
-			*v = f.order.u64(f.b[at+8*i:])
-		}
+func (f fields) u64(at int, v *uint64) {
+	if b := (*[8]byte)(f.b[at:]); f.write {
+		le.PutUint64(b[:], *v)
+	} else {
+		*v = f.order.u64(b[:])
 	}
 }
 
-func (f fields) session(at int, s *SessionID) { f.u64(at, &s.NID, &s.Stamp) }
+func (f fields) u32s(at int, values ...*uint32) {
+	for i, v := range values {
+		f.u32(at+4*i, v)
+	}
+}
+
+func (f fields) u64s(at int, values ...*uint64) {
+	for i, v := range values {
+		f.u64(at+8*i, v)
+	}
+}
+
+func (f fields) session(at int, s *SessionID) { f.u64s(at, &s.NID, &s.Stamp) }
 
 func (f fields) name(at int, n *Name) {
 	if f.write {

@@ -187,18 +187,19 @@ type Frame struct {
 
 // Put writes f at the start of b.
 func (f Frame) Put(b []byte) {
-	kind := uint32(frameNoop)
+	b = b[:FrameSize]
+	kind := uint64(frameNoop)
 	if f.Message {
 		kind = frameMessage
 	}
-	le.PutUint32(b, kind)
-	le.PutUint32(b[4:], 0)
+	le.PutUint64(b, kind) // and no checksum
 	le.PutUint64(b[8:], f.A)
 	le.PutUint64(b[16:], f.B)
 }
 
 // ParseFrame reads the frame header at the start of b.
 func (o Order) ParseFrame(b []byte) (Frame, error) {
+	b = b[:FrameSize]
 	kind := o.u32(b)
 	if kind != frameNoop && kind != frameMessage {
 		return Frame{}, fmt.Errorf("unknown frame type %#x", kind)

@@ -46,7 +46,7 @@ func (dev *device) chooseKeys(wanted KeyMode) error {
 
 // describeKeys returns the key mode in force, for display.
 func (dev *device) describeKeys() string {
-	if dev.keys == KeysRegister && dev.quirks.SlowDeregister {
+	if dev.keys == KeysRegister && dev.quirks.SlowKeys {
 		return "staged"
 	}
 	return dev.keys.String()

@@ -80,7 +80,7 @@ func (s *site) connectionTo(client int) lnet.ConnectionInfo {
 func sharedReceives(c *lnet.Config) { c.Interfaces[0].SharedReceives = true }
 
 func TestEachFamilyGetsKeysThatWork(t *testing.T) {
-	wants := map[string]string{"mlx5": "window", "hfi1": "staged", "bnxt_re": "register", "iwarp": "register", "rxe": "register"}
+	wants := map[string]string{"mlx5": "window", "hfi1": "staged", "bnxt_re": "staged", "iwarp": "register", "rxe": "register"}
 	for _, profile := range rdmasim.Profiles {
 		t.Run(profile.Name, func(t *testing.T) {
 			onFamily(t, profile, func(s *site) {

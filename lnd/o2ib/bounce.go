@@ -56,11 +56,13 @@ func (k *keyring) makeBounceBuffer(dev *device, slots int) (err error) {
 		return err
 	}
 	if buffer.mr, err = buffer.region.Register(dev.Device, rdma.LocalWrite|rdma.WindowBind); err == nil {
-		buffer.window, err = k.takeWindow(dev)
+		buffer.window, err = dev.NewWindow()
 	}
 	if err != nil {
+		buffer.window = rdma.Window{}
 		return errors.Join(err, buffer.free())
 	}
+	buffer.window = buffer.window.Next()
 	for b := buffer.region.Bytes(); len(b) > 0; b = b[bounceSlotSize:] {
 		buffer.slots = append(buffer.slots, b[:bounceSlotSize])
 	}

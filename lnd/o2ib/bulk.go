@@ -11,6 +11,8 @@ const (
 	bulkBytes = 64 << 10
 	// leastWindow keeps a short link busy.
 	leastWindow = 3 << 20
+	// harmlessQueue is a wait that keeps a fast link busy while a shard wakes, and that small messages can bear.
+	harmlessQueue = 200 * time.Microsecond
 )
 
 // bulkWindow bounds the bytes of a connection's large WRITEs that are under way. With too few, a long path idles.
@@ -53,10 +55,10 @@ func (w *bulkWindow) completed(bytes int, now time.Time) {
 		w.fastest = took
 	}
 	w.admitted -= bytes
-	switch {
-	case took > 2*w.fastest:
+	switch queued := took - w.fastest; {
+	case queued > max(w.fastest, 2*harmlessQueue):
 		w.extra = max(w.extra-bytes/2, 0)
-	case took < w.fastest*3/2 && w.waiting.Len() > 0:
+	case queued < max(w.fastest/2, harmlessQueue) && w.waiting.Len() > 0:
 		w.extra += bytes
 	}
 }

@@ -49,7 +49,7 @@ type connection struct {
 	mu         lock.Mutex
 	isOpen     bool
 	failure    *lnd.ConnError             // why it closed
-	batching   bool                       // the shard will flush, so senders need not
+	batching   bool                       // a batch will flush, so senders need not
 	registered bool                       // it has registered memory during this batch
 	sent       bool                       // since the last keepalive check
 	probedAt   time.Time                  // see probeIfStarvedLocked
@@ -152,7 +152,7 @@ func (c *connection) Established(link *conn.Conn, privateData []byte) {
 	c.mu.Lock()
 	// Twice the setting, since most sends that have ended are reported only with a later one.
 	c.scheduler = *credits.NewScheduler[*transfer](depth, max(2*min(config.ConcurrentSends, depth), depth), config.HighWater*depth/config.Depth)
-	c.queue.fit(depth)
+	c.queue.fit(depth, c.qp.Inline())
 	c.unsent.Init(c.driver, &c.mu, c.recalledLocked)
 	c.isOpen, c.wasOpen = true, true
 	c.mu.Unlock()

@@ -55,7 +55,7 @@ func (d *driver) deviceOf(opened *conn.Device) (*device, error) {
 	info := opened.Info()
 	dev = &device{
 		Device: opened.Device, world: d.world, cores: spin.CoresIf(d.config.BusyPoll), info: info, byPartition: map[int][]*shard{},
-		quirks: quirks.Of(quirks.Kind{Driver: info.Driver, SoftRoCE: info.SoftRoCE, IWARP: info.IWARP}),
+		quirks: info.Quirks(),
 		fail:   func(cause error) { d.endpoint.manager.FailDevice(opened, cause) }, unpin: d.unpin, report: d.report,
 		registrar: registrar{log: d.config.Logger, underWay: map[*pinned.Region]bool{}},
 	}

@@ -167,7 +167,7 @@ func (d *driver) connectionsTo(to lnd.Process) []*connection {
 }
 
 // Send implements [lnd.Driver].
-func (d *driver) Send(m *lnd.Message) error {
+func (d *driver) Send(m *lnd.Message, b *lnd.Batch) error {
 	if m.Hop.NID.IsLarge() || m.Header.Dst.NID.IsLarge() || m.Header.Src.NID.IsLarge() {
 		return fmt.Errorf("o2ib cannot carry IPv6 NIDs (%v to %v): use a tcp network", m.Header.Src.NID, m.Header.Dst.NID)
 	}
@@ -178,7 +178,7 @@ func (d *driver) Send(m *lnd.Message) error {
 			err   error
 		)
 		if c := d.connectionFor(m); c != nil {
-			taken, err = c.send(m)
+			taken, err = c.send(m, b)
 		} else {
 			taken, err = d.awaitConnection(m)
 		}

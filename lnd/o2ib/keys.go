@@ -1,11 +1,9 @@
 package o2ib
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
-	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/internal/driver/pinned"
 	"github.com/lnetd/lnetd/rdma"
 )
@@ -19,8 +17,8 @@ const (
 	KeysAuto KeyMode = iota
 	// KeysWindow binds a memory window for each transfer.
 	KeysWindow
-	// KeysRegister registers the sink for each transfer. On Omni-Path, where ending a
-	// registration is slow, it fills the sink by a copy from a buffer of the connection's own.
+	// KeysRegister registers the sink for each transfer. On Omni-Path and Broadcom's adapters,
+	// where that is slow, it fills the sink by a copy from a buffer of the connection's own.
 	KeysRegister
 	// KeysLasting gives out a key to the whole region that stays valid, for every
 	// peer. It is the fastest, and only for fabrics on which all nodes are trusted.
@@ -67,7 +65,8 @@ type memory struct {
 	owned   bool           // mr ends with the transfer
 	held    *pinned.Region // the pooled region that mr belongs to
 	window  rdma.Window    // if the sink is exposed through one
-	slot    []byte         // if the data is copied, through the bounce buffer or a staging buffer
+	slot    []byte         // if the data is copied, through the bounce buffer, a staging buffer or one of the shard's
+	source  *sendBuffer    // the shard's
 	staging *stagingBuffer
 	addr    uint64
 	rkey    uint32
@@ -75,36 +74,23 @@ type memory struct {
 
 // keyring holds a connection's means of exposing sinks.
 type keyring struct {
-	idle    container.Ring[rdma.Window] // taken in turn, so that a key repeats as late as can be
-	windows []rdma.Window
 	bounce  bounceBuffer
 	staging stagingPool
 }
 
-func (k *keyring) takeWindow(dev *device) (rdma.Window, error) {
-	if w, ok := k.idle.Pop(); ok {
-		return w.Next(), nil
-	}
-	w, err := dev.NewWindow()
-	if err != nil {
-		return rdma.Window{}, err
-	}
-	k.windows = append(k.windows, w)
-	return w.Next(), nil
-}
-
-func (k *keyring) freeWindows(dev *device) (err error) {
-	for _, w := range k.windows {
-		err = errors.Join(err, dev.FreeWindow(w))
-	}
-	return err
-}
+// sourceCopyLimit is the largest payload in ordinary memory that is copied, and not registered. A copy of it takes under a microsecond.
+const sourceCopyLimit = 16 << 10
 
 // sourceLocked makes data readable by the device.
 func (c *connection) sourceLocked(data []byte) (memory, error) {
 	region := c.driver.config.Regions.Find(data)
 	if err := c.mayPinLocked(region); err != nil {
 		return memory{}, err
+	}
+	if region == nil && len(data) <= sourceCopyLimit {
+		if b, _, err := c.shard.sources.get(); err == nil {
+			return memory{mr: rdma.MR{LKey: b.lkey}, source: b, slot: b.bytes[:copy(b.bytes, data)]}, nil
+		}
 	}
 	if region == nil {
 		m, err := c.registerLocked(data, 0)
@@ -121,7 +107,7 @@ func (c *connection) sourceLocked(data []byte) (memory, error) {
 // registerLocked pins b for one transfer, or else stages it.
 func (c *connection) registerLocked(b []byte, access rdma.Access) (m memory, err error) {
 	dev := c.device
-	if dev.quirks.SlowDeregister {
+	if dev.quirks.SlowKeys {
 		return c.stageLocked(len(b), access)
 	}
 	err = dev.pin(func() (err error) {
@@ -181,7 +167,7 @@ func (c *connection) exposeLocked(sink []byte) (m memory, err error) {
 	if err != nil || dev.keys != KeysWindow {
 		return m, err
 	}
-	if m.window, err = c.keys.takeWindow(dev); err != nil { // a device has only so many
+	if m.window, err = c.shard.windows.get(); err != nil { // a device has only so many
 		m.releaseRegion()
 		return c.registerLocked(sink, rdma.LocalWrite|rdma.RemoteWrite)
 	}
@@ -195,7 +181,9 @@ func (c *connection) releaseLocked(m *memory) (err error) {
 	case m.owned:
 		err = c.device.Deregister(m.mr)
 	case m.window != rdma.Window{}:
-		c.keys.idle.Push(m.window)
+		c.shard.windows.put(m.window)
+	case m.source != nil:
+		c.shard.sources.put(m.source)
 	case m.staging != nil:
 		c.putStagingLocked(m.staging)
 	case m.slot != nil:

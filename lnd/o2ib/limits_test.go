@@ -38,7 +38,7 @@ func (h lossHost) Disconnected(to lnd.Process, _ error)     { h.lost <- to.NID }
 
 type owner chan error
 
-func (o owner) Done(r lnd.Result) { o <- r.Err }
+func (o owner) Done(r lnd.Result, _ *lnd.Batch) { o <- r.Err }
 
 func TestDeadPeersHoldUpNoHealthyDial(t *testing.T) {
 	for conns, dead := range map[int]int{1: 3000, 3: 1000} {
@@ -54,7 +54,7 @@ func TestDeadPeersHoldUpNoHealthyDial(t *testing.T) {
 			send := func(to nid.NID, result owner) *lnd.Message {
 				hop := lnd.Process{NID: to, PID: lnd.DefaultPID}
 				m := &lnd.Message{Hop: hop, Owner: result, Header: lnd.Header{Type: lnd.Put, Dst: hop, Src: lnd.Process{NID: network.NID(0)}, Portal: 9}}
-				must(t, driver.Send(m))
+				must(t, driver.Send(m, nil))
 				return m
 			}
 			failures, messages := make(owner, dead), make([]*lnd.Message, dead)

@@ -117,14 +117,16 @@ func (p *peer) opened(c *connection) {
 	p.mu.Unlock()
 	p.reporting.Unlock()
 	p.driver.dials.Advance()
-	finish(refused)
+	for _, o := range refused {
+		o.owner.Done(o.result, nil)
+	}
 }
 
 // sendWaitingLocked moves the waiting messages to a connection that has just opened, and returns those that it refuses.
 func (p *peer) sendWaitingLocked(c *connection) (refused []outcome) {
 	for p.waiting.Len() > 0 {
 		m := p.waiting.Head()
-		if _, err := c.send(m); err != nil {
+		if _, err := c.send(m, nil); err != nil {
 			p.waiting.Remove(m)
 			refused = append(refused, outcome{m.Owner, lnd.Result{Err: err, Unsent: true}})
 		}

@@ -241,10 +241,9 @@ func (c *connection) retryPinning() {
 
 // retryOutgoingLocked reports whether t has stopped waiting.
 func (c *connection) retryOutgoingLocked(t *transfer) bool {
-	form, mem, err := c.prepareLocked(t.message)
+	form, err := c.prepareLocked(t)
 	switch {
 	case err == nil:
-		t.memory = mem
 		c.enqueueLocked(t, form)
 	case c.waitsLocked(t, err):
 		return false

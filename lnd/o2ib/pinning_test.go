@@ -158,7 +158,7 @@ func TestSendBuffersReturnAfterABurst(t *testing.T) {
 		network.Sim.SetFaults(rdmasim.Faults{Delay: time.Millisecond})
 		r.putAll(a, b, 1, 8)()
 		before := network.Sim.Live("registration")
-		r.putAll(a, b, 255, 8)()
+		r.putAll(a, b, 255, 1000)() // too long to be inline
 		peak := network.Sim.Live("registration")
 		time.Sleep(3 * time.Minute)
 		if after := network.Sim.Live("registration"); peak < before+15 || after > before+6 {

@@ -5,10 +5,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/internal/base/lock"
 	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/driver/pinned"
-	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -22,7 +22,7 @@ const (
 
 // sendBuffer is registered memory for one outgoing message.
 type sendBuffer struct {
-	bytes *[wire.IBMessageSize]byte
+	bytes []byte
 	lkey  uint32 // also names its chunk
 }
 
@@ -35,11 +35,12 @@ type chunk struct {
 // holds none. Their windows bound its size. Only bytes just written are sent.
 type bufferPool struct {
 	device *device
+	size   int               // of each buffer
 	post   func(task func()) // to the shard
 
 	mu        lock.Mutex
-	free      []sendBuffer // a stack
-	untouched int          // at the bottom of free, since the last trim
+	free      []*sendBuffer // a stack
+	untouched int           // at the bottom of free, since the last trim
 	chunks    []chunk
 	nextChunk int // buffers; it doubles up to largestChunk
 	trimTimer sched.Timer
@@ -57,9 +58,8 @@ func (p *bufferPool) prime() error {
 }
 
 // get gives out the last buffer only if the pool cannot grow. Its send must then ask for a completion, so that the buffer comes back.
-func (p *bufferPool) get() (b sendBuffer, isLast bool, err error) {
+func (p *bufferPool) get() (b *sendBuffer, isLast bool, err error) {
 	p.mu.Lock()
-	defer p.mu.Unlock()
 	for len(p.free) <= 1 && err == nil {
 		count := p.nextChunk
 		p.mu.Unlock()
@@ -68,17 +68,19 @@ func (p *bufferPool) get() (b sendBuffer, isLast bool, err error) {
 	}
 	left := len(p.free) - 1
 	if left < 0 {
+		p.mu.Unlock()
 		return b, false, err
 	}
 	b = p.free[left]
 	p.free = p.free[:left]
 	p.untouched = min(p.untouched, left)
+	p.mu.Unlock()
 	return b, left == 0, nil
 }
 
 // grow adds count buffers. It maps and registers them outside the mutex, which the shard's other connections need.
 func (p *bufferPool) grow(count int) error {
-	region, err := pinned.NewRegion(count * wire.IBMessageSize)
+	region, err := pinned.NewRegion(count * p.size)
 	if err != nil {
 		return err
 	}
@@ -93,16 +95,29 @@ func (p *bufferPool) grow(count int) error {
 	defer p.mu.Unlock()
 	p.nextChunk = min(2*count, largestChunk)
 	p.chunks = append(p.chunks, chunk{region, mr.LKey})
-	for b := region.Bytes(); len(b) > 0; b = b[wire.IBMessageSize:] {
-		p.free = append(p.free, sendBuffer{(*[wire.IBMessageSize]byte)(b), mr.LKey})
+	for b := region.Bytes(); len(b) > 0; b = b[p.size:] {
+		p.free = append(p.free, &sendBuffer{b[:p.size], mr.LKey})
 	}
 	p.trimLaterLocked()
 	return nil
 }
 
-func (p *bufferPool) put(b sendBuffer) {
+func (p *bufferPool) put(b *sendBuffer) {
 	p.mu.Lock()
 	p.free = append(p.free, b)
+	p.mu.Unlock()
+}
+
+// putFrom takes back the first count buffers of a queue.
+func (p *bufferPool) putFrom(queue *container.Ring[*sendBuffer], count int) {
+	if count == 0 {
+		return
+	}
+	p.mu.Lock()
+	for range count {
+		b, _ := queue.Pop()
+		p.free = append(p.free, b)
+	}
 	p.mu.Unlock()
 }
 
@@ -125,7 +140,7 @@ func (p *bufferPool) takeUnused() (unused []chunk) {
 	defer p.mu.Unlock()
 	idleBytes := map[uint32]int{}
 	for _, b := range p.free[:p.untouched] {
-		idleBytes[b.lkey] += wire.IBMessageSize
+		idleBytes[b.lkey] += p.size
 	}
 	gone := map[uint32]bool{}
 	for _, c := range p.chunks[keptChunks:] {
@@ -136,7 +151,7 @@ func (p *bufferPool) takeUnused() (unused []chunk) {
 		}
 	}
 	p.chunks = slices.DeleteFunc(p.chunks, func(c chunk) bool { return gone[c.lkey] })
-	p.free = slices.DeleteFunc(p.free, func(b sendBuffer) bool { return gone[b.lkey] })
+	p.free = slices.DeleteFunc(p.free, func(b *sendBuffer) bool { return gone[b.lkey] })
 	p.untouched = len(p.free)
 	p.trimTimer = nil
 	p.trimLaterLocked()

@@ -16,6 +16,7 @@ import (
 // receiver is the part of a connection that only its shard touches.
 type receiver struct {
 	started bool
+	entered bool      // it is in the shard's batch
 	broken  bool      // the connection is failing: ignore the rest
 	early   []arrival // came before ESTABLISHED
 	spent   []spentBuffer
@@ -119,15 +120,14 @@ func (c *connection) handleMessage(buffer int, b []byte) error {
 }
 
 // deliver offers an LNet message to the host.
-func (c *connection) deliver(m *wire.IBMessage, buffer int) (err error) {
-	var message *lnd.Message
-	if from := process(c.remote.NID); m.Type == wire.GetReq {
+func (c *connection) deliver(m *wire.IBMessage, buffer int) error {
+	a := &c.shard.arrival
+	a.From, a.Whole, a.Payload, a.Direct = process(c.remote.NID), m.Type == wire.Immediate, m.Payload, m.Type == wire.GetReq
+	if a.Direct {
 		// A status above what the requester exposed would crash a kernel.
 		m.Header.Count = uint32(min(int64(m.Header.Count), capacity(m.Fragments)))
-		message, err = c.inbox.ServeGet(from, &m.Header)
-	} else {
-		message, err = c.inbox.Receive(from, &m.Header)
 	}
+	message, err := c.inbox.Receive(a)
 	if err != nil {
 		return err
 	}
@@ -138,7 +138,7 @@ func (c *connection) deliver(m *wire.IBMessage, buffer int) (err error) {
 	}
 	if message != nil {
 		copy(message.Data, m.Payload)
-		message.Owner.Done(lnd.Result{})
+		message.Owner.Done(lnd.Result{}, a.Batch)
 	}
 	c.receiver.spend(buffer, credits.Immediate)
 	return nil
@@ -157,17 +157,27 @@ func (c *connection) exposeSinkLocked(t *transfer) bool {
 func (c *connection) answerPutLocked(t *transfer) bool {
 	if sink := t.message; sink != nil && len(sink.Data) > 0 {
 		if t.result.Err == nil {
-			if sink.Stale {
-				clear(sink.Data) // a DONE does not prove that anything was written
-			}
 			c.scheduler.Hold()
-			c.enqueueLocked(t, wire.PutAck)
+			c.offerSinkLocked(t)
 			return true
 		}
 		t.status = -int32(syscall.ENOMEM)
 	}
 	c.enqueueLocked(t, wire.PutNak) // with status 0, the sender has succeeded
 	return false
+}
+
+// offerSinkLocked sends the PUT_ACK once the sink holds nothing of another peer's, since a DONE does not prove that anything was written.
+func (c *connection) offerSinkLocked(t *transfer) {
+	sink := t.message.Data
+	switch needsClearing := t.message.Stale && t.memory.slot == nil; { // a slot is zero, and is copied over all of the sink
+	case needsClearing && len(sink) >= leastAside:
+		c.setAsideLocked(t, true)
+		return
+	case needsClearing:
+		clear(sink)
+	}
+	c.enqueueLocked(t, wire.PutAck)
 }
 
 func capacity(fragments []wire.Fragment) (total int64) {
@@ -239,8 +249,8 @@ func resultOf(m *wire.IBMessage, size int) lnd.Result {
 // closeSinkLocked ends the peer's access to t's sink.
 func (c *connection) closeSinkLocked(t *transfer) {
 	switch mem := &t.memory; {
-	case mem.staging != nil && len(mem.slot) >= bulkBytes:
-		mem.staging.copier.startLocked(c, t)
+	case mem.staging != nil && len(mem.slot) >= leastAside:
+		c.setAsideLocked(t, false)
 	case mem.slot != nil:
 		t.emptySlot()
 	case mem.window != rdma.Window{}:

@@ -36,7 +36,7 @@ func (c *connection) retire() {
 	c.shard.forget(c)
 	if c.wasOpen {
 		c.mu.Lock()
-		c.driver.report(c.keys.freeWindows(c.device)) // a bound one would make the queue pair's destroy fail
+		c.driver.report(c.freeWindowsLocked())
 		c.mu.Unlock()
 		c.peer.retired()
 	}

@@ -11,42 +11,64 @@ import (
 
 const (
 	maxUnsignaled = 16 // posted requests that no completion is coming for
-	// maxUnsignaledQueues is how many of a full-size shard's connections may have such requests. They hold
-	// their send buffers until more traffic comes, which must not be so for thousands of idle peers.
+	// maxUnsignaledQueues is how many of a full-size shard's connections may keep send buffers for such requests. They keep
+	// them until more traffic comes, which must not be so for thousands of idle peers. An inline send keeps none.
 	maxUnsignaledQueues = 8
 )
 
 // work is what the completion of one work request releases.
 type work struct {
-	transfer    *transfer
-	buffer      sendBuffer // of a SEND
-	kind        credits.Kind
-	bulk        int  // bytes of the WRITEs before it
-	bindsBounce bool // it binds the bounce buffer's window
+	transfer *transfer
+	buffer   *sendBuffer // of a SEND that is not inline
+	bulk     int         // bytes of the WRITEs before it
+	role     role
 }
+
+// role tells apart the work requests whose end means something more.
+type role uint8
+
+const (
+	otherWork role = iota
+	sendsMessage
+	sendsNoop
+	bindsBounce // the bounce buffer's window
+)
 
 // sendQueue mirrors the queue pair's send queue. Requests that do not fit wait
 // in the backlog. Few are signaled: a completion's id says how many it covers.
 type sendQueue struct {
 	size, posted int
-	signalEvery  int  // requests, at the latest
-	unsignaled   int  // posted since the last that was signaled
-	awaited      bool // something waits for a completion of the backlog
+	signalEvery  int                         // requests, at the latest
+	unsignaled   int                         // posted since the last that was signaled
+	keepsBuffers bool                        // one of those requests has a buffer
+	inline       int                         // the longest message that the post itself copies
+	inlined      container.Ring[*sendBuffer] // of the inline sends in the backlog
+	awaited      bool                        // something waits for a completion of the backlog
 	backlog      []rdma.SendWR
 	work         container.Ring[work] // of the posted requests, then of the backlog
 }
 
 // fit adapts the queue to the agreed depth, which may be far below the one that it was made for.
 // The scheduler may stop at that many sends, and one of them must then have asked for a completion.
-func (q *sendQueue) fit(depth int) { q.signalEvery = min(depth, q.size/4, maxUnsignaled) }
+func (q *sendQueue) fit(depth, inline int) {
+	q.inline = inline
+	q.signalEvery = min(depth, q.size/4, maxUnsignaled)
+}
 
 func (q *sendQueue) add(wr rdma.SendWR, w work) {
-	isNoop := w.kind == credits.Noop && w.buffer.bytes != nil
-	if w.transfer != nil || isNoop {
+	if w.transfer != nil || w.role == sendsNoop {
 		q.awaited = true
+	}
+	if q.isInline(&wr) {
+		q.inlined.Push(w.buffer)
+		w.buffer = nil
 	}
 	q.backlog = append(q.backlog, wr)
 	q.work.Push(w)
+}
+
+func (q *sendQueue) isInline(wr *rdma.SendWR) bool {
+	return wr.Op == rdma.OpSend && int(wr.Length) <= q.inline
 }
 
 func (q *sendQueue) post(s *shard, qp rdma.QP, tag workID) error {
@@ -54,57 +76,86 @@ func (q *sendQueue) post(s *shard, qp rdma.QP, tag workID) error {
 	if len(batch) == 0 {
 		return nil
 	}
-	// A completion that nothing needs would cost a wake-up.
-	wasUnsignaled := q.unsignaled > 0
-	leavesBacklog := len(batch) < len(q.backlog)
-	tooManyRequests := q.unsignaled+len(batch) >= q.signalEvery
-	tooManyQueues := !wasUnsignaled && int(s.unsignaledQueues.Load()) >= s.size.unsignaledQueues
-	if q.awaited || leavesBacklog || tooManyRequests || tooManyQueues {
-		batch[len(batch)-1].Signal = true
-	}
-	q.awaited = q.awaited && leavesBacklog
+
+	inlines, keepsBuffers := 0, q.keepsBuffers
 	for i := range batch {
-		batch[i].ID = uint64(tag | workSend)
+		wr := &batch[i]
+		if q.isInline(wr) {
+			inlines++
+		} else if wr.Op == rdma.OpSend {
+			keepsBuffers = true
+		}
 		q.unsignaled++
-		if batch[i].Signal {
-			batch[i].ID |= uint64(q.unsignaled)
-			q.unsignaled = 0
+		wr.ID = uint64(tag | workSend)
+		if wr.Signal || (i == len(batch)-1 && q.needsCompletion(s, len(batch), keepsBuffers)) {
+			wr.ID, wr.Signal = wr.ID|uint64(q.unsignaled), true
+			q.unsignaled, keepsBuffers = 0, false
 		}
 	}
-	switch isUnsignaled := q.unsignaled > 0; {
-	case isUnsignaled && !wasUnsignaled:
-		s.unsignaledQueues.Add(1)
-	case wasUnsignaled && !isUnsignaled:
-		s.unsignaledQueues.Add(-1)
-	}
+	q.setKeepsBuffers(s, keepsBuffers)
+
 	err := qp.PostSend(batch)
 	q.posted += len(batch)
 	q.backlog = q.backlog[:copy(q.backlog, q.backlog[len(batch):])]
+	q.awaited = q.awaited && len(q.backlog) > 0
+	s.buffers.putFrom(&q.inlined, inlines)
 	return err
+}
+
+// needsCompletion reports whether the last of a post's requests is to be signaled. A completion that nothing needs would cost a wake-up.
+func (q *sendQueue) needsCompletion(s *shard, posts int, keepsBuffers bool) bool {
+	tooManyQueues := keepsBuffers && !q.keepsBuffers && int(s.unsignaledQueues.Load()) >= s.size.unsignaledQueues
+	return q.awaited || posts < len(q.backlog) || q.unsignaled >= q.signalEvery || tooManyQueues
+}
+
+func (q *sendQueue) setKeepsBuffers(s *shard, keeps bool) {
+	switch {
+	case keeps && !q.keepsBuffers:
+		s.unsignaledQueues.Add(1)
+	case q.keepsBuffers && !keeps:
+		s.unsignaledQueues.Add(-1)
+	}
+	q.keepsBuffers = keeps
 }
 
 // abandon returns the buffers of a destroyed queue pair.
 func (q *sendQueue) abandon(s *shard) {
-	if q.unsignaled > 0 {
-		s.unsignaledQueues.Add(-1)
-	}
+	q.setKeepsBuffers(s, false)
+	s.buffers.putFrom(&q.inlined, q.inlined.Len())
 	for _, w := range q.work.Drain() {
-		if w.buffer.bytes != nil {
+		if w.buffer != nil {
 			s.buffers.put(w.buffer)
 		}
 	}
 }
 
-// kickLocked posts what can go now, unless the shard is about to.
+// Flush implements [lnd.Flusher].
+func (c *connection) Flush(b *lnd.Batch) {
+	if b == &c.shard.batch {
+		c.shard.flush(c)
+		return
+	}
+	var room [maxUnsignaled]outcome
+	sent := room[:0]
+	c.mu.Lock()
+	if c.isOpen {
+		sent = c.flushLocked(b, sent)
+	}
+	c.batching, c.registered = false, false
+	c.mu.Unlock()
+	giveBack(sent, b)
+}
+
+// kickLocked posts what can go now, unless a batch is about to.
 func (c *connection) kickLocked() {
 	if c.isOpen && !c.batching {
-		c.flushLocked(false)
+		c.flushLocked(nil, nil)
 	}
 }
 
-// flushLocked posts what can go now. The shard can give a message back at once
-// if it was copied; for anyone else that takes a completion.
-func (c *connection) flushLocked(onShard bool) {
+// flushLocked posts what can go now, and appends the messages that were copied to sent, for the batch to give back.
+// Without a batch, each waits for a completion.
+func (c *connection) flushLocked(b *lnd.Batch, sent []outcome) []outcome {
 	if c.keys.bounce.state == bounceUnbound {
 		c.bindBounceBufferLocked()
 	}
@@ -115,10 +166,12 @@ func (c *connection) flushLocked(onShard bool) {
 			break
 		}
 		if err != nil {
-			c.link.Fail(err)
-			return
+			return c.failPost(err, sent)
 		}
-		c.buildLocked(send, buffer, onShard)
+		if copied := c.buildLocked(send, buffer, b); copied != nil {
+			sent = append(sent, outcome{owner: copied.message.Owner})
+			c.transfers.put(copied)
+		}
 		c.sent = true
 		if isLast {
 			c.queue.awaited = true
@@ -126,8 +179,18 @@ func (c *connection) flushLocked(onShard bool) {
 		}
 	}
 	if err := c.queue.post(c.shard, c.qp, c.tag); err != nil {
-		c.link.Fail(err)
+		return c.failPost(err, sent)
 	}
+	return sent
+}
+
+// failPost ends the connection, and fails the messages that were copied for the post.
+func (c *connection) failPost(cause error, sent []outcome) []outcome {
+	c.link.Fail(cause)
+	for i := range sent {
+		sent[i].result.Err = &lnd.ConnError{Peer: c.peer.nid, Stage: lnd.StageEstablished, Err: cause}
+	}
+	return sent
 }
 
 // bindBounceBufferLocked queues the bind. On a device that replays binds it waits for an empty send queue, and a later flush tries again.
@@ -138,16 +201,18 @@ func (c *connection) bindBounceBufferLocked() {
 	}
 	buffer := &c.keys.bounce
 	buffer.state = bounceBinding
-	c.queue.add(bindRequest(buffer.window, buffer.mr, buffer.region.Bytes()), work{bindsBounce: true})
+	c.queue.add(bindRequest(buffer.window, buffer.mr, buffer.region.Bytes()), work{role: bindsBounce})
 }
 
-// buildLocked adds the work requests of one message.
-func (c *connection) buildLocked(send credits.Send[*transfer], buffer sendBuffer, onShard bool) {
-	m := wire.IBMessage{Version: wire.IBVersion, Type: wire.Noop, Credits: uint8(send.Credits), Src: c.self, Dst: c.remote}
+// buildLocked adds the work requests of one message. It returns the transfer, if the batch can end that at once.
+func (c *connection) buildLocked(send credits.Send[*transfer], buffer *sendBuffer, b *lnd.Batch) (copied *transfer) {
+	var m wire.IBMessage
+	m.Version, m.Type, m.Credits = wire.IBVersion, wire.Noop, uint8(send.Credits)
+	m.Src, m.Dst = c.self, c.remote
 	var sink [1]wire.Fragment
-	t, w := send.Item, work{buffer: buffer, kind: send.Kind}
+	t, w := send.Item, work{buffer: buffer, role: sendsNoop}
 	if t != nil {
-		m.Type = t.next
+		m.Type, w.role = t.next, sendsMessage
 		t.begun = true
 		if send.Kind == credits.Immediate || send.Kind == credits.Request {
 			c.unsent.Remove(t.message)
@@ -181,7 +246,7 @@ func (c *connection) buildLocked(send credits.Send[*transfer], buffer sendBuffer
 		}
 	case wire.Noop, wire.ConnReq, wire.ConnAck: // a NOOP has no body, and the others are never queued
 	}
-	length := m.Put(buffer.bytes[:])
+	length := m.Put(buffer.bytes)
 	if m.Type == wire.Immediate && t.message.FullSize {
 		clear(buffer.bytes[length:]) // or the peer would get the rest of an earlier message
 		length = len(buffer.bytes)
@@ -189,12 +254,13 @@ func (c *connection) buildLocked(send credits.Send[*transfer], buffer sendBuffer
 	// The hold that the queued message had passes to its answer, or else to its SEND.
 	awaitsNoAnswer := t != nil && t.awaiting == 0
 	switch {
-	case awaitsNoAnswer && m.Type == wire.Immediate && onShard:
-		c.unholdLocked(t)
+	case awaitsNoAnswer && m.Type == wire.Immediate && b != nil && (b == &c.shard.batch || !t.message.Confirm):
+		copied = t
 	case awaitsNoAnswer:
 		w.transfer = t
 	}
-	c.queue.add(rdma.SendWR{Op: rdma.OpSend, Addr: rdma.Addr(buffer.bytes[:]), Length: uint32(length), LKey: buffer.lkey, Signal: w.bulk > 0}, w)
+	c.queue.add(rdma.SendWR{Op: rdma.OpSend, Addr: rdma.Addr(buffer.bytes), Length: uint32(length), LKey: buffer.lkey, Signal: w.bulk > 0}, w)
+	return copied
 }
 
 // offerLocked describes t's sink, and binds its window ahead of the message that names it.
@@ -211,7 +277,7 @@ func (c *connection) writeLocked(t *transfer) {
 		return
 	}
 	data := t.message.Data[:t.status]
-	if t.memory.staging != nil {
+	if t.memory.slot != nil {
 		data = t.memory.slot[:t.status]
 	}
 	for _, f := range t.sink {
@@ -232,16 +298,19 @@ func (c *connection) sendsCompleted(count int) {
 	for range min(count, c.queue.posted) {
 		w, _ := c.queue.work.Pop()
 		c.queue.posted--
-		if w.buffer.bytes != nil {
+		if w.buffer != nil {
 			s.buffers.put(w.buffer)
-			c.scheduler.Completed(w.kind)
+		}
+		switch w.role {
+		case sendsMessage, sendsNoop:
+			c.scheduler.Completed(w.role == sendsNoop)
+		case bindsBounce:
+			c.keys.bounce.state = bounceReady
+		case otherWork:
 		}
 		if w.bulk > 0 {
 			c.bulk.completed(w.bulk, c.driver.world.Now())
 			c.admitBulkLocked()
-		}
-		if w.bindsBounce {
-			c.keys.bounce.state = bounceReady
 		}
 		if w.transfer != nil {
 			c.unholdLocked(w.transfer)

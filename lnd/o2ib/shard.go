@@ -40,12 +40,6 @@ type outcome struct {
 	result lnd.Result
 }
 
-func finish(outcomes []outcome) {
-	for _, o := range outcomes {
-		o.owner.Done(o.result)
-	}
-}
-
 // shard is one goroutine with a completion queue that the connections of one partition share.
 // It handles messages inline, and posts what they cause once for each batch.
 type shard struct {
@@ -53,18 +47,21 @@ type shard struct {
 	world   sched.World
 	cq      rdma.CQ
 	slots   []atomic.Pointer[connection]
-	buffers bufferPool
+	buffers bufferPool // for messages
+	sources bufferPool // for payloads that are copied to spare a registration
+	windows windowPool
 	shared  *sharedReceives // or nil
 	hasWork atomic.Bool     // tasks is not empty
 	wake    chan struct{}
 	running sync.WaitGroup
 
-	unsignaledQueues atomic.Int32 // send queues whose last request was unsignaled
+	unsignaledQueues atomic.Int32 // send queues that keep buffers for unsignaled requests
 
 	// Only the shard's goroutine touches these.
 	completions [pollBatch]rdma.Completion
 	owners      [pollBatch]*connection // of the completions
-	touched     []*connection
+	batch       lnd.Batch
+	arrival     lnd.Arrival
 	outcomes    []outcome
 	spareTasks  []func() // an emptied task list, reused so that post allocates nothing
 	parsed      wire.IBMessage
@@ -89,10 +86,13 @@ func newShard(dev *device, partition int, size shardSize) (*shard, error) {
 	s := &shard{
 		size: size, world: dev.world, cq: cq, slots: make([]atomic.Pointer[connection], size.entries/leastRoom),
 		capacity: size.entries - size.entries/8 - size.sharedBuffers, // the eighth is for flushes of connections that have left
-		buffers:  bufferPool{device: dev, nextChunk: firstChunk},
+		buffers:  bufferPool{device: dev, size: wire.IBMessageSize, nextChunk: firstChunk},
+		sources:  bufferPool{device: dev, size: sourceCopyLimit, nextChunk: firstChunk},
+		windows:  windowPool{device: dev},
 		wake:     make(chan struct{}, 1),
 	}
-	s.buffers.post = s.post
+	s.buffers.post, s.sources.post = s.post, s.post
+	s.arrival = lnd.Arrival{Header: &s.parsed.Header, Batch: &s.batch}
 	s.poller.Cores = dev.cores
 	if size.sharedBuffers > 0 {
 		if s.shared, err = newSharedReceives(dev.Device, size.sharedBuffers); err != nil {
@@ -168,7 +168,7 @@ func (s *shard) takeTasks() (tasks []func()) {
 func (s *shard) runTasks(tasks []func()) {
 	for _, task := range tasks {
 		task()
-		s.flush()
+		s.batch.Flush()
 	}
 	if len(tasks) > 0 {
 		clear(tasks)
@@ -247,7 +247,7 @@ func (s *shard) poll() (n int) {
 	if s.shared != nil && s.pollErr == nil {
 		s.pollErr = s.shared.repost()
 	}
-	s.flush()
+	s.batch.Flush()
 	return n
 }
 
@@ -263,41 +263,45 @@ func (s *shard) catchUp() {
 // enter locks c and takes over its flushing until the end of the batch.
 func (s *shard) enter(c *connection) {
 	c.mu.Lock()
-	if !c.batching {
-		c.batching = true
-		s.touched = append(s.touched, c)
+	c.batching = true
+	if !c.receiver.entered {
+		c.receiver.entered = true
+		s.batch.Add(c)
 	}
 }
 
 // leave unlocks c and returns the messages that finished meanwhile.
 func (s *shard) leave(c *connection) {
 	c.mu.Unlock()
-	finish(s.outcomes)
-	clear(s.outcomes)
-	s.outcomes = s.outcomes[:0]
+	if len(s.outcomes) > 0 {
+		s.outcomes = giveBack(s.outcomes, &s.batch)
+	}
 }
 
-func (s *shard) flush() {
-	for _, c := range s.touched {
+// giveBack returns the list emptied.
+func giveBack(outcomes []outcome, b *lnd.Batch) []outcome {
+	for i, o := range outcomes {
+		outcomes[i] = outcome{}
+		o.owner.Done(o.result, b)
+	}
+	return outcomes[:0]
+}
+
+// flush ends the shard's batch for one connection.
+func (s *shard) flush(c *connection) {
+	for {
 		c.mu.Lock()
 		if c.isOpen {
 			c.repostLocked()
-			c.flushLocked(true)
+			s.outcomes = c.flushLocked(&s.batch, s.outcomes)
 		}
-		// The owners of what has gone may send more, and no completion will come to flush that.
-		for len(s.outcomes) > 0 {
-			s.leave(c)
-			c.mu.Lock()
-			if c.isOpen {
-				c.flushLocked(true)
-			}
+		if len(s.outcomes) == 0 {
+			break
 		}
-		c.batching = false
-		c.registered = false
-		c.mu.Unlock()
+		s.leave(c) // the owners may send more, and no completion would come to flush that
 	}
-	clear(s.touched)
-	s.touched = s.touched[:0]
+	c.receiver.entered, c.batching, c.registered = false, false, false
+	c.mu.Unlock()
 }
 
 func (s *shard) close() error {
@@ -309,5 +313,6 @@ func (s *shard) close() error {
 	s.ended = true
 	s.mu.Unlock()
 	s.buffers.close()
-	return errors.Join(s.shared.close(), s.cq.Destroy())
+	s.sources.close()
+	return errors.Join(s.windows.close(), s.shared.close(), s.cq.Destroy())
 }

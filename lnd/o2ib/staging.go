@@ -1,6 +1,6 @@
 package o2ib
 
-// On a device with the quirk SlowDeregister, no transfer can wait for its key to end. Memory that would be
+// On a device with the quirk SlowKeys, no transfer can wait for a key to be made and ended. Memory that would be
 // registered for one transfer is instead copied, to or from a staging buffer that stays registered.
 // Such a buffer belongs to one connection for life. So the user's memory is never exposed, and a peer
 // that abuses a key it was given can spoil only its own data.
@@ -34,7 +34,6 @@ type stagingBuffer struct {
 	region *pinned.Region
 	mr     rdma.MR
 	used   bool // since the last trim
-	copier copier
 }
 
 // stagingPool holds a connection's idle staging buffers. The connection's mutex guards it.

@@ -29,6 +29,7 @@ type transfer struct {
 	sinkKey    uint32
 
 	giveUpAt time.Time // once it has had to wait for memory
+	aside    *aside    // made at first use, and kept
 }
 
 const cookieIndexBits = 20
@@ -57,7 +58,9 @@ func (tt *transferTable) get(m *lnd.Message) (t *transfer) {
 }
 
 func (tt *transferTable) put(t *transfer) {
-	*t = transfer{cookie: t.cookie, sink: t.sink[:0]}
+	cookie, sink, aside := t.cookie, t.sink[:0], t.aside
+	*t = transfer{}
+	t.cookie, t.sink, t.aside = cookie, sink, aside
 	tt.free = append(tt.free, t)
 }
 
@@ -112,49 +115,58 @@ func (c *connection) unholdLocked(t *transfer) {
 	c.transfers.put(t)
 }
 
-// send queues a message. If it is not taken and there is no error, the connection has closed.
-func (c *connection) send(m *lnd.Message) (taken bool, err error) {
+// send queues a message. If it is not taken and there is no error, the connection has closed. b is the caller's batch, or nil.
+func (c *connection) send(m *lnd.Message, b *lnd.Batch) (taken bool, err error) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.isOpen {
-		return false, nil
+	if c.isOpen {
+		err = c.sendLocked(m, b)
+		taken = err == nil
 	}
-	form, mem, err := c.prepareLocked(m)
-	if err != nil && !c.mayWait(m.Data, err) {
-		return false, err
-	}
+	c.mu.Unlock()
+	return taken, err
+}
+
+func (c *connection) sendLocked(m *lnd.Message, b *lnd.Batch) error {
 	t := c.transfers.get(m)
+	form, err := c.prepareLocked(t)
+	if err != nil && !c.mayWait(m.Data, err) {
+		c.transfers.put(t)
+		return err
+	}
 	c.unsent.Push(m, indexOf(t.cookie))
 	if err != nil {
 		c.waitLocked(t, err)
 		c.shortage.outgoing = append(c.shortage.outgoing, t)
-		return true, nil
+		return nil
 	}
-	t.memory = mem
+
 	c.enqueueLocked(t, form)
+	if b != nil && !c.batching {
+		c.batching = true
+		b.Add(c)
+	}
 	// A registration is slow, so a batch waits for only one.
-	if mem.owned && c.registered {
-		c.flushLocked(false)
+	if t.memory.owned && c.registered {
+		c.flushLocked(nil, nil)
 	} else {
 		c.kickLocked()
 	}
-	c.registered = c.batching && (c.registered || mem.owned)
-	return true, nil
+	c.registered = c.batching && (c.registered || t.memory.owned)
+	return nil
 }
 
-// prepareLocked chooses the form in which m goes out, and readies its memory for that.
-func (c *connection) prepareLocked(m *lnd.Message) (form wire.IBType, mem memory, err error) {
-	isGet := m.Header.Type == lnd.Get
-	isRouted := m.Header.Dst.NID != m.Hop.NID
-	switch {
-	case len(m.Data) <= wire.IBMaxImmediate, isGet && isRouted: // a router must not be sent a GET_REQ
-		return wire.Immediate, memory{}, nil
+// prepareLocked chooses the form in which t's message goes out, and readies its memory for that.
+func (c *connection) prepareLocked(t *transfer) (form wire.IBType, err error) {
+	m := t.message
+	switch isGet := m.Header.Type == lnd.Get; {
+	case len(m.Data) <= wire.IBMaxImmediate, isGet && m.Header.Dst.NID != m.Hop.NID: // a router must not be sent a GET_REQ
+		return wire.Immediate, nil
 	case isGet:
-		mem, err = c.exposeLocked(m.Data)
-		return wire.GetReq, mem, err
+		t.memory, err = c.exposeLocked(m.Data)
+		return wire.GetReq, err
 	default:
-		mem, err = c.sourceLocked(m.Data)
-		return wire.PutReq, mem, err
+		t.memory, err = c.sourceLocked(m.Data)
+		return wire.PutReq, err
 	}
 }
 

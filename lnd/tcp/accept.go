@@ -182,7 +182,7 @@ func (d *driver) greet(n *newcomer) error {
 	if err == nil && target == d.config.NID {
 		return d.welcome(n)
 	}
-	d.removeNewcomer(n)
+	err = d.keepNewcomer(n, err)
 	takeOver := func(sibling *driver) {
 		if n := sibling.addNewcomer(n.socket); n != nil {
 			sibling.logRefusal(n.socket, sibling.welcome(n))
@@ -196,7 +196,7 @@ func (d *driver) greet(n *newcomer) error {
 
 func (d *driver) welcome(n *newcomer) error {
 	hello, err := d.readHello(n.socket)
-	d.removeNewcomer(n)
+	err = d.keepNewcomer(n, err)
 	if err == nil && d.config.TOS != d.acceptor.tos {
 		err = d.replaceTOS(n.socket)
 	}

@@ -66,8 +66,12 @@ func (d *driver) newConnection(socket *net.TCPConn, hello *wire.Hello, active bo
 	if err == nil && d.config.NID.Addr().IsLoopback() {
 		err = socket.SetWriteBuffer(loopbackBuffer)
 	}
-	c.in.call.init(d.config.BusyPoll)
-	c.out.call.init()
+	if err == nil {
+		err = c.raw.Control(func(fd uintptr) {
+			c.in.call.init(fd, d.config.BusyPoll)
+			c.out.call.init(fd)
+		})
+	}
 	return c, err
 }
 

@@ -132,12 +132,12 @@ func (d *driver) lockPeer(id lnd.Process) *peer {
 }
 
 // Send implements [lnd.Driver].
-func (d *driver) Send(m *lnd.Message) error {
+func (d *driver) Send(m *lnd.Message, b *lnd.Batch) error {
 	hasShortHeaders := !d.config.NID.IsLarge() && !m.Hop.NID.IsLarge()
 	if hasShortHeaders && (m.Header.Dst.NID.IsLarge() || m.Header.Src.NID.IsLarge()) {
 		return fmt.Errorf("a connection between IPv4 NIDs cannot carry a message from %v to %v", m.Header.Src.NID, m.Header.Dst.NID)
 	}
-	if p := d.peerFor(m); p != nil && p.trySend(m) {
+	if p := d.peerFor(m); p != nil && p.trySend(m, b) {
 		return nil
 	}
 	p := d.lockPeer(m.Hop)

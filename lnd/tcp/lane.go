@@ -23,22 +23,16 @@ type lane struct {
 	_ [64]byte // lanes are made one after another, and must not share a cache line
 }
 
-// uncork writes what was queued while the caller held a cork.
-func (l *lane) uncork() {
+// uncork leaves to b the writing of what was queued while the caller held a cork.
+func (l *lane) uncork(b *lnd.Batch) {
 	l.corks.Add(-1)
-	for i := 0; ; i++ {
-		l.mu.Lock()
-		for i < len(l.conns) && !l.conns[i].claimLocked() {
-			i++
+	l.mu.Lock()
+	for _, c := range l.conns {
+		if c.claimLocked() {
+			b.Add(c)
 		}
-		if i >= len(l.conns) {
-			l.mu.Unlock()
-			return
-		}
-		c := l.conns[i]
-		l.mu.Unlock()
-		c.pump(false)
 	}
+	l.mu.Unlock()
 }
 
 func isBulk(kind wire.ConnType) bool { return kind == wire.ConnBulkIn || kind == wire.ConnBulkOut }
@@ -161,7 +155,7 @@ func (o *outlet) pick(m *lnd.Message) *connection {
 }
 
 // trySend queues m under the lock of one lane only. It returns false if m needs [peer.sendLocked].
-func (p *peer) trySend(m *lnd.Message) bool {
+func (p *peer) trySend(m *lnd.Message, b *lnd.Batch) bool {
 	o := p.outletFor(m)
-	return o != nil && o.pick(m).enqueue(m)
+	return o != nil && o.pick(m).enqueue(m, b)
 }

@@ -34,7 +34,7 @@ type host struct {
 
 type owner func(lnd.Result)
 
-func (o owner) Done(r lnd.Result) { o(r) }
+func (o owner) Done(r lnd.Result, _ *lnd.Batch) { o(r) }
 
 func startHost(t *testing.T, descriptors int, changes ...func(*host, *tcp.Config)) *host {
 	t.Helper()
@@ -51,16 +51,15 @@ func startHost(t *testing.T, descriptors int, changes ...func(*host, *tcp.Config
 	return h
 }
 
-func (h *host) Receive(from lnd.Process, header *lnd.Header) (*lnd.Message, error) {
-	return h.receive(from, header), nil
+func (h *host) Receive(a *lnd.Arrival) (*lnd.Message, error) {
+	return h.receive(a.From, a.Header), nil
 }
-func (*host) ServeGet(lnd.Process, *lnd.Header) (*lnd.Message, error) { return nil, nil }
-func (h *host) Place(lnd.Process, int) (int, lnd.Receiver)            { return 0, h }
-func (*host) Connected(lnd.Process, uint64)                           {}
-func (h *host) Disconnected(_ lnd.Process, cause error)               { h.disconnected <- cause }
-func (*host) LinkChanged(error)                                       {}
-func (*host) Allow(nid.NID, netip.Addr) bool                          { return true }
-func (h *host) LimitReached(limit lnd.Limit, _ nid.NID)               { h.limits.Store(limit.Name, true) }
+func (h *host) Place(lnd.Process, int) (int, lnd.Receiver) { return 0, h }
+func (*host) Connected(lnd.Process, uint64)                {}
+func (h *host) Disconnected(_ lnd.Process, cause error)    { h.disconnected <- cause }
+func (*host) LinkChanged(error)                            {}
+func (*host) Allow(nid.NID, netip.Addr) bool               { return true }
+func (h *host) LimitReached(limit lnd.Limit, _ nid.NID)    { h.limits.Store(limit.Name, true) }
 
 func (h *host) awaitLimit(name string) {
 	h.t.Helper()
@@ -75,7 +74,7 @@ func (h *host) put(to lnd.Process, data []byte) (*lnd.Message, <-chan error) {
 	result := make(chan error, 1)
 	m := &lnd.Message{Hop: to, Data: data, Owner: owner(func(r lnd.Result) { result <- r.Err })}
 	m.Header = lnd.Header{Type: lnd.Put, Src: process(h.network.NID(1)), Dst: to, Length: uint32(len(data))}
-	must(h.t, h.Send(m))
+	must(h.t, h.Send(m, nil))
 	return m, result
 }
 

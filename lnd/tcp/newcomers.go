@@ -86,10 +86,16 @@ func (d *driver) addNewcomer(socket *net.TCPConn) *newcomer {
 
 func (d *driver) nidOf(addr netip.Addr) nid.NID { return nid.FromAddr(addr, d.config.NID.Net()) }
 
-func (d *driver) removeNewcomer(n *newcomer) {
+// keepNewcomer takes n out of the set after a read that gave err. It fails if n has been evicted: that socket
+// is about to be closed, so it must not become a connection, which uses its descriptor directly.
+func (d *driver) keepNewcomer(n *newcomer, err error) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if err == nil && !n.node.Listed() {
+		return net.ErrClosed
+	}
 	d.newcomers.remove(n)
+	return err
 }
 
 // dropNewcomersAbove closes newcomers until limit are left, and returns the last that it has closed.

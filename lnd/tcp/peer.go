@@ -83,7 +83,7 @@ func (p *peer) countLocked(kind wire.ConnType) (n int) {
 // since a connection closes and leaves the layout in one hold of the peer's mutex.
 func (p *peer) sendLocked(m *lnd.Message) error {
 	if o := p.outletFor(m); o != nil {
-		o.pick(m).enqueue(m)
+		o.pick(m).enqueue(m, nil)
 		return nil
 	}
 	if p.id.IsUser() {
@@ -102,7 +102,7 @@ func (p *peer) advanceLocked() {
 	if len(p.conns) > 0 {
 		for p.waiting.Len() > 0 {
 			m := p.waiting.Head()
-			p.outletFor(m).pick(m).enqueue(m)
+			p.outletFor(m).pick(m).enqueue(m, nil)
 		}
 	} else if p.draining == 0 { // the host hears of the loss before anything new is sent
 		p.dial = newDial(p)
@@ -188,15 +188,6 @@ func (p *peer) dropDuplicateLocked(c *connection, cause error) {
 	p.publishLocked()
 	if c.used.Load() { // a sender has got in before the close, and must hear of the loss
 		p.closeAllLocked(cause, drainTime, 0)
-		return
-	}
-	// An uncork that is under way counts the lane's connections, and may now skip one.
-	c.lane.mu.Lock()
-	defer c.lane.mu.Unlock()
-	for _, other := range c.lane.conns {
-		if other.claimLocked() {
-			other.handOverLocked()
-		}
 	}
 }
 

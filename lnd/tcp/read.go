@@ -28,12 +28,15 @@ type input struct {
 	corked     bool
 	handled    int // messages under this cork
 	header     lnd.Header
+	arrival    lnd.Arrival
+	batch      lnd.Batch
 }
 
 func (in *input) buffered() []byte { return in.buffer[in.start:in.end] }
 
 func (c *connection) runReader() {
 	c.in.buffer = make([]byte, firstBufferSize)
+	c.in.arrival = lnd.Arrival{From: c.peer.id, Header: &c.in.header, Batch: &c.in.batch}
 	var err error
 	for err == nil {
 		err = c.readFrame()
@@ -51,16 +54,22 @@ func (c *connection) runReader() {
 func (c *connection) uncork() {
 	if c.in.corked {
 		c.in.corked, c.in.handled = false, 0
-		c.lane.uncork()
+		c.lane.uncork(&c.in.batch)
+		c.in.batch.Flush()
 	}
 }
 
 // read waits for bytes. They fill sink first, and then at most room of the buffer. It may replace the buffer instead, and read nothing.
 func (c *connection) read(sink []byte, room int) (intoSink int, err error) {
 	in := &c.in
-	c.uncork()
-	in.call.isBulk = in.afterLarge || len(sink) > 0
-	n, err := in.call.run(c.raw, sink, in.buffer[in.end:][:room])
+	in.call.aim(sink, in.buffer[in.end:][:room])
+	// The rest of a modest payload is most likely there, and then the answers need not go out one by one.
+	if keepsCork := in.corked && len(sink) > 0 && len(sink) <= lastBufferSize; !keepsCork || !in.call.once() {
+		c.uncork()
+		in.call.isBulk = in.afterLarge || len(sink) > 0
+		err = c.raw.Read(in.call.attempt)
+	}
+	n, err := in.call.result(err)
 	if err != nil && errors.Is(err, os.ErrDeadlineExceeded) && c.trimInput() {
 		return 0, nil
 	}
@@ -72,8 +81,16 @@ func (c *connection) read(sink []byte, room int) (intoSink int, err error) {
 	return intoSink, err
 }
 
-// need waits until size bytes are buffered. The buffer grows with the traffic.
+// need waits until size bytes are buffered.
 func (c *connection) need(size int) error {
+	if c.in.end-c.in.start >= size {
+		return nil
+	}
+	return c.fill(size)
+}
+
+// fill is the rest of need. The buffer grows with the traffic.
+func (c *connection) fill(size int) error {
 	for in := &c.in; in.end-in.start < size; {
 		held := in.buffered()
 		outgrown := in.end == len(in.buffer) && in.end < lastBufferSize
@@ -105,24 +122,27 @@ func (c *connection) readFrame() error {
 	if err != nil {
 		return lnd.Malformed.Because(err)
 	}
+	in.start += wire.FrameSize
 	if !frame.Message { // a keepalive; we never ask for acks
-		in.start += wire.FrameSize
 		return nil
 	}
-	headers := wire.FrameSize + c.form.HeaderSize()
-	if err := c.need(headers); err != nil {
+
+	if err := c.need(c.form.HeaderSize()); err != nil {
 		return err
 	}
-	if err := c.form.ParseHeader(in.buffered()[wire.FrameSize:], &in.header); err != nil {
+	if err := c.form.ParseHeader(in.buffered(), &in.header); err != nil {
 		return lnd.Malformed.Because(err)
 	}
-	in.start += headers
+	in.start += c.form.HeaderSize()
 	length := int(in.header.Length)
+
 	// A small message is matched only once it is whole, so a stalled peer cannot pin a shared buffer.
-	if length <= copyLimit {
+	in.arrival.Whole, in.arrival.Payload = length <= copyLimit, nil
+	if in.arrival.Whole {
 		if err := c.need(length); err != nil {
 			return err
 		}
+		in.arrival.Payload = in.buffered()[:length]
 	}
 	return c.deliver(length, frame.A)
 }
@@ -137,7 +157,7 @@ func (c *connection) cork() {
 
 func (c *connection) deliver(length int, cookie uint64) error {
 	c.cork()
-	m, err := c.inbox.Receive(c.peer.id, &c.in.header)
+	m, err := c.inbox.Receive(&c.in.arrival)
 	if err != nil {
 		return err
 	}
@@ -164,7 +184,7 @@ func (c *connection) deliver(length int, cookie uint64) error {
 	if err != nil {
 		result.Err = c.peer.failed(c, err)
 	}
-	m.Owner.Done(result)
+	m.Owner.Done(result, &c.in.batch)
 	return err
 }
 

@@ -1,8 +1,6 @@
 package tcp
 
-import (
-	"time"
-)
+import "time"
 
 // trimDelay is how long a connection keeps the buffers that it has grown. A busy one grows them again, for a few allocations.
 const trimDelay = 10 * time.Second
@@ -23,7 +21,7 @@ func (c *connection) trim() {
 		return
 	}
 	if !c.writing {
-		c.out.frames, c.out.messages = nil, nil
+		c.out.frames, c.out.large, c.out.messages, c.out.call.vectors = nil, nil, nil, nil
 	}
 	if len(c.acks) == 0 {
 		c.acks = nil
@@ -43,6 +41,8 @@ func (c *connection) trimInput() bool {
 		held := in.buffered()
 		in.buffer = make([]byte, max(firstBufferSize, len(held)))
 		in.start, in.end = 0, copy(in.buffer, held)
+		in.arrival.Payload = nil
+		in.call.aim(nil, nil)
 	}
 	return true
 }

@@ -13,7 +13,10 @@ import (
 const (
 	// copyLimit is the largest payload that is copied to share a write with its neighbours.
 	copyLimit = 8 << 10
-	writeSize = 64 << 10
+	// writeSize bounds what is copied for one write, and gatherSize all that it carries before its last message.
+	writeSize, gatherSize = 64 << 10, 256 << 10
+	// inlineLimit is the largest payload that a reader writes itself. For more, its time is worth the writer's wake-up.
+	inlineLimit = 128 << 10
 	// busyBatch is how many messages at once suggest that more wait for their credits.
 	busyBatch = 4
 	// inlineWrites bounds how long a reader keeps from reading.
@@ -21,20 +24,25 @@ const (
 	maxAcks      = 1 << 16 // far above any kernel's credits
 )
 
-// output is one write in the making: frames, and perhaps the last one's large payload.
+// output is one write in the making.
 type output struct {
 	call     writeCall
 	frames   []byte
-	written  int // of frames
-	large    []byte
+	large    []largePayload
 	messages []*lnd.Message // not yet given back
 }
 
-// enqueue returns false if the connection has closed.
-func (c *connection) enqueue(m *lnd.Message) bool {
+// largePayload is written from where it lies. It follows frames[:at].
+type largePayload struct {
+	at   int
+	data []byte
+}
+
+// enqueue returns false if the connection has closed. b is the caller's batch, or nil.
+func (c *connection) enqueue(m *lnd.Message, b *lnd.Batch) bool {
 	c.lane.mu.Lock()
-	defer c.lane.mu.Unlock()
 	if c.failure != nil {
+		c.lane.mu.Unlock()
 		return false
 	}
 	c.queue.Push(m, 0)
@@ -42,9 +50,13 @@ func (c *connection) enqueue(m *lnd.Message) bool {
 		c.queuedBulk.Add(int64(m.Header.Length))
 	}
 	c.markUsed()
-	if c.lane.corks.Load() == 0 && c.claimLocked() {
+	switch needsWriter := c.lane.corks.Load() == 0 && c.claimLocked(); {
+	case needsWriter && b != nil:
+		b.Add(c)
+	case needsWriter:
 		c.handOverLocked()
 	}
+	c.lane.mu.Unlock()
 	return true
 }
 
@@ -98,7 +110,7 @@ func (c *connection) runWriter() {
 			break
 		}
 		if mine {
-			c.pump(true)
+			c.pump(nil)
 		}
 	}
 	c.lane.mu.Lock()
@@ -113,20 +125,27 @@ func (c *connection) runWriter() {
 	}
 }
 
-// pump writes until nothing is queued. A reader, which must not wait, hands what is slow to the writer.
-func (c *connection) pump(wait bool) {
+// Flush implements [lnd.Flusher].
+func (c *connection) Flush(b *lnd.Batch) { c.pump(b) }
+
+// pump writes until nothing is queued. The writer has no batch, and waits. Anyone else hands it what is slow.
+func (c *connection) pump(b *lnd.Batch) {
 	out := &c.out
-	for round := 0; len(out.frames) > 0 || c.gather(); round++ {
+	for round := 0; out.call.hasBytes() || c.gather(b); round++ {
 		var err error = syscall.EAGAIN
-		isQuick := len(out.large) == 0 && round < inlineWrites
-		if wait || isQuick {
-			err = c.write(wait)
+		switch {
+		case b == nil:
+			err = out.call.writeAll(c.raw)
+		case round < inlineWrites && !out.hasHugePayload():
+			err = out.call.writeNow()
 		}
 		if err == nil {
-			out.frames, out.written = out.frames[:0], 0
-			out.giveBack()
+			clear(out.large)
+			out.frames, out.large = out.frames[:0], out.large[:0]
+			out.giveBack(b)
 			continue
 		}
+
 		full := errors.Is(err, syscall.EAGAIN)
 		if !full {
 			_ = c.peer.failed(c, err) // the writer reads the cause as it ends
@@ -139,28 +158,31 @@ func (c *connection) pump(wait bool) {
 	}
 }
 
-func (c *connection) write(wait bool) error {
-	for out := &c.out; out.written < len(out.frames) || len(out.large) > 0; {
-		n, err := out.call.run(c.raw, out.frames[out.written:], out.large, wait)
-		if err != nil {
-			return err
-		}
-		ofFrames := min(n, len(out.frames)-out.written)
-		out.written += ofFrames
-		out.large = out.large[n-ofFrames:]
-	}
-	c.out.large = nil
-	return nil
+func (out *output) hasHugePayload() bool {
+	return slices.ContainsFunc(out.large, func(p largePayload) bool { return len(p.data) > inlineLimit })
 }
 
-func (out *output) giveBack() {
-	lnd.Finish(out.messages, lnd.Result{})
-	clear(out.messages)
+func (out *output) giveBack(b *lnd.Batch) {
+	for i, m := range out.messages {
+		out.messages[i] = nil
+		m.Owner.Done(lnd.Result{}, b)
+	}
 	out.messages = out.messages[:0]
 }
 
+// seal hands the frames and the payloads between them to the system call.
+func (out *output) seal() {
+	from := 0
+	for _, p := range out.large {
+		out.call.add(out.frames[from:p.at])
+		out.call.add(p.data)
+		from = p.at
+	}
+	out.call.add(out.frames[from:])
+}
+
 // gather fills the next write. If there is nothing, it ends the caller's turn and returns false.
-func (c *connection) gather() bool {
+func (c *connection) gather(b *lnd.Batch) bool {
 	out := &c.out
 	for {
 		c.lane.mu.Lock()
@@ -182,11 +204,12 @@ func (c *connection) gather() bool {
 		for _, m := range out.messages {
 			c.encode(m)
 		}
-		if len(out.messages) < busyBatch || out.large != nil || len(out.frames) >= writeSize {
+		if len(out.messages) < busyBatch || len(out.large) > 0 || len(out.frames) >= writeSize {
+			out.seal()
 			return true
 		}
 		// These are copied, as a socket would copy them. Their credits let more join this write.
-		out.giveBack()
+		out.giveBack(b)
 	}
 }
 
@@ -196,13 +219,15 @@ func (c *connection) takeLocked() {
 		wire.Frame{B: cookie}.Put(out.extend(wire.FrameSize))
 	}
 	c.acks = c.acks[:0]
-	for size := len(out.frames); size < writeSize && c.queue.Len() > 0; {
+	for copied, gathered := len(out.frames), 0; copied < writeSize && gathered < gatherSize && c.queue.Len() > 0; {
 		m := c.queue.Pop()
 		out.messages = append(out.messages, m)
 		c.dequeuedLocked(m, 0)
-		size += wire.FrameSize + c.form.HeaderSize() + len(payload(m))
+		copied += wire.FrameSize + c.form.HeaderSize()
 		if isLarge(m) {
-			break
+			gathered += int(m.Header.Length)
+		} else {
+			copied += int(m.Header.Length)
 		}
 	}
 }
@@ -218,12 +243,13 @@ func (c *connection) encode(m *lnd.Message) {
 	if m.FullSize {
 		out.frames = append(out.frames, c.padding()...)
 	}
-	headers := out.extend(wire.FrameSize + c.form.HeaderSize())
-	wire.Frame{Message: true}.Put(headers)
-	c.form.PutHeader(headers[wire.FrameSize:], &m.Header)
-	if data := payload(m); len(data) > copyLimit {
-		out.large = data
-	} else {
-		out.frames = append(out.frames, data...)
+	headers, copied := wire.FrameSize+c.form.HeaderSize(), payload(m)
+	if isLarge(m) {
+		out.large = append(out.large, largePayload{len(out.frames) + headers, copied})
+		copied = nil
 	}
+	frame := out.extend(headers + len(copied))
+	wire.Frame{Message: true}.Put(frame)
+	c.form.PutHeader(frame[wire.FrameSize:], &m.Header)
+	copy(frame[headers:], copied)
 }

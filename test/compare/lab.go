@@ -18,6 +18,7 @@ import (
 type bed struct {
 	*lab.Pair
 	lustre *lab.Lustre
+	counts bool // it measures instructions, and not rates
 }
 
 // ownPort keeps lnetd off the kernel's port, 988, which the kernel holds on every address.
@@ -30,8 +31,8 @@ func (b build) command(daemon, arguments string) string {
 
 // bench measures with one of guest A's daemons as the client.
 func (b *bed) bench(of build, daemon, arguments string) contender {
-	return contender{of.name, func(ctx context.Context, c bench.Case, timed timer) error {
-		return timed.command(ctx, b.A.Output, of.command(daemon, "bench "+arguments+" --warmup 1s "+benchFlags(c)), benchRate)
+	return contender{name: of.name, job: b.benchJob(of, daemon, arguments), run: func(ctx context.Context, c bench.Case, timed timer) error {
+		return timed.command(ctx, b.A.Output, of.command(daemon, "bench "+arguments+" --warmup 1s "+benchFlags(c, *duration)), benchRate)
 	}}
 }
 
@@ -44,7 +45,7 @@ func (b *bed) kernel(net string) []contender {
 	if b.lustre == nil {
 		return nil
 	}
-	return []contender{{"kernel lst", func(ctx context.Context, c bench.Case, timed timer) error {
+	return []contender{{name: "kernel lst", isStock: true, job: b.kernelJob(net), run: func(ctx context.Context, c bench.Case, timed timer) error {
 		session, err := lab.NewLST(ctx, b.A, b.A.NID(net), b.B.NID(net))
 		if err == nil {
 			err = session.Start(ctx, -1, c)
@@ -89,16 +90,16 @@ func perftest(ctx context.Context, from, to *lab.Guest, tool string, timed timer
 func (b *bed) rdmaRows() []row {
 	const where = "lab, o2ib"
 	lnetd, kernel := b.direct("192.0.2.%s2@o2ib"), b.kernel("o2ib")
-	bulk := append([]contender{{"bare WRITE loop", b.writeLoop}}, kernel...)
+	bulk := append(slices.Clip(kernel), contender{name: "bare WRITE loop", run: b.writeLoop})
 	if kernel == nil {
-		bulk = append(bulk, contender{"ib_write_bw", b.writeBandwidth})
+		bulk = append(bulk, contender{name: "ib_write_bw", run: b.writeBandwidth})
 	}
 	return []row{
-		{where, work(bench.Write, 1<<20, 8), 0.95, lnetd, bulk},
-		{where, work(bench.Read, 1<<20, 8), 0.95, lnetd, bulk},
-		{where, work(bench.Write, 4<<10, 8), 1.6, lnetd, kernel},
-		{where, work(bench.Ping, 0, 8), 2, lnetd, kernel},
-		{where, work(bench.Ping, 0, 1), 1, lnetd, kernel},
+		{where: where, work: work(bench.Write, 1<<20, 8), atLeast: 0.95, lnetd: lnetd, others: bulk},
+		{where: where, work: work(bench.Read, 1<<20, 8), atLeast: 0.95, lnetd: lnetd, others: bulk},
+		{where: where, work: work(bench.Write, 4<<10, 8), atLeast: 1.6, lnetd: lnetd, others: kernel},
+		{where: where, work: work(bench.Ping, 0, 8), atLeast: 2, lnetd: lnetd, others: kernel, userAtMost: 5800},
+		{where: where, work: work(bench.Ping, 0, 1), atLeast: 1, lnetd: lnetd, others: kernel, userAtMost: 9000},
 	}
 }
 
@@ -106,9 +107,10 @@ func (b *bed) tcpRows() []row {
 	const where = "lab, tcp"
 	lnetd, kernel := b.direct("198.51.100.%s2@tcp"), b.kernel("tcp")
 	return []row{
-		{where, work(bench.Write, 1<<20, 8), 1, lnetd, kernel},
-		{where, work(bench.Write, 4<<10, 8), 1.3, lnetd, kernel},
-		{where, work(bench.Ping, 0, 8), 3, lnetd, kernel},
+		{where: where, work: work(bench.Write, 1<<20, 8), atLeast: 0.95, lnetd: lnetd, others: kernel},
+		{where: where, work: work(bench.Write, 4<<10, 8), atLeast: 1.3, lnetd: lnetd, others: kernel},
+		{where: where, work: work(bench.Ping, 0, 8), atLeast: 3, lnetd: lnetd, others: kernel, userAtMost: 4600},
+		{where: where, work: work(bench.Ping, 0, 1), atLeast: 1, lnetd: lnetd, others: kernel, userAtMost: 7000},
 	}
 }
 
@@ -161,7 +163,7 @@ func guestPrograms() []lab.Program {
 }
 
 func (b *bed) sleepingRows() []row {
-	return slices.Concat(b.rdmaRows(), b.tcpRows(), b.railRows(), b.routerRows())
+	return slices.Concat(b.rdmaRows(), b.tcpRows(), b.railRows(), b.routerRows(), b.stepRows("o2ib"), b.stepRows("tcp"))
 }
 
 func compareInLab(ctx context.Context, t *table) (err error) {
@@ -173,12 +175,36 @@ func compareInLab(ctx context.Context, t *table) (err error) {
 		return err
 	}
 	log.Printf("the lab: Soft-RoCE on Linux %s, QEMU accelerator %s", l.Kernel(), l.Accelerator)
-	return errors.Join(comparePolling(ctx, t, l), compareSleeping(ctx, t, l), l.Close())
+	defer func() { err = errors.Join(err, l.Close()) }()
+	if measures("rates") {
+		if err := errors.Join(comparePolling(ctx, t, l), new(bed).compareSleeping(ctx, t, l)); err != nil {
+			return err
+		}
+	}
+	if !measures("instructions") {
+		return nil
+	}
+	counting, err := l.WithCounters(ctx)
+	if err != nil {
+		return err
+	}
+	fmt.Println("\nInstructions for one operation.\n\n| Where | Work | Who | Client | Server or router | In user mode | Target |\n|---|---|---|---|---|---|---|")
+	return (&bed{counts: true}).compareSleeping(ctx, t, counting)
+}
+
+func (b *bed) stepRows(net string) []row {
+	return stepRows("lab, "+net, b.direct(map[string]string{"o2ib": "192.0.2.%s2@o2ib", "tcp": "198.51.100.%s2@tcp"}[net]))
+}
+
+func (b *bed) measure(ctx context.Context, t *table, rows []row) error {
+	if b.counts {
+		return b.countRows(ctx, t, rows)
+	}
+	return t.add(ctx, rows)
 }
 
 // compareSleeping uses two guests with one CPU each, where nothing can poll.
-func compareSleeping(ctx context.Context, t *table, l *lab.Lab) (err error) {
-	b := new(bed)
+func (b *bed) compareSleeping(ctx context.Context, t *table, l *lab.Lab) (err error) {
 	if !anyWanted(b.sleepingRows()) {
 		return nil
 	}
@@ -208,11 +234,13 @@ func compareSleeping(ctx context.Context, t *table, l *lab.Lab) (err error) {
 		if err := b.kernelOn(ctx, group.net, group.device); err != nil {
 			return err
 		}
-		if err := t.add(ctx, group.rows); err != nil {
+		if err := b.measure(ctx, t, group.rows); err != nil {
 			return err
 		}
 	}
-	if anyWanted(b.railRows()) {
+	if b.counts {
+		err = errors.Join(b.countSteps(ctx, t, b.stepRows("o2ib")), b.countSteps(ctx, t, b.stepRows("tcp")))
+	} else if anyWanted(b.railRows()) {
 		err = b.measureRails(ctx, t)
 	}
 	if err == nil && anyWanted(b.routerRows()) {

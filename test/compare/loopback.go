@@ -23,8 +23,8 @@ func shell(ctx context.Context, line string) (string, error) {
 	return string(out), err
 }
 
-func benchFlags(c bench.Case) string {
-	return fmt.Sprintf("--json --op %s --size %d --concurrency %d --check %s --duration %v", c.Op, max(c.Size, 8), c.Concurrency, c.Check, *duration)
+func benchFlags(c bench.Case, length time.Duration) string {
+	return fmt.Sprintf("--json --op %s --size %d --concurrency %d --check %s --duration %v", c.Op, max(c.Size, 8), c.Concurrency, c.Check, length)
 }
 
 func benchRate(out string) (float64, error) {
@@ -83,7 +83,7 @@ func iperf(ctx context.Context, _ bench.Case, timed timer) error {
 // ucx runs one of ucx_perftest's tests, which counts so many messages for each operation.
 func ucx(test string, messages float64) contender {
 	const tool, roughRate = "env UCX_TLS=tcp UCX_NET_DEVICES=lo ucx_perftest", 200_000
-	return contender{"UCX " + test, func(ctx context.Context, _ bench.Case, timed timer) error {
+	return contender{name: "UCX " + test, run: func(ctx context.Context, _ bench.Case, timed timer) error {
 		client := fmt.Sprintf("%s 127.0.0.1 -t %s -s 160 -f -n %d", tool, test, int(duration.Seconds()*roughRate/messages))
 		return pair(ctx, tool, client, timed, func(out string) (float64, error) {
 			rate, err := lastFigure(out, 0)
@@ -95,14 +95,14 @@ func ucx(test string, messages float64) contender {
 func compareOnLoopback(ctx context.Context, t *table) error {
 	programs := map[build]string{currentBuild: *program, baselineBuild: *baseline}
 	lnetd := func(b build) contender {
-		return contender{b.name, func(ctx context.Context, c bench.Case, timed timer) error {
-			return timed.command(ctx, shell, fmt.Sprintf("'%s' bench %s", programs[b], benchFlags(c)), benchRate)
+		return contender{name: b.name, run: func(ctx context.Context, c bench.Case, timed timer) error {
+			return timed.command(ctx, shell, fmt.Sprintf("'%s' bench %s", programs[b], benchFlags(c, *duration)), benchRate)
 		}}
 	}
 	rows := []row{
-		{"loopback tcp", work(bench.Write, 1<<20, 8), 0.9, lnetd, []contender{{"iperf3 -l 1M", iperf}}},
-		{"loopback tcp", work(bench.Ping, 0, 64), 2.5, lnetd, []contender{ucx("tag_bw", 1)}},
-		{"loopback tcp", work(bench.Ping, 0, 1), 1, lnetd, []contender{ucx("tag_lat", 2)}},
+		{where: "loopback tcp", work: work(bench.Write, 1<<20, 8), atLeast: 0.9, lnetd: lnetd, others: []contender{{name: "iperf3 -l 1M", run: iperf}}},
+		{where: "loopback tcp", work: work(bench.Ping, 0, 64), atLeast: 2.5, lnetd: lnetd, others: []contender{ucx("tag_bw", 1)}},
+		{where: "loopback tcp", work: work(bench.Ping, 0, 1), atLeast: 1, lnetd: lnetd, others: []contender{ucx("tag_lat", 2)}},
 	}
 	return t.add(ctx, rows)
 }

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/lnetd/lnetd/bench"
@@ -25,6 +26,7 @@ var (
 	flags    = flag.String("flags", "", "more flags for 'lnetd serve' in the lab; the baseline does not get them")
 	program  = flag.String("program", "bin/lnetd-shipped", "the lnetd `binary` to measure, which 'make shipped' builds")
 	baseline = flag.String("baseline", "", "an earlier lnetd `binary`, to measure beside this one in every row")
+	measure  = flag.String("measure", "rates,instructions", "what to measure")
 	noKernel = flag.Bool("no-kernel", false, "leave out kernel LNet, even if $LNETD_LUSTRE_DIR is set")
 )
 
@@ -46,8 +48,10 @@ func (timed timer) command(ctx context.Context, run func(context.Context, string
 }
 
 type contender struct {
-	name string
-	run  func(context.Context, bench.Case, timer) error
+	name    string
+	run     func(context.Context, bench.Case, timer) error
+	job     job // if its instructions can be counted
+	isStock bool
 }
 
 // build is one lnetd program. In the lab each build has addresses of its own, so that their daemons can run side by side.
@@ -79,6 +83,8 @@ type row struct {
 	atLeast float64
 	lnetd   func(build) contender
 	others  []contender
+	// userAtMost, if set, bounds the instructions that the server executes in user mode.
+	userAtMost float64
 }
 
 func work(op bench.Op, size, concurrency int) bench.Case {
@@ -87,10 +93,22 @@ func work(op bench.Op, size, concurrency int) bench.Case {
 
 func (r *row) name() string {
 	size := map[int]string{4 << 10: "4 KiB ", 64 << 10: "64 KiB ", 1 << 20: "1 MiB "}[r.work.Size]
+	if size == "" && r.work.Size > 0 {
+		size = fmt.Sprint(r.work.Size, "-byte ")
+	}
 	return fmt.Sprintf("%s | %s%s, %d in flight", r.where, size, r.work.Op, r.work.Concurrency)
 }
 
 func (r *row) wanted() bool { return regexp.MustCompile(*only).MatchString(r.name()) }
+
+// contenders returns lnetd first.
+func (r *row) contenders() []contender {
+	all := append([]contender{r.lnetd(currentBuild)}, r.others...)
+	for _, b := range builds()[1:] {
+		all = append(all, r.lnetd(b))
+	}
+	return all
+}
 
 // interleave has the contenders take turns, and returns the samples of each.
 func (r *row) interleave(ctx context.Context, all []contender) ([]samples, error) {
@@ -113,10 +131,7 @@ func (r *row) interleave(ctx context.Context, all []contender) ([]samples, error
 
 // measure prints a line for each contender, and reports whether lnetd met the target.
 func (r *row) measure(ctx context.Context) (met bool, err error) {
-	all := append([]contender{r.lnetd(currentBuild)}, r.others...)
-	for _, b := range builds()[1:] {
-		all = append(all, r.lnetd(b))
-	}
+	all := r.contenders()
 	results, err := r.interleave(ctx, all)
 	if err != nil {
 		return false, err
@@ -140,6 +155,15 @@ func (r *row) measure(ctx context.Context) (met bool, err error) {
 // table counts the rows that miss their target.
 type table struct{ missed int }
 
+// judge returns a target's cell.
+func (t *table) judge(met bool, target string) string {
+	if met {
+		return target
+	}
+	t.missed++
+	return target + ", missed"
+}
+
 func (t *table) add(ctx context.Context, rows []row) error {
 	for _, r := range rows {
 		if !r.wanted() {
@@ -160,13 +184,20 @@ func anyWanted(rows []row) bool {
 	return slices.ContainsFunc(rows, func(r row) bool { return r.wanted() })
 }
 
+func measures(what string) bool { return strings.Contains(*measure, what) }
+
 func run() error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
-	fmt.Printf("Medians of %d interleaved runs of %v, with their range. A ratio is taken within each round. CPU is the whole machine's, in µs for each operation.\n\n", *rounds, *duration)
-	fmt.Println("| Where | Work | Who | Rate | CPU | lnetd / it | Target |\n|---|---|---|---|---|---|---|")
 	var t table
-	if err := errors.Join(compareOnLoopback(ctx, &t), compareInLab(ctx, &t)); err != nil {
+	if measures("rates") {
+		fmt.Printf("Medians of %d interleaved runs of %v, with their range. A ratio is taken within each round. CPU is the whole machine's, in µs for each operation.\n\n", *rounds, *duration)
+		fmt.Println("| Where | Work | Who | Rate | CPU | lnetd / it | Target |\n|---|---|---|---|---|---|---|")
+		if err := compareOnLoopback(ctx, &t); err != nil {
+			return err
+		}
+	}
+	if err := compareInLab(ctx, &t); err != nil {
 		return err
 	}
 	if t.missed > 0 {
@@ -181,6 +212,9 @@ func checkFlags() error {
 	}
 	if *rounds < 1 || *duration < time.Second {
 		return errors.New("-rounds must be 1 or more, and -duration a second or more")
+	}
+	if !slices.Contains([]string{"rates", "instructions", "rates,instructions"}, *measure) {
+		return errors.New("-measure must be rates, instructions or rates,instructions")
 	}
 	if err := findProgram(program); err != nil {
 		return fmt.Errorf("-program must be a program: %w; run 'make shipped'", err)

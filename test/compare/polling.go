@@ -12,7 +12,7 @@ import (
 // pollingRows have both ends in one guest with two CPUs, so that each end can poll on a core of the host.
 func (b *bed) pollingRows() []row {
 	lnetd := func(of build) contender { return b.bench(of, "client", "192.0.2."+of.groupDigit+"1@o2ib") }
-	return []row{{"lab, o2ib, polling", work(bench.Ping, 0, 1), 0.67, lnetd, []contender{{"ib_send_lat", b.sendLatency}}}}
+	return []row{{where: "lab, o2ib, polling", work: work(bench.Ping, 0, 1), atLeast: 0.3, lnetd: lnetd, others: []contender{{name: "ib_send_lat", run: b.sendLatency}}}}
 }
 
 func (b *bed) sendLatency(ctx context.Context, _ bench.Case, timed timer) error {

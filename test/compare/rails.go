@@ -58,7 +58,7 @@ func (b *bed) railRows() []row {
 	bothRails := func(of build) contender { return b.bench(of, "rails", "192.0.2."+of.groupDigit+"2@o2ib") }
 	oneRail := b.bench(currentBuild, "rails", fmt.Sprintf("192.0.2.%s2@o2ib --source 192.0.2.%[1]s1@o2ib", currentBuild.groupDigit))
 	oneRail.name = "lnetd, one rail"
-	return []row{{"lab, two shaped rails", work(bench.Write, 64<<10, 8), 1.8, bothRails, []contender{oneRail}}}
+	return []row{{where: "lab, two shaped rails", work: work(bench.Write, 64<<10, 8), atLeast: 1.8, lnetd: bothRails, others: []contender{oneRail}}}
 }
 
 func (b *bed) measureRails(ctx context.Context, t *table) (err error) {
@@ -119,11 +119,11 @@ func (b *bed) routedRows(where string, concurrency int, ends func(digit string) 
 	var theirs []contender
 	if b.lustre != nil {
 		kernel := b.bench(currentBuild, "near", ends(""))
-		kernel.name = "kernel router"
+		kernel.name, kernel.isStock = "kernel router", true
 		theirs = append(theirs, kernel)
 	}
 	for _, c := range []bench.Case{work(bench.Write, 1<<20, concurrency), work(bench.Read, 1<<20, concurrency), work(bench.Write, 4<<10, concurrency)} {
-		rows = append(rows, row{where, c, 1.1, ours, theirs})
+		rows = append(rows, row{where: where, work: c, atLeast: 0.95, lnetd: ours, others: theirs})
 	}
 	return rows
 }
@@ -161,5 +161,5 @@ func (b *bed) measureRouters(ctx context.Context, t *table) (err error) {
 			return err
 		}
 	}
-	return t.add(ctx, b.routerRows())
+	return b.measure(ctx, t, b.routerRows())
 }

@@ -17,7 +17,7 @@ const (
 	// warmUp is enough messages to fill the free lists, and to reach each of 10,000 peers twice.
 	warmUp = 400_000
 	// countedMessages is how many are stepped through.
-	countedMessages = 32
+	countedMessages = 16
 	countTries      = 5
 )
 

@@ -8,23 +8,29 @@
 //	forward   such PUTs from one net to another; one that comes in and goes out is one message
 //	selftest  RPCs that write 160 bytes; a message counts at each of the two nodes
 //
-// They run on a driver that costs next to nothing and has no lock. shared_locks also covers tcp over
-// loopback, and o2ib on the simulated fabric.
+// In those, each flow has its own peers and buffers. Real routers and services are more like these:
+//
+//	64 senders  as many flows of send, which share the interface's credits
+//	one portal  receive, with one buffer for all clients
+//	one server  forward, with all clients writing to one server
+//
+// All have default credits, and run on a driver that costs next to nothing. Shared locks are also
+// counted for tcp over loopback, and for o2ib on the simulated fabric.
 //
 // The speeds come from an ordinary build. The program then runs itself again with the build tag lockstat,
 // under which each lock.Mutex records its use. It does not see a plain sync.Mutex. A shared atomic shows
 // only in two_flows and in the curve over the number of flows.
 //
-// # shared_locks
+// # instructions
 //
-// After a warm-up, two flows take 25 short turns each. A lock is shared if both take it in every turn.
+// A child runs one flow. After a warm-up its other threads are stopped, and this program steps through 16 messages with ptrace.
+// That needs amd64. The count includes the stand-in driver's, about 120. -by-function WORKLOAD lists them by function.
+// The workloads "100 peers" and "10,000 peers" are send, with each message going to the next peer.
+//
+// # sharing
+//
+// After a warm-up, the flows take 25 short turns each. A lock is shared if the first and the last take it in every turn.
 // As a control, two flows in one partition must show a shared lock.
-//
-// # serial_share
-//
-// A lock is global if both flows take it at any time. A timer of one flow can fire in the other's turn, so
-// each flow is charged the shorter of their two times under that lock. That is divided by ns_per_message.
-// The inverse of the share bounds the number of cores that a node can use.
 //
 // # two_flows
 //

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -46,7 +47,7 @@ type freeDriver struct {
 	inert
 	host   lnd.Host
 	self   lnet.Process
-	peers  [2 * maxFlows][]*connection // by host number; complete before traffic begins
+	peers  [1 << 15][]*connection // by host number; complete before traffic begins
 	closed atomic.Bool
 }
 
@@ -57,6 +58,11 @@ type connection struct {
 	inbox      lnd.Receiver
 	partition  int
 	header     lnd.Header // of the message that is arriving
+	arrival    lnd.Arrival
+
+	// isShared lets several goroutines take. They then use mu, which stands for a real driver's lock, and is not recorded.
+	isShared bool
+	mu       sync.Mutex
 
 	ring [ringSize]atomic.Pointer[lnd.Message]
 	tail atomic.Uint32
@@ -68,13 +74,14 @@ type connection struct {
 func (d *freeDriver) connect(peer nid.NID) *connection {
 	conns := &d.peers[hostNumber(peer)]
 	c := &connection{self: d.self, peer: process(peer)}
+	c.arrival = lnd.Arrival{From: c.peer, Header: &c.header, Whole: true}
 	c.partition, c.inbox = d.host.Place(c.peer, len(*conns))
 	*conns = append(*conns, c)
 	d.host.Connected(c.peer, 1)
 	return c
 }
 
-func (d *freeDriver) Send(m *lnd.Message) error {
+func (d *freeDriver) Send(m *lnd.Message, _ *lnd.Batch) error {
 	if d.closed.Load() {
 		return lnd.ErrClosed
 	}
@@ -83,6 +90,10 @@ func (d *freeDriver) Send(m *lnd.Message) error {
 	c := conns[0]
 	if m.Partition < len(conns) {
 		c = conns[m.Partition]
+	}
+	if c.isShared {
+		c.mu.Lock()
+		defer c.mu.Unlock()
 	}
 	if !c.ring[c.tail.Add(1)%ringSize].CompareAndSwap(nil, m) {
 		panic("a connection's ring is full")
@@ -95,7 +106,7 @@ func (d *freeDriver) Close() error {
 	for _, conns := range d.peers {
 		for _, c := range conns {
 			for m := c.take(); m != nil; m = c.take() {
-				m.Owner.Done(lnd.Result{Err: lnd.ErrClosed, Unsent: true})
+				m.Owner.Done(lnd.Result{Err: lnd.ErrClosed, Unsent: true}, nil)
 			}
 		}
 	}
@@ -113,27 +124,34 @@ func (c *connection) take() *lnd.Message {
 	return m
 }
 
-// deliver has the node receive c.header and a payload. The benchmark sends nothing that the node may drop.
+func (c *connection) takeShared() *lnd.Message {
+	if !c.isShared {
+		return c.take()
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.take()
+}
+
+// deliver has the node receive c.header and a payload.
 func (c *connection) deliver(payload []byte) {
-	m, err := c.inbox.Receive(c.peer, &c.header)
+	c.arrival.Payload = payload
+	m, err := c.inbox.Receive(&c.arrival)
 	check(err)
 	if m == nil {
-		if len(payload) > 0 {
-			check(fmt.Errorf("the node dropped %+v", c.header))
-		}
 		return
 	}
 	if m.Parked.Load() {
 		check(errors.New("the router has run out of buffers"))
 	}
 	copy(m.Data, payload)
-	m.Owner.Done(lnd.Result{})
+	m.Owner.Done(lnd.Result{}, nil)
 }
 
 // discard completes all that the node has sent, and returns the number of messages.
 func (c *connection) discard() (messages int) {
-	for m := c.take(); m != nil; m = c.take() {
-		m.Owner.Done(lnd.Result{})
+	for m := c.takeShared(); m != nil; m = c.takeShared() {
+		m.Owner.Done(lnd.Result{}, nil)
 		messages++
 	}
 	return messages
@@ -144,7 +162,7 @@ func (c *connection) carry(to *connection) (messages int) {
 	for m := c.take(); m != nil; m = c.take() {
 		to.header = m.Header
 		to.deliver(m.Data[:m.Header.Length])
-		m.Owner.Done(lnd.Result{})
+		m.Owner.Done(lnd.Result{}, nil)
 		messages++
 	}
 	return messages
@@ -181,5 +199,8 @@ func newNodeOn(config lnet.Config, partitions int, open func(nid.NID, lnd.Host) 
 func closeNow(node *lnet.Node) {
 	ctx, cancel := context.WithCancel(context.Background())
 	cancel()
+	if drops := node.Stats().Drops; drops[lnet.DropNoMatch]+drops[lnet.DropInTransit]+drops[lnet.DropNoRoom] > 0 {
+		check(fmt.Errorf("the node has dropped messages: %v", drops))
+	}
 	check(node.Close(ctx))
 }

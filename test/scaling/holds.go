@@ -278,7 +278,7 @@ func (d *stalledDriver) Connections() []lnd.Connection {
 	return slices.Clip(d.conns)
 }
 
-func (d *stalledDriver) Send(m *lnd.Message) error {
+func (d *stalledDriver) Send(m *lnd.Message, _ *lnd.Batch) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.closed {

@@ -23,7 +23,7 @@ var (
 
 // The messages of one flow in one turn of [measureSharing].
 const (
-	freeTurn   = 10_000
+	freeTurn   = 1000
 	driverTurn = 100
 )
 
@@ -74,8 +74,11 @@ func measureSpeeds() map[string]speed {
 		defer pprof.StopCPUProfile()
 	}
 	speeds := map[string]speed{}
-	for _, w := range freeWorkloads {
+	for _, w := range timedWorkloads() {
 		speeds[w.name] = measureSpeed(w, *trials)
+	}
+	for _, w := range []workload{fewPeers, manyPeers} {
+		speeds[w.name] = speed{cost: count(w), NsPerMessage: nsPerMessage(w, *trials)}
 	}
 	return speeds
 }
@@ -93,12 +96,12 @@ func measureLocksInChild() (figures lockFigures) {
 func measureLocks() lockFigures {
 	figures := lockFigures{Sharing: map[string]sharing{}}
 	for _, w := range freeWorkloads {
-		figures.Sharing[w.name] = measureSharing(w.spread(2), freeTurn)
+		figures.Sharing[w.name] = w.sharing(freeTurn)
 	}
 	for _, w := range driverWorkloads() {
-		figures.Sharing[w.name] = measureSharing(w.spread(2), driverTurn)
+		figures.Sharing[w.name] = w.sharing(driverTurn)
 	}
-	figures.Control = measureSharing(sending(2, 1), freeTurn)
+	figures.Control = measureSharing(sending(1)(2, 1), freeTurn)
 	figures.Holds = measureHolds(*rounds)
 	return figures
 }

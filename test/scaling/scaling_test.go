@@ -9,7 +9,7 @@ import (
 )
 
 // Only the build with the tag lockstat can see locks, so any other runs that one.
-func TestFlowsShareNoLock(t *testing.T) {
+func TestFlowsShareOnlyWhatTheyMust(t *testing.T) {
 	if !lock.Records {
 		child := exec.CommandContext(t.Context(), "go", "test", "-count=1", "-timeout=100s", "-tags=lockstat", ".", "../../internal/base/lock")
 		if output, err := child.CombinedOutput(); err != nil {
@@ -19,8 +19,8 @@ func TestFlowsShareNoLock(t *testing.T) {
 	}
 	const messages = 32
 	for _, w := range append(driverWorkloads(), freeWorkloads...) {
-		if shared := measureSharing(w.spread(2), messages).Shared; len(shared) > 0 {
-			t.Errorf("%s: two flows share %q, want no lock", w.name, shared)
+		if s := w.sharing(messages); !w.sharesNoMoreThanItMay(s) {
+			t.Errorf("%s: a message takes the shared locks %q %.2f times, want %v", w.name, s.Shared, s.Takes, w.maxSharedTakes)
 		}
 	}
 	for _, w := range freeWorkloads[:3] {

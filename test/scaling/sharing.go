@@ -9,26 +9,26 @@ import (
 )
 
 const (
-	// turns is how often each of two flows runs alone after its warm-up. Turns are short and
+	// turns is how often each flow runs alone after its warm-up. Turns are short and
 	// many, so that a timer, which belongs to neither flow, cannot fall into all of them.
-	turns = 25
+	turns, warmUpTurns = 25, 3
 	// settleTime ends a turn. It lets a real driver deal with the flow's last completions.
 	settleTime = time.Millisecond
 )
 
-// sharing is what two flows have in common.
+// sharing is what flows have in common.
 type sharing struct {
-	// Shared names the locks that both flows take in every turn.
+	// Shared names the locks that the first and the last flow both take in every turn.
 	Shared []string `json:"shared"`
-	// GlobalNs is the time for each message under locks that both take at any time.
-	GlobalNs float64 `json:"global_ns_per_message"`
+	// Takes is how often a message takes one of them.
+	Takes float64 `json:"takes_per_message"`
 }
 
 // lockUse is what one flow has done with one lock.
 type lockUse struct {
 	place string
-	held  time.Duration
-	turns int // in which it took the lock, without the warm-up
+	takes int
+	turns int // in which it took the lock
 }
 
 // run moves at least count messages, and returns how many.
@@ -43,39 +43,46 @@ func (f flow) run(count int) (messages int) {
 	return messages
 }
 
-// measureSharing runs a rig's two flows one at a time, and compares the locks that they take. It closes the rig.
-func measureSharing(r rig, messagesPerTurn int) (s sharing) {
+func (w workload) sharing(messagesPerTurn int) sharing {
+	return measureSharing(w.spread(max(w.flows, 2)), messagesPerTurn)
+}
+
+// measureSharing runs a rig's flows one at a time, and compares the locks that they take. It closes the rig.
+func measureSharing(r rig, messagesPerTurn int) sharing {
 	defer r.close()
-	uses := [2]map[*lock.Mutex]lockUse{{}, {}}
-	messages := 0
-	for turn := range 1 + turns {
-		for i, f := range r.flows {
-			recorded := lock.Record(func() {
-				messages += f.run(messagesPerTurn)
-				time.Sleep(settleTime)
-			})
-			for _, u := range recorded {
-				sum := uses[i][u.Mutex]
-				sum.place = u.Place
-				sum.held += u.Held
-				if turn > 0 {
-					sum.turns++
-				}
-				uses[i][u.Mutex] = sum
-			}
+	for range warmUpTurns {
+		for _, f := range r.flows {
+			f.run(messagesPerTurn)
 		}
 	}
-	var global time.Duration
-	s.Shared = []string{}
-	for mutex, first := range uses[0] {
-		second := uses[1][mutex]
-		// A timer of one flow's partition can fire in the other's turn. That makes only the shorter time common to both.
-		global += 2 * min(first.held, second.held)
-		if first.turns == turns && second.turns == turns {
-			s.Shared = append(s.Shared, first.place)
+
+	first, last := map[*lock.Mutex]lockUse{}, map[*lock.Mutex]lockUse{}
+	messages := 0
+	record := func(f flow, uses map[*lock.Mutex]lockUse) {
+		for _, u := range lock.Record(func() {
+			messages += f.run(messagesPerTurn)
+			time.Sleep(settleTime)
+		}) {
+			sum := uses[u.Mutex]
+			uses[u.Mutex] = lockUse{u.Place, sum.takes + u.Count, sum.turns + 1}
+		}
+	}
+	time.Sleep(settleTime)
+	for range turns {
+		record(r.flows[0], first)
+		for _, f := range r.flows[1 : len(r.flows)-1] {
+			f.run(messagesPerTurn)
+		}
+		record(r.flows[len(r.flows)-1], last)
+	}
+
+	s := sharing{Shared: []string{}}
+	for mutex, use := range first {
+		if use.turns == turns && last[mutex].turns == turns {
+			s.Shared = append(s.Shared, use.place)
+			s.Takes += float64(use.takes+last[mutex].takes) / float64(messages)
 		}
 	}
 	slices.Sort(s.Shared)
-	s.GlobalNs = float64(global) / float64(messages)
 	return s
 }

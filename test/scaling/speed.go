@@ -16,8 +16,8 @@ const (
 
 // speed is how fast a workload runs.
 type speed struct {
+	cost
 	NsPerMessage float64      `json:"ns_per_message"`
-	OfChannel    float64      `json:"of_channel"` // NsPerMessage over the time for a message on a channel
 	TwoFlows     float64      `json:"two_flows"`
 	Curve        []curvePoint `json:"curve"`
 }
@@ -71,21 +71,6 @@ func nsPerMessage(w workload, trials int) float64 {
 	return 1e9 / medianRate(w, 1, trials)
 }
 
-// nsPerChannelMessage is the yardstick for nsPerMessage: a send and a receive of 160 bytes on a buffered channel.
-func nsPerChannelMessage(trials int) float64 {
-	messages := make(chan [160]byte, 1)
-	return medianOf(trials, func() float64 {
-		count, began := 0, time.Now()
-		for ; time.Since(began) < trialTime; count += batchSize {
-			for range batchSize {
-				messages <- [160]byte{}
-				<-messages
-			}
-		}
-		return float64(time.Since(began)) / float64(count)
-	})
-}
-
 // twoFlows is one trial of two flows through one node against two through a node each. Each trial
 // has new nodes, because a node's speed depends on where its objects happen to lie in memory.
 // The two sides take short turns, so that a drift in the machine's speed falls on both.
@@ -110,8 +95,7 @@ func flowCounts() (counts []int) {
 }
 
 func measureSpeed(w workload, trials int) speed {
-	s := speed{NsPerMessage: nsPerMessage(w, trials)}
-	s.OfChannel = s.NsPerMessage / nsPerChannelMessage(trials)
+	s := speed{cost: count(w), NsPerMessage: nsPerMessage(w, trials)}
 	s.TwoFlows = medianOf(trials, func() float64 { return twoFlows(w) })
 	for _, count := range flowCounts() {
 		s.Curve = append(s.Curve, curvePoint{count, medianRate(w, count, trials)})

@@ -19,7 +19,7 @@ const bulkSize = 16 << 10
 func driverWorkloads() (workloads []workload) {
 	for _, transport := range []nid.Type{nid.TCP, nid.O2IB} {
 		add := func(name string, flows func(*site, int) []flow) {
-			workloads = append(workloads, workload{fmt.Sprint(transport, " ", name), func(count, partitions int) rig {
+			workloads = append(workloads, workload{name: fmt.Sprint(transport, " ", name), build: func(count, partitions int) rig {
 				s := newSite(transport, partitions)
 				return rig{flows(s, count), s.close}
 			}})

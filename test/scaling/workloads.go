@@ -36,20 +36,39 @@ type rig struct {
 type workload struct {
 	name  string
 	build func(flows, partitions int) rig
+
+	// The targets: the instructions for a message if they are judged, and how often it takes a lock that flows share.
+	maxInstructions, maxSharedTakes float64
+	// flows is how many run when sharing is measured, if more than two.
+	flows int
 }
 
 // spread builds the workload with enough partitions for each peer to have its own.
 func (w workload) spread(flows int) rig { return w.build(flows, 2*flows) }
 
-// freeWorkloads run on the [freeDriver].
-var freeWorkloads = []workload{{"send", sending}, {"receive", receiving}, {"forward", forwarding}, {"selftest", selftesting}}
-
-// interfaceFor describes an interface whose credits do not hold the flows back.
-func interfaceFor(net, host, flows int) lnet.Interface {
-	ni := lnet.InterfaceOf(address(net, host))
-	ni.Credits = max(256, 8*window*flows)
-	return ni
+// freeWorkloads run on the [freeDriver], with default credits.
+var freeWorkloads = []workload{
+	{name: "send", build: sending(1), maxInstructions: 1600},
+	{name: "receive", build: receiving(false), maxInstructions: 1100},
+	{name: "forward", build: forwarding(false), maxInstructions: 3500},
+	{name: "selftest", build: selftesting},
+	{name: "64 senders", build: sending(1), flows: 64},
+	{name: "one portal", build: receiving(true), maxSharedTakes: 1},
+	{name: "one server", build: forwarding(true), maxSharedTakes: 4},
 }
+
+// timedWorkloads leaves out those that differ from another only in their number of flows.
+func timedWorkloads() []workload {
+	return slices.DeleteFunc(slices.Clone(freeWorkloads), func(w workload) bool { return w.flows > 0 })
+}
+
+// fewPeers and manyPeers show how the cost of a message grows with the peer table.
+var (
+	fewPeers  = workload{name: "100 peers", build: sending(100)}
+	manyPeers = workload{name: "10,000 peers", build: sending(10_000)}
+)
+
+func interfaceAt(net, host int) lnet.Interface { return lnet.InterfaceOf(address(net, host)) }
 
 func configOf(interfaces ...lnet.Interface) lnet.Config { return lnet.Config{Interfaces: interfaces} }
 
@@ -62,28 +81,40 @@ func checkUnlessClosed(err error) {
 	}
 }
 
-// sending has the node send PUTs to one peer for each flow, and receive their ACKs.
-func sending(flows, partitions int) rig {
-	node := newFreeNode(configOf(interfaceFor(0, ownHost, flows)), partitions)
-	r := rig{close: func() { closeNow(node.Node) }}
-	for i := range flows {
-		c := node.drivers[address(0, ownHost)].connect(address(0, firstPeer+i))
-		target, payload := lnet.Target{NID: c.peer.NID, Portal: portal}, make([]byte, payloadSize)
-		r.flows = append(r.flows, func() (messages int) {
-			for range window {
-				_, err := node.StartPut(target, payload, lnet.PutOptions{Ack: true}, checkEvent)
-				check(err)
+// sending has the node send PUTs, and receive their ACKs. Each flow has so many peers, and takes them in turn.
+func sending(peers int) func(flows, partitions int) rig {
+	return func(flows, partitions int) rig {
+		node := newFreeNode(configOf(interfaceAt(0, ownHost)), partitions)
+		r := rig{close: func() { closeNow(node.Node) }}
+		for i := range flows {
+			conns, next, payload := make([]*connection, peers), 0, make([]byte, payloadSize)
+			for j := range conns {
+				conns[j] = node.drivers[address(0, ownHost)].connect(address(0, firstPeer+i*peers+j))
 			}
-			for m := c.take(); m != nil; m = c.take() {
-				c.header = lnd.Header{Dst: c.self, Src: c.peer, Type: lnd.Ack, Handle: m.Header.Handle, Count: payloadSize}
-				m.Owner.Done(lnd.Result{})
-				c.deliver(nil)
-				messages += 2
-			}
-			return messages
-		})
+			r.flows = append(r.flows, func() int {
+				next = (next + 1) % peers
+				return conns[next].put(node.Node, payload, max(window/peers, 1))
+			})
+		}
+		return r
 	}
-	return r
+}
+
+// put has the node send count PUTs to the connection's peer, which acknowledges them.
+func (c *connection) put(node *lnet.Node, payload []byte, count int) (messages int) {
+	target, ack := lnet.Target{NID: c.peer.NID, Portal: portal}, &c.header
+	ack.Dst, ack.Src, ack.Type, ack.Count = c.self, c.peer, lnd.Ack, payloadSize
+	for range count {
+		_, err := node.StartPut(target, payload, lnet.PutOptions{Ack: true}, checkEvent)
+		check(err)
+	}
+	for m := c.take(); m != nil; m = c.take() {
+		ack.Handle = m.Header.Handle
+		m.Owner.Done(lnd.Result{}, nil)
+		c.deliver(nil)
+		messages += 2
+	}
+	return messages
 }
 
 // attachSink attaches a buffer that takes any number of PUTs with the given match bits.
@@ -93,50 +124,63 @@ func attachSink(node *lnet.Node, bits, size int) {
 	check(err)
 }
 
-// receiving has the node receive PUTs from one peer for each flow, and send their ACKs.
-func receiving(flows, partitions int) rig {
-	node := newFreeNode(configOf(interfaceFor(0, ownHost, flows)), partitions)
-	r := rig{close: func() { closeNow(node.Node) }}
-	for i := range flows {
-		c := node.drivers[address(0, ownHost)].connect(address(0, firstPeer+i))
-		attachSink(node.Node, i, 4096) // larger than the payload, so that two flows write no common cache line
-		c.header = lnd.Header{Dst: c.self, Src: c.peer, Type: lnd.Put, Length: payloadSize, Portal: portal, MatchBits: uint64(i)}
-		payload := make([]byte, payloadSize)
-		r.flows = append(r.flows, func() int {
-			for range window {
-				c.deliver(payload)
+// receiving has the node receive PUTs from one peer for each flow, and send their ACKs. With oneBuffer, all write to the same.
+func receiving(oneBuffer bool) func(flows, partitions int) rig {
+	return func(flows, partitions int) rig {
+		node := newFreeNode(configOf(interfaceAt(0, ownHost)), partitions)
+		r := rig{close: func() { closeNow(node.Node) }}
+		for i := range flows {
+			c := node.drivers[address(0, ownHost)].connect(address(0, firstPeer+i))
+			c.header = lnd.Header{Dst: c.self, Src: c.peer, Type: lnd.Put, Length: payloadSize, Portal: portal}
+			if i == 0 || !oneBuffer {
+				attachSink(node.Node, i, 4096) // larger than the payload, so that two flows write no common cache line
+				c.header.MatchBits = uint64(i)
 			}
-			return window + c.discard()
-		})
+			payload := make([]byte, payloadSize)
+			r.flows = append(r.flows, func() int {
+				for range window {
+					c.deliver(payload)
+				}
+				return window + c.discard()
+			})
+		}
+		return r
 	}
-	return r
 }
 
-// forwarding has a router pass PUTs from one net to another. Each flow has a peer on both.
-func forwarding(flows, partitions int) rig {
-	config := configOf(interfaceFor(0, ownHost, flows), interfaceFor(1, ownHost, flows))
-	config.Routing = true
-	node := newFreeNode(config, partitions)
-	r := rig{close: func() { closeNow(node.Node) }}
-	for i := range flows {
-		in := node.drivers[address(0, ownHost)].connect(address(0, firstPeer+i))
-		out := node.drivers[address(1, ownHost)].connect(address(1, firstPeer+i))
-		in.header = lnd.Header{Dst: out.peer, Src: in.peer, Type: lnd.Put, Length: payloadSize, Portal: portal, Handle: lnd.NoAck()}
-		payload := make([]byte, payloadSize)
-		r.flows = append(r.flows, func() int {
-			for range window {
-				in.deliver(payload)
+// forwarding has a router pass PUTs from one net to another. Each flow has a client, and unless all have oneServer, a server.
+func forwarding(oneServer bool) func(flows, partitions int) rig {
+	return func(flows, partitions int) rig {
+		config := configOf(interfaceAt(0, ownHost), interfaceAt(1, ownHost))
+		config.Routing = true
+		node := newFreeNode(config, partitions)
+		r := rig{close: func() { closeNow(node.Node) }}
+		var out *connection
+		for i := range flows {
+			in, burst := node.drivers[address(0, ownHost)].connect(address(0, firstPeer+i)), window
+			if i == 0 || !oneServer {
+				out = node.drivers[address(1, ownHost)].connect(address(1, firstPeer+i))
 			}
-			return out.discard()
-		})
+			if oneServer {
+				out.isShared, burst = true, max(window/flows, 1)
+			}
+			in.header = lnd.Header{Dst: out.peer, Src: in.peer, Type: lnd.Put, Length: payloadSize, Portal: portal, Handle: lnd.NoAck()}
+			out, payload := out, make([]byte, payloadSize)
+			r.flows = append(r.flows, func() int {
+				for range burst {
+					in.deliver(payload)
+				}
+				return out.discard()
+			})
+		}
+		return r
 	}
-	return r
 }
 
 // selftesting has one selftest client write to one server, with a connection and a stream for each flow.
 func selftesting(flows, partitions int) rig {
 	start := func(host int) *freeNode {
-		ni := interfaceFor(0, host, flows)
+		ni := interfaceAt(0, host)
 		ni.ConnsPerPeer, ni.PeerCredits = flows, min(window*flows, 255)
 		return newFreeNode(configOf(ni), partitions)
 	}
@@ -167,9 +211,10 @@ func selftesting(flows, partitions int) rig {
 }
 
 func workloadNamed(name string) workload {
-	i := slices.IndexFunc(freeWorkloads, func(w workload) bool { return w.name == name })
+	all := append([]workload{fewPeers, manyPeers}, freeWorkloads...)
+	i := slices.IndexFunc(all, func(w workload) bool { return w.name == name })
 	if i < 0 {
 		log.Fatalf("there is no workload %q: see 'go doc ./test/scaling'", name)
 	}
-	return freeWorkloads[i]
+	return all[i]
 }

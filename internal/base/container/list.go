@@ -64,6 +64,14 @@ func (l *List[T]) first() *Node[T] {
 // Empty reports whether the list has no item.
 func (l *List[T]) Empty() bool { return l.first() == nil }
 
+// Head returns the first item, or T's zero value.
+func (l *List[T]) Head() (item T) {
+	if n := l.first(); n != nil {
+		item = n.item
+	}
+	return item
+}
+
 // Pop removes the head, if there is one.
 func (l *List[T]) Pop() (item T, ok bool) {
 	n := l.first()

@@ -1,7 +1,7 @@
 package container
 
 // Ring is a first-in, first-out queue that stops allocating once it has reached its working size. The zero value is empty.
-type Ring[T comparable] struct {
+type Ring[T any] struct {
 	head, size int32
 	items      []T // its length is a power of two
 }

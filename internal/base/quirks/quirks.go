@@ -21,8 +21,10 @@ type Quirks struct {
 	// NoLastReceiveEvent: a stopped queue pair on a shared receive queue raises no LAST_WQE_REACHED.
 	// The o2ib driver does not wait for one.
 	NoLastReceiveEvent bool
-	// SlowDeregister: each deregistration waits for an RCU grace period, some 20 ms. The o2ib driver
-	// copies through staging buffers that stay registered, and frees memory in the background.
+	// SlowKeys: making and ending a registration for one transfer takes longer than a copy.
+	// The o2ib driver copies through staging buffers that stay registered.
+	SlowKeys bool
+	// SlowDeregister: each deregistration waits for an RCU grace period, some 20 ms. The o2ib driver frees memory in the background.
 	SlowDeregister bool
 	// NoReceiverRetry: a message that finds no receive buffer ends its connection.
 	// The o2ib driver gives each connection its own buffers, even if shared ones were asked for.
@@ -30,23 +32,34 @@ type Quirks struct {
 	// BlockingHandshake: a connect can wait for TCP, and a destroy for the end of a handshake.
 	// Package conn makes those calls on goroutines of their own.
 	BlockingHandshake bool
+	// SlowResend: the CM sends a lost packet of a handshake again only after 19 s, and not after 4 to 6.
+	// Package conn waits for that.
+	SlowResend bool
 }
 
 // Kind is what tells devices apart. Its fields are those of rdma.DeviceInfo.
 type Kind struct {
-	Driver          string
-	SoftRoCE, IWARP bool
+	Driver                        string
+	SoftRoCE, IWARP, MellanoxOFED bool
 }
 
 // Of returns the quirks of a kind of device.
 func Of(k Kind) Quirks {
+	q := ofDriver(k)
+	q.SlowResend = k.MellanoxOFED
+	return q
+}
+
+func ofDriver(k Kind) Quirks {
 	switch {
 	case k.SoftRoCE:
 		return Quirks{SlowDestroy: true, LossBreaksWindows: true, ReplaysBinds: true, HangsOnLinkLoss: true, NoLastReceiveEvent: true}
 	case k.IWARP:
 		return Quirks{NoReceiverRetry: true, BlockingHandshake: true}
 	case k.Driver == "hfi1", k.Driver == "ib_qib": // both are built on rdmavt
-		return Quirks{SlowDeregister: true}
+		return Quirks{SlowKeys: true, SlowDeregister: true}
+	case k.Driver == "bnxt_en": // it has no windows, and a registration takes three commands to its firmware
+		return Quirks{SlowKeys: true}
 	}
 	return Quirks{}
 }

@@ -65,12 +65,7 @@ func (q *Queue[M]) Push(m M, tag int) {
 }
 
 // Head returns the first message, or nil.
-func (q *Queue[M]) Head() (head M) {
-	for m := range q.state.messages.All() {
-		return m
-	}
-	return head
-}
+func (q *Queue[M]) Head() M { return q.state.messages.Head() }
 
 // Remove takes out m, if it is in this queue.
 func (q *Queue[M]) Remove(m M) {

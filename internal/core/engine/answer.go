@@ -9,17 +9,17 @@ const bulkAnswer = 64 << 10
 // answer is an outbound ACK or REPLY.
 type answer outbound
 
-func (l *lane) newAnswer(hop lnd.Process, request *lnd.Header, h lnd.Header) *outbound {
-	e := l.partition.engine
+// lockAnswer returns an empty ACK, as lockOutbound does.
+func (l *lane) lockAnswer(hop lnd.Process, request *lnd.Header) *outbound {
+	e, m := l.partition.engine, l.lockOutbound()
+	m.Owner, m.Hop, m.timeout = (*answer)(m), hop, e.timeout()
+	m.Header = lnd.Header{}
+	h := &m.Header
 	h.Dst, h.Src, h.Handle = request.Src, lnd.Process{NID: request.Dst.NID, PID: e.config.PID}, request.Handle
-	terms := sendTerms{timeout: e.timeout()}
 	if isPing(request) {
-		terms.resendClass = pingOrPush
+		m.resendClass = pingOrPush
 	}
-	m := l.newOutbound(hop, &h, &terms)
-	m.Owner = (*answer)(m)
-	m.isExcess = l.waiting() >= assuredAnswers
-	if m.isExcess {
+	if m.isExcess = l.waiting() >= assuredAnswers; m.isExcess {
 		e.excessAnswers.Add(1)
 	}
 	return m
@@ -30,27 +30,50 @@ func (l *lane) newAck(hop lnd.Process, put *lnd.Header, accepted int) *outbound 
 	if put.Handle == lnd.NoAck() || !l.takesAnswer() {
 		return nil
 	}
-	return l.newAnswer(hop, put, lnd.Header{Type: lnd.Ack, MatchBits: put.MatchBits, Count: uint32(accepted)})
+	m := l.lockAnswer(hop, put)
+	m.Header.Type, m.Header.MatchBits, m.Header.Count = lnd.Ack, put.MatchBits, uint32(accepted)
+	m.enlistAndUnlock()
+	return m
+}
+
+func (l *lane) acknowledge(hop lnd.Process, put *lnd.Header, accepted int, batch *lnd.Batch) {
+	if ack := l.newAck(hop, put, accepted); ack != nil {
+		ack.send(batch)
+	}
 }
 
 func (l *lane) newReply(hop lnd.Process, get *lnd.Header, data []byte) *outbound {
 	if len(data) >= bulkAnswer {
 		l = l.partition.engine.pickLane(l.link, 0)
 	}
-	m := l.newAnswer(hop, get, lnd.Header{Type: lnd.Reply, Length: uint32(len(data))})
-	m.Data = data
+	m := l.lockAnswer(hop, get)
+	m.Header.Type, m.Header.Length, m.Data = lnd.Reply, uint32(len(data)), data
+	m.enlistAndUnlock()
 	return m
 }
 
 // Done implements [lnd.Owner].
-func (a *answer) Done(result lnd.Result) {
+func (a *answer) Done(result lnd.Result, batch *lnd.Batch) {
 	m, b := (*outbound)(a), a.buffer
-	result.Err = m.blame(result, false)
+	m.blame(&result, false)
 	if m.isExcess {
 		m.lane.partition.engine.excessAnswers.Add(-1)
 	}
+	if b == nil {
+		m.release(&result)
+		return
+	}
+
 	var d delivery
 	b.takeBack(&m.message, result.Err, &d)
-	m.release(result)
-	b.deliver(&d)
+	if !batch.IsOfCaller() {
+		m.release(&result)
+		b.deliver(&d)
+		return
+	}
+	later, own := b.stripe.engine.later, d
+	later.Hold()
+	m.release(&result)
+	later.Post(func() { b.deliver(&own) })
+	later.Release()
 }

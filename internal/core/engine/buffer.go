@@ -118,33 +118,41 @@ func (b *buffer) takeLocked(h *lnd.Header) (bufferPart, bool) {
 	return bufferPart{data: b.bytes[offset:][:length], offset: offset, requested: int(requested)}, true
 }
 
-// lendLocked gives a message its part of the buffer, until takeBack.
-func (b *buffer) lendLocked(m *message, a *arrival, part bufferPart) {
-	h, kind := a.header, EventPut
-	if h.Type == lnd.Get {
-		kind = EventGet
-	}
-	m.buffer, m.Data = b, part.data
-	m.event = Event{
-		Kind: kind, Handle: b.handle(), Data: part.data, From: a.sender(), To: h.Dst, Source: h.Src.NID, Portal: h.Portal, MatchBits: h.MatchBits,
-		HeaderData: h.HeaderData, Offset: part.offset, Requested: part.requested, Partition: a.lane.partition.id(), via: a.lane.link,
-	}
-	b.users.Push(&m.bufferNode, m)
+// holdLocked begins a peer's use of a part of the buffer, and describes that in e.
+func (b *buffer) holdLocked(e *Event, a *arrival, part *bufferPart) {
+	h := a.Header
 	b.holds++
+	e.Kind, e.Handle, e.Data = EventPut, b.handle(), part.data
+	if h.Type == lnd.Get {
+		e.Kind = EventGet
+	}
+	e.From, e.To, e.Source = a.sender(), h.Dst, h.Src.NID
+	e.Portal, e.MatchBits, e.HeaderData = h.Portal, h.MatchBits, h.HeaderData
+	e.Offset, e.Requested = part.offset, part.requested
+	e.Partition, e.via = a.lane.partition.id(), a.lane.link
 }
 
-// takeBack makes the event of a message that has ended. The caller passes d to deliver. A nil buffer has no events.
+// lendLocked gives a message its part of the buffer, until takeBack.
+func (b *buffer) lendLocked(m *message, a *arrival, part *bufferPart) {
+	m.buffer, m.Data = b, part.data
+	b.holdLocked(&m.event, a, part)
+	b.users.Push(&m.bufferNode, m)
+}
+
+// takeBack makes the event of a message that has ended. The caller passes d to deliver.
 func (b *buffer) takeBack(m *message, err error, d *delivery) {
-	if b == nil {
-		return
-	}
 	d.event = m.event
 	if err != nil {
 		d.event.Err, d.event.Data = err, nil
 	}
 	b.stripe.mu.Lock()
-	defer b.stripe.mu.Unlock()
 	m.bufferNode.Remove()
+	b.endUseLocked(d)
+	b.stripe.mu.Unlock()
+}
+
+// endUseLocked readies the event of a peer's operation for deliver.
+func (b *buffer) endUseLocked(d *delivery) {
 	d.handler = b.handler
 	// A buffer that ends with room left gets an event of its own, which says why.
 	if b.space.Exhausted() && b.holds == 1 {
@@ -153,33 +161,29 @@ func (b *buffer) takeBack(m *message, err error, d *delivery) {
 	}
 }
 
-// deliver runs the handler. The message keeps its hold until the handler returns, so that the event marked Last comes after all others.
+// deliver runs the handler. The operation keeps its hold until the handler returns, so that the event marked Last comes after all others.
 func (b *buffer) deliver(d *delivery) {
-	if b == nil {
-		return
-	}
 	e := b.stripe.engine
 	d.run(e)
-	if !d.event.Last {
-		b.unhold(d)
+	if !d.event.Last && b.unhold(d) {
 		d.run(e)
 	}
 }
 
-// unhold drops one hold. If that ends the buffer, it puts the last event in d, and otherwise it clears d's handler.
-func (b *buffer) unhold(d *delivery) {
-	b.stripe.mu.Lock()
-	defer b.stripe.mu.Unlock()
+// unhold drops one hold. If that ends the buffer, it puts the last event in d.
+func (b *buffer) unhold(d *delivery) (ended bool) {
+	s := b.stripe
+	s.mu.Lock()
 	b.holds--
-	if b.open || b.holds > 0 {
-		d.handler = nil
-		return
+	if ended = !b.open && b.holds == 0; ended {
+		d.handler, d.event = b.handler, Event{Kind: EventDetached, Last: true, Handle: b.handle(), Err: b.err, Partition: b.partition}
+		if b.err == nil {
+			d.event.Data = b.bytes[:0]
+		}
+		b.freeLocked()
 	}
-	d.handler, d.event = b.handler, Event{Kind: EventDetached, Last: true, Handle: b.handle(), Err: b.err, Partition: b.partition}
-	if b.err == nil {
-		d.event.Data = b.bytes[:0]
-	}
-	b.freeLocked()
+	s.mu.Unlock()
+	return ended
 }
 
 // shutLocked stops further messages from finding the buffer.
@@ -265,6 +269,6 @@ func (b *buffer) fail(cause error, grace time.Duration, applies func() bool) (d 
 			return nil, false
 		}, nil)
 	}
-	b.unhold(&d)
+	b.unhold(&d) // d stays blank while the buffer is in use
 	return d, true
 }

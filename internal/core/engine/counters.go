@@ -111,13 +111,13 @@ func increment[K ~string](counts *map[K]uint64, key K, by uint64) {
 // countLocked books a message for its peer, its interface and, unless it is forwarded, the node.
 func (l *lane) countLocked(forwarded bool, count func(*Traffic)) {
 	count(&l.traffic)
-	count(l.niTraffic)
+	count(&l.share.traffic)
 	if !forwarded {
 		count(&l.partition.stats.Traffic)
 	}
 }
 
-func (m *outbound) countSentLocked(result lnd.Result) {
+func (m *outbound) countSentLocked(result *lnd.Result) {
 	length := uint64(m.Header.Length)
 	m.lane.countLocked(m.transit != nil, func(t *Traffic) {
 		t.Sent.add(m.Header.Type)
@@ -145,15 +145,25 @@ func countServed(m *inbound, t *Traffic) {
 	t.SentBytes += uint64(len(m.Data))
 }
 
-// countGet books a GET that gets a REPLY. It has no inbound message.
-func (a *arrival) countGet() {
+// count books an arrival that needs no inbound message, of which length bytes were stored.
+func (a *arrival) count(length int) {
 	l := a.lane
-	if l.link != nil && !a.hop.IsUser() {
+	isWithNode := l.link != nil && !a.From.IsUser()
+	if isWithNode && l.lacksHealth() {
 		l.heal(true)
 	}
 	l.partition.mu.Lock()
-	defer l.partition.mu.Unlock()
-	l.countLocked(false, func(t *Traffic) { t.Received.Get++ })
+	if isWithNode {
+		l.startWatchLocked() // which keeps the clock current, so that the link's next arrival is timed rightly
+	}
+	if a.foreign {
+		l.partition.transits++
+	}
+	l.countLocked(a.foreign, func(t *Traffic) {
+		t.Received.add(a.Header.Type)
+		t.ReceivedBytes += uint64(length)
+	})
+	l.partition.mu.Unlock()
 }
 
 func (l *lane) countDrop(h *lnd.Header, cause DropCause) {
@@ -166,23 +176,21 @@ func (l *lane) countDrop(h *lnd.Header, cause DropCause) {
 	})
 }
 
-// countOperationLocked books the end of an operation. The caller holds the operation's lock too.
-func (p *partition) countOperationLocked(op *operation, took time.Duration) {
-	if op.err != nil {
-		if op.resends > 0 {
-			p.stats.FailedResends++
-		}
+// countLocked books the end of an operation.
+func (op *operation) countLocked() {
+	p := op.partition
+	switch {
+	case op.resends > 0 && op.err != nil:
+		p.count(func(s *Stats) { s.FailedResends++ })
+	case op.resends > 0:
+		p.count(func(s *Stats) { s.SuccessfulResends++ })
+	}
+	if op.err != nil || !p.engine.config.Latencies {
 		return
 	}
-	if op.resends > 0 {
-		p.stats.SuccessfulResends++
-	}
-	if !p.engine.config.Latencies {
-		return
-	}
-	if op.request.Type == lnd.Put {
-		p.puts.add(took)
+	if took := p.engine.Clock.Read() - op.began; op.request.Type == lnd.Put {
+		p.operations.puts.add(took)
 	} else {
-		p.gets.add(took)
+		p.operations.gets.add(took)
 	}
 }

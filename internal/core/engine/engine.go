@@ -5,7 +5,7 @@
 // partitions share none. What is global is read from a [paths.Topology] without a lock.
 // Locks are taken in this order, and never two of one kind:
 //
-//	an operation or a router's claim → a stripe → a partition
+//	a partition's operations, or a router's claim → a stripe → a pool of credits → a partition
 //
 // Handlers are called, and credits returned, under none of these. Drivers are never called under a
 // stripe's or a partition's. The engine logs nothing and pings nobody: it tells its [Monitor].
@@ -79,7 +79,7 @@ type Engine struct {
 func New(config Config) *Engine {
 	e := &Engine{
 		config: config, instance: config.World.Uint64() >> 1,
-		Pools: forward.NewPools(config.Regions, config.Partitions), Clock: sched.NewClock(config.World), Faults: Faults{world: config.World},
+		Pools: forward.NewPools(config.Regions), Clock: sched.NewClock(config.World), Faults: Faults{world: config.World},
 		later: sched.NewWorker(config.World), drained: make(chan struct{}, 1),
 	}
 	e.Peers = netstate.NewDirectory(config.Partitions, netstate.Wiring{Policy: paths.Rules(nil)}, e.resetPeerTraffic)
@@ -116,7 +116,7 @@ func (e *Engine) Abort() {
 	e.closed.Store(true)
 	abort := func(h Handle) { h.abort(lnd.ErrClosed) }
 	for _, p := range e.partitions {
-		container.Walk(&p.operations, &p.mu, func(op *operation) (Handle, bool) { return op.handle(), true }, abort)
+		container.Walk(&p.operations.all, &p.operations.mu, func(op *operation) (Handle, bool) { return op.handle(), true }, abort)
 	}
 	for s := range e.buffers.stripes() {
 		container.Walk(&s.buffers, &s.mu, func(b *buffer) (Handle, bool) { return b.handle(), true }, abort)

@@ -61,15 +61,16 @@ type delivery struct {
 
 // run calls the handler, apart from the others of the event's partition.
 func (d *delivery) run(e *Engine) {
-	if d.handler == nil {
-		return
+	switch {
+	case d.handler == nil:
+	case d.event.Partition == 0: // it only wakes a caller who blocks
+		d.handler(d.event)
+	default:
+		handling := &e.partitions[d.event.Partition-1].handling
+		handling.Lock()
+		d.handler(d.event)
+		handling.Unlock()
 	}
-	if isForProgram := d.event.Partition > 0; isForProgram {
-		p := e.partitions[d.event.Partition-1]
-		p.handling.Lock()
-		defer p.handling.Unlock()
-	}
-	d.handler(d.event)
 }
 
 // runLater keeps a handler off the stack of a caller who may hold locks of its own. It releases the hold on the engine's

@@ -147,13 +147,15 @@ func (l *lane) recallQueued() {
 	l.recalled = status.Losses
 }
 
-// lostMeanwhile returns the link's failure, if the link was lost after the message was made and shouldRecallQueue holds.
+// lostMeanwhile returns the link's failure, if the link was lost after the message was made and the message is not to wait for a new connection.
+// A request whose caller retries never waits: its peer may have restarted, and a stock node would hold it and its credit for ever.
 func (m *outbound) lostMeanwhile() error {
 	if !m.isWithNode() {
 		return nil
 	}
 	status := m.lane.link.Status()
-	if status.Losses == m.losses || !m.lane.partition.engine.shouldRecallQueue(m.lane.link, status) {
+	mayWait := m.resendClass != callerRetries && !m.lane.partition.engine.shouldRecallQueue(m.lane.link, status)
+	if status.Losses == m.losses || mayWait {
 		return nil
 	}
 	return status.Failure

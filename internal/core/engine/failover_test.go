@@ -107,7 +107,7 @@ func TestARepeatableGetWhoseReplyBreaksOffIsAskedAgain(t *testing.T) {
 		r.Set(testnet.Swallows, peer0, peer1)
 		get := r.Fetch(peer0, lnet.GetOptions{Repeatable: true, Exact: true})
 		lost := &lnd.ConnError{Peer: peer0, Stage: lnd.StageEstablished, Err: testnet.ErrBroken}
-		r.Begin(peer0, testnet.ResponseTo(&r.Sent(peer0)[0].Header)).Owner.Done(lnd.Result{Err: lost})
+		r.Begin(peer0, testnet.ResponseTo(&r.Sent(peer0)[0].Header)).Owner.Done(lnd.Result{Err: lost}, nil)
 		reply := testnet.ResponseTo(&r.Sent(peer1)[0].Header)
 		refusal := reply
 		refusal.Type, refusal.Length = lnd.Ack, 0
@@ -349,7 +349,7 @@ func TestAFailedTransferGivesNoHealthBack(t *testing.T) {
 		r.Set(testnet.Swallows, peer0)
 		arriving := r.Begin(peer0, testnet.Message(lnd.Put, peer0, own0, 0))
 		testnet.Must(t, r.SetHealth(peer0, 500))
-		arriving.Owner.Done(lnd.Result{Err: testnet.ErrBroken})
+		arriving.Owner.Done(lnd.Result{Err: testnet.ErrBroken}, nil)
 		testnet.Want(t, "the peer's health", r.NI(peer0).Health.Value, 500)
 	})
 }
@@ -410,5 +410,19 @@ func TestOnlyAResendCountsAsOne(t *testing.T) {
 		testnet.WantList(t, "successful and failed resends", []uint64{s.SuccessfulResends, s.FailedResends}, 0, 0)
 		r.ResetStats()
 		testnet.Want(t, "the interface's traffic after a reset", r.Interfaces()[1].Traffic, lnet.Traffic{})
+	})
+}
+
+func TestARequestThatItsCallerRetriesDoesNotWaitForANewConnection(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer0)
+		r.Set(testnet.Queues, peer0)
+		for range 8 { // they take all the credits
+			r.Send(peer0, lnet.PutOptions{})
+		}
+		retried, plain := r.Send(peer0, lnet.PutOptions{CallerRetries: true}), r.Send(peer0, lnet.PutOptions{})
+		r.Break(peer0)
+		testnet.WantList(t, "how many events each has had", []int{len(retried.Events()), len(plain.Events())}, 1, 0)
+		testnet.Want(t, "the messages that wait for a new connection", len(r.Held(peer0)), 1)
 	})
 }

@@ -100,6 +100,8 @@ func (fs *Faults) list() []*faultRule {
 	return nil
 }
 
+func (fs *Faults) isEmpty() bool { return len(fs.list()) == 0 }
+
 // Add adds a rule after the others.
 func (fs *Faults) Add(f Fault) error {
 	if err := f.check(); err != nil {
@@ -218,7 +220,7 @@ func (r *faultRule) beginPeriodLocked(w sched.World, start time.Time) {
 
 // injectFault applies the rules to an arrival.
 func (a *arrival) injectFault() DropCause {
-	f := a.lane.partition.engine.Faults.hit(a.lane, a.header, false)
+	f := a.lane.partition.engine.Faults.hit(a.lane, a.Header, false)
 	if f == nil {
 		return ""
 	}
@@ -251,6 +253,6 @@ func (m *outbound) delay(d time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	m.notBefore = p.engine.Clock.Read() + d
-	m.setOutstandingLocked(false)
+	m.clearOutstandingLocked()
 	m.expireAfterLocked(0)
 }

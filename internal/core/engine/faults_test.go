@@ -152,7 +152,7 @@ func TestADelayEndsWithItsMessage(t *testing.T) {
 		testnet.Sleep(time.Second)
 		testnet.Want(t, "it is still held after its buffer was canceled", arriving.Parked.Load(), false)
 		testnet.Want(t, "its connection is reset", len(r.Resets(peer0)), 1)
-		arriving.Owner.Done(lnd.Result{Err: testnet.ErrBroken})
+		arriving.Owner.Done(lnd.Result{Err: testnet.ErrBroken}, nil)
 	})
 }
 

@@ -79,9 +79,15 @@ func blamesPath(err error) bool {
 	return lost || injected || errors.Is(err, ErrTimeout)
 }
 
-// blame books a message if it has failed, and returns its error as the caller should see it. A probe tests one pair of NIDs.
-func (m *message) blame(result lnd.Result, probe bool) error {
-	if result.Err == nil || errors.Is(result.Err, errMoved) {
+// blame books a message if it has failed, and changes its error to what the caller should see. A probe tests one pair of NIDs.
+func (m *message) blame(result *lnd.Result, probe bool) {
+	if result.Err != nil {
+		result.Err = m.bookFailure(*result, probe)
+	}
+}
+
+func (m *message) bookFailure(result lnd.Result, probe bool) error {
+	if errors.Is(result.Err, errMoved) {
 		return result.Err
 	}
 	p, link := m.lane.partition, m.lane.link
@@ -156,10 +162,17 @@ func (m *message) noteSuccess(received, heard bool) {
 	if !m.isWithNode() {
 		return
 	}
-	m.lane.heal(received)
+	if m.lane.lacksHealth() {
+		m.lane.heal(received)
+	}
 	if heard || len(m.Data) > progressBytes {
 		m.lane.hear()
 	}
+}
+
+func (l *lane) lacksHealth() bool {
+	local := l.link.Local
+	return !local.Health.IsFull() || local.HealthExhausted.Load() || !l.link.Remote.State.Health.IsFull()
 }
 
 func (l *lane) heal(received bool) {

@@ -160,7 +160,7 @@ func TestOnlyWhatComesFromAPeerGivesItHealthBack(t *testing.T) {
 			r.Send(peer0, lnet.PutOptions{})
 			testnet.WantList(t, "the interface's and the peer's health after a PUT", []int{r.Interfaces()[1].Health.Value, r.NI(peer0).Health.Value}, 600, 500)
 			ping := testnet.PingFrom(peer0, own0)
-			_, err := r.Receiver(peer0).Receive(user(peer0), &ping)
+			_, err := r.Receiver(peer0).Receive(&lnd.Arrival{From: user(peer0), Header: &ping})
 			testnet.Must(t, err)
 			r.Settle()
 			testnet.WantList(t, "after a user process's ping", []int{r.Interfaces()[1].Health.Value, r.NI(peer0).Health.Value}, 600, 500)

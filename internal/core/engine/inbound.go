@@ -25,8 +25,11 @@ func (a *arrival) newInbound() *inbound {
 		m = new(inbound)
 		m.self = m
 	}
-	m.beginLocked(a.lane, a.hop, a.header)
-	m.resendClass = a.resendClass
+	m.beginLocked(a.lane)
+	m.Hop, m.Header, m.resendClass = a.From, *a.Header, a.resendClass
+	if a.foreign {
+		p.transits++
+	}
 	if a.delay > 0 {
 		m.notBefore = p.engine.Clock.Read() + a.delay
 		m.parkLocked()
@@ -38,7 +41,11 @@ func (a *arrival) newInbound() *inbound {
 // startClockLocked sets the deadline that fits the message's state. None runs while it waits for a router buffer.
 func (m *inbound) startClockLocked() {
 	p := m.lane.partition
-	m.setOutstandingLocked(m.parks == 0)
+	if m.parks == 0 {
+		m.setOutstandingLocked()
+	} else {
+		m.clearOutstandingLocked()
+	}
 	switch {
 	case m.notBefore != 0, m.aborted != nil:
 		m.expireAfterLocked(0)

@@ -20,8 +20,8 @@ type LocalNI struct {
 
 	engine   *Engine
 	ready    chan struct{}
-	linkless *lane      // for the messages that have no link
-	traffic  []*Traffic // by partition, each guarded by its mutex
+	linkless *lane             // for the messages that have no link
+	shares   []*interfaceShare // by partition, each guarded by its mutex
 	revival  atomic.Pointer[[]byte]
 
 	// Only the clock's goroutine touches these: see reclaimCredit.
@@ -31,10 +31,9 @@ type LocalNI struct {
 
 // NewInterface returns an interface without a driver. Peers that connect to it wait until [LocalNI.Ready].
 func (e *Engine) NewInterface(id nid.NID) *LocalNI {
-	ni := &LocalNI{engine: e, ready: make(chan struct{}), traffic: make([]*Traffic, len(e.partitions))}
+	ni := &LocalNI{engine: e, ready: make(chan struct{}), shares: make([]*interfaceShare, len(e.partitions))}
 	ni.NID, ni.Host = id, ni
 	ni.Configure(netstate.LocalSettings{Priorities: netstate.Priorities{Net: -1, NID: -1}})
-	ni.Credits.Spread(len(e.partitions))
 	ni.linkless = ni.newLane(nil, 0, e.partitions[0])
 	return ni
 }
@@ -77,11 +76,8 @@ func (ni *LocalNI) linkTo(id nid.NID) *netstate.Link {
 	return ni.engine.Peers.Link(remote, &ni.Local)
 }
 
-// current returns the lane that takes an arrival from a NID. That is l, unless its peer has been deleted since it connected.
-func (l *lane) current(from nid.NID) *lane {
-	if l.link != nil && l.link.Remote.Peer() != nil {
-		return l
-	}
+// renewed returns the lane that takes l's place, if l has no link or its peer has been deleted since it connected.
+func (l *lane) renewed(from nid.NID) *lane {
 	if link := l.ni.linkTo(from); link != nil {
 		return l.ni.engine.laneAt(link, l.index)
 	}

@@ -7,8 +7,10 @@ import (
 
 	"golang.org/x/sys/cpu"
 
+	"github.com/lnetd/lnetd/credits"
 	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/internal/core/forward"
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
@@ -32,11 +34,13 @@ type lane struct {
 	queuedBytes  uint64
 	traffic      Traffic
 	pace         Pace
-	answers      uint64         // that have come, without those to pings
-	answeredFrom nid.Net        // of the latest
-	niTraffic    *Traffic       // the interface's counters in this partition
+	answers      uint64  // that have come, without those to pings
+	answeredFrom nid.Net // of the latest
+	peerCredits  credits.Cache[credits.Credit]
+	share        *interfaceShare
 	watch        sched.Deadline // set while the lane is busy
 	watchState
+	transitCredits forward.CreditCaches
 
 	_ cpu.CacheLinePad // the next lane in memory is most likely another partition's
 }
@@ -44,20 +48,25 @@ type lane struct {
 // Load implements [netstate.Lane].
 func (l *lane) Load() (sending, awaited int) { return int(l.sending.Load()), int(l.awaited.Load()) }
 
-// paddedTraffic keeps the counters of different partitions in different cache lines.
-type paddedTraffic struct {
-	Traffic
-	_ cpu.CacheLinePad
+// interfaceShare is an interface's state in one partition, whose mutex guards it.
+type interfaceShare struct {
+	traffic Traffic
+	credits credits.Cache[credits.Credit]
+	_       cpu.CacheLinePad
 }
 
 func (ni *LocalNI) newLane(link *netstate.Link, index int, p *partition) *lane {
 	l := &lane{partition: p, ni: ni, link: link, index: index, watchState: watchState{lastSend: -1, lastPut: -1}}
+	l.peerCredits.Init(&p.mu)
+	l.transitCredits.Init(&p.mu)
+
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if ni.traffic[p.index] == nil {
-		ni.traffic[p.index] = &new(paddedTraffic).Traffic
+	if ni.shares[p.index] == nil {
+		ni.shares[p.index] = new(interfaceShare)
+		ni.shares[p.index].credits.Init(&p.mu)
 	}
-	l.niTraffic = ni.traffic[p.index]
+	l.share = ni.shares[p.index]
 	return l
 }
 
@@ -80,7 +89,6 @@ func (e *Engine) laneAt(link *netstate.Link, n int) *lane {
 
 func (e *Engine) addLanes(link *netstate.Link, count int) {
 	ni, home := link.Local.Host.(*LocalNI), e.Peers.Home(link.Remote)
-	link.Remote.State.Credits.Spread(count)
 	e.lanesMu.Lock()
 	defer e.lanesMu.Unlock()
 	lanes := slices.Clone(lanesOf(link))
@@ -95,11 +103,15 @@ func (e *Engine) pickLane(link *netstate.Link, partition PartitionID) *lane {
 	if link == nil {
 		return e.Loopback.linkless
 	}
-	first := e.laneAt(link, 0)
 	lanes := lanesOf(link)
+	if len(lanes) == 0 {
+		return e.laneAt(link, 0)
+	}
+	first := lanes[0].(*lane)
 	if len(lanes) == 1 {
 		return first
 	}
+
 	// The home is not read from the first lane, whose cache lines another core is writing.
 	count, home := len(e.partitions), e.Peers.Home(link.Remote)
 	if i := (int(partition) - 1 - home + count) % count; partition > 0 && i < len(lanes) {
@@ -131,9 +143,11 @@ type waiter struct {
 	to          nid.NID       // the peer that is to answer
 	since       time.Duration // on the engine's clock, as of its last tick
 	movable     bool          // the request could have taken another path
-	isRouteTest bool          // it is the monitor's ping of a node beyond a gateway
+	isLoad      bool          // it is not the monitor's ping of a node beyond a gateway
 	resendClass resendClass
 }
+
+func (w *waiter) isOutstanding() bool { return w.isLoad && w.pid == lnd.DefaultPID }
 
 func (w *waiter) isBuffer() bool {
 	_, is := w.handle.subject.(*buffer)
@@ -148,8 +162,14 @@ func (w *waiter) await(request *outbound, owner Handle) (lost error) {
 	w.lane, w.handle, w.pid, w.to = l, owner, request.Hop.PID, request.Header.Dst.NID
 	w.resendClass, w.movable, w.since = request.resendClass, request.movable, l.partition.engine.Clock.Now()
 	l.waiters.Push(&w.node, w)
-	w.isRouteTest = request.skipsCredits && w.to != request.Hop.NID
-	w.countLocked(l, 1)
+	// A test of a route must neither steer traffic, nor have the gateway pinged too.
+	w.isLoad = !request.skipsCredits || w.to == request.Hop.NID
+	if w.isLoad {
+		l.awaited.Add(1)
+	}
+	if w.isOutstanding() {
+		l.addOutstandingLocked(w.resendClass)
+	}
 	l.partition.mu.Unlock()
 	if status := l.link.Status(); status.Losses != request.losses {
 		return status.Failure
@@ -157,28 +177,23 @@ func (w *waiter) await(request *outbound, owner Handle) (lost error) {
 	return nil
 }
 
-// countLocked adds change (1 or -1) to a lane's load. A test of a route must neither steer traffic, nor have the gateway pinged too.
-func (w *waiter) countLocked(l *lane, change int) {
-	if w.isRouteTest {
-		return
-	}
-	l.awaited.Add(int32(change))
-	if w.pid == lnd.DefaultPID {
-		l.addOutstandingLocked(w.resendClass, change)
+// leave unties w. Only a wait that has ended with its answer says anything of the link.
+func (w *waiter) leave(isAnswered bool) {
+	if w.lane != nil {
+		w.lane.removeWaiter(w, isAnswered)
 	}
 }
 
-// leave unties w. Only a wait that has ended with its answer says anything of the link.
-func (w *waiter) leave(isAnswered bool) {
-	l := w.lane
-	if l == nil {
-		return
-	}
+func (l *lane) removeWaiter(w *waiter, isAnswered bool) {
 	w.lane = nil
 	l.partition.mu.Lock()
-	defer l.partition.mu.Unlock()
 	w.node.Remove()
-	w.countLocked(l, -1)
+	if w.isLoad {
+		l.awaited.Add(-1)
+	}
+	if w.isOutstanding() {
+		l.removeOutstandingLocked(w.resendClass)
+	}
 	if isAnswered && w.movable {
 		l.paceLocked(w.since)
 	}
@@ -186,4 +201,5 @@ func (w *waiter) leave(isAnswered bool) {
 		l.answers++
 		l.answeredFrom = w.to.Net()
 	}
+	l.partition.mu.Unlock()
 }

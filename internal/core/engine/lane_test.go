@@ -37,7 +37,7 @@ func TestAPeersConnectionsLieInPartitionsOfTheirOwn(t *testing.T) {
 		for size, want := range map[int][]int{100: {next, next}, 64 << 10: {home, next}} {
 			for range lanes {
 				get := testnet.Message(lnd.Get, peer0, own0, size)
-				_, err := second.Receive(get.Src, &get)
+				_, err := second.Receive(&lnd.Arrival{From: get.Src, Header: &get})
 				testnet.Must(t, err)
 			}
 			r.Settle()

@@ -20,7 +20,9 @@ type heldPut struct {
 	since  time.Duration // on the engine's clock
 }
 
-func (p *heldPut) arrival() arrival { return arrival{lane: p.lane, hop: p.hop, header: &p.header} }
+func (p *heldPut) arrival() arrival {
+	return arrival{Arrival: &lnd.Arrival{From: p.hop, Header: &p.header}, lane: p.lane}
+}
 
 // SetLazy says whether a portal holds unmatched PUTs. Turning that off drops those held.
 func (e *Engine) SetLazy(portal uint32, lazy bool) {
@@ -31,15 +33,15 @@ func (e *Engine) SetLazy(portal uint32, lazy bool) {
 // acceptLazyPut takes a PUT that no buffer matches, if its portal is lazy.
 func (a *arrival) acceptLazyPut() (*inbound, DropCause) {
 	backlog := &a.lane.partition.engine.buffers.backlog
-	if !backlog.IsLazy(a.header.Portal) {
+	if !backlog.IsLazy(a.Header.Portal) {
 		return nil, DropNoMatch
 	}
-	if !backlog.Reserve(a.header.Src.NID, int(a.header.Length)) {
-		a.lane.partition.engine.limitReached(backlogLimit, a.header.Src.NID)
+	if !backlog.Reserve(a.Header.Src.NID, int(a.Header.Length)) {
+		a.lane.partition.engine.limitReached(backlogLimit, a.Header.Src.NID)
 		return nil, DropOverloaded
 	}
 	m := a.newInbound()
-	m.Owner, m.Data = (*lazyPut)(m), make([]byte, a.header.Length)
+	m.Owner, m.Data = (*lazyPut)(m), make([]byte, a.Header.Length)
 	return m, ""
 }
 
@@ -47,10 +49,10 @@ func (a *arrival) acceptLazyPut() (*inbound, DropCause) {
 type lazyPut inbound
 
 // Done implements [lnd.Owner].
-func (p *lazyPut) Done(result lnd.Result) {
+func (p *lazyPut) Done(result lnd.Result, _ *lnd.Batch) {
 	m, e := (*inbound)(p), p.lane.partition.engine
 	held := &heldPut{lane: m.lane, hop: m.Hop, header: m.Header, data: m.Data, since: e.Clock.Read()}
-	result.Err = m.blame(result, false)
+	m.blame(&result, false)
 	m.release(result, func(*inbound, *Traffic) {}) // it counts when a buffer takes it
 	if result.Err != nil {
 		e.buffers.backlog.Release(held.header.Src.NID, len(held.data))
@@ -141,12 +143,11 @@ func (b *buffer) takeHeldAndUnlock() bool {
 		return false
 	}
 	a := p.arrival()
-	m, drop := a.placePutLocked(b)
-	b.stripe.mu.Unlock()
+	m, drop := a.placePutAndUnlock(b)
 	e.buffers.backlog.Release(p.header.Src.NID, len(p.data))
 	if sink := a.conclude(m, drop); sink != nil {
 		copy(sink.Data, p.data)
-		sink.Owner.Done(lnd.Result{})
+		sink.Owner.Done(lnd.Result{}, nil)
 	}
 	return true
 }

@@ -96,7 +96,7 @@ func queueAnswers(r *testnet.Rig, from nid.NID) (count int) {
 	for ; count <= 1<<17 && r.Stats().Drops[lnet.DropOverloaded] == before; count += 1 << 10 {
 		for range 1 << 10 {
 			ping := testnet.PingFrom(from, own0)
-			_, _ = receiver.Receive(ping.Src, &ping)
+			_, _ = receiver.Receive(&lnd.Arrival{From: ping.Src, Header: &ping})
 		}
 	}
 	return count - int(r.Stats().Drops[lnet.DropOverloaded]-before)

@@ -13,6 +13,7 @@ import (
 // loopback is the driver of 0@lo, which also carries what a node sends to its own NIDs.
 type loopback struct {
 	receiver lnd.Receiver
+	arrival  lnd.Arrival
 	world    sched.World
 	running  sync.WaitGroup
 
@@ -37,12 +38,13 @@ func (l *loopback) run() {
 		if m == nil {
 			return
 		}
-		sink, err := l.receiver.Receive(m.Header.Src, &m.Header)
+		l.arrival.From, l.arrival.Header = m.Header.Src, &m.Header
+		sink, err := l.receiver.Receive(&l.arrival)
 		if sink != nil {
 			copy(sink.Data, m.Data)
-			sink.Owner.Done(lnd.Result{})
+			sink.Owner.Done(lnd.Result{}, nil)
 		}
-		m.Owner.Done(lnd.Result{Err: err})
+		m.Owner.Done(lnd.Result{Err: err}, nil)
 	}
 }
 
@@ -59,7 +61,7 @@ func (l *loopback) next() *lnd.Message {
 	return l.queue.Pop()
 }
 
-func (l *loopback) Send(m *lnd.Message) error {
+func (l *loopback) Send(m *lnd.Message, _ *lnd.Batch) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed {

@@ -93,7 +93,7 @@ func (t *bufferTable) stripes() iter.Seq[*stripe] {
 
 // lockMatch returns the first buffer that takes a PUT or GET, with its stripe locked, or nil.
 func (a *arrival) lockMatch() *buffer {
-	t, h, own := &a.lane.partition.engine.buffers, a.header, a.lane.partition.index
+	t, h, own := &a.lane.partition.engine.buffers, a.Header, a.lane.partition.index
 	if h.Portal >= portals.Count {
 		return nil
 	}
@@ -144,7 +144,7 @@ func (b *buffer) takesLocked(h *lnd.Header) bool {
 
 // sender names the source of a PUT or GET by its primary NID. A user process has only the NID that it has dialed from.
 func (a *arrival) sender() lnd.Process {
-	from, link := a.header.Src, a.lane.link
+	from, link := a.Header.Src, a.lane.link
 	if link == nil || from.IsUser() {
 		return from
 	}

@@ -21,6 +21,7 @@ type message struct {
 	lane     *lane
 	deadline sched.Deadline // guarded by the partition's mutex
 	messageState
+	event Event // for the handler of its buffer
 }
 
 // messageState is the part of a message that is reset for reuse.
@@ -31,7 +32,6 @@ type messageState struct {
 	buffer    *buffer
 
 	bufferNode container.Node[*message] // guarded by the buffer's stripe
-	event      Event                    // for the buffer's handler
 
 	// Guarded by the partition's mutex.
 	outstanding bool // the message is counted in its lane's outstanding (watch.go)
@@ -43,8 +43,8 @@ type messageState struct {
 	ended       bool
 }
 
-func (m *message) beginLocked(l *lane, hop lnd.Process, h *lnd.Header) {
-	m.lane, m.Hop, m.Header = l, hop, *h
+func (m *message) beginLocked(l *lane) {
+	m.lane = l
 	stats := &l.partition.stats
 	stats.Messages++
 	stats.MaxMessages = max(stats.MaxMessages, stats.Messages)
@@ -54,7 +54,7 @@ func (m *message) beginLocked(l *lane, hop lnd.Process, h *lnd.Header) {
 func (m *message) endLocked() bool {
 	p := m.lane.partition
 	m.ended = true
-	m.setOutstandingLocked(false)
+	m.clearOutstandingLocked()
 	p.deadlines.StopLocked(&m.deadline)
 	p.stats.Messages--
 	if p.stats.Messages == 0 && p.engine.closed.Load() {
@@ -63,6 +63,7 @@ func (m *message) endLocked() bool {
 	if m.noRecycle || m.deadline.HasFired() {
 		return false
 	}
+	m.event.Data = nil
 	m.messageState, m.Data, m.Stale, m.FullSize = messageState{}, nil, false, false
 	return true
 }
@@ -71,15 +72,17 @@ func (m *message) endLocked() bool {
 // Only such a message shows whether the link is healthy.
 func (m *message) isWithNode() bool { return m.lane.link != nil && !m.Hop.IsUser() }
 
-func (m *message) setOutstandingLocked(outstanding bool) {
-	if outstanding == m.outstanding || !m.isWithNode() {
-		return
+func (m *message) setOutstandingLocked() {
+	if !m.outstanding && m.isWithNode() {
+		m.outstanding = true
+		m.lane.addOutstandingLocked(m.resendClass)
 	}
-	m.outstanding = outstanding
-	if outstanding {
-		m.lane.addOutstandingLocked(m.resendClass, 1)
-	} else {
-		m.lane.addOutstandingLocked(m.resendClass, -1)
+}
+
+func (m *message) clearOutstandingLocked() {
+	if m.outstanding {
+		m.outstanding = false
+		m.lane.removeOutstandingLocked(m.resendClass)
 	}
 }
 

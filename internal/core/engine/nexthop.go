@@ -13,48 +13,46 @@ import (
 // wantedGap is the least time between two notices that messages come for a next hop that is down.
 const wantedGap = time.Second
 
-// admitDestination makes a neighbour known for whom a message has come.
-func (a *arrival) admitDestination() DropCause {
-	e, to := a.lane.partition.engine, a.header.Dst.NID
+// admitDestination makes a neighbour known for whom a message has come, and returns it.
+func (a *arrival) admitDestination() (*netstate.Remote, DropCause) {
+	e, to := a.lane.partition.engine, a.Header.Dst.NID
 	if !e.Topology().HasNet(to.Net()) {
-		return ""
+		return nil, ""
 	}
-	_, err := e.Peers.GetUnverified(to, a.lane.link.Remote)
+	known, err := e.Peers.GetUnverified(to, a.lane.link.Remote)
 	switch {
 	case err == nil:
-		return ""
+		return known, ""
 	case errors.Is(err, peers.ErrFull):
-		e.limitReached(PeerTableLimit, a.hop.NID)
+		e.limitReached(PeerTableLimit, a.From.NID)
 	default:
-		e.limitReached(strangersLimit, a.hop.NID)
+		e.limitReached(strangersLimit, a.From.NID)
 	}
-	return DropOverloaded
+	return nil, DropOverloaded
 }
 
-// nextHop chooses the way on for a message in transit. The first sender has chosen among the destination's NIDs,
-// so only the last router takes another, and only if the named one is down.
-func (e *Engine) nextHop(h *lnd.Header, avoid *netstate.Link) (paths.Path, bool) {
+// chooseOnward sets the way on for a message in transit, and reports whether there is one. The first sender has chosen among the
+// destination's NIDs, so only the last router takes another, and only if the named one is down.
+// known is the destination's entry in the peer table, if the caller has it.
+func (e *Engine) chooseOnward(onward *paths.Path, h *lnd.Header, known *netstate.Remote, avoid *netstate.Link) (found bool) {
 	request := paths.Request{To: h.Dst.NID, Exact: true, AnySource: true, Avoid: avoid}
-	named, err := e.Choose(request)
-	found := err == nil && named.Link != nil
-	if h.Dst.IsUser() {
-		return named, found
+	found = e.choose(onward, &request, known) == nil && onward.Link != nil
+	if h.Dst.IsUser() || (found && isUp(onward.Link)) {
+		return found
 	}
-	if found && isUp(named.Link) {
-		return named, true
-	}
-	if found && named.Link.Status().Phase == netstate.Unreachable {
-		e.noteWanted(named.Link)
+	if found && onward.Link.Status().Phase == netstate.Unreachable {
+		e.noteWanted(onward.Link)
 	}
 	if e.Topology().HasNet(h.Dst.NID.Net()) {
 		request.Exact = false
 		other, err := e.Choose(request)
 		isDirect := err == nil && other.Link != nil && other.Link.Remote.NID == other.To
 		if isDirect && isUp(other.Link) {
-			return other, true
+			*onward = other
+			return true
 		}
 	}
-	return named, found
+	return found
 }
 
 func isUp(l *netstate.Link) bool {

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,22 +16,21 @@ import (
 	"github.com/lnetd/lnetd/lnd"
 )
 
-// operation is a PUT or GET of ours. It stays in the partition of its first request. A resend or
-// the response may be in another, so the operation has a lock of its own.
+// operation is a PUT or GET of ours. It stays in the partition of its first request.
 type operation struct {
 	partition *partition
-	done      chan Event // for a caller who blocks
-	wake      Handler    // sends to done
+	mu        *lock.Mutex // guards all operations of the partition
+	done      chan Event  // for a caller who blocks
+	wake      Handler     // sends to done
+	batch     lnd.Batch   // that caller's
 
-	// Guarded by the partition's mutex. The id changes only under both that mutex and mu.
-	id       uint64 // 0 once it has ended
-	node     container.Node[*operation]
-	deadline sched.Deadline
-
-	mu            lock.Mutex
+	id            uint64 // 0 once it has ended
+	node          container.Node[*operation]
+	deadline      sched.Deadline
 	answerBuffers []Handle
 	answerSpace   [2]Handle // backs answerBuffers for an RPC's two buffers (reply and bulk), in the operation's own cache lines
 	waiter        waiter
+	request       Request
 	operationState
 
 	_ cpu.CacheLinePad
@@ -40,7 +38,6 @@ type operation struct {
 
 // operationState is the part of an operation that is reset for reuse.
 type operationState struct {
-	request   Request
 	handler   Handler
 	target    lnd.Process // as the latest request names it
 	sending   *outbound   // the request, until it has ended
@@ -55,13 +52,8 @@ type operationState struct {
 }
 
 func (p *partition) newOperation() *operation {
-	p.mu.Lock()
-	op := p.freeOperations.get()
-	p.mu.Unlock()
-	if op == nil {
-		op = &operation{partition: p, done: make(chan Event, 1)}
-		op.wake = func(e Event) { op.done <- e }
-	}
+	op := &operation{partition: p, mu: &p.operations.mu, done: make(chan Event, 1), batch: lnd.Batch{OfCaller: true}}
+	op.wake = func(e Event) { op.done <- e }
 	return op
 }
 
@@ -88,12 +80,11 @@ func (e *Engine) lockAwaiting(h lnd.Handle) *operation {
 	if index >= uint64(len(e.partitions)) {
 		return nil
 	}
-	p := e.partitions[index]
-	p.mu.Lock()
-	op := p.awaiting.find(h.Object)
-	p.mu.Unlock()
-	if op == nil || !op.lockIfIs(h.Object) {
-		return nil
+	all := &e.partitions[index].operations
+	all.mu.Lock()
+	op := all.awaiting.find(h.Object)
+	if op == nil {
+		all.mu.Unlock()
 	}
 	return op
 }
@@ -108,30 +99,42 @@ func (op *operation) lockIfIs(id uint64) bool {
 	return true
 }
 
-// beginLocked enters the operation in its partition. Without a handler, its event goes to the caller that blocks in wait.
-func (op *operation) beginLocked(r *Request, answers []Handle, handler Handler) error {
-	p, e := op.partition, op.partition.engine
-	op.request, op.handler = *r, handler
-	op.answerBuffers = append(op.answerSpace[:0], answers...)
+// beginLocked makes an operation. Without a handler, its event goes to the caller that blocks in wait.
+func (p *partition) beginLocked(r *Request, answers []Handle, handler Handler) (*operation, error) {
+	e, all := p.engine, &p.operations
+	if e.closed.Load() {
+		return nil, lnd.ErrClosed
+	}
+	if err := all.quota.take(e); err != nil {
+		return nil, err
+	}
+	op := all.free.get()
+	if op == nil {
+		op = p.newOperation()
+	}
+
+	all.lastID++
+	op.id, op.handler = all.lastID, handler
+	op.request = *r
+	if r.PID == 0 {
+		op.request.PID = lnd.DefaultPID
+	}
+	if r.Timeout == 0 {
+		op.request.Timeout = e.timeout()
+	}
+	op.answerBuffers = op.answerSpace[:0]
+	for _, h := range answers { //nolint:staticcheck // appending them at once is a call into the runtime, even for none
+		op.answerBuffers = append(op.answerBuffers, h)
+	}
 	if e.config.Latencies {
 		op.began = e.Clock.Read()
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if e.closed.Load() {
-		return lnd.ErrClosed
-	}
-	if err := p.quota.take(e); err != nil {
-		return err
-	}
-	p.lastID++
-	op.id = p.lastID
-	p.operations.Push(&op.node, op)
-	p.deadlines.SetLocked(&op.deadline, op, cmp.Or(r.Timeout, e.timeout()))
+	all.all.Push(&op.node, op)
+	all.deadlines.SetLocked(&op.deadline, op, op.request.Timeout)
 	if r.Answered {
-		p.awaiting.add(op)
+		all.awaiting.add(op)
 	}
-	return nil
+	return op, nil
 }
 
 // awaitAnswersLocked ties the operation, and the buffers that its target is to use, to the lane of a request that has left.
@@ -160,12 +163,12 @@ func (op *operation) shutLocked() {
 	op.waiter.leave(op.err == nil)
 }
 
-// endLocked makes the operation's event, once no response is awaited and none of its messages is in progress.
+// endLocked fills a blank d with the operation's event, once no response is awaited and none of its messages is in progress.
 func (op *operation) endLocked(d *delivery) {
 	if op.open || op.sending != nil || op.receiving != nil {
 		return
 	}
-	d.event = Event{Kind: EventSent, Last: true, Handle: op.handle()}
+	d.event.Kind, d.event.Last, d.event.Handle = EventSent, true, op.handle()
 	if op.request.Type == lnd.Get {
 		d.event.Kind = EventFetched
 	}
@@ -202,29 +205,23 @@ func (op *operation) shortfallLocked() error {
 
 // leaveLocked undoes beginLocked.
 func (op *operation) leaveLocked(recycle bool) {
-	p, e := op.partition, op.partition.engine
-	var took time.Duration
-	if e.config.Latencies {
-		took = e.Clock.Read() - op.began
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.countOperationLocked(op, took)
+	all := &op.partition.operations
+	op.countLocked()
 	if op.request.Answered {
-		p.awaiting.remove(op)
+		all.awaiting.remove(op)
 	}
 	op.node.Remove()
-	p.deadlines.StopLocked(&op.deadline)
-	p.quota.giveBack(e)
-	op.id, op.operationState = 0, operationState{}
+	all.deadlines.StopLocked(&op.deadline)
+	all.quota.giveBack(op.partition.engine)
+	op.id, op.request.Buffer, op.operationState = 0, nil, operationState{}
 	if recycle {
-		p.recycleLocked(op)
+		op.recycleLocked()
 	}
 }
 
-func (p *partition) recycleLocked(op *operation) {
+func (op *operation) recycleLocked() {
 	if !op.deadline.HasFired() {
-		p.freeOperations.put(op, maxFree)
+		op.partition.operations.free.put(op, maxFree)
 	}
 }
 
@@ -241,9 +238,9 @@ func (op *operation) wait(ctx context.Context, h Handle) (int, error) {
 		h.abort(context.Cause(ctx))
 		sched.Block(p.engine.config.World, func() { e = <-op.done })
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.recycleLocked(op)
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	op.recycleLocked()
 	return len(e.Data), e.Err
 }
 
@@ -326,7 +323,7 @@ func (op *operation) answerLost(id uint64, l *lane, cause error) {
 	}
 	op.mu.Unlock()
 	if resend != nil {
-		resend.send()
+		resend.send(nil)
 	}
 	d.runLater(op.partition.engine)
 }

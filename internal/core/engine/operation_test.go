@@ -80,7 +80,7 @@ func TestTheFirstCauseOfAnOperationsEndIsKept(t *testing.T) {
 		testnet.WantErr(t, "while the reply arrives", get.Err(), testnet.ErrPending)
 		testnet.Sleep(time.Second)
 		testnet.Want(t, "resets", len(r.Resets(peer0)), 1)
-		reply.Owner.Done(lnd.Result{Err: testnet.ErrBroken})
+		reply.Owner.Done(lnd.Result{Err: testnet.ErrBroken}, nil)
 		testnet.WantErr(t, "in the end", get.Err(), lnet.ErrCanceled, lnet.ErrUncertain)
 		testnet.Want(t, "missed responses", r.Stats().ResponseTimeouts, 0)
 	})

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"cmp"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/cpu"
@@ -18,63 +17,62 @@ type outbound struct {
 	outboundState
 	laneNode                    container.Node[*outbound] // guarded by the partition's mutex
 	peerTicket, interfaceTicket credits.Ticket[credits.Credit]
-	interfaceCredit             atomic.Uint32 // a stall may take the credit back at any moment
-
-	_ cpu.CacheLinePad
+	_                           cpu.CacheLinePad
 }
 
 type outboundState struct {
-	madeAt        time.Duration // on the engine's clock, as of its last tick
-	timeout       time.Duration // 0 is none
-	owner         Handle        // its operation, if it has one
-	losses        uint32        // the link's Status.Losses when the message was made
-	skipsCredits  bool          // it takes no credits: see Request.SkipsCredits
-	movable       bool          // it could have taken another path
-	checkStandbys bool          // it is the first message of this tick on its lane
-	hasPeerCredit bool          // only the goroutine that is advancing the message uses this
-	isExcess      bool          // it counts in the engine's excessAnswers
+	madeAt          time.Duration // on the engine's clock, as of its last tick
+	timeout         time.Duration // 0 is none
+	owner           Handle        // its operation, if it has one
+	losses          uint32        // the link's Status.Losses when the message was made
+	skipsCredits    bool          // it takes no credits: see Request.SkipsCredits
+	movable         bool          // it could have taken another path
+	checkStandbys   bool          // it is the first message of this tick on its lane
+	hasHandler      bool          // its end may run a program's handler
+	isFunded        bool          // it got its credits when it was made
+	hasPeerCredit   bool          // only the goroutine that is advancing the message uses this
+	interfaceCredit creditState   // guarded by the partition's mutex, since a stall may take the credit back
+	isExcess        bool          // it counts in the engine's excessAnswers
 }
 
-// sendTerms are the fields of an outbound message that others may read as soon as it exists.
-type sendTerms struct {
-	timeout               time.Duration
-	resendClass           resendClass
-	skipsCredits, movable bool
-	owner                 Handle
-	transit               *transit
-}
-
-// newOutbound makes a message. The caller gives it its Owner and its Data.
-func (l *lane) newOutbound(hop lnd.Process, h *lnd.Header, terms *sendTerms) *outbound {
+// lockOutbound locks the lane's partition, and returns a blank message. The caller fills that in, and calls enlistAndUnlock.
+func (l *lane) lockOutbound() *outbound {
 	p := l.partition
 	p.mu.Lock()
-	defer p.mu.Unlock()
 	m := p.freeOutbound.get()
 	if m == nil {
 		m = new(outbound)
 		m.self = m
 	}
-	m.beginLocked(l, hop, h)
-	m.outboundState = outboundState{timeout: terms.timeout, owner: terms.owner, skipsCredits: terms.skipsCredits, movable: terms.movable}
-	m.resendClass, m.transit = terms.resendClass, terms.transit
-	m.Partition, m.Outlet = p.index, nil
-	if m.isWithNode() && hop.PID == lnd.DefaultPID {
-		m.Outlet = &l.outlet
-	}
-	l.outbound.Push(&m.laneNode, m)
-	sending := l.sending.Add(1)
-	l.queuedBytes += uint64(h.Length)
-	m.startClockLocked()
-	if l.link != nil {
-		m.losses = l.link.Status().Losses
-		l.noteSendLocked(m, sending == 1)
-	}
+	m.beginLocked(l)
+	m.outboundState = outboundState{}
 	return m
 }
 
+// enlistAndUnlock puts a new message in its lane, where others can see it, and gives it the credits that are at hand.
+func (m *outbound) enlistAndUnlock() {
+	l, p := m.lane, m.lane.partition
+	m.Partition, m.Outlet = p.index, nil
+	l.outbound.Push(&m.laneNode, m)
+	sending := l.sending.Add(1)
+	l.queuedBytes += uint64(m.Header.Length)
+	if l.link != nil {
+		if m.Hop.PID == lnd.DefaultPID {
+			m.Outlet = &l.outlet
+		}
+		m.losses = l.link.Status().Losses
+		l.noteSendLocked(m, sending == 1)
+		m.Confirm = l.hasSibling && (m.transit != nil || m.Header.Handle == lnd.NoAck())
+		m.takeCachedCreditsLocked()
+	}
+	m.startClockLocked()
+	p.mu.Unlock()
+}
+
+// startClockLocked gives a forwarded message its deadline only once it has its credits, since its endpoints may have longer timeouts than this node.
 func (m *outbound) startClockLocked() {
-	m.setOutstandingLocked(true)
-	if m.timeout != 0 {
+	m.setOutstandingLocked()
+	if m.timeout != 0 && (m.transit == nil || m.interfaceCredit != creditLacking) {
 		m.expireAfterLocked(m.timeout)
 	}
 }
@@ -97,10 +95,10 @@ func (m *outbound) finishLater(result lnd.Result) {
 	p.mu.Lock()
 	m.ended = true // it has nothing left to cut off
 	p.mu.Unlock()
-	p.engine.later.Post(func() { m.Owner.Done(result) })
+	p.engine.later.Post(func() { m.Owner.Done(result, nil) })
 }
 
-// withdraw fails a message if none of it has left. The message is marked noRecycle, or the caller holds its operation's lock.
+// withdraw fails a message if none of it has left. The message is marked noRecycle, or the caller holds the operations' lock.
 func (m *outbound) withdraw(cause error) bool {
 	l := m.lane
 	withdrawn := m.endDelay()
@@ -140,7 +138,7 @@ func (m *outbound) Expire() {
 	}
 	p.mu.Unlock()
 	if resumes {
-		m.takePeerCredit()
+		m.takePeerCredit(nil)
 	} else if !m.withdraw(cause) {
 		m.cutOff()
 	}

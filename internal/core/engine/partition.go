@@ -6,6 +6,7 @@ import (
 	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/internal/base/lock"
 	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/internal/core/forward"
 )
 
 // PartitionID names one of a node's partitions, counted from 1. 0 names none.
@@ -16,27 +17,32 @@ type partition struct {
 	engine *Engine
 	index  int
 
-	handling lock.Mutex // held while a handler runs, and taken under no other lock
+	handling   lock.Mutex // held while a handler runs, and taken under no other lock
+	operations operations
 
-	mu         lock.Mutex
-	deadlines  sched.Wheel
-	operations container.List[*operation]
-	awaiting   operationTable // those that have a response to come
-	lastID     uint64
-	quota      quota
-
-	freeOperations freeList[operation]
-	freeOutbound   freeList[outbound]
-	freeInbound    freeList[inbound]
-	freeTransit    freeList[transit]
-
-	transits  uint64 // that have ever arrived
-	inTransit int
-
-	stats      Stats
-	puts, gets Latencies
+	mu            lock.Mutex
+	deadlines     sched.Wheel
+	freeOutbound  freeList[outbound]
+	freeInbound   freeList[inbound]
+	freeTransit   freeList[transit]
+	routerBuffers forward.BufferCaches
+	transits      uint64 // that have ever arrived
+	inTransit     int
+	stats         Stats
 
 	_ cpu.CacheLinePad
+}
+
+// operations are those of one partition. A resend or a response may be in another, so they have a lock of their own.
+type operations struct {
+	mu         lock.Mutex
+	all        container.List[*operation]
+	awaiting   operationTable // those that have a response to come
+	deadlines  sched.Wheel
+	lastID     uint64
+	quota      quota
+	free       freeList[operation]
+	puts, gets Latencies
 }
 
 func (p *partition) id() PartitionID { return PartitionID(p.index + 1) }
@@ -44,6 +50,8 @@ func (p *partition) id() PartitionID { return PartitionID(p.index + 1) }
 func newPartition(e *Engine, index int) *partition {
 	p := &partition{engine: e, index: index}
 	p.deadlines.Init(e.Clock, &p.mu)
+	p.routerBuffers.Init(&p.mu)
+	p.operations.deadlines.Init(e.Clock, &p.operations.mu)
 	return p
 }
 

@@ -17,7 +17,7 @@ func isPing(h *lnd.Header) bool {
 // noteSideAlive records that another node has reached the interface with a ping, for this node or through it.
 func (a *arrival) noteSideAlive() {
 	ni, e := a.lane.ni, a.lane.partition.engine
-	if t := e.Topology(); !t.Routing || t.IsSelf(a.header.Src.NID) {
+	if t := e.Topology(); !t.Routing || t.IsSelf(a.Header.Src.NID) {
 		return
 	}
 	ni.Pinged.Advance(e.Clock.Read())
@@ -39,7 +39,7 @@ func (ni *LocalNI) SetRevival(description []byte) {
 // answerPing returns the part of the node's description that a ping asks for.
 func (a *arrival) answerPing() []byte {
 	a.notePinger()
-	whole, h := a.lane.partition.engine.PingBuffer(), a.header
+	whole, h := a.lane.partition.engine.PingBuffer(), a.Header
 	if revival := a.lane.ni.revival.Load(); revival != nil {
 		whole = *revival
 	}
@@ -49,12 +49,12 @@ func (a *arrival) answerPing() []byte {
 
 // notePinger records that a neighbour is being told the node's state. A node beyond a router is made known, so that its push is taken.
 func (a *arrival) notePinger() {
-	e, link, from := a.lane.partition.engine, a.lane.link, a.header.Src
+	e, link, from := a.lane.partition.engine, a.lane.link, a.Header.Src
 	switch {
 	case link == nil, from.IsUser():
 		return
-	case from.NID == a.hop.NID:
-		noteCheck(&link.Remote.State, relianceOf(a.header.Handle), e.Clock.Read(), e.Topology().CheckPeriod())
+	case from.NID == a.From.NID:
+		noteCheck(&link.Remote.State, relianceOf(a.Header.Handle), e.Clock.Read(), e.Topology().CheckPeriod())
 	case !e.Topology().IsSelf(from.NID):
 		if _, err := e.Peers.GetUnverified(from.NID, nil); err != nil {
 			e.limitReached(PeerTableLimit, from.NID)
@@ -76,7 +76,7 @@ func noteCheck(s *netstate.State, stated netstate.Reliance, now, period time.Dur
 func (a *arrival) acceptPush() *inbound {
 	a.resendClass = pingOrPush
 	m := a.newInbound()
-	m.Owner, m.Data = (*push)(m), make([]byte, min(a.header.Length, wire.MaxPingSize))
+	m.Owner, m.Data = (*push)(m), make([]byte, min(a.Header.Length, wire.MaxPingSize))
 	return m
 }
 
@@ -84,19 +84,15 @@ func (a *arrival) acceptPush() *inbound {
 type push inbound
 
 // Done implements [lnd.Owner].
-func (p *push) Done(result lnd.Result) {
+func (p *push) Done(result lnd.Result, _ *lnd.Batch) {
 	m := (*inbound)(p)
 	l, hop, h, data := m.lane, m.Hop, m.Header, m.Data
-	result.Err = m.blame(result, false)
+	m.blame(&result, false)
 	m.release(result, countReceived)
 	if result.Err != nil {
 		return
 	}
-	acknowledge := func() {
-		if ack := l.newAck(hop, &h, len(data)); ack != nil {
-			ack.send()
-		}
-	}
+	acknowledge := func() { l.acknowledge(hop, &h, len(data), nil) }
 	e := l.partition.engine
 	peer := e.Peers.Find(h.Src.NID)
 	if peer == nil || l.link == nil || h.Src.IsUser() {

@@ -59,6 +59,14 @@ func (e *Engine) eachPartition(visit func(*partition)) {
 	}
 }
 
+func (e *Engine) eachOperations(visit func(*operations)) {
+	for _, p := range e.partitions {
+		p.operations.mu.Lock()
+		visit(&p.operations)
+		p.operations.mu.Unlock()
+	}
+}
+
 // eachLane calls visit for each of the links' lanes, under its partition's mutex.
 func eachLane(links []*netstate.Link, visit func(*lane)) {
 	for _, link := range links {
@@ -73,10 +81,8 @@ func eachLane(links []*netstate.Link, visit func(*lane)) {
 
 // Stats returns the node's counters.
 func (e *Engine) Stats() (sum Stats) {
-	e.eachPartition(func(p *partition) {
-		sum.merge(&p.stats)
-		sum.Awaiting += uint64(p.awaiting.count)
-	})
+	e.eachPartition(func(p *partition) { sum.merge(&p.stats) })
+	e.eachOperations(func(o *operations) { sum.Awaiting += uint64(o.awaiting.count) })
 	return sum
 }
 
@@ -91,9 +97,9 @@ func (e *Engine) Transits() (arrivals uint64, present int) {
 
 // Latencies returns the times of the node's PUTs and GETs.
 func (e *Engine) Latencies() (puts, gets Latencies) {
-	e.eachPartition(func(p *partition) {
-		puts.merge(&p.puts)
-		gets.merge(&p.gets)
+	e.eachOperations(func(o *operations) {
+		puts.merge(&o.puts)
+		gets.merge(&o.gets)
 	})
 	return puts, gets
 }
@@ -101,8 +107,8 @@ func (e *Engine) Latencies() (puts, gets Latencies) {
 // Traffic returns the interface's counters.
 func (ni *LocalNI) Traffic() (sum Traffic) {
 	ni.engine.eachPartition(func(p *partition) {
-		if t := ni.traffic[p.index]; t != nil {
-			sum.merge(t)
+		if share := ni.shares[p.index]; share != nil {
+			sum.merge(&share.traffic)
 		}
 	})
 	return sum
@@ -148,8 +154,8 @@ func (e *Engine) ResetStats() {
 	e.eachPartition(func(p *partition) {
 		p.stats = Stats{Messages: p.stats.Messages}
 		for _, ni := range nis {
-			if t := ni.traffic[p.index]; t != nil {
-				*t = Traffic{}
+			if share := ni.shares[p.index]; share != nil {
+				share.traffic = Traffic{}
 			}
 		}
 	})

@@ -1,16 +1,5 @@
 package engine
 
-// The steps of a receive, in the order of the functions below:
-//
-//  1. The driver offers a header to Receive, on the goroutine of its connection's partition.
-//  2. screen finds the sender's lane, and applies the access list and the fault rules.
-//  3. A PUT or GET is matched to an attached buffer, and an ACK or REPLY to its operation.
-//     A GET is answered here. transit.go forwards a message for another node.
-//  4. The driver stores the payload in the message that Receive returns.
-//  5. The driver calls Done, which counts the message, sends the ACK and runs the handler.
-//
-// A message that matches no buffer or operation is counted and dropped, unless a lazy portal holds it (lazy.go).
-
 import (
 	"fmt"
 	"time"
@@ -19,19 +8,32 @@ import (
 	"github.com/lnetd/lnetd/lnd"
 )
 
-// arrival is an incoming message of which the driver has offered only the header so far.
+// The steps of a receive, in the order of the functions below:
+//
+//  1. The driver offers a header to Receive, on the goroutine of its connection's partition.
+//  2. screen finds the sender's lane, and applies the access list and the fault rules.
+//  3. A PUT or GET is matched to an attached buffer, and an ACK or REPLY to its operation.
+//     A GET is answered here. transit.go forwards a message for another node.
+//  4. A payload that has arrived whole is copied at once. For any other, Receive returns a message, in which the driver stores it.
+//  5. Then, or when the driver calls Done, the message is counted, its ACK is sent and the handler runs.
+//
+// A message that matches no buffer or operation is counted and dropped, unless a lazy portal holds it (lazy.go).
+
+// arrival is an incoming message that the driver is offering.
 type arrival struct {
+	*lnd.Arrival
 	lane        *lane
-	hop         lnd.Process
-	header      *lnd.Header
 	foreign     bool          // the destination is another node
 	delay       time.Duration // how long a fault rule holds the message
 	resendClass resendClass
 }
 
+// isReady reports whether the payload can be stored now.
+func (a *arrival) isReady() bool { return a.Whole && a.delay == 0 }
+
 // Receive implements [lnd.Receiver].
-func (l *lane) Receive(from lnd.Process, h *lnd.Header) (*lnd.Message, error) {
-	a := arrival{lane: l, hop: from, header: h}
+func (l *lane) Receive(offered *lnd.Arrival) (*lnd.Message, error) {
+	a := arrival{Arrival: offered, lane: l}
 	drop, err := a.screen()
 	if err != nil {
 		return nil, err
@@ -43,41 +45,29 @@ func (l *lane) Receive(from lnd.Process, h *lnd.Header) (*lnd.Message, error) {
 	return a.conclude(m, drop), nil
 }
 
-// ServeGet implements [lnd.Receiver].
-func (l *lane) ServeGet(from lnd.Process, h *lnd.Header) (*lnd.Message, error) {
-	a := arrival{lane: l, hop: from, header: h}
-	drop, err := a.screen()
-	if err != nil {
-		return nil, err
-	}
-	var m *inbound
-	if drop == "" {
-		m, drop = a.acceptDirectGet()
-	}
-	return a.conclude(m, drop), nil
-}
-
 // screen returns a cause to drop the arrival, if its header alone gives one. An error ends the connection.
 func (a *arrival) screen() (DropCause, error) {
 	ni := a.lane.ni
-	e, t, h := ni.engine, ni.engine.Topology(), a.header
-	if a.hop.IsUser() {
-		h.Src = a.hop
+	e, t, h := ni.engine, ni.engine.Topology(), a.Header
+	if a.From.IsUser() {
+		h.Src = a.From
 	}
 	if ni != e.Loopback {
 		a.foreign = h.Dst.NID != ni.NID
 		if a.foreign && (h.Dst.NID.Net() == ni.NID.Net() || t.IsSelf(h.Dst.NID)) {
 			return "", lnd.Misaddressed.Because(fmt.Errorf("a message for %v arrived at %v", h.Dst.NID, ni.NID))
 		}
-		a.lane = a.lane.current(a.hop.NID)
+		if link := a.lane.link; link == nil || link.Remote.Peer() == nil {
+			a.lane = a.lane.renewed(a.From.NID)
+		}
 		if a.lane.link == nil {
 			return DropOverloaded, nil
 		}
-		if !a.hop.IsUser() {
+		if !a.From.IsUser() {
 			a.lane.hear()
 		}
 	}
-	relayed := a.lane.link != nil && h.Src.NID != a.hop.NID
+	relayed := a.lane.link != nil && h.Src.NID != a.From.NID
 	routed := relayed && !t.HasNet(h.Src.NID.Net())
 	switch {
 	case e.closed.Load():
@@ -94,25 +84,30 @@ func (a *arrival) screen() (DropCause, error) {
 	if routed && !a.foreign {
 		a.touchSource()
 	}
+	if e.Faults.isEmpty() {
+		return "", nil
+	}
 	return a.injectFault(), nil
 }
 
 // isAsymmetric applies drop_asym_route, which concerns only the messages for this node.
 func (a *arrival) isAsymmetric() bool {
 	t := a.lane.partition.engine.Topology()
-	return t.Tunables.DropAsymmetricRoute && !a.foreign && !t.Routes.LeadsThrough(a.header.Src.NID.Net(), a.lane.link.Remote)
+	return t.Tunables.DropAsymmetricRoute && !a.foreign && !t.Routes.LeadsThrough(a.Header.Src.NID.Net(), a.lane.link.Remote)
 }
 
 // touchSource keeps a sender beyond a gateway from ageing out of the peer table, since it has no connection to keep it there.
 func (a *arrival) touchSource() {
-	if source := a.lane.partition.engine.Peers.Find(a.header.Src.NID); source != nil {
+	if source := a.lane.partition.engine.Peers.Find(a.Header.Src.NID); source != nil {
 		source.Touch()
 	}
 }
 
 // accept returns the message that takes the payload, if there is one, or says why to drop the arrival.
 func (a *arrival) accept() (*inbound, DropCause) {
-	switch h := a.header; {
+	switch h := a.Header; {
+	case a.Direct:
+		return a.acceptDirectGet()
 	case a.foreign:
 		return a.acceptTransit()
 	case h.Type == lnd.Put && isPing(h):
@@ -131,30 +126,48 @@ func (a *arrival) acceptPut() (*inbound, DropCause) {
 	if b == nil {
 		return a.acceptLazyPut()
 	}
-	defer b.stripe.mu.Unlock()
-	return a.placePutLocked(b)
+	return a.placePutAndUnlock(b)
 }
 
-func (a *arrival) placePutLocked(b *buffer) (*inbound, DropCause) {
-	part, ok := b.takeLocked(a.header)
+// placePutAndUnlock gives a PUT its part of a buffer whose stripe the caller has locked.
+func (a *arrival) placePutAndUnlock(b *buffer) (*inbound, DropCause) {
+	s, wantsAck := b.stripe, !b.noAck
+	part, ok := b.takeLocked(a.Header)
 	if !ok {
+		s.mu.Unlock()
 		return nil, DropNoRoom
 	}
-	m := a.newInbound()
-	m.Owner, m.wantsAck = (*put)(m), !b.noAck
-	b.lendLocked(&m.message, a, part)
-	return m, ""
+	if !a.isReady() {
+		m := a.newInbound()
+		m.Owner, m.wantsAck = (*put)(m), wantsAck
+		b.lendLocked(&m.message, a, &part)
+		s.mu.Unlock()
+		return m, ""
+	}
+
+	var d delivery
+	b.holdLocked(&d.event, a, &part)
+	copy(part.data, a.Payload)
+	b.endUseLocked(&d)
+	s.mu.Unlock()
+
+	a.count(len(part.data))
+	if wantsAck {
+		a.lane.acknowledge(a.From, a.Header, len(part.data), a.Batch)
+	}
+	b.deliver(&d)
+	return nil, ""
 }
 
 // findSource returns what a GET asks for. If an attached buffer holds the data, it is returned with its stripe locked.
 func (a *arrival) findSource() (b *buffer, part bufferPart, drop DropCause) {
-	if isPing(a.header) {
+	if isPing(a.Header) {
 		return nil, bufferPart{data: a.answerPing()}, ""
 	}
 	if b = a.lockMatch(); b == nil {
 		return nil, part, DropNoMatch
 	}
-	part, ok := b.takeLocked(a.header)
+	part, ok := b.takeLocked(a.Header)
 	if !ok {
 		b.stripe.mu.Unlock()
 		return nil, part, DropNoRoom
@@ -172,16 +185,16 @@ func (a *arrival) answerGet() DropCause {
 		a.refuse()
 		return drop
 	}
-	reply := a.lane.newReply(a.hop, a.header, part.data)
+	reply := a.lane.newReply(a.From, a.Header, part.data)
 	if b != nil {
-		b.lendLocked(&reply.message, a, part)
+		b.lendLocked(&reply.message, a, &part)
 		b.stripe.mu.Unlock()
 	}
-	a.countGet()
+	a.count(0)
 	if a.delay > 0 {
 		reply.delay(a.delay)
 	} else {
-		reply.send()
+		reply.send(a.Batch)
 	}
 	return ""
 }
@@ -198,7 +211,7 @@ func (a *arrival) acceptDirectGet() (*inbound, DropCause) {
 	m := a.newInbound()
 	m.Owner, m.Data = (*directGet)(m), part.data
 	if b != nil {
-		b.lendLocked(&m.message, a, part)
+		b.lendLocked(&m.message, a, &part)
 		b.stripe.mu.Unlock()
 	}
 	return m, ""
@@ -206,38 +219,61 @@ func (a *arrival) acceptDirectGet() (*inbound, DropCause) {
 
 // acceptResponse finds the operation by its handle alone, as LNet does.
 func (a *arrival) acceptResponse() (*inbound, DropCause) {
-	h := a.header
+	e, h := a.lane.partition.engine, a.Header
+	op := e.lockAwaiting(h.Handle)
+	if op == nil {
+		return nil, DropStale
+	}
+	if drop := op.takeResponseLocked(h); drop != "" {
+		op.mu.Unlock()
+		return nil, drop
+	}
+	var sink []byte
+	if h.Type == lnd.Reply {
+		sink = op.request.Buffer[:h.Length]
+	}
+	if !a.isReady() {
+		a.resendClass = op.resendClassLocked(!op.request.Source.IsValid())
+		m := a.newInbound()
+		m.Owner, m.operation, m.Data = (*response)(m), op, sink
+		op.receiving = m
+		op.mu.Unlock()
+		return m, ""
+	}
+
+	var d delivery
+	copy(sink, a.Payload)
+	op.departed = true
+	op.endLocked(&d)
+	op.mu.Unlock()
+
+	a.count(len(sink))
+	d.run(e)
+	return nil, ""
+}
+
+// takeResponseLocked shuts the operation, unless the response is not the one that it awaits.
+func (op *operation) takeResponseLocked(h *lnd.Header) DropCause {
 	asked, length := lnd.Get, h.Length
 	if h.Type == lnd.Ack {
 		asked, length = lnd.Put, h.Count
 	}
-	op := a.lane.partition.engine.lockAwaiting(h.Handle)
-	if op == nil {
-		return nil, DropStale
-	}
-	defer op.mu.Unlock()
 	isRefusal := op.isRefusedLocked(h)
-	if !op.open || (op.request.Type != asked && !isRefusal) {
-		return nil, DropStale
-	}
-	if uint64(max(length, h.Length)) > uint64(len(op.request.Buffer)) {
-		return nil, DropNoRoom
-	}
-	a.resendClass = op.resendClassLocked(!op.request.Source.IsValid())
-	m := a.newInbound()
-	m.Owner, m.operation = (*response)(m), op
-	if h.Type == lnd.Reply {
-		m.Data = op.request.Buffer[:length]
+	switch {
+	case !op.open || (op.request.Type != asked && !isRefusal):
+		return DropStale
+	case uint64(max(length, h.Length)) > uint64(len(op.request.Buffer)):
+		return DropNoRoom
 	}
 	op.shutLocked()
-	op.receiving, op.length, op.refused = m, int(length), isRefusal
-	return m, ""
+	op.length, op.refused = int(length), isRefusal
+	return ""
 }
 
 // conclude counts a drop, and returns the message for the driver, or nil.
 func (a *arrival) conclude(m *inbound, drop DropCause) *lnd.Message {
 	if drop != "" {
-		a.lane.countDrop(a.header, drop)
+		a.lane.countDrop(a.Header, drop)
 	}
 	if m == nil {
 		return nil
@@ -249,9 +285,9 @@ func (a *arrival) conclude(m *inbound, drop DropCause) *lnd.Message {
 type put inbound
 
 // Done implements [lnd.Owner].
-func (p *put) Done(result lnd.Result) {
+func (p *put) Done(result lnd.Result, batch *lnd.Batch) {
 	m, b := (*inbound)(p), p.buffer
-	result.Err = m.blame(result, false)
+	m.blame(&result, false)
 	var (
 		d   delivery
 		ack *outbound
@@ -262,7 +298,7 @@ func (p *put) Done(result lnd.Result) {
 	}
 	m.release(result, countReceived)
 	if ack != nil {
-		ack.send()
+		ack.send(batch)
 	}
 	b.deliver(&d)
 }
@@ -271,9 +307,14 @@ func (p *put) Done(result lnd.Result) {
 type directGet inbound
 
 // Done implements [lnd.Owner].
-func (g *directGet) Done(result lnd.Result) {
+func (g *directGet) Done(result lnd.Result, _ *lnd.Batch) {
 	m, b := (*inbound)(g), g.buffer
-	result.Err = m.blame(result, false)
+	m.blame(&result, false)
+	if b == nil { // a ping
+		m.release(result, countServed)
+		return
+	}
+
 	var d delivery
 	b.takeBack(&m.message, result.Err, &d)
 	m.release(result, countServed)
@@ -284,9 +325,9 @@ func (g *directGet) Done(result lnd.Result) {
 type response inbound
 
 // Done implements [lnd.Owner].
-func (r *response) Done(result lnd.Result) {
+func (r *response) Done(result lnd.Result, batch *lnd.Batch) {
 	m, op := (*inbound)(r), r.operation
-	result.Err = m.blame(result, false)
+	m.blame(&result, false)
 	var (
 		d      delivery
 		resend *outbound
@@ -300,7 +341,7 @@ func (r *response) Done(result lnd.Result) {
 	op.mu.Unlock()
 	m.release(result, countReceived)
 	if resend != nil {
-		resend.send()
+		resend.send(batch)
 	}
 	d.run(op.partition.engine)
 }

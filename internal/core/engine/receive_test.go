@@ -32,7 +32,7 @@ func TestAPutIsStoredAcknowledgedAndReported(t *testing.T) {
 func TestAPutThatFailsOnItsWayIsNotAcknowledged(t *testing.T) {
 	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
 		inbox := r.Offer(lnet.Match{}, lnet.MD{Buffer: make([]byte, 8), Put: true, Threshold: 1})
-		r.Begin(peer0, testnet.Message(lnd.Put, peer0, own0, 2)).Owner.Done(lnd.Result{Err: testnet.ErrBroken})
+		r.Begin(peer0, testnet.Message(lnd.Put, peer0, own0, 2)).Owner.Done(lnd.Result{Err: testnet.ErrBroken}, nil)
 		testnet.WantErr(t, "the event", inbox.Err(), testnet.ErrBroken)
 		testnet.Want(t, "its bytes", len(inbox.Events()[0].Data), 0)
 		testnet.Want(t, "ACKs", len(r.Sent(peer0)), 0)
@@ -46,13 +46,13 @@ func TestAGetIsAnsweredByAReplyOrByItsDriver(t *testing.T) {
 		get := testnet.Message(lnd.Get, peer0, own0, 2)
 		r.Deliver(peer0, get)
 		testnet.WantList(t, "the reply", r.Sent(peer0)[0].Data, 1, 2)
-		m, err := r.Receiver(peer0).ServeGet(get.Src, &get)
+		m, err := r.Receiver(peer0).Receive(&lnd.Arrival{From: get.Src, Header: &get, Direct: true})
 		testnet.Must(t, err)
 		testnet.WantList(t, "the driver's source", m.Data, 3, 4)
-		m.Owner.Done(lnd.Result{})
+		m.Owner.Done(lnd.Result{}, nil)
 		testnet.Want(t, "the second event", source.Events()[1].Kind, lnet.EventGet)
 		testnet.Want(t, "the traffic", r.Stats().Traffic, lnet.Traffic{Received: lnet.Counts{Get: 2}, Sent: lnet.Counts{Reply: 1}, SentBytes: 4})
-		if m, _ := r.Receiver(peer0).ServeGet(get.Src, &get); m != nil {
+		if m, _ := r.Receiver(peer0).Receive(&lnd.Arrival{From: get.Src, Header: &get, Direct: true}); m != nil {
 			t.Error("a GET beyond the buffer's end is served")
 		}
 		r.Deliver(peer0, get)
@@ -81,7 +81,7 @@ func TestAResponseMustFitItsRequest(t *testing.T) {
 			testnet.WantCounts(t, name, r.Stats().Drops, map[lnet.DropCause]uint64{c.want: 1})
 			first := r.Begin(peer0, reply)
 			testnet.Want(t, name+": a second reply is taken", r.Deliver(peer0, reply), false)
-			first.Owner.Done(lnd.Result{})
+			first.Owner.Done(lnd.Result{}, nil)
 			testnet.WantErr(t, name+": the GET", get.Err())
 		})
 	}
@@ -120,8 +120,8 @@ func TestAMessageForAnotherNIDOfTheNetOrOfTheNodeBreaksTheProtocol(t *testing.T)
 	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
 		for _, to := range []nid.NID{other0, own1} {
 			h := testnet.Message(lnd.Get, peer0, to, 0)
-			_, offered := r.Receiver(peer0).Receive(h.Src, &h)
-			_, served := r.Receiver(peer0).ServeGet(h.Src, &h)
+			_, offered := r.Receiver(peer0).Receive(&lnd.Arrival{From: h.Src, Header: &h})
+			_, served := r.Receiver(peer0).Receive(&lnd.Arrival{From: h.Src, Header: &h, Direct: true})
 			testnet.WantErr(t, to.String(), offered, lnd.ErrProtocol)
 			testnet.WantErr(t, to.String()+", directly", served, lnd.ErrProtocol)
 		}
@@ -134,9 +134,9 @@ func TestAUserProcessCannotSpeakForAnotherNode(t *testing.T) {
 	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
 		inbox := r.Offer(lnet.Match{}, lnet.MD{Put: true})
 		h := testnet.Message(lnd.Put, other1, own1, 0)
-		m, err := r.Receiver(peer1).Receive(user(peer1), &h)
+		m, err := r.Receiver(peer1).Receive(&lnd.Arrival{From: user(peer1), Header: &h})
 		testnet.Must(t, err)
-		m.Owner.Done(lnd.Result{})
+		m.Owner.Done(lnd.Result{}, nil)
 		testnet.Want(t, "the sender", inbox.Events()[0].From, user(peer1))
 	})
 }
@@ -151,12 +151,12 @@ func TestArrivalsAreScreenedBeforeTheyAreMatched(t *testing.T) {
 		beyond.Portal = 0
 		r.Deliver(peer0, beyond)
 		get := testnet.Message(lnd.Get, nid.NID{}, own0, 0)
-		if m, _ := r.Receiver(peer0).ServeGet(testnet.Process(peer0), &get); m != nil {
+		if m, _ := r.Receiver(peer0).Receive(&lnd.Arrival{From: testnet.Process(peer0), Header: &get, Direct: true}); m != nil {
 			t.Error("a GET with no source is served")
 		}
 		receiver := r.Receiver(peer0)
 		testnet.Must(t, r.Close(t.Context()))
-		_, err := receiver.Receive(testnet.Process(peer0), &beyond)
+		_, err := receiver.Receive(&lnd.Arrival{From: testnet.Process(peer0), Header: &beyond})
 		testnet.Must(t, err)
 		testnet.WantCounts(t, "drops", r.Stats().Drops, map[lnet.DropCause]uint64{lnet.DropNotAllowed: 2, lnet.DropNoMatch: 2, lnet.DropClosed: 1})
 	})
@@ -194,9 +194,9 @@ func TestAPingGetsThePartOfTheDescriptionThatItAsksFor(t *testing.T) {
 		replies := r.Sent(peer0)
 		testnet.WantList(t, "the part", replies[1].Data, replies[0].Data[4:12]...)
 		testnet.Want(t, "the bytes beyond its end", len(replies[2].Data), 0)
-		m, err := r.Receiver(peer0).ServeGet(ping.Src, &ping)
+		m, err := r.Receiver(peer0).Receive(&lnd.Arrival{From: ping.Src, Header: &ping, Direct: true})
 		testnet.Must(t, err)
-		m.Owner.Done(lnd.Result{})
+		m.Owner.Done(lnd.Result{}, nil)
 	})
 }
 
@@ -227,7 +227,7 @@ func TestAPushThatBreaksOffIsNotAcknowledged(t *testing.T) {
 	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
 		push := testnet.Message(lnd.Put, peer0, own0, 8)
 		push.Portal, push.MatchBits = wire.PingPortal, wire.PingMatchBits
-		r.Begin(peer0, push).Owner.Done(lnd.Result{Err: testnet.ErrBroken})
+		r.Begin(peer0, push).Owner.Done(lnd.Result{Err: testnet.ErrBroken}, nil)
 		r.Settle()
 		testnet.Want(t, "ACKs", len(r.Sent(peer0)), 0)
 	})
@@ -292,4 +292,19 @@ func TestAPeerWithoutMultiRailAlwaysSeesOneSource(t *testing.T) {
 			testnet.Want(t, "the source", m.Src.NID, own0)
 		}
 	}, testnet.NoDiscovery)
+}
+
+func TestAWholePutIsStoredAtOnce(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		sink := make([]byte, 5)
+		buffer := r.Offer(lnet.Match{}, lnet.MD{Buffer: sink, Put: true, Truncate: true, Threshold: 2})
+		for range 2 {
+			testnet.Want(t, "it needs no message", r.DeliverWhole(peer0, testnet.Message(lnd.Put, peer0, own0, 3), 1, 2, 3), true)
+		}
+		events, acks := buffer.Events(), r.Sent(peer0)
+		testnet.WantList(t, "the buffer", sink, 1, 2, 3, 1, 2)
+		testnet.WantList(t, "which events are last", []bool{events[0].Last, events[1].Last}, false, true)
+		testnet.WantList(t, "the bytes acknowledged", []uint32{acks[0].Count, acks[1].Count}, 3, 2)
+		testnet.Want(t, "the traffic", r.Stats().Traffic, lnet.Traffic{Received: lnet.Counts{Put: 2}, ReceivedBytes: 5, Sent: lnet.Counts{Ack: 2}})
+	})
 }

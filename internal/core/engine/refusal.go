@@ -8,11 +8,8 @@ import "github.com/lnetd/lnetd/lnd"
 
 // refuse answers a GET that no buffer takes, if its sender has invited that.
 func (a *arrival) refuse() {
-	if markOf(a.header.Handle) != refusalMark {
-		return
-	}
-	if ack := a.lane.newAck(a.hop, a.header, 0); ack != nil {
-		ack.send()
+	if markOf(a.Header.Handle) == refusalMark {
+		a.lane.acknowledge(a.From, a.Header, 0, a.Batch)
 	}
 }
 

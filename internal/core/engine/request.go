@@ -73,6 +73,14 @@ func (r *Request) pathRequest() paths.Request {
 	return paths.Request{To: r.NID, Source: r.Source, Exact: exact, AnySource: ping, IsPing: ping, Answer: r.isAnswer, Via: r.via, OnlyVia: r.onlyVia}
 }
 
+// knownPeer spares an answer the search of the peer table. It returns nil for any other request.
+func (r *Request) knownPeer() *netstate.Remote {
+	if r.via == nil || r.via.Remote.NID != r.NID || r.via.Remote.Peer() == nil {
+		return nil
+	}
+	return r.via.Remote
+}
+
 func (r *Request) wantedPartition() PartitionID {
 	if r.isAnswer && len(r.Buffer) >= bulkAnswer {
 		return 0

@@ -5,7 +5,7 @@ package engine
 //  1. Start or Run makes the operation: the state of one PUT or GET, across its resends.
 //  2. Choose picks a path, without a lock, and the path gives a lane (see lane.go) and so a partition.
 //  3. dispatchLocked makes the request: the outbound message of one attempt.
-//  4. The request takes a credit of its peer, and then one of its interface. It may wait for each.
+//  4. The request takes a credit of its peer, and then one of its interface. Mostly its partition has both at hand. If not, it may wait for each.
 //     If the interface is short of credits, a message for an unconnected or stalled peer skips the interface credit.
 //  5. submit hands the request to the driver.
 //  6. The driver calls Done. The operation now waits for its ACK or REPLY, is resent, or ends.
@@ -14,7 +14,6 @@ package engine
 // An ACK, a REPLY and a message for another node join at step 4.
 
 import (
-	"cmp"
 	"context"
 
 	"github.com/lnetd/lnetd/credits"
@@ -30,23 +29,34 @@ func (e *Engine) Start(r *Request, answers []Handle, handler Handler) (Handle, e
 	if e.closed.Load() {
 		return Handle{}, lnd.ErrClosed
 	}
-	path, err := e.Choose(r.pathRequest())
+	var path paths.Path
+	wanted := r.pathRequest()
+	err := e.choose(&path, &wanted, r.knownPeer())
 	if err == nil {
 		err = e.checkQueue(path.Link)
 	}
 	if err != nil {
 		return Handle{}, err
 	}
+
 	l := e.pickLane(path.Link, r.wantedPartition())
-	op := l.partition.newOperation()
-	op.mu.Lock()
-	if err := op.beginLocked(r, answers, handler); err != nil {
-		op.mu.Unlock()
+	mu := &l.partition.operations.mu
+	mu.Lock()
+	op, err := l.partition.beginLocked(r, answers, handler)
+	if err != nil {
+		mu.Unlock()
 		return Handle{}, err
 	}
 	h, m := op.handle(), op.dispatchLocked(&path, l)
-	op.mu.Unlock()
-	m.send()
+	mu.Unlock()
+
+	if handler != nil {
+		m.send(nil)
+		return h, nil
+	}
+	// A caller who is about to block writes its own request, which saves a wake-up.
+	m.send(&op.batch)
+	op.batch.Flush()
 	return h, nil
 }
 
@@ -63,27 +73,36 @@ func (e *Engine) Run(ctx context.Context, r *Request, answers []Handle) (int, er
 }
 
 // Choose picks a path, and adds the destination to the peer table if it is on a local net.
-func (e *Engine) Choose(r paths.Request) (paths.Path, error) {
+func (e *Engine) Choose(r paths.Request) (path paths.Path, err error) {
+	err = e.choose(&path, &r, nil)
+	return path, err
+}
+
+// choose fills a blank path. named is the destination's entry in the peer table, if the caller has it.
+func (e *Engine) choose(path *paths.Path, r *paths.Request, named *netstate.Remote) (err error) {
 	t := e.Topology()
-	if t.IsSelf(r.To) && !dialsItself(t, &r) {
-		return paths.Path{From: r.To, To: r.To}, nil
+	if t.IsSelf(r.To) && !dialsItself(t, r) {
+		path.From, path.To = r.To, r.To
+		return nil
 	}
-	named := e.Peers.Find(r.To)
+	if named == nil {
+		named = e.Peers.Find(r.To)
+	}
 	if named == nil && t.HasNet(r.To.Net()) {
-		var err error
 		if named, err = e.Peers.Get(r.To); err != nil {
 			e.limitReached(PeerTableLimit, r.To)
-			return paths.Path{}, err
+			return err
 		}
 	}
 	if named != nil {
 		named.Touch()
 	}
-	path, err := t.Choose(r, named)
+
+	err = t.Choose(path, r, named)
 	if err == nil && path.Sticky && path.Peer.State.Source.Load() != path.Link.Local {
 		path.Peer.State.Source.Store(path.Link.Local)
 	}
-	return path, err
+	return err
 }
 
 // dialsItself reports whether a message for the node itself is to take a connection, and not loopback.
@@ -100,29 +119,31 @@ func dialsItself(t *paths.Topology, r *paths.Request) bool {
 // dispatchLocked makes an operation's request for a path. The caller sends the request after unlocking the operation.
 func (op *operation) dispatchLocked(path *paths.Path, l *lane) *outbound {
 	e, r := op.partition.engine, &op.request
-	h := lnd.Header{
-		Dst: lnd.Process{NID: path.To, PID: cmp.Or(r.PID, lnd.DefaultPID)}, Src: lnd.Process{NID: path.From, PID: e.config.PID},
-		Type: r.Type, Handle: lnd.NoAck(), MatchBits: r.MatchBits, HeaderData: r.HeaderData, Portal: r.Portal, Offset: r.Offset,
-	}
+	m := l.lockOutbound()
+	h := &m.Header
+	h.Dst, h.Src = lnd.Process{NID: path.To, PID: r.PID}, lnd.Process{NID: path.From, PID: e.config.PID}
+	h.Type, h.Handle = r.Type, lnd.NoAck()
+	h.MatchBits, h.HeaderData, h.Portal, h.Offset = r.MatchBits, r.HeaderData, r.Portal, r.Offset
 	if r.Type == lnd.Put {
-		h.Length = uint32(len(r.Buffer))
+		h.Length, h.Count = uint32(len(r.Buffer)), 0
 		op.length = len(r.Buffer)
 	} else {
-		h.Count = uint32(len(r.Buffer))
+		h.Length, h.Count = 0, uint32(len(r.Buffer))
 	}
 	if r.Answered {
 		h.Handle = op.wireHandle()
 	}
-	isTraffic := path.Link != nil && r.Portal != wire.PingPortal && !h.Dst.IsUser()
-	hasChoice := isTraffic && !r.onlyVia && (!r.Source.IsValid() || path.Link.Remote != path.Peer)
-	// The operation's deadline covers this message.
-	m := l.newOutbound(path.Hop(h.Dst.PID), &h, &sendTerms{
-		resendClass: op.resendClassLocked(hasChoice), skipsCredits: r.SkipsCredits, movable: hasChoice, owner: op.handle(),
-	})
-	m.Owner, m.operation, m.FullSize = (*request)(m), op, r.FullSize
 	if r.Type == lnd.Put || r.Exact {
 		m.Data = r.Buffer
 	}
+
+	isTraffic := path.Link != nil && r.Portal != wire.PingPortal && !h.Dst.IsUser()
+	hasChoice := isTraffic && !r.onlyVia && (!r.Source.IsValid() || path.Link.Remote != path.Peer)
+	m.Owner, m.operation, m.owner, m.hasHandler = (*request)(m), op, op.handle(), op.handler != nil
+	m.Hop, m.FullSize = path.Hop(h.Dst.PID), r.FullSize
+	m.resendClass, m.skipsCredits, m.movable = op.resendClassLocked(hasChoice), r.SkipsCredits, hasChoice
+	m.enlistAndUnlock() // the operation's deadline covers the message
+
 	op.sending, op.open, op.target = m, r.Answered, h.Dst
 	if hasChoice {
 		e.recordChoice(path, m)
@@ -145,67 +166,22 @@ func (op *operation) resendClassLocked(hasChoice bool) resendClass {
 	return atMostOnce
 }
 
-// send takes a message through the fault rules and its credits to its driver. The caller holds no lock.
-func (m *outbound) send() {
-	if !m.injectFault() {
-		m.takePeerCredit()
+// send takes a message through the fault rules and its credits to its driver. The caller holds no lock. batch is the caller's, or nil.
+func (m *outbound) send(batch *lnd.Batch) {
+	if m.isFunded {
+		m.submit(batch)
+	} else if !m.injectFault() {
+		m.takePeerCredit(batch)
 	}
 }
 
-func (m *outbound) takePeerCredit() {
-	l := m.lane
-	if l.link == nil || m.skipsCredits {
-		m.submit()
-	} else if _, ok := l.link.Remote.State.Credits.Take(l.index, &m.peerTicket, (*peerCreditWaiter)(m)); ok {
-		m.takeInterfaceCredit()
+func (m *outbound) submit(batch *lnd.Batch) {
+	var err error
+	if link := m.lane.link; link != nil && link.Status().Losses != m.losses {
+		err = m.lostMeanwhile()
 	}
-}
-
-type peerCreditWaiter outbound
-
-func (w *peerCreditWaiter) Grant(credits.Credit) { (*outbound)(w).takeInterfaceCredit() }
-
-func (m *outbound) takeInterfaceCredit() {
-	m.hasPeerCredit = true
-	l := m.lane
-	// Skip the interface credit, or a few dozen dead peers would hold them all.
-	if !m.isFlowing() && l.ni.isShortOfCredits() {
-		m.waiveInterfaceCredit()
-		return
-	}
-	if credit, ok := l.ni.Credits.Take(l.partition.index, &m.interfaceTicket, (*interfaceCreditWaiter)(m)); ok {
-		(*interfaceCreditWaiter)(m).Grant(credit)
-	}
-}
-
-func (m *outbound) waiveInterfaceCredit() {
-	m.interfaceCredit.Store(creditWaived)
-	m.submit()
-}
-
-// isFlowing reports whether the peer can be expected to take the message soon.
-func (m *outbound) isFlowing() bool {
-	status := m.lane.link.Status()
-	return (status.Connected() || m.Hop.IsUser()) && status.Flow == netstate.Flowing
-}
-
-type interfaceCreditWaiter outbound
-
-func (w *interfaceCreditWaiter) Grant(credits.Credit) {
-	w.interfaceCredit.Store(creditHeld)
-	(*outbound)(w).submit()
-}
-
-func (m *outbound) submit() {
-	// A forwarded message gets its deadline only after its wait for credits, since its endpoints may have longer timeouts than this node.
-	if p := m.lane.partition; m.transit != nil {
-		p.mu.Lock()
-		m.expireAfterLocked(p.engine.timeout())
-		p.mu.Unlock()
-	}
-	err := m.lostMeanwhile()
 	if err == nil {
-		err = m.lane.ni.Driver.Send(&m.Message)
+		err = m.lane.ni.Driver.Send(&m.Message, batch)
 	}
 	if err != nil {
 		m.finishLater(lnd.Result{Err: err, Unsent: true})
@@ -216,23 +192,31 @@ func (m *outbound) submit() {
 type request outbound
 
 // Done implements [lnd.Owner].
-func (r *request) Done(result lnd.Result) {
+func (r *request) Done(result lnd.Result, batch *lnd.Batch) {
 	m, op := (*outbound)(r), r.operation
-	result.Err = m.blame(result, m.skipsCredits)
+	e, defersHandler := op.partition.engine, m.hasHandler && batch.IsOfCaller()
+	if defersHandler {
+		e.later.Hold()
+	}
+	m.blame(&result, m.skipsCredits)
 	var d delivery
 	op.mu.Lock()
-	resend := op.requestEndedLocked(m, result)
+	resend := op.requestEndedLocked(m, &result)
 	op.endLocked(&d)
 	op.mu.Unlock()
-	m.release(result)
+	m.release(&result)
 	if resend != nil {
-		resend.send()
+		resend.send(batch)
 	}
-	d.run(op.partition.engine)
+	if defersHandler {
+		d.runLater(e)
+	} else {
+		d.run(e)
+	}
 }
 
 // requestEndedLocked records the driver's result for request m, and returns the resend if there is one.
-func (op *operation) requestEndedLocked(m *outbound, result lnd.Result) *outbound {
+func (op *operation) requestEndedLocked(m *outbound, result *lnd.Result) *outbound {
 	op.sending = nil
 	// "No match" proves that this try had no effect, but says nothing of an earlier one.
 	op.departed = op.departed || (!result.Unsent && !isNoMatch(result.Err))
@@ -244,32 +228,34 @@ func (op *operation) requestEndedLocked(m *outbound, result lnd.Result) *outboun
 	case result.Err == nil:
 		return op.awaitAnswersLocked(m)
 	case !answered:
-		return op.retryLocked(m.lane.link, result)
+		return op.retryLocked(m.lane.link, *result)
 	}
 	return nil
 }
 
 // release counts and frees an outbound message, and returns its credits. The caller holds no lock.
-func (m *outbound) release(result lnd.Result) {
+func (m *outbound) release(result *lnd.Result) {
 	l, p := m.lane, m.lane.partition
-	hasPeerCredit := m.hasPeerCredit
-	hasInterfaceCredit := m.interfaceCredit.Swap(creditLacking) == creditHeld
 	if result.Err == nil {
 		m.noteSuccess(result.Fetched, result.Fetched)
 	}
-	if result.Err == nil && hasPeerCredit {
+	if result.Err == nil && m.hasPeerCredit {
 		p.engine.progress(l.link)
 	}
+
 	p.mu.Lock()
 	if result.Err == nil {
 		m.countSentLocked(result)
 	}
+	owesInterface := m.interfaceCredit == creditHeld && !l.share.credits.KeepLocked(credits.Credit{})
+	owesPeer := m.hasPeerCredit && !l.peerCredits.KeepLocked(credits.Credit{})
 	m.freeLocked()
 	p.mu.Unlock()
-	if hasInterfaceCredit {
-		l.ni.Credits.Return(p.index, credits.Credit{})
+
+	if owesInterface {
+		l.ni.Credits.Return(&l.share.credits, credits.Credit{})
 	}
-	if hasPeerCredit {
-		l.link.Remote.State.Credits.Return(l.index, credits.Credit{})
+	if owesPeer {
+		l.link.Remote.State.Credits.Return(&l.peerCredits, credits.Credit{})
 	}
 }

@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"time"
 
@@ -173,5 +174,22 @@ func TestOperationsAreTimedByKind(t *testing.T) {
 		puts, gets := r.Latencies()
 		testnet.WantList(t, "the times of PUTs and of GETs", []time.Duration{puts.Sum, gets.Sum}, 2*testnet.FakeDelay, testnet.FakeDelay)
 		testnet.Want(t, "PUTs of 512 to 1,023 µs", puts.Counts[10], 2)
+	})
+}
+
+func TestNoHandlerRunsOnAProgramsGoroutine(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer0)
+		r.Set(testnet.Queues, peer0)
+		events := make(chan lnet.EventKind) // a handler that ran inside FinishIn would wait for ever
+		handler := func(e lnet.Event) { events <- e.Kind }
+		_, putErr := r.StartPut(lnet.Target{NID: peer0, Portal: testnet.Portal}, nil, lnet.PutOptions{}, handler)
+		_, attachErr := r.Attach(testnet.Portal, lnet.Match{}, lnet.MD{Buffer: make([]byte, 8), Get: true, Threshold: 1}, handler)
+		testnet.Must(t, errors.Join(putErr, attachErr))
+		r.Deliver(peer0, testnet.Message(lnd.Get, peer0, own0, 8))
+
+		r.FinishIn(&lnd.Batch{OfCaller: true}, peer0)
+		testnet.Want(t, "the messages that keep their credits meanwhile", r.Stats().Messages, 0)
+		testnet.WantList(t, "the events", []lnet.EventKind{<-events, <-events}, lnet.EventSent, lnet.EventGet)
 	})
 }

@@ -23,14 +23,16 @@ const (
 
 var errFrozenHop = errors.New("the next hop takes no messages")
 
-// The states of a message's interface credit.
+// creditState says whether a message has an interface credit.
+type creditState uint8
+
 const (
-	creditLacking uint32 = iota
+	creditLacking creditState = iota
 	creditHeld
 	creditWaived
 )
 
-func (l *lane) isNextHop() bool { return l.link.Remote.State.Transit(false) != nil }
+func (l *lane) isNextHop() bool { return l.link.Remote.State.TransitIfAny() != nil }
 
 // isShortOfCredits reports whether at least half of the interface's credits are in use. The rest are kept for peers that take messages.
 func (ni *LocalNI) isShortOfCredits() bool {
@@ -56,7 +58,7 @@ func (l *lane) awaitsInterfaceLocked() bool {
 	}
 	for m := range l.outbound.All() {
 		if !m.skipsCredits {
-			return m.interfaceCredit.Load() == creditLacking
+			return m.interfaceCredit == creditLacking
 		}
 	}
 	return false
@@ -84,7 +86,7 @@ func (l *lane) stall(stuck, silent time.Duration) {
 	case flow == netstate.Flowing:
 		e.Observe(link, netstate.Stall)
 	}
-	if link.Status().Flow == netstate.Frozen && forward.Refuse(link.Remote.State.Transit(true)) {
+	if link.Status().Flow == netstate.Frozen && forward.Refuse(link.Remote.State.Transit()) {
 		e.limitReached(frozenHopLimit, link.Remote.NID)
 	}
 	if isShort := l.ni.isShortOfCredits(); l.isFreeingDue(now, isShort) {
@@ -113,13 +115,16 @@ func (l *lane) freeStalledCredits(isShort, isOverdue bool) {
 	}
 	var overdrawn *outbound
 	container.Walk(&l.outbound, &l.partition.mu, func(m *outbound) (stuckMessage, bool) {
-		hadCredit := isShort && m.interfaceCredit.CompareAndSwap(creditHeld, creditWaived)
+		hadCredit := isShort && m.interfaceCredit == creditHeld
+		if hadCredit {
+			m.interfaceCredit = creditWaived
+		}
 		isTransit := m.transit != nil && !m.ended
 		m.noRecycle = m.noRecycle || isTransit || hadCredit
 		return stuckMessage{m, hadCredit}, isTransit || hadCredit
 	}, func(m stuckMessage) {
 		if m.hadCredit {
-			l.ni.reclaimCredit(l.partition.index)
+			l.ni.reclaimCredit(l.share)
 		}
 		if m.transit != nil && !m.returnSenderCredit() {
 			overdrawn = m.outbound
@@ -134,7 +139,7 @@ func (l *lane) freeStalledCredits(isShort, isOverdue bool) {
 // reclaimCredit returns the interface credit of a stalled message. Once stalled links have held half of the credits at a time,
 // many peers have frozen together, and the messages that wait may be for further ones. Those messages then all go without a credit,
 // since it would take two ticks to find each further batch of peers out.
-func (ni *LocalNI) reclaimCredit(partition int) {
+func (ni *LocalNI) reclaimCredit(share *interfaceShare) {
 	if now := ni.engine.Clock.Now(); now-ni.reclaimedSince > stallAfter {
 		ni.reclaimedSince, ni.reclaimed = now, 0
 	}
@@ -142,11 +147,11 @@ func (ni *LocalNI) reclaimCredit(partition int) {
 	if ni.reclaimed == (ni.Settings().Credits+1)/2 {
 		for range ni.Credits.Waiting() {
 			if w, ok := ni.Credits.Dismiss().(*interfaceCreditWaiter); ok {
-				(*outbound)(w).waiveInterfaceCredit()
+				(*outbound)(w).submitWith(creditWaived, nil)
 			}
 		}
 	}
-	ni.Credits.Return(partition, credits.Credit{})
+	ni.Credits.Return(&share.credits, credits.Credit{})
 }
 
 // returnSenderCredit returns a stalled message's router credit to its sender. If the hop is frozen and the pool's share for stalled hops

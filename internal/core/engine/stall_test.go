@@ -156,7 +156,7 @@ func TestWhatWaitsForAHopIsDroppedOnceThatHasFrozen(t *testing.T) {
 		testnet.Sleep(time.Second)
 		testnet.Want(t, "it is parked once the hop is frozen", parked.Parked.Load(), false)
 		testnet.Want(t, "the driver was told", r.Resumes.Load(), 1)
-		parked.Owner.Done(lnd.Result{})
+		parked.Owner.Done(lnd.Result{}, nil)
 		testnet.Want(t, "a further one is taken", r.Deliver(peer0, put), false)
 		testnet.WantCounts(t, "drops", r.Stats().Drops, map[lnet.DropCause]uint64{lnet.DropInTransit: 1, lnet.DropOverloaded: 1})
 		testnet.Want(t, "an empty message, whose pool has room, is taken", r.Deliver(peer0, testnet.Message(lnd.Put, peer0, peer1, 0)), true)

@@ -81,7 +81,7 @@ func (op *operation) repeat(id uint64, silent *lane) {
 	}
 	op.mu.Unlock()
 	if resend != nil {
-		resend.send()
+		resend.send(nil)
 	}
 }
 

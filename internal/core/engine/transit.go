@@ -14,7 +14,8 @@ import (
 // transit is a message that passes through this node: one inbound leg, and an outbound one for each try.
 // The transit belongs to the partition in which it arrived. Each outbound leg belongs to a partition of its next hop.
 type transit struct {
-	claim forward.Claim
+	claim  forward.Claim
+	header lnd.Header
 	transitState
 
 	_ cpu.CacheLinePad
@@ -26,7 +27,6 @@ type transitState struct {
 	parked  bool
 	refused bool // the message got no buffer, so it is read and then dropped
 	ingress *lane
-	header  lnd.Header
 	data    []byte
 	onward  paths.Path
 	egress  *lane
@@ -35,57 +35,93 @@ type transitState struct {
 
 // acceptTransit chooses the next hop of a message for another net, and claims a router buffer, for which the message may wait.
 func (a *arrival) acceptTransit() (*inbound, DropCause) {
-	p, e, h := a.lane.partition, a.lane.partition.engine, a.header
+	p, e, h := a.lane.partition, a.lane.partition.engine, a.Header
 	switch topology := e.Topology(); {
 	case !topology.Forwarding:
 		return nil, DropNotRouter
 	case !topology.Allows(h.Dst.NID):
 		return nil, DropNotAllowed
 	}
-	a.lane.link.Remote.State.Relayed.Advance(e.Clock.Now() + 1)
-	if drop := a.admitDestination(); drop != "" {
+	known, drop := a.admitDestination()
+	if drop != "" {
 		return nil, drop
 	}
-	onward, found := e.nextHop(h, nil)
-	switch {
-	case !found:
-		return nil, DropNoRoute
-	case isHopDown(&onward, h):
-		return nil, DropInTransit
-	case onward.Link.Status().Flow == netstate.Frozen && !e.Pools.HoldsStalled(int(h.Length), onward.Link.Remote.State.Transit(true)):
-		e.limitReached(frozenHopLimit, onward.Link.Remote.NID)
-		return nil, DropOverloaded
+
+	t := p.newTransit(a.lane)
+	a.lane.link.Remote.State.Relayed.Advance(e.Clock.Now() + 1)
+	t.header = *h
+	if drop := t.route(known); drop != "" {
+		t.free(true)
+		return nil, drop
 	}
-	t, m := p.newTransit(), a.newInbound()
-	m.Owner, m.transit = (*transitIn)(m), t
-	t.transitState = transitState{in: m, ingress: a.lane, header: *h}
-	t.setPath(onward)
-	need := forward.Need{
-		Sender: a.hop, Length: int(h.Length), From: a.lane.link.Remote.State.Transit(true), Toward: onward.Link.Remote.State.Transit(true),
-		Partition: p.index, InLane: a.lane.index, OutLane: t.egress.index,
+	c := &t.claim
+	need := forward.Need{Sender: a.From, Length: int(h.Length), From: t.ingress.asNeighbour(), Toward: t.egress.asNeighbour(), Buffers: &p.routerBuffers}
+	if c.Begin(e.Pools, &need) && a.isReady() {
+		if data, _, err := c.Memory(); err == nil {
+			t.data = data
+			copy(data, a.Payload)
+			c.Arrived()
+			a.count(len(data))
+			t.forward(t.newOutbound(), a.Batch)
+			return nil, ""
+		}
 	}
-	need.From.Spread(len(lanesOf(a.lane.link)))
-	need.Toward.Spread(len(lanesOf(onward.Link)))
-	t.claim.Acquire(e.Pools, need, t)
+	m := a.newInbound()
+	m.Owner, m.transit, t.in = (*transitIn)(m), t, m
+	c.Await(t)
 	return m, ""
 }
 
-func (p *partition) newTransit() *transit {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.transits++
-	p.inTransit++
-	if t := p.freeTransit.get(); t != nil {
-		return t
-	}
-	return new(transit)
+func (l *lane) asNeighbour() forward.Neighbour {
+	return forward.Neighbour{Credits: l.link.Remote.State.Transit(), Caches: &l.transitCredits}
 }
 
-// setPath sets the onward path and its lane. If the inbound link has at least as many lanes as the onward one, the small messages
-// of one inbound lane all take the same onward lane. Other messages take the onward lanes in rotation.
-func (t *transit) setPath(onward paths.Path) {
-	e := t.ingress.partition.engine
+func (p *partition) newTransit(ingress *lane) *transit {
+	p.mu.Lock()
+	p.inTransit++
+	ingress.startWatchLocked() // which makes the clock current
+	t := p.freeTransit.get()
+	p.mu.Unlock()
+
+	if t == nil {
+		t = new(transit)
+	}
+	t.transitState = transitState{}
+	t.ingress = ingress
+	return t
+}
+
+// route chooses the first way on, or says why to drop the message.
+func (t *transit) route(known *netstate.Remote) DropCause {
+	e, h, onward := t.ingress.partition.engine, &t.header, &t.onward
+	switch found := e.chooseOnward(onward, h, known, nil); {
+	case !found:
+		return DropNoRoute
+	case isHopDown(onward, h):
+		return DropInTransit
+	case onward.Link.Status().Flow == netstate.Frozen && !e.Pools.HoldsStalled(int(h.Length), onward.Link.Remote.State.Transit()):
+		e.limitReached(frozenHopLimit, onward.Link.Remote.NID)
+		return DropOverloaded
+	}
+	t.pickEgress()
+	return ""
+}
+
+// reroute chooses the way on again, and reports whether there is one.
+func (t *transit) reroute(avoid *netstate.Link) bool {
+	var onward paths.Path
+	if !t.ingress.partition.engine.chooseOnward(&onward, &t.header, nil, avoid) {
+		return false
+	}
 	t.onward = onward
+	t.pickEgress()
+	return true
+}
+
+// pickEgress sets the onward lane. If the inbound link has at least as many lanes as the onward one, the small messages
+// of one inbound lane all take the same onward lane. Other messages take the onward lanes in rotation.
+func (t *transit) pickEgress() {
+	e, onward := t.ingress.partition.engine, &t.onward
 	in, out := len(lanesOf(t.ingress.link)), len(lanesOf(onward.Link))
 	if out > 1 && in >= out && t.header.Length < bulkAnswer {
 		t.egress = e.laneAt(onward.Link, t.ingress.index%out)
@@ -125,9 +161,9 @@ func (t *transit) Refuse() {
 type transitIn inbound
 
 // Done implements [lnd.Owner].
-func (in *transitIn) Done(result lnd.Result) {
+func (in *transitIn) Done(result lnd.Result, batch *lnd.Batch) {
 	m, t := (*inbound)(in), in.transit
-	result.Err = m.blame(result, false)
+	m.blame(&result, false)
 	isWhole := result.Err == nil && !t.refused && len(t.data) == int(t.header.Length)
 	if !isWhole || !t.confirmPath() {
 		m.lane.countDrop(&m.Header, DropInTransit)
@@ -138,7 +174,7 @@ func (in *transitIn) Done(result lnd.Result) {
 	t.claim.Arrived()
 	out := t.newOutbound()
 	m.release(result, countReceived)
-	t.forward(out)
+	t.forward(out, batch)
 }
 
 // confirmPath chooses again if the next hop was lost while the message arrived, and reports whether the message can be forwarded.
@@ -146,35 +182,36 @@ func (t *transit) confirmPath() bool {
 	if t.onward.Link.Status().Failure == nil {
 		return true
 	}
-	if onward, found := t.ingress.partition.engine.nextHop(&t.header, nil); found {
-		t.setPath(onward)
-	}
+	t.reroute(nil)
 	return !isHopDown(&t.onward, &t.header)
 }
 
 func (t *transit) newOutbound() *outbound {
-	e, h := t.egress.partition.engine, t.header
+	e, m := t.egress.partition.engine, t.egress.lockOutbound()
+	m.Header = t.header
+	h := &m.Header
 	h.Dst.NID = t.onward.To
 	pid := uint32(lnd.DefaultPID)
 	if h.Dst.IsUser() {
 		pid = h.Dst.PID
 	}
-	m := t.egress.newOutbound(t.onward.Hop(pid), &h, &sendTerms{movable: !h.Dst.IsUser(), transit: t})
-	m.Owner, m.Data = (*transitOut)(m), t.data
+	m.Owner, m.transit, m.Data = (*transitOut)(m), t, t.data
+	m.Hop, m.timeout, m.movable = t.onward.Hop(pid), e.timeout(), !h.Dst.IsUser()
+	m.enlistAndUnlock()
 	e.recordChoice(&t.onward, m)
 	// The last router must know the destination's other NIDs before the named one fails.
 	isLastHop := m.Hop.NID == h.Dst.NID && !h.Dst.IsUser()
-	if isLastHop && !isPing(&h) && t.onward.Link.Status().Connected() {
+	if isLastHop && !isPing(h) && t.onward.Link.Status().Connected() {
 		e.noteFirstContact(&t.onward)
 	}
 	return m
 }
 
 // forward sends an outbound leg. If the next hop is unconnected or stalled, the sender gets its router credit back early.
-func (t *transit) forward(out *outbound) {
+func (t *transit) forward(out *outbound, batch *lnd.Batch) {
 	keepsCredit := out.isFlowing() && !t.isOnHoliday()
 	if keepsCredit || t.claim.ReturnSenderCredit() || out.lane.link.Status().Flow != netstate.Frozen {
-		out.send()
+		out.send(batch)
 		return
 	}
 	out.lane.partition.engine.limitReached(frozenHopLimit, out.Hop.NID)
@@ -182,7 +219,7 @@ func (t *transit) forward(out *outbound) {
 }
 
 func (t *transit) isOnHoliday() bool {
-	heldBack := t.ingress.link.Remote.State.Transit(true).HeldBack.Time()
+	heldBack := t.ingress.link.Remote.State.Transit().HeldBack.Time()
 	return heldBack != 0 && t.ingress.partition.engine.Clock.Now()-heldBack < creditHoliday
 }
 
@@ -190,23 +227,23 @@ func (t *transit) isOnHoliday() bool {
 type transitOut outbound
 
 // Done implements [lnd.Owner].
-func (out *transitOut) Done(result lnd.Result) {
+func (out *transitOut) Done(result lnd.Result, batch *lnd.Batch) {
 	m, t := (*outbound)(out), out.transit
-	result.Err = m.blame(result, false)
-	if resend := t.retry(result); resend != nil {
-		m.release(result)
-		t.forward(resend)
+	m.blame(&result, false)
+	if resend := t.retry(&result); resend != nil {
+		m.release(&result)
+		t.forward(resend, batch)
 		return
 	}
 	if result.Err != nil {
 		m.lane.countDrop(&m.Header, DropInTransit)
 	}
 	t.end() // first, so that the buffer is free before the count of messages can reach 0
-	m.release(result)
+	m.release(&result)
 }
 
 // retry returns a leg for another path, if the last leg failed before any of it was sent.
-func (t *transit) retry(result lnd.Result) *outbound {
+func (t *transit) retry(result *lnd.Result) *outbound {
 	if result.Err == nil || !result.Unsent {
 		return nil
 	}
@@ -220,33 +257,30 @@ func (t *transit) retry(result lnd.Result) *outbound {
 	if !blamesPath(result.Err) || !p.engine.mayResend(t.resends) {
 		return nil
 	}
-	onward, found := p.engine.nextHop(&t.header, failed)
-	if !found || onward.Link.OffSubnet.Load() || isHopDown(&onward, &t.header) {
+	if !t.reroute(failed) || t.onward.Link.OffSubnet.Load() || isHopDown(&t.onward, &t.header) {
 		return nil
 	}
 	t.resends++
 	p.count(func(s *Stats) { s.Resends++ })
-	t.setPath(onward)
 	return t.newOutbound()
 }
 
 // move returns a leg for the path that is now best, which may be the old one.
 func (t *transit) move() *outbound {
-	onward, found := t.egress.partition.engine.nextHop(&t.header, nil)
-	if !found {
+	if !t.reroute(nil) {
 		return nil
 	}
-	t.setPath(onward)
 	return t.newOutbound()
 }
 
-func (t *transit) end() {
+func (t *transit) end() { t.free(t.claim.Release()) }
+
+func (t *transit) free(reusable bool) {
 	p := t.ingress.partition
-	reusable := t.claim.Release()
 	p.mu.Lock()
-	defer p.mu.Unlock()
 	p.inTransit--
 	if reusable {
 		p.freeTransit.put(t, maxFree)
 	}
+	p.mu.Unlock()
 }

@@ -210,9 +210,9 @@ func TestARouterChangesNothingOfAMessageAndCountsItApart(t *testing.T) {
 
 func TestARouterDropsWhatItCannotPassOnWhole(t *testing.T) {
 	onRouter(t, func(t *testing.T, r *testnet.Rig) {
-		r.Begin(peer0, testnet.Message(lnd.Put, peer0, peer1, 100)).Owner.Done(lnd.Result{Err: testnet.ErrBroken})
+		r.Begin(peer0, testnet.Message(lnd.Put, peer0, peer1, 100)).Owner.Done(lnd.Result{Err: testnet.ErrBroken}, nil)
 		get := testnet.Message(lnd.Get, peer0, peer1, 100)
-		if m, _ := r.Receiver(peer0).ServeGet(get.Src, &get); m != nil {
+		if m, _ := r.Receiver(peer0).Receive(&lnd.Arrival{From: get.Src, Header: &get, Direct: true}); m != nil {
 			t.Error("a GET for another node is served directly")
 		}
 		testnet.WantCounts(t, "drops", r.Stats().Drops, map[lnet.DropCause]uint64{lnet.DropInTransit: 1, lnet.DropNoRoute: 1})
@@ -292,7 +292,7 @@ func TestARouterChoosesAgainIfTheNextHopIsLostWhileAMessageArrives(t *testing.T)
 		for _, to := range []nid.NID{peer1, lone} {
 			arriving := r.Begin(peer0, oneWay(to))
 			r.Deliver(peer0, oneWay(to))
-			arriving.Owner.Done(lnd.Result{})
+			arriving.Owner.Done(lnd.Result{}, nil)
 			r.Settle()
 		}
 		testnet.WantList(t, "messages for each NID", []int{len(r.Sent(peer1)), len(r.Sent(other1)), len(r.Sent(lone))}, 1, 2, 1)
@@ -383,7 +383,7 @@ func TestAMessageThatArrivesWhileItsHopFreezesIsDroppedBeyondTheShare(t *testing
 		r.Deliver(peer0, oneWay(nid.MustParse("10.0.1.23@o2ib1")))
 		testnet.Sleep(2 * time.Second)
 		testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Buffers.Small = 6 })
-		late.Owner.Done(lnd.Result{})
+		late.Owner.Done(lnd.Result{}, nil)
 		r.Settle()
 		testnet.Want(t, "messages for the second hop", len(r.Sent(hops[1])), 1)
 		testnet.Want(t, "failures", r.Stats().Failures[lnet.RemoteDropped], 1)
@@ -407,7 +407,7 @@ func TestWhatWaitsForAHopThatIsOnlySlowIsDroppedAtThePathTimeout(t *testing.T) {
 		testnet.Want(t, "it is parked after", parked.Parked.Load(), false)
 		testnet.Want(t, "the limit is reached", testnet.HasReached(r.Node, "frozen_hop"), true)
 		testnet.Want(t, "the hop was pinged", r.NI(peer1).Health.Pings > 0, true)
-		parked.Owner.Done(lnd.Result{})
+		parked.Owner.Done(lnd.Result{}, nil)
 	}, func(c *lnet.Config) { c.Buffers.Small = 4 })
 }
 
@@ -437,7 +437,7 @@ func TestAMessageThatWaitsForABufferAndADelayNeedsBoth(t *testing.T) {
 		testnet.WantList(t, "it is parked, and the driver is told, once it has a buffer", []bool{parked.Parked.Load(), r.Resumes.Load() > 0}, true, false)
 		testnet.Sleep(2 * time.Second)
 		testnet.Want(t, "it is parked after the delay", parked.Parked.Load(), false)
-		parked.Owner.Done(lnd.Result{})
+		parked.Owner.Done(lnd.Result{}, nil)
 	}, func(c *lnet.Config) { c.Buffers.Small = 4 })
 }
 

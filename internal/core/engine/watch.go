@@ -51,19 +51,24 @@ type watchState struct {
 	nextNotice   time.Duration // a send from then on is told to the monitor
 
 	relievedIn  *netstate.Status // the link's at that walk
+	hasSibling  bool             // another link could take the traffic, as of the last tick with a send
 	keptCredits bool             // that walk left the messages their interface credits, since there were enough
 	recalled    uint32           // the link's Status.Losses when recallQueued last finished
 }
 
-// addOutstandingLocked adds change (1 or -1) to outstanding, and starts the checks at each tick if the lane was idle.
-func (l *lane) addOutstandingLocked(s resendClass, change int) {
-	wakes := l.outstanding == 0
-	l.outstanding += change
-	l.byResendClass[s] += int32(change)
-	if wakes {
+// addOutstandingLocked also starts the checks at each tick, if the lane was idle.
+func (l *lane) addOutstandingLocked(class resendClass) {
+	if l.outstanding == 0 {
 		l.startWatchLocked()
 		l.busySince = l.partition.engine.Clock.Now()
 	}
+	l.outstanding++
+	l.byResendClass[class]++
+}
+
+func (l *lane) removeOutstandingLocked(class resendClass) {
+	l.outstanding--
+	l.byResendClass[class]--
 }
 
 func (l *lane) startWatchLocked() {
@@ -74,12 +79,13 @@ func (l *lane) startWatchLocked() {
 
 // noteSendLocked updates the lane's times for a new outbound message. isOnlyOne says that the lane has no other.
 func (l *lane) noteSendLocked(m *outbound, isOnlyOne bool) {
-	l.startWatchLocked()
-	now := l.partition.engine.Clock.Now()
-	m.madeAt = now
-	if isOnlyOne {
-		l.sendingSince = now
+	clock := l.partition.engine.Clock
+	if isOnlyOne { // any other message keeps the watch going, and with it the clock
+		l.startWatchLocked()
+		l.sendingSince = clock.Now()
 	}
+	now := clock.Now()
+	m.madeAt = now
 	if !m.skipsCredits {
 		l.lastMetered = now
 	}
@@ -96,7 +102,7 @@ func (l *lane) noteSendLocked(m *outbound, isOnlyOne bool) {
 	if isOneWay && l.oneWaySince <= heard {
 		l.oneWaySince = now
 	}
-	l.lastSend = now
+	l.lastSend, l.hasSibling = now, l.partition.engine.Topology().HasSibling(l.link)
 }
 
 // hear records that the peer has given a sign of life on the link. It writes once a tick.

@@ -25,22 +25,51 @@ type Transit interface {
 	Refuse()
 }
 
-// Need describes a message that wants a buffer.
-type Need struct {
-	Sender                     lnd.Process
-	Length                     int
-	From, Toward               *netstate.TransitCredits
-	Partition, InLane, OutLane int // whose caches it uses
+// BufferCaches are a partition's caches of the pools.
+type BufferCaches [netstate.RouterPools]credits.Cache[buffer]
+
+// Init names the mutex that guards them.
+func (c *BufferCaches) Init(mu *lock.Mutex) {
+	for i := range c {
+		c[i].Init(mu)
+	}
 }
 
-// Claim is a message's hold on its credits and its buffer. The zero value is ready.
+// CreditCaches are a lane's caches of its neighbour's [netstate.TransitCredits].
+type CreditCaches struct {
+	from   credits.Cache[credits.Credit]
+	toward [netstate.RouterPools]credits.Cache[credits.Credit]
+}
+
+// Init names the mutex that guards them.
+func (c *CreditCaches) Init(mu *lock.Mutex) {
+	c.from.Init(mu)
+	for i := range c.toward {
+		c.toward[i].Init(mu)
+	}
+}
+
+// Neighbour is the sender or the next hop of a message.
+type Neighbour struct {
+	Credits *netstate.TransitCredits
+	Caches  *CreditCaches
+}
+
+// Need describes a message that wants a buffer.
+type Need struct {
+	Sender       lnd.Process
+	Length       int
+	From, Toward Neighbour
+	Buffers      *BufferCaches
+}
+
+// Claim is a message's hold on its credits and its buffer.
 type Claim struct {
 	mu      lock.Mutex
 	need    Need
 	transit Transit
 	pool    *pool
-	credits [poolBuffer]*credits.Budget
-	lanes   [poolBuffer]int
+	class   int // of the pool
 	buffer  buffer
 	claimState
 
@@ -57,15 +86,45 @@ type claimState struct {
 	released    bool // it has ended while a grant was on its way
 }
 
-// Acquire gets a message its buffer, now or later.
-func (c *Claim) Acquire(pools *Pools, need Need, transit Transit) {
-	class := pools.classOf(need.Length)
+// credit returns the budget and the cache of a step before poolBuffer.
+func (c *Claim) credit(step int) (*credits.Budget, *credits.Cache[credits.Credit]) {
+	if step == senderCredit {
+		return &c.need.From.Credits.From, &c.need.From.Caches.from
+	}
+	return &c.need.Toward.Credits.Toward[c.class], &c.need.Toward.Caches.toward[c.class]
+}
+
+// Begin takes what the caches have, and reports whether that is all.
+// The caller goes on with [Claim.Await], or if it has all, may call [Claim.Memory] instead.
+func (c *Claim) Begin(pools *Pools, need *Need) (ok bool) {
+	c.mu.Lock()
+	c.need = *need
+	c.class = pools.classOf(c.need.Length)
+	c.pool, c.claimState = &pools[c.class], claimState{}
+	c.pool.usage.touch()
+	ok = c.takeCachedLocked()
+	c.mu.Unlock()
+	return ok
+}
+
+func (c *Claim) takeCachedLocked() (ok bool) {
+	for ; c.held < poolBuffer; c.held++ {
+		_, cache := c.credit(c.held)
+		if _, ok = cache.Take(); !ok {
+			return false
+		}
+	}
+	if c.buffer, ok = c.need.Buffers[c.class].Take(); ok {
+		c.held++
+	}
+	return ok
+}
+
+// Await gets a message its buffer, now or later.
+func (c *Claim) Await(transit Transit) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.need, c.transit, c.pool, c.claimState = need, transit, &pools[class], claimState{}
-	c.pool.usage.touch()
-	c.credits = [...]*credits.Budget{senderCredit: &need.From.From, hopCredit: &need.Toward.Toward[class]}
-	c.lanes = [...]int{senderCredit: need.InLane, hopCredit: need.OutLane}
+	c.transit = transit
 	if !c.advanceLocked() {
 		transit.Park()
 	}
@@ -74,26 +133,29 @@ func (c *Claim) Acquire(pools *Pools, need Need, transit Transit) {
 // advanceLocked takes what the claim lacks, and reports whether it has got all.
 func (c *Claim) advanceLocked() (ok bool) {
 	for ; c.held < poolBuffer; c.held++ {
-		if _, ok = c.credits[c.held].Take(c.lanes[c.held], &c.creditTicket, (*creditWaiter)(c)); !ok {
+		budget, cache := c.credit(c.held)
+		if _, ok = budget.Take(cache, &c.creditTicket, (*creditWaiter)(c)); !ok {
 			return false
 		}
 	}
 	if c.held == poolBuffer {
-		if c.buffer, ok = c.pool.buffers.Take(c.need.Partition, &c.bufferTicket, (*bufferWaiter)(c)); !ok {
+		if c.buffer, ok = c.pool.buffers.Take(&c.need.Buffers[c.class], &c.bufferTicket, (*bufferWaiter)(c)); !ok {
 			return false
 		}
 		c.held++
 	}
-	c.transit.Fill(c.memoryLocked())
+	c.transit.Fill(c.Memory())
 	return true
 }
 
-func (c *Claim) memoryLocked() (data []byte, stale bool, err error) {
+// Memory returns the buffer of a claim that has all, which may hold another peer's bytes if stale.
+// From then on only the message's own goroutine touches the buffer, so this and Arrived need no lock.
+func (c *Claim) Memory() (data []byte, stale bool, err error) {
 	if c.need.Length == 0 {
 		return nil, false, nil
 	}
 	if c.need.Length > smallBufferSize { // a small one costs little to clear
-		c.buffer = c.pool.ownBuffer(c.buffer, &c.need)
+		c.buffer = c.pool.ownBuffer(c.buffer, c.need.Sender, &c.need.Buffers[c.class])
 	}
 	if c.buffer.bytes == nil {
 		if c.buffer, err = c.pool.newBuffer(); err != nil {
@@ -104,11 +166,7 @@ func (c *Claim) memoryLocked() (data []byte, stale bool, err error) {
 }
 
 // Arrived says that the whole message is in its buffer. Until then a stale buffer may not have been cleared.
-func (c *Claim) Arrived() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.buffer.clean = max(c.buffer.clean, c.need.Length)
-}
+func (c *Claim) Arrived() { c.buffer.clean = max(c.buffer.clean, c.need.Length) }
 
 type (
 	creditWaiter Claim
@@ -150,19 +208,24 @@ func (c *Claim) withdrawLocked() bool {
 	if c.held == poolBuffer {
 		return c.pool.buffers.Withdraw(&c.bufferTicket)
 	}
-	return c.credits[c.held].Withdraw(&c.creditTicket)
+	budget, _ := c.credit(c.held)
+	return budget.Withdraw(&c.creditTicket)
 }
 
 func (c *Claim) giveBack() {
 	if c.held == steps {
-		c.pool.buffers.Return(c.need.Partition, c.buffer)
+		c.pool.buffers.Return(&c.need.Buffers[c.class], c.buffer)
 	}
 	if c.held > hopCredit {
-		c.credits[hopCredit].Return(c.lanes[hopCredit], credits.Credit{})
+		returnCredit(c.credit(hopCredit))
 	}
 	if c.senderFreed {
 		c.pool.stalled.Add(-1)
 	} else if c.held > senderCredit {
-		c.credits[senderCredit].Return(c.lanes[senderCredit], credits.Credit{})
+		returnCredit(c.credit(senderCredit))
 	}
+}
+
+func returnCredit(budget *credits.Budget, cache *credits.Cache[credits.Credit]) {
+	budget.Return(cache, credits.Credit{})
 }

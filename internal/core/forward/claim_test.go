@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lnetd/lnetd/internal/base/lock"
+
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/driver/pinned"
 	"github.com/lnetd/lnetd/lnd"
@@ -23,7 +25,7 @@ func (m *message) Refuse()                               { m.refused = true }
 func (m *message) Fill(data []byte, stale bool, _ error) { m.data, m.stale = data, stale }
 
 func TestOneBufferServesAllPartitionsInTurn(t *testing.T) {
-	pools := NewPools(new(pinned.Regions), 3)
+	pools := NewPools(new(pinned.Regions))
 	if err := pools.Resize(Limits{1, 1, 1}); err != nil {
 		t.Fatal(err)
 	}
@@ -32,7 +34,7 @@ func TestOneBufferServesAllPartitionsInTurn(t *testing.T) {
 	credits.Toward[2].Resize(8)
 	var messages [3]message
 	for i := range messages {
-		messages[i].claim.Acquire(pools, Need{Length: lnd.MTU, From: &credits, Toward: &credits, Partition: i}, &messages[i])
+		messages[i].acquire(pools, &credits, newUser(), Need{Length: lnd.MTU})
 	}
 	first, dropped, last := &messages[0], &messages[1], &messages[2]
 	if first.parked || !last.parked || last.data != nil {
@@ -53,7 +55,7 @@ func TestOneBufferServesAllPartitionsInTurn(t *testing.T) {
 }
 
 func TestAStalledHopFreesItsSendersUpToHalfThePool(t *testing.T) {
-	pools := NewPools(new(pinned.Regions), 1)
+	pools, user := NewPools(new(pinned.Regions)), newUser()
 	if err := pools.Resize(Limits{4, 4, 4}); err != nil {
 		t.Fatal(err)
 	}
@@ -62,7 +64,7 @@ func TestAStalledHopFreesItsSendersUpToHalfThePool(t *testing.T) {
 	credits.Toward[0].Resize(3)
 	var messages [4]message
 	for i := range messages {
-		messages[i].claim.Acquire(pools, Need{From: &credits, Toward: &credits}, &messages[i])
+		messages[i].acquire(pools, &credits, user, Need{})
 	}
 	for i, want := range []bool{true, true, false} {
 		if got := messages[i].claim.ReturnSenderCredit(); got != want {
@@ -85,7 +87,10 @@ func TestSendersThatTakeTurnsKeepTheirOwnBuffers(t *testing.T) {
 	for _, c := range []struct{ partitions, senders, wantBuffers, wantStale int }{
 		{1, 8, 8, 0}, {4, 8, 8, 0}, {1, limit / 2, limit / 2, 0}, {1, limit/2 + 1, limit / 2, 2*rounds - 1},
 	} {
-		pools := NewPools(new(pinned.Regions), c.partitions)
+		pools, users := NewPools(new(pinned.Regions)), make([]*caches, c.partitions)
+		for i := range users {
+			users[i] = newUser()
+		}
 		var credits netstate.TransitCredits
 		credits.From.Resize(8)
 		credits.Toward[2].Resize(8)
@@ -97,7 +102,7 @@ func TestSendersThatTakeTurnsKeepTheirOwnBuffers(t *testing.T) {
 			var m message
 			mark := byte(1 + i%c.senders)
 			sender := lnd.Process{NID: nid.MustParse(fmt.Sprintf("192.0.2.%d@o2ib", mark))}
-			m.claim.Acquire(pools, Need{Sender: sender, Length: lnd.MTU, From: &credits, Toward: &credits}, &m)
+			m.acquire(pools, &credits, users[0], Need{Sender: sender, Length: lnd.MTU})
 			if m.stale {
 				stale++
 			} else if m.data[0] != 0 && m.data[0] != mark {
@@ -117,7 +122,7 @@ func TestSendersThatTakeTurnsKeepTheirOwnBuffers(t *testing.T) {
 }
 
 func TestABufferStaysStaleUntilAMessageHasArrivedInIt(t *testing.T) {
-	pools := NewPools(new(pinned.Regions), 1)
+	pools, user := NewPools(new(pinned.Regions)), newUser()
 	if err := pools.Resize(Limits{1, 1, 1}); err != nil {
 		t.Fatal(err)
 	}
@@ -137,7 +142,7 @@ func TestABufferStaysStaleUntilAMessageHasArrivedInIt(t *testing.T) {
 		{"192.0.2.2@o2ib", lnd.MTU, true, false},
 	} {
 		var m message
-		m.claim.Acquire(pools, Need{Sender: lnd.Process{NID: nid.MustParse(step.sender)}, Length: step.length, From: &credits, Toward: &credits}, &m)
+		m.acquire(pools, &credits, user, Need{Sender: lnd.Process{NID: nid.MustParse(step.sender)}, Length: step.length})
 		if m.stale != step.wantStale {
 			t.Errorf("message %d: stale is %v, want %v", i, m.stale, step.wantStale)
 		}
@@ -152,7 +157,7 @@ func TestABufferStaysStaleUntilAMessageHasArrivedInIt(t *testing.T) {
 }
 
 func TestSendersOnTCPShareABufferAndLeaveTheOthersAlone(t *testing.T) {
-	pools := NewPools(new(pinned.Regions), 1)
+	pools, user := NewPools(new(pinned.Regions)), newUser()
 	if err := pools.Resize(Limits{64, 64, 64}); err != nil {
 		t.Fatal(err)
 	}
@@ -162,7 +167,7 @@ func TestSendersOnTCPShareABufferAndLeaveTheOthersAlone(t *testing.T) {
 	for round := range 10 {
 		for _, sender := range []string{"192.0.2.1@o2ib", fmt.Sprintf("198.51.100.%d@tcp", 1+round)} {
 			var m message
-			m.claim.Acquire(pools, Need{Sender: lnd.Process{NID: nid.MustParse(sender)}, Length: lnd.MTU, From: &credits, Toward: &credits}, &m)
+			m.acquire(pools, &credits, user, Need{Sender: lnd.Process{NID: nid.MustParse(sender)}, Length: lnd.MTU})
 			m.claim.Arrived()
 			m.claim.Release()
 		}
@@ -176,7 +181,7 @@ func TestSendersOnTCPShareABufferAndLeaveTheOthersAlone(t *testing.T) {
 }
 
 func TestAPoolKeepsItsMemoryForAMinuteAfterItsLastUse(t *testing.T) {
-	pools := NewPools(new(pinned.Regions), 1)
+	pools, user := NewPools(new(pinned.Regions)), newUser()
 	if err := pools.Resize(Limits{1, 128, 1}); err != nil {
 		t.Fatal(err)
 	}
@@ -184,7 +189,7 @@ func TestAPoolKeepsItsMemoryForAMinuteAfterItsLastUse(t *testing.T) {
 	credits.From.Resize(1)
 	credits.Toward[1].Resize(1)
 	var m message
-	m.claim.Acquire(pools, Need{Length: 1, From: &credits, Toward: &credits}, &m)
+	m.acquire(pools, &credits, user, Need{Length: 1})
 	m.claim.Release()
 	for _, step := range []struct {
 		now  time.Duration
@@ -198,7 +203,7 @@ func TestAPoolKeepsItsMemoryForAMinuteAfterItsLastUse(t *testing.T) {
 }
 
 func TestAMessageThatEndsWhileItWaitsGivesBackOnlyWhatItHolds(t *testing.T) {
-	pools := NewPools(new(pinned.Regions), 1)
+	pools, user := NewPools(new(pinned.Regions)), newUser()
 	if err := pools.Resize(Limits{2, 2, 2}); err != nil {
 		t.Fatal(err)
 	}
@@ -206,8 +211,8 @@ func TestAMessageThatEndsWhileItWaitsGivesBackOnlyWhatItHolds(t *testing.T) {
 	credits.From.Resize(1)
 	credits.Toward[0].Resize(4)
 	var first, waiting message
-	first.claim.Acquire(pools, Need{From: &credits, Toward: &credits}, &first)
-	waiting.claim.Acquire(pools, Need{From: &credits, Toward: &credits}, &waiting)
+	first.acquire(pools, &credits, user, Need{})
+	waiting.acquire(pools, &credits, user, Need{})
 	waiting.claim.ReturnSenderCredit()
 	if !waiting.claim.Release() || credits.From.Level().Available != 0 || !pools.HoldsStalled(0, &credits) {
 		t.Errorf("the sender has %+v, want its one credit still taken", credits.From.Level())
@@ -217,4 +222,24 @@ func TestAMessageThatEndsWhileItWaitsGivesBackOnlyWhatItHolds(t *testing.T) {
 		t.Error("half of the pool waits for stalled hops, want no room for more")
 	}
 	first.claim.Release()
+}
+
+// caches are those of one partition with one lane.
+type caches struct {
+	mu      lock.Mutex
+	buffers BufferCaches
+	credits CreditCaches
+}
+
+func newUser() *caches {
+	c := new(caches)
+	c.buffers.Init(&c.mu)
+	c.credits.Init(&c.mu)
+	return c
+}
+
+func (m *message) acquire(pools *Pools, credits *netstate.TransitCredits, user *caches, need Need) {
+	need.From, need.Toward, need.Buffers = Neighbour{credits, &user.credits}, Neighbour{credits, &user.credits}, &user.buffers
+	m.claim.Begin(pools, &need)
+	m.claim.Await(m)
 }

@@ -55,11 +55,10 @@ type buffer struct {
 }
 
 // NewPools returns pools without buffers.
-func NewPools(source *pinned.Regions, partitions int) *Pools {
+func NewPools(source *pinned.Regions) *Pools {
 	ps := new(Pools)
 	for i, size := range [...]int{0, smallBufferSize, lnd.MTU} {
 		ps[i].size, ps[i].source = size, source
-		ps[i].buffers.Spread(partitions)
 	}
 	return ps
 }
@@ -126,9 +125,9 @@ func writesByRDMA(sender lnd.Process) bool { return sender.NID.Net().Type == nid
 // ownBuffer trades b for a buffer that needs no clearing: one that the same sender has used last, or a new one.
 // Senders on tcp need no clearing and share their buffers, but leave those of the others alone.
 // It keeps b if the pool has grown to half its limit, or if pinned memory is short.
-func (p *pool) ownBuffer(b buffer, need *Need) buffer {
+func (p *pool) ownBuffer(b buffer, sender lnd.Process, cache *credits.Cache[buffer]) buffer {
 	isOwn := func(idle buffer) bool {
-		return idle.user == need.Sender || (!writesByRDMA(idle.user) && !writesByRDMA(need.Sender))
+		return idle.user == sender || (!writesByRDMA(idle.user) && !writesByRDMA(sender))
 	}
 	if b.bytes == nil || isOwn(b) {
 		return b
@@ -137,7 +136,7 @@ func (p *pool) ownBuffer(b buffer, need *Need) buffer {
 	if p.source.HasUnpinned() {
 		most = 0
 	}
-	return p.buffers.Trade(need.Partition, b, isOwn, most)
+	return p.buffers.Trade(cache, b, isOwn, most)
 }
 
 // newBuffer maps memory, if need be, under no lock.
@@ -147,7 +146,7 @@ func (p *pool) newBuffer() (buffer, error) {
 	}
 	count := 1
 	if p.size == smallBufferSize {
-		count = min(smallPerRegion, p.buffers.Level().Max)
+		count = min(smallPerRegion, int(p.limit.Load()))
 	}
 	region, err := p.source.AllocPooled(p.size * count)
 	if err != nil {

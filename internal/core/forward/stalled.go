@@ -3,14 +3,13 @@ package forward
 import (
 	"time"
 
-	"github.com/lnetd/lnetd/credits"
 	"github.com/lnetd/lnetd/internal/core/netstate"
 )
 
 // stalledShare says that half of a pool may wait for next hops that take nothing, without holding the senders' credits.
 const stalledShare = 2
 
-func (p *pool) stalledLimit() int32 { return int32(max(p.buffers.Level().Max/stalledShare, 1)) }
+func (p *pool) stalledLimit() int32 { return max(p.limit.Load()/stalledShare, 1) }
 
 // HoldsStalled reports whether there is room for another message that will have to wait for a stalled hop.
 func (ps *Pools) HoldsStalled(length int, toward *netstate.TransitCredits) bool {
@@ -26,7 +25,7 @@ func (c *Claim) ReturnSenderCredit() bool { return c.returnSenderCredit(false) }
 func (c *Claim) NoteHeldBack(now time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if sender := c.need.From; !c.senderFreed && sender.From.Waiting() > 0 {
+	if sender := c.need.From.Credits; !c.senderFreed && sender.From.Waiting() > 0 {
 		sender.HeldBack.Advance(now)
 	}
 }
@@ -49,10 +48,10 @@ func (c *Claim) returnSenderCredit(force bool) (fits bool) {
 		c.senderFreed = true
 		c.pool.stalled.Add(1)
 	}
-	budget, lane := c.credits[senderCredit], c.lanes[senderCredit]
+	budget, cache := c.credit(senderCredit)
 	c.mu.Unlock()
 	if frees {
-		budget.Return(lane, credits.Credit{})
+		returnCredit(budget, cache)
 	}
 	return fits
 }

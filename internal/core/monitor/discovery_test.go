@@ -160,7 +160,7 @@ func TestAPushIsLearntAndThenAcknowledged(t *testing.T) {
 		push := testnet.PingFrom(peer0, own0)
 		push.Type, push.Length = lnd.Put, 64
 		r.Deliver(peer0, push)
-		r.Begin(peer0, push).Owner.Done(lnd.Result{Err: testnet.ErrBroken})
+		r.Begin(peer0, push).Owner.Done(lnd.Result{Err: testnet.ErrBroken}, nil)
 		testnet.WantList(t, "ACKs and pings after a malformed push and a broken one", []int{len(r.Sent(peer0)), len(r.Pings(peer0))}, 2, 0)
 	}, testnet.NoDiscovery)
 }
@@ -178,10 +178,10 @@ func TestAPushCountsOnlyFromANodeThatIsKnown(t *testing.T) {
 		testnet.WantList(t, "its NIDs once it has pinged", railsOf(r, peer1), peer1, other1)
 
 		description = testnet.MultiRail(peer0, other0)
-		m, err := r.Receiver(peer0).Receive(lnd.Process{NID: peer0, PID: lnd.UserPID}, &push)
+		m, err := r.Receiver(peer0).Receive(&lnd.Arrival{From: lnd.Process{NID: peer0, PID: lnd.UserPID}, Header: &push})
 		testnet.Must(t, err)
 		copy(m.Data, description.Bytes())
-		m.Owner.Done(lnd.Result{})
+		m.Owner.Done(lnd.Result{}, nil)
 		r.Settle()
 		testnet.WantList(t, "the NIDs of a node whose user process has pushed", railsOf(r, peer0), peer0)
 	})

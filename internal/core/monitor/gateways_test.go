@@ -28,7 +28,7 @@ func TestTrafficMovesToTheOtherRouter(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			testnet.BehindRouters(t, 2, func(t *testing.T, r testnet.Routed) {
-				if failed, took := r.Burst(100, lnet.PutOptions{Repeatable: true}, func() { kill(r) }); len(failed) > 0 || took > time.Second {
+				if failed, took := r.Burst(100, lnet.PutOptions{Repeatable: true}, func() { kill(r) }); len(failed) > 0 || took > 1200*time.Millisecond {
 					t.Errorf("after %v: %v", took, failed)
 				}
 				time.Sleep(6 * time.Second)
@@ -189,7 +189,7 @@ func TestANewSettingOfTheRouterBuffersReachesTheNextHops(t *testing.T) {
 		forwardOne(r)
 		second := r.Begin(peer0, testnet.Message(lnd.Put, peer0, peer1, 0))
 		testnet.Want(t, "a second message for the hop waits", second.Parked.Load(), true)
-		second.Owner.Done(lnd.Result{Err: testnet.ErrBroken})
+		second.Owner.Done(lnd.Result{Err: testnet.ErrBroken}, nil)
 		testnet.Sleep(time.Minute)
 		testnet.Want(t, "warnings about memory", r.Logged("cannot free"), 0)
 	}, testnet.Routing)

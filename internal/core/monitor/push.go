@@ -62,7 +62,8 @@ func (m *Monitor) describeSelf() {
 
 // announce pushes to a peer over a path that works. One that has none learns the news when it is next discovered.
 func (m *Monitor) announce(primary *netstate.Remote) {
-	path, err := m.Engine.Topology().Choose(paths.Request{To: primary.NID, AnySource: true}, primary)
+	var path paths.Path
+	err := m.Engine.Topology().Choose(&path, &paths.Request{To: primary.NID, AnySource: true}, primary)
 	if err != nil || !path.Link.Status().Connected() {
 		m.recordPush(primary, false)
 		return

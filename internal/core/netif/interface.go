@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"regexp"
+	"runtime"
 	"strings"
 	"time"
 
@@ -19,7 +20,7 @@ type Interface struct {
 	Net  nid.Net
 	Name string
 	Addr netip.Addr
-	// Credits bounds the messages in flight on the interface: 256.
+	// Credits bounds the messages in flight on the interface: 16 for each partition, and at least 256.
 	Credits int
 	// PeerCredits bounds those to one peer, and is o2ib's queue depth: 8.
 	PeerCredits int
@@ -41,6 +42,9 @@ type Interface struct {
 	Timeout time.Duration
 }
 
+// DefaultCredits lets each partition cache those of two busy peers. Partitions that run short of credits share a lock.
+func DefaultCredits(partitions int) int { return max(256, 16*partitions) }
+
 // WithDefaults fills in the settings that are zero. After an error the interface is as it was.
 func WithDefaults(i Interface) (Interface, error) {
 	if i.Net.Type != nid.TCP && i.Net.Type != nid.O2IB {
@@ -52,7 +56,7 @@ func WithDefaults(i Interface) (Interface, error) {
 	if i.Timeout < 0 {
 		return i, fmt.Errorf("%v: the timeout %v is negative", i.Net, i.Timeout)
 	}
-	i.Credits, i.PeerCredits, i.ConnsPerPeer = cmp.Or(i.Credits, 256), cmp.Or(i.PeerCredits, 8), cmp.Or(i.ConnsPerPeer, 1)
+	i.Credits, i.PeerCredits, i.ConnsPerPeer = cmp.Or(i.Credits, DefaultCredits(runtime.GOMAXPROCS(0))), cmp.Or(i.PeerCredits, 8), cmp.Or(i.ConnsPerPeer, 1)
 	if i.Net.Type == nid.O2IB {
 		i.PeerCredits = min(max(i.PeerCredits, 8), 255)
 		i.HighWater, i.ConcurrentSends = cmp.Or(i.HighWater, i.PeerCredits/2), cmp.Or(i.ConcurrentSends, i.PeerCredits)

@@ -17,6 +17,9 @@ type Health struct {
 // Value returns the health, from 0 to [MaxHealth].
 func (h *Health) Value() int { return MaxHealth - int(h.lost.Load()) }
 
+// IsFull reports whether the value is [MaxHealth].
+func (h *Health) IsFull() bool { return h.lost.Load() == 0 }
+
 // Set replaces the value.
 func (h *Health) Set(value int) { h.lost.Store(int32(MaxHealth - value)) }
 

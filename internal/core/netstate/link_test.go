@@ -3,6 +3,9 @@ package netstate_test
 import (
 	"testing"
 
+	"github.com/lnetd/lnetd/internal/base/lock"
+
+	"github.com/lnetd/lnetd/credits"
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/lnd"
@@ -71,12 +74,12 @@ func TestADeletedPeerIsKeptForAUserProcessOrAMessage(t *testing.T) {
 func TestRouterCreditsFollowTheInterfacesSettings(t *testing.T) {
 	d, link := connected(t)
 	state := &link.Remote.State
-	from := &state.Transit(true).From
+	from := &state.Transit().From
 	link.Local.Configure(netstate.LocalSettings{PeerCredits: 8, PeerBufferCredits: 3})
 	d.Rewire(wiring(link.Local))
 	testnet.Want(t, "the sender's credits", from.Level().Max, 3)
-	credit, _ := from.Take(0, nil, nil)
-	from.Return(0, credit)
+	credit, _ := from.Take(newCache(), nil, nil)
+	from.Return(newCache(), credit)
 	state.ResetStats()
 	testnet.Want(t, "the fewest, after a reset", from.Level().Min, 3)
 	link.Local.Removed.Store(true)
@@ -93,4 +96,10 @@ func TestADiscoveredPeerIsMultiRailOnceItKnowsUs(t *testing.T) {
 	testnet.Want(t, "its usable NIDs before", len(netstate.Rails(r)), 1)
 	r.State.KnowsUs.Store(true)
 	testnet.Want(t, "and after", len(netstate.Rails(r)), 2)
+}
+
+func newCache() *credits.Cache[credits.Credit] {
+	c := new(credits.Cache[credits.Credit])
+	c.Init(new(lock.Mutex))
+	return c
 }

@@ -1,7 +1,6 @@
 package netstate
 
 import (
-	"cmp"
 	"errors"
 	"net/netip"
 	"sync/atomic"
@@ -80,5 +79,8 @@ func (l *Local) Down() error {
 	if l.Removed.Load() {
 		return ErrRemoved
 	}
-	return cmp.Or(l.CarrierDown.Load(), l.DriverDown.Load())
+	if cause := l.CarrierDown.Load(); cause != nil {
+		return cause
+	}
+	return l.DriverDown.Load()
 }

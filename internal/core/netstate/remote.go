@@ -109,11 +109,18 @@ func linkFrom(links []*Link, local *Local) *Link {
 // Priorities returns what the rules give to the NID.
 func (s *State) Priorities() Priorities { return s.wired.Load().priorities }
 
-// Transit returns the NID's credits for router buffers. It returns nil until a call with create has made them.
-func (s *State) Transit(create bool) *TransitCredits {
-	if t := s.transit.Load(); t != nil || !create {
+// Transit returns the NID's credits for router buffers, which it makes if need be.
+func (s *State) Transit() *TransitCredits {
+	if t := s.transit.Load(); t != nil {
 		return t
 	}
+	return s.makeTransit()
+}
+
+// TransitIfAny returns nil until [State.Transit] has been called.
+func (s *State) TransitIfAny() *TransitCredits { return s.transit.Load() }
+
+func (s *State) makeTransit() *TransitCredits {
 	s.transitMu.Lock()
 	defer s.transitMu.Unlock()
 	if s.transit.Load() == nil {
@@ -122,14 +129,6 @@ func (s *State) Transit(create bool) *TransitCredits {
 		s.transit.Store(t)
 	}
 	return s.transit.Load()
-}
-
-// Spread gives each of the given number of lanes its own cache of the credits.
-func (t *TransitCredits) Spread(lanes int) {
-	t.From.Spread(lanes)
-	for pool := range t.Toward {
-		t.Toward[pool].Spread(lanes)
-	}
 }
 
 func (t *TransitCredits) resize(w *wired) {
@@ -171,7 +170,7 @@ func (s *State) forget() {
 func (s *State) ResetStats() {
 	s.Health.ResetStats()
 	s.Credits.ResetMin()
-	if t := s.Transit(false); t != nil {
+	if t := s.TransitIfAny(); t != nil {
 		t.From.ResetMin()
 	}
 }

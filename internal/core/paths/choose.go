@@ -53,36 +53,33 @@ func (p *Path) Hop(pid uint32) lnd.Process {
 	return lnd.Process{NID: p.Link.Remote.NID, PID: lnd.DefaultPID}
 }
 
-// Choose picks a path to another node. named is the entry of the request's NID, or nil. A net that we share with the peer beats any route.
-func (t *Topology) Choose(r Request, named *netstate.Remote) (Path, error) {
+// Choose fills a blank p with a path to another node. named is the entry of the request's NID, or nil. A net that we share with the peer beats any route.
+func (t *Topology) Choose(p *Path, r *Request, named *netstate.Remote) (err error) {
 	if r.OnlyVia {
-		return t.forced(&r)
+		*p, err = t.forced(r)
+		return err
 	}
-	var (
-		p      Path
-		sticky = named != nil && !r.AnySource && !r.Source.IsValid() && !netstate.IsMultiRail(named)
-	)
+
+	sticky := named != nil && !r.AnySource && !r.Source.IsValid() && !netstate.IsMultiRail(named)
 	if sticky {
 		if source := named.State.Source.Load(); source != nil && !source.Removed.Load() {
-			r.Source = source.NID
+			held := *r
+			held.Source = source.NID
+			r = &held
 		}
 	}
-	if named != nil {
-		p = direct(&r, named)
-	}
-	if p.Link == nil {
-		var err error
-		if p, err = t.routed(&r, named); err != nil {
-			return Path{}, err
+	if named == nil || !p.setDirect(r, named) {
+		if *p, err = t.routed(r, named); err != nil {
+			return err
 		}
 		p.Peer = cmp.Or(p.Peer, named)
 	}
 	p.From, p.Sticky = p.Link.Local.NID, sticky
-	waitsOutFlap := r.Answer && mayOutlastFlap(p.Link)
-	if down := p.Link.Local.Down(); down != nil && !waitsOutFlap {
-		return p, &lnd.ConnError{Peer: r.To, Stage: lnd.StageLocal, Err: down, Advice: "see 'ip link' and 'rdma link'"}
+
+	if down := p.Link.Local.Down(); down != nil && (!r.Answer || !mayOutlastFlap(p.Link)) {
+		return &lnd.ConnError{Peer: r.To, Stage: lnd.StageLocal, Err: down, Advice: "see 'ip link' and 'rdma link'"}
 	}
-	return p, nil
+	return nil
 }
 
 func (t *Topology) forced(r *Request) (Path, error) {
@@ -100,14 +97,15 @@ func mayOutlastFlap(l *netstate.Link) bool {
 	return l.Status().Connected() && !l.Local.Removed.Load() && l.Local.DriverDown.Load() == nil
 }
 
-// direct returns the best path to a neighbour, which has no link if there is none.
-func direct(r *Request, named *netstate.Remote) Path {
+// setDirect sets the best path to a neighbour, and reports whether there is one.
+func (p *Path) setDirect(r *Request, named *netstate.Remote) bool {
 	rails := []*netstate.Remote{named}
 	if !r.Exact {
 		rails = netstate.Rails(named)
 	}
 	if links := named.State.Links(); len(rails) == 1 && len(links) == 1 && r.permits(links[0]) {
-		return Path{Link: links[0], Peer: named, To: named.NID, Rotation: 1}
+		p.Link, p.Peer, p.To, p.Rotation = links[0], named, named.NID, 1
+		return true
 	}
 	var sel selector
 	for _, rail := range rails {
@@ -119,9 +117,10 @@ func direct(r *Request, named *netstate.Remote) Path {
 		}
 	}
 	if sel.best == nil {
-		return Path{}
+		return false
 	}
-	return Path{Link: sel.best, Peer: sel.best.Remote, To: sel.best.Remote.NID, Rotation: sel.lastRotation + 1}
+	p.Link, p.Peer, p.To, p.Rotation = sel.best, sel.best.Remote, sel.best.Remote.NID, sel.lastRotation+1
+	return true
 }
 
 // routed returns the best path through a gateway. The NIDs of a Multi-Rail peer that are equally good are used in rotation.
@@ -159,8 +158,8 @@ func (t *Topology) routed(r *Request, named *netstate.Remote) (Path, error) {
 func (t *Topology) throughGateway(r *Request, to nid.NID) (Path, error) {
 	// A gateway rejects a message for its own NID on another net, so address its NID on our net instead.
 	if g := t.Routes.withFarSide(to); g != nil {
-		p := direct(&Request{To: g.Remote.NID, Source: r.Source, Avoid: r.Avoid, Exact: true}, g.Remote)
-		if p.Link != nil {
+		var p Path
+		if p.setDirect(&Request{To: g.Remote.NID, Source: r.Source, Avoid: r.Avoid, Exact: true}, g.Remote) {
 			return p, nil
 		}
 	}

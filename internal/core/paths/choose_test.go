@@ -41,7 +41,7 @@ func linkTo(t *Topology, gateway int) *netstate.Link {
 
 func wantGateway(t *testing.T, topology *Topology, when string, want int) Path {
 	t.Helper()
-	path, err := topology.Choose(Request{To: farEnd}, nil)
+	path, err := topology.choose(Request{To: farEnd}, nil)
 	if err != nil {
 		t.Fatalf("%s: %v, want gateway %d", when, err, want)
 	}

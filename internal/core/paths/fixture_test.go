@@ -87,7 +87,7 @@ func (f *fixture) report(gateway string, r Report) {
 // wantPath checks a path's next hop and destination, and then counts the path as used.
 func (f *fixture) wantPath(when string, r Request, hop, to string) {
 	f.t.Helper()
-	p, err := f.Choose(r, f.peers.Find(r.To))
+	p, err := f.choose(r, f.peers.Find(r.To))
 	if err != nil {
 		f.t.Fatalf("%s: %v", when, err)
 	}
@@ -113,3 +113,8 @@ const (
 	farA, farB           = "10.0.1.2@o2ib1", "10.0.1.3@o2ib1"
 	beyond, beyondOnTCP  = "10.0.1.9@o2ib1", "10.0.2.9@tcp2"
 )
+
+func (t *Topology) choose(r Request, named *netstate.Remote) (p Path, err error) {
+	err = t.Choose(&p, &r, named)
+	return p, err
+}

@@ -52,7 +52,7 @@ func TestAGatewaysFarSideIsAddressedOnTheNearNetWhileItListsThat(t *testing.T) {
 	const sideways = "10.0.5.2@o2ib5"
 	f.report(nearB, Report{Ping: answerOf(nearB, farB, sideways)})
 	f.wantAlways("a listed far side", Request{To: id(farB)}, nearB, nearB)
-	if _, err := f.Choose(Request{To: id(sideways)}, nil); err == nil {
+	if _, err := f.choose(Request{To: id(sideways)}, nil); err == nil {
 		t.Error("a gateway's NID on a net without a route has a path, want none")
 	}
 	f.wantPath("while its gateway is to be avoided", Request{To: id(farB), Avoid: f.link(nearB)}, nearA, farB)
@@ -137,7 +137,7 @@ func TestAPeerBeyondAGatewayIsReachedOnTheNamedTransportUnlessRulesRankItsNets(t
 	f.remote(beyond).State.ReportedDown.Store(true)
 	f.wantAlways("while the first is down", Request{To: id(beyond)}, nearA, beyondOnTCP)
 	f.wantAlways("if no other will do", Request{To: id(beyond), Exact: true}, nearA, beyond)
-	if _, err := f.Choose(Request{To: id(beyond), Avoid: f.link(nearA)}, f.remote(beyond)); err == nil {
+	if _, err := f.choose(Request{To: id(beyond), Avoid: f.link(nearA)}, f.remote(beyond)); err == nil {
 		t.Error("there is a path that avoids the only gateway, want none")
 	}
 
@@ -151,10 +151,10 @@ func TestAForcedGatewayHasNoAlternative(t *testing.T) {
 	r := Request{To: id(beyond), Via: f.link(nearB), OnlyVia: true}
 	f.wantAlways("at first", r, nearB, beyond)
 	r.Avoid = r.Via
-	if _, err := f.Choose(r, nil); err == nil {
+	if _, err := f.choose(r, nil); err == nil {
 		t.Error("a resend has a path, want none")
 	}
-	if _, err := f.Choose(Request{To: id(beyond), Source: id(farA)}, nil); err == nil || !strings.Contains(err.Error(), "the source") {
+	if _, err := f.choose(Request{To: id(beyond), Source: id(farA)}, nil); err == nil || !strings.Contains(err.Error(), "the source") {
 		t.Errorf("from a NID that is not the node's: got %v, want the source named", err)
 	}
 }

@@ -41,7 +41,7 @@ func TestAPeerWithoutMultiRailKeepsItsSourceWhileThatExists(t *testing.T) {
 	want(t, "the error", err, nil)
 	first, second := f.Locals[0], f.Locals[1]
 	source := func(r Request) *netstate.Local {
-		p, _ := f.Choose(r, peer)
+		p, _ := f.choose(r, peer)
 		return p.Link.Local
 	}
 	peer.State.Source.Store(second)
@@ -62,7 +62,7 @@ func TestOnlyAnAnswerWaitsOutAFlapOfAConnectedLink(t *testing.T) {
 		f.addPeer(nearA)
 		f.Locals[0].CarrierDown.Store(errCut)
 		spoil(f.link(nearA))
-		_, err := f.Choose(Request{To: id(nearA), Answer: true}, f.remote(nearA))
+		_, err := f.choose(Request{To: id(nearA), Answer: true}, f.remote(nearA))
 		want(t, "an answer has a path "+name, err == nil, name == "")
 		want(t, "the link works "+name, f.link(nearA).Works(), false)
 	}
@@ -73,7 +73,7 @@ func TestAnInterfaceOffThePeersSubnetIsNoSibling(t *testing.T) {
 	f.Locals[0].Subnet, f.Locals[1].Subnet = netip.MustParsePrefix("10.0.9.0/24"), netip.MustParsePrefix("10.0.0.0/24")
 	f.addPeer(nearA)
 	links := f.remote(nearA).State.Links()
-	p, _ := f.Choose(Request{To: id(nearA)}, f.remote(nearA))
+	p, _ := f.choose(Request{To: id(nearA)}, f.remote(nearA))
 	want(t, "the source", p.From, id(self))
 	want(t, "its link has a sibling", f.HasSibling(links[1]), false)
 }

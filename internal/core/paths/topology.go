@@ -1,4 +1,4 @@
-// Package paths chooses the path of a message. [Topology.Choose] is a pure function: it takes no lock and changes nothing.
+// Package paths chooses the path of a message. [Topology.Choose] takes no lock, and changes nothing but its result.
 package paths
 
 import (

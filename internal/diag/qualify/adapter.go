@@ -88,7 +88,7 @@ func describe(info rdma.DeviceInfo, port uint8) Adapter {
 		Model: strings.TrimSpace(read(dir, "hca_type") + " " + read(dir, "board_id")),
 		Link:  strings.TrimSpace(read(portDir, "link_layer") + " " + read(portDir, "rate")),
 	}
-	a.quirks = quirks.Of(quirks.Kind{Driver: info.Driver, SoftRoCE: info.SoftRoCE, IWARP: info.IWARP})
+	a.quirks = info.Quirks()
 	switch {
 	case info.SoftRoCE:
 		a.Model = "Soft-RoCE"
@@ -119,7 +119,8 @@ func (a *Adapter) try(device rdma.Device) (err error) {
 	return err
 }
 
-// OwnAddresses returns two of this host's addresses in one subnet, both on RDMA devices, and on the same one if it can.
+// OwnAddresses returns two addresses in one subnet on one of this host's RDMA interfaces.
+// Two interfaces will not do: by default, Linux ignores an ARP request from one of its own addresses.
 // The first is the given one, if that is valid.
 func OwnAddresses(first netip.Addr) (pair [2]netip.Addr, err error) {
 	all, err := host.Addresses()
@@ -134,8 +135,8 @@ func OwnAddresses(first netip.Addr) (pair [2]netip.Addr, err error) {
 	var candidates []placed
 	for _, a := range all {
 		if addr := a.Prefix.Addr(); a.Up && addr.Is4() && !addr.IsLoopback() {
-			if route, err := locate(fabric, addr); err == nil {
-				candidates = append(candidates, placed{a.Prefix, route.Device})
+			if _, err := locate(fabric, addr); err == nil {
+				candidates = append(candidates, placed{a.Prefix, a.Interface})
 			}
 		}
 	}
@@ -144,21 +145,19 @@ func OwnAddresses(first netip.Addr) (pair [2]netip.Addr, err error) {
 
 type placed struct {
 	netip.Prefix
-	device rdma.DeviceKey
+	link string
 }
 
 func choosePair(candidates []placed, first netip.Addr) ([2]netip.Addr, error) {
-	for _, needsOneDevice := range []bool{true, false} {
-		for _, a := range candidates {
-			for _, b := range candidates {
-				isWanted := !first.IsValid() || a.Addr() == first
-				areNeighbours := a.Addr() != b.Addr() && a.Contains(b.Addr())
-				if isWanted && areNeighbours && (a.device == b.device || !needsOneDevice) {
-					return [2]netip.Addr{a.Addr(), b.Addr()}, nil
-				}
+	for _, a := range candidates {
+		for _, b := range candidates {
+			isWanted := !first.IsValid() || a.Addr() == first
+			areNeighbours := a.Addr() != b.Addr() && a.Contains(b.Addr())
+			if isWanted && areNeighbours && a.link == b.link {
+				return [2]netip.Addr{a.Addr(), b.Addr()}, nil
 			}
 		}
 	}
-	return [2]netip.Addr{}, errors.New("this host has no two IPv4 addresses of one subnet on RDMA devices; " +
+	return [2]netip.Addr{}, errors.New("no RDMA interface of this host has two IPv4 addresses of one subnet; " +
 		"add one with 'ip address add', or name a peer that serves selftest")
 }

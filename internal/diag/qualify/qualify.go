@@ -71,7 +71,9 @@ type Report struct {
 	Adapter Adapter `json:"adapter"`
 	Local   nid.NID `json:"local"`
 	Peer    nid.NID `json:"peer"`
-	Trials  []Trial `json:"trials"`
+	// Loopback says that the traffic stayed inside the adapter, so the trials say nothing of the link.
+	Loopback bool    `json:"loopback"`
+	Trials   []Trial `json:"trials"`
 	// Best has the flags for the fastest settings that passed, among those that are fit for service.
 	Best    string  `json:"best"`
 	OK      bool    `json:"ok"`
@@ -96,7 +98,7 @@ func Run(ctx context.Context, o Options) (Report, error) {
 	if err := r.reachPeer(limited); err != nil {
 		return Report{}, err
 	}
-	report := Report{Adapter: adapter, Local: o.Local, Peer: o.Peer}
+	report := Report{Adapter: adapter, Local: o.Local, Peer: o.Peer, Loopback: o.OwnPeer}
 	for _, p := range r.plan() {
 		report.Trials = append(report.Trials, p.run(limited))
 	}

@@ -114,10 +114,10 @@ func TestOnlyKeysThatAreFitForServiceAreRecommended(t *testing.T) {
 
 func TestChoosePair(t *testing.T) {
 	on := func(prefix string, device uint32) placed {
-		return placed{netip.MustParsePrefix(prefix), rdma.DeviceKey{Index: device}}
+		return placed{netip.MustParsePrefix(prefix), fmt.Sprint("ib", device)}
 	}
 	candidates := []placed{on("198.51.100.1/24", 1), on("192.0.2.1/24", 1), on("192.0.2.2/24", 2), on("192.0.2.3/24", 2)}
-	for first, want := range map[string]string{"": "[192.0.2.2 192.0.2.3]", "192.0.2.1": "[192.0.2.1 192.0.2.2]", "198.51.100.1": "no two IPv4 addresses"} {
+	for first, want := range map[string]string{"": "[192.0.2.2 192.0.2.3]", "192.0.2.1": "has two IPv4 addresses", "198.51.100.1": "has two IPv4 addresses"} {
 		addr, _ := netip.ParseAddr(first)
 		if pair, err := choosePair(candidates, addr); !strings.Contains(fmt.Sprint(pair, err), want) {
 			t.Errorf("from %q: got %v, %v; want %s", first, pair, err, want)

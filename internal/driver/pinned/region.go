@@ -150,6 +150,9 @@ func (r *Region) find(device rdma.Device, access rdma.Access) (rdma.MR, bool) {
 // Bytes returns the memory, which is gone after [Region.Free].
 func (r *Region) Bytes() []byte { return r.bytes }
 
+// HasRegistrations reports whether any device knows the region.
+func (r *Region) HasRegistrations() bool { return len(r.registered()) > 0 }
+
 // IsRegistered reports whether [Region.Register] would return at once.
 func (r *Region) IsRegistered(device rdma.Device, access rdma.Access) bool {
 	_, ok := r.find(device, access)

@@ -96,7 +96,7 @@ func (c *Caller) newCall(to lnet.Process, done func(error)) *call {
 	rpc := &call{caller: c, to: to, source: c.source, done: done}
 	// The random half keeps a late reply to an earlier process from matching.
 	rpc.id = uint64(rand.Uint32())<<32 | uint64(2*c.calls.Add(1))
-	rpc.handler = rpc.handle
+	rpc.handler = func(e lnet.Event) { rpc.handle(&e) }
 	return rpc
 }
 
@@ -187,9 +187,9 @@ func (c *call) failIf(err error, condition func() bool) {
 	}
 }
 
-func (c *call) handle(e lnet.Event) {
+func (c *call) handle(e *lnet.Event) {
 	c.mu.Lock()
-	if err := c.checkLocked(&e); err != nil {
+	if err := c.checkLocked(e); err != nil {
 		c.failLocked(err)
 	}
 	if e.Last {

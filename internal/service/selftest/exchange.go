@@ -78,17 +78,16 @@ func (x *exchange) step(bits uint64, data []byte, fetch bool, handler lnet.Handl
 // start keeps the operation's handle, so that it can be cancelled. The client's buffers take one
 // message each, so a step may be repeated on another path.
 func (x *exchange) start(data []byte, fetch bool, handler lnet.Handler) (err error) {
-	s := x.server
 	x.mu.Lock()
-	defer x.mu.Unlock()
-	if x.hasExpired() {
-		return errExpired
+	switch node := x.server.node; {
+	case x.hasExpired():
+		err = errExpired
+	case fetch:
+		x.handle, err = node.StartGet(x.peer, data, lnet.GetOptions{Exact: true, Repeatable: true}, handler)
+	default:
+		x.handle, err = node.StartPut(x.peer, data, lnet.PutOptions{Repeatable: true}, handler)
 	}
-	if fetch {
-		x.handle, err = s.node.StartGet(x.peer, data, lnet.GetOptions{Exact: true, Repeatable: true}, handler)
-	} else {
-		x.handle, err = s.node.StartPut(x.peer, data, lnet.PutOptions{Repeatable: true}, handler)
-	}
+	x.mu.Unlock()
 	return err
 }
 
@@ -104,8 +103,8 @@ func (x *exchange) answer(status syscall.Errno) {
 	x.step(x.request.ReplyID, x.replyBytes[:], false, x.afterReply)
 }
 
-func (x *exchange) replied(e lnet.Event) {
-	if e.Err != nil {
+func (x *exchange) replied(err error) {
+	if err != nil {
 		x.partition.failed.Add(1)
 	}
 	x.release()
@@ -118,6 +117,7 @@ func (x *exchange) serveTest() {
 	}
 	switch {
 	case request.Version != wire.SelftestVersion || request.Features&^wire.FeatureBulkBytes != 0:
+		x.reply.Magic, x.reply.Sequence = 0, 0
 		x.answer(syscall.EPROTO)
 	case request.Service == wire.ServicePing:
 		x.reply.Magic, x.reply.Sequence = wire.PingMagic, request.Sequence
@@ -156,7 +156,7 @@ func (x *exchange) outOfMemory(err error) {
 	x.answer(syscall.ENOMEM)
 }
 
-func (x *exchange) bulkDone(e lnet.Event) {
+func (x *exchange) bulkDone(e *lnet.Event) {
 	p := x.partition
 	switch {
 	case errors.Is(e.Err, syscall.ENOMEM):

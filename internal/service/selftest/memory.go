@@ -122,7 +122,7 @@ func (l *lender) enqueue(x *exchange) {
 		case err != nil:
 			x.outOfMemory(err)
 		default: // filling the buffer would hold up the next waiter
-			x.partition.running.Go(func() { x.startBulk(region) })
+			go x.startBulk(region) // Close waits for the exchange
 		}
 	})
 }

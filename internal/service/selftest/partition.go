@@ -24,18 +24,20 @@ const maxExchanges = 1 << 16
 type partition struct {
 	server  *Server
 	inboxes [inboxesPerPartition]inbox
-	opened  atomic.Bool    // the inboxes have been attached
-	running sync.WaitGroup // the exchanges in progress
+	opened  atomic.Bool // the inboxes have been attached
 
-	received, dropped, failed atomic.Uint32
-	bulkGet, bulkPut          atomic.Uint64
+	dropped, failed  atomic.Uint32
+	bulkGet, bulkPut atomic.Uint64
 
 	mu          lock.Mutex
+	received    uint32
+	ended       sync.Cond // signals the end of an exchange
 	busy        container.List[*exchange]
 	idle        []*exchange
 	untouched   int // how many at the bottom of idle have not been used since the sweeper last looked
 	memory      bulkMemory
 	accounts    map[nid.NID]*account
+	lastAccount *account                 // requests come in runs
 	accountList container.List[*account] // the same, for the sweeper to walk
 
 	_ cpu.CacheLinePad
@@ -81,23 +83,21 @@ func (p *partition) beginExchange(from nid.NID) *exchange {
 		monitor.Of(p.server.node).LimitReached(requestLimit, from)
 		return nil
 	}
-	p.running.Add(1)
 	return x
 }
 
 // reuseExchange returns no account if the client has its share, and no exchange if none is idle.
-func (p *partition) reuseExchange(from nid.NID) (*exchange, *account) {
+func (p *partition) reuseExchange(from nid.NID) (x *exchange, a *account) {
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	a := p.chargeLocked(from)
-	if a == nil {
-		return nil, nil
+	p.received++
+	if a = p.chargeLocked(from); a != nil {
+		x = pop(&p.idle)
+		p.untouched = min(p.untouched, len(p.idle))
 	}
-	x := pop(&p.idle)
-	p.untouched = min(p.untouched, len(p.idle))
 	if x != nil {
 		p.enlistLocked(x, a)
 	}
+	p.mu.Unlock()
 	return x, a
 }
 
@@ -116,7 +116,9 @@ func (p *partition) newExchange(a *account) *exchange {
 		return nil
 	}
 	x := &exchange{server: s, partition: p}
-	x.afterBulk, x.afterReply = x.bulkDone, x.replied
+	// A method's value would copy each event once more.
+	x.afterBulk = func(e lnet.Event) { x.bulkDone(&e) }
+	x.afterReply = func(e lnet.Event) { x.replied(e.Err) }
 	p.enlistLocked(x, a)
 	return x
 }
@@ -135,6 +137,7 @@ func (p *partition) endExchange(x *exchange) {
 	x.node.Remove()
 	push(&p.idle, x)
 	p.refundLocked(a)
+	p.ended.Broadcast()
 	if buffer != nil {
 		p.memory.keep(buffer)
 	}
@@ -145,7 +148,22 @@ func (p *partition) endExchange(x *exchange) {
 	if reserved > 0 {
 		a.client.giveBack(reserved)
 	}
-	p.running.Done()
+}
+
+// drain waits until no exchange is in progress.
+func (p *partition) drain() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.ended.L = &p.mu
+	for !p.busy.Empty() {
+		p.ended.Wait()
+	}
+}
+
+func (p *partition) requestCount() uint32 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.received
 }
 
 func (p *partition) dropIdleExchanges() {

@@ -88,7 +88,8 @@ type inbox struct {
 }
 
 func (in *inbox) open(s *Server, portal uint32, id lnet.Partition) error {
-	in.server, in.portal, in.handler = s, portal, in.receive
+	in.server, in.portal = s, portal
+	in.handler = func(e lnet.Event) { in.receive(&e) }
 	in.match = lnet.Match{Ignore: ^uint64(0), Partition: id}
 	in.md = lnet.MD{Buffer: make([]byte, inboxRequests*wire.SelftestSize), Put: true, MaxSize: wire.SelftestSize}
 	s.running.Add(1)
@@ -119,12 +120,11 @@ func (in *inbox) cancel(node *lnet.Node) {
 	node.Cancel(in.handle)
 }
 
-func (in *inbox) receive(e lnet.Event) {
+func (in *inbox) receive(e *lnet.Event) {
 	s := in.server
 	if e.Kind == lnet.EventPut && e.Err == nil {
 		p := s.partition(e.Partition)
-		p.received.Add(1)
-		if !s.dispatch(p, &e) {
+		if !s.dispatch(p, e) {
 			p.dropped.Add(1)
 		}
 	}
@@ -151,7 +151,11 @@ func (s *Server) dispatch(p *partition, e *lnet.Event) bool {
 		return false
 	}
 	x.peer = e.ReplyTo(wire.BulkPortal, 0)
-	x.reply = wire.Selftest{Version: wire.SelftestVersion, Service: request.Service, IsReply: true, Features: request.Features & wire.FeatureBulkBytes}
+	reply := &x.reply
+	if e.Portal == wire.ControlPortal || reply.Service != request.Service { // serveTest sets all that a test's reply has
+		*reply = wire.Selftest{}
+	}
+	reply.Version, reply.Service, reply.IsReply, reply.Features = wire.SelftestVersion, request.Service, true, request.Features&wire.FeatureBulkBytes
 	if e.Portal == wire.TestPortal {
 		p.openInboxes(e.Partition)
 		x.serveTest()
@@ -197,7 +201,7 @@ func parseRequest(e *lnet.Event, request *wire.Selftest) bool {
 // addCounters adds the server's counts of RPCs, as a server and as a client, to stats.
 func (s *Server) addCounters(stats *wire.SelftestStats) {
 	for p := range s.usedPartitions() {
-		stats.RPCsReceived += p.received.Load()
+		stats.RPCsReceived += p.requestCount()
 		stats.RPCsDropped += p.dropped.Load()
 		stats.RPCErrors += p.failed.Load()
 		stats.BulkGet += p.bulkGet.Load()
@@ -230,7 +234,7 @@ func (s *Server) Close() error {
 	s.sessions.close()
 	s.running.Wait() // no inbox is left to begin an exchange
 	for p := range s.usedPartitions() {
-		p.running.Wait()
+		p.drain()
 	}
 	s.lender.queue.Close()
 	return errors.Join(s.trim(), s.node.SetLazy(wire.TestPortal, false), s.node.SetLazy(wire.ControlPortal, false))

@@ -95,10 +95,13 @@ type account struct {
 
 // chargeLocked counts a request against its client. It returns nil if the client has its share.
 func (p *partition) chargeLocked(id nid.NID) *account {
-	a := p.accounts[id]
-	if a == nil {
-		a = p.openAccountLocked(id)
+	if p.lastAccount == nil || p.lastAccount.client.nid != id {
+		p.lastAccount = p.accounts[id]
 	}
+	if p.lastAccount == nil {
+		p.lastAccount = p.openAccountLocked(id)
+	}
+	a := p.lastAccount
 	a.recent = true
 	if a.used == a.granted {
 		if a.client.granted.Add(1) > exchangeShare {
@@ -132,6 +135,7 @@ func (p *partition) openAccountLocked(id nid.NID) *account {
 func (p *partition) closeAccountLocked(a *account) {
 	a.returnSpareGrants()
 	a.node.Remove()
+	p.lastAccount = nil
 	delete(p.accounts, a.client.nid)
 	if len(p.accounts) == 0 {
 		p.accounts = nil

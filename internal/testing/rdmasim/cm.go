@@ -46,6 +46,9 @@ func (f *fabric) NextEvent() (rdma.CMEvent, error) {
 			return rdma.CMEvent{}, syscall.ENOMEM
 		}
 		e, ok := f.events.Pop()
+		if ok && e.Request != nil {
+			e.Request.(*id).listener.backlog++
+		}
 		closed := f.destroyed
 		f.net.mu.Unlock()
 		switch {
@@ -99,6 +102,8 @@ type id struct {
 	local, remote netip.AddrPort
 	peer          *id
 	qp            *qp
+	listener      *id // of a request
+	backlog       int // the requests that a listener may still leave unread
 	lastEvent     time.Time
 	path          *rdma.Path    // if one was set
 	wake          chan struct{} // ends a wait: see iwarp.go
@@ -120,9 +125,13 @@ func (i *id) deliver(e rdma.CMEvent, delay time.Duration) {
 	}
 	e.Token = i.token
 	i.net.after(delay, func() {
-		if i.fabric.destroyed {
+		overflows := e.Request != nil && i.backlog <= 0 && i.net.profile.HasBacklog
+		if i.fabric.destroyed || overflows {
 			abandonRequest(&e)
 			return
+		}
+		if e.Request != nil {
+			i.backlog--
 		}
 		if i.net.trace != nil {
 			i.record(fmt.Sprintf("%v, status %d, from %v to %v", e.Type, e.Status, i.remote, i.local))
@@ -232,9 +241,9 @@ func (i *id) Bind(local netip.AddrPort, _ bool) error {
 	}, fresh)
 }
 
-func (i *id) Listen(int) error {
+func (i *id) Listen(backlog int) error {
 	return i.do(func() error {
-		i.state = listening
+		i.state, i.backlog = listening, backlog
 		i.net.ports[i.local] = i
 		return nil
 	}, fresh)
@@ -312,9 +321,10 @@ func (i *id) Connect(_ rdma.QP, data []byte) error {
 			i.raise(rdma.CMEvent{Type: rdma.Rejected, Status: rdma.RejectNoListener, PrivateData: i.net.padded(nil, rejectRoom)})
 			return nil
 		}
-		i.peer = &id{object: i.newChild("id"), fabric: listener.fabric, state: requested, local: i.remote, remote: i.local, peer: i}
+		i.peer = &id{object: i.newChild("id"), fabric: listener.fabric, state: requested, local: i.remote, remote: i.local, peer: i, listener: listener}
+		err := i.peer.attach(i.remote.Addr())
 		listener.raise(rdma.CMEvent{Type: rdma.ConnectRequest, PrivateData: i.net.padded(data, connectRoom), Request: i.peer})
-		return i.peer.attach(i.remote.Addr())
+		return err
 	}, routed)
 }
 

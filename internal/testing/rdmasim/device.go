@@ -92,6 +92,11 @@ func (d *device) add(kind string, m memory) (slot, key uint32, err error) {
 	d.memory[slot] = m
 	d.objects++
 	d.net.live[kind]++
+	if m.window {
+		d.net.commands += d.net.profile.WindowCommands
+	} else {
+		d.net.commands += d.net.profile.RegisterCommands
+	}
 	return slot, m.key, nil
 }
 

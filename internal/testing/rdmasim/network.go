@@ -59,6 +59,7 @@ type Network struct {
 	lastNumber uint32 // of devices and queue pairs
 	lastSerial uint32 // of all objects
 	calls      uint64
+	commands   int
 	dropNext   *rdma.EventType
 	losesRTUs  bool
 }
@@ -225,6 +226,13 @@ func (n *Network) Calls() uint64 {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	return n.calls
+}
+
+// Commands returns how many commands to their firmware the devices have had for registrations and windows.
+func (n *Network) Commands() int {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.commands
 }
 
 // Live returns how many objects of a kind exist: "id", "queue pair", "registration" and so on.

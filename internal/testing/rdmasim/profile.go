@@ -9,9 +9,9 @@ import (
 // Profile is the behaviour of a family of devices, as their drivers' sources give it. The zero value is an ideal device.
 type Profile struct {
 	Name string
-	// Driver, SoftRoCE and IWARP are what the device says of itself. They change nothing in its behaviour.
-	Driver          string
-	SoftRoCE, IWARP bool
+	// These are what the device says of itself. They change nothing in its behaviour.
+	Driver                        string
+	SoftRoCE, IWARP, MellanoxOFED bool
 
 	// NoWindows: making a memory window fails. With AdvertisesWindows the device claims to have them all the same.
 	NoWindows, AdvertisesWindows bool
@@ -23,6 +23,13 @@ type Profile struct {
 	CreateTime time.Duration
 	// PinTime is how long a registration of more than one message waits.
 	PinTime time.Duration
+	// RegisterCommands is how many commands to the firmware it takes to make and end a registration. A window takes WindowCommands.
+	// They only count, in [Network.Commands]: virtual time cannot pass while others wait for a mutex that the caller holds.
+	RegisterCommands, WindowCommands int
+	// HasBacklog: a listener that leaves its backlog of requests unread has further ones rejected.
+	HasBacklog bool
+	// NoInline: no LNet message fits the room for inline data.
+	NoInline bool
 	// CleansCompletions: a queue pair that stops flushes the shared receive buffer that it was about to fill,
 	// a moment later, and destroying it deletes its completions that have not been polled.
 	CleansCompletions bool
@@ -36,11 +43,11 @@ type Profile struct {
 
 // The families. Soft-RoCE's faults under packet loss are not simulated: the lab has the real ones.
 var (
-	MLX5   = Profile{Name: "mlx5", Driver: "mlx5_core", CleansCompletions: true}
-	HFI1   = Profile{Name: "hfi1", Driver: "hfi1", NoWindows: true, DeregisterTime: 20 * time.Millisecond}
-	BnxtRE = Profile{Name: "bnxt_re", Driver: "bnxt_en", NoWindows: true, AdvertisesWindows: true, CleansCompletions: true}
-	IWARP  = Profile{Name: "iwarp", IWARP: true, NoWindows: true, NoSharedReceives: true, NoReceiverRetry: true, OverTCP: true}
-	RXE    = Profile{Name: "rxe", SoftRoCE: true, NoLastReceiveEvent: true}
+	MLX5   = Profile{Name: "mlx5", Driver: "mlx5_core", RegisterCommands: 1, WindowCommands: 1, HasBacklog: true, CleansCompletions: true}
+	HFI1   = Profile{Name: "hfi1", Driver: "hfi1", HasBacklog: true, NoInline: true, NoWindows: true, DeregisterTime: 20 * time.Millisecond}
+	BnxtRE = Profile{Name: "bnxt_re", Driver: "bnxt_en", RegisterCommands: 3, HasBacklog: true, NoInline: true, NoWindows: true, AdvertisesWindows: true, CleansCompletions: true}
+	IWARP  = Profile{Name: "iwarp", IWARP: true, NoInline: true, NoWindows: true, NoSharedReceives: true, NoReceiverRetry: true, OverTCP: true}
+	RXE    = Profile{Name: "rxe", SoftRoCE: true, HasBacklog: true, NoLastReceiveEvent: true}
 
 	Profiles = []Profile{MLX5, HFI1, BnxtRE, IWARP, RXE}
 )
@@ -55,7 +62,7 @@ func (d *device) Info() rdma.DeviceInfo {
 	defer d.net.mu.Unlock()
 	p := &d.net.profile
 	return rdma.DeviceInfo{
-		Name: d.adapter.name, Driver: p.Driver, SoftRoCE: p.SoftRoCE, IWARP: p.IWARP,
+		Name: d.adapter.name, Driver: p.Driver, SoftRoCE: p.SoftRoCE, IWARP: p.IWARP, MellanoxOFED: p.MellanoxOFED,
 		Windows: !p.NoWindows || p.AdvertisesWindows, MaxCQEntries: 1<<22 - 1, MaxQPEntries: 16384,
 	}
 }

@@ -12,11 +12,13 @@ import (
 )
 
 const (
-	retryTime           = 2 * time.Second       // until a silent peer is given up
-	ackTimeout          = 67 * time.Millisecond // until a request that is lost by chance is sent again
-	maxRetransmits      = 15                    // on a link that loses everything
-	maxNotReady         = 6                     // retries while the peer has no receive posted
-	notReadyTime        = time.Millisecond
+	retryTime      = 2 * time.Second       // until a silent peer is given up
+	ackTimeout     = 67 * time.Millisecond // until a request that is lost by chance is sent again
+	maxRetransmits = 15                    // on a link that loses everything
+	maxNotReady    = 6                     // retries while the peer has no receive posted
+	notReadyTime   = time.Millisecond
+	maxInline      = 320
+
 	statusLength        = 1
 	statusProtection    = 4
 	statusBind          = 6
@@ -31,6 +33,8 @@ type qp struct {
 	number           uint32
 	maxSends         int
 	sends            container.Ring[rdma.SendWR]
+	inlined          container.Ring[[maxInline]byte] // the data of those that are inline
+	sending          [maxInline]byte
 	receives         *receiveQueue
 	own              receiveQueue // receives points here, unless the queue pair uses a shared receive queue
 	unreported       int          // unsignaled sends that are done, and hold their slots until a later send completes
@@ -94,6 +98,26 @@ func (r *receiveQueue) Destroy() (err error) {
 
 func (q *qp) Number() uint32 { return q.number }
 
+func (q *qp) Inline() int {
+	if q.net.profile.NoInline {
+		return 0
+	}
+	return maxInline
+}
+
+func (q *qp) isInline(wr *rdma.SendWR) bool {
+	return wr.Op == rdma.OpSend && int(wr.Length) <= q.Inline()
+}
+
+// dataOf returns what the first send carries, or nil if its memory is not registered.
+func (q *qp) dataOf(wr *rdma.SendWR) []byte {
+	if q.isInline(wr) {
+		q.sending = q.inlined.At(0)
+		return q.sending[:wr.Length]
+	}
+	return q.device.reach(q, wr.LKey, wr.Addr, wr.Length, 0)
+}
+
 func (q *qp) complete(id uint64, status rdma.Status, length int) {
 	if q.net.trace != nil {
 		q.record(fmt.Sprintf("completion %#x, status %d, %d bytes", id, status, length))
@@ -153,6 +177,10 @@ func (q *qp) PostSend(wrs []rdma.SendWR) error {
 		if q.net.trace != nil {
 			q.record(fmt.Sprintf("post %#x, opcode %d, %d bytes", wr.ID, wr.Op, wr.Length))
 		}
+		if q.isInline(&wr) {
+			copy(q.sending[:], q.device.reach(q, wr.LKey, wr.Addr, wr.Length, 0))
+			q.inlined.Push(q.sending)
+		}
 		if q.net.link != nil && !q.stopped {
 			q.transmit(wr)
 		} else {
@@ -189,6 +217,9 @@ func (q *qp) run() {
 			return
 		}
 		q.sends.Pop()
+		if q.isInline(&wr) {
+			q.inlined.Pop()
+		}
 		q.retries = 0
 		q.unreported++
 		if wr.Signal || status != 0 {
@@ -213,7 +244,7 @@ func (q *qp) execute(wr *rdma.SendWR) (status rdma.Status, wait time.Duration) {
 	if wr.Op == rdma.OpBind || wr.Op == rdma.OpInvalidate {
 		return q.changeWindow(wr), 0
 	}
-	data := d.reach(q, wr.LKey, wr.Addr, wr.Length, 0)
+	data := q.dataOf(wr)
 	target := peer.device.adapter
 	linkSilent := d.adapter.silent || target.silent || (target.largest > 0 && len(data) > target.largest)
 	peerGone := peer.stopped || peer.peer != q || peer.device.adapter.removed || d.adapter.removed

@@ -71,7 +71,7 @@ func (d *FakeDriver) play(act func()) {
 }
 
 // Send implements [lnd.Driver].
-func (d *FakeDriver) Send(m *lnd.Message) error {
+func (d *FakeDriver) Send(m *lnd.Message, _ *lnd.Batch) error {
 	d.rig.mu.Lock()
 	defer d.rig.mu.Unlock()
 	if d.closed {
@@ -105,7 +105,7 @@ func (d *FakeDriver) serve(hop nid.NID) {
 	}
 	for _, m := range held {
 		receiver, from, request := d.connect(hop), m.Hop, m.Header
-		m.Owner.Done(lnd.Result{})
+		m.Owner.Done(lnd.Result{}, nil)
 		if behaviour.answers(&request) && d.rig.behaviourOf(request.Dst.NID).answers(&request) {
 			d.answer(receiver, from, &request)
 		}
@@ -123,13 +123,13 @@ func (d *FakeDriver) answer(receiver lnd.Receiver, from lnd.Process, request *ln
 		payload = d.rig.descriptionOf(request.Dst.NID)
 		h.Length = uint32(len(payload))
 	}
-	m, err := receiver.Receive(from, &h)
+	m, err := receiver.Receive(&lnd.Arrival{From: from, Header: &h, Whole: len(payload) <= wire.IBMaxImmediate, Payload: payload[:h.Length]})
 	if err != nil {
 		d.rig.t.Errorf("the node refuses the response %+v: %v", h, err)
 	}
 	if m != nil {
 		copy(m.Data, payload)
-		m.Owner.Done(lnd.Result{})
+		m.Owner.Done(lnd.Result{}, nil)
 	}
 }
 

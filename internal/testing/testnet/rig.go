@@ -213,6 +213,13 @@ func (r *Rig) FinishFrom(own, id nid.NID, result lnd.Result) {
 	r.Settle()
 }
 
+// FinishIn is Finish with success, in a batch.
+func (r *Rig) FinishIn(batch *lnd.Batch, id nid.NID) {
+	for _, m := range r.Driver(id).takeHeld(id) {
+		m.Owner.Done(lnd.Result{}, batch)
+	}
+}
+
 // Receiver returns what takes the arrivals from a NID, which connects if it has not.
 func (r *Rig) Receiver(hop nid.NID) (receiver lnd.Receiver) {
 	d := r.Driver(hop)
@@ -223,7 +230,7 @@ func (r *Rig) Receiver(hop nid.NID) (receiver lnd.Receiver) {
 // Begin offers a header that comes through a neighbour. Unless the node drops it, the test must finish the message.
 func (r *Rig) Begin(hop nid.NID, h lnd.Header) *lnd.Message {
 	r.t.Helper()
-	m, err := r.Receiver(hop).Receive(Process(hop), &h)
+	m, err := r.Receiver(hop).Receive(&lnd.Arrival{From: Process(hop), Header: &h})
 	Must(r.t, err)
 	return m
 }
@@ -234,10 +241,23 @@ func (r *Rig) Deliver(hop nid.NID, h lnd.Header, payload ...byte) bool {
 	m := r.Begin(hop, h)
 	if m != nil {
 		copy(m.Data, payload)
-		m.Owner.Done(lnd.Result{})
+		m.Owner.Done(lnd.Result{}, nil)
 	}
 	r.Settle()
 	return m != nil
+}
+
+// DeliverWhole offers a message together with its payload, and reports whether the node has dealt with it at once.
+func (r *Rig) DeliverWhole(hop nid.NID, h lnd.Header, payload ...byte) bool {
+	r.t.Helper()
+	m, err := r.Receiver(hop).Receive(&lnd.Arrival{From: Process(hop), Header: &h, Whole: true, Payload: payload})
+	Must(r.t, err)
+	if m != nil {
+		copy(m.Data, payload)
+		m.Owner.Done(lnd.Result{}, nil)
+	}
+	r.Settle()
+	return m == nil
 }
 
 // Push has the node at a NID describe itself.

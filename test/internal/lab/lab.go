@@ -29,6 +29,7 @@ type Lab struct {
 	dir         string
 	kernel      kernel
 	cpus        int // in each guest
+	counts      bool
 }
 
 // Program is something to build for the guests, which find it on their path.
@@ -263,6 +264,6 @@ func (l *Lab) newGuest(number, memory int, sockets string, plugged [2]bool) *Gue
 		Number: number, lastRail: filepath.Join(sockets, "rail1"),
 		console: filepath.Join(sockets, fmt.Sprint("console", number)), control: filepath.Join(sockets, fmt.Sprint("control", number)),
 	}
-	g.arguments = l.arguments(number, memory, sockets, g.console, g.control, plugged)
+	g.arguments = append(l.arguments(number, memory, sockets, g.console, g.control, plugged), l.countArguments(g)...)
 	return g
 }
