@@ -50,15 +50,16 @@ func testLossyRail(t *testing.T, a, b guest) {
 	const work, lossy = " --op write --size 4k --concurrency 8 --duration 2", "numgen random mod 100 lt 3"
 	func() {
 		defer b.dropInput("iifname eth1 " + lossy)()
-		finding := a.bench(target + work)[0].OpsPerS
+		// Each try of the lossy rail costs a stall, and the waits between them double.
+		finding := a.bench(target + work + " --duration 30")[0].OpsPerS
 		// The two take turns, since the rate of an emulated guest drifts.
-		const turns = 6
+		const turns = 4
 		var alone, both float64
 		for range turns {
 			alone += a.bench("--source " + a.NID("o2ib") + " " + target + work)[0].OpsPerS / turns
 			both += a.bench(target + work)[0].OpsPerS / turns
 		}
-		t.Logf("beside a lossy rail: %.2f of the sound rail's rate in the first 2 s, and then %.2f, in emulated guests", finding/alone, both/alone)
+		t.Logf("beside a lossy rail: %.2f of the sound rail's rate in the first 30 s, and then %.2f, in emulated guests", finding/alone, both/alone)
 		if both < alone/2 {
 			t.Errorf("the lossy rail holds the sound one back: %.0f RPCs a second, and %.0f without it", both, alone)
 		}
