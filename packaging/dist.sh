@@ -51,7 +51,7 @@ for file in bash:bash-completion/completions/lnetd zsh:zsh/site-functions/_lnetd
 	"$work/describe" completion "${file%%:*}" >"$work/completion"
 	install -D -m 644 "$work/completion" "$STAGE/share/${file#*:}"
 done
-install -D -m 644 -t "$STAGE/lib/systemd/system" packaging/lnetd.service
+install -D -m 644 -t "$STAGE/lib/systemd/system" packaging/lnetd.service packaging/lnetd-kernel.service
 install -D -m 644 -t "$STAGE/share/doc/lnetd" LICENSE README.md CHANGELOG.md
 install -D -m 644 -t "$STAGE/share/doc/lnetd/docs" docs/*.md docs/*.png
 install -D -m 644 -t "$STAGE/share/lnetd" packaging/lnetd.conf packaging/lnetd.env deploy/slurm/lnetd-matrix.sbatch

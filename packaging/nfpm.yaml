@@ -13,7 +13,7 @@ description: |
   lnetctl-style commands, a pre-flight check and a benchmark.
 contents:
   - { src: "${STAGE}/bin/lnetd", dst: /usr/bin/lnetd, expand: true }
-  - { src: "${STAGE}/lib/systemd/system/lnetd.service", dst: /usr/lib/systemd/system/lnetd.service, expand: true }
+  - { src: "${STAGE}/lib/systemd/system/*", dst: /usr/lib/systemd/system/, expand: true }
   - { src: "${STAGE}/share/man/man8/*", dst: /usr/share/man/man8/, expand: true }
   - { src: "${STAGE}/share/doc/lnetd", dst: /usr/share/doc/lnetd, type: tree, expand: true }
   - { src: "${STAGE}/share/lnetd", dst: /usr/share/lnetd, type: tree, expand: true }

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/lnetd/lnetd/bench"
-	"github.com/lnetd/lnetd/internal/daemon/activity"
+	"github.com/lnetd/lnetd/internal/diag/activity"
 )
 
 // testWatchingTheKernel holds the metrics and top against lnetctl, and has a mesh probe the kernel.
@@ -46,7 +46,8 @@ func (s stock) testWatchingTheKernel(t *testing.T, a, b guest) {
 		}
 	}
 	for _, name := range regexp.MustCompile(`lnetd_kernel_\w+`).FindAllString(strings.Join(dashboardQueries(t), " "), -1) {
-		if !strings.Contains(metrics, "\n"+name+"{") {
+		needsFileSystem := strings.Contains(name, "target") || strings.Contains(name, "evictions") // TestInteropWhy looks for those
+		if !needsFileSystem && !strings.Contains(metrics, "\n"+name+"{") {
 			t.Errorf("the dashboard needs %s", name)
 		}
 	}

@@ -144,7 +144,7 @@ func TestPrometheus(t *testing.T) {
 	rules, err := filepath.Abs(prometheusExamples + "alerts.yml")
 	must(t, err)
 	config := adaptExample(t, map[string]string{
-		"127.0.0.1:9988": exporter, "192.0.2.2@o2ib": peer, "192.0.2.3@o2ib": absent, "15s": "2s", "alerts.yml, mesh.yml": rules,
+		"127.0.0.1:9988": exporter, "192.0.2.2@o2ib": peer, "192.0.2.3@o2ib": absent, "15s": "2s", "alerts.yml, kernel.yml, mesh.yml": rules,
 	})
 	startOnHost(t, filepath.Join(programs, "prometheus"), "--config.file", config, "--storage.tsdb.path", filepath.Join(dir, "data"),
 		"--web.listen-address", server, "--log.level=error")
@@ -152,7 +152,7 @@ func TestPrometheus(t *testing.T) {
 	t.Run("promtool accepts the rules", func(t *testing.T) {
 		promtool(t, "", "check", "config", "prometheus.yml")
 		promtool(t, "", "check", "rules", "alerts.yml")
-		promtool(t, "", "test", "rules", "alerts_test.yml", "mesh_test.yml")
+		promtool(t, "", "test", "rules", "alerts_test.yml", "kernel_test.yml", "mesh_test.yml")
 		for _, alert := range regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(readExample(t, "alerts.yml"), -1) {
 			if !strings.Contains(readExample(t, "alerts_test.yml"), "alertname: "+alert[1]+"\n") {
 				t.Errorf("want a test in alerts_test.yml in which %s fires", alert[1])

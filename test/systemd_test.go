@@ -88,6 +88,11 @@ func testSystemd(t *testing.T, dist string) {
 	b.prints("! "+systemctl+"restart lnetd && "+systemctl+"show -p ActiveState -p ExecMainStatus lnetd", "ActiveState=failed", "ExecMainStatus=2")
 	b.sh("rm /etc/modprobe.d/lustre.conf && " + systemctl + "restart lnetd")
 
+	t.Log("the kernel's exporter runs beside it, and records the kernel's log")
+	b.sh(systemctl + "enable --now lnetd-kernel")
+	b.await(underSystemd + "sh -c 'ls -l /proc/$(systemctl show --value -p MainPID lnetd-kernel)/fd' | grep /dev/kmsg && test -e /var/lib/lnetd-kernel/events.jsonl")
+	b.prints(`bash -c 'exec 3<>/dev/tcp/127.0.0.1/9989; printf "GET /metrics HTTP/1.0\r\n\r\n" >&3; cat <&3'`, "lnetd_kernel_up")
+
 	t.Log("removing the package stops it")
 	b.prints(underSystemd+"dpkg --purge lnetd && ! pidof lnetd && ! ls /run/lnetd /etc/systemd/system/*/lnetd.service && "+journal, "\tstopping", "Deactivated successfully")
 }

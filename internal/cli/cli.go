@@ -1,4 +1,4 @@
-// Package cli is lnetd's command tree: the flags and output of serve, bench, check, doctor, trace,
+// Package cli is lnetd's command tree: the flags and output of serve, bench, check, doctor, why, trace,
 // conn, config and version, beside the commands of [lnetctl].
 package cli
 
@@ -16,7 +16,7 @@ type app struct{ *cmdline.App }
 func Tree(shared *cmdline.App, release string) *cobra.Command {
 	a := &app{shared}
 	root := a.Root("lnetd", lnetctl.Commands(shared)...)
-	root.AddCommand(a.serveCommand(), a.benchCommand(release), a.reportCommand(), a.topCommand(), a.checkCommand(), a.doctorCommand(release), a.traceCommand(),
+	root.AddCommand(a.serveCommand(), a.benchCommand(release), a.reportCommand(), a.topCommand(), a.checkCommand(), a.doctorCommand(release), a.whyCommand(), a.traceCommand(),
 		a.connCommand(), a.configCommand(), a.versionCommand(release), kernelHelperCommand())
 	return root
 }

@@ -22,17 +22,17 @@ import (
 
 type serveFlags struct {
 	cmdline.NodeFlags
-	partitions      partitionsFlag
-	networks        string
-	nids, allow     []string
-	files           []string
-	adminGroups     []uint32
-	accept          tcp.AcceptPolicy
-	selftest, trace bool
-	busyPoll        bool
-	level           zapcore.Level
-	drainTimeout    time.Duration
-	metrics         metricsFlags
+	partitions       partitionsFlag
+	networks, record string
+	nids, allow      []string
+	files            []string
+	adminGroups      []uint32
+	accept           tcp.AcceptPolicy
+	selftest, trace  bool
+	busyPoll         bool
+	level            zapcore.Level
+	drainTimeout     time.Duration
+	metrics          metricsFlags
 }
 
 func (a *app) serveCommand() *cobra.Command {
@@ -44,7 +44,7 @@ func (a *app) serveCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			options := daemon.Options{
 				Socket: a.Socket, AdminGroups: f.adminGroups, Timeout: a.Timeout, DrainTimeout: f.drainTimeout,
-				Partitions: int(f.partitions), BusyPoll: f.busyPoll, Selftest: f.selftest, Trace: f.trace,
+				Partitions: int(f.partitions), BusyPoll: f.busyPoll, Selftest: f.selftest, Trace: f.trace, Record: f.record,
 			}
 			var err error
 			if options.Startup, err = f.startup(cmd.Flags()); err != nil {
@@ -65,6 +65,7 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.BoolVar(&f.busyPoll, "busy-poll", false, busyPollHelp)
 	f.metrics.register(flags)
 	flags.BoolVar(&f.trace, "trace", false, "keep eBPF probes attached, for the metrics and for the history in 'conn show'")
+	flags.StringVar(&f.record, "record", "", "keep up to 64 MiB of history in a `DIR`, for 'lnetd why'")
 	flags.StringVar(&f.networks, "networks", "", "nets and their network devices, as in 'o2ib(ib0),tcp(eth0)'; 'none' for no default")
 	flags.StringArrayVar(&f.files, "config", nil, "an lnet.conf, modprobe.d or lnet_routes.conf `FILE`; may be repeated")
 	flags.StringArrayVar(&f.nids, "nid", nil, "a `NID` to take, whose address the host has; may be repeated")

@@ -8,8 +8,8 @@ import (
 
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/cli/report"
-	"github.com/lnetd/lnetd/internal/daemon/activity"
 	"github.com/lnetd/lnetd/internal/daemon/control"
+	"github.com/lnetd/lnetd/internal/diag/activity"
 	"github.com/lnetd/lnetd/internal/host/kernel"
 )
 
@@ -54,7 +54,11 @@ func (a *app) topCommand() *cobra.Command {
 
 func (a *app) sample(ctx context.Context, f *topFlags) (activity.Sample, error) {
 	if f.kernel {
-		return activity.OfKernel(kernel.FromContext(ctx))
+		sample, err := activity.OfKernel(kernel.FromContext(ctx))
+		if err == nil {
+			err = sample.AddUsers(kernel.FromContext(ctx))
+		}
+		return sample, err
 	}
 	sample, err := cmdline.Ask(ctx, a.App, control.Activity, struct{}{})
 	if err != nil {

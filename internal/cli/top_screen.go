@@ -10,7 +10,7 @@ import (
 	"github.com/gdamore/tcell/v2"
 
 	"github.com/lnetd/lnetd/internal/cli/report"
-	"github.com/lnetd/lnetd/internal/daemon/activity"
+	"github.com/lnetd/lnetd/internal/diag/activity"
 )
 
 // topScreen draws the last interval, again whenever the terminal changes its size.

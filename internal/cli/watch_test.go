@@ -10,7 +10,7 @@ import (
 
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/cli/report"
-	"github.com/lnetd/lnetd/internal/daemon/activity"
+	"github.com/lnetd/lnetd/internal/diag/activity"
 	"github.com/lnetd/lnetd/internal/testing/clitest"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 )

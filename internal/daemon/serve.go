@@ -48,7 +48,9 @@ type Options struct {
 	// Selftest serves lnet_selftest.
 	Selftest bool
 	// Trace keeps the eBPF probes attached.
-	Trace   bool
+	Trace bool
+	// Record is the folder of the flight recorder, or empty.
+	Record  string
 	Metrics Metrics
 	Mesh    Mesh
 }
@@ -101,6 +103,14 @@ func Run(ctx context.Context, logs *Log, o Options) (err error) {
 	defer d.watchKernel(services)()
 	stopDiagnosis := diagnosis.start(services, d)
 	defer func() { err = errors.Join(err, stopDiagnosis()) }()
+	if o.Record != "" {
+		stopRecorder, err := d.startRecorder(services, &diagnosis.feed)
+		if err != nil {
+			return err
+		}
+		defer stopRecorder()
+	}
+	control.HandleRecording(d.routes, d.Record)
 	if len(o.Mesh.Targets) > 0 {
 		defer d.startMesh(services)()
 	}

@@ -52,17 +52,39 @@ func Speed(name string) int {
 	return int(speed)
 }
 
+// counters reads those of an RDMA port.
+type counters struct {
+	class fs.FS
+	dir   string
+}
+
+func (c counters) sum(folder string, names ...string) (total uint64, isCounted bool) {
+	for _, name := range names {
+		if value, err := strconv.ParseUint(readWord(c.class, path.Join(c.dir, folder, name)), 10, 64); err == nil {
+			total, isCounted = total+value, true
+		}
+	}
+	return total, isCounted
+}
+
+// AdapterGaps counts the packets of an interface's RDMA port in both directions, and the gaps in their sequence.
+// A gap shows a loss between two live nodes, whereas a timeout may only show a dead peer. root is the root directory.
+func AdapterGaps(root fs.FS, name string) (packets, gaps uint64) {
+	class, _ := fs.Sub(root, "sys/class") // the path is valid
+	sum := counters{class, adapterPort(class, name)}.sum
+	gaps, isCounted := sum("hw_counters", "packet_seq_err", "out_of_sequence", "seq_err_naks_rcvd", "oos_drop_count", "rcvd_seq_err", "out_of_seq_request")
+	if !isCounted {
+		return 0, 0
+	}
+	if packets, isCounted = sum("hw_counters", "sent_pkts", "rcvd_pkts", "tx_pkts", "rx_pkts"); !isCounted {
+		packets, _ = sum("counters", "port_xmit_packets", "port_rcv_packets")
+	}
+	return packets, gaps
+}
+
 // adapterCounts returns no packets unless the driver counts retransmissions: mlx5, bnxt_re and rxe do, under these names.
 func adapterCounts(class fs.FS, name string) (packets, losses uint64) {
-	dir := adapterPort(class, name)
-	sum := func(folder string, counters ...string) (total uint64, isCounted bool) {
-		for _, counter := range counters {
-			if value, err := strconv.ParseUint(readWord(class, path.Join(dir, folder, counter)), 10, 64); err == nil {
-				total, isCounted = total+value, true
-			}
-		}
-		return total, isCounted
-	}
+	sum := counters{class, adapterPort(class, name)}.sum
 	losses, isCounted := sum("hw_counters", "packet_seq_err", "local_ack_timeout_err", "seq_err_naks_rcvd", "to_retransmits", "rcvd_seq_err", "completer_retry_err")
 	if !isCounted {
 		return 0, 0

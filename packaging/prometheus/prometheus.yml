@@ -3,7 +3,7 @@ global:
   scrape_interval: 15s
   evaluation_interval: 15s
 
-rule_files: [alerts.yml, mesh.yml]
+rule_files: [alerts.yml, kernel.yml, mesh.yml]
 
 scrape_configs:
   - job_name: lnetd

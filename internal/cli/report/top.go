@@ -2,11 +2,14 @@ package report
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
 	"github.com/lnetd/lnetd/credits"
-	"github.com/lnetd/lnetd/internal/daemon/activity"
+	"github.com/lnetd/lnetd/internal/base/plain"
+	"github.com/lnetd/lnetd/internal/diag/activity"
+	"github.com/lnetd/lnetd/internal/host/kernel"
 )
 
 const topRow = "%-8s  %10s  %10s  %10s  %9s  %9s  %9s  %7s  %7s  %7s  %5s%s\n"
@@ -68,11 +71,36 @@ func formatHealth(health int, up bool) string {
 	return strconv.Itoa(health)
 }
 
-func trafficCells(t *activity.Traffic) []string {
+// trafficCells describes an interface or a peer, for which the kernel counts no bytes.
+func trafficCells(f *activity.Frame, t *activity.Traffic) []string {
 	if t == nil {
 		return []string{"?", "?", "?"}
 	}
-	return []string{mib(t.Sent), mib(t.Received), Figure(t.Sent.Messages + t.Received.Messages)}
+	messages := Figure(t.Sent.Messages + t.Received.Messages)
+	if f.Stack == "kernel" {
+		return []string{"?", "?", messages}
+	}
+	return []string{mib(t.Sent), mib(t.Received), messages}
+}
+
+func useCells(u kernel.Use) []string {
+	return []string{Figure(u.Read / (1 << 20)), Figure(u.Written / (1 << 20)), Figure(u.Requests)}
+}
+
+func userSection(title string, users []kernel.User) *Section {
+	s := newSection(title, "READ MiB/s", "WRITE MiB/s", "RPC/s")
+	for _, u := range users {
+		s.add(false, append([]string{plain.Line(u.Name)}, useCells(u.Use)...)...)
+	}
+	return s
+}
+
+func targetSection(targets []kernel.Target) *Section {
+	s := newSection("TARGET", "STATE", "SERVER", "IN FLIGHT", "READ MiB/s", "WRITE MiB/s", "RPC/s")
+	for _, t := range targets {
+		s.add(!t.Works || t.Timeouts > 0, append([]string{t.Name, t.State, t.Server.String(), strconv.Itoa(t.InFlight)}, useCells(t.Use)...)...)
+	}
+	return s
 }
 
 // TopSections returns the tables of a frame that have rows, the most important first.
@@ -80,10 +108,14 @@ func TopSections(f *activity.Frame) (sections []*Section) {
 	node := newSection("NODE", "SENT", "RECEIVED", "ROUTED", "DROPPED")
 	node.add(false, "MiB/s", mib(f.Sent), mib(f.Received), mib(f.Routed), mib(f.Dropped))
 	node.add(f.Dropped.Messages > 0, "messages/s", Figure(f.Sent.Messages), Figure(f.Received.Messages), Figure(f.Routed.Messages), Figure(f.Dropped.Messages))
-	interfaces := newSection("INTERFACE", "HEALTH", "CREDITS", "LOWEST", "TX MiB/s", "RX MiB/s", "MSG/s")
+	interfaces := newSection("INTERFACE", "HEALTH", "CREDITS", "LOWEST", "TX MiB/s", "RX MiB/s", "MSG/s", "LOST/s")
 	for _, i := range f.Interfaces {
 		cells := []string{i.NID.String(), formatHealth(i.Health, i.Up), formatLevel(i.Credits), strconv.Itoa(i.Credits.Min)}
-		interfaces.add(!i.Up || i.Credits.Available < 0, append(cells, trafficCells(i.Traffic)...)...)
+		lost := "?"
+		if i.Packets > 0 {
+			lost = Figure(i.Lost)
+		}
+		interfaces.add(!i.Up || i.Credits.Available < 0 || i.Lost > 0, slices.Concat(cells, trafficCells(f, i.Traffic), []string{lost})...)
 	}
 	pools := newSection("ROUTER BUFFERS", "FREE", "LOWEST")
 	for i, pool := range f.Pools[:min(len(f.Pools), len(activity.PoolNames))] {
@@ -102,9 +134,9 @@ func TopSections(f *activity.Frame) (sections []*Section) {
 	busiest := newSection("BUSIEST PEERS", "CREDITS", "QUEUED KiB", "RTT", "TX MiB/s", "RX MiB/s", "MSG/s")
 	for _, p := range f.Busiest {
 		cells := []string{p.NID.String(), formatLevel(p.Credits), Figure(float64(p.QueuedBytes) / 1024), FormatRTT(p.RTT)}
-		busiest.add(p.Credits.Available < 0, append(cells, trafficCells(p.Traffic)...)...)
+		busiest.add(p.Credits.Available < 0, append(cells, trafficCells(f, p.Traffic)...)...)
 	}
-	for _, s := range []*Section{node, interfaces, pools, routes, sickest, busiest} {
+	for _, s := range []*Section{node, interfaces, pools, routes, sickest, targetSection(f.Targets), userSection("BUSIEST CLIENTS", f.Clients), userSection("BUSIEST JOBS", f.Jobs), busiest} {
 		if len(s.Rows) > 1 {
 			sections = append(sections, s)
 		}

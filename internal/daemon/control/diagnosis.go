@@ -11,12 +11,14 @@ import (
 	"github.com/lnetd/lnetd/nid"
 )
 
-// The routes of check and trace.
+// The routes of check, trace and why.
 const (
 	Check Endpoint[CheckRequest, []check.Result] = "/v1/check"
 	Trace Endpoint[struct{}, TraceUpdate]        = "/v1/trace"
 	// History is empty unless the daemon runs with --trace.
 	History Endpoint[struct{}, []trace.Timeline] = "/v1/trace/history"
+	// Recording is the folder of --record, or empty.
+	Recording Endpoint[struct{}, string] = "/v1/recording"
 )
 
 // TraceUpdate is news of the daemon's connections. The first has only the ports.
@@ -55,4 +57,9 @@ func HandleDiagnosis(mux *http.ServeMux, node *lnet.Node, feed *trace.Feed, hist
 	Check.handle(mux, func(ctx context.Context, r CheckRequest) ([]check.Result, error) {
 		return check.Run(ctx, r.Targets, check.Options{Node: node, Source: r.Source, Bulk: r.Bulk, Timeout: r.Timeout})
 	})
+}
+
+// HandleRecording tells why where the daemon records.
+func HandleRecording(mux *http.ServeMux, folder string) {
+	snapshot(mux, Recording, func() string { return folder })
 }

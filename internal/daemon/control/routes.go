@@ -6,7 +6,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/bench"
-	"github.com/lnetd/lnetd/internal/daemon/activity"
+	"github.com/lnetd/lnetd/internal/diag/activity"
 	"github.com/lnetd/lnetd/nid"
 )
 

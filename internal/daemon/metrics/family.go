@@ -40,7 +40,7 @@ func emit[N int | uint64 | float64](out samples, f family, value N, labels ...st
 
 // emitEach emits a value for each key, and 0 for an expected one that is missing: a rate
 // would miss the first step of a counter that did not exist. The key is the last label.
-func emitEach[K ~string, N int | uint64](out samples, f family, values map[K]N, expected []K, labels ...string) {
+func emitEach[K ~string, N int | uint64 | float64](out samples, f family, values map[K]N, expected []K, labels ...string) {
 	for _, key := range expected {
 		if _, present := values[key]; !present {
 			emit(out, f, 0, append(labels, string(key))...)

@@ -7,7 +7,7 @@ import (
 	"go.uber.org/zap"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/internal/daemon/activity"
+	"github.com/lnetd/lnetd/internal/diag/activity"
 	"github.com/lnetd/lnetd/internal/host/kernel"
 )
 
@@ -27,21 +27,44 @@ var (
 	kernelPeerNIDs          = gauge("lnetd_kernel_peers_nids", "Peer NIDs that the kernel knows.")
 	kernelPeersDegraded     = gauge("lnetd_kernel_peers_degraded_nids", "The kernel's peer NIDs that are down, or below full health.")
 	kernelPeersWaiting      = gauge("lnetd_kernel_peers_waiting_messages", "The kernel's messages that wait for a peer's credit.")
+	kernelInterfacePackets  = counter("lnetd_kernel_interface_packets_total", "Packets of an interface's RDMA adapter, or of its open sockets.", "nid")
+	kernelInterfaceLost     = counter("lnetd_kernel_interface_lost_packets_total", "Gaps that an interface's RDMA adapter has seen, or what its open sockets have sent again.", "nid")
+	kernelSetting           = gauge("lnetd_kernel_setting", "A numeric option of one of LNet's modules.", "name")
+	kernelEvictions         = counter("lnetd_kernel_evictions_total", "Clients that a target of this server has evicted.", "target")
+	kernelTargetUp          = gauge("lnetd_kernel_target_up", "Whether this client's connection to a target works.", "target")
+	kernelTargetTimeouts    = counter("lnetd_kernel_target_timeouts_total", "This client's requests to a target that timed out.", "target")
+	kernelTargetBytes       = counter("lnetd_kernel_target_bytes_total", "What this client has read from a target, and written to it.", "target", "op")
+	kernelTargetEvicted     = gauge("lnetd_kernel_target_evicted_timestamp_seconds", "When a target last evicted this client.", "target")
+	kernelPeerHealth        = gauge("lnetd_kernel_peer_health", "The health of a peer NID of the kernel, from 0 to 1000.", "peer")
+	kernelPeerMessages      = counter("lnetd_kernel_peer_messages_total", "Messages of a peer NID of the kernel.", "peer", "direction")
+	kernelPeerFailures      = counter("lnetd_kernel_peer_failures_total", "The kernel's failed messages to a peer NID.", "peer")
+	kernelClientBytes       = counter("lnetd_kernel_client_bytes_total", "What a client has read from this server, and written to it.", "peer", "op")
+	kernelJobBytes          = counter("lnetd_kernel_job_bytes_total", "What a job has read from this server, and written to it.", "jobid", "op")
 )
 
 // kernelCollector logs why it cannot read, once each time that this begins.
-func kernelCollector(host kernel.Host, log *zap.Logger) prometheus.Collector {
+func kernelCollector(host kernel.Host, perPeer bool, log *zap.Logger) prometheus.Collector {
 	var failing atomic.Bool
 	return prometheus.WrapCollectorWith(prometheus.Labels{"stack": "kernel"}, collector(func(out samples) {
 		s, err := activity.OfKernel(host)
+		if err == nil && perPeer {
+			err = s.AddUsers(host)
+		}
 		if wasFailing := failing.Swap(err != nil); err != nil && !wasFailing {
 			log.Warn("the kernel's metrics are missing", zap.Error(err))
 		}
 		emit(out, kernelUp, oneIf(err == nil))
-		if err == nil {
-			collectKernelNode(out, &s)
-			collectKernelInterfaces(out, s.Interfaces)
-			collectKernelPeers(out, s.Peers)
+		if err != nil {
+			return
+		}
+		collectKernelNode(out, &s)
+		collectKernelInterfaces(out, s.Interfaces)
+		collectKernelPeers(out, s.Peers)
+		collectKernelTargets(out, s.Targets)
+		emitEach(out, kernelEvictions, host.Evictions(), nil)
+		emitEach(out, kernelSetting, host.Settings(), nil)
+		if perPeer {
+			collectEachKernelPeer(out, &s)
 		}
 	}))
 }
@@ -69,6 +92,8 @@ func collectKernelInterfaces(out samples, interfaces []activity.InterfaceSample)
 		id := i.NID.String()
 		emit(out, kernelInterfaceUp, oneIf(i.Up), id)
 		kernelInterfaceCredits.emit(out, i.Credits, id)
+		emit(out, kernelInterfacePackets, i.Packets, id)
+		emit(out, kernelInterfaceLost, i.Lost, id)
 		if i.Health != activity.Unknown {
 			emit(out, kernelInterfaceHealth, i.Health, id)
 			emit(out, lustreHealth, i.Health, id)
@@ -93,4 +118,43 @@ func collectKernelPeers(out samples, peers []activity.Peer) {
 	emit(out, kernelPeerNIDs, len(peers))
 	emit(out, kernelPeersDegraded, degraded)
 	emit(out, kernelPeersWaiting, waiting)
+}
+
+func emitBytes(out samples, f family, use kernel.Use, name string) {
+	emit(out, f, use.Read, name, "read")
+	emit(out, f, use.Written, name, "write")
+}
+
+func collectKernelTargets(out samples, targets []kernel.Target) {
+	for _, t := range targets {
+		emit(out, kernelTargetUp, oneIf(t.Works), t.Name)
+		emit(out, kernelTargetTimeouts, t.Timeouts, t.Name)
+		emitBytes(out, kernelTargetBytes, t.Use, t.Name)
+		var evicted float64
+		for _, change := range t.History {
+			if change.State == "EVICTED" {
+				evicted = max(evicted, float64(change.Time.Unix()))
+			}
+		}
+		if evicted > 0 {
+			emit(out, kernelTargetEvicted, evicted, t.Name)
+		}
+	}
+}
+
+func collectEachKernelPeer(out samples, s *activity.Sample) {
+	for _, p := range s.Peers {
+		if id := p.NID.String(); p.Traffic != nil {
+			emit(out, kernelPeerHealth, p.Health, id)
+			emit(out, kernelPeerFailures, p.Failures, id)
+			emit(out, kernelPeerMessages, p.Traffic.Sent.Messages, id, "sent")
+			emit(out, kernelPeerMessages, p.Traffic.Received.Messages, id, "received")
+		}
+	}
+	for _, client := range s.Clients {
+		emitBytes(out, kernelClientBytes, client.Use, client.Name)
+	}
+	for _, job := range s.Jobs {
+		emitBytes(out, kernelJobBytes, job.Use, job.Name)
+	}
 }

@@ -93,7 +93,7 @@ type peerArgument struct {
 }
 
 // A peer's answer has a record for each of its NIDs, which begins with that NID. Records had 272 bytes before Lustre 2.15.
-const peerRecordSize, peerHealthAt = 284, 268
+const peerRecordSize, peerMessagesAt, peerFailuresAt, peerHealthAt = 284, 168, 252, 268
 
 // maxNIDs is the default of lnet_interfaces_max.
 const maxNIDs = 200
@@ -230,8 +230,14 @@ func parsePeer(records []byte, count int) (nis []PeerNI, err error) {
 		return nil, errors.New("this release of Lustre describes its peers in another form")
 	}
 	for record := range slices.Chunk(records[:size*count], size) {
-		if id := nid.FromShort(binary.NativeEndian.Uint64(record)); id.IsValid() { // an IPv6 NID's record stays empty
-			nis = append(nis, PeerNI{id, int(int32(binary.NativeEndian.Uint32(record[peerHealthAt:])))})
+		word := func(at, i int) uint64 { return uint64(binary.NativeEndian.Uint32(record[at+4*i:])) }
+		ni := PeerNI{
+			NID: nid.FromShort(binary.NativeEndian.Uint64(record)), Health: int(int32(word(peerHealthAt, 0))),
+			Messages: Messages{word(peerMessagesAt, 0), word(peerMessagesAt, 1), word(peerMessagesAt, 2)},
+			Failures: word(peerFailuresAt, 0) + word(peerFailuresAt, 1) + word(peerFailuresAt, 2) + word(peerFailuresAt, 3),
+		}
+		if ni.NID.IsValid() { // an IPv6 NID's record stays empty
+			nis = append(nis, ni)
 		}
 	}
 	return nis, nil

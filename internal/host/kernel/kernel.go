@@ -54,9 +54,12 @@ var ErrElsewhere = errors.New("is in another network namespace")
 type PeerNI struct {
 	NID    nid.NID
 	Health int
+	Messages
+	// Failures counts the messages to it that were dropped, timed out or met an error.
+	Failures uint64
 }
 
-// Messages counts an interface's.
+// Messages counts those of an interface, or of a peer's NID.
 type Messages struct{ Sent, Received, Dropped uint64 }
 
 // Reply is what the kernel passes on of a ping's reply. That leaves out which NIDs are up.
@@ -75,11 +78,13 @@ type Host struct {
 	HasAddress func(netip.Addr) bool
 	// Symbols, if set, returns the versions of those that a module's file needs, or exports.
 	Symbols func(file string, exported bool) map[string]string
+	// OpenLog is for the kernel's log.
+	OpenLog func() (Log, error)
 }
 
 // ThisHost returns the machine that the program runs on.
 func ThisHost() Host {
-	return Host{Files: os.DirFS("/"), Device: ioctls{}, Selftest: new(console).order, Symbols: moduleSymbols, HasAddress: func(addr netip.Addr) bool {
+	return Host{Files: os.DirFS("/"), Device: ioctls{}, Selftest: new(console).order, Symbols: moduleSymbols, OpenLog: openLog, HasAddress: func(addr netip.Addr) bool {
 		_, err := host.Find("", addr)
 		return err == nil
 	}}
@@ -124,7 +129,7 @@ func (h Host) Read() (*LNet, error) {
 	}
 	l := &LNet{
 		Node:       localnode.Node{NIs: parseNIs(nis), Routes: parseRoutes(routes)},
-		AcceptPort: h.port("lnet", "accept_port"), Service: h.port("ko2iblnd", "service"), AcceptsNone: h.text("sys/module/lnet/parameters/accept") == "none",
+		AcceptPort: h.AcceptPort(), Service: h.port("ko2iblnd", "service"), AcceptsNone: h.text("sys/module/lnet/parameters/accept") == "none",
 	}
 	if h.asksInstead(err) {
 		l.Node, err = h.Node()
@@ -182,6 +187,9 @@ func (h Host) mayBeHere(ni localnode.NI) bool {
 
 // HasLNet reports whether lnet is loaded.
 func (h Host) HasLNet() bool { return h.has("sys/module/lnet") }
+
+// AcceptPort is the kernel's TCP port, or 0 if lnet is not loaded.
+func (h Host) AcceptPort() uint16 { return h.port("lnet", "accept_port") }
 
 // HasSelftest reports whether lnet_selftest is loaded.
 func (h Host) HasSelftest() bool { return h.has("sys/module/lnet_selftest") }

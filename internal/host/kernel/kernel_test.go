@@ -95,7 +95,9 @@ func TestTheLayoutsOfLustre212(t *testing.T) {
 		records := make([]byte, 2*size)
 		binary.NativeEndian.PutUint64(records[size:], nid.MustParse("192.0.2.1@tcp").Short())
 		binary.NativeEndian.PutUint32(records[size+268:], 700)
-		if got, want := fmt.Sprint(parsePeer(records, 2)), "[{192.0.2.1@tcp 700}] <nil>"; got != want {
+		binary.NativeEndian.PutUint32(records[size+172:], 9)
+		binary.NativeEndian.PutUint32(records[size+264:], 2)
+		if got, want := fmt.Sprint(parsePeer(records, 2)), "[{192.0.2.1@tcp 700 {0 9 0} 2}] <nil>"; got != want {
 			t.Errorf("records of %d bytes gave %s, want %s", size, got, want)
 		}
 	}
@@ -161,5 +163,32 @@ func TestMounts(t *testing.T) {
 		"etc/fstab", "#old@tcp:/c /c lustre defaults\r\nmgs1@o2ib:mgs2@o2ib:/b\t/mnt/my\\040b/ lustre _netdev\r\nserver:/x /x nfs defaults\n")
 	if got, want := fmt.Sprint(h.Mounts()), "[{192.0.2.1@tcp:/a /mnt/a} {mgs1@o2ib:mgs2@o2ib:/b /mnt/my b}]"; got != want {
 		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestWhatAServerAndAClientCount(t *testing.T) {
+	const (
+		stats = "snapshot_time 1.2 secs.nsecs\nreq_waittime 9 samples [usecs] 1 2 30\nread_bytes 2 samples [bytes] 10 20 30 500\nwrite_bytes 1 samples [bytes] 7 7 7\nping 4 samples [reqs]\n"
+		jobs  = "job_stats:\n- job_id:          \"dd.0\"\n  snapshot_time: 1\n  write_bytes:     { samples:   1, unit: bytes, min: 5, max: 5, sum:    5, sumsq: 25 }\n  sync: { samples: 3, unit: reqs }\n"
+		osc   = "/osc/demo-OST0000-osc-ffff/"
+	)
+	h := hostWith(true,
+		"sys/kernel/debug/lustre/obdfilter/demo-OST0000/exports/192.0.2.1@tcp/stats", stats, "proc/fs/lustre/mdt/demo-MDT0000/exports/192.0.2.1@tcp/stats", stats,
+		"proc/fs/lustre/obdfilter/demo-OST0000/job_stats", jobs, "sys/fs/lustre/obdfilter/demo-OST0000/eviction_count", "2\n",
+		"proc/fs/lustre"+osc+"import", "target: demo-OST0000_UUID\nstate: FULL\n current_connection: 192.0.2.9@tcp\n inflight: 3\n timeouts: 1\n",
+		"sys/kernel/debug/lustre"+osc+"stats", stats)
+	got := fmt.Sprint(h.Clients()) + fmt.Sprint(h.Jobs()) + fmt.Sprint(h.Evictions()) + fmt.Sprint(h.Targets())
+	if want := "[{192.0.2.1@tcp {8 60 14}}] <nil>[{dd.0 {3 0 5}}] <nil>map[demo-OST0000:2][{demo-OST0000 192.0.2.9@tcp FULL true 3 1 {4 30 7} []}] <nil>"; got != want {
+		t.Errorf("got  %s\nwant %s", got, want)
+	}
+}
+
+func TestTheLogLeavesOutWhatProgramsWrite(t *testing.T) {
+	line, ok := kmsg{boot: "b"}.parse("4,17,2500000,-;Lustre: a; b\n SUBSYSTEM=net\n", time.Unix(100, 0))
+	if want := (LogLine{time.Unix(102, 5e8), "b", 17, "Lustre: a; b"}); !ok || line != want {
+		t.Errorf("got %v, want %v", line, want)
+	}
+	if _, ok := (kmsg{}).parse("12,18,1,-;Lustre: forged\n", time.Time{}); ok {
+		t.Error("a program's line was taken")
 	}
 }

@@ -2,8 +2,6 @@ package kernel
 
 import (
 	"cmp"
-	"errors"
-	"io/fs"
 	"maps"
 	"path"
 	"regexp"
@@ -88,36 +86,23 @@ var (
 
 // imports lists the targets of a file system that this host has mounted, by name. "*" stands for all file systems.
 func (h Host) imports(fileSystem string) ([]Import, error) {
+	files, err := h.lustreFiles(clientDevices(fileSystem) + "/import")
 	// Each mount has its own connection to a target, and the worst counts.
 	worst := map[string]Import{}
-	for _, dir := range []string{"proc/fs/lustre", "sys/kernel/debug/lustre"} { // 2.15's, and 2.17's
-		// A client's device ends in its mount's number, and a metadata server's in its own name.
-		paths, _ := fs.Glob(h.Files, dir+"/[mo][ds]c/"+fileSystem+"-[MO][DS]T????-[mo][ds]c-[0-9a-f]*/import")
-		for _, path := range paths {
-			text, err := h.read(path)
-			if errors.Is(err, ErrWedged) {
-				return nil, err
-			}
-			i := parseImport(text)
-			other, isKnown := worst[i.Target]
-			isWorse := !isKnown || (other.Works() && !i.Works())
-			if i.Target != "" && isWorse {
-				worst[i.Target] = i
-			}
+	for _, file := range slices.Sorted(maps.Keys(files)) {
+		i := parseImport(files[file])
+		other, isKnown := worst[i.Target]
+		isWorse := !isKnown || (other.Works() && !i.Works())
+		if i.Target != "" && isWorse {
+			worst[i.Target] = i
 		}
 	}
-	return slices.SortedFunc(maps.Values(worst), func(a, b Import) int { return cmp.Compare(a.Target, b.Target) }), nil
+	return slices.SortedFunc(maps.Values(worst), func(a, b Import) int { return cmp.Compare(a.Target, b.Target) }), err
 }
 
 func parseImport(text string) Import {
-	value := func(line *regexp.Regexp) string {
-		if match := line.FindStringSubmatch(text); match != nil {
-			return match[1]
-		}
-		return ""
-	}
-	i := Import{Target: value(importTarget), State: value(importState), Inactive: importInactive.MatchString(text)}
-	for _, word := range importNID.FindAllString(value(importServers), -1) {
+	i := Import{Target: firstGroup(importTarget, text), State: firstGroup(importState, text), Inactive: importInactive.MatchString(text)}
+	for _, word := range importNID.FindAllString(firstGroup(importServers, text), -1) {
 		if id, err := nid.Parse(word); err == nil {
 			i.Servers = append(i.Servers, id)
 		}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/credits"
+	"github.com/lnetd/lnetd/internal/host/kernel"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -41,6 +42,10 @@ type Sample struct {
 	Router string          `json:"router,omitempty"`
 	Pools  []credits.Level `json:"pools,omitempty"` // of a router
 	Peers  []Peer          `json:"peers,omitempty"`
+	// Targets are those of a Lustre client, and Clients and Jobs those of a server.
+	Targets []kernel.Target `json:"targets,omitempty"`
+	Clients []kernel.User   `json:"clients,omitempty"`
+	Jobs    []kernel.User   `json:"jobs,omitempty"`
 }
 
 // InterfaceSample is a local one. The kernel counts no bytes for it, and without privileges shows no traffic.
@@ -50,6 +55,10 @@ type InterfaceSample struct {
 	Health  int           `json:"health"`
 	Credits credits.Level `json:"credits"`
 	Traffic *Traffic      `json:"traffic,omitempty"`
+	Device  string        `json:"device,omitempty"`
+	// Lost is the gaps that the RDMA adapter has seen in its Packets, or what the open sockets have sent again.
+	Packets float64 `json:"packets,omitempty"`
+	Lost    float64 `json:"lost,omitempty"`
 }
 
 // RouteSample is a route's state.
@@ -59,7 +68,7 @@ type RouteSample struct {
 	Up      bool    `json:"up"`
 }
 
-// Peer is one NID of a peer. The kernel shows no traffic for it.
+// Peer is one NID of a peer. The kernel counts no bytes for it.
 type Peer struct {
 	NID         nid.NID       `json:"nid"`
 	Down        bool          `json:"down,omitempty"`
@@ -70,6 +79,8 @@ type Peer struct {
 	// RTT is the shortest round trip that TCP has seen lately, on its slowest connection. Retransmits is the sum for all its connections.
 	RTT           time.Duration `json:"rtt_ns,omitempty"`
 	Retransmits   float64       `json:"retransmits,omitempty"`
+	Segments      float64       `json:"segments,omitempty"` // of which Retransmits is a part
+	Failures      float64       `json:"failures,omitempty"` // of messages to it
 	LastFailure   string        `json:"last_failure,omitempty"`
 	LastFailureAt time.Time     `json:"last_failure_at,omitzero"`
 }

@@ -1,0 +1,114 @@
+package why
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"strings"
+	"testing"
+	"testing/fstest"
+	"testing/synctest"
+	"time"
+
+	"github.com/lnetd/lnetd/internal/diag/activity"
+	"github.com/lnetd/lnetd/internal/host/kernel"
+	"github.com/lnetd/lnetd/nid"
+)
+
+func TestChanges(t *testing.T) {
+	sample := func(change func(*activity.Sample)) *activity.Sample {
+		s := &activity.Sample{
+			Interfaces: []activity.InterfaceSample{{NID: nid.MustParse(clientNID), Up: true, Packets: 1e6, Lost: 9000}},
+			Routes:     []activity.RouteSample{{Gateway: nid.MustParse(router), Up: true}},
+			Peers:      []activity.Peer{{NID: nid.MustParse(router), Traffic: new(activity.Traffic), Failures: 7}},
+		}
+		change(s)
+		return s
+	}
+	sound := sample(func(*activity.Sample) {})
+	for want, now := range map[string]*activity.Sample{
+		"[]":           sound,
+		"[] a few":     sample(func(s *activity.Sample) { s.Interfaces[0].Packets, s.Interfaces[0].Lost = 2e6, 9100 }),
+		"[loss]":       sample(func(s *activity.Sample) { s.Interfaces[0].Packets, s.Interfaces[0].Lost = 1.01e6, 9100 }),
+		"[] dead peer": sample(func(s *activity.Sample) { s.Peers[0].Segments, s.Peers[0].Retransmits = 100, 9 }),
+		"[loss] on tcp": sample(func(s *activity.Sample) {
+			s.Peers[0].Segments, s.Peers[0].Retransmits, s.Peers[0].Traffic.Received.Messages = 100, 9, 1
+		}),
+		"[link_down]":   sample(func(s *activity.Sample) { s.Interfaces[0].Up = false }),
+		"[route_down]":  sample(func(s *activity.Sample) { s.Routes[0].Up = false }),
+		"[undelivered]": sample(func(s *activity.Sample) { s.Peers[0].Failures++ }),
+	} {
+		var kinds []string
+		for _, c := range changes(sound, now) {
+			kinds = append(kinds, changeKinds[c.sign])
+		}
+		if !strings.HasPrefix(want, fmt.Sprint(kinds)) {
+			t.Errorf("got %v, want %s", kinds, want)
+		}
+	}
+	if clues := changes(nil, sound); len(clues) > 0 {
+		t.Errorf("old counts are no fault, but gave %+v", clues)
+	}
+}
+
+type fakeLog []kernel.LogLine
+
+func (l fakeLog) Read() ([]kernel.LogLine, error) { return l, nil }
+func (fakeLog) Close() error                      { return nil }
+
+type mute struct{ kernel.Device }
+
+func (mute) LocalHealth(nid.NID) (int, error)           { return 0, fs.ErrPermission }
+func (mute) LocalMessages(int) (kernel.Messages, error) { return kernel.Messages{}, fs.ErrPermission }
+
+// client has the given states in its one target's history, a minute apart and up to now.
+func client(log fakeLog, states ...string) kernel.Host {
+	const osc, lnet = "proc/fs/lustre/osc/demo-OST0000-osc-ffff/", "sys/kernel/debug/lnet/"
+	files, history := fstest.MapFS{}, ""
+	for i, state := range states {
+		history += fmt.Sprintf(" - [ %d, %s ]\n", time.Now().Add(time.Duration(i-len(states))*time.Minute).Unix(), state)
+	}
+	for name, text := range map[string]string{
+		"sys/module/lnet/refcnt": "", lnet + "stats": "0 0 0 0 0 0 0 0 0 0 0", lnet + "nis": "", lnet + "routes": "", lnet + "buffers": "", lnet + "peers": "",
+		osc + "state": history, osc + "import": "target: demo-OST0000_UUID\nstate: " + states[len(states)-1] + "\ncurrent_connection: \"" + oss1 + "\"\n",
+	} {
+		files[name] = &fstest.MapFile{Data: []byte(text)}
+	}
+	return kernel.Host{Files: files, Device: mute{}, HasAddress: func(netip.Addr) bool { return true }, OpenLog: func() (kernel.Log, error) { return log, nil }}
+}
+
+func TestAHost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ask := func(h kernel.Host, wantBlind string, want ...string) {
+			t.Helper()
+			q := NewInquiry(time.Now())
+			blind, err := q.ReadHost(t.Context(), Host{Name: "c1", Kernel: h, From: time.Now().Add(-time.Hour)})
+			if got := fmt.Sprint(errors.Join(append(blind, err)...)); !strings.Contains(got, wantBlind) {
+				t.Errorf("got %s, want %s", got, wantBlind)
+			}
+			wantIncidents(t, q.Incidents(), want...)
+		}
+		ask(client(nil, "CONNECTING", "DISCONN", "FULL", "CONNECTING", "IDLE"), "nil")
+		ask(client(nil, "FULL", "DISCONN", "CONNECTING", "EVICTED", "FULL"), "nil", "eviction/unknown c1 "+oss1)
+		ask(client(nil, "FULL", "DISCONN"), "nil", "timeout/unknown c1 "+oss1)
+		ask(client(fakeLog{{Time: time.Now(), Number: 500, Text: "calm"}}, "FULL"), "goes back only to")
+		ask(kernel.Host{Files: fstest.MapFS{}, OpenLog: func() (kernel.Log, error) { return nil, fs.ErrPermission }}, "not loaded")
+	})
+}
+
+// Users keep recordings, so this one must always open.
+func TestARecordingOfVersion1(t *testing.T) {
+	const events = `
+{"version":1,"time":"2027-01-02T03:00:00Z","host":"c1","change":{"kind":"loss","interface":"192.0.2.50@o2ib","text":"gaps"}}
+{"version":1,"time":"2027-01-02T04:00:00Z","host":"c1","change":{"kind":"route_down","found":true,"peer":"198.51.100.7@tcp","net":"o2ib","text":"down"}}
+{"version":1,"time":"2027-01-02T05:00:00Z","host":"c1","log":{"time":"2027-01-02T05:00:00Z","boot":"b","number":7,"text":"Lustre: demo-OST0000: was evicted by"}}
+{"version":1,"time":"2027-01-02T06:00:00Z","host":"c1","connection":{"time":"2027-01-02T06:00:00Z","transport":2,"local":"","remote":"192.0.2.1:988","name":"dial"}}
+`
+	folder, q := t.TempDir(), NewInquiry(time.Now())
+	if err := errors.Join(os.WriteFile(folder+"/events.jsonl", []byte(events), 0o600), q.ReadRecording(folder)); err != nil || q.Damaged > 0 {
+		t.Fatalf("got %v, and %d damaged entries", err, q.Damaged)
+	}
+	wantIncidents(t, q.Incidents(), "loss/network c1 -: the rail of "+clientNID, "route/router c1 "+router, "eviction/unknown c1")
+}

@@ -1,0 +1,206 @@
+package why
+
+// Which stories belong together.
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/lnetd/lnetd/nid"
+)
+
+// namesFarNID reports whether a route's story has the router's NID on the far net. The kernel logs a router's primary NID, on whichever net that is.
+func (s *story) namesFarNID() bool { return s.nets.has(s.nid.Net()) }
+
+func routeNets(s *story) []key { return keysOf(s.nets, netKey) }
+
+// isFaint reports that nothing above LNet has noticed the story.
+func (s *story) isFaint() bool { return len(s.evidence) == 1 && s.has(undelivered) }
+
+var anyLink = key{subject: subject{topic: ofLink}}
+
+// withinHost are the rules for one timeline. A fault of the host itself explains one of its peers.
+var withinHost = []rule{
+	{ // one route, under two NIDs of its router
+		offers: routeNets, seeks: routeNets,
+		accepts: func(a, b *story) bool { return a.namesFarNID() != b.namesFarNID() && a.startsWith(b, sameMoment) },
+	},
+	{ // a link takes down the peers and routers on its net. Where only its device is known, that may be any.
+		offers: func(s *story) []key {
+			return append(keyIf(s.topic == ofLink || s.has(lockedUp), netKey(s.nid.Net())), keyIf(s.topic == ofLink, anyLink)...)
+		},
+		seeks: func(s *story) []key {
+			if !s.isSymptom() && !s.isOfRoute() {
+				return nil
+			}
+			return append([]key{netKey(s.nid.Net()), {}}, keyIf(s.namesFarNID(), anyLink)...)
+		},
+		lead: quickReconnect,
+	},
+	{ // failed messages as a route goes down are those to its router
+		offers:  func(s *story) []key { return keyIf(s.isOfRoute(), key{}) },
+		seeks:   func(s *story) []key { return keyIf(s.isFaint(), key{}) },
+		lead:    sameMoment,
+		accepts: func(route, s *story) bool { return route.startsWith(s, sameMoment) },
+	},
+	{ // a route takes down the peers behind it
+		offers: routeNets,
+		seeks:  func(s *story) []key { return keyIf(s.isSymptom() && s.nid.IsValid(), netKey(s.nid.Net())) },
+		lead:   noticeTime,
+		accepts: func(route, s *story) bool {
+			return !s.isMended || s.end.After(route.start)
+		},
+	},
+	{ // a server that is stuck or has restarted loses its clients
+		offers: func(s *story) []key { return keyIf(s.has(crashed, stuckService, restarted), key{}) },
+		seeks: func(s *story) []key {
+			return keyIf(s.isOfPeer() && (s.has(noTarget) || (s.isSymptom() && !s.hasEviction() && !s.hasFailedMessages())), key{})
+		},
+		lead: noticeTime,
+	},
+	{ // a line that names no peer belongs to what else was going on
+		offers: func(s *story) []key {
+			return keyIf((s.topic == ofLink && !s.isHint()) || (s.isOfPeer() && s.nid.IsValid()), key{})
+		},
+		seeks: func(s *story) []key { return keyIf(s.isSymptom() && !s.nid.IsValid() && !s.hasEviction(), key{}) },
+		lead:  noticeTime,
+	},
+}
+
+// isHint marks a story that matters only if it explains another: Lustre may not use that link, or not have noticed that lockup.
+func (s *story) isHint() bool {
+	return s.device != "" && !slices.ContainsFunc(s.evidence, func(e evidence) bool { return e.sign.topic() == ofPeer })
+}
+
+func sameSubject(s *story) []key {
+	if s.topic == ofLink {
+		return []key{anyLink}
+	}
+	return keyIf(s.topic == ofModules || (s.isOfPeer() && s.nid.IsValid()), key{subject: s.subject})
+}
+
+// sharing are the rules that find what victims have in common. It may be that their times cannot be compared.
+func sharing(isTimed bool) []rule {
+	return []rule{
+		{ // hosts that lost the same peer, the same router, or their links at one moment
+			offers: sameSubject, seeks: sameSubject,
+			accepts: func(a, b *story) bool {
+				isSameFault := a.cause().sign == b.cause().sign || (a.isSymptom() && b.isSymptom() && a.hasEviction() == b.hasEviction())
+				return isSameFault && overlap(b.hosts, a.hosts) == 0 && len(b.hosts) > 0 && (a.topic != ofLink || (isTimed && a.startsWith(b, sameMoment)))
+			},
+		},
+		{ // hosts that lost the servers behind a router, and have not logged the route
+			offers: func(s *story) []key {
+				if !s.isOfRoute() {
+					return nil
+				}
+				return keysOf(s.peers, peerKey)
+			},
+			seeks: func(s *story) []key { return keyIf(s.isSymptom() && isTimed, peerKey(s.nid)) },
+			lead:  noticeTime,
+		},
+	}
+}
+
+// samePeriod joins the stories of peers that the same hosts lost together.
+var samePeriod = rule{
+	offers: func(s *story) []key { return victims(s, len(s.hosts)) },
+	seeks:  func(s *story) []key { return victims(s, 8) },
+	accepts: func(a, b *story) bool {
+		shared := overlap(b.hosts, a.hosts)
+		isAlike := a.cause().sign == b.cause().sign || (a.isSymptom() && b.isSymptom() && !a.has(lockEviction, silenceEviction) && !b.has(lockEviction, silenceEviction))
+		return isAlike && a.nid != b.nid && a.has(noRoute) == b.has(noRoute) && a.startsWith(b, noticeTime/2) && 2*shared >= max(len(a.hosts), len(b.hosts))
+	},
+}
+
+// flapping makes one incident of a link or a route that fails again and again.
+var flapping = rule{
+	offers: flapper, seeks: flapper, memory: quietTime,
+	accepts: func(a, b *story) bool { return maps.Equal(a.hosts, b.hosts) },
+}
+
+func flapper(s *story) []key {
+	return keyIf(s.topic == ofLink || s.isOfRoute(), key{subject: s.subject, host: s.evidence[0].host})
+}
+
+func victims(s *story, most int) (keys []key) {
+	if !s.isOfPeer() || s.isOfRoute() {
+		return nil
+	}
+	if len(s.hosts) == 0 { // the log has no host name
+		return []key{{}}
+	}
+	for _, host := range slices.Sorted(maps.Keys(s.hosts))[:min(most, len(s.hosts))] {
+		keys = append(keys, hostKey(host))
+	}
+	return keys
+}
+
+func overlap(few, many set[string]) (count int) {
+	for member := range few {
+		if many.has(member) {
+			count++
+		}
+	}
+	return count
+}
+
+// bothEnds are the rules for logs from both ends of a connection. nids has those that each host has logged as its own.
+func bothEnds(nids map[string]set[nid.NID]) []rule {
+	// mayBeClient is also true for a host whose NIDs are not known.
+	mayBeClient := func(server, s *story) bool {
+		for host := range s.hosts {
+			if own := nids[host]; len(own) == 0 || slices.ContainsFunc(slices.Collect(maps.Keys(own)), server.peers.has) {
+				return overlap(s.hosts, server.hosts) == 0
+			}
+		}
+		return false
+	}
+	return []rule{
+		{ // a server's own fault explains why others lost it
+			offers: func(s *story) (keys []key) {
+				if s.topic == ofHost {
+					keys = keysOf(s.targets, targetKey)
+				}
+				for host := range s.hosts {
+					if s.topic == ofHost || s.topic == ofLink || s.cause() == serverSlow {
+						keys = append(keys, keysOf(nids[host], peerKey)...)
+					}
+				}
+				return keys
+			},
+			seeks: func(s *story) []key {
+				if isVictim := s.isSymptom() || (s.isOfPeer() && s.has(noListener, noTarget, serverRestarted)); !isVictim || s.has(lateReply) {
+					return nil
+				}
+				return append(keysOf(s.peers, peerKey), keysOf(s.targets, targetKey)...)
+			},
+			lead: restartTime,
+			accepts: func(server, s *story) bool {
+				if server.isOfPeer() && (s.hasFailedMessages() || !mayBeClient(server, s)) { // a slow server explains no failure of LNet
+					return false
+				}
+				return !s.isMended || s.end.Add(sameMoment).After(server.start)
+			},
+		},
+		{ // only the server knows why it has evicted a client
+			offers: func(s *story) []key {
+				if s.hasEviction() && !s.has(evicted, forgotten) {
+					return keysOf(s.targets, targetKey)
+				}
+				return nil
+			},
+			seeks: func(s *story) []key {
+				if s.has(evicted, forgotten) {
+					return keysOf(s.targets, targetKey)
+				}
+				return nil
+			},
+			lead: restartTime,
+			accepts: func(server, s *story) bool {
+				return mayBeClient(server, s) && s.end.Add(sameMoment).After(server.start)
+			},
+			memory: noticeTime, // a client learns of it with its next request
+		},
+	}
+}

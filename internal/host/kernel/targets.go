@@ -1,0 +1,221 @@
+package kernel
+
+// What Lustre above LNet counts: a client's targets, and a server's clients and jobs.
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/lnetd/lnetd/nid"
+)
+
+// Each release keeps some of a device's files in each of these folders.
+var lustreFolders = []string{"proc/fs/lustre", "sys/kernel/debug/lustre", "sys/fs/lustre"}
+
+// Use is what was asked of a file system. Read and Written are bytes.
+type Use struct {
+	Requests float64 `json:"requests"`
+	Read     float64 `json:"read"`
+	Written  float64 `json:"written"`
+}
+
+func (u Use) plus(other Use) Use {
+	return Use{u.Requests + other.Requests, u.Read + other.Read, u.Written + other.Written}
+}
+
+// Target is a client's connections to one target. If it is mounted twice, the counts are sums and the worse state counts.
+type Target struct {
+	Name     string  `json:"name"`
+	Server   nid.NID `json:"server,omitzero"`
+	State    string  `json:"state"`
+	Works    bool    `json:"works"`
+	InFlight int     `json:"in_flight"`
+	Timeouts float64 `json:"timeouts"`
+	Use
+	// History has the last 16 states of each connection.
+	History []StateChange `json:"-"`
+}
+
+// StateChange is the start of a state, to the second.
+type StateChange struct {
+	Time  time.Time
+	State string
+}
+
+// User is a server's client, by its NID, or a job.
+type User struct {
+	Name string `json:"name"`
+	Use
+}
+
+var (
+	importCurrent  = regexp.MustCompile(`current_connection: "?([^\s"]+)`)
+	importInFlight = regexp.MustCompile(`inflight: (\d+)`)
+	importTimeouts = regexp.MustCompile(` timeouts: (\d+)`)
+	stateChange    = regexp.MustCompile(`- \[ *(\d+), ([A-Z_]+) *\]`)
+)
+
+func firstGroup(pattern *regexp.Regexp, text string) string {
+	if match := pattern.FindStringSubmatch(text); match != nil {
+		return match[1]
+	}
+	return ""
+}
+
+func number(word string) float64 {
+	value, _ := strconv.ParseUint(word, 10, 64)
+	return float64(value)
+}
+
+// lustreFiles returns the files that match in any of Lustre's folders, by their path within it.
+func (h Host) lustreFiles(pattern string) (map[string]string, error) {
+	texts := map[string]string{}
+	for _, folder := range lustreFolders {
+		paths, _ := fs.Glob(h.Files, folder+"/"+pattern)
+		for _, file := range paths {
+			text, err := h.read(file)
+			if errors.Is(err, ErrWedged) {
+				return nil, err
+			}
+			if err == nil { // or the device has just gone
+				texts[strings.TrimPrefix(file, folder+"/")] = text
+			}
+		}
+	}
+	return texts, nil
+}
+
+// clientDevices matches a client's devices, which end in its mount's number. A metadata server's end in its own name.
+func clientDevices(fileSystem string) string {
+	return "[mo][ds]c/" + fileSystem + "-[MO][DS]T????-[mo][ds]c-[0-9a-f]*"
+}
+
+// Targets lists those that this host has mounted, by name.
+func (h Host) Targets() ([]Target, error) {
+	files := map[string]string{}
+	for _, name := range []string{"import", "state", "stats"} {
+		texts, err := h.lustreFiles(clientDevices("*") + "/" + name)
+		if err != nil {
+			return nil, err
+		}
+		maps.Copy(files, texts)
+	}
+	targets := map[string]Target{}
+	for file, text := range files {
+		device, name := path.Split(file)
+		if name != "import" {
+			continue
+		}
+		i := parseImport(text)
+		t, isKnown := targets[i.Target]
+		if !isKnown || t.Works {
+			t.Name, t.State, t.Works = i.Target, i.State, i.Works()
+			t.Server, _ = nid.Parse(firstGroup(importCurrent, text))
+		}
+		t.InFlight += int(number(firstGroup(importInFlight, text)))
+		t.Timeouts += number(firstGroup(importTimeouts, text))
+		t.Use = t.plus(parseStats(files[device+"stats"]))
+		for _, change := range stateChange.FindAllStringSubmatch(files[device+"state"], -1) {
+			t.History = append(t.History, StateChange{time.Unix(int64(number(change[1])), 0), change[2]})
+		}
+		targets[i.Target] = t
+	}
+	delete(targets, "")
+	return slices.SortedFunc(maps.Values(targets), func(a, b Target) int { return cmp.Compare(a.Name, b.Name) }), nil
+}
+
+// count adds one counter. The bytes have counters of their own, and those that begin with req_ count every request again.
+func (u *Use) count(name string, samples, sum float64) {
+	switch {
+	case name == "read_bytes":
+		u.Read += sum
+	case name == "write_bytes":
+		u.Written += sum
+	case !strings.HasPrefix(name, "req_"):
+		u.Requests += samples
+	}
+}
+
+// parseStats reads rows of: name count "samples" [unit] min max sum.
+func parseStats(text string) (u Use) {
+	for line := range strings.Lines(text) {
+		if row := append(strings.Fields(line), make([]string, 7)...); row[2] == "samples" {
+			u.count(row[0], number(row[1]), number(row[6]))
+		}
+	}
+	return u
+}
+
+const serverDevices = "[mo][db][td]*/*-[MO][DS]T????" // in mdt and obdfilter
+
+// Clients sums each client's use of the targets that this host serves.
+func (h Host) Clients() ([]User, error) {
+	files, err := h.lustreFiles(serverDevices + "/exports/*@*/stats")
+	uses := map[string]Use{}
+	for file, text := range files {
+		client := path.Base(path.Dir(file))
+		uses[client] = uses[client].plus(parseStats(text))
+	}
+	return sortedUsers(uses), err
+}
+
+var jobCounter = regexp.MustCompile(`^\s+(\w+): *\{ samples: *(\d+)(?:.*? sum: *(\d+))?`)
+
+// Jobs is like [Host.Clients]. Lustre counts jobs only if clients have a jobid_var.
+func (h Host) Jobs() ([]User, error) {
+	files, err := h.lustreFiles(serverDevices + "/job_stats")
+	uses := map[string]Use{}
+	for _, text := range files {
+		for _, entry := range strings.Split(text, "\n- job_id:")[1:] {
+			job, counters, _ := strings.Cut(entry, "\n")
+			job = strings.ToValidUTF8(strings.Trim(job, ` "`), "?")
+			use := uses[job]
+			for line := range strings.Lines(counters) {
+				if match := jobCounter.FindStringSubmatch(line); match != nil {
+					use.count(match[1], number(match[2]), number(match[3]))
+				}
+			}
+			uses[job] = use
+		}
+	}
+	return sortedUsers(uses), err
+}
+
+func sortedUsers(uses map[string]Use) (users []User) {
+	for _, name := range slices.Sorted(maps.Keys(uses)) {
+		users = append(users, User{name, uses[name]})
+	}
+	return users
+}
+
+// Evictions returns how many clients each of this host's targets has evicted. Older releases do not count them.
+func (h Host) Evictions() map[string]float64 {
+	files, _ := h.lustreFiles(serverDevices + "/eviction_count")
+	counts := map[string]float64{}
+	for file, text := range files {
+		counts[path.Base(path.Dir(file))] = number(strings.TrimSpace(text))
+	}
+	return counts
+}
+
+// Settings returns the numeric options of LNet's modules, by names such as lnet.lnet_retry_count. 'lnetctl set' changes them too.
+func (h Host) Settings() map[string]int {
+	settings := map[string]int{}
+	for _, module := range []string{"lnet", "ksocklnd", "ko2iblnd"} {
+		files, _ := fs.Glob(h.Files, "sys/module/"+module+"/parameters/*")
+		for _, file := range files {
+			if value, err := strconv.Atoi(h.text(file)); err == nil {
+				settings[module+"."+path.Base(file)] = value
+			}
+		}
+	}
+	return settings
+}
