@@ -19,6 +19,7 @@ type frame struct {
 }
 
 var (
+	colour    = regexp.MustCompile(`\x1b\[[\d;]*m`)
 	lustreTag = regexp.MustCompile(`\b(?:Lustre|LNet)(?:Error)?: `)
 
 	kmsgHead  = regexp.MustCompile(`^\d+,\d+,(\d+),[^; ]*;`)
@@ -83,6 +84,10 @@ func hasTag(text string) bool {
 
 // parseFrame returns no message for a line that another program has logged.
 func parseFrame(line string, now time.Time) (f frame) {
+	line = strings.ReplaceAll(line, "\u00a0", " ") // as in a line that was copied from a web page
+	if strings.Contains(line, "\x1b") {
+		line = colour.ReplaceAllString(line, "")
+	}
 	line = strings.Trim(line, " \t>\"\x00")
 	if strings.HasPrefix(line, "{") {
 		return parseJournalEntry(line)

@@ -107,6 +107,9 @@ func (s *story) explain(i *Incident, c cause, witness *evidence) {
 		i.Where, c.text, c.advice = InNetwork, "{victims} lost a link at the same moment, so the fault is in the switch that they share, or its power", "see that switch's log"
 	case c.sign == linkDown && !witness.local.IsValid() && witness.device != "":
 		c.text += ", and Lustre's connections failed then"
+		if cameBackTogether := s.has(linkUp) && s.has(restored); !cameBackTogether && !strings.HasPrefix(witness.device, "ib") {
+			i.Where, c.text = Unknown, c.text+"; the log does not show whether LNet uses that link"
+		}
 	case c.sign == undelivered && len(s.hosts) > 1 && s.clock != wallClock:
 		c.text = "{victims} lost {peer}, but their logs have no dates to show that it was at the same time"
 	case c.kind == "eviction" && len(s.evictees) > 1:

@@ -64,13 +64,17 @@ func (t *Tally) interpret(message string) (c clue, ok bool) {
 	if hasTag(message) {
 		t.Lustre++
 	}
-	if ok && c.sign == unknown {
-		if t.Unknown++; t.FirstUnknown == "" {
+	switch {
+	case ok && c.sign == unknown:
+		t.Unknown++
+		if t.FirstUnknown == "" {
 			t.FirstUnknown = strings.ToValidUTF8(message[:min(len(message), 160)], "?")
 		}
-	} else if match := skippedCount.FindStringSubmatch(message); c.sign == skipped && match != nil {
-		count, _ := strconv.Atoi(match[1])
-		t.Skipped += count
+	case c.sign == skipped:
+		if match := skippedCount.FindStringSubmatch(message); match != nil {
+			count, _ := strconv.Atoi(match[1])
+			t.Skipped += count
+		}
 	}
 	return c, ok && c.sign >= ownNID
 }
