@@ -11,6 +11,8 @@ import (
 const (
 	// noticeTime is how long Lustre can take to notice a fault, or to get over one.
 	noticeTime = 3 * time.Minute
+	// transactionTimeout is how long after an outage LNet, by default, gives up a message that it has cost.
+	transactionTimeout = 50 * time.Second
 	// restartTime is how long a server can be away before its log says so.
 	restartTime = 15 * time.Minute
 	// sameMoment allows for the order in which a kernel logs, and for the clocks of two hosts.

@@ -35,7 +35,7 @@ var withinHost = []rule{
 			}
 			return append([]key{netKey(s.nid.Net()), {}}, keyIf(s.namesFarNID(), anyLink)...)
 		},
-		lead: quickReconnect,
+		lead: quickReconnect, memory: transactionTimeout,
 	},
 	{ // failed messages as a route goes down are those to its router
 		offers:  func(s *story) []key { return keyIf(s.isOfRoute(), key{}) },
@@ -46,7 +46,7 @@ var withinHost = []rule{
 	{ // a route takes down the peers behind it
 		offers: routeNets,
 		seeks:  func(s *story) []key { return keyIf(s.isSymptom() && s.nid.IsValid(), netKey(s.nid.Net())) },
-		lead:   noticeTime,
+		lead:   noticeTime, memory: transactionTimeout,
 		accepts: func(route, s *story) bool {
 			return !s.isMended || s.end.After(route.start)
 		},
