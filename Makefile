@@ -70,6 +70,8 @@ $(NFPM):
 # cgo's cached output names the clone that made it, which the linter then opens. This keeps each clone's apart.
 OWN_CGO_OUTPUT = GOFLAGS="$$(go env GOFLAGS) -gcflags=github.com/lnetd/lnetd/rdma=-env=LNETD_CLONE=$$(pwd | cksum | cut -d' ' -f1)"
 
+# The linter's own cache names the clone too, and misses the nolint comments of one that is gone.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 lint: $(LINTER)
 	$(OWN_CGO_OUTPUT) $(LINTER) run ./...
 	cd examples/lnetcp && $(OWN_CGO_OUTPUT) ../../$(LINTER) run ./...
