@@ -177,6 +177,17 @@ func TestAnIdleRouterTellsACutSideFromAQuietOne(t *testing.T) {
 	})
 }
 
+func TestAPingThatWasAcknowledgedBeforeACutDoesNotHideIt(t *testing.T) {
+	testnet.BehindRouters(t, 2, func(t *testing.T, r testnet.Routed) {
+		testnet.DeafTo(t, r.B, lnd.Get, testnet.RouterNIDs[0][1])
+		testnet.Sleep(12 * time.Second)
+		testnet.WantList(t, "the routes, while the neighbour's adapter acknowledges", routesUp(r.A), true, true)
+		testnet.Silence(r.Site, true, testnet.RouterNIDs[0][1])
+		testnet.Sleep(8 * time.Second)
+		testnet.WantList(t, "the routes after a cut", routesUp(r.A), false, true)
+	})
+}
+
 func TestANeighbourThatHasLeftIsNoCut(t *testing.T) {
 	testnet.BehindRouters(t, 1, func(t *testing.T, r testnet.Routed) {
 		testnet.Must(t, r.B.Close(t.Context()))

@@ -27,14 +27,20 @@ type probe struct {
 // probe pings over one link, unless a ping is under way.
 func (m *Monitor) probe(l *netstate.Link) { m.startProbe(l, false) }
 
-// startProbe sends a ping that takes no credits, so it passes the messages that wait for them.
+// probeRequest is a ping that takes no credits, so it passes the messages that wait for them.
+func probeRequest(l *netstate.Link) *engine.Request {
+	request := pingRequest(lnd.Get, l.Remote.NID, l.Local.NID, make([]byte, wire.MaxPingSize))
+	request.SkipsCredits = true
+	return request
+}
+
 func (m *Monitor) startProbe(l *netstate.Link, isFullSize bool) {
 	w := m.pingsOf(l)
 	if w.probe != nil || l.Local.Down() != nil || m.isToSelf(l) {
 		return
 	}
-	request := pingRequest(lnd.Get, l.Remote.NID, l.Local.NID, make([]byte, wire.MaxPingSize))
-	request.SkipsCredits, request.FullSize = true, isFullSize
+	request := probeRequest(l)
+	request.FullSize = isFullSize
 	p := &probe{link: l, before: l.Status(), asked: m.Engine.Clock.Read(), isFullSize: isFullSize}
 	handler := func(e engine.Event) {
 		took := m.Engine.Clock.Read() - p.asked

@@ -136,7 +136,16 @@ func (m *Monitor) askNeighbours(locals []*netstate.Local, s *side, now time.Dura
 		}
 	}
 	for _, l := range s.asked {
+		m.ask(l)
+	}
+}
+
+// ask leaves a neighbour with something to acknowledge. An earlier ping that lacks only its answer says nothing about the present.
+func (m *Monitor) ask(l *netstate.Link) {
+	if m.pingsOf(l).probe == nil {
 		m.probe(l)
+	} else if sending, _ := l.Load(); sending == 0 && l.Status().Connected() {
+		_, _ = m.Engine.Start(probeRequest(l), nil, func(engine.Event) {}) // if it cannot start, the earlier ping's timeout settles it
 	}
 }
 
