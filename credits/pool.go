@@ -237,3 +237,6 @@ type Level struct {
 	Available int `json:"available"`
 	Min       int `json:"min"` // the lowest that Available has been
 }
+
+// Waiting returns how many wait for a credit.
+func (l Level) Waiting() int { return max(-l.Available, 0) }

@@ -113,7 +113,7 @@ func collectKernelPeers(out samples, peers []activity.Peer) {
 	degraded, waiting := 0, 0
 	for _, p := range peers {
 		degraded += oneIf(p.Down || (p.Health != activity.Unknown && p.Health < lnet.MaxHealth))
-		waiting += max(-p.Credits.Available, 0)
+		waiting += p.Credits.Waiting()
 	}
 	emit(out, kernelPeerNIDs, len(peers))
 	emit(out, kernelPeersDegraded, degraded)

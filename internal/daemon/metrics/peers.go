@@ -43,8 +43,8 @@ func (s *peerSums) add(p *lnet.PeerInfo) {
 		}
 		s.degraded += oneIf(ni.Health.Value < lnet.MaxHealth)
 		s.mostHealthLost = max(s.mostHealthLost, lnet.MaxHealth-ni.Health.Value)
-		s.awaitSend += max(-ni.Credits.Available, 0)
-		s.awaitRouter += max(-ni.RouterCredits.Available, 0)
+		s.awaitSend += ni.Credits.Waiting()
+		s.awaitRouter += ni.RouterCredits.Waiting()
 		s.queuedBytes += ni.QueuedBytes
 	}
 }

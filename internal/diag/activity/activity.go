@@ -48,6 +48,15 @@ type Sample struct {
 	Jobs    []kernel.User   `json:"jobs,omitempty"`
 }
 
+// PeersByNID is for pairing them with those of a later sample.
+func (s *Sample) PeersByNID() map[nid.NID]Peer {
+	peers := make(map[nid.NID]Peer, len(s.Peers))
+	for _, p := range s.Peers {
+		peers[p.NID] = p
+	}
+	return peers
+}
+
 // InterfaceSample is a local one. The kernel counts no bytes for it, and without privileges shows no traffic.
 type InterfaceSample struct {
 	NID     nid.NID       `json:"nid"`

@@ -6,7 +6,6 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/host/kernel"
-	"github.com/lnetd/lnetd/nid"
 )
 
 // Frame is a node over an interval. Its counts are rates, and of the peers, targets, clients and jobs it has only those that stand out.
@@ -62,15 +61,12 @@ func Between(before, now *Sample, most int) Frame {
 		f.Interfaces[at] = i
 	}
 	f.Targets, f.Clients, f.Jobs = f.targets(before.Targets, now.Targets, most), f.users(before.Clients, now.Clients, most), f.users(before.Jobs, now.Jobs, most)
-	earlier := make(map[nid.NID]Peer, len(before.Peers))
-	for _, p := range before.Peers {
-		earlier[p.NID] = p
-	}
+	earlier := before.PeersByNID()
 	for _, p := range slices.SortedFunc(slices.Values(now.Peers), func(a, b Peer) int { return a.NID.Compare(b.NID) }) {
 		was := earlier[p.NID]
 		p.Traffic, p.Failures = f.traffic(was.Traffic, p.Traffic), f.rate(was.Failures, p.Failures)
 		p.Segments, p.Retransmits = f.growth(was.Segments, p.Segments), f.growth(was.Retransmits, p.Retransmits)
-		f.Waiting += max(-p.Credits.Available, 0)
+		f.Waiting += p.Credits.Waiting()
 		if slices.Max(p.load()) > 0 {
 			f.Busiest = append(f.Busiest, p)
 		}

@@ -104,7 +104,7 @@ func (e *exam) kernelPeers() {
 		}
 		rated++
 		if health < kernel.MaxHealth {
-			sick = append(sick, fmt.Sprintf("%v (health %d, %d messages waiting)", p.NID, health, p.Waiting()))
+			sick = append(sick, fmt.Sprintf("%v (health %d, %d messages waiting)", p.NID, health, p.Credits.Waiting()))
 		}
 	}
 	switch {

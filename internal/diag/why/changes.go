@@ -75,10 +75,7 @@ func routeChanges(before, now []activity.RouteSample, isFirst bool) (clues []clu
 }
 
 func peerChanges(before, now *activity.Sample) (clues []clue) {
-	earlier := make(map[nid.NID]activity.Peer, len(before.Peers))
-	for _, p := range before.Peers {
-		earlier[p.NID] = p
-	}
+	earlier := before.PeersByNID()
 	for _, p := range now.Peers {
 		was, isKnown := earlier[p.NID]
 		if !isKnown || p.Traffic == nil || was.Traffic == nil {

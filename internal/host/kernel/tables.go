@@ -65,9 +65,6 @@ type Peer struct {
 	QueuedBytes uint64
 }
 
-// Waiting returns the number of messages that wait for one of its credits.
-func (p Peer) Waiting() int { return max(-p.Credits.Available, 0) }
-
 // Peers reads rows of: nid refs state last max rtr min tx min queue.
 func (h Host) Peers() (peers []Peer, err error) {
 	rows, err := h.table("peers")
