@@ -62,7 +62,8 @@ func (k *fakeKernel) LocalHealth(id nid.NID) (int, error) {
 	return 0, fs.ErrNotExist
 }
 
-func (k *fakeKernel) Peer(id nid.NID) ([]kernel.PeerNI, error) {
+func (k *fakeKernel) Peer(ids ...nid.NID) ([]kernel.PeerNI, error) {
+	id := ids[0]
 	health, err := k.LocalHealth(id)
 	if err != nil {
 		return nil, err

@@ -169,6 +169,8 @@ func TestInterop(t *testing.T) {
 					step(t, pair, "spent health", s.testSpentHealth)
 					step(t, pair, "large packets lost", s.testLargePacketsLost)
 					step(t, pair, "watching the kernel", s.testWatchingTheKernel)
+					step(t, pair, "probing the kernel", s.testProbingTheKernel)
+					step(t, pair, "mesh of kernels", s.testMeshOfKernels)
 					step(t, pair, "matrix of kernels", s.testMatrixOfKernels)
 					step(t, pair, "the kernel's selftest", s.testKernelsSelftest)
 					step(t, pair, "beside a kernel client", s.testBesideAKernel)

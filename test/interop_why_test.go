@@ -50,6 +50,7 @@ func TestInteropWhy(t *testing.T) {
 				s.wants(s.far, "route", why.InRouter, ".12@")
 			})
 			step("a cut rail", troubledSite.testCutRail)
+			step("a wrong MTU", troubledSite.testWrongMTU)
 			step("a client that holds a lock is cut off", troubledSite.testLockEviction)
 			step("wrong settings", troubledSite.testSettings)
 			c.wantSoundKernels()
@@ -148,10 +149,9 @@ func (s troubledSite) testCalm() {
 	if f := frame(s.server); len(f.Clients) < 2 || f.Clients[1].Written == 0 || len(f.Jobs) == 0 || f.Jobs[0].Name != "dd.0" || f.Jobs[0].Written == 0 {
 		s.t.Errorf("want the server's top to show both clients and their job, got %+v", f)
 	}
-	const scrape = `bash -c 'exec 3<>/dev/tcp/127.0.0.1/9988; printf "GET /metrics HTTP/1.0\r\n\r\n" >&3; cat <&3'`
-	s.server.prints(scrape, `lnetd_kernel_job_bytes_total{jobid="dd.0",op="write"`, `lnetd_kernel_client_bytes_total{op="write",peer="`+s.far.NID("tcp"),
+	s.server.prints(scrapeMetrics, `lnetd_kernel_job_bytes_total{jobid="dd.0",op="write"`, `lnetd_kernel_client_bytes_total{op="write",peer="`+s.far.NID("tcp"),
 		`lnetd_kernel_evictions_total{stack="kernel",target="demo-OST0000"} 0`)
-	s.far.prints(scrape, `lnetd_kernel_target_up{stack="kernel",target="demo-OST0000"} 1`, `lnetd_kernel_setting{name="lnet.lnet_retry_count",stack="kernel"} 1`,
+	s.far.prints(scrapeMetrics, `lnetd_kernel_target_up{stack="kernel",target="demo-OST0000"} 1`, `lnetd_kernel_setting{name="lnet.lnet_retry_count",stack="kernel"} 1`,
 		`lnetd_kernel_peer_health{peer="`+gateway("1", "tcp"))
 	time.Sleep(time.Until(s.began.Add(*calm)))
 	for _, g := range []guest{s.server, s.near, s.far} {
@@ -209,6 +209,24 @@ func (s troubledSite) testCutRail() {
 	s.far.awaitRoute("1", "up")
 	s.awaitConnected(s.far)
 	s.wants(s.far, "link", why.InHost, s.far.NID("tcp"))
+}
+
+// testWrongMTU has both clients' paths lose jumbo frames, as a switch with the default MTU does.
+func (s troubledSite) testWrongMTU() {
+	mendIB, mendEth := s.server.dropInput("ip saddr 192.0.2.2 ip length gt 1500"), s.near.dropInput("ip saddr 198.51.100.3 ip length gt 1500")
+	stopNear, stopFar := s.load(s.near), s.load(s.far)
+	for _, client := range []guest{s.far, s.near} {
+		client.within(3*time.Minute, "sleep 5; lnetd why | grep MTU", "lnetd why; dmesg | tail -40")
+	}
+	mendIB()
+	mendEth()
+	stopNear()
+	stopFar()
+	for _, client := range []guest{s.near, s.far} {
+		s.awaitConnected(client)
+		s.wants(client, "timeout", why.InNetwork, "MTU")
+	}
+	s.wants(s.server, "timeout", why.InNetwork, "MTU")
 }
 
 func (s troubledSite) testSettings() {

@@ -13,6 +13,7 @@ import (
 	"github.com/lnetd/lnetd/internal/cli"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/cli/lnetctl"
+	"github.com/lnetd/lnetd/internal/diag/trace"
 	"github.com/lnetd/lnetd/internal/host/kernel"
 )
 
@@ -24,6 +25,7 @@ func main() {
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	thisHost, helper := kernel.ThisHost(), kernel.NewHelper()
 	thisHost.Device, thisHost.Selftest = helper, helper.Selftest
+	thisHost.AttachProbes = trace.AttachToMessages
 	ctx = kernel.NewContext(ctx, thisHost)
 	app := &cmdline.App{In: os.Stdin, Out: os.Stdout, Log: os.Stderr}
 	os.Exit(app.Run(ctx, tree(app, filepath.Base(os.Args[0])), os.Args[1:]))

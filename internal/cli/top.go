@@ -23,14 +23,20 @@ type topFlags struct {
 	kernel   bool
 	interval time.Duration
 	count    int
+	// mayRest lets a large site's interval be longer than the default.
+	mayRest bool
+	meter   activity.Meter
 }
 
 func (a *app) topCommand() *cobra.Command {
 	f := topFlags{interval: time.Second}
-	cmd := cmdline.Action("top", "Show rates, credits, health and the busiest and sickest peers, live", func(ctx context.Context) error {
+	var cmd *cobra.Command
+	cmd = cmdline.Action("top", "Show rates, credits, health and the busiest and sickest peers, live", func(ctx context.Context) error {
 		if f.interval < shortestInterval || f.count < 0 {
 			return cmdline.Usagef("--interval must be %v or more, and --count cannot be negative", shortestInterval)
 		}
+		f.mayRest, f.meter.Host = f.kernel && !cmd.Flags().Changed("interval"), kernel.FromContext(ctx)
+		defer func() { _ = f.meter.Close() }() // the probes end with the process anyway
 		first, err := a.sample(ctx, &f)
 		if err != nil {
 			return err
@@ -47,18 +53,14 @@ func (a *app) topCommand() *cobra.Command {
 	})
 	cmd.Long = cmd.Short + ".\nOn a terminal it fills the screen until q is pressed. Elsewhere it prints a line for each interval."
 	cmd.Flags().BoolVar(&f.kernel, "kernel", false, "show the kernel's LNet, and not the daemon")
-	cmd.Flags().Var((*cmdline.Duration)(&f.interval), "interval", "the time that each view covers")
+	cmd.Flags().Var((*cmdline.Duration)(&f.interval), "interval", "the time that each view covers; with --kernel the default grows with the number of peers")
 	cmd.Flags().IntVar(&f.count, "count", 0, "stop after `N` intervals")
 	return cmd
 }
 
 func (a *app) sample(ctx context.Context, f *topFlags) (activity.Sample, error) {
 	if f.kernel {
-		sample, err := activity.OfKernel(kernel.FromContext(ctx))
-		if err == nil {
-			err = sample.AddUsers(kernel.FromContext(ctx))
-		}
-		return sample, err
+		return f.meter.Sample()
 	}
 	sample, err := cmdline.Ask(ctx, a.App, control.Activity, struct{}{})
 	if err != nil {
@@ -90,6 +92,9 @@ func (a *app) follow(ctx context.Context, f *topFlags, before *activity.Sample, 
 		}
 		show(before, &now)
 		before = &now
+		if rest := now.Rest(); f.mayRest && rest > f.interval {
+			ticker.Reset(rest)
+		}
 	}
 	return nil
 }

@@ -27,7 +27,9 @@ func newCounters(name, help string, labels ...string) *prometheus.CounterVec {
 
 // diagnosis is the daemon's side of check and trace.
 type diagnosis struct {
-	feed                            trace.Feed
+	feed trace.Feed
+	// kernelFailures has an event for each failed connection that is not the daemon's.
+	kernelFailures                  trace.Feed
 	cmEvents, deviceEvents, rejects *prometheus.CounterVec
 }
 
@@ -86,7 +88,12 @@ func (p *diagnosis) startTracing(ctx context.Context, d *daemon) (list func() []
 		} else if e.View == trace.Kernel {
 			events.WithLabelValues(e.Transport, e.Name).Inc()
 		}
-	}, history.Add)
+	}, func(t trace.Timeline) {
+		history.Add(t)
+		if e, ok := kernelFailure(t); ok {
+			p.kernelFailures.Publish(e)
+		}
+	})
 	ctx, cancel := context.WithCancel(ctx)
 	ended := make(chan error, 1)
 	go func() {

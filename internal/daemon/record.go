@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,13 +16,13 @@ import (
 	"github.com/lnetd/lnetd/internal/diag/trace"
 	"github.com/lnetd/lnetd/internal/diag/why"
 	"github.com/lnetd/lnetd/internal/host/kernel"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
 )
 
 const (
 	recordPeriod   = 2 * time.Second
 	countersPeriod = time.Minute
-	// restForEach is added between samples for each peer and target, so that their cost for a second does not grow with the site.
-	restForEach = 20 * time.Millisecond
 	// peersInEntry keeps a line far below the size of a file.
 	peersInEntry = 1000
 )
@@ -31,13 +32,13 @@ type recorder struct {
 	*daemon
 	writer  *recording.Writer
 	watcher why.Watcher
-	inbox   *trace.Inbox
+	inboxes []*trace.Inbox
 
 	sampleDue, countersDue time.Time
 	failing                map[string]bool
 }
 
-func (d *daemon) startRecorder(ctx context.Context, feed *trace.Feed) (stop func(), err error) {
+func (d *daemon) startRecorder(ctx context.Context, events *diagnosis) (stop func(), err error) {
 	name, _ := os.Hostname() // it is only a label
 	if d.Record, err = filepath.Abs(d.Record); err != nil {
 		return nil, err
@@ -46,13 +47,15 @@ func (d *daemon) startRecorder(ctx context.Context, feed *trace.Feed) (stop func
 	if err != nil {
 		return nil, err
 	}
-	inbox, unsubscribe := feed.Subscribe()
-	r := &recorder{daemon: d, writer: writer, watcher: why.Watcher{Kernel: kernel.FromContext(ctx)}, inbox: inbox, failing: map[string]bool{}}
+	own, leaveOwn := events.feed.Subscribe()
+	kernels, leaveKernels := events.kernelFailures.Subscribe()
+	r := &recorder{daemon: d, writer: writer, watcher: why.Watcher{Kernel: kernel.FromContext(ctx)}, inboxes: []*trace.Inbox{own, kernels}, failing: map[string]bool{}}
 	ctx, cancel := context.WithCancel(ctx)
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
-		defer unsubscribe()
+		defer leaveOwn()
+		defer leaveKernels()
 		r.run(ctx)
 	}()
 	return func() {
@@ -93,10 +96,26 @@ func (r *recorder) report(what string, err error) {
 func (r *recorder) events() []recording.Entry {
 	entries, err := r.watcher.NewLines()
 	r.report("the kernel's log is not recorded", err)
-	for _, event := range r.inbox.Take().Events {
-		entries = append(entries, recording.Entry{Time: event.Time, Connection: &event})
+	for _, inbox := range r.inboxes {
+		batch := inbox.Take()
+		if batch.Lost > 0 {
+			batch.Events = append(batch.Events, lnd.Event{Time: time.Now(), Name: trace.Lost, Reason: fmt.Sprintf("%d events came faster than they were written", batch.Lost)})
+		}
+		for _, event := range batch.Events {
+			entries = append(entries, recording.Entry{Time: event.Time, Connection: &event})
+		}
 	}
 	return entries
+}
+
+// kernelFailure sums up a connection on LNet's ports that has failed, unless it was the daemon's.
+func kernelFailure(t trace.Timeline) (e lnd.Event, ok bool) {
+	failure := slices.IndexFunc(t.Events, func(l trace.Line) bool { return l.Failure })
+	if !t.Failed || failure < 0 || slices.ContainsFunc(t.Events, func(l trace.Line) bool { return l.View == trace.Daemon }) {
+		return e, false
+	}
+	net, err := nid.ParseNet(t.Transport)
+	return lnd.Event{Time: t.Events[failure].Time, Transport: net.Type, Name: recording.KernelFailure, Local: t.Src, Remote: t.Dst, Reason: t.Outcome, Failure: true}, err == nil
 }
 
 func (r *recorder) sample() []recording.Entry {
@@ -116,7 +135,7 @@ func (r *recorder) sample() []recording.Entry {
 		}
 	}
 	if sample != nil {
-		r.sampleDue = began.Add(restForEach * time.Duration(len(sample.Peers)+len(sample.Targets)))
+		r.sampleDue = began.Add(sample.Rest())
 	}
 	return entries
 }

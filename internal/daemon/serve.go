@@ -104,7 +104,7 @@ func Run(ctx context.Context, logs *Log, o Options) (err error) {
 	stopDiagnosis := diagnosis.start(services, d)
 	defer func() { err = errors.Join(err, stopDiagnosis()) }()
 	if o.Record != "" {
-		stopRecorder, err := d.startRecorder(services, &diagnosis.feed)
+		stopRecorder, err := d.startRecorder(services, diagnosis)
 		if err != nil {
 			return err
 		}

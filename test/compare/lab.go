@@ -163,7 +163,7 @@ func guestPrograms() []lab.Program {
 }
 
 func (b *bed) sleepingRows() []row {
-	return slices.Concat(b.rdmaRows(), b.tcpRows(), b.railRows(), b.routerRows(), b.stepRows("o2ib"), b.stepRows("tcp"))
+	return slices.Concat(b.rdmaRows(), b.tcpRows(), b.railRows(), b.routerRows(), b.stepRows("o2ib"), b.stepRows("tcp"), watchingRows())
 }
 
 func compareInLab(ctx context.Context, t *table) (err error) {
@@ -245,6 +245,9 @@ func (b *bed) compareSleeping(ctx context.Context, t *table, l *lab.Lab) (err er
 	}
 	if err == nil && anyWanted(b.routerRows()) {
 		err = b.measureRouters(ctx, t)
+	}
+	if err == nil && b.counts {
+		err = b.countWatching(ctx, t)
 	}
 	return err
 }

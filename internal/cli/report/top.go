@@ -66,19 +66,18 @@ func formatHealth(health int, up bool) string {
 	case !up:
 		return "down"
 	case health == activity.Unknown:
-		return "?"
+		return "-"
 	}
 	return strconv.Itoa(health)
 }
 
-// trafficCells describes an interface or a peer, for which the kernel counts no bytes.
-func trafficCells(f *activity.Frame, t *activity.Traffic) []string {
+func trafficCells(t *activity.Traffic) []string {
 	if t == nil {
-		return []string{"?", "?", "?"}
+		return []string{"-", "-", "-"}
 	}
 	messages := Figure(t.Sent.Messages + t.Received.Messages)
-	if f.Stack == "kernel" {
-		return []string{"?", "?", messages}
+	if t.BytesUnknown {
+		return []string{"-", "-", messages}
 	}
 	return []string{mib(t.Sent), mib(t.Received), messages}
 }
@@ -111,11 +110,11 @@ func TopSections(f *activity.Frame) (sections []*Section) {
 	interfaces := newSection("INTERFACE", "HEALTH", "CREDITS", "LOWEST", "TX MiB/s", "RX MiB/s", "MSG/s", "LOST/s")
 	for _, i := range f.Interfaces {
 		cells := []string{i.NID.String(), formatHealth(i.Health, i.Up), formatLevel(i.Credits), strconv.Itoa(i.Credits.Min)}
-		lost := "?"
+		lost := "-"
 		if i.Packets > 0 {
 			lost = Figure(i.Lost)
 		}
-		interfaces.add(!i.Up || i.Credits.Available < 0 || i.Lost > 0, slices.Concat(cells, trafficCells(f, i.Traffic), []string{lost})...)
+		interfaces.add(!i.Up || i.Credits.Available < 0 || i.Lost > 0, slices.Concat(cells, trafficCells(i.Traffic), []string{lost})...)
 	}
 	pools := newSection("ROUTER BUFFERS", "FREE", "LOWEST")
 	for i, pool := range f.Pools[:min(len(f.Pools), len(activity.PoolNames))] {
@@ -127,16 +126,20 @@ func TopSections(f *activity.Frame) (sections []*Section) {
 			routes.add(true, r.Net.String(), r.Gateway.String())
 		}
 	}
-	sickest := newSection("SICKEST PEERS", "HEALTH", "RETRANS/s", "FAILED AT", "LAST FAILURE")
+	sickest := newSection("SICKEST PEERS", "HEALTH", "FAILED/s", "RETRANS/s", "FAILED AT", "LAST FAILURE")
 	for _, p := range f.Sickest {
-		sickest.add(true, p.NID.String(), formatHealth(p.Health, !p.Down), Figure(p.Retransmits), formatPast(p.LastFailureAt, f.Time), p.LastFailure)
+		sickest.add(true, p.NID.String(), formatHealth(p.Health, !p.Down), Figure(p.Failed()), Figure(p.Retransmits), formatPast(p.LastFailureAt, f.Time), p.LastFailure)
 	}
-	busiest := newSection("BUSIEST PEERS", "CREDITS", "QUEUED KiB", "RTT", "TX MiB/s", "RX MiB/s", "MSG/s")
+	busiest := newSection("BUSIEST PEERS", "CREDITS", "QUEUED KiB", "RTT", "SEND TIME", "TX MiB/s", "RX MiB/s", "MSG/s")
 	for _, p := range f.Busiest {
-		cells := []string{p.NID.String(), formatLevel(p.Credits), Figure(float64(p.QueuedBytes) / 1024), FormatRTT(p.RTT)}
-		busiest.add(p.Credits.Available < 0, append(cells, trafficCells(f, p.Traffic)...)...)
+		cells := []string{p.NID.String(), formatLevel(p.Credits), Figure(float64(p.QueuedBytes) / 1024), FormatRTT(p.RTT), FormatRTT(p.Probed.Latency())}
+		busiest.add(p.Credits.Available < 0, append(cells, trafficCells(p.Traffic)...)...)
 	}
-	for _, s := range []*Section{node, interfaces, pools, routes, sickest, targetSection(f.Targets), userSection("BUSIEST CLIENTS", f.Clients), userSection("BUSIEST JOBS", f.Jobs), busiest} {
+	unprobed := newSection("NO BYTES FOR PEERS")
+	if f.Unprobed != "" {
+		unprobed.add(false, plain.Line(f.Unprobed))
+	}
+	for _, s := range []*Section{node, interfaces, pools, routes, sickest, targetSection(f.Targets), userSection("BUSIEST CLIENTS", f.Clients), userSection("BUSIEST JOBS", f.Jobs), busiest, unprobed} {
 		if len(s.Rows) > 1 {
 			sections = append(sections, s)
 		}

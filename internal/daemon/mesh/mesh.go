@@ -1,7 +1,6 @@
 package mesh
 
 import (
-	"cmp"
 	"context"
 	"math/rand/v2"
 	"slices"
@@ -9,8 +8,6 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/internal/core/monitor"
-	"github.com/lnetd/lnetd/nid"
 )
 
 const (
@@ -37,10 +34,12 @@ type Recorder interface {
 // Run pings each pair of the node's share once an interval, until ctx ends.
 func Run(ctx context.Context, node *lnet.Node, rings Rings, interval time.Duration, recorder Recorder) {
 	stops := map[Pair]func(){}
-	for ctx.Err() == nil {
-		share := rings.Share(node.NIDs(), routesOf(node))
+	for wasKernels := false; ctx.Err() == nil; {
+		from := pingerOf(ctx, node)
+		_, isKernels := from.(kernelPinger)
+		share := from.share(rings)
 		for p, stop := range stops {
-			if !slices.Contains(share, p) {
+			if !slices.Contains(share, p) || isKernels != wasKernels { // the kernel may have taken over the node's NID
 				stop()
 				delete(stops, p)
 				recorder.Forget(p)
@@ -48,29 +47,15 @@ func Run(ctx context.Context, node *lnet.Node, rings Rings, interval time.Durati
 		}
 		for _, p := range share {
 			if stops[p] == nil {
-				stops[p] = start(ctx, func(ctx context.Context) { probe(ctx, node, p, interval, recorder) })
+				stops[p] = start(ctx, func(ctx context.Context) { probe(ctx, from, p, interval, recorder) })
 			}
 		}
+		wasKernels = isKernels
 		sleep(ctx, reviewPeriod)
 	}
 	for _, stop := range stops {
 		stop()
 	}
-}
-
-// routesOf orders each net's routers, so that the order of the configuration does not matter.
-func routesOf(node *lnet.Node) map[nid.Net][]Via {
-	routes := map[nid.Net][]Via{}
-	for _, r := range slices.SortedFunc(slices.Values(node.Routes()), func(a, b lnet.RouteInfo) int { return a.Gateway.Compare(b.Gateway) }) {
-		peer, _ := node.Peer(r.Gateway)
-		routes[r.Net] = append(routes[r.Net], Via{r.Gateway, cmp.Or(peer.Primary, r.Gateway)})
-	}
-	return routes
-}
-
-// isDrained reports whether a gateway has turned routing off. Pings through it would keep its drain from ending, and then be lost.
-func isDrained(node *lnet.Node, gateway nid.NID) bool {
-	return gateway.IsValid() && monitor.Of(node).IsRoutingOff(gateway)
 }
 
 // start runs work until stop is called, which waits for it.
@@ -92,24 +77,24 @@ func sleep(ctx context.Context, d time.Duration) {
 }
 
 // probe has one ping out at a time, so a target that is dead or slow gets no more than a sound one.
-func probe(ctx context.Context, node *lnet.Node, p Pair, interval time.Duration, recorder Recorder) {
+func probe(ctx context.Context, from pinger, p Pair, interval time.Duration, recorder Recorder) {
 	sleep(ctx, rand.N(interval)) // so that nodes which start together do not ping together
 	for connected := false; ctx.Err() == nil; {
-		if isDrained(node, p.Gateway) {
+		if !from.canJudge(p) {
 			connected = false
 			sleep(ctx, interval)
 			continue
 		}
 		began := time.Now()
 		limited, cancel := context.WithTimeout(ctx, pingTimeout)
-		_, err := node.Ping(limited, p.Target, lnet.PingOptions{Source: p.Source, Gateway: p.Gateway})
+		err := from.ping(limited, p)
 		cancel()
 		outcome := Outcome{Lost: err != nil}
 		if connected && err == nil {
 			outcome.RTT = max(time.Since(began), time.Nanosecond)
 		}
 		connected = err == nil
-		if ctx.Err() == nil && !isDrained(node, p.Gateway) {
+		if ctx.Err() == nil && from.canJudge(p) {
 			recorder.Record(p, outcome)
 		}
 		sleep(ctx, interval-time.Since(began))

@@ -1,7 +1,7 @@
 package metrics
 
 import (
-	"sync/atomic"
+	"context"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
@@ -38,21 +38,20 @@ var (
 	kernelPeerHealth        = gauge("lnetd_kernel_peer_health", "The health of a peer NID of the kernel, from 0 to 1000.", "peer")
 	kernelPeerMessages      = counter("lnetd_kernel_peer_messages_total", "Messages of a peer NID of the kernel.", "peer", "direction")
 	kernelPeerFailures      = counter("lnetd_kernel_peer_failures_total", "The kernel's failed messages to a peer NID.", "peer")
+	kernelProbesUp          = gauge("lnetd_kernel_probes_up", "Whether the probes on the kernel's LNet are attached, and agree with its totals.")
+	kernelPeerBytes         = counter("lnetd_kernel_peer_bytes_total", "Payload bytes of a peer NID of the kernel, from probes.", "peer", "direction")
+	kernelPeerSends         = counter("lnetd_kernel_peer_timed_sends_total", "The kernel's sends to a peer NID that probes have timed.", "peer")
+	kernelPeerSendSeconds   = counter("lnetd_kernel_peer_send_seconds_total", "The time of those sends.", "peer")
+	kernelPeerErrors        = counter("lnetd_kernel_peer_errors_total", "The kernel's sends and receives with a peer NID that ended in an error, from probes.", "peer")
 	kernelClientBytes       = counter("lnetd_kernel_client_bytes_total", "What a client has read from this server, and written to it.", "peer", "op")
 	kernelJobBytes          = counter("lnetd_kernel_job_bytes_total", "What a job has read from this server, and written to it.", "jobid", "op")
 )
 
-// kernelCollector logs why it cannot read, once each time that this begins.
-func kernelCollector(host kernel.Host, perPeer bool, log *zap.Logger) prometheus.Collector {
-	var failing atomic.Bool
+func kernelCollector(ctx context.Context, perPeer bool, log *zap.Logger) prometheus.Collector {
+	host := kernel.FromContext(ctx)
+	sampler := newKernelSampler(ctx, perPeer, log)
 	return prometheus.WrapCollectorWith(prometheus.Labels{"stack": "kernel"}, collector(func(out samples) {
-		s, err := activity.OfKernel(host)
-		if err == nil && perPeer {
-			err = s.AddUsers(host)
-		}
-		if wasFailing := failing.Swap(err != nil); err != nil && !wasFailing {
-			log.Warn("the kernel's metrics are missing", zap.Error(err))
-		}
+		s, err := sampler.take()
 		emit(out, kernelUp, oneIf(err == nil))
 		if err != nil {
 			return
@@ -143,10 +142,21 @@ func collectKernelTargets(out samples, targets []kernel.Target) {
 }
 
 func collectEachKernelPeer(out samples, s *activity.Sample) {
+	emit(out, kernelProbesUp, oneIf(s.Unprobed == ""))
 	for _, p := range s.Peers {
-		if id := p.NID.String(); p.Traffic != nil {
+		id := p.NID.String()
+		if p.Health != activity.Unknown {
 			emit(out, kernelPeerHealth, p.Health, id)
 			emit(out, kernelPeerFailures, p.Failures, id)
+		}
+		if p.Probed != nil {
+			emit(out, kernelPeerBytes, p.Traffic.Sent.Bytes, id, "sent")
+			emit(out, kernelPeerBytes, p.Traffic.Received.Bytes, id, "received")
+			emit(out, kernelPeerSends, p.Probed.Sends, id)
+			emit(out, kernelPeerSendSeconds, p.Probed.SendSeconds, id)
+			emit(out, kernelPeerErrors, p.Probed.Failures, id)
+		}
+		if p.Traffic != nil {
 			emit(out, kernelPeerMessages, p.Traffic.Sent.Messages, id, "sent")
 			emit(out, kernelPeerMessages, p.Traffic.Received.Messages, id, "received")
 		}

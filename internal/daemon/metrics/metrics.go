@@ -52,7 +52,7 @@ func NewHandler(ctx context.Context, node *lnet.Node, log *zap.Logger, o Options
 		registry.Register(prometheus.NewProcessCollector(prometheus.ProcessCollectorOpts{})), //nolint:staticcheck // likewise
 	)
 	if o.Kernel {
-		err = errors.Join(err, registry.Register(kernelCollector(kernel.FromContext(ctx), o.PerPeer, log)))
+		err = errors.Join(err, registry.Register(kernelCollector(ctx, o.PerPeer, log)))
 	}
 	for _, c := range o.Collectors {
 		err = errors.Join(err, registry.Register(c))

@@ -2,6 +2,7 @@
 package activity
 
 import (
+	"slices"
 	"time"
 
 	"github.com/lnetd/lnetd/credits"
@@ -26,6 +27,8 @@ type Traffic struct {
 	Sent     Flow `json:"sent"`
 	Received Flow `json:"received"`
 	Dropped  Flow `json:"dropped"`
+	// BytesUnknown is set for the kernel's interfaces and peers, unless probes have counted their bytes.
+	BytesUnknown bool `json:"bytes_unknown,omitempty"`
 }
 
 // Sample is a node at one moment.
@@ -46,6 +49,27 @@ type Sample struct {
 	Targets []kernel.Target `json:"targets,omitempty"`
 	Clients []kernel.User   `json:"clients,omitempty"`
 	Jobs    []kernel.User   `json:"jobs,omitempty"`
+	// Unprobed says why the kernel's peers have no figures from probes.
+	Unprobed string `json:"unprobed,omitempty"`
+}
+
+// Rest is how long to wait after a sample of the kernel, so that sampling takes under 0.5% of a core however large the site is.
+func (s *Sample) Rest() time.Duration {
+	const forPeer, forTarget, forUser = 4 * time.Millisecond, 40 * time.Millisecond, 8 * time.Millisecond
+	rest := forPeer*time.Duration(len(s.Peers)) + forTarget*time.Duration(len(s.Targets))
+	for _, u := range slices.Concat(s.Clients, s.Jobs) {
+		rest += forUser * time.Duration(u.Targets)
+	}
+	return rest
+}
+
+// OnlyInterface returns nothing if a net has several.
+func (s *Sample) OnlyInterface(net nid.Net) nid.NID {
+	on := slices.DeleteFunc(slices.Clone(s.Interfaces), func(i InterfaceSample) bool { return i.NID.Net() != net })
+	if len(on) != 1 {
+		return nid.NID{}
+	}
+	return on[0].NID
 }
 
 // PeersByNID is for pairing them with those of a later sample.
@@ -57,7 +81,7 @@ func (s *Sample) PeersByNID() map[nid.NID]Peer {
 	return peers
 }
 
-// InterfaceSample is a local one. The kernel counts no bytes for it, and without privileges shows no traffic.
+// InterfaceSample is a local one. Without privileges the kernel shows no traffic for it.
 type InterfaceSample struct {
 	NID     nid.NID       `json:"nid"`
 	Up      bool          `json:"up"`
@@ -77,7 +101,7 @@ type RouteSample struct {
 	Up      bool    `json:"up"`
 }
 
-// Peer is one NID of a peer. The kernel counts no bytes for it.
+// Peer is one NID of a peer.
 type Peer struct {
 	NID         nid.NID       `json:"nid"`
 	Down        bool          `json:"down,omitempty"`
@@ -92,4 +116,23 @@ type Peer struct {
 	Failures      float64       `json:"failures,omitempty"` // of messages to it
 	LastFailure   string        `json:"last_failure,omitempty"`
 	LastFailureAt time.Time     `json:"last_failure_at,omitzero"`
+	Probed        *Probed       `json:"probed,omitempty"`
+	Stall         *Stall        `json:"stall,omitempty"`
+}
+
+// Probed is what only probes can tell of a kernel's peer, apart from its bytes.
+type Probed struct {
+	// SendSeconds sums the times of Sends, each from when LNet takes the message until its driver has finished with it.
+	Sends       float64 `json:"sends"`
+	SendSeconds float64 `json:"send_seconds"`
+	// Failures counts the sends and receives that ended in an error, even if a resend then worked.
+	Failures float64 `json:"failures"`
+}
+
+// Latency is the mean time of a send, or 0 if that is not known.
+func (p *Probed) Latency() time.Duration {
+	if p == nil || p.Sends == 0 {
+		return 0
+	}
+	return time.Duration(p.SendSeconds / p.Sends * float64(time.Second))
 }

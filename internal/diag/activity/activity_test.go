@@ -19,8 +19,11 @@ type device struct{ kernel.Device }
 
 func (device) LocalHealth(nid.NID) (int, error) { return 0, fs.ErrPermission }
 
-func (device) Peer(id nid.NID) ([]kernel.PeerNI, error) {
-	return []kernel.PeerNI{{NID: id, Health: 1000 - 100*int(id.Addr().As4()[3]%2)}}, nil
+func (device) Peer(ids ...nid.NID) (nis []kernel.PeerNI, _ error) {
+	for _, id := range ids {
+		nis = append(nis, kernel.PeerNI{NID: id, Health: 1000 - 100*int(id.Addr().As4()[3]%2)})
+	}
+	return nis, nil
 }
 
 func (device) LocalMessages(place int) (kernel.Messages, error) {

@@ -44,7 +44,18 @@ func (f *Frame) traffic(was, is *Traffic) *Traffic {
 		return nil
 	}
 	was = cmp.Or(was, new(Traffic))
-	return &Traffic{f.flow(was.Sent, is.Sent), f.flow(was.Received, is.Received), f.flow(was.Dropped, is.Dropped)}
+	t := Traffic{f.flow(was.Sent, is.Sent), f.flow(was.Received, is.Received), f.flow(was.Dropped, is.Dropped), was.BytesUnknown || is.BytesUnknown}
+	if t.BytesUnknown {
+		t.Sent.Bytes, t.Received.Bytes = 0, 0
+	}
+	return &t
+}
+
+func (f *Frame) probed(was, is *Probed) *Probed {
+	if was == nil || is == nil {
+		return nil
+	}
+	return &Probed{f.rate(was.Sends, is.Sends), f.rate(was.SendSeconds, is.SendSeconds), f.rate(was.Failures, is.Failures)}
 }
 
 // Between returns the frame between two samples, with up to most entries in each of its lists.
@@ -62,10 +73,11 @@ func Between(before, now *Sample, most int) Frame {
 	}
 	f.Targets, f.Clients, f.Jobs = f.targets(before.Targets, now.Targets, most), f.users(before.Clients, now.Clients, most), f.users(before.Jobs, now.Jobs, most)
 	earlier := before.PeersByNID()
-	for _, p := range slices.SortedFunc(slices.Values(now.Peers), func(a, b Peer) int { return a.NID.Compare(b.NID) }) {
+	for _, p := range now.Peers {
 		was := earlier[p.NID]
 		p.Traffic, p.Failures = f.traffic(was.Traffic, p.Traffic), f.rate(was.Failures, p.Failures)
 		p.Segments, p.Retransmits = f.growth(was.Segments, p.Segments), f.growth(was.Retransmits, p.Retransmits)
+		p.Probed = f.probed(was.Probed, p.Probed)
 		f.Waiting += p.Credits.Waiting()
 		if slices.Max(p.load()) > 0 {
 			f.Busiest = append(f.Busiest, p)
@@ -73,6 +85,9 @@ func Between(before, now *Sample, most int) Frame {
 		if slices.Max(p.sickness()) > 0 {
 			f.Sickest = append(f.Sickest, p)
 		}
+	}
+	for _, peers := range [][]Peer{f.Busiest, f.Sickest} {
+		slices.SortFunc(peers, func(a, b Peer) int { return a.NID.Compare(b.NID) })
 	}
 	f.Sick = len(f.Sickest)
 	f.Busiest, f.Sickest = highest(f.Busiest, Peer.load, most), highest(f.Sickest, Peer.sickness, most)
@@ -131,5 +146,8 @@ func (p Peer) sickness() []float64 {
 	if p.Health != Unknown {
 		lost = float64(lnet.MaxHealth - p.Health)
 	}
-	return []float64{oneIf(p.Down), lost, p.Failures, p.Retransmits}
+	return []float64{oneIf(p.Down), lost, p.Failed(), p.Retransmits}
 }
+
+// Failed is the larger of LNet's count and the probes'. LNet counts only the failures that it holds against the peer.
+func (p Peer) Failed() float64 { return max(p.Failures, cmp.Or(p.Probed, new(Probed)).Failures) }

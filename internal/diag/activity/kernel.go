@@ -3,6 +3,7 @@ package activity
 import (
 	"errors"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/lnetd/lnetd/internal/host"
@@ -11,7 +12,7 @@ import (
 )
 
 func messagesOf(m kernel.Messages) *Traffic {
-	return &Traffic{flowOf(m.Sent, 0), flowOf(m.Received, 0), flowOf(m.Dropped, 0)}
+	return &Traffic{Sent: flowOf(m.Sent, 0), Received: flowOf(m.Received, 0), Dropped: flowOf(m.Dropped, 0), BytesUnknown: true}
 }
 
 // OfKernel samples the kernel's LNet, and a client's targets. What needs CAP_SYS_ADMIN is left out without it.
@@ -22,9 +23,9 @@ func OfKernel(h kernel.Host) (Sample, error) {
 	}
 	s := Sample{
 		Time: time.Now(), Stack: "kernel", Routed: flowOf(l.Routed, l.RoutedBytes), Errors: float64(l.Errors), Active: l.Active, Pools: l.Pools,
-		Traffic: Traffic{flowOf(l.Sent, l.SentBytes), flowOf(l.Received, l.ReceivedBytes), flowOf(l.Dropped, l.DroppedBytes)},
+		Traffic: Traffic{Sent: flowOf(l.Sent, l.SentBytes), Received: flowOf(l.Received, l.ReceivedBytes), Dropped: flowOf(l.Dropped, l.DroppedBytes)},
 	}
-	sockets := sumSockets(host.Sockets(h.AcceptPort()))
+	sockets := sumSockets(host.Sockets(h.AcceptPort()), s.Time)
 	s.Interfaces = kernelInterfaces(h, l.NIs, sockets)
 	for _, r := range l.Routes {
 		s.Routes = append(s.Routes, RouteSample{r.Net, r.Gateway, r.Down == ""})
@@ -36,27 +37,7 @@ func OfKernel(h kernel.Host) (Sample, error) {
 	return s, err
 }
 
-// AddUsers adds a server's clients and jobs. That reads a file for each client of each target.
-func (s *Sample) AddUsers(h kernel.Host) error {
-	var clientsErr, jobsErr error
-	s.Clients, clientsErr = h.Clients()
-	s.Jobs, jobsErr = h.Jobs()
-	return errors.Join(clientsErr, jobsErr)
-}
-
-// sumSockets counts each socket for both its addresses, and keeps the longest round trip.
-func sumSockets(sockets []host.Socket) map[netip.Addr]host.Socket {
-	sums := map[netip.Addr]host.Socket{}
-	for _, s := range sockets {
-		for _, addr := range []netip.Addr{s.Local, s.Remote} {
-			sum := sums[addr]
-			sums[addr] = host.Socket{Segments: sum.Segments + s.Segments, Retransmits: sum.Retransmits + s.Retransmits, MinRTT: max(sum.MinRTT, s.MinRTT)}
-		}
-	}
-	return sums
-}
-
-func kernelInterfaces(h kernel.Host, nis []kernel.NILoad, sockets map[netip.Addr]host.Socket) (interfaces []InterfaceSample) {
+func kernelInterfaces(h kernel.Host, nis []kernel.NILoad, sockets map[netip.Addr]socketSum) (interfaces []InterfaceSample) {
 	addresses, _ := host.Addresses() // without them an interface has no device
 	for place, ni := range nis {
 		if ni.NID == nid.Loopback() {
@@ -74,7 +55,7 @@ func kernelInterfaces(h kernel.Host, nis []kernel.NILoad, sockets map[netip.Addr
 		}
 		var packets, lost uint64
 		if kind := ni.NID.Net().Type; kind == nid.TCP {
-			packets, lost = sockets[ni.NID.Addr()].Segments, sockets[ni.NID.Addr()].Retransmits
+			packets, lost = sockets[ni.NID.Addr()].segments, sockets[ni.NID.Addr()].retransmits
 		} else if kind == nid.O2IB && i.Device != "" {
 			packets, lost = host.AdapterGaps(h.Files, i.Device)
 		}
@@ -84,24 +65,44 @@ func kernelInterfaces(h kernel.Host, nis []kernel.NILoad, sockets map[netip.Addr
 	return interfaces
 }
 
-func kernelPeers(h kernel.Host, sockets map[netip.Addr]host.Socket) (peers []Peer, err error) {
+func kernelPeers(h kernel.Host, sockets map[netip.Addr]socketSum) (peers []Peer, err error) {
 	listed, err := h.Peers()
-	details := map[nid.NID]kernel.PeerNI{}
+	if err != nil {
+		return nil, err
+	}
+	details, err := peerDetails(h, listed)
+	peers = make([]Peer, 0, len(listed))
 	for _, l := range listed {
-		if _, isKnown := details[l.NID]; !isKnown {
-			nis, _ := h.Peer(l.NID) // one request answers for all NIDs of a node
-			for _, ni := range nis {
-				details[ni.NID] = ni
-			}
-		}
 		p := Peer{NID: l.NID, Down: l.Down, Health: Unknown, Credits: l.Credits, QueuedBytes: l.QueuedBytes}
 		if ni, isKnown := details[l.NID]; isKnown {
 			p.Health, p.Traffic, p.Failures = ni.Health, messagesOf(ni.Messages), float64(ni.Failures)
 		}
 		if sum := sockets[l.NID.Addr()]; l.NID.Net().Type == nid.TCP {
-			p.RTT, p.Segments, p.Retransmits = sum.MinRTT, float64(sum.Segments), float64(sum.Retransmits)
+			p.RTT, p.Segments, p.Retransmits, p.Stall = sum.rtt, float64(sum.segments), float64(sum.retransmits), sum.stall
 		}
 		peers = append(peers, p)
 	}
 	return peers, err
+}
+
+// peerDetails asks for a few hundred at a time, so that no request looks like a kernel that hangs.
+func peerDetails(h kernel.Host, listed []kernel.Peer) (map[nid.NID]kernel.PeerNI, error) {
+	const batch = 256
+	details := make(map[nid.NID]kernel.PeerNI, len(listed))
+	for some := range slices.Chunk(listed, batch) {
+		var ids []nid.NID
+		for _, p := range some {
+			if _, isKnown := details[p.NID]; !isKnown {
+				ids = append(ids, p.NID)
+			}
+		}
+		nis, err := h.Peer(ids...)
+		if errors.Is(err, kernel.ErrWedged) {
+			return nil, err
+		}
+		for _, ni := range nis {
+			details[ni.NID] = ni
+		}
+	}
+	return details, nil
 }

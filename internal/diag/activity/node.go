@@ -10,7 +10,7 @@ import (
 func flowOf(messages, bytes uint64) Flow { return Flow{float64(messages), float64(bytes)} }
 
 func trafficOf(t lnet.Traffic) *Traffic {
-	return &Traffic{flowOf(t.Sent.Total(), t.SentBytes), flowOf(t.Received.Total(), t.ReceivedBytes), flowOf(t.Dropped.Total(), t.DroppedBytes)}
+	return &Traffic{Sent: flowOf(t.Sent.Total(), t.SentBytes), Received: flowOf(t.Received.Total(), t.ReceivedBytes), Dropped: flowOf(t.Dropped.Total(), t.DroppedBytes)}
 }
 
 // OfNode samples one of lnetd's.

@@ -20,7 +20,8 @@ func (h healths) LocalHealth(id nid.NID) (int, error) {
 	return kernel.MaxHealth - h.lost[id.String()], nil
 }
 
-func (h healths) Peer(id nid.NID) ([]kernel.PeerNI, error) {
+func (h healths) Peer(ids ...nid.NID) ([]kernel.PeerNI, error) {
+	id := ids[0]
 	return []kernel.PeerNI{{NID: id, Health: kernel.MaxHealth - h.lost[id.String()]}}, nil
 }
 

@@ -25,6 +25,9 @@ import (
 // Version is that of the format. Every entry carries it, since the oldest files go first.
 const Version = 1
 
+// KernelFailure is the name of the connection event that sums up a failed connection of the kernel's LNet. All others are the daemon's.
+const KernelFailure = "KERNEL_FAILURE"
+
 // Each of the two kinds has up to 8 files of 4 MiB.
 const fileMiB, files = 4, 8
 

@@ -23,7 +23,7 @@ var (
 	there = netip.MustParseAddrPort("192.0.2.2:987")
 )
 
-func kernel(id uint64, name string, r role) sighting {
+func inKernel(id uint64, name string, r role) sighting {
 	failure := strings.Contains(name, "ERROR") || strings.Contains(name, "REJ")
 	return sighting{id: id, role: r, Line: Line{Name: name, View: Kernel, Transport: "o2ib", Src: here, Dst: there, Failure: failure}}
 }
@@ -34,13 +34,13 @@ func onThread(thread uint32, s sighting) sighting {
 }
 
 func ib(ibID uint32, name string, r role) sighting {
-	s := kernel(0, name, r)
+	s := inKernel(0, name, r)
 	s.ibID, s.Src, s.Dst = ibID, netip.AddrPort{}, netip.AddrPort{}
 	return s
 }
 
 func socket(port uint16, name string, r role) sighting {
-	s := kernel(1, name, r) // always at one place in memory
+	s := inKernel(1, name, r) // always at one place in memory
 	s.Transport, s.Src, s.Failure = "tcp", netip.AddrPortFrom(here.Addr(), port), r&reset != 0
 	return s
 }
@@ -56,37 +56,37 @@ func TestJoin(t *testing.T) {
 	}{
 		"ids of 0": {
 			[]sighting{
-				kernel(0, "ADDR_RESOLVED", opens), kernel(0, "ESTABLISHED", establishes), kernel(0, "ADDR_ERROR", opens), kernel(0, "ADDR_ERROR", opens),
-				kernel(0, "DISCONNECTED", 0), kernel(0, "ID_DESTROYED", ends), kernel(0, "ID_DESTROYED", ends),
+				inKernel(0, "ADDR_RESOLVED", opens), inKernel(0, "ESTABLISHED", establishes), inKernel(0, "ADDR_ERROR", opens), inKernel(0, "ADDR_ERROR", opens),
+				inKernel(0, "DISCONNECTED", 0), inKernel(0, "ID_DESTROYED", ends), inKernel(0, "ID_DESTROYED", ends),
 			},
 			[]string{"ADDR_RESOLVED ESTABLISHED DISCONNECTED = open", "ADDR_ERROR ID_DESTROYED = ADDR_ERROR", "ADDR_ERROR ID_DESTROYED = ADDR_ERROR"},
 		},
 		"an id is reused, also without a destroy": {
 			[]sighting{
-				kernel(7, "ADDR_RESOLVED", opens), kernel(7, "ID_DESTROYED", ends), kernel(7, "ADDR_RESOLVED", opens), kernel(7, "ESTABLISHED", establishes),
-				kernel(7, "ADDR_RESOLVED", opens), kernel(7, "REJECTED", 0), kernel(7, "ID_DESTROYED", ends), kernel(7, "ID_DESTROYED", ends),
+				inKernel(7, "ADDR_RESOLVED", opens), inKernel(7, "ID_DESTROYED", ends), inKernel(7, "ADDR_RESOLVED", opens), inKernel(7, "ESTABLISHED", establishes),
+				inKernel(7, "ADDR_RESOLVED", opens), inKernel(7, "REJECTED", 0), inKernel(7, "ID_DESTROYED", ends), inKernel(7, "ID_DESTROYED", ends),
 			},
 			[]string{"ADDR_RESOLVED ID_DESTROYED = given up before it was established", "ADDR_RESOLVED ESTABLISHED = closed", "ADDR_RESOLVED REJECTED ID_DESTROYED = REJECTED", "ID_DESTROYED = closed"},
 		},
 		"requests from one port pair up in order": {
 			[]sighting{
-				kernel(1, "CONNECT_REQUEST", opens), kernel(2, "CONNECT_REQUEST", opens), daemon(11, "CONNECT_REQUEST"), daemon(12, "CONNECT_REQUEST"),
-				kernel(2, "REJECTED", 0), daemon(11, "ESTABLISHED"), daemon(12, "ID_DESTROYED"),
+				inKernel(1, "CONNECT_REQUEST", opens), inKernel(2, "CONNECT_REQUEST", opens), daemon(11, "CONNECT_REQUEST"), daemon(12, "CONNECT_REQUEST"),
+				inKernel(2, "REJECTED", 0), daemon(11, "ESTABLISHED"), daemon(12, "ID_DESTROYED"),
 			},
 			[]string{"CONNECT_REQUEST ESTABLISHED = open", "CONNECT_REQUEST REJECTED ID_DESTROYED = REJECTED"},
 		},
 		"older connections from one port stay apart": {
-			[]sighting{kernel(1, "DISCONNECTED", 0), kernel(2, "DISCONNECTED", 0), daemon(12, "DISCONNECTED")},
+			[]sighting{inKernel(1, "DISCONNECTED", 0), inKernel(2, "DISCONNECTED", 0), daemon(12, "DISCONNECTED")},
 			[]string{"DISCONNECTED = open", "DISCONNECTED = open", "DISCONNECTED = open"},
 		},
 		"a dial does not join another program's connection": {
-			[]sighting{kernel(1, "ADDR_RESOLVED", opens), daemon(11, "DIAL"), kernel(2, "ADDR_ERROR", opens)},
+			[]sighting{inKernel(1, "ADDR_RESOLVED", opens), daemon(11, "DIAL"), inKernel(2, "ADDR_ERROR", opens)},
 			[]string{"ADDR_RESOLVED = open", "DIAL ADDR_ERROR = ADDR_ERROR"},
 		},
 		"a reject finds its connection by the thread that sent the request": {
 			[]sighting{
-				kernel(1, "ADDR_RESOLVED", opens), onThread(5, kernel(1, "REQ_SENT", leads)), onThread(6, ib(98, "REQ_SENT", hidden)), onThread(5, ib(99, "REQ_SENT", hidden)),
-				onThread(6, kernel(1, "ID_DESTROYED", ends|leads)), onThread(6, ib(98, "REJ_OF_ANOTHER", 0)), onThread(6, ib(99, "REJ_SENT", 0)),
+				inKernel(1, "ADDR_RESOLVED", opens), onThread(5, inKernel(1, "REQ_SENT", leads)), onThread(6, ib(98, "REQ_SENT", hidden)), onThread(5, ib(99, "REQ_SENT", hidden)),
+				onThread(6, inKernel(1, "ID_DESTROYED", ends|leads)), onThread(6, ib(98, "REJ_OF_ANOTHER", 0)), onThread(6, ib(99, "REJ_SENT", 0)),
 			},
 			[]string{"REJ_OF_ANOTHER = REJ_OF_ANOTHER", "ADDR_RESOLVED REQ_SENT ID_DESTROYED REJ_SENT = REJ_SENT"},
 		},

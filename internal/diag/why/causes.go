@@ -22,6 +22,8 @@ type cause struct {
 	text, advice string
 }
 
+const mtuAdvice = "run 'lnetd check --bulk {peer}', and compare the MTU of both ends and the switches"
+
 // causes has the signs that name their own cause, the deepest first.
 var causes = []cause{
 	{badSymbols, "modules", InHost, "Lustre's modules were built for another kernel or another RDMA stack, so they do not load", "build or install them for the running kernel and OFED; 'lnetd doctor' names the module"},
@@ -35,6 +37,7 @@ var causes = []cause{
 	{restarted, "restart", InServer, "a target on {host} restarted, and its clients had to recover", "find in its log why it stopped"},
 	{stuckService, "timeout", InServer, "the service threads of {host} were stuck or overloaded, so requests waited", "look at the server's storage and load; 'lnetd top --kernel' there shows who loads it"},
 	{packetLoss, "loss", InNetwork, "the rail of {link} on {host} loses packets, and sending them again slows every transfer", "check its cable and switch ports, and on RoCE the flow control; 'lnetd check' shows which paths lose them"},
+	{largeStalled, "timeout", InNetwork, "full-size packets from {host} to {peer} are lost while small ones pass, as when the MTU differs along the path", mtuAdvice},
 	{routeDown, "route", InRouter, "the route to {nets} through {peer} went down: that router stopped, lost its far side, or could not be reached", "run 'lnetd check {peer}', and 'lnetd why' on the router"},
 	{adminEviction, "eviction", ByAdministrator, "an administrator, or a script, evicted {peer}", "nothing is wrong with the network; the client loses what it had not yet written"},
 	{lockEviction, "eviction", Unknown, "the server evicted {peer} because it did not give back a lock in time; the client was hung, dead or cut off", "run 'lnetd why' on that client, or give it both logs"},
@@ -53,7 +56,7 @@ var causes = []cause{
 
 var (
 	largeLost = cause{bulkFailed, "timeout", InNetwork,
-		"large transfers with {peer} failed again and again while small messages passed, as when the MTU differs along the path", "run 'lnetd check --bulk {peer}', and compare the MTU of both ends and the switches"}
+		"large transfers with {peer} failed again and again while small messages passed, as when the MTU differs along the path", mtuAdvice}
 	bulkStalled = cause{slowBulk, "timeout", Unknown,
 		"a read or write with {peer} took too long while small messages passed: the storage was slow, or the path loses packets or has a wrong MTU", "run 'lnetd check --bulk {peer}', and 'lnetd why' at the other end"}
 	serverFrozen = cause{slowReply, "timeout", InServer,
@@ -85,6 +88,9 @@ var (
 // cause names only what the story's evidence sets apart.
 func (s *story) cause() cause {
 	for _, c := range causes {
+		if c.sign == routeDown && s.resendsInVain() { // a large message that is stuck holds up the router's pings
+			return largeLost
+		}
 		if s.has(c.sign) {
 			return c
 		}

@@ -78,6 +78,7 @@ func peerChanges(before, now *activity.Sample) (clues []clue) {
 	earlier := before.PeersByNID()
 	for _, p := range now.Peers {
 		was, isKnown := earlier[p.NID]
+		clues = append(clues, stallClues(was.Stall, p, now.Routes)...)
 		if !isKnown || p.Traffic == nil || was.Traffic == nil {
 			continue
 		}
@@ -87,19 +88,31 @@ func peerChanges(before, now *activity.Sample) (clues []clue) {
 		// TCP also sends again to a peer that is dead.
 		isAlive := p.Traffic.Received.Messages > was.Traffic.Received.Messages
 		if lost, segments := p.Retransmits-was.Retransmits, p.Segments-was.Segments; isAlive && tcpLimit.isReached(lost, segments) {
-			clues = append(clues, clue{sign: packetLoss, peer: p.NID, local: onlyInterface(now, p.NID.Net()), text: fmt.Sprintf("TCP sent %.0f of %.0f segments to %v again", lost, segments, p.NID)})
+			clues = append(clues, clue{sign: packetLoss, peer: p.NID, local: now.OnlyInterface(p.NID.Net()), text: fmt.Sprintf("TCP sent %.0f of %.0f segments to %v again", lost, segments, p.NID)})
 		}
 	}
 	return clues
 }
 
-// onlyInterface returns nothing if a net has several.
-func onlyInterface(s *activity.Sample, net nid.Net) nid.NID {
-	on := slices.DeleteFunc(slices.Clone(s.Interfaces), func(i activity.InterfaceSample) bool { return i.NID.Net() != net })
-	if len(on) != 1 {
-		return nid.NID{}
+// stallClues needs proof that the path worked while the segment did not: after a cut, a socket that waits for its next try looks the same.
+func stallClues(before *activity.Stall, p activity.Peer, routes []activity.RouteSample) []clue {
+	passedBetweenTries := func(seen *activity.Stall) bool {
+		return seen != nil && seen.OtherAcked.After(p.Stall.Earlier) && seen.OtherAcked.Before(p.Stall.Latest)
 	}
-	return on[0].NID
+	if p.Stall == nil || (!passedBetweenTries(before) && !passedBetweenTries(p.Stall)) {
+		return nil
+	}
+	c := clue{sign: largeStalled, peer: p.NID, text: fmt.Sprintf("a TCP segment of %d bytes to %v was lost %d times in a row, while another connection's data arrived", p.Stall.Bytes, p.NID, p.Stall.Timeouts)}
+	var clues []clue
+	for _, r := range routes {
+		if c.net = r.Net; r.Gateway == p.NID {
+			clues = append(clues, c)
+		}
+	}
+	if c.net = (nid.Net{}); clues == nil {
+		return []clue{c}
+	}
+	return clues
 }
 
 // stateSigns leaves out the states that an idle connection also goes through.

@@ -38,6 +38,7 @@ const (
 	linkDown
 	linkUp
 	packetLoss
+	largeStalled
 	routeDown
 	routeUp
 
@@ -68,6 +69,7 @@ const (
 	mountFailed
 	undelivered
 	restored
+	connectionFailed // which is added only when the stories are complete
 )
 
 // topic sorts signs into stories.
@@ -112,6 +114,7 @@ type clue struct {
 	net         nid.Net
 	device      string
 	target      string
+	xid         uint64 // of a read or a write that has failed
 	text        string
 }
 

@@ -40,7 +40,8 @@ func sorted(members set[string]) []string {
 func (s *story) incident(zone *time.Location) Incident {
 	slices.SortStableFunc(s.evidence, func(a, b evidence) int { return a.at.Compare(b.at) })
 	c := s.cause()
-	witness := cmp.Or(s.find(c.sign), &s.evidence[0])
+	first := slices.IndexFunc(s.evidence, func(e evidence) bool { return e.sign != connectionFailed })
+	witness := cmp.Or(s.find(c.sign), &s.evidence[first])
 	i := Incident{
 		Kind: c.kind, Where: c.where, Host: witness.host, Peer: witness.peer, Interface: witness.local,
 		Hosts: sorted(s.hosts), Targets: sorted(s.targets), Peers: append([]nid.NID{}, slices.SortedFunc(maps.Keys(s.peers), nid.NID.Compare)...),

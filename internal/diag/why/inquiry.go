@@ -28,6 +28,7 @@ type Inquiry struct {
 	timelines []*timeline
 	current   map[timelineKey]*timeline
 	nids      map[string]set[nid.NID]
+	failed    failedConnections
 	stories   int
 }
 
@@ -49,7 +50,7 @@ type timelineKey struct {
 
 // NewInquiry returns one without clues.
 func NewInquiry(now time.Time) *Inquiry {
-	return &Inquiry{Now: now, current: map[timelineKey]*timeline{}, nids: map[string]set[nid.NID]{}}
+	return &Inquiry{Now: now, current: map[timelineKey]*timeline{}, nids: map[string]set[nid.NID]{}, failed: failedConnections{}}
 }
 
 var (
@@ -131,6 +132,7 @@ func (q *Inquiry) add(t *timeline, c clue) error {
 // Incidents ends the inquiry. It returns them in the order of their start, and those without a date last.
 func (q *Inquiry) Incidents() (incidents []Incident) {
 	for _, s := range join(q.timelines, q.nids) {
+		q.failed.addTo(s)
 		incidents = append(incidents, s.incident(q.Now.Location()))
 	}
 	slices.SortStableFunc(incidents, func(a, b Incident) int {

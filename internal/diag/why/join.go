@@ -34,6 +34,7 @@ func (s *story) absorb(other *story) {
 	if s.clock == wallClock || maps.Equal(s.hosts, other.hosts) { // two hosts' uptimes have nothing in common
 		s.extend(other.start, other.end)
 	}
+	s.absorbResends(other)
 	s.hosts.addAll(other.hosts)
 	s.peers.addAll(other.peers)
 	s.servers.addAll(other.servers)
@@ -53,6 +54,7 @@ type key struct {
 	subject
 	net          nid.Net
 	host, target string
+	xid          uint64
 }
 
 // rule joins a story to one that offers a key that it seeks, and that was under way when it began.

@@ -5,6 +5,7 @@ package why
 import (
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/lnetd/lnetd/nid"
@@ -59,7 +60,7 @@ var phrases = []struct {
 	{routine, []string{
 		"Mounted ", "enable acl", "Unmounted ", "Build Version", "Removed LNI", "Accept secure", "Accept all", "HW NUMA", "Using FastReg", "Using FMR", "Recovery over", "Imperative Recovery",
 		"failed: rc = -", "bulk_callback()", "request_out_callback()", "See full list", "Lustre Client File System", "new disk, initializing", "super-sequence allocation", "Allocated super-sequence",
-		"No data found on store", "update sequence", "mounting server target", "Reconnect on bulk", "Eviction on bulk",
+		"No data found on store", "update sequence", "mounting server target", "Reconnect on bulk", "failed processing log", "not fatal", "Eviction on bulk",
 	}},
 }
 
@@ -73,7 +74,7 @@ var (
 
 	// preamble is the tag, a message's number, and the place in Lustre's source.
 	preamble = regexp.MustCompile(`^\w+: (?:[0-9a-f]{3}-[0-9a-f]: |\d{2}-\d: )?(?:\d+:\d+:\([^ ]*\) )?(?:@@@ |### )?`)
-	request  = regexp.MustCompile(` o(\d+)->[^ @]*`)
+	request  = regexp.MustCompile(` (?:x(\d+)/\S* )?o(\d+)->`)
 )
 
 // parseMessage returns false for a message that is neither Lustre's nor of use. Only Lustre's clues can be unknown.
@@ -144,14 +145,22 @@ func (c *clue) shorten() {
 		c.text, _, _ = strings.Cut(c.text, dump)
 	}
 	c.text = strings.ToValidUTF8(strings.TrimSpace(c.text[:min(len(c.text), longest)]), "?")
-	if call == nil || (c.sign != slowReply && c.sign != unsent && c.sign != lateReply) {
+	if call == nil {
 		return
 	}
-	c.text += ": o" + call[1]
+	xid, operation := call[1], call[2]
+	isBulk := slices.Contains([]string{read, write, readFolder}, operation)
+	if isBulk && (c.sign == slowReply || c.sign == unsent || c.sign == bulkFailed) {
+		c.xid, _ = strconv.ParseUint(xid, 10, 64) // without it the request is not followed
+	}
+	if c.sign != slowReply && c.sign != unsent && c.sign != lateReply {
+		return
+	}
+	c.text += ": o" + operation
 	if c.target != "" {
 		c.text += " to " + c.target
 	}
-	if isBulk := slices.Contains([]string{read, write, readFolder}, call[1]); isBulk && c.sign == unsent {
+	if isBulk && c.sign == unsent {
 		c.sign = bulkFailed
 	} else if isBulk {
 		c.sign = slowBulk

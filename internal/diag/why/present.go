@@ -11,6 +11,7 @@ import (
 	"github.com/lnetd/lnetd/internal/diag/activity"
 	"github.com/lnetd/lnetd/internal/diag/recording"
 	"github.com/lnetd/lnetd/internal/host/kernel"
+	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -30,9 +31,10 @@ type Host struct {
 // gathering collects a host's clues from sources that overlap, and are not in one order.
 type gathering struct {
 	*Inquiry
-	clues   []clue
-	seen    set[lineKey]
-	devices map[string]nid.NID // LNet's
+	clues       []clue
+	connections []*lnd.Event // the kernel's that failed
+	seen        set[lineKey]
+	devices     map[string]nid.NID // LNet's
 	// covers is from when on no line of the kernel's log is missing.
 	covers time.Time
 }
@@ -73,6 +75,9 @@ func (g *gathering) readRecording(folder string) (first recording.Entry, err err
 		}
 		if e.Log != nil {
 			g.addLine(*e.Log)
+		}
+		if e.Connection != nil && e.Connection.Name == recording.KernelFailure {
+			g.connections = append(g.connections, e.Connection)
 		}
 		if e.Change == nil {
 			return
@@ -145,16 +150,21 @@ func (g *gathering) look(ctx context.Context, h kernel.Host) error {
 // finish leaves out the links that LNet is known not to use.
 func (g *gathering) finish(host string) error {
 	slices.SortStableFunc(g.clues, func(a, b clue) int { return a.at.Compare(b.at) })
+	slices.SortStableFunc(g.connections, func(a, b *lnd.Event) int { return a.Time.Compare(b.Time) })
+	for _, e := range g.connections {
+		g.failed.add(host, e)
+	}
 	type fact struct {
 		at   int64
+		net  nid.Net
 		text string
 	}
 	var told set[fact] // a target's history is in the recording too
 	for _, c := range g.clues {
-		if told.has(fact{c.at.UnixNano(), c.text}) {
+		if told.has(fact{c.at.UnixNano(), c.net, c.text}) {
 			continue
 		}
-		told.add(fact{c.at.UnixNano(), c.text})
+		told.add(fact{c.at.UnixNano(), c.net, c.text})
 		if c.device != "" && len(g.devices) > 0 {
 			if c.local = g.devices[c.device]; !c.local.IsValid() {
 				continue

@@ -53,6 +53,27 @@ func TestChanges(t *testing.T) {
 	}
 }
 
+func TestAStalledSegment(t *testing.T) {
+	second := func(n int64) time.Time { return time.Unix(n, 0) }
+	sample := func(earlier, latest, otherAcked int64) *activity.Sample {
+		stall := &activity.Stall{Earlier: second(earlier), Latest: second(latest), OtherAcked: second(otherAcked)}
+		return &activity.Sample{Peers: []activity.Peer{{NID: nid.MustParse(router), Stall: stall}}}
+	}
+	for name, c := range map[string]struct {
+		before, now *activity.Sample
+		want        int
+	}{
+		"a cut":                           {sample(10, 14, 1), sample(14, 22, 1), 0},
+		"a cut that has been mended":      {sample(14, 22, 23), sample(14, 22, 25), 0},
+		"small data passed between tries": {nil, sample(14, 22, 20), 1},
+		"and goes on passing":             {sample(10, 14, 21), sample(14, 22, 23), 1},
+	} {
+		if clues := changes(c.before, c.now); len(clues) != c.want {
+			t.Errorf("%s: got %+v, want %d", name, clues, c.want)
+		}
+	}
+}
+
 type fakeLog []kernel.LogLine
 
 func (l fakeLog) Read() ([]kernel.LogLine, error) { return l, nil }
@@ -103,6 +124,8 @@ func TestARecordingOfVersion1(t *testing.T) {
 	const events = `
 {"version":1,"time":"2027-01-02T03:00:00Z","host":"c1","change":{"kind":"loss","interface":"192.0.2.50@o2ib","text":"gaps"}}
 {"version":1,"time":"2027-01-02T04:00:00Z","host":"c1","change":{"kind":"route_down","found":true,"peer":"198.51.100.7@tcp","net":"o2ib","text":"down"}}
+{"version":1,"time":"2027-01-02T03:59:55Z","host":"c1","connection":{"time":"2027-01-02T03:59:55Z","transport":2,"local":"","remote":"198.51.100.7:988","name":"KERNEL_FAILURE","reason":"reset"}}
+{"version":1,"time":"2027-01-02T04:30:00Z","host":"c1","connection":{"time":"2027-01-02T04:30:00Z","transport":2,"local":"","remote":"198.51.100.7:988","name":"KERNEL_FAILURE","reason":"reset"}}
 {"version":1,"time":"2027-01-02T05:00:00Z","host":"c1","log":{"time":"2027-01-02T05:00:00Z","boot":"b","number":7,"text":"Lustre: demo-OST0000: was evicted by"}}
 {"version":1,"time":"2027-01-02T06:00:00Z","host":"c1","connection":{"time":"2027-01-02T06:00:00Z","transport":2,"local":"","remote":"192.0.2.1:988","name":"dial"}}
 `
@@ -110,5 +133,9 @@ func TestARecordingOfVersion1(t *testing.T) {
 	if err := errors.Join(os.WriteFile(folder+"/events.jsonl", []byte(events), 0o600), q.ReadRecording(folder)); err != nil || q.Damaged > 0 {
 		t.Fatalf("got %v, and %d damaged entries", err, q.Damaged)
 	}
-	wantIncidents(t, q.Incidents(), "loss/network c1 -: the rail of "+clientNID, "route/router c1 "+router, "eviction/unknown c1")
+	incidents := q.Incidents()
+	wantIncidents(t, incidents, "loss/network c1 -: the rail of "+clientNID, "route/router c1 "+router, "eviction/unknown c1")
+	if got := incidents[1].Evidence; len(got) != 2 || !strings.HasSuffix(got[0], "a connection with 198.51.100.7 on tcp failed: reset") {
+		t.Errorf("want the connection that failed just before the route, and no other, in %q", got)
+	}
 }

@@ -12,7 +12,7 @@ import (
 
 // changeKinds are the names that recordings have for the signs in samples.
 var changeKinds = map[sign]string{
-	linkDown: "link_down", linkUp: "link_up", packetLoss: "loss", routeDown: "route_down", routeUp: "route_up",
+	linkDown: "link_down", linkUp: "link_up", packetLoss: "loss", largeStalled: "large_stalled", routeDown: "route_down", routeUp: "route_up",
 	undelivered: "undelivered", lost: "disconnected", evicted: "evicted", restored: "connected",
 }
 

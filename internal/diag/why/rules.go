@@ -21,6 +21,18 @@ var anyLink = key{subject: subject{topic: ofLink}}
 
 // withinHost are the rules for one timeline. A fault of the host itself explains one of its peers.
 var withinHost = []rule{
+	{ // outages in which the same read or write failed
+		offers: resentKeys, seeks: resentKeys, memory: quietTime,
+	},
+	{ // a large segment that is stuck on the way to a router holds up its pings
+		offers: func(s *story) []key {
+			if !s.has(largeStalled) {
+				return nil
+			}
+			return routeNets(s)
+		},
+		seeks: routeNets, memory: transactionTimeout,
+	},
 	{ // one route, under two NIDs of its router
 		offers: routeNets, seeks: routeNets,
 		accepts: func(a, b *story) bool { return a.namesFarNID() != b.namesFarNID() && a.startsWith(b, sameMoment) },

@@ -90,6 +90,8 @@ type story struct {
 	reconnects  int
 	reconnected time.Time
 
+	resends resends
+
 	isJoined bool // to another story
 }
 
@@ -136,6 +138,7 @@ func (s *story) add(host string, c clue) {
 	s.note(evidence{c, host, 1})
 	s.extend(c.at, c.at)
 	s.nets.add(c.net)
+	s.resends.add(&c)
 	if c.net == (nid.Net{}) {
 		s.peers.add(c.peer)
 	}

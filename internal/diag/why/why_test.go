@@ -56,6 +56,11 @@ func hiccup(second, op int, also ...string) string {
 	return at(second, "c1", append(also, timedOut(op, 0, oss1), wasLost(0, oss1), cameBack(0, oss1))...)
 }
 
+// stuck is an outage in which a write fails, with the small requests that wait behind it.
+func stuck(second, xid int) string {
+	return at(second, "c1", strings.Replace(timedOut(4, 0, oss1), " x1/", fmt.Sprintf(" x%d/", xid), 1), rdmaLate) + outage(second, "c1", 0, oss1)
+}
+
 func onHosts(count int, lines func(host string) string) (text string) {
 	for i := range count {
 		text += lines(fmt.Sprint("c", i))
@@ -106,6 +111,11 @@ func TestIncidents(t *testing.T) {
 		"a frozen service":                            {hiccup(0, 101) + hiccup(60, 101), "timeout/server c1 " + oss1 + ": the server"},
 		"once proves nothing":                         {hiccup(0, 101), silentOSS1},
 		"a wrong MTU":                                 {hiccup(0, 4, rdmaLate) + hiccup(60, 4), "timeout/network c1 " + oss1 + ": large transfers"},
+		"a wrong MTU that blocks all for a while":     {stuck(0, 7) + stuck(60, 7) + stuck(120, 7), "timeout/network c1 " + oss1 + ": large transfers"},
+		"outages under a steady load":                 {stuck(0, 7) + stuck(60, 8) + stuck(120, 9), silentOSS1, silentOSS1, silentOSS1},
+		"one write in two outages":                    {stuck(0, 7) + stuck(60, 7), silentOSS1},
+		"one write in one long outage":                {strings.Repeat(at(0, "c1", timedOut(4, 0, oss1), wasLost(0, oss1), rdmaLate), 5), silentOSS1},
+		"slow disks, three times":                     {hiccup(0, 4) + hiccup(60, 4) + hiccup(120, 4), "timeout/unknown c1 " + oss1 + ": unknown: a read or write"},
 		"slow disks look like it":                     {hiccup(0, 4) + hiccup(60, 4), "timeout/unknown c1 " + oss1 + ": unknown: a read or write"},
 		"two targets are still once":                  {hiccup(0, 101) + at(1, "c1", wasLost(1, oss1), cameBack(1, oss1)), silentOSS1},
 		"a late read may be the network":              {at(0, "oss", "Lustre: longer than estimated req@f o3->u@"+clientNID), "timeout/unknown oss " + clientNID},

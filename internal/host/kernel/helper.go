@@ -33,10 +33,16 @@ type Helper struct {
 
 	mu     sync.Mutex
 	client *rpc.Client
+	// overdue has the pings that the kernel still holds after their time. Each channel is closed when its ping has ended.
+	overdue map[pingPath]chan struct{}
 }
 
+type pingPath struct{ from, to nid.NID }
+
 // NewHelper returns a helper that starts with its first request.
-func NewHelper() *Helper { return &Helper{start: startHelper, slots: make(chan struct{}, maxPings)} }
+func NewHelper() *Helper {
+	return &Helper{start: startHelper, slots: make(chan struct{}, maxPings), overdue: map[pingPath]chan struct{}{}}
+}
 
 type pipes struct {
 	io.Reader
@@ -57,6 +63,7 @@ func startHelper() (*rpc.Client, error) {
 type Request struct {
 	Method   string
 	From, To nid.NID `json:",omitzero"`
+	Peers    []nid.NID
 	Timeout  time.Duration
 	Place    int
 	Order    Order
@@ -126,8 +133,18 @@ func (h *Helper) ask(r Request) (Answer, error) {
 	return Answer{}, ErrWedged
 }
 
-// Ping implements [Device].
+// Ping implements [Device]. It first waits for an overdue ping on the same path, so that those to a dead node do not pile up in the kernel.
 func (h *Helper) Ping(ctx context.Context, from, to nid.NID) (Reply, error) {
+	h.mu.Lock()
+	ended := h.overdue[pingPath{from, to}]
+	h.mu.Unlock()
+	if ended != nil {
+		select {
+		case <-ended:
+		case <-ctx.Done():
+			return Reply{}, context.Cause(ctx)
+		}
+	}
 	select {
 	case h.slots <- struct{}{}:
 		defer func() { <-h.slots }()
@@ -154,8 +171,25 @@ func (h *Helper) await(ctx context.Context, r Request) (Answer, error) {
 	case <-call.Done:
 		return conclude(call, pending)
 	case <-ctx.Done():
+		if r.To.IsValid() {
+			h.markOverdue(pingPath{r.From, r.To}, call)
+		}
 		return Answer{}, context.Cause(ctx)
 	}
+}
+
+func (h *Helper) markOverdue(p pingPath, ping *rpc.Call) {
+	ended := make(chan struct{})
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.overdue[p] = ended
+	go func() {
+		<-ping.Done
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		delete(h.overdue, p)
+		close(ended)
+	}()
 }
 
 // LocalHealth implements [Device].
@@ -165,8 +199,8 @@ func (h *Helper) LocalHealth(id nid.NID) (int, error) {
 }
 
 // Peer implements [Device].
-func (h *Helper) Peer(id nid.NID) ([]PeerNI, error) {
-	answer, err := h.ask(Request{Method: "Peer", To: id})
+func (h *Helper) Peer(ids ...nid.NID) ([]PeerNI, error) {
+	answer, err := h.ask(Request{Method: "Peer", Peers: ids})
 	return answer.Peer, err
 }
 
@@ -204,7 +238,7 @@ func (s service) Ask(r Request, a *Answer) (err error) {
 	case "LocalHealth":
 		a.Health, err = s.device.LocalHealth(r.To)
 	case "Peer":
-		a.Peer, err = s.device.Peer(r.To)
+		a.Peer, err = s.device.Peer(r.Peers...)
 	case "LocalMessages":
 		a.Messages, err = s.device.LocalMessages(r.Place)
 	case "Node":

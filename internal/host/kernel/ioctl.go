@@ -105,11 +105,20 @@ type ioctls struct{}
 
 // ask makes a request. The header is the first field of an argument of the given size.
 func ask(request uintptr, argument *header, size uintptr) error {
+	return withDevice(func(fd int) error { return askOn(fd, request, argument, size) })
+}
+
+// withDevice opens /dev/lnet only for the moment, since the module cannot be unloaded while it is open.
+func withDevice(use func(fd int) error) error {
 	fd, err := unix.Open("/dev/lnet", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return fmt.Errorf("/dev/lnet cannot be opened: %v", err) //nolint:errorlint // a missing device is not an unknown NID
 	}
 	defer func() { _ = unix.Close(fd) }() // it holds no data
+	return use(fd)
+}
+
+func askOn(fd int, request uintptr, argument *header, size uintptr) error {
 	*argument = header{uint32(size), argumentVersion}
 	if request == askNID || request == askConsole {
 		argument.version = oldArgumentVersion
@@ -212,13 +221,34 @@ func (ioctls) LocalMessages(place int) (m Messages, err error) {
 	return m, err
 }
 
-func (ioctls) Peer(id nid.NID) ([]PeerNI, error) {
+func (ioctls) Peer(ids ...nid.NID) (all []PeerNI, err error) {
+	room, isListed := make([]byte, maxNIDs*peerRecordSize), make(map[nid.NID]bool, len(ids))
+	err = withDevice(func(fd int) (err error) {
+		for _, id := range ids {
+			if isListed[id] { // one request answers for all NIDs of a node
+				continue
+			}
+			var nis []PeerNI
+			nis, err = askForPeer(fd, id, room)
+			for _, ni := range nis {
+				isListed[ni.NID] = true
+			}
+			all = append(all, nis...)
+		}
+		return err
+	})
+	if len(all) > 0 {
+		return all, nil
+	}
+	return nil, err
+}
+
+func askForPeer(fd int, id nid.NID, room []byte) ([]PeerNI, error) {
 	if id.IsLarge() {
 		return nil, errLarge
 	}
-	room := make([]byte, maxNIDs*peerRecordSize)
 	a := peerArgument{nid: id.Short(), roomSize: uint32(len(room)), room: &room[0]}
-	if err := ask(askPeer, &a.header, unsafe.Sizeof(a)); err != nil {
+	if err := askOn(fd, askPeer, &a.header, unsafe.Sizeof(a)); err != nil {
 		return nil, err
 	}
 	return parsePeer(room[:min(int(a.roomSize), len(room))], int(a.count))

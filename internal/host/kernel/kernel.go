@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -32,8 +33,8 @@ type Device interface {
 	Ping(ctx context.Context, from, to nid.NID) (Reply, error)
 	// LocalHealth and Peer return [fs.ErrNotExist] for a NID that the kernel does not know.
 	LocalHealth(nid.NID) (int, error)
-	// Peer lists all NIDs that the kernel holds to be those of one NID's node.
-	Peer(nid.NID) ([]PeerNI, error)
+	// Peer lists all NIDs that the kernel holds to be those of some NIDs' nodes. It fails only if it knows none.
+	Peer(...nid.NID) ([]PeerNI, error)
 	// Node and Counters stand in for debugfs, which Secure Boot closes even to root. They leave out IPv6 NIDs.
 	Node() (localnode.Node, error)
 	Counters() (Counters, error)
@@ -80,11 +81,16 @@ type Host struct {
 	Symbols func(file string, exported bool) map[string]string
 	// OpenLog is for the kernel's log.
 	OpenLog func() (Log, error)
+	// AttachProbes is set only by a program that has eBPF.
+	AttachProbes func() (Probes, error)
+
+	// hanging, if set, has the paths of the reads that are overdue.
+	hanging *sync.Map
 }
 
 // ThisHost returns the machine that the program runs on.
 func ThisHost() Host {
-	return Host{Files: os.DirFS("/"), Device: ioctls{}, Selftest: new(console).order, Symbols: moduleSymbols, OpenLog: openLog, HasAddress: func(addr netip.Addr) bool {
+	return Host{Files: os.DirFS("/"), Device: ioctls{}, Selftest: new(console).order, Symbols: moduleSymbols, OpenLog: openLog, hanging: new(sync.Map), HasAddress: func(addr netip.Addr) bool {
 		_, err := host.Find("", addr)
 		return err == nil
 	}}
@@ -210,11 +216,27 @@ func (h Host) text(path string) string {
 	return strings.TrimSpace(text)
 }
 
-// read gives up on a file that hangs.
+// read gives up on a file that hangs, and does not try it again until that read returns. Each try would hold a thread.
 func (h Host) read(path string) (string, error) {
+	hanging := cmp.Or(h.hanging, new(sync.Map))
+	if _, hangs := hanging.Load(path); hangs {
+		return "", ErrWedged
+	}
 	ctx, cancel := context.WithTimeoutCause(context.Background(), patience, ErrWedged)
 	defer cancel()
-	return inBackground(ctx, func() (string, error) { return host.ReadTable(h.Files, path) })
+	returned := make(chan struct{})
+	text, err := inBackground(ctx, func() (string, error) {
+		defer close(returned)
+		return host.ReadTable(h.Files, path)
+	})
+	if errors.Is(err, ErrWedged) {
+		hanging.Store(path, nil)
+		go func() {
+			<-returned
+			hanging.Delete(path)
+		}()
+	}
+	return text, err
 }
 
 // inBackground waits for a request that cannot be interrupted. If ctx ends first, the request goes on.

@@ -109,7 +109,7 @@ type wedgedDevice struct {
 	released chan struct{}
 }
 
-func (wedgedDevice) Peer(nid.NID) ([]PeerNI, error) { return nil, syscall.ENOENT }
+func (wedgedDevice) Peer(...nid.NID) ([]PeerNI, error) { return nil, syscall.ENOENT }
 
 func (d wedgedDevice) LocalHealth(nid.NID) (int, error) {
 	<-d.released
@@ -178,7 +178,7 @@ func TestWhatAServerAndAClientCount(t *testing.T) {
 		"proc/fs/lustre"+osc+"import", "target: demo-OST0000_UUID\nstate: FULL\n current_connection: 192.0.2.9@tcp\n inflight: 3\n timeouts: 1\n",
 		"sys/kernel/debug/lustre"+osc+"stats", stats)
 	got := fmt.Sprint(h.Clients()) + fmt.Sprint(h.Jobs()) + fmt.Sprint(h.Evictions()) + fmt.Sprint(h.Targets())
-	if want := "[{192.0.2.1@tcp {8 60 14}}] <nil>[{dd.0 {3 0 5}}] <nil>map[demo-OST0000:2][{demo-OST0000 192.0.2.9@tcp FULL true 3 1 {4 30 7} []}] <nil>"; got != want {
+	if want := "[{192.0.2.1@tcp {8 60 14} 2}] <nil>[{dd.0 {3 0 5} 1}] <nil>map[demo-OST0000:2][{demo-OST0000 192.0.2.9@tcp FULL true 3 1 {4 30 7} []}] <nil>"; got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 }

@@ -54,6 +54,8 @@ type StateChange struct {
 type User struct {
 	Name string `json:"name"`
 	Use
+	// Targets is how many of the server's count it.
+	Targets int `json:"-"`
 }
 
 var (
@@ -159,12 +161,11 @@ const serverDevices = "[mo][db][td]*/*-[MO][DS]T????" // in mdt and obdfilter
 // Clients sums each client's use of the targets that this host serves.
 func (h Host) Clients() ([]User, error) {
 	files, err := h.lustreFiles(serverDevices + "/exports/*@*/stats")
-	uses := map[string]Use{}
+	clients := users{}
 	for file, text := range files {
-		client := path.Base(path.Dir(file))
-		uses[client] = uses[client].plus(parseStats(text))
+		clients.add(path.Base(path.Dir(file)), parseStats(text))
 	}
-	return sortedUsers(uses), err
+	return clients.sorted(), err
 }
 
 var jobCounter = regexp.MustCompile(`^\s+(\w+): *\{ samples: *(\d+)(?:.*? sum: *(\d+))?`)
@@ -172,28 +173,32 @@ var jobCounter = regexp.MustCompile(`^\s+(\w+): *\{ samples: *(\d+)(?:.*? sum: *
 // Jobs is like [Host.Clients]. Lustre counts jobs only if clients have a jobid_var.
 func (h Host) Jobs() ([]User, error) {
 	files, err := h.lustreFiles(serverDevices + "/job_stats")
-	uses := map[string]Use{}
+	jobs := users{}
 	for _, text := range files {
 		for _, entry := range strings.Split(text, "\n- job_id:")[1:] {
 			job, counters, _ := strings.Cut(entry, "\n")
 			job = strings.ToValidUTF8(strings.Trim(job, ` "`), "?")
-			use := uses[job]
+			var use Use
 			for line := range strings.Lines(counters) {
 				if match := jobCounter.FindStringSubmatch(line); match != nil {
 					use.count(match[1], number(match[2]), number(match[3]))
 				}
 			}
-			uses[job] = use
+			jobs.add(job, use)
 		}
 	}
-	return sortedUsers(uses), err
+	return jobs.sorted(), err
 }
 
-func sortedUsers(uses map[string]Use) (users []User) {
-	for _, name := range slices.Sorted(maps.Keys(uses)) {
-		users = append(users, User{name, uses[name]})
-	}
-	return users
+type users map[string]User
+
+// add takes what one target has counted.
+func (u users) add(name string, use Use) {
+	u[name] = User{name, u[name].plus(use), u[name].Targets + 1}
+}
+
+func (u users) sorted() []User {
+	return slices.SortedFunc(maps.Values(u), func(a, b User) int { return cmp.Compare(a.Name, b.Name) })
 }
 
 // Evictions returns how many clients each of this host's targets has evicted. Older releases do not count them.

@@ -1,0 +1,32 @@
+package kernel
+
+import "github.com/lnetd/lnetd/nid"
+
+// Probes count the messages of the kernel's LNet. They assume the layout of its structures, so their figures need proof.
+type Probes interface {
+	// Read returns the counts for each next hop since the probes were attached.
+	Read() (map[nid.NID]Probed, error)
+	Close() error
+}
+
+// Probed is what the probes have seen of one NID. Its layout is that of their map's values.
+type Probed struct {
+	Sent, SentBytes         uint64
+	Received, ReceivedBytes uint64
+	// Transit is what a router has received to pass on, which the kernel's totals count only later.
+	Transit, TransitBytes uint64
+	// Timed counts the sends whose start was seen, and Nanoseconds sums their times.
+	Timed, Nanoseconds uint64
+	Failures           uint64
+}
+
+// Grown adds what has been counted between two readings.
+func (p Probed) Grown(was, is Probed) Probed {
+	return Probed{
+		p.Sent + is.Sent - was.Sent, p.SentBytes + is.SentBytes - was.SentBytes,
+		p.Received + is.Received - was.Received, p.ReceivedBytes + is.ReceivedBytes - was.ReceivedBytes,
+		p.Transit + is.Transit - was.Transit, p.TransitBytes + is.TransitBytes - was.TransitBytes,
+		p.Timed + is.Timed - was.Timed, p.Nanoseconds + is.Nanoseconds - was.Nanoseconds,
+		p.Failures + is.Failures - was.Failures,
+	}
+}
