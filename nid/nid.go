@@ -218,18 +218,20 @@ func (n NID) MarshalText() ([]byte, error) {
 // UnmarshalText implements [encoding.TextUnmarshaler]. Unlike [Parse] it also
 // reads NIDs of unknown network types, which peers may advertise.
 func (n *NID) UnmarshalText(text []byte) (err error) {
-	var (
-		addr []byte
-		net  Net
-	)
 	*n = NID{}
 	if len(text) == 0 {
 		return nil
 	}
-	if _, err := fmt.Sscanf(string(text), "%x@<%d:%d>", &addr, &net.Type, &net.Num); err == nil && len(addr) >= 4 && len(addr) <= 16 {
-		*n = fromAddress(addr, net)
+	if *n, err = Parse(string(text)); err == nil {
 		return nil
 	}
-	*n, err = Parse(string(text))
-	return err
+	var (
+		addr []byte
+		net  Net
+	)
+	if _, scanErr := fmt.Sscanf(string(text), "%x@<%d:%d>", &addr, &net.Type, &net.Num); scanErr != nil || len(addr) < 4 || len(addr) > 16 {
+		return err
+	}
+	*n = fromAddress(addr, net)
+	return nil
 }

@@ -90,8 +90,11 @@ func (s stock) testProbingTheKernel(t *testing.T, a, b guest) {
 		}
 	}
 	wantBytes()
-	s.load(a, nil) // the probes must not hold the module, and must find the new one
-	wantBytes()
+	// The probes must not hold the module, and must find the new one. With o2ib, unloading 2.15 takes a reboot.
+	if s.net == "tcp" {
+		s.load(a, nil)
+		wantBytes()
+	}
 
 	a.sh(fmt.Sprintf("tc qdisc add dev %s root netem delay 200ms", devices[s.net]))
 	top := a.start("lnetd top --kernel --json --interval 2 --count 4")
@@ -121,7 +124,7 @@ func (s stock) testMeshOfKernels(t *testing.T, a, b guest) {
 	s.load(a, nil)
 	defer b.stop(s.serve(b, ""))
 	live, dead := b.NID(s.net), b.alias(s.net)
-	a.sh("dmesg -C")
+	began := time.Now()
 	defer a.stop(a.serve(fmt.Sprintf("--networks none --trace --record /run/mesh-%s --metrics 127.0.0.1:9988 --mesh %s %s %s", s.net, a.NID(s.net), live, dead)))
 	pair := func(target string) string { return fmt.Sprintf(`{source="%s",target="%s"}`, a.NID(s.net), target) }
 	a.await(scrapeMetrics + " | grep '^lnetd_mesh_lost_total" + pair(dead) + " [1-9]'")
@@ -130,10 +133,8 @@ func (s stock) testMeshOfKernels(t *testing.T, a, b guest) {
 		t.Errorf("%v pings of the live target were lost", lost)
 	}
 	a.within(patience/2, "lnetd why --json | grep '"+dead+"' | grep 'a connection with'", "lnetd why; dmesg; cat /run/mesh-*/events.jsonl")
-	if incidents := a.sh("lnetd why; true"); strings.Contains(incidents, live) {
+	if incidents := a.sh(fmt.Sprintf("lnetd why --since %.0f; true", time.Since(began).Seconds()-2)); strings.Contains(incidents, live) {
 		t.Errorf("the live target has an incident:\n%s", incidents)
-	} else {
-		t.Log(incidents)
 	}
 }
 

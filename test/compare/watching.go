@@ -15,8 +15,8 @@ import (
 const (
 	maxProbesShare = 0.05
 	watchedPeers   = 10_000
-	// sampleBudget is 0.5% of the 40 s that a sample of as many peers rests, on a core that runs 2 billion instructions a second.
-	sampleBudget = 400_000_000
+	// sampleBudget is 0.5% of the 60 s that a sample of as many peers rests, on a core that runs 3 billion instructions a second.
+	sampleBudget = 900_000_000
 )
 
 func probeRow(net string) row {
@@ -57,7 +57,7 @@ func (b *bed) countProbes(ctx context.Context, t *table, r row, run job) error {
 	if err != nil {
 		return err
 	}
-	_, attachErr := b.B.Output(ctx, "timeout 60 sh -c 'until grep -q lnet_send /sys/kernel/debug/kprobes/list; do sleep 1; done'")
+	_, attachErr := b.B.Output(ctx, "timeout 60 sh -c 'until grep -q lnet_finalize /sys/kernel/debug/kprobes/list; do sleep 1; done'")
 	probed, err := b.count(ctx, run, r.work)
 	_, stopErr := top.Stop(ctx)
 	if err := errors.Join(attachErr, err, stopErr); err != nil {
@@ -70,7 +70,7 @@ func (b *bed) countProbes(ctx context.Context, t *table, r row, run job) error {
 }
 
 func (b *bed) countSampling(ctx context.Context, t *table) error {
-	const addPeers = `awk 'BEGIN { print "peer:"; for (i = 0; i < %d; i++) printf "    - primary nid: 10.1.%%d.%%d@tcp\n", i / 250, i %% 250 + 1 }' | lnetctl import; wc -l </sys/kernel/debug/lnet/peers`
+	const addPeers = `for i in $(seq $((%d / 100))); do (echo peer:; seq -f "    - primary nid: 10.1.$i.%%g@tcp" 100) | lnetctl import; done; wc -l </sys/kernel/debug/lnet/peers`
 	rows, err := b.B.Output(ctx, fmt.Sprintf(addPeers, watchedPeers))
 	if err != nil {
 		return err

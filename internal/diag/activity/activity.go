@@ -55,7 +55,7 @@ type Sample struct {
 
 // Rest is how long to wait after a sample of the kernel, so that sampling takes under 0.5% of a core however large the site is.
 func (s *Sample) Rest() time.Duration {
-	const forPeer, forTarget, forUser = 4 * time.Millisecond, 40 * time.Millisecond, 8 * time.Millisecond
+	const forPeer, forTarget, forUser = 6 * time.Millisecond, 40 * time.Millisecond, 8 * time.Millisecond
 	rest := forPeer*time.Duration(len(s.Peers)) + forTarget*time.Duration(len(s.Targets))
 	for _, u := range slices.Concat(s.Clients, s.Jobs) {
 		rest += forUser * time.Duration(u.Targets)
@@ -122,7 +122,7 @@ type Peer struct {
 
 // Probed is what only probes can tell of a kernel's peer, apart from its bytes.
 type Probed struct {
-	// SendSeconds sums the times of Sends, each from when LNet takes the message until its driver has finished with it.
+	// SendSeconds sums the times of Sends, each from when LNet has chosen its path until its driver has finished with it.
 	Sends       float64 `json:"sends"`
 	SendSeconds float64 `json:"send_seconds"`
 	// Failures counts the sends and receives that ended in an error, even if a resend then worked.

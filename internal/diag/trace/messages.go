@@ -20,8 +20,8 @@ const maxProbedNIDs = 1 << 16
 
 // messageProbes end with their descriptors, so a process that is killed leaves none behind.
 type messageProbes struct {
-	counts, starts *ebpf.Map
-	links          []link.Link
+	counts *ebpf.Map
+	link   link.Link
 }
 
 // AttachToMessages is for [kernel.Host.AttachProbes].
@@ -30,42 +30,29 @@ func AttachToMessages() (kernel.Probes, error) {
 	if !isKnown {
 		return nil, fmt.Errorf("lnetd has no probes for %s", runtime.GOARCH)
 	}
-	p := new(messageProbes)
-	err := p.makeMaps()
-	if err == nil {
-		err = p.attach("lnet_finalize", onFinalize(at, p.counts, p.starts))
-	}
-	if err == nil {
-		err = p.attach("lnet_send", onSend(at, p.starts))
-	}
-	if err != nil {
-		return nil, errors.Join(explainBPF(err), p.Close())
-	}
-	return p, nil
-}
-
-func (p *messageProbes) makeMaps() (err error) {
 	_ = rlimit.RemoveMemlock() // kernels before 5.11 charge maps to it; if that matters, the next call fails
-	p.counts, err = ebpf.NewMap(&ebpf.MapSpec{Name: "lnetd_peers", Type: ebpf.Hash, KeySize: nid.LargeSize, ValueSize: uint32(unsafe.Sizeof(kernel.Probed{})), MaxEntries: maxProbedNIDs})
+	counts, err := ebpf.NewMap(&ebpf.MapSpec{Name: "lnetd_peers", Type: ebpf.Hash, KeySize: 8, ValueSize: uint32(unsafe.Sizeof(peerCounts{})), MaxEntries: maxProbedNIDs})
 	if err != nil {
-		return err
+		return nil, explainBPF(err)
 	}
-	p.starts, err = ebpf.NewMap(&ebpf.MapSpec{Name: "lnetd_starts", Type: ebpf.Array, KeySize: 4, ValueSize: slotSize << slotBits, MaxEntries: 1})
-	return err
+	probe, err := attachToFinalize(onFinalize(at, counts))
+	if err != nil {
+		return nil, errors.Join(explainBPF(err), counts.Close())
+	}
+	return &messageProbes{counts, probe}, nil
 }
 
-func (p *messageProbes) attach(function string, instructions asm.Instructions) error {
+func attachToFinalize(instructions asm.Instructions) (link.Link, error) {
 	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Name: "lnetd_messages", Type: ebpf.Kprobe, License: messagesLicence, Instructions: instructions})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer func() { _ = program.Close() }() // the link holds it
-	probe, err := link.Kprobe(function, program, nil)
+	probe, err := link.Kprobe("lnet_finalize", program, nil)
 	if err != nil {
-		return fmt.Errorf("cannot probe %s: %w", function, err)
+		return nil, fmt.Errorf("cannot probe lnet_finalize: %w", err)
 	}
-	p.links = append(p.links, probe)
-	return nil
+	return probe, nil
 }
 
 // Read implements [kernel.Probes].
@@ -73,15 +60,15 @@ func (p *messageProbes) Read() (map[nid.NID]kernel.Probed, error) {
 	const batch = 512
 	var (
 		cursor ebpf.MapBatchCursor
-		keys   = make([][nid.LargeSize]byte, batch)
-		values = make([]kernel.Probed, batch)
+		keys   = make([]uint64, batch)
+		values = make([]peerCounts, batch)
 		all    = map[nid.NID]kernel.Probed{}
 	)
 	for {
 		count, err := p.counts.BatchLookup(&cursor, keys, values, nil)
-		for i, key := range keys[:count] {
-			if id, err := nid.FromLarge(key); err == nil { // the bytes after a short address can differ
-				all[id] = all[id].Grown(kernel.Probed{}, values[i])
+		for _, v := range values[:count] {
+			if id, err := nid.FromLarge(v.NID); err == nil { // the bytes after a short address can differ
+				all[id] = all[id].Grown(kernel.Probed{}, v.Probed)
 			}
 		}
 		if errors.Is(err, ebpf.ErrKeyNotExist) {
@@ -94,9 +81,4 @@ func (p *messageProbes) Read() (map[nid.NID]kernel.Probed, error) {
 }
 
 // Close implements [kernel.Probes].
-func (p *messageProbes) Close() (err error) {
-	for _, probe := range p.links {
-		err = errors.Join(err, probe.Close())
-	}
-	return errors.Join(err, p.counts.Close(), p.starts.Close())
-}
+func (p *messageProbes) Close() error { return errors.Join(p.link.Close(), p.counts.Close()) }

@@ -2,11 +2,12 @@
 
 package trace
 
-// The programs that count the messages of the kernel's LNet. Linux lets a program read its
+// The program that counts the messages of the kernel's LNet. Linux lets a program read its
 // memory only if the program may be used under the GPL, so this file offers a choice of licences.
 
 import (
 	"slices"
+	"time"
 	"unsafe"
 
 	"github.com/cilium/ebpf"
@@ -14,60 +15,52 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lnetd/lnetd/internal/host/kernel"
+	"github.com/lnetd/lnetd/nid"
 )
 
 const messagesLicence = "Dual MIT/GPL"
 
 // Where a message of Lustre 2.15 to 2.17 has its fields, on a 64-bit machine.
 const (
-	targetAt     = 32  // the next hop, or zero in a message that was only received
-	fromAt       = 76  // the previous hop, or zero in a message that began here
-	bufferAt     = 200 // nil in a message that is being forwarded
-	sendingNIAt  = 208
-	lengthAt     = 224
-	wantedAt     = 228 // the length that the receiver has taken
-	fieldsEnd    = 232
-	netTypeInNID = 1
+	targetAt      = 32 // the next hop, or zero in a message that was only received
+	fromAt        = 76 // the previous hop, or zero in a message that began here
+	deadlineAt    = 144
+	bufferAt      = 200 // nil in a message that is being forwarded
+	sendingNIAt   = 208
+	receivingNIAt = 216
+	lengthAt      = 224
+	wantedAt      = 228 // the length that the receiver has taken
+	fieldsEnd     = 232
+	netTypeInNID  = 1
 )
 
-// A send's start is kept in a slot that its address selects: the address, and then the time.
-// Two sends that meet in a slot leave the earlier one untimed.
-const slotBits, slotSize = 16, 16
+// peerCounts is a value of the map.
+type peerCounts struct {
+	kernel.Probed
+	// Timeout is how far ahead the kernel sets the deadlines of this NID's messages, or 0 until that is known.
+	Timeout uint64
+	NID     [nid.LargeSize]byte
+	_       [4]byte
+}
+
+const (
+	timeoutAt, nidAt = int16(unsafe.Offsetof(peerCounts{}.Timeout)), int16(unsafe.Offsetof(peerCounts{}.NID))
+	second           = int32(time.Second)
+)
 
 // arguments says where a kprobe's context has a function's first two.
 type arguments struct{ first, second int16 }
 
 var argumentsOn = map[string]arguments{"amd64": {112, 104}, "arm64": {0, 8}}
 
-// Registers that keep their values over a call.
-const messageReg, statusReg, countsReg, keyReg = asm.R6, asm.R7, asm.R8, asm.R9
+// Registers that keep their values over a call. sideReg has targetAt or fromAt, and nidReg that much more than the frame pointer.
+const nidReg, statusReg, countsReg, sideReg = asm.R6, asm.R7, asm.R8, asm.R9
 
-// findSlot leaves the slot of the message in R1.
-func findSlot(starts *ebpf.Map) asm.Instructions {
-	const golden = 0x61c8864680b583eb // spreads addresses over the high bits
-	return asm.Instructions{
-		asm.LoadImm(asm.R2, golden, asm.DWord),
-		asm.Mul.Reg(asm.R2, messageReg),
-		asm.RSh.Imm(asm.R2, 64-slotBits),
-		asm.Mul.Imm(asm.R2, slotSize),
-		asm.LoadMapValue(asm.R1, starts.FD(), 0),
-		asm.Add.Reg(asm.R1, asm.R2),
-	}
-}
-
-// onSend notes when a message enters lnet_send(source, message, router).
-func onSend(at arguments, starts *ebpf.Map) asm.Instructions {
-	return slices.Concat(
-		asm.Instructions{asm.LoadMem(messageReg, asm.R1, at.second, asm.DWord), asm.FnKtimeGetNs.Call()},
-		findSlot(starts),
-		asm.Instructions{asm.StoreMem(asm.R1, 8, asm.R0, asm.DWord), asm.StoreMem(asm.R1, 0, messageReg, asm.DWord)},
-		done())
-}
-
-// The stack has a copy of the message's fields, and below it the first counts of a new NID.
+// The stack has a copy of the message's fields, the key, and the first value of a new NID.
 const (
 	copyAt  = -fieldsEnd
-	zerosAt = copyAt - int16(unsafe.Sizeof(kernel.Probed{}))
+	keyAt   = copyAt - 8
+	firstAt = keyAt - int16(unsafe.Sizeof(peerCounts{}))
 )
 
 func load(to asm.Register, field int16, size asm.Size) asm.Instruction {
@@ -79,24 +72,26 @@ func addressOf(to asm.Register, offset int16) asm.Instructions {
 }
 
 // onFinalize counts a message at lnet_finalize(message, status), which ends each send and each receive.
-func onFinalize(at arguments, counts, starts *ebpf.Map) asm.Instructions {
+func onFinalize(at arguments, counts *ebpf.Map) asm.Instructions {
 	var field kernel.Probed
 	return slices.Concat(
 		copyFields(at),
-		chooseKey(),
+		choosePeer(),
+		makeKey(),
 		findCounts(counts),
 		asm.Instructions{
 			asm.JNE.Imm32(statusReg, 0, "failed"),
-			asm.JEq.Imm(keyReg, targetAt, "sent"),
+			asm.JEq.Imm(sideReg, targetAt, "sent"),
 			load(asm.R1, targetAt+netTypeInNID, asm.Byte),
 			asm.JNE.Imm(asm.R1, 0, "transit"),
 		},
 		addOne("", unsafe.Offsetof(field.Received), load(asm.R2, wantedAt, asm.Word)),
+		learnTimeout(),
 		asm.Instructions{asm.Ja.Label("done")},
 		addOne("transit", unsafe.Offsetof(field.Transit), load(asm.R2, wantedAt, asm.Word)),
 		asm.Instructions{asm.Ja.Label("done")},
 		addOne("sent", unsafe.Offsetof(field.Sent), load(asm.R2, lengthAt, asm.Word)),
-		sinceStart(starts),
+		sendTime(),
 		addOne("", unsafe.Offsetof(field.Timed), asm.Mov.Reg(asm.R2, asm.R0)),
 		asm.Instructions{
 			asm.Ja.Label("done"),
@@ -110,22 +105,21 @@ func onFinalize(at arguments, counts, starts *ebpf.Map) asm.Instructions {
 // copyFields ends the program if the message is nil.
 func copyFields(at arguments) asm.Instructions {
 	return slices.Concat(
-		asm.Instructions{asm.LoadMem(messageReg, asm.R1, at.first, asm.DWord), asm.LoadMem(statusReg, asm.R1, at.second, asm.DWord)},
+		asm.Instructions{asm.LoadMem(asm.R3, asm.R1, at.first, asm.DWord), asm.LoadMem(statusReg, asm.R1, at.second, asm.DWord)},
 		addressOf(asm.R1, copyAt+targetAt),
 		asm.Instructions{
 			asm.Mov.Imm(asm.R2, fieldsEnd-targetAt),
-			asm.Mov.Reg(asm.R3, messageReg),
 			asm.Add.Imm(asm.R3, targetAt),
 			asm.FnProbeReadKernel.Call(),
 			asm.JNE.Imm(asm.R0, 0, "done"),
 		})
 }
 
-// chooseKey takes the target of a message that was sent, and the previous hop of one that was received.
+// choosePeer takes the target of a message that was sent, and the previous hop of one that was received.
 // A GET that is answered by RDMA has both, and no sending interface. Its buffer tells it from a message in transit.
-func chooseKey() asm.Instructions {
+func choosePeer() asm.Instructions {
 	return asm.Instructions{
-		asm.Mov.Imm(keyReg, targetAt),
+		asm.Mov.Imm(sideReg, targetAt),
 		load(asm.R1, sendingNIAt, asm.DWord),
 		asm.JNE.Imm(asm.R1, 0, "chosen"),
 		load(asm.R1, fromAt+netTypeInNID, asm.Byte),
@@ -134,44 +128,78 @@ func chooseKey() asm.Instructions {
 		asm.JEq.Imm(asm.R1, 0, "received"),
 		load(asm.R1, bufferAt, asm.DWord),
 		asm.JNE.Imm(asm.R1, 0, "chosen"),
-		asm.Mov.Imm(keyReg, fromAt).WithSymbol("received"),
+		asm.Mov.Imm(sideReg, fromAt).WithSymbol("received"),
 	}
+}
+
+// makeKey folds the NID into 8 bytes, which the kernel looks up faster than 20.
+func makeKey() asm.Instructions {
+	const spread = 0x61c8864680b583eb // odd, so no two IPv4 NIDs of a net meet
+	program := asm.Instructions{asm.Mov.Reg(nidReg, asm.RFP).WithSymbol("chosen"), asm.Add.Reg(nidReg, sideReg), asm.Mov.Imm(asm.R1, 0), asm.LoadImm(asm.R3, spread, asm.DWord)}
+	for at := int16(nid.LargeSize - 4); at >= 0; at -= 4 {
+		program = append(program, asm.Mul.Reg(asm.R1, asm.R3), asm.LoadMem(asm.R2, nidReg, copyAt+at, asm.Word), asm.Xor.Reg(asm.R1, asm.R2))
+	}
+	return append(program, asm.StoreMem(asm.RFP, keyAt, asm.R1, asm.DWord))
 }
 
 // findCounts adds the NID if it is new, and ends the program if the map is full.
 func findCounts(counts *ebpf.Map) asm.Instructions {
-	mapAndKey := slices.Concat(asm.Instructions{asm.LoadMapPtr(asm.R1, counts.FD())}, addressOf(asm.R2, copyAt), asm.Instructions{asm.Add.Reg(asm.R2, keyReg)})
+	mapAndKey := append(addressOf(asm.R2, keyAt), asm.LoadMapPtr(asm.R1, counts.FD()))
 	lookUp := slices.Concat(mapAndKey, asm.Instructions{asm.FnMapLookupElem.Call(), asm.JNE.Imm(asm.R0, 0, "found")})
-	var zeros asm.Instructions
-	for at := zerosAt; at < copyAt; at += 8 {
-		zeros = append(zeros, asm.StoreMem(asm.RFP, at, asm.R0, asm.DWord))
+	first := asm.Instructions{asm.Mov.Imm(asm.R0, 0)}
+	for at := firstAt; at < keyAt; at += 8 {
+		first = append(first, asm.StoreMem(asm.RFP, at, asm.R0, asm.DWord))
 	}
-	program := slices.Concat(
+	for at := int16(0); at < nid.LargeSize; at += 4 {
+		first = append(first, asm.LoadMem(asm.R0, nidReg, copyAt+at, asm.Word), asm.StoreMem(asm.RFP, firstAt+nidAt+at, asm.R0, asm.Word))
+	}
+	return slices.Concat(
 		lookUp,
-		asm.Instructions{asm.Mov.Imm(asm.R0, 0)},
-		zeros,
+		first,
 		mapAndKey,
-		addressOf(asm.R3, zerosAt),
+		addressOf(asm.R3, firstAt),
 		asm.Instructions{asm.Mov.Imm(asm.R4, int32(ebpf.UpdateNoExist)), asm.FnMapUpdateElem.Call()},
 		lookUp,
 		asm.Instructions{asm.Ja.Label("done"), asm.Mov.Reg(countsReg, asm.R0).WithSymbol("found")})
-	program[0] = program[0].WithSymbol("chosen")
-	return program
 }
 
-// sinceStart leaves a send's time in R0, and ends the program if its start is not known.
-func sinceStart(starts *ebpf.Map) asm.Instructions {
+// timeLeft leaves in R2 the time until the message's deadline, and ends the program if that has passed.
+// The kernel sets a deadline when it has chosen an interface, a whole number of seconds ahead.
+func timeLeft() asm.Instructions {
+	return asm.Instructions{asm.FnKtimeGetNs.Call(), load(asm.R2, deadlineAt, asm.DWord), asm.Sub.Reg(asm.R2, asm.R0), asm.JSLE.Imm(asm.R2, 0, "done")}
+}
+
+// learnTimeout finds that number from some of the small messages that arrive, which end within a second.
+// It depends on the release, the driver and the settings. A second probe, at a send's start, would cost over 5% of a small RPC.
+func learnTimeout() asm.Instructions {
+	const every, small = 8, 4096
+	return slices.Concat(
+		asm.Instructions{
+			asm.LoadMem(asm.R1, countsReg, int16(unsafe.Offsetof(peerCounts{}.Received)), asm.DWord),
+			asm.And.Imm(asm.R1, every-1),
+			asm.JEq.Imm(asm.R1, 0, "learn"),
+			asm.LoadMem(asm.R1, countsReg, timeoutAt, asm.DWord),
+			asm.JNE.Imm(asm.R1, 0, "done"),
+			load(asm.R1, receivingNIAt, asm.DWord).WithSymbol("learn"),
+			asm.JEq.Imm(asm.R1, 0, "done"),
+			load(asm.R1, wantedAt, asm.Word),
+			asm.JGT.Imm(asm.R1, small, "done"),
+		},
+		timeLeft(),
+		asm.Instructions{
+			asm.Add.Imm(asm.R2, second-1),
+			asm.Div.Imm(asm.R2, second),
+			asm.Mul.Imm(asm.R2, second),
+			asm.StoreMem(countsReg, timeoutAt, asm.R2, asm.DWord),
+		})
+}
+
+// sendTime leaves it in R0, and ends the program if it is not known.
+func sendTime() asm.Instructions {
 	return slices.Concat(
 		asm.Instructions{load(asm.R1, sendingNIAt, asm.DWord), asm.JEq.Imm(asm.R1, 0, "done")},
-		findSlot(starts),
-		asm.Instructions{
-			asm.LoadMem(statusReg, asm.R1, 8, asm.DWord),
-			asm.LoadMem(asm.R2, asm.R1, 0, asm.DWord),
-			asm.JNE.Reg(asm.R2, messageReg, "done"),
-			asm.FnKtimeGetNs.Call(),
-			asm.JLT.Reg(asm.R0, statusReg, "done"),
-			asm.Sub.Reg(asm.R0, statusReg),
-		})
+		timeLeft(),
+		asm.Instructions{asm.LoadMem(asm.R0, countsReg, timeoutAt, asm.DWord), asm.Sub.Reg(asm.R0, asm.R2), asm.JSLT.Imm(asm.R0, 0, "done")})
 }
 
 // addOne adds 1 to a count, and to the sum after it what amount leaves in R2.

@@ -259,6 +259,7 @@ func inBackground[T any](ctx context.Context, request func() (T, error)) (T, err
 // table returns a table's rows as words.
 func (h Host) table(name string) (rows [][]string, err error) {
 	text, err := h.read(tables + "/" + name)
+	rows = make([][]string, 0, strings.Count(text, "\n"))
 	for line := range strings.Lines(text) {
 		rows = append(rows, strings.Fields(line))
 	}

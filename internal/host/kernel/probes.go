@@ -9,13 +9,13 @@ type Probes interface {
 	Close() error
 }
 
-// Probed is what the probes have seen of one NID. Its layout is that of their map's values.
+// Probed is what the probes have seen of one NID. Their program needs each count just before its sum.
 type Probed struct {
 	Sent, SentBytes         uint64
 	Received, ReceivedBytes uint64
 	// Transit is what a router has received to pass on, which the kernel's totals count only later.
 	Transit, TransitBytes uint64
-	// Timed counts the sends whose start was seen, and Nanoseconds sums their times.
+	// Timed counts the sends whose start is known, and Nanoseconds sums their times.
 	Timed, Nanoseconds uint64
 	Failures           uint64
 }

@@ -68,6 +68,7 @@ type Peer struct {
 // Peers reads rows of: nid refs state last max rtr min tx min queue.
 func (h Host) Peers() (peers []Peer, err error) {
 	rows, err := h.table("peers")
+	peers = make([]Peer, 0, len(rows))
 	for _, row := range rows {
 		if len(row) < 10 {
 			continue
