@@ -3,11 +3,13 @@ package test
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/lnetd/lnetd/internal/diag/activity"
 	"github.com/lnetd/lnetd/test/internal/lab"
 )
 
@@ -228,6 +230,7 @@ func (f fileSystems) testRates(c chain) {
 			c.deleteRoutes(router.digit)
 		}
 	}
+	c.wantAKernelRoutersBytes()
 	for _, net := range nets {
 		for _, op := range []string{"write", "read"} {
 			c.t.Logf("direct %s by the client on %s, in MiB/s: %.1f through lnetd, %.1f through the kernel", op, net, rates["lnetd"+net+op], rates["the kernel"+net+op])
@@ -235,6 +238,28 @@ func (f fileSystems) testRates(c chain) {
 				c.t.Logf("the router's instructions for a MiB, in millions: %.2f with lnetd, %.2f with the kernel", costs["lnetd"+net+op], costs["the kernel"+net+op])
 			}
 		}
+	}
+}
+
+// wantAKernelRoutersBytes has the probes follow a write in on one rail, and out on the other.
+func (c chain) wantAKernelRoutersBytes() {
+	c.addRoutes("")
+	defer c.deleteRoutes("")
+	top := c.middle.start("lnetd top --kernel --json --interval 1")
+	must(c.t, top.Await(c.middle.ctx(), "interfaces"))
+	for began := time.Now(); time.Since(began) < 8*time.Second; {
+		c.eth.copyRate("if=/run/sample of=/mnt/direct oflag=direct conv=notrunc")
+	}
+	status, err := top.Stop(c.middle.ctx())
+	must(c.t, err)
+	if !slices.ContainsFunc(parseLines[activity.Frame](c.t, status.Stdout), func(f activity.Frame) bool {
+		ib, eth := f.Interfaces[0].Traffic, f.Interfaces[1].Traffic
+		if f.Interfaces[0].NID.String() != c.middle.NID("o2ib") {
+			ib, eth = eth, ib
+		}
+		return eth.Received.Bytes > 1<<19 && ib.Sent.Bytes > 1<<19 && max(eth.Sent.Bytes, ib.Received.Bytes) < 1<<17
+	}) {
+		c.t.Errorf("want the bytes of both rails, got:\n%s", status.Stdout)
 	}
 }
 

@@ -140,13 +140,14 @@ func (s troubledSite) testCalm() {
 	defer s.load(s.near)()
 	defer s.load(s.far)()
 	frame := func(g guest) activity.Frame {
-		return parseLines[activity.Frame](s.t, g.sh("lnetd top --kernel --json --count 1 --interval 3"))[0]
+		return parseLines[activity.Frame](s.t, g.sh("lnetd top --kernel --json --count 2 --interval 2"))[1]
 	}
 	if f := frame(s.near); len(f.Targets) != 3 || f.Targets[0].Name != "demo-OST0000" || f.Targets[0].Written == 0 || f.Targets[0].Server.String() != s.server.NID("o2ib") ||
-		len(f.Busiest) == 0 || f.Busiest[0].Traffic.Sent.Messages == 0 || f.Interfaces[0].Packets == 0 {
+		len(f.Busiest) == 0 || f.Busiest[0].Traffic.Sent.Bytes == 0 || f.Interfaces[0].Packets == 0 {
 		s.t.Errorf("want a client's top to show the target that it writes to, its server and the rail, got %+v", f)
 	}
-	if f := frame(s.server); len(f.Clients) < 2 || f.Clients[1].Written == 0 || len(f.Jobs) == 0 || f.Jobs[0].Name != "dd.0" || f.Jobs[0].Written == 0 {
+	if f := frame(s.server); len(f.Clients) < 2 || f.Clients[1].Written == 0 || len(f.Jobs) == 0 || f.Jobs[0].Name != "dd.0" || f.Jobs[0].Written == 0 ||
+		len(f.Busiest) < 2 || f.Busiest[1].Traffic.Received.Bytes == 0 {
 		s.t.Errorf("want the server's top to show both clients and their job, got %+v", f)
 	}
 	s.server.prints(scrapeMetrics, `lnetd_kernel_job_bytes_total{jobid="dd.0",op="write"`, `lnetd_kernel_client_bytes_total{op="write",peer="`+s.far.NID("tcp"),

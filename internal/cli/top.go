@@ -60,7 +60,11 @@ func (a *app) topCommand() *cobra.Command {
 
 func (a *app) sample(ctx context.Context, f *topFlags) (activity.Sample, error) {
 	if f.kernel {
-		return f.meter.Sample()
+		sample, err := f.meter.Sample()
+		if err == nil {
+			err = sample.AddUsers(f.meter.Host)
+		}
+		return sample, err
 	}
 	sample, err := cmdline.Ask(ctx, a.App, control.Activity, struct{}{})
 	if err != nil {
@@ -92,7 +96,7 @@ func (a *app) follow(ctx context.Context, f *topFlags, before *activity.Sample, 
 		}
 		show(before, &now)
 		before = &now
-		if rest := now.Rest(); f.mayRest && rest > f.interval {
+		if rest := now.Rest(); f.mayRest && rest > f.interval && shown > 0 { // the first view lacks the probes' figures
 			ticker.Reset(rest)
 		}
 	}

@@ -7,11 +7,13 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"testing/fstest"
 	"testing/synctest"
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/daemon/mesh"
+	"github.com/lnetd/lnetd/internal/host/kernel"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -127,6 +129,46 @@ func TestTheMeshLetsARouterDrain(t *testing.T) {
 		testnet.Want(t, "drained", r.Routers[0].Routing().Drained, true)
 		if timed := c.timed[testnet.FarEnd]; timed < 290 || timed > 300 || len(c.lost) > 0 {
 			t.Errorf("timed %d and lost %v; want 200 through one router and 100 through the other", timed, c.lost)
+		}
+	})
+}
+
+// pingingKernel answers every ping, until it wedges.
+type pingingKernel struct {
+	kernel.Device
+	wedgesAt time.Time
+}
+
+func (k pingingKernel) LocalHealth(nid.NID) (int, error) {
+	if time.Now().After(k.wedgesAt) {
+		return 0, kernel.ErrWedged
+	}
+	return kernel.MaxHealth, nil
+}
+
+func (k pingingKernel) Ping(_ context.Context, from, _ nid.NID) (kernel.Reply, error) {
+	time.Sleep(900 * time.Millisecond)
+	_, err := k.LocalHealth(from)
+	return kernel.Reply{}, err
+}
+
+func TestAWedgedKernelBlamesNoTarget(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		node, err := lnet.New(lnet.Config{})
+		testnet.Must(t, err)
+		defer func() { testnet.Must(t, node.Close(context.Background())) }()
+		near, routed := nid.MustParse("192.0.2.2@o2ib"), nid.MustParse("198.51.100.2@tcp")
+		host := kernel.Host{Device: pingingKernel{wedgesAt: time.Now().Add(20 * time.Second)}, HasAddress: func(netip.Addr) bool { return true }, Files: fstest.MapFS{
+			"sys/module/lnet/refcnt":       {},
+			"sys/kernel/debug/lnet/nis":    {Data: []byte("192.0.2.1@o2ib up -1 1 8 0 256 256 256\n")},
+			"sys/kernel/debug/lnet/routes": {Data: []byte("tcp -1 0 up 192.0.2.11@o2ib\ntcp -1 0 up 192.0.2.12@o2ib\n")},
+		}}
+		ctx, cancel := context.WithTimeout(kernel.NewContext(t.Context(), host), time.Minute)
+		defer cancel()
+		c := &counts{timed: map[nid.NID]int{}, lost: map[nid.NID]int{}}
+		mesh.Run(ctx, node, mesh.NewRings([]nid.NID{nid.MustParse("192.0.2.1@o2ib"), near, routed}), time.Second, c)
+		if min(c.timed[near], c.timed[routed]) < 18 || max(c.timed[near], c.timed[routed]) > 19 || len(c.lost) > 0 {
+			t.Errorf("timed %v and lost %v; want a ping each second for 20 s, and no loss", c.timed, c.lost)
 		}
 	})
 }

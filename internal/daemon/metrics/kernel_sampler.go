@@ -23,7 +23,7 @@ type kernelSampler struct {
 	mu      sync.Mutex
 	meter   activity.Meter
 	latest  activity.Sample
-	expires time.Time
+	users   activity.Sample // has only the clients and jobs, whose long rest must not hold up the other figures
 	failing bool
 }
 
@@ -48,19 +48,29 @@ func (k *kernelSampler) take() (s activity.Sample, err error) {
 	k.detach.Reset(probesLinger)
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if time.Now().Before(k.expires) {
-		return k.latest, nil
+	if isDue(&k.latest) {
+		k.latest, err = k.sampleLNet()
 	}
-	if k.perPeer {
-		s, err = k.meter.Sample()
-	} else {
-		s, err = activity.OfKernel(k.meter.Host)
+	if err == nil && k.perPeer && isDue(&k.users) {
+		k.users = activity.Sample{Time: time.Now()}
+		err = k.users.AddUsers(k.meter.Host)
 	}
 	if err != nil && !k.failing {
 		k.log.Warn("the kernel's metrics are missing", zap.Error(err))
 	}
-	if k.failing = err != nil; err == nil {
-		k.latest, k.expires = s, s.Time.Add(s.Rest())
+	if k.failing = err != nil; k.failing {
+		k.latest, k.users = activity.Sample{}, activity.Sample{}
 	}
+	s = k.latest
+	s.Clients, s.Jobs = k.users.Clients, k.users.Jobs
 	return s, err
+}
+
+func isDue(s *activity.Sample) bool { return time.Since(s.Time) >= s.Rest() }
+
+func (k *kernelSampler) sampleLNet() (activity.Sample, error) {
+	if k.perPeer {
+		return k.meter.Sample()
+	}
+	return activity.OfKernel(k.meter.Host)
 }

@@ -74,7 +74,10 @@ func Between(before, now *Sample, most int) Frame {
 	f.Targets, f.Clients, f.Jobs = f.targets(before.Targets, now.Targets, most), f.users(before.Clients, now.Clients, most), f.users(before.Jobs, now.Jobs, most)
 	earlier := before.PeersByNID()
 	for _, p := range now.Peers {
-		was := earlier[p.NID]
+		was, isKnown := earlier[p.NID]
+		if isKnown && was.Traffic == nil { // its counts did not begin in this interval
+			p.Traffic = nil
+		}
 		p.Traffic, p.Failures = f.traffic(was.Traffic, p.Traffic), f.rate(was.Failures, p.Failures)
 		p.Segments, p.Retransmits = f.growth(was.Segments, p.Segments), f.growth(was.Retransmits, p.Retransmits)
 		p.Probed = f.probed(was.Probed, p.Probed)

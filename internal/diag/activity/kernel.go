@@ -37,6 +37,14 @@ func OfKernel(h kernel.Host) (Sample, error) {
 	return s, err
 }
 
+// AddUsers adds a server's clients and jobs. That reads a file for each client of each target.
+func (s *Sample) AddUsers(h kernel.Host) error {
+	var clientsErr, jobsErr error
+	s.Clients, clientsErr = h.Clients()
+	s.Jobs, jobsErr = h.Jobs()
+	return errors.Join(clientsErr, jobsErr)
+}
+
 func kernelInterfaces(h kernel.Host, nis []kernel.NILoad, sockets map[netip.Addr]socketSum) (interfaces []InterfaceSample) {
 	addresses, _ := host.Addresses() // without them an interface has no device
 	for place, ni := range nis {

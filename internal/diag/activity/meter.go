@@ -17,16 +17,16 @@ var (
 	errDisagrees    = errors.New("the probes' sums differ from the kernel's totals; they know Lustre 2.15 to 2.17")
 )
 
-// Meter takes the kernel's fullest samples: with a server's clients and jobs, and with the probes' figures.
-// It keeps the probes attached from its first sample until it is closed.
+// Meter samples the kernel with the probes' figures. It keeps the probes attached from its first sample until it is closed.
 //
-// The probes' figures count only for an interval in which those of the kernel's own peers add up to its
-// totals of bytes. With another layout they would have other NIDs or other lengths.
+// The figures count only for an interval in which the bytes of the known peers match the kernel's totals.
+// If the probes misread the kernel's layout, they see other NIDs or other lengths, and the sums differ.
 type Meter struct {
 	Host kernel.Host
 
 	probes       kernel.Probes
 	attachErr    error
+	timeouts     string // when the probes were attached
 	last         *reading
 	proven       tally // which is empty until an interval with traffic has agreed
 	hasDisagreed bool  // since last
@@ -48,9 +48,6 @@ type reading struct {
 func (m *Meter) Sample() (Sample, error) {
 	now, probeErr := m.read() // first, so that the sample has every peer that they have seen
 	s, err := OfKernel(m.Host)
-	if err == nil {
-		err = s.addUsers(m.Host)
-	}
 	if err != nil {
 		return s, errors.Join(err, m.Close())
 	}
@@ -69,6 +66,12 @@ func (m *Meter) Sample() (Sample, error) {
 func (m *Meter) read() (*reading, error) {
 	if m.Host.AttachProbes == nil || !m.Host.HasLNet() {
 		return nil, nil
+	}
+	if timeouts := m.Host.Timeouts(); timeouts != m.timeouts { // the probes time a send by its deadline
+		if err := m.Close(); err != nil {
+			return nil, err
+		}
+		m.timeouts = timeouts
 	}
 	if m.probes == nil && m.attachErr == nil {
 		m.probes, m.attachErr = m.Host.AttachProbes()
@@ -140,13 +143,6 @@ func (m *Meter) Close() error {
 		return nil
 	}
 	return probes.Close()
-}
-
-func (s *Sample) addUsers(h kernel.Host) error {
-	var clientsErr, jobsErr error
-	s.Clients, clientsErr = h.Clients()
-	s.Jobs, jobsErr = h.Jobs()
-	return errors.Join(clientsErr, jobsErr)
 }
 
 // addProbed gives an interface bytes too, if it is the only one on its net.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"testing"
+	"testing/fstest"
 	"time"
 
 	"github.com/lnetd/lnetd/internal/diag/activity"
@@ -107,6 +108,14 @@ func TestAFrameNeedsProofAtBothEnds(t *testing.T) {
 	}
 	testnet.Want(t, "the first frame", describe(activity.Between(samples[0], samples[1], 5)), "true 0 0 0s 0")
 	testnet.Want(t, "the second", describe(activity.Between(samples[1], samples[2], 5)), "false 500 500 2ms 1")
+}
+
+func TestANewTimeoutStartsTheProbesAfresh(t *testing.T) {
+	k := new(probedKernel)
+	m, sound := k.meter(), []interval{{1000, 1000, busyPeer}}
+	testnet.Want(t, "before", k.shown(t, m, sound), "- 1000 ")
+	m.Host.Files.(fstest.MapFS)["sys/module/lnet/parameters/lnet_transaction_timeout"] = &fstest.MapFile{Data: []byte("10")}
+	testnet.Want(t, "after", k.shown(t, m, sound), "- 1000 ")
 }
 
 func TestCountersNeedNoProbes(t *testing.T) {

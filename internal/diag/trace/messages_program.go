@@ -53,7 +53,7 @@ type arguments struct{ first, second int16 }
 
 var argumentsOn = map[string]arguments{"amd64": {112, 104}, "arm64": {0, 8}}
 
-// Registers that keep their values over a call. sideReg has targetAt or fromAt, and nidReg that much more than the frame pointer.
+// Registers that keep their values over a call. sideReg is the offset of the peer's NID, and nidReg the frame pointer plus that offset.
 const nidReg, statusReg, countsReg, sideReg = asm.R6, asm.R7, asm.R8, asm.R9
 
 // The stack has a copy of the message's fields, the key, and the first value of a new NID.
@@ -95,7 +95,9 @@ func onFinalize(at arguments, counts *ebpf.Map) asm.Instructions {
 		addOne("", unsafe.Offsetof(field.Timed), asm.Mov.Reg(asm.R2, asm.R0)),
 		asm.Instructions{
 			asm.Ja.Label("done"),
-			asm.JEq.Imm32(statusReg, -int32(unix.ENOENT), "done").WithSymbol("failed"), // nothing waited for it here, which is no fault of the peer
+			asm.JEq.Imm32(statusReg, -int32(unix.ENOENT), "done").WithSymbol("failed"), // these three are this host's own doing
+			asm.JEq.Imm32(statusReg, -int32(unix.ECANCELED), "done"),
+			asm.JEq.Imm32(statusReg, -int32(unix.ESHUTDOWN), "done"),
 			asm.Mov.Imm(asm.R1, 1),
 			addTo(unsafe.Offsetof(field.Failures), asm.R1),
 		},
@@ -169,8 +171,8 @@ func timeLeft() asm.Instructions {
 	return asm.Instructions{asm.FnKtimeGetNs.Call(), load(asm.R2, deadlineAt, asm.DWord), asm.Sub.Reg(asm.R2, asm.R0), asm.JSLE.Imm(asm.R2, 0, "done")}
 }
 
-// learnTimeout finds that number from some of the small messages that arrive, which end within a second.
-// It depends on the release, the driver and the settings. A second probe, at a send's start, would cost over 5% of a small RPC.
+// learnTimeout learns how many seconds ahead that is, from some of the small messages that arrive, which end within a second.
+// The number depends on the release, the driver and the settings. A second probe, at a send's start, would cost over 5% of a small RPC.
 func learnTimeout() asm.Instructions {
 	const every, small = 8, 4096
 	return slices.Concat(
@@ -194,7 +196,7 @@ func learnTimeout() asm.Instructions {
 		})
 }
 
-// sendTime leaves it in R0, and ends the program if it is not known.
+// sendTime leaves the send's duration in R0, and ends the program if that is not known.
 func sendTime() asm.Instructions {
 	return slices.Concat(
 		asm.Instructions{load(asm.R1, sendingNIAt, asm.DWord), asm.JEq.Imm(asm.R1, 0, "done")},

@@ -37,7 +37,7 @@ var causes = []cause{
 	{restarted, "restart", InServer, "a target on {host} restarted, and its clients had to recover", "find in its log why it stopped"},
 	{stuckService, "timeout", InServer, "the service threads of {host} were stuck or overloaded, so requests waited", "look at the server's storage and load; 'lnetd top --kernel' there shows who loads it"},
 	{packetLoss, "loss", InNetwork, "the rail of {link} on {host} loses packets, and sending them again slows every transfer", "check its cable and switch ports, and on RoCE the flow control; 'lnetd check' shows which paths lose them"},
-	{largeStalled, "timeout", InNetwork, "full-size packets from {host} to {peer} are lost while small ones pass, as when the MTU differs along the path", mtuAdvice},
+	{largeStalled, "timeout", InNetwork, "full-size packets from {host} to {peer} are lost while small ones pass, as when the MTU differs along the path, or one link of a bundle is dead", mtuAdvice},
 	{routeDown, "route", InRouter, "the route to {nets} through {peer} went down: that router stopped, lost its far side, or could not be reached", "run 'lnetd check {peer}', and 'lnetd why' on the router"},
 	{adminEviction, "eviction", ByAdministrator, "an administrator, or a script, evicted {peer}", "nothing is wrong with the network; the client loses what it had not yet written"},
 	{lockEviction, "eviction", Unknown, "the server evicted {peer} because it did not give back a lock in time; the client was hung, dead or cut off", "run 'lnetd why' on that client, or give it both logs"},
@@ -57,6 +57,8 @@ var causes = []cause{
 var (
 	largeLost = cause{bulkFailed, "timeout", InNetwork,
 		"large transfers with {peer} failed again and again while small messages passed, as when the MTU differs along the path", mtuAdvice}
+	routeOrMTU = cause{undelivered, "route", Unknown,
+		"the route to {nets} went down, and one transfer failed after each reconnect: a router comes and goes, or a wrong MTU blocks the connection to it", mtuAdvice}
 	bulkStalled = cause{slowBulk, "timeout", Unknown,
 		"a read or write with {peer} took too long while small messages passed: the storage was slow, or the path loses packets or has a wrong MTU", "run 'lnetd check --bulk {peer}', and 'lnetd why' at the other end"}
 	serverFrozen = cause{slowReply, "timeout", InServer,
@@ -88,14 +90,16 @@ var (
 // cause names only what the story's evidence sets apart.
 func (s *story) cause() cause {
 	for _, c := range causes {
-		if c.sign == routeDown && s.resendsInVain() { // a large message that is stuck holds up the router's pings
-			return largeLost
+		if c.sign == routeDown && s.has(routeDown) && s.resendsInVain() {
+			return routeOrMTU
 		}
 		if s.has(c.sign) {
 			return c
 		}
 	}
 	switch {
+	case s.resendsInVain():
+		return largeLost
 	case s.has(lateReply) && !s.hasFailedMessages():
 		return serverSlow
 	case len(s.peers) == 0 && !s.has(evicted):

@@ -85,8 +85,8 @@ func peerChanges(before, now *activity.Sample) (clues []clue) {
 		if failures := p.Failures - was.Failures; failures > 0 {
 			clues = append(clues, clue{sign: undelivered, peer: p.NID, text: fmt.Sprintf("LNet counted %.0f failed messages to %v, whose health is %d", failures, p.NID, p.Health)})
 		}
-		// TCP also sends again to a peer that is dead.
-		isAlive := p.Traffic.Received.Messages > was.Traffic.Received.Messages
+		// TCP also sends again to a peer that is dead, and when a stall ends.
+		isAlive := p.Traffic.Received.Messages > was.Traffic.Received.Messages && was.Stall == nil
 		if lost, segments := p.Retransmits-was.Retransmits, p.Segments-was.Segments; isAlive && tcpLimit.isReached(lost, segments) {
 			clues = append(clues, clue{sign: packetLoss, peer: p.NID, local: now.OnlyInterface(p.NID.Net()), text: fmt.Sprintf("TCP sent %.0f of %.0f segments to %v again", lost, segments, p.NID)})
 		}

@@ -24,15 +24,15 @@ func (r *resends) add(c *clue) {
 		}
 	}
 	if known, isKnown := (*r)[c.xid]; c.xid != 0 && (known.reconnected || (!isKnown && len(*r) < maxResends)) {
-		r.set(c.xid, known.tries+1)
+		r.set(c.xid, resend{tries: known.tries + 1})
 	}
 }
 
-func (r *resends) set(xid uint64, tries int) {
+func (r *resends) set(xid uint64, to resend) {
 	if *r == nil {
 		*r = resends{}
 	}
-	(*r)[xid] = resend{tries: tries}
+	(*r)[xid] = to
 }
 
 // absorbResends adds up a host's own stories. Another host's log tells of the same tries.
@@ -40,10 +40,10 @@ func (s *story) absorbResends(other *story) {
 	for xid, theirs := range other.resends {
 		ours, isKnown := s.resends[xid]
 		switch {
-		case isKnown && maps.Equal(s.hosts, other.hosts):
-			s.resends.set(xid, ours.tries+theirs.tries)
+		case ours.reconnected && maps.Equal(s.hosts, other.hosts):
+			s.resends.set(xid, resend{ours.tries + theirs.tries, theirs.reconnected})
 		case isKnown || len(s.resends) < maxResends || theirs.tries >= vainTries:
-			s.resends.set(xid, max(ours.tries, theirs.tries))
+			s.resends.set(xid, resend{max(ours.tries, theirs.tries), theirs.reconnected})
 		}
 	}
 }

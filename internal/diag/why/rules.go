@@ -32,6 +32,9 @@ var withinHost = []rule{
 			return routeNets(s)
 		},
 		seeks: routeNets, memory: transactionTimeout,
+		accepts: func(stall, route *story) bool {
+			return route.nid == stall.nid || (route.namesFarNID() && stall.has(routeDown))
+		},
 	},
 	{ // one route, under two NIDs of its router
 		offers: routeNets, seeks: routeNets,

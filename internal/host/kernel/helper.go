@@ -187,7 +187,9 @@ func (h *Helper) markOverdue(p pingPath, ping *rpc.Call) {
 		<-ping.Done
 		h.mu.Lock()
 		defer h.mu.Unlock()
-		delete(h.overdue, p)
+		if h.overdue[p] == ended {
+			delete(h.overdue, p)
+		}
 		close(ended)
 	}()
 }

@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"context"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -11,6 +12,7 @@ import (
 	"net/rpc"
 	"net/rpc/jsonrpc"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/fstest"
@@ -191,4 +193,66 @@ func TestTheLogLeavesOutWhatProgramsWrite(t *testing.T) {
 	if _, ok := (kmsg{}).parse("12,18,1,-;Lustre: forged\n", time.Time{}); ok {
 		t.Error("a program's line was taken")
 	}
+}
+
+// hangingFiles counts the opens, which return only once they are released.
+type hangingFiles struct {
+	opens    *atomic.Int32
+	released chan struct{}
+}
+
+func (f hangingFiles) Open(string) (fs.File, error) {
+	f.opens.Add(1)
+	<-f.released
+	return nil, fs.ErrNotExist
+}
+
+func TestAFileThatHangsCostsOneThread(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h, files, began := ThisHost(), hangingFiles{new(atomic.Int32), make(chan struct{})}, time.Now()
+		h.Files = files
+		for range 100 {
+			if _, err := h.Peers(); !errors.Is(err, ErrWedged) || time.Since(began) != patience || files.opens.Load() != 1 {
+				t.Fatalf("got %v after %v and %d opens, want %v after %v and one", err, time.Since(began), files.opens.Load(), ErrWedged, patience)
+			}
+		}
+		close(files.released)
+		synctest.Wait()
+		if _, err := h.Peers(); !errors.Is(err, fs.ErrNotExist) {
+			t.Errorf("once the kernel answers again, got %v", err)
+		}
+	})
+}
+
+// SlowPings stands in for the helper, and holds each ping for 50 s, as the kernel does those to a dead node.
+type SlowPings struct{ held, most atomic.Int32 }
+
+func (s *SlowPings) Ask(Request, *Answer) error {
+	s.most.Store(max(s.most.Load(), s.held.Add(1)))
+	time.Sleep(50 * time.Second)
+	s.held.Add(-1)
+	return syscall.EIO
+}
+
+func TestPingsToADeadNodeDoNotPileUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		requests, toHelper := io.Pipe()
+		replies, fromHelper := io.Pipe()
+		server, kernel := rpc.NewServer(), new(SlowPings)
+		if err := server.RegisterName("Kernel", kernel); err != nil {
+			t.Fatal(err)
+		}
+		go server.ServeCodec(jsonrpc.NewServerCodec(pipes{requests, fromHelper}))
+		h, client := NewHelper(), jsonrpc.NewClient(pipes{replies, toHelper})
+		h.start = func() (*rpc.Client, error) { return client, nil }
+		for range 30 {
+			ctx, cancel := context.WithTimeout(t.Context(), 7*time.Second)
+			_, _ = h.Ping(ctx, nid.MustParse("192.0.2.1@tcp"), nid.MustParse("192.0.2.2@tcp"))
+			cancel()
+		}
+		time.Sleep(time.Minute)
+		if err := client.Close(); err != nil || kernel.most.Load() != 1 || len(h.overdue) > 0 {
+			t.Errorf("the kernel held %d pings at once, %d are remembered, and closing gave %v", kernel.most.Load(), len(h.overdue), err)
+		}
+	})
 }

@@ -30,3 +30,11 @@ func (p Probed) Grown(was, is Probed) Probed {
 		p.Failures + is.Failures - was.Failures,
 	}
 }
+
+// Timeouts returns the settings from which the kernel derives a message's deadline, as a text that changes when one of them does.
+func (h Host) Timeouts() (text string) {
+	for _, option := range []string{"lnet/parameters/lnet_transaction_timeout", "lnet/parameters/lnet_retry_count", "ksocklnd/parameters/sock_timeout", "ko2iblnd/parameters/timeout"} {
+		text += h.text("sys/module/"+option) + " "
+	}
+	return text
+}

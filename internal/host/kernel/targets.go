@@ -54,7 +54,7 @@ type StateChange struct {
 type User struct {
 	Name string `json:"name"`
 	Use
-	// Targets is how many of the server's count it.
+	// Targets is how many of this server's targets list it.
 	Targets int `json:"-"`
 }
 
