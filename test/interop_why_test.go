@@ -3,6 +3,7 @@ package test
 import (
 	"flag"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -53,6 +54,7 @@ func TestInteropWhy(t *testing.T) {
 			step("a wrong MTU", troubledSite.testWrongMTU)
 			step("a client that holds a lock is cut off", troubledSite.testLockEviction)
 			step("wrong settings", troubledSite.testSettings)
+			step("the packaged unit", troubledSite.testUnit)
 			c.wantSoundKernels()
 		})
 	}
@@ -235,4 +237,20 @@ func (s troubledSite) testSettings() {
 	s.wants(s.near, "modules", why.InHost, "could not load the driver")
 	s.wants(s.near, "route", why.InSettings, "203.0.113.1@tcp7")
 	s.near.prints("lnetd why; true", "switched off discovery")
+}
+
+// testUnit runs lnetd-kernel.service, with each option that needs more of the kernel.
+func (s troubledSite) testUnit() {
+	unit, err := os.ReadFile("../packaging/lnetd-kernel.service")
+	must(s.t, err)
+	options := "--metrics-kernel --metrics-per-peer --trace --mesh " + s.near.NID("o2ib")
+	s.server.startSystemd()
+	s.server.sh(fmt.Sprintf("cp $(command -v lnetd) /usr/bin; cat >/etc/systemd/system/lnetd-kernel.service <<'END'\n%sEND", strings.Replace(string(unit), "--metrics-kernel", options, 1)))
+	s.server.sh(underSystemd + "sh -c 'systemctl daemon-reload && systemctl start lnetd-kernel'")
+	scrape := strings.Replace(scrapeMetrics, "9988", "9989", 1)
+	for _, series := range []string{"kernel_up", "kernel_interface_health", "kernel_client_bytes_total", "kernel_probes_up", "mesh_rtt_seconds_count", "trace_probes"} {
+		s.near.sh(writeOnce)
+		s.server.within(time.Minute, scrape+" | grep -E '^lnetd_"+series+"([{].*)? [1-9]'", underSystemd+"journalctl --no-pager --unit lnetd-kernel; "+scrape+" | grep ^lnetd_kernel")
+	}
+	s.server.await("grep -q 'Added LNI' /var/lib/lnetd-kernel/events.jsonl")
 }
