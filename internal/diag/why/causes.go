@@ -75,6 +75,10 @@ var (
 		"{victims} lost the same servers together: a switch or router between them failed, or those servers all stopped", "see whether the servers' own logs go on through that time"}
 	unrouted = cause{noRoute, "route", InSettings,
 		"{host} has no route that is up to the net of {peer}", "compare 'lnetctl route show' with the nets of the servers; 'lnetd check {peer}' tests it"}
+	lastRouterLost = cause{undelivered, "route", InRouter,
+		"messages to {peer} failed just as {host} lost its last route to the servers: that router stopped, or could not be reached", "run 'lnetd check {peer}', and 'lnetd why' on the router"}
+	routesLost = cause{noRoute, "route", Unknown,
+		"{host} lost its last route to {peer}: its routers went down, or the routes were deleted", "see 'lnetctl route show', and run 'lnetd why' on the routers"}
 	evictedUnseen = cause{evicted, "eviction", Unknown,
 		"the server evicted {host}, and only its log says why", "run 'lnetd why' on the server, or give it both logs"}
 	evictedAway = cause{evicted, "eviction", Unknown,
@@ -131,7 +135,11 @@ func (s *story) causeWhileConnected() (c cause, ok bool) {
 
 func (s *story) causeOfOutage() cause {
 	isTogether := len(s.hosts) > 1 && s.clock == wallClock
-	switch {
+	switch failed := s.find(undelivered); {
+	case s.hasLostItsRoutes() && failed != nil && failed.peer.IsValid() && failed.peer.Net() != s.nid.Net():
+		return lastRouterLost
+	case s.hasLostItsRoutes():
+		return routesLost
 	case s.has(noRoute):
 		return unrouted
 	case s.has(evicted) && !s.hasTimeouts():

@@ -54,6 +54,8 @@ func (s *story) incident(zone *time.Location) Incident {
 	}
 	if route := s.find(routeDown); route != nil {
 		i.Gateway = route.peer
+	} else if c == lastRouterLost {
+		i.Gateway = witness.peer
 	}
 	switch s.clock {
 	case wallClock:

@@ -60,7 +60,7 @@ var phrases = []struct {
 	{routine, []string{
 		"Mounted ", "enable acl", "Unmounted ", "Build Version", "Removed LNI", "Accept secure", "Accept all", "HW NUMA", "Using FastReg", "Using FMR", "Recovery over", "Imperative Recovery",
 		"failed: rc = -", "bulk_callback()", "request_out_callback()", "See full list", "Lustre Client File System", "new disk, initializing", "super-sequence allocation", "Allocated super-sequence",
-		"No data found on store", "update sequence", "mounting server target", "Reconnect on bulk", "failed processing log", "not fatal", "Eviction on bulk",
+		"No data found on store", "update sequence", "mounting server target", "Reconnect on bulk", "failed processing log", "Error sending ", "not fatal", "Eviction on bulk",
 	}},
 }
 

@@ -17,6 +17,9 @@ func routeNets(s *story) []key { return keysOf(s.nets, netKey) }
 // isFaint reports that nothing above LNet has noticed the story.
 func (s *story) isFaint() bool { return len(s.evidence) == 1 && s.has(undelivered) }
 
+// hasLostItsRoutes reports that a server which this host had been using had no route left. The settings once allowed one.
+func (s *story) hasLostItsRoutes() bool { return s.has(noRoute) && s.has(lost, restored) }
+
 var anyLink = key{subject: subject{topic: ofLink}}
 
 // withinHost are the rules for one timeline. A fault of the host itself explains one of its peers.
@@ -57,6 +60,14 @@ var withinHost = []rule{
 		seeks:   func(s *story) []key { return keyIf(s.isFaint(), key{}) },
 		lead:    sameMoment,
 		accepts: func(route, s *story) bool { return route.startsWith(s, sameMoment) },
+	},
+	{ // and so are those on another net as a server's routes run out, since the kernel does not log each route that goes down
+		offers: func(s *story) []key { return keyIf(s.hasLostItsRoutes(), key{}) },
+		seeks:  func(s *story) []key { return keyIf(s.isFaint() && s.nid.IsValid(), key{}) },
+		lead:   sameMoment,
+		accepts: func(server, s *story) bool {
+			return server.startsWith(s, sameMoment) && s.nid.Net() != server.nid.Net()
+		},
 	},
 	{ // a route takes down the peers behind it
 		offers: routeNets,

@@ -113,6 +113,8 @@ func TestIncidents(t *testing.T) {
 		"a wrong MTU":                                 {hiccup(0, 4, rdmaLate) + hiccup(60, 4), "timeout/network c1 " + oss1 + ": large transfers"},
 		"a wrong MTU that blocks all for a while":     {stuck(0, 7) + stuck(60, 7) + stuck(120, 7), "timeout/network c1 " + oss1 + ": large transfers"},
 		"a router that may only flap":                 {stuck(0, 7) + stuck(60, 7) + at(110, "c1", route("up to down")) + stuck(120, 7), "route/unknown"},
+		"a router that is not logged as down":         {at(0, "c1", "LNetError: no route to "+oss1, "LNet: 1 peer NIs in recovery: "+router) + outage(0, "c1", 0, oss1), "route/router c1 " + router},
+		"a lost route is no wrong setting":            {at(0, "c1", "LNetError: no route to "+oss1) + outage(0, "c1", 0, oss1), "route/unknown c1 " + oss1},
 		"outages under a steady load":                 {stuck(0, 7) + stuck(60, 8) + stuck(120, 9), silentOSS1, silentOSS1, silentOSS1},
 		"one write in two outages":                    {stuck(0, 7) + stuck(60, 7), silentOSS1},
 		"one write in one long outage":                {strings.Repeat(at(0, "c1", timedOut(4, 0, oss1), wasLost(0, oss1), rdmaLate), 5), silentOSS1},
