@@ -98,12 +98,12 @@ func (s stock) testProbingTheKernel(t *testing.T, a, b guest) {
 
 	a.sh(fmt.Sprintf("tc qdisc add dev %s root netem delay 200ms", devices[s.net]))
 	top := a.start("lnetd top --kernel --json --interval 2 --count 4")
-	b.bench(a.NID(s.net) + " --op read --size 8k --concurrency 1 --warmup 0 --duration 8")
+	b.bench(a.NID(s.net) + " --op read --size 8k --concurrency 8 --warmup 0 --duration 8")
 	frames := parseLines[activity.Frame](t, a.finish(top).Stdout)
 	a.sh("tc qdisc del root dev " + devices[s.net])
 	if !slices.ContainsFunc(frames, func(f activity.Frame) bool {
 		// Half of the sends are bulk, which ends a round trip or two later.
-		return len(f.Busiest) == 1 && f.Busiest[0].Probed.Latency() > 50*time.Millisecond && f.Busiest[0].Probed.Latency() < time.Second &&
+		return len(f.Busiest) == 1 && f.Busiest[0].Probed.Latency() > 50*time.Millisecond && f.Busiest[0].Probed.Latency() < 2*time.Second &&
 			f.Busiest[0].Traffic.Sent.Bytes > 0 && f.Interfaces[0].Traffic.Sent.Bytes == f.Busiest[0].Traffic.Sent.Bytes
 	}) {
 		text, _ := json.Marshal(frames)

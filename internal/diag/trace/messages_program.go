@@ -174,7 +174,7 @@ func timeLeft() asm.Instructions {
 // learnTimeout learns how many seconds ahead that is, from some of the small messages that arrive, which end within a second.
 // The number depends on the release, the driver and the settings. A second probe, at a send's start, would cost over 5% of a small RPC.
 func learnTimeout() asm.Instructions {
-	const every, small = 8, 4096
+	const every, small = 64, 4096
 	return slices.Concat(
 		asm.Instructions{
 			asm.LoadMem(asm.R1, countsReg, int16(unsafe.Offsetof(peerCounts{}.Received)), asm.DWord),
@@ -197,9 +197,18 @@ func learnTimeout() asm.Instructions {
 }
 
 // sendTime leaves the send's duration in R0, and ends the program if that is not known.
+// Reading the clock is dear, so it times one send in eight. Multiples of the golden ratio pick them, which keep step with no pattern of RPCs.
 func sendTime() asm.Instructions {
+	const golden, oneInEight = 0x61c88647, 32 - 3
 	return slices.Concat(
-		asm.Instructions{load(asm.R1, sendingNIAt, asm.DWord), asm.JEq.Imm(asm.R1, 0, "done")},
+		asm.Instructions{
+			asm.LoadMem(asm.R1, countsReg, int16(unsafe.Offsetof(peerCounts{}.Sent)), asm.DWord),
+			asm.Mul.Imm32(asm.R1, golden),
+			asm.RSh.Imm32(asm.R1, oneInEight),
+			asm.JNE.Imm(asm.R1, 0, "done"),
+			load(asm.R1, sendingNIAt, asm.DWord),
+			asm.JEq.Imm(asm.R1, 0, "done"),
+		},
 		timeLeft(),
 		asm.Instructions{asm.LoadMem(asm.R0, countsReg, timeoutAt, asm.DWord), asm.Sub.Reg(asm.R0, asm.R2), asm.JSLT.Imm(asm.R0, 0, "done")})
 }

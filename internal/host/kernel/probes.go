@@ -15,7 +15,7 @@ type Probed struct {
 	Received, ReceivedBytes uint64
 	// Transit is what a router has received to pass on, which the kernel's totals count only later.
 	Transit, TransitBytes uint64
-	// Timed counts the sends whose start is known, and Nanoseconds sums their times.
+	// Timed counts the sends that were picked to be timed, and Nanoseconds sums their times.
 	Timed, Nanoseconds uint64
 	Failures           uint64
 }
