@@ -111,7 +111,7 @@ func (r *recorder) events() []recording.Entry {
 // kernelFailure sums up a connection on LNet's ports that has failed, unless it was the daemon's.
 func kernelFailure(t trace.Timeline) (e lnd.Event, ok bool) {
 	failure := slices.IndexFunc(t.Events, func(l trace.Line) bool { return l.Failure })
-	if !t.Failed || failure < 0 || slices.ContainsFunc(t.Events, func(l trace.Line) bool { return l.View == trace.Daemon }) {
+	if !t.Failed || failure < 0 || t.SeenByDaemon() {
 		return e, false
 	}
 	net, err := nid.ParseNet(t.Transport)

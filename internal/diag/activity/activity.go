@@ -63,7 +63,7 @@ func (s *Sample) Rest() time.Duration {
 	return rest
 }
 
-// OnlyInterface returns nothing if a net has several.
+// OnlyInterface returns the NID of a net's one interface, or nothing if the net has several.
 func (s *Sample) OnlyInterface(net nid.Net) nid.NID {
 	on := slices.DeleteFunc(slices.Clone(s.Interfaces), func(i InterfaceSample) bool { return i.NID.Net() != net })
 	if len(on) != 1 {

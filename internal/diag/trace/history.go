@@ -18,7 +18,7 @@ type History struct {
 
 // Add keeps t, if it is such a one, in place of an earlier look at the same connection.
 func (h *History) Add(t Timeline) {
-	if !t.Failed || !slices.ContainsFunc(t.Events, func(e Line) bool { return e.View == Daemon }) {
+	if !t.Failed || !t.SeenByDaemon() {
 		return
 	}
 	h.mu.Lock()
@@ -48,4 +48,9 @@ func (h *History) List() []Timeline {
 // SamePeer reports whether two connections lead to one address over one transport.
 func (t Timeline) SamePeer(other Timeline) bool {
 	return t.Transport == other.Transport && t.Dst.Addr() == other.Dst.Addr()
+}
+
+// SeenByDaemon reports whether the connection was the daemon's own.
+func (t Timeline) SeenByDaemon() bool {
+	return slices.ContainsFunc(t.Events, func(e Line) bool { return e.View == Daemon })
 }

@@ -48,7 +48,7 @@ const (
 	second           = int32(time.Second)
 )
 
-// arguments says where a kprobe's context has a function's first two.
+// arguments says where a kprobe's context has the probed function's first two arguments.
 type arguments struct{ first, second int16 }
 
 var argumentsOn = map[string]arguments{"amd64": {112, 104}, "arm64": {0, 8}}
@@ -171,7 +171,7 @@ func timeLeft() asm.Instructions {
 	return asm.Instructions{asm.FnKtimeGetNs.Call(), load(asm.R2, deadlineAt, asm.DWord), asm.Sub.Reg(asm.R2, asm.R0), asm.JSLE.Imm(asm.R2, 0, "done")}
 }
 
-// learnTimeout learns how many seconds ahead that is, from some of the small messages that arrive, which end within a second.
+// learnTimeout learns how many seconds ahead the kernel sets deadlines. It rounds up the time left of a small incoming message, which ends within a second.
 // The number depends on the release, the driver and the settings. A second probe, at a send's start, would cost over 5% of a small RPC.
 func learnTimeout() asm.Instructions {
 	const every, small = 64, 4096

@@ -18,7 +18,7 @@ type farEnd struct {
 	addr      netip.Addr
 }
 
-// failedConnections are those of the kernel that a recording has, each end's in the order of time.
+// failedConnections has the kernel's failed connections from a recording, by peer and in the order of time.
 // They add evidence to an incident, but make none: a node that shuts down also breaks its connections.
 type failedConnections map[farEnd][]clue
 

@@ -61,7 +61,7 @@ var withinHost = []rule{
 		lead:    sameMoment,
 		accepts: func(route, s *story) bool { return route.startsWith(s, sameMoment) },
 	},
-	{ // and so are those on another net as a server's routes run out, since the kernel does not log each route that goes down
+	{ // a peer on another net that fails just as a server's last route goes is its router; the kernel does not log every route that goes down
 		offers: func(s *story) []key { return keyIf(s.hasLostItsRoutes(), key{}) },
 		seeks:  func(s *story) []key { return keyIf(s.isFaint() && s.nid.IsValid(), key{}) },
 		lead:   sameMoment,

@@ -33,7 +33,7 @@ type Device interface {
 	Ping(ctx context.Context, from, to nid.NID) (Reply, error)
 	// LocalHealth and Peer return [fs.ErrNotExist] for a NID that the kernel does not know.
 	LocalHealth(nid.NID) (int, error)
-	// Peer lists all NIDs that the kernel holds to be those of some NIDs' nodes. It fails only if it knows none.
+	// Peer lists every NID of the nodes that have the given NIDs. It fails only if the kernel knows none of them.
 	Peer(...nid.NID) ([]PeerNI, error)
 	// Node and Counters stand in for debugfs, which Secure Boot closes even to root. They leave out IPv6 NIDs.
 	Node() (localnode.Node, error)

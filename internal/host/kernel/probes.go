@@ -9,7 +9,7 @@ type Probes interface {
 	Close() error
 }
 
-// Probed is what the probes have seen of one NID. Their program needs each count just before its sum.
+// Probed is what the probes have seen of one NID. The eBPF program relies on this order: each count, and then its sum.
 type Probed struct {
 	Sent, SentBytes         uint64
 	Received, ReceivedBytes uint64
