@@ -60,7 +60,7 @@ func newCrowd(tb testing.TB, network *testnet.Network, peers int) *crowd {
 	must(tb, err)
 	manager := conn.NewManager(fabric, conn.Config{})
 	c := &crowd{tb: tb}
-	must(tb, manager.Listen(netip.AddrPortFrom(netip.IPv4Unspecified(), o2ib.DefaultPort), c))
+	must(tb, manager.Listen(netip.AddrPortFrom(netip.IPv4Unspecified(), o2ib.DefaultPort), rdma.DefaultPath(), c))
 	tb.Cleanup(func() { must(tb, manager.Close()) })
 	return c
 }
@@ -75,7 +75,7 @@ func (c *crowd) start(device *conn.Device) (err error) {
 	var errs [3]error
 	c.memory = make([]byte, 2*crowdBuffers*wire.IBMessageSize)
 	c.mr, errs[0] = device.Register(c.memory, rdma.LocalWrite)
-	c.cq, errs[1] = device.NewCQ(device.Info().MaxCQEntries)
+	c.cq, errs[1] = device.NewCQ(device.Info().MaxCQEntries, 0)
 	c.srq, errs[2] = device.NewSRQ(crowdBuffers)
 	err = errors.Join(errs[:]...)
 	for i := uint64(0); i < crowdBuffers && err == nil; i++ {
@@ -205,15 +205,21 @@ func (j *joiner) Prepare(c *conn.Conn) ([]byte, error) {
 			Type: lnd.Put, Portal: testnet.Portal, Src: lnd.Process{PID: lnd.DefaultPID}, Dst: lnd.Process{NID: j.hello.Dst.NID, PID: lnd.DefaultPID},
 		}}
 	}
+	return j.hello.Bytes(), nil
+}
+
+func (j *joiner) Build(c *conn.Conn) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
 	qp, err := c.NewQP(rdma.QPConfig{CQ: j.cq, SRQ: j.srq, Sends: crowdBuffers})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	j.index = len(j.members)
 	j.members = append(j.members, member{qp: qp, nid: j.hello.Src.NID})
 	j.byPair = append(j.byPair, make([]int32, max(int(qp.Number())+1-len(j.byPair), 0))...)
 	j.byPair[qp.Number()] = int32(j.index)
-	return j.hello.Bytes(), nil
+	return nil
 }
 
 func (j *joiner) Closed(*conn.Conn, *conn.Failure) {

@@ -25,7 +25,7 @@ func TestAnUnconfirmedAcceptEndsWithoutAReject(t *testing.T) {
 			<-active.established
 			wait(b)
 			<-active.closed
-			if event, ok := errors.AsType[*rdma.EventError](active.failure); !ok || event.Type != rdma.Disconnected {
+			if event, ok := errors.AsType[rdma.CMEvent](active.failure); !ok || event.Type != rdma.Disconnected {
 				t.Errorf("the established side saw %v, want DISCONNECTED: a reject crashes Lustre 2.15", active.failure)
 			}
 			<-(<-b.acceptor.accepted).destroyed
@@ -42,7 +42,7 @@ func TestAnIWARPHandshakeHoldsUpNoOther(t *testing.T) {
 		"a frozen program, for which a destroy waits": func(b *bed) func() {
 			gate, frozen := make(chan struct{}), &acceptor{accepted: make(chan *user, 1)}
 			frozen.prepareWith(func(u *user) { u.gate = gate })
-			must(b.t, newManager(b.t, b.Network).Listen(netip.AddrPortFrom(b.Addr(2), port), frozen))
+			must(b.t, newManager(b.t, b.Network).Listen(netip.AddrPortFrom(b.Addr(2), port), rdma.DefaultPath(), frozen))
 			return func() { close(gate) }
 		},
 	} {
@@ -97,11 +97,11 @@ func TestAPathIsSetOnEveryID(t *testing.T) {
 		want := rdma.Path{TOS: 104, HasTOS: true, Retries: 7}
 		fabric, err := b.Open()
 		must(t, err)
-		m := conn.NewManager(fabric, conn.Config{Path: &want})
+		m := conn.NewManager(fabric, conn.Config{})
 		defer func() { must(t, m.Close()) }()
 		self, u := netip.AddrPortFrom(b.Addr(2), port), newUser()
-		must(t, m.Listen(self, b.acceptor))
-		_, err = m.Dial(conn.Dial{Local: self.Addr(), Remote: self}, u)
+		must(t, m.Listen(self, want, b.acceptor))
+		_, err = m.Dial(self.Addr(), self, want, u)
 		must(t, err)
 		<-u.established
 		if got := b.Sim.Paths(self.Addr()); len(got) != 3 || got[0] != want || got[1] != want || got[2] != want {

@@ -27,9 +27,9 @@ func (m *Manager) dispatchAsync(d *Device, e rdma.AsyncEvent) {
 	c := d.conns[e.QP]
 	switch {
 	case e.QP == 0:
-		m.traceDevice(e)
+		m.observe(deviceEvent(e), nil)
 	case c != nil && e.IsFailure():
-		c.trace(Trace{Step: Reported, Async: e})
+		c.observe(deviceEvent(e), nil)
 		c.Fail(e)
 	}
 	if e.Type == rdma.DeviceFatal {

@@ -35,9 +35,9 @@ func (c *Conn) connectAside(privateData []byte) {
 func asEvent(err error) error {
 	switch errno, _ := errors.AsType[syscall.Errno](err); errno { //nolint:exhaustive // the rest are this host's own failures
 	case syscall.ECONNREFUSED, syscall.ECONNRESET:
-		return rdma.CMEvent{Type: rdma.Rejected, Status: -int(errno)}.Err()
+		return rdma.CMEvent{Type: rdma.Rejected, Status: -int(errno)}
 	case syscall.ETIMEDOUT, syscall.EHOSTUNREACH, syscall.ENETUNREACH:
-		return rdma.CMEvent{Type: rdma.Unreachable, Status: -int(errno)}.Err()
+		return rdma.CMEvent{Type: rdma.Unreachable, Status: -int(errno)}
 	}
 	return err
 }

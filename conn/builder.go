@@ -8,14 +8,6 @@ import "github.com/lnetd/lnetd/rdma"
 // maxBuilding is how many connections may be busy at once. Further ones, and new requests, wait their turn.
 const maxBuilding = 16
 
-// Builder is a [Handler] whose queue pair is made and connected beside those of other connections.
-type Builder interface {
-	Handler
-	// Build follows Prepare, on a goroutine of its own, and no other method is called until it returns.
-	// It takes over two of Prepare's duties: it calls [Conn.NewQP], and posts receives.
-	Build(c *Conn) error
-}
-
 // inbox keeps the inputs that come while a connection is busy with a slow call. Only the manager's goroutine touches it.
 type inbox struct {
 	isBusy  bool
@@ -28,13 +20,9 @@ type waitingInput struct {
 	event rdma.CMEvent
 }
 
-// runAside runs a slow call, and then goes on with next on the manager's goroutine. For a [Builder] the
-// call runs elsewhere. The connection's inputs wait meanwhile, so the table sees them as if they had come later.
+// runAside runs a slow call on a goroutine of its own, and then goes on with next on the manager's.
+// The connection's inputs wait meanwhile, so the table sees them as if they had come later.
 func (c *Conn) runAside(call func() error, next func(error)) {
-	if _, ok := c.handler.(Builder); !ok {
-		next(call())
-		return
-	}
 	m := c.manager
 	c.inbox.isBusy = true
 	m.calls.Push(func() {
@@ -84,17 +72,16 @@ func (c *Conn) takeWaitingInputs() {
 // prepare has the handler make the queue pair, and then goes on with next.
 func (c *Conn) prepare(next func(privateData []byte, err error)) {
 	privateData, err := c.handler.Prepare(c)
-	built := func(err error) {
+	if err != nil {
+		next(nil, err)
+		return
+	}
+	c.runAside(func() error { return c.handler.Build(c) }, func(err error) {
 		if c.qp != nil {
 			c.device.conns[c.qp.Number()] = c
 		} else if err == nil {
 			err = errNoQueuePair
 		}
 		next(privateData, err)
-	}
-	if builder, ok := c.handler.(Builder); ok && err == nil {
-		c.runAside(func() error { return builder.Build(c) }, built)
-	} else {
-		built(err)
-	}
+	})
 }

@@ -13,12 +13,11 @@ import (
 	"sync/atomic"
 
 	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/rdma"
 )
 
 var (
-	// ErrClosed is the cause of failures that follow from [Manager.Close].
-	ErrClosed = errors.New("the connection manager is closed")
 	// ErrDeviceRemoved is the cause of failures that follow from a device's removal.
 	ErrDeviceRemoved = errors.New("the RDMA device was removed")
 	// ErrTimeout says that the peer did not finish the handshake in time.
@@ -27,12 +26,13 @@ var (
 	errNoQueuePair = errors.New("the handler made no queue pair")
 )
 
-// Handler is the user of one connection. Its first three methods run on the
-// manager's goroutine, which they must not block; Destroyed runs on the reaper's.
+// Handler is the user of one connection. Prepare, Established and Closed run on the
+// manager's goroutine, which they must not block. Destroyed runs on the reaper's.
 type Handler interface {
-	// Prepare is called once the device is known. It calls [Conn.NewQP], posts
-	// receives, and returns the private data of the connect or the accept. A [Builder] leaves the first two to Build.
+	// Prepare is called once the device is known. It returns the private data of the connect or the accept.
 	Prepare(c *Conn) (privateData []byte, err error)
+	// Build follows on a goroutine of its own, and no other method is called until it returns. It calls [Conn.NewQP], and posts receives.
+	Build(c *Conn) error
 	// Established is called when the connection can send. On the active side it
 	// gets the private data of the accept.
 	Established(c *Conn, privateData []byte)
@@ -68,7 +68,7 @@ type Conn struct {
 	failure atomic.Pointer[Failure]
 	refs    atomic.Int32
 
-	// Set by the manager's goroutine, or qp by a [Builder], before any other goroutine can need them.
+	// Set by the manager's goroutine, or qp by [Handler.Build], before any other goroutine can need them.
 	local   netip.AddrPort
 	handler Handler
 	id      rdma.ID
@@ -129,7 +129,7 @@ func (c *Conn) DataArrived() {
 	}
 }
 
-// Ref takes a reference. The caller must hold one, or be inside one of the handler's first three methods.
+// Ref takes a reference. The caller must hold one, or be inside a method of the handler other than Destroyed.
 func (c *Conn) Ref() {
 	if c.refs.Add(1) <= 1 {
 		panic("conn: Ref after the last reference was dropped")
@@ -140,7 +140,7 @@ func (c *Conn) Ref() {
 func (c *Conn) Unref() {
 	switch left := c.refs.Add(-1); {
 	case left == 0:
-		c.trace(Trace{Step: Released})
+		c.trace(lnd.EventReleased)
 		c.manager.reaper.Post(c.destroy)
 	case left < 0:
 		panic("conn: Unref without a reference")
@@ -188,7 +188,7 @@ func (c *Conn) destroyID() {
 	if c.id != nil {
 		c.manager.report(c.id.Destroy())
 	}
-	c.trace(Trace{Step: Destroyed})
+	c.trace(lnd.EventDestroyed)
 }
 
 func (c *Conn) release() {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -15,6 +16,7 @@ import (
 	"github.com/lnetd/lnetd/conn"
 	"github.com/lnetd/lnetd/internal/testing/rdmasim"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -53,11 +55,13 @@ func (u *user) Prepare(c *conn.Conn) (_ []byte, err error) {
 	if u.gate != nil {
 		<-u.gate
 	}
-	if u.cq, err = c.Device().NewCQ(16); err != nil {
-		return nil, err
-	}
-	u.qp, err = c.NewQP(rdma.QPConfig{CQ: u.cq, Sends: 4, Receives: 4})
+	u.cq, err = c.Device().NewCQ(16, 0)
 	return u.data, err
+}
+
+func (u *user) Build(c *conn.Conn) (err error) {
+	u.qp, err = c.NewQP(rdma.QPConfig{CQ: u.cq, Sends: 4, Receives: 4})
+	return err
 }
 
 func (u *user) Established(_ *conn.Conn, data []byte) { u.established <- data }
@@ -128,13 +132,13 @@ func newManager(t *testing.T, network *testnet.Network) *conn.Manager {
 func newBed(t *testing.T, network *testnet.Network) *bed {
 	t.Helper()
 	b := &bed{network, t, newManager(t, network), newManager(t, network), &acceptor{accepted: make(chan *user, 2000)}}
-	must(t, b.server.Listen(netip.AddrPortFrom(b.Addr(1), port), b.acceptor))
+	must(t, b.server.Listen(netip.AddrPortFrom(b.Addr(1), port), rdma.DefaultPath(), b.acceptor))
 	return b
 }
 
 func (b *bed) dialTo(to netip.AddrPort, u *user) *conn.Conn {
 	b.t.Helper()
-	c, err := b.client.Dial(conn.Dial{Local: b.Addr(0), Remote: to}, u)
+	c, err := b.client.Dial(b.Addr(0), to, rdma.DefaultPath(), u)
 	must(b.t, err)
 	return c
 }
@@ -206,7 +210,7 @@ func testEvent(t *testing.T, b *bed, state conn.State, e rdma.CMEvent) {
 		}
 	case state == conn.Accepting && e.Type == rdma.AddrChange: // like any abort, it waits for the handshake's outcome
 		<-u.closed
-		if !errors.Is(u.failure, conn.ErrAddressMoved) {
+		if !strings.Contains(u.failure.Error(), "the address has moved") {
 			t.Errorf("the cause is %v, want ErrAddressMoved", u.failure)
 		}
 	case fails[e.Type], steps[e.Type] && e.Status != 0:
@@ -261,7 +265,7 @@ func TestIDLifetime(t *testing.T) {
 			if !isClosed(u.destroyed) {
 				t.Error("Close returned before the destroy, want it to wait")
 			}
-			if _, err := b.client.Dial(conn.Dial{}, newUser()); !errors.Is(err, conn.ErrClosed) {
+			if _, err := b.client.Dial(netip.Addr{}, netip.AddrPort{}, rdma.DefaultPath(), newUser()); !errors.Is(err, lnd.ErrClosed) {
 				t.Errorf("a dial after Close gave %v, want ErrClosed", err)
 			}
 		})
@@ -271,7 +275,7 @@ func TestIDLifetime(t *testing.T) {
 func TestHotPlug(t *testing.T) {
 	simulate(t, "removal drains only that device", func(t *testing.T, b *bed) {
 		everywhere, lost, other, later := &acceptor{accepted: make(chan *user, 3)}, newUser(), newUser(), newUser()
-		must(t, b.server.Listen(netip.AddrPortFrom(netip.IPv4Unspecified(), port+1), everywhere))
+		must(t, b.server.Listen(netip.AddrPortFrom(netip.IPv4Unspecified(), port+1), rdma.DefaultPath(), everywhere))
 		b.dial(lost)
 		b.dialTo(netip.AddrPortFrom(b.Addr(2), port+1), other)
 		time.Sleep(time.Second)
@@ -356,7 +360,7 @@ func TestAbortingAConnect(t *testing.T) {
 		passive.link.Fail(errAbort)
 		close(passive.gate)
 		<-active.closed
-		if event, ok := errors.AsType[*rdma.EventError](active.failure); !ok || event.Type != rdma.Disconnected || len(passive.established) > 0 {
+		if event, ok := errors.AsType[rdma.CMEvent](active.failure); !ok || event.Type != rdma.Disconnected || len(passive.established) > 0 {
 			t.Errorf("the active side saw %v, want DISCONNECTED", active.failure)
 		}
 	})

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/internal/driver/pinned"
+	"github.com/lnetd/lnetd/internal/testing/rdmasim"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/rdma"
 )
@@ -103,10 +104,10 @@ func testHandshake(t *testing.T, network *testnet.Network) {
 	}
 	c.Fail(errAbort)
 	<-passive.destroyed
-	if event, ok := errors.AsType[*rdma.EventError](passive.failure); !ok || event.Type != rdma.Disconnected {
+	if event, ok := errors.AsType[rdma.CMEvent](passive.failure); !ok || event.Type != rdma.Disconnected {
 		t.Errorf("the peer saw %v, want DISCONNECTED", passive.failure)
 	}
-	if err := b.client.Listen(netip.AddrPortFrom(b.Addr(1), port), b.acceptor); !errors.Is(err, syscall.EADDRINUSE) && !errors.Is(err, syscall.EADDRNOTAVAIL) {
+	if err := b.client.Listen(netip.AddrPortFrom(b.Addr(1), port), rdma.DefaultPath(), b.acceptor); !errors.Is(err, syscall.EADDRINUSE) && !errors.Is(err, syscall.EADDRNOTAVAIL) {
 		t.Errorf("a second listener gave %v, want EADDRINUSE or EADDRNOTAVAIL", err)
 	}
 }
@@ -190,7 +191,7 @@ func testKeyEnds(t *testing.T, network *testnet.Network) {
 			status := a.do(write)
 			if network.Profile.OverTCP { // a WRITE is done once TCP has taken it, so only its target can tell
 				<-b.closed
-			} else if status != rdma.StatusRemoteAccess {
+			} else if status != rdmasim.StatusRemoteAccess {
 				t.Errorf("the late write gave %v, want a remote access error", status)
 			}
 			if !bytes.Equal(sink, testnet.Pattern(len(sink), 1)) {

@@ -34,7 +34,7 @@ func (d *Device) OnClose(cleanup func() error) { d.cleanups = append(d.cleanups,
 
 // acquire runs on the loop, so only one goroutine ever opens devices.
 func (m *Manager) acquire(key rdma.DeviceKey) (*Device, error) {
-	if !key.Present {
+	if key == (rdma.DeviceKey{}) {
 		return nil, fmt.Errorf("no RDMA device has this address: %w", syscall.ENODEV)
 	}
 	if d, err := m.acquireOpen(key); d != nil || err != nil {

@@ -32,14 +32,18 @@ func (e *echo) Prepare(c *conn.Conn) (_ []byte, err error) {
 	if e.mr, err = e.region.Register(device, rdma.LocalWrite); err != nil {
 		return nil, err
 	}
-	if e.cq, err = device.NewCQ(2); err != nil {
+	if e.cq, err = device.NewCQ(2, 0); err != nil {
 		return nil, err
 	}
 	c.Device().OnClose(e.cq.Destroy)
+	return nil, nil
+}
+
+func (e *echo) Build(c *conn.Conn) (err error) {
 	if e.qp, err = c.NewQP(rdma.QPConfig{CQ: e.cq, Sends: 1, Receives: 1}); err != nil {
-		return nil, err
+		return err
 	}
-	return nil, e.qp.PostRecv([]rdma.RecvWR{{Addr: rdma.Addr(e.region.Bytes()), Length: 4096, LKey: e.mr.LKey}})
+	return e.qp.PostRecv([]rdma.RecvWR{{Addr: rdma.Addr(e.region.Bytes()), Length: 4096, LKey: e.mr.LKey}})
 }
 
 func (e *echo) send(length int) error {
@@ -100,11 +104,11 @@ func Example_echo() {
 		log.Fatal(err)
 	}
 	manager := conn.NewManager(fabric, conn.Config{})
-	if err := manager.Listen(service, echoService{}); err != nil {
+	if err := manager.Listen(service, rdma.DefaultPath(), echoService{}); err != nil {
 		log.Fatal(err)
 	}
 	client := &echo{greeting: "hello", answer: make(chan string)}
-	if _, err := manager.Dial(conn.Dial{Local: service.Addr(), Remote: service}, client); err != nil {
+	if _, err := manager.Dial(service.Addr(), service, rdma.DefaultPath(), client); err != nil {
 		log.Fatal(err)
 	}
 	answer := <-client.answer

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 
 	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -25,6 +26,7 @@ type listener struct {
 	manager  *Manager
 	token    uint64
 	addr     netip.AddrPort
+	path     rdma.Path
 	id       rdma.ID
 	device   *Device // nil on a wildcard address
 	port     uint8   // of the device
@@ -33,11 +35,11 @@ type listener struct {
 
 // Listen starts a listener. On a wildcard address it serves all devices,
 // including those that appear later. Handlers must not call it.
-func (m *Manager) Listen(addr netip.AddrPort, acceptor Acceptor) error {
-	l := &listener{manager: m, token: m.lastToken.Add(1), addr: addr, acceptor: acceptor}
+func (m *Manager) Listen(addr netip.AddrPort, path rdma.Path, acceptor Acceptor) error {
+	l := &listener{manager: m, token: m.lastToken.Add(1), addr: addr, path: path, acceptor: acceptor}
 	result := make(chan error, 1)
 	start := func() {
-		err := l.start(addr)
+		err := l.start()
 		if err != nil {
 			// Answering after the destroy frees the port for a caller that retries.
 			m.reaper.Post(func() {
@@ -49,7 +51,7 @@ func (m *Manager) Listen(addr netip.AddrPort, acceptor Acceptor) error {
 		m.listeners[l.token] = l
 		result <- nil
 	}
-	err := ErrClosed
+	err := lnd.ErrClosed
 	sched.Block(m.world, func() {
 		if m.begin(start) {
 			err = <-result
@@ -58,20 +60,20 @@ func (m *Manager) Listen(addr netip.AddrPort, acceptor Acceptor) error {
 	return err
 }
 
-func (l *listener) start(addr netip.AddrPort) (err error) {
+func (l *listener) start() (err error) {
 	if err := l.manager.readFailure(); err != nil {
 		return err
 	}
 	if l.id, err = l.manager.fabric.NewID(l.token); err != nil {
 		return err
 	}
-	if err := setPath(l.id, l.manager.config.Path); err != nil {
+	if err := setPath(l.id, l.path); err != nil {
 		return err
 	}
-	if err := l.id.Bind(addr, false); err != nil {
+	if err := l.id.Bind(l.addr, false); err != nil {
 		return err
 	}
-	if !addr.Addr().IsUnspecified() {
+	if !l.addr.Addr().IsUnspecified() {
 		route, err := l.id.Binding()
 		if err != nil {
 			return err
@@ -141,26 +143,26 @@ func (m *Manager) handleRequest(r request) {
 	c := m.newConn()
 	c.id = r.event.Request
 	m.conns[c.token] = c
-	c.consider(r.listener.acceptor, r.event)
+	c.consider(r.listener, r.event)
 }
 
 // consider accepts or refuses a request.
-func (c *Conn) consider(acceptor Acceptor, request rdma.CMEvent) {
+func (c *Conn) consider(l *listener, request rdma.CMEvent) {
 	refuseOnError := func(err error) {
 		if err != nil {
-			c.refuse(acceptor.Refusal(err), err)
+			c.refuse(l.acceptor.Refusal(err), err)
 		}
 	}
 	route, err := c.bindDevice()
 	c.remote = route.Remote
 	c.beginHandshake(Accepting)
-	c.trace(Trace{Step: Received, Event: request})
+	c.observe(cmEvent(request), request)
 	if err != nil {
 		refuseOnError(err)
 		return
 	}
 	var reject []byte
-	c.handler, reject = acceptor.Accept(c, request.PrivateData)
+	c.handler, reject = l.acceptor.Accept(c, request.PrivateData)
 	if c.handler == nil {
 		c.refuse(reject, errRefused)
 		return
@@ -169,20 +171,20 @@ func (c *Conn) consider(acceptor Acceptor, request rdma.CMEvent) {
 		if err != nil {
 			refuseOnError(err)
 		} else {
-			c.runAside(func() error { return c.accept(answer) }, refuseOnError)
+			c.runAside(func() error { return c.accept(l.path, answer) }, refuseOnError)
 		}
 	})
 }
 
-func (c *Conn) accept(answer []byte) error {
-	if err := setPath(c.id, c.manager.config.Path); err != nil {
+func (c *Conn) accept(path rdma.Path, answer []byte) error {
+	if err := setPath(c.id, path); err != nil {
 		return err
 	}
 	return c.id.Accept(c.token, c.qp, answer)
 }
 
 func (c *Conn) refuse(reject []byte, cause error) {
-	c.trace(Trace{Step: Refused, Event: rdma.CMEvent{Type: rdma.Rejected, Status: rdma.RejectApplication, PrivateData: reject}})
+	c.traceRefusal(reject)
 	_ = c.id.Reject(reject) // the requester may have given up already
 	c.abandon(cause)
 }

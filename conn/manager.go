@@ -1,7 +1,6 @@
 package conn
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -15,6 +14,7 @@ import (
 	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/internal/base/lock"
 	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -28,8 +28,6 @@ const (
 
 // Config holds a manager's settings. Zero values take the defaults.
 type Config struct {
-	// Path is that of all connections. Nil means [rdma.DefaultPath].
-	Path *rdma.Path
 	// OnError is told of failures to release a resource, which have no caller.
 	OnError func(error)
 	// OnOutage is told when events have failed to be read for about a second, or of [Manager.FailDevice].
@@ -39,7 +37,8 @@ type Config struct {
 	// then gives its memory back at once, and sends its DREQ when the link returns.
 	LinkDown func() bool
 	// Observe is told of each step of each connection, from any goroutine. It must not block.
-	Observe func(Trace)
+	// detail is the [rdma.CMEvent] behind the step, the [*Failure] of a connection that is closing, or nil.
+	Observe func(e lnd.Event, detail error)
 }
 
 // Manager owns the connections, listeners and devices of one fabric.
@@ -98,19 +97,19 @@ func (m *Manager) dispatch(e rdma.CMEvent) {
 	case e.Request != nil:
 		m.takeRequest(l, e)
 	case l != nil && e.Type == rdma.DeviceRemoval:
-		m.trace(l.token, Trace{Local: l.addr, Step: Received, Event: e})
+		l.observe(e)
 		m.remove(l.device)
 		l.end(ErrDeviceRemoved)
 	case l != nil && e.Type == rdma.AddrChange:
-		m.trace(l.token, Trace{Local: l.addr, Step: Received, Event: e})
+		l.observe(e)
 		l.moved()
 	case c != nil:
-		c.trace(Trace{Step: Received, Event: e})
+		c.observe(cmEvent(e), e)
 		if e.Type == rdma.DeviceRemoval {
 			m.remove(c.device)
 		}
 		if e.Type == rdma.AddrChange {
-			c.Fail(ErrAddressMoved)
+			c.Fail(errAddressMoved)
 		}
 		c.step(classify(e), e)
 	}
@@ -127,11 +126,11 @@ func (m *Manager) begin(start func()) bool {
 	return !m.closed
 }
 
-func setPath(id rdma.ID, path *rdma.Path) error {
-	if path == nil || *path == rdma.DefaultPath() {
+func setPath(id rdma.ID, path rdma.Path) error {
+	if path == rdma.DefaultPath() {
 		return nil
 	}
-	return id.SetPath(*path)
+	return id.SetPath(path)
 }
 
 func (m *Manager) newConn() *Conn {
@@ -140,50 +139,40 @@ func (m *Manager) newConn() *Conn {
 	return c
 }
 
-// Dial describes an outgoing connection.
-type Dial struct {
-	Local  netip.Addr // optional, unless Privileged
-	Remote netip.AddrPort
-	// Privileged takes a source port below 1024, if the process may.
-	Privileged bool
-	// Path, if set, takes the place of [Config.Path].
-	Path *rdma.Path
-}
-
-// Dial starts connecting and returns at once, giving the caller no reference.
-// It fails only with [ErrClosed]; other failures go to the handler.
-func (m *Manager) Dial(d Dial, handler Handler) (*Conn, error) {
+// Dial starts connecting and returns at once, giving the caller no reference. From a valid local address it takes
+// a port below 1024, if the process may. It fails only with [lnd.ErrClosed]; other failures go to the handler.
+func (m *Manager) Dial(local netip.Addr, remote netip.AddrPort, path rdma.Path, handler Handler) (*Conn, error) {
 	c := m.newConn()
-	c.remote, c.active, c.handler = d.Remote, true, handler
+	c.remote, c.active, c.handler = remote, true, handler
 	start := func() {
 		m.conns[c.token] = c
 		began := m.world.Now()
-		err := c.dial(d)
+		err := c.dial(local, path)
 		c.traceDial(began)
 		if err != nil {
 			c.abandon(err)
 		}
 	}
 	if !m.begin(start) {
-		return nil, ErrClosed
+		return nil, lnd.ErrClosed
 	}
 	return c, nil
 }
 
-func (c *Conn) dial(d Dial) (err error) {
+func (c *Conn) dial(local netip.Addr, path rdma.Path) (err error) {
 	if err := c.manager.readFailure(); err != nil {
 		return err
 	}
 	if c.id, err = c.manager.fabric.NewID(c.token); err != nil {
 		return err
 	}
-	if err := setPath(c.id, cmp.Or(d.Path, c.manager.config.Path)); err != nil {
+	if err := setPath(c.id, path); err != nil {
 		return err
 	}
 	// Connections may share a port, but a trace is easier to follow if those to one peer do not.
 	const spread = 32 // all above LNet's own ports
-	for port := uint16(1023 - c.token%spread); d.Privileged && port >= 512; port-- {
-		err := c.id.Bind(netip.AddrPortFrom(d.Local, port), true)
+	for port := uint16(1023 - c.token%spread); local.IsValid() && port >= 512; port-- {
+		err := c.id.Bind(netip.AddrPortFrom(local, port), true)
 		if err == nil || errors.Is(err, syscall.EACCES) {
 			break
 		}
@@ -193,7 +182,7 @@ func (c *Conn) dial(d Dial) (err error) {
 		}
 	}
 	c.enter(ResolvingAddr, resolveLimit)
-	return c.id.ResolveAddr(d.Local, d.Remote, resolveTimeout)
+	return c.id.ResolveAddr(local, c.remote, resolveTimeout)
 }
 
 // oldestFirst lists connections or listeners by token, because a map's own order would differ from run to run.
@@ -225,7 +214,7 @@ func (m *Manager) Close() error {
 		return nil
 	}
 	sched.Block(m.world, func() {
-		m.loop.Do(func() { m.failAll(ErrClosed) })
+		m.loop.Do(func() { m.failAll(lnd.ErrClosed) })
 		m.live.Wait()
 	})
 	close(m.drained)

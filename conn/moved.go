@@ -7,8 +7,8 @@ import (
 	"github.com/lnetd/lnetd/rdma"
 )
 
-// ErrAddressMoved is the cause of failures that follow when the local address moves to another device or port, as in a bond's failover.
-var ErrAddressMoved = errors.New("the address has moved to another RDMA device or port")
+// errAddressMoved is the cause of failures that follow when the local address moves to another device or port, as in a bond's failover.
+var errAddressMoved = errors.New("the address has moved to another RDMA device or port")
 
 // CheckAddresses ends each listener whose address has moved, and the connections that were made from it. It never blocks.
 // Call it after a change to the host's interfaces: the CM reports a move only if a bond's hardware address changes with it.
@@ -28,7 +28,7 @@ func (l *listener) hasMoved() bool {
 		return false
 	}
 	now, err := l.manager.locate(l.addr.Addr())
-	if err != nil || !now.Device.Present {
+	if err != nil || now.Device == (rdma.DeviceKey{}) {
 		return false
 	}
 	return now.Device != l.device.key || now.Port != l.port
@@ -52,10 +52,10 @@ func (m *Manager) locate(addr netip.Addr) (rdma.Binding, error) {
 }
 
 func (l *listener) moved() {
-	l.end(ErrAddressMoved)
+	l.end(errAddressMoved)
 	for _, c := range oldestFirst(l.manager.conns) {
 		if c.device == l.device && c.local.Addr() == l.addr.Addr() {
-			c.Fail(ErrAddressMoved)
+			c.Fail(errAddressMoved)
 		}
 	}
 }

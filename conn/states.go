@@ -3,6 +3,7 @@ package conn
 import (
 	"time"
 
+	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/rdma"
 )
 
@@ -71,7 +72,7 @@ func classify(e rdma.CMEvent) input {
 		return disconnected
 	case rdma.DeviceRemoval:
 		return removed
-	case rdma.ConnectRequest, rdma.AddrChange, rdma.TimewaitExit:
+	case rdma.ConnectRequest, rdma.AddrChange:
 		return ignored
 	}
 	if forward != ignored && e.Status != 0 {
@@ -143,7 +144,7 @@ func causeOf(in input, e rdma.CMEvent) error {
 	if in == expired {
 		return ErrTimeout
 	}
-	return e.Err()
+	return e
 }
 
 // enter sets the state, and its deadline if it has one.
@@ -219,7 +220,7 @@ func (c *Conn) open(privateData []byte) {
 		c.stop(disconnectAndWait)
 		return
 	}
-	c.trace(Trace{Step: Opened})
+	c.trace(lnd.EventEstablished)
 	c.handler.Established(c, privateData)
 }
 
@@ -260,7 +261,7 @@ func teardownOf(act action, in input) teardown {
 // stop begins teardown. Its calls fail if the peer or the device has gone
 // first; the reaper's destroy is what makes memory safe.
 func (c *Conn) stop(how teardown) {
-	c.trace(Trace{Step: Stopping, Failure: c.failure.Load()})
+	c.traceStop()
 	c.leaveHandshake()
 	c.held = how != noDisconnect && c.manager.linkIsDown()
 	awaitsReply := false

@@ -1,68 +1,65 @@
 package conn
 
 import (
-	"net/netip"
+	"cmp"
+	"errors"
 	"time"
 
+	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/rdma"
 )
 
-// Step is what a [Trace] reports.
-type Step uint8
-
-// The steps.
-const (
-	Dialed    Step = iota
-	Received       // the CM event in Event
-	Refused        // we sent the reject in Event
-	Opened         // the connection can send
-	Stopping       // for the cause in Failure
-	Released       // the last reference was dropped
-	Destroyed      // the queue pair and the id are gone
-	Reported       // by the device: the event in Async
-)
-
-// Trace is a step in the life of a connection, or an event of a listener, which has no Remote, or of a device, which has no Conn either.
-type Trace struct {
-	Time          time.Time
-	Conn          uint64 // tells it from the others of this process
-	Local, Remote netip.AddrPort
-	Step          Step
-	Event         rdma.CMEvent
-	Failure       *Failure
-	Async         rdma.AsyncEvent
+func cmEvent(e rdma.CMEvent) lnd.Event {
+	return lnd.Event{Name: e.Type.String(), FromCM: true, Status: e.Status, Reason: e.Reason(), Failure: e.IsFailure()}
 }
 
-func (m *Manager) trace(token uint64, t Trace) {
+func deviceEvent(e rdma.AsyncEvent) lnd.Event {
+	return lnd.Event{Name: e.Type.String(), FromDevice: true, Reason: e.Error(), Failure: e.IsFailure()}
+}
+
+func (m *Manager) observe(e lnd.Event, detail error) {
 	if m.config.Observe != nil {
-		t.Conn = m.traceBase + token
-		if t.Time.IsZero() {
-			t.Time = m.world.Now()
-		}
-		m.config.Observe(t)
+		e.Time = cmp.Or(e.Time, m.world.Now())
+		m.config.Observe(e, detail)
 	}
 }
 
-func (m *Manager) traceDevice(e rdma.AsyncEvent) {
-	if m.config.Observe != nil {
-		m.config.Observe(Trace{Time: m.world.Now(), Step: Reported, Async: e})
-	}
+func (l *listener) observe(cm rdma.CMEvent) {
+	e := cmEvent(cm)
+	e.Conn, e.Local = l.manager.traceBase+l.token, l.addr
+	l.manager.observe(e, cm)
 }
 
-func (c *Conn) trace(t Trace) {
-	t.Local, t.Remote = c.local, c.remote
-	c.manager.trace(c.token, t)
+func (c *Conn) observe(e lnd.Event, detail error) {
+	e.Conn, e.Local, e.Remote = c.manager.traceBase+c.token, c.local, c.remote
+	c.manager.observe(e, detail)
 }
+
+func (c *Conn) trace(step string) { c.observe(lnd.Event{Name: step}, nil) }
 
 // traceDial follows the request for the address, which picks the local port.
 func (c *Conn) traceDial(began time.Time) {
-	if c.manager.config.Observe == nil {
-		return
-	}
-	if c.id != nil {
+	if c.manager.config.Observe != nil && c.id != nil {
 		if route, err := c.id.Binding(); err == nil {
 			c.local = route.Local
 		}
 	}
-	c.trace(Trace{Time: began, Step: Dialed})
+	c.observe(lnd.Event{Name: lnd.EventDial, Time: began}, nil)
+}
+
+func (c *Conn) traceRefusal(privateData []byte) {
+	reject := rdma.CMEvent{Type: rdma.Rejected, Status: rdma.RejectApplication, PrivateData: privateData}
+	e := cmEvent(reject)
+	e.Name, e.FromCM = lnd.EventRefused, false
+	c.observe(e, reject)
+}
+
+func (c *Conn) traceStop() {
+	f := c.failure.Load()
+	cm, _ := errors.AsType[rdma.CMEvent](f.Err)
+	e := lnd.Event{Name: lnd.EventFailure, Failure: true}
+	if errors.Is(f.Err, lnd.ErrClosed) || (f.State == Established && cm.Type == rdma.Disconnected) {
+		e = lnd.Event{Name: lnd.EventClosing}
+	}
+	c.observe(e, f)
 }

@@ -47,7 +47,6 @@ type Window struct {
 	Credits int // messages that this side may still start
 	Owed    int // credits to hand back with the next message
 	Reserve int // buffers free for answers
-	Sends   int // messages posted and not completed
 }
 
 // Send is a message that may go on the wire now.
@@ -62,7 +61,7 @@ type Send[T comparable] struct {
 type Scheduler[T comparable] struct {
 	window              Window
 	highWater, maxSends int
-	noops               int
+	sends, noops        int // posted and not completed
 	keepalive           bool
 
 	// What the peer may do, so that a violation is caught before it costs memory.
@@ -135,7 +134,7 @@ func (s *Scheduler[T]) Next() (send Send[T], ok bool) {
 	w := &s.window
 	noopIsDue := w.Owed >= s.highWater || s.keepalive
 	switch {
-	case w.Sends >= s.maxSends:
+	case s.sends >= s.maxSends:
 		return send, false
 	case s.free.Len() > 0:
 		send, _ = s.free.Pop()
@@ -157,13 +156,13 @@ func (s *Scheduler[T]) Next() (send Send[T], ok bool) {
 	w.Owed = 0
 	s.peerCredits += send.Credits
 	s.keepalive = false
-	w.Sends++
+	s.sends++
 	return send, true
 }
 
 // Completed records that the send of a message from [Scheduler.Next] has completed.
 func (s *Scheduler[T]) Completed(isNoop bool) {
-	s.window.Sends--
+	s.sends--
 	if isNoop {
 		s.noops--
 	}

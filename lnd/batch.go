@@ -15,9 +15,6 @@ type Flusher interface {
 	Flush(*Batch)
 }
 
-// IsOfCaller reports whether b is a program's. A nil batch is not.
-func (b *Batch) IsOfCaller() bool { return b != nil && b.OfCaller }
-
 // Add leaves a write to the batch.
 func (b *Batch) Add(f Flusher) { b.flushers = append(b.flushers, f) }
 

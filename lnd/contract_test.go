@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lnetd/lnetd/internal/driver/settings"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/lnd/o2ib"
@@ -89,11 +90,11 @@ func start(t *testing.T, network *testnet.Network, i int, o options) *host {
 	h := &host{self: lnd.Process{NID: network.NID(i), PID: lnd.DefaultPID}, arrivals: make(chan int, 1<<16), onReport: o.onReport}
 	var err error
 	if network.Net.Type == nid.TCP {
-		h.Driver, err = tcp.New(h, tcp.Config{NID: h.self.NID, Port: network.Port, ConnsPerPeer: o.connsPerPeer})
+		h.Driver, err = tcp.New(h, tcp.Config{Common: settings.Common{NID: h.self.NID, Port: network.Port, ConnsPerPeer: o.connsPerPeer}})
 	} else {
 		fabric, openErr := network.Open()
 		must(t, openErr)
-		h.Driver, err = o2ib.New(fabric, h, o2ib.Config{NID: h.self.NID, ConnsPerPeer: o.connsPerPeer})
+		h.Driver, err = o2ib.New(fabric, h, o2ib.Config{Common: settings.Common{NID: h.self.NID, ConnsPerPeer: o.connsPerPeer}})
 	}
 	must(t, err)
 	t.Cleanup(func() { must(t, h.Close()) })
@@ -205,7 +206,7 @@ func TestAConnectionIsNotReportedBeforeTheLossThatPrecededIt(t *testing.T) {
 		want := []bool{true}
 		a.put(t, new(lnd.Message), b, 0)
 		awaitConnections(t, a, b, 2)
-		a.SetConnsPerPeer(1)
+		a.Tune(1, time.Minute)
 		for range rounds {
 			a.Reset(b.self, errors.New("the test resets it"))
 			<-inDisconnected

@@ -24,10 +24,8 @@ type Driver interface {
 	Reset(peer Process, cause error)
 	// Resume has the driver look again at the [Message.Parked] messages from a peer.
 	Resume(from Process)
-	// SetConnsPerPeer changes how many connections a peer gets when it is next dialed.
-	SetConnsPerPeer(count int)
-	// SetTimeout changes how long a transfer may make no progress.
-	SetTimeout(time.Duration)
+	// Tune changes how many connections a peer gets when it is next dialed, and how long a transfer may make no progress.
+	Tune(connsPerPeer int, timeout time.Duration)
 	// Connections describes the open connections and attempts.
 	Connections() []Connection
 	// Close fails all messages and returns when the driver has stopped.
@@ -56,7 +54,7 @@ type Host interface {
 // Receiver takes what arrives on one connection. Like a [Host]'s, its methods never block, and may call [Driver.Send].
 type Receiver interface {
 	// Receive offers an incoming message. If it returns one, the driver stores the first len(Data) bytes of the payload there.
-	// With nil the payload has been copied already, or is not wanted. An error is a [*ProtocolError], and ends the connection.
+	// With nil the payload has been copied already, or is not wanted. An error comes from [Violation.Because], and ends the connection.
 	Receive(*Arrival) (*Message, error)
 }
 

@@ -1,5 +1,7 @@
 package lnd
 
+import "errors"
+
 // Violation is a way in which a peer can break the protocol.
 type Violation string
 
@@ -11,21 +13,26 @@ const (
 	BadAnswer    Violation = "bad_answer"   // an unknown cookie, or a length outside the buffer
 )
 
-// ProtocolError is the cause of a connection that ended because the peer broke the rules. It matches [ErrProtocol].
-type ProtocolError struct {
-	Violation Violation
-	Err       error
+type protocolError struct {
+	violation Violation
+	cause     error
 }
 
-// Because returns a [*ProtocolError] for err, or nil if that is nil.
-func (v Violation) Because(err error) error {
-	if err == nil {
+func (e *protocolError) Error() string   { return ErrProtocol.Error() + ": " + e.cause.Error() }
+func (e *protocolError) Unwrap() []error { return []error{ErrProtocol, e.cause} }
+
+// Because returns the error with which such a violation ends a connection, or nil if cause is nil. It matches [ErrProtocol].
+func (v Violation) Because(cause error) error {
+	if cause == nil {
 		return nil
 	}
-	return &ProtocolError{v, err}
+	return &protocolError{v, cause}
 }
 
-func (e *ProtocolError) Error() string { return ErrProtocol.Error() + ": " + e.Err.Error() }
-
-// Unwrap returns [ErrProtocol] and the cause.
-func (e *ProtocolError) Unwrap() []error { return []error{ErrProtocol, e.Err} }
+// ViolationOf returns the violation behind an error, or "".
+func ViolationOf(err error) Violation {
+	if e, ok := errors.AsType[*protocolError](err); ok {
+		return e.violation
+	}
+	return ""
+}

@@ -53,9 +53,9 @@ func TestLayoutsMatchTheInstalledHeaders(t *testing.T) {
 	for theirs, ours := range map[string]uintptr{
 		"IBV_WR_RDMA_WRITE": uintptr(OpWrite), "IBV_WR_SEND": uintptr(OpSend), "IBV_WR_BIND_MW": uintptr(OpBind), "IBV_WR_LOCAL_INV": uintptr(OpInvalidate),
 		"IBV_ACCESS_LOCAL_WRITE": uintptr(LocalWrite), "IBV_ACCESS_REMOTE_WRITE": uintptr(RemoteWrite), "IBV_ACCESS_MW_BIND": uintptr(WindowBind),
-		"IBV_WC_WR_FLUSH_ERR": uintptr(StatusFlushed), "IBV_WC_RNR_RETRY_EXC_ERR": uintptr(StatusNotReady), "IBV_EVENT_COMM_EST": eventCommEst,
-		"IBV_EVENT_CQ_ERR": uintptr(CQOverrun), "IBV_EVENT_QP_ACCESS_ERR": uintptr(QPAccessError), "IBV_EVENT_DEVICE_FATAL": uintptr(DeviceFatal),
-		"IBV_EVENT_SRQ_ERR": uintptr(SRQError), "IBV_EVENT_QP_LAST_WQE_REACHED": uintptr(LastReceive), "RDMA_OPTION_ID_TOS": optionTOS,
+		"IBV_WC_WR_FLUSH_ERR": uintptr(StatusFlushed), "IBV_EVENT_COMM_EST": eventCommEst,
+		"IBV_EVENT_CQ_ERR": uintptr(cqOverrun), "IBV_EVENT_QP_ACCESS_ERR": uintptr(qpAccessError), "IBV_EVENT_DEVICE_FATAL": uintptr(DeviceFatal),
+		"IBV_EVENT_SRQ_ERR": uintptr(srqError), "IBV_EVENT_QP_LAST_WQE_REACHED": uintptr(LastReceive), "RDMA_OPTION_ID_TOS": optionTOS,
 		"IBV_QPS_RTS": uintptr(qpReadyToSend), "RDMA_USER_CM_CMD_NOTIFY": uintptr(cmdNotify), "RDMA_USER_CM_CMD_GET_EVENT": uintptr(cmdGetEvent),
 		"sizeof(struct ib_uverbs_qp_attr)":                        unsafe.Sizeof(qpAttributes{}),
 		"sizeof(struct rdma_ucm_create_id)":                       unsafe.Sizeof(createIDCommand{}),

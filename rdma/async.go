@@ -5,14 +5,12 @@ import "fmt"
 // AsyncType is the kind of an [AsyncEvent].
 type AsyncType uint32
 
-// The asynchronous events that callers act on, with the values that verbs gives them.
+// The asynchronous events that mean something here, with the values that verbs gives them.
 const (
-	CQOverrun      AsyncType = 0
-	QPFatal        AsyncType = 1
-	QPRequestError AsyncType = 2
-	QPAccessError  AsyncType = 3
-	DeviceFatal    AsyncType = 8
-	SRQError       AsyncType = 14
+	cqOverrun     AsyncType = 0
+	qpAccessError AsyncType = 3 // the last of a queue pair's three failures
+	DeviceFatal   AsyncType = 8
+	srqError      AsyncType = 14
 	// LastReceive says that a stopped queue pair will take no more buffers from its shared receive queue.
 	LastReceive AsyncType = 16
 )
@@ -57,7 +55,7 @@ type AsyncEvent struct {
 
 // IsFailure reports whether the event says that its object no longer works.
 func (e AsyncEvent) IsFailure() bool {
-	return e.Type <= QPAccessError || e.Type == DeviceFatal || e.Type == SRQError
+	return e.Type <= qpAccessError || e.Type == DeviceFatal || e.Type == srqError
 }
 
 func (e AsyncEvent) Error() string {

@@ -85,7 +85,7 @@ func (id *kernelID) Binding() (Binding, error) {
 	}
 	route := Binding{Local: out.src.addrPort(), Remote: out.dst.addrPort(), Port: out.port}
 	if out.port != 0 {
-		route.Device = DeviceKey{Present: true, Index: out.deviceIndex, GUID: out.guid}
+		route.Device = DeviceKey{isFromCM: true, index: out.deviceIndex, guid: out.guid}
 	}
 	return route, nil
 }

@@ -19,13 +19,8 @@ func IsUnsupported(err error) bool {
 // Status is the status of a [Completion]. One that is not 0 is an error.
 type Status uint32
 
-// The statuses that callers act on.
-const (
-	StatusFlushed       Status = 5
-	StatusRemoteAccess  Status = 10
-	StatusRetryExceeded Status = 12
-	StatusNotReady      Status = 13
-)
+// StatusFlushed is that of a work request whose queue pair has stopped.
+const StatusFlushed Status = 5
 
 func (s Status) Error() string {
 	texts := [...]string{

@@ -26,8 +26,7 @@ const (
 	Established
 	Disconnected
 	DeviceRemoval
-	AddrChange   EventType = 14
-	TimewaitExit EventType = 15
+	AddrChange EventType = 14
 )
 
 func (t EventType) String() string {
@@ -42,21 +41,13 @@ func (t EventType) String() string {
 	return names[t]
 }
 
-// CMEvent is a CM event.
+// CMEvent is a CM event. It is also the error of a connection or an attempt that it ends.
 type CMEvent struct {
 	Token       uint64 // of the id, or of the listener for a ConnectRequest
 	Type        EventType
-	Status      int
+	Status      int // a negative errno, a reject's reason, or 0
 	PrivateData []byte
 	Request     ID // the new id of a ConnectRequest, which the reader must destroy
-}
-
-// Err returns the event as the cause of a failure: a [*RejectError] or an [*EventError].
-func (e CMEvent) Err() error {
-	if e.Type == Rejected {
-		return &RejectError{Reason: e.Status, PrivateData: e.PrivateData}
-	}
-	return &EventError{Type: e.Type, Status: e.Status}
 }
 
 // IsFailure reports whether the event says that something went wrong. A disconnect does not.
@@ -78,14 +69,10 @@ func (e CMEvent) Reason() string {
 	return ""
 }
 
-// EventError is a CM event that ended a connection or an attempt.
-type EventError struct {
-	Type   EventType
-	Status int // a negative errno, or 0
-}
-
-func (e *EventError) Error() string {
+func (e CMEvent) Error() string {
 	switch {
+	case e.Type == Rejected:
+		return e.Unwrap().Error()
 	case e.Status < 0:
 		return fmt.Sprintf("%v (%v)", e.Type, e.Unwrap())
 	case e.Status > 0:
@@ -94,18 +81,20 @@ func (e *EventError) Error() string {
 	return e.Type.String()
 }
 
-// Unwrap returns the status as an errno, if it is one.
-func (e *EventError) Unwrap() error {
-	if e.Status >= 0 {
-		return nil
+// Unwrap returns a [*RejectError], an errno, or nil.
+func (e CMEvent) Unwrap() error {
+	switch {
+	case e.Type == Rejected:
+		return &RejectError{Reason: e.Status, PrivateData: e.PrivateData}
+	case e.Status < 0:
+		return syscall.Errno(-e.Status)
 	}
-	return syscall.Errno(-e.Status)
+	return nil
 }
 
-// The InfiniBand reject reasons that callers act on.
+// The InfiniBand reject reasons that mean something here.
 const (
-	RejectTimeout     = 4
-	RejectNoListener  = 8
+	rejectNoListener  = 8
 	RejectStale       = 10
 	RejectApplication = 28
 )
@@ -132,7 +121,7 @@ func (e *RejectError) NoListener() bool {
 	if e.Reason < 0 { // iWARP
 		return len(e.PrivateData) == 0
 	}
-	return e.Reason == RejectNoListener
+	return e.Reason == rejectNoListener
 }
 
 // Text returns the reason in words.

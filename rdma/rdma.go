@@ -67,10 +67,12 @@ func DefaultPath() Path { return Path{Retries: 5, NotReadyRetries: 6} }
 
 // DeviceKey names a device. The zero value names none.
 type DeviceKey struct {
-	Present bool
-	Index   uint32
-	GUID    uint64
-	Name    string // if set, it decides alone
+	Name string // if set, it decides alone
+
+	// The CM knows a device only by these.
+	isFromCM bool
+	index    uint32
+	guid     uint64
 }
 
 // Binding is what an id is bound to.
@@ -92,9 +94,8 @@ type Device interface {
 	// NewWindow makes a type 2 memory window, if [DeviceInfo.Windows].
 	NewWindow() (Window, error)
 	FreeWindow(Window) error
-	NewCQ(entries int) (CQ, error)
-	// NewCQOnVector is NewCQ with an interrupt of its own: a completion vector, from 0, modulo the number that the device has.
-	NewCQOnVector(entries, vector int) (CQ, error)
+	// NewCQ makes a completion queue. Its interrupt is a completion vector, from 0, modulo the number that the device has.
+	NewCQ(entries, vector int) (CQ, error)
 	NewSRQ(entries int) (SRQ, error)
 	NewQP(QPConfig) (QP, error)
 	// WatchEvents calls handle for each asynchronous event, and returns nil once the device is closed.
@@ -105,20 +106,11 @@ type Device interface {
 
 // DeviceInfo holds what was probed when a device was opened.
 type DeviceInfo struct {
+	quirks.Kind
 	Name         string
 	Windows      bool // has type 2 memory windows
-	SoftRoCE     bool
 	MaxCQEntries int
 	MaxQPEntries int
-	Driver       string // the kernel's, such as mlx5_core. A software device has none
-	IWARP        bool
-
-	MellanoxOFED bool // the kernel's RDMA stack is that of MLNX_OFED or DOCA
-}
-
-// Quirks returns what the device needs.
-func (i DeviceInfo) Quirks() quirks.Quirks {
-	return quirks.Of(quirks.Kind{Driver: i.Driver, SoftRoCE: i.SoftRoCE, IWARP: i.IWARP, MellanoxOFED: i.MellanoxOFED})
 }
 
 // Access is a set of rights to registered memory. Local reads are always allowed; remote reads never.

@@ -33,7 +33,7 @@ func TestRejects(t *testing.T) {
 			t.Errorf("%v: application %v, no listener %v; want %q, %v, %v", e, e.ByApplication(), e.NoListener(), c.text, c.application, c.noListener)
 		}
 	}
-	if err := (rdma.CMEvent{Type: rdma.AddrError, Status: -110}).Err(); !errors.Is(err, syscall.ETIMEDOUT) {
+	if err := (rdma.CMEvent{Type: rdma.AddrError, Status: -110}); !errors.Is(err, syscall.ETIMEDOUT) {
 		t.Errorf("the error is %v, want it to match ETIMEDOUT", err)
 	}
 }

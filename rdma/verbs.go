@@ -93,14 +93,14 @@ type verbsDevice struct {
 func openDevice(key DeviceKey) (Device, error) {
 	var name [64]byte
 	copy(name[:len(name)-1], key.Name)
-	context := C.v_open(C.int(key.Index), C.uint64_t(key.GUID), (*C.char)(unsafe.Pointer(&name[0])), C.size_t(len(name)))
+	context := C.v_open(C.int(key.index), C.uint64_t(key.guid), (*C.char)(unsafe.Pointer(&name[0])), C.size_t(len(name)))
 	if context.err == C.ENOTUNIQ {
 		return nil, fmt.Errorf("%w: several devices have this one's GUID, and the kernel or rdma-core is too old to tell them apart; give each its own GUID", ErrUnavailable)
 	}
 	if err := check("open the verbs device", context.err); err != nil {
 		return nil, fmt.Errorf("%w: %w; install its provider (Debian: ibverbs-providers) and allow access to /dev/infiniband", ErrUnavailable, err)
 	}
-	d := &verbsDevice{context: context.h, info: DeviceInfo{Name: unix.ByteSliceToString(name[:]), IWARP: context.b != 0}}
+	d := &verbsDevice{context: context.h, info: DeviceInfo{Name: unix.ByteSliceToString(name[:]), Kind: quirks.Kind{IWARP: context.b != 0}}}
 	if err := d.init(int(context.a)); err != nil {
 		return nil, errors.Join(err, check("close device", C.v_close(context.h)))
 	}
@@ -155,10 +155,10 @@ func (d *verbsDevice) takeAsyncEvent(handle func(AsyncEvent)) (found bool, err e
 	}
 	defer C.v_ack_async(taken)
 	e := AsyncEvent{Type: AsyncType(taken._type), QP: uint32(taken.qp)}
-	if e.Type == CQOverrun {
+	if e.Type == cqOverrun {
 		e.CQ = d.async.queue(uintptr(taken.element))
 	}
-	if e.Type == SRQError {
+	if e.Type == srqError {
 		e.SRQ = verbsSRQ{taken.element, d.destroyer}
 	}
 	handle(e)
@@ -200,9 +200,7 @@ type verbsCQ struct {
 	device      *verbsDevice
 }
 
-func (d *verbsDevice) NewCQ(entries int) (CQ, error) { return d.NewCQOnVector(entries, 0) }
-
-func (d *verbsDevice) NewCQOnVector(entries, vector int) (CQ, error) {
+func (d *verbsDevice) NewCQ(entries, vector int) (CQ, error) {
 	vectors := max(int(C.v_vectors(d.context)), 1)
 	channel := C.v_new_channel(d.context)
 	if err := check("create completion channel", channel.err); err != nil {

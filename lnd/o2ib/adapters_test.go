@@ -16,7 +16,6 @@ import (
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/lnd/o2ib"
-	"github.com/lnetd/lnetd/rdma"
 )
 
 // site is a server, at address 0, and two clients, on devices of one family.
@@ -178,7 +177,7 @@ func TestAFailedRequestGivesTheVendorsCode(t *testing.T) {
 		time.Sleep(time.Second) // or the server's last send could be the one that fails
 		s.Sim.SetFaults(rdmasim.Faults{FailRequest: 1})
 		err := s.clients[0].Put(s.t.Context(), lnet.Target{NID: s.NID(0), Portal: 1}, nil, lnet.PutOptions{Ack: true})
-		if want := fmt.Sprintf("vendor code %#x", rdmasim.VendorCode); !errors.Is(err, rdma.StatusNotReady) || !strings.Contains(err.Error(), want) {
+		if want := fmt.Sprintf("vendor code %#x", rdmasim.VendorCode); !errors.Is(err, rdmasim.StatusNotReady) || !strings.Contains(err.Error(), want) {
 			s.t.Errorf("a PUT gave %v, want its status and %q", err, want)
 		}
 	})

@@ -100,9 +100,7 @@ func (c *connection) joinShard(link *conn.Conn) error {
 	return c.shard.buffers.prime()
 }
 
-var _ conn.Builder = (*connection)(nil)
-
-// Build implements [conn.Builder].
+// Build implements [conn.Handler].
 func (c *connection) Build(link *conn.Conn) error { return c.makeRoom(c.makeQueues(link)) }
 
 func (c *connection) makeQueues(link *conn.Conn) error {

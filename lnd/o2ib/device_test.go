@@ -17,7 +17,7 @@ type vectorDevice struct {
 
 type idleCQ struct{ wake chan struct{} }
 
-func (d *vectorDevice) NewCQOnVector(_, vector int) (rdma.CQ, error) {
+func (d *vectorDevice) NewCQ(_, vector int) (rdma.CQ, error) {
 	d.vectors = append(d.vectors, vector)
 	return idleCQ{make(chan struct{}, 1)}, nil
 }

@@ -121,7 +121,7 @@ func (p *peer) dialLocked(ticket *dialing.Ticket) {
 	c := &connection{driver: d, peer: p, ticket: ticket, self: p.selfLocked(), limits: p.limits, remote: wire.IBEnd{NID: p.nid}}
 	// Dial fails only once the manager is closed. Close first sets d.closed, and then takes each peer's mutex.
 	d.undestroyed.Add(1)
-	c.link, _ = d.endpoint.manager.Dial(conn.Dial{Local: d.config.NID.Addr(), Remote: d.config.address(p.nid), Privileged: true, Path: d.config.path()}, c)
+	c.link, _ = d.endpoint.manager.Dial(d.config.NID.Addr(), d.config.address(p.nid), d.config.path(), c)
 	p.attempts = append(p.attempts, c)
 	p.due--
 }

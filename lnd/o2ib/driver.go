@@ -19,6 +19,7 @@ import (
 	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/driver/dialing"
 	"github.com/lnetd/lnetd/internal/driver/pinned"
+	"github.com/lnetd/lnetd/internal/driver/settings"
 	"github.com/lnetd/lnetd/internal/driver/table"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
@@ -34,34 +35,21 @@ const (
 
 // Config holds a driver's settings. Zero values take Lustre's defaults.
 type Config struct {
-	NID   nid.NID
-	Port  uint16
+	settings.Common
 	Depth int // peer_credits, kept within 8 and 255
 	// HighWater is peercredits_hiw, kept within half the agreed depth and one less than it.
 	HighWater int
 	// ConcurrentSends is concurrent_sends, kept within half the agreed depth and all of it.
 	ConcurrentSends int
-	ConnsPerPeer    int
 	Keys            KeyMode
 	// SharedReceives has each shard's connections share one receive queue, for nodes with thousands of peers.
 	SharedReceives bool
-	// TOS is the traffic class of what the driver dials. On iWARP it is also that of what it accepts.
-	TOS lnd.Setting
 	// Retries and NotReadyRetries are retry_count and rnr_retry_count, kept within 7: see [rdma.Path].
 	Retries, NotReadyRetries lnd.Setting
-	// ListenOptional lets a process that may not bind Port go on without a listener.
-	ListenOptional bool
 	// LinkDown is [conn.Config.LinkDown].
 	LinkDown func() bool
 	// Regions is the zero-copy memory. Other memory is registered for each transfer.
 	Regions *pinned.Regions
-	// Timeout is how long the host lets a transfer take; the default is 50 s.
-	// A transfer in a router's buffer waits up to three quarters of that for memory to pin.
-	Timeout time.Duration
-	// BusyPoll has the driver poll for a moment before it sleeps, if the process has a core to spare.
-	BusyPoll bool
-	Logger   *zap.Logger
-	Observe  lnd.Observer
 }
 
 // driver is an [lnd.Driver] for one interface.
@@ -94,22 +82,20 @@ type driver struct {
 }
 
 func (c Config) withDefaults() Config {
-	c.Port = cmp.Or(c.Port, DefaultPort)
+	c.SetDefaults(DefaultPort)
 	c.Depth = min(max(c.Depth, minDepth), maxDepth)
 	c.ConcurrentSends = cmp.Or(c.ConcurrentSends, c.Depth)
-	c.Timeout = cmp.Or(c.Timeout, 50*time.Second)
 	c.Regions = cmp.Or(c.Regions, new(pinned.Regions))
-	c.Logger = cmp.Or(c.Logger, zap.NewNop())
 	return c
 }
 
-func (c Config) path() *rdma.Path {
+func (c Config) path() rdma.Path {
 	const mostRetries = 7
 	path := rdma.DefaultPath()
 	path.TOS, path.HasTOS = c.TOS.Value, c.TOS.IsSet
 	path.Retries = min(c.Retries.Or(path.Retries), mostRetries)
 	path.NotReadyRetries = min(c.NotReadyRetries.Or(path.NotReadyRetries), mostRetries)
-	return &path
+	return path
 }
 
 // New starts a driver. It takes over fabric, and closes it on an error too.
@@ -126,8 +112,7 @@ func newDriver(w sched.World, host lnd.Host, config Config) *driver {
 		devices: map[*conn.Device]*device{},
 	}
 	d.incarnation.Store(newIncarnation(w))
-	d.SetConnsPerPeer(config.ConnsPerPeer)
-	d.SetTimeout(config.Timeout)
+	d.Tune(config.ConnsPerPeer, config.Timeout)
 	return d
 }
 
@@ -139,8 +124,11 @@ func (d *driver) start() (lnd.Driver, error) {
 	return d, nil
 }
 
-// SetTimeout implements [lnd.Driver]. It replaces [Config.Timeout].
-func (d *driver) SetTimeout(timeout time.Duration) { d.timeout.Store(int64(timeout)) }
+// Tune implements [lnd.Driver]. A transfer in a router's buffer waits up to three quarters of the timeout for memory to pin.
+func (d *driver) Tune(connsPerPeer int, timeout time.Duration) {
+	d.connsPerPeer.Store(int64(max(connsPerPeer, 1)))
+	d.timeout.Store(int64(timeout))
+}
 
 func (d *driver) report(err error) {
 	if err != nil {
@@ -216,9 +204,6 @@ func (d *driver) Reset(to lnd.Process, cause error) {
 		c.link.Fail(cause)
 	}
 }
-
-// SetConnsPerPeer implements [lnd.Driver].
-func (d *driver) SetConnsPerPeer(count int) { d.connsPerPeer.Store(int64(max(count, 1))) }
 
 // Connections implements [lnd.Driver].
 func (d *driver) Connections() (list []lnd.Connection) {

@@ -34,10 +34,12 @@ type endpoint struct {
 }
 
 func newEndpoint(fabric rdma.Fabric, first *driver) *endpoint {
-	e, config := &endpoint{drivers: []*driver{first}}, &first.config
-	e.manager = conn.NewManager(fabric, conn.Config{
-		Path: config.path(), OnError: first.report, OnOutage: e.takeDown, LinkDown: config.LinkDown, Observe: config.observer(),
-	})
+	e := &endpoint{drivers: []*driver{first}}
+	config := conn.Config{OnError: first.report, OnOutage: e.takeDown, LinkDown: first.config.LinkDown}
+	if first.config.Observe != nil {
+		config.Observe = first.config.observe
+	}
+	e.manager = conn.NewManager(fabric, config)
 	return e
 }
 
@@ -72,7 +74,7 @@ func (e *endpoint) listen(config *Config) error {
 		}
 		return errListenerStarting
 	}
-	err := e.manager.Listen(config.address(config.NID), e)
+	err := e.manager.Listen(config.address(config.NID), config.path(), e)
 	if err == nil {
 		e.listener.CompareAndSwap(listenerStarting, listenerOn) // unless it has stopped already
 		return nil
@@ -131,7 +133,7 @@ func (d *driver) closeAlone() (err error) {
 		all := slices.Concat(p.connections(), p.attempts)
 		p.mu.Unlock()
 		for _, c := range all {
-			c.link.Fail(conn.ErrClosed)
+			c.link.Fail(lnd.ErrClosed)
 		}
 	})
 	sched.Block(d.world, d.undestroyed.Wait)

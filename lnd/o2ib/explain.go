@@ -35,12 +35,12 @@ func (d *driver) explainListen(err error) error {
 // explain names the stage of a failure and what to try.
 func explain(peer nid.NID, port uint16, f *conn.Failure) *lnd.ConnError {
 	e := &lnd.ConnError{Peer: peer, Err: f.Err}
-	event, isEvent := errors.AsType[*rdma.EventError](f.Err)
+	event, isEvent := errors.AsType[rdma.CMEvent](f.Err)
 	rejected, isReject := errors.AsType[*rdma.RejectError](f.Err)
 	_, badAnswer := errors.AsType[handshakeError](f.Err)
 	_, unpinned := errors.AsType[*rdma.LockedMemoryError](f.Err)
 	switch {
-	case errors.Is(f.Err, conn.ErrClosed):
+	case errors.Is(f.Err, lnd.ErrClosed):
 		e.Stage, e.Err = lnd.StageLocal, lnd.ErrClosed
 	case unpinned && f.State < conn.Established:
 		e.Stage, e.Fault = lnd.StageLocal, lnd.FaultLockedMemory

@@ -24,7 +24,7 @@ func rejection(reason wire.RejectReason, depth uint16) []byte {
 
 func (b *bed) listen(rejects ...[]byte) {
 	b.rejects = rejects
-	must(b.t, b.manager.Listen(netip.AddrPortFrom(b.Addr(0), o2ib.DefaultPort), b))
+	must(b.t, b.manager.Listen(netip.AddrPortFrom(b.Addr(0), o2ib.DefaultPort), rdma.DefaultPath(), b))
 }
 
 // put starts count PUTs to the scripted kernel, and returns their results.

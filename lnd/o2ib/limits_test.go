@@ -10,6 +10,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/driver/dialing"
+	"github.com/lnetd/lnetd/internal/driver/settings"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
@@ -48,7 +49,7 @@ func TestDeadPeersHoldUpNoHealthyDial(t *testing.T) {
 			fabric, err := network.Open()
 			must(t, err)
 			host := lossHost{lost: make(chan nid.NID, 2*dead)}
-			driver, err := o2ib.New(fabric, host, o2ib.Config{NID: network.NID(0), ConnsPerPeer: conns, SharedReceives: true})
+			driver, err := o2ib.New(fabric, host, o2ib.Config{Common: settings.Common{NID: network.NID(0), ConnsPerPeer: conns}, SharedReceives: true})
 			must(t, err)
 			defer func() { must(t, driver.Close()) }()
 			send := func(to nid.NID, result owner) *lnd.Message {

@@ -68,13 +68,17 @@ func (p *peer) Prepare(c *conn.Conn) (_ []byte, err error) {
 	p.sink = p.memory[(peerBuffers+1)*wire.IBMessageSize:][:300*200]
 	device := c.Device()
 	p.mr, _ = device.Register(p.memory, rdma.LocalWrite|rdma.RemoteWrite)
-	p.cq, _ = device.NewCQ(1024)
+	p.cq, _ = device.NewCQ(1024, 0)
 	device.OnClose(func() error { return errors.Join(p.cq.Destroy(), device.Deregister(p.mr)) })
+	return p.hello.Bytes(), nil
+}
+
+func (p *peer) Build(c *conn.Conn) (err error) {
 	p.qp, err = c.NewQP(rdma.QPConfig{CQ: p.cq, Sends: 256, Receives: peerBuffers})
 	for i := 0; i < peerBuffers && err == nil; i++ {
 		err = p.qp.PostRecv([]rdma.RecvWR{{ID: uint64(i), Addr: rdma.Addr(p.buffer(i)), Length: wire.IBMessageSize, LKey: p.mr.LKey}})
 	}
-	return p.hello.Bytes(), err
+	return err
 }
 
 func (p *peer) buffer(i int) []byte { return p.memory[i*wire.IBMessageSize:][:wire.IBMessageSize] }
@@ -97,7 +101,7 @@ func (b *bed) dial(changes ...func(*wire.IBMessage)) *peer {
 	for _, change := range changes {
 		change(&p.hello)
 	}
-	_, err := b.manager.Dial(conn.Dial{Local: b.Addr(0), Remote: netip.AddrPortFrom(b.Addr(1), o2ib.DefaultPort)}, p)
+	_, err := b.manager.Dial(b.Addr(0), netip.AddrPortFrom(b.Addr(1), o2ib.DefaultPort), rdma.DefaultPath(), p)
 	must(b.t, err)
 	synctest.Wait()
 	return p

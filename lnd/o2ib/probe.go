@@ -68,7 +68,7 @@ func (p *Prober) Handshake(ctx context.Context, config Config, to nid.NID) (seen
 	}
 	failure := first.failure.Load()
 	seen.LocalPort = first.link.Local().Port()
-	if reject, ok := rejectOf(failure); ok && reject.Reason == wire.RejectStale {
+	if reject, ok := rejectOf(failure.Err); ok && reject.Reason == wire.RejectStale {
 		seen.Depth = int(reject.Limits.Depth)
 		return seen, nil
 	}
@@ -86,9 +86,9 @@ func (p *Prober) Handshake(ctx context.Context, config Config, to nid.NID) (seen
 	return seen, e
 }
 
-func (p *Prober) start(ctx context.Context, request wire.IBMessage, remote netip.AddrPort, path *rdma.Path) (_ *probe, err error) {
+func (p *Prober) start(ctx context.Context, request wire.IBMessage, remote netip.AddrPort, path rdma.Path) (_ *probe, err error) {
 	attempt := &probe{prober: p, request: request, wake: make(chan struct{}, 1)}
-	if attempt.link, err = p.manager.Dial(conn.Dial{Local: request.Src.NID.Addr(), Remote: remote, Privileged: true, Path: path}, attempt); err != nil {
+	if attempt.link, err = p.manager.Dial(request.Src.NID.Addr(), remote, path, attempt); err != nil {
 		return nil, err
 	}
 	context.AfterFunc(ctx, func() { attempt.link.Fail(conn.ErrTimeout) })
@@ -101,7 +101,7 @@ func (p *Prober) queueOn(device *conn.Device) (rdma.CQ, error) {
 	if cq := p.queues[device]; cq != nil {
 		return cq, nil
 	}
-	cq, err := device.NewCQ(2)
+	cq, err := device.NewCQ(2, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -120,6 +120,7 @@ type probe struct {
 	prober  *Prober
 	request wire.IBMessage
 	link    *conn.Conn
+	cq      rdma.CQ
 	failure atomic.Pointer[conn.Failure] // set when the request has ended
 	wake    chan struct{}
 }
@@ -136,16 +137,18 @@ func (p *probe) wasRejected() bool {
 	if p == nil || p.failure.Load() == nil {
 		return false
 	}
-	_, rejected := errors.AsType[*rdma.RejectError](p.failure.Load())
+	_, rejected := errors.AsType[*rdma.RejectError](p.failure.Load().Err)
 	return rejected
 }
 
-func (p *probe) Prepare(link *conn.Conn) ([]byte, error) {
-	cq, err := p.prober.queueOn(link.Device())
-	if err == nil {
-		_, err = link.NewQP(rdma.QPConfig{CQ: cq, Sends: 1, Receives: 1})
-	}
+func (p *probe) Prepare(link *conn.Conn) (_ []byte, err error) {
+	p.cq, err = p.prober.queueOn(link.Device())
 	return p.request.Bytes(), err
+}
+
+func (p *probe) Build(link *conn.Conn) error {
+	_, err := link.NewQP(rdma.QPConfig{CQ: p.cq, Sends: 1, Receives: 1})
+	return err
 }
 
 func (p *probe) Established(link *conn.Conn, _ []byte) {

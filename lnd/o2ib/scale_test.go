@@ -33,7 +33,7 @@ func dialOnce(network *testnet.Network, i int) (accepted bool, hangUp func()) {
 	_ = id.ResolveRoute(time.Second)
 	_, _ = fabric.NextEvent()
 	device := result(fabric.OpenDevice(result(id.Binding()).Device))
-	cq := result(device.NewCQ(64))
+	cq := result(device.NewCQ(64, 0))
 	qp := result(device.NewQP(rdma.QPConfig{CQ: cq, Sends: 8, Receives: 18}))
 	request := wire.IBMessage{
 		Version: wire.IBVersion, Type: wire.ConnReq, Limits: wire.IBLimits{Depth: 8, Fragments: wire.IBMaxFragments, MessageSize: wire.IBMessageSize},

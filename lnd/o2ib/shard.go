@@ -79,7 +79,7 @@ type shard struct {
 }
 
 func newShard(dev *device, partition int, size shardSize) (*shard, error) {
-	cq, err := dev.NewCQOnVector(size.entries, partition)
+	cq, err := dev.NewCQ(size.entries, partition)
 	if err != nil {
 		return nil, err
 	}

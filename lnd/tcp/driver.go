@@ -11,15 +11,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/lnetd/lnetd/internal/base/lock"
 	"github.com/lnetd/lnetd/internal/base/recall"
 	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/driver/dialing"
+	"github.com/lnetd/lnetd/internal/driver/settings"
 	"github.com/lnetd/lnetd/internal/driver/table"
 	"github.com/lnetd/lnetd/lnd"
-	"github.com/lnetd/lnetd/nid"
 )
 
 // DefaultPort is the port that Lustre listens on and dials.
@@ -27,24 +25,12 @@ const DefaultPort = 988
 
 // Config holds a driver's settings. Zero values take Lustre's defaults.
 type Config struct {
-	NID          nid.NID
-	PID          uint32
-	Port         uint16
-	BulkPort     uint16 // where bulk connections are dialed, and also listened for: Port
-	Accept       AcceptPolicy
-	ConnsPerPeer int // bulk connections in each direction
-	// TOS is the type of service of all that the driver sends.
-	TOS lnd.Setting
+	settings.Common
+	PID      uint32
+	BulkPort uint16 // where bulk connections are dialed, and also listened for: Port
+	Accept   AcceptPolicy
 	// AlsoDefaultPort listens at [DefaultPort] too, if it can.
 	AlsoDefaultPort bool
-	// ListenOptional lets a process that may not bind Port go on without a listener.
-	ListenOptional bool
-	// Timeout ends a connection whose data makes no progress. The default is 50 s.
-	Timeout time.Duration
-	// BusyPoll has the driver poll for a moment before it sleeps, if the process has a core to spare.
-	BusyPoll bool
-	Logger   *zap.Logger
-	Observe  lnd.Observer
 }
 
 // driver is an [lnd.Driver] for one interface.
@@ -89,11 +75,9 @@ func start(host lnd.Host, config Config, limit func() descriptors, trimDelay tim
 }
 
 func (c Config) withDefaults() Config {
+	c.SetDefaults(DefaultPort)
 	c.PID = cmp.Or(c.PID, lnd.DefaultPID)
-	c.Port = cmp.Or(c.Port, DefaultPort)
 	c.BulkPort = cmp.Or(c.BulkPort, c.Port)
-	c.Timeout = cmp.Or(c.Timeout, 50*time.Second)
-	c.Logger = cmp.Or(c.Logger, zap.NewNop())
 	return c
 }
 
@@ -103,14 +87,16 @@ func newDriver(host lnd.Host, config Config, limit func() descriptors, trimDelay
 		dials:       dialing.NewGate(sched.Real{}, limit().freshDials(), limit().slowDials()),
 		incarnation: rand.Uint64() | 1, privileged: mayBindPrivileged(config.NID.Addr()),
 	}
-	d.SetConnsPerPeer(config.ConnsPerPeer)
-	d.SetTimeout(config.Timeout)
+	d.Tune(config.ConnsPerPeer, config.Timeout)
 	d.ctx, d.cancel = context.WithCancel(context.Background())
 	return d
 }
 
-// SetTimeout implements [lnd.Driver]. It replaces [Config.Timeout] for the connections to come.
-func (d *driver) SetTimeout(timeout time.Duration) { d.timeout.Store(int64(timeout)) }
+// Tune implements [lnd.Driver]. A peer gets that many bulk connections in each direction. The timeout holds for the connections to come.
+func (d *driver) Tune(connsPerPeer int, timeout time.Duration) {
+	d.bulkConns.Store(int32(min(max(connsPerPeer, 1), maxConnsPerPeer/2)))
+	d.timeout.Store(int64(timeout))
+}
 
 // lockPeer returns a process's peer, made if need be, with its mutex held. It is nil once the driver is closed.
 func (d *driver) lockPeer(id lnd.Process) *peer {
@@ -207,11 +193,6 @@ func (d *driver) connectionsTo(to lnd.Process) []*connection {
 		}
 	}
 	return nil
-}
-
-// SetConnsPerPeer implements [lnd.Driver].
-func (d *driver) SetConnsPerPeer(count int) {
-	d.bulkConns.Store(int32(min(max(count, 1), maxConnsPerPeer/2)))
 }
 
 // Connections implements [lnd.Driver].

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lnetd/lnetd/internal/driver/dialing"
+	"github.com/lnetd/lnetd/internal/driver/settings"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
@@ -40,7 +41,7 @@ func startHost(t *testing.T, descriptors int, changes ...func(*host, *tcp.Config
 	t.Helper()
 	h := &host{t: t, network: testnet.TCP(t), disconnected: make(chan error, 4096)}
 	h.descriptors.Store(int64(descriptors))
-	config := tcp.Config{NID: h.network.NID(1), Port: h.network.Port, Accept: tcp.AcceptAll}
+	config := tcp.Config{Common: settings.Common{NID: h.network.NID(1), Port: h.network.Port}, Accept: tcp.AcceptAll}
 	for _, change := range changes {
 		change(h, &config)
 	}

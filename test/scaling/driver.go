@@ -37,8 +37,7 @@ func (inert) Recall(*lnd.Message) bool           { return false }
 func (inert) Pending(lnd.Process) *lnd.ConnError { return nil }
 func (inert) Reset(lnd.Process, error)           {}
 func (inert) Resume(lnd.Process)                 {}
-func (inert) SetConnsPerPeer(int)                {}
-func (inert) SetTimeout(time.Duration)           {}
+func (inert) Tune(int, time.Duration)            {}
 func (inert) Connections() []lnd.Connection      { return nil }
 
 // freeDriver is a driver that costs next to nothing, and has no lock and no goroutine. Send

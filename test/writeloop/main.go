@@ -44,11 +44,13 @@ func (e *end) Prepare(c *conn.Conn) (_ []byte, err error) {
 	if e.mr, err = e.region.Register(c.Device().Device, e.access); err != nil {
 		return nil, err
 	}
-	if e.cq, err = c.Device().NewCQ(2 * inFlight); err != nil {
-		return nil, err
-	}
-	e.qp, err = c.NewQP(rdma.QPConfig{CQ: e.cq, Sends: inFlight, Receives: 1})
+	e.cq, err = c.Device().NewCQ(2*inFlight, 0)
 	return binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(nil, rdma.Addr(e.region.Bytes())), e.mr.RKey), err
+}
+
+func (e *end) Build(c *conn.Conn) (err error) {
+	e.qp, err = c.NewQP(rdma.QPConfig{CQ: e.cq, Sends: inFlight, Receives: 1})
+	return err
 }
 
 func (e *end) Established(c *conn.Conn, privateData []byte) {
@@ -138,7 +140,7 @@ func main() {
 	check(err)
 	manager := conn.NewManager(fabric, conn.Config{})
 	if len(os.Args) == 2 {
-		check(manager.Listen(addr, server{}))
+		check(manager.Listen(addr, rdma.DefaultPath(), server{}))
 		log.Print("listening")
 		select {}
 	}
@@ -147,7 +149,7 @@ func main() {
 	duration, err := time.ParseDuration(os.Args[3])
 	check(err)
 	client := &end{opened: make(chan []byte, 1)}
-	link, err := manager.Dial(conn.Dial{Remote: addr}, client)
+	link, err := manager.Dial(netip.Addr{}, addr, rdma.DefaultPath(), client)
 	check(err)
 	sink, ok := <-client.opened
 	if !ok {

@@ -37,14 +37,15 @@ type Quirks struct {
 	SlowResend bool
 }
 
-// Kind is what tells devices apart. Its fields are those of rdma.DeviceInfo.
+// Kind is what tells devices apart.
 type Kind struct {
-	Driver                        string
-	SoftRoCE, IWARP, MellanoxOFED bool
+	Driver          string // the kernel's, such as mlx5_core. A software device has none
+	SoftRoCE, IWARP bool
+	MellanoxOFED    bool // the kernel's RDMA stack is that of MLNX_OFED or DOCA
 }
 
-// Of returns the quirks of a kind of device.
-func Of(k Kind) Quirks {
+// Quirks returns what a device of this kind needs.
+func (k Kind) Quirks() Quirks {
 	q := ofDriver(k)
 	q.SlowResend = k.MellanoxOFED
 	return q

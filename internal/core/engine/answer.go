@@ -66,7 +66,7 @@ func (a *answer) Done(result lnd.Result, batch *lnd.Batch) {
 
 	var d delivery
 	b.takeBack(&m.message, result.Err, &d)
-	if !batch.IsOfCaller() {
+	if batch == nil || !batch.OfCaller {
 		m.release(&result)
 		b.deliver(&d)
 		return

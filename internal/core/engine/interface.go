@@ -118,8 +118,8 @@ func (e *Engine) restore(link *netstate.Link, incarnation uint64) (isNews bool) 
 // Disconnected implements [lnd.Host]. No answer can come over a lost connection, so those who wait for one move or fail now.
 func (ni *LocalNI) Disconnected(peer lnd.Process, cause error) {
 	e := ni.engine
-	if broken, ok := errors.AsType[*lnd.ProtocolError](cause); ok {
-		e.partitions[0].count(func(s *Stats) { increment(&s.Violations, broken.Violation, 1) })
+	if violation := lnd.ViolationOf(cause); violation != "" {
+		e.partitions[0].count(func(s *Stats) { increment(&s.Violations, violation, 1) })
 	}
 	remote := e.Peers.Entry(peer.NID)
 	if remote == nil {

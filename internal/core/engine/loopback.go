@@ -77,8 +77,7 @@ func (l *loopback) Recall(m *lnd.Message) bool { return recall.Take(l, m) }
 func (l *loopback) Pending(lnd.Process) *lnd.ConnError { return nil }
 func (l *loopback) Reset(lnd.Process, error)           {}
 func (l *loopback) Resume(lnd.Process)                 {}
-func (l *loopback) SetConnsPerPeer(int)                {}
-func (l *loopback) SetTimeout(time.Duration)           {}
+func (l *loopback) Tune(int, time.Duration)            {}
 func (l *loopback) Connections() []lnd.Connection      { return nil }
 
 func (l *loopback) Close() error {

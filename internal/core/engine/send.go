@@ -194,7 +194,7 @@ type request outbound
 // Done implements [lnd.Owner].
 func (r *request) Done(result lnd.Result, batch *lnd.Batch) {
 	m, op := (*outbound)(r), r.operation
-	e, defersHandler := op.partition.engine, m.hasHandler && batch.IsOfCaller()
+	e, defersHandler := op.partition.engine, m.hasHandler && batch != nil && batch.OfCaller
 	if defersHandler {
 		e.later.Hold()
 	}

@@ -7,6 +7,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/lnetd/lnetd/internal/driver/settings"
 	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/lnd/o2ib"
@@ -78,18 +79,19 @@ func (m *Manager) startDriver(ni Running, node *Config, others []Running) (lnd.D
 	if m.NewDriver != nil {
 		return m.NewDriver(ni.NID, ni.LocalNI)
 	}
-	log := m.Log.With(zap.Stringer("ni", ni.NID))
-	if ni.Spec.Net.Type == nid.TCP {
-		return m.startTCP(ni, node, others, log)
+	common := settings.Common{
+		NID: ni.NID, ConnsPerPeer: ni.Spec.ConnsPerPeer, Timeout: node.Timeout, TOS: ni.Spec.TOS, ListenOptional: node.Transient,
+		BusyPoll: m.BusyPoll, Logger: m.Log.With(zap.Stringer("ni", ni.NID)), Observe: m.Observe,
 	}
-	return m.startO2IB(ni, node, others, log)
+	if ni.Spec.Net.Type == nid.TCP {
+		return m.startTCP(ni, node, others, common)
+	}
+	return m.startO2IB(ni, node, others, common)
 }
 
-func (m *Manager) startTCP(ni Running, node *Config, others []Running, log *zap.Logger) (lnd.Driver, error) {
-	config := tcp.Config{
-		NID: ni.NID, PID: m.PID, Port: node.AcceptPort, BulkPort: node.AcceptPortBulk, Accept: node.Accept, TOS: ni.Spec.TOS, BusyPoll: m.BusyPoll,
-		ConnsPerPeer: ni.Spec.ConnsPerPeer, ListenOptional: node.Transient, Timeout: node.Timeout, Logger: log, Observe: m.Observe,
-	}
+func (m *Manager) startTCP(ni Running, node *Config, others []Running, common settings.Common) (lnd.Driver, error) {
+	common.Port = node.AcceptPort
+	config := tcp.Config{Common: common, PID: m.PID, BulkPort: node.AcceptPortBulk, Accept: node.Accept}
 	ports := []uint16{config.Port, cmp.Or(config.BulkPort, config.Port)}
 	if driver, err := sibling(ni, config, others, ports...); driver != nil || err != nil {
 		return driver, err
@@ -108,12 +110,11 @@ func (m *Manager) startTCP(ni Running, node *Config, others []Running, log *zap.
 	return tcp.New(ni.LocalNI, config)
 }
 
-func (m *Manager) startO2IB(ni Running, node *Config, others []Running, log *zap.Logger) (lnd.Driver, error) {
+func (m *Manager) startO2IB(ni Running, node *Config, others []Running, common settings.Common) (lnd.Driver, error) {
+	common.Port = node.Service
 	config := o2ib.Config{
-		NID: ni.NID, Port: node.Service, Depth: ni.Spec.PeerCredits, Keys: ni.Spec.Keys, SharedReceives: ni.Spec.SharedReceives,
-		HighWater: ni.Spec.HighWater, ConcurrentSends: ni.Spec.ConcurrentSends, BusyPoll: m.BusyPoll,
-		TOS: ni.Spec.TOS, Retries: node.RDMARetries, NotReadyRetries: node.RDMANotReadyRetries,
-		ConnsPerPeer: ni.Spec.ConnsPerPeer, ListenOptional: node.Transient, Regions: m.Regions, Timeout: node.Timeout, Logger: log, Observe: m.Observe,
+		Common: common, Depth: ni.Spec.PeerCredits, HighWater: ni.Spec.HighWater, ConcurrentSends: ni.Spec.ConcurrentSends,
+		Keys: ni.Spec.Keys, SharedReceives: ni.Spec.SharedReceives, Retries: node.RDMARetries, NotReadyRetries: node.RDMANotReadyRetries, Regions: m.Regions,
 	}
 	if ni.Subnet.IsValid() {
 		config.LinkDown = func() bool { return host.IsDown(ni.Spec.Name) }

@@ -244,13 +244,13 @@ func (m *Manager) stop(ni Running) {
 }
 
 func (m *Manager) switchTo(next *inForce) error {
-	settings := next.config.Settings
+	applied := next.config.Settings
 	for _, ni := range next.nis {
-		settings.Interfaces = append(settings.Interfaces, monitor.InterfaceSettings{
+		applied.Interfaces = append(applied.Interfaces, monitor.InterfaceSettings{
 			Local: &ni.Local, Name: ni.Spec.Name, Credits: ni.Spec.Credits, PeerCredits: ni.Spec.PeerCredits, PeerBufferCredits: ni.Spec.PeerBufferCredits,
 		})
 	}
-	if err := m.monitor.Apply(settings, func() error {
+	if err := m.monitor.Apply(applied, func() error {
 		if next.config.KeepPeers {
 			return nil
 		}
@@ -260,8 +260,7 @@ func (m *Manager) switchTo(next *inForce) error {
 	}
 	next.config.Peers, next.config.KeepPeers = nil, true // the peer table has them
 	for _, ni := range next.nis {
-		ni.Driver.SetConnsPerPeer(ni.Spec.ConnsPerPeer)
-		ni.Driver.SetTimeout(cmp.Or(ni.Spec.Timeout, settings.Timeout))
+		ni.Driver.Tune(ni.Spec.ConnsPerPeer, cmp.Or(ni.Spec.Timeout, applied.Timeout))
 	}
 	for _, old := range m.running.Swap(next).nis {
 		if old.Removed.Load() {

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"sync"
 
+	"github.com/lnetd/lnetd/internal/driver/settings"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/lnd/o2ib"
 	"github.com/lnetd/lnetd/lnd/tcp"
@@ -30,7 +31,7 @@ func (p *Prober) Handshake(ctx context.Context, from, to nid.NID) (seen lnd.Hand
 	case from.Net() != to.Net():
 		return seen, fmt.Errorf("%v is not on the net of %v", from, to)
 	case to.Net().Type == nid.TCP:
-		return tcp.Handshake(ctx, tcp.Config{NID: from, PID: NewUserPID(), Port: p.AcceptPort, TOS: p.tosOf(from)}, to)
+		return tcp.Handshake(ctx, tcp.Config{Common: settings.Common{NID: from, Port: p.AcceptPort, TOS: p.tosOf(from)}, PID: NewUserPID()}, to)
 	case to.Net().Type != nid.O2IB:
 		return seen, fmt.Errorf("lnetd has no driver for %v, only for tcp and o2ib", to.Net())
 	}
@@ -43,7 +44,7 @@ func (p *Prober) Handshake(ctx context.Context, from, to nid.NID) (seen lnd.Hand
 	if p.rdma == nil {
 		return seen, p.rdmaErr
 	}
-	return p.rdma.Handshake(ctx, o2ib.Config{NID: from, Port: p.Service, TOS: p.tosOf(from)}, to)
+	return p.rdma.Handshake(ctx, o2ib.Config{Common: settings.Common{NID: from, Port: p.Service, TOS: p.tosOf(from)}}, to)
 }
 
 // tosOf returns the traffic class of the interface that has a NID, or else that of the last one with the same driver.

@@ -87,7 +87,7 @@ func (e *exam) libraries(devices []string) {
 	defer func() { _ = fabric.Close() }()
 	e.ok("libibverbs loads, and the connection manager opens")
 	for _, name := range devices {
-		device, err := fabric.OpenDevice(rdma.DeviceKey{Present: true, Name: name})
+		device, err := fabric.OpenDevice(rdma.DeviceKey{Name: name})
 		if err != nil {
 			failed(name+": ", err)
 			continue

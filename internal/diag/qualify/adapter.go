@@ -52,7 +52,7 @@ func locate(fabric rdma.Fabric, addr netip.Addr) (route rdma.Binding, err error)
 	if err = id.Bind(netip.AddrPortFrom(addr, 0), false); err == nil {
 		route, err = id.Binding()
 	}
-	if err != nil || !route.Device.Present {
+	if err != nil || route.Device == (rdma.DeviceKey{}) {
 		err = fmt.Errorf("no RDMA device has the address %v: see 'lnetd doctor'", addr)
 	}
 	return route, errors.Join(err, id.Destroy())

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/bench"
+	"github.com/lnetd/lnetd/internal/base/quirks"
 	"github.com/lnetd/lnetd/internal/testing/rdmasim"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/rdma"
@@ -97,8 +98,8 @@ func TestOnlyKeysThatAreFitForServiceAreRecommended(t *testing.T) {
 		device rdma.DeviceInfo
 		want   string
 	}{
-		{rdma.DeviceInfo{Driver: "mlx5_core"}, "auto window register"},
-		{rdma.DeviceInfo{SoftRoCE: true}, "auto register"},
+		{rdma.DeviceInfo{Kind: quirks.Kind{Driver: "mlx5_core"}}, "auto window register"},
+		{rdma.DeviceInfo{Kind: quirks.Kind{SoftRoCE: true}}, "auto register"},
 	} {
 		var modes []string
 		for _, p := range (&runner{adapter: describe(c.device, 1)}).plan() {

@@ -103,7 +103,7 @@ func (n *Network) connected(from, to netip.Addr) *qp {
 
 // FailQueuePair has the queue pair of a connection from one address to another fail.
 func (n *Network) FailQueuePair(from, to netip.Addr) {
-	n.locked(func() { n.connected(from, to).fail(rdma.QPFatal) })
+	n.locked(func() { n.connected(from, to).fail(qpFatal) })
 }
 
 // Overrun has the completion queue of a connection from one address to another overrun. It takes no completions from then on.
@@ -112,5 +112,5 @@ func (n *Network) Overrun(from, to netip.Addr) {
 	defer n.mu.Unlock()
 	c := n.connected(from, to).cq
 	c.overran = true
-	c.device.raise(&c.object, rdma.AsyncEvent{Type: rdma.CQOverrun, CQ: c})
+	c.device.raise(&c.object, rdma.AsyncEvent{Type: cqOverrun, CQ: c})
 }

@@ -318,7 +318,7 @@ func (i *id) Connect(_ rdma.QP, data []byte) error {
 			i.state = routed
 			return syscall.ECONNREFUSED
 		case isClosed:
-			i.raise(rdma.CMEvent{Type: rdma.Rejected, Status: rdma.RejectNoListener, PrivateData: i.net.padded(nil, rejectRoom)})
+			i.raise(rdma.CMEvent{Type: rdma.Rejected, Status: rejectNoListener, PrivateData: i.net.padded(nil, rejectRoom)})
 			return nil
 		}
 		i.peer = &id{object: i.newChild("id"), fabric: listener.fabric, state: requested, local: i.remote, remote: i.local, peer: i, listener: listener}
@@ -403,7 +403,7 @@ func (i *id) end() {
 			delete(i.net.ports, i.local)
 		}
 	case requesting:
-		i.refuse(rdma.RejectTimeout, nil)
+		i.refuse(rejectTimeout, nil)
 	case requested, accepted:
 		i.refuse(rdma.RejectApplication, nil)
 	case connected:

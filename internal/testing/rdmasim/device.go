@@ -178,7 +178,8 @@ type cq struct {
 	turn    sched.Turn // of the goroutine in Watch
 }
 
-func (d *device) NewCQ(entries int) (rdma.CQ, error) {
+// NewCQ implements [rdma.Device]. A simulated device has no interrupts, so all vectors are alike.
+func (d *device) NewCQ(entries, _ int) (rdma.CQ, error) {
 	d.net.mu.Lock()
 	defer d.net.mu.Unlock()
 	if err := d.usable(); err != nil {
@@ -251,6 +252,3 @@ func (c *cq) Destroy() (err error) {
 	c.device.objects--
 	return errors.Join(err, c.destroy())
 }
-
-// NewCQOnVector implements [rdma.Device]. A simulated device has no interrupts, so all vectors are alike.
-func (d *device) NewCQOnVector(entries, _ int) (rdma.CQ, error) { return d.NewCQ(entries) }

@@ -67,7 +67,6 @@ type Network struct {
 // adapter is one life of a device.
 type adapter struct {
 	key      rdma.DeviceKey
-	name     string
 	ids      []*id     // each knows its index
 	contexts []*device // that are open
 	removed  bool
@@ -96,8 +95,8 @@ func (n *Network) SetFaults(f Faults) {
 func (n *Network) AddDevice(addr netip.Addr) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	key := rdma.DeviceKey{Present: true, Index: n.number()}
-	n.adapters[addr] = &adapter{key: key, name: fmt.Sprint("sim", key.Index)}
+	key := rdma.DeviceKey{Name: fmt.Sprint("sim", n.number())}
+	n.adapters[addr] = &adapter{key: key}
 	n.byKey[key] = n.adapters[addr]
 }
 

@@ -3,7 +3,15 @@ package rdmasim
 import (
 	"time"
 
+	"github.com/lnetd/lnetd/internal/base/quirks"
 	"github.com/lnetd/lnetd/rdma"
+)
+
+// The codes of verbs and the CM that a device gives, and that the product only prints.
+const (
+	cqOverrun, qpFatal, qpAccessError                       rdma.AsyncType = 0, 1, 3
+	StatusRemoteAccess, statusRetryExceeded, StatusNotReady rdma.Status    = 10, 12, 13
+	rejectTimeout, rejectNoListener                                        = 4, 8
 )
 
 // Profile is the behaviour of a family of devices, as their drivers' sources give it. The zero value is an ideal device.
@@ -62,7 +70,7 @@ func (d *device) Info() rdma.DeviceInfo {
 	defer d.net.mu.Unlock()
 	p := &d.net.profile
 	return rdma.DeviceInfo{
-		Name: d.adapter.name, Driver: p.Driver, SoftRoCE: p.SoftRoCE, IWARP: p.IWARP, MellanoxOFED: p.MellanoxOFED,
+		Name: d.adapter.key.Name, Kind: quirks.Kind{Driver: p.Driver, SoftRoCE: p.SoftRoCE, IWARP: p.IWARP, MellanoxOFED: p.MellanoxOFED},
 		Windows: !p.NoWindows || p.AdvertisesWindows, MaxCQEntries: 1<<22 - 1, MaxQPEntries: 16384,
 	}
 }

@@ -255,24 +255,24 @@ func (q *qp) execute(wr *rdma.SendWR) (status rdma.Status, wait time.Duration) {
 	case linkSilent && q.retries < maxRetransmits:
 		return 0, retryTime
 	case linkSilent, peerGone && q.retries > 0:
-		return rdma.StatusRetryExceeded, 0
+		return statusRetryExceeded, 0
 	case peerGone:
 		return 0, retryTime
 	case target.loss > 0 && q.chance(target.loss):
 		return 0, ackTimeout
 	case q.chance(n.faults.FailRequest):
-		return rdma.StatusNotReady, 0
+		return StatusNotReady, 0
 	case wr.Op == rdma.OpWrite:
 		return peer.acceptWrite(wr, data), 0
 	case peer.receives.Len() == 0 && n.profile.NoReceiverRetry:
-		peer.fail(rdma.QPFatal)
+		peer.fail(qpFatal)
 		return statusRemoteInvalid, 0
 	case peer.receives.Len() == 0 && peer.receives.shared:
 		return 0, notReadyTime
 	case peer.receives.Len() == 0 && q.retries < maxNotReady:
 		return 0, notReadyTime << q.retries
 	case peer.receives.Len() == 0:
-		return rdma.StatusNotReady, 0
+		return StatusNotReady, 0
 	}
 	recv, _ := peer.receives.Pop()
 	sink := peer.device.reach(peer, recv.LKey, recv.Addr, recv.Length, rdma.LocalWrite)
@@ -292,8 +292,8 @@ func (q *qp) execute(wr *rdma.SendWR) (status rdma.Status, wait time.Duration) {
 func (q *qp) acceptWrite(wr *rdma.SendWR, data []byte) rdma.Status {
 	sink := q.device.reach(q, wr.RKey, wr.RemoteAddr, wr.Length, rdma.RemoteWrite)
 	if sink == nil {
-		q.fail(rdma.QPAccessError)
-		return rdma.StatusRemoteAccess
+		q.fail(qpAccessError)
+		return StatusRemoteAccess
 	}
 	if lose := q.net.faults.LoseWrite; lose == nil || !lose() {
 		copy(sink, data)

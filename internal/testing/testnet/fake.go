@@ -207,18 +207,11 @@ func (d *FakeDriver) Reset(peer lnd.Process, cause error) {
 // Resume implements [lnd.Driver].
 func (d *FakeDriver) Resume(lnd.Process) { d.rig.Resumes.Add(1) }
 
-// SetConnsPerPeer implements [lnd.Driver].
-func (d *FakeDriver) SetConnsPerPeer(count int) {
+// Tune implements [lnd.Driver].
+func (d *FakeDriver) Tune(connsPerPeer int, timeout time.Duration) {
 	d.rig.mu.Lock()
 	defer d.rig.mu.Unlock()
-	d.connsPerPeer = count
-}
-
-// SetTimeout implements [lnd.Driver].
-func (d *FakeDriver) SetTimeout(timeout time.Duration) {
-	d.rig.mu.Lock()
-	defer d.rig.mu.Unlock()
-	d.timeout = timeout
+	d.connsPerPeer, d.timeout = connsPerPeer, timeout
 }
 
 // Settings returns what the node has set last, and whether it has closed the driver.
