@@ -41,15 +41,15 @@ const (
 	FaultNoInterface  Fault = "no-interface"  // this host has no working interface or RDMA device for the net
 	FaultLockedMemory Fault = "locked-memory" // this process may not pin enough
 	FaultUnreachable  Fault = "unreachable"   // no host answers for the address
-	FaultNoRoute      Fault = "no-route"
-	FaultNoAnswer     Fault = "no-answer" // nothing came back, and nothing shows whether the host is up
-	FaultFiltered     Fault = "filtered"  // the host is up, and the request does not get through
-	FaultNoListener   Fault = "no-listener"
-	FaultSilent       Fault = "silent" // a listener has the request, and does not answer
-	FaultNotLNet      Fault = "not-lnet"
-	FaultUnprivileged Fault = "unprivileged" // refused, and our source port is above 1023
-	FaultWrongNID     Fault = "wrong-nid"    // LNet refused, as it does a NID or net number that it does not have
-	FaultRejected     Fault = "rejected"     // for a reason that the peer gave
+	FaultNoRoute      Fault = "no-route"      // there is no IP route or fabric path
+	FaultNoAnswer     Fault = "no-answer"     // nothing came back, and nothing shows whether the host is up
+	FaultFiltered     Fault = "filtered"      // the host is up, and the request does not get through
+	FaultNoListener   Fault = "no-listener"   // the port is closed
+	FaultSilent       Fault = "silent"        // a listener has the request, and does not answer
+	FaultNotLNet      Fault = "not-lnet"      // another program has the port
+	FaultUnprivileged Fault = "unprivileged"  // refused, and our source port is above 1023
+	FaultWrongNID     Fault = "wrong-nid"     // LNet refused, as it does a NID or net number that it does not have
+	FaultRejected     Fault = "rejected"      // for a reason that the peer gave
 )
 
 // ConnError says why a connection could not be made or was lost. On o2ib it

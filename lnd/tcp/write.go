@@ -33,6 +33,8 @@ type output struct {
 }
 
 // largePayload is written from where it lies. It follows frames[:at].
+// MSG_ZEROCOPY is not used: its notices arrive as socket errors, which Go's poller passes on to the reader,
+// and a buffer could not return to its owner until the peer had acknowledged it.
 type largePayload struct {
 	at   int
 	data []byte

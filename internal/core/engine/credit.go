@@ -17,14 +17,14 @@ func (m *outbound) takeCachedCreditsLocked() {
 	if _, m.hasPeerCredit = l.peerCredits.TakeLocked(); !m.hasPeerCredit || !m.isFlowing() {
 		return
 	}
-	if _, m.isFunded = l.share.credits.TakeLocked(); m.isFunded {
+	if _, m.hasBothCredits = l.share.credits.TakeLocked(); m.hasBothCredits {
 		m.interfaceCredit = creditHeld
 	}
 }
 
 func (m *outbound) takePeerCredit(batch *lnd.Batch) {
 	l := m.lane
-	if l.link == nil || m.skipsCredits || m.isFunded {
+	if l.link == nil || m.skipsCredits || m.hasBothCredits {
 		m.submit(batch)
 		return
 	}

@@ -91,8 +91,8 @@ func (e *Engine) noteFirstContact(path *paths.Path) {
 }
 
 // Observe steps a link's state machine, and returns the earlier status.
-func (e *Engine) Observe(link *netstate.Link, sign netstate.Sign) *netstate.Status {
-	return link.Observe(netstate.Observation{Sign: sign}, e.Clock.Read())
+func (e *Engine) Observe(link *netstate.Link, kind netstate.ObservationKind) *netstate.Status {
+	return link.Observe(netstate.Observation{Kind: kind}, e.Clock.Read())
 }
 
 // lose marks a link as lost and takes back its queued messages. If another link works, it asks the monitor to reconnect this one.

@@ -18,11 +18,11 @@ type LocalNI struct {
 	// Driver is set before the interface is in a topology.
 	Driver lnd.Driver
 
-	engine   *Engine
-	ready    chan struct{}
-	linkless *lane             // for the messages that have no link
-	shares   []*interfaceShare // by partition, each guarded by its mutex
-	revival  atomic.Pointer[[]byte]
+	engine      *Engine
+	ready       chan struct{}
+	linkless    *lane             // for the messages that have no link
+	shares      []*interfaceShare // by partition, each guarded by its mutex
+	sideUpReply atomic.Pointer[[]byte]
 
 	// Only the clock's goroutine touches these: see reclaimCredit.
 	reclaimed      int

@@ -33,10 +33,10 @@ type lane struct {
 	waiters      container.List[*waiter]
 	queuedBytes  uint64
 	traffic      Traffic
-	pace         Pace
-	answers      uint64  // that have come, without those to pings
-	answeredFrom nid.Net // of the latest
-	peerCredits  credits.Cache[credits.Credit]
+	waitStats    WaitStats
+	answers      uint64                        // that have come, without those to pings
+	answeredFrom nid.Net                       // of the latest
+	peerCredits  credits.Cache[credits.Credit] // not a fixed part of them, which would slow a peer that uses only one connection
 	share        *interfaceShare
 	watch        sched.Deadline // set while the lane is busy
 	watchState
@@ -195,7 +195,7 @@ func (l *lane) removeWaiter(w *waiter, isAnswered bool) {
 		l.removeOutstandingLocked(w.resendClass)
 	}
 	if isAnswered && w.movable {
-		l.paceLocked(w.since)
+		l.recordWaitLocked(w.since)
 	}
 	if isAnswered && w.resendClass != pingOrPush {
 		l.answers++

@@ -23,7 +23,7 @@ const (
 	Disconnected                       // Link, Process, Cause
 	Lost                               // Link, Cause: it had worked
 	Degraded                           // Link: it needs pings, to connect it or to heal it
-	Silent                             // Link, Since: nothing has come over it while something was due
+	NothingHeard                       // Link, Since: nothing has come over it while something was due
 	InUse                              // Link: it has a sibling, and has carried a message
 	FailedOver                         // Link, Other, Cause
 	FailedBack                         // Link

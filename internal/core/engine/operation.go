@@ -100,7 +100,7 @@ func (op *operation) lockIfIs(id uint64) bool {
 }
 
 // beginLocked makes an operation. Without a handler, its event goes to the caller that blocks in wait.
-func (p *partition) beginLocked(r *Request, answers []Handle, handler Handler) (*operation, error) {
+func (p *partition) beginLocked(r *Request, answerBuffers []Handle, handler Handler) (*operation, error) {
 	e, all := p.engine, &p.operations
 	if e.closed.Load() {
 		return nil, lnd.ErrClosed
@@ -123,7 +123,7 @@ func (p *partition) beginLocked(r *Request, answers []Handle, handler Handler) (
 		op.request.Timeout = e.timeout()
 	}
 	op.answerBuffers = op.answerSpace[:0]
-	for _, h := range answers { //nolint:staticcheck // appending them at once is a call into the runtime, even for none
+	for _, h := range answerBuffers { //nolint:staticcheck // appending them at once is a call into the runtime, even for none
 		op.answerBuffers = append(op.answerBuffers, h)
 	}
 	if e.config.Latencies {

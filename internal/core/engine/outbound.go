@@ -29,7 +29,7 @@ type outboundState struct {
 	movable         bool          // it could have taken another path
 	checkStandbys   bool          // it is the first message of this tick on its lane
 	hasHandler      bool          // its end may run a program's handler
-	isFunded        bool          // it got its credits when it was made
+	hasBothCredits  bool          // it got its credits when it was made
 	hasPeerCredit   bool          // only the goroutine that is advancing the message uses this
 	interfaceCredit creditState   // guarded by the partition's mutex, since a stall may take the credit back
 	isExcess        bool          // it counts in the engine's excessAnswers
@@ -82,7 +82,7 @@ func (m *outbound) freeLocked() {
 	m.laneNode.Remove()
 	l.sending.Add(-1)
 	if m.movable {
-		l.paceLocked(m.madeAt)
+		l.recordWaitLocked(m.madeAt)
 	}
 	l.queuedBytes -= uint64(m.Header.Length)
 	if m.endLocked() {

@@ -21,18 +21,18 @@ func (a *arrival) noteSideAlive() {
 		return
 	}
 	ni.Pinged.Advance(e.Clock.Read())
-	if ni.revival.Load() != nil {
+	if ni.sideUpReply.Load() != nil {
 		e.notify(Notice{Subject: Subject{Kind: SidePinged, Local: &ni.Local}})
 	}
 }
 
-// SetRevival sets the answer to pings while the interface's net is reported down because nothing arrives there.
+// SetSideUpReply sets the answer to pings while the interface's net is reported down because nothing arrives there.
 // That answer shows the net as up, since the ping itself brings it back. nil restores the usual answer.
-func (ni *LocalNI) SetRevival(description []byte) {
+func (ni *LocalNI) SetSideUpReply(description []byte) {
 	if description == nil {
-		ni.revival.Store(nil)
+		ni.sideUpReply.Store(nil)
 	} else {
-		ni.revival.Store(&description)
+		ni.sideUpReply.Store(&description)
 	}
 }
 
@@ -40,8 +40,8 @@ func (ni *LocalNI) SetRevival(description []byte) {
 func (a *arrival) answerPing() []byte {
 	a.notePinger()
 	whole, h := a.lane.partition.engine.PingBuffer(), a.Header
-	if revival := a.lane.ni.revival.Load(); revival != nil {
-		whole = *revival
+	if sideUpReply := a.lane.ni.sideUpReply.Load(); sideUpReply != nil {
+		whole = *sideUpReply
 	}
 	rest := whole[min(h.Offset, uint32(len(whole))):]
 	return rest[:min(h.Count, uint32(len(rest)))]

@@ -159,8 +159,8 @@ func (a *arrival) placePutAndUnlock(b *buffer) (*inbound, DropCause) {
 	return nil, ""
 }
 
-// findSource returns what a GET asks for. If an attached buffer holds the data, it is returned with its stripe locked.
-func (a *arrival) findSource() (b *buffer, part bufferPart, drop DropCause) {
+// findGetData returns what a GET asks for. If an attached buffer holds the data, it is returned with its stripe locked.
+func (a *arrival) findGetData() (b *buffer, part bufferPart, drop DropCause) {
 	if isPing(a.Header) {
 		return nil, bufferPart{data: a.answerPing()}, ""
 	}
@@ -180,7 +180,7 @@ func (a *arrival) answerGet() DropCause {
 	if !a.lane.takesAnswer() {
 		return DropOverloaded
 	}
-	b, part, drop := a.findSource()
+	b, part, drop := a.findGetData()
 	if drop != "" {
 		a.refuse()
 		return drop
@@ -204,7 +204,7 @@ func (a *arrival) acceptDirectGet() (*inbound, DropCause) {
 	if a.foreign {
 		return nil, DropNoRoute // the sender's buffer can be written only over this connection
 	}
-	b, part, drop := a.findSource()
+	b, part, drop := a.findGetData()
 	if drop != "" {
 		return nil, drop
 	}

@@ -24,8 +24,8 @@ import (
 )
 
 // Start begins an operation. Unless Start returns an error, handler gets exactly one event.
-// The buffers in answers are detached if the path that has carried the request is lost.
-func (e *Engine) Start(r *Request, answers []Handle, handler Handler) (Handle, error) {
+// The buffers in answerBuffers are detached if the path that has carried the request is lost.
+func (e *Engine) Start(r *Request, answerBuffers []Handle, handler Handler) (Handle, error) {
 	if e.closed.Load() {
 		return Handle{}, lnd.ErrClosed
 	}
@@ -42,7 +42,7 @@ func (e *Engine) Start(r *Request, answers []Handle, handler Handler) (Handle, e
 	l := e.pickLane(path.Link, r.wantedPartition())
 	mu := &l.partition.operations.mu
 	mu.Lock()
-	op, err := l.partition.beginLocked(r, answers, handler)
+	op, err := l.partition.beginLocked(r, answerBuffers, handler)
 	if err != nil {
 		mu.Unlock()
 		return Handle{}, err
@@ -60,12 +60,13 @@ func (e *Engine) Start(r *Request, answers []Handle, handler Handler) (Handle, e
 	return h, nil
 }
 
-// Run is Start that waits for the event, even if ctx ends. It returns the length of the data.
-func (e *Engine) Run(ctx context.Context, r *Request, answers []Handle) (int, error) {
+// Run starts an operation, waits for it, and returns the length of its data.
+// If ctx ends, Run aborts the operation and still waits, since the buffer may be in use.
+func (e *Engine) Run(ctx context.Context, r *Request, answerBuffers []Handle) (int, error) {
 	if ctx.Err() != nil {
 		return 0, context.Cause(ctx)
 	}
-	h, err := e.Start(r, answers, nil)
+	h, err := e.Start(r, answerBuffers, nil)
 	if err != nil {
 		return 0, err
 	}
@@ -168,7 +169,7 @@ func (op *operation) resendClassLocked(hasChoice bool) resendClass {
 
 // send takes a message through the fault rules and its credits to its driver. The caller holds no lock. batch is the caller's, or nil.
 func (m *outbound) send(batch *lnd.Batch) {
-	if m.isFunded {
+	if m.hasBothCredits {
 		m.submit(batch)
 	} else if !m.injectFault() {
 		m.takePeerCredit(batch)

@@ -14,11 +14,11 @@ import (
 const (
 	// stallAfter is how long a link may send nothing before its messages give back the credits that other peers share.
 	stallAfter = 2 * sched.Tick
-	// reliefPeriod is how often freeStalledCredits walks a stalled lane's queue while nothing changes.
-	reliefPeriod = time.Second
-	// creditHoliday is how long a sender's messages hold none of its router credits, after a stalled hop has held it back.
+	// freeCreditsPeriod is how often freeStalledCredits walks a stalled lane's queue while nothing changes.
+	freeCreditsPeriod = time.Second
+	// senderCreditBypass is how long a sender gets its router credits back early, after a stalled hop has held it back.
 	// Otherwise it would wait again for each of many hops that have frozen together.
-	creditHoliday = time.Second
+	senderCreditBypass = time.Second
 )
 
 var errFrozenHop = errors.New("the next hop takes no messages")
@@ -32,7 +32,7 @@ const (
 	creditWaived
 )
 
-func (l *lane) isNextHop() bool { return l.link.Remote.State.TransitIfAny() != nil }
+func (l *lane) isRouterNeighbour() bool { return l.link.Remote.State.TransitIfAny() != nil }
 
 // isShortOfCredits reports whether at least half of the interface's credits are in use. The rest are kept for peers that take messages.
 func (ni *LocalNI) isShortOfCredits() bool {
@@ -79,7 +79,7 @@ func (l *lane) stall(stuck, silent time.Duration) {
 	t, now := e.Topology(), e.Clock.Now()
 	isOverdue := stuck >= t.Tunables.PathTimeout
 	// A peer that is only slow still answers the monitor's pings, so silent stays short.
-	isFrozen := l.isNextHop() && (isOverdue || min(stuck, silent) >= t.FrozenAfter())
+	isFrozen := l.isRouterNeighbour() && (isOverdue || min(stuck, silent) >= t.FrozenAfter())
 	switch flow := link.Status().Flow; {
 	case isFrozen && flow != netstate.Frozen:
 		e.Observe(link, netstate.Freeze)
@@ -94,14 +94,14 @@ func (l *lane) stall(stuck, silent time.Duration) {
 	}
 }
 
-// isFreeingDue reports whether freeStalledCredits is due: when the link stalls or freezes, when credits run short, and then every reliefPeriod.
+// isFreeingDue reports whether freeStalledCredits is due: when the link stalls or freezes, when credits run short, and then every freeCreditsPeriod.
 func (l *lane) isFreeingDue(now time.Duration, isShort bool) bool {
 	l.partition.mu.Lock()
 	defer l.partition.mu.Unlock()
 	status := l.link.Status()
-	due := l.relievedIn != status || now-l.relieved >= reliefPeriod || (isShort && l.keptCredits)
+	due := l.creditsFreedIn != status || now-l.creditsFreedAt >= freeCreditsPeriod || (isShort && l.keptCredits)
 	if due {
-		l.relieved, l.relievedIn, l.keptCredits = now, status, !isShort
+		l.creditsFreedAt, l.creditsFreedIn, l.keptCredits = now, status, !isShort
 	}
 	return due
 }

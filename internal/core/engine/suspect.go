@@ -21,7 +21,10 @@ func (e *Engine) MarkSuspect(link *netstate.Link) {
 	if link.Heard.Time() >= e.Clock.Now() {
 		return
 	}
-	t, isNews := e.Topology(), !e.Observe(link, netstate.Silence).Suspect()
+	t, isNews := e.Topology(), !link.Status().Suspect()
+	if isNews { // a new status at each tick would have a stalled lane's queue walked as often
+		e.Observe(link, netstate.Silence)
+	}
 	if t.Tunables.HealthSensitivity == 0 {
 		return
 	}

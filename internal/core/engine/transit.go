@@ -99,7 +99,7 @@ func (t *transit) route(known *netstate.Remote) DropCause {
 		return DropNoRoute
 	case isHopDown(onward, h):
 		return DropInTransit
-	case onward.Link.Status().Flow == netstate.Frozen && !e.Pools.HoldsStalled(int(h.Length), onward.Link.Remote.State.Transit()):
+	case onward.Link.Status().Flow == netstate.Frozen && !e.Pools.HasRoomForStalled(int(h.Length), onward.Link.Remote.State.Transit()):
 		e.limitReached(frozenHopLimit, onward.Link.Remote.NID)
 		return DropOverloaded
 	}
@@ -207,9 +207,10 @@ func (t *transit) newOutbound() *outbound {
 	return m
 }
 
-// forward sends an outbound leg. If the next hop is unconnected or stalled, the sender gets its router credit back early.
+// forward sends an outbound leg. The sender gets its router credit back early if the next hop is unconnected or stalled,
+// or if a stall has just held the sender back. A message that does not fit a frozen hop's share is dropped.
 func (t *transit) forward(out *outbound, batch *lnd.Batch) {
-	keepsCredit := out.isFlowing() && !t.isOnHoliday()
+	keepsCredit := out.isFlowing() && !t.bypassesSenderCredit()
 	if keepsCredit || t.claim.ReturnSenderCredit() || out.lane.link.Status().Flow != netstate.Frozen {
 		out.send(batch)
 		return
@@ -218,9 +219,9 @@ func (t *transit) forward(out *outbound, batch *lnd.Batch) {
 	out.finishLater(lnd.Result{Err: errFrozenHop, Unsent: true})
 }
 
-func (t *transit) isOnHoliday() bool {
+func (t *transit) bypassesSenderCredit() bool {
 	heldBack := t.ingress.link.Remote.State.Transit().HeldBack.Time()
-	return heldBack != 0 && t.ingress.partition.engine.Clock.Now()-heldBack < creditHoliday
+	return heldBack != 0 && t.ingress.partition.engine.Clock.Now()-heldBack < senderCreditBypass
 }
 
 // transitOut is an outbound leg.

@@ -41,19 +41,19 @@ type watchState struct {
 	byResendClass [resendClassCount]int32
 
 	// Times on the engine's clock, as of its last tick.
-	busySince    time.Duration // when outstanding last rose from 0
-	sendingSince time.Duration // when the outbound list last became non-empty, or last waited for interface credits
-	lastSend     time.Duration
-	lastMetered  time.Duration // the last send that takes credits, which the monitor's probes do not
-	lastPut      time.Duration // the last atMostOnce PUT that asked for no ACK
-	oneWaySince  time.Duration // since when the lane has kept sending without hearing from the peer
-	relieved     time.Duration // when freeStalledCredits last walked the queue (stall.go)
-	nextNotice   time.Duration // a send from then on is told to the monitor
+	busySince        time.Duration // when outstanding last rose from 0
+	sendingSince     time.Duration // when the outbound list last became non-empty, or last waited for interface credits
+	lastSend         time.Duration
+	lastCreditedSend time.Duration // the last send that takes credits, which the monitor's probes do not
+	lastPut          time.Duration // the last atMostOnce PUT that asked for no ACK
+	oneWaySince      time.Duration // since when the lane has kept sending without hearing from the peer
+	creditsFreedAt   time.Duration // when freeStalledCredits last walked the queue (stall.go)
+	nextNotice       time.Duration // a send from then on is told to the monitor
 
-	relievedIn  *netstate.Status // the link's at that walk
-	hasSibling  bool             // another link could take the traffic, as of the last tick with a send
-	keptCredits bool             // that walk left the messages their interface credits, since there were enough
-	recalled    uint32           // the link's Status.Losses when recallQueued last finished
+	creditsFreedIn *netstate.Status // the link's status at that walk
+	hasSibling     bool             // another link could take the traffic, as of the last tick with a send
+	keptCredits    bool             // that walk left the messages their interface credits, since there were enough
+	recalled       uint32           // the link's Status.Losses when recallQueued last finished
 }
 
 // addOutstandingLocked also starts the checks at each tick, if the lane was idle.
@@ -87,7 +87,7 @@ func (l *lane) noteSendLocked(m *outbound, isOnlyOne bool) {
 	now := clock.Now()
 	m.madeAt = now
 	if !m.skipsCredits {
-		l.lastMetered = now
+		l.lastCreditedSend = now
 	}
 	if m.resendClass == atMostOnce && m.Header.Type == lnd.Put && m.Header.Handle == lnd.NoAck() {
 		l.lastPut = now
@@ -134,9 +134,9 @@ func (l *lane) Expire() {
 	if busy || l.sending.Load() > 0 {
 		p.deadlines.SetLocked(&l.watch, l, 0)
 	}
-	isInUse := l.lastMetered >= l.nextNotice
+	isInUse := l.lastCreditedSend >= l.nextNotice
 	if isInUse {
-		l.nextNotice = l.lastMetered + InUsePeriod
+		l.nextNotice = l.lastCreditedSend + InUsePeriod
 	}
 	p.mu.Unlock()
 
@@ -153,9 +153,9 @@ func (l *lane) Expire() {
 	if now-silentSince < probeAfter || status.Failure != nil {
 		return
 	}
-	mayBeFrozen := stalled && status.Connected() && l.isNextHop()
+	mayBeFrozen := stalled && status.Connected() && l.isRouterNeighbour()
 	if mayBeFrozen || e.Topology().HasSibling(l.link) {
-		e.notify(Notice{Subject: Subject{Kind: Silent, Link: l.link}, Since: silentSince})
+		e.notify(Notice{Subject: Subject{Kind: NothingHeard, Link: l.link}, Since: silentSince})
 		return
 	}
 	p.mu.Lock()
@@ -186,5 +186,5 @@ func (l *lane) probeAfterLocked(now time.Duration) time.Duration {
 	case l.sending.Load() > 0 || onlyPings:
 		return minProbeAfter
 	}
-	return min(max((now-l.lastMetered)/4, minProbeAfter), longest)
+	return min(max((now-l.lastCreditedSend)/4, minProbeAfter), longest)
 }

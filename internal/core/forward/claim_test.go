@@ -77,7 +77,7 @@ func TestAStalledHopFreesItsSendersUpToHalfThePool(t *testing.T) {
 	for i := range messages {
 		messages[i].claim.Release()
 	}
-	if from, toward := credits.From.Level(), credits.Toward[0].Level(); from.Available != 8 || toward.Available != 3 || !pools.HoldsStalled(0, &credits) {
+	if from, toward := credits.From.Level(), credits.Toward[0].Level(); from.Available != 8 || toward.Available != 3 || !pools.HasRoomForStalled(0, &credits) {
 		t.Errorf("want all credits back: %+v, %+v", from, toward)
 	}
 }
@@ -214,11 +214,11 @@ func TestAMessageThatEndsWhileItWaitsGivesBackOnlyWhatItHolds(t *testing.T) {
 	first.acquire(pools, &credits, user, Need{})
 	waiting.acquire(pools, &credits, user, Need{})
 	waiting.claim.ReturnSenderCredit()
-	if !waiting.claim.Release() || credits.From.Level().Available != 0 || !pools.HoldsStalled(0, &credits) {
+	if !waiting.claim.Release() || credits.From.Level().Available != 0 || !pools.HasRoomForStalled(0, &credits) {
 		t.Errorf("the sender has %+v, want its one credit still taken", credits.From.Level())
 	}
 	first.claim.ReturnSenderCredit()
-	if pools.HoldsStalled(0, &credits) {
+	if pools.HasRoomForStalled(0, &credits) {
 		t.Error("half of the pool waits for stalled hops, want no room for more")
 	}
 	first.claim.Release()

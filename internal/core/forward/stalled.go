@@ -11,8 +11,8 @@ const stalledShare = 2
 
 func (p *pool) stalledLimit() int32 { return max(p.limit.Load()/stalledShare, 1) }
 
-// HoldsStalled reports whether there is room for another message that will have to wait for a stalled hop.
-func (ps *Pools) HoldsStalled(length int, toward *netstate.TransitCredits) bool {
+// HasRoomForStalled reports whether there is room for another message that will have to wait for a stalled hop.
+func (ps *Pools) HasRoomForStalled(length int, toward *netstate.TransitCredits) bool {
 	class := ps.classOf(length)
 	return ps[class].stalled.Load() < ps[class].stalledLimit() && toward.Toward[class].Level().Available > 0
 }

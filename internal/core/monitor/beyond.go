@@ -13,8 +13,6 @@ import (
 	"github.com/lnetd/lnetd/internal/core/engine"
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/core/paths"
-	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -38,7 +36,7 @@ type routeWatch struct {
 	timer   sched.Timer // for the next round, or the next test of a route that is cut
 	test    *routeTest  // under way
 	peer    nid.NID     // of the latest test
-	answers uint64      // that had come over its link when it began
+	answers uint64      // the link's count of answers when the latest test began
 	endedAt time.Duration
 	gap     time.Duration // from the end of a test to the next
 	upAt    time.Duration // when the route last came back
@@ -50,21 +48,21 @@ type routeTest struct {
 	link      *netstate.Link
 	began     time.Duration
 	witnessed time.Duration // when the peer first answered the witness, or 0
-	answers   uint64        // that had come over its link at the latest such answer
+	answers   uint64        // the link's count of answers when the peer last answered the witness
 }
 
 func (m *Monitor) routeOf(key routeKey) *paths.RouteState {
 	return m.Engine.Topology().Routes.Gateway(key.gateway).RouteTo(key.net)
 }
 
-// checkRoute follows an overdue answer from a peer, if l leads to a gateway. hasStopped says that no other answers come either.
+// checkRoute tests the route to a peer whose answer is overdue, if l leads to a gateway. hasStopped says that no other answers come either.
 func (m *Monitor) checkRoute(l *netstate.Link, peer nid.NID, hasStopped bool) {
 	route := m.Engine.Topology().Routes.GatewayOf(l.Remote).RouteTo(peer.Net())
 	if route == nil {
 		return
 	}
 	if cut := route.Cut.Load(); cut != nil && m.findWitness(route) != nil {
-		engine.AbandonRoute(route, cut) // those that were still queued when it went down
+		engine.AbandonRoute(route, cut) // requests that were queued when the route went down have left since, and wait in vain
 		return
 	}
 	key := routeKey{route.Gateway, route.Net}
@@ -106,7 +104,7 @@ func (m *Monitor) runRound(w *routeWatch, test *routeTest) {
 	case route == nil || !test.link.IsResponsive(): // a link's own faults are found by its own pings
 		m.endTest(w, route, route != nil && route.Cut.Load() != nil)
 		return
-	case test.witnessed == 0 && now-test.began >= timeout, now-test.began >= 3*timeout: // the peer itself is down, so nothing speaks against the gateway
+	case test.witnessed == 0 && now-test.began >= timeout, now-test.began >= 3*timeout: // the witness does no better, so the gateway is not blamed
 		m.endTest(w, route, false)
 		return
 	}
@@ -121,7 +119,7 @@ func (m *Monitor) runRound(w *routeWatch, test *routeTest) {
 	m.after(&w.timer, wait, func() { m.runRound(w, test) })
 }
 
-// witnessed follows an answer through the witness. A gateway that brings answers from other nets may only have long queues, and gets longer.
+// witnessed handles an answer through the witness. A gateway that still delivers other answers may only be congested, so it gets the whole path timeout.
 func (m *Monitor) witnessed(w *routeWatch) {
 	test, now := w.test, m.Engine.Clock.Read()
 	test.witnessed = cmp.Or(test.witnessed, now)
@@ -142,7 +140,7 @@ func (m *Monitor) witnessed(w *routeWatch) {
 // pingThrough calls answered if the peer answers while the test lasts.
 func (m *Monitor) pingThrough(l *netstate.Link, w *routeWatch, answered func()) {
 	test := w.test
-	request := pingRequest(lnd.Get, w.peer, nid.NID{}, make([]byte, wire.MaxPingSize))
+	request := pingRequest(w.peer, nid.NID{})
 	request.SkipsCredits = true
 	request.ForceLink(l)
 	request.Timeout = m.Engine.Topology().Tunables.PathTimeout
@@ -156,7 +154,7 @@ func (m *Monitor) pingThrough(l *netstate.Link, w *routeWatch, answered func()) 
 	})
 }
 
-// endTest takes the route down or brings it back. While it is cut, it is tested again at growing intervals.
+// endTest applies a test's result to the route, and sets the gap before the next test. A cut route is retested at growing intervals.
 func (m *Monitor) endTest(w *routeWatch, route *paths.RouteState, isCut bool) {
 	key, now := w.test.key, m.Engine.Clock.Read()
 	stopTimer(&w.timer)
@@ -165,7 +163,7 @@ func (m *Monitor) endTest(w *routeWatch, route *paths.RouteState, isCut bool) {
 		delete(m.routes, key)
 		return
 	}
-	if isCalm := now-w.endedAt > 2*longestTestGap; isCalm && !isCut {
+	if isStable := now-w.endedAt > 2*longestTestGap; isStable && !isCut {
 		w.gap = 0
 	}
 	longest, wasCut := m.Engine.Topology().Tunables.RouterCheckInterval, route.Cut.Load() != nil
@@ -210,7 +208,7 @@ func (m *Monitor) retest(key routeKey, w *routeWatch) {
 	}
 }
 
-// retestSoon follows a gateway's own word that its side on a net works again.
+// retestSoon tests a cut route at once, because its gateway reports that net as up again.
 func (m *Monitor) retestSoon(route *paths.RouteState) {
 	key := routeKey{route.Gateway, route.Net}
 	if w := m.routes[key]; w != nil && w.test == nil && route.Cut.Load() != nil {

@@ -20,12 +20,13 @@ const maxRepairs = 64
 
 var repairsLimit = lnd.Limit{Name: "malformed_pushes", Effect: "too many peers push malformed descriptions: further ones are not pinged for a better"}
 
-// pingRequest is a GET of a node's description, or a PUT of ours.
-func pingRequest(kind lnd.Type, to, source nid.NID, buffer []byte) *engine.Request {
-	return &engine.Request{
-		Target: engine.Target{NID: to, Source: source, Portal: wire.PingPortal, MatchBits: wire.PingMatchBits},
-		Type:   kind, Buffer: buffer, Answered: true,
-	}
+// pingRequest asks a node for its description.
+func pingRequest(to, source nid.NID) *engine.Request {
+	return &engine.Request{Target: pingTarget(to, source), Type: lnd.Get, Buffer: make([]byte, wire.MaxPingSize), Answered: true}
+}
+
+func pingTarget(to, source nid.NID) engine.Target {
+	return engine.Target{NID: to, Source: source, Portal: wire.PingPortal, MatchBits: wire.PingMatchBits}
 }
 
 func takesPushes(p *wire.Ping) bool {
@@ -35,7 +36,7 @@ func takesPushes(p *wire.Ping) bool {
 
 // Ping asks a node for its description, through the gateway if that is set. Neither side changes its view of the other.
 func (m *Monitor) Ping(ctx context.Context, to, source, gateway nid.NID) (*wire.Ping, error) {
-	request := pingRequest(lnd.Get, to, source, make([]byte, wire.MaxPingSize))
+	request := pingRequest(to, source)
 	if gateway.IsValid() {
 		if err := m.Engine.ForceGateway(request, gateway); err != nil {
 			return nil, err
@@ -67,7 +68,7 @@ func (m *Monitor) discover(ctx context.Context, to, source nid.NID, reliance net
 		return nil, err
 	}
 	// The push must use the same two NIDs as the ping, or a peer cannot tie them together.
-	request := pingRequest(lnd.Get, path.To, path.From, make([]byte, wire.MaxPingSize))
+	request := pingRequest(path.To, path.From)
 	request.Reliance = reliance
 	ping, err := m.ping(ctx, request)
 	if err != nil || path.Link == nil {

@@ -39,7 +39,7 @@ func (m *Monitor) watchGateways(old *paths.Routes, retuned bool) (changed []nid.
 		if id := g.Remote.NID; routes.Gateway(id) == nil {
 			m.gateways[id].stop()
 			delete(m.gateways, id)
-			m.takeLeave(g)
+			m.notifyFormerGateway(g)
 		}
 	}
 	sameRoute := func(a, b *paths.RouteState) bool { return a.Route == b.Route }

@@ -106,7 +106,7 @@ func (m *Monitor) handle(n engine.Notice) {
 		m.gatewayLinkLost(n.Link, n.Cause)
 	case engine.Degraded:
 		m.schedulePing(n.Link)
-	case engine.Silent:
+	case engine.NothingHeard:
 		m.silent(n.Link, n.Since)
 	case engine.InUse:
 		m.inUse(n.Link)

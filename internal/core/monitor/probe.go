@@ -10,7 +10,6 @@ import (
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/lnd"
 )
 
 // fullSizePatience is how long a ping of full size must have gone unanswered before its size is blamed.
@@ -29,7 +28,7 @@ func (m *Monitor) probe(l *netstate.Link) { m.startProbe(l, false) }
 
 // probeRequest is a ping that takes no credits, so it passes the messages that wait for them.
 func probeRequest(l *netstate.Link) *engine.Request {
-	request := pingRequest(lnd.Get, l.Remote.NID, l.Local.NID, make([]byte, wire.MaxPingSize))
+	request := pingRequest(l.Remote.NID, l.Local.NID)
 	request.SkipsCredits = true
 	return request
 }
@@ -73,14 +72,14 @@ func (m *Monitor) probed(p *probe, took time.Duration, e engine.Event) {
 
 func (m *Monitor) answered(p *probe, took time.Duration, description []byte) {
 	l, now := p.link, m.Engine.Clock.Read()
-	l.Echo.Asked.Advance(p.asked)
+	l.PingTimes.Asked.Advance(p.asked)
 	if p.before.Connected() { // otherwise the time includes a handshake
-		l.Echo.Record(took)
+		l.PingTimes.Record(took)
 		if took >= minPatience {
-			l.Echo.Late.Advance(now)
+			l.PingTimes.Late.Advance(now)
 		}
 	} else if l.ObserveUnlessLost(p.before, netstate.Connect, now) {
-		m.restored(l) // a link that was given up may have kept a connection, of which its driver has nothing new to say
+		m.restored(l) // an abandoned link may have kept a connection, so its driver will report no new one
 	}
 	if ping, err := wire.ParsePing(description); err == nil && l.Works() {
 		m.learn(l.Remote.NID, &ping, false)
@@ -89,7 +88,7 @@ func (m *Monitor) answered(p *probe, took time.Duration, description []byte) {
 		m.pingsOf(l).gap = 0
 	}
 	if p.isFullSize || m.Engine.Topology().Alternative(l) == nil {
-		l.ObserveUnlessLost(p.before, netstate.Proof, now)
+		l.ObserveUnlessLost(p.before, netstate.Verified, now)
 	} else {
 		m.testSize(l)
 	}
@@ -100,8 +99,8 @@ func (m *Monitor) answered(p *probe, took time.Duration, description []byte) {
 func (m *Monitor) testSize(l *netstate.Link) {
 	w, other := m.pingsOf(l), m.Engine.Topology().Alternative(l)
 	isTrialDue := l.Status().Phase == netstate.OnTrial && m.untilDue(l) <= 0
-	if (isTrialDue || w.doubtsSize) && other != nil && !m.isTestingSize(other) { // were both links to lose such a ping, neither could carry even small messages
-		w.doubtsSize = false
+	if (isTrialDue || w.suspectsMTU) && other != nil && !m.isTestingSize(other) { // a lost large ping blocks its connection, so two links are never tested at once
+		w.suspectsMTU = false
 		m.startProbe(l, true)
 	}
 }

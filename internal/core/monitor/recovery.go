@@ -13,8 +13,6 @@ import (
 	"github.com/lnetd/lnetd/internal/core/engine"
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/core/paths"
-	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -33,9 +31,9 @@ func (m *Monitor) healthChanged(local *netstate.Local, isByHand bool) {
 		return
 	}
 	// One frozen peer can use up the health of an interface over which all others work.
-	isSpent := local.Health.Value() == 0 && (isByHand || local.HealthExhausted.Load() || !slices.ContainsFunc(m.linksFrom(local), m.provesInterface))
-	if local.HealthExhausted.Swap(isSpent) != isSpent {
-		m.log.Warn("an interface's health has changed what peers are told", zap.Stringer("ni", local.NID), zap.Bool("down", isSpent))
+	isExhausted := local.Health.Value() == 0 && (isByHand || local.HealthExhausted.Load() || !slices.ContainsFunc(m.linksFrom(local), m.provesInterface))
+	if local.HealthExhausted.Swap(isExhausted) != isExhausted {
+		m.log.Warn("an interface's health has changed what peers are told", zap.Stringer("ni", local.NID), zap.Bool("down", isExhausted))
 		m.describeSelf()
 	}
 	r := m.recoveries[local]
@@ -78,7 +76,7 @@ func (m *Monitor) pingSelf(local *netstate.Local, r *recovery) {
 		return
 	}
 	before := local.Health.Value()
-	request := pingRequest(lnd.Get, local.NID, sourceFor(t, local, r.failures), make([]byte, wire.MaxPingSize))
+	request := pingRequest(local.NID, sourceFor(t, local, r.failures))
 	request.SkipsCredits = true
 	handler := func(e engine.Event) { m.post(func() { m.pingedSelf(local, r, before, e.Err) }) }
 	r.pinging = true
@@ -89,14 +87,14 @@ func (m *Monitor) pingSelf(local *netstate.Local, r *recovery) {
 }
 
 // sourceFor picks a ping's source in rotation: the interface itself first, and then the others on its net.
-func sourceFor(t *paths.Topology, local *netstate.Local, turn int) nid.NID {
+func sourceFor(t *paths.Topology, local *netstate.Local, attempt int) nid.NID {
 	sources := []nid.NID{local.NID}
 	for _, other := range t.Locals {
 		if other != local && other.NID.Net() == local.NID.Net() && other.Down() == nil {
 			sources = append(sources, other.NID)
 		}
 	}
-	return sources[turn%len(sources)]
+	return sources[attempt%len(sources)]
 }
 
 func (m *Monitor) pingedSelf(local *netstate.Local, r *recovery, before int, err error) {

@@ -10,15 +10,13 @@ import (
 	"github.com/lnetd/lnetd/internal/core/engine"
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/core/paths"
-	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
 // confirmAfter leaves the other gateways time to answer, before a draining one is told whether they work.
 const confirmAfter = 2 * sched.Tick
 
-// relianceOn counts another gateway in the place of a draining one only if it has been heard since the drain began.
+// relianceOn returns whether g is this node's only route to some net. If g is draining, another gateway counts only if it has been heard since the drain began.
 func (m *Monitor) relianceOn(g *paths.Gateway) netstate.Reliance {
 	isHeard := func(l *netstate.Link) bool { return l.Heard.Time() >= m.gateways[g.Remote.NID].offAt-sched.Tick }
 	serves := func(r *paths.RouteState) bool {
@@ -32,7 +30,7 @@ func (m *Monitor) relianceOn(g *paths.Gateway) netstate.Reliance {
 	return netstate.OtherRoutes
 }
 
-// restateReliance follows a change of a route to a net. With more than two up, no gateway is or was the only one.
+// restateReliance updates a net's gateways after one of its routes has changed. If more than two routes are up, no gateway is or was the only one.
 func (m *Monitor) restateReliance(net nid.Net) {
 	routes, up := m.Engine.Topology().Routes.To(net), 0
 	for _, r := range routes {
@@ -60,7 +58,7 @@ func (m *Monitor) confirmDrain(g *paths.Gateway) {
 	for _, own := range g.Routes {
 		pinged := 0
 		for _, r := range m.Engine.Topology().Routes.To(own.Net) {
-			if l := r.Via.FindLink((*netstate.Link).Works); l != nil && r.Down.Load() == nil && pinged < maxWitnesses {
+			if l := r.Via.FindLink((*netstate.Link).Works); l != nil && r.Down.Load() == nil && pinged < maxLinksAtOnce {
 				m.probe(l)
 				pinged++
 			}
@@ -73,10 +71,10 @@ func (m *Monitor) checkSoon(gateway nid.NID) {
 	m.after(&m.gateways[gateway].confirm, confirmAfter, func() { m.checkGateway(gateway) })
 }
 
-// takeLeave tells a former gateway that no route leads through it any more. If that is lost, the gateway forgets within a check period.
-func (m *Monitor) takeLeave(g *paths.Gateway) {
+// notifyFormerGateway tells a former gateway that no route leads through it any more. If that is lost, the gateway forgets within a check period.
+func (m *Monitor) notifyFormerGateway(g *paths.Gateway) {
 	if l := g.FindLink((*netstate.Link).Works); l != nil {
-		request := pingRequest(lnd.Get, l.Remote.NID, l.Local.NID, make([]byte, wire.MaxPingSize))
+		request := pingRequest(l.Remote.NID, l.Local.NID)
 		request.Reliance, request.Timeout = netstate.NoRoute, m.Engine.Topology().Tunables.PathTimeout
 		_, _ = m.Engine.Start(request, nil, func(engine.Event) {})
 	}

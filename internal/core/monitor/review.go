@@ -18,19 +18,19 @@ const (
 	reviewPeriod = engine.InUsePeriod
 	// overdueAfter is how long an answer may take before the path is tested for it.
 	overdueAfter = 3 * sched.Tick
-	// firstDoubtGap is the least time between two pings of full size over a link in service. It doubles, for a server that is only slow.
-	firstDoubtGap = time.Second
+	// firstMTUCheckGap is the least time between two pings of full size over a link in service. It doubles, to spare a server that is only slow.
+	firstMTUCheckGap = time.Second
 )
 
 // review is what is kept between two looks at a link. Its times are on the engine's clock.
 type review struct {
-	timer   sched.Timer
-	until   time.Duration // the end of the use that the engine has told of
-	answers uint64        // at the last look
-	sockets socketWatch
-	race    race
+	timer      sched.Timer
+	until      time.Duration // the end of the use that the engine has told of
+	answers    uint64        // at the last look
+	sockets    socketWatch
+	comparison comparison
 
-	doubtedAt, doubtGap time.Duration
+	mtuCheckedAt, mtuCheckGap time.Duration
 }
 
 func (m *Monitor) inUse(l *netstate.Link) {
@@ -42,7 +42,7 @@ func (m *Monitor) inUse(l *netstate.Link) {
 	r.until = m.Engine.Clock.Read() + engine.InUsePeriod
 	if r.timer == nil {
 		r.answers = engine.AnswersOf(l)
-		m.startRace(l, &r.race)
+		m.startComparison(l, &r.comparison)
 		m.after(&r.timer, reviewPeriod, func() { m.review(l, r) })
 	}
 }
@@ -53,7 +53,7 @@ func (m *Monitor) review(l *netstate.Link, r *review) {
 		return
 	}
 	isUnacknowledged := m.checkSockets(l, &r.sockets)
-	m.checkLag(l, &r.race)
+	m.checkLag(l, &r.comparison)
 	m.checkAnswers(l, r)
 
 	sending, awaited := l.Load()
@@ -76,20 +76,20 @@ func (m *Monitor) checkAnswers(l *netstate.Link, r *review) {
 	hasStopped := r.answers == before
 	m.checkRoute(l, overdue[m.world.Uint64()%uint64(len(overdue))], hasStopped)
 	if _, isTCP := socketsOf(l); isTCP && hasStopped {
-		m.doubtSize(l, r)
+		m.checkMTU(l, r)
 	}
 }
 
-// doubtSize sends a ping of full size. If only the peer sends large packets, none of our sockets is stuck, but a small MTU loses ours too.
-func (m *Monitor) doubtSize(l *netstate.Link, r *review) {
+// checkMTU sends a ping of full size. If only the peer sends large packets, our sockets show no MTU fault, so we must send one ourselves.
+func (m *Monitor) checkMTU(l *netstate.Link, r *review) {
 	now := m.Engine.Clock.Read()
-	if now < r.doubtedAt+r.doubtGap {
+	if now < r.mtuCheckedAt+r.mtuCheckGap {
 		return
 	}
-	if isCalm := now > r.doubtedAt+2*r.doubtGap; isCalm {
-		r.doubtGap = 0
+	if isStable := now > r.mtuCheckedAt+2*r.mtuCheckGap; isStable {
+		r.mtuCheckGap = 0
 	}
-	r.doubtedAt, r.doubtGap = now, min(max(2*r.doubtGap, firstDoubtGap), m.Engine.Topology().Tunables.MaxRecoveryInterval)
-	m.pingsOf(l).doubtsSize = true
+	r.mtuCheckedAt, r.mtuCheckGap = now, min(max(2*r.mtuCheckGap, firstMTUCheckGap), m.Engine.Topology().Tunables.MaxRecoveryInterval)
+	m.pingsOf(l).suspectsMTU = true
 	m.probe(l)
 }

@@ -24,7 +24,7 @@ import (
 )
 
 // A side is looked at in steps of a fifth of the path timeout. After quietSteps without an arrival, one neighbour is pinged.
-// Each further step adds maxWitnesses, and after askSteps the side is cut off.
+// Each further step adds maxLinksAtOnce, and after askSteps the side is cut off.
 const stepsPerTimeout, quietSteps, askSteps = 5, 3, 3
 
 var (
@@ -111,7 +111,7 @@ func (m *Monitor) checkSide(net nid.Net, s *side, now time.Duration) (next time.
 // askNeighbours pings more of a quiet side's neighbours, unless one that it has asked shows that packets pass.
 func (m *Monitor) askNeighbours(locals []*netstate.Local, s *side, now time.Duration) {
 	s.asked = slices.DeleteFunc(s.asked, isGone)
-	if i := slices.IndexFunc(s.asked, m.showsHost); i >= 0 {
+	if i := slices.IndexFunc(s.asked, m.hostIsUp); i >= 0 {
 		s.asked[i].Local.LastHeard.CompareAndSwap(s.asked[i], nil) // so that a node that has left is not dialed again
 		s.alive, s.asked = now, nil
 		return
@@ -121,7 +121,7 @@ func (m *Monitor) askNeighbours(locals []*netstate.Local, s *side, now time.Dura
 		m.probe(s.asked[0])
 		return
 	}
-	most := len(s.asked) + maxWitnesses
+	most := len(s.asked) + maxLinksAtOnce
 	if len(s.asked) == 0 {
 		s.askedAt, most = now, 1
 	}
@@ -140,7 +140,7 @@ func (m *Monitor) askNeighbours(locals []*netstate.Local, s *side, now time.Dura
 	}
 }
 
-// ask leaves a neighbour with something to acknowledge. An earlier ping that lacks only its answer says nothing about the present.
+// ask pings a neighbour. If an earlier ping has left and is unanswered, it sends another, since only a fresh acknowledgement shows that packets still pass.
 func (m *Monitor) ask(l *netstate.Link) {
 	if m.pingsOf(l).probe == nil {
 		m.probe(l)
@@ -158,12 +158,12 @@ func (m *Monitor) pickNeighbours(local *netstate.Local, except []*netstate.Link,
 	return links[:min(most, len(links))]
 }
 
-// showsHost reports whether the host of a neighbour that has not answered its ping is there: it refuses a dial, or acknowledges packets.
-func (m *Monitor) showsHost(l *netstate.Link) bool {
+// hostIsUp reports whether the host of a neighbour that has not answered its ping is there: it refuses a dial, or acknowledges packets.
+func (m *Monitor) hostIsUp(l *netstate.Link) bool {
 	status := l.Status()
 	if failure, ok := errors.AsType[*lnd.ConnError](status.Failure); ok {
 		hadNoAnswer := slices.Contains([]lnd.Fault{lnd.FaultNoAnswer, lnd.FaultUnreachable, lnd.FaultNoRoute, lnd.FaultFiltered}, failure.Fault)
-		return failure.Stage != lnd.StageEstablished && !hadNoAnswer
+		return failure.Stage != lnd.StageEstablished && failure.Stage != lnd.StageLocal && !hadNoAnswer
 	}
 	if driver, isTCP := socketsOf(l); isTCP {
 		return driver.KeepAlive(peerOf(l), m.Engine.Topology().Tunables.PathTimeout/stepsPerTimeout+recentAck)
@@ -181,14 +181,14 @@ func (m *Monitor) logSide(net nid.Net, was, down error) {
 	}
 }
 
-// prepareRevivals gives each interface on a net that is cut off its revival: an answer to pings that shows the net as up.
+// prepareSideUpReplies gives each interface on a net that is reported down a ping reply that shows the net as up.
 // The first ping brings the net back. If its answer said "down", the sender would avoid this router until its next ping.
-func (m *Monitor) prepareRevivals(self wire.Ping) {
+func (m *Monitor) prepareSideUpReplies(self wire.Ping) {
 	locals := m.Engine.Topology().Locals
 	for _, local := range locals {
 		ni, net := local.Host.(*engine.LocalNI), local.NID.Net()
 		if local.SideDown.Load() == nil {
-			ni.SetRevival(nil)
+			ni.SetSideUpReply(nil)
 			continue
 		}
 		revived := self
@@ -198,6 +198,6 @@ func (m *Monitor) prepareRevivals(self wire.Ping) {
 				revived.NIs[i].Up = other.Down() == nil && !other.HealthExhausted.Load()
 			}
 		}
-		ni.SetRevival(revived.Bytes())
+		ni.SetSideUpReply(revived.Bytes())
 	}
 }

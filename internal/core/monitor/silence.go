@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// maxWitnesses bounds the witnesses of a silent link: the siblings (links that could take its traffic) that are pinged for comparison.
-	maxWitnesses = 8
+	// maxLinksAtOnce bounds the other links that one step of a test pings or compares, so that its cost does not grow with the cluster.
+	maxLinksAtOnce = 8
 	// witnessRounds is how many pings in a row other links must answer before a silent one is suspect.
 	// A peer that is slow on all rails answers the silent link's first ping within those rounds.
 	witnessRounds = 2
@@ -54,7 +54,7 @@ func (m *Monitor) silent(l *netstate.Link, since time.Duration) {
 		return
 	}
 	m.advanceRounds(l, s)
-	patience := max(minPatience, patienceFactor*l.Echo.RoundTrip())
+	patience := max(minPatience, patienceFactor*l.PingTimes.RoundTrip())
 	if m.isOtherErratic(l) {
 		patience = max(patience, erraticPatience)
 	}
@@ -67,7 +67,7 @@ func (m *Monitor) silent(l *netstate.Link, since time.Duration) {
 
 func (m *Monitor) isOtherErratic(l *netstate.Link) bool {
 	other := m.Engine.Topology().Alternative(l)
-	return other != nil && other.Echo.Late.Time() != 0 && m.Engine.Clock.Now()-other.Echo.Late.Time() < erraticFor
+	return other != nil && other.PingTimes.Late.Time() != 0 && m.Engine.Clock.Now()-other.PingTimes.Late.Time() < erraticFor
 }
 
 // mayRetransmit reports whether a lost packet could still explain the silence. On tcp, all later messages wait behind it, pings too.
@@ -95,7 +95,7 @@ func (m *Monitor) probeOtherGateways(l *netstate.Link) {
 func (m *Monitor) advanceRounds(l *netstate.Link, s *silence) {
 	siblings := m.Engine.Topology().Siblings(l)
 	for other := range siblings {
-		if other.Works() && other.Echo.Asked.Time() >= s.round {
+		if other.Works() && other.PingTimes.Asked.Time() >= s.round {
 			s.rounds++
 			s.round = m.Engine.Clock.Read()
 			break
@@ -106,7 +106,7 @@ func (m *Monitor) advanceRounds(l *netstate.Link, s *silence) {
 	}
 	pinged := 0
 	for other := range siblings {
-		if other.Status().Failure == nil && !other.Status().Suspect() && pinged < maxWitnesses {
+		if other.Status().Failure == nil && !other.Status().Suspect() && pinged < maxLinksAtOnce {
 			m.probe(other)
 			pinged++
 		}
@@ -138,13 +138,13 @@ func (m *Monitor) abandonIfOverdue(l *netstate.Link, s *silence) {
 	}
 }
 
-// siblingHeardSince reports whether a sibling of l works and has been heard since the given time. It pings up to maxWitnesses of the others.
+// siblingHeardSince reports whether a sibling of l works and has been heard since the given time. It pings up to maxLinksAtOnce of the others.
 func (m *Monitor) siblingHeardSince(l *netstate.Link, since time.Duration) (found bool) {
 	pinged := 0
 	for other := range m.Engine.Topology().Siblings(l) {
 		if other.Works() && other.Heard.Time() >= since {
 			found = true
-		} else if other.Status().Failure == nil && pinged < maxWitnesses {
+		} else if other.Status().Failure == nil && pinged < maxLinksAtOnce {
 			m.probe(other)
 			pinged++
 		}

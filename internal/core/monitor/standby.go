@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	firstGap = time.Second // between pings of a link that does not answer; it doubles
+	// firstGap is the first wait before a failed link, gateway or route is tried again. It doubles with each failure.
+	firstGap = time.Second
 	// healingGap is the time between pings that succeed, each of which restores some health.
 	healingGap = 200 * time.Millisecond
 	// wantedFor is how long a next hop that is down is pinged after the last message for it.
@@ -24,12 +25,12 @@ const (
 
 // linkPings is the state of the pings that connect a link ahead of need, test it, or reconnect it. A connected, healthy link needs none.
 type linkPings struct {
-	timer      sched.Timer // set while a ping is due
-	gap        time.Duration
-	probe      *probe        // that is under way
-	doubtsSize bool          // the next answer is to be followed by a ping of full size
-	revivedAt  time.Duration // when revive last ran for the lost link; RecoveryLimit counts anew from then
-	silence    silence
+	timer       sched.Timer // set while a ping is due
+	gap         time.Duration
+	probe       *probe        // that is under way
+	suspectsMTU bool          // the next answer is to be followed by a ping of full size
+	revivedAt   time.Duration // when revive last ran for the lost link; RecoveryLimit counts anew from then
+	silence     silence
 }
 
 func (m *Monitor) pingsOf(l *netstate.Link) *linkPings {
@@ -96,7 +97,7 @@ func (m *Monitor) pingAfter(l *netstate.Link, wait time.Duration) {
 	})
 }
 
-// resetBackoff forgets a link's past failures, on news that it may work again.
+// resetBackoff resets the gap between a link's pings, on news that it may work again. The wait after a relapse still applies.
 func (m *Monitor) resetBackoff(l *netstate.Link) {
 	if w := m.pings[l]; w != nil {
 		w.gap = 0
@@ -149,7 +150,7 @@ func (m *Monitor) connected(n engine.Notice) {
 func (m *Monitor) restored(l *netstate.Link) {
 	t := m.Engine.Topology()
 	if t.Alternative(l) == nil {
-		m.Engine.Observe(l, netstate.Proof)
+		m.Engine.Observe(l, netstate.Verified)
 		for other := range t.Standbys(l) {
 			m.Engine.Observe(other, netstate.Repair)
 			m.resetBackoff(other)
@@ -157,7 +158,7 @@ func (m *Monitor) restored(l *netstate.Link) {
 	}
 	m.resetBackoff(l)
 	if l.Status().Phase == netstate.OnTrial {
-		m.testSize(l) // now, or the answer to a small ping could wait behind the peer's own of full size
+		m.testSize(l) // skip the small ping, whose answer could queue behind the peer's own full-size ping
 		m.schedulePing(l)
 	}
 	if g := t.Routes.GatewayOf(l.Remote); g != nil && g.Report().Failure != nil {

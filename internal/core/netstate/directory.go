@@ -80,7 +80,7 @@ func (d *Directory) Rewire(wiring Wiring) (orphans []*Link) {
 }
 
 func (d *Directory) wireLocked(r *Remote) (orphans []*Link) {
-	w := &wired{priorities: d.wiring.Policy.PeerPriorities(r.NID), hopCredits: d.wiring.HopCredits}
+	w := &derived{priorities: d.wiring.Policy.PeerPriorities(r.NID), hopCredits: d.wiring.HopCredits}
 	for _, l := range r.State.Links() {
 		if l.Local.Removed.Load() {
 			orphans = append(orphans, l)
@@ -114,7 +114,7 @@ func (d *Directory) Link(r *Remote, local *Local) *Link {
 }
 
 func addLinkLocked(r *Remote, local *Local) *Link {
-	w := *r.State.wired.Load()
+	w := *r.State.derived.Load()
 	l := linkFrom(w.links, local)
 	if l != nil {
 		return l

@@ -52,7 +52,7 @@ func TestADeletedPeerIsKeptUntilItIsIdle(t *testing.T) {
 	age := func() bool { return d.Age(func(*netstate.Remote) bool { return false }) }
 	r := remote(t, d, 1)
 	link := r.State.Links()[0]
-	link.Observe(netstate.Observation{Sign: netstate.Connect}, 0)
+	link.Observe(netstate.Observation{Kind: netstate.Connect}, 0)
 	if err := d.Delete(r.NID, nil); err != nil {
 		t.Fatal(err)
 	}

@@ -24,8 +24,8 @@ type Link struct {
 	// Heard is when the peer last gave a sign of life, and Progressed when a message last left or the link connected.
 	Heard, Progressed Timestamp
 	// Wanted is when a message to forward last found the link unreachable, to within a second.
-	Wanted Timestamp
-	Echo   Echo
+	Wanted    Timestamp
+	PingTimes PingTimes
 	// NextPing is set while a ping is due that connects the link or heals it.
 	NextPing atomic.Pointer[time.Time]
 }
@@ -54,10 +54,10 @@ func (l *Link) Observe(o Observation, now time.Duration) *Status {
 	}
 }
 
-// ObserveUnlessLost is Observe for a sign that a later loss makes void. It reports whether there has been none since before.
-func (l *Link) ObserveUnlessLost(before *Status, sign Sign, now time.Duration) bool {
+// ObserveUnlessLost applies an observation unless the link has been lost since it had the status before. It reports whether it did.
+func (l *Link) ObserveUnlessLost(before *Status, kind ObservationKind, now time.Duration) bool {
 	for was := l.Status(); was.Losses == before.Losses; was = l.Status() {
-		if l.stepFrom(was, Observation{Sign: sign}, now) {
+		if l.stepFrom(was, Observation{Kind: kind}, now) {
 			return true
 		}
 	}
@@ -72,12 +72,12 @@ func (l *Link) stepFrom(was *Status, o Observation, now time.Duration) bool {
 func LossBy(cause error) Observation {
 	failed, isConnError := errors.AsType[*lnd.ConnError](cause)
 	if isConnError && failed.Stage != lnd.StageEstablished && failed.Stage != lnd.StageLocal {
-		return Observation{Sign: FailedDial, Cause: cause}
+		return Observation{Kind: FailedDial, Cause: cause}
 	}
-	return Observation{Sign: Loss, Cause: cause}
+	return Observation{Kind: Loss, Cause: cause}
 }
 
-// Works reports whether the link can carry a message at once.
+// Works reports whether the link is connected and its interface is up. It may still be silent.
 func (l *Link) Works() bool { return l.Status().Connected() && l.Local.Down() == nil }
 
 // IsResponsive reports whether the link works, and is not silent.

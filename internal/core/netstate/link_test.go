@@ -15,14 +15,14 @@ import (
 func connected(t *testing.T) (*netstate.Directory, *netstate.Link) {
 	d := netstate.NewDirectory(2, wiring(newLocal("10.0.0.100@o2ib")), func(*netstate.Remote) {})
 	link := remote(t, d, 1).State.Links()[0]
-	link.Observe(netstate.Observation{Sign: netstate.Connect}, 0)
+	link.Observe(netstate.Observation{Kind: netstate.Connect}, 0)
 	return d, link
 }
 
 func TestWhatDegradesALink(t *testing.T) {
 	for name, spoil := range map[string]func(*netstate.Link){
 		"nothing":           func(*netstate.Link) {},
-		"a suspicion":       func(l *netstate.Link) { l.Observe(netstate.Observation{Sign: netstate.Silence}, 0) },
+		"a suspicion":       func(l *netstate.Link) { l.Observe(netstate.Observation{Kind: netstate.Silence}, 0) },
 		"the peer's report": func(l *netstate.Link) { l.Remote.State.ReportedDown.Store(true) },
 	} {
 		_, link := connected(t)

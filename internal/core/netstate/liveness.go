@@ -18,8 +18,8 @@ func (m *Timestamp) Advance(now time.Duration) {
 // Time returns the timestamp as a duration.
 func (m *Timestamp) Time() time.Duration { return time.Duration(m.Load()) }
 
-// Echo is what the pings over a link have found. One goroutine records, and any may read.
-type Echo struct {
+// PingTimes is what the pings over a link have found. One goroutine records, and any may read.
+type PingTimes struct {
 	// Asked is when the latest ping that has been answered was sent.
 	Asked Timestamp
 	// Late is when an answer last came so late that its link could have been taken for silent.
@@ -28,11 +28,11 @@ type Echo struct {
 }
 
 // Record takes in the round trip of a ping.
-func (e *Echo) Record(roundTrip time.Duration) {
-	e.previous.Store(e.last.Swap(int64(roundTrip)))
+func (t *PingTimes) Record(roundTrip time.Duration) {
+	t.previous.Store(t.last.Swap(int64(roundTrip)))
 }
 
 // RoundTrip returns the shorter of the last two round trips, so that one outage does not count. It is 0 before the second.
-func (e *Echo) RoundTrip() time.Duration {
-	return time.Duration(min(e.last.Load(), e.previous.Load()))
+func (t *PingTimes) RoundTrip() time.Duration {
+	return time.Duration(min(t.last.Load(), t.previous.Load()))
 }

@@ -49,12 +49,12 @@ type Local struct {
 	SideDown        Cause
 }
 
-var errSpent = errors.New("its health is 0")
+var errHealthExhausted = errors.New("its health is 0")
 
 // ReportedDown returns why peers are told that the interface is down although it can send, or nil.
 func (l *Local) ReportedDown() error {
 	if l.HealthExhausted.Load() {
-		return errSpent
+		return errHealthExhausted
 	}
 	return l.SideDown.Load()
 }

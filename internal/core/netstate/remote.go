@@ -20,10 +20,10 @@ type Remote = peers.NI[State]
 // Peer is a remote node, as a running node knows it.
 type Peer = peers.Peer[State]
 
-// State is what a node keeps for a peer's NID. A message only reads it, apart from the credits. It is safe for concurrent use.
+// State is what a node keeps for a peer's NID. Messages write to it as little as they can, since all partitions share it. It is safe for concurrent use.
 type State struct {
-	wired atomic.Pointer[wired]
-	home  atomic.Int32 // the partition plus one, or 0 before the first message
+	derived atomic.Pointer[derived]
+	home    atomic.Int32 // the partition plus one, or 0 before the first message
 
 	// Source is the local interface to send from if the peer is not Multi-Rail, since such a peer must always see the same NID.
 	Source       atomic.Pointer[Local]
@@ -61,12 +61,12 @@ type Reliance uint32
 const (
 	Unstated    Reliance = iota // as by a stock node
 	NoRoute                     // the node no longer has a route through the gateway
-	OtherRoutes                 // each of the gateway's nets has another route that is up
+	OtherRoutes                 // each net that the gateway can reach has another route that is up
 	OnlyRoute
 )
 
-// wired is the part of a State that is derived from the node's interfaces and rules ([Wiring]). It is replaced as a whole.
-type wired struct {
+// derived is the part of a State that is derived from the node's interfaces and rules ([Wiring]). It is replaced as a whole.
+type derived struct {
 	links      []*Link
 	priorities Priorities
 	hopCredits [RouterPools]int
@@ -85,13 +85,13 @@ type TransitCredits struct {
 
 // Links returns a link for each local interface that can reach the NID. Callers only read the list.
 func (s *State) Links() []*Link {
-	if w := s.wired.Load(); w != nil {
+	if w := s.derived.Load(); w != nil {
 		return w.links
 	}
 	return nil
 }
 
-// Works reports whether one of the NID's links can carry a message at once.
+// Works reports whether [Link.Works] is true of one of the NID's links.
 func (s *State) Works() bool { return slices.ContainsFunc(s.Links(), (*Link).Works) }
 
 // LinkFrom returns the link from a local interface, or nil.
@@ -107,7 +107,7 @@ func linkFrom(links []*Link, local *Local) *Link {
 }
 
 // Priorities returns what the rules give to the NID.
-func (s *State) Priorities() Priorities { return s.wired.Load().priorities }
+func (s *State) Priorities() Priorities { return s.derived.Load().priorities }
 
 // Transit returns the NID's credits for router buffers, which it makes if need be.
 func (s *State) Transit() *TransitCredits {
@@ -125,13 +125,13 @@ func (s *State) makeTransit() *TransitCredits {
 	defer s.transitMu.Unlock()
 	if s.transit.Load() == nil {
 		t := new(TransitCredits)
-		t.resize(s.wired.Load())
+		t.resize(s.derived.Load())
 		s.transit.Store(t)
 	}
 	return s.transit.Load()
 }
 
-func (t *TransitCredits) resize(w *wired) {
+func (t *TransitCredits) resize(w *derived) {
 	from := 1 // for a message that arrives while its interface is being removed
 	if len(w.links) > 0 {
 		settings := w.links[0].Local.Settings()
@@ -143,13 +143,13 @@ func (t *TransitCredits) resize(w *wired) {
 	}
 }
 
-func (s *State) install(w *wired) {
+func (s *State) install(w *derived) {
 	if len(w.links) > 0 {
 		s.Credits.Resize(w.links[0].Local.Settings().PeerCredits)
 	}
 	s.transitMu.Lock()
 	defer s.transitMu.Unlock()
-	s.wired.Store(w)
+	s.derived.Store(w)
 	if t := s.transit.Load(); t != nil {
 		t.resize(w)
 	}

@@ -7,7 +7,7 @@ package netstate
 //	 │ silence      ▲  ▲ │  wait over   │
 //	 ▼      connect │  │ │ silence      │ silence
 //	Unanswered ─────┘  │ ▼              │
-//	             proof │ Silent ◄───────┘
+//	          verified │ Silent ◄───────┘
 //	                   │  ▲ │
 //	           silence │  │ │ arrival, connect
 //	                   │  │ ▼
@@ -47,51 +47,51 @@ const (
 	Frozen       // a router's next hop that has stalled for long: messages beyond its share of buffers are dropped
 )
 
-// Sign is a kind of [Observation].
-type Sign uint8
+// ObservationKind says what an [Observation] has seen.
+type ObservationKind uint8
 
-// The signs.
+// The kinds of observation.
 const (
-	Connect    Sign = iota
-	Arrival         // something has come from the peer
-	Silence         // a ping has no answer, while those over another link have
-	Proof           // a ping of full size is answered, or no other link could take the traffic
-	Lag             // with a Weight
-	WaitOver        // see [Status.Due]
-	Loss            // with a Cause
-	FailedDial      // with a Cause
+	Connect    ObservationKind = iota
+	Arrival                    // something has come from the peer
+	Silence                    // a ping has no answer, while those over another link have
+	Verified                   // a ping of full size is answered, or no other link could take the traffic
+	Lag                        // with a Weight
+	WaitOver                   // see [Status.Due]
+	Loss                       // with a Cause
+	FailedDial                 // with a Cause
 	Stall
 	Freeze
 	Progress // a message has left
 	Failover // traffic has moved to another link
 	Failback // traffic has returned
 	Repair   // the fault is known to be gone, as when a carrier returns
-	signCount
+	kindCount
 )
 
 // Observation is something that has been seen of a link.
 type Observation struct {
-	Sign   Sign
+	Kind   ObservationKind
 	Cause  error
 	Weight int32
 }
 
 // nextPhase has the arrows of the drawing. None leads to New, so an empty cell changes nothing.
-var nextPhase = [phaseCount][signCount]Phase{
+var nextPhase = [phaseCount][kindCount]Phase{
 	New:         {Loss: Lost, FailedDial: Unreachable, Connect: Up, Silence: Unanswered},
 	Unanswered:  {Loss: Lost, FailedDial: Unreachable, Connect: Up},
 	Up:          {Loss: Lost, FailedDial: Unreachable, Silence: Silent, Lag: Slow},
 	Slow:        {Loss: Lost, FailedDial: Unreachable, Silence: Silent, WaitOver: Up},
 	Silent:      {Loss: Lost, FailedDial: Unreachable, Connect: OnTrial, Arrival: OnTrial},
-	OnTrial:     {Loss: Lost, FailedDial: Unreachable, Silence: Silent, Proof: Up},
+	OnTrial:     {Loss: Lost, FailedDial: Unreachable, Silence: Silent, Verified: Up},
 	Lost:        {Loss: Lost, FailedDial: Unreachable, Connect: OnTrial},
 	Unreachable: {Loss: Lost, FailedDial: Unreachable, Connect: OnTrial},
 }
 
 const (
-	// calm is how long a link must have been up for its next setback to count as its first.
-	calm = time.Minute
-	// slowWait is how long a link stays slow after its first setback. Each further try costs up to half a second of the full rate.
+	// stableAfter is how long a link must stay up before its setbacks are forgotten.
+	stableAfter = time.Minute
+	// slowWait is how long a link stays slow after its first setback. It is long, because each retry at a full share can cost half a second of throughput.
 	slowWait = 15 * time.Second
 	// maxSetbacks bounds the doubling of the waits.
 	maxSetbacks = 10
@@ -103,7 +103,7 @@ type Status struct {
 	Flow  Flow
 	// Displaced says that a failover has moved traffic off the link, and no failback has followed.
 	Displaced bool
-	setbacks  uint8 // without a calm in between
+	setbacks  uint8 // losses, silences and lags since the link was last stable or repaired
 	// Losses lets a message tell whether the link was lost after the message was made.
 	Losses uint32
 	// Weight, in the phase Slow, is how many times as long as another link's its messages take.
@@ -116,10 +116,10 @@ type Status struct {
 
 // step returns the status that follows an observation.
 func step(s Status, o Observation, now time.Duration) Status {
-	if next := nextPhase[s.Phase][o.Sign]; next != New {
+	if next := nextPhase[s.Phase][o.Kind]; next != New {
 		s = s.enter(next, o, now)
 	}
-	switch o.Sign { //nolint:exhaustive // the other signs change only the phase
+	switch o.Kind { //nolint:exhaustive // the other kinds change only the phase
 	case Stall:
 		s.Flow = max(s.Flow, Stalled)
 	case Freeze:
@@ -127,7 +127,7 @@ func step(s Status, o Observation, now time.Duration) Status {
 	case Progress, Connect:
 		s.Flow = Flowing
 	case Failover, Failback:
-		s.Displaced = o.Sign == Failover
+		s.Displaced = o.Kind == Failover
 	case Repair:
 		s.setbacks = 0
 	}
@@ -135,7 +135,7 @@ func step(s Status, o Observation, now time.Duration) Status {
 }
 
 func (s Status) enter(next Phase, o Observation, now time.Duration) Status {
-	if s.Phase == Up && now-s.Since >= calm {
+	if s.Phase == Up && now-s.Since >= stableAfter {
 		s.setbacks = 0
 	}
 	if s.Answers() && next != Up {
@@ -164,7 +164,7 @@ func (s *Status) Connected() bool { return s.Answers() || s.Phase == Silent }
 // Suspect reports whether the link has given no answer since another was seen to answer in its place.
 func (s *Status) Suspect() bool { return s.Phase == Silent || s.Phase == Unanswered }
 
-// Due returns when a link that has had a setback may be tried again. After its first that is at once, unless it is slow.
+// Due returns when a link that has had a setback may be tried again. After a first setback there is no wait, unless the link is slow.
 func (s *Status) Due() time.Duration {
 	switch {
 	case s.setbacks == 0:

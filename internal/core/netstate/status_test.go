@@ -9,9 +9,9 @@ import (
 
 var errTest = errors.New("the test's cause")
 
-func observe(s Status, now time.Duration, signs ...Sign) Status {
+func observe(s Status, now time.Duration, signs ...ObservationKind) Status {
 	for _, sign := range signs {
-		o := Observation{Sign: sign}
+		o := Observation{Kind: sign}
 		switch sign { //nolint:exhaustive // the others carry nothing
 		case Loss, FailedDial:
 			o.Cause = errTest
@@ -43,7 +43,7 @@ func TestEachCellOfThePhases(t *testing.T) {
 	}
 	for _, row := range rows {
 		cells := strings.Fields(row)
-		for sign := range signCount {
+		for sign := range kindCount {
 			from := Status{Phase: phases[cells[0]], Since: 1}
 			got := observe(from, 2, sign)
 			if int(sign)+1 >= len(cells) || cells[sign+1] == "." {
@@ -62,11 +62,11 @@ func TestEachCellOfThePhases(t *testing.T) {
 }
 
 func TestEachCellOfTheFlows(t *testing.T) {
-	changes := map[Sign][3]Flow{
+	changes := map[ObservationKind][3]Flow{
 		Stall: {Stalled, Stalled, Frozen}, Freeze: {Frozen, Frozen, Frozen}, Progress: {Flowing, Flowing, Flowing}, Connect: {Flowing, Flowing, Flowing},
 	}
 	for phase := range phaseCount {
-		for sign := range signCount {
+		for sign := range kindCount {
 			for from := range Frozen + 1 {
 				want := from
 				if row, isChange := changes[sign]; isChange {
@@ -84,19 +84,19 @@ func TestEachRelapseDoublesTheWait(t *testing.T) {
 	const now = time.Hour
 	up := observe(Status{}, 0, Connect)
 	for name, c := range map[string]struct {
-		signs []Sign
+		signs []ObservationKind
 		want  time.Duration
 	}{
-		"a first loss":                   {[]Sign{Loss}, 0},
-		"failed dials after it":          {[]Sign{Loss, FailedDial, FailedDial}, 0},
-		"a silence that ends in a loss":  {[]Sign{Silence, Loss}, 0},
-		"a failed trial":                 {[]Sign{Loss, Connect, Loss}, 2 * time.Second},
-		"the trial after that":           {[]Sign{Loss, Connect, Loss, Connect}, 2 * time.Second},
-		"a relapse after a passed trial": {[]Sign{Loss, Connect, Proof, Silence}, 2 * time.Second},
-		"two relapses":                   {[]Sign{Loss, Connect, Loss, Connect, Silence, Loss}, 4 * time.Second},
-		"a repair":                       {[]Sign{Loss, Connect, Loss, Repair}, 0},
-		"a lag":                          {[]Sign{Lag}, slowWait},
-		"a second lag":                   {[]Sign{Lag, WaitOver, Lag}, 2 * slowWait},
+		"a first loss":                   {[]ObservationKind{Loss}, 0},
+		"failed dials after it":          {[]ObservationKind{Loss, FailedDial, FailedDial}, 0},
+		"a silence that ends in a loss":  {[]ObservationKind{Silence, Loss}, 0},
+		"a failed trial":                 {[]ObservationKind{Loss, Connect, Loss}, 2 * time.Second},
+		"the trial after that":           {[]ObservationKind{Loss, Connect, Loss, Connect}, 2 * time.Second},
+		"a relapse after a passed trial": {[]ObservationKind{Loss, Connect, Verified, Silence}, 2 * time.Second},
+		"two relapses":                   {[]ObservationKind{Loss, Connect, Loss, Connect, Silence, Loss}, 4 * time.Second},
+		"a repair":                       {[]ObservationKind{Loss, Connect, Loss, Repair}, 0},
+		"a lag":                          {[]ObservationKind{Lag}, slowWait},
+		"a second lag":                   {[]ObservationKind{Lag, WaitOver, Lag}, 2 * slowWait},
 	} {
 		if got := observe(up, now, c.signs...); got.Due()-now != c.want {
 			t.Errorf("after %s the wait is %v, want %v", name, got.Due()-now, c.want)
@@ -110,7 +110,7 @@ func TestEachRelapseDoublesTheWait(t *testing.T) {
 	if got := s.Due() - now; got != 512*time.Second {
 		t.Errorf("the longest wait is %v", got)
 	}
-	if s = observe(observe(s, now, Proof), now+calm, Loss); s.Due() != now+calm {
-		t.Errorf("a loss after a calm has to wait until %v", s.Due())
+	if s = observe(observe(s, now, Verified), now+stableAfter, Loss); s.Due() != now+stableAfter {
+		t.Errorf("a loss after a stableAfter has to wait until %v", s.Due())
 	}
 }

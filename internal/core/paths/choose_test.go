@@ -29,7 +29,7 @@ func withGateways(t *testing.T, priorities ...uint32) *Topology {
 	}
 	for i, g := range topology.Routes.Gateways {
 		l := linkTo(topology, i)
-		l.Observe(netstate.Observation{Sign: netstate.Connect}, 0)
+		l.Observe(netstate.Observation{Kind: netstate.Connect}, 0)
 		topology.Routes.Judge(g, Report{Ping: &wire.Ping{NIs: []wire.PingNI{{NID: g.Remote.NID, Up: true}}}}, &topology.Tunables)
 	}
 	return topology

@@ -51,7 +51,7 @@ func (f *fixture) addPeer(names ...string) {
 	want(f.t, "adding a peer", f.peers.Add(nids[0], nids[1:], true), nil)
 	for _, n := range nids {
 		for _, l := range f.peers.Find(n).State.Links() {
-			l.Observe(netstate.Observation{Sign: netstate.Connect}, 0)
+			l.Observe(netstate.Observation{Kind: netstate.Connect}, 0)
 		}
 	}
 }

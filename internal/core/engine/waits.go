@@ -12,41 +12,40 @@ import (
 )
 
 const (
-	// longestPace bounds what one wait adds to a pace, so that a dead peer beyond a gateway does not weigh on it.
-	longestPace = 50
+	// maxWaitTicks caps the ticks that one wait adds, so that one very late answer does not dominate the mean.
+	maxWaitTicks = 50
 	// maxOverdueLooks bounds the waiters that Overdue looks at in each lane.
 	maxOverdueLooks = 64
 )
 
-// Pace sums the waits of a link that have ended: for a message to leave, or for an answer. It has only those that another link could have had.
+// WaitStats sums the waits of a link that have ended: for a message to leave, or for an answer. It counts only messages that could have taken another link.
 // A wait is timed by the ticks that fall within it. Most are shorter than a tick, but their mean comes out right, and no clock is read.
-type Pace struct {
+type WaitStats struct {
 	Waits, Ticks uint64
 	Squares      uint64 // of each wait's ticks
 }
 
-// Plus returns the sum of two paces.
-func (p Pace) Plus(other Pace) Pace {
-	return Pace{p.Waits + other.Waits, p.Ticks + other.Ticks, p.Squares + other.Squares}
+func (s WaitStats) plus(other WaitStats) WaitStats {
+	return WaitStats{s.Waits + other.Waits, s.Ticks + other.Ticks, s.Squares + other.Squares}
 }
 
-// Since returns what has been added to an earlier pace.
-func (p Pace) Since(earlier Pace) Pace {
-	return Pace{p.Waits - earlier.Waits, p.Ticks - earlier.Ticks, p.Squares - earlier.Squares}
+// Since returns what has been added to an earlier reading.
+func (s WaitStats) Since(earlier WaitStats) WaitStats {
+	return WaitStats{s.Waits - earlier.Waits, s.Ticks - earlier.Ticks, s.Squares - earlier.Squares}
 }
 
-func (l *lane) paceLocked(since time.Duration) {
-	l.pace.Waits++
+func (l *lane) recordWaitLocked(since time.Duration) {
+	l.waitStats.Waits++
 	if took := l.partition.engine.Clock.Now() - since; took > 0 {
-		ticks := uint64(min((took+sched.Tick/2)/sched.Tick, longestPace))
-		l.pace.Ticks += ticks
-		l.pace.Squares += ticks * ticks
+		ticks := uint64(min((took+sched.Tick/2)/sched.Tick, maxWaitTicks))
+		l.waitStats.Ticks += ticks
+		l.waitStats.Squares += ticks * ticks
 	}
 }
 
-// PaceOf returns the sum of some links' paces.
-func PaceOf(links ...*netstate.Link) (sum Pace) {
-	eachLane(links, func(l *lane) { sum = sum.Plus(l.pace) })
+// WaitStatsOf returns the sum of some links' statistics.
+func WaitStatsOf(links ...*netstate.Link) (sum WaitStats) {
+	eachLane(links, func(l *lane) { sum = sum.plus(l.waitStats) })
 	return sum
 }
 
