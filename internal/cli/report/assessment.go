@@ -51,7 +51,7 @@ func (t *tally) Verdict() verdict.Verdict {
 	return passIf(t.Failed == 0)
 }
 
-// Assess is a pure function of the evidence.
+// Assess judges the evidence. It reads nothing else, so saved results get the verdict that their run had.
 func Assess(e Evidence) *Assessment {
 	a := &Assessment{Evidence: e, HeatMaps: heatMapsOf(e.Records)}
 	a.countThresholds()
@@ -77,11 +77,12 @@ func (a *Assessment) tally(rule string) *tally {
 	if i := slices.IndexFunc(a.Tallies, func(t *tally) bool { return t.Rule == rule }); i >= 0 {
 		return a.Tallies[i]
 	}
-	a.Tallies = append(a.Tallies, &tally{Rule: rule})
-	return a.tally(rule)
+	t := &tally{Rule: rule}
+	a.Tallies = append(a.Tallies, t)
+	return t
 }
 
-// count lists why, if that is set and the claim has not passed.
+// count adds a claim to its rule's tally. If the claim has not passed, why is listed, unless it is empty.
 func (a *Assessment) count(rule string, v verdict.Verdict, why string) {
 	t, list := a.tally(rule), &a.Unknowns
 	switch v {
@@ -219,7 +220,7 @@ func (r *Record) railsNote() string {
 	return "the client could not be held to one rail, so the data may have gone through any port that both ends have on " + strings.Join(nets, " and ")
 }
 
-// remark is something that holds for a result.
+// remark is a sentence about a result.
 type remark struct {
 	text  string
 	about *Record
@@ -227,13 +228,13 @@ type remark struct {
 
 // sayOnce returns one line for all the remarks that have the same text.
 func sayOnce(remarks []remark) (lines []string) {
-	for _, same := range groupBy(remarks, func(r remark) string { return r.text }) {
+	for _, same := range GroupBy(remarks, func(r remark) string { return r.text }) {
 		lines = append(lines, firstOf(same[0].about.Name(), len(same))+": "+same[0].text)
 	}
 	return lines
 }
 
-// Summarized returns the records, of which the last of a matrix now has the verdict on all in its summary.
+// Summarized writes the verdict on the whole into the summary of a matrix's last record, and returns the records.
 func (a *Assessment) Summarized() []Record {
 	for i := range slices.Backward(a.Records) {
 		if r := &a.Records[i]; r.IsOfPair() {

@@ -22,19 +22,20 @@ const (
 	mostPoints = 500
 )
 
-// chart is a drawing of figures. Only numbers and fixed words go into it, so its SVG is safe in a page.
+// chart is a drawing of figures.
 type chart struct {
 	Title string
-	SVG   template.HTML
+	paint func(*charts.Painter) error
 }
 
-func draw(title string, paint func(*charts.Painter) error) (chart, error) {
+// SVG draws the chart. Only numbers and fixed words go into it, so it is safe in a page.
+func (c chart) SVG() (template.HTML, error) {
 	painter := charts.NewPainter(charts.PainterOptions{OutputFormat: charts.ChartOutputSVG, Width: chartWidth, Height: chartHeight})
-	if err := paint(painter); err != nil {
-		return chart{}, fmt.Errorf("cannot draw %s: %w", title, err)
+	if err := c.paint(painter); err != nil {
+		return "", fmt.Errorf("cannot draw %s: %w", c.Title, err)
 	}
 	svg, err := painter.Bytes()
-	return chart{title, template.HTML(svg)}, err
+	return template.HTML(svg), err
 }
 
 func formatFigure(v float64) string {
@@ -85,7 +86,7 @@ func newSweep(records []Record, figure func(*Record) float64) (s sweep) {
 	return s
 }
 
-func (s sweep) chart(title string, format charts.ValueFormatter) (chart, error) {
+func (s sweep) chart(title string, format charts.ValueFormatter) chart {
 	option := charts.NewBarChartOptionWithData(s.values)
 	option.ValueAxis = []charts.ValueAxisOption{{Min: new(0.0), ValueFormatter: format, PreferNiceIntervals: new(true)}}
 	for _, size := range s.sizes {
@@ -100,16 +101,16 @@ func (s sweep) chart(title string, format charts.ValueFormatter) (chart, error) 
 	}
 	option.BarSize = min(0.25*float64(len(s.concurrencies)*len(s.sizes)), 0.85)
 	option.Legend.Padding = charts.NewBox(0, 0, 0, 14)
-	return draw(title, func(p *charts.Painter) error { return p.BarChart(option) })
+	return chart{title, func(p *charts.Painter) error { return p.BarChart(option) }}
 }
 
 // sweepCharts returns one of the speed and two of the latency, for each transport and operation.
-func sweepCharts(totals []Record) (list []chart, err error) {
+func sweepCharts(totals []Record) (list []chart) {
 	type key struct {
 		transport string
 		op        bench.Op
 	}
-	for _, group := range groupBy(totals, func(r Record) key { return key{r.Transport, r.Op} }) {
+	for _, group := range GroupBy(totals, func(r Record) key { return key{r.Transport, r.Op} }) {
 		_, unit, rate := rateOf(group[0].Op)
 		for _, m := range []struct {
 			name   string
@@ -121,21 +122,16 @@ func sweepCharts(totals []Record) (list []chart, err error) {
 			{"p99 latency", func(r *Record) float64 { return latencyOf(r).P99 }, formatMicros},
 		} {
 			s := newSweep(group, m.figure)
-			if len(s.values) == 0 {
-				continue
+			if len(s.values) > 0 {
+				list = append(list, s.chart(fmt.Sprintf("%s on %s: %s", group[0].Op, group[0].Transport, m.name), m.format))
 			}
-			c, err := s.chart(fmt.Sprintf("%s on %s: %s", group[0].Op, group[0].Transport, m.name), m.format)
-			if err != nil {
-				return nil, err
-			}
-			list = append(list, c)
 		}
 	}
-	return list, nil
+	return list
 }
 
 // timeCharts returns one for each case that has intervals. Where they are merged the lowest is kept, since a soak looks for dips.
-func timeCharts(intervals []Record) (list []chart, err error) {
+func timeCharts(intervals []Record) (list []chart) {
 	for len(intervals) > 0 {
 		first := intervals[0]
 		count := slices.IndexFunc(intervals, func(r Record) bool { return r.Case != first.Case })
@@ -154,11 +150,9 @@ func timeCharts(intervals []Record) (list []chart, err error) {
 		option := charts.NewLineChartOptionWithData([][]float64{rates})
 		option.XAxis.Labels, option.XAxis.LabelCount = times, min(len(times), 5)
 		option.YAxis = []charts.YAxisOption{{Min: new(0.0), ValueFormatter: formatFigure, PreferNiceIntervals: new(true)}}
-		c, err := draw(fmt.Sprintf("%s over time: %s", CaseName(first.Case), unit), func(p *charts.Painter) error { return p.LineChart(option) })
-		if err != nil {
-			return nil, err
-		}
-		list, intervals = append(list, c), intervals[count:]
+		title := fmt.Sprintf("%s over time: %s", CaseName(first.Case), unit)
+		list = append(list, chart{title, func(p *charts.Painter) error { return p.LineChart(option) }})
+		intervals = intervals[count:]
 	}
-	return list, nil
+	return list
 }

@@ -114,8 +114,11 @@ func nodesOwnPair(n nid.NID, pairs []Record) Record {
 	return slices.MinFunc(roles, byRate)
 }
 
-// typical returns the results of the median node.
+// typical returns the results of the median node, if there are any.
 func (f figures) typical() []Record {
+	if f == nil {
+		return nil
+	}
 	nodes := slices.SortedFunc(maps.Values(f), func(a, b []Record) int { return byRate(a[0], b[0]) })
 	return nodes[len(nodes)/2]
 }
@@ -170,10 +173,7 @@ func compareNodes(s subject, now, old figures, tolerance float64) (list []Compar
 	case now != nil && old != nil:
 	case s.kind == bench.KindPair:
 		s.kind = bench.KindTotal
-		if now != nil {
-			return compareFigures(s.name("")+" in a matrix", now.typical(), nil, tolerance)
-		}
-		return compareFigures(s.name("")+" in a matrix", nil, old.typical(), tolerance)
+		return compareFigures(s.name("")+" in a matrix", now.typical(), old.typical(), tolerance)
 	case s.kind != bench.KindTotal: // only one run had --per-node
 		return nil
 	}
@@ -181,10 +181,7 @@ func compareNodes(s subject, now, old figures, tolerance float64) (list []Compar
 	if hasNewNodes := slices.ContainsFunc(nodes, func(n nid.NID) bool { return old[n] == nil }); !hasNewNodes {
 		nodes = slices.Collect(maps.Keys(old))
 	}
-	var typical []Record
-	if old != nil {
-		typical = old.typical()
-	}
+	typical := old.typical()
 	slices.SortFunc(nodes, nid.NID.Compare)
 	for _, n := range nodes {
 		own := old[n]

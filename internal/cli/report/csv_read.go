@@ -48,28 +48,22 @@ func (f *File) readCSV(text string, separator rune, firstLine int) error {
 				f.Skipped = append(f.Skipped, line)
 			}
 		default:
-			err = f.addRow(header, row, line, len(row) < width)
-			if !slices.Contains(f.Damaged, line) {
+			var r Record
+			r, err = readRow(header, row)
+			switch {
+			case err == nil:
+				f.Records = append(f.Records, r)
 				width = len(row)
+			case len(row) < width: // a short row that cannot be read was cut
+				err = f.damage(line)
+			default:
+				err = fmt.Errorf("line %d: %w", line, err)
 			}
 		}
 		if err != nil {
 			return err
 		}
 	}
-}
-
-// addRow takes a row that is short and cannot be read for one that was cut.
-func (f *File) addRow(header, row []string, line int, isShort bool) error {
-	r, err := readRow(header, row)
-	switch {
-	case err != nil && isShort:
-		return f.damage(line)
-	case err != nil:
-		return fmt.Errorf("line %d: %w", line, err)
-	}
-	f.Records = append(f.Records, r)
-	return nil
 }
 
 var nameSeparators = strings.NewReplacer(" ", "_", "-", "_")

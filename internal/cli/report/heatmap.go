@@ -155,7 +155,7 @@ func (h *heatMap) cellOf(r *bench.Result, rate float64) heatCell {
 	return heatCell{Figure(rate), rateShades[max(at, 0)]}
 }
 
-// describe takes the work that is in flight in the unit of the rates.
+// describe fills in a node's figures. inFlight is in MiB or RPCs, as the rates are.
 func (r *nodeRow) describe(rates, losses samples, port bench.Port, inFlight float64) {
 	r.AsClient, r.AsServer, r.Traits = median(rates[0]), median(rates[1]), traitsOf(port)
 	if r.lowerRate() > 0 {
@@ -195,7 +195,7 @@ func (h heatMap) Suspects() (texts []string) {
 	return Abridge(texts)
 }
 
-// Acquittal is what a map without findings has shown.
+// Acquittal says how much a map without findings proves.
 func (h heatMap) Acquittal() string {
 	switch {
 	case h.MixedSpeeds:

@@ -29,14 +29,15 @@ type fact struct {
 
 func factsOf(records []Record) (facts []fact) {
 	add := func(name string, of []Record, value func(*Record) string) {
-		f, seen := fact{Name: name}, map[string]bool{"": true}
+		var values []string
+		seen := map[string]bool{"": true}
 		for i := range of {
 			if text := value(&of[i]); !seen[text] {
-				f.Values, seen[text] = append(f.Values, text), true
+				values, seen[text] = append(values, text), true
 			}
 		}
-		if f.Values = Abridge(f.Values); len(f.Values) > 0 {
-			facts = append(facts, f)
+		if len(values) > 0 {
+			facts = append(facts, fact{name, Abridge(values)})
 		}
 	}
 	if dated := slices.DeleteFunc(slices.Clone(records), func(r Record) bool { return r.Time.IsZero() }); len(dated) > 0 {
@@ -48,8 +49,8 @@ func factsOf(records []Record) (facts []fact) {
 	add("lnetd", records, func(r *Record) string { return r.Version })
 	add("Stack", records, func(r *Record) string { return string(r.Stack) })
 	ends := slices.DeleteFunc(ofKind(records, bench.KindTotal), func(r Record) bool { return !r.To.IsValid() })
-	add("Client", ends, (*Record).Client)
-	add("Server", ends, (*Record).Server)
+	add("Client", ends, (*Record).client)
+	add("Server", ends, (*Record).server)
 	add("Client's link", records, describeLink)
 	add("Key mode", records, func(r *Record) string { return r.Keys })
 	return facts
@@ -74,21 +75,10 @@ func describeLink(r *Record) string {
 func WriteHTML(w io.Writer, assessment *Assessment) error {
 	records := assessment.Records
 	p := page{Assessment: assessment, Facts: factsOf(records), Rows: ofKind(records, bench.KindTotal, bench.KindClient, bench.KindServer)}
-	sweeps, err := sweepCharts(ofKind(records, bench.KindTotal))
-	if err != nil {
-		return err
-	}
-	series, err := timeCharts(ofKind(records, bench.KindInterval))
-	if err != nil {
-		return err
-	}
-	p.Charts = slices.Concat(series, sweeps)
-	layout, err := template.New("").Funcs(template.FuncMap{
+	p.Charts = slices.Concat(timeCharts(ofKind(records, bench.KindInterval)), sweepCharts(ofKind(records, bench.KindTotal)))
+	layout := template.New("").Funcs(template.FuncMap{
 		"figure": Figure, "micros": formatMicros, "latency": latencyOf, "share": formatShare,
 		"word": wordOf, "verdict": verdictOf, "abridge": Abridge,
-	}).Parse(pageSource)
-	if err != nil {
-		return err
-	}
-	return layout.Execute(w, p)
+	})
+	return template.Must(layout.Parse(pageSource)).Execute(w, p)
 }

@@ -128,17 +128,14 @@ func (l Limits) JudgeNodes(parts []Record) {
 	if l.SlowBelow == 0 {
 		return
 	}
-	rates := map[bench.Kind][]float64{}
-	for _, r := range parts {
-		rates[r.Kind] = append(rates[r.Kind], r.OpsPerS)
-	}
-	for _, own := range rates {
-		slices.Sort(own)
+	typical := map[bench.Kind]float64{}
+	for _, role := range GroupBy(parts, func(r Record) bench.Kind { return r.Kind }) {
+		slices.SortFunc(role, byRate)
+		typical[role[0].Kind] = role[len(role)*3/4].OpsPerS
 	}
 	name := fmt.Sprint("--slow-below ", l.SlowBelow)
 	for i := range parts {
-		own := rates[parts[i].Kind]
-		percent := 100 * parts[i].OpsPerS / cmp.Or(own[len(own)*3/4], 1)
+		percent := 100 * parts[i].OpsPerS / cmp.Or(typical[parts[i].Kind], 1)
 		parts[i].require(name, percent >= l.SlowBelow, fmt.Sprintf("%.0f%% of the typical rate is below %s", percent, name))
 	}
 }

@@ -40,7 +40,7 @@ func (h *heatMap) markOddities(nodes []nid.NID) {
 			}
 		}
 		textOf := func(row int) string { return h.Rows[row].Traits[t].Text }
-		for _, alike := range groupBy(known, textOf) {
+		for _, alike := range GroupBy(known, textOf) {
 			if 2*len(alike) > len(known) {
 				continue
 			}

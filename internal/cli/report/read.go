@@ -117,17 +117,16 @@ func (f *File) passOver(rest string, line int) error {
 
 // readObject skips one that is no result, such as a line of a log.
 func (f *File) readObject(value json.RawMessage, line int) error {
-	var (
-		fields map[string]json.RawMessage
-		r      Record
-	)
-	err := json.Unmarshal(value, &fields)
+	var fields map[string]json.RawMessage
+	_ = json.Unmarshal(value, &fields) // it has been decoded as an object already
 	has := func(name string) bool { return fields[name] != nil && string(fields[name]) != "null" }
 	if !has("ops_per_s") && !jsonRate.Match(value) {
 		f.skip("{", line)
 		return nil
 	}
-	if err = errors.Join(err, json.Unmarshal(value, &r)); err == nil {
+	var r Record
+	err := json.Unmarshal(value, &r)
+	if err == nil {
 		err = r.complete(has)
 	}
 	if err != nil {

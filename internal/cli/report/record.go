@@ -65,21 +65,20 @@ func firstOf(name string, count int) string {
 	return name
 }
 
-// Client names the client, with its host name if that is known.
-func (r *Record) Client() string { return endName(r.From, r.FromHost, r.Clients) }
+// client names the client, with its host name if that is known.
+func (r *Record) client() string { return endName(r.From, r.FromHost, r.Clients) }
 
-// Server names the server likewise.
-func (r *Record) Server() string { return endName(r.To, r.Host, r.Servers) }
+func (r *Record) server() string { return endName(r.To, r.Host, r.Servers) }
 
 // part says which part of its case the record is of. It is empty for a total.
 func (r *Record) part() string {
 	switch {
 	case r.IsOfPair():
-		return r.Client() + " to " + r.Server()
+		return r.client() + " to " + r.server()
 	case r.Is(bench.KindClient):
-		return "client " + r.Client()
+		return "client " + r.client()
 	case r.Is(bench.KindServer):
-		return "server " + r.Server()
+		return "server " + r.server()
 	case r.Is(bench.KindInterval):
 		return "until " + r.Time.Format(time.TimeOnly)
 	}
@@ -98,8 +97,8 @@ func ofKind(records []Record, kinds ...bench.Kind) []Record {
 	return slices.DeleteFunc(slices.Clone(records), func(r Record) bool { return !slices.ContainsFunc(kinds, r.Is) })
 }
 
-// groupBy puts together the items that have one key. The groups are in the order of their first items.
-func groupBy[T any, Key comparable](items []T, keyOf func(T) Key) (groups [][]T) {
+// GroupBy puts together the items that have one key. The groups are in the order of their first items.
+func GroupBy[T any, Key comparable](items []T, keyOf func(T) Key) (groups [][]T) {
 	place := map[Key]int{}
 	for _, item := range items {
 		key := keyOf(item)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/lnetd/lnetd/bench"
 	"github.com/lnetd/lnetd/internal/base/plain"
+	"github.com/lnetd/lnetd/nid"
 )
 
 const (
@@ -51,12 +52,15 @@ func CaseName(c bench.Case) string {
 	return strings.Replace(fmt.Sprintf("%s %s x%d", c.Op, FormatSize(c.Size), c.Concurrency), " - ", " ", 1)
 }
 
-func formatShare(share float64) string {
-	if share == 0 {
+// DashIf returns a table's cell: the text, or a dash if there is no value.
+func DashIf(isMissing bool, text string) string {
+	if isMissing {
 		return "-"
 	}
-	return fmt.Sprintf("%.0f%%", 100*share)
+	return text
 }
+
+func formatShare(share float64) string { return DashIf(share == 0, fmt.Sprintf("%.0f%%", 100*share)) }
 
 // Figure shows at least three digits.
 func Figure(v float64) string {
@@ -96,5 +100,11 @@ func Abridge(lines []string) []string {
 	return append(lines[:mostListed:mostListed], fmt.Sprintf("and %d more", len(lines)-mostListed))
 }
 
-// JoinAbridged is [Abridge] for words in a sentence.
-func JoinAbridged(words []string) string { return strings.Join(Abridge(words), ", ") }
+// JoinAbridged is [Abridge] for a list in a sentence.
+func JoinAbridged[T string | int | nid.NID](items []T) string {
+	var words []string
+	for _, item := range items {
+		words = append(words, fmt.Sprint(item))
+	}
+	return strings.Join(Abridge(words), ", ")
+}

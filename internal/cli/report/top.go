@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/credits"
-	"github.com/lnetd/lnetd/internal/base/plain"
 	"github.com/lnetd/lnetd/internal/diag/activity"
 	"github.com/lnetd/lnetd/internal/host/kernel"
 )
@@ -62,24 +61,17 @@ func (s *Section) add(alarm bool, cells ...string) {
 func formatLevel(l credits.Level) string { return fmt.Sprintf("%d/%d", l.Available, l.Max) }
 
 func formatHealth(health int, up bool) string {
-	switch {
-	case !up:
+	if !up {
 		return "down"
-	case health == activity.Unknown:
-		return "-"
 	}
-	return strconv.Itoa(health)
+	return DashIf(health == activity.Unknown, strconv.Itoa(health))
 }
 
 func trafficCells(t *activity.Traffic) []string {
 	if t == nil {
 		return []string{"-", "-", "-"}
 	}
-	messages := Figure(t.Sent.Messages + t.Received.Messages)
-	if t.BytesUnknown {
-		return []string{"-", "-", messages}
-	}
-	return []string{mib(t.Sent), mib(t.Received), messages}
+	return []string{DashIf(t.BytesUnknown, mib(t.Sent)), DashIf(t.BytesUnknown, mib(t.Received)), Figure(t.Sent.Messages + t.Received.Messages)}
 }
 
 func useCells(u kernel.Use) []string {
@@ -89,7 +81,7 @@ func useCells(u kernel.Use) []string {
 func userSection(title string, users []kernel.User) *Section {
 	s := newSection(title, "READ MiB/s", "WRITE MiB/s", "RPC/s")
 	for _, u := range users {
-		s.add(false, append([]string{plain.Line(u.Name)}, useCells(u.Use)...)...)
+		s.add(false, append([]string{u.Name}, useCells(u.Use)...)...)
 	}
 	return s
 }
@@ -110,10 +102,7 @@ func TopSections(f *activity.Frame) (sections []*Section) {
 	interfaces := newSection("INTERFACE", "HEALTH", "CREDITS", "LOWEST", "TX MiB/s", "RX MiB/s", "MSG/s", "LOST/s")
 	for _, i := range f.Interfaces {
 		cells := []string{i.NID.String(), formatHealth(i.Health, i.Up), formatLevel(i.Credits), strconv.Itoa(i.Credits.Min)}
-		lost := "-"
-		if i.Packets > 0 {
-			lost = Figure(i.Lost)
-		}
+		lost := DashIf(i.Packets == 0, Figure(i.Lost))
 		interfaces.add(!i.Up || i.Credits.Available < 0 || i.Lost > 0, slices.Concat(cells, trafficCells(i.Traffic), []string{lost})...)
 	}
 	pools := newSection("ROUTER BUFFERS", "FREE", "LOWEST")
@@ -137,7 +126,7 @@ func TopSections(f *activity.Frame) (sections []*Section) {
 	}
 	unprobed := newSection("NO BYTES FOR PEERS")
 	if f.Unprobed != "" {
-		unprobed.add(false, plain.Line(f.Unprobed))
+		unprobed.add(false, f.Unprobed)
 	}
 	for _, s := range []*Section{node, interfaces, pools, routes, sickest, targetSection(f.Targets), userSection("BUSIEST CLIENTS", f.Clients), userSection("BUSIEST JOBS", f.Jobs), busiest, unprobed} {
 		if len(s.Rows) > 1 {
@@ -149,8 +138,5 @@ func TopSections(f *activity.Frame) (sections []*Section) {
 
 // FormatRTT writes a round trip as one word, and an unknown one as a dash.
 func FormatRTT(rtt time.Duration) string {
-	if rtt == 0 {
-		return "-"
-	}
-	return rtt.Round(time.Microsecond).String()
+	return DashIf(rtt == 0, rtt.Round(time.Microsecond).String())
 }

@@ -22,7 +22,7 @@ func when(i *why.Incident) string {
 	}
 }
 
-// Incident returns the lines that tell one.
+// Incident lays an incident out for a terminal.
 func Incident(i *why.Incident) string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "%s%s (fault: %s)\n", when(i), i.Kind, i.Where)
@@ -31,12 +31,8 @@ func Incident(i *why.Incident) string {
 			fmt.Fprintf(&text, "    %-9s %s\n", label, plain.Line(value))
 		}
 	}
-	var peers []string
-	for _, id := range i.Peers {
-		peers = append(peers, id.String())
-	}
 	row("hosts:", JoinAbridged(i.Hosts))
-	row("peers:", JoinAbridged(peers))
+	row("peers:", JoinAbridged(i.Peers))
 	row("targets:", JoinAbridged(i.Targets))
 	label := "evidence:"
 	for _, line := range i.Evidence {
