@@ -25,13 +25,12 @@ type benchFlags struct {
 	check, distribute    string
 	plan                 bench.Plan
 	report               reportFlags
-	release              string
 	// hosts has the names by which targets were given.
 	hosts map[nid.NID]string
 }
 
-func (a *app) benchCommand(release string) *cobra.Command {
-	f := &benchFlags{release: release, hosts: map[nid.NID]string{}, plan: bench.Plan{Duration: 3 * time.Second, Warmup: 300 * time.Millisecond}}
+func (a *app) benchCommand() *cobra.Command {
+	f := &benchFlags{hosts: map[nid.NID]string{}, plan: bench.Plan{Duration: 3 * time.Second, Warmup: 300 * time.Millisecond}}
 	cmd := &cobra.Command{
 		Use: "bench [TARGET...]", Short: "Measure bandwidth, rate and latency",
 		Long: `Measure against selftest servers: stock nodes with lnet_selftest loaded, or
@@ -138,66 +137,63 @@ func parseDistribution(text string) (d bench.Distribution, err error) {
 	return d, nil
 }
 
-func (a *app) benchPlan(cmd *cobra.Command, f *benchFlags, args []string) (plan bench.Plan, err error) {
-	targets, changed := slices.Concat(args, f.to), cmd.Flags().Changed
+// completePlan adds to f.plan what no flag sets directly, and checks it.
+func (a *app) completePlan(cmd *cobra.Command, f *benchFlags, targets []string) error {
+	plan, changed := &f.plan, cmd.Flags().Changed
 	if len(targets) == 0 && !changed("check") {
 		f.check = string(bench.CheckFull)
 	}
-	if f.plan.Matrix && !changed("op") {
-		f.ops = []string{string(bench.Write)}
-	}
-	if f.plan.Matrix && !changed("size") {
-		f.sizes = []string{"1M"}
-	}
-	plan = f.plan
 	if len(targets) == 0 && !changed("duration") {
 		plan.Duration = time.Second
 	}
+	if plan.Matrix && !changed("op") {
+		f.ops = []string{string(bench.Write)}
+	}
+	if plan.Matrix && !changed("size") {
+		f.sizes = []string{"1M"}
+	}
 	plan.Source, plan.Timeout, plan.SlowShare = f.Source, a.Timeout, f.report.SlowBelow/100
 	plan.MixedSpeeds = changed("slow-below") && f.report.SlowBelow == 0
+	var err error
 	if plan.Cases, err = f.cases(); err == nil {
 		plan.Distribute, err = parseDistribution(f.distribute)
 	}
 	err = errors.Join(err, f.Check())
 	switch {
 	case err != nil:
-		return plan, cmdline.Usage(err)
+		return cmdline.Usage(err)
 	case changed("parallel") && (!plan.Matrix || plan.Parallel < 1):
-		return plan, cmdline.Usagef("--parallel needs --matrix, and 1 or more pairs")
+		return cmdline.Usagef("--parallel needs --matrix, and 1 or more pairs")
 	case len(targets) == 0 && (len(f.from) > 0 || f.Source.IsValid()):
-		return plan, cmdline.Usagef("--from and --source need servers: name them with --to")
+		return cmdline.Usagef("--from and --source need servers: name them with --to")
 	case len(f.from) == 0 && changed("distribute"):
-		return plan, cmdline.Usagef("--distribute needs clients: name them with --from")
+		return cmdline.Usagef("--distribute needs clients: name them with --from")
 	case len(targets) == 0:
-		plan.To = []nid.NID{nid.MustParse(selfServer)}
-	default:
-		if plan.To, err = a.NamedNIDsOf(cmd.Context(), targets, f.hosts); err == nil {
-			plan.From, err = a.NamedNIDsOf(cmd.Context(), f.from, f.hosts)
-		}
-		if err != nil {
-			return plan, err
-		}
+		targets = []string{selfServer}
+	}
+	if plan.To, err = a.NamedNIDsOf(cmd.Context(), targets, f.hosts); err != nil {
+		return err
+	}
+	if plan.From, err = a.NamedNIDsOf(cmd.Context(), f.from, f.hosts); err != nil {
+		return err
 	}
 	if err := plan.Validate(); err != nil {
-		return plan, cmdline.Usage(err)
+		return cmdline.Usage(err)
 	}
-	return plan, nil
+	return f.report.check(a.JSON, plan, slices.Concat(targets, f.from))
 }
 
 func (a *app) bench(cmd *cobra.Command, f *benchFlags, args []string) error {
-	plan, err := a.benchPlan(cmd, f, args)
-	if err == nil {
-		err = f.report.check(a.JSON, &plan, slices.Concat(args, f.to, f.from))
-	}
-	if err != nil {
+	targets := slices.Concat(args, f.to)
+	if err := a.completePlan(cmd, f, targets); err != nil {
 		return err
 	}
 	run := a.benchTargets
-	if len(args)+len(f.to) == 0 {
+	if len(targets) == 0 {
 		run = a.benchSelf
 	}
-	output := &benchReport{app: a, reportFlags: f.report, plan: &plan, version: Version(f.release), hosts: f.hosts, live: isTerminal(a.Log), underWay: map[resultKey]bench.Result{}}
-	err = output.supervise(cmd.Context(), func(ctx context.Context, observer bench.Observer) error { return run(ctx, f, plan, observer) })
+	output := &benchReport{app: a, reportFlags: f.report, plan: &f.plan, hosts: f.hosts, live: isTerminal(a.Log), underWay: map[resultKey]bench.Result{}}
+	err := output.supervise(cmd.Context(), func(ctx context.Context, observer bench.Observer) error { return run(ctx, f, observer) })
 	if err == nil && f.hasPolled {
 		a.Notef("note: busy polling was on, and counts as CPU time; --busy-poll=false turns it off")
 	}

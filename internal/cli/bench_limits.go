@@ -45,7 +45,7 @@ func (f *reportFlags) takeFiles(args []string, commandLine string) (targets []st
 	return targets
 }
 
-// check takes the targets as they were typed.
+// check refuses flags that do not go together, and outputs that cannot be written. The targets are as they were typed.
 func (f *reportFlags) check(json bool, plan *bench.Plan, targets []string) error {
 	toOutput := slices.DeleteFunc([]bool{json, f.csv == toStdout, f.html == toStdout}, func(is bool) bool { return !is })
 	switch {

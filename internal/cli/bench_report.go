@@ -27,7 +27,6 @@ type benchReport struct {
 	reportFlags
 	live, drawn bool
 	plan        *bench.Plan
-	version     string
 	hosts       map[nid.NID]string
 	records     []report.Record
 	// printed counts the records that have been printed. The others wait for later results, on which their verdicts depend.
@@ -116,8 +115,8 @@ func (b *benchReport) flush() {
 	}
 }
 
-// keepWhatWasCut gives a result to what was under way when the run ended, and to each case that it did not come to.
-// Unless the run was stopped from outside, the case that it broke in fails.
+// keepWhatWasCut records what was under way when the run ended, and each case that was not reached.
+// Unless the run was stopped from outside, the case in which it ended fails.
 func (b *benchReport) keepWhatWasCut(cause error, wasStopped bool) {
 	totals := slices.DeleteFunc(slices.Clone(b.records), func(r report.Record) bool { return !r.Is(bench.KindTotal) })
 	cut := slices.SortedFunc(maps.Values(b.underWay), func(x, y bench.Result) int {

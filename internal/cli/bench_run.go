@@ -23,12 +23,20 @@ import (
 	"github.com/lnetd/lnetd/nid"
 )
 
-// savingTime is how long a second signal is held back, should the output be blocked.
+// savingTime is the longest that a second signal is held back while the results are saved.
 const savingTime = 3 * time.Second
 
-// supervise has a run's results reported. If the run is stopped, they are saved before its sessions are removed, which a second signal can cut short.
+// supervise runs a bench and reports its results. If the run is stopped, they are saved
+// before its sessions are removed, since a second signal can cut that short.
 func (b *benchReport) supervise(ctx context.Context, run func(context.Context, bench.Observer) error) error {
-	ctx, stop := untilAbandoned(ctx)
+	// A closed pipe or a hang-up would otherwise end the process with its clients at work.
+	signal.Ignore(syscall.SIGPIPE)
+	if underNohup := signal.Ignored(syscall.SIGHUP); !underNohup {
+		var stopCatching func()
+		ctx, stopCatching = signal.NotifyContext(ctx, syscall.SIGHUP)
+		defer stopCatching()
+	}
+	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	held := make(chan os.Signal, 1)
 	signal.Notify(held, os.Interrupt, syscall.SIGTERM)
@@ -65,30 +73,14 @@ func (b *benchReport) supervise(ctx context.Context, run func(context.Context, b
 	return err
 }
 
-// untilAbandoned has a hang-up end the context, and a closed pipe fail a write. Either would otherwise end the process with its clients at work.
-func untilAbandoned(ctx context.Context) (context.Context, context.CancelCauseFunc) {
-	signal.Ignore(syscall.SIGPIPE)
-	stopCatching := func() {}
-	if underNohup := signal.Ignored(syscall.SIGHUP); !underNohup {
-		ctx, stopCatching = signal.NotifyContext(ctx, syscall.SIGHUP)
-	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	return ctx, func(cause error) {
-		cancel(cause)
-		if cause == nil { // the command ends
-			stopCatching()
-		}
-	}
-}
-
-func (a *app) benchTargets(ctx context.Context, f *benchFlags, plan bench.Plan, observer bench.Observer) error {
+func (a *app) benchTargets(ctx context.Context, f *benchFlags, observer bench.Observer) error {
 	daemon, err := a.Sender(ctx)
 	if err != nil {
 		return err
 	}
 	if daemon != nil {
 		a.noteIgnored(f, "the daemon")
-		return control.Bench.Stream(ctx, daemon, plan, func(u control.BenchUpdate) {
+		return control.Bench.Stream(ctx, daemon, f.plan, func(u control.BenchUpdate) {
 			if u.Final {
 				observer.Result(u.Result)
 			} else {
@@ -96,10 +88,10 @@ func (a *app) benchTargets(ctx context.Context, f *benchFlags, plan bench.Plan, 
 			}
 		})
 	}
-	targets := slices.Concat(plan.To, plan.From)
+	targets := slices.Concat(f.plan.To, f.plan.From)
 	own, _ := kernel.FromContext(ctx).Read() // a kernel that cannot be seen cannot be driven either
 	if own != nil && !f.Source.IsValid() && slices.ContainsFunc(targets, own.IsRouted) {
-		return a.benchInKernel(ctx, f, plan, observer, "only the kernel's LNet has the routes")
+		return a.benchInKernel(ctx, f, observer, "only the kernel's LNet has the routes")
 	}
 	var sources []nid.NID
 	for _, to := range targets {
@@ -109,15 +101,15 @@ func (a *app) benchTargets(ctx context.Context, f *benchFlags, plan bench.Plan, 
 		}
 		sources = append(sources, source)
 	}
-	node, err := a.startBenchNode(f, &plan, sources)
+	node, err := a.startBenchNode(f, sources)
+	if err == nil {
+		return errors.Join(bench.Run(ctx, node, f.plan, observer), node.Close(context.WithoutCancel(ctx)))
+	}
 	if !errors.Is(err, lnet.ErrAddressInUse) {
-		if err != nil {
-			return err
-		}
-		return errors.Join(bench.Run(ctx, node, plan, observer), node.Close(context.WithoutCancel(ctx)))
+		return err
 	}
 	if own != nil && slices.ContainsFunc(sources, own.Has) {
-		return a.benchInKernel(ctx, f, plan, observer, fmt.Sprint("the kernel's LNet has ", sources[slices.IndexFunc(sources, own.Has)]))
+		return a.benchInKernel(ctx, f, observer, fmt.Sprint("the kernel's LNet has ", sources[slices.IndexFunc(sources, own.Has)]))
 	}
 	err = fmt.Errorf("%w, and name it with --source%s", err, spareAddressSteps(sources[0]))
 	if kernel.FromContext(ctx).HasLNet() && os.Geteuid() != 0 {
@@ -132,7 +124,7 @@ func (a *app) noteIgnored(f *benchFlags, by string, further ...string) {
 	}
 }
 
-func (a *app) benchInKernel(ctx context.Context, f *benchFlags, plan bench.Plan, observer bench.Observer, why string) error {
+func (a *app) benchInKernel(ctx context.Context, f *benchFlags, observer bench.Observer, why string) error {
 	if !kernel.FromContext(ctx).HasSelftest() {
 		return fmt.Errorf("%s, so bench would measure through its selftest, but lnet_selftest is not loaded here: "+
 			"run 'modprobe lnet_selftest', or give lnetd another address and name it with --source", why)
@@ -140,16 +132,16 @@ func (a *app) benchInKernel(ctx context.Context, f *benchFlags, plan bench.Plan,
 	f.hasPolled = false
 	a.Notef("note: %s, so the kernel's own selftest runs this bench; it reports no latency or CPU time", why)
 	a.noteIgnored(f, "the kernel", "source", "force")
-	return bench.RunInKernel(ctx, plan, observer)
+	return bench.RunInKernel(ctx, f.plan, observer)
 }
 
-func (a *app) startBenchNode(f *benchFlags, plan *bench.Plan, sources []nid.NID) (*lnet.Node, error) {
+func (a *app) startBenchNode(f *benchFlags, sources []nid.NID) (*lnet.Node, error) {
 	config := f.TransientConfig(sources...)
 	if f.partitions == 0 {
 		a.moveNear(config.Interfaces)
 	}
-	node, err := lnet.New(config, f.nodeOptions(plan)...)
-	if errors.Is(err, lnet.ErrAddressInUse) && isConsoleOnTCP(plan) {
+	node, err := lnet.New(config, f.nodeOptions()...)
+	if errors.Is(err, lnet.ErrAddressInUse) && isConsoleOnTCP(&f.plan) {
 		a.Notef("note: another node on this host has %v, so lnetd is the console as a user process", sources[0])
 		node, err = lnet.NewUserProcess(config)
 	}

@@ -26,7 +26,7 @@ import (
 const selfClient, selfServer = "127.0.0.1@tcp", "127.0.0.2@tcp"
 
 // benchSelf measures against a second process of this program.
-func (a *app) benchSelf(ctx context.Context, f *benchFlags, plan bench.Plan, observer bench.Observer) (err error) {
+func (a *app) benchSelf(ctx context.Context, f *benchFlags, observer bench.Observer) (err error) {
 	if f.AcceptPort, err = host.FreePort(nid.MustParse(selfServer).Addr()); err != nil {
 		return fmt.Errorf("loopback is not usable: %w; bring it up with 'ip link set lo up'", err)
 	}
@@ -45,11 +45,11 @@ func (a *app) benchSelf(ctx context.Context, f *benchFlags, plan bench.Plan, obs
 	defer stop()
 	client := f.TransientConfig(nid.MustParse(selfClient))
 	client.Accept = tcp.AcceptNone
-	node, err := lnet.New(client, f.nodeOptions(&plan)...)
+	node, err := lnet.New(client, f.nodeOptions()...)
 	if err != nil {
 		return err
 	}
-	return errors.Join(bench.Run(ctx, node, plan, observer), node.Close(context.WithoutCancel(ctx)))
+	return errors.Join(bench.Run(ctx, node, f.plan, observer), node.Close(context.WithoutCancel(ctx)))
 }
 
 // serverArgs gives the server the settings of the client.

@@ -71,13 +71,10 @@ or else those of this host's LNet files. It leaves a kernel client's connections
 func spellTargets(targets []cmdline.Target) (texts []string) {
 	var words []string
 	for i, t := range targets {
-		if !t.NID.IsValid() {
-			t.Name += "@" + t.Net.String()
-		}
-		words = append(words, t.Name)
+		words = append(words, t.Named().String())
 		switch {
 		case t.Mount == nil:
-			texts, words = append(texts, t.Name), nil
+			texts, words = append(texts, words...), nil
 		case i+1 == len(targets) || targets[i+1].Mount != t.Mount:
 			texts, words = append(texts, strings.Join(words, ",")+":/"+t.Mount.FileSystem), nil
 		}

@@ -28,17 +28,15 @@ type checkDaemon struct {
 
 // daemonForCheck returns nil unless a daemon answers, and has the source and the ports that were asked for.
 func (a *app) daemonForCheck(ctx context.Context, o check.Options) *checkDaemon {
-	ctx, cancel := context.WithTimeout(ctx, limitsTimeout)
+	ctx, cancel := context.WithTimeout(ctx, briefTimeout)
 	defer cancel()
 	client, err := a.Daemon(ctx)
-	var described control.Description
+	var described control.Description // without a daemon, it has no interface
 	if client != nil {
 		described, err = control.Describe.Call(ctx, client, struct{}{})
 	}
 	if err != nil {
 		a.Notef("checking without the daemon: %v", err)
-	}
-	if err != nil || client == nil {
 		return nil
 	}
 	d := &checkDaemon{client: client}
@@ -83,14 +81,7 @@ func addNote(results []check.Result, note string) {
 }
 
 func (a *app) checkWithDaemon(ctx context.Context, d *checkDaemon, targets []string, o check.Options) ([]check.Result, error) {
-	var itsTargets, others []string
-	for _, target := range targets {
-		if d.reaches(target) {
-			itsTargets = append(itsTargets, target)
-		} else {
-			others = append(others, target)
-		}
-	}
+	itsTargets, others := partition(targets, d.reaches)
 	var its, ours []check.Result
 	var itsErr, ourErr error
 	var checking sync.WaitGroup
@@ -102,14 +93,7 @@ func (a *app) checkWithDaemon(ctx context.Context, d *checkDaemon, targets []str
 	}
 	checking.Wait()
 	addNote(ours, "the daemon has no net or route for it, so it was tested without the daemon")
-	var tests, verdicts []check.Result
-	for _, r := range slices.Concat(its, ours) {
-		if isVerdict(r) {
-			verdicts = append(verdicts, r)
-		} else {
-			tests = append(tests, r)
-		}
-	}
+	verdicts, tests := partition(slices.Concat(its, ours), isVerdict)
 	return append(tests, verdicts...), errors.Join(itsErr, ourErr)
 }
 

@@ -7,6 +7,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
+	"github.com/lnetd/lnetd/internal/cli/report"
 	"github.com/lnetd/lnetd/internal/config"
 	"github.com/lnetd/lnetd/internal/host/kernel"
 	"github.com/lnetd/lnetd/nid"
@@ -14,32 +15,26 @@ import (
 
 // describedNode reads the files of --config. If they name no net, a source gives the interface.
 func (a *app) describedNode(paths []string, source nid.NID) (*lnet.Config, error) {
-	document, report := config.ReadFiles(paths, a.In)
+	document, found := config.ReadFiles(paths, a.In)
 	var state config.State
 	if source.IsValid() && !document.NamesNets() {
 		state.Node.Interfaces = []lnet.Interface{lnet.InterfaceOf(source)}
 	}
-	applied := applyHere(&state, document, report, !source.IsValid())
-	applied.Notes = nil // they are about what a daemon would do
-	return &state.Node, a.Conclude(applied, nil)
-}
-
-// applyHere gives a document its meaning on this host.
-func applyHere(state *config.State, document *config.Document, report config.Report, isWhole bool) config.Report {
-	if len(report.Errors) == 0 {
+	if len(found.Errors) == 0 {
 		host, _ := config.ThisHost() // without addresses, each interface is reported as missing
-		report.Merge(state.Apply(config.Change{Verb: config.Add, Document: document, Fresh: isWhole, Fragment: true}, host))
+		found.Merge(state.Apply(config.Change{Verb: config.Add, Document: document, Fresh: !source.IsValid(), Fragment: true}, host))
 	}
-	return report
+	found.Notes = nil // they are about what a daemon would do
+	return &state.Node, a.Conclude(found, nil)
 }
 
 // withMounts puts a file system's source in the place of its mount point. With no argument, it lists all that are mounted or in fstab.
 func withMounts(h kernel.Host, args []string) ([]string, error) {
 	mounts := h.Mounts()
 	if len(args) == 0 {
-		for _, m := range mounts {
-			if !slices.ContainsFunc(mounts[:slices.Index(mounts, m)], func(other kernel.Mount) bool { return other.Point == m.Point }) && !slices.Contains(args, m.Source) {
-				args = append(args, m.Source)
+		for _, atOnePoint := range report.GroupBy(mounts, func(m kernel.Mount) string { return m.Point }) {
+			if source := atOnePoint[0].Source; !slices.Contains(args, source) {
+				args = append(args, source)
 			}
 		}
 		if len(args) == 0 {

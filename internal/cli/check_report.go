@@ -8,6 +8,7 @@ import (
 
 	"github.com/lnetd/lnetd/check"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
+	"github.com/lnetd/lnetd/internal/cli/report"
 	"github.com/lnetd/lnetd/internal/naming/hostlist"
 )
 
@@ -15,6 +16,18 @@ import (
 const maxUnfolded = 8
 
 func isVerdict(r check.Result) bool { return r.FileSystem != "" }
+
+// partition separates the items that match from the others, and keeps their order.
+func partition[T any](items []T, matches func(T) bool) (matching, others []T) {
+	for _, item := range items {
+		if matches(item) {
+			matching = append(matching, item)
+		} else {
+			others = append(others, item)
+		}
+	}
+	return matching, others
+}
 
 // presentChecks prints what has passed, then what has not, then the notes that several results share, and last the verdicts.
 func (a *app) presentChecks(all []check.Result, failuresOnly bool) {
@@ -25,9 +38,13 @@ func (a *app) presentChecks(all []check.Result, failuresOnly bool) {
 		cmdline.PrintJSON(a.App, shown...)
 		return
 	}
-	tests := slices.DeleteFunc(slices.Clone(shown), isVerdict)
+	verdicts, tests := partition(shown, isVerdict)
 	shared := takeSharedNotes(tests)
-	for _, group := range groupChecks(tests) {
+	good, others := partition(tests, func(r check.Result) bool { return outcomeOf(r) == passed })
+	for _, r := range good {
+		a.printGroup([]check.Result{r})
+	}
+	for _, group := range report.GroupBy(others, detailsOf) {
 		a.printGroup(group)
 	}
 	for _, note := range shared {
@@ -36,15 +53,13 @@ func (a *app) presentChecks(all []check.Result, failuresOnly bool) {
 	if tested := slices.DeleteFunc(slices.Clone(all), isVerdict); len(tested) > 1 || failuresOnly {
 		a.Printf("%s\n", countChecks(tested))
 	}
-	for _, v := range shown {
-		if isVerdict(v) {
-			a.Printf("%s: %s\n", v.FileSystem, v.Cause)
-			if !strings.HasSuffix(v.Cause, v.Evidence) {
-				a.printDetail("evidence", v.Evidence)
-			}
-			a.printDetail("remedy", v.Advice)
-			a.printDetail("note", v.Notes...)
+	for _, v := range verdicts {
+		a.Printf("%s: %s\n", v.FileSystem, v.Cause)
+		if !strings.HasSuffix(v.Cause, v.Evidence) {
+			a.printDetail("evidence", v.Evidence)
 		}
+		a.printDetail("remedy", v.Advice)
+		a.printDetail("note", v.Notes...)
 	}
 }
 
@@ -108,23 +123,10 @@ func generalize(r check.Result) check.Result {
 	return r
 }
 
-// groupChecks joins results that have the same details. Those without any come first, each on its own.
-func groupChecks(results []check.Result) (groups [][]check.Result) {
-	var detailed [][]check.Result
-	places := map[string]int{}
-	for _, r := range results {
-		if outcomeOf(r) == passed {
-			groups = append(groups, []check.Result{r})
-			continue
-		}
-		g := generalize(r)
-		key := fmt.Sprintf("%q", []string{outcomeOf(r).String(), string(r.Stage), r.Gateway.String(), r.Source.String(), g.Evidence, g.Cause, g.Advice, fmt.Sprint(r.Warnings, r.Notes)})
-		if _, known := places[key]; !known {
-			places[key], detailed = len(detailed), append(detailed, nil)
-		}
-		detailed[places[key]] = append(detailed[places[key]], r)
-	}
-	return append(groups, detailed...)
+// detailsOf is the same for results that can be printed as one group.
+func detailsOf(r check.Result) string {
+	r = generalize(r)
+	return fmt.Sprintf("%q", []string{outcomeOf(r).String(), string(r.Stage), r.Gateway.String(), r.Source.String(), r.Evidence, r.Cause, r.Advice, fmt.Sprint(r.Warnings, r.Notes)})
 }
 
 func (a *app) printGroup(group []check.Result) {

@@ -10,13 +10,16 @@ import (
 )
 
 // app gives this package's commands what all commands share.
-type app struct{ *cmdline.App }
+type app struct {
+	*cmdline.App
+	version string
+}
 
 // Tree returns all of lnetd's commands. If release is set, it is the version that they report.
 func Tree(shared *cmdline.App, release string) *cobra.Command {
-	a := &app{shared}
+	a := &app{shared, Version(release)}
 	root := a.Root("lnetd", lnetctl.Commands(shared)...)
-	root.AddCommand(a.serveCommand(), a.benchCommand(release), a.reportCommand(), a.topCommand(), a.checkCommand(), a.doctorCommand(release), a.whyCommand(), a.traceCommand(),
-		a.connCommand(), a.configCommand(), a.versionCommand(release), kernelHelperCommand())
+	root.AddCommand(a.serveCommand(), a.benchCommand(), a.reportCommand(), a.topCommand(), a.checkCommand(), a.doctorCommand(), a.whyCommand(), a.traceCommand(),
+		a.connCommand(), a.configCommand(), a.versionCommand(), kernelHelperCommand())
 	return root
 }

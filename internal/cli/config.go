@@ -20,15 +20,15 @@ type configVerdict struct {
 }
 
 func (a *app) configCommand() *cobra.Command {
-	var described *config.Host
+	var described config.Host
 	check := &cobra.Command{
 		Use: "check FILE...", Short: "Read configuration files without applying them", Args: cobra.MinimumNArgs(1),
 		Long: "Read lnet.conf, modprobe.d and lnet_routes.conf files together, print the effective values, and\n" +
 			"warn where stock Lustre would refuse or misread them. It needs no daemon, and only looks up host names.",
 		Example: "  lnetd config check /etc/modprobe.d/lustre.conf /etc/lnet.conf\n  lnetd config check lnet.conf --interfaces eth0=192.0.2.10/24,ib0=203.0.113.10/24",
 		RunE: func(_ *cobra.Command, paths []string) error {
-			if described != nil {
-				return a.checkConfig(paths, *described)
+			if len(described.Addresses) > 0 {
+				return a.checkConfig(paths, described)
 			}
 			host, err := config.ThisHost()
 			if err != nil {
@@ -39,10 +39,7 @@ func (a *app) configCommand() *cobra.Command {
 	}
 	check.Flags().Func("interfaces", "check for the host that has these `addresses`, as in eth0=192.0.2.10/24,ib0=203.0.113.10/24", func(text string) error {
 		host, err := config.ParseHost(text)
-		if described != nil {
-			host.Addresses = append(described.Addresses, host.Addresses...)
-		}
-		described = &host
+		described.Addresses = append(described.Addresses, host.Addresses...)
 		return err
 	})
 	return cmdline.Group("config", "Configuration files", check)

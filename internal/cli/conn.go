@@ -58,32 +58,20 @@ func (a *app) printHistory(history []trace.Timeline, all bool) {
 }
 
 func (a *app) printConnections(conns []lnet.ConnectionInfo) {
-	var rows [][]string
-	row := func(cells ...string) { rows = append(rows, cells) }
-	row("PEER", "LOCAL", "STATE", "PATH", "TYPE", "DIALED", "DEPTH", "CREDITS", "OWED", "RESERVE", "QUEUED", "IN FLIGHT", "REFS", "RTT", "RETRANS", "BYTES OUT", "BYTES IN", "LAST FAILURE")
+	rows := [][]string{{"PEER", "LOCAL", "STATE", "PATH", "TYPE", "DIALED", "DEPTH", "CREDITS", "OWED", "RESERVE", "QUEUED", "IN FLIGHT", "REFS", "RTT", "RETRANS", "BYTES OUT", "BYTES IN", "LAST FAILURE"}}
 	for _, c := range conns {
-		peer, dialed := c.Peer.NID.String(), "-"
+		peer := c.Peer.NID.String()
 		if c.Peer.IsUser() {
 			peer = c.Peer.String()
 		}
-		if c.State != "closed" {
-			dialed = map[bool]string{true: "out", false: "in"}[c.Active]
-		}
-		onRDMA := func(n int) string {
-			if c.References == 0 {
-				return "-"
-			}
-			return strconv.Itoa(n)
-		}
-		onTCP := func(n uint64) string {
-			if c.Type == "" {
-				return "-"
-			}
-			return strconv.FormatUint(n, 10)
-		}
-		row(peer, c.Local.String(), c.State, cmp.Or(string(c.Path), "-"), cmp.Or(c.Type, c.Keys, "-"), dialed, onRDMA(c.Depth), onRDMA(c.Credits), onRDMA(c.Owed), onRDMA(c.Reserve),
-			strconv.Itoa(c.Queued), onRDMA(c.InFlight), onRDMA(c.References),
-			report.FormatRTT(c.TCP.RTT), onTCP(uint64(c.TCP.Retransmits)), onTCP(c.TCP.BytesSent), onTCP(c.TCP.BytesReceived), cmp.Or(c.LastFailure, "-"))
+		dialed := report.DashIf(c.State == "closed", map[bool]string{true: "out", false: "in"}[c.Active])
+		onRDMA := func(n int) string { return report.DashIf(c.References == 0, strconv.Itoa(n)) }
+		onTCP := func(n uint64) string { return report.DashIf(c.Type == "", strconv.FormatUint(n, 10)) }
+		rows = append(rows, []string{
+			peer, c.Local.String(), c.State, cmp.Or(string(c.Path), "-"), cmp.Or(c.Type, c.Keys, "-"), dialed,
+			onRDMA(c.Depth), onRDMA(c.Credits), onRDMA(c.Owed), onRDMA(c.Reserve), strconv.Itoa(c.Queued), onRDMA(c.InFlight), onRDMA(c.References),
+			report.FormatRTT(c.TCP.RTT), onTCP(uint64(c.TCP.Retransmits)), onTCP(c.TCP.BytesSent), onTCP(c.TCP.BytesReceived), cmp.Or(c.LastFailure, "-"),
+		})
 	}
 	a.Printf("%s", report.Table(rows))
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/pflag"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/bench"
 	"github.com/lnetd/lnetd/internal/daemon"
 )
 
@@ -31,19 +30,17 @@ func (p *partitionsFlag) Set(text string) error {
 	return nil
 }
 
-func (p *partitionsFlag) option() lnet.Option { return lnet.WithPartitions(int(*p)) }
-
 const busyPollHelp = "while traffic flows and a core is spare, poll for a moment before sleeping, which lowers latency"
 
-func hasSpareCore() bool { return min(runtime.GOMAXPROCS(0), runtime.NumCPU()) > 1 }
-
-// nodeOptions returns the options of a node that is started for the bench.
-func (f *benchFlags) nodeOptions(plan *bench.Plan) []lnet.Option {
-	f.hasPolled = f.busyPoll && hasSpareCore() && !isConsole(plan)
+// nodeOptions returns the options of a node that is started for the bench, and notes whether it polls.
+func (f *benchFlags) nodeOptions() []lnet.Option {
+	options := []lnet.Option{lnet.WithPartitions(int(f.partitions))}
+	hasSpareCore := min(runtime.GOMAXPROCS(0), runtime.NumCPU()) > 1
+	f.hasPolled = f.busyPoll && hasSpareCore && !isConsole(&f.plan)
 	if f.hasPolled {
-		return []lnet.Option{f.partitions.option(), lnet.WithBusyPoll()}
+		options = append(options, lnet.WithBusyPoll())
 	}
-	return []lnet.Option{f.partitions.option()}
+	return options
 }
 
 func (a *app) moveNear(interfaces []lnet.Interface) {

@@ -17,7 +17,7 @@ import (
 	"github.com/lnetd/lnetd/nid"
 )
 
-func (a *app) doctorCommand(release string) *cobra.Command {
+func (a *app) doctorCommand() *cobra.Command {
 	var flags cmdline.ClientFlags
 	var qualifies bool
 	cmd := &cobra.Command{
@@ -39,19 +39,21 @@ between two addresses of this host, or against a PEER that serves selftest.`,
 	cmd.Flags().TextVar(&flags.Source, "source", nid.NID{}, "with --qualify, the local `NID` whose adapter to try")
 	flags.RegisterTOS(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx := cmd.Context()
 		switch {
 		case flags.AcceptPort == 0 || flags.Service == 0:
 			return cmdline.Usagef("ports must be 1 or more")
 		case qualifies:
-			return a.qualify(cmd.Context(), &flags, args, readVersion(release).Version)
+			return a.qualify(ctx, &flags, args)
 		case len(args) > 0 || flags.Source.IsValid() || flags.Template.TOS.IsSet:
 			return cmdline.Usagef("a peer, --source and --tos need --qualify")
 		}
-		thisHost := kernel.FromContext(cmd.Context())
+		thisHost := kernel.FromContext(ctx)
 		if running, _ := thisHost.Read(); running != nil { // the exam says if it cannot be read
 			flags.AdoptPorts(running.AcceptPort, running.Service)
 		}
-		findings := append(doctor.Examine(doctor.Ports{TCP: flags.AcceptPort, RDMA: flags.Service}, thisHost, a.daemonInterfaces(cmd.Context())), slices.Concat(a.routerFindings(cmd.Context()), a.limitFindings(cmd.Context()))...)
+		findings := doctor.Examine(doctor.Ports{TCP: flags.AcceptPort, RDMA: flags.Service}, thisHost, a.daemonInterfaces(ctx))
+		findings = slices.Concat(findings, a.routerFindings(ctx), a.limitFindings(ctx))
 		return cmdline.EndWith(a.presentFindings(findings))
 	}
 	return cmd
@@ -81,9 +83,7 @@ func (a *app) presentFindings(findings []doctor.Finding) verdict.Verdict {
 
 // routerFindings says whether a daemon that is a router is in service.
 func (a *app) routerFindings(ctx context.Context) []doctor.Finding {
-	ctx, cancel := context.WithTimeout(ctx, limitsTimeout)
-	defer cancel()
-	status, err := cmdline.Ask(ctx, a.App, control.Routing, struct{}{})
+	status, err := askBriefly(ctx, a, control.Routing)
 	switch {
 	case err != nil, status.State == control.NotRouter:
 		return nil
@@ -100,9 +100,7 @@ func (a *app) routerFindings(ctx context.Context) []doctor.Finding {
 
 // daemonInterfaces returns none without a daemon. If one does not answer, the finding on its limits says so.
 func (a *app) daemonInterfaces(ctx context.Context) (nis []localnode.NI) {
-	ctx, cancel := context.WithTimeout(ctx, limitsTimeout)
-	defer cancel()
-	interfaces, _ := cmdline.Ask(ctx, a.App, control.Interfaces, struct{}{})
+	interfaces, _ := askBriefly(ctx, a, control.Interfaces)
 	for _, i := range interfaces {
 		if i.NID != nid.Loopback() {
 			nis = append(nis, localnode.NI{NID: i.NID, Down: cmp.Or(i.DownBecause, i.ReportedDown)})

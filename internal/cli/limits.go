@@ -10,14 +10,18 @@ import (
 	"github.com/lnetd/lnetd/internal/diag/doctor"
 )
 
-// limitsTimeout keeps a daemon that does not answer from holding up check and doctor.
-const limitsTimeout = time.Second
+// briefTimeout keeps a daemon that does not answer from holding up a command that can do without it.
+const briefTimeout = time.Second
+
+func askBriefly[Out any](ctx context.Context, a *app, route control.Endpoint[struct{}, Out]) (Out, error) {
+	ctx, cancel := context.WithTimeout(ctx, briefTimeout)
+	defer cancel()
+	return cmdline.Ask(ctx, a.App, route, struct{}{})
+}
 
 // limitFindings describes the limits that the local daemon has reached. There are none without a daemon.
 func (a *app) limitFindings(ctx context.Context) []doctor.Finding {
-	ctx, cancel := context.WithTimeout(ctx, limitsTimeout)
-	defer cancel()
-	counters, err := cmdline.Ask(ctx, a.App, control.Stats, struct{}{})
+	counters, err := askBriefly(ctx, a, control.Stats)
 	switch {
 	case errors.Is(err, control.ErrNoDaemon):
 		return nil

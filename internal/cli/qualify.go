@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"net/netip"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
+	"github.com/lnetd/lnetd/internal/cli/report"
 	"github.com/lnetd/lnetd/internal/diag/qualify"
 	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/nid"
@@ -49,7 +49,7 @@ func (a *app) qualifyOptions(ctx context.Context, f *cmdline.ClientFlags, args [
 	return o, err
 }
 
-func (a *app) qualify(ctx context.Context, f *cmdline.ClientFlags, args []string, version string) error {
+func (a *app) qualify(ctx context.Context, f *cmdline.ClientFlags, args []string) error {
 	options, err := a.qualifyOptions(ctx, f, args)
 	if err != nil {
 		return err
@@ -59,28 +59,24 @@ func (a *app) qualify(ctx context.Context, f *cmdline.ClientFlags, args []string
 	if options.TOS.IsSet {
 		a.Notef("note: the trials use the traffic class %d (%s)", options.TOS.Value, origin)
 	}
-	report, err := qualify.Run(ctx, options)
-	report.Version = version
-	switch {
-	case errors.Is(err, lnet.ErrAddressInUse) && !options.OwnPeer:
+	result, err := qualify.Run(ctx, options)
+	if errors.Is(err, lnet.ErrAddressInUse) && !options.OwnPeer {
 		return fmt.Errorf("%w, and name it with --source", err)
-	case err != nil:
-		return err
-	case a.JSON:
-		cmdline.PrintJSON(a.App, report)
-	default:
-		a.Printf("%s", formatQualification(&report))
 	}
-	if !report.OK {
+	if err != nil {
+		return err
+	}
+	result.Version = a.version
+	cmdline.Present(a.App, formatQualification(&result), result)
+	if !result.OK {
 		return cmdline.ErrReported
 	}
 	return nil
 }
 
 func formatQualification(r *qualify.Report) string {
-	var text strings.Builder
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	row := func(cells ...string) { _, _ = fmt.Fprintln(table, strings.Join(cells, "\t")) } // a Builder takes every write
+	var rows [][]string
+	row := func(cells ...string) { rows = append(rows, cells) }
 	adapter := r.Adapter
 	row("adapter:", strings.Join(strings.Fields(adapter.Name+" "+adapter.Driver+" "+adapter.Model), " "))
 	row("firmware:", cmp.Or(adapter.Firmware, "-"))
@@ -93,12 +89,7 @@ func formatQualification(r *qualify.Report) string {
 	}
 	row()
 	row("TRIAL", "RESULT", "WRITE MiB/s", "READ MiB/s", "4 KiB RPC/s", "NOTE")
-	rate := func(value float64) string {
-		if value == 0 {
-			return "-"
-		}
-		return fmt.Sprintf("%.0f", value)
-	}
+	rate := func(value float64) string { return report.DashIf(value == 0, fmt.Sprintf("%.0f", value)) }
 	for _, t := range r.Trials {
 		row(t.Name, string(t.Outcome), rate(t.Write), rate(t.Read), rate(t.Small), cmp.Or(strings.Join(strings.Fields(t.Detail), " "), "-"))
 	}
@@ -109,6 +100,5 @@ func formatQualification(r *qualify.Report) string {
 	}
 	row("best settings:", cmp.Or(r.Best, "none passed"))
 	row("verdict:", fmt.Sprintf("%s, in %.0f s", verdict, r.Seconds))
-	_ = table.Flush() // likewise
-	return text.String()
+	return report.Table(rows)
 }

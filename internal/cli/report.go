@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -63,7 +62,7 @@ func (a *app) readResults(paths []string) (all report.Evidence, err error) {
 			return all, fmt.Errorf("%s: %w", plain.Line(path), err)
 		}
 		if len(read.Skipped) > 0 {
-			a.Notef("note: %s: these lines hold no result, and are skipped: %s", path, report.JoinAbridged(strings.Fields(strings.Trim(fmt.Sprint(read.Skipped), "[]"))))
+			a.Notef("note: %s: these lines hold no result, and are skipped: %s", path, report.JoinAbridged(read.Skipped))
 		}
 		for _, line := range read.Damaged {
 			all.Damage = append(all.Damage, fmt.Sprintf("%s: the result on line %d is cut or garbled, and is left out", path, line))

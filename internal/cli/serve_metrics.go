@@ -7,7 +7,6 @@ import (
 	"net"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -15,17 +14,14 @@ import (
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/cli/report"
 	"github.com/lnetd/lnetd/internal/daemon"
-	"github.com/lnetd/lnetd/internal/daemon/metrics"
-	"github.com/lnetd/lnetd/internal/naming"
 )
 
 // metricsFlags are those of serve's HTTP server for Prometheus.
 type metricsFlags struct {
-	address      string
 	targets      []string
 	mesh         []string
 	meshInterval time.Duration
-	settings     metrics.Options
+	settings     daemon.Metrics
 	extras       *pflag.FlagSet // the flags that need --metrics
 }
 
@@ -48,7 +44,7 @@ func (f *metricsFlags) setAddress(text string) error {
 	if _, err := strconv.ParseUint(port, 10, 16); splitErr != nil || err != nil {
 		return errors.New("write HOST:PORT, like 127.0.0.1:9988, or :9988 for all of the host's addresses")
 	}
-	f.address = text
+	f.settings.Address = text
 	return nil
 }
 
@@ -63,7 +59,7 @@ func (f *metricsFlags) checkUnused() (err error) {
 }
 
 func (f *metricsFlags) options(timeout time.Duration) (daemon.Metrics, error) {
-	o := daemon.Metrics{Address: f.address, Options: f.settings}
+	o := f.settings
 	if o.Address == "" {
 		return o, f.checkUnused()
 	}
@@ -76,11 +72,7 @@ func (f *metricsFlags) options(timeout time.Duration) (daemon.Metrics, error) {
 		return o, fmt.Errorf("--probe-target: %w", err)
 	}
 	for _, t := range targets {
-		named := naming.Target{NID: t.NID, Net: t.NID.Net()}
-		if !t.NID.IsValid() {
-			named = naming.Target{Host: t.Name, Net: t.Net}
-		}
-		o.Probes.Targets = append(o.Probes.Targets, named)
+		o.Probes.Targets = append(o.Probes.Targets, t.Named())
 	}
 	return o, nil
 }
@@ -104,7 +96,7 @@ func (a *app) meshOf(ctx context.Context, f *metricsFlags, args []string) (m dae
 		}
 	}
 	if len(unresolved) > 0 {
-		problem := fmt.Errorf("--mesh: these names cannot be resolved: %s", strings.Join(report.Abridge(unresolved), ", "))
+		problem := fmt.Errorf("--mesh: these names cannot be resolved: %s", report.JoinAbridged(unresolved))
 		if len(m.Targets) == 0 {
 			return m, problem
 		}

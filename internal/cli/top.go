@@ -23,7 +23,7 @@ type topFlags struct {
 	kernel   bool
 	interval time.Duration
 	count    int
-	// mayRest lets a large site's interval be longer than the default.
+	// mayRest lets the interval grow with the number of peers, since no flag has set it.
 	mayRest bool
 	meter   activity.Meter
 }

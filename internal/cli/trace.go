@@ -186,12 +186,7 @@ func formatStep(d time.Duration) string {
 	return fmt.Sprintf("%.2fs", d.Seconds())
 }
 
-func connName(number int) string {
-	if number == 0 {
-		return "-"
-	}
-	return "#" + strconv.Itoa(number)
-}
+func connName(number int) string { return report.DashIf(number == 0, "#"+strconv.Itoa(number)) }
 
 func (r *traceReport) event(e trace.Line) {
 	r.lost += e.Count
@@ -236,6 +231,7 @@ func (r *traceReport) timeline(t trace.Timeline) {
 }
 
 func (r *traceReport) summarize() {
+	var lines []trace.Line
 	rows := [][]string{{"PEER", "TRANSPORT", "CONNECTIONS", "OUTCOME"}}
 	for _, t := range r.summary.Sorted() {
 		peer := "unknown"
@@ -243,18 +239,13 @@ func (r *traceReport) summarize() {
 			peer = t.Peer.String()
 		}
 		rows = append(rows, []string{peer, t.Transport, strconv.Itoa(r.summary[t]), t.Outcome})
-		if r.JSON {
-			cmdline.PrintJSON(r.App, trace.Line{
-				Time: time.Now(), Name: "SUMMARY", Reason: t.Outcome, Dst: netip.AddrPortFrom(t.Peer, 0), Transport: t.Transport, Failure: t.Failed, Count: r.summary[t],
-			})
-		}
+		lines = append(lines, trace.Line{
+			Time: time.Now(), Name: "SUMMARY", Reason: t.Outcome, Dst: netip.AddrPortFrom(t.Peer, 0), Transport: t.Transport, Failure: t.Failed, Count: r.summary[t],
+		})
 	}
-	if r.JSON {
-		return
+	text := fmt.Sprintf("\n%s%d events lost\n", report.Table(rows), r.lost)
+	if len(lines) == 0 {
+		text = fmt.Sprintf("nothing to show; %d events lost\n", r.lost)
 	}
-	if len(r.summary) == 0 {
-		r.Printf("nothing to show; %d events lost\n", r.lost)
-	} else {
-		r.Printf("\n%s%d events lost\n", report.Table(rows), r.lost)
-	}
+	cmdline.Present(r.App, text, lines...)
 }

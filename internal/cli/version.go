@@ -52,17 +52,15 @@ func (s rdmaSupport) String() string {
 	return "built in and loadable"
 }
 
-func readVersion(release string) versionInfo {
-	build, ok := debug.ReadBuildInfo()
-	if !ok {
-		build = new(debug.BuildInfo)
-	}
+func readVersion(version string) versionInfo {
 	settings := map[string]string{}
-	for _, s := range build.Settings {
-		settings[s.Key] = s.Value
+	if build, ok := debug.ReadBuildInfo(); ok {
+		for _, s := range build.Settings {
+			settings[s.Key] = s.Value
+		}
 	}
 	return versionInfo{
-		Version: Version(release), Commit: cmp.Or(settings["vcs.revision"], "unknown"), Modified: settings["vcs.modified"] == "true",
+		Version: version, Commit: cmp.Or(settings["vcs.revision"], "unknown"), Modified: settings["vcs.modified"] == "true",
 		Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH, RDMA: probeRDMA(settings["CGO_ENABLED"] == "1"),
 	}
 }
@@ -75,11 +73,11 @@ func Version(release string) string {
 	return cmp.Or(release, "unknown")
 }
 
-func (a *app) versionCommand(release string) *cobra.Command {
+func (a *app) versionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "version", Short: "Print the version, the commit, and whether RDMA is built in and loadable", Args: cobra.NoArgs,
 		Run: func(*cobra.Command, []string) {
-			v := readVersion(release)
+			v := readVersion(a.version)
 			if a.JSON {
 				cmdline.PrintJSON(a.App, v)
 				return

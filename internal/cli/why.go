@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"compress/gzip"
 	"context"
 	"errors"
@@ -38,14 +39,12 @@ type whyFlags struct {
 
 // period returns zero for an end that is open. A time of day is the last one up to latest.
 func (f *whyFlags) period(now, latest time.Time) (from, to time.Time) {
-	switch since := time.Duration(f.since); {
-	case f.at.IsSet() && since == 0:
-		since = defaultAround
-		fallthrough
-	case f.at.IsSet():
-		at := f.at.Before(latest)
-		return at.Add(-since), at.Add(since)
-	case since > 0:
+	since := time.Duration(f.since)
+	if f.at.IsSet() {
+		at, around := f.at.Before(latest), cmp.Or(since, defaultAround)
+		return at.Add(-around), at.Add(around)
+	}
+	if since > 0 {
 		from = now.Add(-since)
 	}
 	return from, to
@@ -74,7 +73,7 @@ It exits with 1 if it finds an incident, and with 3 if it finds none but could n
 		},
 	}
 	cmd.Flags().Var(&f.since, "since", "how far to look back, or with --at to each side (default: an hour, 15 minutes with --at, and all of a FILE)")
-	cmd.Flags().Var(&f.at, "at", "look around a `TIME`, such as 03:00 or '2027-01-02 03:00'")
+	cmd.Flags().Func("at", "look around a `TIME`, such as 03:00 or '2027-01-02 03:00'", f.at.Set)
 	cmd.Flags().StringVar(&f.record, "record", "", "the `DIR` of 'serve --record' (default: the daemon's)")
 	return cmd
 }
@@ -102,9 +101,7 @@ func (a *app) whyOfHost(ctx context.Context, f *whyFlags) error {
 
 // findRecording returns nothing if no daemon records.
 func (a *app) findRecording(ctx context.Context) string {
-	ctx, cancel := context.WithTimeout(ctx, limitsTimeout)
-	defer cancel()
-	if folder, _ := cmdline.Ask(ctx, a.App, control.Recording, struct{}{}); folder != "" {
+	if folder, _ := askBriefly(ctx, a, control.Recording); folder != "" {
 		return folder
 	}
 	if _, err := os.Stat(unitRecording); err == nil {
@@ -144,8 +141,9 @@ func (a *app) whyOfFiles(ctx context.Context, f *whyFlags, paths []string) error
 func hostsOf(paths []string) []string {
 	hosts, uses := make([]string, len(paths)), map[string]int{}
 	for i, path := range paths {
-		if hosts[i] = strings.TrimSuffix(filepath.Base(path), ".gz"); slices.Contains([]string{".log", ".txt", ".dmesg", ".out"}, filepath.Ext(hosts[i])) {
-			hosts[i] = strings.TrimSuffix(hosts[i], filepath.Ext(hosts[i]))
+		hosts[i] = strings.TrimSuffix(filepath.Base(path), ".gz")
+		if ending := filepath.Ext(hosts[i]); slices.Contains([]string{".log", ".txt", ".dmesg", ".out"}, ending) {
+			hosts[i] = strings.TrimSuffix(hosts[i], ending)
 		}
 		uses[hosts[i]]++
 	}

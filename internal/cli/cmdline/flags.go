@@ -133,16 +133,6 @@ func (f *NodeFlags) Check() error {
 	return nil
 }
 
-func (f *NodeFlags) config(interfaces ...lnet.Interface) lnet.Config {
-	config := lnet.Config{AcceptPort: f.AcceptPort, Service: f.Service}
-	for _, named := range interfaces {
-		i := f.Template
-		i.Net, i.Name, i.Addr = named.Net, named.Name, named.Addr
-		config.Interfaces = append(config.Interfaces, i)
-	}
-	return config
-}
-
 // ExpandRanges lists the NIDs of each range in texts.
 func ExpandRanges(texts ...string) (nids []nid.NID, err error) {
 	for _, text := range texts {

@@ -6,28 +6,23 @@ import (
 	"time"
 )
 
-// Moment is a flag that takes a time of day, or a date and time. Without a zone it is local.
+// Moment is a time of day, or a date and time. Without a zone it is local.
 type Moment struct {
-	text    string
 	time    time.Time
 	hasDate bool
 }
 
-// Type implements [pflag.Value].
-func (m *Moment) Type() string   { return "time" }
-func (m *Moment) String() string { return m.text }
+// IsSet reports whether [Moment.Set] has read a time.
+func (m *Moment) IsSet() bool { return *m != Moment{} }
 
-// IsSet reports whether the flag was given.
-func (m *Moment) IsSet() bool { return m.text != "" }
-
-// Set implements [pflag.Value].
+// Set reads a flag's text.
 func (m *Moment) Set(text string) error {
 	typed := strings.Replace(strings.ToUpper(strings.Join(strings.Fields(text), " ")), "T", " ", 1)
 	for _, date := range []string{"", "2006-01-02 "} {
 		for _, clock := range []string{"15:04", "15:04:05"} {
 			for _, zone := range []string{"", "Z07:00", "Z0700"} {
 				if t, err := time.ParseInLocation(date+clock+zone, typed, time.Local); err == nil {
-					*m = Moment{text, t, date != ""}
+					*m = Moment{t, date != ""}
 					return nil
 				}
 			}

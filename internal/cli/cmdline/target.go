@@ -36,16 +36,19 @@ var (
 
 // Target is a NID to contact, or a name that could not be made one.
 type Target struct {
-	Name string
+	Name string // the NID as text, or else Host
 	Net  nid.Net
 	NID  nid.NID // of a host name, only once it is resolved
-	Host string  // the name that NID was resolved from
+	Host string  // set if the target was given as a host name
 	Err  error
 	// Mount is set if the target is part of a mount string.
 	Mount *Mount
 }
 
-// Mount is one mount string.
+// Named returns the target as the packages below the command line take it.
+func (t Target) Named() naming.Target { return naming.Target{NID: t.NID, Host: t.Host, Net: t.Net} }
+
+// Mount is one mount string. Its targets share one pointer to it.
 type Mount struct{ FileSystem string }
 
 // targetList gathers what the arguments name, before any host is looked up.
@@ -76,7 +79,8 @@ func ListTargets(args []string) ([]Target, error) {
 	return targets, nil
 }
 
-// targetFile reads an argument that names a file, in pdsh's way or Slurm's. A net after the path is for the hosts and addresses that have none.
+// targetFile reads an argument that names a file: ^FILE as in pdsh, or a path as in Slurm.
+// A net after the path is for the hosts and addresses that have none.
 func targetFile(arg string) (path, netName string, isFile bool) {
 	path, netName = strings.TrimPrefix(arg, "^"), "tcp"
 	if at := strings.LastIndex(path, "@"); at >= 0 {
@@ -179,7 +183,7 @@ func expandWord(word, hostNet string) (targets []Target, err error) {
 	}
 	names, err := hostlist.Expand(pattern, nid.MaxExpansion)
 	for _, name := range names {
-		targets = append(targets, Target{Name: name, Net: network})
+		targets = append(targets, Target{Name: name, Net: network, Host: name})
 	}
 	return targets, err
 }
@@ -195,7 +199,7 @@ func (a *App) ParseTargets(ctx context.Context, args []string) ([]Target, error)
 	for i, t := range targets {
 		if !t.NID.IsValid() {
 			lookups.Go(func() error {
-				targets[i] = a.resolve(ctx, t.Name, t.Net)
+				targets[i] = a.resolve(ctx, t)
 				return nil
 			})
 		}
@@ -203,14 +207,15 @@ func (a *App) ParseTargets(ctx context.Context, args []string) ([]Target, error)
 	return targets, lookups.Wait()
 }
 
-func (a *App) resolve(ctx context.Context, name string, network nid.Net) Target {
+func (a *App) resolve(ctx context.Context, t Target) Target {
 	ctx, cancel := context.WithTimeout(ctx, a.Timeout)
 	defer cancel()
-	n, err := naming.Target{Host: name, Net: network}.Resolve(ctx)
+	n, err := t.Named().Resolve(ctx)
 	if err != nil {
-		return Target{Name: name, Net: network, Err: fmt.Errorf("%q is neither a NID nor a host that can be resolved; write a NID like 192.0.2.1@%v", name, network)}
+		t.Err = fmt.Errorf("%q is neither a NID nor a host that can be resolved; write a NID like 192.0.2.1@%v", t.Host, t.Net)
+		return t
 	}
-	return Target{Name: n.String(), Net: network, NID: n, Host: name}
+	return Target{Name: n.String(), Net: t.Net, NID: n, Host: t.Host}
 }
 
 // NIDsOf is ParseTargets for a command that needs all of them.
@@ -289,16 +294,17 @@ func (f *ClientFlags) SourceFor(to nid.NID) (nid.NID, error) {
 
 // TransientConfig describes a node that has these NIDs and lives for one command. Unless it is given a traffic class, it takes the kernel LNet's.
 func (f *ClientFlags) TransientConfig(sources ...nid.NID) lnet.Config {
-	var interfaces []lnet.Interface
+	config := lnet.Config{AcceptPort: f.AcceptPort, Service: f.Service, Transient: true}
+	has := map[nid.NID]bool{nid.Loopback(): true} // every node has 0@lo
 	for _, source := range sources {
-		if i := lnet.InterfaceOf(source); source != nid.Loopback() && !slices.Contains(interfaces, i) {
-			interfaces = append(interfaces, i)
+		if has[source] {
+			continue
 		}
-	}
-	config := f.config(interfaces...)
-	config.Transient = true
-	for at, i := range config.Interfaces {
-		config.Interfaces[at].TOS, _ = host.TOS(i.TOS, i.Net.Type)
+		has[source] = true
+		i := f.Template
+		i.Net, i.Addr = source.Net(), source.Addr()
+		i.TOS, _ = host.TOS(i.TOS, i.Net.Type)
+		config.Interfaces = append(config.Interfaces, i)
 	}
 	return config
 }
