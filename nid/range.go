@@ -1,6 +1,7 @@
 package nid
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -98,25 +99,24 @@ func parseField(s string, limit uint32) (field, error) {
 	}
 	var f field
 	for item := range strings.SplitSeq(s[1:len(s)-1], ",") {
-		bounds, step, stepped := strings.Cut(item, "/")
-		lo, hi, ranged := strings.Cut(bounds, "-")
+		bounds, stride, stepped := strings.Cut(item, "/")
+		first, last, ranged := strings.Cut(bounds, "-")
 		if !ranged {
-			hi = lo
+			last = first
 		}
 		if !stepped {
-			step = "1"
+			stride = "1"
 		}
-		var values [3]uint32
-		for i, text := range []string{lo, hi, step} {
-			var err error
-			if values[i], err = parseNumber(text, limit); err != nil {
-				return nil, err
-			}
+		low, lowErr := parseNumber(first, limit)
+		high, highErr := parseNumber(last, limit)
+		step, stepErr := parseNumber(stride, limit)
+		if err := cmp.Or(lowErr, highErr, stepErr); err != nil {
+			return nil, err
 		}
-		if values[0] > values[1] || values[2] == 0 {
+		if low > high || step == 0 {
 			return nil, fmt.Errorf("%q is empty: write LOW-HIGH or LOW-HIGH/STEP with a step above 0", item)
 		}
-		f = append(f, span{values[0], values[1], values[2]})
+		f = append(f, span{low, high, step})
 	}
 	return f, nil
 }
