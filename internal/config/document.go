@@ -32,8 +32,8 @@ type Document struct {
 	DefaultIB string `json:"default_ib,omitempty"`
 	// DefaultNet asks for tcp on the first interface if no net is named.
 	DefaultNet bool `json:"default_net,omitempty"`
-	// Sections lists the top-level YAML keys, even those with nothing under them.
-	Sections []string `json:"-"`
+	// Sections has the top-level YAML keys, even those with nothing under them.
+	Sections map[string]bool `json:"-"`
 }
 
 // Word is a piece of text, and where it stands.

@@ -176,7 +176,7 @@ func (r *reader) readRoutesOption(value Word) {
 	for _, words := range r.entries(value) {
 		template, gateways := RouteEntry{At: value.At, SiteWide: true}, words[1:]
 		if len(gateways) > 0 && strings.Trim(gateways[0], "-0123456789") == "" {
-			hop, _ := readSetting(r, routeKnobs, "hop", Word{value.At, gateways[0]})
+			hop, _ := readSetting(r, routeKnobs, "hop", "hop", Word{value.At, gateways[0]})
 			template.Settings, gateways = []Setting{hop}, gateways[1:]
 		}
 		if len(gateways) == 0 {
@@ -202,7 +202,7 @@ func (r *reader) readGateways(template RouteEntry, words []string) (routes []Rou
 		gateway, text, given := strings.Cut(word.Text, ":")
 		priority := Setting{At: word.At, Name: "priority"}
 		if given {
-			priority, _ = readSetting(r, routeKnobs, "priority", Word{word.At, text})
+			priority, _ = readSetting(r, routeKnobs, "priority", "priority", Word{word.At, text})
 		}
 		priorities[priority.Value] = true
 		route := template

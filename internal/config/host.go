@@ -60,9 +60,8 @@ func ParseHost(text string) (h Host, err error) {
 
 // find takes IPv4 before IPv6, as Lustre does.
 func (h Host) find(name string, addr netip.Addr) (host.Address, error) {
-	all := slices.Clone(h.Addresses)
-	slices.SortStableFunc(all, func(a, b host.Address) int { return cmp.Compare(a.Prefix.Addr().BitLen(), b.Prefix.Addr().BitLen()) })
-	return host.Choose(all, name, addr)
+	byFamily := func(a, b host.Address) int { return cmp.Compare(a.Prefix.Addr().BitLen(), b.Prefix.Addr().BitLen()) }
+	return host.Choose(slices.SortedStableFunc(slices.Values(h.Addresses), byFamily), name, addr)
 }
 
 // defaultName returns the interface for a net that names none. It is empty for the first that is up.

@@ -152,9 +152,7 @@ func (e *editor) withoutForeign(list []InterfaceEntry) (left []InterfaceEntry) {
 			continue
 		}
 		e.warnf(i.At, "lnetd has no driver for the network %v, so it is skipped", i.Net)
-		if !slices.Contains(e.foreign, i.Net) {
-			e.foreign = append(e.foreign, i.Net)
-		}
+		e.foreign[i.Net] = true
 	}
 	return left
 }

@@ -17,25 +17,24 @@ var (
 	lustreMount = regexp.MustCompile(`(?m)^\s*[^#\s]\S*\s+\S+\s+lustre(_tgt)?\s`)
 )
 
-// kernelFiles reads the files from which the kernel's LNet would be configured.
-func kernelFiles(root fs.FS) (files []File) {
-	paths, _ := fs.Glob(root, "etc/modprobe.d/*.conf")
-	for _, path := range append(paths, "etc/lnet.conf", "etc/lnet_routes.conf") {
+// readKernelFiles reads the files from which the kernel's LNet would be configured.
+func readKernelFiles(root fs.FS) (document *Document, report Report, paths []string) {
+	var files []File
+	modprobeFiles, _ := fs.Glob(root, "etc/modprobe.d/*.conf")
+	for _, path := range append(modprobeFiles, "etc/lnet.conf", "etc/lnet_routes.conf") {
 		content, err := fs.ReadFile(root, path)
 		if err == nil && (!strings.Contains(path, "modprobe") || lnetOptions.Match(content)) {
 			files = append(files, File{Name: "/" + path, Content: content})
+			paths = append(paths, "/"+path)
 		}
 	}
-	return files
+	document, report = Read(NoLookup, files...)
+	return document, report, paths
 }
 
 // KernelNode describes the node that the host's files would make of the kernel's LNet. It is nil if they name no net.
 func KernelNode(root fs.FS, h Host) (node *lnet.Config, paths []string, err error) {
-	files := kernelFiles(root)
-	document, report := Read(NoLookup, files...)
-	for _, f := range files {
-		paths = append(paths, f.Name)
-	}
+	document, report, paths := readKernelFiles(root)
 	if err := report.Err(); err != nil || !document.NamesNets() {
 		return nil, paths, err
 	}
@@ -45,13 +44,10 @@ func KernelNode(root fs.FS, h Host) (node *lnet.Config, paths []string, err erro
 }
 
 // IsMeantToMount reports whether a host has Lustre's mount helper, or a line for it in fstab.
-func IsMeantToMount(root fs.FS) bool { return len(signsOfLustre(root, nil)) > 0 }
+func IsMeantToMount(root fs.FS) bool { return len(signsOfMounting(root)) > 0 }
 
-// signsOfLustre lists the files which say that the kernel's LNet is meant to run on a host.
-func signsOfLustre(root fs.FS, configured []File) (paths []string) {
-	for _, f := range configured {
-		paths = append(paths, f.Name)
-	}
+// signsOfMounting lists the files which say that a host is meant to mount Lustre.
+func signsOfMounting(root fs.FS) (paths []string) {
 	if fstab, _ := fs.ReadFile(root, "etc/fstab"); lustreMount.Match(fstab) {
 		paths = append(paths, "/etc/fstab")
 	}
@@ -75,8 +71,7 @@ func TCPPorts(node *lnet.Config) []uint16 {
 // KernelNeeds returns the files by which the kernel's LNet, once it starts, needs the address or the port of a node with one tcp interface.
 // Lustre 2.15 listens on every address, and can share its port only with root's sockets.
 func KernelNeeds(root fs.FS, h Host, node *lnet.Config, isRoot bool) (evidence []string) {
-	files := kernelFiles(root)
-	read, _ := Read(NoLookup, files...) // a fault elsewhere in them does not free the nets
+	read, _, paths := readKernelFiles(root) // a fault elsewhere in them does not free the nets
 	nets := &Document{Interfaces: read.Interfaces, NetRules: read.NetRules, DefaultIB: read.DefaultIB, DefaultNet: true}
 	ports := map[string]int64{}
 	for _, s := range read.Settings {
@@ -92,7 +87,7 @@ func KernelNeeds(root fs.FS, h Host, node *lnet.Config, isRoot bool) (evidence [
 	})
 	mayClash := len(report.Errors) > 0 && nets.namesTCP() // as when a device has yet to come up
 	if sharesPort && (clashes || mayClash) {
-		return signsOfLustre(root, files)
+		return append(paths, signsOfMounting(root)...)
 	}
 	return nil
 }

@@ -174,7 +174,7 @@ func (r *reader) readOption(m module, option string, value Word, omniPath bool) 
 			if m.driver != 0 && m.driver != driver {
 				continue
 			}
-			if s, ok := readSpelt(r, interfaceKnobs(driver), name, option, value); ok {
+			if s, ok := readSetting(r, interfaceKnobs(driver), name, option, value); ok {
 				r.Drivers = append(r.Drivers, DriverSetting{s, driver, omniPath})
 			}
 		}
@@ -182,7 +182,7 @@ func (r *reader) readOption(m module, option string, value Word, omniPath bool) 
 }
 
 func (r *reader) readNodeOption(option, name string, value Word) {
-	s, ok := readSpelt(r, nodeKnobs, name, option, value)
+	s, ok := readSetting(r, nodeKnobs, name, option, value)
 	if !ok {
 		return
 	}
@@ -192,17 +192,16 @@ func (r *reader) readNodeOption(option, name string, value Word) {
 	if option == "forwarding" && value.Text != "enabled" && value.Text != "disabled" {
 		r.warnf(value.At, "write forwarding=enabled or forwarding=disabled: stock Lustre refuses %q", value.Text)
 	}
-	if name == "accept_port" {
-		r.acceptPort = s
-	}
-	r.hasBulkPort = r.hasBulkPort || name == "accept_port_bulk"
+	r.nodeOptions[name] = s
 	r.Settings = append(r.Settings, s)
 }
 
 // addDefaultPort follows Lustre 2.17, which dials its bulk connections at 988 if the options set only accept_port.
 func (r *reader) addDefaultPort() {
-	if port := r.acceptPort.Value; port != 0 && port != tcp.DefaultPort && !r.hasBulkPort {
-		r.Settings = append(r.Settings, Setting{At: r.acceptPort.At, Name: "accept_default_port", Value: 1})
+	port, hasPort := r.nodeOptions["accept_port"]
+	_, hasBulkPort := r.nodeOptions["accept_port_bulk"]
+	if hasPort && port.Value != tcp.DefaultPort && !hasBulkPort {
+		r.Settings = append(r.Settings, Setting{At: port.At, Name: "accept_default_port", Value: 1})
 	}
 }
 

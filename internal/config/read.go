@@ -64,14 +64,16 @@ type reader struct {
 	options map[string]Word
 	// private are the lines that begin with [Private].
 	private map[Position]bool
-	// acceptPort is the module option of that name, and hasBulkPort says that accept_port_bulk is there too.
-	acceptPort  Setting
-	hasBulkPort bool
+	// nodeOptions are the node's settings that module options give, by name.
+	nodeOptions map[string]Setting
 	lookup      Lookup
 }
 
 func newReader(lookup Lookup) *reader {
-	return &reader{gateways: map[nid.NID]bool{}, options: map[string]Word{}, private: map[Position]bool{}, lookup: lookup}
+	return &reader{
+		Document: Document{Sections: map[string]bool{}}, lookup: lookup,
+		gateways: map[nid.NID]bool{}, options: map[string]Word{}, private: map[Position]bool{}, nodeOptions: map[string]Setting{},
+	}
 }
 
 // Read reads lnet.conf, modprobe.d and lnet_routes.conf files, which it tells apart by content.
@@ -240,13 +242,8 @@ func (r *reader) nids(w Word) (all []nid.NID) {
 	return all
 }
 
-// readSetting parses a value for one of the knobs.
-func readSetting[T any](r *reader, knobs table[T], name string, w Word) (Setting, bool) {
-	return readSpelt(r, knobs, name, name, w)
-}
-
-// readSpelt is readSetting for a name that the file writes in its own way.
-func readSpelt[T any](r *reader, knobs table[T], name, written string, w Word) (Setting, bool) {
+// readSetting parses a value for the knob of this name, which the file may have written in another way.
+func readSetting[T any](r *reader, knobs table[T], name, written string, w Word) (Setting, bool) {
 	value, err := ParseValue(written, w.Text)
 	if name == "keys" {
 		var mode o2ib.KeyMode

@@ -48,7 +48,7 @@ func (e *editor) isUsable(r RouteEntry) bool {
 	switch {
 	case r.Net == nid.Net{} || r.Net.Type == nid.Lo || !r.Gateway.IsValid():
 		e.errorf(r.At, "a route needs a remote `net` and a `gateway`, in one entry")
-	case slices.Contains(e.foreign, r.Gateway.Net()):
+	case e.foreign[r.Gateway.Net()]:
 		e.warnf(r.At, "the route to %v is skipped with its gateway's net, %v", r.Net, r.Gateway.Net())
 	case r.SiteWide && e.interfaceIndex(r.Gateway) >= 0:
 		if !slices.ContainsFunc(e.Document.Settings, func(s Setting) bool { return s.Name == "routing" }) {

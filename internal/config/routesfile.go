@@ -35,7 +35,7 @@ func (r *reader) readRoutesFile(text string) {
 		route := RouteEntry{At: line.At, Net: net}
 		for _, name := range []string{"hop", "priority"} {
 			if text, given := fields[name]; given {
-				s, valid := readSetting(r, routeKnobs, name, Word{line.At, text})
+				s, valid := readSetting(r, routeKnobs, name, name, Word{line.At, text})
 				route.Settings = append(route.Settings, s)
 				ok = ok && valid
 			}

@@ -29,8 +29,7 @@ func (e *editor) ruleIndex(r Rule) int {
 // addRules gives a rule whose patterns are there already its new priority, and leaves it in its place.
 func (e *editor) addRules() {
 	place := func(r Rule) int { return *cmp.Or(r.Index, new(most)) }
-	rules := slices.Clone(e.Document.Rules)
-	slices.SortStableFunc(rules, func(a, b Rule) int { return cmp.Compare(place(a), place(b)) })
+	rules := slices.SortedStableFunc(slices.Values(e.Document.Rules), func(a, b Rule) int { return cmp.Compare(place(a), place(b)) })
 	for _, r := range rules {
 		err := lnet.Config{Rules: []lnet.Rule{r.Rule}}.Check()
 		switch i := e.ruleIndex(r); {

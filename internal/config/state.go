@@ -99,11 +99,11 @@ type editor struct {
 	Report
 	host Host
 	// foreign are the nets that were passed over for the lack of a driver.
-	foreign []nid.Net
+	foreign map[nid.Net]bool
 }
 
 func (s *State) beginEdit(c Change, h Host) *editor {
-	e := &editor{Change: c, State: *s, host: h}
+	e := &editor{Change: c, State: *s, host: h, foreign: map[nid.Net]bool{}}
 	if e.Document == nil {
 		e.Document = new(Document)
 	}

@@ -50,9 +50,7 @@ func (r *reader) readSections(root *yaml.Node) {
 		return
 	}
 	for _, p := range r.fields(root, sectionKeys) {
-		if !slices.Contains(r.Sections, p.key.Text) {
-			r.Sections = append(r.Sections, p.key.Text)
-		}
+		r.Sections[p.key.Text] = true
 		each := func(read func(*yaml.Node)) {
 			for _, entry := range items(p.value) {
 				if entry.Kind == yaml.MappingNode {
@@ -130,7 +128,7 @@ func (r *reader) readRenamed(section pair, k keys, pattern string) {
 }
 
 func (r *reader) readRouting(section pair) {
-	k := keys{what: "`routing`", known: []string{"enable"}, saved: []string{"seq_no"}, misplaced: belongUnder(map[string]string{}, "buffers", bufferKeys.known)}
+	k := keys{what: "`routing`", known: []string{"enable"}, saved: []string{"seq_no"}, misplaced: map[string][]string{"`buffers`": bufferKeys.known}}
 	pairs := []pair{{Word{section.key.At, "enable"}, section.value, section.written}}
 	if section.value.Kind != yaml.ScalarNode {
 		pairs = r.pairs(section.value, k.what)
@@ -151,7 +149,7 @@ func (r *reader) readRouting(section pair) {
 			w.Text = settled
 		}
 		if given {
-			if s, ok := readSpelt(r, nodeKnobs, "routing", p.written, w); ok {
+			if s, ok := readSetting(r, nodeKnobs, "routing", p.written, w); ok {
 				r.Settings = append(r.Settings, s)
 			}
 		}
@@ -161,14 +159,13 @@ func (r *reader) readRouting(section pair) {
 func (r *reader) readRoute(entry *yaml.Node) {
 	f := r.fields(entry, routeKeys)
 	route := RouteEntry{At: r.at(entry.Line), Settings: readSettings(r, f, routeKnobs)}
-	if name, given := r.scalarIn(f, "net"); given {
+	if name, given := r.scalar(f.find("net")); given {
 		var ok bool
 		if route.Net, ok = r.net(name); !ok {
 			return
 		}
 	}
-	named, _ := f.find("gateway")
-	gateways := r.words(named)
+	gateways := r.words(f.find("gateway"))
 	if len(gateways) == 0 {
 		r.Routes = append(r.Routes, route)
 	}
@@ -181,7 +178,7 @@ func (r *reader) readRoute(entry *yaml.Node) {
 }
 
 func (r *reader) numberIn(f fields, name string, high int64) (value int64, given bool) {
-	w, given := r.scalarIn(f, name)
+	w, given := r.scalar(f.find(name))
 	if !given {
 		return 0, false
 	}
@@ -192,7 +189,7 @@ func (r *reader) numberIn(f fields, name string, high int64) (value int64, given
 
 func (r *reader) readPeer(entry *yaml.Node) {
 	f, peer := r.fields(entry, peerKeys), Peer{At: r.at(entry.Line)}
-	if w, given := r.scalarIn(f, "primary nid"); given {
+	if w, given := r.scalar(f.find("primary nid")); given {
 		primary := r.nids(w)
 		if len(primary) > 1 {
 			r.errorf(w.At, "a peer has one primary NID, not %d: write an entry for each peer", len(primary))
@@ -237,7 +234,7 @@ func (r *reader) readPeerNIDs(list pair) (nids []nid.NID) {
 func (r *reader) readRule(entry *yaml.Node) {
 	f, rule := r.fields(entry, ruleKeys), Rule{At: r.at(entry.Line)}
 	pattern := func(name string) (p nid.Pattern) {
-		if w, given := r.scalarIn(f, name); given && w.Text != "NA" {
+		if w, given := r.scalar(f.find(name)); given && w.Text != "NA" {
 			r.check(w.At, p.UnmarshalText([]byte(r.lowered(w))))
 		}
 		return p
@@ -246,11 +243,10 @@ func (r *reader) readRule(entry *yaml.Node) {
 	if index, given := r.numberIn(f, "idx", most); given {
 		rule.Index = new(int(index))
 	}
-	if p, given := f.find("priority"); given {
+	if p := f.find("priority"); p.value != nil {
 		r.warnf(p.key.At, "put `priority` under `action`: stock lnetctl ignores it here")
 	}
-	action, _ := f.find("action")
-	f = append(r.fields(action.value, keys{what: "`action`", known: []string{"priority"}}), f...)
+	f = append(r.fields(f.find("action").value, keys{what: "`action`", known: []string{"priority"}}), f...)
 	priority, given := r.numberIn(f, "priority", math.MaxUint32)
 	if given && !rule.Destination.IsZero() && !IsRanking(rule.Rule) { // lnetctl 2.17.0 exports one after an import
 		r.warnf(rule.At, "a rule that pairs two patterns takes no priority, so it is ignored")

@@ -21,8 +21,8 @@ type keys struct {
 	aliases map[string]string
 	// former maps other names to the known ones.
 	former map[string]string
-	// misplaced says where keys belong that are put here by mistake.
-	misplaced map[string]string
+	// misplaced lists the keys that are put here by mistake, by where they belong.
+	misplaced map[string][]string
 	// lists are the keys that may be repeated.
 	lists []string
 }
@@ -37,11 +37,12 @@ type pair struct {
 // fields are a map's pairs, in order, under their known names.
 type fields []pair
 
-func (f fields) find(name string) (pair, bool) {
+// find returns the first pair of this name. If there is none, the pair's value is nil, which reads as empty.
+func (f fields) find(name string) pair {
 	if i := slices.IndexFunc(f, func(p pair) bool { return p.key.Text == name }); i >= 0 {
-		return f[i], true
+		return f[i]
 	}
-	return pair{}, false
+	return pair{}
 }
 
 func target(n *yaml.Node) *yaml.Node {
@@ -120,7 +121,7 @@ func (r *reader) fields(n *yaml.Node, k keys) (found fields) {
 		}
 		p.key.Text = name
 		if !slices.Contains(k.lists, name) {
-			if earlier, repeated := single.find(name); repeated {
+			if earlier := single.find(name); earlier.value != nil {
 				if p.value.Kind != yaml.ScalarNode || earlier.value.Kind != yaml.ScalarNode || p.value.Value != earlier.value.Value {
 					r.errorf(p.key.At, "%s already has `%s`, on line %d: remove one, or begin a new entry with `- `", k.what, p.written, earlier.key.At.Line)
 				}
@@ -152,23 +153,32 @@ func (r *reader) keyName(p pair, k keys) (name string, known bool) {
 		r.warnf(at, "write `%s`; `%s` is not a key of Lustre 2.17, which refuses or ignores it", name, written)
 		return name, true
 	}
-	if _, saved := spelling(written, k.saved); saved || !r.tolerates(at) {
-		return "", false
+	if _, saved := spelling(written, k.saved); !saved && r.tolerates(at) {
+		r.unknownKey(p, k)
 	}
-	unknownSection := k.what == sectionKeys.what && p.value.Anchor == ""
-	if home := k.misplaced[fold(written)]; home != "" {
+	return "", false
+}
+
+func (r *reader) unknownKey(p pair, k keys) {
+	at, written := p.key.At, p.key.Text
+	for home, names := range k.misplaced {
+		if _, belongs := spelling(written, names); !belongs {
+			continue
+		}
 		if proper, found := spelling(written, interfaceKnobs(nid.O2IB).names()); found && proper != written {
 			home += ", where it is spelt `" + proper + "`"
 		}
 		r.warnf(at, "`%s` is ignored here, as stock ignores it: it belongs under %s", written, home)
-	} else if near := nearest(written, k.known); near != "" {
+		return
+	}
+	unknownSection := k.what == sectionKeys.what && p.value.Anchor == ""
+	if near := nearest(written, k.known); near != "" {
 		r.errorf(at, "%s has no key `%s`; did you mean `%s`?", k.what, written, near)
 	} else if isStructural(written) || unknownSection {
 		r.errorf(at, "invalid key `%s`: check its indentation; %s has the keys %s", written, k.what, strings.Join(k.known, ", "))
 	} else {
 		r.warnf(at, "%s has no key `%s`, so it is ignored", k.what, written)
 	}
-	return "", false
 }
 
 // isStructural reports whether ignoring a key would lose a whole interface, route, peer or section.
@@ -193,11 +203,6 @@ func (r *reader) scalar(p pair) (Word, bool) {
 		return Word{}, false
 	}
 	return Word{p.key.At, strings.TrimSpace(list[0].Value)}, true
-}
-
-func (r *reader) scalarIn(f fields, name string) (Word, bool) {
-	p, _ := f.find(name)
-	return r.scalar(p)
 }
 
 // words returns values that are written alone, as a list, or under the keys 0, 1 and so on.
@@ -228,7 +233,7 @@ func readSettings[T any](r *reader, f fields, knobs table[T]) (settings []Settin
 			r.warnf(p.key.At, "`%s` has no value, so it is ignored", p.written)
 		}
 		if w, given := r.scalar(p); given {
-			if s, ok := readSpelt(r, knobs, p.key.Text, p.written, w); ok {
+			if s, ok := readSetting(r, knobs, p.key.Text, p.written, w); ok {
 				settings = append(settings, s)
 			}
 		}

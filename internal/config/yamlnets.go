@@ -12,14 +12,6 @@ import (
 	"github.com/lnetd/lnetd/nid"
 )
 
-// belongUnder adds the names of knobs to a map of misplaced keys.
-func belongUnder(misplaced map[string]string, home string, names []string) map[string]string {
-	for _, name := range names {
-		misplaced[fold(name)] = "`" + home + "`"
-	}
-	return misplaced
-}
-
 var (
 	interfaceKeys = keys{
 		what:  "an interface",
@@ -29,7 +21,7 @@ var (
 			"seq_no", "detail", "down because",
 		},
 		former:    map[string]string{"smp": "CPT", "interface": "interfaces"},
-		misplaced: belongUnder(belongUnder(map[string]string{}, "tunables", commonKnobs.names()), "lnd tunables", o2ibKnobs.names()),
+		misplaced: map[string][]string{"`tunables`": commonKnobs.names(), "`lnd tunables`": o2ibKnobs.names()},
 	}
 	// Old files have no list of interfaces: their keys stand in the net's entry.
 	netKeys = keys{
@@ -43,23 +35,20 @@ var (
 	}
 	tunableKeys = keys{
 		what: "`tunables`", known: append(commonKnobs.names(), "CPT"), former: map[string]string{"smp": "CPT"},
-		misplaced: belongUnder(map[string]string{}, "lnd tunables", o2ibKnobs.names()),
+		misplaced: map[string][]string{"`lnd tunables`": o2ibKnobs.names()},
 	}
 	cptSyntax = regexp.MustCompile(`^(\d{1,4})(?:-(\d{1,4})(?:/\d{1,4})?)?$`)
 )
 
 func driverKeys(t nid.Type) keys {
-	misplaced := belongUnder(map[string]string{}, "tunables", commonKnobs.names())
-	for _, name := range o2ibKnobs.names() {
-		misplaced[fold(name)] = "an o2ib net"
-	}
+	misplaced := map[string][]string{"`tunables`": commonKnobs.names(), "an o2ib net": o2ibKnobs.names()}
 	return keys{what: "`lnd tunables`", known: driverKnobs(t).names(), misplaced: misplaced}
 }
 
 func (r *reader) readNet(entry *yaml.Node) {
 	f := r.fields(entry, netKeys)
 	var net nid.Net
-	if name, given := r.scalarIn(f, "net type"); given {
+	if name, given := r.scalar(f.find("net type")); given {
 		var ok bool
 		if net, ok = r.net(name); !ok {
 			return
@@ -94,7 +83,7 @@ func (r *reader) readNet(entry *yaml.Node) {
 func (r *reader) readInterfaces(at Position, net nid.Net, f fields) (list []InterfaceEntry) {
 	i := InterfaceEntry{At: at, Net: net}
 	f = r.withTunablesHoisted(f)
-	if w, given := r.scalarIn(f, "nid"); given {
+	if w, given := r.scalar(f.find("nid")); given {
 		r.readLocalNID(&i, w, f)
 	}
 	switch i.Net.Type {
@@ -108,8 +97,7 @@ func (r *reader) readInterfaces(at Position, net nid.Net, f fields) (list []Inte
 		r.readTunables(&i, f)
 	default: // whose tunables are unknown; applying says that there is no driver
 	}
-	named, _ := f.find("interfaces")
-	for _, w := range r.words(named) {
+	for _, w := range r.words(f.find("interfaces")) {
 		if brackets.MatchString(w.Text) {
 			r.noEffect(w.At, "CPT")
 		}
@@ -170,8 +158,8 @@ func (r *reader) readLocalNID(i *InterfaceEntry, w Word, f fields) {
 		return
 	}
 	id, err := nid.Parse(address + "@" + i.Net.String())
-	named, _ := f.find("interfaces")
-	switch names := r.words(named); {
+	names := r.words(f.find("interfaces"))
+	switch {
 	case err == nil:
 		i.Addr, i.AddrAt = id.Addr(), w.At
 	case len(names) > 0:
@@ -189,18 +177,18 @@ func (r *reader) readTunables(i *InterfaceEntry, f fields) {
 		case "tunables":
 			inner := r.fields(p.value, tunableKeys)
 			i.Settings = append(i.Settings, readSettings(r, inner, commonKnobs)...)
-			if cpt, given := inner.find("CPT"); given {
+			if cpt := inner.find("CPT"); cpt.value != nil {
 				i.CPT = r.readCPT(cpt)
 			}
 		case "lnd tunables":
 			inner := r.fields(p.value, driverKeys(i.Net.Type))
 			i.Settings = append(i.Settings, readSettings(r, inner, driverKnobs(i.Net.Type))...)
 			for _, name := range ownO2IBKnobs.names() {
-				if own, given := inner.find(name); given {
+				if own := inner.find(name); own.value != nil {
 					r.warnUnlessPrivate(own)
 				}
 			}
-			if mod, given := r.scalarIn(inner, "map_on_demand"); given && strings.Trim(mod.Text, "0123456789") != "" {
+			if mod, given := r.scalar(inner.find("map_on_demand")); given && strings.Trim(mod.Text, "0123456789") != "" {
 				r.warnf(mod.At, "write map_on_demand as 1 or 0: lnetctl 2.17.0 exports `%s` but refuses to import it", mod.Text)
 			}
 		}
@@ -212,7 +200,7 @@ func (r *reader) readCPT(p pair) string {
 	for _, w := range r.words(p) {
 		parts = append(parts, w.Text)
 	}
-	if len(parts) == 0 && (p.value == nil || p.value.Kind != yaml.SequenceNode) {
+	if len(parts) == 0 && p.value.Kind != yaml.SequenceNode {
 		return ""
 	}
 	r.noEffect(p.key.At, "CPT")
@@ -240,13 +228,13 @@ func ParseCPT(text string) (string, error) {
 
 func (r *reader) readNetRule(entry *yaml.Node) {
 	f, at := r.fields(entry, netRuleKeys), r.at(entry.Line)
-	spec, given := r.scalarIn(f, "net-spec")
+	spec, given := r.scalar(f.find("net-spec"))
 	if !given {
 		r.errorf(at, "the rule names no net: add `net-spec: tcp`, or another net")
 		return
 	}
 	var patterns []string
-	ranges, _ := f.find("ip-range")
+	ranges := f.find("ip-range")
 	for _, w := range r.words(ranges) {
 		patterns = append(patterns, splitWords(w.Text)...)
 	}

@@ -65,11 +65,10 @@ func (r *reader) readTabbed(text string, first Position) {
 		}
 		widths, meanings[string(meaning)] = append(widths, width), true
 	}
-	doubt, mixed := lineInDoubt(text)
-	switch {
-	case len(meanings) > 1, len(meanings) == 0 && mixed:
+	doubt := lineInDoubt(text)
+	if len(meanings) > 1 || (len(meanings) == 0 && doubt > 0) {
 		r.errorf(r.at(max(doubt, first.Line)), "tabs and spaces leave the nesting of this line in doubt: indent with spaces only")
-	default:
+	} else {
 		r.warnf(first, "stock lnetctl refuses tabs: indent with spaces")
 	}
 	if len(meanings) <= 1 {
@@ -94,8 +93,8 @@ func expandTabs(text string, width int) string {
 	return out.String()
 }
 
-// lineInDoubt finds the first line whose depth depends on the width of a tab.
-func lineInDoubt(text string) (number int, found bool) {
+// lineInDoubt returns the number of the first line whose depth depends on the width of a tab, or 0.
+func lineInDoubt(text string) int {
 	depths := func(width int) (depths []int) {
 		var open []int
 		for line := range strings.Lines(expandTabs(text, width)) {
@@ -111,10 +110,10 @@ func lineInDoubt(text string) (number int, found bool) {
 	narrow := depths(4)
 	for i, depth := range depths(8) {
 		if depth != narrow[i] {
-			return i + 1, true
+			return i + 1
 		}
 	}
-	return 0, false
+	return 0
 }
 
 func (r *reader) readDocuments(text string) {

@@ -11,15 +11,22 @@ import (
 )
 
 func (a *app) debugCommand() *cobra.Command {
-	var local, remote bool
+	var local bool
 	recovery := cmdline.Action("recovery --local|--peer", "List the NIDs that are being pinged to regain their health", func(ctx context.Context) error {
+		heading, list := "peer NI recovery", a.recoveringPeers
 		if local {
-			return a.showRecovering(ctx, "local NI recovery", a.recoveringInterfaces)
+			heading, list = "local NI recovery", a.recoveringInterfaces
 		}
-		return a.showRecovering(ctx, "peer NI recovery", a.recoveringPeers)
+		nids, err := list(ctx)
+		var lines []nidLine
+		for _, id := range nids {
+			lines = append(lines, nidLine{id})
+		}
+		cmdline.Present(a.App, classic.render(mapping(heading, numbered("nid-", nids...)...)), lines...)
+		return err
 	})
 	recovery.Flags().BoolVarP(&local, "local", "l", false, "list the node's own")
-	recovery.Flags().BoolVarP(&remote, "peer", "p", false, "list those of peers")
+	recovery.Flags().BoolP("peer", "p", false, "list those of peers")
 	recovery.MarkFlagsOneRequired("local", "peer")
 	recovery.MarkFlagsMutuallyExclusive("local", "peer")
 
@@ -34,12 +41,6 @@ func (a *app) debugCommand() *cobra.Command {
 	peer.Flags().StringArrayVarP(&texts, "nid", "k", nil, "the peer's `NIDS`")
 	peer.MarkFlagsOneRequired("nid")
 	return cmdline.Group("debug", "The node's inner state", recovery, peer)
-}
-
-func (a *app) showRecovering(ctx context.Context, heading string, list func(context.Context) ([]nid.NID, error)) error {
-	nids, err := list(ctx)
-	cmdline.Present(a.App, classic.render(mapping(heading, numbered("nid-", nids...)...)), nidLines(nids)...)
-	return err
 }
 
 func (a *app) recoveringInterfaces(ctx context.Context) (nids []nid.NID, err error) {
@@ -59,11 +60,4 @@ func (a *app) recoveringPeers(ctx context.Context) ([]nid.NID, error) {
 // nidLine is a line of JSON in a list of NIDs.
 type nidLine struct {
 	NID nid.NID `json:"nid"`
-}
-
-func nidLines(nids []nid.NID) (lines []nidLine) {
-	for _, id := range nids {
-		lines = append(lines, nidLine{id})
-	}
-	return lines
 }

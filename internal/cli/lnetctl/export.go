@@ -2,7 +2,6 @@ package lnetctl
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -28,14 +27,14 @@ func (a *app) exportCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "export [--backup] [FILE]", Short: "Print the configuration in a form that import reads", Args: cobra.MaximumNArgs(1)}
 	cmd.Flags().BoolVarP(&backup, "backup", "b", false, "leave out counters and state")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		write, err := a.prepareExport(cmd.Context(), backup)
-		if err != nil {
-			return err
+		level, path := levelState, "-"
+		if backup {
+			level = levelBackup
 		}
-		if len(args) > 0 && args[0] != "-" {
-			return replaceFile(args[0], write)
+		if len(args) > 0 {
+			path = args[0]
 		}
-		return write(a.emit)
+		return a.export(cmd.Context(), level, path)
 	}
 	return cmd
 }
@@ -43,39 +42,37 @@ func (a *app) exportCommand() *cobra.Command {
 // printer passes a text to emit, part by part.
 type printer func(emit func(string)) error
 
-// prepareExport reads all but the peers, so that a file is opened only once the daemon has answered.
-func (a *app) prepareExport(ctx context.Context, backup bool) (printer, error) {
+// export opens the file only once the daemon has answered. The path "-" is standard output.
+func (a *app) export(ctx context.Context, level int, path string) error {
 	d, err := a.describe(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	primaries, err := a.primaries(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	noPeers := len(primaries) == 0
 	// A user process on this host is a peer at the node's own NID, which no import takes.
 	primaries = slices.DeleteFunc(primaries, func(id nid.NID) bool {
 		return slices.ContainsFunc(d.Interfaces, func(i lnet.InterfaceInfo) bool { return i.NID == id })
 	})
-	pages := a.pages(ctx, primaries)
-	if a.JSON {
-		return func(emit func(string)) error { return exportJSON(emit, &d.Config, pages, noPeers) }, nil
+	eachPeer := a.peersWith(ctx, primaries)
+	write := func(emit func(string)) error {
+		if a.JSON {
+			return exportJSON(emit, &d.Config, eachPeer, noPeers)
+		}
+		return a.layout().export(emit, &d, interfaceViews(&d.Config, d.Interfaces), eachPeer, level)
 	}
-	level := levelState
-	if backup {
-		level = levelBackup
+	if path == "-" {
+		return write(a.emit)
 	}
-	views := interfaceViews(&d.Config, d.Interfaces)
-	return func(emit func(string)) error { return a.layout().export(emit, &d, views, pages, level) }, nil
+	return replaceFile(path, write)
 }
 
 // exportJSON prints one line: the summary's fields, and then "peers", which is null if the node has none.
-func exportJSON(emit func(string), s *config.Summary, pages peerPages, noPeers bool) error {
-	summary, err := json.Marshal(s)
-	if err != nil {
-		return err
-	}
+func exportJSON(emit func(string), s *config.Summary, eachPeer peerWalk, noPeers bool) error {
+	summary, _ := json.Marshal(s) // what the daemon has sent as JSON always encodes
 	emit(strings.TrimSuffix(string(summary), "}") + `,"peers":`)
 	if noPeers {
 		emit("null}\n")
@@ -83,35 +80,31 @@ func exportJSON(emit func(string), s *config.Summary, pages peerPages, noPeers b
 	}
 	emit("[")
 	separator := ""
-	var encodeErr error
-	err = pages(func(peers []lnet.PeerInfo) {
-		for _, p := range peers {
-			encoded, err := json.Marshal(p)
-			encodeErr = cmp.Or(encodeErr, err)
-			emit(separator + string(encoded))
-			separator = ","
-		}
+	err := eachPeer(func(p lnet.PeerInfo) {
+		encoded, _ := json.Marshal(p)
+		emit(separator + string(encoded))
+		separator = ","
 	})
-	if err != nil || encodeErr != nil {
-		return errors.Join(err, encodeErr)
+	if err != nil {
+		return err
 	}
 	emit("]}\n")
 	return nil
 }
 
-func (l layout) export(emit func(string), d *control.Description, views []interfaceView, pages peerPages, level int) error {
+func (l layout) export(emit func(string), d *control.Description, views []interfaceView, eachPeer peerWalk, level int) error {
 	for i := range views {
 		views[i].exported = true
 	}
 	s, routing := &d.Config, ""
-	defaults := new(config.State).Summary(config.Host{})
+	buffers := bufferCounts(s.Settings)
 	switch {
 	case s.Settings["routing"] != 0 && level != levelBackup:
-		routing = routerPools(d) + bufferCounts(s)
+		routing = routerPools(d) + buffers
 	case s.Settings["routing"] != 0:
-		routing = classic.render(mapping("routing", scalar("enable", 1))) + bufferCounts(s)
-	case bufferCounts(s) != bufferCounts(&defaults):
-		routing = bufferCounts(s)
+		routing = classic.render(mapping("routing", scalar("enable", 1))) + buffers
+	case buffers != bufferCounts(config.Defaults()):
+		routing = buffers
 	}
 	routingFirst := l == layout215
 	emit(l.nets(views, level))
@@ -119,8 +112,7 @@ func (l layout) export(emit func(string), d *control.Description, views []interf
 	if routingFirst {
 		emit(routing)
 	}
-	withState := level != levelBackup && l == layout217
-	if err := newPeerLayout(l, s, level, withState).print(emit, gatewaysLast(pages)); err != nil {
+	if err := l.exportPeers(emit, s, eachPeer, level); err != nil {
 		return err
 	}
 	if !routingFirst {
@@ -131,35 +123,25 @@ func (l layout) export(emit func(string), d *control.Description, views []interf
 	return nil
 }
 
-// gatewaysLast holds back the peers that a route has made, since lnetctl 2.17.0 silently stops importing peers at one.
-func gatewaysLast(pages peerPages) peerPages {
-	return func(visit func([]lnet.PeerInfo)) error {
-		var gateways []lnet.PeerInfo
-		err := pages(func(peers []lnet.PeerInfo) {
-			var others []lnet.PeerInfo
-			for _, p := range peers {
-				if len(p.NIs) == 1 && p.NIs[0].Gateway {
-					gateways = append(gateways, p)
-				} else {
-					others = append(others, p)
-				}
-			}
-			visit(others)
-		})
-		if err != nil {
-			return err
+// exportPeers puts last the peers that a route has made, since lnetctl 2.17.0 silently stops importing peers at one.
+func (l layout) exportPeers(emit func(string), s *config.Summary, eachPeer peerWalk, level int) error {
+	withState := level != levelBackup && l == layout217
+	section := newPeerLayout(l, s, level, withState)
+	var gateways []lnet.PeerInfo
+	err := eachPeer(func(p lnet.PeerInfo) {
+		if len(p.NIs) == 1 && p.NIs[0].Gateway {
+			gateways = append(gateways, p)
+		} else {
+			emit(section.next(&p))
 		}
-		return pagesOf(gateways)(visit)
+	})
+	if err != nil {
+		return err
 	}
-}
-
-func pagesOf(peers []lnet.PeerInfo) peerPages {
-	return func(visit func([]lnet.PeerInfo)) error {
-		for page := range slices.Chunk(peers, control.PageSize) {
-			visit(page)
-		}
-		return nil
+	for _, p := range gateways {
+		emit(section.next(&p))
 	}
+	return nil
 }
 
 // replaceFile leaves the old content in place unless all of the new is written.
@@ -199,26 +181,24 @@ func fill(file *os.File, write printer) error {
 
 // Effective returns a backup with every NID, and in a comment the settings that only module options give.
 func Effective(release cmdline.Layout, s *config.Summary, configured []lnet.PeerConfig) string {
-	var (
-		views []interfaceView
-		peers []lnet.PeerInfo
-	)
+	var views []interfaceView
 	for _, i := range s.Interfaces {
-		view := interfaceViews(s, []lnet.InterfaceInfo{{NID: i.NID, Name: i.Name}})[0]
-		view.needsNID = true
-		views = append(views, view)
+		views = append(views, interfaceView{InterfaceInfo: lnet.InterfaceInfo{NID: i.NID, Name: i.Name}, Tunables: i.Tunables, CPT: i.CPT, needsNID: true})
 	}
-	for _, p := range configured {
-		info := lnet.PeerInfo{Primary: p.Primary, MultiRail: !p.NonMultiRail}
-		for _, id := range p.NIDs() {
-			info.NIs = append(info.NIs, lnet.PeerNIInfo{NID: id})
+	eachPeer := func(visit func(lnet.PeerInfo)) error {
+		for _, p := range configured {
+			info := lnet.PeerInfo{Primary: p.Primary, MultiRail: !p.NonMultiRail}
+			for _, id := range p.NIDs() {
+				info.NIs = append(info.NIs, lnet.PeerNIInfo{NID: id})
+			}
+			visit(info)
 		}
-		peers = append(peers, info)
+		return nil
 	}
 	others := mapping("other settings", append([]entry{scalar("accept", s.Accept)}, valuesOf(s.Settings, config.OtherSettings()...)...)...)
 	comment := "# " + strings.ReplaceAll(strings.TrimSpace(classic.render(others)), "\n", "\n# ") + "\n"
 	var text strings.Builder
 	emit := func(part string) { text.WriteString(part) }
-	_ = layout(release).export(emit, &control.Description{Config: *s}, views, pagesOf(peers), levelBackup) // pages in memory cannot fail
+	_ = layout(release).export(emit, &control.Description{Config: *s}, views, eachPeer, levelBackup) // only eachPeer could fail
 	return text.String() + comment
 }

@@ -22,14 +22,11 @@ func healthStats(h lnet.Health, first ...entry) entry {
 }
 
 func localHealth(i *lnet.InterfaceInfo) entry {
-	fatal, value, failed := 0, i.Health.Value, i.Health.Failures
-	if !i.Up {
-		fatal = 1
-	}
+	value, failed := i.Health.Value, i.Health.Failures
 	if i.NID == nid.Loopback() { // 0@lo has no health
 		value = 0
 	}
-	return healthStats(i.Health, scalar("fatal_error", fatal), scalar("health value", value), scalar("interrupts", failed[lnet.LocalInterrupt]),
+	return healthStats(i.Health, scalar("fatal_error", oneOrZero(!i.Up)), scalar("health value", value), scalar("interrupts", failed[lnet.LocalInterrupt]),
 		scalar("dropped", failed[lnet.LocalDropped]), scalar("aborted", failed[lnet.LocalAborted]), scalar("no route", failed[lnet.LocalNoRoute]),
 		scalar("timeouts", failed[lnet.LocalTimeout]), scalar("error", failed[lnet.LocalError]))
 }

@@ -107,25 +107,19 @@ func (a *app) showDocument(ctx context.Context, d *config.Document) (err error) 
 			peers = append(peers, p.Primary)
 		}
 	}
-	routes := slices.Clone(d.Routes)
-	for i := range routes {
-		routes[i].Settings = nil
-	}
-	has := func(sections ...string) bool {
-		return slices.ContainsFunc(sections, func(s string) bool { return slices.Contains(d.Sections, s) })
-	}
+	has := d.Sections
 	shown := false
 	for _, part := range []struct {
 		wanted bool
 		show   func() error
 	}{
-		{has("net") || d.NamesNets(), func() error { return a.showNets(ctx, levelRules, slices.Compact(nets)...) }},
-		{has("route") || len(routes) > 0, func() error { return a.showRoutes(ctx, levelCounters, routes) }},
-		{has("peer"), func() error { return a.showPeers(ctx, levelState, peers) }},
-		{has("routing", "buffers"), func() error { return a.showRouting(ctx) }},
-		{has("global", "numa"), func() error { return a.showGlobal(ctx) }},
-		{has("udsp"), func() error { return a.showRules(ctx, -1) }},
-		{has("statistics"), func() error { return a.showStats(ctx) }},
+		{has["net"] || d.NamesNets(), func() error { return a.showNets(ctx, levelRules, slices.Compact(nets)...) }},
+		{has["route"] || len(d.Routes) > 0, func() error { return a.showRoutes(ctx, levelCounters, d.Routes) }},
+		{has["peer"], func() error { return a.showPeers(ctx, levelState, peers) }},
+		{has["routing"] || has["buffers"], func() error { return a.showRouting(ctx) }},
+		{has["global"] || has["numa"], func() error { return a.showGlobal(ctx) }},
+		{has["udsp"], func() error { return a.showRules(ctx, -1) }},
+		{has["statistics"], func() error { return a.showStats(ctx) }},
 	} {
 		if part.wanted && err == nil {
 			shown = true

@@ -73,11 +73,18 @@ func quoted(key, text string) entry {
 func mapping(key string, fields ...entry) entry  { return entry{key: key, fields: fields} }
 func listing(key string, items ...[]entry) entry { return entry{key: key, items: items} }
 
-func upOrDown(key string, up bool) entry {
+func upOrDown(up bool) string {
 	if up {
-		return scalar(key, "up")
+		return "up"
 	}
-	return scalar(key, "down")
+	return "down"
+}
+
+func oneOrZero(on bool) int {
+	if on {
+		return 1
+	}
+	return 0
 }
 
 // render leaves out a section that is empty, as lnetctl does.
@@ -89,23 +96,21 @@ func (in indentation) render(section entry) string {
 	return out.String()
 }
 
-// longSection prints a list in parts, under one heading.
-type longSection struct {
+// longList renders a section item by item, so that each can be printed at once.
+type longList struct {
 	indentation
-	emit   func(string)
-	headed bool
+	key   string
+	begun bool
 }
 
-func (s *longSection) add(part entry) {
-	text := s.render(part)
-	if text == "" {
-		return
-	}
-	if s.headed {
+// next returns an item's text. The first item's begins with the section's key.
+func (l *longList) next(item ...entry) string {
+	text := l.render(listing(l.key, item))
+	if l.begun {
 		_, text, _ = strings.Cut(text, "\n")
 	}
-	s.headed = true
-	s.emit(text)
+	l.begun = true
+	return text
 }
 
 // write puts the key after margin, which holds the dash if the key begins an item.

@@ -32,7 +32,7 @@ func (l *lctl) faultCommands(kind string, delay bool) []*cobra.Command {
 	return append(joined, cmdline.Group("net_"+kind, "Rules that "+kind+" messages", verbs()...))
 }
 
-// report prints what a change has done, unless the output is JSON.
+// report prints a remark of lctl's, unless the output is JSON.
 func (l *lctl) report(format string, args ...any) {
 	if !l.JSON {
 		l.Printf(format, args...)

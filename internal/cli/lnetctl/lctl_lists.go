@@ -15,13 +15,11 @@ import (
 	"github.com/lnetd/lnetd/nid"
 )
 
-func routeState(r lnet.RouteInfo) string { return upOrDown("", r.Up).value }
-
 func (l *lctl) showRouteCommand() *cobra.Command {
 	cmd := cmdline.Action("show_route", "List the routes", func(ctx context.Context) error {
 		d, err := l.describe(ctx)
 		for _, r := range d.Routes {
-			cmdline.Present(l.App, fmt.Sprintf("net %18v hops %d gw %32v %s pri %d\n", r.Net, cmp.Or(r.Hops, -1), r.Gateway, routeState(r), r.Priority), r)
+			cmdline.Present(l.App, fmt.Sprintf("net %18v hops %d gw %32v %s pri %d\n", r.Net, cmp.Or(r.Hops, -1), r.Gateway, upOrDown(r.Up), r.Priority), r)
 		}
 		return err
 	})
@@ -48,7 +46,7 @@ func (l *lctl) getParamCommand() *cobra.Command {
 		fmt.Fprintf(&text, "Routing %s\n", map[bool]string{true: "enabled", false: "disabled"}[d.Config.Settings["routing"] != 0])
 		fmt.Fprintf(&text, "%-8s %4s %8s %7s %s\n", "net", "hops", "priority", "state", "router")
 		for _, r := range d.Routes {
-			fmt.Fprintf(&text, "%-8v %4d %8d %7s %v\n", r.Net, cmp.Or(r.Hops, -1), r.Priority, routeState(r), r.Gateway)
+			fmt.Fprintf(&text, "%-8v %4d %8d %7s %v\n", r.Net, cmp.Or(r.Hops, -1), r.Priority, upOrDown(r.Up), r.Gateway)
 		}
 		cmdline.Present(l.App, text.String(), d.Routes...)
 		return nil
@@ -76,8 +74,8 @@ func (l *lctl) connListCommand() *cobra.Command {
 			}
 			cmdline.Present(l.App, text, c)
 		}
-		if err == nil && len(conns) == 0 && !l.JSON {
-			l.emit("<no connections>\n")
+		if err == nil && len(conns) == 0 {
+			l.report("<no connections>\n")
 		}
 		return err
 	})
@@ -90,8 +88,8 @@ func (l *lctl) peerListCommand() *cobra.Command {
 			return err
 		}
 		d, err := l.describe(ctx)
-		if len(conns) == 0 && !l.JSON {
-			l.emit("<no peers>\n")
+		if len(conns) == 0 {
+			l.report("<no peers>\n")
 		}
 		for len(conns) > 0 { // they come ordered by peer and interface
 			c, count := conns[0], 1

@@ -31,7 +31,9 @@ func Commands(shared *cmdline.App) []*cobra.Command {
 	a := &app{shared}
 	commands := []*cobra.Command{
 		a.lnetCommand(), a.netCommand(), a.peerCommand(), a.routeCommand(), a.routingCommand(), a.setCommand(), a.globalCommand(), a.statsCommand(),
-		a.pingCommand(), a.discoverCommand(), a.udspCommand(), a.faultCommand(), a.importCommand(), a.exportCommand(), a.debugCommand(),
+		a.contactCommand("ping", "Ask nodes for their NIDs", control.Ping),
+		a.contactCommand("discover", "Ping nodes, record their NIDs as peers, and tell them ours", control.Discover),
+		a.udspCommand(), a.faultCommand(), a.importCommand(), a.exportCommand(), a.debugCommand(),
 	}
 	cmdline.AllowAbbreviations(commands...)
 	return append(commands, absentCommands(absentFromLnetctl)...)

@@ -65,7 +65,7 @@ func (l layout) localNI(v *interfaceView, level int) (fields []entry) {
 		device = 0
 	}
 	add(level != levelBackup || v.needsNID, scalar("nid", v.NID))
-	add(level != levelBackup, upOrDown("status", v.Up && v.ReportedDown == ""))
+	add(level != levelBackup, scalar("status", upOrDown(v.Up && v.ReportedDown == "")))
 	add(v.Name != "", mapping("interfaces", quoted("0", v.Name)))
 	add(level >= levelCounters, trafficTotals(v.Traffic))
 	add(level >= levelRules, ruleInfo(v.Priorities))

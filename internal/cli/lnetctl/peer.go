@@ -63,13 +63,9 @@ func (a *app) peerListCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		section := longSection{indentation: a.layout().or(wide), emit: a.emit}
+		section := longList{indentation: a.layout().or(wide), key: "peer list"}
 		for _, id := range primaries {
-			if a.JSON {
-				cmdline.PrintJSON(a.App, nidLine{id})
-			} else {
-				section.add(listing("peer list", []entry{scalar("nid", id)}))
-			}
+			cmdline.Present(a.App, section.next(scalar("nid", id)), nidLine{id})
 		}
 		return nil
 	})
@@ -101,16 +97,14 @@ func (a *app) peerNIDs(ctx context.Context, ranges []string, wanted func(lnet.Pe
 	if err != nil {
 		return nil, err
 	}
-	primaries, err := a.primariesOf(ctx, named)
+	primaries, err := a.primaries(ctx, named...)
 	if err != nil {
 		return nil, err
 	}
-	err = a.pages(ctx, primaries)(func(peers []lnet.PeerInfo) {
-		for _, p := range peers {
-			for _, ni := range p.NIs {
-				if wanted(ni) {
-					nids = append(nids, ni.NID)
-				}
+	err = a.peersWith(ctx, primaries)(func(p lnet.PeerInfo) {
+		for _, ni := range p.NIs {
+			if wanted(ni) {
+				nids = append(nids, ni.NID)
 			}
 		}
 	})
@@ -131,20 +125,21 @@ func (a *app) peerShowCommand() *cobra.Command {
 }
 
 func (a *app) showPeers(ctx context.Context, level int, only []nid.NID) error {
-	primaries, err := a.primariesOf(ctx, only)
+	primaries, err := a.primaries(ctx, only...)
 	if err != nil {
 		return err
 	}
 	if len(primaries) == 0 && len(only) > 0 {
 		return notFound("peer", only[0])
 	}
-	pages := a.pages(ctx, primaries)
+	eachPeer := a.peersWith(ctx, primaries)
 	if a.JSON {
-		return pages(func(peers []lnet.PeerInfo) { cmdline.PrintJSON(a.App, peers...) })
+		return eachPeer(func(p lnet.PeerInfo) { cmdline.PrintJSON(a.App, p) })
 	}
 	d, err := a.describe(ctx)
 	if err != nil {
 		return err
 	}
-	return newPeerLayout(a.layout(), &d.Config, level, level >= levelState).print(a.emit, pages)
+	section := newPeerLayout(a.layout(), &d.Config, level, level >= levelState)
+	return eachPeer(func(p lnet.PeerInfo) { a.emit(section.next(&p)) })
 }

@@ -14,8 +14,10 @@ const (
 	peerDiscovered = 1<<4 | 1<<8 // and its NIDs are up to date
 )
 
+// peerLayout renders the section "peer".
 type peerLayout struct {
 	layout
+	section   longList
 	level     int
 	withState bool
 	routing   bool
@@ -28,8 +30,9 @@ type gatewayRule struct {
 	gateways    []nid.NID // the routes' gateways that the rule matches
 }
 
-func newPeerLayout(release layout, s *config.Summary, level int, withState bool) peerLayout {
-	l := peerLayout{layout: release, level: level, withState: withState, routing: s.Settings["routing"] != 0}
+func newPeerLayout(release layout, s *config.Summary, level int, withState bool) *peerLayout {
+	section := longList{indentation: release.or(wide), key: "peer"}
+	l := &peerLayout{layout: release, section: section, level: level, withState: withState, routing: s.Settings["routing"] != 0}
 	if level < levelRules {
 		return l
 	}
@@ -59,25 +62,17 @@ func distinct(nids []nid.NID) (firsts []nid.NID) {
 	return firsts
 }
 
-func (l peerLayout) print(emit func(string), pages peerPages) error {
-	section := longSection{indentation: l.or(wide), emit: emit}
-	return pages(func(peers []lnet.PeerInfo) { section.add(l.listing(peers)) })
-}
-
-func (l peerLayout) listing(peers []lnet.PeerInfo) entry {
-	section := listing("peer")
-	for _, p := range peers {
-		item := []entry{scalar("primary nid", p.Primary), l.boolean("Multi-Rail", p.MultiRail)}
-		if l.withState {
-			item = append(item, scalar("peer state", peerState(&p)))
-		}
-		rails := listing("peer ni")
-		for _, ni := range byNet(p.NIs) {
-			rails.items = append(rails.items, l.peerNI(&ni))
-		}
-		section.items = append(section.items, append(item, rails))
+// next returns the text of one more peer.
+func (l *peerLayout) next(p *lnet.PeerInfo) string {
+	item := []entry{scalar("primary nid", p.Primary), l.boolean("Multi-Rail", p.MultiRail)}
+	if l.withState {
+		item = append(item, scalar("peer state", peerState(p)))
 	}
-	return section
+	rails := listing("peer ni")
+	for _, ni := range byNet(p.NIs) {
+		rails.items = append(rails.items, l.peerNI(&ni))
+	}
+	return l.section.next(append(item, rails)...)
 }
 
 // byNet puts the NIDs of each net together, as a kernel keeps them.
@@ -101,7 +96,7 @@ func peerState(p *lnet.PeerInfo) (state int) {
 	return state
 }
 
-func (l peerLayout) peerNI(ni *lnet.PeerNIInfo) []entry {
+func (l *peerLayout) peerNI(ni *lnet.PeerNIInfo) []entry {
 	fields := []entry{scalar("nid", ni.NID)}
 	if l.level == levelBackup {
 		return fields
@@ -109,11 +104,11 @@ func (l peerLayout) peerNI(ni *lnet.PeerNIInfo) []entry {
 	if l.level >= levelRules {
 		fields = append(fields, ruleInfo(ni.Priorities, l.preferences(ni)...))
 	}
-	state := scalar("state", "NA") // lnetctl tracks only gateways, and a router's peers
+	state := "NA" // lnetctl tracks only gateways, and a router's peers
 	if ni.Gateway || l.routing {
-		state = upOrDown("state", !ni.Down)
+		state = upOrDown(!ni.Down)
 	}
-	fields = append(fields, state)
+	fields = append(fields, scalar("state", state))
 	if l.level >= levelCounters {
 		c, r := ni.Credits, ni.RouterCredits
 		fields = append(fields, scalar("max_ni_tx_credits", c.Max), scalar("available_tx_credits", c.Available), scalar("min_tx_credits", c.Min),
@@ -127,7 +122,7 @@ func (l peerLayout) peerNI(ni *lnet.PeerNIInfo) []entry {
 	return fields
 }
 
-func (l peerLayout) preferences(ni *lnet.PeerNIInfo) (lists []entry) {
+func (l *peerLayout) preferences(ni *lnet.PeerNIInfo) (lists []entry) {
 	var gateways []nid.NID
 	for _, rule := range l.preferred {
 		if rule.destination.Contains(ni.NID) {

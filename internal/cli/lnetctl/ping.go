@@ -77,14 +77,7 @@ func (d daemonPinger) gateways(ctx context.Context, to nid.NID) (list []nid.NID)
 	return list
 }
 
-func (a *app) pingCommand() *cobra.Command {
-	return a.contactCommand("ping", "Ask nodes for their NIDs", control.Ping)
-}
-
-func (a *app) discoverCommand() *cobra.Command {
-	return a.contactCommand("discover", "Ping nodes, record their NIDs as peers, and tell them ours", control.Discover)
-}
-
+// contactCommand returns ping or discover.
 func (a *app) contactCommand(name, short string, route control.Endpoint[control.PingRequest, control.TimedReply]) *cobra.Command {
 	var flags cmdline.ClientFlags
 	repeat := repetition{interval: time.Second}
@@ -92,6 +85,7 @@ func (a *app) contactCommand(name, short string, route control.Endpoint[control.
 		Use: name + " TARGET...", Short: short, Args: cobra.MinimumNArgs(1),
 		Long: short + ", through the daemon if one is running and has a net.\n\n" + cmdline.TargetHelp,
 	}
+	// A set learns a shorthand only when the flag is added, so --source gets its -s in a set apart.
 	options := pflag.NewFlagSet(name, pflag.ContinueOnError)
 	flags.Register(options)
 	options.Lookup("source").Shorthand = "s"
@@ -144,7 +138,7 @@ func (a *app) pingAll(ctx context.Context, heading string, targets []cmdline.Tar
 			go func() { done <- a.pingOne(ctx, t, source, p) }()
 		}
 	}()
-	section := longSection{indentation: a.layout().or(compact), emit: a.emit}
+	section := longList{indentation: a.layout().or(compact), key: heading}
 	for done := range results {
 		r := <-done
 		if !r.OK {
@@ -155,7 +149,7 @@ func (a *app) pingAll(ctx context.Context, heading string, targets []cmdline.Tar
 		case a.JSON:
 			cmdline.PrintJSON(a.App, r)
 		case r.OK:
-			section.add(listing(heading, a.pingItem(&r)))
+			a.emit(section.next(a.pingItem(&r)...))
 		}
 	}
 	return failure

@@ -38,31 +38,24 @@ func (r repetition) check(flags *pflag.FlagSet) error {
 	return nil
 }
 
-// pingSeries is what --count adds to a line of JSON.
+// pingSeries is what --count adds to a line of JSON. It counts all pings to a target, or those through one Gateway.
 type pingSeries struct {
+	Gateway     nid.NID    `json:"gateway,omitzero"`
 	Sent        int        `json:"sent"`
 	Received    int        `json:"received"`
 	RTT         *roundTrip `json:"rtt_us,omitempty"`
 	Retransmits *uint32    `json:"retransmits,omitempty"` // of the tcp connections to the target
-	// Gateways are the routers that the pings took in turn, if there are several.
-	Gateways []gatewaySeries `json:"gateways,omitempty"`
-}
-
-// gatewaySeries is the part of a series that went through one router.
-type gatewaySeries struct {
-	Gateway  nid.NID    `json:"gateway"`
-	Sent     int        `json:"sent"`
-	Received int        `json:"received"`
-	RTT      *roundTrip `json:"rtt_us,omitempty"`
+	// Gateways has a part for each router that the pings took in turn, if there are several.
+	Gateways []pingSeries `json:"gateways,omitempty"`
 
 	times []time.Duration
 }
 
 // chooseGateways returns those that the source can reach, unless there is no choice.
-func chooseGateways(ctx context.Context, p pinger, to, source nid.NID) (list []gatewaySeries) {
+func chooseGateways(ctx context.Context, p pinger, to, source nid.NID) (list []pingSeries) {
 	for _, gateway := range p.gateways(ctx, to) {
 		if !source.IsValid() || source.Net() == gateway.Net() {
-			list = append(list, gatewaySeries{Gateway: gateway})
+			list = append(list, pingSeries{Gateway: gateway})
 		}
 	}
 	if len(list) < 2 {
@@ -129,19 +122,18 @@ func (a *app) pingRepeatedly(ctx context.Context, targets []cmdline.Target, sour
 		if r.Note != "" && !a.JSON {
 			a.Notef("%s: %s", r.NID, r.Note)
 		}
-		cmdline.Present(a.App, r.describeSeries(), r)
+		cmdline.Present(a.App, r.NID+": "+r.describe(), r)
 	}
 	return failure
 }
 
 func (a *app) series(ctx context.Context, t cmdline.Target, source nid.NID, p pinger, repeat repetition) pingResult {
 	r := pingResult{NID: t.Name, pingSeries: new(pingSeries)}
-	var times []time.Duration
 	r.Gateways = chooseGateways(ctx, p, t.NID, source)
 	began, lastErr := time.Now(), t.Err
 	for t.Err == nil && r.Sent < repeat.count {
 		due := time.After(repeat.interval)
-		through := new(gatewaySeries)
+		through := new(pingSeries)
 		if len(r.Gateways) > 0 {
 			through = &r.Gateways[r.Sent%len(r.Gateways)]
 		}
@@ -155,7 +147,7 @@ func (a *app) series(ctx context.Context, t cmdline.Target, source nid.NID, p pi
 			lastErr = err
 		} else {
 			r.take(got, t.NID)
-			times = append(times, got.took)
+			r.times = append(r.times, got.took)
 			through.times = append(through.times, got.took)
 		}
 		if r.Sent < repeat.count {
@@ -165,7 +157,7 @@ func (a *app) series(ctx context.Context, t cmdline.Target, source nid.NID, p pi
 			}
 		}
 	}
-	r.Received, r.RTT, r.Seconds = len(times), summarize(times), time.Since(began).Seconds()
+	r.Received, r.RTT, r.Seconds = len(r.times), summarize(r.times), time.Since(began).Seconds()
 	for i := range r.Gateways {
 		g := &r.Gateways[i]
 		g.Received, g.RTT = len(g.times), summarize(g.times)
@@ -182,26 +174,19 @@ func (a *app) series(ctx context.Context, t cmdline.Target, source nid.NID, p pi
 	return r
 }
 
-func (r *pingResult) describeSeries() string {
-	text := r.NID + ": " + describeLoss(r.Sent, r.Received)
-	if r.Retransmits != nil {
-		text += fmt.Sprintf(", %d TCP retransmits", *r.Retransmits)
+// describe returns a line, and one more for each gateway.
+func (s *pingSeries) describe() string {
+	lost := 100 * float64(s.Sent-s.Received) / float64(max(s.Sent, 1))
+	text := fmt.Sprintf("%d sent, %d received, %.3g%% lost", s.Sent, s.Received, lost)
+	if s.Retransmits != nil {
+		text += fmt.Sprintf(", %d TCP retransmits", *s.Retransmits)
 	}
-	text += r.RTT.describe()
-	for _, g := range r.Gateways {
-		text += fmt.Sprintf("  through %v: %s%s", g.Gateway, describeLoss(g.Sent, g.Received), g.RTT.describe())
+	if t := s.RTT; t != nil {
+		text += fmt.Sprintf("; round trip min %.0f, median %.0f, p99 %.0f, max %.0f µs", t.Min, t.P50, t.P99, t.Max)
+	}
+	text += "\n"
+	for _, g := range s.Gateways {
+		text += fmt.Sprintf("  through %v: %s", g.Gateway, g.describe())
 	}
 	return text
-}
-
-func describeLoss(sent, received int) string {
-	return fmt.Sprintf("%d sent, %d received, %.3g%% lost", sent, received, 100*float64(sent-received)/float64(max(sent, 1)))
-}
-
-// describe ends a line.
-func (t *roundTrip) describe() string {
-	if t == nil {
-		return "\n"
-	}
-	return fmt.Sprintf("; round trip min %.0f, median %.0f, p99 %.0f, max %.0f µs\n", t.Min, t.P50, t.P99, t.Max)
 }

@@ -64,35 +64,33 @@ func (a *app) routeCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.showRoutes(cmd.Context(), level, filters)
+		return a.showRoutes(cmd.Context(), level, filters, f.settings...)
 	})
 	f.register(show, true)
 	return cmdline.Group("route", "Routes to remote nets", add, edit("del", "Delete routes", config.Delete), show)
 }
 
-// showRoutes shows the routes that any filter matches, or with no filters all. A filter's zero net or gateway matches any.
-func (a *app) showRoutes(ctx context.Context, level int, filters []config.RouteEntry) error {
+// showRoutes shows the routes that have the settings, and that a filter names if there is any.
+// A filter's zero net or gateway matches any.
+func (a *app) showRoutes(ctx context.Context, level int, filters []config.RouteEntry, settings ...config.Setting) error {
 	d, err := a.describe(ctx)
 	if err != nil {
 		return err
 	}
-	byKey := map[lnet.Route][]config.RouteEntry{}
+	named := map[lnet.Route]bool{}
 	for _, f := range filters {
-		key := lnet.Route{Net: f.Net, Gateway: f.Gateway}
-		byKey[key] = append(byKey[key], f)
+		named[lnet.Route{Net: f.Net, Gateway: f.Gateway}] = true
 	}
 	var (
 		summaries []config.RouteSummary
 		infos     []lnet.RouteInfo
 	)
 	for i, r := range d.Config.Routes {
-		differs := func(s config.Setting) bool {
-			return config.Values{"hop": r.Hop, "priority": r.Priority}[s.Name] != s.Value
-		}
-		agrees := func(f config.RouteEntry) bool { return !slices.ContainsFunc(f.Settings, differs) }
-		matches := func(key lnet.Route) bool { return slices.ContainsFunc(byKey[key], agrees) }
 		keys := []lnet.Route{{Net: r.Net, Gateway: r.Gateway}, {Net: r.Net}, {Gateway: r.Gateway}, {}}
-		if len(filters) == 0 || slices.ContainsFunc(keys, matches) {
+		isNamed := len(filters) == 0 || slices.ContainsFunc(keys, func(key lnet.Route) bool { return named[key] })
+		values := config.Values{"hop": r.Hop, "priority": r.Priority}
+		differs := slices.ContainsFunc(settings, func(s config.Setting) bool { return values[s.Name] != s.Value })
+		if isNamed && !differs {
 			summaries = append(summaries, r)
 			infos = append(infos, d.Routes[i])
 		}
@@ -120,7 +118,7 @@ func (l layout) routes(routes []config.RouteSummary, infos []lnet.RouteInfo, lev
 			if infos[i].SingleHop {
 				kind = "single-hop"
 			}
-			item = append(item, upOrDown("state", infos[i].Up), scalar("type", kind))
+			item = append(item, scalar("state", upOrDown(infos[i].Up)), scalar("type", kind))
 		}
 		section.items = append(section.items, item)
 	}

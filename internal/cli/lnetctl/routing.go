@@ -130,11 +130,7 @@ func drainProgress(s control.RoutingStatus) string {
 	if s.State != control.Draining && s.State != control.Drained {
 		return ""
 	}
-	forwarding := 0
-	if s.Forwarding {
-		forwarding = 1
-	}
-	return classic.render(mapping("drain", scalar("state", s.State), scalar("forwarding", forwarding),
+	return classic.render(mapping("drain", scalar("state", s.State), scalar("forwarding", oneOrZero(s.Forwarding)),
 		scalar("senders", s.Senders), scalar("in_transit", s.InTransit), scalar("untold", s.Untold), scalar("stranded", s.Stranded)))
 }
 
@@ -155,7 +151,7 @@ func (a *app) showRouting(ctx context.Context) error {
 	}
 	text := drainProgress(status)
 	if status.Routing {
-		text = routerPools(&d) + bufferCounts(&d.Config)
+		text = routerPools(&d) + bufferCounts(d.Config.Settings)
 	} else if text != "" { // as a kernel, which says nothing unless it has routed
 		text = classic.render(listing("routing", []entry{scalar("enable", 0)})) + text
 	}
@@ -174,10 +170,10 @@ func routerPools(d *control.Description) string {
 	return classic.render(listing("routing", []entry{pools}, []entry{scalar("enable", 1)}))
 }
 
-func bufferCounts(s *config.Summary) string {
+func bufferCounts(settings config.Values) string {
 	section := mapping("buffers")
 	for _, name := range poolNames {
-		section.fields = append(section.fields, scalar(name, s.Settings[name+"_buffers"]))
+		section.fields = append(section.fields, scalar(name, settings[name+"_buffers"]))
 	}
 	return classic.render(section)
 }
