@@ -26,7 +26,7 @@ type batch []*Load
 
 func (b batch) running() (tests int) {
 	for _, load := range b {
-		if load != nil && load.Active() > 0 {
+		if load != nil && load.activeStreams() > 0 {
 			tests++
 		}
 	}
@@ -134,14 +134,12 @@ func (ss *sessions) addTestLocked(request *wire.Selftest, to []Destination) sysc
 }
 
 // controlBatch runs, stops or queries a batch. An unknown operation gets no answer.
-func (s *session) controlBatch(request, reply *wire.Selftest) (status syscall.Errno, answered bool) {
-	if request.Operation < wire.BatchRun || request.Operation > wire.BatchQuery {
-		return 0, false
-	}
-	b := s.batches[request.Batch]
-	switch {
+func (s *session) controlBatch(request, reply *wire.Selftest) (status syscall.Errno) {
+	switch b := s.batches[request.Batch]; {
+	case request.Operation < wire.BatchRun || request.Operation > wire.BatchQuery:
+		return noAnswer
 	case b == nil:
-		return syscall.ENOENT, true
+		return syscall.ENOENT
 	case request.Operation == wire.BatchQuery:
 		reply.Active, status = b.query(request.Index)
 	case request.Operation == wire.BatchStop:
@@ -153,7 +151,7 @@ func (s *session) controlBatch(request, reply *wire.Selftest) (status syscall.Er
 			load.Start()
 		}
 	}
-	return status, true
+	return status
 }
 
 // query counts the active streams of a test, numbered from 1, or for 0 the active tests.
@@ -166,5 +164,5 @@ func (b batch) query(index uint32) (active uint32, status syscall.Errno) {
 	case b[index-1] == nil:
 		return 0, 0
 	}
-	return uint32(b[index-1].Active()), 0
+	return uint32(b[index-1].activeStreams()), 0
 }

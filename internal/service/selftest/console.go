@@ -26,7 +26,7 @@ const (
 	leaveTimeout = 3500 * time.Millisecond
 	// drainTimeout is how long a stock client may need to time its RPCs out: its timer runs every 8 s.
 	drainTimeout = rpcTimeout + 10*time.Second
-	// leases is how many fit in a session's timeout.
+	// leases is how many times [Session.Lease] fits in a session's timeout.
 	leases = 10
 	// A session has one batch of each role, so a node can be client and server.
 	serverBatch, clientBatch = 1, 2
@@ -48,7 +48,7 @@ type Session struct {
 
 type member struct {
 	joined, positional bool
-	running            bool          // its batch may be
+	running            bool          // its batch may be running
 	mayStart           bool          // a request to run its batch is unanswered, and may yet arrive
 	silent             bool          // it has missed a request
 	timeout            time.Duration // after which the node ends a silent session; 0 is never

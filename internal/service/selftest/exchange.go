@@ -40,8 +40,6 @@ type exchange struct {
 	_ cpu.CacheLinePad
 }
 
-func (x *exchange) release() { x.partition.endExchange(x) }
-
 // drop leaves the request unanswered.
 func (x *exchange) drop() {
 	x.partition.dropped.Add(1)
@@ -67,17 +65,11 @@ func (x *exchange) expire(serial uint64) bool {
 // class is the size class of the transfer's buffer.
 func (x *exchange) class() int { return classOf(int(x.request.BRW.Length)) }
 
-// step starts a PUT, or with fetch a GET. If it cannot, the request is dropped.
+// step starts a PUT, or with fetch a GET, and keeps its handle so that it can be cancelled. If it cannot, the
+// request is dropped. The client's buffers take one message each, so a step may be repeated on another path.
 func (x *exchange) step(bits uint64, data []byte, fetch bool, handler lnet.Handler) {
+	var err error
 	x.peer.MatchBits = bits
-	if err := x.start(data, fetch, handler); err != nil {
-		x.drop()
-	}
-}
-
-// start keeps the operation's handle, so that it can be cancelled. The client's buffers take one
-// message each, so a step may be repeated on another path.
-func (x *exchange) start(data []byte, fetch bool, handler lnet.Handler) (err error) {
 	x.mu.Lock()
 	switch node := x.server.node; {
 	case x.hasExpired():
@@ -88,7 +80,9 @@ func (x *exchange) start(data []byte, fetch bool, handler lnet.Handler) (err err
 		x.handle, err = node.StartPut(x.peer, data, lnet.PutOptions{Repeatable: true}, handler)
 	}
 	x.mu.Unlock()
-	return err
+	if err != nil {
+		x.drop()
+	}
 }
 
 func (x *exchange) cancel() {

@@ -48,7 +48,8 @@ func OpenKernelConsole(ctx context.Context) (*KernelConsole, error) {
 	k := &KernelConsole{host: kernel.FromContext(ctx), addresses: map[nid.NID]nid.NID{}}
 	k.ended.L = &k.mu
 	var err error
-	switch k.lnet, err = k.host.Read(); {
+	k.lnet, err = k.host.Read()
+	switch {
 	case err != nil:
 		return nil, err
 	case k.lnet == nil:
@@ -94,15 +95,13 @@ func (k *KernelConsole) Ping(ctx context.Context, to nid.NID) (reply lnet.PingRe
 
 // order returns an [UntestedError] if the fault is not a node's.
 func (k *KernelConsole) order(ctx context.Context, o kernel.Order) (kernel.Outcome, error) {
+	who := k.onNetwork(o.Node).String()
 	k.requests.Add(1)
 	if o.Verb == kernel.AddTest {
+		who += " and " + o.Server.String()
 		k.requests.Add(1) // the server gets one too
 	}
 	outcome, err := k.host.Selftest(ctx, o)
-	who := k.onNetwork(o.Node).String()
-	if o.Verb == kernel.AddTest {
-		who += " and " + o.Server.String()
-	}
 	switch {
 	case err != nil:
 		return outcome, UntestedError{fmt.Errorf("the kernel's selftest cannot %s on %s: %w", o.Verb, who, err)}
@@ -186,11 +185,8 @@ func (k *KernelConsole) findAddress(ctx context.Context, node nid.NID, timeout t
 	if err != nil {
 		return address, fmt.Errorf("the kernel's LNet cannot reach %v: %w; run 'lnetd check %[1]v'", node, err)
 	}
-	aliases, candidates := map[nid.NID]bool{node: true}, []nid.NID{node}
-	for _, ni := range reply.NIs {
-		aliases[ni.NID] = true
-	}
-	if len(aliases) > 1 && reply.NIs[0].NID != node { // a request to the named NID has the kernel discover the primary one
+	candidates := []nid.NID{node}
+	if len(reply.NIs) > 0 && reply.NIs[0].NID != node { // a request to the named NID has the kernel discover the primary one
 		candidates = []nid.NID{reply.NIs[0].NID, node, reply.NIs[0].NID}
 	}
 	for _, address = range candidates {
@@ -198,8 +194,9 @@ func (k *KernelConsole) findAddress(ctx context.Context, node nid.NID, timeout t
 			continue
 		}
 		k.addressesMu.Lock()
-		for alias := range aliases {
-			k.addresses[alias] = address
+		k.addresses[node] = address
+		for _, ni := range reply.NIs {
+			k.addresses[ni.NID] = address
 		}
 		k.addressesMu.Unlock()
 		break

@@ -88,7 +88,7 @@ func (s *KernelSession) Lease() time.Duration { return s.shortest / leases }
 // AddServer does nothing: the kernel readies a server with each test of a client.
 func (*KernelSession) AddServer(context.Context, nid.NID, *Work, int) error { return nil }
 
-// order gives one that concerns a client's batch.
+// order gives the kernel an order for a client's batch, which it names at first use.
 func (s *KernelSession) order(ctx context.Context, client nid.NID, o kernel.Order) (kernel.Outcome, error) {
 	s.mu.Lock()
 	if s.batches[client] == "" {

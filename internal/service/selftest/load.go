@@ -223,8 +223,8 @@ func (l *Load) Retry(destination int) {
 // Retries returns how many RPCs have been made again because their path was lost, or they were overdue beyond routers.
 func (l *Load) Retries() uint64 { return l.retries.Load() }
 
-// Active returns the number of streams that have not ended.
-func (l *Load) Active() int { return int(l.active.Load()) }
+// activeStreams counts those that have not ended.
+func (l *Load) activeStreams() int { return int(l.active.Load()) }
 
 // Idle returns a channel that is closed when the current run has ended.
 func (l *Load) Idle() <-chan struct{} {

@@ -3,7 +3,6 @@ package selftest
 import (
 	"errors"
 	"math/bits"
-	"slices"
 	"sync/atomic"
 
 	lnet "github.com/lnetd/lnetd"
@@ -21,21 +20,9 @@ func classOf(size int) int { return max(bits.Len(uint(size-1)), smallestClass) }
 
 // bulkMemory is a partition's memory for transfers. The partition's mutex guards it.
 type bulkMemory struct {
-	free      [classCount][]*lnet.Region // buffers that serve one transfer at a time
-	untouched [classCount]int            // how many at the bottom of free have not been used since the sweeper last looked
-	constant  *lnet.Region               // the source of all reads of the stock pattern
-	discard   *lnet.Region               // the sink of all writes that nobody checks
-}
-
-func (m *bulkMemory) keep(buffer *lnet.Region) {
-	class := classOf(len(buffer.Bytes()))
-	push(&m.free[class], buffer)
-}
-
-func (m *bulkMemory) take(class int) *lnet.Region {
-	buffer := pop(&m.free[class])
-	m.untouched[class] = min(m.untouched[class], len(m.free[class]))
-	return buffer
+	free     [classCount]spares[lnet.Region] // buffers that serve one transfer at a time
+	constant *lnet.Region                    // the source of all reads of the stock pattern
+	discard  *lnet.Region                    // the sink of all writes that nobody checks
 }
 
 // commonRegion returns the field for the region that a request can use together with others, or nil if it needs its own buffer.
@@ -57,14 +44,14 @@ func (p *partition) cachedMemory(x *exchange) *lnet.Region {
 	if common := p.memory.commonRegion(&x.request); common != nil {
 		return *common
 	}
-	x.buffer = p.memory.take(x.class())
+	x.buffer = p.memory.free[x.class()].pop()
 	return x.buffer
 }
 
 func (p *partition) takeBuffer(class int) *lnet.Region {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.memory.take(class)
+	return p.memory.free[class].pop()
 }
 
 // setBuffer takes the lock because the sweeper looks at who has buffers.
@@ -166,24 +153,17 @@ func (l *lender) find(x *exchange) (*lnet.Region, error) {
 		return l.mapCommon(p, common)
 	}
 	size := int64(1) << x.class()
-	if l.hasRoom(size) {
-		return l.mapBuffer(x, size)
-	}
-	for other := range l.server.usedPartitions() {
-		if region := other.takeBuffer(x.class()); region != nil {
-			x.setBuffer(region)
-			return region, nil
+	if !l.hasRoom(size) {
+		for other := range l.server.usedPartitions() {
+			if region := other.takeBuffer(x.class()); region != nil {
+				x.setBuffer(region)
+				return region, nil
+			}
+		}
+		if err := l.trim(); err != nil || !l.hasRoom(size) {
+			return nil, err
 		}
 	}
-	if err := l.trim(); err != nil || !l.hasRoom(size) {
-		return nil, err
-	}
-	return l.mapBuffer(x, size)
-}
-
-func (l *lender) hasRoom(size int64) bool { return l.mapped.Load()+size <= maxBufferBytes }
-
-func (l *lender) mapBuffer(x *exchange, size int64) (*lnet.Region, error) {
 	region, err := l.server.node.Alloc(int(size))
 	if err != nil {
 		return nil, err
@@ -192,6 +172,8 @@ func (l *lender) mapBuffer(x *exchange, size int64) (*lnet.Region, error) {
 	x.setBuffer(region)
 	return region, nil
 }
+
+func (l *lender) hasRoom(size int64) bool { return l.mapped.Load()+size <= maxBufferBytes }
 
 func (l *lender) mapCommon(p *partition, field **lnet.Region) (*lnet.Region, error) {
 	region, err := l.server.node.Alloc(lnet.MTU)
@@ -215,8 +197,8 @@ func (l *lender) trim() (err error) {
 
 func (l *lender) free(unused bulkMemory) (err error) {
 	for class, buffers := range unused.free {
-		err = errors.Join(err, freeRegions(buffers...))
-		l.mapped.Add(-int64(len(buffers)) << class)
+		err = errors.Join(err, freeRegions(buffers.items...))
+		l.mapped.Add(-int64(len(buffers.items)) << class)
 	}
 	return errors.Join(err, freeRegions(unused.constant, unused.discard))
 }
@@ -228,20 +210,6 @@ func (p *partition) takeUnusedMemory() (unused bulkMemory) {
 		unused, p.memory = p.memory, unused
 	} else {
 		unused.free, p.memory.free = p.memory.free, unused.free
-		clear(p.memory.untouched[:])
-	}
-	return unused
-}
-
-// takeUntouchedMemory takes the buffers that have been free since the last call.
-func (p *partition) takeUntouchedMemory() (unused bulkMemory) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	m := &p.memory
-	for class, count := range m.untouched {
-		unused.free[class] = slices.Clone(m.free[class][:count])
-		m.free[class] = slices.Delete(m.free[class], 0, count)
-		m.untouched[class] = len(m.free[class])
 	}
 	return unused
 }

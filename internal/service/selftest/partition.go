@@ -11,7 +11,6 @@ import (
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/internal/base/lock"
-	"github.com/lnetd/lnetd/internal/core/monitor"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -33,8 +32,7 @@ type partition struct {
 	received    uint32
 	ended       sync.Cond // signals the end of an exchange
 	busy        container.List[*exchange]
-	idle        []*exchange
-	untouched   int // how many at the bottom of idle have not been used since the sweeper last looked
+	idle        spares[exchange]
 	memory      bulkMemory
 	accounts    map[nid.NID]*account
 	lastAccount *account                 // requests come in runs
@@ -75,30 +73,21 @@ func (p *partition) openInboxes(id lnet.Partition) {
 
 // beginExchange returns nil if the server, or the client, has too many requests in progress.
 func (p *partition) beginExchange(from nid.NID) *exchange {
-	x, a := p.reuseExchange(from)
-	if x == nil && a != nil {
-		x = p.newExchange(a)
-	}
-	if x == nil {
-		monitor.Of(p.server.node).LimitReached(requestLimit, from)
-		return nil
-	}
-	return x
-}
-
-// reuseExchange returns no account if the client has its share, and no exchange if none is idle.
-func (p *partition) reuseExchange(from nid.NID) (x *exchange, a *account) {
 	p.mu.Lock()
 	p.received++
-	if a = p.chargeLocked(from); a != nil {
-		x = pop(&p.idle)
-		p.untouched = min(p.untouched, len(p.idle))
+	a := p.chargeLocked(from)
+	if a == nil {
+		p.mu.Unlock()
+		return nil
 	}
-	if x != nil {
-		p.enlistLocked(x, a)
+	x := p.idle.pop()
+	if x == nil {
+		p.mu.Unlock()
+		return p.newExchange(a)
 	}
+	p.enlistLocked(x, a)
 	p.mu.Unlock()
-	return x, a
+	return x
 }
 
 func (p *partition) newExchange(a *account) *exchange {
@@ -129,17 +118,18 @@ func (p *partition) enlistLocked(x *exchange, a *account) {
 	p.busy.Push(&x.node, x)
 }
 
-// endExchange takes back an exchange and its bulk buffer.
-func (p *partition) endExchange(x *exchange) {
+// release returns an exchange and its bulk buffer to their partition.
+func (x *exchange) release() {
+	p := x.partition
 	p.mu.Lock()
 	buffer, reserved, a := x.buffer, x.reserved, x.account
 	x.buffer, x.reserved, x.account = nil, 0, nil
 	x.node.Remove()
-	push(&p.idle, x)
+	p.idle.push(x)
 	p.refundLocked(a)
 	p.ended.Broadcast()
 	if buffer != nil {
-		p.memory.keep(buffer)
+		p.memory.free[classOf(len(buffer.Bytes()))].push(buffer)
 	}
 	p.mu.Unlock()
 	if buffer != nil {
@@ -168,19 +158,21 @@ func (p *partition) requestCount() uint32 {
 
 func (p *partition) dropIdleExchanges() {
 	p.mu.Lock()
-	count := len(p.idle)
-	p.idle, p.untouched = nil, 0
-	p.mu.Unlock()
-	p.server.exchanges.Add(-int32(count))
+	defer p.mu.Unlock()
+	p.server.exchanges.Add(-int32(len(p.idle.items)))
+	p.idle = spares[exchange]{}
 }
 
-// dropUntouchedExchanges drops those that have been idle since the last call.
-func (p *partition) dropUntouchedExchanges() {
+// dropUntouched drops the exchanges, and takes the buffers, that have been idle since the last call.
+func (p *partition) dropUntouched() (unused bulkMemory) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.server.exchanges.Add(-int32(p.untouched))
-	p.idle = slices.Delete(p.idle, 0, p.untouched)
-	p.untouched = len(p.idle)
+	dropped := p.idle.takeUntouched()
+	p.server.exchanges.Add(-int32(len(dropped)))
+	for class := range p.memory.free {
+		unused.free[class].items = p.memory.free[class].takeUntouched()
+	}
+	return unused
 }
 
 // cancel detaches the partition's inboxes, and cancels the operations of its exchanges.
@@ -192,22 +184,35 @@ func (p *partition) cancel() {
 	container.Walk(&p.busy, &p.mu, every, (*exchange).cancel)
 }
 
-// push adds an item to a stack. A new stack takes whole cache lines, so that no other partition's lies in them.
-func push[T exchange | lnet.Region](stack *[]*T, item *T) {
-	if *stack == nil {
-		*stack = make([]*T, 0, 16)
-	}
-	*stack = append(*stack, item)
+// spares is a stack of idle items. Its top is the likeliest to be in the CPU's cache.
+type spares[T exchange | lnet.Region] struct {
+	items     []*T
+	untouched int // how many at the bottom have not been used since the last takeUntouched
 }
 
-// pop removes the last item of a stack, which is the likeliest to be in the CPU's cache. It returns nil if there is none.
-func pop[T exchange | lnet.Region](stack *[]*T) *T {
-	last := len(*stack) - 1
+func (s *spares[T]) push(item *T) {
+	if s.items == nil {
+		s.items = make([]*T, 0, 16) // whole cache lines, so that no other partition's stack lies in them
+	}
+	s.items = append(s.items, item)
+}
+
+// pop returns nil if there is no item.
+func (s *spares[T]) pop() *T {
+	last := len(s.items) - 1
 	if last < 0 {
 		return nil
 	}
-	item := (*stack)[last]
-	(*stack)[last] = nil
-	*stack = (*stack)[:last]
+	item := s.items[last]
+	s.items[last] = nil
+	s.items = s.items[:last]
+	s.untouched = min(s.untouched, last)
 	return item
+}
+
+func (s *spares[T]) takeUntouched() []*T {
+	taken := slices.Clone(s.items[:s.untouched])
+	s.items = slices.Delete(s.items, 0, s.untouched)
+	s.untouched = len(s.items)
+	return taken
 }

@@ -123,10 +123,7 @@ func (in *inbox) cancel(node *lnet.Node) {
 func (in *inbox) receive(e *lnet.Event) {
 	s := in.server
 	if e.Kind == lnet.EventPut && e.Err == nil {
-		p := s.partition(e.Partition)
-		if !s.dispatch(p, e) {
-			p.dropped.Add(1)
-		}
+		s.dispatch(e)
 	}
 	if e.Last {
 		s.reportLostInbox(in.attach())
@@ -139,16 +136,19 @@ func (s *Server) reportLostInbox(err error) {
 	}
 }
 
-// dispatch reports whether the request will be answered.
-func (s *Server) dispatch(p *partition, e *lnet.Event) bool {
+// dispatch serves a request, or counts it as dropped.
+func (s *Server) dispatch(e *lnet.Event) {
+	p := s.partition(e.Partition)
 	x := p.beginExchange(e.From.NID)
 	if x == nil {
-		return false
+		monitor.Of(s.node).LimitReached(requestLimit, e.From.NID)
+		p.dropped.Add(1)
+		return
 	}
 	request := &x.request
 	if !parseRequest(e, request) {
-		x.release()
-		return false
+		x.drop()
+		return
 	}
 	x.peer = e.ReplyTo(wire.BulkPortal, 0)
 	reply := &x.reply
@@ -159,13 +159,13 @@ func (s *Server) dispatch(p *partition, e *lnet.Event) bool {
 	if e.Portal == wire.TestPortal {
 		p.openInboxes(e.Partition)
 		x.serveTest()
-		return true
+	} else {
+		s.serveControl(x)
 	}
-	return s.serveControl(x)
 }
 
-// serveControl reports whether the server and the client have room for the request.
-func (s *Server) serveControl(x *exchange) bool {
+// serveControl drops the request if the server or the client has no room for it.
+func (s *Server) serveControl(x *exchange) {
 	c := x.account.client
 	all, own := s.control.Add(1), c.control.Add(1)
 	leave := func() {
@@ -175,14 +175,13 @@ func (s *Server) serveControl(x *exchange) bool {
 	if all > maxControlCalls || own > controlShare {
 		leave()
 		monitor.Of(s.node).LimitReached(requestLimit, c.nid)
-		x.release()
-		return false
+		x.drop()
+		return
 	}
 	s.running.Go(func() {
 		defer leave()
 		s.sessions.serve(x)
 	})
-	return true
 }
 
 // parseRequest reports whether a PUT holds a well-formed request.

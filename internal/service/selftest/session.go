@@ -16,6 +16,9 @@ import (
 // sessionTimeout ends a session whose console has fallen silent, as on a stock node.
 const sessionTimeout = 100 * time.Second
 
+// noAnswer stands for the status of a request that gets no reply.
+const noAnswer = ^syscall.Errno(0)
+
 // sessions holds a node's one session, and answers the control services.
 type sessions struct {
 	server *Server
@@ -57,9 +60,8 @@ func (ss *sessions) serve(x *exchange) {
 	if status == 0 {
 		status = ss.refusalLocked(request)
 	}
-	answered := true
 	if status == 0 {
-		status, answered = ss.handleLocked(request, reply, to)
+		status = ss.handleLocked(request, reply, to)
 	}
 	if status == syscall.ENOMEM {
 		monitor.Of(ss.server.node).LimitReached(testLimit, x.peer.NID)
@@ -75,7 +77,7 @@ func (ss *sessions) serve(x *exchange) {
 		}
 	}
 	ss.mu.Unlock()
-	if answered {
+	if status != noAnswer {
 		x.answer(status)
 	} else {
 		x.release()
@@ -106,7 +108,7 @@ func (ss *sessions) refusalLocked(request *wire.Selftest) syscall.Errno {
 	return syscall.ESRCH
 }
 
-func (ss *sessions) handleLocked(request, reply *wire.Selftest, to []Destination) (status syscall.Errno, answered bool) {
+func (ss *sessions) handleLocked(request, reply *wire.Selftest, to []Destination) (status syscall.Errno) {
 	switch s := ss.current; request.Service {
 	case wire.ServiceMakeSession:
 		if s == nil || s.id != request.Session {
@@ -130,7 +132,7 @@ func (ss *sessions) handleLocked(request, reply *wire.Selftest, to []Destination
 	case wire.ServiceDebug, wire.ServiceBRW, wire.ServicePing:
 		// The session's name, which every reply has, is the whole answer.
 	}
-	return status, true
+	return status
 }
 
 func (ss *sessions) beginLocked(request *wire.Selftest) syscall.Errno {
@@ -161,9 +163,7 @@ func (ss *sessions) endLocked(why string) {
 	ss.zombies.Add(1)
 	server.running.Go(func() {
 		defer ss.zombies.Add(-1)
-		if err := errors.Join(s.close(), server.trim()); err != nil {
-			server.log.Warn("cannot free a selftest's buffers", zap.Error(err))
-		}
+		server.reportUnfreed(errors.Join(s.close(), server.trim()))
 	})
 }
 

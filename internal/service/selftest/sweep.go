@@ -49,18 +49,18 @@ func (w *sweeper) run() {
 			case <-s.ctx.Done():
 				return
 			}
-			w.report(w.sweep())
+			s.reportUnfreed(w.sweep())
 			if s.clients.count() > 0 {
 				idle = 0
 			}
 		}
-		w.report(s.trim())
+		s.reportUnfreed(s.trim())
 	}
 }
 
-func (w *sweeper) report(err error) {
+func (s *Server) reportUnfreed(err error) {
 	if err != nil {
-		w.server.log.Warn("cannot free a selftest's buffers", zap.Error(err))
+		s.log.Warn("cannot free a selftest's buffers", zap.Error(err))
 	}
 }
 
@@ -76,8 +76,7 @@ func (w *sweeper) sweep() (err error) {
 		p.expireRequests(now, hoarders)
 		p.sweepAccounts()
 		if now%unusedSweeps == 0 {
-			p.dropUntouchedExchanges()
-			err = errors.Join(err, s.lender.free(p.takeUntouchedMemory()))
+			err = errors.Join(err, s.lender.free(p.dropUntouched()))
 			s.lender.wake()
 		}
 	}
