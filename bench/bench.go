@@ -72,7 +72,7 @@ func (c Case) withDefaults() Case {
 	return c
 }
 
-// work takes a case that is valid, and has its defaults.
+// work returns what a test client does for the case, which must be valid and have its defaults.
 func (c Case) work() selftest.Work {
 	work := selftest.Work{Service: wire.ServicePing, Features: wire.FeatureBulkBytes, Concurrency: c.Concurrency}
 	if c.Op != Ping {
@@ -158,15 +158,6 @@ type Observer struct {
 	Result   func(Result) // once for each case, and for each of its parts that the plan asks for
 }
 
-func (o Observer) withDefaults() Observer {
-	for _, f := range []*func(Result){&o.Progress, &o.Result} {
-		if *f == nil {
-			*f = func(Result) {}
-		}
-	}
-	return o
-}
-
 // runner carries out a plan.
 type runner struct {
 	plan     Plan
@@ -196,8 +187,14 @@ func newRunner(plan Plan, observer Observer, stack Stack) (*runner, error) {
 	}
 	plan.Timeout = cmp.Or(plan.Timeout, 10*time.Second)
 	plan.Distribute = Distribution{max(plan.Distribute.Clients, 1), max(plan.Distribute.Servers, 1)}
+	if observer.Progress == nil {
+		observer.Progress = func(Result) {}
+	}
+	if observer.Result == nil {
+		observer.Result = func(Result) {}
+	}
 	// The letter keeps a spreadsheet from taking the id for a number.
-	return &runner{plan: plan, observer: observer.withDefaults(), stack: stack, id: "R" + rand.Text()[:7], planned: len(plan.Cases)}, nil
+	return &runner{plan: plan, observer: observer, stack: stack, id: "R" + rand.Text()[:7], planned: len(plan.Cases)}, nil
 }
 
 func (r *runner) run(ctx context.Context) error {
@@ -223,11 +220,12 @@ func (r *runner) run(ctx context.Context) error {
 	return nil
 }
 
-func distinct(nids []nid.NID) []nid.NID {
-	seen := map[nid.NID]bool{}
-	return slices.DeleteFunc(slices.Clone(nids), func(n nid.NID) bool {
-		again := seen[n]
-		seen[n] = true
+// distinct keeps the first of equal items.
+func distinct[T comparable](items []T) []T {
+	seen := map[T]bool{}
+	return slices.DeleteFunc(slices.Clone(items), func(item T) bool {
+		again := seen[item]
+		seen[item] = true
 		return again
 	})
 }

@@ -139,14 +139,14 @@ func (q *inquest) pairsOn(n nid.NID) []*edge {
 	return where(q.of[n], func(e *edge) bool { return hasFigures(e) && e.result.OpsPerS >= best/farSlower })
 }
 
-// tally counts the pairs that speak of a node in one role: the sound ones, and the bad ones whose partner is sound with another node.
-// It adds the partners of those to a set.
-func (q *inquest) tally(n nid.NID, asClient bool, partners map[nid.NID]bool) (bad, all int) {
+// countInRole counts those of a node's pairs in which it has one role: the sound ones, and the bad ones whose partner is sound with another node.
+// It adds the partners of the bad ones to a set.
+func (q *inquest) countInRole(n nid.NID, pairs []*edge, asClient bool, partners map[nid.NID]bool) (bad, all int) {
 	partnersSound := q.soundAsClient
 	if asClient {
 		partnersSound = q.soundAsServer
 	}
-	for _, e := range q.pairsOn(n) {
+	for _, e := range pairs {
 		switch {
 		case (e.from == n) != asClient:
 		case !e.isBad():
@@ -164,14 +164,14 @@ func mostPeers(bad, all int) bool { return bad >= 4 && 4*bad >= 3*all }
 // blameNodes names those that have enough bad pairs as a client, as a server or in all. One partner is never enough.
 func (q *inquest) blameNodes(isEnough func(bad, all int) bool) {
 	for _, n := range q.Nodes {
-		partners := map[nid.NID]bool{}
-		badAsClient, asClient := q.tally(n, true, partners)
-		badAsServer, asServer := q.tally(n, false, partners)
+		pairs, partners := q.pairsOn(n), map[nid.NID]bool{}
+		badAsClient, asClient := q.countInRole(n, pairs, true, partners)
+		badAsServer, asServer := q.countInRole(n, pairs, false, partners)
 		standsOut := isEnough(badAsClient, asClient) || isEnough(badAsServer, asServer) || isEnough(badAsClient+badAsServer, asClient+asServer)
 		if !standsOut || len(partners) < 2 {
 			continue
 		}
-		s := &suspect{part: oneNode, bad: where(q.pairsOn(n), isOpen)}
+		s := &suspect{part: oneNode, bad: where(pairs, isOpen)}
 		if badAsClient > 0 && 2*badAsClient >= asClient {
 			s.from = []nid.NID{n}
 		}

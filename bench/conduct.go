@@ -115,15 +115,6 @@ func (k *conductor) nameServers(ctx context.Context, session session) error {
 	return nil
 }
 
-// retryOrDrop follows the failure of a flow's one RPC. It goes on to the server's next name, or else without the flow.
-func (k *conductor) retryOrDrop(f *flow, failure string) {
-	if f.names = f.names[1:]; len(f.names) > 0 {
-		return
-	}
-	k.meter.fail(f.from, 1, failure)
-	k.flows = slices.DeleteFunc(k.flows, func(other *flow) bool { return other == f })
-}
-
 // inSession calls use with a new session, which it ends afterwards. Stock nodes free a test's buffers only with its session.
 func (r *runner) inSession(ctx context.Context, use func(session) error) error {
 	session := r.newSession()

@@ -62,10 +62,10 @@ func (m *Matrix) norm() norm {
 		}
 	}
 	// A link that is full drops some packets too, which is how TCP finds its speed.
-	spread, usualLoss := quantile(deviations, 0.4), quantile(losses, 0.25)
-	n.usualLoss = usualLoss
+	n.usualLoss = quantile(losses, 0.25)
+	n.loss = limit{0.004 + 3*n.usualLoss, 0.006 + 3*n.usualLoss}
+	spread := quantile(deviations, 0.4)
 	n.shortfall = limit{min(max(3*spread, 0.15), 0.35), min(max(5*spread, 0.25), 0.5)}
-	n.loss = limit{0.004 + 3*usualLoss, 0.006 + 3*usualLoss}
 	switch never := math.Inf(1); {
 	case m.MixedSpeeds: // a fast node also overruns a slow one's link
 		n.shortfall, n.loss = limit{never, never}, limit{never, never}

@@ -14,15 +14,13 @@ type sides map[nid.NID]int
 
 // blameGroups reports whether it has found an uplink, after which there may be another.
 func (q *inquest) blameGroups() (found bool) {
-	seen := map[nid.NID]bool{}
+	seen := sides{}
 	for _, n := range q.Nodes {
-		if seen[n] {
+		if seen[n] != 0 {
 			continue
 		}
 		side := q.divide(n)
-		for member := range side {
-			seen[member] = true
-		}
+		maps.Copy(seen, side)
 		if s := q.across(side); s != nil {
 			q.accuse(s)
 			found = true

@@ -290,12 +290,16 @@ func (l *leg) suspect(client nid.NID, failures uint64) {
 	}
 }
 
-// setBack has a flow proved again, or gives it up if that is what has failed.
+// setBack has a flow proved again. If its proof is what has failed, it goes on to the server's next name, or is given up after the last.
 func (l *leg) setBack(t *test, failure string) {
-	if l.stage == proving {
-		l.retryOrDrop(t.flow, failure)
-	}
 	t.stage = proving
+	if l.stage == proving {
+		t.names = t.names[1:]
+	}
+	if len(t.names) == 0 {
+		l.meter.fail(t.from, 1, failure)
+		l.flows = slices.DeleteFunc(l.flows, func(f *flow) bool { return f == t.flow })
+	}
 }
 
 // advance takes in the tests that have shown their pace. Flows leave pacing together, so that each was timed beside the others.

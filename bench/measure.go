@@ -99,7 +99,7 @@ func (m *measurement) readPort(ctx context.Context, node, peer nid.NID) (wire.Po
 	return portOf(ctx, m.session, node, peer)
 }
 
-// portOf spares a stock member the question.
+// portOf does not ask a stock node, which would describe nothing.
 func portOf(ctx context.Context, s session, member, peer nid.NID) (wire.Port, error) {
 	if !s.Destination(member).Positional {
 		return wire.Port{}, nil
@@ -179,13 +179,19 @@ func (m *measurement) phase(ctx context.Context, duration time.Duration, progres
 	}
 }
 
+// checkServers gives up on the servers that have been silent for too long, and has the session refreshed if any may have lost it.
 func (m *measurement) checkServers(elapsed time.Duration) (err error) {
-	lost, failing := m.tally.checkSilence(elapsed, max(m.plan.Timeout-abortTime, m.plan.Timeout/2))
-	for i, cause := range lost {
-		m.session.Abandon(m.plan.To[i])
-		err = errors.Join(err, fmt.Errorf("%v has stopped answering: %w", m.plan.To[i], cause))
+	isFailing := false
+	for i, server := range m.plan.To {
+		s := &m.tally.servers[i]
+		silence := s.silence(elapsed)
+		if silence >= max(m.plan.Timeout-abortTime, m.plan.Timeout/2) {
+			m.session.Abandon(server)
+			err = errors.Join(err, fmt.Errorf("%v has stopped answering: %w", server, s.whySilent()))
+		}
+		isFailing = isFailing || s.suspect.Load() || silence > refreshTimeout
 	}
-	if failing {
+	if isFailing {
 		sched.Signal(m.refresh)
 	}
 	return err

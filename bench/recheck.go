@@ -20,7 +20,7 @@ func (s *suspect) isConfirmed() bool {
 
 // rechecks returns the pairs to measure next. It takes no more suspects than there are nodes, so that a pass has a few rounds.
 func (m *Matrix) rechecks() (pairs []pair) {
-	q, isOut, taken := m.inquire(), map[nid.NID]bool{}, map[pair]bool{}
+	q, isOut := m.inquire(), map[nid.NID]bool{}
 	for _, s := range q.suspects {
 		if s.part == oneNode || s.part == lostNodes {
 			for _, n := range slices.Concat(s.from, s.to) {
@@ -29,13 +29,9 @@ func (m *Matrix) rechecks() (pairs []pair) {
 		}
 	}
 	for _, s := range q.suspects[:min(len(q.suspects), len(m.Nodes))] {
-		for _, p := range q.rechecksOf(s, isOut) {
-			if !taken[p] {
-				pairs, taken[p] = append(pairs, p), true
-			}
-		}
+		pairs = append(pairs, q.rechecksOf(s, isOut)...)
 	}
-	return pairs
+	return distinct(pairs)
 }
 
 // withNeighbours pairs a suspect's nodes with those that most likely share their switch, which tells a node from its uplink and its partner.

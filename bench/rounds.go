@@ -176,11 +176,8 @@ func (m *matrixRun) record(p pair, r Result) {
 		r.Errors, r.FirstError, r.Untested = max(r.Errors, 1), loss.Error(), ""
 	case r.failedItsTest():
 		m.failed = append(m.failed, r)
-		for _, p := range []pair{p, p.reversed()} {
-			if !slices.Contains(m.failedWith[p.from], p.to) {
-				m.failedWith[p.from] = append(m.failedWith[p.from], p.to)
-			}
-		}
+		m.failedWith[p.from] = distinct(append(m.failedWith[p.from], p.to))
+		m.failedWith[p.to] = distinct(append(m.failedWith[p.to], p.from))
 	case r.Untested != "":
 		m.untested = append(m.untested, r)
 	default:

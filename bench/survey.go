@@ -33,7 +33,7 @@ type member struct {
 	lost    error
 }
 
-// survey counts a node that does not answer as one of its own.
+// survey finds the node and the port of each NID. A NID that answers no ping counts as a node of its own.
 func (m *matrixRun) survey(ctx context.Context) {
 	for _, n := range m.plan.To {
 		m.members[n] = &member{nids: []nid.NID{n}}

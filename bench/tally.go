@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -22,11 +21,8 @@ type tally struct {
 	latencies []atomic.Pointer[histogram] // by [lnet.Partition]; nil until an RPC ends there
 	servers   []serverState
 	// perServer has each server's RPCs counted, at the price of a word that its streams share.
-	perServer bool
-
-	mu         lock.Mutex
-	errors     uint64
-	firstError error
+	perServer  bool
+	firstError atomic.Pointer[error]
 }
 
 // histogram holds latencies in nanoseconds.
@@ -42,12 +38,12 @@ func newHistogram() *histogram {
 
 // serverState is what the client knows of a server. Its streams write a field only to change it.
 type serverState struct {
-	answered atomic.Bool // since the last checkSilence
+	answered atomic.Bool // since the last call of silence
 	// suspect holds the server's streams back until it is known to have its test. A stock
 	// server without one leaves a request unread, which on tcp blocks the add-test behind it.
 	suspect     atomic.Bool
 	lastError   atomic.Pointer[error] // nil if the last RPC succeeded
-	silent      time.Duration         // only checkSilence uses it
+	silent      time.Duration         // only silence uses it
 	ops, errors atomic.Uint64
 }
 
@@ -82,16 +78,13 @@ func (t *tally) observe(o selftest.Outcome) {
 
 func (t *tally) observeFailure(server int, err error) {
 	t.setLastError(server, err)
+	t.firstError.CompareAndSwap(nil, &err) // before the count, so that fill finds it
 	t.servers[server].errors.Add(1)
 	if errors.Is(err, selftest.ErrCorrupt) {
 		t.servers[server].answered.Store(true)
 	} else { // ErrCanceled counts too: cancelling one stuck request resets the connection, which fails the others with that error
 		t.servers[server].suspect.Store(true)
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.errors++
-	t.firstError = cmp.Or(t.firstError, err)
 }
 
 // setLastError records the newest reason for a server's silence.
@@ -101,24 +94,13 @@ func (t *tally) isTrusted(server int) bool { return !t.servers[server].suspect.L
 
 func (t *tally) trust(server int) { t.servers[server].suspect.Store(false) }
 
-// checkSilence returns the servers that have been silent for limit, each with the
-// reason, and whether any server may have lost its session. Its calls must not overlap.
-func (t *tally) checkSilence(elapsed, limit time.Duration) (lost map[int]error, failing bool) {
-	lost = map[int]error{}
-	for i := range t.servers {
-		s := &t.servers[i]
-		s.silent += elapsed
-		if s.answered.Swap(false) {
-			s.silent = 0
-		}
-		if s.silent >= limit {
-			lost[i] = s.whySilent()
-		}
-		if s.suspect.Load() || s.silent > refreshTimeout {
-			failing = true
-		}
+// silence returns for how long the server has not answered, given the time since the last call. Its calls must not overlap.
+func (s *serverState) silence(elapsed time.Duration) time.Duration {
+	s.silent += elapsed
+	if s.answered.Swap(false) {
+		s.silent = 0
 	}
-	return lost, failing
+	return s.silent
 }
 
 func (s *serverState) whySilent() error {
@@ -170,22 +152,19 @@ func (h *histogram) export() *hdrhistogram.Snapshot {
 	return h.counts.Export()
 }
 
-func (h *histogram) summary() (count uint64, latency *Latency) {
+func (t *tally) fill(r *Result, elapsed time.Duration) {
+	r.Errors = 0
+	for i := range t.servers {
+		r.Errors += t.servers[i].errors.Load()
+	}
+	if r.Errors > 0 {
+		r.FirstError = (*t.firstError.Load()).Error()
+	}
+	h := t.sumLatencies()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	nanos := h.counts.ValueAtPercentilesSlice([]float64{50, 99, 99.9, 100}) // one pass for all four; Max is far slower
 	micros := func(i int) float64 { return float64(nanos[i]) / 1e3 }
-	return uint64(h.counts.TotalCount()), &Latency{micros(0), micros(1), micros(2), micros(3)}
-}
-
-func (t *tally) fill(r *Result, elapsed time.Duration) {
-	count, latency := t.sumLatencies().summary()
-	r.setTotals(count, elapsed)
-	r.Latency = latency
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	r.Errors = t.errors
-	if t.firstError != nil {
-		r.FirstError = t.firstError.Error()
-	}
+	r.Latency = &Latency{micros(0), micros(1), micros(2), micros(3)}
+	r.setTotals(uint64(h.counts.TotalCount()), elapsed)
 }
