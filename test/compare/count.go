@@ -36,14 +36,11 @@ func (b *bed) benchJob(of build, daemon, arguments string) job {
 	}
 }
 
-func (b *bed) kernelJob(net string) job {
+func (b *bed) kernelJob(n network) job {
 	return func(ctx context.Context, c bench.Case, length time.Duration) (float64, error) {
 		roughRate := min(800, float64(30<<20)/float64(c.Size))
 		loop := int(roughRate*length.Seconds())/c.Concurrency + 1
-		session, err := lab.NewLST(ctx, b.A, b.A.NID(net), b.B.NID(net))
-		if err == nil {
-			err = session.Start(ctx, loop, c)
-		}
+		session, err := b.startLST(ctx, n, loop, c)
 		if err != nil {
 			return 0, err
 		}
@@ -115,10 +112,7 @@ func (b *bed) count(ctx context.Context, run job, c bench.Case) (cost, error) {
 
 // countRows prints a line for each contender that can be counted.
 func (b *bed) countRows(ctx context.Context, t *table, rows []row) error {
-	for _, r := range rows {
-		if !r.wanted() {
-			continue
-		}
+	for _, r := range wanted(rows...) {
 		var ours cost
 		for i, who := range r.contenders() {
 			if who.job == nil {
@@ -147,9 +141,9 @@ func (b *bed) countRows(ctx context.Context, t *table, rows []row) error {
 // stepSizes lie on both sides of each size at which a driver changes its way.
 var stepSizes = []int{8, 3976, 3984, 8 << 10, 8<<10 + 8, 64<<10 - 8, 64<<10 + 8, 128 << 10, 128<<10 + 8, 1 << 20}
 
-func stepRows(where string, lnetd func(build) contender) (rows []row) {
+func (b *bed) stepRows(n network) (rows []row) {
 	for _, size := range stepSizes {
-		rows = append(rows, row{where: where + ", sizes", work: work(bench.Write, size, 8), lnetd: lnetd})
+		rows = append(rows, row{where: "lab, " + n.name + ", sizes", work: work(bench.Write, size, 8), lnetd: b.direct(n)})
 	}
 	return rows
 }
@@ -157,16 +151,14 @@ func stepRows(where string, lnetd func(build) contender) (rows []row) {
 // countSteps compares each size with the one before it.
 func (b *bed) countSteps(ctx context.Context, t *table, rows []row) error {
 	var perByte float64
-	for _, r := range rows {
-		if !r.wanted() {
-			continue
-		}
+	for _, r := range wanted(rows...) {
 		got, err := b.count(ctx, r.lnetd(currentBuild).job, r.work)
 		if err != nil {
 			return fmt.Errorf("%s: %w", r.name(), err)
 		}
 		target, before := "", perByte
-		if perByte = (got.a + got.b) / float64(r.work.Size); before > 0 {
+		perByte = (got.a + got.b) / float64(r.work.Size)
+		if before > 0 {
 			target = t.judge(perByte <= maxStep*before, fmt.Sprintf("%.1f times the cost of a byte above: %.2f", maxStep, perByte/before))
 		}
 		fmt.Printf("| %s | lnetd | %.0f | %.0f | %.0f | %s |\n", r.name(), got.a, got.b, got.userB, target)

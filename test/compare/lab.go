@@ -21,6 +21,14 @@ type bed struct {
 	counts bool // it measures instructions, and not rates
 }
 
+// network is one of the two between the guests.
+type network struct{ name, device, subnet string }
+
+var (
+	o2ib = network{"o2ib", "eth0", "192.0.2"}
+	tcp  = network{"tcp", "eth1", "198.51.100"}
+)
+
 // ownPort keeps lnetd off the kernel's port, 988, which the kernel holds on every address.
 const ownPort = "--accept-port 989"
 
@@ -36,20 +44,28 @@ func (b *bed) bench(of build, daemon, arguments string) contender {
 	}}
 }
 
-// direct measures against the NID in guest B that format gives for a build's digit.
-func (b *bed) direct(format string) func(build) contender {
-	return func(of build) contender { return b.bench(of, "direct", fmt.Sprintf(format, of.directDigit)) }
+// direct measures against a build's daemon in guest B.
+func (b *bed) direct(n network) func(build) contender {
+	return func(of build) contender {
+		return b.bench(of, "direct", fmt.Sprintf("%s.%s2@%s", n.subnet, of.directDigit, n.name))
+	}
 }
 
-func (b *bed) kernel(net string) []contender {
+// startLST has the kernel in guest A run a case against the one in guest B.
+func (b *bed) startLST(ctx context.Context, n network, loop int, c bench.Case) (*lab.LST, error) {
+	session, err := lab.NewLST(ctx, b.A, b.A.NID(n.name), b.B.NID(n.name))
+	if err != nil {
+		return nil, err
+	}
+	return session, session.Start(ctx, loop, c)
+}
+
+func (b *bed) kernel(n network) []contender {
 	if b.lustre == nil {
 		return nil
 	}
-	return []contender{{name: "kernel lst", isStock: true, job: b.kernelJob(net), run: func(ctx context.Context, c bench.Case, timed timer) error {
-		session, err := lab.NewLST(ctx, b.A, b.A.NID(net), b.B.NID(net))
-		if err == nil {
-			err = session.Start(ctx, -1, c)
-		}
+	return []contender{{name: "kernel lst", isStock: true, job: b.kernelJob(n), run: func(ctx context.Context, c bench.Case, timed timer) error {
+		session, err := b.startLST(ctx, n, -1, c)
 		if err != nil {
 			return err
 		}
@@ -89,7 +105,7 @@ func perftest(ctx context.Context, from, to *lab.Guest, tool string, timed timer
 
 func (b *bed) rdmaRows() []row {
 	const where = "lab, o2ib"
-	lnetd, kernel := b.direct("192.0.2.%s2@o2ib"), b.kernel("o2ib")
+	lnetd, kernel := b.direct(o2ib), b.kernel(o2ib)
 	bulk := append(slices.Clip(kernel), contender{name: "bare WRITE loop", run: b.writeLoop})
 	if kernel == nil {
 		bulk = append(bulk, contender{name: "ib_write_bw", run: b.writeBandwidth})
@@ -105,7 +121,7 @@ func (b *bed) rdmaRows() []row {
 
 func (b *bed) tcpRows() []row {
 	const where = "lab, tcp"
-	lnetd, kernel := b.direct("198.51.100.%s2@tcp"), b.kernel("tcp")
+	lnetd, kernel := b.direct(tcp), b.kernel(tcp)
 	return []row{
 		{where: where, work: work(bench.Write, 1<<20, 8), atLeast: 0.95, lnetd: lnetd, others: kernel},
 		{where: where, work: work(bench.Write, 4<<10, 8), atLeast: 1.3, lnetd: lnetd, others: kernel},
@@ -136,7 +152,7 @@ func (b *bed) setUp(ctx context.Context, g *lab.Guest) error {
 }
 
 // kernelOn gives the kernel one network, since with two it would use both.
-func (b *bed) kernelOn(ctx context.Context, net, device string) error {
+func (b *bed) kernelOn(ctx context.Context, n network) error {
 	if b.lustre == nil {
 		return nil
 	}
@@ -144,7 +160,7 @@ func (b *bed) kernelOn(ctx context.Context, net, device string) error {
 		if err := errors.Join(b.lustre.Unload(ctx, g), b.lustre.Load(ctx, g, nil)); err != nil {
 			return err
 		}
-		if _, err := g.Output(ctx, "lnetctl net add --net "+net+" --if "+device); err != nil {
+		if _, err := g.Output(ctx, "lnetctl net add --net "+n.name+" --if "+n.device); err != nil {
 			return err
 		}
 		if err := b.lustre.LoadSelftest(ctx, g); err != nil {
@@ -155,19 +171,19 @@ func (b *bed) kernelOn(ctx context.Context, net, device string) error {
 }
 
 func guestPrograms() []lab.Program {
-	programs := []lab.Program{{Name: currentBuild.program, Binary: *program}, {Name: "writeloop", Package: "test/writeloop"}}
-	if *baseline != "" {
-		programs = append(programs, lab.Program{Name: baselineBuild.program, Binary: *baseline})
+	programs := []lab.Program{{Name: "writeloop", Package: "test/writeloop"}}
+	for _, of := range builds() {
+		programs = append(programs, lab.Program{Name: of.program, Binary: *of.binary})
 	}
 	return programs
 }
 
 func (b *bed) sleepingRows() []row {
-	return slices.Concat(b.rdmaRows(), b.tcpRows(), b.railRows(), b.routerRows(), b.stepRows("o2ib"), b.stepRows("tcp"), watchingRows())
+	return slices.Concat(b.rdmaRows(), b.tcpRows(), b.railRows(), b.routerRows(), b.stepRows(o2ib), b.stepRows(tcp), watchingRows())
 }
 
 func compareInLab(ctx context.Context, t *table) (err error) {
-	if b := new(bed); !anyWanted(b.sleepingRows()) && !anyWanted(b.pollingRows()) {
+	if b := new(bed); !anyWanted(b.sleepingRows()...) && !anyWanted(b.pollingRows()...) {
 		return nil
 	}
 	l, err := lab.New(ctx, guestPrograms()...)
@@ -192,10 +208,6 @@ func compareInLab(ctx context.Context, t *table) (err error) {
 	return (&bed{counts: true}).compareSleeping(ctx, t, counting)
 }
 
-func (b *bed) stepRows(net string) []row {
-	return stepRows("lab, "+net, b.direct(map[string]string{"o2ib": "192.0.2.%s2@o2ib", "tcp": "198.51.100.%s2@tcp"}[net]))
-}
-
 func (b *bed) measure(ctx context.Context, t *table, rows []row) error {
 	if b.counts {
 		return b.countRows(ctx, t, rows)
@@ -203,9 +215,19 @@ func (b *bed) measure(ctx context.Context, t *table, rows []row) error {
 	return t.add(ctx, rows)
 }
 
+func (b *bed) measureDirect(ctx context.Context, t *table, n network, rows []row) error {
+	if !anyWanted(rows...) {
+		return nil
+	}
+	if err := b.kernelOn(ctx, n); err != nil {
+		return err
+	}
+	return b.measure(ctx, t, rows)
+}
+
 // compareSleeping uses two guests with one CPU each, where nothing can poll.
 func (b *bed) compareSleeping(ctx context.Context, t *table, l *lab.Lab) (err error) {
-	if !anyWanted(b.sleepingRows()) {
+	if !anyWanted(b.sleepingRows()...) {
 		return nil
 	}
 	switch lustres, err := lab.FindLustres(); {
@@ -224,26 +246,18 @@ func (b *bed) compareSleeping(ctx context.Context, t *table, l *lab.Lab) (err er
 	if err := errors.Join(b.setUp(ctx, b.A), b.setUp(ctx, b.B)); err != nil {
 		return err
 	}
-	for _, group := range []struct {
-		net, device string
-		rows        []row
-	}{{"o2ib", "eth0", b.rdmaRows()}, {"tcp", "eth1", b.tcpRows()}} {
-		if !anyWanted(group.rows) {
-			continue
-		}
-		if err := b.kernelOn(ctx, group.net, group.device); err != nil {
-			return err
-		}
-		if err := b.measure(ctx, t, group.rows); err != nil {
-			return err
-		}
+	if err := b.measureDirect(ctx, t, o2ib, b.rdmaRows()); err != nil {
+		return err
+	}
+	if err := b.measureDirect(ctx, t, tcp, b.tcpRows()); err != nil {
+		return err
 	}
 	if b.counts {
-		err = errors.Join(b.countSteps(ctx, t, b.stepRows("o2ib")), b.countSteps(ctx, t, b.stepRows("tcp")))
-	} else if anyWanted(b.railRows()) {
+		err = errors.Join(b.countSteps(ctx, t, b.stepRows(o2ib)), b.countSteps(ctx, t, b.stepRows(tcp)))
+	} else if anyWanted(b.railRows()...) {
 		err = b.measureRails(ctx, t)
 	}
-	if err == nil && anyWanted(b.routerRows()) {
+	if err == nil && anyWanted(b.routerRows()...) {
 		err = b.measureRouters(ctx, t)
 	}
 	if err == nil && b.counts {

@@ -93,16 +93,14 @@ func ucx(test string, messages float64) contender {
 }
 
 func compareOnLoopback(ctx context.Context, t *table) error {
-	programs := map[build]string{currentBuild: *program, baselineBuild: *baseline}
 	lnetd := func(b build) contender {
 		return contender{name: b.name, run: func(ctx context.Context, c bench.Case, timed timer) error {
-			return timed.command(ctx, shell, fmt.Sprintf("'%s' bench %s", programs[b], benchFlags(c, *duration)), benchRate)
+			return timed.command(ctx, shell, fmt.Sprintf("'%s' bench %s", *b.binary, benchFlags(c, *duration)), benchRate)
 		}}
 	}
-	rows := []row{
+	return t.add(ctx, []row{
 		{where: "loopback tcp", work: work(bench.Write, 1<<20, 8), atLeast: 0.9, lnetd: lnetd, others: []contender{{name: "iperf3 -l 1M", run: iperf}}},
 		{where: "loopback tcp", work: work(bench.Ping, 0, 64), atLeast: 2.5, lnetd: lnetd, others: []contender{ucx("tag_bw", 1)}},
 		{where: "loopback tcp", work: work(bench.Ping, 0, 1), atLeast: 1, lnetd: lnetd, others: []contender{ucx("tag_lat", 2)}},
-	}
-	return t.add(ctx, rows)
+	})
 }

@@ -57,15 +57,16 @@ type contender struct {
 // build is one lnetd program. In the lab each build has addresses of its own, so that their daemons can run side by side.
 type build struct {
 	name    string
-	program string // its name on the guests' path
+	program string  // its name on the guests' path
+	binary  *string // the flag with its path on this host
 	// A guest's addresses end in one of these digits and the guest's number.
 	directDigit string // for the rows with one rail and no router
 	groupDigit  string // for the rows with two rails or a router
 }
 
 var (
-	currentBuild  = build{name: "lnetd", program: "lnetd", directDigit: "1", groupDigit: "2"}
-	baselineBuild = build{name: "baseline", program: "lnetd-baseline", directDigit: "3", groupDigit: "4"}
+	currentBuild  = build{name: "lnetd", program: "lnetd", binary: program, directDigit: "1", groupDigit: "2"}
+	baselineBuild = build{name: "baseline", program: "lnetd-baseline", binary: baseline, directDigit: "3", groupDigit: "4"}
 )
 
 // builds returns the builds that are measured, the current one first.
@@ -99,7 +100,13 @@ func (r *row) name() string {
 	return fmt.Sprintf("%s | %s%s, %d in flight", r.where, size, r.work.Op, r.work.Concurrency)
 }
 
-func (r *row) wanted() bool { return regexp.MustCompile(*only).MatchString(r.name()) }
+// wanted returns the rows that -only selects.
+func wanted(rows ...row) []row {
+	pattern := regexp.MustCompile(*only)
+	return slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return !pattern.MatchString(r.name()) })
+}
+
+func anyWanted(rows ...row) bool { return len(wanted(rows...)) > 0 }
 
 // contenders returns lnetd first.
 func (r *row) contenders() []contender {
@@ -129,29 +136,6 @@ func (r *row) interleave(ctx context.Context, all []contender) ([]samples, error
 	return results, nil
 }
 
-// measure prints a line for each contender, and reports whether lnetd met the target.
-func (r *row) measure(ctx context.Context) (met bool, err error) {
-	all := r.contenders()
-	results, err := r.interleave(ctx, all)
-	if err != nil {
-		return false, err
-	}
-	fmt.Printf("| %s | lnetd | %s | | |\n", r.name(), results[0].format(r.work))
-	met = true
-	for i := 1; i < len(all); i++ {
-		ratios, target := results[0].over(&results[i]), ""
-		if i == 1 && len(r.others) > 0 {
-			target = fmt.Sprintf("%.2f", r.atLeast)
-			met = median(ratios) >= r.atLeast
-		}
-		if target != "" && !met {
-			target += ", missed"
-		}
-		fmt.Printf("| | | %s | %s | **%.2f** (%.2f to %.2f) | %s |\n", all[i].name, results[i].format(r.work), median(ratios), slices.Min(ratios), slices.Max(ratios), target)
-	}
-	return met, nil
-}
-
 // table counts the rows that miss their target.
 type table struct{ missed int }
 
@@ -164,24 +148,24 @@ func (t *table) judge(met bool, target string) string {
 	return target + ", missed"
 }
 
+// add measures the rates of the wanted rows, and prints a line for each contender.
 func (t *table) add(ctx context.Context, rows []row) error {
-	for _, r := range rows {
-		if !r.wanted() {
-			continue
-		}
-		met, err := r.measure(ctx)
+	for _, r := range wanted(rows...) {
+		all := r.contenders()
+		results, err := r.interleave(ctx, all)
 		if err != nil {
 			return err
 		}
-		if !met {
-			t.missed++
+		fmt.Printf("| %s | lnetd | %s | | |\n", r.name(), results[0].format(r.work))
+		for i := 1; i < len(all); i++ {
+			ratios, target := results[0].over(&results[i]), ""
+			if i == 1 && len(r.others) > 0 {
+				target = t.judge(median(ratios) >= r.atLeast, fmt.Sprintf("%.2f", r.atLeast))
+			}
+			fmt.Printf("| | | %s | %s | **%.2f** (%.2f to %.2f) | %s |\n", all[i].name, results[i].format(r.work), median(ratios), slices.Min(ratios), slices.Max(ratios), target)
 		}
 	}
 	return nil
-}
-
-func anyWanted(rows []row) bool {
-	return slices.ContainsFunc(rows, func(r row) bool { return r.wanted() })
 }
 
 func measures(what string) bool { return strings.Contains(*measure, what) }

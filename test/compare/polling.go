@@ -26,7 +26,7 @@ func (b *bed) sendLatency(ctx context.Context, _ bench.Case, timed timer) error 
 
 func comparePolling(ctx context.Context, t *table, l *lab.Lab) (err error) {
 	b := new(bed)
-	if !anyWanted(b.pollingRows()) {
+	if !anyWanted(b.pollingRows()...) {
 		return nil
 	}
 	if b.Pair, err = l.WithCPUs(2).Boot(ctx, 3072); err != nil {

@@ -7,8 +7,6 @@ import (
 	"os"
 	"runtime"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/lnetd/lnetd/bench"
@@ -23,23 +21,14 @@ const (
 // cpuTime is in seconds, for the whole machine, so that kernels, guests and both ends all count.
 type cpuTime struct{ busy, stolen float64 }
 
-func readCPUTime() (t cpuTime, err error) {
-	const idle, iowait, steal = 3, 4, 7
+func readCPUTime() (cpuTime, error) {
 	stat, err := os.ReadFile("/proc/stat")
 	if err != nil {
-		return t, err
+		return cpuTime{}, err
 	}
-	for i, field := range strings.Fields(string(stat))[1:9] {
-		switch ticks, err := strconv.ParseFloat(field, 64); {
-		case err != nil:
-			return t, err
-		case i == steal:
-			t.stolen = ticks / 100
-		case i != idle && i != iowait:
-			t.busy += ticks / 100
-		}
-	}
-	return t, nil
+	var user, nice, system, idle, iowait, irq, softirq, steal float64 // in hundredths of a second
+	_, err = fmt.Sscanf(string(stat), "cpu %f %f %f %f %f %f %f %f", &user, &nice, &system, &idle, &iowait, &irq, &softirq, &steal)
+	return cpuTime{(user + nice + system + irq + softirq) / 100, steal / 100}, err
 }
 
 type sample struct{ rate, cpu, stolen float64 }

@@ -19,29 +19,29 @@ const (
 	sampleBudget = 900_000_000
 )
 
-func probeRow(net string) row {
-	return row{where: "lab, " + net + ", kernel with probes", work: work(bench.Ping, 0, 8)}
+func probeRow(n network) row {
+	return row{where: "lab, " + n.name + ", kernel with probes", work: work(bench.Ping, 0, 8)}
 }
 
 var samplingRow = row{where: "lab, a sample of 10,000 kernel peers", work: work(bench.Ping, 0, 1)}
 
-func watchingRows() []row { return []row{probeRow("o2ib"), probeRow("tcp"), samplingRow} }
+func watchingRows() []row { return []row{probeRow(o2ib), probeRow(tcp), samplingRow} }
 
 func (b *bed) countWatching(ctx context.Context, t *table) error {
-	if b.lustre == nil || !anyWanted(watchingRows()) {
+	if b.lustre == nil || !anyWanted(watchingRows()...) {
 		return nil
 	}
-	for _, rail := range [][2]string{{"o2ib", "eth0"}, {"tcp", "eth1"}} {
-		if err := b.kernelOn(ctx, rail[0], rail[1]); err != nil {
+	for _, n := range []network{o2ib, tcp} {
+		if err := b.kernelOn(ctx, n); err != nil {
 			return err
 		}
-		if r := probeRow(rail[0]); r.wanted() {
-			if err := b.countProbes(ctx, t, r, b.kernelJob(rail[0])); err != nil {
+		for _, r := range wanted(probeRow(n)) {
+			if err := b.countProbes(ctx, t, r, b.kernelJob(n)); err != nil {
 				return err
 			}
 		}
 	}
-	if !samplingRow.wanted() {
+	if !anyWanted(samplingRow) {
 		return nil
 	}
 	return b.countSampling(ctx, t)

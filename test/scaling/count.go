@@ -61,9 +61,7 @@ func count(w workload) (c cost) {
 }
 
 func countOnce(w workload) (c cost, err error) {
-	self, err := os.Executable()
-	check(err)
-	child := exec.Command(self, "-be-counted", w.name)
+	child := exec.Command(must(os.Executable()), "-be-counted", w.name)
 	child.Env = append(os.Environ(), "GODEBUG=asyncpreemptoff=1")
 	child.Stderr = os.Stderr
 	child.SysProcAttr = &unix.SysProcAttr{Ptrace: true, Pdeathsig: unix.SIGKILL}
@@ -98,8 +96,7 @@ type tracee int
 
 func (t tracee) wait() unix.Signal {
 	var status unix.WaitStatus
-	_, err := unix.Wait4(int(t), &status, unix.WALL, nil)
-	check(err)
+	must(unix.Wait4(int(t), &status, unix.WALL, nil))
 	return status.StopSignal()
 }
 
@@ -112,8 +109,7 @@ func (t tracee) stepToMark() (c cost, err error) {
 	)
 	for signal := unix.SIGTRAP; signal != unix.SIGUSR1; signal = t.wait() {
 		check(unix.PtraceGetRegs(int(t), &registers))
-		_, err := unix.PtracePeekText(int(t), uintptr(registers.PC()), code[:])
-		check(err)
+		must(unix.PtracePeekText(int(t), uintptr(registers.PC()), code[:]))
 		if function := runtime.FuncForPC(uintptr(registers.PC())); function.Name() == "runtime.futex" {
 			return c, errBlocked
 		}

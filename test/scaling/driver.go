@@ -69,17 +69,6 @@ type connection struct {
 	_    cpu.CacheLinePad
 }
 
-// connect opens one more connection to a peer.
-func (d *freeDriver) connect(peer nid.NID) *connection {
-	conns := &d.peers[hostNumber(peer)]
-	c := &connection{self: d.self, peer: process(peer)}
-	c.arrival = lnd.Arrival{From: c.peer, Header: &c.header, Whole: true}
-	c.partition, c.inbox = d.host.Place(c.peer, len(*conns))
-	*conns = append(*conns, c)
-	d.host.Connected(c.peer, 1)
-	return c
-}
-
 func (d *freeDriver) Send(m *lnd.Message, _ *lnd.Batch) error {
 	if d.closed.Load() {
 		return lnd.ErrClosed
@@ -170,16 +159,28 @@ func (c *connection) carry(to *connection) (messages int) {
 // freeNode is a node whose interfaces have a [freeDriver] each.
 type freeNode struct {
 	*lnet.Node
-	drivers map[nid.NID]*freeDriver
+	drivers map[nid.Net]*freeDriver
 }
 
 func newFreeNode(config lnet.Config, partitions int) *freeNode {
-	n := &freeNode{drivers: map[nid.NID]*freeDriver{}}
+	n := &freeNode{drivers: map[nid.Net]*freeDriver{}}
 	n.Node = newNodeOn(config, partitions, func(id nid.NID, host lnd.Host) lnd.Driver {
-		n.drivers[id] = &freeDriver{host: host, self: process(id)}
-		return n.drivers[id]
+		n.drivers[id.Net()] = &freeDriver{host: host, self: process(id)}
+		return n.drivers[id.Net()]
 	})
 	return n
+}
+
+// connect opens one more connection to a peer.
+func (n *freeNode) connect(peer nid.NID) *connection {
+	d := n.drivers[peer.Net()]
+	conns := &d.peers[hostNumber(peer)]
+	c := &connection{self: d.self, peer: process(peer)}
+	c.arrival = lnd.Arrival{From: c.peer, Header: &c.header, Whole: true}
+	c.partition, c.inbox = d.host.Place(c.peer, len(*conns))
+	*conns = append(*conns, c)
+	d.host.Connected(c.peer, 1)
+	return c
 }
 
 // newNodeOn starts a node on drivers of the benchmark's own. Their peers answer no ping, so it does not discover them.
@@ -189,9 +190,7 @@ func newNodeOn(config lnet.Config, partitions int, open func(nid.NID, lnd.Host) 
 	drivers := func(e *netif.Env) {
 		e.NewDriver = func(id nid.NID, host lnd.Host) (lnd.Driver, error) { return open(id, host), nil }
 	}
-	node, err := lnet.New(config, lnet.WithPartitions(partitions), drivers)
-	check(err)
-	return node
+	return must(lnet.New(config, lnet.WithPartitions(partitions), drivers))
 }
 
 // closeNow closes a node without waiting for the messages that are on their way.

@@ -140,19 +140,13 @@ func addRoutes(config *lnet.Config) {
 
 func addRules(config *lnet.Config) {
 	config.Rules = []lnet.Rule{
-		{Destination: pattern("10.0.*.[0-127]@o2ib"), Priority: 1},
-		{Source: pattern("o2ib"), Priority: 2},
+		{Destination: must(nid.ParsePattern("10.0.*.[0-127]@o2ib")), Priority: 1},
+		{Source: must(nid.ParsePattern("o2ib")), Priority: 2},
 	}
 }
 
-func pattern(text string) nid.Pattern {
-	p, err := nid.ParsePattern(text)
-	check(err)
-	return p
-}
-
 func addInterface(config *lnet.Config) {
-	config.Interfaces = append(config.Interfaces, lnet.InterfaceOf(address(0, 0xfffe)))
+	config.Interfaces = append(config.Interfaces, interfaceAt(0, 0xfffe))
 }
 
 func shrink(config *lnet.Config) error {
@@ -174,7 +168,7 @@ type crowd struct {
 
 func newCrowd() *crowd {
 	c := new(crowd)
-	c.node = newNodeOn(configOf(lnet.InterfaceOf(address(0, ownHost))), 0, func(_ nid.NID, host lnd.Host) lnd.Driver {
+	c.node = newNodeOn(configOf(interfaceAt(0, ownHost)), 0, func(_ nid.NID, host lnd.Host) lnd.Driver {
 		d := &stalledDriver{host: host, held: map[*lnd.Message]bool{}}
 		if c.driver == nil {
 			c.driver = d
@@ -207,8 +201,7 @@ func (c *crowd) attach(timeout time.Duration, handler lnet.Handler) {
 	began, md := time.Now(), lnet.MD{Buffer: make([]byte, payloadSize), Put: true}
 	for i := range bufferCount {
 		md.Timeout = timeLeft(began, timeout)
-		_, err := c.node.Attach(portal, lnet.Match{Bits: uint64(i)}, md, handler)
-		check(err)
+		must(c.node.Attach(portal, lnet.Match{Bits: uint64(i)}, md, handler))
 	}
 }
 
@@ -226,8 +219,7 @@ func (c *crowd) queue(count, peers int, timeout time.Duration, handler lnet.Hand
 	for i := range count {
 		peer := c.queues + i%peers
 		target := lnet.Target{NID: peerNID(peer % peerCount), Portal: portal}
-		_, err := c.node.StartPut(target, payload, lnet.PutOptions{Ack: true, Timeout: timeLeft(began, timeout)}, handler)
-		check(err)
+		must(c.node.StartPut(target, payload, lnet.PutOptions{Ack: true, Timeout: timeLeft(began, timeout)}, handler))
 	}
 	c.queues++
 }

@@ -58,7 +58,7 @@ func main() {
 		return
 	}
 	r := newReport(measureSpeeds(), measureLocksInChild())
-	r.print(os.Stdout)
+	r.print()
 	check(json.NewEncoder(os.Stdout).Encode(r))
 	if len(r.Missed) > 0 {
 		os.Exit(1)
@@ -67,8 +67,7 @@ func main() {
 
 func measureSpeeds() map[string]speed {
 	if *profile != "" {
-		file, err := os.Create(*profile)
-		check(err)
+		file := must(os.Create(*profile))
 		defer func() { check(file.Close()) }()
 		check(pprof.StartCPUProfile(file))
 		defer pprof.StopCPUProfile()
@@ -87,8 +86,7 @@ func measureSpeeds() map[string]speed {
 func measureLocksInChild() (figures lockFigures) {
 	child := exec.Command("go", "run", "-tags=lockstat", "github.com/lnetd/lnetd/test/scaling", fmt.Sprint("-rounds=", *rounds))
 	child.Stderr = os.Stderr
-	output, err := child.Output()
-	check(err)
+	output := must(child.Output())
 	check(json.Unmarshal(output, &figures))
 	return figures
 }
@@ -111,4 +109,10 @@ func check(err error) {
 	if err != nil {
 		panic(err)
 	}
+}
+
+// must is [check] for a call that also returns a value.
+func must[T any](value T, err error) T {
+	check(err)
+	return value
 }

@@ -2,8 +2,8 @@ package main
 
 import (
 	"fmt"
-	"io"
 	"maps"
+	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -62,7 +62,7 @@ func (r *report) require(met bool, target string) {
 	}
 }
 
-func (r *report) print(out io.Writer) {
+func (r *report) print() {
 	lines := slices.Concat(r.speedTable(), r.curveTable(), r.sharingTable(), r.holdTable())
 	for _, target := range r.Missed {
 		lines = append(lines, "MISSED: "+target)
@@ -70,9 +70,8 @@ func (r *report) print(out io.Writer) {
 	if len(r.Missed) == 0 {
 		lines = append(lines, "All targets are met.")
 	}
-	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
-	_, err := fmt.Fprintln(table, strings.Join(lines, "\n"))
-	check(err)
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
+	must(fmt.Fprintln(table, strings.Join(lines, "\n")))
 	check(table.Flush())
 }
 

@@ -42,8 +42,7 @@ type site struct {
 }
 
 func newSite(transport nid.Type, partitions int) *site {
-	port, err := host.FreePort(netip.MustParseAddr("127.0.0.1"))
-	check(err)
+	port := must(host.FreePort(netip.MustParseAddr("127.0.0.1")))
 	return &site{transport: transport, partitions: partitions, port: port, sim: rdmasim.New(1)}
 }
 
@@ -72,8 +71,7 @@ func (s *site) start(config lnet.Config) *lnet.Node {
 	for _, ni := range config.Interfaces {
 		s.sim.AddDevice(ni.Addr)
 	}
-	node, err := lnet.New(config, lnet.WithPartitions(s.partitions), lnet.WithFabric(s.sim.Open))
-	check(err)
+	node := must(lnet.New(config, lnet.WithPartitions(s.partitions), lnet.WithFabric(s.sim.Open)))
 	s.nodes = append(s.nodes, node)
 	return node
 }
@@ -131,8 +129,7 @@ func (s *site) striping(count int) (flows []flow) {
 	}
 	client, server := start(ownHost), start(firstPeer)
 	to := server.NIDs()[0]
-	_, err := client.Ping(context.Background(), to, lnet.PingOptions{})
-	check(err)
+	must(client.Ping(context.Background(), to, lnet.PingOptions{}))
 	partitions := client.PartitionsOf(to)
 	for i := range count {
 		flows = append(flows, putting(client, server, i, partitions[i%len(partitions)]))

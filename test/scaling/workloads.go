@@ -89,7 +89,7 @@ func sending(peers int) func(flows, partitions int) rig {
 		for i := range flows {
 			conns, next, payload := make([]*connection, peers), 0, make([]byte, payloadSize)
 			for j := range conns {
-				conns[j] = node.drivers[address(0, ownHost)].connect(address(0, firstPeer+i*peers+j))
+				conns[j] = node.connect(address(0, firstPeer+i*peers+j))
 			}
 			r.flows = append(r.flows, func() int {
 				next = (next + 1) % peers
@@ -120,8 +120,7 @@ func (c *connection) put(node *lnet.Node, payload []byte, count int) (messages i
 // attachSink attaches a buffer that takes any number of PUTs with the given match bits.
 func attachSink(node *lnet.Node, bits, size int) {
 	md := lnet.MD{Buffer: make([]byte, size), Put: true, RemoteOffset: true}
-	_, err := node.Attach(portal, lnet.Match{Bits: uint64(bits)}, md, checkEvent)
-	check(err)
+	must(node.Attach(portal, lnet.Match{Bits: uint64(bits)}, md, checkEvent))
 }
 
 // receiving has the node receive PUTs from one peer for each flow, and send their ACKs. With oneBuffer, all write to the same.
@@ -130,7 +129,7 @@ func receiving(oneBuffer bool) func(flows, partitions int) rig {
 		node := newFreeNode(configOf(interfaceAt(0, ownHost)), partitions)
 		r := rig{close: func() { closeNow(node.Node) }}
 		for i := range flows {
-			c := node.drivers[address(0, ownHost)].connect(address(0, firstPeer+i))
+			c := node.connect(address(0, firstPeer+i))
 			c.header = lnd.Header{Dst: c.self, Src: c.peer, Type: lnd.Put, Length: payloadSize, Portal: portal}
 			if i == 0 || !oneBuffer {
 				attachSink(node.Node, i, 4096) // larger than the payload, so that two flows write no common cache line
@@ -157,9 +156,9 @@ func forwarding(oneServer bool) func(flows, partitions int) rig {
 		r := rig{close: func() { closeNow(node.Node) }}
 		var out *connection
 		for i := range flows {
-			in, burst := node.drivers[address(0, ownHost)].connect(address(0, firstPeer+i)), window
+			in, burst := node.connect(address(0, firstPeer+i)), window
 			if i == 0 || !oneServer {
-				out = node.drivers[address(1, ownHost)].connect(address(1, firstPeer+i))
+				out = node.connect(address(1, firstPeer+i))
 			}
 			if oneServer {
 				out.isShared, burst = true, max(window/flows, 1)
@@ -188,12 +187,11 @@ func selftesting(flows, partitions int) rig {
 	clientNID, serverNID := address(0, ownHost), address(0, firstPeer)
 	var r rig
 	for range flows {
-		near, far := client.drivers[clientNID].connect(serverNID), server.drivers[serverNID].connect(clientNID)
+		near, far := client.connect(serverNID), server.connect(clientNID)
 		// Both nodes handle each message, so it counts twice.
 		r.flows = append(r.flows, func() int { return 2 * (near.carry(far) + far.carry(near)) })
 	}
-	service, err := selftest.Serve(server.Node, zap.NewNop())
-	check(err)
+	service := must(selftest.Serve(server.Node, zap.NewNop()))
 	load, err := selftest.NewCaller(client.Node, nid.NID{}).NewLoad(selftest.Work{
 		To: []selftest.Destination{{Process: process(serverNID)}}, Concurrency: flows,
 		Service: wire.ServiceBRW, Features: wire.FeatureBulkBytes,

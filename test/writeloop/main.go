@@ -7,7 +7,6 @@ package main
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"log"
 	"net/netip"
@@ -85,7 +84,7 @@ func (server) Refusal(error) []byte { return nil }
 func (server) Stopped(cause error) { log.Fatal(cause) }
 
 // run keeps WRITEs in flight for the duration, from idle to idle, and returns their rate.
-func (e *end) run(sink []byte, size int, duration time.Duration) (rate float64, err error) {
+func (e *end) run(sink []byte, size int, duration time.Duration) float64 {
 	var (
 		completions [inFlight]rdma.Completion
 		wrs         []rdma.SendWR
@@ -101,27 +100,26 @@ func (e *end) run(sink []byte, size int, duration time.Duration) (rate float64, 
 		write(slot)
 	}
 	began := time.Now()
-	watchErr := e.cq.Watch(func() bool {
-		for n := 1; n > 0 && err == nil; {
-			err = e.qp.PostSend(wrs)
-			if err == nil {
-				open += len(wrs)
-				wrs = wrs[:0]
-				n, err = e.cq.Poll(completions[:])
-			}
-			for i := 0; i < n && err == nil; i++ {
+	check(e.cq.Watch(func() bool {
+		for polled := 1; polled > 0; {
+			check(e.qp.PostSend(wrs))
+			open += len(wrs)
+			wrs = wrs[:0]
+			polled = must(e.cq.Poll(completions[:]))
+			for _, c := range completions[:polled] {
 				done++
 				open--
-				if completions[i].Status != 0 {
-					err = completions[i].Status
-				} else if time.Since(began) < duration {
-					write(completions[i].ID)
+				if c.Status != 0 {
+					log.Fatal(c.Status)
+				}
+				if time.Since(began) < duration {
+					write(c.ID)
 				}
 			}
 		}
-		return err == nil && open > 0
-	})
-	return float64(done) / time.Since(began).Seconds(), errors.Join(err, watchErr)
+		return open > 0
+	}))
+	return float64(done) / time.Since(began).Seconds()
 }
 
 func check(err error) {
@@ -130,35 +128,32 @@ func check(err error) {
 	}
 }
 
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
 func main() {
 	if len(os.Args) != 2 && len(os.Args) != 4 {
 		log.Fatal("usage: writeloop ADDR:PORT [SIZE DURATION]")
 	}
-	addr, err := netip.ParseAddrPort(os.Args[1])
-	check(err)
-	fabric, err := rdma.Open()
-	check(err)
-	manager := conn.NewManager(fabric, conn.Config{})
+	addr := must(netip.ParseAddrPort(os.Args[1]))
+	manager := conn.NewManager(must(rdma.Open()), conn.Config{})
 	if len(os.Args) == 2 {
 		check(manager.Listen(addr, rdma.DefaultPath(), server{}))
 		log.Print("listening")
 		select {}
 	}
-	size, err := strconv.Atoi(os.Args[2])
-	check(err)
-	duration, err := time.ParseDuration(os.Args[3])
-	check(err)
+	size := min(must(strconv.Atoi(os.Args[2])), slotSize)
+	duration := must(time.ParseDuration(os.Args[3]))
 	client := &end{opened: make(chan []byte, 1)}
-	link, err := manager.Dial(netip.Addr{}, addr, rdma.DefaultPath(), client)
-	check(err)
+	link := must(manager.Dial(netip.Addr{}, addr, rdma.DefaultPath(), client))
 	sink, ok := <-client.opened
 	if !ok {
 		log.Fatal(client.err)
 	}
-	_, err = client.run(sink, min(size, slotSize), warmup)
-	check(err)
-	rate, err := client.run(sink, min(size, slotSize), duration)
-	check(err)
+	client.run(sink, size, warmup)
+	rate := client.run(sink, size, duration)
 	fmt.Println(rate)
 	link.Unref()
 	check(manager.Close())
