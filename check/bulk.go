@@ -10,7 +10,6 @@ import (
 	"github.com/lnetd/lnetd/internal/service/selftest"
 	"github.com/lnetd/lnetd/internal/service/sender"
 	"github.com/lnetd/lnetd/lnd"
-	"github.com/lnetd/lnetd/nid"
 )
 
 // bulkSize is above any link's MTU, and small enough to test many peers at once.
@@ -26,21 +25,11 @@ var errNoSelftest = &lnd.ConnError{
 	Advice: "run 'modprobe lnet_selftest' or 'lnetd serve --selftest' there",
 }
 
-func explainGreeting(err error, from nid.NID) error {
-	switch {
-	case errors.Is(err, selftest.ErrUnanswered):
-		return noWayBack(lnd.Stage(StageBulk), err, from)
-	case errors.Is(err, lnet.ErrTimeout):
-		return errNoSelftest
-	}
-	return err
-}
-
 // join has a peer's selftest service join a session. The service takes only one, which all its NIDs share.
-func (r *run) join(ctx context.Context, caller *selftest.Caller, to nid.NID, peer lnet.PingReply) error {
-	primary := to
-	if len(peer.NIs) > 0 {
-		primary = peer.NIs[0].NID
+func (r *run) join(ctx context.Context, caller *selftest.Caller, t *test) error {
+	to, primary := t.peer.nid, t.peer.nid
+	if len(t.nids) > 0 {
+		primary = t.nids[0]
 	}
 	return once(r, r.joins, primary, func() error {
 		deadline, _ := r.ctx.Deadline()
@@ -52,7 +41,7 @@ func (r *run) join(ctx context.Context, caller *selftest.Caller, to nid.NID, pee
 			return errNoSelftest
 		}
 		if err == nil {
-			err = session.Expect(ctx, to, bulkSize, max(len(peer.NIs), 1))
+			err = session.Expect(ctx, to, bulkSize, max(len(t.nids), 1))
 		}
 		if err != nil {
 			return &lnd.ConnError{Fault: FaultNotTested, Err: err, Advice: "try again when its selftest is free"}
@@ -61,17 +50,23 @@ func (r *run) join(ctx context.Context, caller *selftest.Caller, to nid.NID, pee
 	})
 }
 
-func (r *run) bulk(s sender.Sender, t *test, peer lnet.PingReply) error {
+func (r *run) bulk(s sender.Sender, t *test) error {
 	to := t.peer.nid
 	ctx, cancel := r.mostOfTheTime() // the rest is for a connection that is stuck to be cut, and the session removed
 	defer cancel()
 	caller := selftest.NewRoutedCaller(s.Node, s.From, s.Gateway)
 	if s.Gateway.IsValid() {
-		if err := caller.Greet(ctx, to); err != nil {
-			return explainGreeting(err, s.From)
+		err := caller.Greet(ctx, to)
+		switch {
+		case errors.Is(err, selftest.ErrUnanswered):
+			return noWayBack(lnd.Stage(StageBulk), err, s.From)
+		case errors.Is(err, lnet.ErrTimeout):
+			return errNoSelftest
+		case err != nil:
+			return err
 		}
 	}
-	if err := r.join(ctx, caller, to, peer); err != nil {
+	if err := r.join(ctx, caller, t); err != nil {
 		return err
 	}
 	for _, way := range []string{"to", "from"} {

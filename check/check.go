@@ -173,31 +173,37 @@ func Run(ctx context.Context, targets []string, o Options) ([]Result, error) {
 	limited, cancel := context.WithTimeout(ctx, cmp.Or(o.Timeout, 10*time.Second))
 	defer cancel()
 	r := newRun(limited, o)
-	tested, closed := make(chan struct{}), make(chan struct{})
 	r.start(names, mounts)
+	tested, closed := make(chan struct{}), make(chan struct{})
 	go func() {
-		r.wait()
+		r.running.Wait()
 		close(tested)
+	}()
+	go func() {
+		r.watch(tested, cancel)
 		r.close()
 		close(closed)
 	}()
-	select {
-	case <-tested:
-	case <-limited.Done():
-	case <-r.settled:
-		cancel()
-	}
+	isClosedWithin(limited, tested)
 	if ctx.Err() == context.Canceled {
 		return nil, context.Cause(ctx)
 	}
 	await(tested, reportTime)
 	results := r.results()
-	select {
-	case <-closed:
-	case <-limited.Done():
+	if !isClosedWithin(limited, closed) {
 		await(closed, closeTime)
 	}
 	return results, nil
+}
+
+// isClosedWithin waits until done is closed, or ctx ends.
+func isClosedWithin(ctx context.Context, done <-chan struct{}) bool {
+	select {
+	case <-done:
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }
 
 func await(done <-chan struct{}, limit time.Duration) {

@@ -14,10 +14,10 @@ import (
 
 // duplicateOn returns a failure if two hosts answer for an address on a test's first hop. A test may pass by luck then.
 func (c *collector) duplicateOn(t *test) error {
-	if t.peer == nil || !t.way.From.NID.IsValid() {
+	if !t.from.IsValid() {
 		return nil
 	}
-	from, hop := t.way.From.NID.Addr(), t.way.Hop(t.peer.nid).Addr()
+	from, hop := t.from.Addr(), t.firstHop.Addr()
 	failure := &lnd.ConnError{Fault: FaultDuplicate, Advice: "find those hardware addresses on the switches, and give one of the hosts another address"}
 	if others := c.arp.Answers(from, from); len(others) > 0 && !c.arp.IsProxied(from) {
 		failure.Stage, failure.Err = lnd.StageLocal, fmt.Errorf("%s answers ARP for this host's own address, %v", strings.Join(others, " and "), from)
@@ -40,10 +40,9 @@ func (c *collector) findRivals() map[*peer]rival {
 		if !slices.Contains(p.nids, p.nid) {
 			continue
 		}
-		_, isThisHost := c.local.addressOf(p.nid.Addr())
 		for _, id := range p.nids {
 			switch first := firstClaims[id]; {
-			case c.local.node.Has(id) && !c.local.node.Has(p.nid) && !isThisHost:
+			case c.local.node.Has(id) && !c.local.node.Has(p.nid) && !c.local.hasAddress(p.nid):
 				rivals[p] = rival{id, id}
 			case first == nil:
 				firstClaims[id] = p

@@ -33,22 +33,19 @@ func (r *run) handshake(from, to nid.NID) (lnd.Handshake, error) {
 
 // dialsOverTCP is true for a tcp neighbour on another host.
 func (id *identity) dialsOverTCP(from, hop nid.NID) bool {
-	_, isOurs := id.addressOf(from.Addr())
-	_, isThisHost := id.addressOf(hop.Addr())
-	return hop.Net().Type == nid.TCP && isOurs && !isThisHost && !hop.Addr().IsLoopback()
+	return hop.Net().Type == nid.TCP && id.hasAddress(from) && !id.hasAddress(hop) && !hop.Addr().IsLoopback()
 }
 
 // dialBackFailure returns why this host itself turns away a test's first hop, if it does.
 func (c *collector) dialBackFailure(t *test) error {
-	from, hop := t.way.From.NID, t.way.Hop(t.peer.nid)
 	failure := &lnd.ConnError{Stage: lnd.StageLocal, Fault: FaultNoDialBack}
-	switch admits, isKnown := c.firewall.Admits(from.Addr(), hop.Addr()); {
-	case !c.local.dialsOverTCP(from, hop):
+	switch admits, isKnown := c.firewall.Admits(t.from.Addr(), t.firstHop.Addr()); {
+	case !c.local.dialsOverTCP(t.from, t.firstHop):
 		return nil
 	case c.local.acceptsNone:
 		failure.Err, failure.Advice = errors.New("this host's LNet has the option accept=none"), "remove that option of the module lnet, and load it again"
 	case isKnown && !admits:
-		failure.Err = fmt.Errorf("this host's firewall blocks connections from %v to its port %d", hop.Addr(), c.local.acceptPort())
+		failure.Err = fmt.Errorf("this host's firewall blocks connections from %v to its port %d", t.firstHop.Addr(), c.local.acceptPort())
 		failure.Advice = fmt.Sprintf("open TCP port %d on this host to the servers and routers", c.local.acceptPort())
 	default:
 		return nil
@@ -57,9 +54,8 @@ func (c *collector) dialBackFailure(t *test) error {
 }
 
 func (c *collector) isFirewallUntested(t *test) bool {
-	from, hop := t.way.From.NID, t.way.Hop(t.peer.nid)
-	_, isKnown := c.firewall.Admits(from.Addr(), hop.Addr())
-	return !isKnown && c.local.dialsOverTCP(from, hop)
+	_, isKnown := c.firewall.Admits(t.from.Addr(), t.firstHop.Addr())
+	return !isKnown && c.local.dialsOverTCP(t.from, t.firstHop)
 }
 
 // natTest identifies one test for a NAT. Peers in one subnet most likely have the same IP route, so they share it.
@@ -73,13 +69,12 @@ const natSubnetBits = 24
 // lookForNAT returns an error if this host is a container that may be behind a NAT.
 // Other hosts get only a note: there the same symptom more likely comes from a firewall on the peer.
 func (r *run) lookForNAT(t *test) error {
-	from, hop := t.way.From.NID, t.way.Hop(t.peer.nid)
-	own, _ := r.local.addressOf(from.Addr())
-	if !r.local.dialsOverTCP(from, hop) || own.Prefix.Contains(hop.Addr()) {
+	own, _ := r.local.addressOf(t.from.Addr())
+	if !r.local.dialsOverTCP(t.from, t.firstHop) || own.Prefix.Contains(t.firstHop.Addr()) {
 		return nil
 	}
-	key := natTest{from, netip.PrefixFrom(hop.Addr(), natSubnetBits).Masked()}
-	err := once(r, r.natTests, key, func() error { return r.testNAT(own, hop.Addr()) })
+	key := natTest{t.from, netip.PrefixFrom(t.firstHop.Addr(), natSubnetBits).Masked()}
+	err := once(r, r.natTests, key, func() error { return r.testNAT(own, t.firstHop.Addr()) })
 	if errors.Is(err, errNATUntested) {
 		r.note(t, "%v", errNATUntested)
 		return nil

@@ -56,19 +56,13 @@ func (c *collector) judgeMount(m *mount) []Result {
 	through := slices.MaxFunc(m.names, func(a, b *name) int { return cmp.Compare(c.reachOfName(a), c.reachOfName(b)) })
 	best, way := through.peer, m.tellingTest()
 	if way != nil {
-		best, v.Source = way.peer, way.way.From.NID
+		best, v.Source = way.peer, way.from
 	}
 	if best != nil {
 		v.NID, v.Host = best.nid.String(), best.host
 	}
 	mounted := m.judgeImports(v)
-	switch isSettled := c.judgeMGS(m, c.reachOfName(through), way, &v); {
-	case isSettled:
-	case best == nil:
-		v.withhold("the MGS has no address yet", "its name was still being looked up when the test ended", "raise --timeout")
-	default:
-		c.judgeTargets(m, best, &v)
-	}
+	c.judgeServers(m, best, c.reachOfName(through), way, &v)
 	c.judgeThisHost(&v)
 	isMountedAndWorks := len(mounted) > 0 && mounted[0].OK
 	if isMountedAndWorks && slices.Contains([]lnd.Fault{FaultNoMGS, lnd.FaultSilent, FaultNoWayBack, FaultBulk}, v.Fault) {
@@ -82,7 +76,17 @@ func (c *collector) reachOfName(n *name) reach {
 	if n.peer == nil && c.judge(&n.lookup).Verdict == Unknown {
 		return untested
 	}
-	return c.reachOf(n.peer)
+	return n.peer.reach()
+}
+
+// mgsPeers leaves out the names that have not been resolved.
+func (m *mount) mgsPeers() (peers []*peer) {
+	for _, n := range m.names {
+		if n.peer != nil {
+			peers = append(peers, n.peer)
+		}
+	}
+	return peers
 }
 
 // tellingTest returns the way on which the talk with an MGS has got furthest. It is nil if none was asked.
@@ -93,11 +97,8 @@ func (m *mount) tellingTest() (found *test) {
 			err == nil, errors.Is(err, mgs.ErrNoFileSystem), isRefusal, errors.Is(err, mgs.ErrLargeLost), errors.Is(err, mgs.ErrUnanswered), !errors.Is(err, mgs.ErrNoServer), true,
 		}, true)
 	}
-	for _, n := range m.names {
-		if n.peer == nil {
-			continue
-		}
-		for _, t := range n.peer.tests {
+	for _, p := range m.mgsPeers() {
+		for _, t := range p.tests {
 			if err, wasAsked := m.talks[t]; wasAsked && (found == nil || rank(err) < rank(m.talks[found])) {
 				found = t
 			}
@@ -106,11 +107,11 @@ func (m *mount) tellingTest() (found *test) {
 	return found
 }
 
-// judgeMGS reports whether it has settled the verdict, which it does unless the targets are known.
-func (c *collector) judgeMGS(m *mount, best reach, way *test, v *Result) bool {
+// judgeServers judges the MGS, and then the targets if those are known. through is nil while the MGS has no address.
+func (c *collector) judgeServers(m *mount, through *peer, best reach, way *test, v *Result) {
 	const notListed = "the file system's targets were not listed"
 	talk := m.talks[way]
-	if way != nil && talk != nil {
+	if talk != nil {
 		v.Suspects = []nid.NID{way.peer.nid}
 	}
 	switch {
@@ -127,9 +128,8 @@ func (c *collector) judgeMGS(m *mount, best reach, way *test, v *Result) bool {
 		lost, _ := errors.AsType[*lnd.ConnError](way.largeLost(talk))
 		v.refuse(FaultBulk, fmt.Sprintf("the MGS %s answers small requests, and its log of 8 KiB does not arrive: an MTU mismatch, most likely", way.peer.label()), lost.Advice)
 		v.Suspects = nil // any link on the way may be at fault
-	case errors.Is(talk, mgs.ErrUnanswered) && way.way.Gateway.IsValid():
-		from := way.way.From.NID
-		v.refuse(FaultNoWayBack, fmt.Sprintf("%s: its MGS %v, so it has no working route back to %v, most likely", way.peer.label(), mgs.ErrUnanswered, from.Net()), returnRouteAdvice(from))
+	case errors.Is(talk, mgs.ErrUnanswered) && way.isRouted():
+		v.refuse(FaultNoWayBack, fmt.Sprintf("%s: its MGS %v, so it has no working route back to %v, most likely", way.peer.label(), mgs.ErrUnanswered, way.from.Net()), returnRouteAdvice(way.from))
 	case errors.Is(talk, mgs.ErrUnanswered):
 		v.refuse(lnd.FaultSilent, fmt.Sprintf("%s: its MGS %v", way.peer.label(), mgs.ErrUnanswered), silentServiceAdvice)
 	case errors.Is(talk, mgs.ErrNoServer) && !slices.ContainsFunc(m.names, func(n *name) bool { return c.reachOfName(n) == untested }):
@@ -137,9 +137,11 @@ func (c *collector) judgeMGS(m *mount, best reach, way *test, v *Result) bool {
 		if len(m.names) > 1 {
 			v.Suspects = nil // it may be the standby
 		}
+	case m.targets != nil && through == nil:
+		v.withhold("the MGS has no address yet", "its name was still being looked up when the test ended", "raise --timeout")
 	case m.targets != nil || (way != nil && talk == nil):
 		v.Suspects = nil
-		return false
+		c.judgeTargets(m, through, v)
 	case m.wasNotSent:
 		v.withhold(notListed, "the MGS was not asked: "+errNotSent.Error()+", and the file system is not mounted here", errBorrowed.Advice)
 	case way == nil || errors.Is(talk, mgs.ErrNoEvidence) || errors.Is(talk, mgs.ErrNoServer):
@@ -147,7 +149,6 @@ func (c *collector) judgeMGS(m *mount, best reach, way *test, v *Result) bool {
 	default:
 		v.withhold(notListed, talk.Error(), "see the MGS's log; one that requires Kerberos or a shared key refuses a check")
 	}
-	return true
 }
 
 // judgeThisHost comes last, since a fault here outranks what the network has shown.

@@ -66,42 +66,38 @@ func (r *run) testGateway(g *gateway, way localnode.Way) (err error) {
 	return err
 }
 
-func (r *run) reachRouted(t *test) (s sender.Sender, reply lnet.PingReply, err error) {
+func (r *run) reachRouted(t *test) (s sender.Sender, err error) {
 	to := t.peer.nid
 	r.enter(t, StageConnect)
 	g := r.gatewayOf(t.way)
 	r.noteHandshake(t, g.seen)
 	r.locked(func() { t.result.Stage = g.stage })
 	if g.err != nil {
-		return s, reply, g.err
+		return s, g.err
 	}
 	if s, err = r.local.senderFor(t.way, to, r.local.Bulk); err != nil {
-		return s, reply, err
+		return s, err
 	}
 	farSide := slices.DeleteFunc(slices.Clone(g.reply.NIs), func(ni lnet.PingNI) bool { return ni.NID.Net() != to.Net() })
 	r.locked(func() { t.result.FarSide = farSide })
 	if err := judgeGateway(t.way, s.Node != nil, g.reply.Router, farSide); err != nil {
-		return s, reply, err
+		return s, err
 	}
 	r.locked(func() { t.hop, t.result.Stage, t.since = to, StagePing, time.Now() })
-	switch {
-	case slices.ContainsFunc(farSide, func(ni lnet.PingNI) bool { return ni.NID == to }):
+	if slices.ContainsFunc(farSide, func(ni lnet.PingNI) bool { return ni.NID == to }) {
 		r.note(t, "this NID is the gateway's own, so forwarding was not tested") // a gateway refuses to forward to itself
-		return s, reply, nil
-	case s.Node == nil:
-		reply, err = r.pingByKernel(t, s)
-	default:
-		reply, err = s.Ping(r.ctx, to)
+		return s, nil
 	}
+	reply, err := r.pingThrough(t, s)
 	if _, isFirstHop := errors.AsType[*lnd.ConnError](err); isFirstHop {
 		r.locked(func() { t.hop = t.way.Gateway })
-		return s, reply, err
+		return s, err
 	}
 	if err != nil {
-		return s, reply, errLostBeyond
+		return s, errLostBeyond
 	}
 	r.answered(t, reply)
-	return s, reply, nil
+	return s, nil
 }
 
 // judgeGateway weighs what a gateway says of itself, if it has been heard, and what this host's node says of the route.
@@ -126,8 +122,12 @@ func judgeGateway(way localnode.Way, wasHeard, routes bool, farSide []lnet.PingN
 	return failure
 }
 
-// pingByKernel cannot choose a gateway. The kernel takes them in turn, so each gateway's test makes two pings, and one answer is enough.
-func (r *run) pingByKernel(t *test, s sender.Sender) (reply lnet.PingReply, err error) {
+// pingThrough pings a peer beyond a gateway. If the kernel has to send, it takes the gateways
+// in turn, so each gateway's test makes two pings, and one answer is enough.
+func (r *run) pingThrough(t *test, s sender.Sender) (reply lnet.PingReply, err error) {
+	if s.Node != nil {
+		return s.Ping(r.ctx, t.peer.nid)
+	}
 	const pings = 2
 	r.note(t, "the kernel sent the pings, since only it can use %v, and it chooses their gateway; use --source with another address to test through each", s.From)
 	ctx, cancel := r.mostOfTheTime()

@@ -40,7 +40,7 @@ func newIdentity(o Options, h kernel.Host) identity {
 	id := identity{Options: o, isPortGiven: o.AcceptPort != 0}
 	id.addresses, _ = host.Addresses() // without them, no link is seen to be down
 	if o.Node != nil {
-		id.node = describeRunning(o.Node)
+		id.node, id.AcceptPort = describeRunning(o.Node), o.Node.Settings().AcceptPort
 		id.keepToSource()
 		return id
 	}
@@ -95,6 +95,12 @@ func (id *identity) addressOf(addr netip.Addr) (host.Address, bool) {
 		return host.Address{}, false
 	}
 	return id.addresses[i], true
+}
+
+// hasAddress reports whether a NID's address is this host's.
+func (id *identity) hasAddress(n nid.NID) bool {
+	_, found := id.addressOf(n.Addr())
+	return found
 }
 
 func (id *identity) adopt(acceptPort, service uint16, note string) {

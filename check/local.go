@@ -119,12 +119,7 @@ func (l *local) listensAtUsualPort(ctx context.Context, from, to nid.NID) bool {
 	return err == nil
 }
 
-func (l *local) acceptPort() uint16 {
-	if l.Node != nil {
-		return l.Node.Settings().AcceptPort
-	}
-	return cmp.Or(l.AcceptPort, tcp.DefaultPort)
-}
+func (l *local) acceptPort() uint16 { return cmp.Or(l.AcceptPort, tcp.DefaultPort) }
 
 // senderFor fails with [lnet.ErrAddressInUse] if nothing more than a probe is harmless.
 // On tcp only requests need the NID itself, since a kernel dials it before it sends a reply. No kernel is on loopback.

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -116,15 +117,6 @@ func (r *run) listTargets(ctx context.Context, m *mount) (targets []mgs.Target, 
 	return targets, through
 }
 
-func isClosedWithin(ctx context.Context, done <-chan struct{}) bool {
-	select {
-	case <-done:
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
 func targetsOf(imports []kernel.Import) (targets []mgs.Target) {
 	for _, i := range imports {
 		t := mgs.Target{Name: i.Target, Inactive: i.Inactive}
@@ -163,20 +155,18 @@ const leastWait = 3500 * time.Millisecond
 func (r *run) isSettled() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.mounts) == 0 || r.greeting > 0 || slices.ContainsFunc(r.mounts, r.isOpenLocked) || slices.ContainsFunc(r.names, func(n *name) bool { return !n.isOptional }) {
+	if len(r.mounts) == 0 || r.openGreetings > 0 || slices.ContainsFunc(r.mounts, r.isOpenLocked) || slices.ContainsFunc(r.names, func(n *name) bool { return !n.isOptional }) {
 		return false
 	}
 	wait, waited := leastWait, time.Since(r.began)
-	for _, p := range r.peers {
-		for _, t := range p.tests {
-			switch {
-			case t.ended && t.err == nil:
-				wait = max(wait, 4*time.Duration(t.result.Seconds*float64(time.Second)))
-			case !t.ended && t.answered:
-				return false
-			case !t.ended:
-				waited = min(waited, time.Since(t.since))
-			}
+	for _, t := range r.tests {
+		switch {
+		case t.ended && t.err == nil:
+			wait = max(wait, 4*time.Duration(t.result.Seconds*float64(time.Second)))
+		case !t.ended && t.answered:
+			return false
+		case !t.ended:
+			waited = min(waited, time.Since(t.since))
 		}
 	}
 	return waited >= wait
@@ -212,11 +202,9 @@ func (r *run) lookUpHosts(servers []*peer) {
 		}
 		lookups.Go(func() error {
 			names, _ := lookUpAddr(ctx, p.nid.Addr().String())
-			r.locked(func() {
-				if len(names) > 0 && p.host == "" {
-					p.host = strings.TrimSuffix(names[0], ".")
-				}
-			})
+			if len(names) > 0 {
+				r.locked(func() { p.host = cmp.Or(p.host, strings.TrimSuffix(names[0], ".")) })
+			}
 			return nil
 		})
 	}

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"context"
 	"net/netip"
 	"sync"
 	"time"
@@ -16,8 +17,8 @@ const surveyTime = 100 * time.Millisecond
 
 // surveyLocked asks who has the addresses on a test's first hop, and whether this host's firewall admits that hop.
 func (r *run) surveyLocked(t *test) {
-	from := t.way.From.NID.Addr()
-	if _, isOurs := r.local.addressOf(from); !isOurs || from.IsLoopback() || r.local.OnePing {
+	from := t.from.Addr()
+	if !r.local.hasAddress(t.from) || from.IsLoopback() || r.local.OnePing {
 		return
 	}
 	if r.arp == nil {
@@ -27,15 +28,15 @@ func (r *run) surveyLocked(t *test) {
 		r.firewall = host.NewFirewallSurvey(r.local.acceptPort())
 	}
 	askedOwn, askedHop := r.arp.AskForOwn(from), r.arp.Ask(from, t.hop.Addr())
-	askedFirewall := r.local.dialsOverTCP(t.way.From.NID, t.hop) && r.firewall.Ask(from, t.hop.Addr())
+	askedFirewall := r.local.dialsOverTCP(t.from, t.hop) && r.firewall.Ask(from, t.hop.Addr())
 	if askedOwn || askedHop || askedFirewall {
 		r.running.Go(func() { time.Sleep(surveyTime) })
 	}
 }
 
-// watch looks after the tests that hang, until done is closed.
-func (r *run) watch(done <-chan struct{}) {
-	asked, settle := map[netip.Addr]bool{}, sync.OnceFunc(func() { close(r.settled) })
+// watch looks after the tests that hang, until done is closed. It cancels them once no verdict depends on them.
+func (r *run) watch(done <-chan struct{}, cancel context.CancelFunc) {
+	asked := map[netip.Addr]bool{}
 	ticker := time.NewTicker(confirmPeriod)
 	defer ticker.Stop()
 	for {
@@ -46,7 +47,7 @@ func (r *run) watch(done <-chan struct{}) {
 		}
 		r.confirmNeighbours(asked)
 		if r.isSettled() {
-			settle()
+			cancel()
 		}
 	}
 }
@@ -67,19 +68,11 @@ func (r *run) confirmNeighbours(asked map[netip.Addr]bool) {
 
 // connecting lists the neighbours that have not yet answered a connect from an address of this host.
 func (r *run) connecting() (addrs []netip.Addr) {
-	bySource := map[netip.Addr][]netip.Addr{}
-	r.locked(func() {
-		for _, p := range r.peers {
-			for _, t := range p.tests {
-				if from := t.way.From.NID.Addr(); !t.ended && t.result.Stage == StageConnect {
-					bySource[from] = append(bySource[from], t.hop.Addr())
-				}
-			}
-		}
-	})
-	for from, hops := range bySource {
-		if _, isOurs := r.local.addressOf(from); isOurs {
-			addrs = append(addrs, hops...)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, t := range r.tests {
+		if !t.ended && t.result.Stage == StageConnect && r.local.hasAddress(t.from) {
+			addrs = append(addrs, t.hop.Addr())
 		}
 	}
 	return addrs

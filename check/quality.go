@@ -68,16 +68,14 @@ func (r *run) sample(t *test, s sender.Sender) {
 // warnOfHealth passes on what the kernel thinks of the NIDs on a test's way.
 func (r *run) warnOfHealth(t *test) {
 	const format = "the kernel rates the health of %v at %d of %d, so its messages have failed there lately"
-	from, to := t.way.From.NID, t.peer.nid
-	if !r.local.kernel.Has(from) {
+	if !r.local.kernel.Has(t.from) {
 		return
 	}
-	if health, err := r.local.host.LocalHealth(from); err == nil && health < kernel.MaxHealth {
-		r.warn(t, format, from, health, kernel.MaxHealth)
+	if health, err := r.local.host.LocalHealth(t.from); err == nil && health < kernel.MaxHealth {
+		r.warn(t, format, t.from, health, kernel.MaxHealth)
 	}
-	hop := t.way.Hop(to)
-	if health, err := r.local.host.PeerHealth(hop); err == nil && health < kernel.MaxHealth {
-		r.warn(t, format, hop, health, kernel.MaxHealth)
+	if health, err := r.local.host.PeerHealth(t.firstHop); err == nil && health < kernel.MaxHealth {
+		r.warn(t, format, t.firstHop, health, kernel.MaxHealth)
 	}
 }
 

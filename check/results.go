@@ -25,28 +25,22 @@ type collector struct {
 	passes      passes
 	rivals      map[*peer]rival
 	atUsualPort map[nid.NID]bool // the hops that have failed with errAtUsualPort
-	judged      map[*test]*Result
-	isListed    map[*peer]bool
 	results     []Result
 }
 
 func (r *run) results() []Result {
-	c := &collector{run: r, sums: r.traffic(), neighbours: sync.OnceValue(host.Neighbours), passes: passes{}, atUsualPort: map[nid.NID]bool{}, judged: map[*test]*Result{}, isListed: map[*peer]bool{}}
+	c := &collector{run: r, sums: r.traffic(), neighbours: sync.OnceValue(host.Neighbours), passes: passes{}, atUsualPort: map[nid.NID]bool{}}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	c.lasted, c.rivals = time.Since(r.began), c.findRivals()
-	var tests []*test
-	for _, p := range r.peers {
-		tests = append(tests, p.tests...)
-	}
-	for _, t := range tests {
+	for _, t := range r.tests {
 		t.addPasses(c.passes)
 		if errors.Is(t.err, errAtUsualPort) {
 			c.atUsualPort[t.hop] = true
 		}
 	}
-	for _, t := range tests {
-		c.judged[t] = c.judge(t)
+	for _, t := range r.tests {
+		t.judged = c.judge(t)
 	}
 	var verdicts []Result
 	for _, m := range r.mounts {
@@ -77,12 +71,12 @@ func (c *collector) listWithAdvertised(p *peer) {
 }
 
 func (c *collector) list(p *peer) {
-	if c.isListed[p] {
+	if p.isListed {
 		return
 	}
-	c.isListed[p] = true
+	p.isListed = true
 	for _, t := range p.tests {
-		result := *c.judged[t]
+		result := *t.judged
 		result.Host, result.Targets = p.host, slices.Compact(slices.Sorted(slices.Values(p.targets)))
 		if (isUnusable(t.err) && !p.isRequired) || c.isOnAPrivateNet(t) {
 			result.conclude(Unknown)
@@ -106,34 +100,23 @@ func (c *collector) list(p *peer) {
 func (c *collector) isOnAPrivateNet(t *test) bool {
 	p := t.peer
 	isOnSubnet := slices.ContainsFunc(c.local.addresses, func(a host.Address) bool { return a.Prefix.Contains(p.nid.Addr()) })
-	isSilent := slices.Contains([]lnd.Fault{lnd.FaultNoAnswer, lnd.FaultUnreachable}, c.judged[t].Fault)
+	isSilent := slices.Contains([]lnd.Fault{lnd.FaultNoAnswer, lnd.FaultUnreachable}, t.judged.Fault)
 	return c.local.guesses(p.nid) && !p.isNamed && p.advertisedBy.Net() != p.nid.Net() && !isOnSubnet && isSilent
 }
 
 func (t *test) addPasses(p passes) {
-	from, gateway, to := t.way.From.NID, t.way.Gateway, t.peer.nid
-	hop := t.way.Hop(to)
-	if t.answered || (gateway.IsValid() && t.hop == to) || (t.ended && t.err == nil) {
-		p.add(trial{trialKind{}, from, hop})
+	if t.answered || t.isBeyondGateway() || (t.ended && t.err == nil) {
+		p.add(trial{trialKind{}, t.from, t.firstHop})
 	}
 	if t.carriedLarge() || (t.seen.FullSize > 0 && !t.seen.FullSizeLost) {
-		p.add(trial{trialKind{isLarge: true}, from, hop})
+		p.add(trial{trialKind{isLarge: true}, t.from, t.firstHop})
 	}
-	if gateway.IsValid() && t.answered {
-		p.add(trial{trialKind{isBeyondGateway: true}, gateway, to})
+	if t.isRouted() && t.answered {
+		p.add(trial{trialKind{isBeyondGateway: true}, t.firstHop, t.peer.nid})
 	}
-	if gateway.IsValid() && t.carriedLarge() {
-		p.add(trial{trialKind{isBeyondGateway: true, isLarge: true}, gateway, to})
+	if t.isRouted() && t.carriedLarge() {
+		p.add(trial{trialKind{isBeyondGateway: true, isLarge: true}, t.firstHop, t.peer.nid})
 	}
-}
-
-// failedTrial returns the stretch on which a test has failed.
-func (t *test) failedTrial(fault lnd.Fault) trial {
-	kind := trialKind{isBeyondGateway: t.way.Gateway.IsValid() && t.hop != t.way.Gateway, isLarge: fault == FaultBulk}
-	if kind.isBeyondGateway {
-		return trial{kind, t.way.Gateway, t.hop}
-	}
-	return trial{kind, t.way.From.NID, t.hop}
 }
 
 // judge gives a test its verdict.
@@ -149,14 +132,14 @@ func (c *collector) judge(t *test) *Result {
 		result.notTested("the time was over before the test could tell", "raise --timeout")
 	case err == nil:
 		result.conclude(Pass)
-		sum := c.sums[pair{t.way.From.NID, t.way.Hop(t.peer.nid)}]
-		if !t.way.Gateway.IsValid() {
+		sum := c.sums[pair{t.from, t.firstHop}]
+		if !t.isRouted() {
 			sum.latePings = t.latePings
 		}
 		result.addTraffic(sum, t.seen.PeerMTU)
 		if !t.carriedLarge() && !c.local.Bulk && t.peer.nid.Net().Type != nid.Lo {
 			result.Notes = append(result.Notes, "large packets were not tested, so a switch with a small MTU would not show; --bulk tests them")
-			if t.way.Gateway.IsValid() {
+			if t.isRouted() {
 				result.Notes = append(result.Notes, "a ping is answered the way it came, so the peer's own route back was not tested either")
 			}
 		}
@@ -187,11 +170,11 @@ func (c *collector) outcomeOf(t *test) (isCutShort bool, err error) {
 	case t.ended && ofService != nil && (t.err == nil || isUntested(t.err)):
 		return false, ofService
 	case t.ended && t.err != nil:
-		return t.timedOut && t.waited < verdict.MinSilence, t.err
+		return t.isCutShort, t.err
 	case t.ended:
 		err = cmp.Or(c.dialBackFailure(t), t.oddAnswer())
 		return err == nil && t.answered && t.hasOpenGreeting(), err
-	case t.way.Gateway.IsValid() && t.hop != t.way.Gateway && t.result.Stage == StagePing:
+	case t.isBeyondGateway() && t.result.Stage == StagePing:
 		err = errLostBeyond
 	default:
 		err = context.DeadlineExceeded
@@ -208,13 +191,13 @@ func (c *collector) explain(t *test, err error, result *Result) {
 	result.fail(err)
 	hop := t.hop
 	if result.Fault == FaultDuplicate {
-		hop = t.way.Hop(t.peer.nid)
+		hop = t.firstHop
 	}
 	if slices.Contains([]Stage{StageAddress, StageRoute, StageConnect, StageHandshake}, result.Stage) && result.Fault != FaultGateway {
 		result.SourcePort, result.Port = t.seen.LocalPort, t.seen.RemotePort
 	}
-	if result.isUnanswered(hop) && hop == t.way.Hop(t.peer.nid) {
-		result.weighARP(hop, c.neighbours()[hop.Addr()], len(c.arp.Answers(t.way.From.NID.Addr(), hop.Addr())) > 0, c.lasted)
+	if result.isUnanswered(hop) && hop == t.firstHop {
+		result.weighARP(hop, c.neighbours()[hop.Addr()], len(c.arp.Answers(t.from.Addr(), hop.Addr())) > 0, c.lasted)
 	}
 	if errors.Is(err, errLostBeyond) {
 		result.explainLostBeyond(t.peer.nid)
@@ -225,24 +208,24 @@ func (c *collector) explain(t *test, err error, result *Result) {
 		return
 	}
 	result.conclude(Fail)
-	if t.peer == nil || !result.Source.IsValid() {
+	if !t.from.IsValid() {
 		return
 	}
-	failed := t.failedTrial(result.Fault)
-	failed.far = hop
+	failed := trial{trialKind{t.isBeyondGateway(), result.Fault == FaultBulk}, t.from, hop}
+	if t.isBeyondGateway() {
+		failed.near = t.firstHop
+	}
 	c.passes.blame(result, failed)
 	switch {
 	case result.Fault == FaultSharedNID:
 		result.Suspects, result.Cause, result.Candidates = slices.Compact([]nid.NID{t.peer.nid, c.rivals[t.peer].node}), result.Evidence, nil
-		return
 	case errors.Is(err, errAtUsualPort) && len(result.Suspects) > 1 && len(c.atUsualPort) > 1:
 		result.Suspects, result.Candidates = []nid.NID{result.Source}, nil
 		result.Cause = fmt.Sprintf("this host's accept_port is wrong: the port is closed at %d nodes that listen at the default", len(c.atUsualPort))
-		return
-	}
-	if slices.Equal(result.Suspects, []nid.NID{t.way.Gateway}) && result.Fault != FaultGateway {
+	case result.Fault == FaultGateway: // its cause names the gateway already
+	case slices.Equal(result.Suspects, []nid.NID{t.way.Gateway}):
 		result.Cause = fmt.Sprintf("the gateway %v fails: %s", t.way.Gateway, result.Cause)
-	} else if hop == t.way.Gateway && result.Stage != StageLocal && result.Fault != FaultGateway {
+	case hop == t.way.Gateway && result.Stage != StageLocal:
 		result.Cause = fmt.Sprintf("on the way to the gateway %v: %s", t.way.Gateway, result.Cause)
 	}
 }

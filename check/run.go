@@ -1,16 +1,19 @@
 package check
 
-// A run turns each name into a peer, and tests each peer on each of its ways: walk.go has the stages,
-// gateway.go the first hop of a routed way, services.go Lustre's services and mount.go the MGS. That is all the I/O.
-// results.go then gives each test its verdict, with what conflicts.go and dialback.go find beside it, blame.go its suspects, and filesystem.go judges each mount string.
+// A run turns each name into a peer, and tests each peer on each of its ways. walk.go has the stages,
+// gateway.go the first hop of a routed way, services.go Lustre's services and mount.go the MGS.
+// results.go then gives each test its verdict, with the help of conflicts.go and dialback.go.
+// blame.go names the suspects of a failure, and filesystem.go judges each mount string.
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync"
 	"time"
 
+	"github.com/lnetd/lnetd/internal/base/verdict"
 	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/internal/host/kernel"
 	"github.com/lnetd/lnetd/internal/host/localnode"
@@ -30,20 +33,19 @@ type run struct {
 	names    []*name
 	mounts   []*mount
 	samplers chan struct{}
-	// settled is closed once only peers that do not answer are left, and no verdict depends on them.
-	settled chan struct{}
 	// traffic is read once, at the end, and before the nodes close.
 	traffic func() map[pair]traffic
 
-	mu       sync.Mutex // also guards the names, peers, tests and mounts
-	peers    map[nid.NID]*peer
-	gateways map[pair]func() gateway
-	joins    map[nid.NID]func() error // by primary NID
-	sessions []*selftest.Session
-	arp      *host.ARPSurvey
-	firewall *host.FirewallSurvey
-	natTests map[natTest]func() error
-	greeting int // greetings that are on their way
+	mu            sync.Mutex // also guards the names, peers, tests and mounts
+	peers         map[nid.NID]*peer
+	tests         []*test // of all peers
+	gateways      map[pair]func() gateway
+	joins         map[nid.NID]func() error // by primary NID
+	sessions      []*selftest.Session
+	arp           *host.ARPSurvey
+	firewall      *host.FirewallSurvey
+	natTests      map[natTest]func() error
+	openGreetings int // greetings that await a reply
 }
 
 // name is one NID or host among the targets.
@@ -68,6 +70,7 @@ type peer struct {
 	reportedDown bool
 	targets      []string
 	tests        []*test
+	isListed     bool // in the results
 }
 
 // test is the work on one way to a peer. Until that ends, its result says that the stage in progress did not finish.
@@ -75,22 +78,29 @@ type test struct {
 	result Result
 	peer   *peer
 	way    localnode.Way
+	// from is the way's local NID, and firstHop its gateway, or else the peer.
+	from, firstHop nid.NID
 	// hop is the node that a failure is at: the gateway, until that has passed.
 	hop   nid.NID
 	seen  lnd.Handshake
 	err   error
 	since time.Time // of its stage
 	ended bool
-	// timedOut says that a deadline has ended it, after it had waited so long in its stage.
-	timedOut     bool
-	waited       time.Duration
+	// isCutShort says that a deadline has ended it before a silence could mean anything.
+	isCutShort   bool
 	greetings    map[mgs.Service]*greeting
 	introduction sync.Once     // of the kernel to the peer
 	byKernel     bool          // its ping was lost, and the kernel had chosen the gateway
 	answered     bool          // the peer has answered a ping
+	nids         []nid.NID     // in that answer, the primary first
 	latePings    uint32        // among the pings that look for packet loss
 	pinged       chan struct{} // closed once answered is settled
+	judged       *Result       // its verdict, once the run collects the results
 }
+
+func (t *test) isRouted() bool { return t.way.Gateway.IsValid() }
+
+func (t *test) isBeyondGateway() bool { return t.hop != t.firstHop }
 
 func parse(texts []string) (names []*name, mounts []*mount, err error) {
 	known := map[naming.Target]*name{}
@@ -122,7 +132,7 @@ func parse(texts []string) (names []*name, mounts []*mount, err error) {
 
 func newRun(ctx context.Context, o Options) *run {
 	r := &run{
-		ctx: ctx, began: time.Now(), local: newLocal(o, kernel.FromContext(ctx)), samplers: make(chan struct{}, maxSamplers), settled: make(chan struct{}),
+		ctx: ctx, began: time.Now(), local: newLocal(o, kernel.FromContext(ctx)), samplers: make(chan struct{}, maxSamplers),
 		peers: map[nid.NID]*peer{}, gateways: map[pair]func() gateway{}, joins: map[nid.NID]func() error{}, natTests: map[natTest]func() error{},
 	}
 	r.traffic = sync.OnceValue(r.local.trafficSinceStart)
@@ -164,9 +174,7 @@ func (r *run) resolve(n *name) {
 func (r *run) claimLocked(n *name, to nid.NID) {
 	p := r.peerLocked(to, nid.NID{})
 	p.isNamed, p.isRequired = true, p.isRequired || !n.isOptional
-	if p.host == "" {
-		p.host = n.Host
-	}
+	p.host = cmp.Or(p.host, n.Host)
 	n.peer = p
 	close(n.resolved)
 }
@@ -183,22 +191,24 @@ func (r *run) peerLocked(to, namedBy nid.NID) *peer {
 		ways, err = nil, unusable(errors.New("it is not among the NIDs that this node allows"), "")
 	}
 	if err != nil {
-		t := p.addTest(localnode.Way{})
+		t := r.addTestLocked(p, localnode.Way{})
 		r.endLocked(t, err)
 		close(t.pinged)
 	}
 	for _, way := range ways {
-		t := p.addTest(way)
+		t := r.addTestLocked(p, way)
 		r.surveyLocked(t)
 		r.running.Go(func() { r.walk(t) })
 	}
 	return p
 }
 
-func (p *peer) addTest(way localnode.Way) *test {
-	t := &test{peer: p, way: way, hop: way.Hop(p.nid), pinged: make(chan struct{}), since: time.Now()}
-	t.result = Result{NID: p.nid.String(), Stage: StageLocal, Source: way.From.NID, Gateway: way.Gateway}
+func (r *run) addTestLocked(p *peer, way localnode.Way) *test {
+	hop := way.Hop(p.nid)
+	t := &test{peer: p, way: way, from: way.From.NID, firstHop: hop, hop: hop, since: time.Now(), greetings: map[mgs.Service]*greeting{}, pinged: make(chan struct{})}
+	t.result = Result{NID: p.nid.String(), Stage: StageLocal, Source: t.from, Gateway: way.Gateway}
 	p.tests = append(p.tests, t)
+	r.tests = append(r.tests, t)
 	return t
 }
 
@@ -239,8 +249,9 @@ func (r *run) warn(t *test, format string, args ...any) {
 func (r *run) end(t *test, err error) { r.locked(func() { r.endLocked(t, err) }) }
 
 func (r *run) endLocked(t *test, err error) {
-	t.ended, t.err, t.waited = true, err, time.Since(t.since)
-	t.timedOut = r.ctx.Err() != nil || isAnyOf(err, context.DeadlineExceeded, errLostBeyond, errNoAnswer)
+	timedOut := r.ctx.Err() != nil || isAnyOf(err, context.DeadlineExceeded, errLostBeyond, errNoAnswer)
+	t.ended, t.err = true, err
+	t.isCutShort = timedOut && time.Since(t.since) < verdict.MinSilence
 	t.result.Seconds = time.Since(r.began).Seconds()
 }
 
@@ -252,16 +263,6 @@ func (r *run) timeLeft() time.Duration {
 // mostOfTheTime is for a step that something has to follow, even if it hangs.
 func (r *run) mostOfTheTime() (context.Context, context.CancelFunc) {
 	return context.WithTimeout(r.ctx, r.timeLeft()*2/3)
-}
-
-// wait returns once all tests have ended.
-func (r *run) wait() {
-	done := make(chan struct{})
-	go func() {
-		r.running.Wait()
-		close(done)
-	}()
-	r.watch(done)
 }
 
 // close follows the end of all tests. Its errors change no result, and a server ends a session that is left by itself.

@@ -30,14 +30,11 @@ func (r *run) greetLocked(t *test, service mgs.Service, isClaim bool) {
 		return
 	}
 	g := &greeting{isClaim: isClaim, small: mgs.ErrNoEvidence}
-	if t.greetings == nil {
-		t.greetings = map[mgs.Service]*greeting{}
-	}
 	t.greetings[service] = g
 	r.running.Go(func() {
 		client, err := r.clientFor(r.ctx, t, service)
-		r.locked(func() { r.greeting++ })
-		defer r.locked(func() { r.greeting-- })
+		r.locked(func() { r.openGreetings++ })
+		defer r.locked(func() { r.openGreetings-- })
 		if err == nil {
 			err = client.Greet(r.ctx)
 		}
@@ -57,7 +54,7 @@ func (r *run) greetLocked(t *test, service mgs.Service, isClaim bool) {
 // needsLargeRequest is false where the handshake has sent a packet of full size all the way.
 func (t *test) needsLargeRequest() bool {
 	kind := t.peer.nid.Net().Type
-	return t.way.Gateway.IsValid() || (kind != nid.TCP && kind != nid.Lo)
+	return t.isRouted() || (kind != nid.TCP && kind != nid.Lo)
 }
 
 // clientFor waits until a test's peer has answered a ping.
@@ -88,8 +85,8 @@ func (t *test) serviceFailure() error {
 	for _, service := range []mgs.Service{mgs.MDS, mgs.OSS, mgs.MGS} {
 		switch g := t.greetings[service]; {
 		case g == nil:
-		case errors.Is(g.small, mgs.ErrUnanswered) && t.way.Gateway.IsValid():
-			return noWayBack(lnd.Stage(StageService), fmt.Errorf("its %v %w", service, g.small), t.way.From.NID)
+		case errors.Is(g.small, mgs.ErrUnanswered) && t.isRouted():
+			return noWayBack(lnd.Stage(StageService), fmt.Errorf("its %v %w", service, g.small), t.from)
 		case errors.Is(g.small, mgs.ErrUnanswered):
 			return &lnd.ConnError{Stage: lnd.Stage(StageService), Fault: lnd.FaultSilent, Err: fmt.Errorf("its %v %w", service, g.small), Advice: silentServiceAdvice}
 		case errors.Is(g.large, mgs.ErrLargeLost):
@@ -142,7 +139,7 @@ func (t *test) carriedLarge() bool {
 // largeLost gives a remedy that can work: IP's ping does not cross an LNet router.
 func (t *test) largeLost(evidence error) error {
 	advice := fmt.Sprintf("give both ends and every switch between them one MTU; 'ping -M do -s SIZE %v' finds the largest packet that passes", t.hop.Addr())
-	if t.hop == t.peer.nid && t.way.Gateway.IsValid() {
+	if t.isBeyondGateway() {
 		advice = fmt.Sprintf("give the hosts and switches of each net one MTU; run 'lnetd check %v' on the gateway to see which side of it is at fault", t.peer.nid)
 	}
 	return &lnd.ConnError{Stage: lnd.Stage(StageBulk), Fault: FaultBulk, Err: evidence, Advice: advice}

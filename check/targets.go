@@ -27,18 +27,19 @@ const (
 	reached
 )
 
-func (c *collector) reachOf(p *peer) (best reach) {
+// reach is unreachable for a name that has no peer.
+func (p *peer) reach() (best reach) {
 	if p == nil {
 		return unreachable
 	}
 	for _, t := range p.tests {
-		best = max(best, c.reachBy(t))
+		best = max(best, t.reach())
 	}
 	return best
 }
 
-func (c *collector) reachBy(t *test) reach {
-	switch result := c.judged[t]; {
+func (t *test) reach() reach {
+	switch result := t.judged; {
 	case result.OK || t.answered:
 		return reached
 	case isUnusable(t.err):
@@ -50,9 +51,9 @@ func (c *collector) reachBy(t *test) reach {
 }
 
 // reachOfService takes a working connection of a mounted client for proof, where the service itself could not be asked.
-func (c *collector) reachOfService(p *peer, service mgs.Service, isConnected bool) (best reach) {
+func (p *peer) reachOfService(service mgs.Service, isConnected bool) (best reach) {
 	for _, t := range p.tests {
-		state, g := c.reachBy(t), t.greetings[service]
+		state, g := t.reach(), t.greetings[service]
 		switch {
 		case state < reached, g.small == nil:
 		case errors.Is(g.small, mgs.ErrNoServer):
@@ -84,7 +85,7 @@ func (c *collector) troubleOf(t mgs.Target, isConnected bool) trouble {
 	var states []reach
 	labels := map[reach][]string{}
 	for _, server := range t.Servers {
-		stateOf := func(id nid.NID) reach { return c.reachOfService(c.peers[id], t.Service(), isConnected) }
+		stateOf := func(id nid.NID) reach { return c.peers[id].reachOfService(t.Service(), isConnected) }
 		id := slices.MaxFunc(server, func(a, b nid.NID) int { return cmp.Compare(stateOf(a), stateOf(b)) })
 		states = append(states, stateOf(id))
 		labels[stateOf(id)] = append(labels[stateOf(id)], c.peers[id].label())
@@ -116,7 +117,7 @@ func (c *collector) failIdle(target mgs.Target) {
 	}
 	for _, id := range slices.Concat(target.Servers...) {
 		for _, t := range c.peers[id].tests {
-			if r := c.judged[t]; r.OK {
+			if r := t.judged; r.OK {
 				r.conclude(Fail)
 				r.Stage, r.Fault, r.Suspects = StageService, FaultNoService, servers
 				r.Evidence = fmt.Sprintf("it answers a ping, but takes no request for an %v", target.Service())
@@ -170,7 +171,7 @@ func (c *collector) surveyTargets(m *mount) survey {
 
 // lacksDeviceFor reports whether the tests found no local net for a target's first server. Without an LNet configuration, only they can show that an RDMA device is missing.
 func (c *collector) lacksDeviceFor(t mgs.Target) bool {
-	return !t.Inactive && len(t.Servers) > 0 && !slices.ContainsFunc(t.Servers[0], func(id nid.NID) bool { return c.reachOf(c.peers[id]) != offNet })
+	return !t.Inactive && len(t.Servers) > 0 && !slices.ContainsFunc(t.Servers[0], func(id nid.NID) bool { return c.peers[id].reach() != offNet })
 }
 
 func (c *collector) judgeTargets(m *mount, through *peer, v *Result) {
@@ -196,7 +197,7 @@ func (c *collector) judgeTargets(m *mount, through *peer, v *Result) {
 	for _, found := range s.order {
 		troubles = append(troubles, fmt.Sprintf(found.effect, listed(s.affected[found], ", "), found.servers))
 	}
-	clauses := []string{lead, c.failoverClauses(m, through), c.pathClauses(m), listed(troubles, "; ")}
+	clauses := []string{lead, c.failoverClauses(m, through), m.pathClauses(), listed(troubles, "; ")}
 	clauses = slices.DeleteFunc(clauses, func(clause string) bool { return clause == "" })
 	v.conclude(verdict)
 	v.Fault, v.Cause, v.Evidence = fault, strings.Join(clauses, "; "), m.describeList()
@@ -236,17 +237,12 @@ func (c *collector) failoverClauses(m *mount, through *peer) string {
 }
 
 // pathClauses names what fails on the way to a node that is reached all the same.
-func (c *collector) pathClauses(m *mount) string {
-	peers, clauses := slices.Clone(m.servers), map[string]bool{}
-	for _, n := range m.names {
-		if n.peer != nil {
-			peers = append(peers, n.peer)
-		}
-	}
-	for _, p := range peers {
+func (m *mount) pathClauses() string {
+	clauses := map[string]bool{}
+	for _, p := range slices.Concat(m.servers, m.mgsPeers()) {
 		for _, t := range p.tests {
-			switch r := c.judged[t]; {
-			case !r.Failed() || r.Fault == FaultNoService || c.reachOf(p) != reached:
+			switch r := t.judged; {
+			case !r.Failed() || r.Fault == FaultNoService || p.reach() != reached:
 			case r.Fault == FaultNoDialBack:
 				clauses[fmt.Sprintf("servers cannot dial %v back, so it may be evicted", r.Source)] = true
 			case r.Fault == FaultSharedNID:

@@ -14,12 +14,12 @@ import (
 
 // walk takes a test through the stages. The path is sampled last, so that a timeout meanwhile fails nothing.
 func (r *run) walk(t *test) {
-	s, reply, err := r.reach(t)
+	s, err := r.reach(t)
 	close(t.pinged)
 	switch {
 	case err != nil:
 	case t.seen.FullSizeLost:
-		r.locked(func() { t.hop = t.way.Hop(t.peer.nid) })
+		r.locked(func() { t.hop = t.firstHop })
 		err = t.largeLost(fmt.Errorf("small packets pass, but one of %d bytes does not", t.seen.FullSize))
 	case !r.local.Bulk:
 		r.tryServices(t)
@@ -28,10 +28,10 @@ func (r *run) walk(t *test) {
 		err = errBorrowed
 	default:
 		r.enter(t, StageBulk)
-		err = r.bulk(s, t, reply)
+		err = r.bulk(s, t)
 	}
 	if err == nil && t.answered {
-		err = r.compareEntry(t, reply)
+		err = r.compareEntry(t)
 	}
 	if err == nil && t.answered {
 		err = r.lookForNAT(t)
@@ -56,10 +56,10 @@ func (r *run) tryServices(t *test) {
 }
 
 // compareEntry fails if this host would send the peer's traffic to a NID that the peer does not have. The kernel's ping leaves out large NIDs.
-func (r *run) compareEntry(t *test, reply lnet.PingReply) error {
-	stale := slices.DeleteFunc(r.local.entryOf(t.way.From.NID, t.peer.nid), func(id nid.NID) bool {
+func (r *run) compareEntry(t *test) error {
+	stale := slices.DeleteFunc(r.local.entryOf(t.from, t.peer.nid), func(id nid.NID) bool {
 		_, noWay := r.local.ways(id)
-		return noWay != nil || id == t.peer.nid || id.IsLarge() || slices.ContainsFunc(reply.NIs, func(ni lnet.PingNI) bool { return ni.NID == id })
+		return noWay != nil || id == t.peer.nid || id.IsLarge() || slices.Contains(t.nids, id)
 	})
 	if len(stale) == 0 {
 		return nil
@@ -71,43 +71,43 @@ func (r *run) compareEntry(t *test, reply lnet.PingReply) error {
 }
 
 // reach goes as far as a ping. Without an error, it has stopped short of one only if that would harm another node.
-func (r *run) reach(t *test) (s sender.Sender, reply lnet.PingReply, err error) {
+func (r *run) reach(t *test) (s sender.Sender, err error) {
 	from, to := t.way.From, t.peer.nid
 	if from.Down != "" {
-		return s, reply, &lnd.ConnError{Stage: lnd.StageLocal, Fault: lnd.FaultNoInterface, Err: fmt.Errorf("%v is down: %s", from.NID, from.Down), Advice: "check this host's cable and switch port; see 'ip link' and 'rdma link'"}
+		return s, &lnd.ConnError{Stage: lnd.StageLocal, Fault: lnd.FaultNoInterface, Err: fmt.Errorf("%v is down: %s", from.NID, from.Down), Advice: "check this host's cable and switch port; see 'ip link' and 'rdma link'"}
 	}
 	if tos, origin := r.local.tosOf(from.NID); tos.IsSet {
 		r.note(t, "tested in the traffic class %d (%s)", tos.Value, origin)
 	}
-	if t.way.Gateway.IsValid() {
+	if t.isRouted() {
 		return r.reachRouted(t)
 	}
 	r.enter(t, StageConnect)
 	seen, err := r.handshake(from.NID, to)
 	r.noteHandshake(t, seen)
 	if err != nil {
-		return s, reply, err
+		return s, err
 	}
 	s, err = r.local.senderFor(t.way, to, r.local.Bulk)
 	if errors.Is(err, lnet.ErrAddressInUse) {
 		r.enter(t, StageHandshake)
 		r.note(t, "no ping was sent: another node on this host has %v, and would lose its connections; use --source with another address", from.NID)
-		return s, reply, nil
+		return s, nil
 	}
 	if err != nil {
-		return s, reply, &lnd.ConnError{Stage: lnd.StageLocal, Err: err}
+		return s, &lnd.ConnError{Stage: lnd.StageLocal, Err: err}
 	}
 	if s.Node == nil {
 		r.note(t, "the kernel sent the ping, since only it can use %v", from.NID)
 	}
 	r.enter(t, StagePing)
-	reply, err = s.Ping(r.ctx, to)
+	reply, err := s.Ping(r.ctx, to)
 	if err == nil {
 		r.answered(t, reply)
 	} else if s.Node == nil {
 		err = &lnd.ConnError{Err: err, Advice: "see 'dmesg' for the kernel's reason"}
 	}
-	return s, reply, err
+	return s, err
 }
 
 func (r *run) noteHandshake(t *test, seen lnd.Handshake) {
@@ -123,10 +123,10 @@ func (r *run) answered(t *test, reply lnet.PingReply) {
 	defer r.mu.Unlock()
 	t.answered = true
 	p := t.peer
-	p.nids = nil
 	for _, ni := range reply.NIs {
-		p.nids = append(p.nids, ni.NID)
+		t.nids = append(t.nids, ni.NID)
 	}
+	p.nids = t.nids
 	if !p.isNamed {
 		return
 	}
