@@ -28,6 +28,12 @@ type ARPSurvey struct {
 	answers map[placed][]string // has a key for each address that was asked for
 }
 
+// placed is an address on the interface with an index.
+type placed struct {
+	index int
+	addr  netip.Addr
+}
+
 // NewARPSurvey returns nil if this process may not make one.
 func NewARPSurvey() *ARPSurvey {
 	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, int(bigEndian(unix.ETH_P_ARP)))

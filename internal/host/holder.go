@@ -42,11 +42,11 @@ func listenerOn(n nid.NID, port uint16, kernelLacksIt bool) (Use, string) {
 	addr := netip.AddrPortFrom(n.Addr(), port)
 	if n.Net().Type == nid.O2IB {
 		for _, l := range RDMAListeners() {
-			if owner := "another program"; l.Addr == addr {
-				if l.Module != "" {
-					owner = l.Owner()
-				}
-				return Held, fmt.Sprintf("%s listens on RDMA port %v", owner, addr)
+			switch {
+			case l.Addr == addr && l.Module != "":
+				return Held, fmt.Sprintf("%s listens on RDMA port %v", l.Owner(), addr)
+			case l.Addr == addr:
+				return Held, fmt.Sprintf("another program listens on RDMA port %v", addr)
 			}
 		}
 		return Free, ""

@@ -35,62 +35,39 @@ func Addresses() ([]Address, error) {
 	if err != nil {
 		return nil, err
 	}
+	entries, err := ask(unix.NETLINK_ROUTE, unix.RTM_GETADDR, netlink.Dump, make([]byte, unix.SizeofIfAddrmsg)) // package net leaves out labels and flags
+	if err != nil {
+		return nil, err
+	}
+	const lengthAt, flagsAt, indexAt = 1, 2, 4 // in struct ifaddrmsg
+	const working = net.FlagUp | net.FlagRunning
 	var all []Address
-	details := addressDetails()
 	for _, ifc := range interfaces {
-		addrs, err := ifc.Addrs()
-		if err != nil {
-			return nil, err
-		}
-		const working = net.FlagUp | net.FlagRunning
 		var temporary []Address
-		for _, addr := range addrs {
-			prefix, err := netip.ParsePrefix(addr.String())
-			if err != nil || (prefix.Addr().Is6() && prefix.Addr().IsLinkLocalUnicast()) {
+		for _, entry := range entries {
+			header := entry.Data
+			if len(header) < unix.SizeofIfAddrmsg || int(binary.NativeEndian.Uint32(header[indexAt:])) != ifc.Index {
 				continue
 			}
-			detail := details[placed{ifc.Index, prefix.Addr()}]
-			a := Address{ifc.Name, prefix, detail.label, ifc.Flags&working == working, ifc.MTU, ifc.Flags&net.FlagLoopback != 0}
-			if detail.isTemporary {
+			byType := attributes(entry.Data[unix.SizeofIfAddrmsg:])
+			local := byType[unix.IFA_LOCAL]
+			if local == nil { // IPv6 has it only on a point-to-point link
+				local = byType[unix.IFA_ADDRESS]
+			}
+			addr, isIP := netip.AddrFromSlice(local)
+			prefix, label := netip.PrefixFrom(addr, int(header[lengthAt])), unix.ByteSliceToString(byType[unix.IFA_LABEL])
+			a := Address{ifc.Name, prefix, label, ifc.Flags&working == working, ifc.MTU, ifc.Flags&net.FlagLoopback != 0}
+			switch {
+			case !isIP, addr.Is6() && addr.IsLinkLocalUnicast():
+			case addr.Is6() && header[flagsAt]&unix.IFA_F_TEMPORARY != 0: // on IPv4 the flag means "secondary"
 				temporary = append(temporary, a)
-			} else {
+			default:
 				all = append(all, a)
 			}
 		}
 		all = append(all, temporary...)
 	}
 	return all, nil
-}
-
-type placed struct {
-	index int
-	addr  netip.Addr
-}
-
-// detail is what package net leaves out of an address.
-type detail struct {
-	label       string
-	isTemporary bool
-}
-
-func addressDetails() map[placed]detail {
-	const familyAt, flagsAt, indexAt = 0, 2, 4
-	var header [unix.SizeofIfAddrmsg]byte
-	entries, _ := ask(unix.NETLINK_ROUTE, unix.RTM_GETADDR, netlink.Dump, header[:]) // package net has just asked the same
-	details := map[placed]detail{}
-	for _, entry := range entries {
-		byType := attributes(entry.Data[copy(header[:], entry.Data):])
-		local := byType[unix.IFA_LOCAL]
-		if local == nil { // IPv6 has it only on a point-to-point link
-			local = byType[unix.IFA_ADDRESS]
-		}
-		addr, _ := netip.AddrFromSlice(local)
-		details[placed{int(binary.NativeEndian.Uint32(header[indexAt:])), addr}] = detail{
-			label:       unix.ByteSliceToString(byType[unix.IFA_LABEL]),
-			isTemporary: header[familyAt] == unix.AF_INET6 && header[flagsAt]&unix.IFA_F_TEMPORARY != 0, // on IPv4 the flag means "secondary"
-		}
-	}
-	return details
 }
 
 // Has reports whether a is the given address. A loopback interface has its whole subnet.

@@ -25,7 +25,7 @@ func tosIn(modules fs.FS, given lnd.Setting, kind nid.Type) (tos lnd.Setting, or
 		return given, "as asked"
 	}
 	module := map[nid.Type]string{nid.TCP: "ksocklnd", nid.O2IB: "ko2iblnd"}[kind]
-	value, err := strconv.ParseUint(readWord(modules, module+"/parameters/tos"), 10, 8)
+	value, err := strconv.ParseUint(ReadText(modules, module+"/parameters/tos"), 10, 8)
 	if err != nil { // -1 is the option's default, and 2.15 has no such option
 		return lnd.Setting{}, ""
 	}
@@ -79,7 +79,7 @@ func kernelNIDs(sys fs.FS, kind nid.Type, ports []uint16) (nids []nid.NID, err e
 func kernelPorts(sys fs.FS, kind nid.Type) []uint16 {
 	const defaultService, defaultAcceptPort = 987, 988
 	option := func(path string, fallback uint16) uint16 {
-		if port, err := strconv.ParseUint(readWord(sys, "module/"+path), 10, 16); err == nil {
+		if port, err := strconv.ParseUint(ReadText(sys, "module/"+path), 10, 16); err == nil {
 			return uint16(port)
 		}
 		return fallback

@@ -10,6 +10,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/safchain/ethtool"
 	"golang.org/x/sys/unix"
 )
 
@@ -18,13 +19,8 @@ const strayPort = 510
 
 // IsVeth reports whether an interface is one end of a veth pair, as a container's is.
 func IsVeth(name string) bool {
-	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return false
-	}
-	defer func() { _ = unix.Close(socket) }() // it holds no data
-	info, err := unix.IoctlGetEthtoolDrvinfo(socket, name)
-	return err == nil && unix.ByteSliceToString(info.Driver[:]) == "veth"
+	driver, _ := ethtool.DriverName(name)
+	return driver == "veth"
 }
 
 // ReachesTrueAddress reports whether a peer can send to own unasked. A firewall that tracks connections also makes it false.

@@ -35,7 +35,7 @@ func NUMANodeOf(sys fs.FS, devices []string) (node NUMANode, ok bool) {
 	cores, _ := fs.Glob(sys, dir+"/cpu[0-9]*")
 	for _, core := range cores {
 		number, _ := strconv.Atoi(strings.TrimPrefix(path.Base(core), "cpu"))
-		if readWord(sys, core+"/online") != "0" { // a core that cannot go offline has no such file
+		if ReadText(sys, core+"/online") != "0" { // a core that cannot go offline has no such file
 			node.Cores.Set(number)
 		}
 	}
@@ -47,13 +47,13 @@ func NUMANodeOf(sys fs.FS, devices []string) (node NUMANode, ok bool) {
 func nodesUnder(sys fs.FS, device string) (numbers []string) {
 	dir := path.Join("class/net", device)
 	lowers, _ := fs.Glob(sys, dir+"/lower_*")
+	if len(lowers) == 0 {
+		return []string{ReadText(sys, dir, "device/numa_node")} // a virtual device has none
+	}
 	for _, lower := range lowers {
 		numbers = append(numbers, nodesUnder(sys, strings.TrimPrefix(path.Base(lower), "lower_"))...)
 	}
-	if len(lowers) > 0 {
-		return numbers
-	}
-	return []string{readWord(sys, dir+"/device/numa_node")} // a virtual device has none
+	return numbers
 }
 
 // Enter moves the process to the node's cores, and reports whether that changed anything.

@@ -3,7 +3,6 @@ package host
 import (
 	"io/fs"
 	"math"
-	"net"
 	"os"
 	"path"
 	"strconv"
@@ -29,9 +28,7 @@ func PortOf(id nid.NID) (p Port) {
 		return p
 	}
 	name := address.Interface
-	if device, err := net.InterfaceByName(name); err == nil {
-		p.MTU, p.MbitPerS = device.MTU, Speed(name)
-	}
+	p.MTU, p.MbitPerS = address.MTU, Speed(name)
 	if tool, err := ethtool.NewEthtool(); err == nil {
 		info, _ := tool.DriverInfo(name)
 		p.Firmware = strings.TrimPrefix(info.FwVersion, "N/A")
@@ -52,26 +49,24 @@ func Speed(name string) int {
 	return int(speed)
 }
 
-// counters reads those of an RDMA port.
-type counters struct {
-	class fs.FS
-	dir   string
-}
-
-func (c counters) sum(folder string, names ...string) (total uint64, isCounted bool) {
-	for _, name := range names {
-		if value, err := strconv.ParseUint(readWord(c.class, path.Join(c.dir, folder, name)), 10, 64); err == nil {
-			total, isCounted = total+value, true
+// countersOf returns a function that sums some counters of an interface's RDMA port. isCounted is false if the driver has none of them.
+func countersOf(class fs.FS, name string) func(folder string, counters ...string) (total uint64, isCounted bool) {
+	dir := adapterPort(class, name)
+	return func(folder string, counters ...string) (total uint64, isCounted bool) {
+		for _, counter := range counters {
+			if value, err := strconv.ParseUint(ReadText(class, dir, folder, counter), 10, 64); err == nil {
+				total, isCounted = total+value, true
+			}
 		}
+		return total, isCounted
 	}
-	return total, isCounted
 }
 
 // AdapterGaps counts the packets of an interface's RDMA port in both directions, and the gaps in their sequence.
 // A gap shows a loss between two live nodes, whereas a timeout may only show a dead peer. root is the root directory.
 func AdapterGaps(root fs.FS, name string) (packets, gaps uint64) {
 	class, _ := fs.Sub(root, "sys/class") // the path is valid
-	sum := counters{class, adapterPort(class, name)}.sum
+	sum := countersOf(class, name)
 	gaps, isCounted := sum("hw_counters", "packet_seq_err", "out_of_sequence", "seq_err_naks_rcvd", "oos_drop_count", "rcvd_seq_err", "out_of_seq_request")
 	if !isCounted {
 		return 0, 0
@@ -84,7 +79,7 @@ func AdapterGaps(root fs.FS, name string) (packets, gaps uint64) {
 
 // adapterCounts returns no packets unless the driver counts retransmissions: mlx5, bnxt_re and rxe do, under these names.
 func adapterCounts(class fs.FS, name string) (packets, losses uint64) {
-	sum := counters{class, adapterPort(class, name)}.sum
+	sum := countersOf(class, name)
 	losses, isCounted := sum("hw_counters", "packet_seq_err", "local_ack_timeout_err", "seq_err_naks_rcvd", "to_retransmits", "rcvd_seq_err", "completer_retry_err")
 	if !isCounted {
 		return 0, 0
@@ -100,16 +95,17 @@ func adapterCounts(class fs.FS, name string) (packets, losses uint64) {
 func adapterPort(class fs.FS, name string) string {
 	entries, _ := fs.Glob(class, "infiniband/*/ports/*/gid_attrs/ndevs/[0-9]")
 	for _, entry := range entries {
-		if readWord(class, entry) == name {
+		if ReadText(class, entry) == name {
 			return path.Join(entry, "../../..")
 		}
 	}
-	number, _ := strconv.Atoi(readWord(class, path.Join("net", name, "dev_port")))
+	number, _ := strconv.Atoi(ReadText(class, "net", name, "dev_port"))
 	ports, _ := fs.Glob(class, path.Join("net", name, "device/infiniband/*/ports", strconv.Itoa(number+1)))
 	return strings.Join(ports, "")
 }
 
-func readWord(root fs.FS, file string) string {
-	text, _ := fs.ReadFile(root, file)
+// ReadText reads a file of /proc or /sys without its line feed. It returns nothing for one that cannot be read.
+func ReadText(root fs.FS, elements ...string) string {
+	text, _ := fs.ReadFile(root, path.Join(elements...))
 	return strings.TrimSpace(string(text))
 }

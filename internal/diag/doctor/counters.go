@@ -1,14 +1,13 @@
 package doctor
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/safchain/ethtool"
 )
 
 // counterKinds sorts counters by their names, which each driver chooses for itself. The first match counts.
@@ -21,18 +20,13 @@ var counterKinds = []struct {
 	{"errors", regexp.MustCompile(`err|discard|drop|downed|out_of_|timeout|exceeded`)},
 }
 
-// interfaceCounters returns what 'ethtool -S' shows, or nothing.
-func interfaceCounters(name string) map[string]uint64 {
-	counters, _ := ethtool.Stats(name)
-	return counters
-}
-
 // counters shows those of a port's counters that are not 0. They count from the driver's start, so they prove no present fault.
 func (e *exam) counters(device, port string) {
 	e.topic = "counters"
 	values := e.portCounters(device, port)
 	for _, ifc := range e.adapterInterfaces(device, port) { // only Ethernet's driver counts pause frames
-		for name, value := range e.interfaceCounters(ifc) {
+		stats, _ := e.interfaceCounters(ifc) // a driver may have none
+		for name, value := range stats {
 			if kindOfCounter(name) == "pause" {
 				values[name] += value
 			}
@@ -79,10 +73,7 @@ func describeCounters(values map[string]uint64) string {
 				raised = append(raised, fmt.Sprint(name, " ", values[name]))
 			}
 		}
-		if len(raised) > 0 {
-			text = strings.Join(raised, ", ")
-		}
-		parts = append(parts, k.kind+": "+text)
+		parts = append(parts, k.kind+": "+cmp.Or(strings.Join(raised, ", "), text))
 	}
 	return strings.Join(parts, "; ")
 }

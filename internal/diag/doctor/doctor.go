@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/safchain/ethtool"
+
 	"github.com/lnetd/lnetd/internal/base/verdict"
 	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/internal/host/kernel"
@@ -52,8 +54,8 @@ type Ports struct{ TCP, RDMA uint16 }
 type exam struct {
 	root      fs.FS // for /proc and /sys
 	addresses []host.Address
-	// interfaceCounters asks an interface's driver.
-	interfaceCounters func(name string) map[string]uint64
+	// interfaceCounters returns what 'ethtool -S' shows.
+	interfaceCounters func(name string) (map[string]uint64, error)
 
 	kernel kernel.Host
 	used   []localnode.NI // by the daemon or the kernel. It is empty if nothing says
@@ -64,7 +66,7 @@ type exam struct {
 
 // Examine looks at the host, as this process sees it. daemon has the interfaces of one that is running.
 func Examine(ports Ports, k kernel.Host, daemon []localnode.NI) []Finding {
-	e := &exam{root: k.Files, kernel: k, interfaceCounters: interfaceCounters, topic: "interfaces"}
+	e := &exam{root: k.Files, kernel: k, interfaceCounters: ethtool.Stats, topic: "interfaces"}
 	var err error
 	if e.addresses, err = host.Addresses(); err != nil {
 		e.report(Unknown, "see 'ip address'", "they cannot be listed: %v", err)
@@ -106,11 +108,7 @@ func (e *exam) report(level Level, remedy, format string, args ...any) {
 
 func (e *exam) ok(format string, args ...any) { e.report(OK, "", format, args...) }
 
-// read returns nothing for a file that cannot be read.
-func (e *exam) read(path ...string) string {
-	text, _ := fs.ReadFile(e.root, strings.Join(path, "/"))
-	return strings.TrimSpace(string(text))
-}
+func (e *exam) read(path ...string) string { return host.ReadText(e.root, path...) }
 
 func (e *exam) number(path ...string) int {
 	n, _ := strconv.Atoi(e.read(path...))

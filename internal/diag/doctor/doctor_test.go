@@ -133,7 +133,9 @@ func TestCounters(t *testing.T) {
 	e.expect(t, "ok errors: symbol_error 3; congestion: none; pause: not counted")
 
 	e = newExam(port+"hw_counters/rp_cnp_handled=7", deviceDir+"/mlx5_0/device/net/eth0/mtu=")
-	e.interfaceCounters = func(string) map[string]uint64 { return map[string]uint64{"rx_prio3_pause": 12, "rx_csum_errors": 5} }
+	e.interfaceCounters = func(string) (map[string]uint64, error) {
+		return map[string]uint64{"rx_prio3_pause": 12, "rx_csum_errors": 5}, nil
+	}
 	e.counters("mlx5_0", "1")
 	e.expect(t, "ok errors: not counted; congestion: rp_cnp_handled 7; pause: rx_prio3_pause 12")
 }

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -39,10 +40,7 @@ func (e *exam) interfacesOf(device, port string) (names []string) {
 // adapterInterfaces lists those of the adapter's interfaces that are on a port. An IPoIB child does not say which port it is on, but names its parent.
 func (e *exam) adapterInterfaces(device, port string) (names []string) {
 	for _, name := range e.list(deviceDir, device, "device/net") {
-		own := name
-		if parent := e.read(netDir, name, "parent"); parent != "" {
-			own = parent
-		}
+		own := cmp.Or(e.read(netDir, name, "parent"), name)
 		if fmt.Sprint(e.number(netDir, own, "dev_port")+1) == port {
 			names = append(names, name)
 		}

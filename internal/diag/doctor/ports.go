@@ -3,6 +3,7 @@ package doctor
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/lnetd/lnetd/internal/host"
@@ -10,12 +11,8 @@ import (
 
 func (e *exam) listeners(transport string, port uint16, all []host.Listener, kernelLNet bool) {
 	e.topic = "ports"
-	free := true
-	for _, l := range all {
-		if l.Addr.Port() != port {
-			continue
-		}
-		free = false
+	onPort := slices.DeleteFunc(all, func(l host.Listener) bool { return l.Addr.Port() != port })
+	for _, l := range onPort {
 		owner := l.Owner()
 		text := fmt.Sprintf("%s %v is held by ", transport, l.Addr)
 		switch {
@@ -27,7 +24,7 @@ func (e *exam) listeners(transport string, port uint16, all []host.Listener, ker
 			e.report(Warning, "unless that is an LNet node, stop it, or choose another port on all nodes", "%s%s", text, cmp.Or(owner, "a program that this user cannot see"))
 		}
 	}
-	if free {
+	if len(onPort) == 0 {
 		e.ok("%s port %d is free", transport, port)
 	}
 }

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -74,9 +75,7 @@ func (e *exam) libraries(devices []string) {
 	e.topic = "libraries"
 	failed := func(subject string, err error) {
 		what, remedy, _ := strings.Cut(strings.TrimPrefix(err.Error(), rdma.ErrUnavailable.Error()+": "), "; ")
-		if remedy == "" {
-			remedy = "read the kernel's log, and see whether 'ibv_devinfo' works"
-		}
+		remedy = cmp.Or(remedy, "read the kernel's log, and see whether 'ibv_devinfo' works")
 		e.report(problemIf(len(devices) > 0 && e.mayUseRDMA()), remedy, "%s%s", subject, what)
 	}
 	fabric, err := rdma.Open()

@@ -15,7 +15,6 @@ import (
 
 // findUse collects the interfaces of the daemon, and of the kernel's LNet as it runs or as the host's files describe it.
 func (e *exam) findUse(daemon []localnode.NI) {
-	e.topic = "interfaces"
 	e.used = daemon
 	if running, _ := e.kernel.Read(); running != nil { // a later finding says if it cannot be read
 		e.used = slices.Concat(daemon, running.NIs)

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"path/filepath"
-	"strconv"
 	"strings"
 
 	"github.com/lnetd/lnetd/internal/base/quirks"
@@ -77,18 +75,15 @@ func (o *Options) inspect() (_ Adapter, err error) {
 }
 
 func describe(info rdma.DeviceInfo, port uint8) Adapter {
-	read := func(path ...string) string {
-		text, _ := os.ReadFile(filepath.Join(path...))
-		return strings.TrimSpace(string(text))
-	}
-	dir := filepath.Join("/sys/class/infiniband", info.Name)
-	portDir := filepath.Join(dir, "ports", strconv.Itoa(int(port)))
+	read := func(path ...string) string { return host.ReadText(os.DirFS("/"), path...) }
+	dir := "sys/class/infiniband/" + info.Name
+	portDir := fmt.Sprint(dir, "/ports/", port)
 	a := Adapter{
-		Name: info.Name, Driver: info.Driver, Firmware: read(dir, "fw_ver"), Kernel: read("/proc/sys/kernel/osrelease"),
-		Model: strings.TrimSpace(read(dir, "hca_type") + " " + read(dir, "board_id")),
-		Link:  strings.TrimSpace(read(portDir, "link_layer") + " " + read(portDir, "rate")),
+		Name: info.Name, Driver: info.Driver, Firmware: read(dir, "fw_ver"), Kernel: read("proc/sys/kernel/osrelease"),
+		Model:  strings.TrimSpace(read(dir, "hca_type") + " " + read(dir, "board_id")),
+		Link:   strings.TrimSpace(read(portDir, "link_layer") + " " + read(portDir, "rate")),
+		quirks: info.Quirks(),
 	}
-	a.quirks = info.Quirks()
 	switch {
 	case info.SoftRoCE:
 		a.Model = "Soft-RoCE"
@@ -132,29 +127,24 @@ func OwnAddresses(first netip.Addr) (pair [2]netip.Addr, err error) {
 		return pair, err
 	}
 	defer func() { err = errors.Join(err, fabric.Close()) }()
-	var candidates []placed
+	var candidates []host.Address
 	for _, a := range all {
 		if addr := a.Prefix.Addr(); a.Up && addr.Is4() && !addr.IsLoopback() {
 			if _, err := locate(fabric, addr); err == nil {
-				candidates = append(candidates, placed{a.Prefix, a.Interface})
+				candidates = append(candidates, a)
 			}
 		}
 	}
 	return choosePair(candidates, first)
 }
 
-type placed struct {
-	netip.Prefix
-	link string
-}
-
-func choosePair(candidates []placed, first netip.Addr) ([2]netip.Addr, error) {
+func choosePair(candidates []host.Address, first netip.Addr) ([2]netip.Addr, error) {
 	for _, a := range candidates {
 		for _, b := range candidates {
-			isWanted := !first.IsValid() || a.Addr() == first
-			areNeighbours := a.Addr() != b.Addr() && a.Contains(b.Addr())
-			if isWanted && areNeighbours && a.link == b.link {
-				return [2]netip.Addr{a.Addr(), b.Addr()}, nil
+			own, other := a.Prefix.Addr(), b.Prefix.Addr()
+			isWanted := !first.IsValid() || own == first
+			if isWanted && own != other && a.Prefix.Contains(other) && a.Interface == b.Interface {
+				return [2]netip.Addr{own, other}, nil
 			}
 		}
 	}

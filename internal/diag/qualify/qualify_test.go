@@ -9,6 +9,7 @@ import (
 
 	"github.com/lnetd/lnetd/bench"
 	"github.com/lnetd/lnetd/internal/base/quirks"
+	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/internal/testing/rdmasim"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/rdma"
@@ -114,10 +115,10 @@ func TestOnlyKeysThatAreFitForServiceAreRecommended(t *testing.T) {
 }
 
 func TestChoosePair(t *testing.T) {
-	on := func(prefix string, device uint32) placed {
-		return placed{netip.MustParsePrefix(prefix), fmt.Sprint("ib", device)}
+	on := func(prefix string, device uint32) host.Address {
+		return host.Address{Prefix: netip.MustParsePrefix(prefix), Interface: fmt.Sprint("ib", device)}
 	}
-	candidates := []placed{on("198.51.100.1/24", 1), on("192.0.2.1/24", 1), on("192.0.2.2/24", 2), on("192.0.2.3/24", 2)}
+	candidates := []host.Address{on("198.51.100.1/24", 1), on("192.0.2.1/24", 1), on("192.0.2.2/24", 2), on("192.0.2.3/24", 2)}
 	for first, want := range map[string]string{"": "[192.0.2.2 192.0.2.3]", "192.0.2.1": "has two IPv4 addresses", "198.51.100.1": "has two IPv4 addresses"} {
 		addr, _ := netip.ParseAddr(first)
 		if pair, err := choosePair(candidates, addr); !strings.Contains(fmt.Sprint(pair, err), want) {
