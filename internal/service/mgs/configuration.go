@@ -79,12 +79,10 @@ func (c *configuration) add(record []byte) error {
 	if header.Version != commandVersion {
 		return malformed("a command is of version %#x", header.Version)
 	}
-	buffers, err := splitBuffers(record[binary.Size(header):], header.Buffers)
+	arguments, err := splitBuffers(record[binary.Size(header):], header.Buffers)
 	if err != nil {
 		return err
 	}
-	var arguments [3][]byte
-	copy(arguments[:], buffers)
 	if header.Command == commandMarker {
 		return c.mark(arguments[1])
 	}

@@ -105,7 +105,7 @@ func (c *Client) readLog(ctx context.Context, name string, add func(record []byt
 		return ErrNoFileSystem
 	}
 	if err == nil {
-		err = c.readOpenLog(ctx, reply.buffer(0), add)
+		err = c.readOpenLog(ctx, reply.buffers[0], add)
 	}
 	if err != nil {
 		return fmt.Errorf("reading the log %s: %w", name, err)
@@ -122,7 +122,7 @@ func (c *Client) readOpenLog(ctx context.Context, opened []byte, add func(record
 	if err != nil {
 		return err
 	}
-	index, err := parseIndex(reply.buffer(0))
+	index, err := parseIndex(reply.buffers[0])
 	if err != nil {
 		return err
 	}
@@ -132,8 +132,8 @@ func (c *Client) readOpenLog(ctx context.Context, opened []byte, add func(record
 		if err != nil {
 			return err
 		}
-		moved, cursorErr := decode[cursor](reply.buffer(0), "cursor")
-		highest, err := index.readBlock(reply.buffer(1), at.Index, add)
+		moved, cursorErr := decode[cursor](reply.buffers[0], "cursor")
+		highest, err := index.readBlock(reply.buffers[1], at.Index, add)
 		if err := errors.Join(cursorErr, err); err != nil {
 			return err
 		}

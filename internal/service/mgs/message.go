@@ -19,6 +19,8 @@ const (
 	// maxReply is more than an MGS ever sends.
 	maxReply   = 16 << 10
 	maxBuffers = 32
+	// usedBuffers is how many of a reply's or a command's buffers are looked at.
+	usedBuffers = 3
 )
 
 var order = binary.LittleEndian
@@ -76,12 +78,13 @@ func padded(length int) int { return (length + 7) &^ 7 }
 func pad(b []byte) []byte { return append(b, make([]byte, padded(len(b))-len(b))...) }
 
 // splitBuffers reads the lengths at the start of b, which is a multiple of 8 bytes into its message or record.
+// It returns at least usedBuffers, of which those that b lacks are empty.
 func splitBuffers(b []byte, count uint32) ([][]byte, error) {
 	if count > maxBuffers || len(b) < padded(4*int(count)) {
 		return nil, malformed("%d buffers in %d bytes", count, len(b))
 	}
-	buffers, rest := make([][]byte, count), b[padded(4*int(count)):]
-	for i := range buffers {
+	buffers, rest := make([][]byte, max(count, usedBuffers)), b[padded(4*int(count)):]
+	for i := range count {
 		length := order.Uint32(b[4*i:])
 		if length > uint32(len(rest)) {
 			return nil, malformed("a buffer of %d bytes where %d are left", length, len(rest))
@@ -107,14 +110,6 @@ func packMessage(flavour uint32, body rpcBody, buffers ...[]byte) []byte {
 type message struct {
 	body    rpcBody
 	buffers [][]byte // after the body
-}
-
-// buffer returns nothing for one that the message lacks.
-func (m *message) buffer(i int) []byte {
-	if i >= len(m.buffers) {
-		return nil
-	}
-	return m.buffers[i]
 }
 
 // parseReply returns a [syscall.Errno] if the server reports a failure.

@@ -93,7 +93,7 @@ func (c *Client) readTablePart(ctx context.Context, request tableRequest) (table
 	if err != nil {
 		return tableReply{}, nil, err
 	}
-	reply, err := decode[tableReply](answer.buffer(0), "place in the table")
+	reply, err := decode[tableReply](answer.buffers[0], "place in the table")
 	select {
 	case entries := <-parts:
 		return reply, entries, err

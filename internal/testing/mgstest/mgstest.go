@@ -38,10 +38,11 @@ func withBuffers(b []byte, buffers ...[]byte) []byte {
 
 // Log is a client log.
 type Log struct {
-	Blocks    [][]byte
-	lasts     []uint32 // the last record of each block
-	records   uint32
-	cancelled map[uint32]bool
+	Blocks  [][]byte
+	lasts   []uint32 // the last record of each block
+	records uint32
+	// The records from cancelledFrom on, and before cancelledEnd, no longer count.
+	cancelledFrom, cancelledEnd uint32
 }
 
 func (l *Log) appendRecord(kind uint32, data []byte) {
@@ -52,8 +53,8 @@ func (l *Log) appendRecord(kind uint32, data []byte) {
 	l.lasts[last] = l.records
 }
 
-// Command adds a record.
-func (l *Log) Command(command uint32, id uint64, arguments ...string) {
+// command adds a record.
+func (l *Log) command(command uint32, id uint64, arguments ...string) {
 	var buffers [][]byte
 	for _, argument := range arguments {
 		buffers = append(buffers, []byte(argument+"\x00"))
@@ -76,31 +77,31 @@ const (
 
 // Add adds a target. Each server is a list of NIDs with commas between them.
 func (l *Log) Add(flags uint32, target string, servers ...string) *Log {
-	l.Command(0xcf010, 0, "", string(words(1, 1|flags)))
+	l.command(0xcf010, 0, "", string(words(1, 1|flags)))
 	for i, server := range servers {
 		node, _, _ := strings.Cut(server, ",")
 		for text := range strings.SplitSeq(server, ",") {
 			if id := nid.MustParse(text); id.IsLarge() {
-				l.Command(0xcf005, 0, "", node, text)
+				l.command(0xcf005, 0, "", node, text)
 			} else {
-				l.Command(0xcf005, id.Short(), "", node)
+				l.command(0xcf005, id.Short(), "", node)
 			}
 		}
 		if i == 0 {
-			l.Command(0xcf003, 0, target+"-osc", target+"_UUID", node)
+			l.command(0xcf003, 0, target+"-osc", target+"_UUID", node)
 		} else {
-			l.Command(0xcf00b, 0, target+"-osc", node)
+			l.command(0xcf00b, 0, target+"-osc", node)
 		}
 	}
-	l.Command(0xcf010, 0, "", string(words(1, 2|flags)))
+	l.command(0xcf010, 0, "", string(words(1, 2|flags)))
 	return l
 }
 
 // AddSetting adds one command between markers, as the logs params and FSNAME-sptlrpc have them.
 func (l *Log) AddSetting(command uint32, name, setting string) *Log {
-	l.Command(0xcf010, 0, "", string(words(1, 1)))
-	l.Command(command, 0, name, setting)
-	l.Command(0xcf010, 0, "", string(words(1, 2)))
+	l.command(0xcf010, 0, "", string(words(1, 1)))
+	l.command(command, 0, name, setting)
+	l.command(0xcf010, 0, "", string(words(1, 2)))
 	return l
 }
 
@@ -112,12 +113,9 @@ const (
 
 // AddCancelled adds a target as 'lctl del_ost' leaves it.
 func (l *Log) AddCancelled(target string, servers ...string) *Log {
-	first := l.records + 1
+	l.cancelledFrom = l.records + 1
 	l.Add(0, target, servers...)
-	l.cancelled = map[uint32]bool{}
-	for record := first; record <= l.records; record++ {
-		l.cancelled[record] = true
-	}
+	l.cancelledEnd = l.records + 1
 	return l
 }
 
@@ -127,7 +125,7 @@ func (l *Log) Header() []byte {
 	header := make([]byte, blockSize)
 	copy(header, words(blockSize, 0, 0x10645539, 0, 0, 0, l.records+1, bitmapAt, 0, 4))
 	for record := range l.records + 1 {
-		if !l.cancelled[record] {
+		if record < l.cancelledFrom || record >= l.cancelledEnd {
 			header[bitmapAt+record/8] |= 1 << (record % 8)
 		}
 	}
