@@ -78,3 +78,10 @@ func TestOnlyWhatLNetUsesIsAProblem(t *testing.T) {
 	e.rising(map[string]uint64{"eth0 rx_errors": 1, "pods1 rx_errors": 1}, e.errorCounts())
 	e.expect(t, "problem the link of eth0 is down", "problem errors are rising: eth0 rx_errors +2check")
 }
+
+func TestANetWithoutIPNeedsNoAddress(t *testing.T) {
+	e := newExam("eth0 192.0.2.1/24")
+	e.used = []localnode.NI{{NID: nid.MustParse("5@kfi")}, {NID: nid.MustParse("6@gni"), Down: "the kernel marks it down"}, {NID: nid.MustParse("192.0.2.2@tcp")}}
+	e.links()
+	e.expect(t, "problem 6@gni is down", "problem no interface has the address of 192.0.2.2@tcp")
+}

@@ -37,7 +37,7 @@ func (e *exam) findUse(daemon []localnode.NI) {
 // netsOn lists the kinds of net that use a network interface.
 func (e *exam) netsOn(name string) (kinds []nid.Type) {
 	for _, ni := range e.used {
-		if a, err := host.Choose(e.addresses, "", ni.NID.Addr()); ni.NID.Addr().IsValid() && err == nil && a.Interface == name {
+		if a, err := host.Choose(e.addresses, "", ni.NID.Addr()); err == nil && a.Interface == name {
 			kinds = append(kinds, ni.NID.Net().Type)
 		}
 	}
@@ -54,7 +54,8 @@ func (e *exam) links() {
 	e.topic = "interfaces"
 	for _, ni := range e.used {
 		a, err := host.Choose(e.addresses, "", ni.NID.Addr())
-		isOnIP := ni.NID.Addr().IsValid()
+		kind := ni.NID.Net().Type
+		isOnIP := kind == nid.TCP || kind == nid.O2IB
 		switch {
 		case isOnIP && err == nil && !a.Up:
 			e.report(Problem, "check this host's cable and switch port, and 'ip link show "+a.Interface+"'", "the link of %s is down, and LNet has %v on it", a.Interface, ni.NID)
