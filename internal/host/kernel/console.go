@@ -89,7 +89,7 @@ type console struct {
 
 // order leaves a thread in the kernel if ctx ends first: see [Helper].
 func (c *console) order(ctx context.Context, o Order) (Outcome, error) {
-	return inBackground(ctx, func() (Outcome, error) { return c.do(o) })
+	return await(ctx, new(overdue), "selftest", func() (Outcome, error) { return c.do(o) })
 }
 
 func (c *console) do(o Order) (Outcome, error) {

@@ -9,7 +9,6 @@ import (
 	"net/rpc/jsonrpc"
 	"os/exec"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -27,22 +26,16 @@ const maxPings = 256
 // a ping can wait 50 s for a connection, and any request for ever on a wedged LNet. The helper ends by itself, after its parent,
 // and first ends any selftest session that the parent has left.
 type Helper struct {
-	start func() (*rpc.Client, error)
-	slots chan struct{}
-	stuck atomic.Int32 // requests that are overdue
+	start   func() (*rpc.Client, error)
+	slots   chan struct{} // one for each ping in progress
+	overdue overdue
 
 	mu     sync.Mutex
 	client *rpc.Client
-	// overdue has the pings that the kernel still holds after their time. Each channel is closed when its ping has ended.
-	overdue map[pingPath]chan struct{}
 }
-
-type pingPath struct{ from, to nid.NID }
 
 // NewHelper returns a helper that starts with its first request.
-func NewHelper() *Helper {
-	return &Helper{start: startHelper, slots: make(chan struct{}, maxPings), overdue: map[pingPath]chan struct{}{}}
-}
+func NewHelper() *Helper { return &Helper{start: startHelper, slots: make(chan struct{}, maxPings)} }
 
 type pipes struct {
 	io.Reader
@@ -81,18 +74,19 @@ type Answer struct {
 	Errno    syscall.Errno // which an error's text would lose
 }
 
-func (h *Helper) send(r Request) (*rpc.Call, *Answer, error) {
+// send passes a request to the helper, and returns the function that waits for its answer.
+func (h *Helper) send(r Request) (wait func() (Answer, error)) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.client == nil {
 		client, err := h.start()
 		if err != nil {
-			return nil, nil, err
+			return func() (Answer, error) { return Answer{}, err }
 		}
 		h.client = client
 	}
-	answer := new(Answer)
-	call := h.client.Go("Kernel.Ask", r, answer, nil)
+	var answer Answer
+	call := h.client.Go("Kernel.Ask", r, &answer, nil)
 	select {
 	case <-call.Done:
 		if errors.Is(call.Error, rpc.ErrShutdown) { // the helper was killed, and the next request starts another
@@ -101,46 +95,29 @@ func (h *Helper) send(r Request) (*rpc.Call, *Answer, error) {
 		call.Done <- call
 	default:
 	}
-	return call, answer, nil
-}
-
-func conclude(call *rpc.Call, answer *Answer) (Answer, error) {
-	if answer.Errno != 0 {
-		return *answer, answer.Errno
-	}
-	return *answer, call.Error
-}
-
-// ask fails at once while an earlier request is overdue, so a wedged LNet costs one wait and one thread.
-func (h *Helper) ask(r Request) (Answer, error) {
-	if h.stuck.Load() > 0 {
-		return Answer{}, ErrWedged
-	}
-	call, answer, err := h.send(r)
-	if err != nil {
-		return Answer{}, err
-	}
-	select {
-	case <-call.Done:
-		return conclude(call, answer)
-	case <-time.After(patience):
-	}
-	h.stuck.Add(1)
-	go func() {
+	return func() (Answer, error) {
 		<-call.Done
-		h.stuck.Add(-1)
-	}()
-	return Answer{}, ErrWedged
+		if answer.Errno != 0 {
+			return answer, answer.Errno
+		}
+		return answer, call.Error
+	}
+}
+
+// ask is for the requests that wait for no network. They count as one kind, since a wedged LNet holds up all of them.
+func (h *Helper) ask(r Request) (Answer, error) {
+	return awaitBriefly(&h.overdue, "query", func() (Answer, error) {
+		wait := h.send(r)
+		return wait()
+	})
 }
 
 // Ping implements [Device]. It first waits for an overdue ping on the same path, so that those to a dead node do not pile up in the kernel.
 func (h *Helper) Ping(ctx context.Context, from, to nid.NID) (Reply, error) {
-	h.mu.Lock()
-	ended := h.overdue[pingPath{from, to}]
-	h.mu.Unlock()
-	if ended != nil {
+	kind := fmt.Sprintf("ping from %v to %v", from, to)
+	if returned := h.overdue.find(kind); returned != nil {
 		select {
-		case <-ended:
+		case <-returned:
 		case <-ctx.Done():
 			return Reply{}, context.Cause(ctx)
 		}
@@ -151,47 +128,16 @@ func (h *Helper) Ping(ctx context.Context, from, to nid.NID) (Reply, error) {
 	case <-ctx.Done():
 		return Reply{}, context.Cause(ctx)
 	}
-	answer, err := h.await(ctx, Request{Method: "Ping", From: from, To: to, Timeout: timeLeft(ctx)})
+	wait := h.send(Request{Method: "Ping", From: from, To: to, Timeout: timeLeft(ctx)})
+	answer, err := await(ctx, &h.overdue, kind, wait)
 	return answer.Reply, err
 }
 
 // Selftest is for [Host.Selftest].
 func (h *Helper) Selftest(ctx context.Context, o Order) (Outcome, error) {
-	answer, err := h.await(ctx, Request{Method: "Selftest", Order: o})
+	wait := h.send(Request{Method: "Selftest", Order: o})
+	answer, err := await(ctx, &h.overdue, "selftest", wait)
 	return answer.Outcome, err
-}
-
-// await is for a request that waits for the network.
-func (h *Helper) await(ctx context.Context, r Request) (Answer, error) {
-	call, pending, err := h.send(r)
-	if err != nil {
-		return Answer{}, err
-	}
-	select {
-	case <-call.Done:
-		return conclude(call, pending)
-	case <-ctx.Done():
-		if r.To.IsValid() {
-			h.markOverdue(pingPath{r.From, r.To}, call)
-		}
-		return Answer{}, context.Cause(ctx)
-	}
-}
-
-func (h *Helper) markOverdue(p pingPath, ping *rpc.Call) {
-	ended := make(chan struct{})
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.overdue[p] = ended
-	go func() {
-		<-ping.Done
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		if h.overdue[p] == ended {
-			delete(h.overdue, p)
-		}
-		close(ended)
-	}()
 }
 
 // LocalHealth implements [Device].

@@ -131,7 +131,7 @@ func askOn(fd int, request uintptr, argument *header, size uintptr) error {
 
 // Ping leaves a thread in the kernel if ctx ends first, and the process cannot exit before that returns: see [Helper].
 func (ioctls) Ping(ctx context.Context, from, to nid.NID) (Reply, error) {
-	return inBackground(ctx, func() (Reply, error) { return ping(from, to, timeLeft(ctx)) })
+	return await(ctx, new(overdue), "ping", func() (Reply, error) { return ping(from, to, timeLeft(ctx)) })
 }
 
 // timeLeft is at least a millisecond, since the kernel takes 0 for three minutes.

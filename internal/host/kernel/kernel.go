@@ -12,9 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
-	"time"
 
 	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/internal/host/localnode"
@@ -41,9 +39,6 @@ type Device interface {
 	// LocalMessages counts those of the interface at a place in [Load.NIs].
 	LocalMessages(place int) (Messages, error)
 }
-
-// patience is how long the kernel gets for a request that waits for no network.
-const patience = 2 * time.Second
 
 // ErrWedged says that a request has not returned.
 var ErrWedged = errors.New("the kernel's LNet does not answer: it may be hung")
@@ -84,13 +79,13 @@ type Host struct {
 	// AttachProbes is set only by a program that has eBPF.
 	AttachProbes func() (Probes, error)
 
-	// hanging, if set, has the paths of the reads that are overdue.
-	hanging *sync.Map
+	// reads, if set, has those that are overdue, by their path.
+	reads *overdue
 }
 
 // ThisHost returns the machine that the program runs on.
 func ThisHost() Host {
-	return Host{Files: os.DirFS("/"), Device: ioctls{}, Selftest: new(console).order, Symbols: moduleSymbols, OpenLog: openLog, hanging: new(sync.Map), HasAddress: func(addr netip.Addr) bool {
+	return Host{Files: os.DirFS("/"), Device: ioctls{}, Selftest: new(console).order, Symbols: moduleSymbols, OpenLog: openLog, reads: new(overdue), HasAddress: func(addr netip.Addr) bool {
 		_, err := host.Find("", addr)
 		return err == nil
 	}}
@@ -140,18 +135,17 @@ func (h Host) Read() (*LNet, error) {
 	if h.asksInstead(err) {
 		l.Node, err = h.Node()
 	}
-	switch l.Name = "the kernel's LNet"; {
+	l.Name = "the kernel's LNet"
+	switch {
 	case errors.Is(err, ErrWedged):
 		return nil, err
 	case errors.Is(err, syscall.ENETDOWN): // it is not configured
 		return nil, nil
 	case err != nil:
 		return nil, errors.New("the kernel's LNet is loaded, but its nets and routes were not seen: that needs root")
-	}
-	if len(l.NIs) == 0 {
+	case len(l.NIs) == 0:
 		return nil, nil
-	}
-	if !slices.ContainsFunc(l.NIs, h.mayBeHere) {
+	case !slices.ContainsFunc(l.NIs, h.mayBeHere):
 		return nil, fmt.Errorf("the kernel's LNet was left aside: %v %w", l.NIs[0].NID, ErrElsewhere)
 	}
 	return l, nil
@@ -216,44 +210,9 @@ func (h Host) text(path string) string {
 	return strings.TrimSpace(text)
 }
 
-// read gives up on a file that hangs, and does not try it again until that read returns. Each try would hold a thread.
+// read gives up on a file that hangs, and does not try it again until that read returns.
 func (h Host) read(path string) (string, error) {
-	hanging := cmp.Or(h.hanging, new(sync.Map))
-	if _, hangs := hanging.Load(path); hangs {
-		return "", ErrWedged
-	}
-	ctx, cancel := context.WithTimeoutCause(context.Background(), patience, ErrWedged)
-	defer cancel()
-	returned := make(chan struct{})
-	text, err := inBackground(ctx, func() (string, error) {
-		defer close(returned)
-		return host.ReadTable(h.Files, path)
-	})
-	if errors.Is(err, ErrWedged) {
-		hanging.Store(path, nil)
-		go func() {
-			<-returned
-			hanging.Delete(path)
-		}()
-	}
-	return text, err
-}
-
-// inBackground waits for a request that cannot be interrupted. If ctx ends first, the request goes on.
-func inBackground[T any](ctx context.Context, request func() (T, error)) (T, error) {
-	var result, none T
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		result, err = request()
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return result, err
-	case <-ctx.Done():
-		return none, context.Cause(ctx)
-	}
+	return awaitBriefly(cmp.Or(h.reads, new(overdue)), path, func() (string, error) { return host.ReadTable(h.Files, path) })
 }
 
 // table returns a table's rows as words.

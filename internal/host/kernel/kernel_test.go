@@ -251,10 +251,12 @@ func TestPingsToADeadNodeDoNotPileUp(t *testing.T) {
 			cancel()
 		}
 		time.Sleep(time.Minute)
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		if err := client.Close(); err != nil || kernel.most.Load() != 1 || len(h.overdue) > 0 {
-			t.Errorf("the kernel held %d pings at once, %d are remembered, and closing gave %v", kernel.most.Load(), len(h.overdue), err)
+		remembered := 0
+		for range h.overdue.latest.Range {
+			remembered++
+		}
+		if err := client.Close(); err != nil || kernel.most.Load() != 1 || remembered > 0 {
+			t.Errorf("the kernel held %d pings at once, %d are remembered, and closing gave %v", kernel.most.Load(), remembered, err)
 		}
 	})
 }

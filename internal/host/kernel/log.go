@@ -3,7 +3,6 @@ package kernel
 import (
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
@@ -66,12 +65,8 @@ func (k kmsg) Read() (lines []LogLine, err error) {
 func (k kmsg) parse(record string, booted time.Time) (line LogLine, ok bool) {
 	const kernelPriorities = 8
 	head, text, _ := strings.Cut(record, ";")
-	var numbers [3]uint64
-	for i, word := range strings.SplitN(head, ",", len(numbers)+1) {
-		if i < len(numbers) {
-			numbers[i], _ = strconv.ParseUint(word, 10, 64)
-		}
-	}
+	var priority, number, microseconds uint64
+	_, _ = fmt.Sscanf(head, "%d,%d,%d", &priority, &number, &microseconds) // the kernel always writes all three
 	text, _, _ = strings.Cut(text, "\n")
-	return LogLine{booted.Add(time.Duration(numbers[2]) * time.Microsecond), k.boot, numbers[1], text}, numbers[0] < kernelPriorities
+	return LogLine{booted.Add(time.Duration(microseconds) * time.Microsecond), k.boot, number, text}, priority < kernelPriorities
 }
