@@ -6,6 +6,8 @@ import (
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+
+	"github.com/lnetd/lnetd/internal/base/sched"
 )
 
 const (
@@ -31,14 +33,11 @@ func NewLog(out io.Writer, level zapcore.Level, asJSON bool) *Log {
 	if asJSON {
 		encoder = zapcore.NewJSONEncoder(format)
 	}
-	queue := newLogQueue(out)
+	queue := &logQueue{out: out, writer: sched.NewWorker(sched.Real{}), closing: make(chan struct{})}
 	core := func(room int, level zapcore.Level) zapcore.Core {
 		return zapcore.NewCore(encoder, zapcore.AddSync(queueWriter{queue, room}), level)
 	}
-	losses := zap.New(core(maxAuditBytes, zapcore.DebugLevel))
-	go queue.run(func(lines int) {
-		losses.Warn("lines of the log were lost, since it was not read", zap.Int("lines", lines))
-	})
+	queue.losses = zap.New(core(maxAuditBytes, zapcore.DebugLevel))
 	return &Log{
 		ordinary: zap.New(zapcore.NewSamplerWithOptions(core(maxLogBytes, level), time.Second, linesPerSecond, 0)),
 		audit:    zap.New(core(maxAuditBytes, level)),
@@ -49,12 +48,21 @@ func NewLog(out io.Writer, level zapcore.Level, asJSON bool) *Log {
 // LastWords is where to write why the daemon has ended.
 func (l *Log) LastWords() io.Writer { return queueWriter{l.queue, 2 * maxAuditBytes} }
 
-// Close waits for up to [FlushTimeout] until the log has been read. A write that is stuck cannot be
-// cancelled, so its goroutine is left to end with the process.
+// Close waits for up to [FlushTimeout] until the log has been read.
 func (l *Log) Close() {
 	close(l.queue.closing)
+	flush(l.queue.writer.Close)
+}
+
+// flush waits for up to [FlushTimeout] until finish returns. A write that is stuck cannot be cancelled, so it is left to end with the process.
+func flush(finish func()) {
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		finish()
+	}()
 	select {
-	case <-l.queue.ended:
+	case <-ended:
 	case <-time.After(FlushTimeout):
 	}
 }

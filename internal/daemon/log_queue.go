@@ -6,6 +6,9 @@ import (
 	"sync"
 	"time"
 
+	"go.uber.org/zap"
+
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -17,18 +20,15 @@ var logLimit = lnd.Limit{Name: "log_queue", Effect: "the log is not being read, 
 
 // logQueue holds lines for the one goroutine that writes them.
 type logQueue struct {
-	out                  io.Writer
-	wake, closing, ended chan struct{}
+	out     io.Writer
+	writer  *sched.Worker
+	closing chan struct{}
+	losses  *zap.Logger // writes to this queue
 
 	mu     sync.Mutex
-	lines  [][]byte
-	bytes  int // of the lines, and the one being written
+	bytes  int // of the lines that are not written yet
 	lost   int // lines, since the last report
 	limits lnd.LimitRecorder
-}
-
-func newLogQueue(out io.Writer) *logQueue {
-	return &logQueue{out: out, wake: make(chan struct{}, 1), closing: make(chan struct{}), ended: make(chan struct{})}
 }
 
 // reportTo names who is told of lost lines.
@@ -54,70 +54,21 @@ func (w queueWriter) Write(line []byte) (int, error) {
 		}
 		return len(line), nil
 	}
-	w.lines = append(w.lines, bytes.Clone(line))
-	w.bytes += len(line)
-	select {
-	case w.wake <- struct{}{}:
-	default:
-	}
+	kept := bytes.Clone(line)
+	w.bytes += len(kept)
+	w.writer.Post(func() { w.write(kept) })
 	return len(line), nil
 }
 
-// run writes the lines until the queue is closed and empty. It calls reportLoss once the reader has made room again.
-func (q *logQueue) run(reportLoss func(lines int)) {
-	defer close(q.ended)
-	for closed := false; ; {
-		if lost := q.takeLoss(); lost > 0 {
-			reportLoss(lost)
-		}
-		if line := q.takeLine(); line != nil {
-			if !q.write(line) {
-				return
-			}
-			continue
-		}
-		if closed {
-			return
-		}
-		select {
-		case <-q.wake:
-		case <-q.closing:
-			closed = true
-		}
-	}
-}
-
-func (q *logQueue) takeLoss() (lost int) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.bytes <= maxLogBytes/2 {
-		lost, q.lost = q.lost, 0
-	}
-	return lost
-}
-
-func (q *logQueue) takeLine() []byte {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if len(q.lines) == 0 {
-		q.lines = nil // frees a burst's memory
-		return nil
-	}
-	line := q.lines[0]
-	q.lines[0] = nil
-	q.lines = q.lines[1:]
-	return line
-}
-
-// write tries until the line is out. It gives up, and returns false, if a try fails after the queue was closed.
-func (q *logQueue) write(line []byte) bool {
+// write tries until the line is out. It gives up if a try fails after the queue was closed.
+func (q *logQueue) write(line []byte) {
 	for rest, closed := line, false; ; {
 		n, err := q.out.Write(rest)
 		if err == nil {
 			break
 		}
 		if closed {
-			return false
+			return
 		}
 		rest = rest[n:]
 		select {
@@ -126,8 +77,19 @@ func (q *logQueue) write(line []byte) bool {
 			closed = true
 		}
 	}
+	lost := q.release(line)
+	if lost > 0 {
+		q.losses.Warn("lines of the log were lost, since it was not read", zap.Int("lines", lost))
+	}
+}
+
+// release frees a line's room. Once the reader has made enough room, it returns how many lines have been lost.
+func (q *logQueue) release(line []byte) (lost int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.bytes -= len(line)
-	return true
+	if q.bytes <= maxLogBytes/2 {
+		lost, q.lost = q.lost, 0
+	}
+	return lost
 }
