@@ -66,7 +66,8 @@ func (k kernelPinger) share(rings Rings) (pairs []Pair) {
 		routes[r.Net] = append(routes[r.Net], Via{Gateway: r.Gateway})
 	}
 	for _, p := range rings.Share(own, routes) {
-		if p.Via = (Via{}); !p.Source.IsLarge() && !slices.Contains(pairs, p) {
+		p.Via = Via{}
+		if !p.Source.IsLarge() && !slices.Contains(pairs, p) {
 			pairs = append(pairs, p)
 		}
 	}

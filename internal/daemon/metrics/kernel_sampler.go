@@ -58,7 +58,8 @@ func (k *kernelSampler) take() (s activity.Sample, err error) {
 	if err != nil && !k.failing {
 		k.log.Warn("the kernel's metrics are missing", zap.Error(err))
 	}
-	if k.failing = err != nil; k.failing {
+	k.failing = err != nil
+	if k.failing {
 		k.latest, k.users = activity.Sample{}, activity.Sample{}
 	}
 	s = k.latest

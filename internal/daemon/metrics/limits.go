@@ -1,7 +1,6 @@
 package metrics
 
 import (
-	"maps"
 	"sync"
 	"time"
 
@@ -16,26 +15,22 @@ var (
 // limitSeries remembers the limits that scrapes have seen. After a reset their counters go to 0 as all others do, and do not vanish.
 type limitSeries struct {
 	mu   sync.Mutex
-	seen map[string]lnet.LimitInfo // only the keys matter
+	seen map[string]lnet.LimitInfo
 }
 
 func (s *limitSeries) collect(out samples, reached []lnet.LimitInfo) {
-	for name, limit := range s.merge(reached) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, limit := range reached {
+		s.seen[limit.Name] = limit
+	}
+	for name, limit := range s.seen {
 		last := 0.0
 		if limit.Count > 0 {
 			last = float64(limit.Last.UnixNano()) / float64(time.Second)
 		}
 		emit(out, limitsReached, limit.Count, name)
 		emit(out, limitLastReached, last, name)
+		s.seen[name] = lnet.LimitInfo{} // in case a reset comes before the next scrape
 	}
-}
-
-func (s *limitSeries) merge(reached []lnet.LimitInfo) map[string]lnet.LimitInfo {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	all := maps.Clone(s.seen)
-	for _, limit := range reached {
-		all[limit.Name], s.seen[limit.Name] = limit, lnet.LimitInfo{}
-	}
-	return all
 }

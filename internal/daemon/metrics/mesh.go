@@ -46,7 +46,8 @@ func (m *Mesh) Record(p mesh.Pair, o mesh.Outcome) {
 	s, labels := m.seriesOf(p)
 	s.pings.WithLabelValues(labels...).Inc()
 	s.lost.WithLabelValues(labels...).Add(float64(oneIf(o.Lost)))
-	if rtt := s.rtt.WithLabelValues(labels...); o.RTT > 0 { // the series exist from the first ping on
+	rtt := s.rtt.WithLabelValues(labels...) // the series exist from the first ping on
+	if o.RTT > 0 {
 		rtt.Observe(o.RTT.Seconds())
 	}
 }

@@ -44,21 +44,20 @@ func (o *Options) leavesService(r lnet.RoutingInfo) bool {
 // NewHandler serves /metrics, /healthz, /readyz and /probe. The node needs [lnet.WithLatencies]
 // for its histograms. Probes in progress end with ctx.
 func NewHandler(ctx context.Context, node *lnet.Node, log *zap.Logger, o Options) (http.Handler, error) {
-	registry := prometheus.NewRegistry()
-	err := errors.Join(
-		registry.Register(nodeCollector(node, o)),
-		registry.Register(collector(collectLockedMemory)),
-		registry.Register(prometheus.NewGoCollector()),                                       //nolint:staticcheck // its successor's package would add database/sql to the build
-		registry.Register(prometheus.NewProcessCollector(prometheus.ProcessCollectorOpts{})), //nolint:staticcheck // likewise
-	)
+	collectors := []prometheus.Collector{
+		nodeCollector(node, o),
+		collector(collectLockedMemory),
+		prometheus.NewGoCollector(),                                       //nolint:staticcheck // its successor's package would add database/sql to the build
+		prometheus.NewProcessCollector(prometheus.ProcessCollectorOpts{}), //nolint:staticcheck // likewise
+	}
 	if o.Kernel {
-		err = errors.Join(err, registry.Register(kernelCollector(ctx, o.PerPeer, log)))
+		collectors = append(collectors, kernelCollector(ctx, o.PerPeer, log))
 	}
-	for _, c := range o.Collectors {
-		err = errors.Join(err, registry.Register(c))
-	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot register the metrics: %w", err)
+	registry := prometheus.NewRegistry()
+	for _, c := range append(collectors, o.Collectors...) {
+		if err := registry.Register(c); err != nil {
+			return nil, fmt.Errorf("cannot register the metrics: %w", err)
+		}
 	}
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", limitScrapes(promhttp.HandlerFor(registry, promhttp.HandlerOpts{
