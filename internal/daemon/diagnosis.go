@@ -7,7 +7,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 
-	"github.com/lnetd/lnetd/internal/daemon/control"
 	"github.com/lnetd/lnetd/internal/diag/trace"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/rdma"
@@ -31,6 +30,11 @@ type diagnosis struct {
 	// kernelFailures has an event for each failed connection that is not the daemon's.
 	kernelFailures                  trace.Feed
 	cmEvents, deviceEvents, rejects *prometheus.CounterVec
+
+	// These are for --trace. traceErr may be read once the daemon's services have ended.
+	tracer   *trace.Tracer
+	history  trace.History
+	traceErr error
 }
 
 func (p *diagnosis) observe(e lnd.Event) {
@@ -48,7 +52,7 @@ func (p *diagnosis) observe(e lnd.Event) {
 	p.feed.Publish(e)
 }
 
-func (p *diagnosis) start(ctx context.Context, d *daemon) (stop func() error) {
+func (p *diagnosis) start(ctx context.Context, d *daemon) {
 	for event := range rdma.DeviceRemoval + 1 { // a rate misses the first step of a counter that did not exist
 		p.cmEvents.WithLabelValues(event.String())
 	}
@@ -58,15 +62,12 @@ func (p *diagnosis) start(ctx context.Context, d *daemon) (stop func() error) {
 		}
 	}
 	d.collectors = append(d.collectors, p.cmEvents, p.deviceEvents, p.rejects)
-	history, stop := func() []trace.Timeline { return nil }, func() error { return nil }
 	if d.Trace {
-		history, stop = p.startTracing(ctx, d)
+		p.startTracing(ctx, d)
 	}
-	control.HandleDiagnosis(d.routes, d.node, &p.feed, history)
-	return stop
 }
 
-func (p *diagnosis) startTracing(ctx context.Context, d *daemon) (list func() []trace.Timeline, stop func() error) {
+func (p *diagnosis) startTracing(ctx context.Context, d *daemon) {
 	events := newCounters("lnetd_trace_events_total", "Events that the probes saw in the kernel on LNet's ports, other programs' too.", "transport", "event")
 	lost := newCounters("lnetd_trace_lost_events_total", "Events that came faster than they were read.", "view")
 	attached := prometheus.NewGauge(prometheus.GaugeOpts{Name: "lnetd_trace_probes", Help: "Tracepoints that are attached."})
@@ -81,36 +82,33 @@ func (p *diagnosis) startTracing(ctx context.Context, d *daemon) (list func() []
 		d.log.Warn("the trace is incomplete", zap.Int("tracepoints", probes.Count()), zap.Error(missing))
 	}
 	inbox, unsubscribe := p.feed.Subscribe()
-	history := new(trace.History)
-	tracer := trace.NewTracer(probes, inbox, func(e trace.Line) {
+	p.tracer = trace.NewTracer(probes, inbox, func(e trace.Line) {
 		if e.Name == trace.Lost {
 			lost.WithLabelValues(string(e.View)).Add(float64(e.Count))
 		} else if e.View == trace.Kernel {
 			events.WithLabelValues(e.Transport, e.Name).Inc()
 		}
 	}, func(t trace.Timeline) {
-		history.Add(t)
+		p.history.Add(t)
 		if e, ok := kernelFailure(t); ok {
 			p.kernelFailures.Publish(e)
 		}
 	})
-	ctx, cancel := context.WithCancel(ctx)
-	ended := make(chan error, 1)
-	go func() {
+	d.running.Go(func() {
 		defer unsubscribe()
-		err := tracer.Run(ctx)
+		err := p.tracer.Run(ctx)
 		attached.Set(0)
 		if err != nil {
 			d.log.Error("the trace has stopped", zap.Error(err))
 		}
-		ended <- errors.Join(err, probes.Close())
-	}()
-	list = func() []trace.Timeline {
-		tracer.Peek(history.Add)
-		return history.List()
+		p.traceErr = errors.Join(err, probes.Close())
+	})
+}
+
+// failedConnections returns the timelines of the daemon's latest failed connections. There are none without --trace.
+func (p *diagnosis) failedConnections() []trace.Timeline {
+	if p.tracer != nil {
+		p.tracer.Peek(p.history.Add)
 	}
-	return list, func() error {
-		cancel()
-		return <-ended
-	}
+	return p.history.List()
 }

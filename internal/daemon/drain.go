@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"go.uber.org/zap"
 
 	lnet "github.com/lnetd/lnetd"
@@ -20,10 +21,11 @@ const (
 // leaveService tells the service manager that the daemon is stopping, and drains a router for up to the drain timeout.
 func (d *daemon) leaveService() {
 	if d.DrainTimeout == 0 || !d.node.Routing().Forwarding {
-		d.notifyStopping()
+		d.notify(systemd.SdNotifyStopping)
 		return
 	}
-	d.notifyDraining(d.DrainTimeout + StopTimeout + FlushTimeout)
+	longest := d.DrainTimeout + StopTimeout + FlushTimeout // which may be above the unit's TimeoutStopSec
+	d.notify(systemd.SdNotifyStopping, "STATUS=draining", fmt.Sprint("EXTEND_TIMEOUT_USEC=", longest.Microseconds()))
 	d.audit.Info("draining before the stop; a second signal stops at once", zap.Stringer("timeout", d.DrainTimeout))
 	info, err := d.drain()
 	switch {

@@ -9,7 +9,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -42,22 +41,14 @@ func checkDefaultNet(node *lnet.Config) error {
 
 // watchKernel gives up each tcp interface whose address the kernel's LNet takes. The kernel can bind a port on which
 // root listens. The daemon would then get the kernel's connections, and its own would make servers drop the kernel's.
-func (d *daemon) watchKernel(ctx context.Context) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var watching sync.WaitGroup
-	watching.Go(func() {
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(kernelPoll):
-				d.yieldToKernel()
-			}
+func (d *daemon) watchKernel(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(kernelPoll):
+			d.yieldToKernel()
 		}
-	})
-	return func() {
-		cancel()
-		watching.Wait()
 	}
 }
 

@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -20,8 +19,7 @@ type Mesh struct {
 }
 
 // startMesh adds a collector.
-func (d *daemon) startMesh(ctx context.Context) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
+func (d *daemon) startMesh(ctx context.Context) {
 	recorder, rings := metrics.NewMesh(), mesh.NewRings(d.Mesh.Targets)
 	d.collectors = append(d.collectors, recorder)
 	d.log.Info("probing a share of the mesh", zap.Int("targets", len(d.Mesh.Targets)), zap.Stringer("interval", d.Mesh.Interval))
@@ -30,10 +28,5 @@ func (d *daemon) startMesh(ctx context.Context) (stop func()) {
 			d.log.Warn("the mesh sends no pings until the daemon has a NID, or the kernel's LNet answers it; that needs root", zap.Error(err))
 		}
 	}
-	var running sync.WaitGroup
-	running.Go(func() { mesh.Run(ctx, d.node, rings, d.Mesh.Interval, recorder) })
-	return func() {
-		cancel()
-		running.Wait()
-	}
+	d.running.Go(func() { mesh.Run(ctx, d.node, rings, d.Mesh.Interval, recorder) })
 }

@@ -63,17 +63,11 @@ func (d *daemon) serveMetrics(ctx context.Context) (stop func() error, err error
 		Handler:   handler, ErrorLog: zap.NewStdLog(d.log), MaxHeaderBytes: metricsHeaderBytes,
 		ReadTimeout: metricsReadTimeout, WriteTimeout: d.Timeout + metricsWriteTimeout, IdleTimeout: metricsIdleTimeout,
 	}
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
+	d.running.Go(func() {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 			d.log.Error("the metrics are no longer served", zap.Error(err))
 		}
-	}()
+	})
 	d.log.Info("serving metrics", zap.Stringer("address", listener.Addr()), zap.Int("probe_targets", len(settings.Probes.Targets)))
-	return func() error {
-		err := server.Close()
-		<-ended
-		return err
-	}, nil
+	return server.Close, nil
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -47,23 +48,15 @@ func (d *daemon) startRecorder(ctx context.Context, events *diagnosis) (stop fun
 	if err != nil {
 		return nil, err
 	}
-	own, leaveOwn := events.feed.Subscribe()
-	kernels, leaveKernels := events.kernelFailures.Subscribe()
+	own, _ := events.feed.Subscribe() // the feeds end with the daemon
+	kernels, _ := events.kernelFailures.Subscribe()
 	r := &recorder{daemon: d, writer: writer, watcher: why.Watcher{Kernel: kernel.FromContext(ctx)}, inboxes: []*trace.Inbox{own, kernels}, failing: map[string]bool{}}
 	ctx, cancel := context.WithCancel(ctx)
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		defer leaveOwn()
-		defer leaveKernels()
-		r.run(ctx)
-	}()
+	var running sync.WaitGroup
+	running.Go(func() { r.run(ctx) })
 	return func() {
 		cancel()
-		select {
-		case <-ended:
-		case <-time.After(FlushTimeout):
-		}
+		flush(running.Wait)
 	}, nil
 }
 

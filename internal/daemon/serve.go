@@ -10,9 +10,11 @@ import (
 	"os"
 	"os/signal"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
+	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 
@@ -62,6 +64,7 @@ type daemon struct {
 	admin      *control.Admin
 	routes     *http.ServeMux         // of the control socket
 	collectors []prometheus.Collector // served with the node's metrics
+	running    sync.WaitGroup         // the services' goroutines, which must end before the node closes
 }
 
 // Run starts a node and its services, and stops them when ctx ends. A router drains first.
@@ -99,10 +102,13 @@ func Run(ctx context.Context, logs *Log, o Options) (err error) {
 	d.routes = control.NewHandler(d.node)
 	d.admin = control.NewAdmin(d.routes, d.node, d.Startup.loaded.Kept, d.Startup.read)
 	services, endServices := context.WithCancel(context.WithoutCancel(ctx)) // probes and traces go on during a drain
-	defer endServices()
-	defer d.watchKernel(services)()
-	stopDiagnosis := diagnosis.start(services, d)
-	defer func() { err = errors.Join(err, stopDiagnosis()) }()
+	defer func() {
+		endServices()
+		d.running.Wait()
+		err = errors.Join(err, diagnosis.traceErr)
+	}()
+	d.running.Go(func() { d.watchKernel(services) })
+	diagnosis.start(services, d)
 	if o.Record != "" {
 		stopRecorder, err := d.startRecorder(services, diagnosis)
 		if err != nil {
@@ -110,9 +116,9 @@ func Run(ctx context.Context, logs *Log, o Options) (err error) {
 		}
 		defer stopRecorder()
 	}
-	control.HandleRecording(d.routes, d.Record)
+	control.HandleDiagnosis(d.routes, d.node, &diagnosis.feed, diagnosis.failedConnections, d.Record)
 	if len(o.Mesh.Targets) > 0 {
-		defer d.startMesh(services)()
+		d.startMesh(services)
 	}
 	if o.Metrics.Address != "" {
 		stopMetrics, startErr := d.serveMetrics(services)
@@ -168,7 +174,7 @@ func (d *daemon) serveControl(ctx context.Context, hangups <-chan os.Signal) err
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	d.log.Info("ready", zap.Stringers("nids", d.node.NIDs()), zap.Bool("selftest", d.Selftest), zap.String("socket", d.Socket))
-	err = d.supervise(ctx, hangups, failed, func() error { return d.Startup.reload(d.admin, d.log) })
+	err = d.supervise(ctx, hangups, failed)
 	endRequests(errors.New("the daemon is stopping"))
 	stopping, cancel := context.WithTimeout(afterwards, StopTimeout)
 	defer cancel()
@@ -179,25 +185,32 @@ func (d *daemon) serveControl(ctx context.Context, hangups <-chan os.Signal) err
 }
 
 // supervise keeps the service manager informed until it is time to stop, and a router has drained.
-func (d *daemon) supervise(ctx context.Context, hangups <-chan os.Signal, failed <-chan error, reload func() error) error {
+func (d *daemon) supervise(ctx context.Context, hangups <-chan os.Signal, failed <-chan error) error {
 	for trouble := ""; ; {
-		d.notifyReady(fmt.Sprint("serving ", d.node.NIDs(), trouble))
+		d.notify(systemd.SdNotifyReady, fmt.Sprint("STATUS=serving ", d.node.NIDs(), trouble))
 		select {
 		case <-hangups:
-			d.notifyReloading()
+			d.notify(systemd.SdNotifyReloading, systemd.SdNotifyMonotonicUsec()) // the time ties the message to its signal
 			trouble = ""
-			if err := reload(); err != nil {
+			if err := d.Startup.reload(d.admin, d.log); err != nil {
 				d.log.Error("cannot reload, so the running configuration stays", zap.Error(err))
 				first, _, _ := strings.Cut(err.Error(), "\n")
 				trouble = "; the last reload failed: " + first
 			}
 		case err := <-failed:
-			d.notifyStopping()
+			d.notify(systemd.SdNotifyStopping)
 			return err
 		case <-ctx.Done():
 			d.audit.Info("stopping")
 			d.leaveService()
 			return nil
 		}
+	}
+}
+
+// notify tells the service manager, if there is one, about the daemon's state.
+func (d *daemon) notify(states ...string) {
+	if _, err := systemd.SdNotify(false, strings.Join(states, "\n")); err != nil {
+		d.log.Warn("cannot notify the service manager", zap.Error(err))
 	}
 }

@@ -35,9 +35,10 @@ type CheckRequest struct {
 	Timeout time.Duration `json:"timeout_ns"`
 }
 
-// HandleDiagnosis serves the routes of check and trace.
-func HandleDiagnosis(mux *http.ServeMux, node *lnet.Node, feed *trace.Feed, history func() []trace.Timeline) {
+// HandleDiagnosis serves the routes of check, trace and why. recording is the folder of --record, or empty.
+func HandleDiagnosis(mux *http.ServeMux, node *lnet.Node, feed *trace.Feed, history func() []trace.Timeline, recording string) {
 	snapshot(mux, History, history)
+	snapshot(mux, Recording, func() string { return recording })
 	Trace.stream(mux, func(ctx context.Context, _ struct{}, send func(TraceUpdate)) error {
 		inbox, cancel := feed.Subscribe()
 		defer cancel()
@@ -57,9 +58,4 @@ func HandleDiagnosis(mux *http.ServeMux, node *lnet.Node, feed *trace.Feed, hist
 	Check.handle(mux, func(ctx context.Context, r CheckRequest) ([]check.Result, error) {
 		return check.Run(ctx, r.Targets, check.Options{Node: node, Source: r.Source, Bulk: r.Bulk, Timeout: r.Timeout})
 	})
-}
-
-// HandleRecording tells why where the daemon records.
-func HandleRecording(mux *http.ServeMux, folder string) {
-	snapshot(mux, Recording, func() string { return folder })
 }

@@ -7,10 +7,8 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"iter"
 	"net/http"
 	"runtime"
-	"slices"
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
@@ -94,18 +92,7 @@ func (r Endpoint[In, Out]) serve(mux *http.ServeMux, who audience, serve func(co
 	})
 }
 
-// serveList serves a list that may be long to every local user. Each item is a line, which is encoded only when the caller reads.
-func serveList[Out any](mux *http.ServeMux, r Endpoint[struct{}, Out], all func() iter.Seq[Out]) {
-	r.serve(mux, anyUser, func(_ context.Context, _ struct{}, reply *reply[Out]) error {
-		for item := range all() {
-			if err := reply.write(item); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-}
-
+// handle serves a route that has one answer to the callers who may change the node.
 func (r Endpoint[In, Out]) handle(mux *http.ServeMux, serve func(context.Context, In) (Out, error)) {
 	r.stream(mux, func(ctx context.Context, in In, send func(Out)) error {
 		out, err := serve(ctx, in)
@@ -170,7 +157,14 @@ func NewHandler(node *lnet.Node) *http.ServeMux {
 	Discover.handle(mux, timed(node.Discover))
 	snapshot(mux, Interfaces, node.Interfaces)
 	snapshot(mux, Routes, node.Routes)
-	serveList(mux, Connections, func() iter.Seq[lnet.ConnectionInfo] { return slices.Values(node.Connections()) })
+	Connections.serve(mux, anyUser, func(_ context.Context, _ struct{}, reply *reply[lnet.ConnectionInfo]) error {
+		for _, c := range node.Connections() { // a line for each, which is encoded only when the caller reads
+			if err := reply.write(c); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 	snapshot(mux, Stats, func() Counters {
 		return Counters{node.Stats(), append([]lnet.LimitInfo{}, node.Limits()...), runtime.NumGoroutine(), node.Partitions()}
 	})
