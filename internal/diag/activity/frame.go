@@ -118,7 +118,8 @@ func (f *Frame) users(before, now []kernel.User, most int) (busy []kernel.User) 
 		earlier[u.Name] = u.Use
 	}
 	for _, u := range now {
-		if u.Use = f.use(earlier[u.Name], u.Use); u.Use != (kernel.Use{}) {
+		u.Use = f.use(earlier[u.Name], u.Use)
+		if u.Use != (kernel.Use{}) {
 			busy = append(busy, u)
 		}
 	}

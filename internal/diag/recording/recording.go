@@ -22,8 +22,8 @@ import (
 	"github.com/lnetd/lnetd/nid"
 )
 
-// Version is that of the format. Every entry carries it, since the oldest files go first.
-const Version = 1
+// formatVersion is in every entry, since the oldest files go first.
+const formatVersion = 1
 
 // KernelFailure is the name of the connection event that sums up a failed connection of the kernel's LNet. All others are the daemon's.
 const KernelFailure = "KERNEL_FAILURE"
@@ -87,7 +87,8 @@ func (w *Writer) Write(entries []Entry) (err error) {
 		if e.Counters != nil {
 			s = &w.counters
 		}
-		e.Version, e.Host, written[s] = Version, w.host, true
+		written[s] = true
+		e.Version, e.Host = formatVersion, w.host
 		if failure := s.add(&e); failure != nil {
 			err = failure
 		}
@@ -154,8 +155,8 @@ func readFile(path string, visit func(*Entry), damaged *int) error {
 		var e Entry
 		switch err := json.Unmarshal(lines.Bytes(), &e); {
 		case strings.TrimSpace(lines.Text()) == "":
-		case e.Version > Version:
-			return fmt.Errorf("%s has format version %d, and this lnetd reads up to %d: use a later one", path, e.Version, Version)
+		case e.Version > formatVersion:
+			return fmt.Errorf("%s has format version %d, and this lnetd reads up to %d: use a later one", path, e.Version, formatVersion)
 		case err != nil, e.Version < 1:
 			*damaged++
 		default:

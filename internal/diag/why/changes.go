@@ -102,15 +102,15 @@ func stallClues(before *activity.Stall, p activity.Peer, routes []activity.Route
 	if p.Stall == nil || (!passedBetweenTries(before) && !passedBetweenTries(p.Stall)) {
 		return nil
 	}
-	c := clue{sign: largeStalled, peer: p.NID, text: fmt.Sprintf("a TCP segment of %d bytes to %v was lost %d times in a row, while another connection's data arrived", p.Stall.Bytes, p.NID, p.Stall.Timeouts)}
+	text := fmt.Sprintf("a TCP segment of %d bytes to %v was lost %d times in a row, while another connection's data arrived", p.Stall.Bytes, p.NID, p.Stall.Timeouts)
 	var clues []clue
 	for _, r := range routes {
-		if c.net = r.Net; r.Gateway == p.NID {
-			clues = append(clues, c)
+		if r.Gateway == p.NID {
+			clues = append(clues, clue{sign: largeStalled, peer: p.NID, net: r.Net, text: text})
 		}
 	}
-	if c.net = (nid.Net{}); clues == nil {
-		return []clue{c}
+	if len(clues) == 0 { // the peer is no gateway
+		return []clue{{sign: largeStalled, peer: p.NID, text: text}}
 	}
 	return clues
 }

@@ -5,6 +5,7 @@ package why
 import (
 	"encoding/json"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -74,12 +75,8 @@ func cutStamp(text *string, now time.Time) (at time.Time) {
 }
 
 func hasTag(text string) bool {
-	for _, tag := range []string{"Lustre: ", "LustreError: ", "LNet: ", "LNetError: "} {
-		if strings.HasPrefix(text, tag) {
-			return true
-		}
-	}
-	return false
+	tags := []string{"Lustre: ", "LustreError: ", "LNet: ", "LNetError: "}
+	return slices.ContainsFunc(tags, func(tag string) bool { return strings.HasPrefix(text, tag) })
 }
 
 // parseFrame returns no message for a line that another program has logged.

@@ -86,7 +86,8 @@ func (q *Inquiry) addFrame(f frame) error {
 		return nil
 	}
 	clock := wallClock
-	if c.at = f.wall; f.wall.IsZero() && f.uptime > 0 {
+	c.at = f.wall
+	if f.wall.IsZero() && f.uptime > 0 {
 		clock, c.at = sinceBoot, time.Unix(0, 0).Add(f.uptime)
 	} else if f.wall.IsZero() {
 		clock, c.at = noClock, time.Unix(0, int64(q.Lines))

@@ -100,9 +100,9 @@ func (r rule) offer(offered map[key]*story, s *story) {
 	}
 }
 
-func keyIf(condition bool, k key) []key {
+func keysIf(condition bool, keys ...key) []key {
 	if condition {
-		return []key{k}
+		return keys
 	}
 	return nil
 }

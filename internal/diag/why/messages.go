@@ -167,10 +167,6 @@ func (c *clue) shorten() {
 	}
 }
 
-func isIn(set string) func(rune) bool {
-	return func(r rune) bool { return strings.ContainsRune(set, r) }
-}
-
 const (
 	digits  = "0123456789"
 	hex     = digits + "abcdef"
@@ -182,9 +178,9 @@ func nidsIn(text string) (nids []nid.NID) {
 	parts := strings.SplitN(text, "@", 16)
 	for i := 1; i < len(parts); i++ {
 		before, after := parts[i-1], parts[i]
-		net := after[:len(after)-len(strings.TrimLeftFunc(after, isIn(letters+digits)))]
-		ipv4 := before[len(strings.TrimRightFunc(before, isIn(digits+"."))):]
-		ipv6 := before[len(strings.TrimRightFunc(before, isIn(hex+":"))):]
+		net := after[:len(after)-len(strings.TrimLeft(after, letters+digits))]
+		ipv4 := before[len(strings.TrimRight(before, digits+".")):]
+		ipv6 := before[len(strings.TrimRight(before, hex+":")):]
 		address := ipv4
 		if strings.Count(ipv6, ":") > 1 {
 			address = ipv6
@@ -212,7 +208,7 @@ func targetIn(text string) string {
 		}
 		return ""
 	}
-	name := text[len(strings.TrimRightFunc(text[:at], isIn(letters+strings.ToUpper(letters)+digits+"_-"))) : at+suffix]
+	name := text[len(strings.TrimRight(text[:at], letters+strings.ToUpper(letters)+digits+"_-")) : at+suffix]
 	if strings.Contains(text, "ns: "+name) { // a lock's namespace has a prefix
 		return strings.TrimPrefix(strings.TrimPrefix(name, "filter-"), "mdt-")
 	}

@@ -166,7 +166,8 @@ func (g *gathering) finish(host string) error {
 		}
 		told.add(fact{c.at.UnixNano(), c.net, c.text})
 		if c.device != "" && len(g.devices) > 0 {
-			if c.local = g.devices[c.device]; !c.local.IsValid() {
+			c.local = g.devices[c.device]
+			if !c.local.IsValid() {
 				continue
 			}
 		}

@@ -17,22 +17,15 @@ type resend struct {
 	reconnected bool // since the last of them
 }
 
-func (r *resends) add(c *clue) {
+func (r resends) add(c *clue) {
 	if c.sign == restored || c.sign == reconnecting {
-		for xid, known := range *r {
-			(*r)[xid] = resend{known.tries, true}
+		for xid, known := range r {
+			r[xid] = resend{known.tries, true}
 		}
 	}
-	if known, isKnown := (*r)[c.xid]; c.xid != 0 && (known.reconnected || (!isKnown && len(*r) < maxResends)) {
-		r.set(c.xid, resend{tries: known.tries + 1})
+	if known, isKnown := r[c.xid]; c.xid != 0 && (known.reconnected || (!isKnown && len(r) < maxResends)) {
+		r[c.xid] = resend{tries: known.tries + 1}
 	}
-}
-
-func (r *resends) set(xid uint64, to resend) {
-	if *r == nil {
-		*r = resends{}
-	}
-	(*r)[xid] = to
 }
 
 // absorbResends adds up a host's own stories. Another host's log tells of the same tries.
@@ -41,9 +34,9 @@ func (s *story) absorbResends(other *story) {
 		ours, isKnown := s.resends[xid]
 		switch {
 		case ours.reconnected && maps.Equal(s.hosts, other.hosts):
-			s.resends.set(xid, resend{ours.tries + theirs.tries, theirs.reconnected})
+			s.resends[xid] = resend{ours.tries + theirs.tries, theirs.reconnected}
 		case isKnown || len(s.resends) < maxResends || theirs.tries >= vainTries:
-			s.resends.set(xid, resend{max(ours.tries, theirs.tries), theirs.reconnected})
+			s.resends[xid] = resend{max(ours.tries, theirs.tries), theirs.reconnected}
 		}
 	}
 }

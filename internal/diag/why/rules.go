@@ -12,7 +12,8 @@ import (
 // namesFarNID reports whether a route's story has the router's NID on the far net. The kernel logs a router's primary NID, on whichever net that is.
 func (s *story) namesFarNID() bool { return s.nets.has(s.nid.Net()) }
 
-func routeNets(s *story) []key { return keysOf(s.nets, netKey) }
+func routeNets(s *story) []key  { return keysOf(s.nets, netKey) }
+func targetKeys(s *story) []key { return keysOf(s.targets, targetKey) }
 
 // isFaint reports that nothing above LNet has noticed the story.
 func (s *story) isFaint() bool { return len(s.evidence) == 1 && s.has(undelivered) }
@@ -28,13 +29,8 @@ var withinHost = []rule{
 		offers: resentKeys, seeks: resentKeys, memory: quietTime,
 	},
 	{ // a large segment that is stuck on the way to a router holds up its pings
-		offers: func(s *story) []key {
-			if !s.has(largeStalled) {
-				return nil
-			}
-			return routeNets(s)
-		},
-		seeks: routeNets, memory: transactionTimeout,
+		offers: func(s *story) []key { return keysIf(s.has(largeStalled), routeNets(s)...) },
+		seeks:  routeNets, memory: transactionTimeout,
 		accepts: func(stall, route *story) bool {
 			return route.nid == stall.nid || (route.namesFarNID() && stall.has(routeDown))
 		},
@@ -45,25 +41,25 @@ var withinHost = []rule{
 	},
 	{ // a link takes down the peers and routers on its net. Where only its device is known, that may be any.
 		offers: func(s *story) []key {
-			return append(keyIf(s.topic == ofLink || s.has(lockedUp), netKey(s.nid.Net())), keyIf(s.topic == ofLink, anyLink)...)
+			return append(keysIf(s.topic == ofLink || s.has(lockedUp), netKey(s.nid.Net())), keysIf(s.topic == ofLink, anyLink)...)
 		},
 		seeks: func(s *story) []key {
 			if !s.isSymptom() && !s.isOfRoute() {
 				return nil
 			}
-			return append([]key{netKey(s.nid.Net()), {}}, keyIf(s.namesFarNID(), anyLink)...)
+			return append([]key{netKey(s.nid.Net()), {}}, keysIf(s.namesFarNID(), anyLink)...)
 		},
 		lead: quickReconnect, memory: transactionTimeout,
 	},
 	{ // failed messages as a route goes down are those to its router
-		offers:  func(s *story) []key { return keyIf(s.isOfRoute(), key{}) },
-		seeks:   func(s *story) []key { return keyIf(s.isFaint(), key{}) },
+		offers:  func(s *story) []key { return keysIf(s.isOfRoute(), key{}) },
+		seeks:   func(s *story) []key { return keysIf(s.isFaint(), key{}) },
 		lead:    sameMoment,
 		accepts: func(route, s *story) bool { return route.startsWith(s, sameMoment) },
 	},
 	{ // a peer on another net that fails just as a server's last route goes is its router; the kernel does not log every route that goes down
-		offers: func(s *story) []key { return keyIf(s.hasLostItsRoutes(), key{}) },
-		seeks:  func(s *story) []key { return keyIf(s.isFaint() && s.nid.IsValid(), key{}) },
+		offers: func(s *story) []key { return keysIf(s.hasLostItsRoutes(), key{}) },
+		seeks:  func(s *story) []key { return keysIf(s.isFaint() && s.nid.IsValid(), key{}) },
 		lead:   sameMoment,
 		accepts: func(server, s *story) bool {
 			return server.startsWith(s, sameMoment) && s.nid.Net() != server.nid.Net()
@@ -71,24 +67,24 @@ var withinHost = []rule{
 	},
 	{ // a route takes down the peers behind it
 		offers: routeNets,
-		seeks:  func(s *story) []key { return keyIf(s.isSymptom() && s.nid.IsValid(), netKey(s.nid.Net())) },
+		seeks:  func(s *story) []key { return keysIf(s.isSymptom() && s.nid.IsValid(), netKey(s.nid.Net())) },
 		lead:   noticeTime, memory: transactionTimeout,
 		accepts: func(route, s *story) bool {
 			return !s.isMended || s.end.After(route.start)
 		},
 	},
 	{ // a server that is stuck or has restarted loses its clients
-		offers: func(s *story) []key { return keyIf(s.has(crashed, stuckService, restarted), key{}) },
+		offers: func(s *story) []key { return keysIf(s.has(crashed, stuckService, restarted), key{}) },
 		seeks: func(s *story) []key {
-			return keyIf(s.isOfPeer() && (s.has(noTarget) || (s.isSymptom() && !s.hasEviction() && !s.hasFailedMessages())), key{})
+			return keysIf(s.isOfPeer() && (s.has(noTarget) || (s.isSymptom() && !s.hasEviction() && !s.hasFailedMessages())), key{})
 		},
 		lead: noticeTime,
 	},
 	{ // a line that names no peer belongs to what else was going on
 		offers: func(s *story) []key {
-			return keyIf((s.topic == ofLink && !s.isHint()) || (s.isOfPeer() && s.nid.IsValid()), key{})
+			return keysIf((s.topic == ofLink && !s.isHint()) || (s.isOfPeer() && s.nid.IsValid()), key{})
 		},
-		seeks: func(s *story) []key { return keyIf(s.isSymptom() && !s.nid.IsValid() && !s.hasEviction(), key{}) },
+		seeks: func(s *story) []key { return keysIf(s.isSymptom() && !s.nid.IsValid() && !s.hasEviction(), key{}) },
 		lead:  noticeTime,
 	},
 }
@@ -102,7 +98,7 @@ func sameSubject(s *story) []key {
 	if s.topic == ofLink {
 		return []key{anyLink}
 	}
-	return keyIf(s.topic == ofModules || (s.isOfPeer() && s.nid.IsValid()), key{subject: s.subject})
+	return keysIf(s.topic == ofModules || (s.isOfPeer() && s.nid.IsValid()), key{subject: s.subject})
 }
 
 // sharing are the rules that find what victims have in common. It may be that their times cannot be compared.
@@ -116,14 +112,9 @@ func sharing(isTimed bool) []rule {
 			},
 		},
 		{ // hosts that lost the servers behind a router, and have not logged the route
-			offers: func(s *story) []key {
-				if !s.isOfRoute() {
-					return nil
-				}
-				return keysOf(s.peers, peerKey)
-			},
-			seeks: func(s *story) []key { return keyIf(s.isSymptom() && isTimed, peerKey(s.nid)) },
-			lead:  noticeTime,
+			offers: func(s *story) []key { return keysIf(s.isOfRoute(), keysOf(s.peers, peerKey)...) },
+			seeks:  func(s *story) []key { return keysIf(s.isSymptom() && isTimed, peerKey(s.nid)) },
+			lead:   noticeTime,
 		},
 	}
 }
@@ -146,7 +137,7 @@ var flapping = rule{
 }
 
 func flapper(s *story) []key {
-	return keyIf(s.topic == ofLink || s.isOfRoute(), key{subject: s.subject, host: s.evidence[0].host})
+	return keysIf(s.topic == ofLink || s.isOfRoute(), key{subject: s.subject, host: s.evidence[0].host})
 }
 
 func victims(s *story, most int) (keys []key) {
@@ -156,7 +147,7 @@ func victims(s *story, most int) (keys []key) {
 	if len(s.hosts) == 0 { // the log has no host name
 		return []key{{}}
 	}
-	for _, host := range slices.Sorted(maps.Keys(s.hosts))[:min(most, len(s.hosts))] {
+	for _, host := range sorted(s.hosts)[:min(most, len(s.hosts))] {
 		keys = append(keys, hostKey(host))
 	}
 	return keys
@@ -186,7 +177,7 @@ func bothEnds(nids map[string]set[nid.NID]) []rule {
 		{ // a server's own fault explains why others lost it
 			offers: func(s *story) (keys []key) {
 				if s.topic == ofHost {
-					keys = keysOf(s.targets, targetKey)
+					keys = targetKeys(s)
 				}
 				for host := range s.hosts {
 					if s.topic == ofHost || s.topic == ofLink || s.cause() == serverSlow {
@@ -199,7 +190,7 @@ func bothEnds(nids map[string]set[nid.NID]) []rule {
 				if isVictim := s.isSymptom() || (s.isOfPeer() && s.has(noListener, noTarget, serverRestarted)); !isVictim || s.has(lateReply) {
 					return nil
 				}
-				return append(keysOf(s.peers, peerKey), keysOf(s.targets, targetKey)...)
+				return append(keysOf(s.peers, peerKey), targetKeys(s)...)
 			},
 			lead: restartTime,
 			accepts: func(server, s *story) bool {
@@ -210,19 +201,9 @@ func bothEnds(nids map[string]set[nid.NID]) []rule {
 			},
 		},
 		{ // only the server knows why it has evicted a client
-			offers: func(s *story) []key {
-				if s.hasEviction() && !s.has(evicted, forgotten) {
-					return keysOf(s.targets, targetKey)
-				}
-				return nil
-			},
-			seeks: func(s *story) []key {
-				if s.has(evicted, forgotten) {
-					return keysOf(s.targets, targetKey)
-				}
-				return nil
-			},
-			lead: restartTime,
+			offers: func(s *story) []key { return keysIf(s.hasEviction() && !s.has(evicted, forgotten), targetKeys(s)...) },
+			seeks:  func(s *story) []key { return keysIf(s.has(evicted, forgotten), targetKeys(s)...) },
+			lead:   restartTime,
 			accepts: func(server, s *story) bool {
 				return mayBeClient(server, s) && s.end.Add(sameMoment).After(server.start)
 			},

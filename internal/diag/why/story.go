@@ -220,17 +220,19 @@ func (t *timeline) add(c clue) (isNew bool) {
 	s := t.open[about]
 	// Some messages name a target and no server, and after a failover they name another server.
 	if other := t.byTarget[c.target]; other != nil && about.topic == ofPeer && (!c.peer.IsValid() || c.sign == restored) && other.takes(&c) {
-		if s = other; c.sign == restored && c.peer.IsValid() && s.has(lost) && s.nid.IsValid() && s.nid != c.peer && s.nid.Net() == c.peer.Net() {
+		s = other
+		if c.sign == restored && c.peer.IsValid() && s.has(lost) && s.nid.IsValid() && s.nid != c.peer && s.nid.Net() == c.peer.Net() {
 			s.note(evidence{clue{sign: failedOver, at: c.at, peer: s.nid, text: c.target + " came back on " + c.peer.String()}, t.host, 1})
 			c.peer = nid.NID{}
 		}
 	}
-	if isNew = s == nil || !s.takes(&c); isNew && c.sign.isRecovery() {
+	isNew = s == nil || !s.takes(&c)
+	if isNew && c.sign.isRecovery() {
 		return false
 	}
 	if isNew {
 		about.device = strings.Clone(about.device)
-		s = &story{subject: about, clock: t.clock, start: c.at, end: c.at}
+		s = &story{subject: about, clock: t.clock, start: c.at, end: c.at, resends: resends{}}
 		s.hosts.add(t.host)
 		t.stories, t.open[about] = append(t.stories, s), s
 	}
