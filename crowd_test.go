@@ -10,7 +10,6 @@ import (
 	"github.com/lnetd/lnetd/conn"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/lnd/o2ib"
 	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/rdma"
@@ -127,9 +126,9 @@ func (c *crowd) received(from *member, b []byte) error {
 		return err
 	}
 	from.owed++
-	if h := &m.Header; h.Type == lnd.Put {
+	if h := &m.Header; h.Type == wire.Put {
 		m.Src, m.Dst, m.Payload = m.Dst, m.Src, nil
-		h.Src, h.Dst, h.Type, h.Count, h.Length = h.Dst, h.Src, lnd.Ack, h.Length, 0
+		h.Src, h.Dst, h.Type, h.Count, h.Length = h.Dst, h.Src, wire.Ack, h.Length, 0
 		return c.send(from, &m)
 	}
 	c.acked++
@@ -201,8 +200,8 @@ func (j *joiner) Prepare(c *conn.Conn) ([]byte, error) {
 		if err := j.start(c.Device()); err != nil {
 			return nil, err
 		}
-		j.put = wire.IBMessage{Version: wire.IBVersion, Type: wire.Immediate, Src: j.hello.Src, Dst: j.hello.Dst, Header: lnd.Header{
-			Type: lnd.Put, Portal: testnet.Portal, Src: lnd.Process{PID: lnd.DefaultPID}, Dst: lnd.Process{NID: j.hello.Dst.NID, PID: lnd.DefaultPID},
+		j.put = wire.IBMessage{Version: wire.IBVersion, Type: wire.Immediate, Src: j.hello.Src, Dst: j.hello.Dst, Header: wire.Header{
+			Type: wire.Put, Portal: testnet.Portal, Src: wire.Process{PID: wire.DefaultPID}, Dst: wire.Process{NID: j.hello.Dst.NID, PID: wire.DefaultPID},
 		}}
 	}
 	return j.hello.Bytes(), nil

@@ -41,15 +41,16 @@ import (
 	"github.com/lnetd/lnetd/internal/driver/pinned"
 	"github.com/lnetd/lnetd/internal/driver/spin"
 	"github.com/lnetd/lnetd/internal/host"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
 // MTU is the largest payload of a PUT or GET.
-const MTU = lnd.MTU
+const MTU = wire.MTU
 
 // Process is a NID with a process id.
-type Process = lnd.Process
+type Process = wire.Process
 
 // ConnError says at which stage a connection failed, why, and what to try.
 type ConnError = lnd.ConnError
@@ -109,7 +110,7 @@ type Node struct {
 // New starts a node. It refuses, with [ErrAddressInUse], a NID that the kernel's
 // LNet or another program has: peers would drop that node's connections.
 func New(config Config, options ...Option) (*Node, error) {
-	return newNode(config, lnd.DefaultPID, options)
+	return newNode(config, wire.DefaultPID, options)
 }
 
 func newNode(config Config, pid uint32, options []Option) (*Node, error) {

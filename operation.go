@@ -8,7 +8,6 @@ import (
 
 	"github.com/lnetd/lnetd/internal/core/engine"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -89,7 +88,7 @@ func (n *Node) start(r *engine.Request, answers []Handle, handler Handler) (Hand
 }
 
 func (n *Node) fillPut(r *engine.Request, to *Target, data []byte, o *PutOptions) error {
-	r.Type, r.Buffer, r.HeaderData, r.Timeout = lnd.Put, data, o.HeaderData, o.Timeout
+	r.Type, r.Buffer, r.HeaderData, r.Timeout = wire.Put, data, o.HeaderData, o.Timeout
 	r.Answered, r.Repeatable, r.CallerRetries = o.Ack, o.Repeatable, o.CallerRetries
 	if err := n.address(r, to); err != nil {
 		return err
@@ -101,7 +100,7 @@ func (n *Node) fillPut(r *engine.Request, to *Target, data []byte, o *PutOptions
 }
 
 func (n *Node) fillGet(r *engine.Request, from *Target, into []byte, o *GetOptions) error {
-	r.Type, r.Buffer, r.Timeout = lnd.Get, into, o.Timeout
+	r.Type, r.Buffer, r.Timeout = wire.Get, into, o.Timeout
 	r.Answered, r.Exact, r.Repeatable = true, o.Exact, o.Repeatable
 	return n.address(r, from)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/lnetd/lnetd/internal/core/engine"
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/core/paths"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -172,7 +173,7 @@ func (n *Node) Connections() (list []ConnectionInfo) {
 	for r := range n.engine.Peers.Entries() {
 		for _, l := range r.State.Links() {
 			if failure := l.Status().Failure; failure != nil && !listed[l] && r.Peer() != nil {
-				closed := lnd.Connection{Peer: Process{NID: r.NID, PID: lnd.DefaultPID}, State: "closed"}
+				closed := lnd.Connection{Peer: Process{NID: r.NID, PID: wire.DefaultPID}, State: "closed"}
 				list = append(list, ConnectionInfo{Local: l.Local.NID, Connection: closed, Path: PathFailed, LastFailure: failure.Error()})
 			}
 		}

@@ -14,7 +14,7 @@ import (
 	"github.com/lnetd/lnetd/internal/service/selftest"
 	"github.com/lnetd/lnetd/internal/testing/rdmasim"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
-	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -78,7 +78,7 @@ func TestNoNodeIsLeftOutForItsDeadUplink(t *testing.T) {
 		for i := range 8 {
 			c.add(1)
 			beyond := map[bool]string{true: "10.0.0.[6-9]@o2ib", false: "10.0.0.[2-5]@o2ib"}[i < 4]
-			must(t, c.last.AddFault(lnet.Fault{Source: pattern(t, beyond), Rate: 1, Types: []lnd.Type{lnd.Put}}))
+			must(t, c.last.AddFault(lnet.Fault{Source: pattern(t, beyond), Rate: 1, Types: []wire.Type{wire.Put}}))
 		}
 		results, _ := run(t.Context(), c.console, c.plan)
 		wantOneSuspect(t, results, "traffic between the group 10.0.0.2@o2ib, 10.0.0.3@o2ib, 10.0.0.4@o2ib, 10.0.0.5@o2ib and the group 10.0.0.6@o2ib")
@@ -93,7 +93,7 @@ func TestALossyNodeWithoutCountersIsFoundByItsLatePings(t *testing.T) {
 			for i := range 4 {
 				c.add(1)
 				if i >= 4-lossy {
-					must(t, c.last.AddFault(lnet.Fault{Types: []lnd.Type{lnd.Get}, Rate: 50, Delay: 200 * time.Millisecond}))
+					must(t, c.last.AddFault(lnet.Fault{Types: []wire.Type{wire.Get}, Rate: 50, Delay: 200 * time.Millisecond}))
 				}
 			}
 			c.plan.Duration = 100 * time.Millisecond

@@ -12,7 +12,6 @@ import (
 	"github.com/lnetd/lnetd/bench"
 	"github.com/lnetd/lnetd/internal/service/selftest"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -105,7 +104,7 @@ func TestADeadServerCostsItsClientOnlyThatFlow(t *testing.T) {
 		for range 3 {
 			c.add(1)
 		}
-		dead := c.spoil(lnet.Fault{Types: []lnd.Type{lnd.Put}})
+		dead := c.spoil(lnet.Fault{Types: []wire.Type{wire.Put}})
 		c.plan.Matrix, c.plan.From, c.plan.To = false, c.plan.To[:1], c.plan.To[1:]
 		c.plan.Distribute = bench.Distribution{Clients: 1, Servers: 2}
 		results, err := run(t.Context(), c.console, c.plan)
@@ -134,7 +133,7 @@ func TestALostRPCIsAnErrorWheneverItIsLost(t *testing.T) {
 			c.conductPair()
 			c.plan.Duration, c.plan.Cases[0].Concurrency = time.Minute, 1
 			time.AfterFunc(after, func() {
-				c.spoil(lnet.Fault{Types: []lnd.Type{lnd.Put}})
+				c.spoil(lnet.Fault{Types: []wire.Type{wire.Put}})
 				time.Sleep(2 * time.Second)
 				c.last.DeleteFaults(func(lnet.Fault) bool { return true })
 			})

@@ -9,7 +9,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/bench"
-	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -45,7 +45,7 @@ func TestANodeThatMovesNothingIsLeftOut(t *testing.T) {
 		for range 8 {
 			c.add(1)
 		}
-		broken := c.spoil(lnet.Fault{Types: []lnd.Type{lnd.Put}})
+		broken := c.spoil(lnet.Fault{Types: []wire.Type{wire.Put}})
 		results, err := run(t.Context(), c.console, c.plan)
 		leftOut := slices.DeleteFunc(slices.Clone(results), func(r bench.Result) bool { return !strings.Contains(r.Untested, "left out") })
 		suspects := bench.Matrices(results)[0].Suspects()

@@ -22,6 +22,7 @@ const (
 type side struct {
 	*credits.Scheduler[int]
 	peer       *side
+	latest     *credits.Place[int] // of the last message that it has started
 	wire       []credits.Send[int] // on their way to this side
 	unreposted []credits.Kind
 	posted     []credits.Kind // its sends that have arrived and not completed
@@ -45,13 +46,13 @@ func (s *side) receive(t *rapid.T) {
 	kind := m.Kind
 	switch m.Item {
 	case get:
-		s.Enqueue(credits.Answer, last)
+		s.Enqueue(new(credits.Place[int]), credits.Answer, last)
 	case acceptedPut:
 		s.Hold()
-		s.Enqueue(credits.Answer, putAck)
+		s.Enqueue(new(credits.Place[int]), credits.Answer, putAck)
 		s.held, kind = s.held+1, credits.Noop
 	case putAck:
-		s.Enqueue(credits.Finish, last)
+		s.Enqueue(new(credits.Place[int]), credits.Finish, last)
 	}
 	if m.Kind == credits.Finish {
 		s.held--
@@ -123,14 +124,15 @@ func TestCreditsAreConservedAndEveryMessageIsSent(t *testing.T) {
 				s.step(t, what)
 			case 3, 4, 5:
 				item := []int{immediate, get, acceptedPut}[what-3]
-				s.Enqueue(min(credits.Kind(item), credits.Request), item)
+				s.latest = new(credits.Place[int])
+				s.Enqueue(s.latest, min(credits.Kind(item), credits.Request), item)
 				s.started++
 				s.flush()
 			case 6:
 				s.KeepAlive()
 				s.flush()
 			case 7:
-				if s.Withdraw(get) {
+				if s.latest != nil && s.Withdraw(s.latest) {
 					s.started--
 				}
 				s.flush()
@@ -189,10 +191,11 @@ func TestASchedulerKeepsToItsMostSendsAndNOOPs(t *testing.T) {
 	if got := posted(); got != 2 {
 		t.Errorf("%d NOOPs are in flight, want 2", got)
 	}
-	for i := range 4 {
-		s.Enqueue(credits.Immediate, i)
+	var places [4]credits.Place[int]
+	for i := range places {
+		s.Enqueue(&places[i], credits.Immediate, i)
 	}
-	if got := posted(); got != 2 || !s.Withdraw(3) || !s.Withdraw(2) {
+	if got := posted(); got != 2 || !s.Withdraw(&places[3]) || !s.Withdraw(&places[2]) || s.Withdraw(&places[1]) || s.Queued() != 0 {
 		t.Errorf("%d further messages are in flight, want 2, and the rest still queued", got)
 	}
 	s.Completed(credits.Immediate == credits.Noop)
@@ -208,12 +211,27 @@ func TestAPeerMayHaveOnlyADepthOfRequestsUnanswered(t *testing.T) {
 			t.Fatalf("request %d: got %v", i, err)
 		}
 		s.Reposted(credits.Request)
-		s.Enqueue(credits.Finish, i)
+		s.Enqueue(new(credits.Place[int]), credits.Finish, i)
 		s.Next()
 	}
-	s.Enqueue(credits.Immediate, 0)
+	s.Enqueue(new(credits.Place[int]), credits.Immediate, 0)
 	s.Next()
 	if s.Received(credits.Answer, 0) == nil {
 		t.Error("an answer to no request is taken, want an error")
+	}
+}
+
+func TestAWithdrawnRequestPassesItsReserveOn(t *testing.T) {
+	s := credits.NewScheduler[int](2, 8, 0)
+	var places [4]credits.Place[int]
+	for i := range places {
+		s.Enqueue(&places[i], credits.Request, i)
+	}
+	s.Withdraw(&places[0]) // it has a reserve
+	s.Withdraw(&places[3]) // it has none
+	first, _ := s.Next()
+	second, _ := s.Next()
+	if first.Item != 1 || second.Item != 2 || s.Window().Reserve != 0 || s.Queued() != 0 {
+		t.Errorf("sent %d and %d, leaving %+v and %d queued; want 1 and 2, and nothing left", first.Item, second.Item, s.Window(), s.Queued())
 	}
 }

@@ -56,6 +56,13 @@ type Send[T comparable] struct {
 	Credits int // to hand back in its header
 }
 
+// Place is an item's place in a [Scheduler]'s queues. It lies in the item, so queueing allocates nothing.
+type Place[T comparable] struct {
+	node       container.Node[*Place[T]]
+	send       Send[T]
+	hasReserve bool
+}
+
 // Scheduler is one side of an o2ib connection's flow control. It queues items
 // of type T and says which to send next.
 type Scheduler[T comparable] struct {
@@ -67,9 +74,10 @@ type Scheduler[T comparable] struct {
 	// What the peer may do, so that a violation is caught before it costs memory.
 	peerCredits, peerRequests, awaitedAnswers, heldCredits int
 
-	free            container.Ring[Send[T]] // answers and finishes, which never wait for credits
-	awaitingCredit  queue[Send[T]]
-	awaitingReserve queue[T] // requests
+	free            container.List[*Place[T]] // answers and finishes, which never wait for credits
+	awaitingCredit  container.List[*Place[T]]
+	awaitingReserve container.List[*Place[T]] // requests
+	queued          int                       // in all three
 }
 
 // NewScheduler returns the scheduler of a new connection. At most maxSends
@@ -88,41 +96,49 @@ func NewScheduler[T comparable](depth, maxSends, highWater int) *Scheduler[T] {
 func (s *Scheduler[T]) Window() Window { return s.window }
 
 // Queued returns how many items are waiting.
-func (s *Scheduler[T]) Queued() int {
-	return s.free.Len() + s.awaitingCredit.len() + s.awaitingReserve.len()
-}
+func (s *Scheduler[T]) Queued() int { return s.queued }
 
-// Enqueue adds an item of any kind but [Noop].
-func (s *Scheduler[T]) Enqueue(kind Kind, item T) {
-	switch kind {
+// Enqueue adds an item of any kind but [Noop], which the scheduler makes itself.
+func (s *Scheduler[T]) Enqueue(p *Place[T], kind Kind, item T) {
+	p.send, p.hasReserve = Send[T]{Item: item, Kind: kind}, false
+	s.queued++
+	switch kind { //nolint:exhaustive // the rest are free
 	case Immediate:
-		s.awaitingCredit.push(Send[T]{Item: item, Kind: kind})
+		s.awaitingCredit.Push(&p.node, p)
 	case Request:
-		s.awaitingReserve.push(item)
+		s.awaitingReserve.Push(&p.node, p)
 		s.grantReserves()
-	case Answer, Finish:
-		s.free.Push(Send[T]{Item: item, Kind: kind})
-	case Noop:
-		panic("credits: the scheduler makes its own NOOPs")
+	default:
+		s.free.Push(&p.node, p)
 	}
 }
 
 func (s *Scheduler[T]) grantReserves() {
-	for s.window.Reserve > 0 && s.awaitingReserve.len() > 0 {
-		item, _ := s.awaitingReserve.pop()
+	for s.window.Reserve > 0 && !s.awaitingReserve.Empty() {
+		p, _ := s.awaitingReserve.Pop()
 		s.window.Reserve--
-		s.awaitingCredit.push(Send[T]{Item: item, Kind: Request})
+		p.hasReserve = true
+		s.awaitingCredit.Push(&p.node, p)
 	}
 }
 
-// Withdraw takes back an [Immediate] or [Request] that is still queued, in amortized constant time.
-func (s *Scheduler[T]) Withdraw(item T) bool {
-	if s.awaitingCredit.withdraw(Send[T]{Item: item, Kind: Request}) {
+// Withdraw takes back an [Immediate] or [Request], and reports whether it was still queued.
+func (s *Scheduler[T]) Withdraw(p *Place[T]) bool {
+	if !p.node.Remove() {
+		return false
+	}
+	s.queued--
+	if p.hasReserve {
 		s.window.Reserve++
 		s.grantReserves()
-		return true
 	}
-	return s.awaitingCredit.withdraw(Send[T]{Item: item, Kind: Immediate}) || s.awaitingReserve.withdraw(item)
+	return true
+}
+
+func (s *Scheduler[T]) take(queue *container.List[*Place[T]]) Send[T] {
+	p, _ := queue.Pop()
+	s.queued--
+	return p.send
 }
 
 // KeepAlive makes a NOOP due, unless another message goes first.
@@ -136,13 +152,13 @@ func (s *Scheduler[T]) Next() (send Send[T], ok bool) {
 	switch {
 	case s.sends >= s.maxSends:
 		return send, false
-	case s.free.Len() > 0:
-		send, _ = s.free.Pop()
+	case !s.free.Empty():
+		send = s.take(&s.free)
 		if send.Kind == Answer {
 			s.peerRequests--
 		}
-	case s.awaitingCredit.len() > 0 && w.Credits > 0:
-		send, _ = s.awaitingCredit.pop()
+	case w.Credits > 0 && !s.awaitingCredit.Empty():
+		send = s.take(&s.awaitingCredit)
 		w.Credits--
 		if send.Kind == Request {
 			s.awaitedAnswers++

@@ -14,6 +14,7 @@ import (
 
 	"github.com/lnetd/lnetd/internal/driver/settings"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/lnd/o2ib"
 	"github.com/lnetd/lnetd/lnd/tcp"
@@ -25,7 +26,7 @@ var must = testnet.Must
 // host is a scripted node with one driver. It has no partitions.
 type host struct {
 	lnd.Driver
-	self     lnd.Process
+	self     wire.Process
 	arrivals chan int
 	onReport func(connected bool) // runs inside Connected and Disconnected
 
@@ -43,7 +44,7 @@ type receiver struct {
 // home is the partition of a peer's first connection. The others lie in the partitions after it.
 const home = 5
 
-func (h *host) Place(_ lnd.Process, n int) (int, lnd.Receiver) { return home + n, receiver{h, n} }
+func (h *host) Place(_ wire.Process, n int) (int, lnd.Receiver) { return home + n, receiver{h, n} }
 
 type owner func(lnd.Result)
 
@@ -53,12 +54,12 @@ func (r receiver) Receive(a *lnd.Arrival) (*lnd.Message, error) {
 	return &lnd.Message{Data: make([]byte, a.Header.Length), Owner: owner(func(lnd.Result) { r.arrivals <- r.number })}, nil
 }
 
-func (h *host) LimitReached(lnd.Limit, nid.NID) {}
-func (h *host) LinkChanged(error)               {}
-func (h *host) Allow(nid.NID, netip.Addr) bool  { return true }
-func (h *host) Disconnected(lnd.Process, error) { h.report(false) }
+func (h *host) LimitReached(lnd.Limit, nid.NID)  {}
+func (h *host) LinkChanged(error)                {}
+func (h *host) Allow(nid.NID, netip.Addr) bool   { return true }
+func (h *host) Disconnected(wire.Process, error) { h.report(false) }
 
-func (h *host) Connected(lnd.Process, uint64) { h.report(true) }
+func (h *host) Connected(wire.Process, uint64) { h.report(true) }
 
 func (h *host) report(connected bool) {
 	if h.reporting.Swap(true) {
@@ -87,7 +88,7 @@ type options struct {
 
 func start(t *testing.T, network *testnet.Network, i int, o options) *host {
 	t.Helper()
-	h := &host{self: lnd.Process{NID: network.NID(i), PID: lnd.DefaultPID}, arrivals: make(chan int, 1<<16), onReport: o.onReport}
+	h := &host{self: wire.Process{NID: network.NID(i), PID: wire.DefaultPID}, arrivals: make(chan int, 1<<16), onReport: o.onReport}
 	var err error
 	if network.Net.Type == nid.TCP {
 		h.Driver, err = tcp.New(h, tcp.Config{Common: settings.Common{NID: h.self.NID, Port: network.Port, ConnsPerPeer: o.connsPerPeer}})
@@ -117,7 +118,7 @@ func onEachDriver(t *testing.T, test func(*testing.T, *testnet.Network)) {
 
 // fill makes m a PUT, assigning only its exported fields, as a node that reuses messages does.
 func (h *host) fill(m *lnd.Message, to *host, size int, done owner) *lnd.Message {
-	m.Header = lnd.Header{Type: lnd.Put, Src: h.self, Dst: to.self, Length: uint32(size), Handle: lnd.NoAck()}
+	m.Header = wire.Header{Type: wire.Put, Src: h.self, Dst: to.self, Length: uint32(size), Handle: wire.NoAck()}
 	m.Hop, m.Data, m.Owner = to.self, make([]byte, size), done
 	return m
 }

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -18,12 +19,12 @@ type Driver interface {
 	// the driver does not hold it returns false, and reads no exported field, so m may be in use elsewhere.
 	Recall(m *Message) bool
 	// Pending says where the attempt to connect to a peer stands. It is nil if there is none.
-	Pending(peer Process) *ConnError
+	Pending(peer wire.Process) *ConnError
 	// Reset closes the connections to a peer. It is the only way to end a
 	// transfer that has begun.
-	Reset(peer Process, cause error)
+	Reset(peer wire.Process, cause error)
 	// Resume has the driver look again at the [Message.Parked] messages from a peer.
-	Resume(from Process)
+	Resume(from wire.Process)
 	// Tune changes how many connections a peer gets when it is next dialed, and how long a transfer may make no progress.
 	Tune(connsPerPeer int, timeout time.Duration)
 	// Connections describes the open connections and attempts.
@@ -38,12 +39,12 @@ type Host interface {
 	// Place returns the partition, from 0, of the nth connection with a peer, and the receiver of what arrives on it.
 	// A driver gives each new connection the lowest n that is free. It handles all connections of one partition
 	// together, and apart from those of other partitions. Place never calls the driver, which may hold its locks.
-	Place(peer Process, n int) (partition int, r Receiver)
+	Place(peer wire.Process, n int) (partition int, r Receiver)
 	// Connected reports a new connection. The incarnation changes when the peer restarts.
 	// Calls of Connected and Disconnected for one peer come in the order of their events, and never overlap.
-	Connected(peer Process, incarnation uint64)
+	Connected(peer wire.Process, incarnation uint64)
 	// Disconnected reports that the last connection to a peer is gone, or that connecting failed.
-	Disconnected(peer Process, cause error)
+	Disconnected(peer wire.Process, cause error)
 	// LinkChanged reports why the interface is unusable, or nil once it works again.
 	LinkChanged(down error)
 	// Allow reports whether a peer that claims a NID may connect from an address.
@@ -60,8 +61,8 @@ type Receiver interface {
 
 // Arrival is an incoming message as a driver offers it. The receiver keeps no part of it.
 type Arrival struct {
-	From   Process
-	Header *Header
+	From   wire.Process
+	Header *wire.Header
 
 	// Whole says that Payload is all of the payload. The receiver may then copy it at once, and return no message.
 	Whole   bool
@@ -76,19 +77,19 @@ type Arrival struct {
 
 // Connection describes one connection. Fields that a transport lacks are zero.
 type Connection struct {
-	Peer       Process `json:"peer"`
-	State      string  `json:"state"`
-	Type       string  `json:"type,omitempty"` // tcp: control, bulk-in, bulk-out or any
-	Active     bool    `json:"active"`         // this side dialed
-	Depth      int     `json:"depth"`          // the agreed queue depth
-	Credits    int     `json:"credits"`        // messages that this side may start
-	Owed       int     `json:"owed"`           // credits to hand back
-	Reserve    int     `json:"reserve"`        // buffers free for answers
-	Queued     int     `json:"queued"`         // messages waiting to go out
-	InFlight   int     `json:"in_flight"`      // transfers that have begun
-	References int     `json:"references"`
-	Keys       string  `json:"keys,omitempty"` // o2ib: how sinks are exposed
-	TCP        TCPInfo `json:"tcp,omitzero"`
+	Peer       wire.Process `json:"peer"`
+	State      string       `json:"state"`
+	Type       string       `json:"type,omitempty"` // tcp: control, bulk-in, bulk-out or any
+	Active     bool         `json:"active"`         // this side dialed
+	Depth      int          `json:"depth"`          // the agreed queue depth
+	Credits    int          `json:"credits"`        // messages that this side may start
+	Owed       int          `json:"owed"`           // credits to hand back
+	Reserve    int          `json:"reserve"`        // buffers free for answers
+	Queued     int          `json:"queued"`         // messages waiting to go out
+	InFlight   int          `json:"in_flight"`      // transfers that have begun
+	References int          `json:"references"`
+	Keys       string       `json:"keys,omitempty"` // o2ib: how sinks are exposed
+	TCP        TCPInfo      `json:"tcp,omitzero"`
 }
 
 // TCPInfo is what the kernel knows of a TCP connection. The counts are since it was made.

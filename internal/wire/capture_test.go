@@ -14,7 +14,6 @@ import (
 	"github.com/gopacket/gopacket/pcapgo"
 
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/lnd"
 )
 
 // replay decodes a capture of stock nodes, encodes each message again, and counts them by kind.
@@ -43,8 +42,8 @@ func (r replay) must(err error) {
 	}
 }
 
-func unusedOfHeader(at int, h *lnd.Header) [2]int {
-	return [2]int{at + 32 + map[lnd.Type]int{lnd.Ack: 28, lnd.Put: 40, lnd.Get: 36, lnd.Reply: 16}[h.Type], at + 72}
+func unusedOfHeader(at int, h *wire.Header) [2]int {
+	return [2]int{at + 32 + map[wire.Type]int{wire.Ack: 28, wire.Put: 40, wire.Get: 36, wire.Reply: 16}[h.Type], at + 72}
 }
 
 func (r replay) payload(b []byte) {
@@ -126,7 +125,7 @@ func (r replay) stream(b []byte) {
 			b = b[wire.FrameSize:]
 			continue
 		}
-		var h lnd.Header
+		var h wire.Header
 		r.must(wire.Short.ParseHeader(b[wire.FrameSize:], &h))
 		wire.Short.PutHeader(encoded[wire.FrameSize:], &h)
 		r.same("tcp message", b[:len(encoded)], encoded, unusedOfHeader(wire.FrameSize, &h))

@@ -3,7 +3,6 @@ package wire
 import (
 	"fmt"
 
-	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -35,7 +34,7 @@ func putLargeNID(b []byte, n nid.NID) { *(*[nid.LargeSize]byte)(b) = n.Large() }
 func largeNID(b []byte) (nid.NID, error) { return nid.FromLarge([nid.LargeSize]byte(b)) }
 
 // PutHeader writes h at the start of b.
-func (f Form) PutHeader(b []byte, h *lnd.Header) {
+func (f Form) PutHeader(b []byte, h *Header) {
 	if f == Large {
 		putLargeNID(b, h.Dst.NID)
 		putLargeNID(b[nid.LargeSize:], h.Src.NID)
@@ -53,26 +52,26 @@ func (f Form) PutHeader(b []byte, h *lnd.Header) {
 	body := tail[32:]
 	clear(body)
 	switch h.Type {
-	case lnd.Ack:
+	case Ack:
 		le.PutUint64(body, h.MatchBits)
 		le.PutUint32(body[8:], h.Count)
-	case lnd.Put:
+	case Put:
 		le.PutUint64(body, h.MatchBits)
 		le.PutUint64(body[8:], h.HeaderData)
 		le.PutUint32(body[16:], h.Portal)
 		le.PutUint32(body[20:], h.Offset)
-	case lnd.Get:
+	case Get:
 		le.PutUint64(body, h.MatchBits)
 		le.PutUint32(body[8:], h.Portal)
 		le.PutUint32(body[12:], h.Offset)
 		le.PutUint32(body[16:], h.Count)
-	case lnd.Reply: // it has only the handle
+	case Reply: // it has only the handle
 	}
 }
 
 // ParseHeader reads the header at the start of b, which holds at least [Form.HeaderSize] bytes.
-func (f Form) ParseHeader(b []byte, h *lnd.Header) (err error) {
-	*h = lnd.Header{}
+func (f Form) ParseHeader(b []byte, h *Header) (err error) {
+	*h = Header{}
 	if f == Large {
 		if h.Dst.NID, err = largeNID(b); err != nil {
 			return err
@@ -85,22 +84,22 @@ func (f Form) ParseHeader(b []byte, h *lnd.Header) (err error) {
 	}
 	tail := (*[tailSize]byte)(b[f.HeaderSize()-tailSize:])
 	h.Dst.PID, h.Src.PID = le.Uint32(tail[0:]), le.Uint32(tail[4:])
-	h.Type, h.Length = lnd.Type(le.Uint32(tail[8:])), le.Uint32(tail[12:])
-	h.Handle = lnd.Handle{Instance: le.Uint64(tail[16:]), Object: le.Uint64(tail[24:])}
+	h.Type, h.Length = Type(le.Uint32(tail[8:])), le.Uint32(tail[12:])
+	h.Handle = Handle{Instance: le.Uint64(tail[16:]), Object: le.Uint64(tail[24:])}
 	body := tail[32:]
 	var limit uint32
 	switch h.Type {
-	case lnd.Ack:
+	case Ack:
 		h.MatchBits, h.Count = le.Uint64(body), le.Uint32(body[8:])
-	case lnd.Put:
+	case Put:
 		h.MatchBits, h.HeaderData = le.Uint64(body), le.Uint64(body[8:])
 		h.Portal, h.Offset = le.Uint32(body[16:]), le.Uint32(body[20:])
-		limit = lnd.MTU
-	case lnd.Get:
+		limit = MTU
+	case Get:
 		h.MatchBits, h.Portal = le.Uint64(body), le.Uint32(body[8:])
 		h.Offset, h.Count = le.Uint32(body[12:]), le.Uint32(body[16:])
-	case lnd.Reply:
-		limit = lnd.MTU
+	case Reply:
+		limit = MTU
 	default:
 		return fmt.Errorf("unknown LNet message type %d", h.Type)
 	}

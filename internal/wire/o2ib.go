@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math/bits"
 
-	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -96,7 +95,7 @@ type IBMessage struct {
 	Src, Dst IBEnd
 
 	Limits     IBLimits   // CONNREQ, CONNACK
-	Header     lnd.Header // IMMEDIATE, PUT_REQ, GET_REQ
+	Header     Header     // IMMEDIATE, PUT_REQ, GET_REQ
 	Payload    []byte     // IMMEDIATE; after Parse it points into the input
 	Cookie     uint64     // requests and answers
 	SinkCookie uint64     // PUT_ACK
@@ -211,10 +210,10 @@ func (m *IBMessage) parseBody(b []byte, o Order) error {
 			return err
 		}
 		m.Cookie = le.Uint64(b[ibAfterHeader:])
-		if m.Type == GetReq && m.Header.Type == lnd.Get {
+		if m.Type == GetReq && m.Header.Type == Get {
 			return m.parseDescriptor(b[fixed-8:], o)
 		}
-		hasPayload := m.Header.Type == lnd.Put || m.Header.Type == lnd.Reply
+		hasPayload := m.Header.Type == Put || m.Header.Type == Reply
 		if m.Type == GetReq || !hasPayload {
 			return fmt.Errorf("o2ib message of type %#x carries LNet type %d", m.Type, m.Header.Type)
 		}

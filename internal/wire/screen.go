@@ -3,8 +3,6 @@ package wire
 import (
 	"errors"
 	"fmt"
-
-	"github.com/lnetd/lnetd/lnd"
 )
 
 const (
@@ -24,7 +22,7 @@ func (b BRW) Validate() error {
 		return fmt.Errorf("unknown brw direction %d", b.Direction)
 	case b.Check < CheckNone || b.Check > CheckFull:
 		return fmt.Errorf("unknown brw check %d", b.Check)
-	case b.Length == 0 || b.Length > lnd.MTU || b.Length%8 != 0:
+	case b.Length == 0 || b.Length > MTU || b.Length%8 != 0:
 		return fmt.Errorf("size %d is not a multiple of 8 from 8 bytes to 1 MiB", b.Length)
 	}
 	return nil

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -101,7 +100,7 @@ func (t ConnType) String() string {
 type Hello struct {
 	Order                          Order // set by ReadHello
 	Version                        uint32
-	Src, Dst                       lnd.Process
+	Src, Dst                       Process
 	SrcIncarnation, DstIncarnation uint64
 	Type                           ConnType
 }

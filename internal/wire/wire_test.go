@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -39,7 +38,7 @@ func TestBothChecksumsAndByteOrdersAreAccepted(t *testing.T) {
 }
 
 func TestPingBuffersWithIPv6AndForeignNIDs(t *testing.T) {
-	want := wire.Ping{Features: 0x1E, PID: lnd.DefaultPID, Sequence: 3, NIs: []wire.PingNI{{six, true}, {four, false}, {nid.MustParse("17@kfi"), true}}}
+	want := wire.Ping{Features: 0x1E, PID: wire.DefaultPID, Sequence: 3, NIs: []wire.PingNI{{six, true}, {four, false}, {nid.MustParse("17@kfi"), true}}}
 	b := want.Bytes()
 	if got, err := wire.ParsePing(b); err != nil || !reflect.DeepEqual(got, want) || len(b) != 16+3*16+24 || b[4] != 0x7E {
 		t.Errorf("%x gave %+v, %v; want %+v", b, got, err, want)
@@ -55,7 +54,7 @@ func TestRequestsThatCrashStockNodesAreRefused(t *testing.T) {
 		"":                  func(*wire.Selftest) {},
 		"odd length":        func(m *wire.Selftest) { m.BRW.Length = 4100 },
 		"length 0":          func(m *wire.Selftest) { m.BRW.Length = 0 },
-		"too long":          func(m *wire.Selftest) { m.BRW.Length = lnd.MTU + 8 },
+		"too long":          func(m *wire.Selftest) { m.BRW.Length = wire.MTU + 8 },
 		"bad direction":     func(m *wire.Selftest) { m.BRW.Direction = 3 },
 		"check discard":     func(m *wire.Selftest) { m.BRW.Check = wire.CheckDiscard },
 		"legacy, not pages": func(m *wire.Selftest) { m.Features, m.BRW.Length = 0, 8 },
@@ -80,7 +79,7 @@ func TestRequestsThatCrashStockNodesAreRefused(t *testing.T) {
 
 func FuzzIBMessage(f *testing.F) {
 	for _, kind := range []wire.IBType{wire.ConnReq, wire.Noop, wire.Immediate, wire.PutReq, wire.PutAck, wire.PutDone, wire.GetReq} {
-		m := wire.IBMessage{Version: wire.IBVersion, Type: kind, Src: wire.IBEnd{NID: four}, Header: lnd.Header{Type: lnd.Get}, Fragments: []wire.Fragment{{Addr: 1, Length: 2}}}
+		m := wire.IBMessage{Version: wire.IBVersion, Type: kind, Src: wire.IBEnd{NID: four}, Header: wire.Header{Type: wire.Get}, Fragments: []wire.Fragment{{Addr: 1, Length: 2}}}
 		f.Add(m.Bytes())
 	}
 	f.Add(wire.Reject{Version: wire.IBVersion, Reason: wire.RejectDepth}.Bytes())
@@ -99,7 +98,7 @@ func FuzzIBMessage(f *testing.F) {
 
 func FuzzTCP(f *testing.F) {
 	for _, version := range []uint32{wire.HelloShort, wire.HelloLarge} {
-		f.Add((&wire.Hello{Version: version, Src: lnd.Process{NID: four}}).Append(nil))
+		f.Add((&wire.Hello{Version: version, Src: wire.Process{NID: four}}).Append(nil))
 	}
 	f.Add(wire.AppendRequest(nil, six))
 	f.Add(make([]byte, 96))
@@ -115,8 +114,8 @@ func FuzzTCP(f *testing.F) {
 			}
 		}
 		for _, form := range []wire.Form{wire.Short, wire.Large} {
-			var h lnd.Header
-			if len(b) >= form.HeaderSize() && form.ParseHeader(b, &h) == nil && h.Length > lnd.MTU {
+			var h wire.Header
+			if len(b) >= form.HeaderSize() && form.ParseHeader(b, &h) == nil && h.Length > wire.MTU {
 				t.Errorf("a payload of %d bytes was accepted, want at most the MTU", h.Length)
 			}
 		}

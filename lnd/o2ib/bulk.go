@@ -65,6 +65,6 @@ func (w *bulkWindow) completed(bytes int, now time.Time) {
 
 func (c *connection) admitBulkLocked() {
 	for t, ok := c.bulk.admit(); ok; t, ok = c.bulk.admit() {
-		c.scheduler.Enqueue(kindOf(t.next), t)
+		c.scheduler.Enqueue(&t.place, kindOf(t.next), t)
 	}
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/lnetd/lnetd/internal/driver/pinned"
 	"github.com/lnetd/lnetd/internal/driver/settings"
 	"github.com/lnetd/lnetd/internal/driver/table"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/rdma"
@@ -147,7 +148,7 @@ func (d *driver) connections() (all []*connection) {
 }
 
 // connectionsTo returns the open connections to a peer. It takes no lock.
-func (d *driver) connectionsTo(to lnd.Process) []*connection {
+func (d *driver) connectionsTo(to wire.Process) []*connection {
 	if p := d.peers.Get(to.NID); p != nil {
 		return p.connections()
 	}
@@ -180,7 +181,7 @@ func (d *driver) Send(m *lnd.Message, b *lnd.Batch) error {
 func (d *driver) Recall(m *lnd.Message) bool { return recall.Take(d, m) }
 
 // Pending implements [lnd.Driver].
-func (d *driver) Pending(to lnd.Process) *lnd.ConnError {
+func (d *driver) Pending(to wire.Process) *lnd.ConnError {
 	p := d.peers.Get(to.NID)
 	if p == nil || p.isConnected() {
 		return nil
@@ -199,7 +200,7 @@ func (d *driver) Pending(to lnd.Process) *lnd.ConnError {
 }
 
 // Reset implements [lnd.Driver].
-func (d *driver) Reset(to lnd.Process, cause error) {
+func (d *driver) Reset(to wire.Process, cause error) {
 	for _, c := range d.connectionsTo(to) {
 		c.link.Fail(cause)
 	}
@@ -244,4 +245,4 @@ func (d *driver) Close() error {
 	return d.endpoint.manager.Close()
 }
 
-func process(n nid.NID) lnd.Process { return lnd.Process{NID: n, PID: lnd.DefaultPID} }
+func process(n nid.NID) wire.Process { return wire.Process{NID: n, PID: wire.DefaultPID} }

@@ -119,7 +119,7 @@ func TestTheHighWaterMarkFollowsTheAgreedDepth(t *testing.T) {
 		run(t, name, func(t *testing.T, b *bed) {
 			p, want := b.dial(func(m *wire.IBMessage) { m.Limits.Depth = depth }), uint8(depth*3/4)
 			for range want {
-				p.send(wire.IBMessage{Type: wire.Immediate, Header: lnd.Header{Type: lnd.Put, Portal: 9}})
+				p.send(wire.IBMessage{Type: wire.Immediate, Header: wire.Header{Type: wire.Put, Portal: 9}})
 			}
 			began := time.Now()
 			if m := p.next(); m.Type != wire.Noop || m.Credits != want || time.Since(began) > 0 {

@@ -32,10 +32,10 @@ type lossHost struct {
 	lost chan nid.NID
 }
 
-func (lossHost) Place(lnd.Process, int) (int, lnd.Receiver) { return 0, nil }
-func (lossHost) LimitReached(lnd.Limit, nid.NID)            {}
-func (lossHost) Connected(lnd.Process, uint64)              {}
-func (h lossHost) Disconnected(to lnd.Process, _ error)     { h.lost <- to.NID }
+func (lossHost) Place(wire.Process, int) (int, lnd.Receiver) { return 0, nil }
+func (lossHost) LimitReached(lnd.Limit, nid.NID)             {}
+func (lossHost) Connected(wire.Process, uint64)              {}
+func (h lossHost) Disconnected(to wire.Process, _ error)     { h.lost <- to.NID }
 
 type owner chan error
 
@@ -53,8 +53,8 @@ func TestDeadPeersHoldUpNoHealthyDial(t *testing.T) {
 			must(t, err)
 			defer func() { must(t, driver.Close()) }()
 			send := func(to nid.NID, result owner) *lnd.Message {
-				hop := lnd.Process{NID: to, PID: lnd.DefaultPID}
-				m := &lnd.Message{Hop: hop, Owner: result, Header: lnd.Header{Type: lnd.Put, Dst: hop, Src: lnd.Process{NID: network.NID(0)}, Portal: 9}}
+				hop := wire.Process{NID: to, PID: wire.DefaultPID}
+				m := &lnd.Message{Hop: hop, Owner: result, Header: wire.Header{Type: wire.Put, Dst: hop, Src: wire.Process{NID: network.NID(0)}, Portal: 9}}
 				must(t, driver.Send(m, nil))
 				return m
 			}

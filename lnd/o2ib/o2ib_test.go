@@ -71,8 +71,8 @@ func TestRejectsThatWeGet(t *testing.T) {
 	}
 }
 
-func ping(size uint32) lnd.Header {
-	return lnd.Header{Type: lnd.Get, MatchBits: wire.PingMatchBits, Count: size}
+func ping(size uint32) wire.Header {
+	return wire.Header{Type: wire.Get, MatchBits: wire.PingMatchBits, Count: size}
 }
 
 func TestAViolationCostsOnlyItsConnection(t *testing.T) {
@@ -114,7 +114,7 @@ func TestGetRequestIsWrittenAcrossFragments(t *testing.T) {
 		_, err := b.node.Attach(1, lnet.Match{}, lnet.MD{Buffer: data, Get: true, RemoteOffset: true, Truncate: true}, func(lnet.Event) {})
 		must(t, err)
 		p := b.dial()
-		request := wire.IBMessage{Type: wire.GetReq, Cookie: 7, Key: p.mr.RKey, Header: lnd.Header{Type: lnd.Get, Portal: 1, Count: lnd.MTU}}
+		request := wire.IBMessage{Type: wire.GetReq, Cookie: 7, Key: p.mr.RKey, Header: wire.Header{Type: wire.Get, Portal: 1, Count: wire.MTU}}
 		for i := range wire.IBMaxFragments {
 			request.Fragments = append(request.Fragments, wire.Fragment{Addr: rdma.Addr(p.sink[200*i:]), Length: 100})
 		}
@@ -178,7 +178,7 @@ func TestCreditsComeBackByNoopAndAnIdleConnectionIsKeptAlive(t *testing.T) {
 	run(t, "one-way traffic", func(t *testing.T, b *bed) {
 		p := b.dial()
 		for range 4 {
-			p.send(wire.IBMessage{Type: wire.Immediate, Header: lnd.Header{Type: lnd.Put, Portal: 9}})
+			p.send(wire.IBMessage{Type: wire.Immediate, Header: wire.Header{Type: wire.Put, Portal: 9}})
 		}
 		began := time.Now()
 		if credits, keepalive := p.next(), p.next(); credits.Type != wire.Noop || credits.Credits != 4 || keepalive.Type != wire.Noop || time.Since(began) > 100*time.Second {
@@ -192,7 +192,7 @@ func TestAMessageThatOvertakesEstablishedIsKept(t *testing.T) {
 		b.Sim.DropNext(rdma.Established)
 		p := b.dial()
 		p.send(wire.IBMessage{Type: wire.Immediate, Header: ping(272)})
-		if p.next().Header.Type != lnd.Reply {
+		if p.next().Header.Type != wire.Reply {
 			t.Error("the ping was not answered, want a REPLY")
 		}
 	})

@@ -10,7 +10,6 @@ import (
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -90,7 +89,7 @@ func TestTrafficFlowsAtAnyAgreedDepth(t *testing.T) {
 				for i := range peerBuffers * 3 / 4 {
 					p.send(wire.IBMessage{Type: wire.Immediate, Header: ping(272), Credits: uint8(min(i, 1))})
 					began := time.Now()
-					if m := p.next(); m.Header.Type != lnd.Reply || time.Since(began) > 0 {
+					if m := p.next(); m.Header.Type != wire.Reply || time.Since(began) > 0 {
 						t.Fatalf("ping %d got %+v after %v, want its REPLY at once", i, m, time.Since(began))
 					}
 				}

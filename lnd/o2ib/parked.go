@@ -18,7 +18,7 @@ type parked struct {
 }
 
 // Resume implements [lnd.Driver].
-func (d *driver) Resume(from lnd.Process) {
+func (d *driver) Resume(from wire.Process) {
 	for _, c := range d.connectionsTo(from) {
 		if c.hasParked.Load() {
 			c.shard.post(c.resume)

@@ -13,7 +13,6 @@ import (
 	"github.com/lnetd/lnetd/conn"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/lnd/o2ib"
 	"github.com/lnetd/lnetd/rdma"
 )
@@ -136,7 +135,7 @@ func (p *peer) post(wr rdma.SendWR) {
 
 func (p *peer) send(m wire.IBMessage, damages ...func([]byte)) {
 	m.Version, m.Src, m.Dst = wire.IBVersion, p.hello.Src, p.hello.Dst
-	m.Header.Src, m.Header.Dst = lnd.Process{NID: m.Src.NID, PID: lnd.DefaultPID}, lnd.Process{NID: m.Dst.NID}
+	m.Header.Src, m.Header.Dst = wire.Process{NID: m.Src.NID, PID: wire.DefaultPID}, wire.Process{NID: m.Dst.NID}
 	b := p.buffer(peerBuffers)
 	length := m.Put(b)
 	for _, damage := range damages {

@@ -221,7 +221,7 @@ func (c *connection) buildLocked(send credits.Send[*transfer], buffer *sendBuffe
 	switch m.Type {
 	case wire.Immediate:
 		m.Header = t.message.Header
-		if m.Header.Type != lnd.Get {
+		if m.Header.Type != wire.Get {
 			m.Payload = t.message.Data
 		}
 	case wire.PutReq:

@@ -20,6 +20,7 @@ type transfer struct {
 	// holds counts what must still happen: a message to send, work requests to
 	// complete, an answer to arrive. At zero the message goes back to its owner.
 	holds    int
+	place    credits.Place[*transfer]
 	next     wire.IBType // the message to send
 	awaiting wire.IBType // the answer; PUT_ACK stands for PUT_NAK too
 
@@ -91,7 +92,7 @@ func (c *connection) enqueueLocked(t *transfer, next wire.IBType) {
 	t.next = next
 	t.holds++
 	if t.bulk() == 0 {
-		c.scheduler.Enqueue(kindOf(next), t)
+		c.scheduler.Enqueue(&t.place, kindOf(next), t)
 	} else { // a DONE, with the WRITEs before it
 		c.bulk.waiting.Push(t)
 		c.admitBulkLocked()
@@ -158,7 +159,7 @@ func (c *connection) sendLocked(m *lnd.Message, b *lnd.Batch) error {
 // prepareLocked chooses the form in which t's message goes out, and readies its memory for that.
 func (c *connection) prepareLocked(t *transfer) (form wire.IBType, err error) {
 	m := t.message
-	switch isGet := m.Header.Type == lnd.Get; {
+	switch isGet := m.Header.Type == wire.Get; {
 	case len(m.Data) <= wire.IBMaxImmediate, isGet && m.Header.Dst.NID != m.Hop.NID: // a router must not be sent a GET_REQ
 		return wire.Immediate, nil
 	case isGet:
@@ -176,7 +177,7 @@ func (c *connection) recalledLocked(_ *lnd.Message, index int) {
 	if i := slices.Index(c.shortage.outgoing, t); i >= 0 {
 		c.shortage.outgoing = slices.Delete(c.shortage.outgoing, i, i+1)
 	} else {
-		c.scheduler.Withdraw(t)
+		c.scheduler.Withdraw(&t.place)
 	}
 	c.driver.report(c.releaseLocked(&t.memory)) // its key was never told to anyone
 	c.transfers.put(t)

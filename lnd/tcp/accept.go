@@ -63,9 +63,9 @@ func (d *driver) logRefusal(socket *net.TCPConn, cause error) {
 	}
 }
 
-func (d *driver) hello(version uint32, to lnd.Process, kind wire.ConnType) wire.Hello {
+func (d *driver) hello(version uint32, to wire.Process, kind wire.ConnType) wire.Hello {
 	return wire.Hello{
-		Version: version, Src: lnd.Process{NID: d.config.NID, PID: d.config.PID}, Dst: to,
+		Version: version, Src: wire.Process{NID: d.config.NID, PID: d.config.PID}, Dst: to,
 		SrcIncarnation: d.incarnation, Type: kind,
 	}
 }
@@ -103,7 +103,7 @@ func (d *driver) readHello(socket *net.TCPConn) (wire.Hello, error) {
 	hello, err := wire.ReadHello(socket)
 	tooOld := err == nil && hello.Version < d.ownVersion()
 	if errors.Is(err, wire.ErrVersion) || tooOld {
-		refusal := d.hello(d.ownVersion(), lnd.Process{}, wire.ConnNone)
+		refusal := d.hello(d.ownVersion(), wire.Process{}, wire.ConnNone)
 		_, _ = socket.Write(refusal.Append(nil)) // it only tells the dialer which version we speak
 		return hello, fmt.Errorf("HELLO version %d", hello.Version)
 	}
@@ -111,7 +111,7 @@ func (d *driver) readHello(socket *net.TCPConn) (wire.Hello, error) {
 		return hello, err
 	}
 	if from.Port() > lastPrivilegedPort {
-		hello.Src = lnd.Process{NID: nid.FromAddr(from.Addr(), d.config.NID.Net()), PID: lnd.UserPID | uint32(from.Port())}
+		hello.Src = wire.Process{NID: nid.FromAddr(from.Addr(), d.config.NID.Net()), PID: wire.UserPID | uint32(from.Port())}
 	}
 	switch {
 	case hello.Type.Inverse() == wire.ConnNone:
@@ -125,13 +125,13 @@ func (d *driver) readHello(socket *net.TCPConn) (wire.Hello, error) {
 }
 
 // wins reports whether our dial, and not the peer's, stands if both dial at once.
-func (d *driver) wins(other lnd.Process) bool {
+func (d *driver) wins(other wire.Process) bool {
 	return d.privileged && other.NID.Compare(d.config.NID) < 0
 }
 
 // outwaitRace holds back the answer to a dialer that loses a race, until our connections
 // are there. A 2.17 kernel that is refused while it has none can fail the messages that wait.
-func (d *driver) outwaitRace(from lnd.Process) (raced bool) {
+func (d *driver) outwaitRace(from wire.Process) (raced bool) {
 	p := d.peers.Get(from)
 	if p == nil || !d.wins(from) {
 		return false
@@ -150,7 +150,7 @@ func (d *driver) outwaitRace(from lnd.Process) (raced bool) {
 }
 
 // lockReported is lockPeer for a new connection: it waits until the host has heard of all that came before.
-func (d *driver) lockReported(id lnd.Process) *peer {
+func (d *driver) lockReported(id wire.Process) *peer {
 	for {
 		p := d.lockPeer(id)
 		if p == nil {
@@ -165,7 +165,7 @@ func (d *driver) lockReported(id lnd.Process) *peer {
 }
 
 // lockAfterRace is lockReported after outwaitRace. The report of a loss can itself start a dial, which is then waited for too.
-func (d *driver) lockAfterRace(id lnd.Process) (p *peer, raced bool) {
+func (d *driver) lockAfterRace(id wire.Process) (p *peer, raced bool) {
 	for {
 		raced = d.outwaitRace(id)
 		p = d.lockReported(id)

@@ -229,9 +229,9 @@ func (d *driver) mayDial(to nid.NID) *lnd.ConnError {
 }
 
 // exchangeHellos is the dialer's side of the handshake.
-func (d *driver) exchangeHellos(ctx context.Context, socket *net.TCPConn, to lnd.Process, kind wire.ConnType) (answer wire.Hello, err error) {
+func (d *driver) exchangeHellos(ctx context.Context, socket *net.TCPConn, to wire.Process, kind wire.ConnType) (answer wire.Hello, err error) {
 	stop := context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Now()) })
-	hello := d.hello(d.ownVersion(), lnd.Process{NID: to.NID}, kind)
+	hello := d.hello(d.ownVersion(), wire.Process{NID: to.NID}, kind)
 	if _, err = socket.Write(hello.Append(wire.AppendRequest(nil, to.NID))); err == nil {
 		answer, err = wire.ReadHello(socket)
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/lnetd/lnetd/internal/driver/dialing"
 	"github.com/lnetd/lnetd/internal/driver/settings"
 	"github.com/lnetd/lnetd/internal/driver/table"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 )
 
@@ -49,7 +50,7 @@ type driver struct {
 	cancel      context.CancelFunc
 	running     sync.WaitGroup
 
-	peers table.Table[lnd.Process, *peer]
+	peers table.Table[wire.Process, *peer]
 
 	mu        lock.Mutex
 	closed    bool
@@ -76,7 +77,7 @@ func start(host lnd.Host, config Config, limit func() descriptors, trimDelay tim
 
 func (c Config) withDefaults() Config {
 	c.SetDefaults(DefaultPort)
-	c.PID = cmp.Or(c.PID, lnd.DefaultPID)
+	c.PID = cmp.Or(c.PID, wire.DefaultPID)
 	c.BulkPort = cmp.Or(c.BulkPort, c.Port)
 	return c
 }
@@ -99,7 +100,7 @@ func (d *driver) Tune(connsPerPeer int, timeout time.Duration) {
 }
 
 // lockPeer returns a process's peer, made if need be, with its mutex held. It is nil once the driver is closed.
-func (d *driver) lockPeer(id lnd.Process) *peer {
+func (d *driver) lockPeer(id wire.Process) *peer {
 	for {
 		p := d.peers.Get(id)
 		if p == nil {
@@ -153,7 +154,7 @@ func (d *driver) peerFor(m *lnd.Message) *peer {
 func (d *driver) Recall(m *lnd.Message) bool { return recall.Take(d, m) }
 
 // Pending implements [lnd.Driver].
-func (d *driver) Pending(to lnd.Process) *lnd.ConnError {
+func (d *driver) Pending(to wire.Process) *lnd.ConnError {
 	if p := d.peers.Get(to); p != nil {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -168,7 +169,7 @@ func (d *driver) Pending(to lnd.Process) *lnd.ConnError {
 }
 
 // Reset implements [lnd.Driver].
-func (d *driver) Reset(to lnd.Process, cause error) {
+func (d *driver) Reset(to wire.Process, cause error) {
 	if p := d.peers.Get(to); p != nil {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -177,7 +178,7 @@ func (d *driver) Reset(to lnd.Process, cause error) {
 }
 
 // Resume implements [lnd.Driver].
-func (d *driver) Resume(from lnd.Process) {
+func (d *driver) Resume(from wire.Process) {
 	for _, c := range d.connectionsTo(from) {
 		if c.parked.Load() {
 			sched.Signal(c.resume)
@@ -186,7 +187,7 @@ func (d *driver) Resume(from lnd.Process) {
 }
 
 // connectionsTo returns the open connections to a peer. It takes no lock.
-func (d *driver) connectionsTo(to lnd.Process) []*connection {
+func (d *driver) connectionsTo(to wire.Process) []*connection {
 	if p := d.peers.Get(to); p != nil {
 		if l := p.layout.Load(); l != nil {
 			return l.conns

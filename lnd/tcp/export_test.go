@@ -4,6 +4,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 )
 
@@ -14,7 +15,7 @@ func NewLimited(host lnd.Host, config Config, limit func() int) (lnd.Driver, err
 
 // Buffers returns the bytes that a peer's only connection holds.
 // The host calls it from Receive, since only the reader may look at its own buffer.
-func Buffers(d lnd.Driver, id lnd.Process) int {
+func Buffers(d lnd.Driver, id wire.Process) int {
 	c := d.(*driver).peers.Get(id).layout.Load().conns[0]
 	c.lane.mu.Lock()
 	defer c.lane.mu.Unlock()

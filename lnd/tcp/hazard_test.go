@@ -15,7 +15,6 @@ import (
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/lnd"
 )
 
 func TestLargePayloadsAndCookiesOnVersion4(t *testing.T) {
@@ -31,7 +30,7 @@ func TestLargePayloadsAndCookiesOnVersion4(t *testing.T) {
 	}
 	headers, payload := make([]byte, wire.FrameSize+wire.Large.HeaderSize()), testnet.Pattern(lnet.MTU, 1)
 	wire.Frame{Message: true, A: 77}.Put(headers)
-	wire.Large.PutHeader(headers[wire.FrameSize:], &lnd.Header{Src: p.self, Dst: p.to, Type: lnd.Put, Portal: 1, Handle: lnd.NoAck(), Length: lnet.MTU})
+	wire.Large.PutHeader(headers[wire.FrameSize:], &wire.Header{Src: p.self, Dst: p.to, Type: wire.Put, Portal: 1, Handle: wire.NoAck(), Length: lnet.MTU})
 	p.send(append(headers, payload...))
 	if frame, _ := p.next(); frame != (wire.Frame{B: 77}) || (<-done).Err != nil || !bytes.Equal(got, payload) {
 		t.Errorf("the answer is %+v, want the ack of cookie 77 and the payload stored", frame)
@@ -58,7 +57,7 @@ func TestAStrayPutToPortalZeroBlocksNothing(t *testing.T) {
 	network := testnet.TCP(t)
 	node, p := network.Start(t, 1), dial(t, network, 0, false)
 	p.greet(wire.ConnControl, 1)
-	p.send(p.frame(lnd.Header{Type: lnd.Put, MatchBits: 5, Length: 70_000}, 0, make([]byte, 70_000)))
+	p.send(p.frame(wire.Header{Type: wire.Put, MatchBits: 5, Length: 70_000}, 0, make([]byte, 70_000)))
 	if len(p.ping(272)) != 48 || node.Stats().Drops[lnet.DropNoMatch] != 1 {
 		t.Errorf("the counters are %+v, want one drop without a match, and the ping answered", node.Stats())
 	}
@@ -78,7 +77,7 @@ func TestAcksWaitForNoCreditAndNoOtherConnection(t *testing.T) {
 		_, err := node.StartPut(lnet.Target{NID: network.NID(0), Portal: 1}, data, lnet.PutOptions{Timeout: time.Minute}, func(e lnet.Event) { results <- e.Err })
 		must(t, err)
 	}
-	in.send(in.frame(lnd.Header{Type: lnd.Put, Portal: 9, Length: 70_000}, 5, make([]byte, 70_000)))
+	in.send(in.frame(wire.Header{Type: wire.Put, Portal: 9, Length: 70_000}, 5, make([]byte, 70_000)))
 	if frame, _ := in.next(); frame != (wire.Frame{B: 5}) || node.Peers()[0].NIs[0].Credits.Available >= 0 {
 		t.Errorf("got %+v, with %+v; want the ack of cookie 5 while the credits are used up", frame, node.Peers())
 	}
@@ -101,7 +100,7 @@ func TestAnswersLeaveWhileTheRestOfABurstIsHandled(t *testing.T) {
 	p.greet(wire.ConnControl, 1)
 	var burst []byte
 	for i := range uint64(early + 1) {
-		burst = append(burst, p.frame(lnd.Header{Type: lnd.Put, Portal: 1, Handle: lnd.Handle{Object: i}, HeaderData: i}, 0, nil)...)
+		burst = append(burst, p.frame(wire.Header{Type: wire.Put, Portal: 1, Handle: wire.Handle{Object: i}, HeaderData: i}, 0, nil)...)
 	}
 	p.send(burst)
 	if _, err := io.ReadFull(p, make([]byte, early*(wire.FrameSize+wire.Short.HeaderSize()))); err != nil {

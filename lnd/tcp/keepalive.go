@@ -3,7 +3,7 @@ package tcp
 import (
 	"time"
 
-	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/internal/wire"
 )
 
 // keepAliveCookie makes a NOOP a keepalive, which a peer does not answer.
@@ -11,7 +11,7 @@ const keepAliveCookie = 1
 
 // KeepAlive sends a keepalive on each of a peer's connections, and reports whether the peer's TCP has acknowledged
 // anything within the given time. That shows that packets pass, even while one connection waits to retransmit.
-func (d *driver) KeepAlive(to lnd.Process, within time.Duration) (acknowledged bool) {
+func (d *driver) KeepAlive(to wire.Process, within time.Duration) (acknowledged bool) {
 	for _, c := range d.connectionsTo(to) {
 		c.keepAlive()
 		acknowledged = acknowledged || c.acknowledgedWithin(within)
@@ -38,7 +38,7 @@ func (c *connection) acknowledgedWithin(limit time.Duration) bool {
 
 // Unacknowledged reports whether one of a peer's sockets has sent what the peer's TCP has yet to acknowledge.
 // It also returns the most timeouts that one of them has had in a row.
-func (d *driver) Unacknowledged(to lnd.Process) (some bool, timeouts int) {
+func (d *driver) Unacknowledged(to wire.Process) (some bool, timeouts int) {
 	for _, c := range d.connectionsTo(to) {
 		if info, err := rawTCPInfo(c.raw); err == nil && info.Unacked > 0 {
 			some, timeouts = true, max(timeouts, int(info.Retransmits))

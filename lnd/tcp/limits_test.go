@@ -30,7 +30,7 @@ type host struct {
 	descriptors  atomic.Int64
 	limits       sync.Map // the names of those reached
 	disconnected chan error
-	receive      func(lnd.Process, *lnd.Header) *lnd.Message
+	receive      func(wire.Process, *wire.Header) *lnd.Message
 }
 
 type owner func(lnd.Result)
@@ -55,12 +55,12 @@ func startHost(t *testing.T, descriptors int, changes ...func(*host, *tcp.Config
 func (h *host) Receive(a *lnd.Arrival) (*lnd.Message, error) {
 	return h.receive(a.From, a.Header), nil
 }
-func (h *host) Place(lnd.Process, int) (int, lnd.Receiver) { return 0, h }
-func (*host) Connected(lnd.Process, uint64)                {}
-func (h *host) Disconnected(_ lnd.Process, cause error)    { h.disconnected <- cause }
-func (*host) LinkChanged(error)                            {}
-func (*host) Allow(nid.NID, netip.Addr) bool               { return true }
-func (h *host) LimitReached(limit lnd.Limit, _ nid.NID)    { h.limits.Store(limit.Name, true) }
+func (h *host) Place(wire.Process, int) (int, lnd.Receiver) { return 0, h }
+func (*host) Connected(wire.Process, uint64)                {}
+func (h *host) Disconnected(_ wire.Process, cause error)    { h.disconnected <- cause }
+func (*host) LinkChanged(error)                             {}
+func (*host) Allow(nid.NID, netip.Addr) bool                { return true }
+func (h *host) LimitReached(limit lnd.Limit, _ nid.NID)     { h.limits.Store(limit.Name, true) }
 
 func (h *host) awaitLimit(name string) {
 	h.t.Helper()
@@ -70,11 +70,11 @@ func (h *host) awaitLimit(name string) {
 	})
 }
 
-func (h *host) put(to lnd.Process, data []byte) (*lnd.Message, <-chan error) {
+func (h *host) put(to wire.Process, data []byte) (*lnd.Message, <-chan error) {
 	h.t.Helper()
 	result := make(chan error, 1)
 	m := &lnd.Message{Hop: to, Data: data, Owner: owner(func(r lnd.Result) { result <- r.Err })}
-	m.Header = lnd.Header{Type: lnd.Put, Src: process(h.network.NID(1)), Dst: to, Length: uint32(len(data))}
+	m.Header = wire.Header{Type: wire.Put, Src: process(h.network.NID(1)), Dst: to, Length: uint32(len(data))}
 	must(h.t, h.Send(m, nil))
 	return m, result
 }
@@ -85,7 +85,7 @@ func (h *host) accepts(from int) (*peer, bool) {
 }
 
 // frozen returns a peer whose kernel accepts connections that nobody answers.
-func (h *host) frozen(i int) (lnd.Process, net.Listener) {
+func (h *host) frozen(i int) (wire.Process, net.Listener) {
 	addr := netip.AddrFrom4([4]byte{127, 0, 8, byte(i + 1)})
 	listener, err := net.Listen("tcp", netip.AddrPortFrom(addr, h.network.Port).String())
 	must(h.t, err)
@@ -97,7 +97,7 @@ func TestFrozenPeersHoldUpNoHealthyDial(t *testing.T) {
 	h := startHost(t, 1024) // 16 fresh slots and 32 slow ones
 	h.network.Start(t, 0, transient)
 	var (
-		frozen    []lnd.Process
+		frozen    []wire.Process
 		listeners []net.Listener
 		results   []<-chan error
 	)
@@ -211,9 +211,9 @@ func TestSilentConnectionsCrowdOutOnlyTheirOwnAddress(t *testing.T) {
 	}
 }
 
-func userAt(p *peer) lnd.Process {
+func userAt(p *peer) wire.Process {
 	local, _ := p.LocalAddr().(*net.TCPAddr)
-	return lnd.Process{NID: p.self.NID, PID: lnd.UserPID | uint32(local.Port)}
+	return wire.Process{NID: p.self.NID, PID: wire.UserPID | uint32(local.Port)}
 }
 
 func TestAPeerThatDoesNotReadIsClosed(t *testing.T) {
@@ -221,7 +221,7 @@ func TestAPeerThatDoesNotReadIsClosed(t *testing.T) {
 	p, _ := h.accepts(0)
 	testnet.Eventually(t, "it is connected", func() bool { return len(h.Connections()) == 1 })
 	var last <-chan error
-	for data, i := make([]byte, lnd.MTU), 0; i < 64; i++ {
+	for data, i := make([]byte, wire.MTU), 0; i < 64; i++ {
 		_, last = h.put(userAt(p), data)
 	}
 	if err, cause := <-last, <-h.disconnected; err == nil || cause == nil {
@@ -233,7 +233,7 @@ func TestBuffersShrinkAndLoseNoByte(t *testing.T) {
 	const probe = 9
 	sizes, arrived := make(chan int, 1), make(chan []byte, 1)
 	h := startHost(t, 1024, func(h *host, _ *tcp.Config) {
-		h.receive = func(from lnd.Process, header *lnd.Header) *lnd.Message {
+		h.receive = func(from wire.Process, header *wire.Header) *lnd.Message {
 			if header.Portal == probe {
 				sizes <- tcp.Buffers(h.Driver, from)
 				return nil
@@ -245,7 +245,7 @@ func TestBuffersShrinkAndLoseNoByte(t *testing.T) {
 	p, _ := h.accepts(0)
 	for i, size := range []int{8000, 100_000, 5000, 3000} {
 		data := testnet.Pattern(size, i)
-		frame := p.frame(lnd.Header{Type: lnd.Put, Length: uint32(size)}, 0, data)
+		frame := p.frame(wire.Header{Type: wire.Put, Length: uint32(size)}, 0, data)
 		p.send(frame[:size*3/4])
 		time.Sleep(5 * time.Millisecond) // so that a trim comes in the middle of the message
 		p.send(frame[size*3/4:])
@@ -255,7 +255,7 @@ func TestBuffersShrinkAndLoseNoByte(t *testing.T) {
 		}
 	}
 	testnet.Eventually(t, "the buffers are small again", func() bool {
-		p.send(p.frame(lnd.Header{Type: lnd.Put, Portal: probe}, 0, nil))
+		p.send(p.frame(wire.Header{Type: wire.Put, Portal: probe}, 0, nil))
 		return <-sizes == 2<<10
 	})
 }

@@ -30,7 +30,7 @@ var (
 // peer is one remote process with its connections, which fail together, as a kernel's do.
 type peer struct {
 	driver *driver
-	id     lnd.Process
+	id     wire.Process
 	layout atomic.Pointer[layout] // nil without a connection; replaced under mu
 
 	mu          lock.Mutex
@@ -45,7 +45,7 @@ type peer struct {
 	reported  sync.Cond // signals the end of such a call
 }
 
-func newPeer(d *driver, id lnd.Process) *peer {
+func newPeer(d *driver, id wire.Process) *peer {
 	p := &peer{driver: d, id: id}
 	p.waiting.Init(d, &p.mu, nil)
 	p.reported.L = &p.mu

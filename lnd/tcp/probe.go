@@ -42,7 +42,7 @@ func (d *driver) probe(ctx context.Context, to nid.NID, seen *lnd.Handshake) err
 	}
 	if err == nil {
 		seen.LocalPort = portOf(socket.LocalAddr())
-		_, err = d.exchangeHellos(ctx, socket, lnd.Process{NID: to, PID: lnd.DefaultPID}, wire.ConnControl)
+		_, err = d.exchangeHellos(ctx, socket, wire.Process{NID: to, PID: wire.DefaultPID}, wire.ConnControl)
 		if err == nil {
 			sendFullSize(ctx, socket, to.IsLarge(), seen)
 			seen.PeerMTU = offeredMTU(socket, to.IsLarge())

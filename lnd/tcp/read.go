@@ -27,7 +27,7 @@ type input struct {
 	afterLarge bool
 	corked     bool
 	handled    int // messages under this cork
-	header     lnd.Header
+	header     wire.Header
 	arrival    lnd.Arrival
 	batch      lnd.Batch
 }

@@ -32,10 +32,10 @@ var must = testnet.Must
 type peer struct {
 	net.Conn
 	t        *testing.T
-	self, to lnd.Process
+	self, to wire.Process
 }
 
-func process(n nid.NID) lnd.Process { return lnd.Process{NID: n, PID: lnd.DefaultPID} }
+func process(n nid.NID) wire.Process { return wire.Process{NID: n, PID: wire.DefaultPID} }
 
 func newPeer(t *testing.T, c net.Conn, self, to nid.NID) *peer {
 	t.Helper()
@@ -78,7 +78,7 @@ func (p *peer) greet(kind wire.ConnType, incarnation uint64) wire.ConnType {
 	return answer.Type
 }
 
-func (p *peer) frame(h lnd.Header, cookie uint64, payload []byte) []byte {
+func (p *peer) frame(h wire.Header, cookie uint64, payload []byte) []byte {
 	b := make([]byte, wire.FrameSize+wire.Short.HeaderSize())
 	wire.Frame{Message: true, A: cookie}.Put(b)
 	h.Src = p.self
@@ -97,7 +97,7 @@ func (p *peer) read(size int) []byte {
 }
 
 func (p *peer) next() (wire.Frame, []byte) {
-	var h lnd.Header
+	var h wire.Header
 	frame, err := wire.LittleEndian.ParseFrame(p.read(wire.FrameSize))
 	must(p.t, err)
 	if frame.Message {
@@ -107,7 +107,7 @@ func (p *peer) next() (wire.Frame, []byte) {
 }
 
 func (p *peer) ping(size uint32) []byte {
-	p.send(p.frame(lnd.Header{Type: lnd.Get, MatchBits: wire.PingMatchBits, Count: size}, 0, nil))
+	p.send(p.frame(wire.Header{Type: wire.Get, MatchBits: wire.PingMatchBits, Count: size}, 0, nil))
 	_, payload := p.next()
 	return payload
 }
@@ -125,7 +125,7 @@ func TestEveryZeroCopyRequestIsAcknowledgedOnce(t *testing.T) {
 	p := dial(t, network, 0, false)
 	p.greet(wire.ConnBulkOut, 1)
 	for cookie, portal := range []uint32{1, 1, 9} { // stored, truncated and unmatched
-		p.send(p.frame(lnd.Header{Type: lnd.Put, Portal: portal, Handle: lnd.NoAck(), Length: 70_000}, uint64(cookie+2), make([]byte, 70_000)))
+		p.send(p.frame(wire.Header{Type: wire.Put, Portal: portal, Handle: wire.NoAck(), Length: 70_000}, uint64(cookie+2), make([]byte, 70_000)))
 		if frame, _ := p.next(); frame != (wire.Frame{B: uint64(cookie + 2)}) {
 			t.Fatalf("cookie %d was answered with %+v, want its ack", cookie+2, frame)
 		}
@@ -152,8 +152,8 @@ func TestBadInputCostsOnlyItsConnection(t *testing.T) {
 		append(wire.AppendRequest(nil, good.to.NID), good.hello(9, 1)...),
 	}
 	frames := [][]byte{
-		make([]byte, wire.FrameSize), good.frame(lnd.Header{Type: 4}, 0, nil), good.frame(lnd.Header{Type: lnd.Put, Length: lnd.MTU + 1}, 0, nil),
-		good.frame(lnd.Header{Type: lnd.Get, Length: 1}, 0, []byte{0}), good.frame(lnd.Header{Type: lnd.Put, Dst: process(network.NID(2))}, 0, nil),
+		make([]byte, wire.FrameSize), good.frame(wire.Header{Type: 4}, 0, nil), good.frame(wire.Header{Type: wire.Put, Length: wire.MTU + 1}, 0, nil),
+		good.frame(wire.Header{Type: wire.Get, Length: 1}, 0, []byte{0}), good.frame(wire.Header{Type: wire.Put, Dst: process(network.NID(2))}, 0, nil),
 	}
 	for i, bad := range append(openings, frames...) {
 		p := dial(t, network, 0, false)
@@ -225,7 +225,7 @@ func TestAStalledPayloadIsCutOff(t *testing.T) {
 	must(t, err)
 	p := dial(t, network, 0, false)
 	p.greet(wire.ConnControl, 1)
-	p.send(p.frame(lnd.Header{Type: lnd.Put, Portal: 1, Length: 70_000}, 0, make([]byte, 100)))
+	p.send(p.frame(wire.Header{Type: wire.Put, Portal: 1, Length: 70_000}, 0, make([]byte, 100)))
 	testnet.Eventually(t, "the payload is being read", func() bool { return node.Stats().Messages == 1 })
 	node.Cancel(h)
 	if e := <-events; !e.Last || !errors.Is(e.Err, lnet.ErrCanceled) || !p.isDropped() {

@@ -59,6 +59,7 @@ type listing struct {
 	lines   []string
 	seen    map[*types.Named]bool
 	aliases map[string]string // from a type's own name to the one that programs use
+	lnd     *types.Package    // which programs import for the constants of some types
 }
 
 var qualifiedName = regexp.MustCompile(`\w+\.\w+`)
@@ -126,6 +127,9 @@ func (l *listing) describe(t *types.Named) {
 			l.add("method", name, method.Obj().Name(), l.spell(method.Type()))
 		}
 	}
+	if strings.HasPrefix(l.aliases[name], "lnd.") {
+		p = l.lnd
+	}
 	for _, each := range p.Scope().Names() {
 		if c, ok := p.Scope().Lookup(each).(*types.Const); ok && c.Exported() && c.Type() == t && !strings.Contains(p.Path(), "/internal/") {
 			l.add("const", nameOf(c), name, "=", c.Val().String())
@@ -154,7 +158,9 @@ func exported(loaded []*types.Package) (objects []types.Object) {
 
 func list(loaded []*types.Package) []string {
 	l := &listing{seen: map[*types.Named]bool{}, aliases: map[string]string{}}
-	for _, o := range exported(loaded) {
+	imports := loaded[0].Imports()
+	l.lnd = imports[slices.IndexFunc(imports, func(p *types.Package) bool { return p.Name() == "lnd" })]
+	for _, o := range exported(append([]*types.Package{l.lnd}, loaded...)) {
 		if named, ok := types.Unalias(o.Type()).(*types.Named); ok && isAlias(o) {
 			l.aliases[nameOf(named.Obj())] = nameOf(o)
 		}

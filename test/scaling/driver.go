@@ -13,6 +13,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/core/netif"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -28,17 +29,17 @@ func address(net, host int) nid.NID {
 
 func hostNumber(id nid.NID) int { return int(uint16(id.Short())) }
 
-func process(id nid.NID) lnet.Process { return lnet.Process{NID: id, PID: lnd.DefaultPID} }
+func process(id nid.NID) lnet.Process { return lnet.Process{NID: id, PID: wire.DefaultPID} }
 
 // inert is the part of a driver that the benchmark has no use for.
 type inert struct{}
 
-func (inert) Recall(*lnd.Message) bool           { return false }
-func (inert) Pending(lnd.Process) *lnd.ConnError { return nil }
-func (inert) Reset(lnd.Process, error)           {}
-func (inert) Resume(lnd.Process)                 {}
-func (inert) Tune(int, time.Duration)            {}
-func (inert) Connections() []lnd.Connection      { return nil }
+func (inert) Recall(*lnd.Message) bool            { return false }
+func (inert) Pending(wire.Process) *lnd.ConnError { return nil }
+func (inert) Reset(wire.Process, error)           {}
+func (inert) Resume(wire.Process)                 {}
+func (inert) Tune(int, time.Duration)             {}
+func (inert) Connections() []lnd.Connection       { return nil }
 
 // freeDriver is a driver that costs next to nothing, and has no lock and no goroutine. Send
 // puts a message in its connection's ring, and the goroutine of the flow takes it from there.
@@ -56,7 +57,7 @@ type connection struct {
 	self, peer lnet.Process
 	inbox      lnd.Receiver
 	partition  int
-	header     lnd.Header // of the message that is arriving
+	header     wire.Header // of the message that is arriving
 	arrival    lnd.Arrival
 
 	// isShared lets several goroutines take. They then use mu, which stands for a real driver's lock, and is not recorded.

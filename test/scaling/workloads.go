@@ -103,7 +103,7 @@ func sending(peers int) func(flows, partitions int) rig {
 // put has the node send count PUTs to the connection's peer, which acknowledges them.
 func (c *connection) put(node *lnet.Node, payload []byte, count int) (messages int) {
 	target, ack := lnet.Target{NID: c.peer.NID, Portal: portal}, &c.header
-	ack.Dst, ack.Src, ack.Type, ack.Count = c.self, c.peer, lnd.Ack, payloadSize
+	ack.Dst, ack.Src, ack.Type, ack.Count = c.self, c.peer, wire.Ack, payloadSize
 	for range count {
 		_, err := node.StartPut(target, payload, lnet.PutOptions{Ack: true}, checkEvent)
 		check(err)
@@ -130,7 +130,7 @@ func receiving(oneBuffer bool) func(flows, partitions int) rig {
 		r := rig{close: func() { closeNow(node.Node) }}
 		for i := range flows {
 			c := node.connect(address(0, firstPeer+i))
-			c.header = lnd.Header{Dst: c.self, Src: c.peer, Type: lnd.Put, Length: payloadSize, Portal: portal}
+			c.header = wire.Header{Dst: c.self, Src: c.peer, Type: wire.Put, Length: payloadSize, Portal: portal}
 			if i == 0 || !oneBuffer {
 				attachSink(node.Node, i, 4096) // larger than the payload, so that two flows write no common cache line
 				c.header.MatchBits = uint64(i)
@@ -163,7 +163,7 @@ func forwarding(oneServer bool) func(flows, partitions int) rig {
 			if oneServer {
 				out.isShared, burst = true, max(window/flows, 1)
 			}
-			in.header = lnd.Header{Dst: out.peer, Src: in.peer, Type: lnd.Put, Length: payloadSize, Portal: portal, Handle: lnd.NoAck()}
+			in.header = wire.Header{Dst: out.peer, Src: in.peer, Type: wire.Put, Length: payloadSize, Portal: portal, Handle: wire.NoAck()}
 			out, payload := out, make([]byte, payloadSize)
 			r.flows = append(r.flows, func() int {
 				for range burst {

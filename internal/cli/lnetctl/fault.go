@@ -14,7 +14,7 @@ import (
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/daemon/control"
-	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -91,7 +91,7 @@ func listFlag[T any](cmd *cobra.Command, list *[]T, name, short, usage string, p
 	})
 }
 
-var messageTypes = map[string]lnd.Type{"put": lnd.Put, "get": lnd.Get, "ack": lnd.Ack, "reply": lnd.Reply}
+var messageTypes = map[string]wire.Type{"put": wire.Put, "get": wire.Get, "ack": wire.Ack, "reply": wire.Reply}
 
 func (a *app) faultAddCommand(delay bool, added func(lnet.Fault)) *cobra.Command {
 	var (
@@ -128,9 +128,9 @@ func (a *app) faultAddCommand(delay bool, added func(lnet.Fault)) *cobra.Command
 		}
 		return []uint32{uint32(portal)}, nil
 	})
-	listFlag(cmd, &fault.Types, "message", "m", "only these `types`: PUT, GET, ACK or REPLY", func(word string) ([]lnd.Type, error) {
+	listFlag(cmd, &fault.Types, "message", "m", "only these `types`: PUT, GET, ACK or REPLY", func(word string) ([]wire.Type, error) {
 		if t, known := messageTypes[word]; known {
-			return []lnd.Type{t}, nil
+			return []wire.Type{t}, nil
 		}
 		return nil, errors.New("choose PUT, GET, ACK or REPLY")
 	})

@@ -16,7 +16,7 @@ import (
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/config"
 	"github.com/lnetd/lnetd/internal/daemon/control"
-	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -126,9 +126,9 @@ func (l *lctl) printPing(r pingResult) error {
 	}
 	var text strings.Builder
 	if r.PingReply != nil {
-		fmt.Fprintf(&text, "%d-%v\n", lnd.DefaultPID, nid.Loopback())
+		fmt.Fprintf(&text, "%d-%v\n", wire.DefaultPID, nid.Loopback())
 		for _, ni := range r.NIs {
-			fmt.Fprintf(&text, "%d-%v\n", lnd.DefaultPID, ni.NID)
+			fmt.Fprintf(&text, "%d-%v\n", wire.DefaultPID, ni.NID)
 		}
 	}
 	cmdline.Present(l.App, text.String(), r)

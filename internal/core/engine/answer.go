@@ -1,6 +1,9 @@
 package engine
 
-import "github.com/lnetd/lnetd/lnd"
+import (
+	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/lnd"
+)
 
 // bulkAnswer is the size from which answers take a link's lanes in rotation, instead of their request's lane.
 // A kernel sends all small messages over one tcp connection, and expects bulk on all.
@@ -10,12 +13,12 @@ const bulkAnswer = 64 << 10
 type answer outbound
 
 // lockAnswer returns an empty ACK, as lockOutbound does.
-func (l *lane) lockAnswer(hop lnd.Process, request *lnd.Header) *outbound {
+func (l *lane) lockAnswer(hop wire.Process, request *wire.Header) *outbound {
 	e, m := l.partition.engine, l.lockOutbound()
 	m.Owner, m.Hop, m.timeout = (*answer)(m), hop, e.timeout()
-	m.Header = lnd.Header{}
+	m.Header = wire.Header{}
 	h := &m.Header
-	h.Dst, h.Src, h.Handle = request.Src, lnd.Process{NID: request.Dst.NID, PID: e.config.PID}, request.Handle
+	h.Dst, h.Src, h.Handle = request.Src, wire.Process{NID: request.Dst.NID, PID: e.config.PID}, request.Handle
 	if isPing(request) {
 		m.resendClass = pingOrPush
 	}
@@ -26,28 +29,28 @@ func (l *lane) lockAnswer(hop lnd.Process, request *lnd.Header) *outbound {
 }
 
 // newAck returns the ACK of a PUT, or nil if none is wanted or the sender has too much queued.
-func (l *lane) newAck(hop lnd.Process, put *lnd.Header, accepted int) *outbound {
-	if put.Handle == lnd.NoAck() || !l.takesAnswer() {
+func (l *lane) newAck(hop wire.Process, put *wire.Header, accepted int) *outbound {
+	if put.Handle == wire.NoAck() || !l.takesAnswer() {
 		return nil
 	}
 	m := l.lockAnswer(hop, put)
-	m.Header.Type, m.Header.MatchBits, m.Header.Count = lnd.Ack, put.MatchBits, uint32(accepted)
+	m.Header.Type, m.Header.MatchBits, m.Header.Count = wire.Ack, put.MatchBits, uint32(accepted)
 	m.enlistAndUnlock()
 	return m
 }
 
-func (l *lane) acknowledge(hop lnd.Process, put *lnd.Header, accepted int, batch *lnd.Batch) {
+func (l *lane) acknowledge(hop wire.Process, put *wire.Header, accepted int, batch *lnd.Batch) {
 	if ack := l.newAck(hop, put, accepted); ack != nil {
 		ack.send(batch)
 	}
 }
 
-func (l *lane) newReply(hop lnd.Process, get *lnd.Header, data []byte) *outbound {
+func (l *lane) newReply(hop wire.Process, get *wire.Header, data []byte) *outbound {
 	if len(data) >= bulkAnswer {
 		l = l.partition.engine.pickLane(l.link, 0)
 	}
 	m := l.lockAnswer(hop, get)
-	m.Header.Type, m.Header.Length, m.Data = lnd.Reply, uint32(len(data)), data
+	m.Header.Type, m.Header.Length, m.Data = wire.Reply, uint32(len(data)), data
 	m.enlistAndUnlock()
 	return m
 }

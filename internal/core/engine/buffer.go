@@ -8,13 +8,14 @@ import (
 	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/core/portals"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 )
 
 // Attachment is a buffer, and how peers may use it.
 type Attachment struct {
 	Portal       uint32
-	From         lnd.Process // whose messages it takes; zero fields match any
+	From         wire.Process // whose messages it takes; zero fields match any
 	Bits, Ignore uint64
 	Partition    PartitionID
 
@@ -43,7 +44,7 @@ type bufferState struct {
 	handler           Handler
 	bytes             []byte
 	space             portals.Space
-	from              lnd.Process
+	from              wire.Process
 	portal            uint32
 	partition         PartitionID // where the handler of its EventDetached runs
 	puts, gets, noAck bool
@@ -103,10 +104,10 @@ func (s *stripe) attachLocked(a *Attachment, handler Handler) (Handle, error) {
 func (b *buffer) handle() Handle { return Handle{b, b.id} }
 
 // takeLocked returns the part of the buffer that a PUT or GET names, if it fits.
-func (b *buffer) takeLocked(h *lnd.Header) (bufferPart, bool) {
+func (b *buffer) takeLocked(h *wire.Header) (bufferPart, bool) {
 	requested, wanted := h.Length, h.Length
-	if h.Type == lnd.Get {
-		requested, wanted = h.Count, min(h.Count, lnd.MTU)
+	if h.Type == wire.Get {
+		requested, wanted = h.Count, min(h.Count, wire.MTU)
 	}
 	offset, length, ok := b.space.Take(h.Offset, wanted)
 	if !ok {
@@ -123,7 +124,7 @@ func (b *buffer) holdLocked(e *Event, a *arrival, part *bufferPart) {
 	h := a.Header
 	b.holds++
 	e.Kind, e.Handle, e.Data = EventPut, b.handle(), part.data
-	if h.Type == lnd.Get {
+	if h.Type == wire.Get {
 		e.Kind = EventGet
 	}
 	e.From, e.To, e.Source = a.sender(), h.Dst, h.Src.NID

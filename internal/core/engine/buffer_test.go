@@ -8,6 +8,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -15,9 +16,9 @@ import (
 func TestABufferThatIsCancelledInMidTransferWaitsForItsDriver(t *testing.T) {
 	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
 		inbox := r.Offer(lnet.Match{}, lnet.MD{Buffer: make([]byte, 8), Put: true, Timeout: time.Second})
-		m := r.Begin(peer0, testnet.Message(lnd.Put, peer0, own0, 2))
+		m := r.Begin(peer0, testnet.Message(wire.Put, peer0, own0, 2))
 		r.Cancel(inbox.Handle)
-		testnet.Want(t, "another PUT is taken", r.Deliver(peer0, testnet.Message(lnd.Put, peer0, own0, 2)), false)
+		testnet.Want(t, "another PUT is taken", r.Deliver(peer0, testnet.Message(wire.Put, peer0, own0, 2)), false)
 		testnet.Sleep(400 * time.Millisecond)
 		testnet.Want(t, "resets within the grace", len(r.Resets(peer0)), 0)
 		testnet.Sleep(2 * time.Second)
@@ -32,7 +33,7 @@ func TestABufferThatIsCancelledInMidTransferWaitsForItsDriver(t *testing.T) {
 func TestOnlyTheLastOfABuffersTransfersEndsIt(t *testing.T) {
 	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
 		inbox := r.Offer(lnet.Match{}, lnet.MD{Buffer: make([]byte, 8), Put: true, Threshold: 2})
-		put := testnet.Message(lnd.Put, peer0, own0, 2)
+		put := testnet.Message(wire.Put, peer0, own0, 2)
 		first, second := r.Begin(peer0, put), r.Begin(peer0, put)
 		second.Owner.Done(lnd.Result{}, nil)
 		testnet.WantErr(t, "after one", inbox.Err(), testnet.ErrPending)
@@ -45,10 +46,10 @@ func TestOnlyTheLastOfABuffersTransfersEndsIt(t *testing.T) {
 func TestABufferTakesOnlyWhatItAllows(t *testing.T) {
 	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
 		r.Offer(lnet.Match{}, lnet.MD{Put: true})
-		r.Offer(lnet.Match{Bits: 1, PID: lnd.DefaultPID, From: peer0, Partition: 1}, lnet.MD{Put: true})
-		r.Deliver(peer0, testnet.Message(lnd.Get, peer0, own0, 0))
+		r.Offer(lnet.Match{Bits: 1, PID: wire.DefaultPID, From: peer0, Partition: 1}, lnet.MD{Put: true})
+		r.Deliver(peer0, testnet.Message(wire.Get, peer0, own0, 0))
 		testnet.Want(t, "replies from a buffer for PUTs", len(r.Sent(peer0)), 0)
-		put := testnet.Message(lnd.Put, peer0, own0, 0)
+		put := testnet.Message(wire.Put, peer0, own0, 0)
 		put.MatchBits = 1
 		testnet.Want(t, "a PUT from the named process is taken", r.Deliver(peer0, put), true)
 		_, err := r.Attach(testnet.Portal+1, lnet.Match{Bits: 2, Partition: 1}, lnet.MD{Put: true}, testnet.Ignore)
@@ -71,7 +72,7 @@ func TestASilentPathEndsAnAnswerInMidTransferOnlyIfItsCallerRetries(t *testing.T
 		testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
 			r.Set(testnet.Swallows, peer0)
 			reply := offerForAnswer(r, peer0, lnet.PutOptions{CallerRetries: retries})
-			arriving := r.Begin(peer0, testnet.Message(lnd.Put, peer0, own0, 100))
+			arriving := r.Begin(peer0, testnet.Message(wire.Put, peer0, own0, 100))
 			testnet.Sleep(2 * time.Second)
 			testnet.Want(t, fmt.Sprint("the connection is reset, with retries ", retries), len(r.Resets(peer0)) > 0, retries)
 			arriving.Owner.Done(lnd.Result{Err: testnet.ErrBroken}, nil)
@@ -86,7 +87,7 @@ func TestAnAnswerThatOvertakesTheEndOfItsRequestIsTiedToItsPathToo(t *testing.T)
 		testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
 			r.Set(testnet.Stalls, peer0)
 			offerForAnswer(r, peer0, lnet.PutOptions{CallerRetries: retries})
-			arriving := r.Begin(peer0, testnet.Message(lnd.Put, peer0, own0, 100))
+			arriving := r.Begin(peer0, testnet.Message(wire.Put, peer0, own0, 100))
 			r.Set(testnet.Swallows, peer0)
 			testnet.Sleep(2 * time.Second)
 			testnet.Want(t, fmt.Sprint("the connection is reset, with retries ", retries), len(r.Resets(peer0)) > 0, retries)
@@ -98,7 +99,7 @@ func TestAnAnswerThatOvertakesTheEndOfItsRequestIsTiedToItsPathToo(t *testing.T)
 func TestABufferThatWasCanceledInMidTransferSaysSoLast(t *testing.T) {
 	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
 		inbox := r.Offer(lnet.Match{}, lnet.MD{Buffer: make([]byte, 200), Put: true})
-		arriving := r.Begin(peer0, testnet.Message(lnd.Put, peer0, own0, 100))
+		arriving := r.Begin(peer0, testnet.Message(wire.Put, peer0, own0, 100))
 		r.Cancel(inbox.Handle)
 		arriving.Owner.Done(lnd.Result{}, nil)
 		r.Settle()
@@ -125,14 +126,14 @@ func TestARecycledBufferIsNotTiedToARequestThatNamesItsOldHandle(t *testing.T) {
 func TestOnlyABufferForRequestsMakesItsPortalLazy(t *testing.T) {
 	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
 		r.Offer(lnet.Match{Bits: 1}, lnet.MD{Buffer: make([]byte, 8), Get: true, MaxSize: 8})
-		testnet.Want(t, "an unmatched PUT is held", r.Deliver(peer0, testnet.Message(lnd.Put, peer0, own0, 0)), false)
+		testnet.Want(t, "an unmatched PUT is held", r.Deliver(peer0, testnet.Message(wire.Put, peer0, own0, 0)), false)
 	})
 }
 
 func TestAHeldPutGoesOnlyToABufferThatTakesPutsFromItsSender(t *testing.T) {
 	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
 		testnet.Must(t, r.SetLazy(testnet.Portal, true))
-		r.Deliver(peer0, testnet.Message(lnd.Put, peer0, own0, 0))
+		r.Deliver(peer0, testnet.Message(wire.Put, peer0, own0, 0))
 		forGets, forOther := r.Offer(lnet.Match{}, lnet.MD{Get: true}), r.Offer(lnet.Match{From: other0}, lnet.MD{Put: true})
 		forPeer := r.Offer(lnet.Match{From: peer0}, lnet.MD{Put: true})
 		testnet.WantList(t, "events of the three buffers", []int{len(forGets.Events()), len(forOther.Events()), len(forPeer.Events())}, 0, 0, 1)
@@ -142,7 +143,7 @@ func TestAHeldPutGoesOnlyToABufferThatTakesPutsFromItsSender(t *testing.T) {
 func TestABufferWithIgnoreBitsMatchesAnyOfThem(t *testing.T) {
 	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
 		exact, masked := r.Offer(lnet.Match{Bits: 5}, lnet.MD{Put: true}), r.Offer(lnet.Match{Ignore: 7}, lnet.MD{Put: true})
-		put := testnet.Message(lnd.Put, peer0, own0, 0)
+		put := testnet.Message(wire.Put, peer0, own0, 0)
 		put.MatchBits = 5
 		r.Deliver(peer0, put)
 		testnet.WantList(t, "events of the exact buffer, and of the masked one, which comes first", []int{len(exact.Events()), len(masked.Events())}, 0, 1)

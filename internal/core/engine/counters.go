@@ -4,6 +4,7 @@ import (
 	"math/bits"
 	"time"
 
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 )
 
@@ -36,15 +37,15 @@ type Counts struct {
 // Total returns the sum over all types.
 func (c Counts) Total() uint64 { return c.Put + c.Get + c.Reply + c.Ack }
 
-func (c *Counts) add(t lnd.Type) {
+func (c *Counts) add(t wire.Type) {
 	switch t {
-	case lnd.Put:
+	case wire.Put:
 		c.Put++
-	case lnd.Get:
+	case wire.Get:
 		c.Get++
-	case lnd.Reply:
+	case wire.Reply:
 		c.Reply++
-	case lnd.Ack:
+	case wire.Ack:
 		c.Ack++
 	}
 }
@@ -166,7 +167,7 @@ func (a *arrival) count(length int) {
 	l.partition.mu.Unlock()
 }
 
-func (l *lane) countDrop(h *lnd.Header, cause DropCause) {
+func (l *lane) countDrop(h *wire.Header, cause DropCause) {
 	l.partition.mu.Lock()
 	defer l.partition.mu.Unlock()
 	increment(&l.partition.stats.Drops, cause, 1)
@@ -188,7 +189,7 @@ func (op *operation) countLocked() {
 	if op.err != nil || !p.engine.config.Latencies {
 		return
 	}
-	if took := p.engine.Clock.Read() - op.began; op.request.Type == lnd.Put {
+	if took := p.engine.Clock.Read() - op.began; op.request.Type == wire.Put {
 		p.operations.puts.add(took)
 	} else {
 		p.operations.gets.add(took)

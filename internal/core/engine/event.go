@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/lnetd/lnetd/internal/core/netstate"
-	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -34,7 +34,7 @@ type Event struct {
 
 	// The rest describes a peer's operation.
 	// From has the peer's primary NID, on whichever rail the operation came, once discovery or lnet.Config.Peers has told this node of it.
-	From, To              lnd.Process
+	From, To              wire.Process
 	Source                nid.NID // the peer's NID that it was sent from
 	Portal                uint32
 	MatchBits, HeaderData uint64

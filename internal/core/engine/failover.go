@@ -7,6 +7,7 @@ import (
 	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/core/paths"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 )
 
@@ -208,7 +209,7 @@ func (e *Engine) Abandon(link *netstate.Link, cause error) {
 }
 
 func reset(link *netstate.Link, cause error) {
-	link.Local.Host.(*LocalNI).Driver.Reset(lnd.Process{NID: link.Remote.NID, PID: lnd.DefaultPID}, cause)
+	link.Local.Host.(*LocalNI).Driver.Reset(wire.Process{NID: link.Remote.NID, PID: wire.DefaultPID}, cause)
 }
 
 // DropRail ends the links to a NID that its node no longer has. Operations that wait on them get ErrPathLost, so they can try its other NIDs.

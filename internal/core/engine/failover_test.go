@@ -10,6 +10,7 @@ import (
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -110,7 +111,7 @@ func TestARepeatableGetWhoseReplyBreaksOffIsAskedAgain(t *testing.T) {
 		r.Begin(peer0, testnet.ResponseTo(&r.Sent(peer0)[0].Header)).Owner.Done(lnd.Result{Err: lost}, nil)
 		reply := testnet.ResponseTo(&r.Sent(peer1)[0].Header)
 		refusal := reply
-		refusal.Type, refusal.Length = lnd.Ack, 0
+		refusal.Type, refusal.Length = wire.Ack, 0
 		r.Deliver(peer1, refusal)
 		testnet.WantErr(t, "after a refusal, which says nothing of the first request", get.Err(), testnet.ErrPending)
 		r.Deliver(peer1, reply)
@@ -347,7 +348,7 @@ func TestAFailedTransferGivesNoHealthBack(t *testing.T) {
 	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
 		r.Offer(lnet.Match{}, lnet.MD{Put: true})
 		r.Set(testnet.Swallows, peer0)
-		arriving := r.Begin(peer0, testnet.Message(lnd.Put, peer0, own0, 0))
+		arriving := r.Begin(peer0, testnet.Message(wire.Put, peer0, own0, 0))
 		testnet.Must(t, r.SetHealth(peer0, 500))
 		arriving.Owner.Done(lnd.Result{Err: testnet.ErrBroken}, nil)
 		testnet.Want(t, "the peer's health", r.NI(peer0).Health.Value, 500)

@@ -11,6 +11,7 @@ import (
 	"github.com/lnetd/lnetd/internal/base/lock"
 	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/core/portals"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -24,7 +25,7 @@ type Fault struct {
 	Source      nid.Pattern `json:"source,omitzero"`
 	Destination nid.Pattern `json:"destination,omitzero"`
 	Local       nid.Pattern `json:"local,omitzero"`
-	Types       []lnd.Type  `json:"types,omitempty"`
+	Types       []wire.Type `json:"types,omitempty"`
 	// Portals, if set, limits the rule to PUTs and GETs.
 	Portals []uint32 `json:"portals,omitempty"`
 	// Rate hits one message at random in every so many, and Interval one at a random time in each. Set one of them.
@@ -85,7 +86,7 @@ func (f *Fault) check() error {
 		return errors.New("a fault rule's delay must be above 0, and does not go with failures")
 	case slices.ContainsFunc(f.Portals, func(p uint32) bool { return p >= portals.Count }):
 		return fmt.Errorf("portals %v: they go from 0 to %d", f.Portals, portals.Count-1)
-	case slices.ContainsFunc(f.Types, func(t lnd.Type) bool { return t > lnd.Reply }):
+	case slices.ContainsFunc(f.Types, func(t wire.Type) bool { return t > wire.Reply }):
 		return fmt.Errorf("unknown message type in %v", f.Types)
 	case slices.ContainsFunc(f.Failures, func(class Failure) bool { return !slices.Contains(failures[:], class) }):
 		return fmt.Errorf("unknown failure in %v: choose among %v", f.Failures, failures)
@@ -149,7 +150,7 @@ func (fs *Faults) Describe() (list []FaultInfo) {
 }
 
 // hit returns the rule that hits a message, or nil.
-func (fs *Faults) hit(l *lane, h *lnd.Header, sending bool) *Fault {
+func (fs *Faults) hit(l *lane, h *wire.Header, sending bool) *Fault {
 	if l.link == nil {
 		return nil
 	}
@@ -161,18 +162,18 @@ func (fs *Faults) hit(l *lane, h *lnd.Header, sending bool) *Fault {
 	return nil
 }
 
-func (f *Fault) matches(local nid.NID, h *lnd.Header, sending bool) bool {
+func (f *Fault) matches(local nid.NID, h *wire.Header, sending bool) bool {
 	fits := func(p nid.Pattern, id nid.NID) bool { return p.IsZero() || p.Contains(id) }
 	direction := f.Delay > 0 || (len(f.Failures) > 0) == sending
 	nids := fits(f.Source, h.Src.NID) && fits(f.Destination, h.Dst.NID) && fits(f.Local, local)
 	kind := len(f.Types) == 0 || slices.Contains(f.Types, h.Type)
-	hasPortal := h.Type == lnd.Put || h.Type == lnd.Get
+	hasPortal := h.Type == wire.Put || h.Type == wire.Get
 	portal := len(f.Portals) == 0 || (hasPortal && slices.Contains(f.Portals, h.Portal))
 	return direction && nids && kind && portal
 }
 
 // strikes counts a match, and says whether it is one to hit.
-func (r *faultRule) strikes(w sched.World, kind lnd.Type) (hit bool) {
+func (r *faultRule) strikes(w sched.World, kind wire.Type) (hit bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.Rate > 0 {

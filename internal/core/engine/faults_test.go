@@ -8,6 +8,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 )
 
@@ -16,7 +17,7 @@ func TestFaultRulesDropAndDelay(t *testing.T) {
 		p := testnet.NewPair(t, testnet.RailsA[:1], testnet.RailsB[:1], testnet.Transient)
 		dropRules := func(node *lnet.Node) { node.DeleteFaults(func(lnet.Fault) bool { return true }) }
 		testnet.Must(t, p.B.AddFault(lnet.Fault{Source: testnet.NIDPattern("10.9.9.9@o2ib"), Rate: 1}))
-		testnet.Must(t, p.B.AddFault(lnet.Fault{Source: testnet.NIDPattern("o2ib"), Types: []lnd.Type{lnd.Put}, Rate: 10}))
+		testnet.Must(t, p.B.AddFault(lnet.Fault{Source: testnet.NIDPattern("o2ib"), Types: []wire.Type{wire.Put}, Rate: 10}))
 		failed, _ := p.Burst(100, lnet.PutOptions{}, func() {})
 		if f := p.B.Faults(); len(failed) != 10 || f[0].Matched != 0 || f[1].Matched != 100 || f[1].Hits.Put != 10 || p.B.Stats().Drops[lnet.DropFault] != 10 {
 			t.Errorf("%d failed: %+v", len(failed), f)
@@ -58,23 +59,23 @@ func TestAFaultRuleHitsOnlyWhatItNames(t *testing.T) {
 		other := testnet.NIDPattern(other0.String())
 		for name, f := range map[string]lnet.Fault{
 			"source": {Source: other}, "destination": {Destination: other}, "interface": {Local: other},
-			"type": {Types: []lnd.Type{lnd.Get}}, "portal": {Portals: []uint32{1}}, "direction": {Types: []lnd.Type{lnd.Put}, Failures: []lnet.Failure{lnet.LocalError}},
+			"type": {Types: []wire.Type{wire.Get}}, "portal": {Portals: []uint32{1}}, "direction": {Types: []wire.Type{wire.Put}, Failures: []lnet.Failure{lnet.LocalError}},
 		} {
 			f.Rate = 1
 			testnet.Must(t, r.AddFault(f))
-			testnet.Want(t, "a PUT passes a rule for another "+name, r.Deliver(peer0, testnet.Message(lnd.Put, peer0, own0, 0)), true)
+			testnet.Want(t, "a PUT passes a rule for another "+name, r.Deliver(peer0, testnet.Message(wire.Put, peer0, own0, 0)), true)
 		}
 		r.DeleteFaults(func(lnet.Fault) bool { return true })
 		testnet.Must(t, r.AddFault(lnet.Fault{Portals: []uint32{0}, Rate: 1}))
 		testnet.WantErr(t, "a PUT whose ACK has no portal", r.Send(peer0, acked).Err())
 		testnet.Must(t, r.AddFault(lnet.Fault{Rate: 2}))
 		testnet.WantErr(t, "a PUT to the node itself", r.SendTo(testnet.Target(own0, 0), 0, acked).Err())
-		testnet.Want(t, "the first of two PUTs passes a rate of 2", r.Deliver(peer0, testnet.Message(lnd.Put, peer0, own0, 0)), false)
+		testnet.Want(t, "the first of two PUTs passes a rate of 2", r.Deliver(peer0, testnet.Message(wire.Put, peer0, own0, 0)), false)
 		r.ResetFaults(func(f lnet.Fault) bool { return f.Rate == 1 })
 		testnet.Want(t, "hits after a reset of another rule", r.Faults()[1].Hits.Put, 1)
 		r.ResetFaults(func(lnet.Fault) bool { return true })
 		testnet.Want(t, "hits after a reset", r.Faults()[1].Hits.Put, 0)
-		for _, bad := range []lnet.Fault{{Rate: -1}, {Interval: -1}, {Rate: 1, Types: []lnd.Type{9}}, {Rate: 1, Delay: 1, Failures: []lnet.Failure{lnet.LocalError}}} {
+		for _, bad := range []lnet.Fault{{Rate: -1}, {Interval: -1}, {Rate: 1, Types: []wire.Type{9}}, {Rate: 1, Delay: 1, Failures: []lnet.Failure{lnet.LocalError}}} {
 			testnet.Want(t, fmt.Sprintf("%+v is refused", bad), r.AddFault(bad) != nil, true)
 		}
 	})
@@ -107,7 +108,7 @@ func TestOnlyARateOf2HitsTheFirstMessageForSure(t *testing.T) {
 		firstHits := func(rate int) (hits int) {
 			for range 20 {
 				testnet.Must(t, r.AddFault(lnet.Fault{Rate: rate}))
-				if !r.Deliver(peer0, testnet.Message(lnd.Put, peer0, own0, 0)) {
+				if !r.Deliver(peer0, testnet.Message(wire.Put, peer0, own0, 0)) {
 					hits++
 				}
 				r.DeleteFaults(func(lnet.Fault) bool { return true })
@@ -147,7 +148,7 @@ func TestADelayEndsWithItsMessage(t *testing.T) {
 	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
 		inbox := r.Offer(lnet.Match{}, lnet.MD{Put: true})
 		testnet.Must(t, r.AddFault(lnet.Fault{Rate: 1, Delay: time.Hour}))
-		arriving := r.Begin(peer0, testnet.Message(lnd.Put, peer0, own0, 0))
+		arriving := r.Begin(peer0, testnet.Message(wire.Put, peer0, own0, 0))
 		r.Cancel(inbox.Handle)
 		testnet.Sleep(time.Second)
 		testnet.Want(t, "it is still held after its buffer was canceled", arriving.Parked.Load(), false)
@@ -158,7 +159,7 @@ func TestADelayEndsWithItsMessage(t *testing.T) {
 
 func TestADelayedMessageLeavesOnceItsTimeHasCome(t *testing.T) {
 	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
-		testnet.Must(t, r.AddFault(lnet.Fault{Types: []lnd.Type{lnd.Put}, Rate: 1, Delay: time.Second}))
+		testnet.Must(t, r.AddFault(lnet.Fault{Types: []wire.Type{wire.Put}, Rate: 1, Delay: time.Second}))
 		put := r.Send(peer0, acked)
 		testnet.Sleep(500 * time.Millisecond)
 		testnet.WantErr(t, "before", put.Err(), testnet.ErrPending)

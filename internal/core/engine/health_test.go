@@ -10,6 +10,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -51,7 +52,7 @@ func TestFailureClassesDecideResendsAndHealth(t *testing.T) {
 	} {
 		t.Run(string(class), func(t *testing.T) {
 			testnet.TwoRails(t, func(t *testing.T, p *testnet.Pair) {
-				testnet.Must(t, p.A.AddFault(lnet.Fault{Local: testnet.NIDPattern("o2ib"), Types: []lnd.Type{lnd.Put}, Rate: 1, Failures: []lnet.Failure{class}}))
+				testnet.Must(t, p.A.AddFault(lnet.Fault{Local: testnet.NIDPattern("o2ib"), Types: []wire.Type{wire.Put}, Rate: 1, Failures: []lnet.Failure{class}}))
 				err := p.Put(lnet.PutOptions{})
 				local, remote := p.A.Interfaces()[1].Health.Value, p.A.Peers()[0].NIs[0].Health.Value
 				if (err == nil) != want.resent || (local == 900) != want.local || (remote == 900) != want.remote || p.A.Stats().Failures[class] != 1 {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/core/netstate"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -57,7 +58,7 @@ func (ni *LocalNI) Allow(claimed nid.NID, from netip.Addr) bool {
 }
 
 // Place implements [lnd.Host].
-func (ni *LocalNI) Place(peer lnd.Process, n int) (partition int, r lnd.Receiver) {
+func (ni *LocalNI) Place(peer wire.Process, n int) (partition int, r lnd.Receiver) {
 	link := ni.linkTo(peer.NID)
 	if link == nil {
 		return 0, ni.linkless
@@ -85,7 +86,7 @@ func (l *lane) renewed(from nid.NID) *lane {
 }
 
 // Connected implements [lnd.Host].
-func (ni *LocalNI) Connected(peer lnd.Process, incarnation uint64) {
+func (ni *LocalNI) Connected(peer wire.Process, incarnation uint64) {
 	link := ni.linkTo(peer.NID)
 	if link == nil {
 		return
@@ -116,7 +117,7 @@ func (e *Engine) restore(link *netstate.Link, incarnation uint64) (isNews bool) 
 }
 
 // Disconnected implements [lnd.Host]. No answer can come over a lost connection, so those who wait for one move or fail now.
-func (ni *LocalNI) Disconnected(peer lnd.Process, cause error) {
+func (ni *LocalNI) Disconnected(peer wire.Process, cause error) {
 	e := ni.engine
 	if violation := lnd.ViolationOf(cause); violation != "" {
 		e.partitions[0].count(func(s *Stats) { increment(&s.Violations, violation, 1) })

@@ -12,7 +12,7 @@ import (
 	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/core/forward"
 	"github.com/lnetd/lnetd/internal/core/netstate"
-	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -147,7 +147,7 @@ type waiter struct {
 	resendClass resendClass
 }
 
-func (w *waiter) isOutstanding() bool { return w.isLoad && w.pid == lnd.DefaultPID }
+func (w *waiter) isOutstanding() bool { return w.isLoad && w.pid == wire.DefaultPID }
 
 func (w *waiter) isBuffer() bool {
 	_, is := w.handle.subject.(*buffer)

@@ -7,6 +7,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 )
 
@@ -36,7 +37,7 @@ func TestAPeersConnectionsLieInPartitionsOfTheirOwn(t *testing.T) {
 		source := r.Offer(lnet.Match{}, lnet.MD{Buffer: make([]byte, 64<<10), Get: true, RemoteOffset: true})
 		for size, want := range map[int][]int{100: {next, next}, 64 << 10: {home, next}} {
 			for range lanes {
-				get := testnet.Message(lnd.Get, peer0, own0, size)
+				get := testnet.Message(wire.Get, peer0, own0, size)
 				_, err := second.Receive(&lnd.Arrival{From: get.Src, Header: &get})
 				testnet.Must(t, err)
 			}

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/internal/core/portals"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 )
 
@@ -14,8 +15,8 @@ const backlogLooks = 8
 type heldPut struct {
 	place  portals.Held[*heldPut]
 	lane   *lane
-	hop    lnd.Process
-	header lnd.Header
+	hop    wire.Process
+	header wire.Header
 	data   []byte
 	since  time.Duration // on the engine's clock
 }

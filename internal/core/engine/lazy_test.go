@@ -9,6 +9,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -109,7 +110,7 @@ func TestALazyPortalHasAShareAndAnAge(t *testing.T) {
 func TestAHeldPutIsAcknowledgedOnlyOnceABufferHasIt(t *testing.T) {
 	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
 		testnet.Must(t, r.SetLazy(testnet.Portal, true))
-		put := testnet.Message(lnd.Put, peer0, own0, 2)
+		put := testnet.Message(wire.Put, peer0, own0, 2)
 		r.Begin(peer0, put).Owner.Done(lnd.Result{Err: testnet.ErrBroken}, nil)
 		r.Deliver(peer0, put, 1, 2)
 		r.Offer(lnet.Match{}, lnet.MD{Buffer: make([]byte, 8), Get: true})
@@ -125,7 +126,7 @@ func TestAHeldPutIsAcknowledgedOnlyOnceABufferHasIt(t *testing.T) {
 func TestAPutThatIsStillArrivingSeesAChangeOfItsLazyPortal(t *testing.T) {
 	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
 		testnet.Must(t, r.SetLazy(testnet.Portal, true))
-		put := testnet.Message(lnd.Put, peer0, own0, 0)
+		put := testnet.Message(wire.Put, peer0, own0, 0)
 		first, second := r.Begin(peer0, put), r.Begin(peer0, put)
 		inbox := r.Offer(lnet.Match{}, lnet.MD{Put: true, Threshold: 1})
 		first.Owner.Done(lnd.Result{}, nil)

@@ -13,6 +13,7 @@ import (
 	"github.com/lnetd/lnetd/internal/core/monitor"
 	"github.com/lnetd/lnetd/internal/testing/rdmasim"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 	"github.com/lnetd/lnetd/peers"
@@ -25,7 +26,7 @@ func TestAPeerThatReadsNoAnswersGetsOnlyItsShare(t *testing.T) {
 		other := p.Site.Start(t, testnet.NIDs("10.0.0.3@o2ib"))
 		p.Settle()
 		p.Site.Sim.SetFaults(rdmasim.Faults{})
-		testnet.DeafTo(t, p.A, lnd.Ack, p.To)
+		testnet.DeafTo(t, p.A, wire.Ack, p.To)
 		for range requests / 1000 {
 			for range 1000 {
 				_, err := p.A.StartPut(testnet.Target(p.To, 0), nil, lnet.PutOptions{Ack: true}, testnet.Ignore)
@@ -110,7 +111,7 @@ func TestEachPeerThatReadsNoAnswersGetsHalfOfWhatIsLeft(t *testing.T) {
 		testnet.WantErr(t, "a request behind them", err, lnet.ErrOverloaded)
 		r.Offer(lnet.Match{}, lnet.MD{Put: true})
 		queued := r.NI(peer0).Credits.Available
-		r.Deliver(peer0, testnet.Message(lnd.Put, peer0, own0, 0))
+		r.Deliver(peer0, testnet.Message(wire.Put, peer0, own0, 0))
 		testnet.Want(t, "the queue after a PUT that asks for an ACK", r.NI(peer0).Credits.Available, queued)
 	})
 }

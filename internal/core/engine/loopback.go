@@ -7,6 +7,7 @@ import (
 	"github.com/lnetd/lnetd/internal/base/lock"
 	"github.com/lnetd/lnetd/internal/base/recall"
 	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 )
 
@@ -74,11 +75,11 @@ func (l *loopback) Send(m *lnd.Message, _ *lnd.Batch) error {
 
 func (l *loopback) Recall(m *lnd.Message) bool { return recall.Take(l, m) }
 
-func (l *loopback) Pending(lnd.Process) *lnd.ConnError { return nil }
-func (l *loopback) Reset(lnd.Process, error)           {}
-func (l *loopback) Resume(lnd.Process)                 {}
-func (l *loopback) Tune(int, time.Duration)            {}
-func (l *loopback) Connections() []lnd.Connection      { return nil }
+func (l *loopback) Pending(wire.Process) *lnd.ConnError { return nil }
+func (l *loopback) Reset(wire.Process, error)           {}
+func (l *loopback) Resume(wire.Process)                 {}
+func (l *loopback) Tune(int, time.Duration)             {}
+func (l *loopback) Connections() []lnd.Connection       { return nil }
 
 func (l *loopback) Close() error {
 	l.mu.Lock()

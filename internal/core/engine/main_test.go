@@ -8,7 +8,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
-	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -35,7 +35,7 @@ func onOneRail(t *testing.T, test func(*testing.T, *testnet.Rig), changes ...fun
 // pinned addresses peer0 so that the message has no other path.
 func pinned() lnet.Target { return lnet.Target{NID: peer0, Portal: testnet.Portal, Source: own0} }
 
-func user(id nid.NID) lnd.Process { return lnd.Process{NID: id, PID: lnd.UserPID | 1} }
+func user(id nid.NID) wire.Process { return wire.Process{NID: id, PID: wire.UserPID | 1} }
 
 func toUser(id nid.NID) lnet.Target {
 	return lnet.Target{NID: id, PID: user(id).PID, Portal: testnet.Portal}

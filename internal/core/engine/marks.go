@@ -5,7 +5,7 @@ package engine
 
 import (
 	"github.com/lnetd/lnetd/internal/core/netstate"
-	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/internal/wire"
 )
 
 const (
@@ -13,16 +13,16 @@ const (
 	relianceMarks = 0xe7ac7700 // plus a [netstate.Reliance]
 )
 
-func marked(h lnd.Handle, mark uint32) lnd.Handle {
+func marked(h wire.Handle, mark uint32) wire.Handle {
 	h.Instance = uint64(mark)<<32 | uint64(uint32(h.Instance))
 	return h
 }
 
-func isMarked(h lnd.Handle) bool { return h.Instance>>63 == 1 }
+func isMarked(h wire.Handle) bool { return h.Instance>>63 == 1 }
 
-func markOf(h lnd.Handle) uint32 { return uint32(h.Instance >> 32) }
+func markOf(h wire.Handle) uint32 { return uint32(h.Instance >> 32) }
 
-func relianceOf(h lnd.Handle) netstate.Reliance {
+func relianceOf(h wire.Handle) netstate.Reliance {
 	if r := netstate.Reliance(markOf(h) - relianceMarks); r <= netstate.OnlyRoute {
 		return r
 	}

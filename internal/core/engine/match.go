@@ -10,7 +10,7 @@ import (
 	"github.com/lnetd/lnetd/internal/base/lock"
 	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/core/portals"
-	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/internal/wire"
 )
 
 const (
@@ -118,7 +118,7 @@ func (a *arrival) lockMatch() *buffer {
 }
 
 // lockMatch leaves the stripe locked if it returns a buffer. A nil stripe is empty.
-func (s *stripe) lockMatch(h *lnd.Header) *buffer {
+func (s *stripe) lockMatch(h *wire.Header) *buffer {
 	if s == nil || s.open.Load() == 0 {
 		return nil
 	}
@@ -130,9 +130,9 @@ func (s *stripe) lockMatch(h *lnd.Header) *buffer {
 	return b
 }
 
-func (b *buffer) takesLocked(h *lnd.Header) bool {
+func (b *buffer) takesLocked(h *wire.Header) bool {
 	allowed := b.puts
-	if h.Type == lnd.Get {
+	if h.Type == wire.Get {
 		allowed = b.gets
 	}
 	fromProcess := b.from.PID == 0 || b.from.PID == h.Src.PID
@@ -143,7 +143,7 @@ func (b *buffer) takesLocked(h *lnd.Header) bool {
 }
 
 // sender names the source of a PUT or GET by its primary NID. A user process has only the NID that it has dialed from.
-func (a *arrival) sender() lnd.Process {
+func (a *arrival) sender() wire.Process {
 	from, link := a.Header.Src, a.lane.link
 	if link == nil || from.IsUser() {
 		return from

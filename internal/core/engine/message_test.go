@@ -7,6 +7,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 )
 
@@ -14,7 +15,7 @@ import (
 func TestAMessageWhoseDeadlineHasPassedIsNotRecycled(t *testing.T) {
 	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
 		r.Offer(lnet.Match{}, lnet.MD{Put: true})
-		put := testnet.Message(lnd.Put, peer0, own0, 0)
+		put := testnet.Message(wire.Put, peer0, own0, 0)
 		first := r.Begin(peer0, put)
 		first.Owner.Done(lnd.Result{}, nil)
 		second := r.Begin(peer0, put)
@@ -50,7 +51,7 @@ func TestAnAnswerThatThePeerDoesNotTakeTimesOut(t *testing.T) {
 	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
 		r.Set(testnet.Queues, peer0)
 		source := r.Offer(lnet.Match{}, lnet.MD{Buffer: make([]byte, 8), Get: true, Threshold: 1})
-		r.Deliver(peer0, testnet.Message(lnd.Get, peer0, own0, 8))
+		r.Deliver(peer0, testnet.Message(wire.Get, peer0, own0, 8))
 		testnet.Sleep(49 * time.Second)
 		testnet.WantErr(t, "before the timeout", source.Err(), testnet.ErrPending)
 		testnet.Sleep(2 * time.Second)

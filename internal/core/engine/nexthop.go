@@ -6,7 +6,7 @@ import (
 
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/core/paths"
-	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/peers"
 )
 
@@ -34,7 +34,7 @@ func (a *arrival) admitDestination() (*netstate.Remote, DropCause) {
 // chooseOnward sets the way on for a message in transit, and reports whether there is one. The first sender has chosen among the
 // destination's NIDs, so only the last router takes another, and only if the named one is down.
 // known is the destination's entry in the peer table, if the caller has it.
-func (e *Engine) chooseOnward(onward *paths.Path, h *lnd.Header, known *netstate.Remote, avoid *netstate.Link) (found bool) {
+func (e *Engine) chooseOnward(onward *paths.Path, h *wire.Header, known *netstate.Remote, avoid *netstate.Link) (found bool) {
 	request := paths.Request{To: h.Dst.NID, Exact: true, AnySource: true, Avoid: avoid}
 	found = e.choose(onward, &request, known) == nil && onward.Link != nil
 	if h.Dst.IsUser() || (found && isUp(onward.Link)) {
@@ -70,6 +70,6 @@ func (e *Engine) noteWanted(link *netstate.Link) {
 }
 
 // isHopDown reports whether the last attempt to connect to the next hop has failed. A user process is never dialed.
-func isHopDown(onward *paths.Path, h *lnd.Header) bool {
+func isHopDown(onward *paths.Path, h *wire.Header) bool {
 	return onward.Link.Status().Phase == netstate.Unreachable && !onward.Hop(h.Dst.PID).IsUser()
 }

@@ -9,7 +9,7 @@ import (
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/core/monitor"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
-	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -116,7 +116,7 @@ func TestASenderCannotFillTheTableWithDestinations(t *testing.T) {
 		}
 		testnet.Want(t, "a message for a further one is taken", r.Deliver(peer0, oneWay(peer1)), false)
 		testnet.Want(t, "the limit is recorded", testnet.HasReached(r.Node, "unknown_destinations"), true)
-		testnet.Want(t, "another sender's is taken", r.Deliver(other0, testnet.Message(lnd.Put, other0, peer1, 0)), true)
+		testnet.Want(t, "another sender's is taken", r.Deliver(other0, testnet.Message(wire.Put, other0, peer1, 0)), true)
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/internal/core/netstate"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 )
 
@@ -48,7 +49,7 @@ type Subject struct {
 // Notice is news for the control plane.
 type Notice struct {
 	Subject
-	Process lnd.Process
+	Process wire.Process
 	Other   *netstate.Link
 	Cause   error
 	Since   time.Duration // on the engine's clock

@@ -39,12 +39,12 @@ type operation struct {
 // operationState is the part of an operation that is reset for reuse.
 type operationState struct {
 	handler   Handler
-	target    lnd.Process // as the latest request names it
-	sending   *outbound   // the request, until it has ended
-	receiving *inbound    // the response, while it arrives
-	open      bool        // a response is awaited
-	departed  bool        // a request may have reached the target
-	refused   bool        // its only request has matched nothing: see refusal.go
+	target    wire.Process // as the latest request names it
+	sending   *outbound    // the request, until it has ended
+	receiving *inbound     // the response, while it arrives
+	open      bool         // a response is awaited
+	departed  bool         // a request may have reached the target
+	refused   bool         // its only request has matched nothing: see refusal.go
 	resends   int
 	length    int
 	began     time.Duration
@@ -60,8 +60,8 @@ func (p *partition) newOperation() *operation {
 func (op *operation) handle() Handle { return Handle{op, op.id} }
 
 // wireHandle names the operation to its target, which echoes the handle in the response.
-func (op *operation) wireHandle() lnd.Handle {
-	h := lnd.Handle{Instance: op.partition.engine.instance + uint64(op.partition.index), Object: op.id}
+func (op *operation) wireHandle() wire.Handle {
+	h := wire.Handle{Instance: op.partition.engine.instance + uint64(op.partition.index), Object: op.id}
 	switch r := &op.request; {
 	case r.Exact:
 		return marked(h, refusalMark)
@@ -72,7 +72,7 @@ func (op *operation) wireHandle() lnd.Handle {
 }
 
 // lockAwaiting returns the operation that a response names, locked, or nil.
-func (e *Engine) lockAwaiting(h lnd.Handle) *operation {
+func (e *Engine) lockAwaiting(h wire.Handle) *operation {
 	index := h.Instance - e.instance
 	if isMarked(h) {
 		index = uint64(uint32(index))
@@ -117,7 +117,7 @@ func (p *partition) beginLocked(r *Request, answerBuffers []Handle, handler Hand
 	op.id, op.handler = all.lastID, handler
 	op.request = *r
 	if r.PID == 0 {
-		op.request.PID = lnd.DefaultPID
+		op.request.PID = wire.DefaultPID
 	}
 	if r.Timeout == 0 {
 		op.request.Timeout = e.timeout()
@@ -169,7 +169,7 @@ func (op *operation) endLocked(d *delivery) {
 		return
 	}
 	d.event.Kind, d.event.Last, d.event.Handle = EventSent, true, op.handle()
-	if op.request.Type == lnd.Get {
+	if op.request.Type == wire.Get {
 		d.event.Kind = EventFetched
 	}
 	if op.err == nil {
@@ -193,7 +193,7 @@ func (op *operation) endLocked(d *delivery) {
 // A push is exempt, since a peer may truncate it to the size that it expects.
 func (op *operation) shortfallLocked() error {
 	r := &op.request
-	mustBeWhole := r.Exact || (r.Type == lnd.Put && r.Portal != wire.PingPortal)
+	mustBeWhole := r.Exact || (r.Type == wire.Put && r.Portal != wire.PingPortal)
 	switch {
 	case op.refused:
 		return lnd.ErrNoMatch
@@ -264,7 +264,7 @@ func (op *operation) responseMissedLocked(cause error) {
 	e, l := op.partition.engine, op.waiter.lane
 	op.partition.count(func(s *Stats) { s.ResponseTimeouts++ })
 	kind := trackPuts
-	if op.request.Type == lnd.Get {
+	if op.request.Type == wire.Get {
 		kind = trackGets
 	}
 	tracked := e.Topology().Tunables.ResponseTracking&kind != 0

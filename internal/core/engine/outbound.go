@@ -8,6 +8,7 @@ import (
 
 	"github.com/lnetd/lnetd/credits"
 	"github.com/lnetd/lnetd/internal/base/container"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 )
 
@@ -57,12 +58,12 @@ func (m *outbound) enlistAndUnlock() {
 	sending := l.sending.Add(1)
 	l.queuedBytes += uint64(m.Header.Length)
 	if l.link != nil {
-		if m.Hop.PID == lnd.DefaultPID {
+		if m.Hop.PID == wire.DefaultPID {
 			m.Outlet = &l.outlet
 		}
 		m.losses = l.link.Status().Losses
 		l.noteSendLocked(m, sending == 1)
-		m.Confirm = l.hasSibling && (m.transit != nil || m.Header.Handle == lnd.NoAck())
+		m.Confirm = l.hasSibling && (m.transit != nil || m.Header.Handle == wire.NoAck())
 		m.takeCachedCreditsLocked()
 	}
 	m.startClockLocked()

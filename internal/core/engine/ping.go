@@ -10,7 +10,7 @@ import (
 	"github.com/lnetd/lnetd/lnd"
 )
 
-func isPing(h *lnd.Header) bool {
+func isPing(h *wire.Header) bool {
 	return h.Portal == wire.PingPortal && h.MatchBits == wire.PingMatchBits
 }
 

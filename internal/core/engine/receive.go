@@ -78,7 +78,7 @@ func (a *arrival) screen() (DropCause, error) {
 		e.notify(Notice{Subject: Subject{Kind: Asymmetric, Link: a.lane.link}, Process: h.Src})
 		return DropAsymmetric, nil
 	}
-	if h.Type == lnd.Get && h.Portal == wire.PingPortal {
+	if h.Type == wire.Get && h.Portal == wire.PingPortal {
 		a.noteSideAlive()
 	}
 	if routed && !a.foreign {
@@ -110,11 +110,11 @@ func (a *arrival) accept() (*inbound, DropCause) {
 		return a.acceptDirectGet()
 	case a.foreign:
 		return a.acceptTransit()
-	case h.Type == lnd.Put && isPing(h):
+	case h.Type == wire.Put && isPing(h):
 		return a.acceptPush(), ""
-	case h.Type == lnd.Put:
+	case h.Type == wire.Put:
 		return a.acceptPut()
-	case h.Type == lnd.Get:
+	case h.Type == wire.Get:
 		return nil, a.answerGet()
 	default:
 		return a.acceptResponse()
@@ -229,7 +229,7 @@ func (a *arrival) acceptResponse() (*inbound, DropCause) {
 		return nil, drop
 	}
 	var sink []byte
-	if h.Type == lnd.Reply {
+	if h.Type == wire.Reply {
 		sink = op.request.Buffer[:h.Length]
 	}
 	if !a.isReady() {
@@ -253,10 +253,10 @@ func (a *arrival) acceptResponse() (*inbound, DropCause) {
 }
 
 // takeResponseLocked shuts the operation, unless the response is not the one that it awaits.
-func (op *operation) takeResponseLocked(h *lnd.Header) DropCause {
-	asked, length := lnd.Get, h.Length
-	if h.Type == lnd.Ack {
-		asked, length = lnd.Put, h.Count
+func (op *operation) takeResponseLocked(h *wire.Header) DropCause {
+	asked, length := wire.Get, h.Length
+	if h.Type == wire.Ack {
+		asked, length = wire.Put, h.Count
 	}
 	isRefusal := op.isRefusedLocked(h)
 	switch {

@@ -14,11 +14,11 @@ import (
 func TestAPutIsStoredAcknowledgedAndReported(t *testing.T) {
 	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
 		inbox := r.Offer(lnet.Match{Bits: 5}, lnet.MD{Buffer: make([]byte, 8), Put: true})
-		put := testnet.Message(lnd.Put, peer0, own0, 2)
+		put := testnet.Message(wire.Put, peer0, own0, 2)
 		put.MatchBits, put.HeaderData = 5, 6
 		r.Deliver(peer0, put, 1, 2)
-		testnet.Want(t, "the ACK", r.Sent(peer0)[0].Header, lnd.Header{Type: lnd.Ack, Src: put.Dst, Dst: put.Src, Handle: put.Handle, MatchBits: 5, Count: 2})
-		put.Handle = lnd.NoAck()
+		testnet.Want(t, "the ACK", r.Sent(peer0)[0].Header, wire.Header{Type: wire.Ack, Src: put.Dst, Dst: put.Src, Handle: put.Handle, MatchBits: 5, Count: 2})
+		put.Handle = wire.NoAck()
 		r.Deliver(peer0, put, 3, 4)
 		testnet.Want(t, "ACKs", len(r.Sent(peer0)), 1)
 		e := inbox.Events()[1]
@@ -32,7 +32,7 @@ func TestAPutIsStoredAcknowledgedAndReported(t *testing.T) {
 func TestAPutThatFailsOnItsWayIsNotAcknowledged(t *testing.T) {
 	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
 		inbox := r.Offer(lnet.Match{}, lnet.MD{Buffer: make([]byte, 8), Put: true, Threshold: 1})
-		r.Begin(peer0, testnet.Message(lnd.Put, peer0, own0, 2)).Owner.Done(lnd.Result{Err: testnet.ErrBroken}, nil)
+		r.Begin(peer0, testnet.Message(wire.Put, peer0, own0, 2)).Owner.Done(lnd.Result{Err: testnet.ErrBroken}, nil)
 		testnet.WantErr(t, "the event", inbox.Err(), testnet.ErrBroken)
 		testnet.Want(t, "its bytes", len(inbox.Events()[0].Data), 0)
 		testnet.Want(t, "ACKs", len(r.Sent(peer0)), 0)
@@ -43,7 +43,7 @@ func TestAPutThatFailsOnItsWayIsNotAcknowledged(t *testing.T) {
 func TestAGetIsAnsweredByAReplyOrByItsDriver(t *testing.T) {
 	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
 		source := r.Offer(lnet.Match{}, lnet.MD{Buffer: []byte{1, 2, 3, 4}, Get: true})
-		get := testnet.Message(lnd.Get, peer0, own0, 2)
+		get := testnet.Message(wire.Get, peer0, own0, 2)
 		r.Deliver(peer0, get)
 		testnet.WantList(t, "the reply", r.Sent(peer0)[0].Data, 1, 2)
 		m, err := r.Receiver(peer0).Receive(&lnd.Arrival{From: get.Src, Header: &get, Direct: true})
@@ -63,13 +63,13 @@ func TestAGetIsAnsweredByAReplyOrByItsDriver(t *testing.T) {
 
 func TestAResponseMustFitItsRequest(t *testing.T) {
 	for name, c := range map[string]struct {
-		spoil func(*lnd.Header)
+		spoil func(*wire.Header)
 		want  lnet.DropCause
 	}{
-		"an ACK for a GET":         {func(h *lnd.Header) { h.Type, h.Length = lnd.Ack, 0 }, lnet.DropStale},
-		"another life of the node": {func(h *lnd.Header) { h.Handle.Instance += testnet.RigPartitions }, lnet.DropStale},
-		"an unknown operation":     {func(h *lnd.Header) { h.Handle.Object += 256 }, lnet.DropStale},
-		"more than was asked for":  {func(h *lnd.Header) { h.Length++ }, lnet.DropNoRoom},
+		"an ACK for a GET":         {func(h *wire.Header) { h.Type, h.Length = wire.Ack, 0 }, lnet.DropStale},
+		"another life of the node": {func(h *wire.Header) { h.Handle.Instance += testnet.RigPartitions }, lnet.DropStale},
+		"an unknown operation":     {func(h *wire.Header) { h.Handle.Object += 256 }, lnet.DropStale},
+		"more than was asked for":  {func(h *wire.Header) { h.Length++ }, lnet.DropNoRoom},
 	} {
 		onOneRail(t, func(t *testing.T, r *testnet.Rig) {
 			r.Set(testnet.Swallows, peer0)
@@ -92,7 +92,7 @@ func TestOnlyAnEmptyAckRefusesAnExactGet(t *testing.T) {
 		r.Set(testnet.Swallows, peer0)
 		get := r.Fetch(peer0, lnet.GetOptions{Exact: true})
 		ack := testnet.ResponseTo(&r.Sent(peer0)[0].Header)
-		ack.Type, ack.Length, ack.Count = lnd.Ack, 0, 1
+		ack.Type, ack.Length, ack.Count = wire.Ack, 0, 1
 		r.Deliver(peer0, ack)
 		testnet.WantErr(t, "after an ACK of one byte", get.Err(), testnet.ErrPending)
 		ack.Count = 0
@@ -119,7 +119,7 @@ func TestAResponseThatStandsForLessThanTheWholeIsAnError(t *testing.T) {
 func TestAMessageForAnotherNIDOfTheNetOrOfTheNodeBreaksTheProtocol(t *testing.T) {
 	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
 		for _, to := range []nid.NID{other0, own1} {
-			h := testnet.Message(lnd.Get, peer0, to, 0)
+			h := testnet.Message(wire.Get, peer0, to, 0)
 			_, offered := r.Receiver(peer0).Receive(&lnd.Arrival{From: h.Src, Header: &h})
 			_, served := r.Receiver(peer0).Receive(&lnd.Arrival{From: h.Src, Header: &h, Direct: true})
 			testnet.WantErr(t, to.String(), offered, lnd.ErrProtocol)
@@ -133,7 +133,7 @@ func TestAMessageForAnotherNIDOfTheNetOrOfTheNodeBreaksTheProtocol(t *testing.T)
 func TestAUserProcessCannotSpeakForAnotherNode(t *testing.T) {
 	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
 		inbox := r.Offer(lnet.Match{}, lnet.MD{Put: true})
-		h := testnet.Message(lnd.Put, other1, own1, 0)
+		h := testnet.Message(wire.Put, other1, own1, 0)
 		m, err := r.Receiver(peer1).Receive(&lnd.Arrival{From: user(peer1), Header: &h})
 		testnet.Must(t, err)
 		m.Owner.Done(lnd.Result{}, nil)
@@ -144,13 +144,13 @@ func TestAUserProcessCannotSpeakForAnotherNode(t *testing.T) {
 func TestArrivalsAreScreenedBeforeTheyAreMatched(t *testing.T) {
 	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
 		r.Offer(lnet.Match{}, lnet.MD{Put: true, Get: true})
-		testnet.Want(t, "a PUT with no source is taken", r.Deliver(peer0, testnet.Message(lnd.Put, nid.NID{}, own0, 0)), false)
-		beyond := testnet.Message(lnd.Put, peer0, own0, 0)
+		testnet.Want(t, "a PUT with no source is taken", r.Deliver(peer0, testnet.Message(wire.Put, nid.NID{}, own0, 0)), false)
+		beyond := testnet.Message(wire.Put, peer0, own0, 0)
 		beyond.Portal = 64
 		r.Deliver(peer0, beyond)
 		beyond.Portal = 0
 		r.Deliver(peer0, beyond)
-		get := testnet.Message(lnd.Get, nid.NID{}, own0, 0)
+		get := testnet.Message(wire.Get, nid.NID{}, own0, 0)
 		if m, _ := r.Receiver(peer0).Receive(&lnd.Arrival{From: testnet.Process(peer0), Header: &get, Direct: true}); m != nil {
 			t.Error("a GET with no source is served")
 		}
@@ -165,10 +165,10 @@ func TestArrivalsAreScreenedBeforeTheyAreMatched(t *testing.T) {
 func TestDropAsymmetricRouteConcernsOnlyWhatCameThroughAStrangeGateway(t *testing.T) {
 	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
 		r.Offer(lnet.Match{}, lnet.MD{Put: true})
-		testnet.Want(t, "from a neighbour", r.Deliver(peer0, testnet.Message(lnd.Put, peer0, own0, 0)), true)
-		testnet.Want(t, "from another NID of a local net", r.Deliver(peer0, testnet.Message(lnd.Put, other0, own0, 0)), true)
-		testnet.Want(t, "through the route's gateway", r.Deliver(other0, testnet.Message(lnd.Put, peer1, own0, 0)), true)
-		testnet.Want(t, "through another", r.Deliver(peer0, testnet.Message(lnd.Put, peer1, own0, 0)), false)
+		testnet.Want(t, "from a neighbour", r.Deliver(peer0, testnet.Message(wire.Put, peer0, own0, 0)), true)
+		testnet.Want(t, "from another NID of a local net", r.Deliver(peer0, testnet.Message(wire.Put, other0, own0, 0)), true)
+		testnet.Want(t, "through the route's gateway", r.Deliver(other0, testnet.Message(wire.Put, peer1, own0, 0)), true)
+		testnet.Want(t, "through another", r.Deliver(peer0, testnet.Message(wire.Put, peer1, own0, 0)), false)
 		testnet.Want(t, "lines in the log", r.Logged("drop_asym_route"), 1)
 	}, testnet.Via(testnet.Far, other0), func(c *lnet.Config) { c.Tunables.DropAsymmetricRoute = true })
 }
@@ -176,9 +176,9 @@ func TestDropAsymmetricRouteConcernsOnlyWhatCameThroughAStrangeGateway(t *testin
 func TestAnEventNamesAPeerBeyondAGatewayByItsPrimaryNID(t *testing.T) {
 	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
 		inbox := r.Offer(lnet.Match{}, lnet.MD{Put: true})
-		r.Deliver(peer0, testnet.Message(lnd.Put, other1, own0, 0))
+		r.Deliver(peer0, testnet.Message(wire.Put, other1, own0, 0))
 		testnet.Must(t, r.AddPeer(lnet.PeerConfig{Primary: peer1, Others: []nid.NID{other1}}))
-		r.Deliver(peer0, testnet.Message(lnd.Put, other1, own0, 0))
+		r.Deliver(peer0, testnet.Message(wire.Put, other1, own0, 0))
 		testnet.WantList(t, "the senders", []nid.NID{inbox.Events()[0].From.NID, inbox.Events()[1].From.NID}, other1, peer1)
 	})
 }
@@ -204,7 +204,7 @@ func TestANIDIsConnectedUntilItsLastUserProcessLeaves(t *testing.T) {
 	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
 		id := testnet.RailsB[0]
 		host := r.Driver(id).Host
-		first, second := user(id), lnd.Process{NID: id, PID: lnd.UserPID | 2}
+		first, second := user(id), wire.Process{NID: id, PID: wire.UserPID | 2}
 		host.Connected(first, 1)
 		host.Connected(second, 1)
 		host.Disconnected(first, testnet.ErrBroken)
@@ -225,7 +225,7 @@ func TestOnlyThePingPortalAnswersPings(t *testing.T) {
 
 func TestAPushThatBreaksOffIsNotAcknowledged(t *testing.T) {
 	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
-		push := testnet.Message(lnd.Put, peer0, own0, 8)
+		push := testnet.Message(wire.Put, peer0, own0, 8)
 		push.Portal, push.MatchBits = wire.PingPortal, wire.PingMatchBits
 		r.Begin(peer0, push).Owner.Done(lnd.Result{Err: testnet.ErrBroken}, nil)
 		r.Settle()
@@ -237,7 +237,7 @@ func TestAPingFromBeyondARouterMakesOnlyAnotherNodeKnown(t *testing.T) {
 	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
 		fromUser := testnet.PingFrom(other1, own0)
 		fromUser.Src = user(other1)
-		for _, h := range []lnd.Header{testnet.PingFrom(peer1, own0), testnet.PingFrom(own0, own0), fromUser} {
+		for _, h := range []wire.Header{testnet.PingFrom(peer1, own0), testnet.PingFrom(own0, own0), fromUser} {
 			r.Deliver(peer0, h)
 		}
 		testnet.WantList(t, "the known NIDs", []nid.NID{r.NI(peer1).NID, r.NI(own0).NID, r.NI(other1).NID}, peer1, nid.NID{}, nid.NID{})
@@ -299,7 +299,7 @@ func TestAWholePutIsStoredAtOnce(t *testing.T) {
 		sink := make([]byte, 5)
 		buffer := r.Offer(lnet.Match{}, lnet.MD{Buffer: sink, Put: true, Truncate: true, Threshold: 2})
 		for range 2 {
-			testnet.Want(t, "it needs no message", r.DeliverWhole(peer0, testnet.Message(lnd.Put, peer0, own0, 3), 1, 2, 3), true)
+			testnet.Want(t, "it needs no message", r.DeliverWhole(peer0, testnet.Message(wire.Put, peer0, own0, 3), 1, 2, 3), true)
 		}
 		events, acks := buffer.Events(), r.Sent(peer0)
 		testnet.WantList(t, "the buffer", sink, 1, 2, 3, 1, 2)

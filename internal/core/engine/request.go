@@ -7,7 +7,6 @@ import (
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/core/paths"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -34,7 +33,7 @@ type Target struct {
 // Request is a PUT or GET as it was asked for.
 type Request struct {
 	Target
-	Type       lnd.Type
+	Type       wire.Type
 	HeaderData uint64
 	Buffer     []byte
 	Timeout    time.Duration // 0 is the node's
@@ -69,7 +68,7 @@ func (r *Request) ForceLink(l *netstate.Link) { r.Source, r.via, r.onlyVia = l.L
 // pathRequest keeps a ping to the NID that it names, and lets it come from any of ours.
 func (r *Request) pathRequest() paths.Request {
 	ping := r.Portal == wire.PingPortal
-	exact := (ping && !r.AnyRail) || r.Source.IsValid() || r.PID&lnd.UserPID != 0
+	exact := (ping && !r.AnyRail) || r.Source.IsValid() || r.PID&wire.UserPID != 0
 	return paths.Request{To: r.NID, Source: r.Source, Exact: exact, AnySource: ping, IsPing: ping, Answer: r.isAnswer, Via: r.via, OnlyVia: r.onlyVia}
 }
 

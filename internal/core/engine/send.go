@@ -122,10 +122,10 @@ func (op *operation) dispatchLocked(path *paths.Path, l *lane) *outbound {
 	e, r := op.partition.engine, &op.request
 	m := l.lockOutbound()
 	h := &m.Header
-	h.Dst, h.Src = lnd.Process{NID: path.To, PID: r.PID}, lnd.Process{NID: path.From, PID: e.config.PID}
-	h.Type, h.Handle = r.Type, lnd.NoAck()
+	h.Dst, h.Src = wire.Process{NID: path.To, PID: r.PID}, wire.Process{NID: path.From, PID: e.config.PID}
+	h.Type, h.Handle = r.Type, wire.NoAck()
 	h.MatchBits, h.HeaderData, h.Portal, h.Offset = r.MatchBits, r.HeaderData, r.Portal, r.Offset
-	if r.Type == lnd.Put {
+	if r.Type == wire.Put {
 		h.Length, h.Count = uint32(len(r.Buffer)), 0
 		op.length = len(r.Buffer)
 	} else {
@@ -134,7 +134,7 @@ func (op *operation) dispatchLocked(path *paths.Path, l *lane) *outbound {
 	if r.Answered {
 		h.Handle = op.wireHandle()
 	}
-	if r.Type == lnd.Put || r.Exact {
+	if r.Type == wire.Put || r.Exact {
 		m.Data = r.Buffer
 	}
 

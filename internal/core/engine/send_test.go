@@ -8,6 +8,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -20,11 +21,11 @@ func TestARequestsHeaderSaysWhatWasAsked(t *testing.T) {
 		get := r.Fetch(peer0, lnet.GetOptions{})
 		r.Fetch(peer0, lnet.GetOptions{Exact: true})
 		sent := r.Sent(peer0)
-		testnet.Want(t, "the PUT", sent[0].Header, lnd.Header{
-			Type: lnd.Put, Src: testnet.Process(own0), Dst: lnd.Process{NID: peer0, PID: 77}, Length: 100,
-			Handle: lnd.NoAck(), Portal: 9, MatchBits: 5, Offset: 3, HeaderData: 6,
+		testnet.Want(t, "the PUT", sent[0].Header, wire.Header{
+			Type: wire.Put, Src: testnet.Process(own0), Dst: wire.Process{NID: peer0, PID: 77}, Length: 100,
+			Handle: wire.NoAck(), Portal: 9, MatchBits: 5, Offset: 3, HeaderData: 6,
 		})
-		testnet.Want(t, "a PUT with Ack names its operation", sent[1].Handle != lnd.NoAck(), true)
+		testnet.Want(t, "a PUT with Ack names its operation", sent[1].Handle != wire.NoAck(), true)
 		testnet.WantList(t, "a GET's length and count", []uint32{sent[2].Length, sent[2].Count}, 0, 100)
 		testnet.WantList(t, "the bytes that the driver gets", []int{len(sent[0].Data), len(sent[2].Data), len(sent[3].Data)}, 100, 0, 100)
 		testnet.WantList(t, "the events", []lnet.EventKind{put.Events()[0].Kind, get.Events()[0].Kind}, lnet.EventSent, lnet.EventFetched)
@@ -186,7 +187,7 @@ func TestNoHandlerRunsOnAProgramsGoroutine(t *testing.T) {
 		_, putErr := r.StartPut(lnet.Target{NID: peer0, Portal: testnet.Portal}, nil, lnet.PutOptions{}, handler)
 		_, attachErr := r.Attach(testnet.Portal, lnet.Match{}, lnet.MD{Buffer: make([]byte, 8), Get: true, Threshold: 1}, handler)
 		testnet.Must(t, errors.Join(putErr, attachErr))
-		r.Deliver(peer0, testnet.Message(lnd.Get, peer0, own0, 8))
+		r.Deliver(peer0, testnet.Message(wire.Get, peer0, own0, 8))
 
 		r.FinishIn(&lnd.Batch{OfCaller: true}, peer0)
 		testnet.Want(t, "the messages that keep their credits meanwhile", r.Stats().Messages, 0)

@@ -11,6 +11,7 @@ import (
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testing/rdmasim"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -130,7 +131,7 @@ func TestAFrozenHopIsResetOnlyIfItHoldsMoreThanTheShareOfStalledHops(t *testing.
 			r.Connect(hops...)
 			r.Set(testnet.Stalls, hops...)
 			for _, hop := range hops[:count] {
-				r.Deliver(peer0, testnet.Message(lnd.Put, peer0, hop, 100))
+				r.Deliver(peer0, testnet.Message(wire.Put, peer0, hop, 100))
 			}
 			anyIsReset := func() bool {
 				return slices.ContainsFunc(hops, func(hop nid.NID) bool { return len(r.Resets(hop)) > 0 })
@@ -148,7 +149,7 @@ func TestWhatWaitsForAHopIsDroppedOnceThatHasFrozen(t *testing.T) {
 	onRouter(t, func(t *testing.T, r *testnet.Rig) {
 		r.Connect(peer1)
 		r.Set(testnet.Stalls, peer1)
-		put := testnet.Message(lnd.Put, peer0, peer1, 100)
+		put := testnet.Message(wire.Put, peer0, peer1, 100)
 		r.Deliver(peer0, put)
 		parked := r.Begin(peer0, put)
 		testnet.Sleep(time.Second)
@@ -159,7 +160,7 @@ func TestWhatWaitsForAHopIsDroppedOnceThatHasFrozen(t *testing.T) {
 		parked.Owner.Done(lnd.Result{}, nil)
 		testnet.Want(t, "a further one is taken", r.Deliver(peer0, put), false)
 		testnet.WantCounts(t, "drops", r.Stats().Drops, map[lnet.DropCause]uint64{lnet.DropInTransit: 1, lnet.DropOverloaded: 1})
-		testnet.Want(t, "an empty message, whose pool has room, is taken", r.Deliver(peer0, testnet.Message(lnd.Put, peer0, peer1, 0)), true)
+		testnet.Want(t, "an empty message, whose pool has room, is taken", r.Deliver(peer0, testnet.Message(wire.Put, peer0, peer1, 0)), true)
 		testnet.Want(t, "messages for the hop", len(r.Sent(peer1)), 2)
 	}, func(c *lnet.Config) { c.Buffers.Small = 4 })
 }

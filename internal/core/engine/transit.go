@@ -8,6 +8,7 @@ import (
 	"github.com/lnetd/lnetd/internal/core/forward"
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/core/paths"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 )
 
@@ -15,7 +16,7 @@ import (
 // The transit belongs to the partition in which it arrived. Each outbound leg belongs to a partition of its next hop.
 type transit struct {
 	claim  forward.Claim
-	header lnd.Header
+	header wire.Header
 	transitState
 
 	_ cpu.CacheLinePad
@@ -191,7 +192,7 @@ func (t *transit) newOutbound() *outbound {
 	m.Header = t.header
 	h := &m.Header
 	h.Dst.NID = t.onward.To
-	pid := uint32(lnd.DefaultPID)
+	pid := uint32(wire.DefaultPID)
 	if h.Dst.IsUser() {
 		pid = h.Dst.PID
 	}

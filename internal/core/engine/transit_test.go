@@ -13,6 +13,7 @@ import (
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testing/rdmasim"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -174,7 +175,7 @@ func TestARouterShowsNoPeerAnothersBytes(t *testing.T) {
 
 func TestANodeThatIsNoRouterForwardsNothing(t *testing.T) {
 	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
-		testnet.Want(t, "the message is taken", r.Deliver(peer0, testnet.Message(lnd.Put, peer0, peer1, 100)), false)
+		testnet.Want(t, "the message is taken", r.Deliver(peer0, testnet.Message(wire.Put, peer0, peer1, 100)), false)
 		testnet.Want(t, "messages for its destination", len(r.Sent(peer1)), 0)
 		testnet.WantCounts(t, "drops", r.Stats().Drops, map[lnet.DropCause]uint64{lnet.DropNotRouter: 1})
 	})
@@ -184,8 +185,8 @@ func TestTheAccessListCoversAForwardedDestination(t *testing.T) {
 	allowed, err := nid.ParseRanges("*@o2ib 10.0.1.2@o2ib1")
 	testnet.Must(t, err)
 	onRouter(t, func(t *testing.T, r *testnet.Rig) {
-		r.Deliver(peer0, testnet.Message(lnd.Put, peer0, peer1, 100))
-		r.Deliver(peer0, testnet.Message(lnd.Put, peer0, other1, 100))
+		r.Deliver(peer0, testnet.Message(wire.Put, peer0, peer1, 100))
+		r.Deliver(peer0, testnet.Message(wire.Put, peer0, other1, 100))
 		testnet.WantList(t, "messages for the allowed NID and for another", []int{len(r.Sent(peer1)), len(r.Sent(other1))}, 1, 0)
 		testnet.WantCounts(t, "drops", r.Stats().Drops, map[lnet.DropCause]uint64{lnet.DropNotAllowed: 1})
 	}, func(c *lnet.Config) { c.Allow = allowed })
@@ -193,15 +194,15 @@ func TestTheAccessListCoversAForwardedDestination(t *testing.T) {
 
 func TestARouterChangesNothingOfAMessageAndCountsItApart(t *testing.T) {
 	onRouter(t, func(t *testing.T, r *testnet.Rig) {
-		put := testnet.Message(lnd.Put, peer0, peer1, 2)
-		put.Dst.PID, put.Handle = 77, lnd.NoAck()
+		put := testnet.Message(wire.Put, peer0, peer1, 2)
+		put.Dst.PID, put.Handle = 77, wire.NoAck()
 		r.Deliver(peer0, put, 1, 2)
 		put.Dst = user(peer1)
 		r.Deliver(peer0, put, 3, 4)
 		sent := r.Sent(peer1)
 		testnet.Want(t, "the header", sent[1].Header, put)
 		testnet.WantList(t, "the payloads", slices.Concat(sent[0].Data, sent[1].Data), 1, 2, 3, 4)
-		testnet.WantList(t, "the next hops", []lnd.Process{sent[0].Hop, sent[1].Hop}, testnet.Process(peer1), user(peer1))
+		testnet.WantList(t, "the next hops", []wire.Process{sent[0].Hop, sent[1].Hop}, testnet.Process(peer1), user(peer1))
 		s := r.Stats()
 		testnet.WantList(t, "messages and bytes routed", []uint64{s.Routed, s.RoutedBytes}, 2, 4)
 		testnet.Want(t, "the node's own traffic", s.Traffic, lnet.Traffic{})
@@ -210,8 +211,8 @@ func TestARouterChangesNothingOfAMessageAndCountsItApart(t *testing.T) {
 
 func TestARouterDropsWhatItCannotPassOnWhole(t *testing.T) {
 	onRouter(t, func(t *testing.T, r *testnet.Rig) {
-		r.Begin(peer0, testnet.Message(lnd.Put, peer0, peer1, 100)).Owner.Done(lnd.Result{Err: testnet.ErrBroken}, nil)
-		get := testnet.Message(lnd.Get, peer0, peer1, 100)
+		r.Begin(peer0, testnet.Message(wire.Put, peer0, peer1, 100)).Owner.Done(lnd.Result{Err: testnet.ErrBroken}, nil)
+		get := testnet.Message(wire.Get, peer0, peer1, 100)
 		if m, _ := r.Receiver(peer0).Receive(&lnd.Arrival{From: get.Src, Header: &get, Direct: true}); m != nil {
 			t.Error("a GET for another node is served directly")
 		}
@@ -226,9 +227,9 @@ func withTwoNIDs(c *lnet.Config) {
 	c.Peers = []lnet.PeerConfig{{Primary: peer1, Others: []nid.NID{other1}}}
 }
 
-func oneWay(to nid.NID) lnd.Header {
-	h := testnet.Message(lnd.Put, peer0, to, 100)
-	h.Handle = lnd.NoAck()
+func oneWay(to nid.NID) wire.Header {
+	h := testnet.Message(wire.Put, peer0, to, 100)
+	h.Handle = wire.NoAck()
 	return h
 }
 
@@ -397,7 +398,7 @@ func TestWhatWaitsForAHopThatIsOnlySlowIsDroppedAtThePathTimeout(t *testing.T) {
 		r.Deliver(peer0, oneWay(peer1))
 		parked := r.Begin(peer0, oneWay(peer1))
 		for i := range 12 {
-			r.Deliver(peer1, testnet.Message(lnd.Ack, peer1, own1, 0))
+			r.Deliver(peer1, testnet.Message(wire.Ack, peer1, own1, 0))
 			testnet.Sleep(500 * time.Millisecond)
 			if i == 7 {
 				testnet.Want(t, "it is parked before", parked.Parked.Load(), true)

@@ -12,7 +12,7 @@ import (
 
 	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/core/netstate"
-	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/internal/wire"
 )
 
 const (
@@ -89,7 +89,7 @@ func (l *lane) noteSendLocked(m *outbound, isOnlyOne bool) {
 	if !m.skipsCredits {
 		l.lastCreditedSend = now
 	}
-	if m.resendClass == atMostOnce && m.Header.Type == lnd.Put && m.Header.Handle == lnd.NoAck() {
+	if m.resendClass == atMostOnce && m.Header.Type == wire.Put && m.Header.Handle == wire.NoAck() {
 		l.lastPut = now
 	}
 	m.checkStandbys = l.lastSend != now

@@ -4,7 +4,7 @@ import (
 	"github.com/lnetd/lnetd/credits"
 	"github.com/lnetd/lnetd/internal/base/lock"
 	"github.com/lnetd/lnetd/internal/core/netstate"
-	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/internal/wire"
 )
 
 // A message in transit takes three things in this order, and holds them until it has left or its next hop stalls.
@@ -57,7 +57,7 @@ type Neighbour struct {
 
 // Need describes a message that wants a buffer.
 type Need struct {
-	Sender       lnd.Process
+	Sender       wire.Process
 	Length       int
 	From, Toward Neighbour
 	Buffers      *BufferCaches

@@ -9,7 +9,7 @@ import (
 
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/driver/pinned"
-	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -34,7 +34,7 @@ func TestOneBufferServesAllPartitionsInTurn(t *testing.T) {
 	credits.Toward[2].Resize(8)
 	var messages [3]message
 	for i := range messages {
-		messages[i].acquire(pools, &credits, newUser(), Need{Length: lnd.MTU})
+		messages[i].acquire(pools, &credits, newUser(), Need{Length: wire.MTU})
 	}
 	first, dropped, last := &messages[0], &messages[1], &messages[2]
 	if first.parked || !last.parked || last.data != nil {
@@ -42,7 +42,7 @@ func TestOneBufferServesAllPartitionsInTurn(t *testing.T) {
 	}
 	dropped.claim.Release()
 	first.claim.Release()
-	if dropped.data != nil || len(last.data) != lnd.MTU || &last.data[0] != &first.data[0] {
+	if dropped.data != nil || len(last.data) != wire.MTU || &last.data[0] != &first.data[0] {
 		t.Fatal("want the buffer to pass to the message that still waits")
 	}
 	last.claim.Release()
@@ -101,8 +101,8 @@ func TestSendersThatTakeTurnsKeepTheirOwnBuffers(t *testing.T) {
 		for i := range rounds * c.senders {
 			var m message
 			mark := byte(1 + i%c.senders)
-			sender := lnd.Process{NID: nid.MustParse(fmt.Sprintf("192.0.2.%d@o2ib", mark))}
-			m.acquire(pools, &credits, users[0], Need{Sender: sender, Length: lnd.MTU})
+			sender := wire.Process{NID: nid.MustParse(fmt.Sprintf("192.0.2.%d@o2ib", mark))}
+			m.acquire(pools, &credits, users[0], Need{Sender: sender, Length: wire.MTU})
 			if m.stale {
 				stale++
 			} else if m.data[0] != 0 && m.data[0] != mark {
@@ -112,7 +112,7 @@ func TestSendersThatTakeTurnsKeepTheirOwnBuffers(t *testing.T) {
 			m.claim.Arrived()
 			m.claim.Release()
 		}
-		if _, _, bytes := pools.Describe(2); bytes != c.wantBuffers*lnd.MTU || stale > c.wantStale {
+		if _, _, bytes := pools.Describe(2); bytes != c.wantBuffers*wire.MTU || stale > c.wantStale {
 			t.Errorf("%+v: the pool has %d MiB, and %d buffers had to be cleared", c, bytes>>20, stale)
 		}
 		if err := pools.Trim(); err != nil {
@@ -134,15 +134,15 @@ func TestABufferStaysStaleUntilAMessageHasArrivedInIt(t *testing.T) {
 		length             int
 		arrives, wantStale bool
 	}{
-		{"192.0.2.1@o2ib", lnd.MTU, true, false},
-		{"192.0.2.2@o2ib", lnd.MTU, false, true},
-		{"192.0.2.2@o2ib", lnd.MTU / 2, true, true},
-		{"192.0.2.2@o2ib", lnd.MTU / 2, false, false},
-		{"192.0.2.2@o2ib", lnd.MTU, true, true},
-		{"192.0.2.2@o2ib", lnd.MTU, true, false},
+		{"192.0.2.1@o2ib", wire.MTU, true, false},
+		{"192.0.2.2@o2ib", wire.MTU, false, true},
+		{"192.0.2.2@o2ib", wire.MTU / 2, true, true},
+		{"192.0.2.2@o2ib", wire.MTU / 2, false, false},
+		{"192.0.2.2@o2ib", wire.MTU, true, true},
+		{"192.0.2.2@o2ib", wire.MTU, true, false},
 	} {
 		var m message
-		m.acquire(pools, &credits, user, Need{Sender: lnd.Process{NID: nid.MustParse(step.sender)}, Length: step.length})
+		m.acquire(pools, &credits, user, Need{Sender: wire.Process{NID: nid.MustParse(step.sender)}, Length: step.length})
 		if m.stale != step.wantStale {
 			t.Errorf("message %d: stale is %v, want %v", i, m.stale, step.wantStale)
 		}
@@ -167,12 +167,12 @@ func TestSendersOnTCPShareABufferAndLeaveTheOthersAlone(t *testing.T) {
 	for round := range 10 {
 		for _, sender := range []string{"192.0.2.1@o2ib", fmt.Sprintf("198.51.100.%d@tcp", 1+round)} {
 			var m message
-			m.acquire(pools, &credits, user, Need{Sender: lnd.Process{NID: nid.MustParse(sender)}, Length: lnd.MTU})
+			m.acquire(pools, &credits, user, Need{Sender: wire.Process{NID: nid.MustParse(sender)}, Length: wire.MTU})
 			m.claim.Arrived()
 			m.claim.Release()
 		}
 	}
-	if _, _, bytes := pools.Describe(2); bytes != 2*lnd.MTU {
+	if _, _, bytes := pools.Describe(2); bytes != 2*wire.MTU {
 		t.Errorf("the pool has %d MiB, want 1 for the sender on o2ib and 1 for all on tcp", bytes>>20)
 	}
 	if err := pools.Trim(); err != nil {

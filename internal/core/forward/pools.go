@@ -9,7 +9,7 @@ import (
 	"github.com/lnetd/lnetd/internal/base/lock"
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/driver/pinned"
-	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -49,15 +49,15 @@ type pool struct {
 
 // buffer is zero-copy memory that one driver fills and another sends from.
 type buffer struct {
-	bytes []byte      // nil before its first use
-	user  lnd.Process // who filled it last
-	clean int         // how much of it holds only that peer's bytes, or none
+	bytes []byte       // nil before its first use
+	user  wire.Process // who filled it last
+	clean int          // how much of it holds only that peer's bytes, or none
 }
 
 // NewPools returns pools without buffers.
 func NewPools(source *pinned.Regions) *Pools {
 	ps := new(Pools)
-	for i, size := range [...]int{0, smallBufferSize, lnd.MTU} {
+	for i, size := range [...]int{0, smallBufferSize, wire.MTU} {
 		ps[i].size, ps[i].source = size, source
 	}
 	return ps
@@ -120,12 +120,12 @@ func (ps *Pools) Describe(class int) (size int, level credits.Level, bytes int) 
 
 // writesByRDMA reports whether a sender fills a large buffer itself. Nothing then proves that it
 // has written every byte, so the buffer must hold nothing of another peer's.
-func writesByRDMA(sender lnd.Process) bool { return sender.NID.Net().Type == nid.O2IB }
+func writesByRDMA(sender wire.Process) bool { return sender.NID.Net().Type == nid.O2IB }
 
 // ownBuffer trades b for a buffer that needs no clearing: one that the same sender has used last, or a new one.
 // Senders on tcp need no clearing and share their buffers, but leave those of the others alone.
 // It keeps b if the pool has grown to half its limit, or if pinned memory is short.
-func (p *pool) ownBuffer(b buffer, sender lnd.Process, cache *credits.Cache[buffer]) buffer {
+func (p *pool) ownBuffer(b buffer, sender wire.Process, cache *credits.Cache[buffer]) buffer {
 	isOwn := func(idle buffer) bool {
 		return idle.user == sender || (!writesByRDMA(idle.user) && !writesByRDMA(sender))
 	}
@@ -171,7 +171,7 @@ func (p *pool) takeUnused() (bytes []byte) {
 }
 
 // lend reports whether the first length bytes may hold another peer's.
-func (b *buffer) lend(to lnd.Process, length int) (stale bool) {
+func (b *buffer) lend(to wire.Process, length int) (stale bool) {
 	if b.user != to && b.user.NID.IsValid() {
 		b.clean = 0
 	}

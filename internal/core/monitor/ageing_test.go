@@ -7,7 +7,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
-	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -50,7 +50,7 @@ func TestAPeerBeyondAGatewayStaysWhileItsMessagesPass(t *testing.T) {
 		r.Forget()
 		for range 3 {
 			testnet.Sleep(30 * time.Minute)
-			r.Deliver(other0, testnet.Message(lnd.Put, sender, own0, 0))
+			r.Deliver(other0, testnet.Message(wire.Put, sender, own0, 0))
 			r.Send(receiver, lnet.PutOptions{})
 		}
 		testnet.WantList(t, "the peers that are known", slices.Concat(railsOf(r, sender), railsOf(r, receiver), railsOf(r, idle)), sender, receiver)

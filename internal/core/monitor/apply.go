@@ -9,7 +9,7 @@ import (
 	"github.com/lnetd/lnetd/internal/core/forward"
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/core/paths"
-	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -87,7 +87,7 @@ func (m *Monitor) apply(s Settings, configurePeers func() error) (err error) {
 
 func (m *Monitor) publish(s Settings, routes *paths.Routes) {
 	t := &paths.Topology{
-		Borrowed: m.pid != lnd.DefaultPID, Routes: routes, Rules: s.Rules, Tunables: s.Tunables,
+		Borrowed: m.pid != wire.DefaultPID, Routes: routes, Rules: s.Rules, Tunables: s.Tunables,
 		Timeout: s.Timeout, Allow: s.Allow, Routing: s.Routing, Forwarding: s.Routing || m.drain != nil, Transient: s.Transient,
 	}
 	for _, i := range s.Interfaces {
@@ -120,7 +120,7 @@ func (m *Monitor) publish(s Settings, routes *paths.Routes) {
 
 // forgetSelf deletes the peer that the node is to itself, since a NID that it gives up may become another node's.
 func (m *Monitor) forgetSelf(own nid.NID) {
-	if r := m.Engine.Peers.Find(own); r != nil && m.pid == lnd.DefaultPID {
+	if r := m.Engine.Peers.Find(own); r != nil && m.pid == wire.DefaultPID {
 		if p := r.Peer(); p != nil && !p.Configured {
 			_ = m.Engine.Peers.Delete(p.Primary(), nil) // it may just have gone
 		}

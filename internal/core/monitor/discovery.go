@@ -22,7 +22,7 @@ var repairsLimit = lnd.Limit{Name: "malformed_pushes", Effect: "too many peers p
 
 // pingRequest asks a node for its description.
 func pingRequest(to, source nid.NID) *engine.Request {
-	return &engine.Request{Target: pingTarget(to, source), Type: lnd.Get, Buffer: make([]byte, wire.MaxPingSize), Answered: true}
+	return &engine.Request{Target: pingTarget(to, source), Type: wire.Get, Buffer: make([]byte, wire.MaxPingSize), Answered: true}
 }
 
 func pingTarget(to, source nid.NID) engine.Target {

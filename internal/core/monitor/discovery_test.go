@@ -32,10 +32,10 @@ func TestMalformedPushesCostOnePing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := testnet.NewPair(t, testnet.RailsA[:1], testnet.RailsB[:1])
 		p.Settle()
-		testnet.DeafTo(t, p.A, lnd.Get, p.To)
+		testnet.DeafTo(t, p.A, wire.Get, p.To)
 		before := p.B.Stats().Sent.Get
 		for range 200 {
-			push := engine.Request{Target: lnet.Target{NID: p.To, MatchBits: wire.PingMatchBits}, Type: lnd.Put, Buffer: make([]byte, 64)}
+			push := engine.Request{Target: lnet.Target{NID: p.To, MatchBits: wire.PingMatchBits}, Type: wire.Put, Buffer: make([]byte, 64)}
 			_, err := monitor.Of(p.A).Engine.Run(t.Context(), &push, nil)
 			testnet.Must(t, err)
 		}
@@ -158,7 +158,7 @@ func TestAPushIsLearntAndThenAcknowledged(t *testing.T) {
 		r.Push(peer0, testnet.MultiRail(peer0, peer1))
 		testnet.WantList(t, "the peer's NIDs with discovery off", railsOf(r, peer0), peer0)
 		push := testnet.PingFrom(peer0, own0)
-		push.Type, push.Length = lnd.Put, 64
+		push.Type, push.Length = wire.Put, 64
 		r.Deliver(peer0, push)
 		r.Begin(peer0, push).Owner.Done(lnd.Result{Err: testnet.ErrBroken}, nil)
 		testnet.WantList(t, "ACKs and pings after a malformed push and a broken one", []int{len(r.Sent(peer0)), len(r.Pings(peer0))}, 2, 0)
@@ -169,7 +169,7 @@ func TestAPushCountsOnlyFromANodeThatIsKnown(t *testing.T) {
 	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
 		description := testnet.MultiRail(peer1, other1)
 		push := testnet.PingFrom(peer1, own0)
-		push.Type, push.Length = lnd.Put, uint32(len(description.Bytes()))
+		push.Type, push.Length = wire.Put, uint32(len(description.Bytes()))
 		r.Deliver(peer0, push, description.Bytes()...)
 		testnet.WantList(t, "the NIDs of a stranger beyond a gateway", railsOf(r, peer1))
 		testnet.Want(t, "ACKs", len(r.Sent(peer0)), 1)
@@ -178,7 +178,7 @@ func TestAPushCountsOnlyFromANodeThatIsKnown(t *testing.T) {
 		testnet.WantList(t, "its NIDs once it has pinged", railsOf(r, peer1), peer1, other1)
 
 		description = testnet.MultiRail(peer0, other0)
-		m, err := r.Receiver(peer0).Receive(&lnd.Arrival{From: lnd.Process{NID: peer0, PID: lnd.UserPID}, Header: &push})
+		m, err := r.Receiver(peer0).Receive(&lnd.Arrival{From: wire.Process{NID: peer0, PID: wire.UserPID}, Header: &push})
 		testnet.Must(t, err)
 		copy(m.Data, description.Bytes())
 		m.Owner.Done(lnd.Result{}, nil)
@@ -235,7 +235,7 @@ func TestAPeerSpeaksOnlyOfItsOwnNIDs(t *testing.T) {
 
 func TestWithoutDiscoveryAMalformedPushStartsNothing(t *testing.T) {
 	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
-		push := testnet.Message(lnd.Put, peer0, own0, 3)
+		push := testnet.Message(wire.Put, peer0, own0, 3)
 		push.Portal, push.MatchBits = wire.PingPortal, wire.PingMatchBits
 		r.Deliver(peer0, push)
 		testnet.WantList(t, "pings, and limits reached", []int{len(r.Pings(peer0)), len(r.Limits())}, 0, 0)
@@ -248,7 +248,7 @@ func TestOnlySoManyMalformedPushesAreFollowedUpAtOnce(t *testing.T) {
 		for i := range 65 {
 			from := nid.MustParse(fmt.Sprintf("10.0.0.%d@o2ib", 100+i))
 			r.Set(testnet.Swallows, from)
-			push := testnet.Message(lnd.Put, from, own0, 3)
+			push := testnet.Message(wire.Put, from, own0, 3)
 			push.Portal, push.MatchBits = wire.PingPortal, wire.PingMatchBits
 			r.Deliver(from, push)
 			pinged += len(r.Pings(from))
@@ -261,7 +261,7 @@ func TestOnlySoManyMalformedPushesAreFollowedUpAtOnce(t *testing.T) {
 func TestAPeerThatHasNotTakenOurPushGetsMessagesOnOneRail(t *testing.T) {
 	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
 		r.Describe(testnet.MultiRail(peer0, peer1))
-		testnet.Must(t, r.AddFault(lnet.Fault{Types: []lnd.Type{lnd.Put}, Portals: []uint32{wire.PingPortal}, Rate: 1, Failures: []lnet.Failure{lnet.RemoteError}}))
+		testnet.Must(t, r.AddFault(lnet.Fault{Types: []wire.Type{wire.Put}, Portals: []uint32{wire.PingPortal}, Rate: 1, Failures: []lnet.Failure{lnet.RemoteError}}))
 		_, err := r.Discover(t.Context(), peer0, lnet.PingOptions{})
 		testnet.Want(t, "the discovery succeeds", err == nil, false)
 		r.Connect(peer1)

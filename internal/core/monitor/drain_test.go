@@ -6,7 +6,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
-	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/internal/wire"
 )
 
 func TestADrainingRouterLosesNothing(t *testing.T) {
@@ -32,7 +32,7 @@ func TestADrainingRouterLosesNothing(t *testing.T) {
 func stopRouting(c *lnet.Config) { c.Routing = false }
 
 func forwardOne(r *testnet.Rig) bool {
-	return r.Deliver(peer0, testnet.Message(lnd.Put, peer0, peer1, 0))
+	return r.Deliver(peer0, testnet.Message(wire.Put, peer0, peer1, 0))
 }
 
 func TestARouterIsDrainedOnceItsSendersKnowAndNothingComes(t *testing.T) {
@@ -62,7 +62,7 @@ func TestASenderThatIsSickOrGoneHoldsNoDrainUp(t *testing.T) {
 	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
 		r.Set(testnet.Swallows, peer0, peer1)
 		forwardOne(r)
-		r.Deliver(other0, testnet.Message(lnd.Put, other0, peer1, 0))
+		r.Deliver(other0, testnet.Message(wire.Put, other0, peer1, 0))
 		r.Break(other0)
 		testnet.Reconfigure(t, r.Node, stopRouting)
 		testnet.Sleep(109 * time.Second)

@@ -9,6 +9,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -187,7 +188,7 @@ func TestANewSettingOfTheRouterBuffersReachesTheNextHops(t *testing.T) {
 		r.Set(testnet.Stalls, peer1)
 		testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Buffers.Tiny = 4 })
 		forwardOne(r)
-		second := r.Begin(peer0, testnet.Message(lnd.Put, peer0, peer1, 0))
+		second := r.Begin(peer0, testnet.Message(wire.Put, peer0, peer1, 0))
 		testnet.Want(t, "a second message for the hop waits", second.Parked.Load(), true)
 		second.Owner.Done(lnd.Result{Err: testnet.ErrBroken}, nil)
 		testnet.Sleep(time.Minute)

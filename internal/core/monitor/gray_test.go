@@ -12,7 +12,7 @@ import (
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testing/rdmasim"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
-	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -179,7 +179,7 @@ func TestAnIdleRouterTellsACutSideFromAQuietOne(t *testing.T) {
 
 func TestAPingThatWasAcknowledgedBeforeACutDoesNotHideIt(t *testing.T) {
 	testnet.BehindRouters(t, 2, func(t *testing.T, r testnet.Routed) {
-		testnet.DeafTo(t, r.B, lnd.Get, testnet.RouterNIDs[0][1])
+		testnet.DeafTo(t, r.B, wire.Get, testnet.RouterNIDs[0][1])
 		testnet.Sleep(12 * time.Second)
 		testnet.WantList(t, "the routes, while the neighbour's adapter acknowledges", routesUp(r.A), true, true)
 		testnet.Silence(r.Site, true, testnet.RouterNIDs[0][1])
@@ -198,7 +198,7 @@ func TestANeighbourThatHasLeftIsNoCut(t *testing.T) {
 
 func TestAPeerThatIsSilentBeyondAllRoutersBlamesNone(t *testing.T) {
 	testnet.BehindRouters(t, 2, func(t *testing.T, r testnet.Routed) {
-		for _, kind := range []lnd.Type{lnd.Put, lnd.Get} {
+		for _, kind := range []wire.Type{wire.Put, wire.Get} {
 			testnet.DeafTo(t, r.B, kind, testnet.NearEnd)
 		}
 		_, err := r.A.StartPut(testnet.Target(r.To, 0), nil, lnet.PutOptions{Ack: true}, testnet.Ignore)

@@ -123,7 +123,7 @@ func (m *Monitor) cancelPush(primary *netstate.Remote, p *push) {
 // startPush sends the first of a peer's pushes, with the ping buffer of this moment.
 func (m *Monitor) startPush(primary *netstate.Remote) {
 	p := m.pushes[primary][0]
-	request := &engine.Request{Target: pingTarget(p.peer.NID, p.source), Type: lnd.Put, Buffer: m.Engine.PingBuffer(), Answered: true, AnyRail: p.isAnnouncement()}
+	request := &engine.Request{Target: pingTarget(p.peer.NID, p.source), Type: wire.Put, Buffer: m.Engine.PingBuffer(), Answered: true, AnyRail: p.isAnnouncement()}
 	handler := func(e engine.Event) { m.post(func() { m.pushEnded(primary, e.Err) }) }
 	var err error
 	if p.handle, err = m.Engine.Start(request, nil, handler); err != nil {

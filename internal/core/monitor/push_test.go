@@ -10,7 +10,6 @@ import (
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -33,7 +32,7 @@ func TestPushesDoNotMix(t *testing.T) {
 				t.Errorf("%+v", peer)
 			}
 		}
-		testnet.Must(t, p.B.AddFault(lnet.Fault{Types: []lnd.Type{lnd.Put}, Rate: 1, Delay: time.Second}))
+		testnet.Must(t, p.B.AddFault(lnet.Fault{Types: []wire.Type{wire.Put}, Rate: 1, Delay: time.Second}))
 		for range 3 {
 			all.Go(func() {
 				if _, err := p.A.Discover(t.Context(), p.To, lnet.PingOptions{}); err != nil {
@@ -125,7 +124,7 @@ func TestAPeerThatHasMissedAPushIsDiscoveredAgain(t *testing.T) {
 func TestADiscoveryThatIsGivenUpLeavesNoPushBehind(t *testing.T) {
 	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
 		r.Describe(testnet.MultiRail(peer0))
-		testnet.Must(t, r.AddFault(lnet.Fault{Types: []lnd.Type{lnd.Put}, Rate: 1, Delay: 5 * time.Second}))
+		testnet.Must(t, r.AddFault(lnet.Fault{Types: []wire.Type{wire.Put}, Rate: 1, Delay: 5 * time.Second}))
 		var discovering sync.WaitGroup
 		for _, patience := range []time.Duration{2 * time.Second, time.Second} { // the second waits behind the first
 			discovering.Go(func() {

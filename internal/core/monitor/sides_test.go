@@ -9,7 +9,6 @@ import (
 	"github.com/lnetd/lnetd/internal/core/monitor"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/lnd"
 )
 
 // LU-13714: only pings keep a side up, and not the traffic or the answers to the router's own pushes.
@@ -40,7 +39,7 @@ func TestOnlyAnotherNodesPingOfARoutersNetKeepsItUp(t *testing.T) {
 		}
 		testnet.Sleep(100 * time.Second)
 		r.Deliver(peer0, testnet.PingFrom(peer0, own0))
-		r.Deliver(peer1, testnet.Message(lnd.Get, peer1, own1, 0))
+		r.Deliver(peer1, testnet.Message(wire.Get, peer1, own1, 0))
 		r.Deliver(peer1, testnet.PingFrom(own0, own1))
 		testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Timeout = time.Minute })
 		testnet.Sleep(11 * time.Second)

@@ -6,7 +6,7 @@ import (
 
 	"github.com/lnetd/lnetd/internal/core/engine"
 	"github.com/lnetd/lnetd/internal/core/netstate"
-	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/internal/wire"
 )
 
 const (
@@ -21,8 +21,8 @@ var errStuck = fmt.Errorf("%w: one of its connections delivers nothing, while sm
 // sockets is the tcp driver. A link there has several connections, so the peer may answer pings while one of them is stuck.
 // On o2ib a ping waits behind what its queue pair cannot deliver, and the link falls silent.
 type sockets interface {
-	KeepAlive(to lnd.Process, within time.Duration) (acknowledged bool)
-	Unacknowledged(to lnd.Process) (some bool, timeouts int)
+	KeepAlive(to wire.Process, within time.Duration) (acknowledged bool)
+	Unacknowledged(to wire.Process) (some bool, timeouts int)
 }
 
 func socketsOf(l *netstate.Link) (driver sockets, isTCP bool) {
@@ -30,7 +30,9 @@ func socketsOf(l *netstate.Link) (driver sockets, isTCP bool) {
 	return driver, isTCP
 }
 
-func peerOf(l *netstate.Link) lnd.Process { return lnd.Process{NID: l.Remote.NID, PID: lnd.DefaultPID} }
+func peerOf(l *netstate.Link) wire.Process {
+	return wire.Process{NID: l.Remote.NID, PID: wire.DefaultPID}
+}
 
 // socketWatch follows the timeouts of a link's sockets. Its times are on the engine's clock.
 type socketWatch struct {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lnetd/lnetd/internal/driver/settings"
 	"github.com/lnetd/lnetd/internal/host"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/lnd/o2ib"
 	"github.com/lnetd/lnetd/lnd/tcp"
@@ -40,7 +41,7 @@ func (i Interface) fixed(c *Config) driverSettings {
 
 // claim refuses a NID that another node has. A user-flagged PID is a peer of its own, and harms nobody.
 func (m *Manager) claim(ni Running, node *Config, ports ...uint16) (host.Use, error) {
-	if !ni.Subnet.IsValid() || m.PID != lnd.DefaultPID {
+	if !ni.Subnet.IsValid() || m.PID != wire.DefaultPID {
 		return host.Free, nil
 	}
 	use, seen := host.Holder(ni.NID, ports...)

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/lnetd/lnetd/internal/driver/settings"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/lnd/o2ib"
 	"github.com/lnetd/lnetd/lnd/tcp"
@@ -72,5 +73,5 @@ func (p *Prober) Close() error {
 // NewUserPID returns a process id for a user process.
 func NewUserPID() uint32 {
 	const abovePorts = 1 << 16 // lower numbers name connections from unprivileged ports
-	return lnd.UserPID | (abovePorts + rand.Uint32N(1<<24))
+	return wire.UserPID | (abovePorts + rand.Uint32N(1<<24))
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/lnetd/lnetd/credits"
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 )
 
@@ -53,7 +54,7 @@ func (busyLane) Load() (sending, awaited int) { return 0, 1 }
 func TestADeletedPeerIsKeptForAUserProcessOrAMessage(t *testing.T) {
 	for name, use := range map[string]func(*netstate.Link){
 		"nothing":        func(*netstate.Link) {},
-		"a user process": func(l *netstate.Link) { l.Remote.State.Users.Add(lnd.UserPID) },
+		"a user process": func(l *netstate.Link) { l.Remote.State.Users.Add(wire.UserPID) },
 		"a message":      func(l *netstate.Link) { l.Lanes.Store(&[]netstate.Lane{busyLane{}}) },
 	} {
 		d, link := connected(t)

@@ -2,7 +2,7 @@ package netstate
 
 import "sync"
 
-// Users is the set of user processes (see lnd.UserPID) that are connected from one NID. It is safe for concurrent use.
+// Users is the set of user processes (see wire.UserPID) that are connected from one NID. It is safe for concurrent use.
 type Users struct {
 	mu   sync.Mutex
 	pids map[uint32]bool

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/lnetd/lnetd/internal/core/netstate"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -46,11 +47,11 @@ type Path struct {
 }
 
 // Hop returns the neighbour that takes a message for a process.
-func (p *Path) Hop(pid uint32) lnd.Process {
+func (p *Path) Hop(pid uint32) wire.Process {
 	if p.Link == nil || p.Link.Remote.NID == p.To {
-		return lnd.Process{NID: p.To, PID: pid}
+		return wire.Process{NID: p.To, PID: pid}
 	}
-	return lnd.Process{NID: p.Link.Remote.NID, PID: lnd.DefaultPID}
+	return wire.Process{NID: p.Link.Remote.NID, PID: wire.DefaultPID}
 }
 
 // Choose fills a blank p with a path to another node. named is the entry of the request's NID, or nil. A net that we share with the peer beats any route.

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
-	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -212,7 +212,7 @@ func (c *console) drain(batch string, how Verb) (outcome Outcome, err error) {
 // ask carries out an order that concerns one node, or one client and its server. Each node has a group of its own, named after it.
 func (c *console) ask(o Order) (outcome Outcome, err error) {
 	var reply nodeReply
-	node, seconds := &process{o.Node.Short(), lnd.DefaultPID}, uint32(max(o.Timeout/time.Second, 1))
+	node, seconds := &process{o.Node.Short(), wire.DefaultPID}, uint32(max(o.Timeout/time.Second, 1))
 	group, batch := c.named(o.Node.String()), c.named(o.Batch)
 	switch o.Verb {
 	case Query:

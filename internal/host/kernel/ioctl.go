@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lnetd/lnetd/internal/host/localnode"
-	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -150,7 +150,7 @@ func ping(from, to nid.NID, timeout time.Duration) (reply Reply, err error) {
 	room := make([]process, 2*maxNIDs) // 2.17 returns all that fit the room of that many large NIDs
 	a := pingArgument{
 		milliseconds: uint32(min(timeout, 3*time.Minute).Milliseconds()), count: maxNIDs,
-		to: process{to.Short(), lnd.DefaultPID}, reply: &room[0], from: from.Short(),
+		to: process{to.Short(), wire.DefaultPID}, reply: &room[0], from: from.Short(),
 	}
 	if err := ask(askPing, &a.header, unsafe.Sizeof(a)); err != nil {
 		return reply, fmt.Errorf("the kernel's ping failed: %w", err)

@@ -16,7 +16,6 @@ import (
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/base/lock"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -236,7 +235,7 @@ func (c *call) parseReply(length int) error {
 // do makes one RPC and waits for it. With a [statusError] the reply is valid too.
 func (c *Caller) do(ctx context.Context, to nid.NID, request *wire.Selftest, bulk []byte) (*wire.Selftest, error) {
 	done := make(chan error, 1)
-	rpc := c.newCall(lnet.Process{NID: to, PID: lnd.DefaultPID}, func(err error) { done <- err })
+	rpc := c.newCall(lnet.Process{NID: to, PID: wire.DefaultPID}, func(err error) { done <- err })
 	rpc.request, rpc.bulk = *request, bulk
 	rpc.bulkIsSink = request.Service == wire.ServiceBRW && request.BRW.Direction == wire.Read
 	rpc.retried = isRepeatable(request)

@@ -17,7 +17,6 @@ import (
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/host/kernel"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -199,7 +198,7 @@ func (s *Session) quiesce(ctx context.Context, node nid.NID, base wire.Selftest,
 
 // Destination describes a member as a test server.
 func (s *Session) Destination(node nid.NID) Destination {
-	return Destination{lnet.Process{NID: node, PID: lnd.DefaultPID}, s.member(node).positional}
+	return Destination{lnet.Process{NID: node, PID: wire.DefaultPID}, s.member(node).positional}
 }
 
 // KeepAlivePeriod returns how often [Session.Refresh] must reach every member.

@@ -12,7 +12,6 @@ import (
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/host/kernel"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -76,7 +75,7 @@ func (s *KernelSession) Join(ctx context.Context, node nid.NID) error {
 
 // Destination takes every node for a stock one, since the kernel does not pass on what tells them apart.
 func (*KernelSession) Destination(node nid.NID) Destination {
-	return Destination{Process: lnet.Process{NID: node, PID: lnd.DefaultPID}}
+	return Destination{Process: lnet.Process{NID: node, PID: wire.DefaultPID}}
 }
 
 // KeepAlivePeriod is [Session.KeepAlivePeriod].

@@ -13,7 +13,6 @@ import (
 	"github.com/lnetd/lnetd/internal/testing/rdmasim"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -50,7 +49,7 @@ func withTwoRouters(t *testing.T, test func(*testing.T, twoRouters)) {
 func dropAt(t *testing.T, node *lnet.Node, from nid.NID, rate int) {
 	pattern, err := nid.ParsePattern(from.String())
 	must(t, err)
-	must(t, node.AddFault(lnet.Fault{Source: pattern, Types: []lnd.Type{lnd.Put}, Rate: rate}))
+	must(t, node.AddFault(lnet.Fault{Source: pattern, Types: []wire.Type{wire.Put}, Rate: rate}))
 }
 
 func TestRPCsLostInARouterAreRepeatedAndCountedOnce(t *testing.T) {
@@ -77,7 +76,7 @@ func TestRPCsLostInARouterAreRepeatedAndCountedOnce(t *testing.T) {
 				const streams, loop = 8, 40
 				var outcomes atomic.Uint32
 				load, err := r.caller.NewLoad(Work{
-					To: []Destination{{lnet.Process{NID: routedServer, PID: lnd.DefaultPID}, true}}, Service: wire.ServiceBRW, Features: wire.FeatureBulkBytes,
+					To: []Destination{{lnet.Process{NID: routedServer, PID: wire.DefaultPID}, true}}, Service: wire.ServiceBRW, Features: wire.FeatureBulkBytes,
 					BRW: wire.BRW{Direction: wire.Write, Check: wire.CheckFull, Length: 16 << 10}, Concurrency: streams, Loop: loop,
 					Observe: func(o Outcome) {
 						outcomes.Add(1)

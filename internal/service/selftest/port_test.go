@@ -13,7 +13,6 @@ import (
 	"github.com/lnetd/lnetd/internal/testing/rdmasim"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -40,7 +39,7 @@ func TestAFullCheckFillsALinkOf400Gbit(t *testing.T) {
 				}
 			}
 			load, err := caller.NewLoad(Work{
-				To: []Destination{{lnet.Process{NID: network.NID(1), PID: lnd.DefaultPID}, true}}, Service: wire.ServiceBRW, Features: wire.FeatureBulkBytes,
+				To: []Destination{{lnet.Process{NID: network.NID(1), PID: wire.DefaultPID}, true}}, Service: wire.ServiceBRW, Features: wire.FeatureBulkBytes,
 				BRW: wire.BRW{Direction: direction, Check: wire.CheckFull, Length: lnet.MTU}, Concurrency: 16,
 				Observe: func(o Outcome) {
 					must(t, o.Err)

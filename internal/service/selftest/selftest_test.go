@@ -16,7 +16,6 @@ import (
 	"github.com/lnetd/lnetd/internal/testing/rdmasim"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -136,7 +135,7 @@ func (c *console) addClient(want syscall.Errno, loop, concurrency uint32, brw wi
 	c.t.Helper()
 	var list []byte
 	for range destinations {
-		list = wire.AppendDestination(list, c.NID(2), lnd.DefaultPID)
+		list = wire.AppendDestination(list, c.NID(2), wire.DefaultPID)
 	}
 	test := wire.Test{Service: wire.ServiceBRW, Client: true, Loop: loop, Concurrency: concurrency, Destinations: uint32(destinations)}
 	c.expect(want, wire.Selftest{Service: wire.ServiceAddTest, Session: ours, Batch: 5, Test: test, BRW: brw}, list...)
@@ -154,7 +153,7 @@ func TestBatchesAndTruthfulCounters(t *testing.T) {
 		c.expect(0, wire.Selftest{Service: wire.ServiceMakeSession, Session: ours})
 		c.batch(syscall.ENOENT, wire.BatchRun, 0)
 		c.addClient(syscall.EINVAL, 0, 3, write, 1)
-		c.addClient(syscall.ENOMEM, 1, MaxConcurrency, wire.BRW{Direction: wire.Read, Check: wire.CheckNone, Length: lnd.MTU}, 3)
+		c.addClient(syscall.ENOMEM, 1, MaxConcurrency, wire.BRW{Direction: wire.Read, Check: wire.CheckNone, Length: wire.MTU}, 3)
 		c.addClient(0, 100, 3, write, 1)
 		stat := func() wire.SelftestStats {
 			return c.expect(0, wire.Selftest{Service: wire.ServiceStat, Session: ours}).Stats
@@ -196,8 +195,8 @@ func TestTransfersBeyondTheBufferLimitWait(t *testing.T) {
 	withConsole(t, func(t *testing.T, c *console) {
 		results := make(chan error, 300)
 		load, err := c.caller.NewLoad(Work{
-			To: []Destination{{Process: lnet.Process{NID: c.NID(1), PID: lnd.DefaultPID}}}, Service: wire.ServiceBRW, Features: wire.FeatureBulkBytes,
-			BRW: wire.BRW{Direction: wire.Write, Check: wire.CheckSimple, Length: lnd.MTU/2 + 8}, Concurrency: cap(results), Loop: 1,
+			To: []Destination{{Process: lnet.Process{NID: c.NID(1), PID: wire.DefaultPID}}}, Service: wire.ServiceBRW, Features: wire.FeatureBulkBytes,
+			BRW: wire.BRW{Direction: wire.Write, Check: wire.CheckSimple, Length: wire.MTU/2 + 8}, Concurrency: cap(results), Loop: 1,
 			Observe: func(o Outcome) { results <- o.Err },
 		})
 		must(t, err)
@@ -225,7 +224,7 @@ func TestStreamsSpreadOverTheConnectionsOfAServer(t *testing.T) {
 		must(t, err)
 		var rpcs [lnet.MaxPartitions + 1]atomic.Int32
 		load, err := NewCaller(start(0), nid.NID{}).NewLoad(Work{
-			To: []Destination{{Process: lnet.Process{NID: network.NID(1), PID: lnd.DefaultPID}}}, Service: wire.ServiceBRW, Features: wire.FeatureBulkBytes,
+			To: []Destination{{Process: lnet.Process{NID: network.NID(1), PID: wire.DefaultPID}}}, Service: wire.ServiceBRW, Features: wire.FeatureBulkBytes,
 			BRW: wire.BRW{Direction: wire.Write, Check: wire.CheckFull, Length: size}, Concurrency: streams, Loop: loop,
 			Observe: func(o Outcome) {
 				if o.Err != nil {

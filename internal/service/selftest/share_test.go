@@ -46,11 +46,11 @@ func (c *crowd) write(stopped bool, count int, size uint32, check wire.Check) (l
 	if stopped {
 		pattern, err := nid.ParsePattern(id.String())
 		must(c.t, err)
-		must(c.t, c.server.node.AddFault(lnet.Fault{Destination: pattern, Types: []lnd.Type{lnd.Get}, Rate: 1, Delay: time.Hour}))
+		must(c.t, c.server.node.AddFault(lnet.Fault{Destination: pattern, Types: []wire.Type{wire.Get}, Rate: 1, Delay: time.Hour}))
 	}
 	succeeded = new(atomic.Int32)
 	load, err := NewCaller(node, nid.NID{}).NewLoad(Work{
-		To: []Destination{{Process: lnet.Process{NID: c.NID(0), PID: lnd.DefaultPID}}}, Service: wire.ServiceBRW, Features: wire.FeatureBulkBytes,
+		To: []Destination{{Process: lnet.Process{NID: c.NID(0), PID: wire.DefaultPID}}}, Service: wire.ServiceBRW, Features: wire.FeatureBulkBytes,
 		BRW: wire.BRW{Direction: wire.Write, Check: check, Length: size}, Concurrency: count, Loop: 1,
 		Observe: func(o Outcome) {
 			if o.Err == nil {
@@ -68,7 +68,7 @@ func (c *crowd) wantHealthyWritesWithin(most time.Duration) {
 	c.t.Helper()
 	const count = 8
 	began := time.Now()
-	load, succeeded := c.write(false, count, lnd.MTU, wire.CheckSimple)
+	load, succeeded := c.write(false, count, wire.MTU, wire.CheckSimple)
 	<-load.Idle()
 	if took := time.Since(began); succeeded.Load() != count || took > most {
 		c.t.Errorf("%d writes succeeded in %v, want %d within %v", succeeded.Load(), took, count, most)
@@ -93,7 +93,7 @@ func (c *crowd) wantNothingHeldAfter(wait time.Duration) {
 
 func TestAStoppedClientHoldsOnlyItsShareOfTheBuffers(t *testing.T) {
 	withCrowd(t, func(t *testing.T, c *crowd) {
-		c.write(true, 512, lnd.MTU, wire.CheckSimple)
+		c.write(true, 512, wire.MTU, wire.CheckSimple)
 		time.Sleep(10 * time.Second)
 		if got := c.server.lender.mapped.Load(); got != bufferShare {
 			t.Errorf("the server has mapped %d bytes, want %d", got, bufferShare)
@@ -108,7 +108,7 @@ func TestAStoppedClientHoldsOnlyItsShareOfTheBuffers(t *testing.T) {
 func TestStoppedClientsLoseTheBuffersThatAnotherNeeds(t *testing.T) {
 	withCrowd(t, func(_ *testing.T, c *crowd) {
 		for range maxBufferBytes / bufferShare {
-			c.write(true, 100, lnd.MTU, wire.CheckSimple)
+			c.write(true, 100, wire.MTU, wire.CheckSimple)
 		}
 		time.Sleep(time.Second)
 		c.wantHealthyWritesWithin((maxStarvedSweeps + 2) * sweepPeriod)
@@ -130,7 +130,7 @@ func TestAStoppedClientHoldsOnlyItsShareOfTheRequests(t *testing.T) {
 
 func TestABurstsMemoryReturnsWhileLightTrafficGoesOn(t *testing.T) {
 	withCrowd(t, func(t *testing.T, c *crowd) {
-		load, _ := c.write(false, 32, lnd.MTU, wire.CheckSimple)
+		load, _ := c.write(false, 32, wire.MTU, wire.CheckSimple)
 		<-load.Idle()
 		for range 4 * unusedSweeps {
 			must(t, NewCaller(load.node, nid.NID{}).Transfer(t.Context(), c.NID(0), wire.PageSize, true))

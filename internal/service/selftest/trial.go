@@ -9,7 +9,6 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/wire"
-	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -31,7 +30,7 @@ func NewRoutedCaller(node *lnet.Node, source, gateway nid.NID) *Caller {
 // An acknowledgement goes back the way that its request came. A reply is a new message, for which the server needs a route.
 func (c *Caller) Greet(ctx context.Context, server nid.NID) error {
 	done := make(chan error, 1)
-	rpc := c.newCall(lnet.Process{NID: server, PID: lnd.DefaultPID}, func(err error) { done <- err })
+	rpc := c.newCall(lnet.Process{NID: server, PID: wire.DefaultPID}, func(err error) { done <- err })
 	rpc.request = wire.Selftest{Service: wire.ServiceDebug, Session: c.NewSession(0, false).id, Features: wire.FeatureBulkBytes}
 	rpc.wantsAck = true
 	if err := rpc.start(); err != nil {

@@ -29,8 +29,8 @@ const FakeDelay = time.Millisecond
 
 // Sent is a message that the node has given to a fake driver.
 type Sent struct {
-	lnd.Header
-	Hop       lnd.Process
+	wire.Header
+	Hop       wire.Process
 	Data      []byte
 	Partition int
 	FullSize  bool
@@ -112,14 +112,14 @@ func (d *FakeDriver) serve(hop nid.NID) {
 	}
 }
 
-func (b Behaviour) answers(request *lnd.Header) bool {
-	isAsked := request.Type == lnd.Get || (request.Type == lnd.Put && request.Handle != lnd.NoAck())
+func (b Behaviour) answers(request *wire.Header) bool {
+	isAsked := request.Type == wire.Get || (request.Type == wire.Put && request.Handle != wire.NoAck())
 	return isAsked && (b == Answers || (b == AnswersPings && request.Portal == wire.PingPortal))
 }
 
-func (d *FakeDriver) answer(receiver lnd.Receiver, from lnd.Process, request *lnd.Header) {
+func (d *FakeDriver) answer(receiver lnd.Receiver, from wire.Process, request *wire.Header) {
 	h, payload := ResponseTo(request), make([]byte, request.Count)
-	if request.Type == lnd.Get && request.Portal == wire.PingPortal {
+	if request.Type == wire.Get && request.Portal == wire.PingPortal {
 		payload = d.rig.descriptionOf(request.Dst.NID)
 		h.Length = uint32(len(payload))
 	}
@@ -134,10 +134,10 @@ func (d *FakeDriver) answer(receiver lnd.Receiver, from lnd.Process, request *ln
 }
 
 // ResponseTo returns the ACK or REPLY that grants all of a request.
-func ResponseTo(request *lnd.Header) lnd.Header {
-	h := lnd.Header{Dst: request.Src, Src: request.Dst, Handle: request.Handle, Type: lnd.Reply, Length: request.Count}
-	if request.Type == lnd.Put {
-		h.Type, h.Count = lnd.Ack, request.Length
+func ResponseTo(request *wire.Header) wire.Header {
+	h := wire.Header{Dst: request.Src, Src: request.Dst, Handle: request.Handle, Type: wire.Reply, Length: request.Count}
+	if request.Type == wire.Put {
+		h.Type, h.Count = wire.Ack, request.Length
 	}
 	return h
 }
@@ -185,7 +185,7 @@ func (d *FakeDriver) Recall(m *lnd.Message) bool {
 }
 
 // Pending implements [lnd.Driver].
-func (d *FakeDriver) Pending(peer lnd.Process) *lnd.ConnError {
+func (d *FakeDriver) Pending(peer wire.Process) *lnd.ConnError {
 	d.rig.mu.Lock()
 	defer d.rig.mu.Unlock()
 	if d.receivers[peer.NID] != nil {
@@ -195,7 +195,7 @@ func (d *FakeDriver) Pending(peer lnd.Process) *lnd.ConnError {
 }
 
 // Reset implements [lnd.Driver].
-func (d *FakeDriver) Reset(peer lnd.Process, cause error) {
+func (d *FakeDriver) Reset(peer wire.Process, cause error) {
 	d.rig.mu.Lock()
 	defer d.rig.mu.Unlock()
 	d.rig.resets[peer.NID] = append(d.rig.resets[peer.NID], cause)
@@ -205,7 +205,7 @@ func (d *FakeDriver) Reset(peer lnd.Process, cause error) {
 }
 
 // Resume implements [lnd.Driver].
-func (d *FakeDriver) Resume(lnd.Process) { d.rig.Resumes.Add(1) }
+func (d *FakeDriver) Resume(wire.Process) { d.rig.Resumes.Add(1) }
 
 // Tune implements [lnd.Driver].
 func (d *FakeDriver) Tune(connsPerPeer int, timeout time.Duration) {
@@ -250,10 +250,10 @@ func (d *FakeDriver) Close() error {
 // fakeTCP has the methods by which the monitor knows the tcp driver.
 type fakeTCP struct{ *FakeDriver }
 
-func (d fakeTCP) Unacknowledged(peer lnd.Process) (some bool, timeouts int) {
+func (d fakeTCP) Unacknowledged(peer wire.Process) (some bool, timeouts int) {
 	d.rig.mu.Lock()
 	defer d.rig.mu.Unlock()
 	return d.rig.timeouts[peer.NID] > 0, d.rig.timeouts[peer.NID]
 }
 
-func (d fakeTCP) KeepAlive(lnd.Process, time.Duration) bool { return d.rig.AcksKeepAlives.Load() }
+func (d fakeTCP) KeepAlive(wire.Process, time.Duration) bool { return d.rig.AcksKeepAlives.Load() }

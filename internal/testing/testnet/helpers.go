@@ -12,7 +12,7 @@ import (
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/core/netif"
-	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -142,9 +142,9 @@ func Silence(site *Site, silent bool, nids ...nid.NID) {
 }
 
 // DeafTo has a node keep the messages of one type that it receives, with their credits, for longer than any test.
-func DeafTo(t *testing.T, node *lnet.Node, kind lnd.Type, from nid.NID) {
+func DeafTo(t *testing.T, node *lnet.Node, kind wire.Type, from nid.NID) {
 	t.Helper()
-	Must(t, node.AddFault(lnet.Fault{Source: NIDPattern(from.String()), Types: []lnd.Type{kind}, Rate: 1, Delay: time.Hour}))
+	Must(t, node.AddFault(lnet.Fault{Source: NIDPattern(from.String()), Types: []wire.Type{kind}, Rate: 1, Delay: time.Hour}))
 }
 
 // TransferOps are the ways in which [Move] can carry a message.

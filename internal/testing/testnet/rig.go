@@ -116,7 +116,7 @@ func Sleep(d time.Duration) {
 func (*Rig) Settle() { Sleep(5 * FakeDelay) }
 
 // Process returns the kernel's process at a NID.
-func Process(id nid.NID) lnd.Process { return lnd.Process{NID: id, PID: lnd.DefaultPID} }
+func Process(id nid.NID) wire.Process { return wire.Process{NID: id, PID: wire.DefaultPID} }
 
 // Set changes what some NIDs do, also with the messages that wait for them.
 func (r *Rig) Set(b Behaviour, nids ...nid.NID) {
@@ -166,7 +166,7 @@ func (r *Rig) descriptionOf(id nid.NID) []byte {
 
 // Router describes a Multi-Rail router whose interfaces are all up.
 func Router(nids ...nid.NID) wire.Ping {
-	p := wire.Ping{Features: wire.FeatureNIStatus | wire.FeatureMultiRail | wire.FeatureDiscovery, PID: lnd.DefaultPID, Sequence: 1}
+	p := wire.Ping{Features: wire.FeatureNIStatus | wire.FeatureMultiRail | wire.FeatureDiscovery, PID: wire.DefaultPID, Sequence: 1}
 	for _, id := range nids {
 		p.NIs = append(p.NIs, wire.PingNI{NID: id, Up: true})
 	}
@@ -228,7 +228,7 @@ func (r *Rig) Receiver(hop nid.NID) (receiver lnd.Receiver) {
 }
 
 // Begin offers a header that comes through a neighbour. Unless the node drops it, the test must finish the message.
-func (r *Rig) Begin(hop nid.NID, h lnd.Header) *lnd.Message {
+func (r *Rig) Begin(hop nid.NID, h wire.Header) *lnd.Message {
 	r.t.Helper()
 	m, err := r.Receiver(hop).Receive(&lnd.Arrival{From: Process(hop), Header: &h})
 	Must(r.t, err)
@@ -236,7 +236,7 @@ func (r *Rig) Begin(hop nid.NID, h lnd.Header) *lnd.Message {
 }
 
 // Deliver has a whole message arrive through a neighbour, and reports whether the node has taken a payload's place for it.
-func (r *Rig) Deliver(hop nid.NID, h lnd.Header, payload ...byte) bool {
+func (r *Rig) Deliver(hop nid.NID, h wire.Header, payload ...byte) bool {
 	r.t.Helper()
 	m := r.Begin(hop, h)
 	if m != nil {
@@ -248,7 +248,7 @@ func (r *Rig) Deliver(hop nid.NID, h lnd.Header, payload ...byte) bool {
 }
 
 // DeliverWhole offers a message together with its payload, and reports whether the node has dealt with it at once.
-func (r *Rig) DeliverWhole(hop nid.NID, h lnd.Header, payload ...byte) bool {
+func (r *Rig) DeliverWhole(hop nid.NID, h wire.Header, payload ...byte) bool {
 	r.t.Helper()
 	m, err := r.Receiver(hop).Receive(&lnd.Arrival{From: Process(hop), Header: &h, Whole: true, Payload: payload})
 	Must(r.t, err)
@@ -264,15 +264,15 @@ func (r *Rig) DeliverWhole(hop nid.NID, h lnd.Header, payload ...byte) bool {
 func (r *Rig) Push(from nid.NID, p wire.Ping) {
 	r.t.Helper()
 	r.Describe(p)
-	h := Message(lnd.Put, from, r.Driver(from).NID, len(p.Bytes()))
+	h := Message(wire.Put, from, r.Driver(from).NID, len(p.Bytes()))
 	h.Portal, h.MatchBits = wire.PingPortal, wire.PingMatchBits
 	r.Deliver(from, h, p.Bytes()...)
 }
 
 // Message returns the header of a PUT or GET on [Portal] that asks for a response.
-func Message(kind lnd.Type, from, to nid.NID, size int) lnd.Header {
-	h := lnd.Header{Type: kind, Src: Process(from), Dst: Process(to), Portal: Portal, Handle: lnd.Handle{Instance: 1, Object: 1}}
-	if kind == lnd.Get {
+func Message(kind wire.Type, from, to nid.NID, size int) wire.Header {
+	h := wire.Header{Type: kind, Src: Process(from), Dst: Process(to), Portal: Portal, Handle: wire.Handle{Instance: 1, Object: 1}}
+	if kind == wire.Get {
 		h.Count = uint32(size)
 	} else {
 		h.Length = uint32(size)
@@ -281,8 +281,8 @@ func Message(kind lnd.Type, from, to nid.NID, size int) lnd.Header {
 }
 
 // PingFrom returns the header of a ping.
-func PingFrom(from, to nid.NID) lnd.Header {
-	h := Message(lnd.Get, from, to, wire.MaxPingSize)
+func PingFrom(from, to nid.NID) wire.Header {
+	h := Message(wire.Get, from, to, wire.MaxPingSize)
 	h.Portal, h.MatchBits = wire.PingPortal, wire.PingMatchBits
 	return h
 }
@@ -303,21 +303,21 @@ func (r *Rig) sentTo(hop nid.NID, picks func(*Sent) bool) []Sent {
 	return slices.DeleteFunc(slices.Clone(r.sent), func(s Sent) bool { return s.Hop.NID != hop || !picks(&s) })
 }
 
-func (s *Sent) isControl(kind lnd.Type) bool { return s.Type == kind && s.Portal == wire.PingPortal }
+func (s *Sent) isControl(kind wire.Type) bool { return s.Type == kind && s.Portal == wire.PingPortal }
 
 // Sent returns the messages that the node has sent to a neighbour, without its pings and pushes.
 func (r *Rig) Sent(hop nid.NID) []Sent {
-	return r.sentTo(hop, func(s *Sent) bool { return !s.isControl(lnd.Get) && !s.isControl(lnd.Put) })
+	return r.sentTo(hop, func(s *Sent) bool { return !s.isControl(wire.Get) && !s.isControl(wire.Put) })
 }
 
 // Pings returns those that the node has sent to a neighbour.
 func (r *Rig) Pings(hop nid.NID) []Sent {
-	return r.sentTo(hop, func(s *Sent) bool { return s.isControl(lnd.Get) })
+	return r.sentTo(hop, func(s *Sent) bool { return s.isControl(wire.Get) })
 }
 
 // Pushes returns those that the node has sent to a neighbour.
 func (r *Rig) Pushes(hop nid.NID) []Sent {
-	return r.sentTo(hop, func(s *Sent) bool { return s.isControl(lnd.Put) })
+	return r.sentTo(hop, func(s *Sent) bool { return s.isControl(wire.Put) })
 }
 
 // Resets returns the causes with which the node has closed its connections to a NID.
