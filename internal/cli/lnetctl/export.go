@@ -108,7 +108,7 @@ func (l layout) export(emit func(string), d *control.Description, views []interf
 	}
 	routingFirst := l == layout215
 	emit(l.nets(views, level))
-	emit(l.routes(s.Routes, d.Routes, level))
+	emit(l.routes(s.Routes, d.Routes, level, true))
 	if routingFirst {
 		emit(routing)
 	}

@@ -45,6 +45,17 @@ global: {path_timeout: 7, max_recovery_ping_interval: 5, ko2iblnd_retry_count: 2
 	}
 }
 
+func TestOnlyAnExportHasPrivateComments(t *testing.T) {
+	s, _ := newSite(t)
+	s.All("net add --net o2ib --if eth0", "route add --net tcp5 --gateway 192.0.2.2@o2ib --health_sensitivity 3")
+	s.Shows("export", config.Private+"health_sensitivity: 3")
+	for _, level := range []string{"1", "2", "3", "4"} {
+		if shown := s.OK("route show -v " + level); strings.Contains(shown, config.Private) {
+			t.Errorf("level %s shows an export's comment:\n%s", level, shown)
+		}
+	}
+}
+
 func TestImportPingsAndDiscoversOnlyWithExec(t *testing.T) {
 	s, _ := newSite(t)
 	file := s.File("discover:\n  nids:\n    0: 192.0.2.2@o2ib\n")

@@ -95,12 +95,12 @@ func (a *app) showRoutes(ctx context.Context, level int, filters []config.RouteE
 			infos = append(infos, d.Routes[i])
 		}
 	}
-	cmdline.Present(a.App, a.layout().routes(summaries, infos, level), infos...)
+	cmdline.Present(a.App, a.layout().routes(summaries, infos, level, false), infos...)
 	return nil
 }
 
-// routes needs infos only to show the counters' level.
-func (l layout) routes(routes []config.RouteSummary, infos []lnet.RouteInfo, level int) string {
+// routes needs infos only to show the counters' level. Only an export has comments for import to read.
+func (l layout) routes(routes []config.RouteSummary, infos []lnet.RouteInfo, level int, exported bool) string {
 	section := listing("route")
 	for i, r := range routes {
 		item := []entry{scalar("net", r.Net), scalar("gateway", r.Gateway)}
@@ -110,7 +110,7 @@ func (l layout) routes(routes []config.RouteSummary, infos []lnet.RouteInfo, lev
 		if level != 0 && l == layout215 {
 			item = append(item, scalar("health_sensitivity", cmp.Or(r.HealthSensitivity, 1)))
 		}
-		if isExport := level == levelBackup || level == levelState; isExport && l == layout217 && r.HealthSensitivity > 1 {
+		if exported && l == layout217 && r.HealthSensitivity > 1 {
 			item = append(item, private(scalar("health_sensitivity", r.HealthSensitivity)))
 		}
 		if level >= levelCounters {
