@@ -145,12 +145,13 @@ func (n *crowdedNode) Peer(id nid.NID) (lnet.PeerInfo, bool) {
 
 // lagMeter is output that records how far the reading of peers has run ahead of their printing.
 type lagMeter struct {
-	node           *crowdedNode
-	printed, worst int
+	node                   *crowdedNode
+	printed, worst, writes int
 }
 
 func (m *lagMeter) Write(text []byte) (int, error) {
 	m.worst = max(m.worst, int(m.node.lookups.Load())-m.printed)
+	m.writes++
 	m.printed += bytes.Count(text, []byte("primary"))
 	return len(text), nil
 }
@@ -168,6 +169,9 @@ func TestPeersArePrintedAsTheyAreRead(t *testing.T) {
 		const mostHeld = control.PageSize + 1 // an export holds back the gateway
 		if meter.printed != crowd.size || meter.worst > mostHeld {
 			t.Errorf("%s printed %d peers and held %d at once, want %d and at most %d", line, meter.printed, meter.worst, crowd.size, mostHeld)
+		}
+		if line != "peer show --json" && meter.writes > 20 {
+			t.Errorf("%s made %d writes, want about one for each page or section", line, meter.writes)
 		}
 	}
 	backup := s.OK("export --backup")

@@ -57,12 +57,12 @@ func (a *app) export(ctx context.Context, level int, path string) error {
 	primaries = slices.DeleteFunc(primaries, func(id nid.NID) bool {
 		return slices.ContainsFunc(d.Interfaces, func(i lnet.InterfaceInfo) bool { return i.NID == id })
 	})
-	eachPeer := a.peersWith(ctx, primaries)
+	eachPage := a.peersWith(ctx, primaries)
 	write := func(emit func(string)) error {
 		if a.JSON {
-			return exportJSON(emit, &d.Config, eachPeer, noPeers)
+			return exportJSON(emit, &d.Config, eachPage, noPeers)
 		}
-		return a.layout().export(emit, &d, interfaceViews(&d.Config, d.Interfaces), eachPeer, level)
+		return a.layout().export(emit, &d, interfaceViews(&d.Config, d.Interfaces), eachPage, level)
 	}
 	if path == "-" {
 		return write(a.emit)
@@ -71,7 +71,7 @@ func (a *app) export(ctx context.Context, level int, path string) error {
 }
 
 // exportJSON prints one line: the summary's fields, and then "peers", which is null if the node has none.
-func exportJSON(emit func(string), s *config.Summary, eachPeer peerWalk, noPeers bool) error {
+func exportJSON(emit func(string), s *config.Summary, eachPage peerWalk, noPeers bool) error {
 	summary, _ := json.Marshal(s) // what the daemon has sent as JSON always encodes
 	emit(strings.TrimSuffix(string(summary), "}") + `,"peers":`)
 	if noPeers {
@@ -80,10 +80,14 @@ func exportJSON(emit func(string), s *config.Summary, eachPeer peerWalk, noPeers
 	}
 	emit("[")
 	separator := ""
-	err := eachPeer(func(p lnet.PeerInfo) {
-		encoded, _ := json.Marshal(p)
-		emit(separator + string(encoded))
-		separator = ","
+	err := eachPage(func(page []lnet.PeerInfo) {
+		var text strings.Builder
+		for _, p := range page {
+			encoded, _ := json.Marshal(p)
+			text.WriteString(separator + string(encoded))
+			separator = ","
+		}
+		emit(text.String())
 	})
 	if err != nil {
 		return err
@@ -92,7 +96,7 @@ func exportJSON(emit func(string), s *config.Summary, eachPeer peerWalk, noPeers
 	return nil
 }
 
-func (l layout) export(emit func(string), d *control.Description, views []interfaceView, eachPeer peerWalk, level int) error {
+func (l layout) export(emit func(string), d *control.Description, views []interfaceView, eachPage peerWalk, level int) error {
 	for i := range views {
 		views[i].exported = true
 	}
@@ -112,7 +116,7 @@ func (l layout) export(emit func(string), d *control.Description, views []interf
 	if routingFirst {
 		emit(routing)
 	}
-	if err := l.exportPeers(emit, s, eachPeer, level); err != nil {
+	if err := l.exportPeers(emit, s, eachPage, level); err != nil {
 		return err
 	}
 	if !routingFirst {
@@ -124,23 +128,25 @@ func (l layout) export(emit func(string), d *control.Description, views []interf
 }
 
 // exportPeers puts last the peers that a route has made, since lnetctl 2.17.0 silently stops importing peers at one.
-func (l layout) exportPeers(emit func(string), s *config.Summary, eachPeer peerWalk, level int) error {
+func (l layout) exportPeers(emit func(string), s *config.Summary, eachPage peerWalk, level int) error {
 	withState := level != levelBackup && l == layout217
 	section := newPeerLayout(l, s, level, withState)
 	var gateways []lnet.PeerInfo
-	err := eachPeer(func(p lnet.PeerInfo) {
-		if len(p.NIs) == 1 && p.NIs[0].Gateway {
-			gateways = append(gateways, p)
-		} else {
-			emit(section.next(&p))
+	err := eachPage(func(page []lnet.PeerInfo) {
+		var others []lnet.PeerInfo
+		for _, p := range page {
+			if len(p.NIs) == 1 && p.NIs[0].Gateway {
+				gateways = append(gateways, p)
+			} else {
+				others = append(others, p)
+			}
 		}
+		emit(section.next(others))
 	})
 	if err != nil {
 		return err
 	}
-	for _, p := range gateways {
-		emit(section.next(&p))
-	}
+	emit(section.next(gateways))
 	return nil
 }
 
@@ -185,13 +191,13 @@ func Effective(release cmdline.Layout, s *config.Summary, configured []lnet.Peer
 	for _, i := range s.Interfaces {
 		views = append(views, interfaceView{InterfaceInfo: lnet.InterfaceInfo{NID: i.NID, Name: i.Name}, Tunables: i.Tunables, CPT: i.CPT, needsNID: true})
 	}
-	eachPeer := func(visit func(lnet.PeerInfo)) error {
+	eachPage := func(visit func([]lnet.PeerInfo)) error {
 		for _, p := range configured {
 			info := lnet.PeerInfo{Primary: p.Primary, MultiRail: !p.NonMultiRail}
 			for _, id := range p.NIDs() {
 				info.NIs = append(info.NIs, lnet.PeerNIInfo{NID: id})
 			}
-			visit(info)
+			visit([]lnet.PeerInfo{info})
 		}
 		return nil
 	}
@@ -199,6 +205,6 @@ func Effective(release cmdline.Layout, s *config.Summary, configured []lnet.Peer
 	comment := "# " + strings.ReplaceAll(strings.TrimSpace(classic.render(others)), "\n", "\n# ") + "\n"
 	var text strings.Builder
 	emit := func(part string) { text.WriteString(part) }
-	_ = layout(release).export(emit, &control.Description{Config: *s}, views, eachPeer, levelBackup) // only eachPeer could fail
+	_ = layout(release).export(emit, &control.Description{Config: *s}, views, eachPage, levelBackup) // only eachPage could fail
 	return text.String() + comment
 }

@@ -101,10 +101,12 @@ func (a *app) peerNIDs(ctx context.Context, ranges []string, wanted func(lnet.Pe
 	if err != nil {
 		return nil, err
 	}
-	err = a.peersWith(ctx, primaries)(func(p lnet.PeerInfo) {
-		for _, ni := range p.NIs {
-			if wanted(ni) {
-				nids = append(nids, ni.NID)
+	err = a.peersWith(ctx, primaries)(func(page []lnet.PeerInfo) {
+		for _, p := range page {
+			for _, ni := range p.NIs {
+				if wanted(ni) {
+					nids = append(nids, ni.NID)
+				}
 			}
 		}
 	})
@@ -132,14 +134,14 @@ func (a *app) showPeers(ctx context.Context, level int, only []nid.NID) error {
 	if len(primaries) == 0 && len(only) > 0 {
 		return notFound("peer", only[0])
 	}
-	eachPeer := a.peersWith(ctx, primaries)
+	eachPage := a.peersWith(ctx, primaries)
 	if a.JSON {
-		return eachPeer(func(p lnet.PeerInfo) { cmdline.PrintJSON(a.App, p) })
+		return eachPage(func(page []lnet.PeerInfo) { cmdline.PrintJSON(a.App, page...) })
 	}
 	d, err := a.describe(ctx)
 	if err != nil {
 		return err
 	}
 	section := newPeerLayout(a.layout(), &d.Config, level, level >= levelState)
-	return eachPeer(func(p lnet.PeerInfo) { a.emit(section.next(&p)) })
+	return eachPage(func(page []lnet.PeerInfo) { a.emit(section.next(page)) })
 }

@@ -2,6 +2,7 @@ package lnetctl
 
 import (
 	"slices"
+	"strings"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/config"
@@ -62,8 +63,16 @@ func distinct(nids []nid.NID) (firsts []nid.NID) {
 	return firsts
 }
 
-// next returns the text of one more peer.
-func (l *peerLayout) next(p *lnet.PeerInfo) string {
+// next returns the text of some more peers.
+func (l *peerLayout) next(page []lnet.PeerInfo) string {
+	var text strings.Builder
+	for _, p := range page {
+		text.WriteString(l.section.next(l.peer(&p)...))
+	}
+	return text.String()
+}
+
+func (l *peerLayout) peer(p *lnet.PeerInfo) []entry {
 	item := []entry{scalar("primary nid", p.Primary), l.boolean("Multi-Rail", p.MultiRail)}
 	if l.withState {
 		item = append(item, scalar("peer state", peerState(p)))
@@ -72,7 +81,7 @@ func (l *peerLayout) next(p *lnet.PeerInfo) string {
 	for _, ni := range byNet(p.NIs) {
 		rails.items = append(rails.items, l.peerNI(&ni))
 	}
-	return l.section.next(append(item, rails)...)
+	return append(item, rails)
 }
 
 // byNet puts the NIDs of each net together, as a kernel keeps them.
