@@ -20,10 +20,8 @@ func (a *app) describedNode(paths []string, source nid.NID) (*lnet.Config, error
 	if source.IsValid() && !document.NamesNets() {
 		state.Node.Interfaces = []lnet.Interface{lnet.InterfaceOf(source)}
 	}
-	if len(found.Errors) == 0 {
-		host, _ := config.ThisHost() // without addresses, each interface is reported as missing
-		found.Merge(state.Apply(config.Change{Verb: config.Add, Document: document, Fresh: !source.IsValid(), Fragment: true}, host))
-	}
+	host, _ := config.ThisHost() // without addresses, each interface is reported as missing
+	found = state.Apply(config.Change{Verb: config.Add, Document: document, Reading: found, Fresh: !source.IsValid(), Fragment: true}, host)
 	found.Notes = nil // they are about what a daemon would do
 	return &state.Node, a.Conclude(found, nil)
 }

@@ -48,9 +48,7 @@ func (a *app) configCommand() *cobra.Command {
 func (a *app) checkConfig(paths []string, host config.Host) error {
 	var state config.State
 	document, report := config.ReadFiles(paths, a.In)
-	if len(report.Errors) == 0 {
-		report.Merge(state.Apply(config.Change{Verb: config.Add, Document: document, Fresh: true, Fragment: true}, host))
-	}
+	report = state.Apply(config.Change{Verb: config.Add, Document: document, Reading: report, Fresh: true, Fragment: true}, host)
 	v := configVerdict{NIDs: []nid.NID{}, Routing: state.Node.Routing, Summary: state.Summary(host), Peers: append([]lnet.PeerConfig{}, state.Node.Peers...), Report: report}
 	for _, i := range v.Interfaces {
 		v.NIDs = append(v.NIDs, i.NID)

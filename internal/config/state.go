@@ -73,6 +73,8 @@ type Change struct {
 	Fresh bool `json:"-"`
 	// Fragment lets routes go unchecked if the document leaves the nets to others.
 	Fragment bool `json:"-"`
+	// Reading is the report that came with the document. If it has errors, nothing is applied.
+	Reading Report `json:"-"`
 }
 
 // TouchesPeers reports whether the change needs [State.Learned] and the configured peers.
@@ -113,8 +115,11 @@ func (s *State) beginEdit(c Change, h Host) *editor {
 	return e
 }
 
-// Apply changes the state, unless the report has errors.
+// Apply changes the state, unless the report has errors. The report includes the change's Reading.
 func (s *State) Apply(c Change, h Host) Report {
+	if len(c.Reading.Errors) > 0 {
+		return c.Reading
+	}
 	e := s.beginEdit(c, h)
 	if len(e.Document.Pings)+len(e.Document.Discoveries) > 0 {
 		e.warnf(Position{}, "`ping` and `discover` sections are skipped: 'import --exec' runs them")
@@ -152,12 +157,12 @@ func (s *State) endEdit(e *editor) Report {
 		e.followLNDTimeout()
 		e.checkWhole()
 	}
-	e.Merge(Report{}) // sorts the findings
 	if len(e.Errors) == 0 {
 		e.Node = e.Node.Effective()
 		*s = e.State
 	}
-	return e.Report
+	e.Reading.Merge(e.Report)
+	return e.Reading
 }
 
 func (e *editor) checkWhole() {

@@ -134,11 +134,11 @@ func Run(ctx context.Context, logs *Log, o Options) (err error) {
 // startNode waits up to the timeout for an interface that is missing, as one may be at boot.
 func (d *daemon) startNode(ctx context.Context, options []lnet.Option) error {
 	giveUp := time.After(d.Timeout - 2*interfacePoll)
-	document, report := d.Startup.read()
-	d.Startup.namesNets = document.NamesNets()
+	change := d.Startup.read()
+	d.Startup.namesNets = change.Document.NamesNets()
 	for first := true; ; first = false {
-		state, err := d.Startup.state(document, report, d.log)
-		if err == nil && document.DefaultNet && !document.NamesNets() {
+		state, err := d.Startup.state(change, d.log)
+		if err == nil && change.Document.DefaultNet && !d.Startup.namesNets {
 			err = checkDefaultNet(&state.Node)
 		}
 		if err == nil {

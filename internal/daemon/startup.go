@@ -25,7 +25,8 @@ type Startup struct {
 	namesNets bool
 }
 
-func (s *Startup) read() (*config.Document, config.Report) {
+// read returns the change that makes the node of the flags and files.
+func (s *Startup) read() config.Change {
 	d, report := config.ReadFiles(s.Files, os.Stdin)
 	d.Interfaces = slices.Concat(s.Flags.Interfaces, d.Interfaces)
 	d.Settings = append(d.Settings, s.Flags.Settings...)
@@ -37,18 +38,17 @@ func (s *Startup) read() (*config.Document, config.Report) {
 	if s.Flags.Accept.Text != "" {
 		d.Accept = s.Flags.Accept
 	}
-	return d, report
+	return config.Change{Verb: config.Add, Document: d, Reading: report, Fresh: true}
 }
 
-// state gives a document its meaning on this host as it is now. It logs the findings only if there is no error.
-func (s *Startup) state(d *config.Document, report config.Report, log *zap.Logger) (config.State, error) {
+// state gives a change its meaning on this host as it is now. It logs the findings only if there is no error.
+func (s *Startup) state(change config.Change, log *zap.Logger) (config.State, error) {
 	state := s.Base
 	host, err := config.ThisHost()
-	err = errors.Join(err, report.Err())
 	if err != nil {
 		return state, err
 	}
-	report.Merge(state.Apply(config.Change{Verb: config.Add, Document: d, Fresh: true}, host))
+	report := state.Apply(change, host)
 	if len(report.Errors) > 0 {
 		return state, report.Err()
 	}
@@ -67,11 +67,11 @@ func (s *Startup) reload(admin *control.Admin, log *zap.Logger) error {
 		log.Info("nothing to reload: the daemon was started without --config")
 		return nil
 	}
-	document, report := s.read()
-	if len(report.Errors) == 0 && s.namesNets && !document.NamesNets() { // as when a file is being written
+	change := s.read()
+	if len(change.Reading.Errors) == 0 && s.namesNets && !change.Document.NamesNets() { // as when a file is being written
 		return errors.New("the files no longer name any net: if that is meant, restart the daemon")
 	}
-	state, err := s.state(document, report, log)
+	state, err := s.state(change, log)
 	if err != nil {
 		return err
 	}
@@ -79,7 +79,7 @@ func (s *Startup) reload(admin *control.Admin, log *zap.Logger) error {
 	if err != nil {
 		return err
 	}
-	s.loaded, s.namesNets = state, document.NamesNets()
+	s.loaded, s.namesNets = state, change.Document.NamesNets()
 	for _, f := range reloaded.Warnings {
 		log.Warn(f.Error())
 	}

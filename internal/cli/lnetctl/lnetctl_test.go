@@ -48,7 +48,7 @@ func newNodes(t *testing.T) (node, other *lnet.Node) {
 // routesFor serves a node, which lnetctl's commands reach through administered.
 func routesFor(node *lnet.Node, administered control.Node) *http.ServeMux {
 	routes := control.NewHandler(node)
-	admin := control.NewAdmin(routes, administered, config.Kept{}, func() (*config.Document, config.Report) { return config.Read(config.NoLookup) })
+	admin := control.NewAdmin(routes, administered, config.Kept{}, func() config.Change { return config.Change{Verb: config.Add, Fresh: true} })
 	admin.Host = func() (config.Host, error) {
 		return config.ParseHost("eth0=192.0.2.1/24,lo=127.0.9.1/8,lo=127.0.9.11/8")
 	}

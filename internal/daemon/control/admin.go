@@ -92,8 +92,6 @@ type Admin struct {
 	Host func() (config.Host, error)
 
 	node Node
-	// startup reads anew what the daemon was started with.
-	startup func() (*config.Document, config.Report)
 
 	mu   sync.Mutex
 	kept config.Kept
@@ -102,18 +100,16 @@ type Admin struct {
 }
 
 // NewAdmin serves lnetctl's routes for a node that was made from a state with kept.
-func NewAdmin(mux *http.ServeMux, node Node, kept config.Kept, startup func() (*config.Document, config.Report)) *Admin {
-	a := &Admin{Host: config.ThisHost, node: node, kept: kept, startup: startup}
+// startup reads anew what the daemon was started with.
+func NewAdmin(mux *http.ServeMux, node Node, kept config.Kept, startup func() config.Change) *Admin {
+	a := &Admin{Host: config.ThisHost, node: node, kept: kept}
 	handlePeers(mux, node)
 	Describe.open(mux, a.describe)
 	snapshot(mux, Routing, a.routing)
-	configure(mux, Change, a, func(c config.Change) (config.Change, config.Report) { return c, config.Report{} })
+	configure(mux, Change, a, func(c config.Change) config.Change { return c })
 	configure(mux, Import, a, ImportRequest.read)
 	PreviewImport.handle(mux, a.preview)
-	configure(mux, Configure, a, func(struct{}) (config.Change, config.Report) {
-		document, report := a.startup()
-		return config.Change{Verb: config.Add, Document: document, Fresh: true}, report
-	})
+	configure(mux, Configure, a, func(struct{}) config.Change { return startup() })
 	command(mux, SetHealth, a.setHealth)
 	command(mux, ResetStats, func(struct{}) ([]string, error) {
 		node.ResetStats()

@@ -9,10 +9,10 @@ import (
 	"github.com/lnetd/lnetd/nid"
 )
 
-// apply carries out a change wholly or not at all, by the cheapest way that can. It adds to the report of the document's reading.
-func (a *Admin) apply(ctx context.Context, change config.Change, report config.Report) (config.Report, error) {
+// apply carries out a change wholly or not at all, by the cheapest way that can.
+func (a *Admin) apply(ctx context.Context, change config.Change) (report config.Report, err error) {
 	host, err := a.Host()
-	if err != nil || len(report.Errors) > 0 {
+	if err != nil {
 		return report, err
 	}
 	a.mu.Lock()
@@ -20,7 +20,7 @@ func (a *Admin) apply(ctx context.Context, change config.Change, report config.R
 	state, before := config.State{Kept: a.kept}, config.State{Kept: a.kept}
 	edit := func(c *lnet.Config) error {
 		state.Node, before.Node = *c, *c
-		report.Merge(state.Apply(change, host))
+		report = state.Apply(change, host)
 		*c = state.Node
 		return report.Err()
 	}

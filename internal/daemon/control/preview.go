@@ -15,22 +15,22 @@ type Preview struct {
 	Changes []string `json:"changes"`
 }
 
-func (r ImportRequest) read() (config.Change, config.Report) {
+func (r ImportRequest) read() config.Change {
 	document, report := config.Read(config.SystemLookup(), r.Files...)
-	return config.Change{Verb: r.Verb, Document: document}, report
+	return config.Change{Verb: r.Verb, Document: document, Reading: report}
 }
 
 func (a *Admin) preview(_ context.Context, r ImportRequest) (Preview, error) {
-	change, report := r.read()
+	change := r.read()
 	host, err := a.Host()
-	if err != nil || len(report.Errors) > 0 {
-		return Preview{Report: report}, err
+	if err != nil {
+		return Preview{}, err
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	before := config.State{Node: a.node.Settings(), Kept: a.kept}
 	before.Node.Peers, before.Learned = a.peerConfigs()
 	after := before
-	report.Merge(after.Apply(change, host))
+	report := after.Apply(change, host)
 	return Preview{report, after.Differences(&before, host)}, nil
 }

@@ -122,10 +122,9 @@ func command[In any](mux *http.ServeMux, r Endpoint[In, struct{}], do func(In) (
 }
 
 // configure serves a route that changes the configuration.
-func configure[In any](mux *http.ServeMux, r Endpoint[In, config.Report], a *Admin, read func(In) (config.Change, config.Report)) {
+func configure[In any](mux *http.ServeMux, r Endpoint[In, config.Report], a *Admin, read func(In) config.Change) {
 	r.handle(mux, func(ctx context.Context, in In) (config.Report, error) {
-		change, report := read(in)
-		report, err := a.apply(ctx, change, report)
+		report, err := a.apply(ctx, read(in))
 		if failure := errors.Join(err, report.Err()); failure != nil {
 			logRefusal(ctx, string(r), failure)
 		}
