@@ -1,6 +1,7 @@
 package control
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"iter"
@@ -104,11 +105,11 @@ type Admin struct {
 func NewAdmin(mux *http.ServeMux, node Node, kept config.Kept, startup func() config.Change) *Admin {
 	a := &Admin{Host: config.ThisHost, node: node, kept: kept}
 	handlePeers(mux, node)
-	Describe.open(mux, a.describe)
+	Describe.handle(mux, anyUser, a.describe)
 	snapshot(mux, Routing, a.routing)
 	configure(mux, Change, a, func(c config.Change) config.Change { return c })
 	configure(mux, Import, a, ImportRequest.read)
-	PreviewImport.handle(mux, a.preview)
+	PreviewImport.handle(mux, administrators, a.preview)
 	configure(mux, Configure, a, func(struct{}) config.Change { return startup() })
 	command(mux, SetHealth, a.setHealth)
 	command(mux, ResetStats, func(struct{}) ([]string, error) {
@@ -122,7 +123,7 @@ func NewAdmin(mux *http.ServeMux, node Node, kept config.Kept, startup func() co
 	return a
 }
 
-func (a *Admin) describe() (Description, error) {
+func (a *Admin) describe(context.Context, struct{}) (Description, error) {
 	host, err := a.Host()
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -55,7 +55,7 @@ func HandleDiagnosis(mux *http.ServeMux, node *lnet.Node, feed *trace.Feed, hist
 		}
 		return context.Cause(ctx)
 	})
-	Check.handle(mux, func(ctx context.Context, r CheckRequest) ([]check.Result, error) {
+	Check.handle(mux, administrators, func(ctx context.Context, r CheckRequest) ([]check.Result, error) {
 		return check.Run(ctx, r.Targets, check.Options{Node: node, Source: r.Source, Bulk: r.Bulk, Timeout: r.Timeout})
 	})
 }

@@ -50,17 +50,6 @@ func (r Endpoint[In, Out]) stream(mux *http.ServeMux, serve func(context.Context
 	r.serve(mux, administrators, func(ctx context.Context, in In, reply *reply[Out]) error { return serve(ctx, in, reply.send) })
 }
 
-// open serves a route that only reads to every local user.
-func (r Endpoint[In, Out]) open(mux *http.ServeMux, read func() (Out, error)) {
-	r.serve(mux, anyUser, func(_ context.Context, _ In, reply *reply[Out]) error {
-		out, err := read()
-		if err != nil {
-			return err
-		}
-		return reply.write(out)
-	})
-}
-
 func (r Endpoint[In, Out]) serve(mux *http.ServeMux, who audience, serve func(context.Context, In, *reply[Out]) error) {
 	limit := int64(maxRequestSize)
 	if who == anyUser {
@@ -92,24 +81,25 @@ func (r Endpoint[In, Out]) serve(mux *http.ServeMux, who audience, serve func(co
 	})
 }
 
-// handle serves a route that has one answer to the callers who may change the node.
-func (r Endpoint[In, Out]) handle(mux *http.ServeMux, serve func(context.Context, In) (Out, error)) {
-	r.stream(mux, func(ctx context.Context, in In, send func(Out)) error {
-		out, err := serve(ctx, in)
-		if err == nil {
-			send(out)
+// handle serves a route that has one answer.
+func (r Endpoint[In, Out]) handle(mux *http.ServeMux, who audience, answer func(context.Context, In) (Out, error)) {
+	r.serve(mux, who, func(ctx context.Context, in In, reply *reply[Out]) error {
+		out, err := answer(ctx, in)
+		if err != nil {
+			return err
 		}
-		return err
+		return reply.write(out)
 	})
 }
 
+// snapshot serves what read returns to every local user.
 func snapshot[Out any](mux *http.ServeMux, r Endpoint[struct{}, Out], read func() Out) {
-	r.open(mux, func() (Out, error) { return read(), nil })
+	r.handle(mux, anyUser, func(context.Context, struct{}) (Out, error) { return read(), nil })
 }
 
 // command serves a route that has no answer. It logs what do says that it has changed, which may be something even if it fails.
 func command[In any](mux *http.ServeMux, r Endpoint[In, struct{}], do func(In) (changes []string, err error)) {
-	r.handle(mux, func(ctx context.Context, in In) (struct{}, error) {
+	r.handle(mux, administrators, func(ctx context.Context, in In) (struct{}, error) {
 		changes, err := do(in)
 		if err == nil || len(changes) > 0 {
 			logChanges(ctx, changes...)
@@ -123,7 +113,7 @@ func command[In any](mux *http.ServeMux, r Endpoint[In, struct{}], do func(In) (
 
 // configure serves a route that changes the configuration.
 func configure[In any](mux *http.ServeMux, r Endpoint[In, config.Report], a *Admin, read func(In) config.Change) {
-	r.handle(mux, func(ctx context.Context, in In) (config.Report, error) {
+	r.handle(mux, administrators, func(ctx context.Context, in In) (config.Report, error) {
 		report, err := a.apply(ctx, read(in))
 		if failure := errors.Join(err, report.Err()); failure != nil {
 			logRefusal(ctx, string(r), failure)
@@ -152,8 +142,8 @@ func timed(contact func(context.Context, nid.NID, lnet.PingOptions) (lnet.PingRe
 // NewHandler serves the routes for node. [NewAdmin] and [HandleDiagnosis] add the rest.
 func NewHandler(node *lnet.Node) *http.ServeMux {
 	mux := http.NewServeMux()
-	Ping.handle(mux, timed(node.Ping))
-	Discover.handle(mux, timed(node.Discover))
+	Ping.handle(mux, administrators, timed(node.Ping))
+	Discover.handle(mux, administrators, timed(node.Discover))
 	snapshot(mux, Interfaces, node.Interfaces)
 	snapshot(mux, Routes, node.Routes)
 	Connections.serve(mux, anyUser, func(_ context.Context, _ struct{}, reply *reply[lnet.ConnectionInfo]) error {
