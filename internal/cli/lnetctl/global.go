@@ -49,10 +49,14 @@ func (a *app) setCommand() *cobra.Command {
 			if err != nil {
 				return cmdline.Usage(err)
 			}
-			return a.change(cmd.Context(), config.Add, &config.Document{Settings: []config.Setting{{Name: name, Value: value}}})
+			return a.set(cmd.Context(), name, value)
 		}})
 	}
 	return set
+}
+
+func (a *app) set(ctx context.Context, name string, value int64) error {
+	return a.change(ctx, config.Add, &config.Document{Settings: []config.Setting{{Name: name, Value: value}}})
 }
 
 func (a *app) globalCommand() *cobra.Command {

@@ -55,7 +55,7 @@ func (a *app) drain(ctx context.Context, timeout time.Duration) error {
 	if before.Routing && before.Stranded > 0 {
 		return strandedError(before, "the router stays in service")
 	}
-	if err := a.setRouting(ctx, 0); err != nil {
+	if err := a.set(ctx, "routing", 0); err != nil {
 		return err
 	}
 	status, err := a.awaitDrain(ctx, timeout)
@@ -66,7 +66,7 @@ func (a *app) drain(ctx context.Context, timeout time.Duration) error {
 		return err
 	}
 	if status.State == control.Draining && status.Stranded > 0 && before.Routing {
-		return cmp.Or(a.setRouting(ctx, 1), strandedError(status, "the router is back in service"))
+		return cmp.Or(a.set(ctx, "routing", 1), strandedError(status, "the router is back in service"))
 	}
 	cmdline.Present(a.App, drainProgress(status), status)
 	switch status.State {
@@ -82,10 +82,6 @@ func (a *app) drain(ctx context.Context, timeout time.Duration) error {
 		}
 	}
 	return nil
-}
-
-func (a *app) setRouting(ctx context.Context, value int64) error {
-	return a.Conclude(cmdline.Ask(ctx, a.App, control.Change, control.SetRouting(value)))
 }
 
 func strandedError(s control.RoutingStatus, outcome string) error {

@@ -25,11 +25,6 @@ type RoutingStatus struct {
 	lnet.RoutingInfo
 }
 
-// SetRouting returns the change that starts a drain with 0, and ends it with 1.
-func SetRouting(value int64) config.Change {
-	return config.Change{Verb: config.Add, Document: &config.Document{Settings: []config.Setting{{Name: "routing", Value: value}}}, Strict: true}
-}
-
 // OutOfService reports whether a command has turned routing off, and none has turned it on again.
 func (a *Admin) OutOfService() bool { return a.outOfService.Load() }
 
