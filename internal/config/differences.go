@@ -20,7 +20,7 @@ func (s *State) Differences(before *State, h Host) []string {
 	if was.Allow != is.Allow {
 		list = append(list, fmt.Sprintf("allow: %q to %q", was.Allow, is.Allow))
 	}
-	for _, driver := range []nid.Type{nid.TCP, nid.O2IB} {
+	for _, driver := range drivers {
 		list = append(list, changedValues(fmt.Sprintf("%v default ", nid.Net{Type: driver}), before.Kept.drivers[driver], s.Kept.drivers[driver])...)
 	}
 	list = append(list, changedItems(was.Interfaces, is.Interfaces, interfaceTitle, func(title string, a, b InterfaceSummary) []string {

@@ -139,7 +139,7 @@ func (e *editor) warnOfUnequalCredits(id nid.NID, i InterfaceEntry, seen map[str
 	}
 }
 
-func hasDriver(i InterfaceEntry) bool { return i.Net.Type == nid.TCP || i.Net.Type == nid.O2IB }
+func hasDriver(i InterfaceEntry) bool { return slices.Contains(drivers, i.Net.Type) }
 
 // withoutForeign passes over a file's nets that lnetd has no driver for, unless nothing else is left.
 func (e *editor) withoutForeign(list []InterfaceEntry) (left []InterfaceEntry) {

@@ -170,7 +170,7 @@ func (r *reader) readOption(m module, option string, value Word, omniPath bool) 
 	case m.driver == 0 && name != "peer_buffer_credits", slices.Contains(startKnobs.names(), name):
 		r.readNodeOption(option, name, value)
 	default:
-		for _, driver := range []nid.Type{nid.TCP, nid.O2IB} {
+		for _, driver := range drivers {
 			if m.driver != 0 && m.driver != driver {
 				continue
 			}

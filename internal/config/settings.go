@@ -250,6 +250,9 @@ func setTimeout(i *lnet.Interface, seconds int64) {
 	}
 }
 
+// drivers are the types of net that lnetd has a driver for.
+var drivers = []nid.Type{nid.TCP, nid.O2IB}
+
 func driverKnobs(t nid.Type) table[lnet.Interface] {
 	if t == nid.O2IB {
 		return o2ibKnobs

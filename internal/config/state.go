@@ -223,7 +223,7 @@ func (e *editor) addSettings() {
 		e.Node.Allow, err = nid.ParseRanges(d.Allow.Text)
 		e.check(d.Allow.At, err)
 	}
-	for _, driver := range []nid.Type{nid.TCP, nid.O2IB} {
+	for _, driver := range drivers {
 		e.Kept.drivers[driver] = assign(e, interfaceKnobs(driver), e.Kept.drivers[driver], map[string]Setting{}, e.driverSettings(driver)...)
 	}
 	for _, s := range d.Drivers {

@@ -86,16 +86,16 @@ func (r *reader) readInterfaces(at Position, net nid.Net, f fields) (list []Inte
 	if w, given := r.scalar(f.find("nid")); given {
 		r.readLocalNID(&i, w, f)
 	}
-	switch i.Net.Type {
-	case nid.Lo:
+	if i.Net.Type == nid.Lo {
 		r.notef(at, "lo is skipped; lnetctl 2.17 refuses a file that has it, so give that an export made with --backup")
 		return nil
-	case 0:
+	}
+	if i.Net.Type == 0 {
 		r.errorf(at, "the entry names no net: add `net type: tcp`, or another net")
 		return nil
-	case nid.TCP, nid.O2IB:
+	}
+	if hasDriver(i) { // another net's tunables are unknown; applying says that there is no driver
 		r.readTunables(&i, f)
-	default: // whose tunables are unknown; applying says that there is no driver
 	}
 	for _, w := range r.words(f.find("interfaces")) {
 		if brackets.MatchString(w.Text) {
@@ -154,7 +154,7 @@ func (r *reader) readLocalNID(i *InterfaceEntry, w Word, f fields) {
 	} else if hasNet && net != i.Net && i.Net.Type != 0 {
 		r.warnf(w.At, "nid %s is not on %v, which `net type` names; using %[2]v", w.Text, i.Net)
 	}
-	if i.Net.Type != nid.TCP && i.Net.Type != nid.O2IB {
+	if !hasDriver(*i) {
 		return
 	}
 	id, err := nid.Parse(address + "@" + i.Net.String())
