@@ -2,6 +2,8 @@ package cli
 
 import (
 	"cmp"
+	"context"
+	"fmt"
 	"runtime"
 	"runtime/debug"
 	"strings"
@@ -74,18 +76,13 @@ func Version(release string) string {
 }
 
 func (a *app) versionCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "version", Short: "Print the version, the commit, and whether RDMA is built in and loadable", Args: cobra.NoArgs,
-		Run: func(*cobra.Command, []string) {
-			v := readVersion(a.version)
-			if a.JSON {
-				cmdline.PrintJSON(a.App, v)
-				return
-			}
-			if v.Modified {
-				v.Commit += ", modified"
-			}
-			a.Printf("version: %s\ncommit:  %s\ngo:      %s %s\nrdma:    %v\n", v.Version, v.Commit, v.Go, v.Platform, v.RDMA)
-		},
-	}
+	return cmdline.Action("version", "Print the version, the commit, and whether RDMA is built in and loadable", func(context.Context) error {
+		v := readVersion(a.version)
+		commit := v.Commit
+		if v.Modified {
+			commit += ", modified"
+		}
+		cmdline.Present(a.App, fmt.Sprintf("version: %s\ncommit:  %s\ngo:      %s %s\nrdma:    %v\n", v.Version, commit, v.Go, v.Platform, v.RDMA), v)
+		return nil
+	})
 }
