@@ -80,15 +80,15 @@ func readRow(header, row []string) (r Record, err error) {
 	given, hasPoints := map[string]bool{}, slices.ContainsFunc(row, decimalPoint.MatchString)
 	for i, cell := range row[:min(len(row), len(header))] {
 		name, cell := columnName(header[i]), strings.TrimSpace(cell)
-		at := slices.IndexFunc(columns, func(c column) bool { return c.name == name })
-		if at < 0 || cell == "" {
+		c, isKnown := columns[name]
+		if !isKnown || cell == "" {
 			continue
 		}
 		value := cell
-		if columns[at].hasDecimals && !hasPoints && decimalComma.MatchString(cell) {
+		if c.decimals > 0 && !hasPoints && decimalComma.MatchString(cell) {
 			value = strings.Replace(cell, ",", ".", 1)
 		}
-		if err := columns[at].read(&r, value); err != nil {
+		if err := c.read(&r, value); err != nil {
 			return r, fmt.Errorf("%s is %q: %w", name, cell, err)
 		}
 		given[name] = true
