@@ -136,10 +136,7 @@ func (b *bed) setUp(ctx context.Context, g *lab.Guest) error {
 		if _, err := g.Output(ctx, fmt.Sprintf(addAddresses, of.directDigit, g.Number, of.groupDigit)); err != nil {
 			return err
 		}
-		serve := fmt.Sprintf("serve --selftest %s --nid 192.0.2.%s%d@o2ib --nid 198.51.100.%[2]s%[3]d@tcp ", ownPort, of.directDigit, g.Number)
-		if of == currentBuild {
-			serve += *flags
-		}
+		serve := fmt.Sprintf("serve --selftest %s --nid 192.0.2.%s%d@o2ib --nid 198.51.100.%[2]s%[3]d@tcp", ownPort, of.directDigit, g.Number)
 		if _, err := g.Serve(ctx, of.command("direct", serve)); err != nil {
 			return err
 		}

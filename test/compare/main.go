@@ -23,7 +23,6 @@ var (
 	rounds   = flag.Int("rounds", 5, "runs of each contender")
 	duration = flag.Duration("duration", 4*time.Second, "length of each run")
 	only     = flag.String("only", "", "measure only the rows that match this regular expression")
-	flags    = flag.String("flags", "", "more flags for 'lnetd serve' in the lab; the baseline does not get them")
 	program  = flag.String("program", "bin/lnetd-shipped", "the lnetd `binary` to measure, which 'make shipped' builds")
 	baseline = flag.String("baseline", "", "an earlier lnetd `binary`, to measure beside this one in every row")
 	measure  = flag.String("measure", "rates,instructions", "what to measure")

@@ -17,6 +17,7 @@ import (
 )
 
 const (
+	holdRounds   = 3
 	peerCount    = 50_000
 	bufferCount  = 1_000_000
 	queuedCount  = 60_000
@@ -51,12 +52,12 @@ func recordRound(scenario func()) round {
 }
 
 // measureHolds goes through all scenarios in each round, on a new node.
-func measureHolds(rounds int) (holds []hold) {
+func measureHolds() (holds []hold) {
 	// The collector makes whoever allocates work for it, inside a lock or not, so it runs only between scenarios.
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
 	var names []string
 	recorded := map[string][]round{}
-	for range rounds {
+	for range holdRounds {
 		runScenarios(func(name string, scenario func()) {
 			if recorded[name] == nil {
 				names = append(names, name)

@@ -8,15 +8,11 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
-	"runtime/pprof"
 
 	"github.com/lnetd/lnetd/internal/base/lock"
 )
 
 var (
-	rounds  = flag.Int("rounds", 3, "runs of each scenario for longest_hold_us")
-	trials  = flag.Int("trials", 15, "short runs behind each speed")
-	profile = flag.String("cpuprofile", "", "write a CPU profile of the speed runs to this `file`")
 	explain = flag.String("by-function", "", "only count the instructions of this `workload`, and list them by function")
 	counted = flag.String("be-counted", "", "used by the program itself")
 )
@@ -40,9 +36,6 @@ func init() { runtime.LockOSThread() }
 func main() {
 	log.SetFlags(0)
 	flag.Parse()
-	if *rounds < 1 || *trials < 1 {
-		log.Fatal("-rounds and -trials must be 1 or more")
-	}
 	if *counted != "" {
 		beCounted(workloadNamed(*counted))
 	}
@@ -66,25 +59,19 @@ func main() {
 }
 
 func measureSpeeds() map[string]speed {
-	if *profile != "" {
-		file := must(os.Create(*profile))
-		defer func() { check(file.Close()) }()
-		check(pprof.StartCPUProfile(file))
-		defer pprof.StopCPUProfile()
-	}
 	speeds := map[string]speed{}
 	for _, w := range timedWorkloads() {
-		speeds[w.name] = measureSpeed(w, *trials)
+		speeds[w.name] = measureSpeed(w)
 	}
 	for _, w := range []workload{fewPeers, manyPeers} {
-		speeds[w.name] = speed{cost: count(w), NsPerMessage: nsPerMessage(w, *trials)}
+		speeds[w.name] = speed{cost: count(w), NsPerMessage: nsPerMessage(w)}
 	}
 	return speeds
 }
 
 // measureLocksInChild runs this program again with the tag lockstat, which would slow the speed runs down.
 func measureLocksInChild() (figures lockFigures) {
-	child := exec.Command("go", "run", "-tags=lockstat", "github.com/lnetd/lnetd/test/scaling", fmt.Sprint("-rounds=", *rounds))
+	child := exec.Command("go", "run", "-tags=lockstat", "github.com/lnetd/lnetd/test/scaling")
 	child.Stderr = os.Stderr
 	output := must(child.Output())
 	check(json.Unmarshal(output, &figures))
@@ -100,7 +87,7 @@ func measureLocks() lockFigures {
 		figures.Sharing[w.name] = w.sharing(driverTurn)
 	}
 	figures.Control = measureSharing(sending(1)(2, 1), freeTurn)
-	figures.Holds = measureHolds(*rounds)
+	figures.Holds = measureHolds()
 	return figures
 }
 

@@ -9,6 +9,8 @@ import (
 )
 
 const (
+	// trials is how many short runs lie behind each speed.
+	trials    = 15
 	trialTime = 25 * time.Millisecond
 	// batchSize is the messages between two readings of the clock.
 	batchSize = 512
@@ -28,13 +30,13 @@ type curvePoint struct {
 }
 
 // medianOf runs so many trials, and returns the median of their figures.
-func medianOf(trials int, trial func() float64) float64 {
-	figures := make([]float64, trials)
+func medianOf(count int, trial func() float64) float64 {
+	figures := make([]float64, count)
 	for i := range figures {
 		figures[i] = trial()
 	}
 	slices.Sort(figures)
-	return figures[trials/2]
+	return figures[count/2]
 }
 
 // rate runs the flows at once for one trial, each on a goroutine, and returns their messages a second in all.
@@ -58,7 +60,7 @@ func rate(flows ...flow) float64 {
 }
 
 // medianRate runs count flows through one node.
-func medianRate(w workload, count, trials int) float64 {
+func medianRate(w workload, count int) float64 {
 	r := w.spread(count)
 	defer r.close()
 	rate(r.flows...) // the warm-up
@@ -66,9 +68,9 @@ func medianRate(w workload, count, trials int) float64 {
 }
 
 // nsPerMessage has one core for the flow, the node's timers and the garbage collector together.
-func nsPerMessage(w workload, trials int) float64 {
+func nsPerMessage(w workload) float64 {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-	return 1e9 / medianRate(w, 1, trials)
+	return 1e9 / medianRate(w, 1)
 }
 
 // twoFlows is one trial of two flows through one node against two through a node each. Each trial
@@ -94,11 +96,11 @@ func flowCounts() (counts []int) {
 	return append(counts, cores)
 }
 
-func measureSpeed(w workload, trials int) speed {
-	s := speed{cost: count(w), NsPerMessage: nsPerMessage(w, trials)}
+func measureSpeed(w workload) speed {
+	s := speed{cost: count(w), NsPerMessage: nsPerMessage(w)}
 	s.TwoFlows = medianOf(trials, func() float64 { return twoFlows(w) })
 	for _, count := range flowCounts() {
-		s.Curve = append(s.Curve, curvePoint{count, medianRate(w, count, trials)})
+		s.Curve = append(s.Curve, curvePoint{count, medianRate(w, count)})
 	}
 	return s
 }
