@@ -137,7 +137,7 @@ func (l *lender) await(x *exchange) (*lnet.Region, error) {
 		if region != nil || err != nil {
 			return region, err
 		}
-		l.starvedSince.CompareAndSwap(0, int64(l.server.sweeper.sweeps.Load())+1)
+		l.starvedSince.CompareAndSwap(0, int64(l.server.sweeps.Load())+1)
 		<-l.freed
 	}
 	return nil, errExpired

@@ -113,7 +113,7 @@ func (p *partition) newExchange(a *account) *exchange {
 }
 
 func (p *partition) enlistLocked(x *exchange, a *account) {
-	x.account, x.began = a, p.server.sweeper.sweeps.Load()
+	x.account, x.began = a, p.server.sweeps.Load()
 	x.serial.Add(1)
 	p.busy.Push(&x.node, x)
 }

@@ -34,25 +34,25 @@ type Server struct {
 	inboxes    []*inbox                    // those that belong to no partition
 	partitions []atomic.Pointer[partition] // by [lnet.Partition]; nil until a request arrives there
 
-	sweeper   sweeper
-	clients   clients
-	sessions  sessions
-	running   sync.WaitGroup // open inboxes, and goroutines
-	exchanges atomic.Int32   // that exist, busy or idle
-	control   atomic.Int32   // requests in progress
+	sweeps      atomic.Uint32 // so far
+	sweepNeeded chan struct{} // wakes the sweeper
+	clients     clients
+	sessions    sessions
+	running     sync.WaitGroup // open inboxes, and goroutines
+	exchanges   atomic.Int32   // that exist, busy or idle
+	control     atomic.Int32   // requests in progress
 }
 
 // Serve starts a server on node.
 func Serve(node *lnet.Node, log *zap.Logger) (*Server, error) {
 	s := &Server{
 		node: node, log: log, caller: NewCaller(node, nid.NID{}),
-		partitions: make([]atomic.Pointer[partition], node.Partitions()+1),
+		partitions: make([]atomic.Pointer[partition], node.Partitions()+1), sweepNeeded: make(chan struct{}, 1),
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.lender = &lender{server: s, queue: sched.NewWorker(sched.Real{}), freed: make(chan struct{}, 1)}
 	s.sessions.server = s
-	s.sweeper.server, s.sweeper.needed = s, make(chan struct{}, 1)
-	s.running.Go(s.sweeper.run)
+	s.running.Go(s.runSweeper)
 	for _, portal := range []uint32{wire.TestPortal, wire.ControlPortal} {
 		if err := s.listen(portal); err != nil {
 			return nil, errors.Join(err, s.Close())

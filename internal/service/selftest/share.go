@@ -7,6 +7,7 @@ import (
 
 	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/internal/base/lock"
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -128,7 +129,7 @@ func (p *partition) openAccountLocked(id nid.NID) *account {
 	a := &account{client: p.server.clients.open(id)}
 	p.accounts[id] = a
 	p.accountList.Push(&a.node, a)
-	p.server.sweeper.wake()
+	sched.Signal(p.server.sweepNeeded)
 	return a
 }
 

@@ -2,13 +2,11 @@ package selftest
 
 import (
 	"errors"
-	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/lnetd/lnetd/internal/base/container"
-	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/core/monitor"
 )
 
@@ -25,21 +23,11 @@ const (
 	unusedSweeps = 10
 )
 
-// sweeper drops the requests that are too old, and frees unused memory. It sleeps while the server has no client.
-type sweeper struct {
-	server *Server
-	sweeps atomic.Uint32
-	needed chan struct{}
-}
-
-func (w *sweeper) wake() { sched.Signal(w.needed) }
-
-// run ends with the server.
-func (w *sweeper) run() {
-	s := w.server
+// runSweeper drops the requests that are too old, and frees unused memory. It sleeps while the server has no client, and ends with it.
+func (s *Server) runSweeper() {
 	for {
 		select {
-		case <-w.needed:
+		case <-s.sweepNeeded:
 		case <-s.ctx.Done():
 			return
 		}
@@ -49,7 +37,7 @@ func (w *sweeper) run() {
 			case <-s.ctx.Done():
 				return
 			}
-			s.reportUnfreed(w.sweep())
+			s.reportUnfreed(s.sweep())
 			if s.clients.count() > 0 {
 				idle = 0
 			}
@@ -64,8 +52,8 @@ func (s *Server) reportUnfreed(err error) {
 	}
 }
 
-func (w *sweeper) sweep() (err error) {
-	s, now := w.server, w.sweeps.Add(1)
+func (s *Server) sweep() (err error) {
+	now := s.sweeps.Add(1)
 	hoarders := map[*client]bool{}
 	if s.lender.starvedFor(now) > maxStarvedSweeps {
 		for p := range s.usedPartitions() {
