@@ -1,7 +1,6 @@
 package rdmasim
 
 import (
-	"errors"
 	"slices"
 	"syscall"
 
@@ -53,15 +52,12 @@ func (f *fabric) OpenDevice(key rdma.DeviceKey) (rdma.Device, error) {
 	return nil, syscall.ENODEV
 }
 
-func (d *device) Close() (err error) {
+func (d *device) Close() error {
 	d.net.mu.Lock()
 	defer d.net.mu.Unlock()
-	if d.objects > 0 {
-		err = d.net.violate("a device closed before its objects")
-	}
 	d.adapter.contexts = slices.DeleteFunc(d.adapter.contexts, func(other *device) bool { return other == d })
 	sched.Signal(d.wake)
-	return errors.Join(err, d.destroy())
+	return d.destroyUnused(d.objects, "a device closed before its objects")
 }
 
 func (d *device) add(kind string, m memory) (slot, key uint32, err error) {
@@ -243,12 +239,9 @@ func (c *cq) waitFails() bool {
 
 func (c *cq) Wake() { sched.Signal(c.wake) }
 
-func (c *cq) Destroy() (err error) {
+func (c *cq) Destroy() error {
 	c.net.mu.Lock()
 	defer c.net.mu.Unlock()
-	if c.pairs > 0 {
-		err = c.net.violate("a completion queue destroyed before its queue pairs")
-	}
 	c.device.objects--
-	return errors.Join(err, c.destroy())
+	return c.destroyUnused(c.pairs, "a completion queue destroyed before its queue pairs")
 }

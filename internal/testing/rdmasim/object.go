@@ -84,6 +84,14 @@ func (o *object) destroy() error {
 	return nil
 }
 
+// destroyUnused is destroy for an object that others use. If it still has users, that counts as a misuse.
+func (o *object) destroyUnused(users int, misuse string) (err error) {
+	if users > 0 {
+		err = o.net.violate(misuse)
+	}
+	return errors.Join(err, o.destroy())
+}
+
 // delay returns how late the object's next event or work request is.
 func (o *object) delay() time.Duration {
 	faults := &o.net.faults

@@ -86,14 +86,11 @@ func (r *receiveQueue) post(owner *object, wrs []rdma.RecvWR) error {
 	return nil
 }
 
-func (r *receiveQueue) Destroy() (err error) {
+func (r *receiveQueue) Destroy() error {
 	r.net.mu.Lock()
 	defer r.net.mu.Unlock()
-	if r.pairs > 0 {
-		err = r.net.violate("a shared receive queue destroyed before its queue pairs")
-	}
 	r.device.objects--
-	return errors.Join(err, r.destroy())
+	return r.destroyUnused(r.pairs, "a shared receive queue destroyed before its queue pairs")
 }
 
 func (q *qp) Number() uint32 { return q.number }
@@ -366,12 +363,9 @@ func (q *qp) Stop() error {
 	return nil
 }
 
-func (q *qp) Destroy() (err error) {
+func (q *qp) Destroy() error {
 	q.net.mu.Lock()
 	defer q.net.mu.Unlock()
-	if q.binds > 0 {
-		err = q.net.violate("a queue pair destroyed under a bound window")
-	}
 	q.stopped = true
 	q.sends = container.Ring[rdma.SendWR]{}
 	if q.net.profile.CleansCompletions {
@@ -380,5 +374,5 @@ func (q *qp) Destroy() (err error) {
 	q.device.objects--
 	q.cq.pairs--
 	q.receives.pairs--
-	return errors.Join(err, q.destroy())
+	return q.destroyUnused(q.binds, "a queue pair destroyed under a bound window")
 }
