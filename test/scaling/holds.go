@@ -16,8 +16,10 @@ import (
 	"github.com/lnetd/lnetd/nid"
 )
 
+// holdRounds is how often each scenario runs.
+const holdRounds = 3
+
 const (
-	holdRounds   = 3
 	peerCount    = 50_000
 	bufferCount  = 1_000_000
 	queuedCount  = 60_000
