@@ -91,7 +91,7 @@ type Device interface {
 	// It is for lasting registrations: on some mlx5 adapters it bypasses the cache of keys, which one for a single transfer needs.
 	RegisterRelaxed(b []byte, access Access) (MR, error)
 	Deregister(MR) error
-	// NewWindow makes a type 2 memory window, if [DeviceInfo.Windows].
+	// NewWindow makes a type 2 memory window. Only trying shows whether a device can: some claim to, and cannot.
 	NewWindow() (Window, error)
 	FreeWindow(Window) error
 	// NewCQ makes a completion queue. Its interrupt is a completion vector, from 0, modulo the number that the device has.
@@ -108,7 +108,6 @@ type Device interface {
 type DeviceInfo struct {
 	quirks.Kind
 	Name         string
-	Windows      bool // has type 2 memory windows
 	MaxCQEntries int
 	MaxQPEntries int
 }

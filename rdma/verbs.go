@@ -123,9 +123,6 @@ func (d *verbsDevice) init(asyncFD int) (err error) {
 	d.pd = pd.h
 	info, dir := &d.info, "/sys/class/infiniband/"+d.info.Name
 	info.MaxCQEntries, info.MaxQPEntries = int(attr.max_cqe), int(attr.max_qp_wr)
-	if w, err := d.NewWindow(); err == nil { // the capability flag is not to be trusted
-		info.Windows = d.FreeWindow(w) == nil
-	}
 	description, _ := os.ReadFile(dir + "/node_desc")
 	info.SoftRoCE = quirks.IsSoftRoCE(string(description), uint32(attr.vendor_id))
 	if driver, err := os.Readlink(dir + "/device/driver"); err == nil {

@@ -91,7 +91,12 @@ func (e *exam) libraries(devices []string) {
 			failed(name+": ", err)
 			continue
 		}
-		e.ok("%s opens, %s memory windows", name, map[bool]string{true: "with", false: "without"}[device.Info().Windows])
+		if window, err := device.NewWindow(); err == nil {
+			_ = device.FreeWindow(window) // it was never bound
+			e.ok("%s opens, with memory windows", name)
+		} else {
+			e.ok("%s opens, without memory windows", name)
+		}
 		_ = device.Close()
 	}
 }

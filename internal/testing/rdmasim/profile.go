@@ -21,8 +21,8 @@ type Profile struct {
 	Driver                        string
 	SoftRoCE, IWARP, MellanoxOFED bool
 
-	// NoWindows: making a memory window fails. With AdvertisesWindows the device claims to have them all the same.
-	NoWindows, AdvertisesWindows bool
+	// NoWindows: making a memory window fails.
+	NoWindows bool
 	// NoSharedReceives: making a shared receive queue fails.
 	NoSharedReceives bool
 	// DeregisterTime is how long a deregistration waits. Several can wait at once.
@@ -53,7 +53,7 @@ type Profile struct {
 var (
 	MLX5   = Profile{Name: "mlx5", Driver: "mlx5_core", RegisterCommands: 1, WindowCommands: 1, HasBacklog: true, CleansCompletions: true}
 	HFI1   = Profile{Name: "hfi1", Driver: "hfi1", HasBacklog: true, NoInline: true, NoWindows: true, DeregisterTime: 20 * time.Millisecond}
-	BnxtRE = Profile{Name: "bnxt_re", Driver: "bnxt_en", RegisterCommands: 3, HasBacklog: true, NoInline: true, NoWindows: true, AdvertisesWindows: true, CleansCompletions: true}
+	BnxtRE = Profile{Name: "bnxt_re", Driver: "bnxt_en", RegisterCommands: 3, HasBacklog: true, NoInline: true, NoWindows: true, CleansCompletions: true}
 	IWARP  = Profile{Name: "iwarp", IWARP: true, NoInline: true, NoWindows: true, NoSharedReceives: true, NoReceiverRetry: true, OverTCP: true}
 	RXE    = Profile{Name: "rxe", SoftRoCE: true, HasBacklog: true, NoLastReceiveEvent: true}
 
@@ -71,6 +71,6 @@ func (d *device) Info() rdma.DeviceInfo {
 	p := &d.net.profile
 	return rdma.DeviceInfo{
 		Name: d.adapter.key.Name, Kind: quirks.Kind{Driver: p.Driver, SoftRoCE: p.SoftRoCE, IWARP: p.IWARP, MellanoxOFED: p.MellanoxOFED},
-		Windows: !p.NoWindows || p.AdvertisesWindows, MaxCQEntries: 1<<22 - 1, MaxQPEntries: 16384,
+		MaxCQEntries: 1<<22 - 1, MaxQPEntries: 16384,
 	}
 }
