@@ -85,12 +85,6 @@ func Find(name string, addr netip.Addr) (Address, error) {
 	return Choose(all, name, addr)
 }
 
-// IsAddressDown reports whether the interface that has an address is down, or has no carrier.
-func IsAddressDown(addr netip.Addr) bool {
-	found, err := Find("", addr)
-	return addr.IsValid() && err == nil && !found.Up
-}
-
 // Choose is [Find] among the given addresses.
 func Choose(all []Address, name string, addr netip.Addr) (Address, error) {
 	var names []string

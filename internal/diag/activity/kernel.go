@@ -45,13 +45,13 @@ func (s *Sample) AddUsers(h kernel.Host) error {
 	return errors.Join(clientsErr, jobsErr)
 }
 
-func kernelInterfaces(h kernel.Host, nis []kernel.NILoad, sockets map[netip.Addr]socketSum) (interfaces []InterfaceSample) {
+func kernelInterfaces(h kernel.Host, nis []kernel.NI, sockets map[netip.Addr]socketSum) (interfaces []InterfaceSample) {
 	addresses, _ := host.Addresses() // without them an interface has no device
 	for place, ni := range nis {
 		if ni.NID == nid.Loopback() {
 			continue
 		}
-		i := InterfaceSample{NID: ni.NID, Up: ni.Up, Health: Unknown, Credits: ni.Credits}
+		i := InterfaceSample{NID: ni.NID, Up: ni.Down == "", Health: Unknown, Credits: ni.Credits}
 		if health, err := h.LocalHealth(ni.NID); err == nil {
 			i.Health = health
 		}

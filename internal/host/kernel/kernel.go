@@ -129,8 +129,13 @@ func (h Host) Read() (*LNet, error) {
 		routes, err = h.table("routes")
 	}
 	l := &LNet{
-		Node:       localnode.Node{NIs: parseNIs(nis), Routes: parseRoutes(routes)},
+		Node:       localnode.Node{Routes: parseRoutes(routes)},
 		AcceptPort: h.AcceptPort(), Service: h.port("ko2iblnd", "service"), AcceptsNone: h.text("sys/module/lnet/parameters/accept") == "none",
+	}
+	for _, ni := range parseNIs(nis) {
+		if ni.NID != nid.Loopback() {
+			l.NIs = append(l.NIs, ni.NI)
+		}
 	}
 	if h.asksInstead(err) {
 		l.Node, err = h.Node()

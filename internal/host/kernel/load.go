@@ -10,7 +10,6 @@ import (
 	"strconv"
 
 	"github.com/lnetd/lnetd/credits"
-	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/internal/host/localnode"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -28,17 +27,10 @@ type Load struct {
 	// Partial says that debugfs is closed, so there are no credits, pools or peers.
 	Partial bool
 	// NIs has 0@lo too, since [Device.LocalMessages] goes by the place in this list.
-	NIs    []NILoad
+	NIs    []NI
 	Routes []localnode.GatewayRoute
 	// Pools are a router's tiny, small and large buffers, or empty.
 	Pools []credits.Level
-}
-
-// NILoad is the state of an interface, with the credits of all CPU partitions summed.
-type NILoad struct {
-	NID     nid.NID
-	Up      bool
-	Credits credits.Level
 }
 
 // ErrNotRunning says that there is nothing to read.
@@ -73,16 +65,16 @@ func (h Host) Load() (l Load, err error) {
 	for i, field := range fields {
 		*field, _ = strconv.ParseUint(words[i], 10, 64)
 	}
-	l.NIs, l.Routes, l.Pools = parseCredits(read["nis"]), parseRoutes(read["routes"]), parsePools(read["buffers"])
+	l.NIs, l.Routes, l.Pools = parseNIs(read["nis"]), parseRoutes(read["routes"]), parsePools(read["buffers"])
 	return l, nil
 }
 
 func (h Host) askForLoad() (Load, error) {
 	node, nodeErr := h.Node()
 	counters, err := h.Counters()
-	l := Load{Counters: counters, Partial: true, NIs: []NILoad{{NID: nid.Loopback(), Up: true}}, Routes: node.Routes}
+	l := Load{Counters: counters, Partial: true, NIs: []NI{{NI: localnode.NI{NID: nid.Loopback()}}}, Routes: node.Routes}
 	for _, ni := range node.NIs {
-		l.NIs = append(l.NIs, NILoad{NID: ni.NID, Up: !host.IsAddressDown(ni.NID.Addr())})
+		l.NIs = append(l.NIs, NI{NI: ni})
 	}
 	return l, errors.Join(nodeErr, err)
 }
@@ -93,23 +85,6 @@ func addLevel(level *credits.Level, words ...string) {
 		count, _ := strconv.Atoi(words[i])
 		*field += count
 	}
-}
-
-func parseCredits(rows [][]string) (nis []NILoad) {
-	for _, row := range rows {
-		if len(row) < 9 {
-			continue
-		}
-		id, err := nid.Parse(row[0])
-		if err != nil {
-			continue
-		}
-		if len(nis) == 0 || nis[len(nis)-1].NID != id {
-			nis = append(nis, NILoad{NID: id, Up: row[1] != "down"})
-		}
-		addLevel(&nis[len(nis)-1].Credits, row[6:9]...)
-	}
-	return nis
 }
 
 // parsePools reads a heading, and then rows of: pages count credits min. Each pool has one for each CPU partition.

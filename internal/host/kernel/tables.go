@@ -3,7 +3,6 @@ package kernel
 // The tables in debugfs. A row that names no NID where one belongs is a heading.
 
 import (
-	"slices"
 	"strconv"
 
 	"github.com/lnetd/lnetd/credits"
@@ -11,23 +10,31 @@ import (
 	"github.com/lnetd/lnetd/nid"
 )
 
+// NI is the state of an interface, with the credits of all CPU partitions summed.
+type NI struct {
+	localnode.NI
+	Credits credits.Level
+}
+
 // parseNIs reads rows of: nid status alive refs peer rtr max tx min. An interface has one for each CPU partition.
-func parseNIs(rows [][]string) (nis []localnode.NI) {
+func parseNIs(rows [][]string) (nis []NI) {
 	for _, row := range rows {
-		if len(row) < 5 {
+		if len(row) < 9 {
 			continue
 		}
 		id, err := nid.Parse(row[0])
-		isRepeat := slices.ContainsFunc(nis, func(ni localnode.NI) bool { return ni.NID == id })
-		if err != nil || isRepeat || id == nid.Loopback() {
+		if err != nil {
 			continue
 		}
-		ni := localnode.NI{NID: id}
-		ni.Depth, _ = strconv.Atoi(row[4])
-		if row[1] == "down" {
-			ni.Down = "the kernel marks it down"
+		if len(nis) == 0 || nis[len(nis)-1].NID != id {
+			ni := localnode.NI{NID: id}
+			ni.Depth, _ = strconv.Atoi(row[4])
+			if row[1] == "down" {
+				ni.Down = "the kernel marks it down"
+			}
+			nis = append(nis, NI{NI: ni})
 		}
-		nis = append(nis, ni)
+		addLevel(&nis[len(nis)-1].Credits, row[6:9]...)
 	}
 	return nis
 }
