@@ -37,7 +37,7 @@ type mount struct {
 	targets    []mgs.Target
 	isFromMGS  bool
 	servers    []*peer
-	imports    []kernel.Import
+	imports    []kernel.Target
 	importsErr error
 }
 
@@ -117,9 +117,9 @@ func (r *run) listTargets(ctx context.Context, m *mount) (targets []mgs.Target, 
 	return targets, through
 }
 
-func targetsOf(imports []kernel.Import) (targets []mgs.Target) {
+func targetsOf(imports []kernel.Target) (targets []mgs.Target) {
 	for _, i := range imports {
-		t := mgs.Target{Name: i.Target, Inactive: i.Inactive}
+		t := mgs.Target{Name: i.Name, Inactive: i.Inactive}
 		for _, server := range i.Servers {
 			t.Servers = append(t.Servers, []nid.NID{server})
 		}

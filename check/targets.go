@@ -141,7 +141,7 @@ type survey struct {
 func (c *collector) surveyTargets(m *mount) survey {
 	s, connected := survey{affected: map[trouble][]string{}, root: hangs}, map[string]bool{}
 	for _, i := range m.imports {
-		connected[i.Target] = i.Works()
+		connected[i.Name] = i.Works
 	}
 	for _, t := range m.targets {
 		if t.IsOffNet || (m.isFromMGS && c.lacksDeviceFor(t)) {

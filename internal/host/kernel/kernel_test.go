@@ -75,9 +75,24 @@ func TestImports(t *testing.T) {
 		"proc/fs/lustre/osc/demo-OST000b-osc-MDT0000/import", fmt.Sprintf(text, "demo-OST000b", "FULL", "", "192.0.2.1@tcp"),
 		"proc/fs/lustre/osc/demo2-OST0000-osc-ffff3/import", fmt.Sprintf(text, "demo2-OST0000", "FULL", "", "192.0.2.1@tcp"),
 		"sys/kernel/debug/lustre/mdc/demo-MDT0000-mdc-ffff1/import", fmt.Sprintf(text, "demo-MDT0000", "DISCONN", "invalid, deactive", `"2001:db8::1@tcp"`))
-	const want = "[{demo-MDT0000 [2001:db8::1@tcp] DISCONN true} {demo-OST000a [192.0.2.1@tcp 192.0.2.2@tcp] IDLE false}]"
-	if got := fmt.Sprint(h.imports("demo")); got != want+" <nil>" {
-		t.Errorf("got %s, want %s", got, want)
+	const want = "demo-MDT0000 [2001:db8::1@tcp] DISCONN true\ndemo-OST000a [192.0.2.1@tcp 192.0.2.2@tcp] IDLE false\n"
+	targets, err := h.SettledImports("demo")
+	got := ""
+	for _, target := range targets {
+		got += fmt.Sprintln(target.Name, target.Servers, target.State, target.Inactive)
+	}
+	if got != want || err != nil {
+		t.Errorf("got %q and %v, want %q", got, err, want)
+	}
+}
+
+func TestATargetThatIsMountedTwiceHasSumsAndTheWorseState(t *testing.T) {
+	const device, text = "proc/fs/lustre/osc/demo-OST0000-osc-ffff", "target: demo-OST0000_UUID\nstate: %s\n inflight: 2\n"
+	for _, states := range [][2]string{{"FULL", "EVICTED"}, {"EVICTED", "FULL"}} {
+		targets, err := hostWith(true, device+"1/import", fmt.Sprintf(text, states[0]), device+"2/import", fmt.Sprintf(text, states[1])).Targets()
+		if err != nil || len(targets) != 1 || targets[0].State != "EVICTED" || targets[0].Works || targets[0].InFlight != 4 {
+			t.Errorf("%v gave %+v and %v, want one target that is evicted, with 4 in flight", states, targets, err)
+		}
 	}
 }
 
@@ -180,7 +195,7 @@ func TestWhatAServerAndAClientCount(t *testing.T) {
 		"proc/fs/lustre"+osc+"import", "target: demo-OST0000_UUID\nstate: FULL\n current_connection: 192.0.2.9@tcp\n inflight: 3\n timeouts: 1\n",
 		"sys/kernel/debug/lustre"+osc+"stats", stats)
 	got := fmt.Sprint(h.Clients()) + fmt.Sprint(h.Jobs()) + fmt.Sprint(h.Evictions()) + fmt.Sprint(h.Targets())
-	if want := "[{192.0.2.1@tcp {8 60 14} 2}] <nil>[{dd.0 {3 0 5} 1}] <nil>map[demo-OST0000:2][{demo-OST0000 192.0.2.9@tcp FULL true 3 1 {4 30 7} []}] <nil>"; got != want {
+	if want := "[{192.0.2.1@tcp {8 60 14} 2}] <nil>[{dd.0 {3 0 5} 1}] <nil>map[demo-OST0000:2][{demo-OST0000 192.0.2.9@tcp [] FULL true false 3 1 {4 30 7} []}] <nil>"; got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 }

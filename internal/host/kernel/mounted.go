@@ -12,47 +12,63 @@ import (
 	"github.com/lnetd/lnetd/nid"
 )
 
-// Import is a mounted client's connection to one target.
-type Import struct {
-	Target string
-	// Servers has a NID of each node that can serve the target.
-	Servers []nid.NID
-	// State is FULL or IDLE while the connection works.
-	State    string
-	Inactive bool
+// Target is a mounted client's connections to one target. If it is mounted twice, the counts are sums and the worse state counts.
+type Target struct {
+	Name string `json:"name"`
+	// Server is the node in use, and Servers has a NID of each node that can serve the target.
+	Server  nid.NID   `json:"server,omitzero"`
+	Servers []nid.NID `json:"-"`
+	State   string    `json:"state"`
+	// Works says that the state is FULL or IDLE, or that the target is Inactive, and so not meant to be connected.
+	Works    bool    `json:"works"`
+	Inactive bool    `json:"-"`
+	InFlight int     `json:"in_flight"`
+	Timeouts float64 `json:"timeouts"`
+	Use
+	// History has the last 16 states of each connection.
+	History []StateChange `json:"-"`
 }
 
-// Works reports whether the target is connected, or is not meant to be.
-func (i Import) Works() bool { return i.State == "FULL" || i.State == "IDLE" || i.Inactive }
+// StateChange is the start of a state, to the second.
+type StateChange struct {
+	Time  time.Time
+	State string
+}
 
-// Disconnected describes each import that does not work, as in "demo-OST0007 is EVICTED".
-func Disconnected(imports []Import) (states []string) {
-	for _, i := range imports {
-		if !i.Works() {
-			states = append(states, i.Target+" is "+i.State)
+// Disconnected describes each target that does not work, as in "demo-OST0007 is EVICTED".
+func Disconnected(targets []Target) (states []string) {
+	for _, t := range targets {
+		if !t.Works {
+			states = append(states, t.Name+" is "+t.State)
 		}
 	}
 	return states
 }
 
+// Targets lists those that this host has mounted, by name.
+func (h Host) Targets() ([]Target, error) { return h.targets("*", "import", "state", "stats") }
+
 // settleTime is between two looks at the imports. An idle import reconnects for each use, and looks broken meanwhile.
 const settleTime = 500 * time.Millisecond
 
-// SettledImports is [Host.imports], in which a connection works if it does at either of two looks.
-func (h Host) SettledImports(fileSystem string) ([]Import, error) {
-	imports, err := h.imports(fileSystem)
-	if !slices.ContainsFunc(imports, func(i Import) bool { return !i.Works() }) {
-		return imports, err
+// SettledImports lists a file system's targets without their use and history. A connection works if it does at either of two looks.
+// "*" stands for all file systems.
+func (h Host) SettledImports(fileSystem string) ([]Target, error) {
+	first, err := h.targets(fileSystem, "import")
+	if len(Disconnected(first)) == 0 {
+		return first, err
 	}
 	time.Sleep(settleTime)
-	later, err := h.imports(fileSystem)
-	for at, i := range later {
-		if before, found := slices.BinarySearchFunc(imports, i.Target, func(i Import, name string) int { return cmp.Compare(i.Target, name) }); found && imports[before].Works() {
-			later[at] = imports[before]
+	later, err := h.targets(fileSystem, "import")
+	for at, t := range later {
+		if before, found := slices.BinarySearchFunc(first, t, byName); found && first[before].Works {
+			later[at] = first[before]
 		}
 	}
 	return later, err
 }
+
+func byName(a, b Target) int { return cmp.Compare(a.Name, b.Name) }
 
 // Mount is a Lustre client's line in the mount table, or in fstab.
 type Mount struct{ Source, Point string }
@@ -82,30 +98,57 @@ var (
 	importServers  = regexp.MustCompile(`(?m)^\s*failover_nids: \[(.*)\]$`)
 	importInactive = regexp.MustCompile(`(?m)^\s*import_flags: .*\bdeactive\b`)
 	importNID      = regexp.MustCompile(`[^\s",]+`)
+	importCurrent  = regexp.MustCompile(`current_connection: "?([^\s"]+)`)
+	importInFlight = regexp.MustCompile(`inflight: (\d+)`)
+	importTimeouts = regexp.MustCompile(` timeouts: (\d+)`)
+	stateChange    = regexp.MustCompile(`- \[ *(\d+), ([A-Z_]+) *\]`)
 )
 
-// imports lists the targets of a file system that this host has mounted, by name. "*" stands for all file systems.
-func (h Host) imports(fileSystem string) ([]Import, error) {
-	files, err := h.lustreFiles(clientDevices(fileSystem) + "/import")
-	// Each mount has its own connection to a target, and the worst counts.
-	worst := map[string]Import{}
-	for _, file := range slices.Sorted(maps.Keys(files)) {
-		i := parseImport(files[file])
-		other, isKnown := worst[i.Target]
-		isWorse := !isKnown || (other.Works() && !i.Works())
-		if i.Target != "" && isWorse {
-			worst[i.Target] = i
+// targets reads the files with the given names of each of a client's devices. Each mount has its own device for a target.
+func (h Host) targets(fileSystem string, names ...string) ([]Target, error) {
+	devices := "[mo][ds]c/" + fileSystem + "-[MO][DS]T????-[mo][ds]c-[0-9a-f]*/" // a metadata server's end in its own name, not in a mount's number
+	files := map[string]string{}
+	for _, name := range names {
+		texts, err := h.lustreFiles(devices + name)
+		if err != nil {
+			return nil, err
 		}
+		maps.Copy(files, texts)
 	}
-	return slices.SortedFunc(maps.Values(worst), func(a, b Import) int { return cmp.Compare(a.Target, b.Target) }), err
+	targets := map[string]Target{}
+	for _, file := range slices.Sorted(maps.Keys(files)) {
+		device, name := path.Split(file)
+		if name != "import" {
+			continue
+		}
+		text := files[file]
+		t := parseImport(text)
+		sum, isKnown := targets[t.Name]
+		if isWorse := sum.Works && !t.Works; isKnown && !isWorse {
+			t = sum
+		}
+		t.InFlight = sum.InFlight + int(number(firstGroup(importInFlight, text)))
+		t.Timeouts = sum.Timeouts + number(firstGroup(importTimeouts, text))
+		t.Use = sum.plus(parseStats(files[device+"stats"]))
+		t.History = sum.History
+		for _, change := range stateChange.FindAllStringSubmatch(files[device+"state"], -1) {
+			t.History = append(t.History, StateChange{time.Unix(int64(number(change[1])), 0), change[2]})
+		}
+		targets[t.Name] = t
+	}
+	delete(targets, "")
+	return slices.SortedFunc(maps.Values(targets), byName), nil
 }
 
-func parseImport(text string) Import {
-	i := Import{Target: firstGroup(importTarget, text), State: firstGroup(importState, text), Inactive: importInactive.MatchString(text)}
+// parseImport leaves out the counts.
+func parseImport(text string) Target {
+	t := Target{Name: firstGroup(importTarget, text), State: firstGroup(importState, text), Inactive: importInactive.MatchString(text)}
+	t.Works = t.State == "FULL" || t.State == "IDLE" || t.Inactive
+	t.Server, _ = nid.Parse(firstGroup(importCurrent, text))
 	for _, word := range importNID.FindAllString(firstGroup(importServers, text), -1) {
 		if id, err := nid.Parse(word); err == nil {
-			i.Servers = append(i.Servers, id)
+			t.Servers = append(t.Servers, id)
 		}
 	}
-	return i
+	return t
 }

@@ -1,6 +1,6 @@
 package kernel
 
-// What Lustre above LNet counts: a client's targets, and a server's clients and jobs.
+// What Lustre above LNet counts, such as a server's clients and jobs. mounted.go has a client's targets.
 
 import (
 	"cmp"
@@ -12,9 +12,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
-
-	"github.com/lnetd/lnetd/nid"
 )
 
 // Each release keeps some of a device's files in each of these folders.
@@ -31,25 +28,6 @@ func (u Use) plus(other Use) Use {
 	return Use{u.Requests + other.Requests, u.Read + other.Read, u.Written + other.Written}
 }
 
-// Target is a client's connections to one target. If it is mounted twice, the counts are sums and the worse state counts.
-type Target struct {
-	Name     string  `json:"name"`
-	Server   nid.NID `json:"server,omitzero"`
-	State    string  `json:"state"`
-	Works    bool    `json:"works"`
-	InFlight int     `json:"in_flight"`
-	Timeouts float64 `json:"timeouts"`
-	Use
-	// History has the last 16 states of each connection.
-	History []StateChange `json:"-"`
-}
-
-// StateChange is the start of a state, to the second.
-type StateChange struct {
-	Time  time.Time
-	State string
-}
-
 // User is a server's client, by its NID, or a job.
 type User struct {
 	Name string `json:"name"`
@@ -57,13 +35,6 @@ type User struct {
 	// Targets is how many of this server's targets list it.
 	Targets int `json:"-"`
 }
-
-var (
-	importCurrent  = regexp.MustCompile(`current_connection: "?([^\s"]+)`)
-	importInFlight = regexp.MustCompile(`inflight: (\d+)`)
-	importTimeouts = regexp.MustCompile(` timeouts: (\d+)`)
-	stateChange    = regexp.MustCompile(`- \[ *(\d+), ([A-Z_]+) *\]`)
-)
 
 func firstGroup(pattern *regexp.Regexp, text string) string {
 	if match := pattern.FindStringSubmatch(text); match != nil {
@@ -93,45 +64,6 @@ func (h Host) lustreFiles(pattern string) (map[string]string, error) {
 		}
 	}
 	return texts, nil
-}
-
-// clientDevices matches a client's devices, which end in its mount's number. A metadata server's end in its own name.
-func clientDevices(fileSystem string) string {
-	return "[mo][ds]c/" + fileSystem + "-[MO][DS]T????-[mo][ds]c-[0-9a-f]*"
-}
-
-// Targets lists those that this host has mounted, by name.
-func (h Host) Targets() ([]Target, error) {
-	files := map[string]string{}
-	for _, name := range []string{"import", "state", "stats"} {
-		texts, err := h.lustreFiles(clientDevices("*") + "/" + name)
-		if err != nil {
-			return nil, err
-		}
-		maps.Copy(files, texts)
-	}
-	targets := map[string]Target{}
-	for file, text := range files {
-		device, name := path.Split(file)
-		if name != "import" {
-			continue
-		}
-		i := parseImport(text)
-		t, isKnown := targets[i.Target]
-		if !isKnown || t.Works {
-			t.Name, t.State, t.Works = i.Target, i.State, i.Works()
-			t.Server, _ = nid.Parse(firstGroup(importCurrent, text))
-		}
-		t.InFlight += int(number(firstGroup(importInFlight, text)))
-		t.Timeouts += number(firstGroup(importTimeouts, text))
-		t.Use = t.plus(parseStats(files[device+"stats"]))
-		for _, change := range stateChange.FindAllStringSubmatch(files[device+"state"], -1) {
-			t.History = append(t.History, StateChange{time.Unix(int64(number(change[1])), 0), change[2]})
-		}
-		targets[i.Target] = t
-	}
-	delete(targets, "")
-	return slices.SortedFunc(maps.Values(targets), func(a, b Target) int { return cmp.Compare(a.Name, b.Name) }), nil
 }
 
 // count adds one counter. The bytes have counters of their own, and those that begin with req_ count every request again.
