@@ -155,8 +155,8 @@ func (c *collector) judgeServers(m *mount, through *peer, best reach, way *test,
 func (c *collector) judgeThisHost(v *Result) {
 	switch modules := c.local.modules; {
 	case !modules.AreMissing():
-		if c.local.mismatch != "" && v.Source.Net().Type == nid.O2IB {
-			v.refuse(FaultNoModules, c.local.mismatch, "rebuild Lustre's modules for the OFED that is installed")
+		if modules.Mismatch != "" && v.Source.Net().Type == nid.O2IB {
+			v.refuse(FaultNoModules, modules.Mismatch, "rebuild Lustre's modules for the OFED that is installed")
 		}
 	case c.local.isMeantToMount || len(modules.Elsewhere) > 0:
 		v.refuse(FaultNoModules, modules.Lack(), "install or rebuild them for this kernel, or boot one that has them")

@@ -30,7 +30,6 @@ type local struct {
 
 	// These are read for a mount string, and guarded by the run's mutex.
 	modules        kernel.Modules
-	mismatch       string
 	isMeantToMount bool
 }
 

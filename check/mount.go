@@ -183,9 +183,8 @@ func (r *run) isOpenLocked(m *mount) bool {
 }
 
 func (r *run) lookAtModules() {
-	modules := r.local.host.Modules()
-	mismatch, isMeant := r.local.host.Mismatch(modules), config.IsMeantToMount(r.local.host.Files)
-	r.locked(func() { r.local.modules, r.local.mismatch, r.local.isMeantToMount = modules, mismatch, isMeant })
+	modules, isMeant := r.local.host.Modules(), config.IsMeantToMount(r.local.host.Files)
+	r.locked(func() { r.local.modules, r.local.isMeantToMount = modules, isMeant })
 }
 
 // lookUpAddr is replaced in tests, whose addresses no name server knows.

@@ -13,10 +13,9 @@ func (e *exam) modules() {
 	e.topic = "modules"
 	m := e.kernel.Modules()
 	isMeant := config.IsMeantToMount(e.root) || len(m.Elsewhere) > 0
-	mismatch := e.kernel.Mismatch(m)
 	switch {
-	case mismatch != "":
-		e.report(problemIf(e.mayUseRDMA()), "rebuild Lustre's modules for the OFED that is installed", "%s", mismatch)
+	case m.Mismatch != "":
+		e.report(problemIf(e.mayUseRDMA()), "rebuild Lustre's modules for the OFED that is installed", "%s", m.Mismatch)
 	case m.Loaded:
 		e.ok("Lustre %s is loaded in %s", m.Version, m.Release)
 	case m.HasLustre():

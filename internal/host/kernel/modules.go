@@ -27,6 +27,8 @@ type Modules struct {
 	Paths map[string]string
 	// Elsewhere lists the other kernels that have Lustre.
 	Elsewhere []string
+	// Mismatch says why ko2iblnd would not load beside the RDMA stack that is installed, and is empty if nothing shows that.
+	Mismatch string
 }
 
 var moduleLine = regexp.MustCompile(`(?m)^(?:\S*/)?(lustre|lnet|ko2iblnd|ib_core|rdma_cm)\.ko(?:\.\w+)?:`)
@@ -46,6 +48,7 @@ func (h Host) Modules() Modules {
 			m.Elsewhere = append(m.Elsewhere, release)
 		}
 	}
+	m.Mismatch = h.mismatch(m)
 	return m
 }
 
@@ -64,8 +67,7 @@ func (m Modules) Lack() string {
 	return text
 }
 
-// Mismatch says why ko2iblnd would not load beside the RDMA stack that is installed, and is empty if nothing shows that.
-func (h Host) Mismatch(m Modules) string {
+func (h Host) mismatch(m Modules) string {
 	if m.Paths["ko2iblnd"] == "" || h.has("sys/module/ko2iblnd") || h.Symbols == nil {
 		return ""
 	}
