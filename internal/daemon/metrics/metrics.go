@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -94,22 +95,15 @@ func answer(w io.Writer, line string) {
 	_, _ = fmt.Fprintln(w, line) // the client may have gone
 }
 
-// readiness returns why no peer could be reached, or nil.
+// readiness returns why no peer could be reached, or nil. The first interface is 0@lo.
 func readiness(interfaces []lnet.InterfaceInfo) error {
-	var reasons []string
-	for _, i := range interfaces {
-		switch {
-		case i.NID == nid.Loopback():
-		case i.Up:
-			return nil
-		default:
-			reasons = append(reasons, fmt.Sprintf("%v is down: %s", i.NID, i.DownBecause))
-		}
-	}
-	if len(reasons) == 0 {
+	switch onNets := interfaces[1:]; {
+	case len(onNets) == 0:
 		return errors.New("no network is configured")
+	case !slices.ContainsFunc(onNets, func(i lnet.InterfaceInfo) bool { return i.Up }):
+		return sidesReason(onNets)
 	}
-	return errors.New(strings.Join(reasons, "; "))
+	return nil
 }
 
 // sidesReason names the interfaces of a router's nets on which its peers see none as up.
