@@ -8,7 +8,6 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
-	"github.com/lnetd/lnetd/internal/host/kernel"
 	"github.com/lnetd/lnetd/internal/service/sender"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -71,11 +70,11 @@ func (r *run) warnOfHealth(t *test) {
 	if !r.local.kernel.Has(t.from) {
 		return
 	}
-	if health, err := r.local.host.LocalHealth(t.from); err == nil && health < kernel.MaxHealth {
-		r.warn(t, format, t.from, health, kernel.MaxHealth)
+	if health, err := r.local.host.LocalHealth(t.from); err == nil && health < lnet.MaxHealth {
+		r.warn(t, format, t.from, health, lnet.MaxHealth)
 	}
-	if health, err := r.local.host.PeerHealth(t.firstHop); err == nil && health < kernel.MaxHealth {
-		r.warn(t, format, t.firstHop, health, kernel.MaxHealth)
+	if health, err := r.local.host.PeerHealth(t.firstHop); err == nil && health < lnet.MaxHealth {
+		r.warn(t, format, t.firstHop, health, lnet.MaxHealth)
 	}
 }
 

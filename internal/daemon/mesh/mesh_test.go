@@ -143,7 +143,7 @@ func (k pingingKernel) LocalHealth(nid.NID) (int, error) {
 	if time.Now().After(k.wedgesAt) {
 		return 0, kernel.ErrWedged
 	}
-	return kernel.MaxHealth, nil
+	return lnet.MaxHealth, nil
 }
 
 func (k pingingKernel) Ping(_ context.Context, from, _ nid.NID) (kernel.Reply, error) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/host/kernel"
 	"github.com/lnetd/lnetd/internal/host/localnode"
 	"github.com/lnetd/lnetd/nid"
@@ -56,8 +57,8 @@ func (e *exam) kernelInterfaces(nis []localnode.NI) {
 			return
 		case err != nil:
 			e.report(Warning, "see 'lnetctl net show -v 3'", "the health of %v was not seen: %v", ni.NID, err)
-		case health < kernel.MaxHealth:
-			e.report(Warning, "see 'dmesg' for the failures", "its interface %v has a health of %d of %d", ni.NID, health, kernel.MaxHealth)
+		case health < lnet.MaxHealth:
+			e.report(Warning, "see 'dmesg' for the failures", "its interface %v has a health of %d of %d", ni.NID, health, lnet.MaxHealth)
 		}
 	}
 }
@@ -103,7 +104,7 @@ func (e *exam) kernelPeers() {
 			continue
 		}
 		rated++
-		if health < kernel.MaxHealth {
+		if health < lnet.MaxHealth {
 			sick = append(sick, fmt.Sprintf("%v (health %d, %d messages waiting)", p.NID, health, p.Credits.Waiting()))
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"testing"
 
+	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/host/kernel"
 	"github.com/lnetd/lnetd/internal/host/localnode"
 	"github.com/lnetd/lnetd/nid"
@@ -17,12 +18,12 @@ type healths struct {
 }
 
 func (h healths) LocalHealth(id nid.NID) (int, error) {
-	return kernel.MaxHealth - h.lost[id.String()], nil
+	return lnet.MaxHealth - h.lost[id.String()], nil
 }
 
 func (h healths) Peer(ids ...nid.NID) ([]kernel.PeerNI, error) {
 	id := ids[0]
-	return []kernel.PeerNI{{NID: id, Health: kernel.MaxHealth - h.lost[id.String()]}}, nil
+	return []kernel.PeerNI{{NID: id, Health: lnet.MaxHealth - h.lost[id.String()]}}, nil
 }
 
 func TestTheKernelsState(t *testing.T) {

@@ -22,9 +22,6 @@ import (
 // tables is where LNet shows its state, for as long as it is configured.
 const tables = "sys/kernel/debug/lnet"
 
-// MaxHealth is the health of an interface or a peer's NID that has had no failure lately.
-const MaxHealth = 1000
-
 // Device is what /dev/lnet does.
 type Device interface {
 	// Ping pings from one of the kernel's NIDs. It returns when ctx ends, though the kernel may go on for a minute.

@@ -130,7 +130,7 @@ func (wedgedDevice) Peer(...nid.NID) ([]PeerNI, error) { return nil, syscall.ENO
 
 func (d wedgedDevice) LocalHealth(nid.NID) (int, error) {
 	<-d.released
-	return MaxHealth, nil
+	return 1000, nil
 }
 
 func (wedgedDevice) Node() (localnode.Node, error) {
