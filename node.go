@@ -188,6 +188,7 @@ func (n *Node) Close(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, flushTime)
 	defer cancel()
 	n.engine.Drain(ctx)
-	n.closeErr = errors.Join(n.nis.Close(), n.engine.Close(), n.monitor.Close())
+	n.closeErr = errors.Join(n.nis.Close(), n.engine.Close())
+	n.monitor.Close()
 	return n.closeErr
 }

@@ -15,6 +15,7 @@ import (
 	"go.uber.org/zap"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/internal/service/selftest"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
@@ -127,7 +128,7 @@ func (p *Plan) Validate() error {
 	switch {
 	case len(p.To) == 0 || len(p.Cases) == 0:
 		return errors.New("the plan has no server or no case")
-	case p.Matrix && (len(distinct(p.To)) < 2 || len(p.From) > 0):
+	case p.Matrix && (len(container.Distinct(p.To)) < 2 || len(p.From) > 0):
 		return errors.New("a matrix needs one list of two or more nodes, and no separate clients")
 	case p.Duration <= 0 || p.Warmup < 0 || p.Timeout < 0:
 		return errors.New("the duration must be above 0, and the warm-up and timeout cannot be negative")
@@ -177,7 +178,7 @@ type runner struct {
 }
 
 func newRunner(plan Plan, observer Observer, stack Stack) (*runner, error) {
-	plan.To, plan.From = distinct(plan.To), distinct(plan.From)
+	plan.To, plan.From = container.Distinct(plan.To), container.Distinct(plan.From)
 	if err := plan.Validate(); err != nil {
 		return nil, err
 	}
@@ -218,16 +219,6 @@ func (r *runner) run(ctx context.Context) error {
 		return cmp.Or(context.Cause(ctx), err)
 	}
 	return nil
-}
-
-// distinct keeps the first of equal items.
-func distinct[T comparable](items []T) []T {
-	seen := map[T]bool{}
-	return slices.DeleteFunc(slices.Clone(items), func(item T) bool {
-		again := seen[item]
-		seen[item] = true
-		return again
-	})
 }
 
 // Serve makes node a selftest server, and a test client for any console that asks, until the result is closed.

@@ -10,6 +10,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -114,7 +115,7 @@ func (q *inquest) blameLostNodes() {
 	if len(s.bad) == 0 {
 		return
 	}
-	s.from = slices.SortedFunc(slices.Values(distinct(s.from)), nid.NID.Compare)
+	s.from = slices.SortedFunc(slices.Values(container.Distinct(s.from)), nid.NID.Compare)
 	for _, n := range s.from { // it may have been ailing before
 		for _, e := range q.of[n] {
 			e.isExplained = e.isBad()

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/base/container"
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/service/selftest"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -33,14 +35,14 @@ type conductor struct {
 }
 
 func (r *runner) conduct(ctx context.Context, c Case) error {
-	k := &conductor{runner: r, work: c.work(), nodes: distinct(slices.Concat(r.plan.From, r.plan.To)), meter: r.newMeter(c)}
+	k := &conductor{runner: r, work: c.work(), nodes: container.Distinct(slices.Concat(r.plan.From, r.plan.To)), meter: r.newMeter(c)}
 	for i, client := range r.plan.From {
 		for _, server := range r.plan.Distribute.serversOf(i, r.plan.To) {
 			k.flows = append(k.flows, &flow{pair: pair{client, server}})
 		}
 	}
 	for len(k.flows) > 0 && !k.isOver() {
-		if err := sleep(ctx, time.Until(k.notBefore)); err != nil {
+		if err := sched.Sleep(ctx, time.Until(k.notBefore)); err != nil {
 			return err
 		}
 		if err := r.inSession(ctx, func(s session) error { return k.newLeg(s).run(ctx) }); err != nil {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/service/selftest"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
@@ -196,7 +197,7 @@ func (l *leg) watch(ctx context.Context) error {
 		if l.isOver() || !l.hasMoreToTell(age, ranOut) {
 			return nil
 		}
-		if err := sleep(ctx, pause); err != nil {
+		if err := sched.Sleep(ctx, pause); err != nil {
 			return err
 		}
 	}
@@ -319,14 +320,5 @@ func (l *leg) advance(timed []*test) {
 			t.lease(l.session.Lease(), l.work.Concurrency)
 			t.stage = loading
 		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -45,7 +46,7 @@ func Matrices(results []Result) (matrices []*Matrix) {
 		m.add(r)
 	}
 	for _, m := range matrices {
-		m.Nodes = slices.SortedFunc(slices.Values(distinct(m.Nodes)), nid.NID.Compare)
+		m.Nodes = slices.SortedFunc(slices.Values(container.Distinct(m.Nodes)), nid.NID.Compare)
 	}
 	return matrices
 }

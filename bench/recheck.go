@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -31,7 +32,7 @@ func (m *Matrix) rechecks() (pairs []pair) {
 	for _, s := range q.suspects[:min(len(q.suspects), len(m.Nodes))] {
 		pairs = append(pairs, q.rechecksOf(s, isOut)...)
 	}
-	return distinct(pairs)
+	return container.Distinct(pairs)
 }
 
 // withNeighbours pairs a suspect's nodes with those that most likely share their switch, which tells a node from its uplink and its partner.

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -176,8 +177,8 @@ func (m *matrixRun) record(p pair, r Result) {
 		r.Errors, r.FirstError, r.Untested = max(r.Errors, 1), loss.Error(), ""
 	case r.failedItsTest():
 		m.failed = append(m.failed, r)
-		m.failedWith[p.from] = distinct(append(m.failedWith[p.from], p.to))
-		m.failedWith[p.to] = distinct(append(m.failedWith[p.to], p.from))
+		m.failedWith[p.from] = container.Distinct(append(m.failedWith[p.from], p.to))
+		m.failedWith[p.to] = container.Distinct(append(m.failedWith[p.to], p.from))
 	case r.Untested != "":
 		m.untested = append(m.untested, r)
 	default:

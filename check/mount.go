@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/config"
 	"github.com/lnetd/lnetd/internal/host/kernel"
 	"github.com/lnetd/lnetd/internal/service/mgs"
@@ -88,10 +89,9 @@ func (r *run) listTargets(ctx context.Context, m *mount) (targets []mgs.Target, 
 		var listed []mgs.Target
 		r.locked(func() { m.talks[t] = mgs.ErrNoEvidence })
 		if err = client.Greet(ctx); err == nil {
-			select {
-			case <-ctx.Done():
+			earlier := turns.Add(1) - 1
+			if sched.Sleep(ctx, time.Duration(earlier)*secondTry) != nil {
 				return
-			case <-time.After(time.Duration(turns.Add(1)-1) * secondTry):
 			}
 			listed, err = client.Targets(ctx, m.fileSystem, r.local.hasNetFor)
 		}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/cli/report"
 	"github.com/lnetd/lnetd/internal/daemon/control"
@@ -138,10 +139,8 @@ func (a *app) followDaemon(ctx context.Context, inbox *trace.Inbox, answer chan<
 		if joined && ctx.Err() == nil {
 			a.Notef("the daemon's view is missing until it is back: %v", err)
 		}
-		select {
-		case <-ctx.Done():
+		if sched.Sleep(ctx, 500*time.Millisecond) != nil {
 			return
-		case <-time.After(500 * time.Millisecond):
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/config"
 	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/nid"
@@ -42,13 +43,8 @@ func checkDefaultNet(node *lnet.Config) error {
 // watchKernel gives up each tcp interface whose address the kernel's LNet takes. The kernel can bind a port on which
 // root listens. The daemon would then get the kernel's connections, and its own would make servers drop the kernel's.
 func (d *daemon) watchKernel(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(kernelPoll):
-			d.yieldToKernel()
-		}
+	for sched.Sleep(ctx, kernelPoll) == nil {
+		d.yieldToKernel()
 	}
 }
 

@@ -8,6 +8,8 @@ import (
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/lnetd/lnetd/internal/base/sched"
 )
 
 // RetryPeriod is how soon a look at the interfaces is repeated if it has failed, or if changes cannot be heard of.
@@ -26,9 +28,9 @@ func subscribe() (subscription, error) {
 
 // Watch calls look at the start and after each change to a link or an address, until stop is called. It misses
 // no change for good: a look that fails is repeated, and while netlink fails there is a look each [RetryPeriod].
-func Watch(look func() error) (stop func() error) { return watch(subscribe, look) }
+func Watch(look func() error) (stop func()) { return watch(subscribe, look) }
 
-func watch(subscribe func() (subscription, error), look func() error) (stop func() error) {
+func watch(subscribe func() (subscription, error), look func() error) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
 	go func() {
@@ -39,16 +41,12 @@ func watch(subscribe func() (subscription, error), look func() error) (stop func
 			} else {
 				_ = look() // the next round repeats it in any case
 			}
-			select {
-			case <-time.After(RetryPeriod):
-			case <-ctx.Done():
-			}
+			_ = sched.Sleep(ctx, RetryPeriod)
 		}
 	}()
-	return func() error {
+	return func() {
 		cancel()
 		<-done
-		return nil
 	}
 }
 

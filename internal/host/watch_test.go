@@ -71,8 +71,9 @@ func TestAChangeWithoutDescriptorsIsSeenLater(t *testing.T) {
 				time.Sleep(time.Minute)
 				news <- nil
 				synctest.Wait()
-				if err := stop(); err != nil || looks.Load() != 3 {
-					t.Errorf("%d looks, and %v; want one at the start, one when descriptors are back, and one for the next change", looks.Load(), err)
+				stop()
+				if looks.Load() != 3 {
+					t.Errorf("%d looks, want one at the start, one when descriptors are back, and one for the next change", looks.Load())
 				}
 			})
 		})
@@ -97,7 +98,8 @@ func TestAFailedLookIsRepeatedOnARealSocket(t *testing.T) {
 		return unix.EMFILE
 	})
 	<-repeated
-	if err := stop(); err != nil || subscriptions != 1 {
-		t.Errorf("%d subscriptions, and %v; want the first to last", subscriptions, err)
+	stop()
+	if subscriptions != 1 {
+		t.Errorf("%d subscriptions, want the first to last", subscriptions)
 	}
 }

@@ -1,8 +1,6 @@
 package o2ib
 
 import (
-	"errors"
-
 	"github.com/lnetd/lnetd/internal/driver/pinned"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/rdma"
@@ -16,16 +14,12 @@ type receiveBuffers struct {
 	tag    workID
 }
 
-func (r *receiveBuffers) init(device rdma.Device, count int, tag workID) (err error) {
-	if r.region, err = pinned.NewRegion(count * wire.IBMessageSize); err != nil {
-		return err
+func (r *receiveBuffers) init(dev *device, count int, tag workID) error {
+	region, mr, err := dev.newRegion(count*wire.IBMessageSize, rdma.LocalWrite)
+	if err == nil {
+		*r = receiveBuffers{region: region, memory: region.Bytes(), lkey: mr.LKey, tag: tag}
 	}
-	mr, err := r.region.Register(device, rdma.LocalWrite)
-	if err != nil {
-		return errors.Join(err, r.region.Free())
-	}
-	r.memory, r.lkey, r.tag = r.region.Bytes(), mr.LKey, tag
-	return nil
+	return err
 }
 
 func (r *receiveBuffers) bytes(i int) []byte {

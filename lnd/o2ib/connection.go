@@ -117,7 +117,7 @@ func (c *connection) makeQueues(link *conn.Conn) error {
 		shared.add(c)
 		return nil
 	}
-	if err := c.device.pin(func() error { return c.buffers.init(c.device.Device, config.Receives, c.tag) }); err != nil {
+	if err := c.buffers.init(c.device, config.Receives, c.tag); err != nil {
 		return err
 	}
 	return c.qp.PostRecv(c.buffers.all())

@@ -13,6 +13,7 @@ import (
 	"github.com/lnetd/lnetd/internal/base/lock"
 	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/driver/pinned"
+	"github.com/lnetd/lnetd/rdma"
 )
 
 // What happens when no more memory can be pinned:
@@ -45,6 +46,21 @@ func (dev *device) pin(try func() error) error {
 			return err
 		}
 	}
+}
+
+// newRegion maps and registers memory of the driver's own.
+func (dev *device) newRegion(size int, access rdma.Access) (region *pinned.Region, mr rdma.MR, err error) {
+	if region, err = pinned.NewRegion(size); err != nil {
+		return nil, mr, err
+	}
+	err = dev.pin(func() (err error) {
+		mr, err = region.Register(dev.Device, access)
+		return err
+	})
+	if err != nil {
+		return nil, mr, errors.Join(err, region.Free())
+	}
+	return region, mr, nil
 }
 
 func (d *driver) unpin() bool {

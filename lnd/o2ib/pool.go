@@ -1,7 +1,6 @@
 package o2ib
 
 import (
-	"errors"
 	"slices"
 	"time"
 
@@ -80,16 +79,9 @@ func (p *bufferPool) get() (b *sendBuffer, isLast bool, err error) {
 
 // grow adds count buffers. It maps and registers them outside the mutex, which the shard's other connections need.
 func (p *bufferPool) grow(count int) error {
-	region, err := pinned.NewRegion(count * p.size)
+	region, mr, err := p.device.newRegion(count*p.size, rdma.LocalWrite)
 	if err != nil {
 		return err
-	}
-	var mr rdma.MR
-	if err := p.device.pin(func() (err error) {
-		mr, err = region.Register(p.device.Device, rdma.LocalWrite)
-		return err
-	}); err != nil {
-		return errors.Join(err, region.Free())
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()

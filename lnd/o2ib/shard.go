@@ -95,7 +95,7 @@ func newShard(dev *device, partition int, size shardSize) (*shard, error) {
 	s.arrival = lnd.Arrival{Header: &s.parsed.Header, Batch: &s.batch}
 	s.poller.Cores = dev.cores
 	if size.sharedBuffers > 0 {
-		if s.shared, err = newSharedReceives(dev.Device, size.sharedBuffers); err != nil {
+		if s.shared, err = newSharedReceives(dev, size.sharedBuffers); err != nil {
 			return nil, errors.Join(err, cq.Destroy())
 		}
 	}

@@ -21,13 +21,13 @@ type sharedReceives struct {
 	connections map[uint32]*connection // by queue pair
 }
 
-func newSharedReceives(device rdma.Device, count int) (*sharedReceives, error) {
-	queue, err := device.NewSRQ(count)
+func newSharedReceives(dev *device, count int) (*sharedReceives, error) {
+	queue, err := dev.NewSRQ(count)
 	if err != nil {
 		return nil, err
 	}
 	s := &sharedReceives{queue: queue, connections: map[uint32]*connection{}}
-	if err = s.buffers.init(device, count, sharedTag); err == nil {
+	if err = s.buffers.init(dev, count, sharedTag); err == nil {
 		err = queue.PostRecv(s.buffers.all())
 	}
 	if err != nil {

@@ -6,7 +6,6 @@ package o2ib
 // that abuses a key it was given can spoil only its own data.
 
 import (
-	"errors"
 	"math/bits"
 	"slices"
 	"time"
@@ -47,10 +46,11 @@ func (c *connection) stageLocked(size int, access rdma.Access) (memory, error) {
 	class := stagingClass{1 << bits.Len(uint(size-1)), access}
 	b := c.takeStagingLocked(class)
 	if b == nil {
-		var err error
-		if b, err = c.device.newStagingBuffer(class); err != nil {
+		region, mr, err := c.device.newRegion(class.size, access)
+		if err != nil {
 			return memory{}, err
 		}
+		b = &stagingBuffer{stagingClass: class, region: region, mr: mr}
 	}
 	slot := b.region.Bytes()[:size]
 	return memory{mr: b.mr, staging: b, slot: slot, addr: rdma.Addr(slot), rkey: b.mr.RKey}, nil
@@ -66,22 +66,6 @@ func (c *connection) takeStagingLocked(class stagingClass) *stagingBuffer {
 		}
 	}
 	return nil
-}
-
-func (dev *device) newStagingBuffer(class stagingClass) (*stagingBuffer, error) {
-	region, err := pinned.NewRegion(class.size)
-	if err != nil {
-		return nil, err
-	}
-	b := &stagingBuffer{stagingClass: class, region: region}
-	err = dev.pin(func() (err error) {
-		b.mr, err = region.Register(dev.Device, class.access)
-		return err
-	})
-	if err != nil {
-		return nil, errors.Join(err, region.Free())
-	}
-	return b, nil
 }
 
 func (c *connection) putStagingLocked(b *stagingBuffer) {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -77,14 +76,9 @@ func (d *driver) ownVersion() uint32 {
 	return wire.HelloShort
 }
 
-func sourceOf(socket *net.TCPConn) netip.AddrPort {
-	addr, _ := socket.RemoteAddr().(*net.TCPAddr)
-	return addr.AddrPort()
-}
-
 // readRequest returns the NID that a dialer asks for.
 func (d *driver) readRequest(socket *net.TCPConn) (nid.NID, error) {
-	if sourceOf(socket).Port() > lastPrivilegedPort && d.config.Accept != AcceptAll {
+	if addrPortOf(socket.RemoteAddr()).Port() > lastPrivilegedPort && d.config.Accept != AcceptAll {
 		return nid.NID{}, errors.New("the source port is not privileged")
 	}
 	if err := socket.SetDeadline(time.Now().Add(greetingTimeout)); err != nil {
@@ -99,7 +93,7 @@ func (d *driver) readRequest(socket *net.TCPConn) (nid.NID, error) {
 
 // readHello reads a dialer's HELLO, and names the process behind it.
 func (d *driver) readHello(socket *net.TCPConn) (wire.Hello, error) {
-	from := sourceOf(socket)
+	from := addrPortOf(socket.RemoteAddr())
 	hello, err := wire.ReadHello(socket)
 	tooOld := err == nil && hello.Version < d.ownVersion()
 	if errors.Is(err, wire.ErrVersion) || tooOld {
@@ -118,7 +112,7 @@ func (d *driver) readHello(socket *net.TCPConn) (wire.Hello, error) {
 		err = fmt.Errorf("unknown connection type %d", uint32(hello.Type))
 	case hello.Src.NID.Net() != d.config.NID.Net():
 		err = fmt.Errorf("%v is on another net", hello.Src.NID)
-	case !d.host.Allow(hello.Src.NID, from.Addr().Unmap()):
+	case !d.host.Allow(hello.Src.NID, from.Addr()):
 		err = fmt.Errorf("%v is not allowed from there", hello.Src.NID)
 	}
 	return hello, err

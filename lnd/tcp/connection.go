@@ -99,6 +99,12 @@ func (d *driver) writeTOS(raw syscall.RawConn) error {
 	return setOption(raw, unix.IPPROTO_IP, unix.IP_TOS, int(d.config.TOS.Value))
 }
 
+// getOption returns 0 if the socket has closed.
+func getOption(raw syscall.RawConn, level, name int) (value int) {
+	_ = raw.Control(func(fd uintptr) { value, _ = unix.GetsockoptInt(int(fd), level, name) })
+	return value
+}
+
 func setOption(raw syscall.RawConn, level, name, value int) (err error) {
 	if closed := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), level, name, value) }); closed != nil {
 		return closed

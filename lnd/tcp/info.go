@@ -28,22 +28,16 @@ func overhead(info *unix.TCPInfo, isIPv6 bool) int {
 
 // readInfo returns nothing for a socket that has closed.
 func (c *connection) readInfo(isIPv6 bool) lnd.TCPInfo {
-	var info *unix.TCPInfo
-	var sendBuffer, receiveBuffer int
-	var err error
-	closed := c.raw.Control(func(fd uintptr) {
-		info, err = unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
-		sendBuffer, _ = unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_SNDBUF)
-		receiveBuffer, _ = unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUF)
-	})
-	if closed != nil || err != nil {
+	info, err := rawTCPInfo(c.raw)
+	if err != nil {
 		return lnd.TCPInfo{}
 	}
 	return lnd.TCPInfo{
 		RTT: time.Duration(info.Rtt) * time.Microsecond, MinRTT: time.Duration(min(info.Min_rtt, info.Rtt)) * time.Microsecond,
 		Segments: info.Data_segs_out, Retransmits: info.Total_retrans, Needless: info.Dsack_dups,
 		BytesSent: info.Bytes_sent, BytesReceived: info.Bytes_received,
-		RemotePort: portOf(c.socket.RemoteAddr()), SendBuffer: sendBuffer, ReceiveBuffer: receiveBuffer,
+		RemotePort: addrPortOf(c.socket.RemoteAddr()).Port(),
+		SendBuffer: getOption(c.raw, unix.SOL_SOCKET, unix.SO_SNDBUF), ReceiveBuffer: getOption(c.raw, unix.SOL_SOCKET, unix.SO_RCVBUF),
 		LocalMTU: int(info.Advmss) + overhead(info, isIPv6), PathMTU: int(info.Snd_mss) + overhead(info, isIPv6),
 	}
 }
@@ -55,11 +49,9 @@ func offeredMTU(socket *net.TCPConn, isIPv6 bool) (mtu int) {
 	if err != nil || setOption(raw, unix.IPPROTO_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_ON) != nil {
 		return 0
 	}
-	_ = raw.Control(func(fd uintptr) { // the socket is open
-		if mss, err := unix.GetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_MAXSEG); err == nil {
-			mtu = mss + headerSize(isIPv6)
-		}
-	})
+	if mss := getOption(raw, unix.IPPROTO_TCP, unix.TCP_MAXSEG); mss > 0 {
+		mtu = mss + headerSize(isIPv6)
+	}
 	_ = setOption(raw, unix.IPPROTO_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_OFF) // or Close would not tell the peer
 	return mtu
 }

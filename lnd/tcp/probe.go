@@ -25,11 +25,6 @@ func Handshake(ctx context.Context, config Config, to nid.NID) (lnd.Handshake, e
 	return seen, err
 }
 
-func portOf(addr net.Addr) uint16 {
-	onTCP, _ := addr.(*net.TCPAddr)
-	return onTCP.AddrPort().Port()
-}
-
 func (d *driver) probe(ctx context.Context, to nid.NID, seen *lnd.Handshake) error {
 	if failure := d.mayDial(to); failure != nil {
 		return failure
@@ -38,10 +33,10 @@ func (d *driver) probe(ctx context.Context, to nid.NID, seen *lnd.Handshake) err
 	remote := netip.AddrPortFrom(to.Addr(), config.Port)
 	socket, err := d.connect(ctx, remote)
 	if attempt, ok := errors.AsType[*net.OpError](err); ok {
-		seen.LocalPort = portOf(attempt.Source)
+		seen.LocalPort = addrPortOf(attempt.Source).Port()
 	}
 	if err == nil {
-		seen.LocalPort = portOf(socket.LocalAddr())
+		seen.LocalPort = addrPortOf(socket.LocalAddr()).Port()
 		_, err = d.exchangeHellos(ctx, socket, wire.Process{NID: to, PID: wire.DefaultPID}, wire.ConnControl)
 		if err == nil {
 			sendFullSize(ctx, socket, to.IsLarge(), seen)

@@ -1,6 +1,9 @@
 package sched
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 const (
 	lastingFailures = 10 // which take about 0.75 s
@@ -28,4 +31,14 @@ func (r *Retry) Failed(now time.Time) time.Duration {
 // Lasting reports whether the failures have gone on for long, and have not ceased.
 func (r *Retry) Lasting(now time.Time) bool {
 	return r.failures == lastingFailures && now.Sub(r.last) < RetryCalm
+}
+
+// Sleep waits on the real clock. If ctx ends first, it returns ctx's error.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }

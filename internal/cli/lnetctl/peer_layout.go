@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/internal/config"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -45,22 +46,10 @@ func newPeerLayout(release layout, s *config.Summary, level int, withState bool)
 			}
 		}
 		if len(gateways) > 0 {
-			l.preferred = append(l.preferred, gatewayRule{rule.Destination, distinct(gateways)})
+			l.preferred = append(l.preferred, gatewayRule{rule.Destination, container.Distinct(gateways)})
 		}
 	}
 	return l
-}
-
-// distinct keeps the first of each NID.
-func distinct(nids []nid.NID) (firsts []nid.NID) {
-	seen := map[nid.NID]bool{}
-	for _, id := range nids {
-		if !seen[id] {
-			firsts = append(firsts, id)
-		}
-		seen[id] = true
-	}
-	return firsts
 }
 
 // next returns the text of some more peers.
@@ -139,7 +128,7 @@ func (l *peerLayout) preferences(ni *lnet.PeerNIInfo) (lists []entry) {
 		}
 	}
 	if len(gateways) > 0 {
-		lists = append(lists, mapping("Preferred gateway NIDs", numbered("NID-", distinct(gateways)...)...))
+		lists = append(lists, mapping("Preferred gateway NIDs", numbered("NID-", container.Distinct(gateways)...)...))
 	}
 	if len(ni.Preferred) > 0 {
 		lists = append(lists, mapping("Preferred source NIDs", numbered("NID-", ni.Preferred...)...))

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/config"
 	"github.com/lnetd/lnetd/internal/daemon/control"
@@ -109,10 +110,8 @@ func (a *app) awaitDrain(ctx context.Context, timeout time.Duration) (control.Ro
 			a.Notef("draining: %s", progress)
 			shown, shownAt = progress, time.Now()
 		}
-		select {
-		case <-time.After(min(drainPoll, time.Until(deadline))):
-		case <-ctx.Done():
-			return status, ctx.Err()
+		if err := sched.Sleep(ctx, min(drainPoll, time.Until(deadline))); err != nil {
+			return status, err
 		}
 	}
 }

@@ -157,7 +157,7 @@ func (m *Monitor) pingThrough(l *netstate.Link, w *routeWatch, answered func()) 
 // endTest applies a test's result to the route, and sets the gap before the next test. A cut route is retested at growing intervals.
 func (m *Monitor) endTest(w *routeWatch, route *paths.RouteState, isCut bool) {
 	key, now := w.test.key, m.Engine.Clock.Read()
-	stopTimer(&w.timer)
+	m.stopTimer(&w.timer)
 	w.test = nil
 	if route == nil {
 		delete(m.routes, key)

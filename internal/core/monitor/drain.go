@@ -47,7 +47,7 @@ type drain struct {
 func (m *Monitor) followRouting(routing bool) {
 	switch {
 	case routing && m.drain != nil:
-		stopTimer(&m.drain.timer)
+		m.stopTimer(&m.drain.timer)
 		m.drain = nil
 	case !routing && m.settings.Routing:
 		now := m.Engine.Clock.Read()

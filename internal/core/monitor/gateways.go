@@ -37,7 +37,7 @@ func (m *Monitor) watchGateways(old *paths.Routes, retuned bool) (changed []nid.
 	}
 	for _, g := range old.Gateways {
 		if id := g.Remote.NID; routes.Gateway(id) == nil {
-			m.gateways[id].stop()
+			m.stopCheck(m.gateways[id])
 			delete(m.gateways, id)
 			m.notifyFormerGateway(g)
 		}
@@ -56,9 +56,9 @@ func (m *Monitor) watchGateways(old *paths.Routes, retuned bool) (changed []nid.
 	return changed
 }
 
-func (c *gatewayCheck) stop() {
-	stopTimer(&c.timer)
-	stopTimer(&c.confirm)
+func (m *Monitor) stopCheck(c *gatewayCheck) {
+	m.stopTimer(&c.timer)
+	m.stopTimer(&c.confirm)
 	if c.cancel != nil {
 		c.cancel(nil)
 	}

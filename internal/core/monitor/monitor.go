@@ -49,10 +49,11 @@ type Monitor struct {
 	gateways     map[nid.NID]*gatewayCheck
 	discovering  map[*netstate.Remote]bool
 	pushes       map[*netstate.Remote][]*push // by primary NID; the first is on its way
+	timers       map[*sched.Timer]bool        // the slots that hold one
 	ageing       sched.Timer
 	sides        sides
 	drain        *drain // nil unless routing is off and forwarding goes on
-	stopCarriers func() error
+	stopCarriers func()
 }
 
 // New starts a control plane, with the engine that it watches.
@@ -63,7 +64,7 @@ func New(config engine.Config, log *zap.Logger) *Monitor {
 		gateways: map[nid.NID]*gatewayCheck{}, discovering: map[*netstate.Remote]bool{}, pushes: map[*netstate.Remote][]*push{},
 	}
 	m.reviews, m.routes = map[*netstate.Link]*review{}, map[routeKey]*routeWatch{}
-	m.recoveries = map[*netstate.Local]*recovery{}
+	m.recoveries, m.timers = map[*netstate.Local]*recovery{}, map[*sched.Timer]bool{}
 	m.limits.entries = map[string]*limitEntry{}
 	m.life, m.end = context.WithCancelCause(context.Background())
 	config.Monitor = m
@@ -155,23 +156,25 @@ func (m *Monitor) unlessStopped(f func()) func() {
 
 // after has the loop run f after a time, and forget the timer. Stopping or replacing the timer in slot prevents that.
 func (m *Monitor) after(slot *sched.Timer, d time.Duration, f func()) {
-	stopTimer(slot)
+	m.stopTimer(slot)
 	var timer sched.Timer
 	timer = m.world.AfterFunc(d, func() {
 		m.post(func() {
 			if *slot == timer {
-				*slot = nil
+				m.stopTimer(slot)
 				f()
 			}
 		})
 	})
 	*slot = timer
+	m.timers[slot] = true
 }
 
-func stopTimer(slot *sched.Timer) {
+func (m *Monitor) stopTimer(slot *sched.Timer) {
 	if *slot != nil {
 		(*slot).Stop()
 		*slot = nil
+		delete(m.timers, slot)
 	}
 }
 
@@ -179,35 +182,17 @@ func stopTimer(slot *sched.Timer) {
 func (m *Monitor) Stop() {
 	m.end(lnd.ErrClosed)
 	m.loop.Do(func() {
-		stopTimer(&m.ageing)
-		stopTimer(&m.sides.timer)
-		if m.drain != nil {
-			stopTimer(&m.drain.timer)
-		}
-		for _, w := range m.pings {
-			stopTimer(&w.timer)
-		}
-		for _, g := range m.gateways {
-			g.stop()
-		}
-		for _, r := range m.reviews {
-			stopTimer(&r.timer)
-		}
-		for _, w := range m.routes {
-			stopTimer(&w.timer)
-		}
-		for _, r := range m.recoveries {
-			stopTimer(&r.timer)
+		for slot := range m.timers {
+			m.stopTimer(slot)
 		}
 	})
 }
 
 // Close follows Stop and the engine's Close, and waits for the monitor's goroutines.
-func (m *Monitor) Close() (err error) {
+func (m *Monitor) Close() {
 	m.tasks.Wait()
 	m.loop.Close()
 	if m.stopCarriers != nil {
-		err = m.stopCarriers()
+		m.stopCarriers()
 	}
-	return err
 }

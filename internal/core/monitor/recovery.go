@@ -42,7 +42,7 @@ func (m *Monitor) healthChanged(local *netstate.Local, isByHand bool) {
 		m.recoveries[local] = r
 	}
 	if isByHand {
-		stopTimer(&r.timer)
+		m.stopTimer(&r.timer)
 		r.gap = firstGap
 	}
 	if r.timer == nil && !r.pinging {

@@ -51,7 +51,7 @@ func (m *Monitor) checkSides() {
 	t, now := m.Engine.Topology(), m.Engine.Clock.Read()
 	earlier, next := m.sides.byNet, t.CheckPeriod()
 	m.sides.byNet = map[nid.Net]*side{}
-	stopTimer(&m.sides.timer)
+	m.stopTimer(&m.sides.timer)
 	for _, local := range t.Locals {
 		if !t.Routing {
 			local.SideDown.Store(nil)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/base/sched"
 )
 
 const (
@@ -51,7 +52,7 @@ func Run(ctx context.Context, node *lnet.Node, rings Rings, interval time.Durati
 			}
 		}
 		wasKernels = isKernels
-		sleep(ctx, reviewPeriod)
+		_ = sched.Sleep(ctx, reviewPeriod)
 	}
 	for _, stop := range stops {
 		stop()
@@ -69,20 +70,13 @@ func start(ctx context.Context, work func(context.Context)) (stop func()) {
 	}
 }
 
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-}
-
 // probe has one ping out at a time, so a target that is dead or slow gets no more than a sound one.
 func probe(ctx context.Context, from pinger, p Pair, interval time.Duration, recorder Recorder) {
-	sleep(ctx, rand.N(interval)) // so that nodes which start together do not ping together
+	_ = sched.Sleep(ctx, rand.N(interval)) // so that nodes which start together do not ping together
 	for connected := false; ctx.Err() == nil; {
 		if !from.canJudge(p) {
 			connected = false
-			sleep(ctx, interval)
+			_ = sched.Sleep(ctx, interval)
 			continue
 		}
 		began := time.Now()
@@ -97,6 +91,6 @@ func probe(ctx context.Context, from pinger, p Pair, interval time.Duration, rec
 		if ctx.Err() == nil && from.canJudge(p) {
 			recorder.Record(p, outcome)
 		}
-		sleep(ctx, interval-time.Since(began))
+		_ = sched.Sleep(ctx, interval-time.Since(began))
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/diag/activity"
 	"github.com/lnetd/lnetd/internal/diag/recording"
 	"github.com/lnetd/lnetd/internal/host/kernel"
@@ -131,9 +132,7 @@ func (g *gathering) look(ctx context.Context, h kernel.Host) error {
 		return err
 	}
 	g.addSample(nil, &first)
-	select {
-	case <-time.After(lookTime):
-	case <-ctx.Done():
+	if sched.Sleep(ctx, lookTime) != nil {
 		return context.Cause(ctx)
 	}
 	second, err := activity.OfKernel(h)

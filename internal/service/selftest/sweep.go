@@ -7,6 +7,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/lnetd/lnetd/internal/base/container"
+	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/core/monitor"
 )
 
@@ -32,9 +33,7 @@ func (s *Server) runSweeper() {
 			return
 		}
 		for idle := 0; idle < unusedSweeps; idle++ {
-			select {
-			case <-time.After(sweepPeriod):
-			case <-s.ctx.Done():
+			if sched.Sleep(s.ctx, sweepPeriod) != nil {
 				return
 			}
 			s.reportUnfreed(s.sweep())
