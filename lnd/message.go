@@ -11,7 +11,12 @@ import (
 type Type = wire.Type
 
 // The message types.
-const Ack, Put, Get, Reply = wire.Ack, wire.Put, wire.Get, wire.Reply
+const (
+	Ack   = wire.Ack
+	Put   = wire.Put
+	Get   = wire.Get
+	Reply = wire.Reply
+)
 
 // Message is a transfer that the node lends to a driver. The driver calls
 // Owner.Done exactly once, and only when neither it nor a peer can touch Data

@@ -78,14 +78,14 @@ type Answer struct {
 func (h *Helper) send(r Request) (wait func() (Answer, error)) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	var answer Answer
 	if h.client == nil {
 		client, err := h.start()
 		if err != nil {
-			return func() (Answer, error) { return Answer{}, err }
+			return func() (Answer, error) { return answer, err }
 		}
 		h.client = client
 	}
-	var answer Answer
 	call := h.client.Go("Kernel.Ask", r, &answer, nil)
 	select {
 	case <-call.Done:

@@ -9,9 +9,12 @@ import (
 
 // The codes of verbs and the CM that a device gives, and that the product only prints.
 const (
-	cqOverrun, qpFatal, qpAccessError                       rdma.AsyncType = 0, 1, 3
-	StatusRemoteAccess, statusRetryExceeded, StatusNotReady rdma.Status    = 10, 12, 13
-	rejectTimeout, rejectNoListener                                        = 4, 8
+	cqOverrun, qpFatal, qpAccessError rdma.AsyncType = 0, 1, 3
+	rejectTimeout, rejectNoListener                  = 4, 8
+
+	StatusRemoteAccess  rdma.Status = 10
+	statusRetryExceeded rdma.Status = 12
+	StatusNotReady      rdma.Status = 13
 )
 
 // Profile is the behaviour of a family of devices, as their drivers' sources give it. The zero value is an ideal device.
