@@ -8,6 +8,9 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/internal/core/engine"
+	"github.com/lnetd/lnetd/internal/core/monitor"
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/internal/wire"
@@ -426,4 +429,314 @@ func TestARequestThatItsCallerRetriesDoesNotWaitForANewConnection(t *testing.T) 
 		testnet.WantList(t, "how many events each has had", []int{len(retried.Events()), len(plain.Events())}, 1, 0)
 		testnet.Want(t, "the messages that wait for a new connection", len(r.Held(peer0)), 1)
 	})
+}
+
+// ownSecond is a second NID for a rig on the net of own0.
+var ownSecond = nid.MustParse("10.0.0.11@o2ib")
+
+// brokenAt returns a connection's failure at one stage.
+func brokenAt(stage lnd.Stage) error { return &lnd.ConnError{Stage: stage, Err: testnet.ErrBroken} }
+
+// railsOfOnePeer is a change that configures a Multi-Rail peer.
+func railsOfOnePeer(primary nid.NID, others ...nid.NID) func(*lnet.Config) {
+	return func(c *lnet.Config) { c.Peers = []lnet.PeerConfig{{Primary: primary, Others: others}} }
+}
+
+func linkBetween(r *testnet.Rig, own, peer nid.NID) *netstate.Link {
+	e := monitor.Of(r.Node).Engine
+	return e.Peers.Find(peer).State.LinkFrom(e.Topology().Local(own))
+}
+
+// holdDeferredWork keeps the goroutine that takes messages back busy in a slow handler, until resume is called.
+func holdDeferredWork(t *testing.T, r *testnet.Rig) (resume func()) {
+	t.Helper()
+	gate := make(chan struct{})
+	h, err := r.Attach(testnet.Portal, lnet.Match{Bits: 99}, lnet.MD{Put: true}, func(lnet.Event) { <-gate })
+	testnet.Must(t, err)
+	r.Cancel(h)
+	r.Settle()
+	return func() {
+		close(gate)
+		r.Settle()
+	}
+}
+
+func TestARemovedInterfaceExplainsOnlyItsDriversClosing(t *testing.T) {
+	for cause, want := range map[error]error{lnd.ErrClosed: netstate.ErrRemoved, testnet.ErrBroken: testnet.ErrBroken} {
+		testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+			buffer := r.Offer(lnet.Match{}, lnet.MD{Put: true, Threshold: 1})
+			arriving := r.Begin(peer1, testnet.Message(wire.Put, peer1, own1, 0))
+			testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Interfaces = c.Interfaces[:1] })
+			arriving.Owner.Done(lnd.Result{Err: cause}, nil)
+			r.Settle()
+			testnet.WantErr(t, "the PUT that was arriving", buffer.Events()[0].Err, want)
+		}, testnet.NoDiscovery)
+	}
+}
+
+func TestRemovingAnInterfaceIsAFailureOnlyOfThePeersThatUsedIt(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(other1)
+		testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Interfaces = c.Interfaces[:1] })
+		testnet.Want(t, "the connected peer has a last failure", r.NI(other1).LastFailure != "", true)
+		testnet.Want(t, "the unused peer's last failure", r.NI(peer1).LastFailure, "")
+	}, testnet.NoDiscovery, railsOfOnePeer(peer1))
+}
+
+func TestAClosingRouterResendsNothing(t *testing.T) {
+	for isClosing, resends := range map[bool]int{false: 1, true: 0} {
+		onRouter(t, func(t *testing.T, r *testnet.Rig) {
+			r.Set(testnet.Queues, peer1)
+			r.Deliver(peer0, oneWay(peer1))
+			if isClosing {
+				monitor.Of(r.Node).Engine.Abort()
+			}
+			r.Finish(peer1, lnd.Result{Err: brokenAt(lnd.StageEstablished), Unsent: true})
+			testnet.Want(t, fmt.Sprint("resends, with closing ", isClosing), len(r.Sent(other1)), resends)
+		}, railsOfOnePeer(peer1, other1))
+	}
+}
+
+func TestALossWhileTheNodeClosesIsNoFailover(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		monitor.Of(r.Node).Engine.Abort()
+		r.Break(peer0)
+		testnet.Want(t, "failovers", r.Stats().Failovers, 0)
+		testnet.Want(t, "the peer's health", r.NI(peer0).Health.Value, lnet.MaxHealth)
+	})
+}
+
+func TestARequestIsResentOnlyFromAnInterfaceThatCanReachThePeer(t *testing.T) {
+	for name, c := range map[string]struct {
+		spoil func(*testnet.Rig)
+		want  []error
+	}{
+		"a sound one":          {func(*testnet.Rig) {}, nil},
+		"one that is down":     {func(r *testnet.Rig) { r.Driver(own1).Host.LinkChanged(errors.New("no carrier")) }, []error{testnet.ErrBroken}},
+		"one off their subnet": {func(r *testnet.Rig) { linkBetween(r, own1, peer1).OffSubnet.Store(true) }, []error{testnet.ErrBroken}},
+	} {
+		testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+			c.spoil(r)
+			r.Set(testnet.Queues, peer0)
+			put := r.Send(peer0, acked)
+			r.Break(peer0)
+			testnet.WantErr(t, name, put.Err(), c.want...)
+			testnet.Want(t, name+": it was resent", len(r.Sent(peer1)) > 0, c.want == nil)
+		})
+	}
+}
+
+func TestARequestIsNotResentToANIDThatHasBecomeTheNodesOwn(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Queues, ownSecond)
+		put := r.Send(ownSecond, acked)
+		testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Interfaces = append(c.Interfaces, lnet.InterfaceOf(ownSecond)) })
+		r.FinishFrom(own0, ownSecond, lnd.Result{Err: brokenAt(lnd.StageConnect), Unsent: true})
+		testnet.WantErr(t, "the PUT", put.Err(), testnet.ErrBroken)
+		testnet.Want(t, "resends", r.Stats().Resends, 0)
+	})
+}
+
+func TestDialingAFailedLinkForLackOfABetterIsNoFailback(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Queues, peer0, peer1)
+		r.Break(peer0)
+		r.Break(peer1)
+		testnet.Must(t, r.SetHealth(peer1, 0))
+		r.Send(peer0, acked)
+		testnet.Want(t, "messages for the failed link", len(r.Sent(peer0)), 1)
+		testnet.Want(t, "failbacks while it is not connected", r.Stats().Failbacks, 0)
+		r.Set(testnet.Answers, peer0)
+		r.Send(peer0, acked)
+		testnet.Want(t, "failbacks once it is", r.Stats().Failbacks, 1)
+	})
+}
+
+func TestTrafficHasItsStandbysLookedAtOnceATick(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		standby := linkBetween(r, own1, peer1)
+		r.Send(peer0, acked)
+		standby.Remote.State.Health.Set(500) // unlike SetHealth, this tells nobody
+		r.Send(peer0, acked)
+		testnet.Want(t, "a ping is due within the tick", standby.NextPing.Load() != nil, false)
+		testnet.Sleep(sched.Tick)
+		r.Send(peer0, acked)
+		testnet.Want(t, "a ping is due after it", standby.NextPing.Load() != nil, true)
+	})
+}
+
+func TestANewPeerBeyondAGatewayKeepsSeeingTheSourceOfItsFirstMessage(t *testing.T) {
+	testnet.OnRig(t, []nid.NID{own0, ownSecond}, func(t *testing.T, r *testnet.Rig) {
+		r.Describe(testnet.Router(other0, other1))
+		testnet.Reconfigure(t, r.Node, testnet.Via(testnet.Far, other0))
+		for range 2 { // so that both interfaces connect to the gateway
+			r.Send(other0, acked)
+			testnet.Sleep(time.Second)
+		}
+		r.Forget()
+		r.Set(testnet.Swallows, peer1)
+		sendSome(r, peer1, 4, acked)
+		sent := r.Sent(other0)
+		testnet.Want(t, "PUTs", len(sent), 4)
+		for _, s := range sent {
+			testnet.Want(t, "the source", s.Src.NID, sent[0].Src.NID)
+		}
+	})
+}
+
+func TestFirstContactTiesNoMultiRailPeerToASource(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		r.Send(peer0, acked)
+		testnet.Want(t, "its source", linkBetween(r, own0, peer0).Remote.State.Source.Load(), nil)
+	}, railsOfOnePeer(peer0, peer1))
+}
+
+func TestALinkThatIsLostAlreadyPaysNothingForAFurtherLoss(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		for i := range 2 {
+			r.Break(peer1)
+			testnet.Want(t, fmt.Sprint("the health after loss ", i+1), r.NI(peer1).Health.Value, 900)
+		}
+	})
+}
+
+func TestALinkThatIsBackBeforeItsQueueIsRecalledKeepsThatQueue(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Queues, peer0)
+		put := r.Send(peer0, lnet.PutOptions{})
+		resume := holdDeferredWork(t, r)
+		r.Driver(peer0).Host.Disconnected(testnet.Process(peer0), brokenAt(lnd.StageEstablished))
+		r.Driver(peer0).Host.Connected(testnet.Process(peer0), 1)
+		resume()
+		testnet.WantErr(t, "the PUT while it is queued", put.Err(), testnet.ErrPending)
+		r.Set(testnet.Answers, peer0)
+		testnet.WantErr(t, "the PUT", put.Err())
+	})
+}
+
+func TestALossRecallsOnlyWhatWasQueuedBeforeIt(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Queues, peer0)
+		before := r.Send(peer0, acked)
+		resume := holdDeferredWork(t, r)
+		r.Driver(peer0).Host.Disconnected(testnet.Process(peer0), brokenAt(lnd.StageConnect))
+		after := r.Send(peer0, acked)
+		resume()
+		testnet.WantErr(t, "the earlier PUT", before.Err(), testnet.ErrBroken)
+		testnet.WantErr(t, "the later PUT", after.Err(), testnet.ErrPending)
+	})
+}
+
+func TestWhatARecallHasMissedIsRecalledAtTheNextTick(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Stalls, peer0)
+		puts := sendSome(r, peer0, 9, acked) // the last waits for a credit
+		r.Driver(peer0).Host.Disconnected(testnet.Process(peer0), brokenAt(lnd.StageConnect))
+		r.Settle()
+		testnet.Want(t, "PUTs that have ended while the driver keeps its own", ended(puts), 1)
+		r.Set(testnet.Queues, peer0)
+		testnet.Sleep(2 * sched.Tick)
+		testnet.Want(t, "PUTs that have ended once it lets them go", ended(puts), 9)
+	})
+}
+
+func TestTheLossOfANodeLeavesTheQueueOfAUserProcessAtItsNID(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Queues, peer0)
+		var puts []*testnet.Outcome
+		for range 9 { // the last waits for a credit
+			puts = append(puts, r.SendTo(toUser(peer0), 0, lnet.PutOptions{}))
+		}
+		r.Driver(peer0).Host.Disconnected(testnet.Process(peer0), brokenAt(lnd.StageConnect))
+		r.Settle()
+		testnet.Want(t, "PUTs that the loss has ended", ended(puts), 0)
+		r.Finish(peer0, lnd.Result{})
+		testnet.Want(t, "PUTs that have reached the driver", len(r.Sent(peer0)), 9)
+	})
+}
+
+// addSpareGateway gives the rig two routes to the far net: the better through other0, and a spare through peer0. Nobody there answers.
+func addSpareGateway(t *testing.T, r *testnet.Rig) {
+	t.Helper()
+	r.Describe(testnet.Router(peer0, nid.MustParse("10.0.1.12@o2ib1")))
+	r.Describe(testnet.Router(other0, other1))
+	testnet.Reconfigure(t, r.Node, func(c *lnet.Config) {
+		c.Routes = []lnet.Route{{Net: testnet.Far, Gateway: other0}, {Net: testnet.Far, Gateway: peer0, Priority: 1}}
+	})
+	r.Set(testnet.Swallows, peer1)
+}
+
+func TestALostGatewayEndsNoRequestThatWentThroughAnother(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		addSpareGateway(t, r)
+		put, answer := r.Send(peer1, acked), offerForAnswer(r, peer1, lnet.PutOptions{})
+		r.Break(peer0)
+		testnet.WantErr(t, "a PUT, whose ACK comes back the way it went", put.Err(), testnet.ErrPending)
+		testnet.WantErr(t, "a buffer, whose answer may take any route", answer.Err(), testnet.ErrBroken, lnet.ErrPathLost)
+	})
+}
+
+func TestAnAbandonedRouteEndsOnlyTheRequestsForItsNetAndNoPing(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		elsewhere := nid.MustParse("10.0.2.9@o2ib2")
+		r.Describe(testnet.Router(other0, other1, nid.MustParse("10.0.2.3@o2ib2")))
+		testnet.Reconfigure(t, r.Node, testnet.Via(testnet.Far, other0))
+		testnet.Reconfigure(t, r.Node, testnet.Via(elsewhere.Net(), other0))
+		r.Set(testnet.Swallows, peer1, elsewhere)
+		pinged := make(chan error, 1)
+		go func() {
+			_, err := r.Ping(t.Context(), peer1, lnet.PingOptions{})
+			pinged <- err
+		}()
+		cut, spared := r.Send(peer1, acked), r.Send(elsewhere, acked)
+		engine.AbandonRoute(monitor.Of(r.Node).Engine.Topology().Routes.To(testnet.Far)[0], testnet.ErrBroken)
+		r.Settle()
+		testnet.WantErr(t, "a PUT to that net", cut.Err(), testnet.ErrBroken, lnet.ErrPathLost, lnet.ErrUncertain)
+		testnet.WantErr(t, "a PUT to another", spared.Err(), testnet.ErrPending)
+		testnet.Want(t, "pings that have ended", len(pinged), 0)
+	})
+}
+
+func TestALinkOffThePeersSubnetIsAbandonedOnlyIfItIsConnected(t *testing.T) {
+	for _, c := range []struct {
+		isOffSubnet, isConnected bool
+		resets                   int
+	}{{false, false, 1}, {false, true, 1}, {true, false, 0}, {true, true, 1}} {
+		testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+			r.Connect(peer1)
+			if c.isConnected {
+				r.Connect(peer0)
+			}
+			link := linkBetween(r, own0, peer0)
+			link.OffSubnet.Store(c.isOffSubnet)
+			monitor.Of(r.Node).Engine.Abandon(link, testnet.ErrBroken)
+			testnet.Want(t, fmt.Sprintf("%+v: resets", c), len(r.Resets(peer0)), c.resets)
+			testnet.Want(t, fmt.Sprintf("%+v: it has a last failure", c), r.NI(peer0).LastFailure != "", c.resets > 0)
+		}, testnet.NoDiscovery, railsOfOnePeer(peer0, peer1))
+	}
+}
+
+func TestAPeerBeyondAGatewayIsReachedUndiscoveredIfThePeerTableIsFull(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+		r.Describe(testnet.Router(other0, other1))
+		testnet.Reconfigure(t, r.Node, testnet.Via(testnet.Far, other0))
+		testnet.Sleep(time.Second)
+		r.Forget()
+		pretendPeerTableIsFull(r)
+		testnet.WantErr(t, "the PUT", r.Send(peer1, acked).Err())
+		testnet.Want(t, "pings", len(r.Pings(other0)), 0)
+	})
+}
+
+func TestAStandbyWhoseInterfaceIsDownIsNotWatched(t *testing.T) {
+	for down, watched := range map[error]int{nil: 1, testnet.ErrBroken: 0} {
+		testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+			r.Set(testnet.Queues, peer1)
+			r.Driver(own1).Host.LinkChanged(down)
+			r.Settle()
+			r.Send(peer0, acked)
+			links := monitor.Of(r.Node).WatchedLinks(linkBetween(r, own1, peer1).Local)
+			testnet.Want(t, fmt.Sprint("watched links, with the fault ", down), len(links), watched)
+		}, testnet.NoDiscovery, railsOfOnePeer(peer0, peer1))
+	}
 }

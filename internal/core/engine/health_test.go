@@ -9,6 +9,8 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/internal/core/monitor"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
@@ -187,4 +189,162 @@ func TestAMissingResponseCountsOnlyAgainstTheNeighbourThatOwesIt(t *testing.T) {
 		r.Send(peer0, lnet.PutOptions{Ack: true, Timeout: 1})
 		testnet.Want(t, "of a PUT, which is not", missed(), 1)
 	}, func(c *lnet.Config) { c.Tunables.ResponseTracking = 1 })
+}
+
+func TestAQueuedRequestCostsHealthIfItTimesOutAndNotIfItIsCanceled(t *testing.T) {
+	for isCanceled, want := range map[bool]int{false: 900, true: lnet.MaxHealth} {
+		onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+			r.Connect(peer0)
+			r.Set(testnet.Queues, peer0)
+			put := r.Send(peer0, lnet.PutOptions{Timeout: sched.Tick})
+			if isCanceled {
+				r.Cancel(put.Handle)
+			}
+			testnet.Sleep(4 * sched.Tick)
+			testnet.Want(t, fmt.Sprint("the interface's health, with canceled ", isCanceled), r.Interfaces()[1].Health.Value, want)
+		})
+	}
+}
+
+func TestATransferThatIsCutOffForALostPathSaysSoUnlessItHasTimedOutItself(t *testing.T) {
+	cancel := func(r *testnet.Rig, buffer lnet.Handle) { r.Cancel(buffer) }
+	losePath := func(r *testnet.Rig, _ lnet.Handle) { markSuspect(r, peer0) }
+	for name, c := range map[string]struct {
+		abort  func(*testnet.Rig, lnet.Handle)
+		ending error
+		want   []error
+		health int
+	}{
+		"canceled":                  {cancel, testnet.ErrBroken, []error{testnet.ErrBroken}, lnet.MaxHealth},
+		"its path is lost":          {losePath, testnet.ErrBroken, []error{lnet.ErrTimeout, lnet.ErrPathLost}, lnet.MaxHealth},
+		"and it has timed out, too": {losePath, lnet.ErrTimeout, []error{lnet.ErrTimeout}, 900},
+	} {
+		testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+			answer := offerForAnswer(r, peer0, lnet.PutOptions{CallerRetries: true})
+			arriving := r.Begin(peer0, testnet.Message(wire.Put, peer0, own0, 100))
+			testnet.Sleep(sched.Tick)
+			c.abort(r, answer.Handle)
+			arriving.Owner.Done(lnd.Result{Err: c.ending}, nil)
+			r.Settle()
+			testnet.WantErr(t, name, answer.Events()[0].Err, c.want...)
+			testnet.Want(t, name+": the peer's health", r.NI(peer0).Health.Value, c.health)
+		})
+	}
+}
+
+func TestAFailedProbeCostsANIDNoHealthWhileAnotherInterfaceReachesIt(t *testing.T) {
+	testnet.OnRig(t, []nid.NID{own0, ownSecond}, func(t *testing.T, r *testnet.Rig) {
+		refused := lnd.Result{Err: brokenAt(lnd.StageConnect), Unsent: true}
+		r.Connect(peer0)
+		r.Set(testnet.Queues, peer0)
+		r.Send(peer0, acked) // which has the standby probed
+		r.FinishFrom(ownSecond, peer0, refused)
+		testnet.Want(t, "failed probes", r.NI(peer0).Health.Failures[lnet.RemoteDropped], 1)
+		testnet.Want(t, "the health after a probe", r.NI(peer0).Health.Value, lnet.MaxHealth)
+		r.SendTo(lnet.Target{NID: peer0, Portal: testnet.Portal, Source: ownSecond}, 0, acked)
+		r.FinishFrom(ownSecond, peer0, refused)
+		testnet.Want(t, "the health after a PUT", r.NI(peer0).Health.Value, 900)
+	}, testnet.NoDiscovery, railsOfOnePeer(peer0))
+}
+
+func TestATimeoutCostsBothEndsHealthIfAnotherPathWorks(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Stalls, peer0)
+		r.Send(peer0, acked)
+		r.Finish(peer0, lnd.Result{Err: lnet.ErrTimeout})
+		testnet.WantList(t, "the interface's and the peer's health", []int{r.Interfaces()[1].Health.Value, r.NI(peer0).Health.Value}, 900, 900)
+	})
+}
+
+func TestAFailureOnALinkToItselfCostsOnlyTheInterfaceHealth(t *testing.T) {
+	for _, isInjected := range []bool{false, true} {
+		testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+			r.Connect(own0, own1)
+			r.Push(own0, testnet.MultiRail(own0, own1))
+			r.Set(testnet.Stalls, own0)
+			if isInjected {
+				testnet.Must(t, r.AddFault(lnet.Fault{Rate: 1, Failures: []lnet.Failure{lnet.NetworkTimeout}}))
+			}
+			r.Deliver(own0, testnet.PingFrom(own0, own0))
+			r.Finish(own0, lnd.Result{Err: lnet.ErrTimeout})
+			health := []int{r.Interfaces()[1].Health.Value, r.NI(own0).Health.Value}
+			testnet.WantList(t, fmt.Sprint("its health as an interface and as a peer, with injected ", isInjected), health, 900, lnet.MaxHealth)
+		})
+	}
+}
+
+func TestWithNoOtherPathWorkingOnlyAnInjectedFailureCostsAMultiRailPeerHealth(t *testing.T) {
+	for name, c := range map[string]struct {
+		others     []nid.NID
+		isInjected bool
+		want       int
+	}{
+		"injected":               {[]nid.NID{peer1}, true, 900},
+		"real":                   {[]nid.NID{peer1}, false, lnet.MaxHealth},
+		"injected, its only NID": {nil, true, lnet.MaxHealth},
+	} {
+		testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+			r.Set(testnet.Stalls, peer0, peer1)
+			if c.isInjected {
+				testnet.Must(t, r.AddFault(lnet.Fault{Portals: []uint32{testnet.Portal}, Rate: 1, Failures: []lnet.Failure{lnet.RemoteError}}))
+			}
+			r.SendTo(pinned(), 0, acked)
+			if !c.isInjected {
+				r.Finish(peer0, lnd.Result{Err: brokenAt(lnd.StageEstablished)})
+			}
+			testnet.Want(t, name+": failures", r.NI(peer0).Health.Failures[lnet.RemoteError], 1)
+			testnet.Want(t, name+": health", r.NI(peer0).Health.Value, c.want)
+		}, testnet.NoDiscovery, railsOfOnePeer(peer0, c.others...))
+	}
+}
+
+func TestASendIsASignOfLifeOnlyAbove8KiB(t *testing.T) {
+	for size, isPinged := range map[int]bool{8 << 10: true, 8<<10 + 1: false} {
+		testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+			for range 10 {
+				r.SendTo(pinned(), size, lnet.PutOptions{})
+				testnet.Sleep(sched.Tick)
+			}
+			testnet.Want(t, fmt.Sprint("the link is pinged, at size ", size), len(r.Pings(peer0)) > 0, isPinged)
+		})
+	}
+}
+
+func TestASmallGetThatTheDriverHasFetchedIsASignOfLife(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Stalls, peer0)
+		for range 10 {
+			get := r.Fetch(peer0, lnet.GetOptions{Exact: true})
+			r.Finish(peer0, lnd.Result{Fetched: true, Length: 100})
+			testnet.WantErr(t, "the GET", get.Err())
+			testnet.Sleep(sched.Tick)
+		}
+		testnet.Want(t, "pings", len(r.Pings(peer0)), 0)
+	})
+}
+
+// The monitor may mark an interface as exhausted just when a message has restored all its health.
+func TestAnInterfaceAtFullHealthIsReportedUpAgainAfterAMessage(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		local := monitor.Of(r.Node).Engine.Topology().Local(own0)
+		local.HealthExhausted.Store(true)
+		r.Send(peer0, acked)
+		testnet.WantErr(t, "why it is reported down", local.ReportedDown())
+	})
+}
+
+func TestAnInterfacesRecoveryCountsFromItsOwnFailure(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer0)
+		testnet.Must(t, r.SetHealth(peer0, 900))
+		r.Deliver(peer0, testnet.PingFrom(peer0, own0)) // healing the peer starts no recovery of the interface
+		testnet.Sleep(500 * time.Millisecond)
+		r.Set(testnet.Queues, peer0)
+		r.Send(peer0, acked)
+		r.Finish(peer0, lnd.Result{Err: lnet.ErrTimeout, Unsent: true})
+		testnet.Sleep(900 * time.Millisecond)
+		testnet.Want(t, "the health within a second", r.Interfaces()[1].Health.Value, 900)
+		testnet.Sleep(200 * time.Millisecond)
+		testnet.Want(t, "the health after it", r.Interfaces()[1].Health.Value, lnet.MaxHealth)
+	})
 }

@@ -2,12 +2,15 @@ package engine_test
 
 import (
 	"errors"
+	"reflect"
 	"testing"
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/core/monitor"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
 )
 
 func TestDeletingAPeerDisturbsNeitherItsConnectionNorItsMessages(t *testing.T) {
@@ -35,5 +38,24 @@ func TestDeletingAPeerDisturbsNeitherItsConnectionNorItsMessages(t *testing.T) {
 		if lost, ok := errors.AsType[*lnet.ConnError](err); !ok || lost.Stage != lnd.StageEstablished {
 			t.Errorf("the PUT that still waited ended with %v, want the loss of its connection", err)
 		}
+	})
+}
+
+// pretendPeerTableIsFull sets the table's count, since really filling the table is slow.
+func pretendPeerTableIsFull(r *testnet.Rig) {
+	count := reflect.ValueOf(monitor.Of(r.Node).Engine.Peers.Table).Elem().FieldByName("count")
+	*(*int)(count.Addr().UnsafePointer()) = 1 << 30
+}
+
+func TestANeighbourForWhomThePeerTableHasNoRoomConnectsAndIsNotServed(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer0)
+		pretendPeerTableIsFull(r)
+		for _, from := range []nid.NID{peer0, other0} {
+			r.Deliver(from, testnet.PingFrom(from, own0))
+		}
+		testnet.WantList(t, "answers to the known and to the new one", []int{len(r.Sent(peer0)), len(r.Sent(other0))}, 1, 0)
+		testnet.WantCounts(t, "drops", r.Stats().Drops, map[lnet.DropCause]uint64{lnet.DropOverloaded: 1})
+		testnet.Want(t, "the limit is recorded", testnet.HasReached(r.Node, "peer_table"), true)
 	})
 }

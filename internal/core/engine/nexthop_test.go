@@ -10,6 +10,7 @@ import (
 	"github.com/lnetd/lnetd/internal/core/monitor"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -125,5 +126,90 @@ func TestARouterAvoidsANextHopsNIDThatHasNoHealth(t *testing.T) {
 		r.To = rails[0]
 		testnet.Must(t, r.Routers[0].SetHealth(rails[0], 0))
 		r.WantSpread("at health 0", map[nid.NID]int{rails[0]: 0, rails[1]: 100})
+	})
+}
+
+func TestAFullPeerTableIsNotBlamedOnTheSenderOfAMessageInTransit(t *testing.T) {
+	onRouter(t, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer0)
+		pretendPeerTableIsFull(r)
+		testnet.Want(t, "a message for a new destination is taken", r.Deliver(peer0, oneWay(peer1)), false)
+		testnet.Want(t, "the table's limit is recorded", testnet.HasReached(r.Node, "peer_table"), true)
+		testnet.Want(t, "the sender's is", testnet.HasReached(r.Node, "unknown_destinations"), false)
+	})
+}
+
+func TestARouterDropsWhatIsInTransitToANIDThatHasBecomeItsOwn(t *testing.T) {
+	onRouter(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Queues, peer1)
+		r.Deliver(peer0, oneWay(peer1))
+		testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Interfaces = append(c.Interfaces, lnet.InterfaceOf(peer1)) })
+		r.FinishFrom(own1, peer1, lnd.Result{Err: brokenAt(lnd.StageConnect), Unsent: true})
+		testnet.WantCounts(t, "drops", r.Stats().Drops, map[lnet.DropCause]uint64{lnet.DropInTransit: 1})
+	})
+}
+
+func TestMessagesForANextHopThatOnlyLacksHealthDoNotKeepItPinged(t *testing.T) {
+	onRouter(t, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer1)
+		testnet.Must(t, r.SetHealth(peer1, 0))
+		r.Deliver(peer0, oneWay(peer1))
+		r.Set(testnet.Refuses, peer1)
+		testnet.Sleep(10 * time.Second)
+		testnet.Want(t, "pings, of which the first finds it gone", len(r.Pings(peer1)), 1)
+	})
+}
+
+func TestOnlyTheLastRouterTakesAnotherNID(t *testing.T) {
+	far := nid.MustParse("10.0.7.1@o2ib7")
+	onRouter(t, func(t *testing.T, r *testnet.Rig) {
+		r.Describe(testnet.Router(other1, nid.MustParse("10.0.7.3@o2ib7")))
+		testnet.Reconfigure(t, r.Node, testnet.Via(far.Net(), other1))
+		r.Connect(peer1)
+		testnet.Must(t, r.SetHealth(other1, 0))
+		r.Deliver(peer0, oneWay(far))
+		testnet.WantList(t, "messages to the sick gateway, and to the other NID", []int{len(r.Sent(other1)), len(r.Sent(peer1))}, 1, 0)
+	}, railsOfOnePeer(far, peer1))
+}
+
+func TestTheLastRouterDoesNotResendThroughAGateway(t *testing.T) {
+	far := nid.MustParse("10.0.7.1@o2ib7")
+	onRouter(t, func(t *testing.T, r *testnet.Rig) {
+		r.Describe(testnet.Router(other1, nid.MustParse("10.0.7.3@o2ib7")))
+		testnet.Reconfigure(t, r.Node, testnet.Via(far.Net(), other1))
+		r.Set(testnet.Queues, peer1)
+		r.Deliver(peer0, oneWay(peer1))
+		r.Finish(peer1, lnd.Result{Err: brokenAt(lnd.StageConnect), Unsent: true})
+		testnet.Want(t, "messages through the gateway", len(r.Sent(other1)), 0)
+		testnet.WantCounts(t, "drops", r.Stats().Drops, map[lnet.DropCause]uint64{lnet.DropInTransit: 1})
+	}, railsOfOnePeer(peer1, far))
+}
+
+func TestARouterKeepsANamedNIDWithoutHealthIfTheOtherHasNoneEither(t *testing.T) {
+	for health, want := range map[int]nid.NID{0: peer1, 1: other1} {
+		onRouter(t, func(t *testing.T, r *testnet.Rig) {
+			r.Connect(other1)
+			testnet.Must(t, r.SetHealth(peer1, 0))
+			testnet.Must(t, r.SetHealth(other1, health))
+			r.Deliver(peer0, oneWay(peer1))
+			testnet.Want(t, "messages to "+want.String(), len(r.Sent(want)), 1)
+		}, railsOfOnePeer(peer1, other1))
+	}
+}
+
+func TestMessagesForANextHopThatIsDownAreNotedOnceASecond(t *testing.T) {
+	onRouter(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Refuses, peer1)
+		r.Deliver(peer0, oneWay(peer1))
+		link := linkBetween(r, own1, peer1)
+		isNotedAfter := func(wait time.Duration) bool {
+			testnet.Sleep(wait)
+			before := link.Wanted.Time()
+			r.Begin(peer0, oneWay(peer1))
+			return link.Wanted.Time() > before
+		}
+		testnet.Want(t, "long after the first", isNotedAfter(2*time.Second), true)
+		testnet.Want(t, "just within a second", isNotedAfter(time.Second-1), false)
+		testnet.Want(t, "at the second", isNotedAfter(1), true)
 	})
 }

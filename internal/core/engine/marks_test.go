@@ -1,0 +1,23 @@
+package engine_test
+
+import (
+	"testing"
+
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/testing/testnet"
+)
+
+func TestAHandleWithoutAMarkMustMatchInItsHighHalfToo(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Swallows, peer0)
+		put := r.Send(peer0, acked)
+		ack := testnet.ResponseTo(&r.Sent(peer0)[0].Header)
+		ofEarlierLife := ack
+		ofEarlierLife.Handle.Instance ^= 1 << 32
+		r.Deliver(peer0, ofEarlierLife)
+		testnet.WantErr(t, "after an ACK for an earlier life", put.Err(), testnet.ErrPending)
+		testnet.WantCounts(t, "drops", r.Stats().Drops, map[lnet.DropCause]uint64{lnet.DropStale: 1})
+		r.Deliver(peer0, ack)
+		testnet.WantErr(t, "after its own", put.Err())
+	})
+}
