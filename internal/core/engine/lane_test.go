@@ -50,3 +50,65 @@ func TestAPeersConnectionsLieInPartitionsOfTheirOwn(t *testing.T) {
 		}
 	})
 }
+
+func TestTheNodeReachesItselfInItsFirstPartition(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		testnet.WantList(t, "partitions", r.PartitionsOf(own0), 1)
+	})
+}
+
+func TestAnInterfaceCountsTheTrafficOfAllPeersInAPartition(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		const count = 2 * testnet.RigPartitions
+		for i := range count {
+			r.Send(testnet.NumberedNID(i), acked)
+		}
+		testnet.Want(t, "PUTs", r.Interfaces()[1].Traffic.Sent.Put, count)
+	})
+}
+
+func TestAnAwaitedAnswerIsLoadOnItsLinkUnlessItTestsARoute(t *testing.T) {
+	for name, c := range map[string]struct {
+		send func(*watchRig)
+		want int
+	}{
+		"a GET from the neighbour": {func(w *watchRig) { w.ask(peer0) }, 1},
+		"a GET from beyond it":     {func(w *watchRig) { w.ask(other1) }, 1},
+		"a probe of the neighbour": {func(w *watchRig) { w.probe(peer0) }, 1},
+		"a probe beyond it":        {func(w *watchRig) { w.probe(other1) }, 0},
+	} {
+		onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+			w := watchOn(t, r)
+			c.send(w)
+			_, awaited := w.link(peer0).Load()
+			testnet.Want(t, name+": load after its answer", awaited, 0)
+			w.Set(testnet.Swallows, peer0)
+			c.send(w)
+			_, awaited = w.link(peer0).Load()
+			testnet.Want(t, name+": load without one", awaited, c.want)
+		})
+	}
+}
+
+func TestAnAnswerOfAUserProcessDoesNotSettleWhatItsNodeOwes(t *testing.T) {
+	onWatchRig(t, func(t *testing.T, w *watchRig) {
+		w.addSibling()
+		testnet.WantErr(t, "a PUT to the process", w.SendTo(toUser(peer0), 0, acked).Err())
+		w.Set(testnet.Swallows, peer0)
+		w.restart()
+		w.SendTo(pinned(), 0, acked)
+		w.until(3)
+		testnet.Want(t, "notices of the node's silence", len(w.silentSince()), 2)
+	})
+}
+
+func TestALossBeforeARequestWasMadeDoesNotEndItsWait(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer0)
+		r.Break(peer0)
+		r.Set(testnet.Queues, peer0)
+		put := r.SendTo(toUser(peer0), 0, acked)
+		r.Finish(peer0, lnd.Result{}) // the process takes it, while its node's link stays lost
+		testnet.WantErr(t, "the PUT", put.Err(), testnet.ErrPending)
+	})
+}

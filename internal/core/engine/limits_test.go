@@ -140,3 +140,21 @@ func TestAFullPeerTableRefusesWhatNeedsAnotherEntry(t *testing.T) {
 		testnet.Want(t, "the peer table is that limit", testnet.HasReached(r.Node, "peer_table"), true)
 	}, testnet.Routing)
 }
+
+func TestAPeerGetsItsAssuredAnswersAndMoreOnlyWhileTheNodeHasRoom(t *testing.T) {
+	// Each answer beyond 256 takes one of the room, so at 278 the queue is as long as what is left of 300.
+	for room, want := range map[int]int{0: 256, 300: 278} {
+		onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+			monitor.Of(r.Node).Engine.LeaveExcessAnswers(room)
+			for round := range 2 { // the first must give back just what it took
+				r.Set(testnet.Queues, peer0)
+				for range 300 {
+					r.Begin(peer0, testnet.PingFrom(peer0, own0))
+				}
+				testnet.Want(t, fmt.Sprint("answers that wait, with room for ", room, ", in round ", round), r.NI(peer0).Credits.Waiting(), want)
+				r.Set(testnet.Answers, peer0)
+				testnet.Sleep(time.Second)
+			}
+		})
+	}
+}

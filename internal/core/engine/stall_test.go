@@ -9,6 +9,9 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/internal/core/monitor"
+	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/testing/rdmasim"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/internal/wire"
@@ -198,4 +201,214 @@ func TestHundredsOfFrozenHopsStallAHealthyStreamOnlyOnce(t *testing.T) {
 			sending.Wait()
 		})
 	}
+}
+
+func TestALinkIsStalledFromTwoTicksWithoutProgressUntilAMessageLeaves(t *testing.T) {
+	for name, to := range map[string]lnet.Target{"a node": pinned(), "a user process": toUser(peer0)} {
+		onWatchRig(t, func(t *testing.T, w *watchRig) {
+			w.Connect(peer0)
+			w.Set(testnet.Queues, peer0)
+			w.restart()
+			for tick, want := range []netstate.Flow{netstate.Flowing, netstate.Stalled, netstate.Stalled} {
+				w.SendTo(to, 0, acked)
+				w.until(tick + 1)
+				testnet.Want(t, fmt.Sprint(name, ": the flow at tick ", tick+1), w.link(peer0).Status().Flow, want)
+			}
+			w.Finish(peer0, lnd.Result{})
+			w.until(10)
+			testnet.Want(t, name+": the flow while only answers are awaited", w.link(peer0).Status().Flow, netstate.Flowing)
+		})
+	}
+}
+
+func TestAStalledHopFreezesSoonIfItIsSilentAndOtherwiseAtThePathTimeout(t *testing.T) {
+	for isHeard, frozenAt := range map[bool]int{false: 5, true: 20} {
+		onWatchRig(t, func(t *testing.T, w *watchRig) {
+			w.Connect(peer1)
+			w.Set(testnet.Stalls, peer1)
+			w.restart()
+			w.Deliver(peer0, oneWay(peer1))
+			link := w.link(peer1)
+			var changes []int
+			for tick := 1; tick <= 25; tick++ {
+				before := link.Status()
+				w.until(tick)
+				if link.Status() != before {
+					changes = append(changes, tick)
+				}
+				if isHeard {
+					w.signOfLife(peer1)
+				}
+			}
+			testnet.WantList(t, "the ticks that replace the status", changes, 2, frozenAt)
+			testnet.Want(t, "the flow", link.Status().Flow, netstate.Frozen)
+			testnet.Want(t, "a limit is reported although nothing was dropped", testnet.HasReached(w.Node, "frozen_hop"), false)
+		}, testnet.Routing)
+	}
+}
+
+// A new status at each tick would have the stalled lane's queue walked as often.
+func TestAStalledLinkThatStaysSuspectKeepsItsStatus(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Stalls, peer0)
+		r.SendTo(pinned(), 0, acked)
+		testnet.Sleep(time.Second)
+		e := monitor.Of(r.Node).Engine
+		link := e.Peers.Find(peer0).State.LinkFrom(e.Topology().Local(own0))
+		status := link.Status()
+		testnet.Want(t, "the link is suspect", status.Suspect(), true)
+		testnet.Want(t, "its flow", status.Flow, netstate.Stalled)
+		testnet.Sleep(2 * time.Second)
+		testnet.Want(t, "the monitor has left it the same status", link.Status() == status, true)
+		e.MarkSuspect(link)
+		testnet.Want(t, "so has one more mark", link.Status() == status, true)
+	})
+}
+
+func TestAStalledLanesCreditsAreFreedWhenItStallsAndThenOnceASecond(t *testing.T) {
+	onWatchRig(t, func(t *testing.T, w *watchRig) {
+		w.Connect(peer0)
+		w.Set(testnet.Queues, peer0)
+		w.restart()
+		wantFreedAt := func(tick int) {
+			t.Helper()
+			sendSome(w.Rig, peer0, 2, acked)
+			w.until(tick - 1)
+			testnet.Want(t, fmt.Sprint("credits before tick ", tick), w.Interfaces()[1].Credits.Available, 2)
+			w.until(tick)
+			testnet.Want(t, fmt.Sprint("credits at tick ", tick), w.Interfaces()[1].Credits.Available, 4)
+		}
+		wantFreedAt(2)
+		wantFreedAt(12)
+		w.Finish(peer0, lnd.Result{})
+		wantFreedAt(14) // it has stalled anew
+	}, fourCredits)
+}
+
+func TestAStalledHopsMessageFreesItsSendersCreditAndKeepsThatOfAnIdleInterface(t *testing.T) {
+	onWatchRig(t, func(t *testing.T, w *watchRig) {
+		w.Connect(peer1)
+		w.Set(testnet.Stalls, peer1)
+		w.restart()
+		w.Deliver(peer0, oneWay(peer1))
+		testnet.Want(t, "the sender's credits at first", routerCredits(w.Node, peer0), 7)
+		w.until(2)
+		testnet.Want(t, "the sender's credits", routerCredits(w.Node, peer0), 8)
+		level := w.Interfaces()[2].Credits
+		testnet.Want(t, "the interface's credits", level.Available, level.Max-1)
+	}, testnet.Routing)
+}
+
+// stallThreeHops has a router, whose share for stalled hops is two buffers, get a message for each of three hops.
+func stallThreeHops(t *testing.T, behaviour testnet.Behaviour, areConnected bool, test func(*testing.T, *watchRig, []nid.NID)) {
+	t.Helper()
+	hops := testnet.NIDs("10.0.1.21@o2ib1", "10.0.1.22@o2ib1", "10.0.1.23@o2ib1")
+	onWatchRig(t, func(t *testing.T, w *watchRig) {
+		if areConnected {
+			w.Connect(hops...)
+		}
+		w.Set(behaviour, hops...)
+		w.restart()
+		for _, hop := range hops {
+			w.Deliver(peer0, oneWay(hop))
+		}
+		test(t, w, hops)
+	}, testnet.Routing, func(c *lnet.Config) { c.Buffers.Small = 4 })
+}
+
+func TestAQueuedMessageBeyondTheShareOfStalledHopsIsDroppedOnceItsHopFreezes(t *testing.T) {
+	stallThreeHops(t, testnet.Queues, true, func(t *testing.T, w *watchRig, _ []nid.NID) {
+		w.until(4)
+		testnet.WantCounts(t, "drops while the hops may be only slow", w.Stats().Drops, nil)
+		testnet.Want(t, "the sender's credits then", routerCredits(w.Node, peer0), 7)
+		w.until(5)
+		testnet.WantCounts(t, "drops", w.Stats().Drops, map[lnet.DropCause]uint64{lnet.DropInTransit: 1})
+		testnet.Want(t, "the sender's credits", routerCredits(w.Node, peer0), 8)
+		testnet.Want(t, "the limit is reported", testnet.HasReached(w.Node, "frozen_hop"), true)
+	})
+}
+
+func TestAFrozenHopIsNotResetForADroppedMessageWhoseEndASlowHandlerHoldsUp(t *testing.T) {
+	stallThreeHops(t, testnet.Queues, true, func(t *testing.T, w *watchRig, hops []nid.NID) {
+		slow, err := w.Attach(testnet.Portal, lnet.Match{}, lnet.MD{Put: true}, func(lnet.Event) { time.Sleep(30 * sched.Tick) })
+		testnet.Must(t, err)
+		w.Cancel(slow)
+		w.until(29)
+		testnet.WantCounts(t, "drops while the handler runs", w.Stats().Drops, nil)
+		w.until(31)
+		testnet.WantCounts(t, "drops", w.Stats().Drops, map[lnet.DropCause]uint64{lnet.DropInTransit: 1})
+		for _, hop := range hops {
+			testnet.Want(t, fmt.Sprint("resets of ", hop), len(w.Resets(hop)), 0)
+		}
+	})
+}
+
+func TestAFrozenHopThatOutlastsItsResetIsResetOnceASecond(t *testing.T) {
+	stallThreeHops(t, testnet.Stalls, false, func(t *testing.T, w *watchRig, hops []nid.NID) {
+		w.until(30)
+		w.Forget()
+		w.until(50)
+		testnet.Want(t, "resets in two seconds", len(w.Resets(hops[2])), 2)
+	})
+}
+
+func TestAllWhoWaitForAnInterfaceGoOnceHalfItsCreditsHaveStalledTogether(t *testing.T) {
+	busy := nid.MustParse("10.0.0.4@o2ib")
+	for gap, want := range map[int]int{1: 8, 2: 8, 3: 4} {
+		onWatchRig(t, func(t *testing.T, w *watchRig) {
+			w.Connect(peer0, other0, busy)
+			w.Set(testnet.Queues, peer0, other0, busy)
+			w.restart()
+			w.Send(peer0, acked)
+			w.Send(other0, acked)
+			sendSome(w.Rig, busy, 8, acked)
+			// peer0 stalls at tick 2, other0 later by the gap, and the busy peer never.
+			w.link(other0).Progressed.Advance(w.start + time.Duration(gap)*sched.Tick)
+			w.link(busy).Progressed.Advance(time.Hour)
+			w.until(2)
+			testnet.Want(t, "messages for the busy peer after one stall", len(w.Sent(busy)), 3)
+			w.until(2 + gap)
+			testnet.Want(t, fmt.Sprint("after a second, ", gap, " ticks later"), len(w.Sent(busy)), want)
+		}, fourCredits)
+	}
+}
+
+func TestAPingAtTheHeadOfTheQueueDoesNotHideAStall(t *testing.T) {
+	onWatchRig(t, func(t *testing.T, w *watchRig) {
+		w.Connect(peer0, other0)
+		w.Set(testnet.Stalls, peer0)
+		w.restart()
+		w.probe(peer0)
+		w.Send(peer0, acked)
+		put := w.Send(other0, acked)
+		w.until(1)
+		testnet.WantErr(t, "a PUT that waits for the interface", put.Err(), testnet.ErrPending)
+		w.until(3)
+		testnet.WantErr(t, "that PUT after the stall", put.Err())
+	}, func(c *lnet.Config) { c.Interfaces[0].Credits = 1 })
+}
+
+func TestALinkThatWaitsForItsPeersCreditsStallsAndFreezesEvenIfItsInterfaceGetsBusy(t *testing.T) {
+	second := nid.MustParse("10.0.0.11@o2ib")
+	fromSecond := func(to nid.NID) lnet.Target { return lnet.Target{NID: to, Portal: testnet.Portal, Source: second} }
+	testnet.OnRig(t, []nid.NID{own0, second, own1}, func(t *testing.T, r *testnet.Rig) {
+		w := watchOn(t, r)
+		w.Deliver(peer0, oneWay(peer1)) // which makes it the router's neighbour
+		w.SendTo(fromSecond(peer0), 0, acked)
+		w.SendTo(fromSecond(other0), 0, acked)
+		w.Set(testnet.Stalls, peer0, other0)
+		w.restart()
+		for range 8 {
+			w.SendTo(pinned(), 0, acked)
+		}
+		w.SendTo(fromSecond(peer0), 0, acked)
+		link := w.linkFrom(second, peer0)
+		w.until(2)
+		testnet.Want(t, "the flow while the interface is idle", link.Status().Flow, netstate.Stalled)
+		w.linkFrom(second, other0).Progressed.Advance(time.Hour) // so that it keeps the interface's credit
+		w.SendTo(fromSecond(other0), 0, acked)
+		w.SendTo(fromSecond(other0), 0, acked)
+		w.until(15)
+		testnet.Want(t, "the flow while it is busy", link.Status().Flow, netstate.Frozen)
+	}, testnet.Routing, testnet.NoDiscovery, func(c *lnet.Config) { c.Interfaces[1].Credits = 1 })
 }
