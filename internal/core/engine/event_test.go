@@ -11,7 +11,10 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/core/engine"
+	"github.com/lnetd/lnetd/internal/core/monitor"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -202,5 +205,55 @@ func TestIDLifetimeOfHandles(t *testing.T) {
 		if testnet.Must(t, node.Close(t.Context())); len(events) != 1 || !errors.Is((<-events).Err, lnet.ErrClosed) {
 			t.Error("Close returned before the last event")
 		}
+	})
+}
+
+// attachUntilOverloaded attaches buffers with the same match bits until the node has no handle left for them.
+func attachUntilOverloaded(t *testing.T, r *testnet.Rig, bits uint64) (handles []lnet.Handle) {
+	t.Helper()
+	for range 1000 {
+		h, err := r.Attach(testnet.Portal, lnet.Match{Bits: bits}, lnet.MD{Put: true}, testnet.Ignore)
+		if err != nil {
+			testnet.WantErr(t, "one buffer too many", err, lnet.ErrOverloaded)
+			break
+		}
+		handles = append(handles, h)
+	}
+	return handles
+}
+
+func TestOperationsAndBuffersShareOneLimit(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		engine.LeaveHandles(monitor.Of(r.Node).Engine, 512)
+		buffers := attachUntilOverloaded(t, r, 0)
+		testnet.Want(t, "buffers that fit", len(buffers), 512)
+		testnet.Want(t, "the limit is recorded", testnet.HasReached(r.Node, "operations"), true)
+		_, err := r.StartPut(testnet.Target(peer0, 0), nil, acked, testnet.Ignore)
+		testnet.WantErr(t, "a PUT beside them", err, lnet.ErrOverloaded)
+		testnet.Want(t, "messages", len(r.Sent(peer0)), 0)
+
+		for _, h := range buffers {
+			r.Cancel(h)
+		}
+		// A stripe keeps up to four chunks of 64 for itself.
+		testnet.Want(t, "buffers that then fit in another stripe", len(attachUntilOverloaded(t, r, 1)), 256)
+		testnet.Want(t, "and in the first", len(attachUntilOverloaded(t, r, 0)), 256)
+	})
+}
+
+func TestAHandlerWaitsForTheOneThatRunsInItsPartition(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer0)
+		other := r.Offer(lnet.Match{Bits: 1, Partition: r.PartitionsOf(peer0)[0]}, lnet.MD{Put: true})
+		_, err := r.Attach(testnet.Portal, lnet.Match{}, lnet.MD{Put: true, Threshold: 1}, func(lnet.Event) {
+			r.Cancel(other.Handle)
+			for range 5000 { // virtual time stands still while a goroutine waits for a mutex
+				runtime.Gosched()
+			}
+			testnet.WantErr(t, "the other buffer, meanwhile", other.Err(), testnet.ErrPending)
+		})
+		testnet.Must(t, err)
+		r.Deliver(peer0, testnet.Message(wire.Put, peer0, own0, 0))
+		testnet.WantErr(t, "the other buffer, afterwards", other.Err(), lnet.ErrCanceled)
 	})
 }

@@ -167,3 +167,26 @@ func TestADelayedMessageLeavesOnceItsTimeHasCome(t *testing.T) {
 		testnet.WantErr(t, "after", put.Err())
 	})
 }
+
+func TestAFaultRuleMayNameEachTypeOfMessageAndNoOther(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		for kind, want := range map[wire.Type]bool{wire.Ack: true, wire.Put: true, wire.Get: true, wire.Reply: true, wire.Reply + 1: false} {
+			err := r.AddFault(lnet.Fault{Rate: 1, Types: []wire.Type{kind}})
+			testnet.Want(t, fmt.Sprintf("a rule for type %d is taken", kind), err == nil, want)
+		}
+	})
+}
+
+func TestARateHitsOneMessageInEverySoMany(t *testing.T) {
+	for _, rate := range []int{1, 2, 3} {
+		onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+			testnet.Must(t, r.AddFault(lnet.Fault{Rate: rate}))
+			for round := range uint64(5) {
+				for range rate {
+					r.Deliver(peer0, testnet.Message(wire.Put, peer0, own0, 0))
+				}
+				testnet.Want(t, fmt.Sprint("drops at a rate of ", rate), r.Stats().Drops[lnet.DropFault], round+1)
+			}
+		})
+	}
+}

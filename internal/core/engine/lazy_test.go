@@ -8,6 +8,7 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/core/monitor"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
@@ -137,5 +138,178 @@ func TestAPutThatIsStillArrivingSeesAChangeOfItsLazyPortal(t *testing.T) {
 		second.Owner.Done(lnd.Result{}, nil)
 		r.Settle()
 		testnet.WantCounts(t, "drops on a portal that is no longer lazy", r.Stats().Drops, map[lnet.DropCause]uint64{lnet.DropNoMatch: 1})
+	})
+}
+
+const lazyTimeout = 8 * time.Second
+
+// onLazyPortal runs test on a rig whose portal holds PUTs for lazyTimeout.
+func onLazyPortal(t *testing.T, test func(*testing.T, *testnet.Rig)) {
+	t.Helper()
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		testnet.Must(t, r.SetLazy(testnet.Portal, true))
+		test(t, r)
+	}, func(c *lnet.Config) { c.Timeout = lazyTimeout })
+}
+
+// putToHold returns the header of an empty PUT.
+func putToHold(from nid.NID, bits uint64) wire.Header {
+	h := testnet.Message(wire.Put, from, own0, 0)
+	h.MatchBits = bits
+	return h
+}
+
+func bitsOfTakenPuts(buffer *testnet.Outcome) (bits []uint64) {
+	for _, e := range buffer.Events() {
+		if e.Kind == lnet.EventPut {
+			bits = append(bits, e.MatchBits)
+		}
+	}
+	return bits
+}
+
+// mergeLazySenders makes other0 a NID of peer0, so that its held PUTs come to match the buffers for peer0.
+func mergeLazySenders(t *testing.T, r *testnet.Rig) {
+	t.Helper()
+	testnet.Must(t, r.AddPeer(lnet.PeerConfig{Primary: peer0, Others: []nid.NID{other0}}))
+}
+
+// pauseDeferredWork occupies the engine's own goroutine with a slow handler, in the last partition.
+func pauseDeferredWork(t *testing.T, r *testnet.Rig) (resume func()) {
+	t.Helper()
+	slow := make(chan struct{})
+	h, err := r.Attach(testnet.Portal+1, lnet.Match{Partition: testnet.RigPartitions}, lnet.MD{Put: true}, func(lnet.Event) { <-slow })
+	testnet.Must(t, err)
+	r.Cancel(h)
+	r.Settle()
+	return func() {
+		close(slow)
+		r.Settle()
+	}
+}
+
+func TestNewPutsDoNotKeepAnOldOneOnALazyPortal(t *testing.T) {
+	onLazyPortal(t, func(t *testing.T, r *testnet.Rig) {
+		dropsAfter := func(d time.Duration) uint64 {
+			for began := time.Now(); time.Since(began) < d; testnet.Sleep(lazyTimeout / 20) {
+				r.Deliver(peer0, putToHold(peer0, 0))
+			}
+			return r.Stats().Drops[lnet.DropNoMatch]
+		}
+		testnet.Want(t, "drops before the timeout", dropsAfter(lazyTimeout*9/10), 0)
+		testnet.Want(t, "some are dropped soon after it", dropsAfter(lazyTimeout*3/10) > 0, true)
+	})
+}
+
+func TestTheClockRestsOnceNoPutIsHeld(t *testing.T) {
+	onLazyPortal(t, func(t *testing.T, r *testnet.Rig) {
+		r.Deliver(peer0, putToHold(peer0, 0))
+		testnet.Sleep(2 * lazyTimeout)
+		clock := monitor.Of(r.Node).Engine.Clock
+		lastTick := clock.Now()
+		testnet.Sleep(lazyTimeout)
+		testnet.Want(t, "the last tick", clock.Now(), lastTick)
+	})
+}
+
+func TestAHeldPutFindsABufferUntilItsTimeoutAndNoLonger(t *testing.T) {
+	for age, want := range map[time.Duration][]int{lazyTimeout: {1, 0}, lazyTimeout + 1: {0, 1}} {
+		onLazyPortal(t, func(t *testing.T, r *testnet.Rig) {
+			inbox := r.Offer(lnet.Match{From: peer0}, lnet.MD{Put: true})
+			r.Begin(other0, putToHold(other0, 0)).Owner.Done(lnd.Result{}, nil)
+			testnet.Sleep(age)
+			mergeLazySenders(t, r)
+			testnet.Must(t, r.SetLazy(testnet.Portal, true)) // which has the held PUTs looked at
+			r.Settle()
+			testnet.WantList(t, "PUTs taken and dropped after "+age.String(), []int{len(inbox.Events()), int(r.Stats().Dropped.Put)}, want...)
+		})
+	}
+}
+
+func TestEachHeldPutThatComesToMatchGoesToItsOwnFirstBuffer(t *testing.T) {
+	onLazyPortal(t, func(t *testing.T, r *testnet.Rig) {
+		even := r.Offer(lnet.Match{From: peer0, Ignore: 2}, lnet.MD{Put: true})
+		all := r.Offer(lnet.Match{From: peer0, Ignore: 3}, lnet.MD{Put: true})
+		r.Deliver(other0, putToHold(other0, 1))
+		r.Deliver(other0, putToHold(other0, 2))
+		mergeLazySenders(t, r)
+		testnet.Sleep(lazyTimeout / 4)
+		testnet.WantList(t, "the older buffer", bitsOfTakenPuts(even), 2)
+		testnet.WantList(t, "the newer", bitsOfTakenPuts(all), 1)
+	})
+}
+
+func TestAPutThatFindsABufferOnItsWayFollowsTheOlderOnesAtOnce(t *testing.T) {
+	onLazyPortal(t, func(t *testing.T, r *testnet.Rig) {
+		inbox := r.Offer(lnet.Match{From: peer0, Ignore: 3}, lnet.MD{Put: true})
+		r.Deliver(other0, putToHold(other0, 1))
+		arriving := r.Begin(other0, putToHold(other0, 2))
+		mergeLazySenders(t, r)
+		arriving.Owner.Done(lnd.Result{}, nil)
+		r.Settle()
+		testnet.WantList(t, "the PUTs", bitsOfTakenPuts(inbox), 1, 2)
+	})
+}
+
+func TestAHeldPutFromADeletedNIDEndsOnce(t *testing.T) {
+	onLazyPortal(t, func(t *testing.T, r *testnet.Rig) {
+		mergeLazySenders(t, r)
+		r.Deliver(other0, putToHold(other0, 0))
+		testnet.Must(t, r.DeletePeer(peer0, other0))
+		inbox := r.Offer(lnet.Match{From: peer0}, lnet.MD{Put: true})
+		testnet.Sleep(2 * lazyTimeout)
+		testnet.Want(t, "PUTs taken or dropped", len(inbox.Events())+int(r.Stats().Dropped.Put), 1)
+	})
+}
+
+func TestAPutThatABufferTakesIsNotDroppedWithItsPortalsLaziness(t *testing.T) {
+	onLazyPortal(t, func(t *testing.T, r *testnet.Rig) {
+		arriving := r.Begin(peer0, putToHold(peer0, 0))
+		inbox := r.Offer(lnet.Match{}, lnet.MD{Put: true, Threshold: 1})
+		testnet.Must(t, r.SetLazy(testnet.Portal, false))
+		r.Settle()
+		arriving.Owner.Done(lnd.Result{}, nil)
+		r.Settle()
+		testnet.WantErr(t, "the buffer", inbox.Err())
+		testnet.WantCounts(t, "drops", r.Stats().Drops, nil)
+	})
+}
+
+func TestAHeldPutGoesToTheOldestBufferThatIsStillAttached(t *testing.T) {
+	onLazyPortal(t, func(t *testing.T, r *testnet.Rig) {
+		r.Deliver(peer0, putToHold(peer0, 0))
+		resume := pauseDeferredWork(t, r)
+		cancelled := r.Offer(lnet.Match{}, lnet.MD{Put: true})
+		older := r.Offer(lnet.Match{}, lnet.MD{Put: true})
+		r.Cancel(cancelled.Handle)
+		newer := r.Offer(lnet.Match{}, lnet.MD{Put: true}) // it takes the place of the cancelled one
+		resume()
+		testnet.WantList(t, "events of the older and the newer", []int{len(older.Events()), len(newer.Events())}, 1, 0)
+	})
+}
+
+func TestABufferThatIsUsedUpTakesNoHeldPut(t *testing.T) {
+	onLazyPortal(t, func(t *testing.T, r *testnet.Rig) {
+		r.Deliver(peer0, putToHold(peer0, 1))
+		resume := pauseDeferredWork(t, r)
+		first := r.Offer(lnet.Match{Ignore: 3}, lnet.MD{Put: true, Threshold: 1})
+		arriving := r.Begin(other0, putToHold(other0, 2))
+		resume()
+		arriving.Owner.Done(lnd.Result{}, nil)
+		next := r.Offer(lnet.Match{Ignore: 3}, lnet.MD{Put: true})
+		testnet.WantList(t, "the first buffer", bitsOfTakenPuts(first), 2)
+		testnet.WantList(t, "the next", bitsOfTakenPuts(next), 1)
+	})
+}
+
+func TestAHeldPutThatIsTooLargeForItsBufferIsDroppedAndTheNextTaken(t *testing.T) {
+	onLazyPortal(t, func(t *testing.T, r *testnet.Rig) {
+		r.Deliver(peer0, testnet.Message(wire.Put, peer0, own0, 3), 1, 2, 3)
+		r.Deliver(peer0, testnet.Message(wire.Put, peer0, own0, 2), 4, 5)
+		sink := make([]byte, 2)
+		r.Offer(lnet.Match{}, lnet.MD{Buffer: sink, Put: true})
+		testnet.WantList(t, "the buffer", sink, 4, 5)
+		testnet.WantCounts(t, "drops", r.Stats().Drops, map[lnet.DropCause]uint64{lnet.DropNoRoom: 1})
+		testnet.Want(t, "ACKs", len(r.Sent(peer0)), 1)
 	})
 }

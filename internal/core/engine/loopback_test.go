@@ -8,7 +8,9 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/core/monitor"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/lnd/tcp"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -75,5 +77,14 @@ func TestAFaultOfLoopbackIsNotResent(t *testing.T) {
 		testnet.Must(t, err)
 		testnet.Sleep(time.Second)
 		testnet.WantList(t, "PUTs that arrived, and resends", []int{len(inbox.Events()), int(r.Stats().Resends)}, 2, 0)
+	})
+}
+
+// Nothing would ever finish a message that it took, and Close waits for all.
+func TestLoopbackTakesNoMessageOnceItIsClosed(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		testnet.Must(t, r.Close(t.Context()))
+		err := monitor.Of(r.Node).Engine.Loopback.Driver.Send(new(lnd.Message), nil)
+		testnet.WantErr(t, "the send", err, lnet.ErrClosed)
 	})
 }

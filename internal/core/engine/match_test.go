@@ -2,12 +2,14 @@ package engine_test
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"testing"
 	"testing/synctest"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -78,6 +80,29 @@ func TestAPartitionsBuffersServeItFirstAndOthersLast(t *testing.T) {
 		}
 		if want := []string{"own", "masked", "exact", "other"}; !slices.Equal(order, want) {
 			t.Errorf("the buffers were taken in the order %v, want %v", order, want)
+		}
+	})
+}
+
+func TestCloseDetachesBuffersOfEveryKindOfMatch(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		buffers := map[lnet.Match]*testnet.Outcome{}
+		for _, match := range []lnet.Match{{Partition: 1}, {Partition: 2}, {Ignore: 1}, {Bits: 1}, {Bits: 2}} {
+			buffers[match] = r.Offer(match, lnet.MD{Put: true})
+		}
+		testnet.Must(t, r.Close(t.Context()))
+		for match, buffer := range buffers {
+			testnet.WantErr(t, fmt.Sprintf("%+v", match), buffer.Err(), lnet.ErrClosed)
+		}
+	})
+}
+
+func TestAPutFindsABufferInAnyPartition(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		for p := range lnet.Partition(testnet.RigPartitions) {
+			inbox := r.Offer(lnet.Match{Partition: p + 1}, lnet.MD{Put: true, Threshold: 1})
+			r.Deliver(peer0, testnet.Message(wire.Put, peer0, own0, 0))
+			testnet.WantErr(t, fmt.Sprint("a buffer in partition ", p+1), inbox.Err())
 		}
 	})
 }

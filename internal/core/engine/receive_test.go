@@ -2,9 +2,12 @@ package engine_test
 
 import (
 	"errors"
+	"fmt"
 	"testing"
+	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/core/engine"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
@@ -306,5 +309,107 @@ func TestAWholePutIsStoredAtOnce(t *testing.T) {
 		testnet.WantList(t, "which events are last", []bool{events[0].Last, events[1].Last}, false, true)
 		testnet.WantList(t, "the bytes acknowledged", []uint32{acks[0].Count, acks[1].Count}, 3, 2)
 		testnet.Want(t, "the traffic", r.Stats().Traffic, lnet.Traffic{Received: lnet.Counts{Put: 2}, ReceivedBytes: 5, Sent: lnet.Counts{Ack: 2}})
+	})
+}
+
+func TestAPeerThatConnectedWhileTheTableWasFullIsServedOnceThereIsRoom(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		ping := testnet.PingFrom(peer0, own0)
+		_, err := engine.ReceiverWithoutLink(r.Driver(own0).Host).Receive(&lnd.Arrival{From: ping.Src, Header: &ping})
+		testnet.Must(t, err)
+		r.Settle()
+		testnet.Want(t, "replies", len(r.Sent(peer0)), 1)
+		testnet.Want(t, "pings counted for the peer", r.NI(peer0).Traffic.Received.Get, 1)
+	})
+}
+
+func TestAUserProcessGivesNoSignOfLifeForItsNode(t *testing.T) {
+	for from, want := range map[wire.Process]bool{testnet.Process(peer0): true, user(peer0): false} {
+		onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+			r.Connect(peer0)
+			r.Offer(lnet.Match{Bits: 1}, lnet.MD{Put: true, Timeout: time.Minute}) // its deadline keeps the clock going
+			testnet.Sleep(time.Second)
+			link, put := linkForAnswers(r, peer0), testnet.Message(wire.Put, peer0, own0, 0)
+			before := link.Heard.Time()
+			_, err := r.Receiver(peer0).Receive(&lnd.Arrival{From: from, Header: &put})
+			testnet.Must(t, err)
+			testnet.Want(t, fmt.Sprint("the node is heard through ", from), link.Heard.Time() > before, want)
+		})
+	}
+}
+
+func TestTheAccessListScreensRelayedSendersAndLeavesNeighboursToTheirConnection(t *testing.T) {
+	allowed, err := nid.ParseRanges(other1.String())
+	testnet.Must(t, err)
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Offer(lnet.Match{}, lnet.MD{Put: true})
+		r.Connect(peer0)
+		testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Allow = allowed })
+		for from, want := range map[nid.NID]bool{peer0: true, other1: true, peer1: false, other0: false} {
+			testnet.Want(t, fmt.Sprint("a PUT from ", from, " is taken"), r.Deliver(peer0, testnet.Message(wire.Put, from, own0, 0)), want)
+		}
+	})
+}
+
+func TestDropAsymRouteLeavesLoopbackAlone(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Offer(lnet.Match{}, lnet.MD{Put: true})
+		testnet.WantErr(t, "a PUT to 0@lo", r.SendTo(testnet.Target(nid.Loopback(), 0), 0, acked).Err())
+	}, func(c *lnet.Config) { c.Tunables.DropAsymmetricRoute = true })
+}
+
+func TestOnlyMessagesForTheNodeFromBeyondAGatewayKeepTheirSenderKnown(t *testing.T) {
+	far := nid.MustParse("10.0.2.2@o2ib2")
+	for name, c := range map[string]struct {
+		from, to nid.NID
+		want     bool
+	}{
+		"from another net": {far, own0, true},
+		"from a local net": {other0, own0, false},
+		"for another node": {far, peer1, false},
+	} {
+		testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+			r.Deliver(peer0, testnet.PingFrom(c.from, own0))
+			testnet.Want(t, name+": it is known at first", r.NI(c.from).NID.IsValid(), true)
+			for range 20 {
+				r.Deliver(peer0, testnet.Message(wire.Put, c.from, c.to, 0))
+				testnet.Sleep(4 * time.Second)
+			}
+			testnet.Want(t, name+": it is known in the end", r.NI(c.from).NID.IsValid(), c.want)
+		}, testnet.NoDiscovery)
+	}
+}
+
+func TestABufferWithNoAckLeavesAWholePutUnacknowledged(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		inbox := r.Offer(lnet.Match{}, lnet.MD{Put: true, NoAck: true, Threshold: 1})
+		r.DeliverWhole(peer0, testnet.Message(wire.Put, peer0, own0, 0))
+		testnet.WantErr(t, "the buffer", inbox.Err())
+		testnet.Want(t, "ACKs", len(r.Sent(peer0)), 0)
+	})
+}
+
+func TestAWholeReplyIsStoredAtOnce(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Swallows, peer0)
+		get := r.Fetch(peer0, lnet.GetOptions{})
+		reply := testnet.ResponseTo(&r.Sent(peer0)[0].Header)
+		reply.Length = 3
+		testnet.Want(t, "it needs no message", r.DeliverWhole(peer0, reply, 1, 2, 3), true)
+		testnet.WantList(t, "the data", get.Events()[0].Data, 1, 2, 3)
+		testnet.Want(t, "the traffic", r.Stats().Traffic, lnet.Traffic{Sent: lnet.Counts{Get: 1}, Received: lnet.Counts{Reply: 1}, ReceivedBytes: 3})
+	})
+}
+
+func TestAReplyThatOvertakesTheEndOfItsRequestLetsThatEndInPeace(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Stalls, peer0)
+		get := r.Fetch(peer0, lnet.GetOptions{})
+		r.Deliver(peer0, testnet.ResponseTo(&r.Sent(peer0)[0].Header))
+		testnet.Sleep(2 * time.Second)
+		testnet.WantErr(t, "while the driver has the request", get.Err(), testnet.ErrPending)
+		testnet.Want(t, "resets", len(r.Resets(peer0)), 0)
+		r.Finish(peer0, lnd.Result{})
+		testnet.WantErr(t, "afterwards", get.Err())
 	})
 }

@@ -133,3 +133,31 @@ func TestTheBacklogGivesTheOldestPutThatIsAccepted(t *testing.T) {
 		t.Errorf("took PUT %d, want the second, and each to leave only once", got)
 	}
 }
+
+func TestAPortalFindsNothingBeforeItsFirstEntryAndAfterItsLast(t *testing.T) {
+	for _, count := range []int{0, 1, 1000} {
+		var portal portals.Portal[int]
+		entries := make([]portals.Entry[int], count)
+		for i := range entries {
+			portal.Insert(&entries[i])
+		}
+		for i := range entries {
+			portal.Remove(&entries[i])
+		}
+		if _, ok := portal.Find(0, func(int) bool { return true }); ok {
+			t.Errorf("found an entry after all %d were removed", count)
+		}
+	}
+}
+
+func TestRemovingAnEntryTwiceLeavesTheOthers(t *testing.T) {
+	var portal portals.Portal[int]
+	first, second := &portals.Entry[int]{Value: 1}, &portals.Entry[int]{Value: 2}
+	portal.Insert(first)
+	portal.Insert(second)
+	portal.Remove(first)
+	portal.Remove(first)
+	if got, ok := portal.Find(0, func(int) bool { return true }); !ok || got != 2 {
+		t.Errorf("found %d, %v; want the second entry", got, ok)
+	}
+}
