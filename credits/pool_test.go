@@ -134,3 +134,71 @@ func TestGrowingLetsAStandingQueueIn(t *testing.T) {
 		t.Errorf("%d still wait, want the three credits in use and only the last waiting", got)
 	}
 }
+
+func TestAUserKeepsWhatItHasCachedWhileThereIsEnoughForAll(t *testing.T) {
+	p := newCredits(4, 2)
+	newUser().take(p, 0)
+	p.giveBack(0)
+	newUser().take(p, 1)
+	p.Resize(4) // as each reconfiguration does
+	wantLevel(t, p, Level{Max: 4, Available: 3, Min: 2})
+	if _, ok := p.caches[0].Take(); !ok {
+		t.Error("the first user's cache is empty, want the credit that it gave back")
+	}
+}
+
+func TestANewcomerDoesNotPassTheQueueOfAPoolThatHasGrown(t *testing.T) {
+	p, waiter, newcomer := newCredits(1, 1), newUser(), newUser()
+	newUser().take(p, 0)
+	waiter.take(p, 0)
+	p.Resize(5)
+	if newcomer.take(p, 0) {
+		t.Error("the newcomer has a credit, want it behind the waiter")
+	}
+	p.giveBack(0)
+	if len(waiter.granted) != 1 || len(newcomer.granted) != 1 {
+		t.Error("want both let in by the next return")
+	}
+	if got := p.Level().Available; got != 3 || p.Waiting() != 0 {
+		t.Errorf("%d are available and %d wait, want 3 and none", got, p.Waiting())
+	}
+}
+
+func TestTwoReturnsThatBothFoundACacheClosedCountOnceEach(t *testing.T) {
+	p := newCredits(2, 1)
+	newUser().take(p, 0)
+	newUser().take(p, 0)
+	p.passOn(&p.caches[0], Credit{})
+	p.passOn(&p.caches[0], Credit{})
+	wantLevel(t, p, Level{Max: 2, Available: 2, Min: 0})
+}
+
+func TestDismissTakesWaitersInOrderUntilThereAreNone(t *testing.T) {
+	p, first, second := newCredits(0, 1), newUser(), newUser()
+	first.take(p, 0)
+	second.take(p, 0)
+	for i, want := range []Waiter[Credit]{first, second, nil} {
+		if got := p.Dismiss(); got != want {
+			t.Errorf("call %d gave %v, want %v", i, got, want)
+		}
+	}
+	wantLevel(t, p, Level{Max: 0, Available: 0, Min: -2})
+}
+
+func TestATradePrefersACachedTokenThatFitsToANewOne(t *testing.T) {
+	const held, cached = 1, 2
+	for _, c := range []struct{ fitting, most, want int }{{cached, 4, cached}, {3, 4, 0}, {3, 2, held}} {
+		var (
+			p     Pool[int]
+			cache Cache[int]
+		)
+		p.Resize(4)
+		cache.Init(new(lock.Mutex))
+		p.Take(&cache, nil, nil)
+		p.Take(&cache, nil, nil)
+		p.Return(&cache, cached)
+		if got := p.Trade(&cache, held, func(token int) bool { return token == c.fitting }, c.most); got != c.want {
+			t.Errorf("%+v: got the token %d", c, got)
+		}
+	}
+}

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/core/engine"
+	"github.com/lnetd/lnetd/internal/core/monitor"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
@@ -58,4 +60,94 @@ func TestAnAnswerThatThePeerDoesNotTakeTimesOut(t *testing.T) {
 		testnet.WantErr(t, "after it", source.Err(), lnet.ErrTimeout)
 		testnet.Want(t, "resets", len(r.Resets(peer0)), 0)
 	})
+}
+
+// delayPuts holds back each PUT on the tests' portal, in either direction.
+func delayPuts(t *testing.T, r *testnet.Rig, delay time.Duration) {
+	t.Helper()
+	testnet.Must(t, r.AddFault(lnet.Fault{Types: []wire.Type{wire.Put}, Portals: []uint32{testnet.Portal}, Rate: 1, Delay: delay}))
+}
+
+// wantClockAtRest fails the test if the node goes on watching a deadline or a lane.
+func wantClockAtRest(t *testing.T, r *testnet.Rig, when string) {
+	t.Helper()
+	clock := monitor.Of(r.Node).Engine.Clock
+	testnet.Sleep(time.Second)
+	before := clock.Now()
+	testnet.Sleep(time.Second)
+	testnet.Want(t, when+": the time for which the clock has ticked on", clock.Now()-before, 0)
+}
+
+func TestAMessageThatEndsJustAsTheClockComesForItIsLeftAlone(t *testing.T) {
+	for name, step := range map[string]func(*lnd.Message){
+		"expiry": engine.ExpireMessage, "cut-off": engine.CutOffMessage, "end of the delay": engine.UnparkMessage,
+	} {
+		onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+			r.Offer(lnet.Match{}, lnet.MD{Put: true, Truncate: true})
+			delayPuts(t, r, time.Minute)
+			arriving := r.Begin(peer0, oneWay(own0))
+			testnet.Sleep(time.Second)
+			arriving.Owner.Done(lnd.Result{Err: testnet.ErrBroken}, nil)
+			step(arriving)
+			wantClockAtRest(t, r, name)
+			testnet.WantList(t, name+": resets and resumes", []int{len(r.Resets(peer0)), int(r.Resumes.Load())}, 0, 0)
+		})
+	}
+}
+
+func TestNothingIsWatchedOnceAForwardedMessageHasLeft(t *testing.T) {
+	onRouter(t, func(t *testing.T, r *testnet.Rig) {
+		r.Deliver(peer0, oneWay(peer1))
+		testnet.Want(t, "messages for the next hop", len(r.Sent(peer1)), 1)
+		wantClockAtRest(t, r, "afterwards")
+	})
+}
+
+func TestADelayedRequestLeavesOnTimeAndThenWaitsLikeAnyOther(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Queues, peer0)
+		delayPuts(t, r, time.Second)
+		testnet.Sleep(time.Second) // the clock rests, so its ticks count from the PUT
+		began := time.Now()
+		put := r.Send(peer0, acked)
+		testnet.Sleep(3 * time.Second)
+		testnet.Want(t, "its delay", r.Sent(peer0)[0].At.Sub(began), time.Second)
+		r.Set(testnet.Answers, peer0)
+		testnet.WantErr(t, "the PUT", put.Err())
+	})
+}
+
+func TestClosingEndsADelay(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		testnet.Must(t, r.AddFault(lnet.Fault{Types: []wire.Type{wire.Reply}, Rate: 1, Delay: time.Minute}))
+		r.Deliver(peer0, testnet.PingFrom(peer0, own0))
+		testnet.Want(t, "messages that are held", r.Stats().Messages, 1)
+		began := time.Now()
+		testnet.Must(t, r.Close(t.Context()))
+		testnet.Want(t, "the node closes within two ticks", time.Since(began) <= 200*time.Millisecond, true)
+	})
+}
+
+// A link's silence says nothing of a user process at the same NID.
+func TestACanceledTransferOnASilentLinkGetsItsGraceOnlyIfItIsForAUserProcess(t *testing.T) {
+	for name, c := range map[string]struct {
+		to          lnet.Target
+		earlyResets int
+		cause       error
+	}{
+		"the node":       {pinned(), 1, lnet.ErrTimeout},
+		"a user process": {toUser(peer0), 0, lnet.ErrCanceled},
+	} {
+		testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+			r.Set(testnet.Stalls, peer0)
+			r.Send(peer0, acked)
+			put := r.SendTo(c.to, 100, acked)
+			testnet.Sleep(time.Second)
+			r.Cancel(put.Handle)
+			testnet.Sleep(400 * time.Millisecond)
+			testnet.Want(t, name+": resets within the grace", len(r.Resets(peer0)), c.earlyResets)
+			testnet.Sleep(500 * time.Millisecond)
+			testnet.WantErr(t, name+": the cause of the reset", r.Resets(peer0)[0], c.cause)
+		})
+	}
 }

@@ -4,9 +4,13 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/core/monitor"
+	"github.com/lnetd/lnetd/internal/core/netif"
+	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
@@ -192,5 +196,163 @@ func TestNoHandlerRunsOnAProgramsGoroutine(t *testing.T) {
 		r.FinishIn(&lnd.Batch{OfCaller: true}, peer0)
 		testnet.Want(t, "the messages that keep their credits meanwhile", r.Stats().Messages, 0)
 		testnet.WantList(t, "the events", []lnet.EventKind{<-events, <-events}, lnet.EventSent, lnet.EventGet)
+	})
+}
+
+func TestAPutWithoutAnAckReportsThatItHasFailed(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Refuses, peer0)
+		testnet.WantErr(t, "the PUT", r.Send(peer0, lnet.PutOptions{}).Err(), testnet.ErrBroken)
+	})
+}
+
+func TestAResendThatHadNoEffectLeavesTheFirstTryUncertain(t *testing.T) {
+	lost := &lnd.ConnError{Stage: lnd.StageEstablished, Err: testnet.ErrBroken}
+	for _, second := range []lnd.Result{{Err: testnet.ErrBroken, Unsent: true}, {Err: lnet.ErrNoMatch}} {
+		testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+			r.Set(testnet.Queues, peer0, peer1)
+			put := r.Send(peer0, repeatable)
+			r.Finish(peer0, lnd.Result{Err: lost})
+			r.Finish(peer1, second)
+			testnet.WantErr(t, "the PUT", put.Err(), second.Err, lnet.ErrUncertain)
+		})
+	}
+}
+
+func TestOnlyAMessageThatHasLeftEndsAStall(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer0)
+		r.Set(testnet.Queues, peer0)
+		puts, link := sendSome(r, peer0, 2, acked), outboundLinks(r, peer0)[0]
+		testnet.Sleep(500 * time.Millisecond)
+		r.Cancel(puts[0].Handle)
+		r.Settle()
+		testnet.Want(t, "the flow after one is canceled", link.Status().Flow, netstate.Stalled)
+		r.Finish(peer0, lnd.Result{})
+		testnet.Want(t, "the flow after one has left", link.Status().Flow, netstate.Flowing)
+	})
+}
+
+func TestAPeerIsNotTiedToASourceThatWasDown(t *testing.T) {
+	sources := testnet.NIDs("10.0.0.1@o2ib", "10.0.0.11@o2ib")
+	for _, back := range sources {
+		testnet.OnRig(t, sources, func(t *testing.T, r *testnet.Rig) {
+			for _, source := range sources {
+				r.Driver(source).Host.LinkChanged(testnet.ErrBroken)
+			}
+			testnet.WantErr(t, "while both are down", r.Put(t.Context(), testnet.Target(peer0, 0), nil, acked), testnet.ErrBroken)
+			r.Driver(back).Host.LinkChanged(nil)
+			testnet.WantErr(t, "once one is back", r.Send(peer0, acked).Err())
+			testnet.Want(t, "its source", r.Sent(peer0)[0].Src.NID, back)
+		}, testnet.NoDiscovery)
+	}
+}
+
+func TestARequestThroughAForcedGatewayHasNobodyDiscovered(t *testing.T) {
+	for gateway, want := range map[nid.NID]bool{other0: false, {}: true} {
+		testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+			r.Describe(testnet.Router(other0, other1))
+			testnet.Sleep(2 * time.Second)
+			testnet.WantErr(t, "the PUT", r.Send(peer1, lnet.PutOptions{Ack: true, Gateway: gateway}).Err())
+			testnet.Want(t, "the target is known after a PUT with the gateway "+gateway.String(), r.NI(peer1).NID.IsValid(), want)
+		}, testnet.Via(testnet.Far, other0))
+	}
+}
+
+func TestACallerWhoBlocksDoesNotWaitForOthersHandlers(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Queues, peer0, other0)
+		release := make(chan struct{})
+		defer close(release)
+		slow, err := r.StartPut(testnet.Target(other0, 0), nil, acked, func(lnet.Event) { <-release })
+		testnet.Must(t, err)
+		r.Cancel(slow)
+		results := make(chan error, 1)
+		go func() { results <- r.Put(t.Context(), testnet.Target(peer0, 0), nil, lnet.PutOptions{}) }()
+		r.Settle()
+		r.FinishIn(&lnd.Batch{OfCaller: true}, peer0)
+		r.Settle()
+		testnet.Want(t, "PUTs that have returned", len(results), 1)
+	})
+}
+
+var (
+	errSentInCallersBatch = errors.New("the driver got the message with its caller's batch")
+	errSentAlone          = errors.New("the driver got the message")
+)
+
+// tellingDriver can reach itself. It refuses each message, with an error that tells how that came.
+type tellingDriver struct{ lnd.Driver }
+
+func (tellingDriver) Send(_ *lnd.Message, batch *lnd.Batch) error {
+	if batch != nil && batch.OfCaller {
+		return errSentInCallersBatch
+	}
+	return errSentAlone
+}
+
+func (tellingDriver) ReachesItself() bool           { return true }
+func (tellingDriver) Tune(int, time.Duration)       {}
+func (tellingDriver) Connections() []lnd.Connection { return nil }
+func (tellingDriver) Close() error                  { return nil }
+
+func onTellingDrivers(t *testing.T, nids []nid.NID, test func(*testing.T, *lnet.Node, map[nid.NID]lnd.Host)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		config, hosts := lnet.Config{Tunables: lnet.DefaultTunables()}, map[nid.NID]lnd.Host{}
+		testnet.NoDiscovery(&config)
+		for _, id := range nids {
+			config.Interfaces = append(config.Interfaces, lnet.InterfaceOf(id))
+		}
+		newDriver := func(id nid.NID, host lnd.Host) (lnd.Driver, error) {
+			hosts[id] = host
+			return tellingDriver{}, nil
+		}
+		node, err := lnet.New(config, func(e *netif.Env) { e.NewDriver = newDriver })
+		testnet.Must(t, err)
+		defer func() { testnet.Must(t, node.Close(t.Context())) }()
+		test(t, node, hosts)
+	})
+}
+
+func TestOnlyACallerWhoBlocksWritesItsOwnRequest(t *testing.T) {
+	onTellingDrivers(t, testnet.RailsA[:1], func(t *testing.T, node *lnet.Node, _ map[nid.NID]lnd.Host) {
+		testnet.WantErr(t, "Put", node.Put(t.Context(), testnet.Target(peer0, 0), nil, acked), errSentInCallersBatch)
+		results := make(chan error, 1)
+		_, err := node.StartPut(testnet.Target(peer0, 0), nil, acked, func(e lnet.Event) { results <- e.Err })
+		testnet.Must(t, err)
+		testnet.WantErr(t, "StartPut", <-results, errSentAlone)
+	})
+}
+
+func TestAPingOfTheNodeItselfTakesLoopbackIfNoInterfaceCouldCarryIt(t *testing.T) {
+	own := testnet.NIDs("192.0.2.1@tcp", "2001:db8::1@tcp")
+	for name, c := range map[string]struct {
+		to, source nid.NID
+		down       error
+		dials      bool
+	}{
+		"from the same NID":             {to: own[0], source: own[0], dials: true},
+		"from the other address family": {to: own[0], source: own[1]},
+		"of an interface that is down":  {to: own[0], down: testnet.ErrBroken},
+		"of 0@lo":                       {to: nid.Loopback()},
+	} {
+		onTellingDrivers(t, own, func(t *testing.T, node *lnet.Node, hosts map[nid.NID]lnd.Host) {
+			hosts[own[0]].LinkChanged(c.down)
+			_, err := node.Ping(t.Context(), c.to, lnet.PingOptions{Source: c.source})
+			testnet.Want(t, name+": it goes to the driver", errors.Is(err, errSentInCallersBatch), c.dials)
+			testnet.Want(t, name+": loopback answers it", err == nil, !c.dials)
+		})
+	}
+}
+
+func TestAnOperationBeyondTheLimitIsRefusedAndSendsNothing(t *testing.T) {
+	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
+		release := monitor.Of(r.Node).Engine.ReserveEveryHandle()
+		_, err := r.StartPut(testnet.Target(peer0, 0), nil, acked, testnet.Ignore)
+		testnet.WantErr(t, "a PUT at the limit", err, lnet.ErrOverloaded)
+		release()
+		testnet.WantErr(t, "one below it", r.Send(peer0, acked).Err())
+		testnet.Want(t, "messages", len(r.Sent(peer0)), 1)
 	})
 }

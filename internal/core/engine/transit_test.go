@@ -11,6 +11,10 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/credits"
+	"github.com/lnetd/lnetd/internal/base/lock"
+	"github.com/lnetd/lnetd/internal/core/forward"
+	"github.com/lnetd/lnetd/internal/core/monitor"
 	"github.com/lnetd/lnetd/internal/testing/rdmasim"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/internal/wire"
@@ -485,5 +489,160 @@ func TestAMessageBeyondTheShareStillWaitsForAHopThatIsOnlyConnecting(t *testing.
 			r.Deliver(peer0, oneWay(hop))
 		}
 		testnet.Want(t, "messages for the third hop", len(r.Sent(hops[2])), 1)
+	}, func(c *lnet.Config) { c.Buffers.Small = 4 })
+}
+
+func TestAWholeMessageIsForwardedAtOnceIfItsPartitionHasAllAtHand(t *testing.T) {
+	onRouter(t, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer1)
+		put := oneWay(peer1)
+		put.Length = 2
+		testnet.Want(t, "the first, which finds nothing cached", r.DeliverWhole(peer0, put, 1, 2), false)
+		testnet.Want(t, "the second", r.DeliverWhole(peer0, put, 3, 4), true)
+		testnet.WantList(t, "its payload", r.Sent(peer1)[1].Data, 3, 4)
+		testnet.Want(t, "bytes routed", r.Stats().RoutedBytes, 4)
+		testnet.WantIdle(t, r.Node)
+	})
+}
+
+func TestARouterWithoutMemoryDropsTheMessageAndSaysSo(t *testing.T) {
+	onRouter(t, func(t *testing.T, r *testnet.Rig) {
+		// This limit is 0 in 32 bits, so the pool asks for an empty mapping, which the kernel refuses.
+		testnet.Must(t, monitor.Of(r.Node).Engine.Pools.Resize(forward.Limits{1, 1 << 32, 1}))
+		r.Connect(peer1)
+		r.Deliver(peer0, oneWay(peer1))
+		testnet.Want(t, "warnings", r.Logged("no memory"), 1)
+		r.DeliverWhole(peer0, oneWay(peer1), make([]byte, 100)...)
+		testnet.Want(t, "messages for the destination", len(r.Sent(peer1)), 0)
+		testnet.WantCounts(t, "drops", r.Stats().Drops, map[lnet.DropCause]uint64{lnet.DropInTransit: 2})
+		testnet.WantIdle(t, r.Node)
+	})
+}
+
+func TestSmallMessagesKeepToOneOnwardConnectionUnlessThatLeavesSomeIdle(t *testing.T) {
+	const bulk = 64 << 10
+	for _, c := range []struct {
+		in, out, size int
+		want          []int // the onward connections that the last inbound one uses
+	}{
+		{2, 2, bulk - 1, []int{1}}, {3, 2, 100, []int{0}}, {2, 3, 100, []int{0, 1, 2}}, {2, 2, bulk, []int{0, 1}},
+	} {
+		onRouter(t, func(t *testing.T, r *testnet.Rig) {
+			r.Connect(peer0, peer1)
+			_, last := r.Driver(peer0).Host.Place(testnet.Process(peer0), c.in-1)
+			r.Driver(peer1).Host.Place(testnet.Process(peer1), c.out-1)
+			for range c.out {
+				put := testnet.Message(wire.Put, peer0, peer1, c.size)
+				put.Handle = wire.NoAck()
+				m, err := last.Receive(&lnd.Arrival{From: put.Src, Header: &put})
+				testnet.Must(t, err)
+				m.Owner.Done(lnd.Result{}, nil)
+			}
+			var used []int
+			for _, sent := range r.Sent(peer1) {
+				used = append(used, slices.Index(r.PartitionsOf(peer1), lnet.Partition(sent.Partition+1)))
+			}
+			slices.Sort(used)
+			testnet.WantList(t, fmt.Sprintf("%+v", c), slices.Compact(used), c.want...)
+		})
+	}
+}
+
+func TestAnEmptyMessageThatAFrozenHopHasNoRoomForIsDroppedToo(t *testing.T) {
+	onRouter(t, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer1)
+		r.Set(testnet.Stalls, peer1)
+		empty := testnet.Message(wire.Put, peer0, peer1, 0)
+		r.Deliver(peer0, empty)
+		refused := r.Begin(peer0, empty)
+		testnet.Sleep(2 * time.Second)
+		refused.Owner.Done(lnd.Result{}, nil)
+		testnet.Want(t, "messages for the hop", len(r.Sent(peer1)), 1)
+		testnet.WantCounts(t, "drops", r.Stats().Drops, map[lnet.DropCause]uint64{lnet.DropInTransit: 1})
+	}, func(c *lnet.Config) { c.Buffers.Tiny = 4 })
+}
+
+func TestASenderGetsItsCreditsBackEarlyOnlyForASecondAfterAStallHasHeldItBack(t *testing.T) {
+	const never = 0
+	for ago, want := range map[time.Duration]int{never: 7, time.Second - 1: 8, time.Second: 7} {
+		onRouter(t, func(t *testing.T, r *testnet.Rig) {
+			r.Connect(peer0, peer1)
+			r.Set(testnet.Queues, peer1)
+			if ago != never {
+				now := monitor.Of(r.Node).Engine.Clock.Read()
+				outboundLinks(r, peer0)[0].Remote.State.Transit().HeldBack.Advance(now)
+				testnet.Sleep(ago)
+			}
+			r.Deliver(peer0, oneWay(peer1))
+			testnet.Want(t, fmt.Sprint("the credits of one that was held back ", ago, " ago"), routerCredits(r.Node, peer0), want)
+		})
+	}
+}
+
+func TestANextHopThatHasOnlyLostItsConnectionIsNotPinged(t *testing.T) {
+	onRouter(t, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer1)
+		r.Set(testnet.Queues, peer1)
+		r.Deliver(peer0, oneWay(peer1))
+		r.Break(peer1)
+		testnet.Sleep(10 * time.Second)
+		testnet.Want(t, "drops", r.Stats().Drops[lnet.DropInTransit], 1)
+		testnet.Want(t, "pings", len(r.Pings(peer1)), 0)
+	})
+}
+
+func TestARouterResendsFromAnotherInterfaceOnlyIfThatCanReachTheHop(t *testing.T) {
+	spare := nid.MustParse("10.0.1.11@o2ib1")
+	for name, c := range map[string]struct {
+		spoil   func(*testnet.Rig)
+		resends uint64
+	}{
+		"it can":               {func(*testnet.Rig) {}, 1},
+		"it is off the subnet": {func(r *testnet.Rig) { outboundLinks(r, peer1)[1].OffSubnet.Store(true) }, 0},
+		"it has failed to connect": {func(r *testnet.Rig) {
+			r.Driver(spare).Host.Disconnected(testnet.Process(peer1), &lnd.ConnError{Stage: lnd.StageConnect, Err: testnet.ErrBroken})
+		}, 0},
+	} {
+		testnet.OnRig(t, []nid.NID{own0, own1, spare}, func(t *testing.T, r *testnet.Rig) {
+			r.Connect(peer1)
+			r.Set(testnet.Queues, peer1)
+			c.spoil(r)
+			r.Deliver(peer0, oneWay(peer1))
+			r.FinishFrom(own1, peer1, lnd.Result{Err: lnet.ErrTimeout, Unsent: true})
+			s := r.Stats()
+			testnet.WantList(t, name+": resends and drops", []uint64{s.Resends, s.Drops[lnet.DropInTransit]}, c.resends, 1-c.resends)
+		}, testnet.Routing, testnet.NoDiscovery)
+	}
+}
+
+func TestAMessageThatMovesOffASilentLinkIsDroppedIfNoPathIsLeft(t *testing.T) {
+	onRouter(t, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer1)
+		r.Set(testnet.Queues, peer1)
+		r.Deliver(peer0, oneWay(peer1))
+		testnet.Sleep(300 * time.Millisecond)
+		r.Driver(own1).Host.LinkChanged(testnet.ErrBroken)
+		monitor.Of(r.Node).Engine.MarkSuspect(outboundLinks(r, peer1)[0])
+		r.Settle()
+		testnet.Want(t, "messages for the hop", len(r.Sent(peer1)), 1)
+		testnet.Want(t, "drops", r.Stats().Drops[lnet.DropInTransit], 1)
+	})
+}
+
+func TestACreditOnItsWayToAMessageThatHasEndedIsPassedOn(t *testing.T) {
+	onRouter(t, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer1)
+		var cache credits.Cache[credits.Credit]
+		cache.Init(new(lock.Mutex))
+		share := &outboundLinks(r, peer1)[0].Remote.State.Transit().Toward[1]
+		share.Take(&cache, nil, nil) // the hop's only credit
+		lost := r.Begin(peer0, oneWay(peer1))
+		waiter := share.Dismiss() // as Return does before it grants the credit
+		lost.Owner.Done(lnd.Result{Err: testnet.ErrBroken}, nil)
+		next := r.Begin(peer0, oneWay(peer1))
+		waiter.Grant(credits.Credit{})
+		testnet.Want(t, "the next message is parked", next.Parked.Load(), false)
+		testnet.Want(t, "the sender's credits", routerCredits(r.Node, peer0), 7)
+		next.Owner.Done(lnd.Result{}, nil)
 	}, func(c *lnet.Config) { c.Buffers.Small = 4 })
 }

@@ -2,11 +2,11 @@ package forward
 
 import (
 	"fmt"
+	"math"
 	"testing"
 	"time"
 
 	"github.com/lnetd/lnetd/internal/base/lock"
-
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/driver/pinned"
 	"github.com/lnetd/lnetd/internal/wire"
@@ -18,11 +18,12 @@ type message struct {
 	parked, refused bool
 	stale           bool
 	data            []byte
+	err             error
 }
 
-func (m *message) Park()                                 { m.parked = true }
-func (m *message) Refuse()                               { m.refused = true }
-func (m *message) Fill(data []byte, stale bool, _ error) { m.data, m.stale = data, stale }
+func (m *message) Park()                                   { m.parked = true }
+func (m *message) Refuse()                                 { m.refused = true }
+func (m *message) Fill(data []byte, stale bool, err error) { m.data, m.stale, m.err = data, stale, err }
 
 func TestOneBufferServesAllPartitionsInTurn(t *testing.T) {
 	pools := NewPools(new(pinned.Regions))
@@ -242,4 +243,130 @@ func (m *message) acquire(pools *Pools, credits *netstate.TransitCredits, user *
 	need.From, need.Toward, need.Buffers = Neighbour{credits, &user.credits}, Neighbour{credits, &user.credits}, &user.buffers
 	m.claim.Begin(pools, &need)
 	m.claim.Await(m)
+}
+
+// router is a set of pools, with one neighbour that is both sender and next hop.
+type router struct {
+	pools   *Pools
+	regions pinned.Regions
+	credits netstate.TransitCredits
+	user    *caches
+}
+
+func newRouter(t *testing.T, senderCredits, hopCredits, buffers int) *router {
+	t.Helper()
+	r := &router{user: newUser()}
+	r.pools = NewPools(&r.regions)
+	if err := r.pools.Resize(Limits{buffers, buffers, buffers}); err != nil {
+		t.Fatal(err)
+	}
+	r.credits.From.Resize(senderCredits)
+	for class := range r.credits.Toward {
+		r.credits.Toward[class].Resize(hopCredits)
+	}
+	t.Cleanup(func() {
+		if err := r.pools.Trim(); err != nil {
+			t.Error(err)
+		}
+	})
+	return r
+}
+
+// begin has a message claim its buffer. Senders are numbered, and on o2ib.
+func (r *router) begin(sender, length int) *message {
+	m := new(message)
+	from := wire.Process{NID: nid.MustParse(fmt.Sprintf("192.0.2.%d@o2ib", sender))}
+	m.acquire(r.pools, &r.credits, r.user, Need{Sender: from, Length: length})
+	return m
+}
+
+// pass has a message come and go.
+func (r *router) pass(sender, length int) *message {
+	m := r.begin(sender, length)
+	m.claim.Arrived()
+	m.claim.Release()
+	return m
+}
+
+func (r *router) wantBytes(t *testing.T, class, want int) {
+	t.Helper()
+	if _, _, got := r.pools.Describe(class); got != want {
+		t.Errorf("pool %d has %d bytes, want %d", class, got, want)
+	}
+}
+
+func (r *router) wantSenderCredits(t *testing.T, when string, want int) {
+	t.Helper()
+	if got := r.credits.From.Level().Available; got != want {
+		t.Errorf("%s: the sender has %d credits, want %d", when, got, want)
+	}
+}
+
+func TestCachedCreditsGiveNoRightToABuffer(t *testing.T) {
+	r := newRouter(t, 8, 8, 1)
+	r.pass(1, 0)
+	var elsewhere message
+	elsewhere.acquire(r.pools, &r.credits, newUser(), Need{})
+	if !r.begin(1, 0).parked {
+		t.Error("a second message has the pool's only buffer, want it parked")
+	}
+}
+
+func TestAnEmptyMessageNeedsNoMemory(t *testing.T) {
+	r := newRouter(t, 1, 1, 1)
+	if m := r.pass(1, 0); m.parked || m.err != nil || m.data != nil {
+		t.Errorf("parked: %v, with the data %v and the error %v; want none of these", m.parked, m.data, m.err)
+	}
+	r.wantBytes(t, 0, 0)
+}
+
+func TestOnlyALargeBufferIsKeptForItsSender(t *testing.T) {
+	for length, isShared := range map[int]bool{smallBufferSize: true, smallBufferSize + 1: false} {
+		r := newRouter(t, 1, 1, 8)
+		first, second := r.pass(1, length), r.pass(2, length)
+		if same := &first.data[0] == &second.data[0]; same != isShared || second.stale != isShared {
+			t.Errorf("%d bytes: the second sender has the same buffer: %v, and it is stale: %v; want %v", length, same, second.stale, isShared)
+		}
+	}
+}
+
+func TestAMessageThatGetsNoMemoryIsToldAndCostsThePoolNothing(t *testing.T) {
+	r := newRouter(t, 1, 1, 1)
+	r.pools[2].size = math.MaxInt / 2 // more than can be mapped
+	if m := r.pass(1, wire.MTU); m.err == nil || m.data != nil {
+		t.Errorf("it has %d bytes and the error %v, want only an error", len(m.data), m.err)
+	}
+	r.pools[2].size = wire.MTU
+	if m := r.pass(1, wire.MTU); m.err != nil || len(m.data) != wire.MTU {
+		t.Errorf("the next has %d bytes and the error %v, want a whole buffer", len(m.data), m.err)
+	}
+}
+
+func TestAMessageThatEndsWhileItWaitsForABufferLeavesTheQueue(t *testing.T) {
+	r := newRouter(t, 8, 8, 1)
+	r.begin(1, 0)
+	if !r.begin(1, 0).claim.Release() {
+		t.Error("its claim cannot be used again")
+	}
+	if _, level, _ := r.pools.Describe(0); level.Waiting() != 0 {
+		t.Errorf("the pool has %+v, want nobody waiting", level)
+	}
+	r.wantSenderCredits(t, "afterwards", 7)
+}
+
+func TestAGrantThatComesAfterItsMessageHasEndedIsGivenBack(t *testing.T) {
+	r := newRouter(t, 8, 1, 4)
+	toward := &r.credits.Toward[1]
+	toward.Take(&r.user.credits.toward[1], nil, nil)
+	m := r.begin(1, 100)
+	waiter := toward.Dismiss() // as Return does before it grants the credit
+	if m.claim.Release() {
+		t.Error("the claim can be used again, although a grant is on its way")
+	}
+	r.wantSenderCredits(t, "before the grant", 7)
+	waiter.Grant(struct{}{})
+	r.wantSenderCredits(t, "after it", 8)
+	if m.data != nil || toward.Level().Available != 1 {
+		t.Errorf("the message has %d bytes and its hop %+v, want no buffer and the credit back", len(m.data), toward.Level())
+	}
 }
