@@ -13,6 +13,7 @@ import (
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/credits"
 	"github.com/lnetd/lnetd/internal/base/lock"
+	"github.com/lnetd/lnetd/internal/core/engine"
 	"github.com/lnetd/lnetd/internal/core/forward"
 	"github.com/lnetd/lnetd/internal/core/monitor"
 	"github.com/lnetd/lnetd/internal/testing/rdmasim"
@@ -645,4 +646,18 @@ func TestACreditOnItsWayToAMessageThatHasEndedIsPassedOn(t *testing.T) {
 		testnet.Want(t, "the sender's credits", routerCredits(r.Node, peer0), 7)
 		next.Owner.Done(lnd.Result{}, nil)
 	}, func(c *lnet.Config) { c.Buffers.Small = 4 })
+}
+
+func TestAForwardedMessageTakesOverTheStateOfOneThatHasLeft(t *testing.T) {
+	onRouter(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Queues, peer1)
+		r.Deliver(peer0, oneWay(peer1))
+		first := engine.TransitOfMessage(r.Held(peer1)[0])
+		r.Finish(peer1, lnd.Result{})
+		r.Deliver(peer0, oneWay(peer1))
+		r.Deliver(peer0, oneWay(peer1))
+		held := r.Held(peer1)
+		testnet.Want(t, "the second has the first one's", engine.TransitOfMessage(held[0]) == first, true)
+		testnet.Want(t, "the third has it too", engine.TransitOfMessage(held[1]) == first, false)
+	})
 }
