@@ -61,3 +61,57 @@ func TestAnOverdueAnswerGetsEverFewerPingsOfFullSize(t *testing.T) {
 		testnet.Want(t, "resets", len(r.Resets(peer)), 0)
 	})
 }
+
+func TestASocketsLastTryHasTimeToBeAcknowledged(t *testing.T) {
+	onReviewRig(t, func(t *testing.T, r reviewRig) {
+		r.Send(r.peer, lnet.PutOptions{})
+		r.timeoutsAt(450, 1)
+		r.timeoutsAt(550, 3)
+		r.until(950) // the try is seen at 600, and the sibling is pinged 300 ms later
+		testnet.Want(t, "reset before the look that follows", r.isReset(), false)
+		r.until(1050)
+		testnet.Want(t, "reset after that", r.isReset(), true)
+	})
+}
+
+func TestTimeoutsFromBeforeTheFirstKeepaliveEndNoLink(t *testing.T) {
+	onReviewRig(t, func(t *testing.T, r reviewRig) {
+		r.Send(r.peer, lnet.PutOptions{})
+		r.timeoutsAt(550, 3) // the first review has seen none
+		r.until(3050)
+		testnet.Want(t, "reset without a further try", r.isReset(), false)
+		r.timeoutsAt(3050, 4)
+		r.until(3550)
+		testnet.Want(t, "reset after one", r.isReset(), true)
+	})
+}
+
+func TestAStuckSocketEndsNoLinkUntilASiblingIsHeard(t *testing.T) {
+	onReviewRig(t, func(t *testing.T, r reviewRig) {
+		r.Send(r.peer, lnet.PutOptions{})
+		r.Set(testnet.Queues, tcpRails[1][1])
+		r.timeoutsAt(450, 1)
+		r.timeoutsAt(550, 3)
+		r.until(1250)
+		testnet.Want(t, "reset while the sibling is quiet", r.isReset(), false)
+		r.Set(testnet.Answers, tcpRails[1][1])
+		r.until(1350)
+		testnet.Want(t, "reset once it has answered", r.isReset(), true)
+	})
+}
+
+func TestTimeoutsThatHavePassedExcuseALinkForAMinute(t *testing.T) {
+	onReviewRig(t, func(t *testing.T, r reviewRig) {
+		r.Send(r.peer, lnet.PutOptions{})
+		r.timeoutsAt(450, 1)
+		r.timeoutsAt(550, 0)
+		r.until(59_000)
+		r.Send(r.peer, lnet.PutOptions{})
+		r.timeoutsAt(59_450, 1)
+		r.timeoutsAt(59_550, 3)
+		r.until(60_650) // the sibling is pinged as the minute ends
+		testnet.Want(t, "reset before the look that follows", r.isReset(), false)
+		r.until(60_750)
+		testnet.Want(t, "reset after that", r.isReset(), true)
+	})
+}
