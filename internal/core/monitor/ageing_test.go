@@ -57,3 +57,13 @@ func TestAPeerBeyondAGatewayStaysWhileItsMessagesPass(t *testing.T) {
 		testnet.Want(t, "the receiver has been discovered again", slices.ContainsFunc(r.Pings(other0), func(s testnet.Sent) bool { return s.Dst.NID == receiver }), false)
 	})
 }
+
+func TestAGatewayStaysInTheTableHoweverLongItIsAway(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Refuses, other0, peer0)
+		testnet.Reconfigure(t, r.Node, testnet.Via(testnet.Far, other0))
+		r.Send(peer0, acked)
+		testnet.Sleep(8000 * time.Second) // its last check, at 4095 s, is over an hour ago
+		testnet.WantList(t, "the peers that are known", slices.Concat(railsOf(r, other0), railsOf(r, peer0)), other0)
+	}, func(c *lnet.Config) { c.Tunables.RouterCheckInterval = 2 * time.Hour })
+}

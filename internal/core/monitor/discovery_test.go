@@ -281,3 +281,56 @@ func TestAPingThroughAGatewayTakesThatOne(t *testing.T) {
 		testnet.WantList(t, "NIDs in the reply, and pings through the gateway", []int{len(reply.NIs), len(r.Pings(other0))}, 1, 1)
 	})
 }
+
+func TestADiscoveryWithoutAPathNamesItsTarget(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+		_, err := r.Discover(t.Context(), peer1, lnet.PingOptions{})
+		failure, ok := errors.AsType[*lnd.ConnError](err)
+		if !ok || failure.Peer != peer1 {
+			t.Errorf("got the error %v, want one about %v", err, peer1)
+		}
+	})
+}
+
+func TestOnlyAMultiRailPeersPushSparesItsDiscovery(t *testing.T) {
+	plain := testnet.MultiRail(peer0)
+	plain.Features &^= wire.FeatureMultiRail
+	for pings, description := range []wire.Ping{testnet.MultiRail(peer0), plain} {
+		testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+			r.Push(peer0, description)
+			r.Send(peer0, acked)
+			testnet.Want(t, "pings", len(r.Pings(peer0)), pings)
+		})
+	}
+}
+
+func TestAPeerThatHasOnlyAnsweredARecoveryPingIsStillDiscovered(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+		r.Describe(testnet.MultiRail(peer0))
+		r.Connect(peer0)
+		testnet.Must(t, r.SetHealth(peer0, 900))
+		testnet.Sleep(time.Second)
+		testnet.WantList(t, "pings and pushes of the recovery", []int{len(r.Pings(peer0)), len(r.Pushes(peer0))}, 1, 0)
+		r.Send(peer0, acked)
+		testnet.Want(t, "pushes after the first message", len(r.Pushes(peer0)), 1)
+	})
+}
+
+func TestAPeerKeepsTheNIDAtWhichItWasDiscoveredWhateverTheAccessList(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		r.Describe(testnet.MultiRail(peer0, other0, peer1))
+		_, err := r.Discover(t.Context(), peer0, lnet.PingOptions{})
+		testnet.Must(t, err)
+		testnet.WantList(t, "its NIDs", railsOf(r, peer0), peer0, peer1)
+		testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Timeout = time.Minute })
+		testnet.WantList(t, "those after an unrelated change", railsOf(r, peer0), peer0, peer1)
+	}, allowOnly(t, "*@o2ib1"))
+}
+
+func TestARoutersRailThatIsReportedDownIsNotDialedToTestThat(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		r.Push(peer1, withDown(testnet.Router(peer0, peer1), 0))
+		testnet.Want(t, "it is down", r.NI(peer0).Down, true)
+		testnet.Want(t, "pings", len(r.Pings(peer0)), 0)
+	})
+}

@@ -2,12 +2,17 @@ package monitor_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/core/engine"
+	"github.com/lnetd/lnetd/internal/core/monitor"
+	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
@@ -203,4 +208,100 @@ func TestAGatewaysPushCountsOnlyAfterItHasAnsweredACheck(t *testing.T) {
 		r.Push(other0, testnet.Router(other0, other1))
 		testnet.Want(t, "the route is up", r.Routes()[0].Up, false)
 	}, func(c *lnet.Config) { c.Tunables.CheckRoutersBeforeUse = true })
+}
+
+func TestAGatewayThatNeverRoutedStartsNoDrain(t *testing.T) {
+	behindGateways(t, 1, func(t *testing.T, r *testnet.Rig, g []nid.NID) {
+		r.Describe(drainingGateway(other0))
+		testnet.Reconfigure(t, r.Node, testnet.Via(testnet.Far, other0))
+		testnet.Sleep(500 * time.Millisecond)
+		testnet.Want(t, "pings of the other gateway", probesOfGateways(r, g[0]), 0)
+		testnet.Want(t, "its own checks", len(statedTo(r, other0)), 1)
+	})
+}
+
+func TestRoutingIsOffOnlyAtAGatewayThatSaysSo(t *testing.T) {
+	behindGateways(t, 2, func(t *testing.T, r *testnet.Rig, g []nid.NID) {
+		r.Push(g[0], drainingGateway(g[0]))
+		r.Push(peer0, testnet.MultiRail(peer0))
+		isOff := monitor.Of(r.Node).IsRoutingOff
+		testnet.WantList(t, "one that drains, one that serves, and a plain peer", []bool{isOff(g[0]), isOff(g[1]), isOff(peer0)}, true, false, false)
+	})
+}
+
+func TestAGatewayIsCheckedOnTheNetOfItsRoute(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		beyond := nid.MustParse("10.0.2.3@o2ib2")
+		r.Push(other1, testnet.Router(other0, other1, beyond))
+		testnet.Reconfigure(t, r.Node, testnet.Via(beyond.Net(), other0))
+		testnet.Sleep(61 * time.Second)
+		testnet.WantList(t, "checks there, and on the preferred net", []int{len(statedTo(r, other0)), len(statedTo(r, other1))}, 2, 0)
+	}, testnet.Rules(lnet.Rule{Source: testnet.NIDPattern("o2ib1")}))
+}
+
+func TestLateNewsOfAFormerGatewaysLossIsIgnored(t *testing.T) {
+	behindGateways(t, 2, func(t *testing.T, r *testnet.Rig, g []nid.NID) {
+		m := monitor.Of(r.Node)
+		link := m.Engine.Peers.Find(g[1]).State.Links()[0]
+		testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Routes = c.Routes[:1] })
+		m.Notify(engine.Notice{Subject: engine.Subject{Kind: engine.Lost, Link: link}, Cause: testnet.ErrBroken})
+		r.Settle()
+		testnet.WantList(t, "what it is told", statedTo(r, g[1]), netstate.NoRoute)
+		testnet.WantList(t, "the routes that are up", routesUp(r.Node), true)
+	})
+}
+
+// playCutOffGateway answers the pings of a gateway itself and none through it, until there has been none of the latter for 3 s.
+func playCutOffGateway(r *testnet.Rig, gateway nid.NID) {
+	description := servingGateway(gateway)
+	for seen, lastThrough := 0, time.Now(); time.Since(lastThrough) < 3*time.Second; testnet.Sleep(50 * time.Millisecond) {
+		for _, ping := range r.Pings(gateway)[seen:] {
+			seen++
+			if ping.Dst.NID != gateway {
+				lastThrough = ping.At
+				continue
+			}
+			reply := testnet.ResponseTo(&ping.Header)
+			reply.Length = uint32(len(description.Bytes()))
+			r.Deliver(gateway, reply, description.Bytes()...)
+		}
+	}
+}
+
+func TestACutRouteIsTestedAtOnceWhenItsGatewayReportsTheFarSideBack(t *testing.T) {
+	behindGateways(t, 2, func(t *testing.T, r *testnet.Rig, g []nid.NID) {
+		testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Routes[1].Priority = 1 })
+		r.Send(peer1, acked)
+		r.Forget()
+		r.Set(testnet.Swallows, g[0])
+		r.Send(peer1, acked)
+		playCutOffGateway(r, g[0])
+		r.Set(testnet.Answers, g[0])
+		for _, isUp := range []bool{true, false, false} {
+			description := servingGateway(g[0])
+			description.NIs[1].Up = isUp
+			r.Forget()
+			r.Push(g[0], description)
+			testnet.Want(t, "the route is tested without such news", slices.ContainsFunc(r.Pings(g[0]), func(s testnet.Sent) bool { return s.Dst.NID == peer1 }), false)
+			testnet.WantList(t, "the routes that are up", routesUp(r.Node), false, true)
+		}
+		r.Push(g[0], servingGateway(g[0]))
+		testnet.WantList(t, "those after the news", routesUp(r.Node), true, true)
+	})
+}
+
+func TestARouteWhoseInterfaceIsDownNamesItsGatewayAndThatCause(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+		r.Describe(testnet.Router(other0, peer0, other1))
+		testnet.Reconfigure(t, r.Node, testnet.Via(testnet.Far, other0))
+		r.Settle()
+		r.Connect(peer0)
+		r.Set(testnet.Refuses, other0)
+		r.Break(other0) // its other rail is now the better one
+		monitor.Of(r.Node).SetCarrier(0, errors.New("no carrier"))
+		testnet.Sleep(time.Minute)
+		if why := r.Routes()[0].DownBecause; !strings.Contains(why, other0.String()) || !strings.Contains(why, "no carrier") {
+			t.Errorf("the route is down because %q", why)
+		}
+	})
 }

@@ -2,6 +2,7 @@ package monitor_test
 
 import (
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"go.uber.org/zap"
@@ -36,4 +37,17 @@ func TestTheLogNamesAPeerOnlyForALimitThatHasOne(t *testing.T) {
 	node.Routing() // it waits for the monitor
 	testnet.WantList(t, "lines, and those with a peer", []int{log.Len(), log.FilterFieldKey("peer").Len()}, 2, 1)
 	testnet.Must(t, node.Close(t.Context()))
+}
+
+func TestALimitIsLoggedAgainAfterExactlyAMinute(t *testing.T) {
+	testnet.OnRig(t, nil, func(t *testing.T, r *testnet.Rig) {
+		var lines []int
+		for _, wait := range []time.Duration{0, time.Minute - 1, 1} {
+			testnet.Sleep(wait)
+			monitor.Of(r.Node).LimitReached(lnd.Limit{Name: "some", Effect: "it is full"}, peer0)
+			synctest.Wait()
+			lines = append(lines, r.Logged("it is full"))
+		}
+		testnet.WantList(t, "lines at first, within a minute and after it", lines, 1, 1, 2)
+	})
 }

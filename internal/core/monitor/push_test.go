@@ -8,6 +8,7 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/core/monitor"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
@@ -138,5 +139,103 @@ func TestADiscoveryThatIsGivenUpLeavesNoPushBehind(t *testing.T) {
 		discovering.Wait()
 		testnet.Sleep(time.Minute)
 		testnet.Want(t, "pushes", len(r.Pushes(peer0)), 0)
+	})
+}
+
+// behindStuckPush runs test while an announcement waits for peer0, and the push of a discovery of peer1 waits behind it.
+func behindStuckPush(t *testing.T, test func(t *testing.T, r *testnet.Rig, giveUp func(), result <-chan error)) {
+	t.Helper()
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Queues, peer0)
+		testnet.Reconfigure(t, r.Node, testnet.Routing)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		result := make(chan error, 1)
+		go func() {
+			_, err := r.Discover(ctx, peer1, lnet.PingOptions{})
+			result <- err
+		}()
+		r.Settle()
+		test(t, r, cancel, result)
+	})
+}
+
+func TestPushesToDifferentRailsOfAPeerGoOneAtATime(t *testing.T) {
+	behindStuckPush(t, func(t *testing.T, r *testnet.Rig, _ func(), result <-chan error) {
+		testnet.WantList(t, "pushes on each rail", []int{len(r.Pushes(peer0)), len(r.Pushes(peer1))}, 1, 0)
+		r.Set(testnet.Answers, peer0)
+		testnet.WantErr(t, "the discovery", <-result)
+		testnet.Want(t, "pushes on the second rail afterwards", len(r.Pushes(peer1)), 1)
+	})
+}
+
+func TestAChangeIsAnnouncedAlthoughADiscoveryAheadOfItIsGivenUp(t *testing.T) {
+	behindStuckPush(t, func(t *testing.T, r *testnet.Rig, giveUp func(), result <-chan error) {
+		testnet.Reconfigure(t, r.Node, stopRouting)
+		giveUp()
+		testnet.WantErr(t, "the discovery", <-result, context.Canceled)
+		r.Set(testnet.Answers, peer0)
+		testnet.Want(t, "the last push says that routing is off", lastPush(t, r, peer0).Features&wire.FeatureNoRouting != 0, true)
+	})
+}
+
+func TestAPushThatCannotStartFailsItsDiscoveryAndHoldsUpNoOther(t *testing.T) {
+	behindStuckPush(t, func(t *testing.T, r *testnet.Rig, _ func(), result <-chan error) {
+		monitor.Of(r.Node).SetCarrier(1, testnet.ErrBroken)
+		r.Set(testnet.Answers, peer0)
+		testnet.WantErr(t, "the discovery", <-result, testnet.ErrBroken)
+		r.Settle()
+		testnet.Want(t, "the last push shows the interface as up", lastPush(t, r, peer0).NIs[1].Up, false)
+	})
+}
+
+func TestGivingUpADiscoveryWhosePushHasJustEndedHarmsNoLaterPush(t *testing.T) {
+	behindStuckPush(t, func(t *testing.T, r *testnet.Rig, giveUp func(), result <-chan error) {
+		r.Set(testnet.Queues, peer1)
+		r.Set(testnet.Answers, peer0)
+		whileMonitorIsBusy(t, r, func() {
+			r.Set(testnet.Answers, peer1)
+			giveUp()
+			testnet.WantErr(t, "the discovery", <-result, context.Canceled)
+		})
+		testnet.Reconfigure(t, r.Node, stopRouting)
+		r.Settle()
+		testnet.Want(t, "announcements", len(r.Pushes(peer0)), 2)
+	})
+}
+
+func TestOnlyAnAnnouncementThatFailsIsLogged(t *testing.T) {
+	for lines, behaviour := range []testnet.Behaviour{testnet.Answers, testnet.Refuses} {
+		testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+			r.Push(peer0, testnet.MultiRail(peer0))
+			r.Set(behaviour, peer0)
+			testnet.Reconfigure(t, r.Node, testnet.Routing)
+			r.Settle()
+			testnet.Want(t, "lines in the log", r.Logged("cannot tell a peer"), lines)
+		})
+	}
+}
+
+func TestAPeerThatIsDeletedDuringAPushStaysDeleted(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+		r.Push(peer0, testnet.MultiRail(peer0))
+		r.Set(testnet.Swallows, peer0)
+		testnet.Reconfigure(t, r.Node, testnet.Routing)
+		r.Settle()
+		testnet.Must(t, r.DeletePeer(peer0))
+		r.Break(peer0)
+		testnet.WantList(t, "failed pushes, and peers", []int{r.Logged("cannot tell a peer"), len(r.Peers())}, 1, 0)
+	}, func(c *lnet.Config) { c.Tunables.Retries = 0 }) // a resend would bring it back
+}
+
+func TestANodeAnnouncesNothingToItself(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		r.Push(own0, testnet.MultiRail(own0, own1))
+		r.Push(peer0, testnet.MultiRail(peer0))
+		r.Forget()
+		testnet.Reconfigure(t, r.Node, testnet.Routing)
+		r.Settle()
+		testnet.Want(t, "pushes to the peer", len(r.Pushes(peer0)), 1)
+		testnet.Want(t, "PUTs in all", r.Stats().Sent.Put, 1)
 	})
 }
