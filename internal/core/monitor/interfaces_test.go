@@ -1,19 +1,24 @@
 package monitor_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/core/monitor"
+	"github.com/lnetd/lnetd/internal/core/netif"
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/internal/testing/rdmasim"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/lnd"
+	"github.com/lnetd/lnetd/nid"
 )
 
 func TestAnAnswerOutlastsAFlapOfTheOnlyLink(t *testing.T) {
@@ -179,4 +184,80 @@ func TestAnInterfaceIsDownWithoutItsAddressOrItsLink(t *testing.T) {
 	} {
 		testnet.Want(t, "the fault", fmt.Sprint(monitor.CarrierFault(monitor.InterfaceSettings{Local: &netstate.Local{NID: own0}, Name: "ib0"}, addresses)), want)
 	}
+}
+
+func TestEachFlapOfAnInterfaceIsLogged(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+		for _, down := range []error{testnet.ErrBroken, nil, nil, testnet.ErrBroken, nil} {
+			monitor.Of(r.Node).SetCarrier(0, down)
+		}
+		testnet.WantList(t, "lines on down and on up", []int{r.Logged("interface down"), r.Logged("interface up")}, 2, 2)
+	})
+}
+
+// carrierDriver carries nothing, and signals each look at the host's interfaces.
+type carrierDriver struct {
+	lnd.Driver
+	looks chan struct{}
+}
+
+func (carrierDriver) Tune(int, time.Duration)       {}
+func (carrierDriver) Connections() []lnd.Connection { return nil }
+func (carrierDriver) Close() error                  { return nil }
+
+func (d carrierDriver) LinkChanged(error) {
+	select {
+	case d.looks <- struct{}{}:
+	default:
+	}
+}
+
+// onHostCarriers starts a node in real time, whose first interfaces count as the host's from its next configuration on.
+func onHostCarriers(t *testing.T, onHost int, nids ...string) (node *lnet.Node, looks <-chan struct{}) {
+	t.Helper()
+	var config lnet.Config
+	for _, id := range testnet.NIDs(nids...) {
+		config.Interfaces = append(config.Interfaces, lnet.InterfaceOf(id))
+	}
+	driver := carrierDriver{looks: make(chan struct{}, 2)}
+	node, err := lnet.New(config, func(e *netif.Env) {
+		e.NewDriver = func(nid.NID, lnd.Host) (lnd.Driver, error) { return driver, nil }
+	})
+	testnet.Must(t, err)
+	t.Cleanup(func() { testnet.Must(t, node.Close(context.Background())) })
+	for _, local := range monitor.Of(node).Engine.Topology().Locals[:onHost] {
+		local.Subnet = netip.PrefixFrom(local.NID.Addr(), 24)
+	}
+	return node, driver.looks
+}
+
+func TestTheHostDecidesWhetherAnInterfaceIsUpUnlessThatIsSimulated(t *testing.T) {
+	node, _ := onHostCarriers(t, 2, "127.0.0.1@tcp", "203.0.113.77@tcp1", "203.0.113.78@tcp2")
+	testnet.Reconfigure(t, node, testnet.NoDiscovery)
+	all := node.Interfaces()
+	testnet.WantList(t, "up: with the host's address, without, and simulated", []bool{all[1].Up, all[2].Up, all[3].Up}, true, false, true)
+}
+
+func TestTheHostIsLookedAtForANewConfigurationAndThenWatched(t *testing.T) {
+	node, looks := onHostCarriers(t, 1, "127.0.0.1@tcp")
+	testnet.Reconfigure(t, node, testnet.NoDiscovery)
+	for i := range 2 {
+		select {
+		case <-looks:
+		case <-time.After(10 * time.Second):
+			t.Fatalf("%d looks, want a second one by the watch", i)
+		}
+	}
+}
+
+func TestAnInterfaceStaysUpWhileTheHostCannotBeAsked(t *testing.T) {
+	node, _ := onHostCarriers(t, 1, "127.0.0.1@tcp")
+	var limit syscall.Rlimit
+	testnet.Must(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
+	_, err := host.Addresses() // the runtime's poller cannot start without descriptors
+	testnet.Must(t, err)
+	testnet.Must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Max: limit.Max}))
+	defer func() { testnet.Must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit)) }()
+	testnet.Reconfigure(t, node, testnet.NoDiscovery)
+	testnet.Want(t, "why it is down", node.Interfaces()[1].DownBecause, "")
 }

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/core/engine"
+	"github.com/lnetd/lnetd/internal/core/monitor"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
@@ -116,4 +118,109 @@ func TestAnInterfacesPingsOfItselfKeepTheirPace(t *testing.T) {
 		testnet.Sleep(200 * time.Millisecond)
 		testnet.Want(t, "pings, since a failure does not", r.Interfaces()[1].Health.Pings, 1)
 	}, testnet.NoDiscovery)
+}
+
+// selfDialer is a driver that, like tcp's, carries a node's pings of itself.
+type selfDialer struct{ lnd.Driver }
+
+func (selfDialer) ReachesItself() bool { return true }
+
+func dialSelfAt(r *testnet.Rig, own nid.NID) {
+	ni := r.Driver(own).Host.(*engine.LocalNI)
+	ni.Driver = selfDialer{ni.Driver}
+}
+
+// exhaustHealth takes all of an interface's health, as failed messages would.
+func exhaustHealth(r *testnet.Rig, ni lnd.Host) {
+	local := &ni.(*engine.LocalNI).Local
+	local.Health.Set(0)
+	monitor.Of(r.Node).Notify(engine.Notice{Subject: engine.Subject{Kind: engine.HealthChanged, Local: local}})
+	r.Settle()
+}
+
+func TestFailedPingsOfItselfGrowRarerAndTakeTurnsAmongTheNetsWorkingInterfaces(t *testing.T) {
+	second, down := nid.MustParse("10.0.0.11@o2ib"), nid.MustParse("10.0.0.21@o2ib")
+	testnet.OnRig(t, []nid.NID{own0, own1, down, second}, func(t *testing.T, r *testnet.Rig) {
+		dialSelfAt(r, own0)
+		monitor.Of(r.Node).SetCarrier(2, testnet.ErrBroken)
+		r.Set(testnet.Refuses, own0)
+		testnet.Must(t, r.SetHealth(own0, 500))
+		testnet.Sleep(16 * time.Second)
+		var sources []nid.NID
+		for _, ping := range r.Pings(own0) {
+			sources = append(sources, ping.Src.NID)
+		}
+		testnet.WantList(t, "the sources", sources, own0, second, own0, second)
+		testnet.WantList(t, "the gaps", gaps(r.Pings(own0)), 2, 4, 8)
+		testnet.Want(t, "the health", r.Interfaces()[1].Health.Value, 500)
+	})
+}
+
+func TestAnInterfaceHasOnePingOfItselfAtATimeAndGainsOnlyByItsMessages(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+		dialSelfAt(r, own0)
+		r.Set(testnet.Queues, own0)
+		for range 2 {
+			testnet.Must(t, r.SetHealth(own0, 500))
+			testnet.Sleep(1500 * time.Millisecond)
+		}
+		testnet.WantList(t, "pings, and the health meanwhile", []int{len(r.Pings(own0)), r.Interfaces()[1].Health.Value}, 1, 500)
+		r.Set(testnet.Answers, own0)
+		testnet.Want(t, "the health after the GET and its REPLY", r.Interfaces()[1].Health.Value, 700)
+	})
+}
+
+func TestAConnectionToItselfDoesNotVouchForAnInterface(t *testing.T) {
+	for connected, isDown := range map[nid.NID]bool{peer0: false, own0: true} {
+		testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+			r.Connect(connected)
+			exhaustHealth(r, r.Driver(own0).Host)
+			testnet.Want(t, fmt.Sprint("reported down while connected to ", connected), r.Interfaces()[1].ReportedDown != "", isDown)
+		})
+	}
+}
+
+func TestAnInterfaceStaysReportedDownUntilItHasSomeHealth(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+		exhaustHealth(r, r.Driver(own0).Host)
+		r.Connect(peer0)
+		exhaustHealth(r, r.Driver(own0).Host)
+		testnet.Want(t, "reported down although a peer has connected", r.Interfaces()[1].ReportedDown != "", true)
+		testnet.Sleep(time.Second)
+		testnet.Want(t, "and after a ping of itself", r.Interfaces()[1].ReportedDown, "")
+	})
+}
+
+func TestTheHealthOfARemovedInterfaceIsNoNews(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		removed := r.Driver(own1).Host
+		testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Interfaces = c.Interfaces[:1] })
+		exhaustHealth(r, removed)
+		testnet.Want(t, "lines in the log", r.Logged("health has changed"), 0)
+	})
+}
+
+func TestAnInterfacePingsItselfOnlyOnceThePingsOfItsPeerAreGivenUp(t *testing.T) {
+	for limit, want := range map[time.Duration]int{0: 900, 5 * time.Second: lnet.MaxHealth} {
+		testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+			r.Set(testnet.Refuses, peer1)
+			r.Break(peer1)
+			testnet.Sleep(45 * time.Second) // any next ping is now far off
+			testnet.Must(t, r.SetHealth(own1, 900))
+			testnet.Sleep(2 * time.Second)
+			testnet.Want(t, fmt.Sprint("the health with a recovery limit of ", limit), r.Interfaces()[2].Health.Value, want)
+		}, func(c *lnet.Config) { c.Tunables.RecoveryLimit = limit })
+	}
+}
+
+func TestAPingOfItselfThatCannotStartIsTriedAgain(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+		dialSelfAt(r, own0)
+		r.Connect(own0)
+		unwireLink(r, probedLink(r, own0))
+		testnet.Must(t, r.SetHealth(own0, 500))
+		testnet.Sleep(4 * time.Second)
+		testnet.Want(t, "tries", r.Interfaces()[1].Health.Pings, 2)
+		testnet.Want(t, "the health", r.Interfaces()[1].Health.Value, 500)
+	})
 }

@@ -4,13 +4,18 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/core/engine"
+	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/testing/rdmasim"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/internal/wire"
+	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -240,4 +245,224 @@ func TestOnlySoManySiblingsAreAskedToWitness(t *testing.T) {
 	}, testnet.NoDiscovery, func(c *lnet.Config) {
 		c.Peers = []lnet.PeerConfig{{Primary: rails[0], Others: slices.Clone(rails[1:])}}
 	})
+}
+
+// silenceRail has a NID answer nothing more, and sends it a PUT that can take no other link.
+func silenceRail(r *testnet.Rig, id nid.NID) {
+	r.Set(testnet.Swallows, id)
+	r.SendTo(lnet.Target{NID: id, Portal: testnet.Portal, Source: r.Driver(id).NID}, 0, acked)
+}
+
+// awaitSuspicion returns how long after some time the link to a NID became suspect, in whole ticks. It gives up after 5 s.
+func awaitSuspicion(r *testnet.Rig, id nid.NID, since time.Time) time.Duration {
+	for !probedLink(r, id).Status().Suspect() && time.Since(since) < 5*time.Second {
+		testnet.Sleep(50 * time.Millisecond)
+	}
+	return time.Since(since).Truncate(100 * time.Millisecond)
+}
+
+// silentPeer is a change that configures one peer, and turns discovery off.
+func silentPeer(rails ...nid.NID) func(*lnet.Config) {
+	return func(c *lnet.Config) {
+		c.Peers = []lnet.PeerConfig{{Primary: rails[0], Others: slices.Clone(rails[1:])}}
+		testnet.NoDiscovery(c)
+	}
+}
+
+func TestANoticeOfSilenceThatIsOutOfDateCostsNoPing(t *testing.T) {
+	for name, c := range map[string]struct {
+		heardAfter time.Duration
+		since      []netstate.ObservationKind
+		pings      int
+	}{
+		"nothing has happened":    {pings: 1},
+		"the peer has been heard": {heardAfter: 1},
+		"the link has been lost":  {since: []netstate.ObservationKind{netstate.Loss}},
+	} {
+		testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+			probedLink(r, peer1).Heard.Advance(probeClock(r) + c.heardAfter)
+			observeOnLink(r, peer1, c.since...)
+			noticeOnLink(r, engine.NothingHeard, peer1)
+			testnet.Want(t, "pings if "+name, len(r.Pings(peer1)), c.pings)
+		})
+	}
+}
+
+func TestEachAnswerGivesALinkItsFullPatienceAgain(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.AnswersPings, peer0)
+		r.Send(peer0, acked)
+		testnet.Sleep(250 * time.Millisecond)
+		r.Set(testnet.Swallows, peer0)
+		testnet.Sleep(200 * time.Millisecond)
+		testnet.Want(t, "pings, of which the first was answered", len(r.Pings(peer0)), 2)
+		testnet.Want(t, "the wait for the second", awaitSuspicion(r, peer0, lastProbe(t, r, peer0).At), 400*time.Millisecond)
+	})
+}
+
+func TestASilentLinkGetsMorePatienceFor30sAfterItsStandbyWasLate(t *testing.T) {
+	// Each key is how long before the end of the usual patience the standby was late.
+	for ago, want := range map[time.Duration]time.Duration{
+		time.Second: 2200 * time.Millisecond, 30*time.Second - 1: 500 * time.Millisecond, 30 * time.Second: 400 * time.Millisecond,
+	} {
+		testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+			testnet.Sleep(time.Minute)
+			silenceRail(r, peer0)
+			testnet.Sleep(250 * time.Millisecond)
+			asked := lastProbe(t, r, peer0).At
+			probedLink(r, peer1).PingTimes.Late.Advance(probeClock(r) + time.Until(asked.Add(400*time.Millisecond)) - ago)
+			testnet.Want(t, fmt.Sprint("the patience after ", ago), awaitSuspicion(r, peer0, asked), want)
+		})
+	}
+}
+
+func TestASiblingIsPingedTwiceForASuspicionAndOnceForTheEnd(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		silenceRail(r, peer0)
+		began := r.Sent(peer0)[0].At
+		testnet.Sleep(time.Until(began.Add(4*time.Second - 1)))
+		testnet.Want(t, "its pings", len(r.Pings(peer1)), 3)
+		testnet.Want(t, "the last, at a quarter of the path timeout", lastProbe(t, r, peer1).At.Sub(began), time.Second)
+		testnet.Want(t, "resets just before the path timeout", len(r.Resets(peer0)), 0)
+		testnet.Sleep(1)
+		testnet.Want(t, "resets at it", len(r.Resets(peer0)), 1)
+	}, func(c *lnet.Config) { c.Tunables.PathTimeout = 4 * time.Second })
+}
+
+func TestWhatASiblingAnsweredBeforeItWasLostCountsForNothing(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer0, peer1, other0)
+		r.Set(testnet.Swallows, peer1, other0)
+		silenceRail(r, peer0)
+		lost := probedLink(r, peer1)
+		lost.PingTimes.Asked.Advance(time.Hour) // so that they are recent throughout
+		lost.Heard.Advance(time.Hour)
+		observeOnLink(r, peer1, netstate.Loss)
+		testnet.Sleep(6 * time.Second)
+		testnet.WantList(t, "lines on silence, and resets", []int{r.Logged("is silent"), len(r.Resets(peer0))}, 0, 0)
+	}, silentPeer(peer0, peer1, other0))
+}
+
+func TestASuspectSiblingIsNotAskedToWitness(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		silenceRail(r, peer0)
+		observeOnLink(r, peer1, netstate.Silence)
+		testnet.Sleep(time.Second)
+		testnet.Want(t, "its pings", len(r.Pings(peer1)), 0)
+	})
+}
+
+func TestALinkIsNotSuspectedOnceItsWitnessIsLost(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		probedLink(r, peer1).PingTimes.Late.Advance(probeClock(r)) // which puts the suspicion off
+		silenceRail(r, peer0)
+		testnet.Sleep(time.Second)
+		testnet.Want(t, "pings that the witness has answered", len(r.Pings(peer1)), 2)
+		r.Set(testnet.Refuses, peer1)
+		r.Break(peer1)
+		testnet.Sleep(2 * time.Second)
+		testnet.Want(t, "the silent link is suspect", probedLink(r, peer0).Status().Suspect(), false)
+	})
+}
+
+func TestAFirstDialThatHangsIsAvoidedButNotLoggedAsSilence(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer1)
+		r.Set(testnet.Queues, peer0)
+		r.SendTo(lnet.Target{NID: peer0, Portal: testnet.Portal, Source: own0}, 0, acked)
+		testnet.Sleep(time.Second)
+		testnet.Want(t, "the phase", probedLink(r, peer0).Status().Phase, netstate.Unanswered)
+		testnet.Want(t, "lines in the log", r.Logged("is silent"), 0)
+	}, silentPeer(peer0, peer1))
+}
+
+func TestALongSilenceAsksNoMoreSiblingsThanAShortOne(t *testing.T) {
+	var rails []nid.NID
+	for i := range 12 {
+		rails = append(rails, testnet.NumberedNID(i))
+	}
+	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+		r.Connect(rails...)
+		r.Set(testnet.Swallows, rails...)
+		silenceRail(r, rails[0])
+		testnet.Sleep(2 * time.Second)
+		pinged := slices.DeleteFunc(rails[1:], func(id nid.NID) bool { return len(r.Pings(id)) == 0 })
+		testnet.Want(t, "siblings that are pinged", len(pinged), 8)
+	}, silentPeer(rails...))
+}
+
+// keepAliveCounter is a tcp driver whose keepalives are all acknowledged.
+type keepAliveCounter struct {
+	lnd.Driver
+	count atomic.Int32
+}
+
+func (*keepAliveCounter) Unacknowledged(wire.Process) (some bool, timeouts int) { return false, 0 }
+
+func (d *keepAliveCounter) KeepAlive(wire.Process, time.Duration) bool {
+	d.count.Add(1)
+	return true
+}
+
+func TestKeepalivesGoOutOnlyOnceThePeerHasAnsweredOnAnotherRail(t *testing.T) {
+	rails := testnet.NIDs("10.0.0.2@tcp", "10.0.1.2@tcp1")
+	testnet.OnRig(t, testnet.NIDs("10.0.0.1@tcp", "10.0.1.1@tcp1"), func(t *testing.T, r *testnet.Rig) {
+		r.Connect(rails...)
+		ni := probedLink(r, rails[0]).Local.Host.(*engine.LocalNI)
+		driver := &keepAliveCounter{Driver: ni.Driver}
+		ni.Driver = driver
+		r.Set(testnet.Queues, rails[1])
+		silenceRail(r, rails[0])
+		testnet.Sleep(time.Second)
+		testnet.Want(t, "keepalives while both rails are silent", driver.count.Load(), 0)
+		r.Set(testnet.Answers, rails[1])
+		testnet.Sleep(100 * time.Millisecond)
+		testnet.Want(t, "and a tick after the other has answered", driver.count.Load(), 1)
+	}, silentPeer(rails...))
+}
+
+func TestOnTCPALinkIsSuspectedAtTheTickAtWhichNoRetransmissionCanExplainIt(t *testing.T) {
+	rails := testnet.NIDs("10.0.0.2@tcp", "10.0.1.2@tcp1")
+	for acknowledged, want := range map[bool]time.Duration{false: 800 * time.Millisecond, true: 3200 * time.Millisecond} {
+		testnet.OnRig(t, testnet.NIDs("10.0.0.1@tcp", "10.0.1.1@tcp1"), func(t *testing.T, r *testnet.Rig) {
+			r.Connect(rails...)
+			r.AcksKeepAlives.Store(acknowledged)
+			silenceRail(r, rails[0])
+			testnet.Want(t, "the silence", awaitSuspicion(r, rails[0], r.Sent(rails[0])[0].At), want)
+		}, silentPeer(rails...))
+	}
+}
+
+// behindTCPGateways runs test on a node with two gateways, which have been idle for a while.
+func behindTCPGateways(t *testing.T, test func(t *testing.T, r *testnet.Rig, first, second nid.NID)) {
+	t.Helper()
+	gateways := testnet.NIDs("10.0.0.101@tcp", "10.0.0.102@tcp")
+	testnet.OnRig(t, testnet.NIDs("10.0.0.1@tcp"), func(t *testing.T, r *testnet.Rig) {
+		for i, gateway := range gateways {
+			r.Describe(testnet.Router(gateway, testnet.RouterNIDs[i][1]))
+		}
+		testnet.Reconfigure(t, r.Node, testnet.Via(testnet.Far, gateways...))
+		testnet.Sleep(5 * time.Second)
+		r.Forget()
+		test(t, r, gateways[0], gateways[1])
+	})
+}
+
+func TestKeepalivesDoNotExcuseASilentGateway(t *testing.T) {
+	behindTCPGateways(t, func(t *testing.T, r *testnet.Rig, first, _ nid.NID) {
+		r.AcksKeepAlives.Store(true)
+		silenceRail(r, first)
+		testnet.Want(t, "the silence", awaitSuspicion(r, first, r.Sent(first)[0].At), 800*time.Millisecond)
+	})
+}
+
+func TestOtherGatewaysArePingedAtOnceOnlyIfAnAnswerIsAwaited(t *testing.T) {
+	for behaviour, want := range map[testnet.Behaviour]int{testnet.Swallows: 1, testnet.Queues: 0} {
+		behindTCPGateways(t, func(t *testing.T, r *testnet.Rig, first, second nid.NID) {
+			r.Set(behaviour, first) // a request that is queued awaits no answer yet
+			r.Send(first, acked)
+			testnet.Sleep(250 * time.Millisecond)
+			testnet.WantList(t, "the pings of each gateway", []int{len(r.Pings(first)), len(r.Pings(second))}, 1, want)
+		})
+	}
 }

@@ -9,9 +9,12 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/core/engine"
 	"github.com/lnetd/lnetd/internal/core/monitor"
+	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/testing/rdmasim"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -308,4 +311,161 @@ func TestALostLinkOfAPeerThatIsGoneAltogetherIsNotPingedWhenItsInterfaceReturns(
 		testnet.Sleep(time.Minute)
 		testnet.Want(t, "pings", len(r.Pings(peer1)), 0)
 	})
+}
+
+func TestAStandbyThatHasNeverBeenTriedIsDialedWithoutAWait(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		r.Connect(peer0)
+		r.Send(peer0, acked)
+		testnet.Want(t, "it is connected", r.NI(peer1).Connected, true)
+	}, silentPeer(peer0, peer1))
+}
+
+func TestASlowLinkDoesNotWaitForThePingsThatHealIt(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		observeOnLink(r, peer1, netstate.Lag)
+		testnet.Must(t, r.SetHealth(peer1, 900))
+		testnet.Sleep(300 * time.Millisecond)
+		testnet.Want(t, "its health", r.NI(peer1).Health.Value, lnet.MaxHealth)
+	})
+}
+
+func TestALostLinkIsGivenUpAfterTheRecoveryLimitUnlessItIsWanted(t *testing.T) {
+	for _, c := range []struct {
+		lostFor, wantedAgo time.Duration
+		isPinged           bool
+	}{
+		{lostFor: time.Minute, isPinged: true},
+		{lostFor: time.Minute + 1},
+		{lostFor: time.Minute + 1, wantedAgo: 30*time.Second - 1, isPinged: true},
+		{lostFor: time.Minute + 1, wantedAgo: 30 * time.Second},
+	} {
+		testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+			observeOnLink(r, peer1, netstate.Loss)
+			testnet.Sleep(c.lostFor)
+			if c.wantedAgo > 0 {
+				probedLink(r, peer1).Wanted.Advance(probeClock(r) - c.wantedAgo)
+			}
+			noticeOnLink(r, engine.Degraded, peer1)
+			testnet.Sleep(time.Second)
+			testnet.Want(t, fmt.Sprintf("pinged, with %+v", c), len(r.Pings(peer1)) > 0, c.isPinged)
+		}, func(c *lnet.Config) { c.Tunables.RecoveryLimit = time.Minute })
+	}
+}
+
+func TestNoPingIsDueOffThePeersSubnetOrToTheNodeItself(t *testing.T) {
+	for _, c := range []struct {
+		to                 nid.NID
+		isOffSubnet, isDue bool
+	}{{to: peer0, isDue: true}, {to: peer0, isOffSubnet: true}, {to: own0}} {
+		testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+			r.Connect(c.to)
+			link := probedLink(r, c.to)
+			link.OffSubnet.Store(c.isOffSubnet)
+			observeOnLink(r, c.to, netstate.Loss)
+			noticeOnLink(r, engine.Degraded, c.to)
+			testnet.Want(t, fmt.Sprintf("a ping is due, with %+v", c), link.NextPing.Load() != nil, c.isDue)
+		})
+	}
+}
+
+func TestAPingThatWasDueIsDroppedIfTheLinkHasHealed(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		testnet.Must(t, r.SetHealth(peer1, 900))
+		testnet.Must(t, r.SetHealth(peer1, lnet.MaxHealth))
+		testnet.Sleep(time.Second)
+		testnet.Want(t, "pings", len(r.Pings(peer1)), 0)
+	})
+}
+
+func TestMessagesForALostHopCutItsWaitShortOnlyIfThatIsOverASecond(t *testing.T) {
+	// The first ping fails within 0.3 s, and the second within 1.6 s.
+	for lostFor, want := range map[time.Duration]int{300 * time.Millisecond: 0, 2 * time.Second: 1} {
+		testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+			r.Set(testnet.Refuses, peer1)
+			r.Break(peer1)
+			testnet.Sleep(lostFor)
+			r.Forget()
+			noticeOnLink(r, engine.Wanted, peer1)
+			testnet.Sleep(300 * time.Millisecond)
+			testnet.Want(t, fmt.Sprint("early pings after ", lostFor), len(r.Pings(peer1)), want)
+		})
+	}
+}
+
+func TestPingsThatHaveEndedWithTheWholePeerDoNotResumeWithTheInterface(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		r.Set(testnet.Refuses, peer0, peer1)
+		r.Break(peer0)
+		r.Break(peer1)
+		testnet.Sleep(time.Minute)
+		testnet.Want(t, "pings before", len(r.Pings(peer0)), 1)
+		monitor.Of(r.Node).SetCarrier(0, testnet.ErrBroken)
+		monitor.Of(r.Node).SetCarrier(0, nil)
+		testnet.Sleep(time.Minute)
+		testnet.Want(t, "pings after", len(r.Pings(peer0)), 1)
+	})
+}
+
+func TestWhenItsInterfaceReturnsAPeersOnlyLinkIsWatchedOnlyIfOnTrial(t *testing.T) {
+	for last, want := range map[netstate.ObservationKind]int{netstate.Arrival: 1, netstate.Loss: 0} {
+		testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+			m := monitor.Of(r.Node)
+			r.Connect(peer0)
+			m.SetCarrier(0, testnet.ErrBroken)
+			observeOnLink(r, peer0, netstate.Silence, last)
+			m.SetCarrier(0, nil)
+			testnet.Want(t, "links that are watched", len(m.WatchedLinks(probedLink(r, peer0).Local)), want)
+			testnet.Sleep(time.Second)
+			testnet.Want(t, "pings", len(r.Pings(peer0)), want)
+		})
+	}
+}
+
+func TestAnInterfaceThatReturnsDialsNoLinkThatWasNeverUsed(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		monitor.Of(r.Node).SetCarrier(1, testnet.ErrBroken)
+		r.Connect(peer0)
+		monitor.Of(r.Node).SetCarrier(1, nil)
+		testnet.Sleep(time.Second)
+		testnet.Want(t, "pings", len(r.Pings(peer1)), 0)
+	}, silentPeer(peer0, peer1), testnet.Transient)
+}
+
+func TestAUserProcessThatConnectsSaysNothingOfItsNode(t *testing.T) {
+	for pid, isPinged := range map[uint32]bool{wire.UserPID | 1: false, wire.DefaultPID: true} {
+		testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+			r.Set(testnet.Refuses, peer1)
+			r.Break(peer1)
+			testnet.Sleep(45 * time.Second) // its next ping is now far off
+			r.Forget()
+			r.Driver(peer1).Host.Connected(wire.Process{NID: peer1, PID: pid}, 1)
+			testnet.Sleep(time.Second)
+			testnet.Want(t, fmt.Sprintf("pinged after PID %#x has connected", pid), len(r.Pings(peer1)) > 0, isPinged)
+		})
+	}
+}
+
+func TestAFirstConnectionStartsNoPings(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA, func(t *testing.T, r *testnet.Rig) {
+		testnet.Must(t, r.SetHealth(own0, 500)) // which degrades the links of all who connect
+		r.Connect(peer0)
+		testnet.Sleep(500 * time.Millisecond)
+		testnet.Want(t, "pings", len(r.Pings(peer0)), 0)
+	})
+}
+
+func TestAnInterfaceWatchesOnlyItsOwnLinksAndNoneOnceItIsRemoved(t *testing.T) {
+	testnet.OnRails(t, func(t *testing.T, r *testnet.Rig) {
+		m, link := monitor.Of(r.Node), probedLink(r, peer1)
+		r.Set(testnet.Refuses, peer1)
+		r.Break(peer1)
+		testnet.Sleep(time.Minute)
+		testnet.WantList(t, "its links", m.WatchedLinks(link.Local), link)
+		testnet.WantList(t, "the other interface's", m.WatchedLinks(probedLink(r, peer0).Local))
+		testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Interfaces = c.Interfaces[:1] })
+		m.Notify(engine.Notice{Subject: engine.Subject{Kind: engine.Degraded, Link: link}})
+		r.Settle()
+		testnet.WantList(t, "its links once it is removed", m.WatchedLinks(link.Local))
+	}, func(c *lnet.Config) { c.Tunables.RecoveryLimit = 5 * time.Second })
 }

@@ -92,3 +92,13 @@ func TestAnArrivalAtARemovedInterfaceLeavesNoLink(t *testing.T) {
 		t.Errorf("the peer has %d links, want the arrival to get one that no later message can choose", len(r.State.Links()))
 	}
 }
+
+func TestAnArrivalAtAnInterfaceThatHadNoLinkMakesOneThatLasts(t *testing.T) {
+	local := newLocal("10.0.0.100@o2ib")
+	d := netstate.NewDirectory(1, wiring(), nil)
+	r := remote(t, d, 1)
+	first := d.Link(r, local)
+	if d.Link(r, local) != first || !slices.Equal(r.State.Links(), []*netstate.Link{first}) {
+		t.Errorf("the peer has %d links, want one that both arrivals get", len(r.State.Links()))
+	}
+}

@@ -1,6 +1,7 @@
 package netstate_test
 
 import (
+	"sync"
 	"testing"
 
 	"github.com/lnetd/lnetd/internal/base/lock"
@@ -103,4 +104,35 @@ func newCache() *credits.Cache[credits.Credit] {
 	c := new(credits.Cache[credits.Credit])
 	c.Init(new(lock.Mutex))
 	return c
+}
+
+func TestALinkWhoseInterfaceIsDownIsNotResponsive(t *testing.T) {
+	_, link := connected(t)
+	testnet.Want(t, "responsive while it is up", link.IsResponsive(), true)
+	link.Local.CarrierDown.Store(testnet.ErrBroken)
+	testnet.Want(t, "and while it is down", link.IsResponsive(), false)
+}
+
+func TestWhatWasSeenBeforeALossDoesNotApplyAfterIt(t *testing.T) {
+	_, link := connected(t)
+	before := link.Status()
+	link.Observe(netstate.LossBy(lnd.ErrClosed), 0)
+	testnet.Want(t, "an older observation applies", link.ObserveUnlessLost(before, netstate.Connect, 0), false)
+	testnet.Want(t, "the phase after it", link.Status().Phase, netstate.Lost)
+	testnet.Want(t, "a newer one applies", link.ObserveUnlessLost(link.Status(), netstate.Connect, 0), true)
+	testnet.Want(t, "the phase after that", link.Status().Phase, netstate.OnTrial)
+}
+
+func TestNoObservationIsLostToAnotherAtTheSameTime(t *testing.T) {
+	_, link := connected(t)
+	var all sync.WaitGroup
+	for range 4 {
+		all.Go(func() {
+			for range 10000 {
+				link.Observe(netstate.LossBy(lnd.ErrClosed), 0)
+			}
+		})
+	}
+	all.Wait()
+	testnet.Want(t, "losses", link.Status().Losses, 40000)
 }

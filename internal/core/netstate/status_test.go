@@ -114,3 +114,20 @@ func TestEachRelapseDoublesTheWait(t *testing.T) {
 		t.Errorf("a loss after a stableAfter has to wait until %v", s.Due())
 	}
 }
+
+func TestOnlyTimeSpentUpMakesALinkStable(t *testing.T) {
+	lost := observe(Status{}, 0, Connect, Loss)
+	relapsed := observe(lost, time.Hour, Connect, Loss)
+	if wait := relapsed.Due() - time.Hour; wait != 2*time.Second {
+		t.Errorf("a relapse after an hour's outage has to wait %v, want 2s", wait)
+	}
+}
+
+func TestALinkIsSuspectOnlyWhileItIsSilentOrItsDialHangs(t *testing.T) {
+	for phase := range phaseCount {
+		s := Status{Phase: phase}
+		if want := phase == Silent || phase == Unanswered; s.Suspect() != want {
+			t.Errorf("phase %d: suspect is %v, want %v", phase, s.Suspect(), want)
+		}
+	}
+}
