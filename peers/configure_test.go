@@ -136,3 +136,96 @@ func TestARetiredNIDThatIsBackInUseIsNotDropped(t *testing.T) {
 		t.Error("the NID is gone, want it kept")
 	}
 }
+
+func TestAPeerByHandTakesItsNIDsFromDiscoveredPeers(t *testing.T) {
+	d := idleTable()
+	d.Learn(nthNID(1), nthNIDs(1, 2, 3), true)
+	if err := d.Add(nthNID(4), nthNIDs(2), true); err != nil {
+		t.Fatal(err)
+	}
+	for of, want := range map[int][]nid.NID{1: nthNIDs(1, 3), 2: nthNIDs(4, 2)} {
+		if got := d.NIDsOf(nthNID(of)); !slices.Equal(got, want) {
+			t.Errorf("the node of %v has %v, want %v", nthNID(of), got, want)
+		}
+	}
+}
+
+func TestAPeerMayHaveExactlyTheMostNIDs(t *testing.T) {
+	var most []nid.NID
+	for i := range MaxNIDsPerPeer {
+		most = append(most, nthNID(1+i))
+	}
+	byHand, discovered := idleTable(), idleTable()
+	if err := byHand.Add(most[0], most[1:], true); err != nil {
+		t.Error(err)
+	}
+	if byHand.Add(most[0], nthNIDs(1000), true) == nil {
+		t.Error("one more is accepted, want an error")
+	}
+	discovered.Learn(most[0], most, true)
+	if got := len(discovered.NIDsOf(most[0])); got != MaxNIDsPerPeer {
+		t.Errorf("a discovered peer has %d NIDs, want %d", got, MaxNIDsPerPeer)
+	}
+}
+
+func TestTheTableCanBeFilledToItsLastNID(t *testing.T) {
+	for name, add := range map[string]func(*Table[int]) error{
+		"Add":       func(d *Table[int]) error { return d.Add(nthNID(2), nthNIDs(3), true) },
+		"Configure": func(d *Table[int]) error { return d.Configure([]Spec{{Primary: nthNID(2), Others: nthNIDs(3)}}) },
+	} {
+		if err := add(withRoomFor(2)); err != nil {
+			t.Errorf("%s with just enough room: %v", name, err)
+		}
+		if err := add(withRoomFor(1)); !errors.Is(err, ErrFull) {
+			t.Errorf("%s with too little: got %v, want ErrFull", name, err)
+		}
+	}
+	d := withRoomFor(2)
+	d.Learn(nthNID(1), nthNIDs(1, 2), true)
+	if !d.Same(nthNID(1), nthNID(2)) {
+		t.Error("a discovered peer that fits has lost a NID")
+	}
+}
+
+func TestANIDThatMovesToAnotherPeerTakesNoMoreRoom(t *testing.T) {
+	d := withRoomFor(1)
+	if err := d.Add(nthNID(1), nil, true); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := d.Get(nthNID(2)); err != nil {
+		t.Errorf("the last place is gone: %v", err)
+	}
+}
+
+// Peers that connect while Configure runs can overfill the table.
+func TestAnOverfullTableTakesAConfigurationWithoutNewNIDs(t *testing.T) {
+	if err := withRoomFor(-1).Configure([]Spec{{Primary: nthNID(1)}}); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestADeletedNIDKeepsItsNodeAlsoIfItReturnsAndIsDeletedAlone(t *testing.T) {
+	d := idleTable()
+	deleteSecondNID(t, d)
+	ni, err := d.Get(nthNID(2))
+	if err := errors.Join(err, d.Delete(nthNID(2), nil)); err != nil {
+		t.Fatal(err)
+	}
+	if got := ni.Primary(); got != nthNID(1) {
+		t.Errorf("its node is %v, want %v", got, nthNID(1))
+	}
+}
+
+func TestAPeerThatIsDeletedWhileConfigureDropsItIsRetiredOnce(t *testing.T) {
+	d, retired := idleTable(), 0
+	d.hooks.Retired = func(*NI[int]) { retired++ }
+	d.Learn(nthNID(1), nil, false)
+	seen := d.peerOf(nthNID(1))
+	if err := d.Delete(nthNID(1), nil); err != nil {
+		t.Fatal(err)
+	}
+	d.deleteUnwanted(seen, nil)
+	if retired != 1 {
+		t.Errorf("it is retired %d times, want once", retired)
+	}
+}

@@ -133,3 +133,42 @@ func TestTheTableAgreesWithAMap(t *testing.T) {
 		}
 	}
 }
+
+func TestTwoNIDsAreOfOneNodeInEitherOrderAlsoAfterADeletion(t *testing.T) {
+	table := newTable()
+	table.Learn(n(1), list(1, 2), true)
+	if err := table.Delete(n(1), list(2)); err != nil {
+		t.Fatal(err)
+	}
+	for pair, want := range map[[2]int]bool{{1, 2}: true, {2, 1}: true, {9, 9}: true, {1, 9}: false, {9, 2}: false} {
+		if got := table.Same(n(pair[0]), n(pair[1])); got != want {
+			t.Errorf("%v: got %v, want %v", pair, got, want)
+		}
+	}
+}
+
+func TestAKnownNIDIsFoundWhileTheTableIsLocked(t *testing.T) {
+	table := newTable()
+	known, _ := table.Get(n(1))
+	table.WithLock(func() {
+		got, _ := table.Get(n(1))
+		named, _ := table.GetUnverified(n(1), nil)
+		if got != known || named != known {
+			t.Errorf("got %p and %p, want %p", got, named, known)
+		}
+	})
+}
+
+func TestAWalkOverThePeersCanEndEarly(t *testing.T) {
+	table := newTable()
+	table.Learn(n(1), nil, false)
+	table.Learn(n(2), nil, false)
+	seen := 0
+	table.All()(func(*peers.Peer[int]) bool {
+		seen++
+		return false
+	})
+	if seen != 1 {
+		t.Errorf("saw %d peers, want 1", seen)
+	}
+}

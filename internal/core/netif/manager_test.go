@@ -1,19 +1,28 @@
 package netif_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/core/monitor"
+	"github.com/lnetd/lnetd/internal/core/netif"
+	"github.com/lnetd/lnetd/internal/host"
 	"github.com/lnetd/lnetd/internal/testing/testnet"
+	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
+	"github.com/lnetd/lnetd/peers"
 )
 
 func TestInterfacesComeAndGoUnderLoad(t *testing.T) {
@@ -278,5 +287,120 @@ func TestAFailedChangeThatStoppedNothingRestartsNothing(t *testing.T) {
 		})
 		testnet.WantErr(t, "the change", err, testnet.ErrBroken)
 		testnet.Want(t, "it speaks of the earlier interfaces", strings.Contains(err.Error(), "earlier"), false)
+	})
+}
+
+func TestAnInterfaceThatTheHostLacksIsRefusedWithTheChoices(t *testing.T) {
+	for _, kind := range []nid.Type{nid.TCP, nid.O2IB} {
+		err := tryNode(t, lnet.Config{Interfaces: []lnet.Interface{{Net: nid.Net{Type: kind}, Name: "missing0"}}})
+		testnet.WantErr(t, fmt.Sprint(kind), err, host.ErrMissing)
+		wantRefusal(t, err, "missing0; use one of")
+	}
+}
+
+func TestAnInterfaceKeepsItsNameOnlyIfItIsGivenAsItRuns(t *testing.T) {
+	const own = "10.0.0.1@o2ib"
+	for what, c := range map[string]struct {
+		nid, name, wantName string
+		stops               bool
+	}{
+		"the same name":   {own, "ib0", "ib0", false},
+		"no name":         {own, "", "ib0", false},
+		"another name":    {own, "ib1", "ib1", true},
+		"another net":     {"10.0.0.1@o2ib1", "", "", true},
+		"another address": {"10.0.0.7@o2ib", "", "", true},
+	} {
+		testnet.OnRig(t, testnet.NIDs(own), func(t *testing.T, r *testnet.Rig) {
+			driver, spec := r.Driver(nid.MustParse(own)), lnet.InterfaceOf(nid.MustParse(c.nid))
+			spec.Name = c.name
+			testnet.Reconfigure(t, r.Node, func(c *lnet.Config) { c.Interfaces[0] = spec })
+			_, _, closed := driver.Settings()
+			testnet.Want(t, what+": the name", r.Config().Interfaces[0].Name, c.wantName)
+			testnet.Want(t, what+": the driver is closed", closed, c.stops)
+		}, func(c *lnet.Config) { c.Interfaces[0].Name = "ib0" })
+	}
+}
+
+func TestADeletedPeersNIDCanBeTheNodesAtOnce(t *testing.T) {
+	testnet.OnRig(t, testnet.RailsA[:1], func(t *testing.T, r *testnet.Rig) {
+		testnet.Must(t, r.AddPeer(lnet.PeerConfig{Primary: testnet.RailsA[1]}))
+		testnet.Must(t, r.DeletePeer(testnet.RailsA[1]))
+		testnet.Must(t, r.ChangeSettings(func(c *lnet.Config) error {
+			c.Interfaces = append(c.Interfaces, lnet.InterfaceOf(testnet.RailsA[1]))
+			return nil
+		}))
+		testnet.WantList(t, "the NIDs", r.NIDs(), testnet.RailsA...)
+	})
+}
+
+// idleDriver is that of a node without traffic. It counts how often it is tuned.
+type idleDriver struct {
+	lnd.Driver
+	tunings            int
+	startErr, closeErr error // for the next start or close only
+}
+
+func (d *idleDriver) Tune(int, time.Duration)     { d.tunings++ }
+func (*idleDriver) Connections() []lnd.Connection { return nil }
+
+func (d *idleDriver) Close() (err error) {
+	err, d.closeErr = d.closeErr, nil
+	return err
+}
+
+// startNode starts a node all of whose interfaces have this driver, and returns its warnings too.
+func (d *idleDriver) startNode(t *testing.T) (*lnet.Node, *observer.ObservedLogs) {
+	t.Helper()
+	core, warnings := observer.New(zap.WarnLevel)
+	config := lnet.Config{Interfaces: []lnet.Interface{lnet.InterfaceOf(testnet.RailsA[0])}}
+	node, err := lnet.New(config, lnet.WithLogger(zap.New(core)), func(e *netif.Env) {
+		e.NewDriver = func(nid.NID, lnd.Host) (_ lnd.Driver, err error) {
+			err, d.startErr = d.startErr, nil
+			return d, err
+		}
+	})
+	testnet.Must(t, err)
+	t.Cleanup(func() { testnet.Must(t, node.Close(context.Background())) })
+	return node, warnings
+}
+
+func TestAFailedChangeIsUndoneOnlyIfItHasStoppedAnInterface(t *testing.T) {
+	for name, c := range map[string]struct {
+		change  func(*lnet.Config)
+		tunings int
+	}{
+		"a new interface": {func(c *lnet.Config) { c.Interfaces = append(c.Interfaces, lnet.InterfaceOf(testnet.RailsA[1])) }, 0},
+		"a restart":       {func(c *lnet.Config) { c.Service = 1 }, 1},
+	} {
+		driver := new(idleDriver)
+		node, _ := driver.startNode(t)
+		driver.tunings, driver.startErr = 0, testnet.ErrBroken
+		err := node.Reconfigure(func(config *lnet.Config) error {
+			c.change(config)
+			return nil
+		})
+		testnet.WantErr(t, name, err, testnet.ErrBroken)
+		testnet.Want(t, name+": the error speaks of the earlier interfaces", strings.Contains(fmt.Sprint(err), "earlier"), false)
+		testnet.Want(t, name+": tunings", driver.tunings, c.tunings)
+		testnet.WantList(t, name+": the NIDs", node.NIDs(), testnet.RailsA[0])
+	}
+}
+
+func TestAnInterfaceThatCannotStopCleanlyIsRemovedWithAWarning(t *testing.T) {
+	driver := &idleDriver{closeErr: testnet.ErrBroken}
+	node, warnings := driver.startNode(t)
+	testnet.Reconfigure(t, node, func(c *lnet.Config) { c.Interfaces = nil })
+	testnet.WantList(t, "the NIDs", node.NIDs())
+	testnet.Want(t, "warnings", warnings.FilterMessageSnippet("cannot stop").Len(), 1)
+}
+
+func TestAChangeWhosePeersDoNotFitIsRefused(t *testing.T) {
+	const tableSize = 1 << 18
+	// One NID is much quicker to make than so many, and counts each time that it is named.
+	tooMany := peers.Spec{Primary: testnet.RailsB[0], Others: slices.Repeat(testnet.RailsB[1:], tableSize)}
+	testnet.OnRig(t, nil, func(t *testing.T, r *testnet.Rig) {
+		manager := netif.NewManager(netif.Env{}, monitor.Of(r.Node))
+		testnet.WantErr(t, "the change", manager.Apply(netif.Config{Peers: []peers.Spec{tooMany}}), peers.ErrFull)
+		testnet.Want(t, "peers", len(r.Peers()), 0)
 	})
 }

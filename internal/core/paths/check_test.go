@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/internal/core/paths"
@@ -50,4 +51,14 @@ func TestBadRoutesAndRulesAreRefused(t *testing.T) {
 	for i, bad := range []paths.Rule{{}, {Source: all, Gateway: all}, {Source: all, Destination: all, Priority: 1}, {Destination: all, Gateway: all, Priority: 1}} {
 		testnet.Want(t, fmt.Sprint("rule ", i, " is refused"), paths.CheckRule(bad) != nil, true)
 	}
+}
+
+func TestTheEndsOfEachRangeAreAllowed(t *testing.T) {
+	lowest := paths.Tunables{MaxRecoveryInterval: time.Second, PathTimeout: time.Second, RouterCheckInterval: time.Second, RouterPingTimeout: time.Second}
+	testnet.WantErr(t, "the lowest tunables", paths.CheckTunables(&lowest))
+	highest := lnet.DefaultTunables()
+	highest.Retries, highest.HealthSensitivity, highest.ResponseTracking = 255, 1000, 3
+	testnet.WantErr(t, "the highest", paths.CheckTunables(highest))
+	longest := paths.Route{Net: testnet.Far, Gateway: testnet.RailsB[0], Hops: 255}
+	testnet.WantErr(t, "the longest route", paths.CheckRoutes([]paths.Route{longest}, []nid.Net{testnet.Near}))
 }

@@ -70,3 +70,53 @@ func TestALaterTierServesOnlyWhileTheEarlierCannot(t *testing.T) {
 		t.Errorf("the alternative to the lost link is %v, want the third tier's", got)
 	}
 }
+
+func TestAForcedGatewayIsAddressedOnTheNearNetOnlyForItsOwnFarSide(t *testing.T) {
+	const withoutRoute = "10.0.0.4@o2ib"
+	f := twoGateways(t, nil, 0)
+	f.addPeer(withoutRoute)
+	for name, c := range map[string]struct{ gateway, to, addressed string }{
+		"its own far side":          {nearA, farA, nearA},
+		"another's far side":        {nearA, farB, farB},
+		"a gateway without a route": {withoutRoute, beyond, beyond},
+	} {
+		f.wantPath(name, Request{To: id(c.to), Via: f.link(c.gateway), OnlyVia: true}, c.gateway, c.addressed)
+	}
+}
+
+func TestAnAnswerReturnsThroughItsRequestsGatewayUnlessAnotherIsBetter(t *testing.T) {
+	f := twoGateways(t, nil, 0)
+	for _, gateway := range []string{nearA, nearB} {
+		f.wantAlways("among equals", Request{To: id(beyond), Via: f.link(gateway)}, gateway, beyond)
+	}
+	f = twoGateways(t, nil, 1)
+	f.wantAlways("from a later tier", Request{To: id(beyond), Via: f.link(nearB)}, nearA, beyond)
+}
+
+func TestARouteThatLosesPingsIsTriedLast(t *testing.T) {
+	f, r := twoGateways(t, nil, 1), Request{To: id(beyond)}
+	f.Routes.All[0].Cut.Store(fmt.Errorf("the gateway: %w", ErrCut))
+	f.report(nearA, Report{Ping: answerOf(nearA, farA)})
+	f.wantAlways("while another is up", r, nearB, beyond)
+	f.report(nearB, Report{Ping: answerOf(farB)})
+	f.wantAlways("when the other says that it is down", r, nearA, beyond)
+}
+
+func TestAPeersOnlyRoutedNIDIsTriedHoweverBadItLooks(t *testing.T) {
+	f := newFixture(t, nil, self)
+	f.addPeer(beyondOnTCP, beyond)
+	f.setRoutes(via(nearA, beyond, 0)) // the gateway has not connected
+	f.remote(beyond).State.ReportedDown.Store(true)
+	f.remote(beyond).State.Health.Set(0)
+	f.wantAlways("by its NID without a route", Request{To: id(beyondOnTCP)}, nearA, beyond)
+}
+
+// All partitions share a turn, so a message should not have to write it.
+func TestThereAreNoTurnsWithoutAChoice(t *testing.T) {
+	f := twoGateways(t, nil, 0)
+	f.addPeer(beyond)
+	f.wantAlways("a neighbour with one link", Request{To: id(nearA)}, nearA, nearA)
+	want(t, "the link's turn", f.link(nearA).Rotation.Load(), 1)
+	f.wantPath("a routed peer with one NID", Request{To: id(beyond)}, nearB, beyond)
+	want(t, "the NID's turn", f.remote(beyond).State.Rotation.Load(), 0)
+}

@@ -158,3 +158,58 @@ func TestAForcedGatewayHasNoAlternative(t *testing.T) {
 		t.Errorf("from a NID that is not the node's: got %v, want the source named", err)
 	}
 }
+
+func TestARouteThatIsCheckedBeforeUseIsDownUntilItsGatewayAnswers(t *testing.T) {
+	f := newFixture(t, nil, self)
+	f.Tunables.CheckRoutersBeforeUse = true
+	f.setRoutes(via(nearA, beyond, 0))
+	want(t, "it is up at first", f.Routes.All[0].Down.Load() == nil, false)
+	f.report(nearA, Report{Ping: answerOf(nearA, farA)})
+	want(t, "why it is down after the answer", f.Routes.All[0].Down.Load(), nil)
+}
+
+func TestAGatewayThatLosesItsFarSideLeadsNowhereUnlessTheRouteHasFurtherHops(t *testing.T) {
+	for name, c := range map[string]struct {
+		hops                              int
+		avoidsFailure, isUp, leadsNowhere bool
+	}{
+		"hops unset":                {0, true, false, true},
+		"one hop":                   {1, true, false, true},
+		"two hops":                  {2, true, true, false},
+		"that is not to be avoided": {0, false, true, true},
+	} {
+		f := newFixture(t, nil, self)
+		f.Tunables.AvoidAsymmetricRouterFailure = c.avoidsFailure
+		f.setRoutes(Route{Net: id(beyond).Net(), Gateway: id(nearA), Hops: c.hops})
+		route := f.Routes.All[0]
+		f.report(nearA, Report{Ping: answerOf(nearA, farA)})
+		want(t, name+": it leads nowhere at first", route.LeadsNowhere(), false)
+		f.report(nearA, Report{Ping: answerOf(nearA)})
+		want(t, name+": it is up", route.Down.Load() == nil, c.isUp)
+		want(t, name+": it leads nowhere", route.LeadsNowhere(), c.leadsNowhere)
+	}
+}
+
+func TestARouteThatLosesPingsLeadsNowhere(t *testing.T) {
+	f := twoGateways(t, nil, 0)
+	f.Routes.All[0].Cut.Store(ErrCut)
+	want(t, "that route", f.Routes.All[0].LeadsNowhere(), true)
+	want(t, "the other", f.Routes.All[1].LeadsNowhere(), false)
+}
+
+func TestANIDBelongsToTheGatewayThatItNamesOrElseToItsNodes(t *testing.T) {
+	f := newFixture(t, nil, self)
+	f.addPeer(nearA, nearA2)
+	f.setRoutes(via(nearA2, beyond, 0))
+	want(t, "a NID that no route names", f.Routes.GatewayOf(f.remote(nearA)), f.Routes.Gateways[0])
+	f.setRoutes(via(nearA, beyond, 0), via(nearA2, beyondOnTCP, 0))
+	for i, named := range []string{nearA, nearA2} {
+		want(t, named, f.Routes.GatewayOf(f.remote(named)), f.Routes.Gateways[i])
+	}
+}
+
+func TestNoRouteLeadsThroughANIDWithoutAPeer(t *testing.T) {
+	f := twoGateways(t, nil, 0)
+	removed := &netstate.Remote{NID: id(nearA2)}
+	want(t, "a route leads through it", f.Routes.LeadsThrough(id(beyond).Net(), removed), false)
+}

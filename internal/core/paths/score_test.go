@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/lnetd/lnetd/internal/core/netstate"
+	"github.com/lnetd/lnetd/nid"
 )
 
 const selfOnTCP, nearOnTCP = "10.0.2.1@tcp", "10.0.2.2@tcp"
@@ -115,4 +116,82 @@ func TestOnlyRulesWithOnePatternRank(t *testing.T) {
 	want(t, "the node's", rules.LocalPriorities(id(self)), netstate.Priorities{Net: -1, NID: -1})
 	want(t, "the pair's peer prefers the source", rules.PrefersSource(id(nearA), id(self)), true)
 	want(t, "another peer does", rules.PrefersSource(id(nearB), id(self)), false)
+}
+
+func TestTheLowestPriorityRanksANetLikeAnyOther(t *testing.T) {
+	for name, rules := range map[string]Rules{
+		"local nets":  {{Source: pattern("o2ib")}, {Source: pattern("tcp")}},
+		"peers' nets": {{Destination: pattern("o2ib")}, {Destination: pattern("tcp")}},
+	} {
+		f := newFixture(t, rules, self, selfOnTCP)
+		f.addPeer(nearA, nearOnTCP)
+		f.wantPath(name+": the first message", Request{To: id(nearA)}, nearA, nearA)
+		f.wantPath(name+": the second", Request{To: id(nearA)}, nearOnTCP, nearOnTCP)
+	}
+	f := newFixture(t, Rules{{Destination: pattern("o2ib1")}, {Destination: pattern("tcp2")}}, self)
+	f.addPeer(beyond, beyondOnTCP)
+	f.setRoutes(via(nearA, beyond, 0), via(nearA, beyondOnTCP, 0))
+	f.wantPath("remote nets: the first message", Request{To: id(beyond)}, nearA, beyond)
+	f.wantPath("remote nets: the second", Request{To: id(beyond)}, nearA, beyondOnTCP)
+}
+
+func TestLinksRankByTheirState(t *testing.T) {
+	connect, silence := netstate.Observation{Kind: netstate.Connect}, netstate.Observation{Kind: netstate.Silence}
+	loss := netstate.LossBy(errCut)
+	after := func(history ...netstate.Observation) func(*netstate.Link) {
+		return func(l *netstate.Link) {
+			for _, o := range history {
+				l.Observe(o, 0)
+			}
+		}
+	}
+	bestFirst := []struct {
+		name  string
+		bring func(*netstate.Link)
+	}{
+		{"up", after(connect)},
+		{"on trial", after(loss, connect)},
+		{"silent", after(connect, silence)},
+		{"new", after()},
+		{"unanswered", after(silence)},
+		{"lost", after(loss)},
+		{"reported down", func(l *netstate.Link) { l.Remote.State.ReportedDown.Store(true) }},
+		{"off the subnet", func(l *netstate.Link) { l.OffSubnet.Store(true) }},
+		{"without a carrier", func(l *netstate.Link) { l.Local.CarrierDown.Store(errCut) }},
+	}
+	for i, worse := range bestFirst[1:] {
+		better := bestFirst[i]
+		f := newFixture(t, nil, self, "10.0.1.1@o2ib1")
+		want(t, "adding a peer", f.peers.Add(id(nearA), []nid.NID{id(farA)}, true), nil)
+		worse.bring(f.link(nearA))
+		better.bring(f.link(farA))
+		f.wantAlways(better.name+" before "+worse.name, Request{To: id(nearA)}, farA, farA)
+	}
+}
+
+// fixedLoad is a lane whose messages never move.
+type fixedLoad struct{ sending, awaited int }
+
+func (l fixedLoad) Load() (sending, awaited int) { return l.sending, l.awaited }
+
+func TestTheLessBusyLinkIsChosen(t *testing.T) {
+	for name, c := range map[string]struct {
+		first, second fixedLoad
+		firstsWeight  int32
+		chosen        string
+	}{
+		"a short queue counts like awaited answers": {fixedLoad{longQueue - 1, 0}, fixedLoad{0, 20}, 0, nearA},
+		"a long queue counts more":                  {fixedLoad{longQueue, 0}, fixedLoad{0, 20}, 0, nearA2},
+		"a slow link waits for the other's queue":   {fixedLoad{}, fixedLoad{2, 0}, 4, nearA2},
+		"and serves once that is long enough":       {fixedLoad{}, fixedLoad{4, 0}, 4, nearA},
+	} {
+		f := newFixture(t, nil, self)
+		f.addPeer(nearA, nearA2)
+		f.link(nearA).Lanes.Store(&[]netstate.Lane{c.first})
+		f.link(nearA2).Lanes.Store(&[]netstate.Lane{c.second})
+		if c.firstsWeight != 0 {
+			f.link(nearA).Observe(netstate.Observation{Kind: netstate.Lag, Weight: c.firstsWeight}, 0)
+		}
+		f.wantAlways(name, Request{To: id(nearA)}, c.chosen, c.chosen)
+	}
 }
