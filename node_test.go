@@ -125,3 +125,9 @@ func TestASecondNodeIsRefusedAndAProbeHarmsNothing(t *testing.T) {
 		}
 	})
 }
+
+func TestMoreRouterBuffersThanAPoolCanCountAreRefused(t *testing.T) {
+	if err := (lnet.Config{Buffers: lnet.Buffers{Small: 1 << 32}}).Check(); err == nil || !strings.Contains(err.Error(), "router buffers") {
+		t.Errorf("got %v, want an error that names the router buffers", err)
+	}
+}

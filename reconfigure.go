@@ -3,6 +3,7 @@ package lnet
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -23,6 +24,9 @@ func (c Config) Check() error {
 	}
 	if b := c.Buffers; min(b.Tiny, b.Small, b.Large) < 0 {
 		return fmt.Errorf("a number of router buffers is negative: %+v", b)
+	}
+	if b := c.Buffers; max(b.Tiny, b.Small, b.Large) > math.MaxInt32 {
+		return fmt.Errorf("a number of router buffers is above %d: %+v", math.MaxInt32, b)
 	}
 	if len(c.Interfaces) >= peers.MaxNIDsPerPeer {
 		return fmt.Errorf("%d interfaces: LNet allows %d", len(c.Interfaces), peers.MaxNIDsPerPeer-1)

@@ -69,10 +69,7 @@ func (t *Table[S]) GetUnverified(n nid.NID, namedBy *NI[S]) (*NI[S], error) {
 	if namedBy != nil && namedBy.usage.named.Load() >= maxNamedByOne {
 		return nil, errNamedTooMany
 	}
-	r, err := t.getLocked(n)
-	if err != nil {
-		return nil, err
-	}
+	r, _ := t.getLocked(n) // there is room
 	r.Touch()
 	r.usage.unverified.Store(true)
 	if namedBy != nil {
@@ -152,7 +149,8 @@ func (t *Table[S]) Age(needed func(*NI[S]) bool) (left bool) {
 	t.mu.Unlock()
 
 	for r := range t.old {
-		if !t.drop(r, needed(r)) {
+		isRetiredAgain := next[r]
+		if !isRetiredAgain && !t.drop(r, needed(r)) {
 			next[r] = true
 		}
 	}

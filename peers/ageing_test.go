@@ -3,6 +3,7 @@ package peers
 import (
 	"errors"
 	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
@@ -166,5 +167,27 @@ func TestANIDThatIsRetiredTwiceIsDroppedOnce(t *testing.T) {
 	}
 	if left := d.Age(never); left || drops != 1 {
 		t.Errorf("%d drops, and some are left is %v; want one drop, and none left", drops, left)
+	}
+}
+
+func TestANIDThatIsDeletedAgainBetweenTwoLooksAgesAnew(t *testing.T) {
+	d := idleTable()
+	for range 2 {
+		deleteSecondNID(t, d)
+		d.Age(never)
+	}
+	if d.Entry(nthNID(2)) == nil || !d.Same(nthNID(1), nthNID(2)) {
+		t.Error("the NID is forgotten at the first look after its deletion, want it kept until the second")
+	}
+}
+
+func TestADeletedNIDIsListedWithItsNodeUntilItHasAged(t *testing.T) {
+	d := idleTable()
+	deleteSecondNID(t, d)
+	for look, want := range [][]nid.NID{nthNIDs(1, 2), nthNIDs(1, 2), nthNIDs(1)} {
+		if got := d.NIDsOf(nthNID(1)); !slices.Equal(got, want) {
+			t.Errorf("after %d looks the node has %v, want %v", look, got, want)
+		}
+		d.Age(never)
 	}
 }

@@ -61,6 +61,8 @@ type Peer[S any] struct {
 	NIs        []*NI[S] // the primary first
 	MultiRail  bool
 	Configured bool // by hand: discovery leaves it alone
+
+	deleted []*NI[S] // by hand, lately: see NI.former
 }
 
 // Primary returns the NID that names the peer.
@@ -195,10 +197,17 @@ func (t *Table[S]) nodeOf(n nid.NID) *Peer[S] {
 
 // NIDsOf returns the NIDs that are known to be of one node with n, and n itself.
 func (t *Table[S]) NIDsOf(n nid.NID) []nid.NID {
-	if p := t.nodeOf(n); p != nil {
-		return p.nids()
+	p := t.nodeOf(n)
+	if p == nil {
+		return []nid.NID{n}
 	}
-	return []nid.NID{n}
+	nids := p.nids()
+	for _, ni := range p.deleted {
+		if t.shares(ni.NID, n) {
+			nids = append(nids, ni.NID)
+		}
+	}
+	return nids
 }
 
 // Entries yields all entries, the retired ones too, in no order.
@@ -269,6 +278,7 @@ func (t *Table[S]) describeLocked(p *Peer[S], nids []nid.NID) {
 func (p *Peer[S]) shrink() {
 	rest := *p
 	rest.NIs = slices.DeleteFunc(slices.Clone(p.NIs), func(ni *NI[S]) bool { return ni.Peer() != p })
+	rest.deleted = slices.DeleteFunc(slices.Concat(p.deleted, p.NIs), func(ni *NI[S]) bool { return ni.former.Load() == nil })
 	rest.publish()
 }
 

@@ -148,7 +148,7 @@ func (l *lane) recallQueued() {
 	l.recalled = status.Losses
 }
 
-// lostMeanwhile returns the link's failure, if the link was lost after the message was made and the message is not to wait for a new connection.
+// lostMeanwhile is for a message whose link was lost after the message was made. It returns the link's failure, or nil if the message is to wait for a new connection.
 // A request whose caller retries never waits: its peer may have restarted, and a stock node would hold it and its credit for ever.
 func (m *outbound) lostMeanwhile() error {
 	if !m.isWithNode() {
@@ -156,7 +156,7 @@ func (m *outbound) lostMeanwhile() error {
 	}
 	status := m.lane.link.Status()
 	mayWait := m.resendClass != callerRetries && !m.lane.partition.engine.shouldRecallQueue(m.lane.link, status)
-	if status.Losses == m.losses || mayWait {
+	if mayWait {
 		return nil
 	}
 	return status.Failure

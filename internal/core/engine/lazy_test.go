@@ -313,3 +313,14 @@ func TestAHeldPutThatIsTooLargeForItsBufferIsDroppedAndTheNextTaken(t *testing.T
 		testnet.Want(t, "ACKs", len(r.Sent(peer0)), 1)
 	})
 }
+
+func TestAHeldPutFromAJustDeletedNIDStillReachesItsNodesBuffer(t *testing.T) {
+	onLazyPortal(t, func(t *testing.T, r *testnet.Rig) {
+		mergeLazySenders(t, r)
+		r.Deliver(other0, putToHold(other0, 1))
+		testnet.Must(t, r.DeletePeer(peer0, other0))
+		inbox := r.Offer(lnet.Match{From: peer0, Ignore: 3}, lnet.MD{Put: true})
+		r.Deliver(other0, putToHold(other0, 2))
+		testnet.WantList(t, "PUTs", bitsOfTakenPuts(inbox), 1, 2)
+	})
+}

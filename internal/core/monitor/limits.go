@@ -60,7 +60,7 @@ func (b *limitBook) add(limit lnd.Limit, peer nid.NID, now time.Time) (LimitInfo
 		b.entries[limit.Name] = e
 	}
 	e.LimitInfo = LimitInfo{Limit: limit, Count: e.Count + 1, Last: now, Peer: peer}
-	isNews := e.Count == 1 || now.Sub(e.logged) >= limitLogGap
+	isNews := now.Sub(e.logged) >= limitLogGap
 	if isNews {
 		e.logged = now
 	}

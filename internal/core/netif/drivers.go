@@ -39,9 +39,14 @@ func (i Interface) fixed(c *Config) driverSettings {
 	return driverSettings{Interface: i, port: c.Service, transient: c.Transient, retries: c.RDMARetries, notReadyRetries: c.RDMANotReadyRetries}
 }
 
-// claim refuses a NID that another node has. A user-flagged PID is a peer of its own, and harms nobody.
+// needsOwnNID is false on a simulated fabric, and for a user-flagged PID, which is a peer of its own and harms nobody.
+func (m *Manager) needsOwnNID(ni Running) bool {
+	return ni.Subnet.IsValid() && m.PID == wire.DefaultPID
+}
+
+// claim refuses a NID that another node has.
 func (m *Manager) claim(ni Running, node *Config, ports ...uint16) (host.Use, error) {
-	if !ni.Subnet.IsValid() || m.PID != wire.DefaultPID {
+	if !m.needsOwnNID(ni) {
 		return host.Free, nil
 	}
 	use, seen := host.Holder(ni.NID, ports...)
@@ -56,7 +61,7 @@ func (m *Manager) claim(ni Running, node *Config, ports ...uint16) (host.Use, er
 }
 
 // sibling returns nil unless one of others has the interface's address, and can share its listener.
-func sibling[C tcp.Config | o2ib.Config](ni Running, config C, others []Running, ports ...uint16) (lnd.Driver, error) {
+func sibling[C tcp.Config | o2ib.Config](m *Manager, ni Running, config C, others []Running, ports ...uint16) (lnd.Driver, error) {
 	type sharer interface {
 		Sibling(lnd.Host, C) (lnd.Driver, error)
 	}
@@ -65,7 +70,7 @@ func sibling[C tcp.Config | o2ib.Config](ni Running, config C, others []Running,
 		if !ok || other.NID.Addr() != ni.NID.Addr() {
 			continue
 		}
-		if ni.Subnet.IsValid() && slices.Contains(host.KernelNIDs(ni.NID.Net().Type, ports...), ni.NID) {
+		if m.needsOwnNID(ni) && slices.Contains(host.KernelNIDs(ni.NID.Net().Type, ports...), ni.NID) {
 			return nil, fmt.Errorf("%w (the kernel's LNet has it)", lnd.ErrAddressInUse)
 		}
 		if started, err := driver.Sibling(ni.LocalNI, config); started != nil || err != nil {
@@ -94,7 +99,7 @@ func (m *Manager) startTCP(ni Running, node *Config, others []Running, common se
 	common.Port = node.AcceptPort
 	config := tcp.Config{Common: common, PID: m.PID, BulkPort: node.AcceptPortBulk, Accept: node.Accept}
 	ports := []uint16{config.Port, cmp.Or(config.BulkPort, config.Port)}
-	if driver, err := sibling(ni, config, others, ports...); driver != nil || err != nil {
+	if driver, err := sibling(m, ni, config, others, ports...); driver != nil || err != nil {
 		return driver, err
 	}
 	use, err := m.claim(ni, node, ports...)
@@ -120,7 +125,7 @@ func (m *Manager) startO2IB(ni Running, node *Config, others []Running, common s
 	if ni.Subnet.IsValid() {
 		config.LinkDown = func() bool { return host.IsDown(ni.Spec.Name) }
 	}
-	if driver, err := sibling(ni, config, others, config.Port); driver != nil || err != nil {
+	if driver, err := sibling(m, ni, config, others, config.Port); driver != nil || err != nil {
 		return driver, err
 	}
 	if _, err := m.claim(ni, node, config.Port); err != nil {

@@ -259,8 +259,7 @@ func (rs *Routes) GatewayOf(r *netstate.Remote) *Gateway {
 func (rs *Routes) LeadsThrough(net nid.Net, r *netstate.Remote) bool {
 	p := r.Peer()
 	return p != nil && slices.ContainsFunc(p.NIs, func(ni *netstate.Remote) bool {
-		g := rs.byNID[ni.NID]
-		return g != nil && g.Reaches(net)
+		return rs.byNID[ni.NID].Reaches(net)
 	})
 }
 

@@ -64,7 +64,7 @@ func (b *Backlog[Put]) Reserve(sender nid.NID, length int) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	own := b.bySender[sender]
-	if own.messages+b.total.messages >= maxBacklogMessages || own.bytes+b.total.bytes+length > maxBacklogBytes {
+	if own.messages+b.total.messages >= maxBacklogMessages || own.bytes+b.total.bytes+2*length > maxBacklogBytes {
 		return false
 	}
 	b.addLocked(sender, amount{1, length})

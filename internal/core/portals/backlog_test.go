@@ -35,3 +35,11 @@ func TestASenderWithHalfOfTheBacklogsBytesHasRoomOnlyForEmptyPuts(t *testing.T) 
 		t.Error("there is no room for an empty PUT")
 	}
 }
+
+func TestAPutThatWouldTakeItsSenderBeyond64MiBIsRefused(t *testing.T) {
+	var b portals.Backlog[int]
+	sender := nid.MustParse("1@gni")
+	if !b.Reserve(sender, 64<<20-100) || b.Reserve(sender, 101) || !b.Reserve(sender, 100) {
+		t.Error("want room for exactly 64 MiB")
+	}
+}
