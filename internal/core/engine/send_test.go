@@ -304,11 +304,12 @@ func onTellingDrivers(t *testing.T, nids []nid.NID, test func(*testing.T, *lnet.
 		for _, id := range nids {
 			config.Interfaces = append(config.Interfaces, lnet.InterfaceOf(id))
 		}
-		newDriver := func(id nid.NID, host lnd.Host) (lnd.Driver, error) {
-			hosts[id] = host
-			return tellingDriver{}, nil
-		}
-		node, err := lnet.New(config, func(e *netif.Env) { e.NewDriver = newDriver })
+		node, err := lnet.New(config, func(e *netif.Env) {
+			e.NewDriver = func(id nid.NID, host lnd.Host) (lnd.Driver, error) {
+				hosts[id] = host
+				return tellingDriver{}, nil
+			}
+		})
 		testnet.Must(t, err)
 		defer func() { testnet.Must(t, node.Close(t.Context())) }()
 		test(t, node, hosts)
