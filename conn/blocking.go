@@ -14,15 +14,10 @@ import (
 // interruptible is an id whose connect can be ended early.
 type interruptible interface{ Interrupt() }
 
-// aside runs call on a goroutine of its own. [Manager.Close] waits for it.
-func (m *Manager) aside(call func()) {
-	sched.Go(m.world, &m.goroutines, call)
-}
-
 func (c *Conn) connectAside(privateData []byte) {
 	c.Ref()
 	c.isInConnect.Store(true)
-	c.manager.aside(func() {
+	sched.Go(c.manager.world, &c.manager.goroutines, func() {
 		defer c.Unref()
 		defer c.isInConnect.Store(false)
 		if err := c.id.Connect(c.qp, privateData); err != nil {

@@ -3,7 +3,10 @@ package conn
 // An adapter's firmware takes about a millisecond to make a queue pair, and as long for each change of its
 // state, but works on many at once. On the manager's goroutine alone, thousands of peers would wait in turn.
 
-import "github.com/lnetd/lnetd/rdma"
+import (
+	"github.com/lnetd/lnetd/internal/base/sched"
+	"github.com/lnetd/lnetd/rdma"
+)
 
 // maxBuilding is how many connections may be busy at once. Further ones, and new requests, wait their turn.
 const maxBuilding = 16
@@ -26,7 +29,7 @@ func (c *Conn) runAside(call func() error, next func(error)) {
 	m := c.manager
 	c.inbox.isBusy = true
 	m.calls.Push(func() {
-		m.aside(func() {
+		sched.Go(m.world, &m.goroutines, func() {
 			err := call()
 			m.loop.Post(func() {
 				c.inbox.isBusy = false

@@ -157,7 +157,7 @@ func (c *Conn) destroy() {
 		c.destroyed()
 		return
 	}
-	c.manager.aside(func() {
+	sched.Go(c.manager.world, &c.manager.goroutines, func() {
 		c.destroyObjects()
 		c.manager.reaper.Post(c.destroyed)
 	})

@@ -47,7 +47,7 @@ type Manager struct {
 	world        sched.World
 	config       Config
 	loop, reaper *sched.Worker
-	goroutines   sync.WaitGroup // all but the loop and the reaper
+	goroutines   sync.WaitGroup // all but the loop and the reaper; Close waits for them
 	drained      chan struct{}  // closed once Close needs no more events
 	live         sync.WaitGroup // connections and listeners not yet destroyed
 	unhandled    atomic.Int32   // events that have been read, and wait for the loop or in requests

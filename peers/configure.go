@@ -42,7 +42,7 @@ func (t *Table[S]) Add(primary nid.NID, others []nid.NID, multiRail bool) error 
 	if old == nil || old.Primary() != primary {
 		old = new(Peer[S])
 	}
-	nids := slices.Concat(old.nids(), []nid.NID{primary}, others)
+	nids := slices.Concat(old.NIDs(), []nid.NID{primary}, others)
 	added := map[nid.NID]bool{}
 	for _, n := range nids {
 		if !n.IsValid() || n.Net().Type == nid.Lo {
@@ -108,7 +108,7 @@ func (t *Table[S]) deleteLocked(ni *NI[S], from *Peer[S]) {
 func (t *Table[S]) Specs() (specs []Spec) {
 	for p := range t.All() {
 		if p.Configured {
-			specs = append(specs, Spec{Primary: p.Primary(), Others: append([]nid.NID(nil), p.nids()[1:]...), NonMultiRail: !p.MultiRail})
+			specs = append(specs, Spec{Primary: p.Primary(), Others: append([]nid.NID(nil), p.NIDs()[1:]...), NonMultiRail: !p.MultiRail})
 		}
 	}
 	slices.SortFunc(specs, func(a, b Spec) int { return a.Primary.Compare(b.Primary) })
@@ -163,5 +163,5 @@ func (t *Table[S]) hasRoom(nids int) bool {
 
 func (t *Table[S]) isConfigured(s Spec) bool {
 	p := t.peerOf(s.Primary)
-	return p != nil && p.Configured && p.MultiRail != s.NonMultiRail && slices.Equal(p.nids(), s.NIDs())
+	return p != nil && p.Configured && p.MultiRail != s.NonMultiRail && slices.Equal(p.NIDs(), s.NIDs())
 }

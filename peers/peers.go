@@ -72,7 +72,8 @@ func (p *Peer[S]) has(n nid.NID) bool {
 	return slices.ContainsFunc(p.NIs, func(ni *NI[S]) bool { return ni.NID == n })
 }
 
-func (p *Peer[S]) nids() []nid.NID {
+// NIDs returns a new list of the peer's NIDs, the primary first.
+func (p *Peer[S]) NIDs() []nid.NID {
 	nids := make([]nid.NID, len(p.NIs))
 	for i, ni := range p.NIs {
 		nids[i] = ni.NID
@@ -201,7 +202,7 @@ func (t *Table[S]) NIDsOf(n nid.NID) []nid.NID {
 	if p == nil {
 		return []nid.NID{n}
 	}
-	nids := p.nids()
+	nids := p.NIDs()
 	for _, ni := range p.deleted {
 		if t.shares(ni.NID, n) {
 			nids = append(nids, ni.NID)

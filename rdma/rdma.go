@@ -87,9 +87,6 @@ type Device interface {
 	Info() DeviceInfo
 	// Register pins b, which the caller keeps alive until Deregister.
 	Register(b []byte, access Access) (MR, error)
-	// RegisterRelaxed lets a transfer's bytes cross PCIe in any order, which is safe since none is read before its completion.
-	// It is for lasting registrations: on some mlx5 adapters it bypasses the cache of keys, which one for a single transfer needs.
-	RegisterRelaxed(b []byte, access Access) (MR, error)
 	Deregister(MR) error
 	// NewWindow makes a type 2 memory window. Only trying shows whether a device can: some claim to, and cannot.
 	NewWindow() (Window, error)
@@ -115,11 +112,14 @@ type DeviceInfo struct {
 // Access is a set of rights to registered memory. Local reads are always allowed; remote reads never.
 type Access uint32
 
-// The rights. The last two need the first.
+// The rights. RemoteWrite and WindowBind need LocalWrite.
 const (
 	LocalWrite  Access = 1 << 0
 	RemoteWrite Access = 1 << 1
 	WindowBind  Access = 1 << 4
+	// Relaxed lets a transfer's bytes cross PCIe in any order, which is safe since none is read before its completion.
+	// It is for lasting registrations: on some mlx5 adapters it bypasses the cache of keys, which one for a single transfer needs.
+	Relaxed Access = 1 << 20
 )
 
 // MR is registered memory.

@@ -163,15 +163,7 @@ func (d *verbsDevice) takeAsyncEvent(handle func(AsyncEvent)) (found bool, err e
 }
 
 func (d *verbsDevice) Register(b []byte, access Access) (MR, error) {
-	return d.register(b, access, false)
-}
-
-func (d *verbsDevice) RegisterRelaxed(b []byte, access Access) (MR, error) {
-	return d.register(b, access, true)
-}
-
-func (d *verbsDevice) register(b []byte, access Access, relaxed bool) (MR, error) {
-	mr := C.v_register(d.pd, C.uintptr_t(Addr(b)), C.size_t(len(b)), C.int(access), C.bool(relaxed))
+	mr := C.v_register(d.pd, C.uintptr_t(Addr(b)), C.size_t(len(b)), C.int(access&^Relaxed), C.bool(access&Relaxed != 0))
 	if err := check("register memory", mr.err); err != nil {
 		return MR{}, explainPinning(err, len(b))
 	}

@@ -18,8 +18,8 @@ const lostAfter = 3
 
 // sendFullSize finds out whether the path carries the largest packet that its ends have agreed on. It sends one segment
 // of NOOPs, which any LNet skips, and watches TCP. More at once would go as one offloaded packet, which virtual links pass at any size.
-func sendFullSize(ctx context.Context, socket *net.TCPConn, isIPv6 bool, seen *lnd.Handshake) {
-	info, err := tcpInfo(socket)
+func sendFullSize(ctx context.Context, socket *net.TCPConn, raw syscall.RawConn, isIPv6 bool, seen *lnd.Handshake) {
+	info, err := tcpInfo(raw)
 	if err != nil {
 		return
 	}
@@ -32,7 +32,7 @@ func sendFullSize(ctx context.Context, socket *net.TCPConn, isIPv6 bool, seen *l
 	}
 	for pause := 100 * time.Microsecond; ctx.Err() == nil; pause = min(2*pause, 20*time.Millisecond) {
 		time.Sleep(pause)
-		switch info, err = tcpInfo(socket); {
+		switch info, err = tcpInfo(raw); {
 		case err != nil, info.State != unix.BPF_TCP_ESTABLISHED:
 			return
 		case info.Unacked == 0 && info.Notsent_bytes == 0:
@@ -56,22 +56,14 @@ func noopsBeyond(size uint32) []byte {
 
 // padding returns NOOPs that fill a segment, or none if the socket has closed.
 func (c *connection) padding() []byte {
-	info, err := rawTCPInfo(c.raw)
+	info, err := tcpInfo(c.raw)
 	if err != nil {
 		return nil
 	}
 	return noopsBeyond(info.Snd_mss)
 }
 
-func tcpInfo(socket *net.TCPConn) (*unix.TCPInfo, error) {
-	raw, err := socket.SyscallConn()
-	if err != nil {
-		return nil, err
-	}
-	return rawTCPInfo(raw)
-}
-
-func rawTCPInfo(raw syscall.RawConn) (info *unix.TCPInfo, err error) {
+func tcpInfo(raw syscall.RawConn) (info *unix.TCPInfo, err error) {
 	if closed := raw.Control(func(fd uintptr) { info, err = unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO) }); closed != nil {
 		return nil, closed
 	}

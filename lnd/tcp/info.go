@@ -1,7 +1,7 @@
 package tcp
 
 import (
-	"net"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -28,7 +28,7 @@ func overhead(info *unix.TCPInfo, isIPv6 bool) int {
 
 // readInfo returns nothing for a socket that has closed.
 func (c *connection) readInfo(isIPv6 bool) lnd.TCPInfo {
-	info, err := rawTCPInfo(c.raw)
+	info, err := tcpInfo(c.raw)
 	if err != nil {
 		return lnd.TCPInfo{}
 	}
@@ -44,9 +44,8 @@ func (c *connection) readInfo(isIPv6 bool) lnd.TCPInfo {
 
 // offeredMTU returns the MTU that the peer's SYN stood for, or 0 without CAP_NET_ADMIN. Linux shows
 // a peer's MSS that is above ours only in repair mode, so the socket must have no other user.
-func offeredMTU(socket *net.TCPConn, isIPv6 bool) (mtu int) {
-	raw, err := socket.SyscallConn()
-	if err != nil || setOption(raw, unix.IPPROTO_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_ON) != nil {
+func offeredMTU(raw syscall.RawConn, isIPv6 bool) (mtu int) {
+	if setOption(raw, unix.IPPROTO_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_ON) != nil {
 		return 0
 	}
 	if mss := getOption(raw, unix.IPPROTO_TCP, unix.TCP_MAXSEG); mss > 0 {

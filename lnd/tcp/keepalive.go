@@ -32,7 +32,7 @@ func (c *connection) keepAlive() {
 }
 
 func (c *connection) acknowledgedWithin(limit time.Duration) bool {
-	info, err := rawTCPInfo(c.raw)
+	info, err := tcpInfo(c.raw)
 	return err == nil && time.Duration(info.Last_ack_recv)*time.Millisecond < limit
 }
 
@@ -40,7 +40,7 @@ func (c *connection) acknowledgedWithin(limit time.Duration) bool {
 // It also returns the most timeouts that one of them has had in a row.
 func (d *driver) Unacknowledged(to wire.Process) (some bool, timeouts int) {
 	for _, c := range d.connectionsTo(to) {
-		if info, err := rawTCPInfo(c.raw); err == nil && info.Unacked > 0 {
+		if info, err := tcpInfo(c.raw); err == nil && info.Unacked > 0 {
 			some, timeouts = true, max(timeouts, int(info.Retransmits))
 		}
 	}

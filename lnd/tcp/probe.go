@@ -39,8 +39,9 @@ func (d *driver) probe(ctx context.Context, to nid.NID, seen *lnd.Handshake) err
 		seen.LocalPort = addrPortOf(socket.LocalAddr()).Port()
 		_, err = d.exchangeHellos(ctx, socket, wire.Process{NID: to, PID: wire.DefaultPID}, wire.ConnControl)
 		if err == nil {
-			sendFullSize(ctx, socket, to.IsLarge(), seen)
-			seen.PeerMTU = offeredMTU(socket, to.IsLarge())
+			raw, _ := socket.SyscallConn() // it fails only for a nil socket
+			sendFullSize(ctx, socket, raw, to.IsLarge(), seen)
+			seen.PeerMTU = offeredMTU(raw, to.IsLarge())
 		}
 		_ = socket.Close() // the outcome is known
 	} else if !isHangUp(err) {

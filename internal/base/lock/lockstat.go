@@ -52,15 +52,6 @@ func (m *Mutex) Lock() {
 	m.beginHold()
 }
 
-// TryLock is [sync.Mutex.TryLock].
-func (m *Mutex) TryLock() bool {
-	if !m.mu.TryLock() {
-		return false
-	}
-	m.beginHold()
-	return true
-}
-
 // Unlock is [sync.Mutex.Unlock].
 func (m *Mutex) Unlock() {
 	m.endHold()
@@ -92,7 +83,6 @@ func (m *Mutex) endHold() {
 	}
 	held := time.Since(e.recording.began) - m.since
 	e.use.Count++
-	e.use.Held += held
 	e.use.Longest = max(e.use.Longest, held)
 	if !e.recording.withCPU {
 		return

@@ -39,11 +39,8 @@ func (ps *Pools) Age(now time.Duration) (err error) {
 		if u.used.Swap(false) {
 			u.idleSince = now
 		}
-		if now-u.idleSince < idleAge || ps[i].isRegistered() {
-			continue
-		}
-		for _, region := range ps[i].takeRegionsIfIdle() {
-			err = errors.Join(err, region.Free())
+		if now-u.idleSince >= idleAge && !ps[i].isRegistered() {
+			err = errors.Join(err, ps[i].freeIfIdle())
 		}
 	}
 	return err

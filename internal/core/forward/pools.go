@@ -83,20 +83,22 @@ func (ps *Pools) Resize(limits Limits) error {
 // Trim frees the memory of the pools that are idle.
 func (ps *Pools) Trim() (err error) {
 	for i := range ps {
-		for _, region := range ps[i].takeRegionsIfIdle() {
-			err = errors.Join(err, region.Free())
-		}
+		err = errors.Join(err, ps[i].freeIfIdle())
 	}
 	return err
 }
 
-func (p *pool) takeRegionsIfIdle() (regions []*pinned.Region) {
+func (p *pool) freeIfIdle() (err error) {
+	var regions []*pinned.Region
 	p.buffers.Clear(func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		regions, p.regions, p.unused = p.regions, nil, nil
 	})
-	return regions
+	for _, region := range regions {
+		err = errors.Join(err, region.Free())
+	}
+	return err
 }
 
 // ResetMin forgets past queueing.

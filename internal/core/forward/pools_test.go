@@ -10,8 +10,8 @@ import (
 // willingDevice registers any memory.
 type willingDevice struct{ rdma.Device }
 
-func (willingDevice) RegisterRelaxed([]byte, rdma.Access) (rdma.MR, error) { return rdma.MR{}, nil }
-func (willingDevice) Deregister(rdma.MR) error                             { return nil }
+func (willingDevice) Register([]byte, rdma.Access) (rdma.MR, error) { return rdma.MR{}, nil }
+func (willingDevice) Deregister(rdma.MR) error                      { return nil }
 
 func (r *router) register(t *testing.T, buffer []byte) {
 	t.Helper()

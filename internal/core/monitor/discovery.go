@@ -167,10 +167,7 @@ func (m *Monitor) regroup(via *netstate.Remote, ping *wire.Ping) {
 func (m *Monitor) forgetUnallowed() {
 	t := m.Engine.Topology()
 	for _, p := range m.Engine.Peers.Sorted() {
-		var nids []nid.NID
-		for _, rail := range p.NIs {
-			nids = append(nids, rail.NID)
-		}
+		nids := p.NIDs()
 		via := slices.IndexFunc(nids, t.Allows)
 		if via >= 0 && slices.ContainsFunc(nids, func(id nid.NID) bool { return !t.Allows(id) }) {
 			m.setRails(p.NIs[via], nids, p.MultiRail)

@@ -32,9 +32,6 @@ type gatewayCheck struct {
 // watchGateways follows a change of the routes, and returns the gateways that are to be checked now. One whose routes are the same is left alone.
 func (m *Monitor) watchGateways(old *paths.Routes, retuned bool) (changed []nid.NID) {
 	routes := m.Engine.Topology().Routes
-	if routes == old {
-		return nil
-	}
 	for _, g := range old.Gateways {
 		if id := g.Remote.NID; routes.Gateway(id) == nil {
 			m.stopCheck(m.gateways[id])

@@ -172,7 +172,7 @@ func (r *Region) Register(device rdma.Device, access rdma.Access) (rdma.MR, erro
 	if r.freed {
 		return rdma.MR{}, fmt.Errorf("the region has been freed: %w", os.ErrClosed)
 	}
-	mr, err := device.RegisterRelaxed(r.bytes, access)
+	mr, err := device.Register(r.bytes, access|rdma.Relaxed)
 	if err != nil {
 		return mr, err
 	}

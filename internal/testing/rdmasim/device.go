@@ -128,10 +128,6 @@ func (d *device) unbind(window *memory) {
 	}
 }
 
-func (d *device) RegisterRelaxed(b []byte, access rdma.Access) (rdma.MR, error) {
-	return d.Register(b, access)
-}
-
 func (d *device) Register(b []byte, access rdma.Access) (rdma.MR, error) {
 	slot, key, err := d.add("registration", memory{bytes: b, access: access})
 	return rdma.MR{Handle: uintptr(slot), LKey: key, RKey: key}, err
