@@ -12,6 +12,7 @@ type Use struct {
 	Mutex   *Mutex
 	Place   string // the function that first took it
 	Count   int
+	Held    time.Duration // in all, by the wall clock
 	Longest time.Duration // by the wall clock
 	// LongHolds has, for each place that ended a hold of [Long] or more, the most CPU time
 	// that the holder has used in one. Only [RecordCPU] sets it.

@@ -83,6 +83,7 @@ func (m *Mutex) endHold() {
 	}
 	held := time.Since(e.recording.began) - m.since
 	e.use.Count++
+	e.use.Held += held
 	e.use.Longest = max(e.use.Longest, held)
 	if !e.recording.withCPU {
 		return
