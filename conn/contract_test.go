@@ -206,7 +206,9 @@ func TestContractAbortedConnects(t *testing.T) { testnet.EachFamily(t, testAbort
 func testAbortedConnects(t *testing.T, network *testnet.Network) {
 	b := newBed(t, network)
 	began, first := time.Now(), newUser()
-	b.dial(first)
+	// The aborted dials go through all source ports, and on iWARP none can share the bystander's address and port.
+	_, err := b.client.Dial(b.Addr(2), netip.AddrPortFrom(b.Addr(1), port), rdma.DefaultPath(), first)
+	must(t, err)
 	<-first.established
 	handshake := min(time.Since(began), 60*time.Millisecond)
 	for i := range *aborts {
