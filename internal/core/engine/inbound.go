@@ -10,7 +10,8 @@ import (
 type inbound struct {
 	message
 	wantsAck bool
-	parks    int // reasons for Parked; guarded by the partition's mutex
+	isAnswer bool // to one of this node's own operations
+	parks    int  // reasons for Parked; guarded by the partition's mutex
 
 	_ cpu.CacheLinePad
 }
@@ -27,6 +28,10 @@ func (a *arrival) newInbound() *inbound {
 	}
 	m.beginLocked(a.lane)
 	m.Hop, m.Header, m.resendClass = a.From, *a.Header, a.resendClass
+	m.isAnswer = a.isAnswer
+	if m.isAnswer {
+		a.lane.arrivingAnswers++
+	}
 	if a.foreign {
 		p.transits++
 	}
@@ -107,6 +112,9 @@ func (m *inbound) release(result lnd.Result, count func(*inbound, *Traffic)) {
 	defer p.mu.Unlock()
 	if result.Err == nil {
 		l.countLocked(m.transit != nil, func(t *Traffic) { count(m, t) })
+	}
+	if m.isAnswer {
+		l.arrivingAnswers--
 	}
 	stillParked := m.parks > 0
 	if m.endLocked() && !stillParked {

@@ -26,6 +26,7 @@ type arrival struct {
 	foreign     bool          // the destination is another node
 	delay       time.Duration // how long a fault rule holds the message
 	resendClass resendClass
+	isAnswer    bool
 }
 
 // isReady reports whether the payload can be stored now.
@@ -233,7 +234,7 @@ func (a *arrival) acceptResponse() (*inbound, DropCause) {
 		sink = op.request.Buffer[:h.Length]
 	}
 	if !a.isReady() {
-		a.resendClass = op.resendClassLocked(!op.request.Source.IsValid())
+		a.resendClass, a.isAnswer = op.resendClassLocked(!op.request.Source.IsValid()), true
 		m := a.newInbound()
 		m.Owner, m.operation, m.Data = (*response)(m), op, sink
 		op.receiving = m

@@ -55,6 +55,12 @@ func AnswersOf(link *netstate.Link) (count uint64) {
 	return count
 }
 
+// IsReceivingAnswer reports whether an answer has begun to arrive over a link, and has not ended. [AnswersOf] counts it already.
+func IsReceivingAnswer(link *netstate.Link) (is bool) {
+	eachLane([]*netstate.Link{link}, func(l *lane) { is = is || l.arrivingAnswers > 0 })
+	return is
+}
+
 // LastAnswerIsFrom reports whether the latest of those answers came from a net, in each of the link's lanes that has had one.
 func LastAnswerIsFrom(link *netstate.Link, net nid.Net) bool {
 	is := true

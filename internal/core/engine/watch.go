@@ -39,6 +39,8 @@ type watchState struct {
 	// byResendClass splits that count.
 	outstanding   int
 	byResendClass [resendClassCount]int32
+	// arrivingAnswers counts the answers whose payload has begun to arrive.
+	arrivingAnswers int
 
 	// Times on the engine's clock, as of its last tick.
 	busySince        time.Duration // when outstanding last rose from 0

@@ -21,6 +21,7 @@ type probe struct {
 	before     *netstate.Status
 	asked      time.Duration
 	isFullSize bool
+	isFollowed bool // by a ping of full size, which followUp has sent
 }
 
 // probe pings over one link, unless a ping is under way.
@@ -105,9 +106,26 @@ func (m *Monitor) testSize(l *netstate.Link) {
 	}
 }
 
+// followUp sends a ping of full size after a small one that is overdue on tcp. That one's answer may wait behind a lost large packet
+// in one of the peer's sockets, while its other sockets keep the link from falling silent.
+// No small ping has just passed, so the loss of this one proves nothing by itself: checkSockets judges it.
+func (m *Monitor) followUp(l *netstate.Link) {
+	w := m.pings[l]
+	if w == nil || w.probe == nil || m.Engine.Clock.Read()-w.probe.asked < overdueAfter {
+		return
+	}
+	if other := m.Engine.Topology().Alternative(l); other == nil || m.isTestingSize(l) || m.isTestingSize(other) {
+		return
+	}
+	w.probe.isFollowed = true
+	request := probeRequest(l)
+	request.FullSize = true
+	_, _ = m.Engine.Start(request, nil, func(engine.Event) {}) // if it cannot start, the small ping's timeout settles it
+}
+
 func (m *Monitor) isTestingSize(l *netstate.Link) bool {
 	w := m.pings[l]
-	return w != nil && w.probe != nil && w.probe.isFullSize
+	return w != nil && w.probe != nil && (w.probe.isFullSize || w.probe.isFollowed)
 }
 
 // blameSize names the MTU, in the log and as the peer's last failure.

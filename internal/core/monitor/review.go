@@ -60,24 +60,27 @@ func (m *Monitor) review(l *netstate.Link, r *review) {
 	switch {
 	case r.sockets.timeouts > 0:
 		m.after(&r.timer, sched.Tick, func() { m.review(l, r) })
-	case isUnacknowledged, sending+awaited > 0, m.Engine.Clock.Read() <= r.until, l.Status().Phase == netstate.Slow:
+	case isUnacknowledged, sending+awaited > 0, engine.IsReceivingAnswer(l), m.Engine.Clock.Read() <= r.until, l.Status().Phase == netstate.Slow:
 		m.after(&r.timer, reviewPeriod, func() { m.review(l, r) })
 	}
 }
 
-// checkAnswers tests the way to a peer whose answer is overdue.
+// checkAnswers tests the way to a peer whose answer is overdue, or has begun and does not end.
 func (m *Monitor) checkAnswers(l *netstate.Link, r *review) {
 	before := r.answers
 	r.answers = engine.AnswersOf(l)
+	hasStopped := r.answers == before
 	overdue := m.Engine.Overdue(l, overdueAfter)
-	if len(overdue) == 0 {
+	if len(overdue) > 0 {
+		m.checkRoute(l, overdue[m.world.Uint64()%uint64(len(overdue))], hasStopped)
+	}
+	if _, isTCP := socketsOf(l); !isTCP {
 		return
 	}
-	hasStopped := r.answers == before
-	m.checkRoute(l, overdue[m.world.Uint64()%uint64(len(overdue))], hasStopped)
-	if _, isTCP := socketsOf(l); isTCP && hasStopped {
+	if hasStopped && (len(overdue) > 0 || engine.IsReceivingAnswer(l)) {
 		m.checkMTU(l, r)
 	}
+	m.followUp(l)
 }
 
 // checkMTU sends a ping of full size. If only the peer sends large packets, our sockets show no MTU fault, so we must send one ourselves.

@@ -1,6 +1,7 @@
 package monitor_test
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -151,4 +152,32 @@ func TestTheGapBetweenPingsOfFullSizeIsForgottenAfterTwiceItsLength(t *testing.T
 			testnet.WantList(t, "pings of full size", r.fullSizePings(), want...)
 		})
 	}
+}
+
+func TestAnOverduePingIsFollowedByOneOfFullSize(t *testing.T) {
+	onReviewRig(t, func(t *testing.T, r reviewRig) {
+		r.Set(testnet.Swallows, r.peer)
+		r.Send(r.peer, lnet.PutOptions{Ack: true})
+		r.until(3000)
+		if got, want := r.fullSizePings(), []int{500}; !slices.Equal(got, want) { // the small one has left at 200
+			t.Errorf("pings of full size at %v ms, want %v", got, want)
+		}
+		testnet.Want(t, "reset without a stuck socket", r.isReset(), false)
+		r.Break(r.peer)
+		r.until(4000)
+		testnet.Want(t, "warnings that name the MTU", r.Logged("loses large packets"), 0)
+	})
+}
+
+func TestAnAnswerThatStopsHalfwayGetsPingsOfFullSizeUntilItEnds(t *testing.T) {
+	onReviewRig(t, func(t *testing.T, r reviewRig) {
+		r.Fetch(r.peer, lnet.GetOptions{})
+		r.until(50)
+		reply := r.Begin(r.peer, testnet.ResponseTo(&r.Sent(r.peer)[0].Header))
+		r.until(1500)
+		testnet.Want(t, "pings of full size", len(r.fullSizePings()), 1)
+		reply.Owner.Done(lnd.Result{}, nil)
+		r.until(10_000)
+		testnet.Want(t, "pings of full size after its end", len(r.fullSizePings()), 1)
+	})
 }
