@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/lnetd/lnetd/internal/base/plain"
 	"github.com/lnetd/lnetd/internal/host/kernel"
 	"github.com/lnetd/lnetd/internal/service/mgs"
 	"github.com/lnetd/lnetd/lnd"
@@ -34,10 +35,7 @@ func (n *name) label() string {
 }
 
 func listed(items []string, separator string) string {
-	if len(items) > maxListed {
-		items = append(slices.Clone(items[:maxListed]), fmt.Sprintf("and %d more", len(items)-maxListed))
-	}
-	return strings.Join(items, separator)
+	return strings.Join(plain.Abridge(items, maxListed), separator)
 }
 
 func (r *Result) refuse(fault lnd.Fault, why, advice string) {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/base/bit"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/lnd/o2ib"
 	"github.com/lnetd/lnetd/nid"
@@ -54,7 +55,7 @@ func seconds[T any](name string, low int64, field func(*T) *time.Duration) knob[
 }
 
 func toggle[T any](name string, field func(*T) *bool) knob[T] {
-	return knob[T]{name: name, high: 1, get: func(t *T) int64 { return bit(*field(t)) }, set: func(t *T, v int64) { *field(t) = v != 0 }}
+	return knob[T]{name: name, high: 1, get: func(t *T) int64 { return bit.Of(*field(t)) }, set: func(t *T, v int64) { *field(t) = v != 0 }}
 }
 
 // optional is a setting that has the value unset until it is given another.
@@ -72,13 +73,6 @@ func optional[T any](name string, low, high, unset int64, field func(*T) *lnd.Se
 		}
 	}
 	return knob[T]{name: name, low: low, high: high, get: get, set: set}
-}
-
-func bit(on bool) int64 {
-	if on {
-		return 1
-	}
-	return 0
 }
 
 type table[T any] []knob[T]

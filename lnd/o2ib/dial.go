@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/conn"
+	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/driver/dialing"
 	"github.com/lnetd/lnetd/internal/wire"
@@ -128,7 +129,7 @@ func (p *peer) dialLocked(ticket *dialing.Ticket) {
 
 // endAttemptLocked uncounts a dial or an accept. The caller then advances the driver's gate, under no lock.
 func (p *peer) endAttemptLocked(c *connection) {
-	p.attempts = without(p.attempts, c)
+	p.attempts = container.Without(p.attempts, c)
 	if d := p.driver; c.link.Active() {
 		d.dials.Leave(c.ticket, c.wasOpen)
 	} else {

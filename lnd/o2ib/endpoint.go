@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/lnetd/lnetd/conn"
+	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
@@ -62,7 +63,7 @@ func (e *endpoint) leave(d *driver) (othersStay bool) {
 	if len(e.drivers) == 1 {
 		return false
 	}
-	e.drivers = slices.DeleteFunc(slices.Clone(e.drivers), func(other *driver) bool { return other == d })
+	e.drivers = container.Without(e.drivers, d)
 	return true
 }
 

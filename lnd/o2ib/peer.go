@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/internal/base/lock"
 	"github.com/lnetd/lnetd/internal/base/recall"
 	"github.com/lnetd/lnetd/internal/base/sched"
@@ -92,10 +93,6 @@ func (d *driver) self() wire.IBEnd {
 	return wire.IBEnd{NID: d.config.NID, Incarnation: d.incarnation.Load()}
 }
 
-func without(list []*connection, c *connection) []*connection {
-	return slices.DeleteFunc(list, func(other *connection) bool { return other == c })
-}
-
 // opened tells the host of a new connection and puts the connection to work.
 func (p *peer) opened(c *connection) {
 	p.reporting.Lock()
@@ -156,7 +153,7 @@ func (p *peer) closed(c *connection, cause *lnd.ConnError) {
 	if !slices.Contains(p.connections(), c) {
 		return // a connection to the peer's next incarnation has replaced it
 	}
-	if open := without(slices.Clone(p.connections()), c); len(open) > 0 {
+	if open := container.Without(p.connections(), c); len(open) > 0 {
 		p.open.Store(&open)
 		return
 	}

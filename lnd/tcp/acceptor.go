@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
 
+	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/lnd"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -103,7 +104,7 @@ func (a *acceptor) join(d *driver) {
 // leave closes the listeners after the last driver. From then on the driver gets no further goroutine.
 func (a *acceptor) leave(d *driver) error {
 	a.mu.Lock()
-	a.drivers = without(a.drivers, d)
+	a.drivers = container.Without(a.drivers, d)
 	isLast := len(a.drivers) == 0
 	a.mu.Unlock()
 	if !isLast {

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/internal/base/recall"
 	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/wire"
@@ -127,7 +128,7 @@ func (c *connection) closeLocked(cause error, readTime, writeTime time.Duration)
 	if c.trimTimer != nil {
 		c.trimTimer.Stop()
 	}
-	c.lane.conns = without(c.lane.conns, c)
+	c.lane.conns = container.Without(c.lane.conns, c)
 	c.lane.mu.Unlock()
 	c.peer.driver.observeSocket(lnd.EventFailure, c.socket, cause)
 	c.peer.draining++

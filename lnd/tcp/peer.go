@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/internal/base/lock"
 	"github.com/lnetd/lnetd/internal/base/recall"
 	"github.com/lnetd/lnetd/internal/wire"
@@ -150,10 +151,6 @@ func (p *peer) attachLocked(c *connection, incarnation uint64) {
 	p.driver.running.Go(c.runWriter)
 }
 
-func without[T *connection | *driver](list []T, item T) []T {
-	return slices.DeleteFunc(slices.Clone(list), func(other T) bool { return other == item })
-}
-
 func (p *peer) closeAllLocked(cause error, readTime, writeTime time.Duration) {
 	for _, c := range p.conns {
 		c.closeLocked(cause, readTime, writeTime)
@@ -184,7 +181,7 @@ func (p *peer) failed(c *connection, err error) error {
 
 func (p *peer) dropDuplicateLocked(c *connection, cause error) {
 	c.closeLocked(cause, 0, 0)
-	p.conns = without(p.conns, c)
+	p.conns = container.Without(p.conns, c)
 	p.publishLocked()
 	if c.used.Load() { // a sender has got in before the close, and must hear of the loss
 		p.closeAllLocked(cause, drainTime, 0)

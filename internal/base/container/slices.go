@@ -11,3 +11,8 @@ func Distinct[T comparable](items []T) []T {
 		return again
 	})
 }
+
+// Without returns a copy of a list that lacks an item, so others may go on reading the list.
+func Without[T comparable](items []T, item T) []T {
+	return slices.DeleteFunc(slices.Clone(items), func(other T) bool { return other == item })
+}

@@ -1,4 +1,4 @@
-// Package plain keeps text from files, hosts and peers from acting on a terminal.
+// Package plain keeps text from files, hosts and peers from acting on a terminal, or flooding it.
 package plain
 
 import (
@@ -24,6 +24,14 @@ func Line(text string) string { return unfitForLine.ReplaceAllStringFunc(text, e
 
 // Lines is [Line] for text whose line feeds and tabs are meant.
 func Lines(text string) string { return unfitForLines.ReplaceAllStringFunc(text, escape) }
+
+// Abridge keeps the first items of a long list, and counts the rest.
+func Abridge(items []string, most int) []string {
+	if len(items) <= most {
+		return items
+	}
+	return append(items[:most:most], fmt.Sprintf("and %d more", len(items)-most))
+}
 
 // Decode reads a file as UTF-8, or as its byte order mark says. Its lines then end in line feeds.
 func Decode(content []byte) string {

@@ -1,6 +1,7 @@
 package plain_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/lnetd/lnetd/internal/base/plain"
@@ -20,6 +21,15 @@ func TestByteOrderMarksAndLineEndings(t *testing.T) {
 	for _, content := range []string{"aé\r", "\ufeffaé\r\n", "\xff\xfea\x00\xe9\x00\n\x00", "\xfe\xff\x00a\x00\xe9\x00\n"} {
 		if got := plain.Decode([]byte(content)); got != "aé\n" {
 			t.Errorf("%q is read as %q", content, got)
+		}
+	}
+}
+
+func TestAbridgeCountsWhatItLeavesOutAndSparesTheList(t *testing.T) {
+	items := []string{"a", "b", "c"}
+	for most, want := range map[int]string{1: "a, and 2 more", 2: "a, b, and 1 more", 3: "a, b, c"} {
+		if got := strings.Join(plain.Abridge(items, most), ", "); got != want || strings.Join(items, "") != "abc" {
+			t.Errorf("at most %d: got %q and left %q, want %q and the list unchanged", most, got, items, want)
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/base/bit"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/daemon/control"
 	"github.com/lnetd/lnetd/nid"
@@ -26,7 +27,7 @@ func localHealth(i *lnet.InterfaceInfo) entry {
 	if i.NID == nid.Loopback() { // 0@lo has no health
 		value = 0
 	}
-	return healthStats(i.Health, scalar("fatal_error", oneOrZero(!i.Up)), scalar("health value", value), scalar("interrupts", failed[lnet.LocalInterrupt]),
+	return healthStats(i.Health, scalar("fatal_error", bit.Of(!i.Up)), scalar("health value", value), scalar("interrupts", failed[lnet.LocalInterrupt]),
 		scalar("dropped", failed[lnet.LocalDropped]), scalar("aborted", failed[lnet.LocalAborted]), scalar("no route", failed[lnet.LocalNoRoute]),
 		scalar("timeouts", failed[lnet.LocalTimeout]), scalar("error", failed[lnet.LocalError]))
 }

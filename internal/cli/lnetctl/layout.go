@@ -80,13 +80,6 @@ func upOrDown(up bool) string {
 	return "down"
 }
 
-func oneOrZero(on bool) int {
-	if on {
-		return 1
-	}
-	return 0
-}
-
 // render leaves out a section that is empty, as lnetctl does.
 func (in indentation) render(section entry) string {
 	var out strings.Builder

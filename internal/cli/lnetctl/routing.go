@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/base/bit"
 	"github.com/lnetd/lnetd/internal/base/sched"
 	"github.com/lnetd/lnetd/internal/cli/cmdline"
 	"github.com/lnetd/lnetd/internal/config"
@@ -125,7 +126,7 @@ func drainProgress(s control.RoutingStatus) string {
 	if s.State != control.Draining && s.State != control.Drained {
 		return ""
 	}
-	return classic.render(mapping("drain", scalar("state", s.State), scalar("forwarding", oneOrZero(s.Forwarding)),
+	return classic.render(mapping("drain", scalar("state", s.State), scalar("forwarding", bit.Of(s.Forwarding)),
 		scalar("senders", s.Senders), scalar("in_transit", s.InTransit), scalar("untold", s.Untold), scalar("stranded", s.Stranded)))
 }
 

@@ -92,13 +92,8 @@ func Table(rows [][]string) string {
 	return text.String()
 }
 
-// Abridge keeps the first lines of a long list, and counts the rest.
-func Abridge(lines []string) []string {
-	if len(lines) <= mostListed {
-		return lines
-	}
-	return append(lines[:mostListed:mostListed], fmt.Sprintf("and %d more", len(lines)-mostListed))
-}
+// Abridge shortens a list to the length that all reports use.
+func Abridge(lines []string) []string { return plain.Abridge(lines, mostListed) }
 
 // JoinAbridged is [Abridge] for a list in a sentence.
 func JoinAbridged[T string | int | nid.NID](items []T) string {

@@ -12,11 +12,13 @@ func TestAHandleWithoutAMarkMustMatchInItsHighHalfToo(t *testing.T) {
 		r.Set(testnet.Swallows, peer0)
 		put := r.Send(peer0, acked)
 		ack := testnet.ResponseTo(&r.Sent(peer0)[0].Header)
-		ofEarlierLife := ack
-		ofEarlierLife.Handle.Instance ^= 1 << 32
-		r.Deliver(peer0, ofEarlierLife)
-		testnet.WantErr(t, "after an ACK for an earlier life", put.Err(), testnet.ErrPending)
-		testnet.WantCounts(t, "drops", r.Stats().Drops, map[lnet.DropCause]uint64{lnet.DropStale: 1})
+		for _, difference := range []uint64{1 << 32, 1 << 40} {
+			ofEarlierLife := ack
+			ofEarlierLife.Handle.Instance ^= difference
+			r.Deliver(peer0, ofEarlierLife)
+		}
+		testnet.WantErr(t, "after ACKs for earlier lives", put.Err(), testnet.ErrPending)
+		testnet.WantCounts(t, "drops", r.Stats().Drops, map[lnet.DropCause]uint64{lnet.DropStale: 2})
 		r.Deliver(peer0, ack)
 		testnet.WantErr(t, "after its own", put.Err())
 	})

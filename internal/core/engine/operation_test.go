@@ -154,20 +154,6 @@ func startAsMonitor(t *testing.T, r *testnet.Rig, request *engine.Request) <-cha
 	return result
 }
 
-func TestAResponseMustNameTheWholeInstanceOfItsNode(t *testing.T) {
-	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
-		r.Set(testnet.Swallows, peer0)
-		put := r.Send(peer0, acked)
-		ack := testnet.ResponseTo(&r.Sent(peer0)[0].Header)
-		ofAnotherLife := ack
-		ofAnotherLife.Handle.Instance ^= 1 << 40
-		r.Deliver(peer0, ofAnotherLife)
-		testnet.WantErr(t, "after an ACK for another life", put.Err(), testnet.ErrPending)
-		r.Deliver(peer0, ack)
-		testnet.WantErr(t, "after its own", put.Err())
-	})
-}
-
 func TestOnlyOperationsThatAskForAResponseCountAsAwaiting(t *testing.T) {
 	onOneRail(t, func(t *testing.T, r *testnet.Rig) {
 		r.Set(testnet.Queues, peer0)

@@ -28,10 +28,15 @@ type probe struct {
 func (m *Monitor) probe(l *netstate.Link) { m.startProbe(l, false) }
 
 // probeRequest is a ping that takes no credits, so it passes the messages that wait for them.
-func probeRequest(l *netstate.Link) *engine.Request {
+func probeRequest(l *netstate.Link, isFullSize bool) *engine.Request {
 	request := pingRequest(l.Remote.NID, l.Local.NID)
-	request.SkipsCredits = true
+	request.SkipsCredits, request.FullSize = true, isFullSize
 	return request
+}
+
+// pingBeside sends a ping beside the link's probe, only for what the driver sees of it. If it cannot start, the probe's timeout settles the matter.
+func (m *Monitor) pingBeside(l *netstate.Link, isFullSize bool) {
+	_, _ = m.Engine.Start(probeRequest(l, isFullSize), nil, func(engine.Event) {})
 }
 
 func (m *Monitor) startProbe(l *netstate.Link, isFullSize bool) {
@@ -39,14 +44,12 @@ func (m *Monitor) startProbe(l *netstate.Link, isFullSize bool) {
 	if w.probe != nil || l.Local.Down() != nil || m.isToSelf(l) {
 		return
 	}
-	request := probeRequest(l)
-	request.FullSize = isFullSize
 	p := &probe{link: l, before: l.Status(), asked: m.Engine.Clock.Read(), isFullSize: isFullSize}
 	handler := func(e engine.Event) {
 		took := m.Engine.Clock.Read() - p.asked
 		m.post(func() { m.probed(p, took, e) })
 	}
-	if _, err := m.Engine.Start(request, nil, handler); err != nil {
+	if _, err := m.Engine.Start(probeRequest(l, isFullSize), nil, handler); err != nil {
 		w.gap = max(w.gap, firstGap)
 		return
 	}
@@ -118,9 +121,7 @@ func (m *Monitor) followUp(l *netstate.Link) {
 		return
 	}
 	w.probe.isFollowed = true
-	request := probeRequest(l)
-	request.FullSize = true
-	_, _ = m.Engine.Start(request, nil, func(engine.Event) {}) // if it cannot start, the small ping's timeout settles it
+	m.pingBeside(l, true)
 }
 
 func (m *Monitor) isTestingSize(l *netstate.Link) bool {

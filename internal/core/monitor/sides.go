@@ -145,7 +145,7 @@ func (m *Monitor) ask(l *netstate.Link) {
 	if m.pingsOf(l).probe == nil {
 		m.probe(l)
 	} else if sending, _ := l.Load(); sending == 0 && l.Status().Connected() {
-		_, _ = m.Engine.Start(probeRequest(l), nil, func(engine.Event) {}) // if it cannot start, the earlier ping's timeout settles it
+		m.pingBeside(l, false)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/lnetd/lnetd/internal/base/bit"
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/lnd"
@@ -196,9 +197,9 @@ func (t *Topology) offerRoute(sel *selector, r *Request, route *RouteState, to n
 			}
 			s := scoreLink(l, route.Gateway)
 			s.addRoute(route)
-			s[byRouteState] = point(route.Down.Load() == nil)
-			s[byGatewayRule] = point(t.Rules.prefersGateway(to, route.Gateway))
-			s[byNamed] += point(l == r.Via)
+			s[byRouteState] = bit.Of(route.Down.Load() == nil)
+			s[byGatewayRule] = bit.Of(t.Rules.prefersGateway(to, route.Gateway))
+			s[byNamed] += bit.Of(l == r.Via)
 			sel.offer(l, &s)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/lnetd/lnetd/internal/base/bit"
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/internal/wire"
 	"github.com/lnetd/lnetd/nid"
@@ -183,7 +184,7 @@ func (rs *Routes) Judge(g *Gateway, report Report, t *Tunables) (changed []*Rout
 			changed = append(changed, r)
 		}
 		r.Down.Store(down)
-		rs.byNet[r.Net].alive.Add(int32(point(report.IsAlive()) - point(was.IsAlive())))
+		rs.byNet[r.Net].alive.Add(int32(bit.Of(report.IsAlive()) - bit.Of(was.IsAlive())))
 	}
 	if was.Ping != nil {
 		for _, ni := range was.Ping.NIs {

@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/lnetd/lnetd/internal/base/bit"
 	"github.com/lnetd/lnetd/internal/core/netstate"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -42,13 +43,6 @@ const longQueue = 8
 // soundState is byState of a link with which nothing is wrong.
 const soundState = 0b1111111
 
-func point(condition bool) int64 {
-	if condition {
-		return 1
-	}
-	return 0
-}
-
 func priorityScore(priority int64) int64 {
 	if priority < 0 {
 		return math.MinInt64
@@ -63,7 +57,7 @@ func scoreLink(l *netstate.Link, named nid.NID) (s score) {
 		l.Local.Down() == nil, !l.OffSubnet.Load(), !remote.ReportedDown.Load(), status.Connected(), status.Failure == nil,
 		!status.Suspect(), status.Phase != netstate.OnTrial,
 	} {
-		s[byState] = s[byState]<<1 | point(good)
+		s[byState] = s[byState]<<1 | bit.Of(good)
 	}
 	s[byHealth] = int64(l.Local.Health.Value() + remote.Health.Value())
 	ours, theirs := l.Local.Settings().Priorities, remote.Priorities()
@@ -71,9 +65,9 @@ func scoreLink(l *netstate.Link, named nid.NID) (s score) {
 	s[byLocalNetPriority] = priorityScore(ours.Net)
 	s[byLocalPriority] = priorityScore(ours.NID)
 	s[byPeerPriority] = priorityScore(theirs.NID)
-	s[bySourceRule] = point(l.Preferred.Load())
+	s[bySourceRule] = bit.Of(l.Preferred.Load())
 	s[byTransport] = transportScore(l, named.Net().Type)
-	s[byNamed] = point(!status.Connected() && l.Remote.NID == named)
+	s[byNamed] = bit.Of(!status.Connected() && l.Remote.NID == named)
 	sending, awaited := l.Load()
 	s[byLongQueue] = -int64(sending / longQueue)
 	s[byLocalCredits] = -int64(l.Local.Credits.Waiting())
@@ -85,18 +79,18 @@ func scoreLink(l *netstate.Link, named nid.NID) (s score) {
 // transportScore makes the other transport only a fallback, unless rules rank the nets: tcp would slow o2ib's traffic down.
 func transportScore(l *netstate.Link, wanted nid.Type) int64 {
 	ranked := l.Local.Settings().Priorities.Net >= 0 || l.Remote.State.Priorities().Net >= 0
-	return point(ranked || l.Local.NID.Net().Type == wanted)
+	return bit.Of(ranked || l.Local.NID.Net().Type == wanted)
 }
 
 // scoreDestination rates one of a peer's NIDs, which a path through a gateway reaches, for a message to another of them.
 func scoreDestination(rail *netstate.Remote, p *Path, named nid.NID) (s score) {
 	theirs := rail.State.Priorities()
-	s[byState] = point(!rail.State.ReportedDown.Load())
-	s[byRouteState] = point(p.Link.IsResponsive())
+	s[byState] = bit.Of(!rail.State.ReportedDown.Load())
+	s[byRouteState] = bit.Of(p.Link.IsResponsive())
 	s[byHealth] = int64(rail.State.Health.Value())
 	s[byPeerNetPriority] = priorityScore(theirs.Net)
 	s[byPeerPriority] = priorityScore(theirs.NID)
-	s[byTransport] = point(theirs.Net >= 0 || rail.NID.Net().Type == named.Net().Type)
+	s[byTransport] = bit.Of(theirs.Net >= 0 || rail.NID.Net().Type == named.Net().Type)
 	s[byRotation] = -int64(rail.State.Rotation.Load())
 	return s
 }

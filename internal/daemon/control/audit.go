@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/user"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -14,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/base/plain"
 )
 
 const (
@@ -32,14 +32,7 @@ func logChanges(ctx context.Context, changes ...string) {
 		who.server.Log.Info("a command changed nothing", who.fields()...)
 		return
 	}
-	who.server.Audit.Info("changed by a command", append(who.fields(), zap.Strings("changes", abridged(changes)))...)
-}
-
-func abridged(changes []string) []string {
-	if more := len(changes) - maxLoggedChanges; more > 0 {
-		return append(slices.Clip(changes[:maxLoggedChanges]), fmt.Sprintf("and %d more", more))
-	}
-	return changes
+	who.server.Audit.Info("changed by a command", append(who.fields(), zap.Strings("changes", plain.Abridge(changes, maxLoggedChanges)))...)
 }
 
 // logRefusal records a command that was not allowed, or could not be carried out.

@@ -4,6 +4,7 @@ package control
 
 import (
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/base/plain"
 	"github.com/lnetd/lnetd/internal/config"
 	"github.com/lnetd/lnetd/nid"
 )
@@ -57,5 +58,5 @@ func (a *Admin) edit(change func(*config.State, config.Host) error) (changes []s
 		return nil, err
 	}
 	a.kept = after.Kept
-	return abridged(after.Differences(&before, host)), nil
+	return plain.Abridge(after.Differences(&before, host), maxLoggedChanges), nil
 }

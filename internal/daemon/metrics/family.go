@@ -30,7 +30,7 @@ func gauge(name, help string, labels ...string) family {
 	return family{prometheus.NewDesc(name, help, labels, nil), prometheus.GaugeValue}
 }
 
-func emit[N int | uint64 | float64](out samples, f family, value N, labels ...string) {
+func emit[N int | int64 | uint64 | float64](out samples, f family, value N, labels ...string) {
 	metric, err := prometheus.NewConstMetric(f.desc, f.kind, float64(value), labels...)
 	if err != nil { // as for a device name that is not UTF-8
 		metric = prometheus.NewInvalidMetric(f.desc, err)
@@ -49,13 +49,6 @@ func emitEach[K ~string, N int | uint64 | float64](out samples, f family, values
 	for key, value := range values {
 		emit(out, f, value, append(labels, string(key))...)
 	}
-}
-
-func oneIf(condition bool) int {
-	if condition {
-		return 1
-	}
-	return 0
 }
 
 // levelFamilies show a budget in lnetctl's terms.

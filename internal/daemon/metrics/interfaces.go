@@ -1,6 +1,9 @@
 package metrics
 
-import lnet "github.com/lnetd/lnetd"
+import (
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/base/bit"
+)
 
 var (
 	interfaceInfo    = gauge("lnetd_interface_info", "The net and the host's device of a local interface.", "nid", "net", "device")
@@ -14,7 +17,7 @@ func collectInterfaces(out samples, interfaces []lnet.InterfaceInfo) {
 	for _, i := range interfaces {
 		id := i.NID.String()
 		emit(out, interfaceInfo, 1, id, i.NID.Net().String(), i.Name)
-		emit(out, interfaceUp, oneIf(i.Up), id)
+		emit(out, interfaceUp, bit.Of(i.Up), id)
 		interfaceTraffic.emit(out, i.Traffic, id)
 		interfaceHealth.emit(out, i.Health, id)
 		interfaceCredits.emit(out, i.Credits, id)

@@ -7,6 +7,7 @@ import (
 	"go.uber.org/zap"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/base/bit"
 	"github.com/lnetd/lnetd/internal/diag/activity"
 	"github.com/lnetd/lnetd/internal/host/kernel"
 )
@@ -52,7 +53,7 @@ func kernelCollector(ctx context.Context, perPeer bool, log *zap.Logger) prometh
 	sampler := newKernelSampler(ctx, perPeer, log)
 	return prometheus.WrapCollectorWith(prometheus.Labels{"stack": "kernel"}, collector(func(out samples) {
 		s, err := sampler.take()
-		emit(out, kernelUp, oneIf(err == nil))
+		emit(out, kernelUp, bit.Of(err == nil))
 		if err != nil {
 			return
 		}
@@ -79,7 +80,7 @@ func collectKernelNode(out samples, s *activity.Sample) {
 	emit(out, kernelErrors, s.Errors)
 	emit(out, kernelActive, s.Active)
 	for _, r := range s.Routes {
-		emit(out, kernelRouteUp, oneIf(r.Up), r.Net.String(), r.Gateway.String())
+		emit(out, kernelRouteUp, bit.Of(r.Up), r.Net.String(), r.Gateway.String())
 	}
 	for i, pool := range s.Pools[:min(len(s.Pools), len(activity.PoolNames))] {
 		kernelBuffers.emit(out, pool, activity.PoolNames[i])
@@ -89,7 +90,7 @@ func collectKernelNode(out samples, s *activity.Sample) {
 func collectKernelInterfaces(out samples, interfaces []activity.InterfaceSample) {
 	for _, i := range interfaces {
 		id := i.NID.String()
-		emit(out, kernelInterfaceUp, oneIf(i.Up), id)
+		emit(out, kernelInterfaceUp, bit.Of(i.Up), id)
 		kernelInterfaceCredits.emit(out, i.Credits, id)
 		emit(out, kernelInterfacePackets, i.Packets, id)
 		emit(out, kernelInterfaceLost, i.Lost, id)
@@ -109,9 +110,9 @@ func collectKernelInterfaces(out samples, interfaces []activity.InterfaceSample)
 }
 
 func collectKernelPeers(out samples, peers []activity.Peer) {
-	degraded, waiting := 0, 0
+	degraded, waiting := int64(0), 0
 	for _, p := range peers {
-		degraded += oneIf(p.Down || (p.Health != activity.Unknown && p.Health < lnet.MaxHealth))
+		degraded += bit.Of(p.Down || (p.Health != activity.Unknown && p.Health < lnet.MaxHealth))
 		waiting += p.Credits.Waiting()
 	}
 	emit(out, kernelPeerNIDs, len(peers))
@@ -126,7 +127,7 @@ func emitBytes(out samples, f family, use kernel.Use, name string) {
 
 func collectKernelTargets(out samples, targets []kernel.Target) {
 	for _, t := range targets {
-		emit(out, kernelTargetUp, oneIf(t.Works), t.Name)
+		emit(out, kernelTargetUp, bit.Of(t.Works), t.Name)
 		emit(out, kernelTargetTimeouts, t.Timeouts, t.Name)
 		emitBytes(out, kernelTargetBytes, t.Use, t.Name)
 		var evicted float64
@@ -142,7 +143,7 @@ func collectKernelTargets(out samples, targets []kernel.Target) {
 }
 
 func collectEachKernelPeer(out samples, s *activity.Sample) {
-	emit(out, kernelProbesUp, oneIf(s.Unprobed == ""))
+	emit(out, kernelProbesUp, bit.Of(s.Unprobed == ""))
 	for _, p := range s.Peers {
 		id := p.NID.String()
 		if p.Health != activity.Unknown {

@@ -3,6 +3,7 @@ package metrics
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/lnetd/lnetd/internal/base/bit"
 	"github.com/lnetd/lnetd/internal/daemon/mesh"
 )
 
@@ -45,7 +46,7 @@ func (s meshSeries) vectors() []*prometheus.MetricVec {
 func (m *Mesh) Record(p mesh.Pair, o mesh.Outcome) {
 	s, labels := m.seriesOf(p)
 	s.pings.WithLabelValues(labels...).Inc()
-	s.lost.WithLabelValues(labels...).Add(float64(oneIf(o.Lost)))
+	s.lost.WithLabelValues(labels...).Add(float64(bit.Of(o.Lost)))
 	rtt := s.rtt.WithLabelValues(labels...) // the series exist from the first ping on
 	if o.RTT > 0 {
 		rtt.Observe(o.RTT.Seconds())

@@ -1,6 +1,9 @@
 package metrics
 
-import lnet "github.com/lnetd/lnetd"
+import (
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/base/bit"
+)
 
 // Sums over the peers are all gauges: a sum of counters would fall when a peer is forgotten.
 var (
@@ -23,7 +26,7 @@ var (
 
 type peerSums struct {
 	peers                           int
-	down, connected, idle, degraded int // NIDs
+	down, connected, idle, degraded int64 // NIDs
 	mostHealthLost                  int
 	awaitSend, awaitRouter          int // messages
 	queuedBytes                     uint64
@@ -41,7 +44,7 @@ func (s *peerSums) add(p *lnet.PeerInfo) {
 		default:
 			s.idle++
 		}
-		s.degraded += oneIf(ni.Health.Value < lnet.MaxHealth)
+		s.degraded += bit.Of(ni.Health.Value < lnet.MaxHealth)
 		s.mostHealthLost = max(s.mostHealthLost, lnet.MaxHealth-ni.Health.Value)
 		s.awaitSend += ni.Credits.Waiting()
 		s.awaitRouter += ni.RouterCredits.Waiting()
@@ -66,8 +69,8 @@ func collectEachPeer(out samples, peers []lnet.PeerInfo) {
 		for _, ni := range p.NIs {
 			id := ni.NID.String()
 			emit(out, peerInfo, 1, id, p.Primary.String())
-			emit(out, peerUp, oneIf(!ni.Down), id)
-			emit(out, peerConnected, oneIf(ni.Connected), id)
+			emit(out, peerUp, bit.Of(!ni.Down), id)
+			emit(out, peerConnected, bit.Of(ni.Connected), id)
 			emit(out, peerQueuedBytes, ni.QueuedBytes, id)
 			peerTraffic.emit(out, ni.Traffic, id)
 			peerHealth.emit(out, ni.Health, id)

@@ -16,6 +16,7 @@ import (
 
 	lnet "github.com/lnetd/lnetd"
 	"github.com/lnetd/lnetd/check"
+	"github.com/lnetd/lnetd/internal/base/bit"
 	"github.com/lnetd/lnetd/internal/core/monitor"
 	"github.com/lnetd/lnetd/internal/naming"
 	"github.com/lnetd/lnetd/nid"
@@ -141,7 +142,7 @@ func probeTimeout(header string, limit time.Duration) (time.Duration, error) {
 }
 
 func collectProbe(out samples, results []check.Result, took time.Duration) {
-	emit(out, probeSuccess, oneIf(check.Sum(results) == check.Pass))
+	emit(out, probeSuccess, bit.Of(check.Sum(results) == check.Pass))
 	emit(out, probeDuration, took.Seconds())
 	worst := map[string]check.Result{} // a NID has a result for each interface and gateway
 	for _, r := range results {
@@ -150,7 +151,7 @@ func collectProbe(out samples, results []check.Result, took time.Duration) {
 		}
 	}
 	for _, r := range worst {
-		emit(out, probeNIDSuccess, oneIf(r.OK), r.NID)
+		emit(out, probeNIDSuccess, bit.Of(r.OK), r.NID)
 		emit(out, probeNIDDuration, r.Seconds, r.NID)
 		if !r.OK {
 			emit(out, probeNIDFailure, 1, r.NID, string(r.Stage), string(r.Fault))

@@ -1,6 +1,9 @@
 package metrics
 
-import lnet "github.com/lnetd/lnetd"
+import (
+	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/base/bit"
+)
 
 var (
 	routeUp         = gauge("lnetd_route_up", "Whether a route is up.", "net", "gateway")
@@ -15,10 +18,10 @@ var (
 )
 
 func collectDrain(out samples, r lnet.RoutingInfo, leavesService bool) {
-	emit(out, routerState, oneIf(r.Routing), "on")
-	emit(out, routerState, oneIf(leavesService && !r.Drained), "draining")
-	emit(out, routerState, oneIf(leavesService && r.Drained), "drained")
-	emit(out, routerState, oneIf(!r.Routing && !leavesService), "off")
+	emit(out, routerState, bit.Of(r.Routing), "on")
+	emit(out, routerState, bit.Of(leavesService && !r.Drained), "draining")
+	emit(out, routerState, bit.Of(leavesService && r.Drained), "drained")
+	emit(out, routerState, bit.Of(!r.Routing && !leavesService), "off")
 	emit(out, routerInTransit, r.InTransit)
 	emit(out, drainSenders, r.Senders)
 	emit(out, drainUntold, r.Untold)
@@ -28,7 +31,7 @@ func collectRouting(out samples, s lnet.Stats, routes []lnet.RouteInfo, pools [3
 	emit(out, routedMessages, s.Routed)
 	emit(out, routedBytes, s.RoutedBytes)
 	for _, r := range routes {
-		emit(out, routeUp, oneIf(r.Up), r.Net.String(), r.Gateway.String())
+		emit(out, routeUp, bit.Of(r.Up), r.Net.String(), r.Gateway.String())
 	}
 	for class, name := range [len(pools)]string{"tiny", "small", "large"} {
 		routerBuffers.emit(out, pools[class].Credits, name)

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	lnet "github.com/lnetd/lnetd"
+	"github.com/lnetd/lnetd/internal/base/bit"
 	"github.com/lnetd/lnetd/internal/host/kernel"
 )
 
@@ -108,7 +109,7 @@ func (f *Frame) targets(before, now []kernel.Target, most int) (targets []kernel
 		targets = append(targets, t)
 	}
 	return highest(targets, func(t kernel.Target) []float64 {
-		return []float64{oneIf(!t.Works), t.Timeouts, t.Read + t.Written, t.Requests, float64(t.InFlight)}
+		return []float64{float64(bit.Of(!t.Works)), t.Timeouts, t.Read + t.Written, t.Requests, float64(t.InFlight)}
 	}, most)
 }
 
@@ -124,13 +125,6 @@ func (f *Frame) users(before, now []kernel.User, most int) (busy []kernel.User) 
 		}
 	}
 	return highest(busy, func(u kernel.User) []float64 { return []float64{u.Read + u.Written, u.Requests} }, most)
-}
-
-func oneIf(condition bool) float64 {
-	if condition {
-		return 1
-	}
-	return 0
 }
 
 // highest keeps the order of those that rank alike.
@@ -150,7 +144,7 @@ func (p Peer) sickness() []float64 {
 	if p.Health != Unknown {
 		lost = float64(lnet.MaxHealth - p.Health)
 	}
-	return []float64{oneIf(p.Down), lost, p.Failed(), p.Retransmits}
+	return []float64{float64(bit.Of(p.Down)), lost, p.Failed(), p.Retransmits}
 }
 
 // Failed is the larger of LNet's count and the probes'. LNet counts only the failures that it holds against the peer.
