@@ -17,18 +17,26 @@ func (s stock) loadOnTwoRails(g guest) {
 	g.sh("lnetctl net add --net o2ib1 --if eth1")
 }
 
-func (s stock) testSharedRails(_ *testing.T, a, b guest) {
+// shareRails starts the kernel at a and lnetd at b, and returns the kernel's NID.
+func (s stock) shareRails(a, b guest) string {
 	s.loadOnTwoRails(a)
 	b.serve("--selftest --networks 'o2ib(eth0),o2ib1(eth1)'")
-	kernel := a.NID("o2ib")
+	return a.NID("o2ib")
+}
+
+func (s stock) testSharedRails(_ *testing.T, a, b guest) {
+	kernel := s.shareRails(a, b)
 	b.awaitBothRails(kernel)
 	b.wantEvenRails("lnetd to the kernel", func() { b.bench(kernel + " --op write,read --size 128k --duration 2") })
 	kernelWrites := func() { runLSTCases(a, kernel, b.NID("o2ib"), 40, railLoad) }
 	// Lustre 2.15 favours the net that has carried fewer messages so far. Its first run evens the counts, so the second is measured.
 	kernelWrites()
 	b.wantEvenRails("the kernel to lnetd", kernelWrites)
-	// The rail must come back each time, but its share may not: see "A rail that was cut" in docs/compatibility.md.
-	cutRails(b, kernel, b)
+}
+
+// testCutRail needs a fresh kernel, since one cut can keep it from carrying bulk on that rail: see "A rail that was cut" in docs/compatibility.md.
+func (s stock) testCutRail(a, b guest, fault railFault) {
+	cutRail(b, s.shareRails(a, b), b, fault)
 }
 
 // TestKernelFailover reports how two kernels fare under the faults that lnetd is put through.

@@ -178,6 +178,9 @@ func TestInterop(t *testing.T) {
 			}
 			step(t, pair, "two rails", stock{release, "o2ib"}.testTwoRails)
 			step(t, pair, "shared rails", stock{release, "o2ib"}.testSharedRails)
+			for _, fault := range railFaults {
+				step(t, pair, "a rail is cut by "+fault.name, func(_ *testing.T, a, b guest) { stock{release, "o2ib"}.testCutRail(a, b, fault) })
+			}
 			step(t, pair, "through our router", stock{release, "o2ib"}.testThroughOurRouter)
 			step(t, pair, "through their router", stock{release, "o2ib"}.testThroughTheirRouter)
 			step(t, pair, "their router cut off", stock{release, "o2ib"}.testTheirRouterCutOff)

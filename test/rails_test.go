@@ -85,25 +85,18 @@ func cutRail(a guest, target string, end guest, fault railFault) {
 	a.awaitBothRails(target)
 	before := a.counters()
 	func() {
-		defer end.sh(fault.mend) // after a failure too, or every later step would wait for the rail
+		mend := "true"
+		defer func() { end.sh(mend) }() // after a failure too, or every later step would wait for the rail
 		a.rideThrough(fmt.Sprintf("%s at guest %d", fault.name, end.Number), target, 6*time.Second, func() {
 			a.awaitRail(0)
 			end.sh(fault.cut)
+			mend = fault.mend
 		})
 		a.await("lnetd conn show | grep failed")
 	}()
 	a.awaitBothRails(target)
 	if after := a.counters(); after.Failovers == before.Failovers {
 		a.t.Errorf("%s: want more than the %d failovers before it, got %+v", fault.name, before.Failovers, after)
-	}
-}
-
-// cutRails tries each fault at each of the given guests.
-func cutRails(a guest, target string, ends ...guest) {
-	for _, fault := range railFaults {
-		for _, end := range ends {
-			cutRail(a, target, end, fault)
-		}
 	}
 }
 
@@ -118,7 +111,10 @@ func TestRails(t *testing.T) {
 		if *quick {
 			cutRail(a, target, b, linkDown)
 		} else {
-			cutRails(a, target, a, b)
+			for _, fault := range railFaults {
+				cutRail(a, target, a, fault)
+				cutRail(a, target, b, fault)
+			}
 		}
 		a.wantEvenRails("after the repairs", func() { a.bench(target + " --op write --size 128k --duration 2") })
 		log := a.logOf(daemon)
