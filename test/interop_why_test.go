@@ -212,14 +212,17 @@ func (s troubledSite) testCutRail() {
 	s.far.awaitRoute("1", "up")
 	s.awaitConnected(s.far)
 	s.wants(s.far, "link", why.InHost, s.far.NID("tcp"))
+	// The kernel calls the interface down for a minute more. A fault that began by then, or within 10 s after, would join this incident.
+	s.far.within(3*time.Minute, "sleep 5; lnetd why --json | grep 'on eth1 is up'", "lnetd why --json; lnetctl net show")
+	time.Sleep(15 * time.Second)
 }
 
 // testWrongMTU has both clients' paths lose jumbo frames, as a switch with the default MTU does.
 func (s troubledSite) testWrongMTU() {
 	mendIB, mendEth := s.server.dropInput("ip saddr 192.0.2.2 ip length gt 1500"), s.near.dropInput("ip saddr 198.51.100.3 ip length gt 1500")
 	stopNear, stopFar := s.load(s.near), s.load(s.far)
-	for _, client := range []guest{s.far, s.near} {
-		client.within(3*time.Minute, "sleep 5; lnetd why | grep MTU", "lnetd why; dmesg | tail -40")
+	for _, g := range []guest{s.far, s.near, s.server} {
+		g.within(3*time.Minute, "sleep 5; lnetd why | grep MTU", "lnetd why; dmesg | tail -40")
 	}
 	mendIB()
 	mendEth()
