@@ -212,9 +212,9 @@ func (s troubledSite) testCutRail() {
 	s.far.awaitRoute("1", "up")
 	s.awaitConnected(s.far)
 	s.wants(s.far, "link", why.InHost, s.far.NID("tcp"))
-	// The kernel calls the interface down for a minute more. A fault that began by then, or within 10 s after, would join this incident.
-	s.far.within(3*time.Minute, "sleep 5; lnetd why --json | grep 'on eth1 is up'", "lnetd why --json; lnetctl net show")
-	time.Sleep(15 * time.Second)
+	// The incident must end with the link's return, though the kernel goes on calling the interface down.
+	s.far.within(20*time.Second, "lnetd why --json | grep 'on eth1 is up'", "lnetd why --json; lnetctl net show")
+	time.Sleep(65 * time.Second) // failures in the minute after an outage count as its aftermath, so the next fault must wait
 }
 
 // testWrongMTU has both clients' paths lose jumbo frames, as a switch with the default MTU does.

@@ -89,6 +89,8 @@ type InterfaceSample struct {
 	Credits credits.Level `json:"credits"`
 	Traffic *Traffic      `json:"traffic,omitempty"`
 	Device  string        `json:"device,omitempty"`
+	// LinkUp is set if Device is known to have a link. A kernel can keep an interface down long after its link has returned.
+	LinkUp bool `json:"link_up,omitempty"`
 	// Lost is the gaps that the RDMA adapter has seen in its Packets, or what the open sockets have sent again.
 	Packets float64 `json:"packets,omitempty"`
 	Lost    float64 `json:"lost,omitempty"`

@@ -59,7 +59,7 @@ func kernelInterfaces(h kernel.Host, nis []kernel.NI, sockets map[netip.Addr]soc
 			i.Traffic = messagesOf(m)
 		}
 		if a, err := host.Choose(addresses, "", ni.NID.Addr()); err == nil {
-			i.Device, i.Up = a.Interface, i.Up && a.Up
+			i.Device, i.LinkUp, i.Up = a.Interface, a.Up, i.Up && a.Up
 		}
 		var packets, lost uint64
 		if kind := ni.NID.Net().Type; kind == nid.TCP {

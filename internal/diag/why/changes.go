@@ -35,6 +35,9 @@ func changes(before, now *activity.Sample) []clue {
 	return clues
 }
 
+// hasLink takes the device's word over LNet's, or a link that works would be blamed for every later fault.
+func hasLink(i *activity.InterfaceSample) bool { return i.Up || i.LinkUp }
+
 func railChanges(before, now []activity.InterfaceSample, isFirst bool) (clues []clue) {
 	for _, i := range now {
 		at := slices.IndexFunc(before, func(old activity.InterfaceSample) bool { return old.NID == i.NID })
@@ -45,9 +48,9 @@ func railChanges(before, now []activity.InterfaceSample, isFirst bool) (clues []
 		if i.Device == "" {
 			name = i.NID.String()
 		}
-		if !i.Up && (was.Up || isFirst) {
+		if !hasLink(&i) && (hasLink(&was) || isFirst) {
 			clues = append(clues, clue{sign: linkDown, local: i.NID, text: name + " is down"})
-		} else if i.Up && !was.Up {
+		} else if hasLink(&i) && !hasLink(&was) {
 			clues = append(clues, clue{sign: linkUp, local: i.NID, text: name + " is up"})
 		}
 		if lost, packets := i.Lost-was.Lost, i.Packets-was.Packets; i.NID.Net().Type == nid.O2IB && rdmaLimit.isReached(lost, packets) {

@@ -17,6 +17,28 @@ import (
 	"github.com/lnetd/lnetd/nid"
 )
 
+func TestALinkThatWorksIsNotBlamedThoughLNetCallsItsInterfaceDown(t *testing.T) {
+	cut := &activity.Sample{Interfaces: []activity.InterfaceSample{{NID: nid.MustParse(clientNID)}}}
+	mended := &activity.Sample{Interfaces: []activity.InterfaceSample{{NID: nid.MustParse(clientNID), LinkUp: true}}}
+	for name, c := range map[string]struct {
+		before, now *activity.Sample
+		want        string
+	}{
+		"its return":        {cut, mended, "link_up"},
+		"a first look":      {nil, mended, ""},
+		"a second cut":      {mended, cut, "link_down"},
+		"a first look, cut": {nil, cut, "link_down"},
+	} {
+		got := ""
+		for _, found := range changes(c.before, c.now) {
+			got += changeKinds[found.sign]
+		}
+		if got != c.want {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}
+
 func TestChanges(t *testing.T) {
 	sample := func(change func(*activity.Sample)) *activity.Sample {
 		s := &activity.Sample{
