@@ -12,7 +12,7 @@ func Distinct[T comparable](items []T) []T {
 	})
 }
 
-// Without returns a copy of a list that lacks an item, so others may go on reading the list.
+// Without returns a copy of items with item left out. The original is unchanged, so others may go on reading it.
 func Without[T comparable](items []T, item T) []T {
 	return slices.DeleteFunc(slices.Clone(items), func(other T) bool { return other == item })
 }

@@ -34,7 +34,8 @@ func probeRequest(l *netstate.Link, isFullSize bool) *engine.Request {
 	return request
 }
 
-// pingBeside sends a ping beside the link's probe, only for what the driver sees of it. If it cannot start, the probe's timeout settles the matter.
+// pingBeside sends a second ping while the link's probe is unanswered, so that the driver can see whether fresh packets are acknowledged.
+// Its result is ignored: the probe still decides whether the link works.
 func (m *Monitor) pingBeside(l *netstate.Link, isFullSize bool) {
 	_, _ = m.Engine.Start(probeRequest(l, isFullSize), nil, func(engine.Event) {})
 }

@@ -35,7 +35,7 @@ func changes(before, now *activity.Sample) []clue {
 	return clues
 }
 
-// hasLink takes the device's word over LNet's, or a link that works would be blamed for every later fault.
+// hasLink is true if the device has a carrier, even while LNet calls the interface down. Otherwise a working link would be blamed for later faults.
 func hasLink(i *activity.InterfaceSample) bool { return i.Up || i.LinkUp }
 
 func railChanges(before, now []activity.InterfaceSample, isFirst bool) (clues []clue) {

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/internal/base/lock"
 	"github.com/lnetd/lnetd/rdma"
 )
@@ -193,7 +194,7 @@ func (r *Region) Free() error {
 	if s := r.set; s != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		list := slices.DeleteFunc(slices.Clone(s.list()), func(other *Region) bool { return other == r })
+		list := container.Without(s.list(), r)
 		s.sorted.Store(&list)
 	}
 	r.mu.Lock()
