@@ -155,13 +155,17 @@ func newSockaddr(a netip.AddrPort) (s sockaddr) {
 	return s
 }
 
-func (s *sockaddr) addrPort() netip.AddrPort {
+// ParseSockaddr reads an address as the kernel's CM holds it. It returns the zero value for one that is short, or neither IPv4 nor IPv6.
+func ParseSockaddr(s []byte) netip.AddrPort {
+	if len(s) < len(sockaddr{}) {
+		return netip.AddrPort{}
+	}
 	port := binary.BigEndian.Uint16(s[2:])
-	switch binary.NativeEndian.Uint16(s[:]) {
+	switch binary.NativeEndian.Uint16(s) {
 	case unix.AF_INET:
 		return netip.AddrPortFrom(netip.AddrFrom4([4]byte(s[4:])), port)
 	case unix.AF_INET6:
-		return netip.AddrPortFrom(netip.AddrFrom16([16]byte(s[8:])), port)
+		return netip.AddrPortFrom(netip.AddrFrom16([16]byte(s[8:])).Unmap(), port)
 	}
 	return netip.AddrPort{}
 }

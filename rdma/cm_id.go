@@ -83,7 +83,7 @@ func (id *kernelID) Binding() (Binding, error) {
 	if err := id.query("query route", cmdQueryRoute, 0, bytesOf(&out)); err != nil {
 		return Binding{}, err
 	}
-	route := Binding{Local: out.src.addrPort(), Remote: out.dst.addrPort(), Port: out.port}
+	route := Binding{Local: ParseSockaddr(out.src[:]), Remote: ParseSockaddr(out.dst[:]), Port: out.port}
 	if out.port != 0 {
 		route.Device = DeviceKey{isFromCM: true, index: out.deviceIndex, guid: out.guid}
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/bench"
+	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/test/internal/lab"
 )
 
@@ -107,7 +108,7 @@ func (b *bed) count(ctx context.Context, run job, c bench.Case) (cost, error) {
 		}
 		inA, inB, userB = append(inA, one.a), append(inB, one.b), append(userB, one.userB)
 	}
-	return cost{median(inA), median(inB), median(userB)}, nil
+	return cost{container.Median(inA), container.Median(inB), container.Median(userB)}, nil
 }
 
 // countRows prints a line for each contender that can be counted.

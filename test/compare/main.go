@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/bench"
+	"github.com/lnetd/lnetd/internal/base/container"
 )
 
 var (
@@ -159,9 +160,9 @@ func (t *table) add(ctx context.Context, rows []row) error {
 		for i := 1; i < len(all); i++ {
 			ratios, target := results[0].over(&results[i]), ""
 			if i == 1 && len(r.others) > 0 {
-				target = t.judge(median(ratios) >= r.atLeast, fmt.Sprintf("%.2f", r.atLeast))
+				target = t.judge(container.Median(ratios) >= r.atLeast, fmt.Sprintf("%.2f", r.atLeast))
 			}
-			fmt.Printf("| | | %s | %s | **%.2f** (%.2f to %.2f) | %s |\n", all[i].name, results[i].format(r.work), median(ratios), slices.Min(ratios), slices.Max(ratios), target)
+			fmt.Printf("| | | %s | %s | **%.2f** (%.2f to %.2f) | %s |\n", all[i].name, results[i].format(r.work), container.Median(ratios), slices.Min(ratios), slices.Max(ratios), target)
 		}
 	}
 	return nil

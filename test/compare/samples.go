@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/lnetd/lnetd/bench"
+	"github.com/lnetd/lnetd/internal/base/container"
 )
 
 // A run measures the machine's neighbours, and not the contender, if a hypervisor took more than maxStolen of the CPUs.
@@ -81,18 +82,13 @@ func (s *samples) over(other *samples) (ratios []float64) {
 	return ratios
 }
 
-func median(values []float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
-}
-
 func (s *samples) format(work bench.Case) string {
 	unit, digits := "/s", 0
 	if work.Size == 1<<20 {
 		unit = " MiB/s"
 	}
-	if median(s.rates) < 100 {
+	if container.Median(s.rates) < 100 {
 		digits = 1
 	}
-	return fmt.Sprintf("%.[1]*[2]f%[3]s (%.[1]*[4]f to %.[1]*[5]f) | %.1[6]f", digits, median(s.rates), unit, slices.Min(s.rates), slices.Max(s.rates), median(s.cpu))
+	return fmt.Sprintf("%.[1]*[2]f%[3]s (%.[1]*[4]f to %.[1]*[5]f) | %.1[6]f", digits, container.Median(s.rates), unit, slices.Min(s.rates), slices.Max(s.rates), container.Median(s.cpu))
 }

@@ -2,10 +2,11 @@ package main
 
 import (
 	"runtime"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/lnetd/lnetd/internal/base/container"
 )
 
 const (
@@ -35,8 +36,7 @@ func medianOf(count int, trial func() float64) float64 {
 	for i := range figures {
 		figures[i] = trial()
 	}
-	slices.Sort(figures)
-	return figures[count/2]
+	return container.Median(figures)
 }
 
 // rate runs the flows at once for one trial, each on a goroutine, and returns their messages a second in all.

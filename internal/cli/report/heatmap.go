@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/lnetd/lnetd/bench"
+	"github.com/lnetd/lnetd/internal/base/container"
 	"github.com/lnetd/lnetd/nid"
 )
 
@@ -63,14 +64,6 @@ type nodeRow struct {
 type heatCell struct {
 	Text  string
 	Shade shade
-}
-
-func median(values []float64) float64 {
-	if len(values) == 0 {
-		return 0
-	}
-	slices.Sort(values)
-	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
 }
 
 // heatMapsOf returns one for each case that the records have pairs of.
@@ -157,14 +150,14 @@ func (h *heatMap) cellOf(r *bench.Result, rate float64) heatCell {
 
 // describe fills in a node's figures. inFlight is in MiB or RPCs, as the rates are.
 func (r *nodeRow) describe(rates, losses samples, port bench.Port, inFlight float64) {
-	r.AsClient, r.AsServer, r.Traits = median(rates[0]), median(rates[1]), traitsOf(port)
+	r.AsClient, r.AsServer, r.Traits = container.Median(rates[0]), container.Median(rates[1]), traitsOf(port)
 	if r.lowerRate() > 0 {
 		r.Latency = 1e6 * inFlight / r.lowerRate()
 	}
 	if port.Pings > 0 {
 		r.Loss = fmt.Sprintf("%d of %d pings late", port.Late, port.Pings)
 	} else if len(losses[0])+len(losses[1]) > 0 {
-		r.Loss = fmt.Sprintf("%.2f%%", 100*max(median(losses[0]), median(losses[1])))
+		r.Loss = fmt.Sprintf("%.2f%%", 100*max(container.Median(losses[0]), container.Median(losses[1])))
 	}
 }
 

@@ -8,6 +8,8 @@ import (
 	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lnetd/lnetd/rdma"
 )
 
 // commonSize is the part at the start of each record that a program cannot read.
@@ -77,25 +79,11 @@ func (r record) number(name string) uint64 {
 
 func (r record) addresses() (src, dst netip.AddrPort) {
 	if src, dst, ok := r.sockaddrs(); ok {
-		return parseSockaddr(r.bytes(src)), parseSockaddr(r.bytes(dst))
+		return rdma.ParseSockaddr(r.bytes(src)), rdma.ParseSockaddr(r.bytes(dst))
 	}
 	bare := func(addrField, portField string) netip.AddrPort {
 		addr, _ := netip.AddrFromSlice(r.bytes(addrField)) // IPv4 is there too, mapped
 		return netip.AddrPortFrom(addr.Unmap(), uint16(r.number(portField)))
 	}
 	return bare("saddr_v6", "sport"), bare("daddr_v6", "dport")
-}
-
-func parseSockaddr(b []byte) netip.AddrPort {
-	if len(b) < unix.SizeofSockaddrInet6 {
-		return netip.AddrPort{}
-	}
-	port := binary.BigEndian.Uint16(b[2:])
-	switch binary.NativeEndian.Uint16(b) {
-	case unix.AF_INET:
-		return netip.AddrPortFrom(netip.AddrFrom4([4]byte(b[4:])), port)
-	case unix.AF_INET6:
-		return netip.AddrPortFrom(netip.AddrFrom16([16]byte(b[8:])).Unmap(), port)
-	}
-	return netip.AddrPort{}
 }
